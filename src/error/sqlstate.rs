@@ -1,0 +1,84 @@
+//! Every SQLSTATE that skein gives, under PostgreSQL's name for it, in order of code.
+
+macro_rules! sqlstates {
+    ($($name:ident = $code:literal,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum SqlState {
+            $($name,)+
+        }
+
+        impl SqlState {
+            pub(crate) fn code(self) -> &'static str {
+                match self {
+                    $(Self::$name => $code,)+
+                }
+            }
+        }
+    };
+}
+
+sqlstates! {
+    FeatureNotSupported = "0A000",
+    ProtocolViolation = "08P01",
+    CardinalityViolation = "21000",
+    DataException = "22000",
+    StringDataRightTruncation = "22001",
+    NumericValueOutOfRange = "22003",
+    InvalidDatetimeFormat = "22007",
+    DatetimeFieldOverflow = "22008",
+    DivisionByZero = "22012",
+    InvalidRegularExpression = "2201B",
+    CharacterNotInRepertoire = "22021",
+    InvalidParameterValue = "22023",
+    InvalidTextRepresentation = "22P02",
+    InvalidBinaryRepresentation = "22P03",
+    BadCopyFileFormat = "22P04",
+    NotNullViolation = "23502",
+    UniqueViolation = "23505",
+    ActiveSqlTransaction = "25001",
+    ReadOnlySqlTransaction = "25006",
+    NoActiveSqlTransaction = "25P01",
+    InFailedSqlTransaction = "25P02",
+    InvalidSqlStatementName = "26000",
+    InvalidAuthorizationSpecification = "28000",
+    InvalidPassword = "28P01",
+    DependentObjectsStillExist = "2BP01",
+    InvalidCursorName = "34000",
+    InvalidSavepointSpecification = "3B001",
+    InvalidCatalogName = "3D000",
+    InvalidSchemaName = "3F000",
+    SerializationFailure = "40001",
+    StatementCompletionUnknown = "40003",
+    InsufficientPrivilege = "42501",
+    SyntaxError = "42601",
+    DuplicateColumn = "42701",
+    AmbiguousColumn = "42702",
+    UndefinedColumn = "42703",
+    UndefinedObject = "42704",
+    DuplicateObject = "42710",
+    DuplicateFunction = "42723",
+    GroupingError = "42803",
+    DatatypeMismatch = "42804",
+    WrongObjectType = "42809",
+    CannotCoerce = "42846",
+    UndefinedFunction = "42883",
+    GeneratedAlways = "428C9",
+    UndefinedTable = "42P01",
+    UndefinedParameter = "42P02",
+    DuplicateCursor = "42P03",
+    DuplicatePreparedStatement = "42P05",
+    DuplicateSchema = "42P06",
+    DuplicateTable = "42P07",
+    InvalidFunctionDefinition = "42P13",
+    InvalidTableDefinition = "42P16",
+    DiskFull = "53100",
+    OutOfMemory = "53200",
+    TooManyConnections = "53300",
+    ProgramLimitExceeded = "54000",
+    StatementTooComplex = "54001",
+    QueryCanceled = "57014",
+    AdminShutdown = "57P01",
+    IoError = "58030",
+    InternalError = "XX000",
+    DataCorrupted = "XX001",
+}

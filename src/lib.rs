@@ -1,0 +1,7 @@
+//! skein, an analytics database for web events and metric series.
+
+#![allow(dead_code)]
+
+mod error;
+mod scan;
+mod types;

@@ -1,0 +1,5 @@
+//! Reading segments.
+
+mod arrange;
+
+pub(crate) use arrange::arrange;

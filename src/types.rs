@@ -1,0 +1,50 @@
+//! The Arrow form of stored columns.
+//!
+//! Every instant is microseconds labelled UTC: a session's zone belongs to the functions that need
+//! it, never to the data. Types that Arrow cannot tell apart carry their name as field metadata.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use skein_catalog::{ColumnDef, ColumnType, TableDef};
+
+/// The field metadata key under which `jsonb` and the like are named.
+pub(crate) const TYPE_NAME: &str = "skein.type";
+
+pub(crate) fn timestamptz() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+pub(crate) fn data_type(column_type: &ColumnType) -> DataType {
+    match column_type {
+        ColumnType::Boolean => DataType::Boolean,
+        ColumnType::Smallint => DataType::Int16,
+        ColumnType::Integer => DataType::Int32,
+        ColumnType::Bigint => DataType::Int64,
+        ColumnType::Real => DataType::Float32,
+        ColumnType::Double => DataType::Float64,
+        ColumnType::Numeric { precision, scale } => DataType::Decimal128(*precision, *scale),
+        ColumnType::Text | ColumnType::Varchar { .. } | ColumnType::Jsonb => DataType::Utf8View,
+        ColumnType::Bytea => DataType::Binary,
+        ColumnType::Date => DataType::Date32,
+        ColumnType::Time => DataType::Time64(TimeUnit::Microsecond),
+        ColumnType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
+        ColumnType::Timestamptz => timestamptz(),
+        ColumnType::Array(element) => DataType::new_list(data_type(element), true),
+    }
+}
+
+pub(crate) fn field(column: &ColumnDef) -> Field {
+    let field = Field::new(&column.name, data_type(&column.column_type), !column.not_null);
+    match column.column_type {
+        ColumnType::Jsonb => {
+            field.with_metadata(HashMap::from([(TYPE_NAME.into(), "jsonb".into())]))
+        }
+        _ => field,
+    }
+}
+
+pub(crate) fn table_schema(table: &TableDef) -> SchemaRef {
+    Arc::new(Schema::new(table.columns.iter().map(field).collect::<Vec<_>>()))
+}
