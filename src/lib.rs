@@ -3,5 +3,6 @@
 #![allow(dead_code)]
 
 mod error;
+mod pg_type;
 mod scan;
 mod types;
