@@ -1,0 +1,3 @@
+//! The SQL functions that skein adds to DataFusion's.
+
+pub(crate) mod web;
