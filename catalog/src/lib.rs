@@ -1,5 +1,30 @@
 //! What a skein store holds, and the commit log that changes it.
+//!
+//! A [`Snapshot`] is the store at one moment: definitions, rights, and the [`Segment`]s of each
+//! [`Table`]. A writer puts its files in the store under fresh names and then asks the [`Catalog`]
+//! to commit a list of [`Change`]s. Each change is checked against the latest snapshot and turned
+//! into plain actions, which are written as the next numbered record. Creating that record is the
+//! commit: of several processes that try one number, the store lets exactly one succeed.
+//!
+//! `docs/storage.md` describes the files.
 
-mod model;
+mod action;
+mod catalog;
+mod change;
+mod definition;
+mod error;
+mod local;
+mod log;
+mod record;
+mod segment;
+mod snapshot;
+mod table;
 
-pub use model::*;
+pub use catalog::Catalog;
+pub use change::{Change, Insert};
+pub use definition::*;
+pub use error::{Conflict, Error, Result};
+pub use local::LocalStore;
+pub use segment::{Bound, Bounds, Load, Segment, SegmentId};
+pub use snapshot::Snapshot;
+pub use table::Table;

@@ -1,6 +1,7 @@
 //! The one error type. An error is what a client will be told: a SQLSTATE and a message.
 
 mod sqlstate;
+mod storage;
 
 use std::sync::Arc;
 

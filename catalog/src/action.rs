@@ -1,0 +1,51 @@
+//! The lines of a log record. Unlike a [`Change`](crate::Change), an action has no conditions: they
+//! were checked before it was written, and replaying it gives the same snapshot everywhere.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Definition, Grant, Load, ObjectName, Segment, SegmentId, TableId};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Action {
+    /// Makes an object, or gives the one of this number a new definition.
+    Define {
+        oid: u32,
+        definition: Definition,
+    },
+    /// Removes an object, and a table's contents with it.
+    Undefine {
+        oid: u32,
+    },
+    Grant {
+        on: ObjectName,
+        grant: Grant,
+    },
+    Revoke {
+        on: ObjectName,
+        grant: Grant,
+    },
+    Comment {
+        on: ObjectName,
+        column: Option<String>,
+        text: Option<String>,
+    },
+    AddSegment {
+        table: TableId,
+        segment: Arc<Segment>,
+    },
+    RemoveSegment {
+        table: TableId,
+        segment: SegmentId,
+    },
+    AddLoad {
+        table: TableId,
+        load: Arc<Load>,
+    },
+    RemoveLoad {
+        table: TableId,
+        key: String,
+    },
+}

@@ -1,0 +1,254 @@
+//! What a transaction asks for, and when it must be refused.
+//!
+//! A change carries what its author relied on: the definition it read, the segments it rewrote, the
+//! version up to which it checked keys. If another commit has made that untrue, the whole list fails
+//! with a [`Conflict`]. Changes that do not touch, such as two appends, never conflict.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::action::Action;
+use crate::{
+    Conflict, Definition, Grant, Load, ObjectName, Segment, SegmentId, Snapshot, Table, TableId,
+};
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Changes nothing, but fails unless the object is still so defined.
+    Require(Definition),
+    /// The name must be free, and its schema must exist.
+    Create(Definition),
+    /// `old` must still be the definition, and `new` the same object. Grants and comments follow a
+    /// new name.
+    Alter {
+        old: Definition,
+        new: Definition,
+    },
+    /// Takes the object's grants, comments and rows with it. Nothing may still depend on it.
+    Drop(ObjectName),
+    Grant {
+        on: ObjectName,
+        grant: Grant,
+    },
+    Revoke {
+        on: ObjectName,
+        grant: Grant,
+    },
+    /// No text removes the comment.
+    Comment {
+        on: ObjectName,
+        column: Option<String>,
+        text: Option<String>,
+    },
+    Insert(Insert),
+    /// Exchanges segments that must all still be live for others with no new keys: a delete, an
+    /// update or a compaction.
+    Rewrite {
+        table: TableId,
+        remove: Vec<SegmentId>,
+        add: Vec<Arc<Segment>>,
+    },
+    /// Removes every row and forgets every load.
+    Truncate(TableId),
+    /// Removes whatever rows the table has from one delivery at the moment of the commit.
+    RemoveOrigin {
+        table: TableId,
+        origin: String,
+    },
+    /// `replaces` must be what the table holds under the load's key, so that of two writers with
+    /// one input only the first commits.
+    RecordLoad {
+        table: TableId,
+        load: Arc<Load>,
+        replaces: Option<Arc<Load>>,
+    },
+}
+
+/// New rows, and the old rows that their keys push out.
+#[derive(Clone, Debug)]
+pub struct Insert {
+    pub table: TableId,
+    pub segments: Vec<Arc<Segment>>,
+    /// The version against which keys were checked. Later segments must not be able to hold them.
+    pub checked_at: u64,
+    /// Segments that held some of the same keys.
+    pub displaced: Vec<SegmentId>,
+    /// The other rows of those segments.
+    pub remnants: Vec<Arc<Segment>>,
+}
+
+impl Insert {
+    /// Rows that push out no others.
+    pub fn new(table: TableId, segments: Vec<Arc<Segment>>, checked_at: u64) -> Self {
+        Self { table, segments, checked_at, displaced: Vec::new(), remnants: Vec::new() }
+    }
+}
+
+type Checked<T = ()> = Result<T, Conflict>;
+
+impl Snapshot {
+    /// Checks one transaction's changes, and gives their outcome and the actions that lead to it.
+    pub(crate) fn stage(&self, changes: &[Change]) -> Checked<(Snapshot, Vec<Action>)> {
+        let mut staging = Staging { view: self.clone(), actions: Vec::new(), own: HashSet::new() };
+        changes.iter().try_for_each(|change| staging.change(change.clone()))?;
+        Ok((staging.view, staging.actions))
+    }
+}
+
+struct Staging {
+    view: Snapshot,
+    actions: Vec<Action>,
+    /// The segments of this transaction, whose keys its later inserts have already checked.
+    own: HashSet<SegmentId>,
+}
+
+impl Staging {
+    fn change(&mut self, change: Change) -> Checked {
+        match change {
+            Change::Require(definition) => self.require(&definition).map(drop),
+            Change::Create(definition) => self.create(definition),
+            Change::Alter { old, new } => self.alter(&old, new),
+            Change::Drop(name) => self.drop(name),
+            Change::Grant { on, grant } => self.act(Action::Grant { on, grant }),
+            Change::Revoke { on, grant } => self.act(Action::Revoke { on, grant }),
+            Change::Comment { on, column, text } => self.act(Action::Comment { on, column, text }),
+            Change::Insert(insert) => self.insert(insert),
+            Change::Rewrite { table, remove, add } => self.exchange(table, remove, add),
+            Change::Truncate(table) => {
+                let old = self.table(table)?;
+                for load in old.loads() {
+                    self.act(Action::RemoveLoad { table, key: load.key.clone() })?;
+                }
+                self.exchange(table, old.segments().map(|segment| segment.id), [])
+            }
+            Change::RemoveOrigin { table, origin } => {
+                let old = self.table(table)?;
+                let delivered = old.segments().filter(|s| s.origin.as_ref() == Some(&origin));
+                self.exchange(table, delivered.map(|segment| segment.id), [])
+            }
+            Change::RecordLoad { table, load, replaces } => {
+                if self.table(table)?.load(&load.key) != replaces.as_ref() {
+                    return Err(Conflict::Load(load.source.clone()));
+                }
+                self.act(Action::AddLoad { table, load })
+            }
+        }
+    }
+
+    fn act(&mut self, action: Action) -> Checked {
+        self.actions.push(action.clone());
+        self.view.replay(action)
+    }
+
+    fn table(&self, id: TableId) -> Checked<Arc<Table>> {
+        self.view.table_by_id(id).cloned().ok_or(Conflict::TableDropped)
+    }
+
+    /// The object's number, if it is still so defined.
+    fn require(&self, definition: &Definition) -> Checked<u32> {
+        let name = definition.name();
+        let unchanged = self.view.definition(&name) == Some(definition);
+        self.view.oid(&name).filter(|_| unchanged).ok_or(Conflict::Altered(name))
+    }
+
+    fn create(&mut self, definition: Definition) -> Checked {
+        self.claim_name(&definition)?;
+        self.act(Action::Define { oid: self.view.next_oid, definition })
+    }
+
+    fn alter(&mut self, old: &Definition, new: Definition) -> Checked {
+        let oid = self.require(old)?;
+        let (old_name, new_name) = (old.name(), new.name());
+        if new_name != old_name {
+            self.check_unused(&old_name)?;
+            self.claim_name(&new)?;
+            self.move_annotations(&old_name, Some(&new_name))?;
+        }
+        self.act(Action::Define { oid, definition: new })
+    }
+
+    fn drop(&mut self, name: ObjectName) -> Checked {
+        let oid = self.view.oid(&name).ok_or_else(|| Conflict::Missing(name.clone()))?;
+        self.check_unused(&name)?;
+        self.move_annotations(&name, None)?;
+        if let ObjectName::Role(role) = &name {
+            let before = self.view.clone();
+            for (on, grant) in before.all_grants().filter(|(_, grant)| grant.role == *role) {
+                self.act(Action::Revoke { on: on.clone(), grant: grant.clone() })?;
+            }
+        }
+        self.act(Action::Undefine { oid })
+    }
+
+    fn claim_name(&mut self, definition: &Definition) -> Checked {
+        let name = definition.name();
+        if self.view.oid(&name).is_some() {
+            return Err(Conflict::Exists(name));
+        }
+        if let Some(schema) = definition.schema().filter(|name| self.view.schema(name).is_none()) {
+            return Err(Conflict::Missing(ObjectName::Schema(schema.into())));
+        }
+        // A grant that raced with the dropping of an earlier object must not pass to this one.
+        self.move_annotations(&name, None)
+    }
+
+    fn check_unused(&self, name: &ObjectName) -> Checked {
+        let uses = |other: &Definition| match (name, other) {
+            (ObjectName::Role(role), Definition::Role(other)) => other.member_of.contains(role),
+            (ObjectName::Role(role), _) => other.owner() == Some(role),
+            (ObjectName::Schema(schema), _) => other.schema() == Some(schema),
+            _ => other.depends_on().contains(name),
+        };
+        match self.view.definitions().find(|(_, other)| uses(other)) {
+            Some((_, other)) => Err(Conflict::InUse(Box::new((name.clone(), other.name())))),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the grants and comments off one name, and puts them on another if there is one.
+    fn move_annotations(&mut self, from: &ObjectName, to: Option<&ObjectName>) -> Checked {
+        for grant in self.view.grants.get(from).cloned().unwrap_or_default() {
+            self.act(Action::Revoke { on: from.clone(), grant: grant.clone() })?;
+            if let Some(to) = to {
+                self.act(Action::Grant { on: to.clone(), grant })?;
+            }
+        }
+        for (column, text) in self.view.comments.get(from).cloned().unwrap_or_default() {
+            self.act(Action::Comment { on: from.clone(), column: column.clone(), text: None })?;
+            if let Some(to) = to {
+                self.act(Action::Comment { on: to.clone(), column, text: Some(text) })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, insert: Insert) -> Checked {
+        let Insert { table, segments, checked_at, displaced, remnants } = insert;
+        let old = self.table(table)?;
+        let key = &old.def.primary_key;
+        let races = |new: &Arc<Segment>| {
+            let mut unchecked = old.added_after(new.day, checked_at);
+            unchecked.any(|other| !self.own.contains(&other.id) && other.may_share_key(new, key))
+        };
+        if !key.is_empty() && segments.iter().any(races) {
+            return Err(Conflict::Rows);
+        }
+        self.exchange(table, displaced, remnants.into_iter().chain(segments))
+    }
+
+    fn exchange(
+        &mut self,
+        table: TableId,
+        remove: impl IntoIterator<Item = SegmentId>,
+        add: impl IntoIterator<Item = Arc<Segment>>,
+    ) -> Checked {
+        for segment in remove {
+            self.act(Action::RemoveSegment { table, segment })?;
+        }
+        for segment in add {
+            self.own.insert(segment.id);
+            self.act(Action::AddSegment { table, segment })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,286 @@
+//! What DDL makes: schemas, roles, tables, views and functions.
+//!
+//! These types are written to the log as they are; `tests/format.rs` pins their stored form.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// A schema-qualified name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Name {
+    pub schema: String,
+    pub name: String,
+}
+
+impl Name {
+    pub fn new(schema: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { schema: schema.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+/// A name within its namespace. Tables and views share one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ObjectName {
+    Role(String),
+    Schema(String),
+    Relation(Name),
+    Function(Name),
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Role(role) => write!(f, "role \"{role}\""),
+            Self::Schema(schema) => write!(f, "schema \"{schema}\""),
+            Self::Relation(relation) => write!(f, "relation \"{}\"", relation.name),
+            Self::Function(function) => write!(f, "function \"{}\"", function.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    Role(Arc<RoleDef>),
+    Schema(Arc<SchemaDef>),
+    Table(Arc<TableDef>),
+    View(Arc<ViewDef>),
+    Function(Arc<FunctionDef>),
+}
+
+impl Definition {
+    pub fn name(&self) -> ObjectName {
+        match self {
+            Self::Role(role) => ObjectName::Role(role.name.clone()),
+            Self::Schema(schema) => ObjectName::Schema(schema.name.clone()),
+            Self::Table(table) => ObjectName::Relation(table.name.clone()),
+            Self::View(view) => ObjectName::Relation(view.name.clone()),
+            Self::Function(function) => ObjectName::Function(function.name.clone()),
+        }
+    }
+
+    /// The schema that holds it.
+    pub fn schema(&self) -> Option<&str> {
+        match self {
+            Self::Role(_) | Self::Schema(_) => None,
+            Self::Table(table) => Some(&table.name.schema),
+            Self::View(view) => Some(&view.name.schema),
+            Self::Function(function) => Some(&function.name.schema),
+        }
+    }
+
+    /// The relations and functions that it reads.
+    pub fn depends_on(&self) -> &[ObjectName] {
+        match self {
+            Self::View(view) => &view.depends_on,
+            Self::Function(function) => &function.depends_on,
+            _ => &[],
+        }
+    }
+
+    /// The role that owns it.
+    pub fn owner(&self) -> Option<&str> {
+        match self {
+            Self::Role(_) => None,
+            Self::Schema(schema) => Some(&schema.owner),
+            Self::Table(table) => Some(&table.owner),
+            Self::View(view) => Some(&view.owner),
+            Self::Function(function) => Some(&function.owner),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RoleDef {
+    pub name: String,
+    pub login: bool,
+    pub superuser: bool,
+    /// A SCRAM verifier, never the password itself.
+    pub verifier: Option<String>,
+    /// The roles whose rights this one also has.
+    pub member_of: Vec<String>,
+}
+
+/// Keeps the verifier out of logs.
+impl fmt::Debug for RoleDef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RoleDef").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SchemaDef {
+    pub name: String,
+    pub owner: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ViewDef {
+    pub name: Name,
+    pub owner: String,
+    /// The query.
+    pub sql: String,
+    /// The names of its columns.
+    pub columns: Vec<String>,
+    /// The schemas in which the query's unqualified names are sought.
+    pub search_path: Vec<String>,
+    /// The relations and functions that it reads.
+    pub depends_on: Vec<ObjectName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FunctionDef {
+    pub name: Name,
+    pub owner: String,
+    /// The `CREATE FUNCTION` statement.
+    pub sql: String,
+    /// The schemas in which the body's unqualified names are sought.
+    pub search_path: Vec<String>,
+    /// The relations and functions that it reads.
+    pub depends_on: Vec<ObjectName>,
+}
+
+/// Never used twice, even for a table that is dropped and made again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TableId(pub Uuid);
+
+/// A column's identity within its table, which is also its Parquet field id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ColumnId(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableDef {
+    pub id: TableId,
+    pub name: Name,
+    pub owner: String,
+    pub columns: Vec<ColumnDef>,
+    /// The highest id that a column has had. Segments keep dropped columns, so ids are not reused.
+    pub last_column: ColumnId,
+    /// The time column whose UTC day is a row's partition.
+    pub partition_by: Option<ColumnId>,
+    /// Within a segment, rows equal in these columns lie together, earliest cluster first.
+    pub cluster_by: Vec<ColumnId>,
+    /// The order of rows within a cluster or, without clusters, a segment: upwards, NULLs last.
+    pub order_by: Vec<ColumnId>,
+    /// Empty without a key. Key columns are NOT NULL and include `partition_by`.
+    pub primary_key: Vec<ColumnId>,
+    pub on_conflict: OnConflict,
+}
+
+impl TableDef {
+    /// A table with a fresh id and, as yet, no columns.
+    pub fn new(name: Name, owner: impl Into<String>) -> Self {
+        Self {
+            id: TableId(Uuid::now_v7()),
+            name,
+            owner: owner.into(),
+            columns: Vec::new(),
+            last_column: ColumnId(0),
+            partition_by: None,
+            cluster_by: Vec::new(),
+            order_by: Vec::new(),
+            primary_key: Vec::new(),
+            on_conflict: OnConflict::Error,
+        }
+    }
+
+    /// Adds a nullable column under a fresh id.
+    pub fn add_column(
+        &mut self,
+        name: impl Into<String>,
+        column_type: ColumnType,
+    ) -> &mut ColumnDef {
+        self.last_column.0 += 1;
+        self.columns.push_mut(ColumnDef {
+            id: self.last_column,
+            name: name.into(),
+            column_type,
+            not_null: false,
+            default: None,
+            generated: None,
+        })
+    }
+
+    pub fn column(&self, name: &str) -> Option<&ColumnDef> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// Where the column stands in `columns`.
+    pub fn position(&self, id: ColumnId) -> Option<usize> {
+        self.columns.iter().position(|column| column.id == id)
+    }
+}
+
+/// What a row does when its primary key is already present.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnConflict {
+    Error,
+    Replace,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnDef {
+    pub id: ColumnId,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub column_type: ColumnType,
+    pub not_null: bool,
+    /// SQL for the value of a row that gives none. It may read the row's other columns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<String>,
+    /// SQL for a stored generated column.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generated: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnType {
+    Boolean,
+    Smallint,
+    Integer,
+    Bigint,
+    Real,
+    Double,
+    Numeric { precision: u8, scale: i8 },
+    Text,
+    Varchar { length: Option<u32> },
+    Bytea,
+    Date,
+    Time,
+    Timestamp,
+    Timestamptz,
+    Jsonb,
+    Array(Box<ColumnType>),
+}
+
+/// One right of one role. The role `public` stands for everyone.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Grant {
+    pub role: String,
+    pub privilege: Privilege,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Privilege {
+    Select,
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+    Usage,
+    Create,
+    Execute,
+}

@@ -1,0 +1,193 @@
+//! A folder as an object store whose writes survive a power cut.
+//!
+//! `LocalFileSystem` never syncs. Here a put writes a staging file, syncs it, links it into place
+//! and syncs the folder, so a name never stands for less than its whole content, and is on disk
+//! before the put returns.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::path::{Path as FilePath, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+#[derive(Debug)]
+pub struct LocalStore {
+    files: LocalFileSystem,
+    folders: Arc<Folders>,
+}
+
+/// Unlike a remote store, a disk always tells how far a failed write got.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum WriteFailure {
+    #[error("could not write {0}: {1}")]
+    NotWritten(Path, #[source] io::Error),
+    #[error("could not sync the folder of {0}: {1}")]
+    NotSynced(Path, #[source] io::Error),
+}
+
+impl WriteFailure {
+    pub(crate) fn within(error: &Error) -> Option<&Self> {
+        std::error::Error::source(error)?.downcast_ref()
+    }
+}
+
+impl From<WriteFailure> for Error {
+    fn from(failure: WriteFailure) -> Self {
+        match failure {
+            WriteFailure::NotWritten(path, cause) if cause.kind() == ErrorKind::AlreadyExists => {
+                Error::AlreadyExists { path: path.into(), source: cause.into() }
+            }
+            _ => Error::Generic { store: "storage", source: failure.into() },
+        }
+    }
+}
+
+impl LocalStore {
+    /// Makes the folder if it is missing.
+    pub fn open(root: impl AsRef<FilePath>) -> io::Result<Self> {
+        let root = std::path::absolute(root)?;
+        let missing: Vec<_> = root.ancestors().take_while(|folder| !folder.exists()).collect();
+        fs::create_dir_all(&root)?;
+        missing.into_iter().try_for_each(sync_parent)?;
+
+        let root = root.canonicalize()?;
+        let files = LocalFileSystem::new_with_prefix(&root)?;
+        Ok(Self { files, folders: Arc::new(Folders { root, synced: Mutex::default() }) })
+    }
+
+    fn unsupported(&self, operation: &str) -> Error {
+        Error::NotImplemented { operation: operation.into(), implementer: self.to_string() }
+    }
+}
+
+#[derive(Debug)]
+struct Folders {
+    root: PathBuf,
+    /// Existing is not enough: whoever made a folder may not have synced it yet.
+    synced: Mutex<HashSet<PathBuf>>,
+}
+
+impl Folders {
+    /// Makes every folder between the root and `file` exist durably.
+    fn prepare(&self, file: &FilePath) -> io::Result<()> {
+        let Some(folder) = file.parent().filter(|folder| *folder != self.root) else {
+            return Ok(());
+        };
+        if !self.synced.lock().contains(folder) {
+            self.prepare(folder)?;
+            match fs::create_dir(folder) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => sync_parent(folder)?,
+            }
+            self.synced.lock().insert(folder.into());
+        }
+        Ok(())
+    }
+
+    fn write(&self, file: &FilePath, payload: &PutPayload, mode: &PutMode) -> io::Result<()> {
+        self.prepare(file)?;
+        // Listings leave out names that end in `#` and digits.
+        let mut staging = file.as_os_str().to_owned();
+        staging.push(format!("#{}", Uuid::new_v4().as_u128()));
+        let written = File::create_new(&staging).and_then(|mut staged| {
+            payload.iter().try_for_each(|part| staged.write_all(part))?;
+            staged.sync_all()?;
+            match mode {
+                PutMode::Create => fs::hard_link(&staging, file),
+                _ => fs::rename(&staging, file),
+            }
+        });
+        fs::remove_file(&staging).ok();
+        written
+    }
+}
+
+fn sync_parent(path: &FilePath) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+impl std::fmt::Display for LocalStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.folders.root.display().fmt(f)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for LocalStore {
+    async fn put_opts(&self, to: &Path, data: PutPayload, opts: PutOptions) -> Result<PutResult> {
+        if matches!(opts.mode, PutMode::Update(_)) {
+            return Err(self.unsupported("conditional update"));
+        }
+        let file = self.files.path_to_filesystem(to)?;
+        let (folders, to) = (self.folders.clone(), to.clone());
+        let put = move || {
+            let written = folders.write(&file, &data, &opts.mode);
+            written.map_err(|cause| WriteFailure::NotWritten(to.clone(), cause))?;
+            sync_parent(&file).map_err(|cause| WriteFailure::NotSynced(to, cause))
+        };
+        tokio::task::spawn_blocking(put).await??;
+        Ok(PutResult { e_tag: None, version: None })
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        _: &Path,
+        _: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        Err(self.unsupported("multipart upload"))
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        // Every statement asks for a log record that is not there; spare it two thread switches.
+        match fs::metadata(self.files.path_to_filesystem(path)?) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                Err(Error::NotFound { path: path.to_string(), source: cause.into() })
+            }
+            _ => self.files.get_opts(path, options).await,
+        }
+    }
+
+    async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.files.get_ranges(path, ranges).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.files.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.files.list(prefix)
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.files.list_with_offset(prefix, offset)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.files.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
+        Err(self.unsupported("copy"))
+    }
+}

@@ -1,0 +1,93 @@
+//! The bytes of a log record or checkpoint: a seal, a header and the actions, a line of JSON each.
+//!
+//! ```text
+//! {"format":1,"crc32":3735928559}
+//! {"version":7,"id":"0198…","time":"2026-03-02T09:00:00Z","next_oid":16390}
+//! {"remove_segment":{"table":"0198…","segment":"0198…"}}
+//! ```
+//!
+//! The seal's checksum covers every byte after its line. The seal is all that later formats must
+//! keep, so that this code can refuse them by name.
+
+use chrono::{DateTime, Utc};
+use object_store::path::Path;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::action::Action;
+use crate::{Error, Result, Snapshot};
+
+/// The format that this code writes, and the newest that it reads.
+pub(crate) const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Seal {
+    format: u32,
+    #[serde(default)]
+    crc32: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    version: u64,
+    /// Makes every record's bytes unique, so that a writer can recognise its own.
+    id: Uuid,
+    time: DateTime<Utc>,
+    next_oid: u32,
+}
+
+/// The record of the `actions` that lead to `outcome`.
+pub(crate) fn encode(outcome: &Snapshot, actions: &[Action]) -> Vec<u8> {
+    let Snapshot { version, next_oid, .. } = *outcome;
+    let mut body = Vec::new();
+    write_line(&mut body, &Header { version, id: Uuid::new_v4(), time: Utc::now(), next_oid });
+    actions.iter().for_each(|action| write_line(&mut body, action));
+
+    let mut record = Vec::new();
+    write_line(&mut record, &Seal { format: FORMAT, crc32: crc32fast::hash(&body) });
+    record.append(&mut body);
+    record
+}
+
+fn write_line(to: &mut Vec<u8>, value: &impl Serialize) {
+    serde_json::to_writer(&mut *to, value).expect("stored types have only text and number keys");
+    to.push(b'\n');
+}
+
+/// Replays onto `base` a record that should lead to `version`.
+pub(crate) fn replay(
+    base: &Snapshot,
+    version: u64,
+    path: &Path,
+    record: &[u8],
+) -> Result<Snapshot> {
+    let damaged = |reason: String| Error::Damaged { path: path.clone(), reason };
+    let mut lines = record.split_inclusive(|byte| *byte == b'\n');
+    let first = lines.next().ok_or_else(|| damaged("it is empty".into()))?;
+    let seal: Seal = parse(first).map_err(damaged)?;
+    if seal.format > FORMAT {
+        return Err(Error::NewerFormat { path: path.clone(), found: seal.format });
+    }
+    if seal.format == 0 || seal.crc32 != crc32fast::hash(&record[first.len()..]) {
+        return Err(damaged("its checksum does not match".into()));
+    }
+    let header: Header = parse(lines.next().unwrap_or_default()).map_err(damaged)?;
+    if header.version != version {
+        return Err(damaged(format!("it holds version {}", header.version)));
+    }
+
+    let mut snapshot = base.clone();
+    snapshot.version = version - 1;
+    for line in lines {
+        let replayed = snapshot.replay(parse(line).map_err(damaged)?);
+        replayed.map_err(|_| damaged("it does not follow from the records before it".into()))?;
+    }
+    snapshot.version = version;
+    snapshot.next_oid = header.next_oid;
+    Ok(snapshot)
+}
+
+fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    serde_json::from_slice(line).map_err(|error| error.to_string())
+}

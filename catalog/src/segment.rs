@@ -1,0 +1,101 @@
+//! Segments, and the loads that brought them.
+//!
+//! A segment never changes and no id is ever used twice, so an id stands for its content for ever:
+//! that is what lets results be cached without invalidation.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, NaiveDate, Utc};
+use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::ColumnId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SegmentId(pub Uuid);
+
+/// An immutable Parquet file of one row group, inside one UTC day. A column that the file lacks is
+/// NULL in every row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    pub id: SegmentId,
+    #[serde(with = "path_text")]
+    pub path: Path,
+    /// `None` in a table that is not partitioned.
+    pub day: Option<NaiveDate>,
+    pub rows: u64,
+    pub bytes: u64,
+    /// The CRC-32 of the whole file.
+    pub checksum: u32,
+    /// The delivery that all its rows came from, if a later one may replace them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+    /// What is known of columns without opening the file. A column that is absent here is unknown.
+    pub bounds: BTreeMap<ColumnId, Bounds>,
+}
+
+impl Segment {
+    /// False only if no row of `self` can equal a row of `other` in all of `key`.
+    pub fn may_share_key(&self, other: &Segment, key: &[ColumnId]) -> bool {
+        let overlap = |column: &ColumnId| match (self.range(*column), other.range(*column)) {
+            (Some(ours), Some(theirs)) => ours.0 <= theirs.1 && theirs.0 <= ours.1,
+            _ => true,
+        };
+        self.day == other.day && key.iter().all(overlap)
+    }
+
+    /// The least and greatest value of a column, where they are known.
+    pub fn range(&self, column: ColumnId) -> Option<&(Bound, Bound)> {
+        self.bounds.get(&column)?.range.as_ref()
+    }
+}
+
+/// The extent of one column in one segment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    /// The least and greatest value, or `None` if every row is NULL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<(Bound, Bound)>,
+    pub nulls: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Bound {
+    /// An integer, a boolean as 0 or 1, or a date or time in Arrow's unit: days or microseconds.
+    Integer(i64),
+    /// Compared bytewise.
+    Text(String),
+}
+
+/// What a table remembers of an input, so as not to take it twice.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    /// The input's identity. A table has one load to a key.
+    pub key: String,
+    /// What the user called it.
+    pub source: String,
+    pub loaded_at: DateTime<Utc>,
+    pub rows: u64,
+    /// How many bytes were read, and their digest.
+    pub length: u64,
+    pub digest: String,
+    /// A digest of the first line, by which a file that has grown since is found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub head: Option<String>,
+}
+
+mod path_text {
+    use object_store::path::Path;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(path.as_ref())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Path, D::Error> {
+        Path::parse(String::deserialize(from)?).map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,217 @@
+//! The store at one moment.
+//!
+//! Every collection is persistent, so a snapshot is cloned in constant time and the next one costs
+//! only what changed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use imbl::{OrdMap, OrdSet};
+
+use crate::action::Action;
+use crate::{
+    Change, Conflict, Definition, FunctionDef, Grant, Name, ObjectName, RoleDef, SchemaDef, Table,
+    TableId, ViewDef,
+};
+
+/// PostgreSQL's first number for objects that users make.
+const FIRST_OID: u32 = 16_384;
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub(crate) version: u64,
+    pub(crate) next_oid: u32,
+    definitions_id: u64,
+    objects: OrdMap<u32, Definition>,
+    oids: OrdMap<ObjectName, u32>,
+    tables: OrdMap<TableId, Arc<Table>>,
+    /// Grants and comments go by name, so that objects built into the server can have them too.
+    pub(crate) grants: OrdMap<ObjectName, OrdSet<Grant>>,
+    pub(crate) comments: OrdMap<ObjectName, OrdMap<Option<String>, String>>,
+}
+
+pub(crate) fn fresh_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// The store before its first commit.
+impl Default for Snapshot {
+    fn default() -> Self {
+        let (objects, oids, tables, grants, comments) = Default::default();
+        let (next_oid, definitions_id) = (FIRST_OID, fresh_id());
+        Self { version: 0, next_oid, definitions_id, objects, oids, tables, grants, comments }
+    }
+}
+
+impl Snapshot {
+    /// The number of the last log record in it; 0 in a new store.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Changes with any definition, grant or comment but not with data, and never repeats within
+    /// this process, even for changes that are not committed.
+    pub fn definitions_id(&self) -> u64 {
+        self.definitions_id
+    }
+
+    /// The store as a transaction sees it, with changes that it has yet to commit.
+    pub fn apply(&self, changes: &[Change]) -> Result<Snapshot, Conflict> {
+        Ok(self.stage(changes)?.0)
+    }
+
+    /// Every object with its number, oldest first. A number survives renaming and is never reused.
+    pub fn definitions(&self) -> impl Iterator<Item = (u32, &Definition)> {
+        self.objects.iter().map(|(oid, definition)| (*oid, definition))
+    }
+
+    pub fn definition(&self, name: &ObjectName) -> Option<&Definition> {
+        self.objects.get(&self.oid(name)?)
+    }
+
+    pub fn oid(&self, name: &ObjectName) -> Option<u32> {
+        self.oids.get(name).copied()
+    }
+
+    pub fn role(&self, name: &str) -> Option<&Arc<RoleDef>> {
+        match self.definition(&ObjectName::Role(name.into()))? {
+            Definition::Role(role) => Some(role),
+            _ => None,
+        }
+    }
+
+    pub fn schema(&self, name: &str) -> Option<&Arc<SchemaDef>> {
+        match self.definition(&ObjectName::Schema(name.into()))? {
+            Definition::Schema(schema) => Some(schema),
+            _ => None,
+        }
+    }
+
+    pub fn view(&self, name: &Name) -> Option<&Arc<ViewDef>> {
+        match self.definition(&ObjectName::Relation(name.clone()))? {
+            Definition::View(view) => Some(view),
+            _ => None,
+        }
+    }
+
+    pub fn function(&self, name: &Name) -> Option<&Arc<FunctionDef>> {
+        match self.definition(&ObjectName::Function(name.clone()))? {
+            Definition::Function(function) => Some(function),
+            _ => None,
+        }
+    }
+
+    pub fn table(&self, name: &Name) -> Option<&Arc<Table>> {
+        match self.definition(&ObjectName::Relation(name.clone()))? {
+            Definition::Table(table) => self.table_by_id(table.id),
+            _ => None,
+        }
+    }
+
+    pub fn table_by_id(&self, id: TableId) -> Option<&Arc<Table>> {
+        self.tables.get(&id)
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables.values()
+    }
+
+    pub fn grants(&self, on: &ObjectName) -> impl Iterator<Item = &Grant> + use<'_> {
+        self.grants.get(on).into_iter().flatten()
+    }
+
+    pub fn all_grants(&self) -> impl Iterator<Item = (&ObjectName, &Grant)> {
+        self.grants.iter().flat_map(|(on, grants)| grants.iter().map(move |grant| (on, grant)))
+    }
+
+    /// The comment on an object, or on one of its columns.
+    pub fn comment(&self, on: &ObjectName, column: Option<&str>) -> Option<&str> {
+        self.comments.get(on)?.get(&column.map(String::from)).map(String::as_str)
+    }
+
+    /// Carries out one action of the record after `self.version`. It fails only if the action names
+    /// something that is not there.
+    pub(crate) fn replay(&mut self, action: Action) -> Result<(), Conflict> {
+        let version = self.version + 1;
+        match action {
+            Action::AddSegment { table, segment } => self.table_mut(table)?.add(segment, version),
+            Action::RemoveSegment { table, segment } => {
+                self.table_mut(table)?.remove(segment).ok_or(Conflict::Rows)?;
+            }
+            Action::AddLoad { table, load } => {
+                self.table_mut(table)?.loads.insert(load.key.clone(), load);
+            }
+            Action::RemoveLoad { table, key } => {
+                self.table_mut(table)?.loads.remove(&key);
+            }
+            Action::Define { oid, definition } => self.redefine().define(oid, definition),
+            Action::Undefine { oid } => self.redefine().undefine(oid),
+            Action::Grant { on, grant } => {
+                self.redefine().grants.entry(on).or_default().insert(grant);
+            }
+            Action::Revoke { on, grant } => {
+                self.redefine().grants.entry(on).or_default().remove(&grant);
+            }
+            Action::Comment { on, column, text } => {
+                let comments = self.redefine().comments.entry(on).or_default();
+                *comments = comments.alter(|_| text, column);
+            }
+        }
+        Ok(())
+    }
+
+    /// The actions that build this snapshot from nothing.
+    pub(crate) fn actions(&self) -> Vec<Action> {
+        let mut actions = Vec::new();
+        for (oid, definition) in self.definitions() {
+            actions.push(Action::Define { oid, definition: definition.clone() });
+        }
+        for (on, grant) in self.all_grants() {
+            actions.push(Action::Grant { on: on.clone(), grant: grant.clone() });
+        }
+        for (on, comments) in &self.comments {
+            actions.extend(comments.clone().into_iter().map(|(column, text)| Action::Comment {
+                on: on.clone(),
+                column,
+                text: Some(text),
+            }));
+        }
+        for (&table, contents) in &self.tables {
+            let segments = contents.segments().cloned();
+            actions.extend(segments.map(|segment| Action::AddSegment { table, segment }));
+            actions.extend(contents.loads().cloned().map(|load| Action::AddLoad { table, load }));
+        }
+        actions
+    }
+
+    fn table_mut(&mut self, id: TableId) -> Result<&mut Table, Conflict> {
+        self.tables.get_mut(&id).map(Arc::make_mut).ok_or(Conflict::TableDropped)
+    }
+
+    fn redefine(&mut self) -> &mut Self {
+        self.definitions_id = fresh_id();
+        self
+    }
+
+    fn define(&mut self, oid: u32, definition: Definition) {
+        if let Definition::Table(def) = &definition {
+            let table = self.tables.entry(def.id).or_insert_with(|| Table::new(def.clone()).into());
+            Arc::make_mut(table).def = def.clone();
+        }
+        let name = definition.name();
+        if let Some(old) = self.objects.insert(oid, definition) {
+            self.oids.remove(&old.name());
+        }
+        self.oids.insert(name, oid);
+        self.next_oid = self.next_oid.max(oid.saturating_add(1));
+    }
+
+    fn undefine(&mut self, oid: u32) {
+        let Some(old) = self.objects.remove(&oid) else { return };
+        self.oids.remove(&old.name());
+        if let Definition::Table(table) = old {
+            self.tables.remove(&table.id);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The SQLSTATEs of failures in the catalog and the store.
+
+use std::io::ErrorKind;
+
+use skein_catalog::{Conflict, ObjectName};
+
+use super::{Error, SqlState};
+
+impl From<Conflict> for Error {
+    fn from(conflict: Conflict) -> Self {
+        let state = match &conflict {
+            Conflict::Exists(ObjectName::Role(_)) => SqlState::DuplicateObject,
+            Conflict::Exists(ObjectName::Schema(_)) => SqlState::DuplicateSchema,
+            Conflict::Exists(ObjectName::Relation(_)) => SqlState::DuplicateTable,
+            Conflict::Exists(ObjectName::Function(_)) => SqlState::DuplicateFunction,
+            Conflict::Missing(ObjectName::Role(_)) => SqlState::UndefinedObject,
+            Conflict::Missing(ObjectName::Schema(_)) => SqlState::InvalidSchemaName,
+            Conflict::Missing(ObjectName::Relation(_)) => SqlState::UndefinedTable,
+            Conflict::Missing(ObjectName::Function(_)) => SqlState::UndefinedFunction,
+            Conflict::InUse(_) => SqlState::DependentObjectsStillExist,
+            Conflict::Altered(_) | Conflict::TableDropped | Conflict::Rows | Conflict::Load(_) => {
+                SqlState::SerializationFailure
+            }
+        };
+        Self::new(state, conflict.to_string())
+    }
+}
+
+impl From<skein_catalog::Error> for Error {
+    fn from(error: skein_catalog::Error) -> Self {
+        use skein_catalog::Error::{Conflict, Damaged, NewerFormat, Store, Unknown};
+        let state = match &error {
+            Conflict(conflict) => return conflict.clone().into(),
+            Unknown(_) => SqlState::StatementCompletionUnknown,
+            Damaged { .. } => SqlState::DataCorrupted,
+            NewerFormat { .. } => SqlState::FeatureNotSupported,
+            Store(cause) if is_disk_full(cause) => SqlState::DiskFull,
+            Store(_) => SqlState::IoError,
+        };
+        Self::new(state, error.to_string()).caused_by(error)
+    }
+}
+
+impl From<object_store::Error> for Error {
+    fn from(error: object_store::Error) -> Self {
+        skein_catalog::Error::from(error).into()
+    }
+}
+
+fn is_disk_full(error: &object_store::Error) -> bool {
+    std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source())
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+        .any(|cause| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+}
