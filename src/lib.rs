@@ -5,5 +5,6 @@
 mod error;
 mod functions;
 mod pg_type;
+mod postgres;
 mod scan;
 mod types;

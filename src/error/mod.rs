@@ -1,5 +1,6 @@
 //! The one error type. An error is what a client will be told: a SQLSTATE and a message.
 
+mod engine;
 mod sqlstate;
 mod storage;
 
@@ -57,17 +58,6 @@ impl Error {
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
         Self::External(Box::new(error))
-    }
-}
-
-impl From<DataFusionError> for Error {
-    fn from(error: DataFusionError) -> Self {
-        let mut chain =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-        match chain.find_map(|cause| cause.downcast_ref::<Self>()) {
-            Some(ours) => ours.clone(),
-            None => Self::new(SqlState::InternalError, error.strip_backtrace()).caused_by(error),
-        }
     }
 }
 

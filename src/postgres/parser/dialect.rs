@@ -1,0 +1,138 @@
+//! sqlparser's PostgreSQL dialect, with PostgreSQL's precedence and without its backtracking.
+
+use std::any::TypeId;
+use std::cell::Cell;
+
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, UnaryOperator};
+use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
+
+const STOCK: PostgreSqlDialect = PostgreSqlDialect {};
+
+#[derive(Debug)]
+pub(super) struct Postgres {
+    /// How many more operands may be read. sqlparser tries some forms twice when they hold an
+    /// error, which doubles with each level of nesting: this keeps the total linear.
+    operands: Cell<usize>,
+}
+
+impl Postgres {
+    pub(super) fn for_tokens(count: usize) -> Self {
+        Self { operands: Cell::new(8 * count + 1000) }
+    }
+}
+
+macro_rules! supported {
+    ($($feature:ident)+) => { $(fn $feature(&self) -> bool { true })+ };
+}
+
+impl Dialect for Postgres {
+    fn dialect(&self) -> TypeId {
+        STOCK.dialect()
+    }
+
+    fn identifier_quote_style(&self, identifier: &str) -> Option<char> {
+        STOCK.identifier_quote_style(identifier)
+    }
+
+    fn is_delimited_identifier_start(&self, ch: char) -> bool {
+        STOCK.is_delimited_identifier_start(ch)
+    }
+
+    fn is_identifier_start(&self, ch: char) -> bool {
+        STOCK.is_identifier_start(ch)
+    }
+
+    fn is_identifier_part(&self, ch: char) -> bool {
+        STOCK.is_identifier_part(ch)
+    }
+
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        STOCK.is_reserved_for_identifier(keyword)
+    }
+
+    fn is_custom_operator_part(&self, ch: char) -> bool {
+        STOCK.is_custom_operator_part(ch)
+    }
+
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        STOCK.prec_value(precedence)
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        let precedence = match &parser.peek_token_ref().token {
+            Token::CustomBinaryOperator(op) if op == DISTINCT_FROM || op == NOT_DISTINCT_FROM => {
+                Precedence::Is
+            }
+            Token::Tilde
+            | Token::TildeAsterisk
+            | Token::ExclamationMarkTilde
+            | Token::ExclamationMarkTildeAsterisk => Precedence::PgOther,
+            Token::Word(word) if word.keyword == Keyword::OPERATOR => Precedence::PgOther,
+            _ => return STOCK.get_next_precedence(parser),
+        };
+        Some(Ok(self.prec_value(precedence)))
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let Some(left) = self.operands.get().checked_sub(1) else {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        };
+        self.operands.set(left);
+
+        let is_call = parser.peek_nth_token_ref(1).token == Token::LParen;
+        match &parser.peek_token_ref().token {
+            // A sign binds tighter than `^` and AT TIME ZONE.
+            Token::Minus => {
+                parser.advance_token();
+                let operand = parser.parse_subexpr(self.prec_value(Precedence::AtTz));
+                Some(operand.map(|e| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(e) }))
+            }
+            Token::Word(word) => match word.keyword {
+                Keyword::FLOOR | Keyword::CEIL | Keyword::SUBSTR if is_call => Some(
+                    parser
+                        .parse_identifier()
+                        .and_then(|name| parser.parse_function(ObjectName::from(vec![name]))),
+                ),
+                // Left to itself sqlparser would read these as the names of columns.
+                Keyword::FROM | Keyword::WHERE | Keyword::SELECT | Keyword::GROUP => {
+                    Some(parser.expected_ref("an expression", parser.peek_token_ref()))
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    // The stock list, less geometric types, which take over words such as `path` and `line`, and
+    // expressions as argument names, for which every argument is parsed twice.
+    supported! {
+        allow_extract_custom
+        allow_extract_single_quotes
+        supports_alter_column_type_using
+        supports_array_typedef_with_brackets
+        supports_bitwise_shift_operators
+        supports_comma_separated_trim
+        supports_comment_on
+        supports_create_index_with_clause
+        supports_create_table_like_parenthesized
+        supports_empty_projections
+        supports_explain_with_utility_options
+        supports_filter_during_aggregation
+        supports_group_by_expr
+        supports_insert_table_alias
+        supports_interval_options
+        supports_listen_notify
+        supports_load_extension
+        supports_named_fn_args_with_assignment_operator
+        supports_nested_comments
+        supports_notnull_operator
+        supports_set_names
+        supports_string_escape_constant
+        supports_unicode_string_literal
+    }
+}

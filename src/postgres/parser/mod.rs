@@ -1,0 +1,98 @@
+//! The one parser: sqlparser, with what it lacks of PostgreSQL's grammar added around it.
+//!
+//! Text is parsed once and never printed back: what must be stored is stored as it was typed.
+//! Parsing takes linear time, and a statement too deep to walk safely is refused before any tree
+//! is built.
+
+mod dialect;
+mod function;
+mod tokens;
+
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::error::{Error, Result, error};
+use dialect::Postgres;
+pub(crate) use function::{FunctionDefinition, Parameter, Returns};
+pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
+
+/// How deeply brackets, calls and subqueries may nest.
+const MAX_NESTING: usize = 200;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Statement {
+    /// As it was typed, without the semicolon.
+    pub(crate) text: String,
+    pub(crate) kind: StatementKind,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum StatementKind {
+    Sql(Box<ast::Statement>),
+    CreateFunction(FunctionDefinition),
+}
+
+/// A statement form of our own. It gives `None`, having read nothing, if the statement is another.
+type Form = fn(&mut Parser) -> Result<Option<StatementKind>>;
+
+const FORMS: &[Form] = &[function::create_function];
+
+/// Every statement of a string. Comments and empty statements give none.
+pub(crate) fn parse(sql: &str) -> Result<Vec<Statement>> {
+    tokens::statements(sql)?
+        .into_iter()
+        .map(|(text, tokens)| {
+            Ok(Statement { text: text.to_owned(), kind: parse_all(tokens, statement)? })
+        })
+        .collect()
+}
+
+pub(crate) fn parse_query(sql: &str) -> Result<ast::Query> {
+    parse_all(tokens::single(sql)?, |parser| Ok(*parser.parse_query()?))
+}
+
+pub(crate) fn parse_expression(sql: &str) -> Result<ast::Expr> {
+    parse_all(tokens::single(sql)?, |parser| Ok(parser.parse_expr()?))
+}
+
+pub(crate) fn parse_type(sql: &str) -> Result<ast::DataType> {
+    parse_all(tokens::single(sql)?, |parser| Ok(parser.parse_data_type()?))
+}
+
+fn statement(parser: &mut Parser) -> Result<StatementKind> {
+    for form in FORMS {
+        if let Some(kind) = form(parser)? {
+            return Ok(kind);
+        }
+    }
+    Ok(StatementKind::Sql(Box::new(parser.parse_statement()?)))
+}
+
+fn parse_all<T>(tokens: Vec<TokenWithSpan>, rule: fn(&mut Parser) -> Result<T>) -> Result<T> {
+    let dialect = Postgres::for_tokens(tokens.len());
+    let mut parser =
+        Parser::new(&dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
+    let parsed = rule(&mut parser)?;
+    match &parser.peek_token_ref().token {
+        Token::EOF => Ok(parsed),
+        token => Err(error!(SyntaxError, "syntax error at or near \"{token}\"")),
+    }
+}
+
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
+        match error {
+            ParserError::RecursionLimitExceeded => {
+                error!(StatementTooComplex, "statement is nested too deeply")
+            }
+            ParserError::TokenizerError(message) | ParserError::ParserError(message) => {
+                error!(
+                    SyntaxError,
+                    "syntax error: {}",
+                    message.replacen("Expected:", "expected", 1)
+                )
+            }
+        }
+    }
+}

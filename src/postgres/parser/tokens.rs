@@ -1,0 +1,204 @@
+//! From text to the tokens of each statement, bounded in depth and respelled for sqlparser.
+
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use crate::error::{Result, bail, error};
+
+/// sqlparser lets the right side of these run on over AND and OR, so they become operators.
+pub(crate) const DISTINCT_FROM: &str = "IS DISTINCT FROM";
+pub(crate) const NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
+
+/// A token takes some forty times the memory of its text.
+const MAX_BYTES: usize = 64 << 20;
+
+/// The most tokens that may stand on one path from a statement's root to a leaf.
+const MAX_DEPTH: usize = 8000;
+
+/// The text and tokens of each statement that has any.
+pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
+    if sql.len() > MAX_BYTES {
+        bail!(ProgramLimitExceeded, "SQL text is longer than {} MiB", MAX_BYTES >> 20);
+    }
+    let tokens = Tokenizer::new(&PostgreSqlDialect {}, sql)
+        .tokenize_with_location()
+        .map_err(|cause| error!(SyntaxError, "syntax error: {cause}"))?;
+    let mut tokens = tokens.into_iter().filter(|t| !matches!(t.token, Token::Whitespace(_)));
+    let mut cursor = Cursor { sql, offset: 0, location: Location::new(1, 1) };
+    let mut statements = Vec::new();
+    while let Some(first) = tokens.find(|t| t.token != Token::SemiColon) {
+        let start = cursor.advance_to(first.span.start);
+        let mut statement = vec![first];
+        statement.extend(tokens.by_ref().take_while(|t| t.token != Token::SemiColon));
+        let end = cursor.advance_to(statement[statement.len() - 1].span.end);
+        check_depth(&statement)?;
+        statements.push((&sql[start..end], respell(statement)?));
+    }
+    Ok(statements)
+}
+
+pub(super) fn single(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut statements = statements(sql)?;
+    if statements.len() > 1 {
+        bail!(SyntaxError, "syntax error at or near \";\"");
+    }
+    Ok(statements.pop().map(|(_, tokens)| tokens).unwrap_or_default())
+}
+
+/// Turns the tokenizer's lines and columns, in rising order, into byte offsets.
+struct Cursor<'a> {
+    sql: &'a str,
+    offset: usize,
+    location: Location,
+}
+
+impl Cursor<'_> {
+    fn advance_to(&mut self, target: Location) -> usize {
+        for ch in self.sql[self.offset..].chars() {
+            if self.location >= target {
+                break;
+            }
+            let Location { line, column } = self.location;
+            self.offset += ch.len_utf8();
+            self.location = if ch == '\n' {
+                Location::new(line + 1, 1)
+            } else {
+                Location::new(line, column + 1)
+            };
+        }
+        self.offset
+    }
+}
+
+fn keyword(token: &TokenWithSpan) -> Keyword {
+    match &token.token {
+        Token::Word(word) => word.keyword,
+        _ => Keyword::NoKeyword,
+    }
+}
+
+/// A bracketed group, as far as it has been read.
+#[derive(Default)]
+struct Group {
+    /// Set operators, which chain across commas.
+    operators: usize,
+    /// Tokens since the last comma, and the deepest group among them.
+    run: usize,
+    inner: usize,
+    deepest: usize,
+}
+
+impl Group {
+    fn depth(&self) -> usize {
+        self.operators + self.deepest.max(self.run + self.inner)
+    }
+}
+
+/// sqlparser limits nesting, but builds `a + b + c + ...` in a loop, to any depth. Dropping such a
+/// tree would overflow the stack, so its depth is estimated from the tokens first.
+fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
+    let mut enclosing = Vec::new();
+    let mut group = Group::default();
+    let mut open_runs = 0;
+    for token in tokens {
+        match (&token.token, keyword(token)) {
+            (Token::LParen | Token::LBracket, _) | (_, Keyword::CASE) => {
+                group.run += 1;
+                open_runs += group.run;
+                enclosing.push(std::mem::take(&mut group));
+            }
+            (Token::RParen | Token::RBracket, _) | (_, Keyword::END) => {
+                let depth = group.depth();
+                group = enclosing.pop().unwrap_or(group);
+                open_runs = open_runs.saturating_sub(group.run);
+                group.inner = group.inner.max(depth);
+            }
+            (Token::Comma, _) | (_, Keyword::WHEN) => {
+                group.deepest = group.deepest.max(group.run + group.inner);
+                (group.run, group.inner) = (0, 0);
+            }
+            (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS) => {
+                group.operators += 4;
+            }
+            _ => group.run += 1,
+        }
+        if open_runs + group.depth() > MAX_DEPTH {
+            bail!(StatementTooComplex, "statement chains too many operators: use a list instead");
+        }
+    }
+    Ok(())
+}
+
+/// Replaces what sqlparser cannot read, or misreads, with an equal spelling that it can.
+fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+    use Keyword::*;
+    move_table_options(&mut tokens);
+    let mut respelled = Vec::with_capacity(tokens.len());
+    let mut rest = tokens.into_iter();
+    while let Some(token) = rest.as_slice().first() {
+        let ahead = rest.as_slice();
+        let words = std::array::from_fn(|i| ahead.get(i).map_or(NoKeyword, keyword));
+        let operator = |name: &str| vec![Token::CustomBinaryOperator(name.into())];
+        let (length, replacement) = match words {
+            [IS, DISTINCT, FROM, _] => (3, operator(DISTINCT_FROM)),
+            [IS, NOT, DISTINCT, FROM] => (4, operator(NOT_DISTINCT_FROM)),
+            [LIKE, ANY | ALL | SOME, ..] => (1, vec![Token::DoubleTilde]),
+            [ILIKE, ANY | ALL | SOME, ..] => (1, vec![Token::DoubleTildeAsterisk]),
+            [NOT, LIKE, ANY | ALL | SOME, _] => (2, vec![Token::ExclamationMarkDoubleTilde]),
+            [NOT, ILIKE, ANY | ALL | SOME, _] => {
+                (2, vec![Token::ExclamationMarkDoubleTildeAsterisk])
+            }
+            [BOTH | LEADING | TRAILING, FROM, ..] => (2, vec![token.token.clone()]),
+            [COLLATE, ..] => (collation_length(ahead)?, vec![]),
+            _ if is_word(token, "isnull") => {
+                (1, vec![Token::make_keyword("IS"), Token::make_keyword("NULL")])
+            }
+            _ => {
+                respelled.extend(rest.next());
+                continue;
+            }
+        };
+        let span = token.span;
+        respelled.extend(replacement.into_iter().map(|token| TokenWithSpan::new(token, span)));
+        rest.nth(length - 1);
+    }
+    Ok(respelled)
+}
+
+fn is_word(token: &TokenWithSpan, text: &str) -> bool {
+    matches!(&token.token, Token::Word(w) if w.quote_style.is_none() && w.value.eq_ignore_ascii_case(text))
+}
+
+/// The length of a COLLATE clause that asks for the one order that text has, and so says nothing.
+fn collation_length(tokens: &[TokenWithSpan]) -> Result<usize> {
+    let length = if tokens.get(2).is_some_and(|t| t.token == Token::Period) { 4 } else { 2 };
+    let Some(Token::Word(name)) = tokens.get(length - 1).map(|t| &t.token) else {
+        bail!(SyntaxError, "syntax error at or near \"COLLATE\"");
+    };
+    match name.value.to_ascii_lowercase().as_str() {
+        "default" | "c" | "posix" | "ucs_basic" | "c.utf8" | "c.utf-8" => Ok(length),
+        _ => {
+            bail!(FeatureNotSupported, "collation {name} is not supported: text sorts by its bytes")
+        }
+    }
+}
+
+/// PostgreSQL has `PARTITION BY RANGE (..) WITH (..)`; sqlparser wants the two the other way round.
+fn move_table_options(tokens: &mut [TokenWithSpan]) -> Option<()> {
+    let head: Vec<_> = tokens.iter().take(4).map(keyword).collect();
+    if head[0] != Keyword::CREATE || !head.contains(&Keyword::TABLE) {
+        return None;
+    }
+    let close = |from| Some(from + tokens[from..].iter().position(|t| t.token == Token::RParen)?);
+    let start = tokens.windows(4).position(|w| {
+        [keyword(&w[0]), keyword(&w[1])] == [Keyword::PARTITION, Keyword::BY]
+            && w[3].token == Token::LParen
+    })?;
+    let options = close(start)? + 1;
+    if keyword(tokens.get(options)?) == Keyword::WITH {
+        let end = close(options)?;
+        tokens[start..=end].rotate_left(options - start);
+    }
+    Some(())
+}
