@@ -3,6 +3,7 @@
 #![allow(dead_code)]
 
 mod error;
+mod format;
 mod functions;
 mod pg_type;
 mod postgres;
