@@ -5,6 +5,7 @@
 mod error;
 mod format;
 mod functions;
+mod password;
 mod pg_type;
 mod postgres;
 mod scan;
