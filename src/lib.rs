@@ -10,3 +10,4 @@ mod pg_type;
 mod postgres;
 mod scan;
 mod types;
+mod write;

@@ -9,11 +9,8 @@ use imbl::OrdMap;
 use crate::snapshot::fresh_id;
 use crate::{Load, Segment, SegmentId, TableDef};
 
-/// A segment's day, then the version that added it, then its id.
-type Place = (Option<NaiveDate>, u64, SegmentId);
-
-const FIRST_ID: SegmentId = SegmentId(uuid::Uuid::nil());
-const LAST_ID: SegmentId = SegmentId(uuid::Uuid::max());
+/// A segment's day, then the version that added it, then its order of arrival.
+type Place = (Option<NaiveDate>, u64, u64);
 
 /// Cloning is cheap: successive snapshots share whatever did not change between them.
 #[derive(Clone, Debug)]
@@ -42,7 +39,7 @@ impl Table {
         &self,
         days: RangeInclusive<Option<NaiveDate>>,
     ) -> impl Iterator<Item = &Arc<Segment>> {
-        let places = (*days.start(), 0, FIRST_ID)..=(*days.end(), u64::MAX, LAST_ID);
+        let places = (*days.start(), 0, 0)..=(*days.end(), u64::MAX, u64::MAX);
         self.segments.range(places).map(|(_, segment)| segment)
     }
 
@@ -69,15 +66,15 @@ impl Table {
         day: Option<NaiveDate>,
         version: u64,
     ) -> impl Iterator<Item = &Arc<Segment>> {
-        let places = (day, version + 1, FIRST_ID)..=(day, u64::MAX, LAST_ID);
+        let places = (day, version + 1, 0)..=(day, u64::MAX, u64::MAX);
         self.segments.range(places).map(|(_, segment)| segment)
     }
 
     pub(crate) fn add(&mut self, segment: Arc<Segment>, version: u64) {
-        let place = (segment.day, version, segment.id);
+        self.data_id = fresh_id();
+        let place = (segment.day, version, self.data_id);
         self.places.insert(segment.id, place);
         self.segments.insert(place, segment);
-        self.data_id = fresh_id();
     }
 
     pub(crate) fn remove(&mut self, id: SegmentId) -> Option<Arc<Segment>> {

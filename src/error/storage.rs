@@ -2,6 +2,8 @@
 
 use std::io::ErrorKind;
 
+use datafusion::error::DataFusionError;
+use datafusion::parquet::errors::ParquetError;
 use skein_catalog::{Conflict, ObjectName};
 
 use super::{Error, SqlState};
@@ -44,6 +46,12 @@ impl From<skein_catalog::Error> for Error {
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
         skein_catalog::Error::from(error).into()
+    }
+}
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
+        DataFusionError::from(error).into()
     }
 }
 

@@ -1,0 +1,29 @@
+//! From rows to sorted segments, and the one path by which they are committed.
+//!
+//! ```text
+//! batches ─ split by day ─ buffer ─ sort, drop repeated keys, cut ─ encode ─ put ─ commit
+//!           days           buffer   sort                            file          commit
+//! ```
+//!
+//! Files go into the store under fresh names and mean nothing until a commit lists them, so a write
+//! that fails or is dropped half way changes nothing.
+
+mod bounds;
+mod buffer;
+mod commit;
+mod days;
+mod file;
+mod keys;
+mod sort;
+mod target;
+mod text_pages;
+mod writer;
+
+pub(crate) use commit::{commit, rebase};
+pub(crate) use writer::{TableWriter, Written};
+
+/// How many columns one thread takes at least: all of them, unless there are enough rows to pay for
+/// waking others.
+fn columns_per_thread(rows: usize) -> usize {
+    if rows < 2048 { usize::MAX } else { 1 }
+}

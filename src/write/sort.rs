@@ -1,0 +1,99 @@
+//! Which buffered rows are stored, in what order, and where one segment ends and the next begins.
+
+use std::ops::Range;
+
+use datafusion::arrow::array::{ArrayRef, UInt32Array, make_comparator};
+use datafusion::arrow::compute::SortOptions;
+use skein_catalog::{ColumnId, OnConflict, TableDef};
+
+use super::buffer::Column;
+use super::keys;
+use crate::error::Result;
+use crate::scan::arrange;
+
+/// A segment of its own is worth having from about this many rows.
+const WORTH_A_SEGMENT: usize = 1 << 18;
+
+/// The rows of one buffer.
+pub(super) struct Rows<'a> {
+    pub(super) def: &'a TableDef,
+    pub(super) columns: &'a [Column],
+    pub(super) count: usize,
+}
+
+impl Rows<'_> {
+    /// The positions of the rows to store, in stored order. Of those with one key, the last stays.
+    pub(super) fn order(&self) -> Result<UInt32Array> {
+        let TableDef { cluster_by, order_by, primary_key, partition_by, .. } = self.def;
+        let time = self.sortable(partition_by.as_slice())?.pop();
+        let (clusters, within) = (self.sortable(cluster_by)?, self.sortable(order_by)?);
+        let order = arrange(self.count, &clusters, &within, time.as_ref())?;
+        if primary_key.is_empty() {
+            return Ok(order);
+        }
+
+        let leading = order_by.get(..primary_key.len()).filter(|_| cluster_by.is_empty());
+        let by_key = match leading {
+            Some(leading) if primary_key.iter().all(|id| leading.contains(id)) => order.clone(),
+            _ => arrange(self.count, &[], &self.sortable(primary_key)?, None)?,
+        };
+        let superseded = self.superseded(by_key.values())?;
+        let kept = order.values().iter().copied().filter(|row| !superseded[*row as usize]);
+        Ok(UInt32Array::from_iter_values(kept))
+    }
+
+    /// Cuts a large sorted run where its leading column changes, so that a query for one value of
+    /// that column can skip the others by their bounds.
+    pub(super) fn cuts(&self, order: &[u32]) -> Result<Vec<Range<usize>>> {
+        let TableDef { cluster_by, order_by, partition_by, .. } = self.def;
+        let leading = order_by.first().filter(|id| Some(**id) != *partition_by);
+        let leading = leading.filter(|_| cluster_by.is_empty() && order.len() > WORTH_A_SEGMENT);
+        let (mut cuts, mut piece) = (Vec::new(), 0..order.len());
+        if let Some(leading) = leading {
+            let same = self.equality(&[*leading])?;
+            piece.end = 0;
+            for run in order.chunk_by(|a, b| same(*a, *b)) {
+                if !piece.is_empty() && piece.len().max(run.len()) >= WORTH_A_SEGMENT {
+                    cuts.push(piece.clone());
+                    piece.start = piece.end;
+                }
+                piece.end += run.len();
+            }
+        }
+        cuts.push(piece);
+        Ok(cuts)
+    }
+
+    /// For each row, whether a later one has its key.
+    fn superseded(&self, by_key: &[u32]) -> Result<Vec<bool>> {
+        let same_key = self.equality(&self.def.primary_key)?;
+        let mut superseded = vec![false; self.count];
+        for repeats in by_key.chunk_by(|a, b| same_key(*a, *b)).filter(|rows| rows.len() > 1) {
+            if self.def.on_conflict == OnConflict::Error {
+                let key = self.sortable(&self.def.primary_key)?;
+                return Err(keys::duplicate(self.def, &key, repeats[0] as usize));
+            }
+            let last = repeats.iter().max();
+            repeats.iter().for_each(|row| superseded[*row as usize] = Some(row) != last);
+        }
+        Ok(superseded)
+    }
+
+    fn equality(&self, ids: &[ColumnId]) -> Result<impl Fn(u32, u32) -> bool + use<>> {
+        let mut comparators = Vec::new();
+        for column in self.select(ids) {
+            let values = column.comparable(self.count);
+            comparators.push(make_comparator(&values, &values, SortOptions::default())?);
+        }
+        // Between neighbours in sorted order, the last column is the likeliest to differ.
+        Ok(move |a, b| comparators.iter().rev().all(|order| order(a as usize, b as usize).is_eq()))
+    }
+
+    fn sortable(&self, ids: &[ColumnId]) -> Result<Vec<ArrayRef>> {
+        self.select(ids).map(|column| column.sortable(self.count)).collect()
+    }
+
+    fn select(&self, ids: &[ColumnId]) -> impl Iterator<Item = &Column> {
+        ids.iter().filter_map(|id| self.def.position(*id)).map(|position| &self.columns[position])
+    }
+}
