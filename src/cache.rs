@@ -1,0 +1,270 @@
+//! The one cache.
+//!
+//! A key names immutable things (segment ids, a plan fragment), so a write invalidates nothing and
+//! nothing expires by age. Entries leave only to keep within the byte bound. Decoded data and
+//! results have a pool each, so that one large scan cannot push out a dashboard's results.
+
+use std::any::Any;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::physical_expr_common::physical_expr::{DynEq, DynHash};
+use moka::policy::EvictionPolicy;
+
+use crate::error::{Error, Result};
+
+/// What an entry costs besides its value: its key and moka's bookkeeping.
+const ENTRY_OVERHEAD: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A decoded column of one segment.
+    Column,
+    /// Where things are in segments: footers, the times of runs of rows, clusters.
+    Index,
+    /// Aggregate states of one slice.
+    Slice,
+    /// The merged states of several slices.
+    Run,
+    /// A statement's whole answer.
+    Answer,
+}
+
+impl Kind {
+    const ALL: [Self; 5] = [Self::Column, Self::Index, Self::Slice, Self::Run, Self::Answer];
+
+    fn name(self) -> &'static str {
+        ["column", "index", "slice", "run", "answer"][self as usize]
+    }
+}
+
+/// Everything that a value depends on. Keys are compared whole, never by hash alone.
+pub(crate) trait Key: Hash + Eq + Send + Sync + 'static {
+    type Value: Send + Sync + 'static;
+    const KIND: Kind;
+
+    fn bytes(&self, value: &Self::Value) -> usize;
+}
+
+/// A row of `skein.cache`.
+pub(crate) struct Usage {
+    pub(crate) kind: &'static str,
+    pub(crate) entries: u64,
+    pub(crate) bytes: u64,
+    pub(crate) hits: u64,
+    pub(crate) misses: u64,
+}
+
+pub(crate) struct Cache {
+    data: Pool,
+    results: Pool,
+    hits: [AtomicU64; Kind::ALL.len()],
+    misses: [AtomicU64; Kind::ALL.len()],
+    largest_result: usize,
+}
+
+type Pool = moka::future::Cache<AnyKey, Entry>;
+
+impl Cache {
+    pub(crate) fn new(bytes: u64) -> Arc<Self> {
+        let pool = |bytes, policy| {
+            let weigher =
+                |_: &AnyKey, entry: &Entry| u32::try_from(entry.bytes).unwrap_or(u32::MAX);
+            Pool::builder().max_capacity(bytes).weigher(weigher).eviction_policy(policy).build()
+        };
+        let results = bytes / 4;
+        Arc::new(Self {
+            // Under LRU, repeated scans of more than fits would never hit.
+            data: pool(bytes - results, EvictionPolicy::tiny_lfu()),
+            // TinyLFU would turn away the newest slices, which a dashboard asks for next.
+            results: pool(results, EvictionPolicy::lru()),
+            hits: Default::default(),
+            misses: Default::default(),
+            largest_result: (results / 8).min(256 << 20) as usize,
+        })
+    }
+
+    /// A larger result is passed on without being stored.
+    pub(crate) fn largest_result(&self) -> usize {
+        self.largest_result
+    }
+
+    /// The value for `key`. Of concurrent callers only one computes it, and a failure is not kept.
+    pub(crate) async fn get_or_compute<K: Key>(
+        &self,
+        key: K,
+        compute: impl Future<Output = Result<K::Value>>,
+    ) -> Result<Arc<K::Value>> {
+        enum Unstored {
+            TooLarge(Entry),
+            Failed(Error),
+        }
+
+        let (key, pool) = (Arc::new(key), self.pool(K::KIND));
+        let mut computed = false;
+        let found = pool
+            .try_get_with(AnyKey(key.clone()), async {
+                computed = true;
+                let entry = Entry::new(&*key, Arc::new(compute.await.map_err(Unstored::Failed)?));
+                if self.admits(&entry) { Ok(entry) } else { Err(Unstored::TooLarge(entry)) }
+            })
+            .await;
+        self.count(K::KIND, !computed);
+        if computed {
+            // Otherwise moka applies the bound some time later.
+            pool.run_pending_tasks().await;
+        }
+        match found.as_ref().map_err(Arc::as_ref) {
+            Ok(entry) | Err(Unstored::TooLarge(entry)) => Ok(entry.value::<K>()),
+            Err(Unstored::Failed(error)) => Err(error.clone()),
+        }
+    }
+
+    /// The value for `key`, if there is one and it is `usable`.
+    pub(crate) async fn get<K: Key>(
+        &self,
+        key: K,
+        usable: impl FnOnce(&K::Value) -> bool,
+    ) -> Option<Arc<K::Value>> {
+        let entry = self.pool(K::KIND).get(&AnyKey(Arc::new(key))).await;
+        let value = entry.map(|entry| entry.value::<K>()).filter(|value| usable(value));
+        self.count(K::KIND, value.is_some());
+        value
+    }
+
+    pub(crate) async fn insert<K: Key>(&self, key: K, value: Arc<K::Value>) {
+        let (entry, pool) = (Entry::new(&key, value), self.pool(K::KIND));
+        if self.admits(&entry) {
+            pool.insert(AnyKey(Arc::new(key)), entry).await;
+            pool.run_pending_tasks().await;
+        }
+    }
+
+    pub(crate) fn usage(&self) -> Vec<Usage> {
+        let mut usage = Kind::ALL.map(|kind| Usage {
+            kind: kind.name(),
+            entries: 0,
+            bytes: 0,
+            hits: self.hits[kind as usize].load(Ordering::Relaxed),
+            misses: self.misses[kind as usize].load(Ordering::Relaxed),
+        });
+        for (_, entry) in self.data.iter().chain(&self.results) {
+            usage[entry.kind as usize].entries += 1;
+            usage[entry.kind as usize].bytes += entry.bytes as u64;
+        }
+        usage.into()
+    }
+
+    fn pool(&self, kind: Kind) -> &Pool {
+        match kind {
+            Kind::Column | Kind::Index => &self.data,
+            Kind::Slice | Kind::Run | Kind::Answer => &self.results,
+        }
+    }
+
+    fn admits(&self, entry: &Entry) -> bool {
+        matches!(entry.kind, Kind::Column | Kind::Index) || entry.bytes <= self.largest_result
+    }
+
+    fn count(&self, kind: Kind, hit: bool) {
+        let counters = if hit { &self.hits } else { &self.misses };
+        counters[kind as usize].fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+#[derive(Clone)]
+struct Entry {
+    kind: Kind,
+    bytes: usize,
+    value: Arc<dyn Any + Send + Sync>,
+}
+
+impl Entry {
+    fn new<K: Key>(key: &K, value: Arc<K::Value>) -> Self {
+        Self { kind: K::KIND, bytes: ENTRY_OVERHEAD + key.bytes(&value), value }
+    }
+
+    fn value<K: Key>(&self) -> Arc<K::Value> {
+        self.value.clone().downcast().expect("equal keys have one type, and so one type of value")
+    }
+}
+
+/// A key of any type, so that each layer can define its own.
+struct AnyKey(Arc<dyn DynKey>);
+
+trait DynKey: Any + DynEq + DynHash + Send + Sync {}
+
+impl<K: Key> DynKey for K {}
+
+impl PartialEq for AnyKey {
+    fn eq(&self, other: &Self) -> bool {
+        (*self.0).dyn_eq(&*other.0 as &dyn Any)
+    }
+}
+
+impl Eq for AnyKey {}
+
+impl Hash for AnyKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (*self.0).dyn_hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::try_join_all;
+
+    use super::*;
+    use crate::error::error;
+
+    /// Names a result of so many bytes.
+    #[derive(PartialEq, Eq, Hash)]
+    struct Sized(usize);
+
+    impl Key for Sized {
+        type Value = usize;
+        const KIND: Kind = Kind::Slice;
+
+        fn bytes(&self, _: &usize) -> usize {
+            self.0
+        }
+    }
+
+    fn slices(cache: &Cache) -> Usage {
+        cache.usage().swap_remove(Kind::Slice as usize)
+    }
+
+    #[tokio::test]
+    async fn concurrent_identical_work_is_done_once() {
+        let cache = Cache::new(1 << 20);
+        let ask = |caller| {
+            cache.get_or_compute(Sized(10), async move {
+                tokio::task::yield_now().await;
+                Ok(caller)
+            })
+        };
+        let answers = try_join_all((0..8).map(ask)).await.unwrap();
+        assert!(answers.iter().all(|answer| **answer == 0));
+        assert_eq!((slices(&cache).misses, slices(&cache).hits), (1, 7));
+    }
+
+    #[tokio::test]
+    async fn results_keep_within_their_share_of_the_bound() {
+        let cache = Cache::new(1 << 20);
+        for bytes in 10_000..10_200 {
+            cache.get_or_compute(Sized(bytes), async { Ok(bytes) }).await.unwrap();
+            assert!(slices(&cache).bytes <= 1 << 18);
+        }
+        assert!(cache.get(Sized(10_199), |_| true).await.is_some());
+    }
+
+    #[tokio::test]
+    async fn neither_failures_nor_oversized_results_are_kept() {
+        let cache = Cache::new(1 << 20);
+        let failed = cache.get_or_compute(Sized(1), async { Err(error!(IoError, "unreadable")) });
+        assert_eq!(failed.await.unwrap_err().message, "unreadable");
+        assert_eq!(*cache.get_or_compute(Sized(1 << 17), async { Ok(7) }).await.unwrap(), 7);
+        assert_eq!(slices(&cache).entries, 0);
+    }
+}
