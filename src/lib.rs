@@ -2,6 +2,8 @@
 
 #![allow(dead_code)]
 
+mod cache;
+mod columnar;
 mod error;
 mod format;
 mod functions;
@@ -9,5 +11,6 @@ mod password;
 mod pg_type;
 mod postgres;
 mod scan;
+mod splice;
 mod types;
 mod write;

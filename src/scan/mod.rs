@@ -1,5 +1,19 @@
-//! Reading segments.
+//! Reading segments: which ones a query needs, and their decoded columns.
+//!
+//! Planning opens no file: a [`Filter`] judges segments by the bounds in the catalog. Whatever is
+//! then read goes through the [`Reader`], a column at a time, and stays in the cache.
 
-mod arrange;
+mod file;
+mod filter;
+mod leaf;
+mod reader;
+mod runs;
+mod table;
+mod time_range;
 
-pub(crate) use arrange::arrange;
+pub(crate) use filter::{Filter, expression_bytes};
+pub(crate) use leaf::{Leaf, LeafExec};
+pub(crate) use reader::{Reader, known_value};
+pub(crate) use runs::Clusters;
+pub(crate) use table::{SegmentTable, is_immutable};
+pub(crate) use time_range::TimeRange;

@@ -1,0 +1,180 @@
+//! Decoding a segment's columns, each once for as long as the cache keeps it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, StringViewArray, new_null_array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use datafusion::parquet::errors::ParquetError;
+use futures::TryStreamExt;
+use object_store::ObjectStore;
+use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, Segment, SegmentId};
+
+use super::file::SegmentFile;
+use crate::cache::{Cache, Key, Kind};
+use crate::columnar::{Column, Frame};
+use crate::error::{Error, Result, error};
+use crate::types::{data_type, field};
+
+pub(crate) struct Reader {
+    store: Arc<dyn ObjectStore>,
+    pub(crate) cache: Arc<Cache>,
+}
+
+impl Reader {
+    pub(crate) fn new(store: Arc<dyn ObjectStore>, cache: Arc<Cache>) -> Self {
+        Self { store, cache }
+    }
+
+    /// The given columns of all the segment's rows.
+    pub(crate) async fn frame(&self, segment: &Segment, columns: &[ColumnDef]) -> Result<Frame> {
+        self.head(segment, columns, segment.rows as usize).await
+    }
+
+    /// The first `len` rows. Unless that is all of them they are decoded for this caller alone.
+    pub(super) async fn head(
+        &self,
+        segment: &Segment,
+        columns: &[ColumnDef],
+        len: usize,
+    ) -> Result<Frame> {
+        let mut decoded = Vec::with_capacity(columns.len());
+        for column in columns {
+            let decode = self.decode(segment, column, len);
+            decoded.push(match known_value(segment, column)? {
+                Some(value) => Column::constant(value),
+                None if len < segment.rows as usize => decode.await?,
+                None => Column::clone(
+                    &*self.cache.get_or_compute(ColumnKey(segment.id, column.id), decode).await?,
+                ),
+            });
+        }
+        Ok(Frame { schema: schema_of(columns), columns: decoded, len })
+    }
+
+    async fn decode(&self, segment: &Segment, column: &ColumnDef, len: usize) -> Result<Column> {
+        let footer = self.cache.get_or_compute(FooterKey(segment.id), self.footer(segment)).await?;
+        let data_type = data_type(&column.column_type);
+        let Some(&position) = footer.positions.get(&column.id) else {
+            return Ok(Column::constant(new_null_array(&data_type, 1)));
+        };
+        let read = async {
+            let metadata = footer.metadata.clone();
+            let projection = ProjectionMask::roots(metadata.parquet_schema(), [position]);
+            let builder =
+                ParquetRecordBatchStreamBuilder::new_with_metadata(self.file(segment), metadata);
+            builder
+                .with_projection(projection)
+                .with_limit(len)
+                .with_batch_size(len)
+                .build()?
+                .try_next()
+                .await
+        };
+        let array = match read.await.map_err(|cause| unreadable(segment, cause))? {
+            Some(batch) if batch.num_rows() == len => batch.column(0).clone(),
+            _ => return Err(error!(DataCorrupted, "segment {} is missing rows", segment.path)),
+        };
+        match array.data_type() {
+            DataType::Dictionary(..) => Column::encode(&array),
+            _ => Column::encode(&cast(&array, &data_type)?),
+        }
+    }
+
+    async fn footer(&self, segment: &Segment) -> Result<Footer> {
+        let read = async {
+            let plain =
+                ArrowReaderMetadata::load_async(&mut self.file(segment), Default::default())
+                    .await?;
+            // Asking for dictionaries hands over the file's own codes, with no string looked at.
+            let coded = plain.schema().fields().iter().map(|field| match field.data_type() {
+                DataType::Utf8 | DataType::Utf8View => Field::clone(field).with_data_type(
+                    DataType::Dictionary(Box::new(DataType::UInt32), Box::new(DataType::Utf8)),
+                ),
+                _ => Field::clone(field),
+            });
+            let schema = Arc::new(Schema::new(coded.collect::<Vec<_>>()));
+            ArrowReaderMetadata::try_new(
+                plain.metadata().clone(),
+                ArrowReaderOptions::new().with_schema(schema),
+            )
+        };
+        let metadata = read.await.map_err(|cause| unreadable(segment, cause))?;
+        let fields = metadata.parquet_schema().root_schema().get_fields().iter().enumerate();
+        let positions = fields
+            .filter(|(_, field)| field.get_basic_info().has_id())
+            .map(|(position, field)| (ColumnId(field.get_basic_info().id() as u32), position));
+        Ok(Footer { positions: positions.collect(), metadata })
+    }
+
+    fn file(&self, segment: &Segment) -> SegmentFile {
+        SegmentFile { store: self.store.clone(), path: segment.path.clone(), bytes: segment.bytes }
+    }
+}
+
+pub(super) fn schema_of(columns: &[ColumnDef]) -> SchemaRef {
+    Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
+}
+
+/// The one value that a column has throughout a segment, if its bounds show that it has but one.
+pub(crate) fn known_value(segment: &Segment, column: &ColumnDef) -> Result<Option<ArrayRef>> {
+    let data_type = data_type(&column.column_type);
+    let value: ArrayRef = match segment.bounds.get(&column.id) {
+        Some(bounds) if bounds.nulls == segment.rows => new_null_array(&data_type, 1),
+        Some(Bounds { range: Some((least, greatest)), nulls: 0 }) if least == greatest => {
+            match *least {
+                Bound::Integer(days) if data_type == DataType::Date32 => {
+                    Arc::new(Int32Array::from(vec![days as i32]))
+                }
+                Bound::Integer(value) => Arc::new(Int64Array::from(vec![value])),
+                Bound::Text(ref text) => Arc::new(StringViewArray::from(vec![text.as_str()])),
+            }
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(cast(&value, &data_type)?))
+}
+
+/// Names the segment by its place in the store. The cause may hold a server path, and goes to the log.
+fn unreadable(segment: &Segment, cause: ParquetError) -> Error {
+    let path = &segment.path;
+    tracing::error!(segment = %path, %cause, "cannot read a segment");
+    let of_store =
+        matches!(&cause, ParquetError::External(cause) if cause.is::<object_store::Error>());
+    match of_store {
+        true => error!(IoError, "could not read segment {path}").caused_by(cause),
+        false => error!(DataCorrupted, "segment {path} is damaged: {cause}").caused_by(cause),
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct ColumnKey(SegmentId, ColumnId);
+
+impl Key for ColumnKey {
+    type Value = Column;
+    const KIND: Kind = Kind::Column;
+
+    fn bytes(&self, column: &Column) -> usize {
+        column.bytes()
+    }
+}
+
+struct Footer {
+    metadata: ArrowReaderMetadata,
+    positions: HashMap<ColumnId, usize>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct FooterKey(SegmentId);
+
+impl Key for FooterKey {
+    type Value = Footer;
+    const KIND: Kind = Kind::Index;
+
+    fn bytes(&self, footer: &Footer) -> usize {
+        footer.metadata.metadata().memory_size() + footer.metadata.schema().fields().size()
+    }
+}

@@ -1,0 +1,263 @@
+//! A table as DataFusion sees it, and the scan that yields its rows.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, Result as PlanResult};
+use datafusion::datasource::{DefaultTableSource, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, Volatility};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::metrics::Count;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use itertools::Itertools;
+use skein_catalog::{ColumnDef, Segment, Table};
+
+use super::filter::Filter;
+use super::leaf::{Leaf, LeafExec};
+use super::reader::{Reader, schema_of};
+use super::time_range::TimeRange;
+use crate::columnar::{Rows, Selection};
+use crate::error::Result;
+use crate::types::table_schema;
+
+/// Fewer rows are read by one partition, so that a small table comes out in stored order.
+const ROWS_PER_PARTITION: u64 = 1 << 17;
+
+/// One table in one snapshot.
+#[derive(Clone)]
+pub(crate) struct SegmentTable {
+    pub(crate) table: Arc<Table>,
+    pub(crate) reader: Arc<Reader>,
+    schema: SchemaRef,
+}
+
+impl SegmentTable {
+    pub(crate) fn new(table: Arc<Table>, reader: Arc<Reader>) -> Self {
+        Self { schema: table_schema(&table.def), table, reader }
+    }
+
+    /// The table that a scan reads, if it is one of these.
+    pub(crate) fn of(scan: &TableScan) -> Option<&Self> {
+        scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
+    }
+
+    /// The columns that the expressions read, in the table's order.
+    pub(crate) fn columns_of<'a>(
+        &self,
+        exprs: impl IntoIterator<Item = &'a Expr>,
+    ) -> Vec<ColumnDef> {
+        let columns = exprs.into_iter().flat_map(Expr::column_refs);
+        let names: HashSet<&str> = columns.map(|column| column.name.as_str()).collect();
+        self.table
+            .def
+            .columns
+            .iter()
+            .filter(|column| names.contains(column.name.as_str()))
+            .cloned()
+            .collect()
+    }
+
+    /// For `EXPLAIN`: how `filter` left `kept` of the segments.
+    pub(crate) fn describe(
+        &self,
+        filter: &Filter,
+        kept: usize,
+        f: &mut fmt::Formatter,
+    ) -> fmt::Result {
+        write!(
+            f,
+            "table={}, segments={kept} of {}",
+            self.table.def.name.name,
+            self.table.segments().count()
+        )?;
+        if filter.range != TimeRange::ALL {
+            write!(f, ", range={}", filter.range)?;
+        }
+        if !filter.conditions.is_empty() {
+            write!(
+                f,
+                ", filter={}",
+                filter.conditions.iter().map(Expr::human_display).join(" AND ")
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The counter of segments that were ruled out, when `kept` were not.
+    pub(crate) fn pruned(&self, kept: usize) -> (&'static str, Count) {
+        let pruned = Count::new();
+        pruned.add(self.table.segments().count() - kept);
+        ("slices_pruned", pruned)
+    }
+}
+
+/// Whether the same input always gives the same result. Only then may an expression be evaluated
+/// once per distinct value, or its result be kept.
+pub(crate) fn is_immutable(expr: &Expr) -> bool {
+    let varies = expr.exists(|expr| {
+        Ok(match expr {
+            Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Immutable,
+            Expr::AggregateFunction(call) => {
+                call.func.signature().volatility != Volatility::Immutable
+            }
+            Expr::ScalarSubquery(_)
+            | Expr::InSubquery(_)
+            | Expr::Exists(_)
+            | Expr::SetComparison(_) => true,
+            Expr::OuterReferenceColumn(..) | Expr::Placeholder(_) | Expr::ScalarVariable(..) => {
+                true
+            }
+            other => other.is_volatile_node(),
+        })
+    });
+    matches!(varies, Ok(false))
+}
+
+#[async_trait]
+impl TableProvider for SegmentTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match is_immutable(filter) {
+            true => TableProviderFilterPushDown::Exact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let def = &self.table.def;
+        let filter = Filter::new(def, filters.iter().cloned());
+        let tested = self.columns_of(&filter.conditions);
+        let tested_schema = DFSchema::try_from(schema_of(&tested))?;
+        let conditions = filter.conditions.iter().cloned();
+        let conditions =
+            conditions.map(|condition| state.create_physical_expr(condition, &tested_schema));
+        let segments: Vec<_> = filter.segments(&self.table).cloned().collect();
+        let rows: u64 = segments.iter().map(|segment| segment.rows).sum();
+        let most_partitions = state.config().target_partitions().min(segments.len());
+        Ok(LeafExec::plan(Scan {
+            source: self.clone(),
+            wanted: match projection {
+                Some(positions) => positions.iter().map(|&at| def.columns[at].clone()).collect(),
+                None => def.columns.clone(),
+            },
+            conditions: conditions.try_collect()?,
+            // A limit that the first rows satisfy should always get the same ones.
+            partitions: match limit {
+                Some(_) => 1,
+                None => most_partitions.min((rows / ROWS_PER_PARTITION) as usize).max(1),
+            },
+            tested,
+            filter,
+            segments,
+            limit,
+        }))
+    }
+}
+
+impl fmt::Debug for SegmentTable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("SegmentTable").field(&self.table.def.name).finish()
+    }
+}
+
+struct Scan {
+    source: SegmentTable,
+    segments: Vec<Arc<Segment>>,
+    partitions: usize,
+    wanted: Vec<ColumnDef>,
+    filter: Filter,
+    /// The filter's conditions, over the `tested` columns.
+    conditions: Vec<PhysicalExprRef>,
+    tested: Vec<ColumnDef>,
+    /// No more rows than this are needed. A limit above this node enforces it.
+    limit: Option<usize>,
+}
+
+impl Scan {
+    /// Decodes the wanted columns only if some row passes, and under a limit only as far as needed.
+    async fn batches(&self, segment: &Segment) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (reader, def) = (&self.source.reader, &self.source.table.def);
+        let mut passing = Selection::all(reader.frame(segment, &self.tested).await?);
+        passing.chunks = reader.restrict(def, segment, passing.chunks, self.filter.range).await?;
+        for (index, condition) in self.conditions.iter().enumerate() {
+            if !self.filter.holds(index, segment) {
+                passing.filter(condition).await?;
+            }
+        }
+        let mut needed = self.limit.unwrap_or(usize::MAX);
+        let chunks = passing.chunks.into_iter().take_while(|rows| {
+            let before = needed;
+            needed = needed.saturating_sub(rows.len());
+            before > 0
+        });
+        let chunks = Rows::coalesce(chunks);
+        let Some(last) = chunks.last() else { return Ok(stream::empty().boxed()) };
+        let frame = match last.span().end {
+            end if needed == 0 && end <= passing.frame.len / 16 => {
+                reader.head(segment, &self.wanted, end).await?
+            }
+            _ => reader.frame(segment, &self.wanted).await?,
+        };
+        Ok(stream::iter(chunks).map(move |rows| frame.batch(&rows)).boxed())
+    }
+}
+
+impl Leaf for Scan {
+    const NAME: &str = "ScanExec";
+
+    fn schema(&self) -> SchemaRef {
+        schema_of(&self.wanted)
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn rows(&self) -> usize {
+        self.segments.iter().map(|segment| segment.rows as usize).sum()
+    }
+
+    fn counters(&self) -> Vec<(&'static str, Count)> {
+        vec![self.source.pruned(self.segments.len())]
+    }
+
+    fn read(self: Arc<Self>, partition: usize) -> BoxStream<'static, Result<RecordBatch>> {
+        let segments = (partition..self.segments.len()).step_by(self.partitions);
+        let read = move |at: usize| {
+            let scan = self.clone();
+            async move { scan.batches(&scan.segments[at]).await }
+        };
+        stream::iter(segments).then(read).try_flatten().boxed()
+    }
+}
+
+impl fmt::Display for Scan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.source.describe(&self.filter, self.segments.len(), f)?;
+        write!(f, ", columns=[{}]", self.wanted.iter().map(|column| &column.name).join(", "))
+    }
+}

@@ -1,0 +1,256 @@
+//! The plan node that yields a fragment's states, from the cache where it can.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result as PlanResult;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::datasource::{TableType, provider_as_source};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan, TableScanBuilder};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use datafusion::physical_plan::metrics::Count;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use super::Options;
+use super::fragment::Fragment;
+use super::key::{Identity, RunKey, SliceKey, States};
+use super::program::Program;
+use super::slice::{Cut, Slice};
+use crate::columnar::CHUNK_ROWS;
+use crate::error::Result;
+use crate::scan::{Leaf, LeafExec, TimeRange};
+
+pub(super) fn cores() -> usize {
+    tokio::runtime::Handle::current().metrics().num_workers()
+}
+
+/// What stands in the logical plan in place of `aggregate`: a scan of its spliced result.
+pub(super) fn splice(
+    fragment: Fragment,
+    aggregate: &Aggregate,
+    state: &SessionState,
+    options: Options,
+) -> Result<LogicalPlan> {
+    let program =
+        Arc::new(Program::new(fragment, aggregate.schema.fields(), state.execution_props())?);
+    let keys = program.states.fields().iter().take(program.aggregation.keys.len()).enumerate();
+    let keys =
+        keys.map(|(at, key)| (Arc::new(Column::new(key.name(), at)) as _, key.name().clone()));
+    let functions =
+        program.aggregation.measures.iter().map(|measure| measure.function.clone()).collect_vec();
+    let no_filters = vec![None; functions.len()];
+
+    let identity = Identity::new(&program);
+    let identity = (options.use_cache && !(options.reads_clock && identity.has_instant()))
+        .then(|| Arc::new(identity));
+    let states = Splice {
+        program: program.clone(),
+        identity,
+        options,
+        cached: Count::new(),
+        computed: Count::new(),
+    };
+    let merged = AggregateExec::try_new(
+        AggregateMode::Final,
+        PhysicalGroupBy::new_single(keys.collect()),
+        functions,
+        no_filters,
+        LeafExec::plan(states),
+        program.aggregated.clone(),
+    )?;
+    let scan =
+        TableScanBuilder::new("splice", provider_as_source(Arc::new(Planned(Arc::new(merged)))))
+            .build()?;
+    Ok(LogicalPlan::TableScan(TableScan { projected_schema: aggregate.schema.clone(), ..scan }))
+}
+
+struct Splice {
+    program: Arc<Program>,
+    /// `None` if nothing is to be looked up or stored.
+    identity: Option<Arc<Identity>>,
+    options: Options,
+    cached: Count,
+    computed: Count,
+}
+
+type StatesStream = BoxStream<'static, Result<Arc<States>>>;
+
+impl Splice {
+    async fn states(self: Arc<Self>) -> Result<StatesStream> {
+        let fragment = &self.program.fragment;
+        let slices = fragment.slices(self.identity.is_some()).await?;
+        let Some(identity) = self.identity.clone() else { return Ok(self.each(slices)) };
+
+        // The last day is where rows arrive, and a run would not outlive the next of them.
+        let last_day = fragment.segments.last().map(|segment| segment.day);
+        let (run, others): (Vec<_>, Vec<_>) = slices.into_iter().partition(|slice| {
+            slice.range == TimeRange::ALL
+                && slice.parts.iter().all(|(segment, _)| Some(segment.day) < last_day)
+        });
+        // On a task of its own, so that the other slices are computed meanwhile.
+        let (run, others) =
+            (SpawnedTask::spawn(self.clone().run(run, identity)), self.each(others));
+        Ok(others.chain(stream::once(async { run.await? }).try_flatten()).boxed())
+    }
+
+    /// The states of slices that tend to be asked for together, merged once and kept as one.
+    async fn run(
+        self: Arc<Self>,
+        slices: Vec<Slice>,
+        identity: Arc<Identity>,
+    ) -> Result<StatesStream> {
+        if slices.len() < 2 {
+            return Ok(self.each(slices));
+        }
+        let cache = &self.program.fragment.source.reader.cache;
+        let key = RunKey(
+            slices.iter().map(|slice| SliceKey::new(&identity, &self.program, slice)).collect(),
+        );
+        if let Some(merged) = cache.get(key.clone(), |_| true).await {
+            self.cached.add(slices.len());
+            return Ok(stream::iter([Ok(merged)]).boxed());
+        }
+
+        let (mut pending, mut held, mut bytes) = (self.clone().each(slices), Vec::new(), 0);
+        while let Some(states) = pending.try_next().await? {
+            bytes += states.bytes();
+            held.push(states);
+            if bytes > cache.largest_result() {
+                // Too large to merge here, where nothing can spill.
+                return Ok(stream::iter(held).map(Ok).chain(pending).boxed());
+            }
+        }
+        let schema = &self.program.states;
+        let batches =
+            held.iter().flat_map(|states| states.batches(schema)).collect::<Result<Vec<_>>>()?;
+        let merged = match batches.is_empty() {
+            true => Arc::new(States::default()),
+            false => {
+                Arc::new(States::new(vec![self.program.aggregation.merge(schema, &batches).await?]))
+            }
+        };
+        cache.insert(key, merged.clone()).await;
+        Ok(stream::iter([Ok(merged)]).boxed())
+    }
+
+    /// The slices' states in order, computed on every core.
+    fn each(self: Arc<Self>, slices: Vec<Slice>) -> StatesStream {
+        let cores_each = (cores() / slices.len().max(1)).max(1);
+        let spawn = move |slice| {
+            let task = SpawnedTask::spawn(self.clone().one(slice, cores_each));
+            async { task.await? }
+        };
+        // More than a task per core, or a core would idle while an early, large slice is awaited.
+        stream::iter(slices).map(spawn).buffered(4 * cores()).boxed()
+    }
+
+    async fn one(self: Arc<Self>, slice: Slice, cores: usize) -> Result<Arc<States>> {
+        let mut computed = false;
+        let compute = async {
+            computed = true;
+            self.program.run(&slice, cores).await.map(States::new)
+        };
+        let states = match &self.identity {
+            Some(identity) if slice.is_aligned() || !self.options.reads_clock => {
+                let cache = &self.program.fragment.source.reader.cache;
+                cache
+                    .get_or_compute(SliceKey::new(identity, &self.program, &slice), compute)
+                    .await?
+            }
+            _ => Arc::new(compute.await?),
+        };
+        if computed { &self.computed } else { &self.cached }.add(1);
+        Ok(states)
+    }
+}
+
+impl Leaf for Splice {
+    const NAME: &str = "SpliceExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.program.states.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        1
+    }
+
+    fn rows(&self) -> usize {
+        self.program
+            .fragment
+            .segments
+            .iter()
+            .map(|segment| segment.rows as usize)
+            .sum::<usize>()
+            .min(CHUNK_ROWS)
+    }
+
+    fn counters(&self) -> Vec<(&'static str, Count)> {
+        let fragment = &self.program.fragment;
+        let pruned = fragment.source.pruned(fragment.segments.len());
+        vec![
+            pruned,
+            ("slices_cached", self.cached.clone()),
+            ("slices_computed", self.computed.clone()),
+        ]
+    }
+
+    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+        let schema = self.schema();
+        let states = stream::once(self.states()).try_flatten();
+        states
+            .map_ok(move |states| stream::iter(states.batches(&schema).collect_vec()))
+            .try_flatten()
+            .boxed()
+    }
+}
+
+impl fmt::Display for Splice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Fragment { source, filter, segments, cut, .. } = &self.program.fragment;
+        source.describe(filter, segments.len(), f)?;
+        write!(
+            f,
+            ", columns=[{}]",
+            self.program.columns.iter().map(|column| &column.name).join(", ")
+        )?;
+        match cut {
+            Cut::Anywhere => Ok(()),
+            Cut::BetweenDays => write!(f, ", regrouped within days"),
+            Cut::BetweenClusters(_) => write!(f, ", regrouped within clusters"),
+        }
+    }
+}
+
+/// A physical plan dressed as a table, which is how one is put into a logical plan.
+#[derive(Debug)]
+struct Planned(Arc<dyn ExecutionPlan>);
+
+#[async_trait]
+impl TableProvider for Planned {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        Ok(self.0.clone())
+    }
+}

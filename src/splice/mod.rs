@@ -1,0 +1,90 @@
+//! The splice cache: an aggregate is computed slice by slice, and the slices' states are kept.
+//!
+//! ```text
+//! Aggregate: GROUP BY page, count(*)          AggregateExec: mode=Final
+//!   Filter: ts >= '08-14 09:51'         =>      SpliceExec: 08-14 09:51 to 10:00   computed
+//!     TableScan: hits                                       08-14 10:00 to 12:00   cached
+//!                                                           08-14 from 12:00       cached
+//!                                                           08-15 to 08-19         cached as a run
+//!                                                           08-20, each segment    cached or new
+//! ```
+//!
+//! A [`fragment`] is what is computed, a [`slice`] the rows that it is computed over, and the two
+//! together are the key of the result. Segments never change, so no result is ever stale: new rows
+//! are new segments, and those are new keys.
+//!
+//! Joins and whatever else a fragment cannot hold run above it, in DataFusion, every time.
+
+mod exec;
+mod footprint;
+mod fragment;
+mod key;
+mod program;
+mod seams;
+mod slice;
+mod subqueries;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+
+pub(crate) use footprint::Footprint;
+
+use crate::error::Result;
+use fragment::Fragment;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    /// Whether results are looked up and stored.
+    pub(crate) use_cache: bool,
+    /// Whether the clock is among the plan's literals. What depends on it is not worth storing.
+    pub(crate) reads_clock: bool,
+    /// Whether small subqueries may be run while planning. Plain `EXPLAIN` runs nothing.
+    pub(crate) run_subqueries: bool,
+}
+
+pub(crate) struct Spliced {
+    pub(crate) plan: Arc<dyn ExecutionPlan>,
+    /// The subqueries that have been run, and whose results are literals in `plan`.
+    pub(crate) subqueries: Vec<Arc<dyn ExecutionPlan>>,
+    pub(crate) footprint: Footprint,
+}
+
+/// Optimises a query, splices its aggregates and makes it physical.
+pub(crate) async fn plan(
+    query: LogicalPlan,
+    state: &SessionState,
+    options: Options,
+) -> Result<Spliced> {
+    let mut planner =
+        Planner { state, options, subqueries: Vec::new(), footprint: Footprint::default() };
+    let plan = planner.plan(query).await?;
+    Ok(Spliced { plan, subqueries: planner.subqueries, footprint: planner.footprint })
+}
+
+struct Planner<'a> {
+    state: &'a SessionState,
+    options: Options,
+    subqueries: Vec<Arc<dyn ExecutionPlan>>,
+    footprint: Footprint,
+}
+
+impl Planner<'_> {
+    async fn plan(&mut self, mut query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        if self.options.run_subqueries {
+            query = self.settle_subqueries(query).await?;
+        }
+        let optimized = self.state.optimize(&query)?;
+        self.footprint.add(&optimized)?;
+        let spliced = optimized.transform_down_with_subqueries(|node| {
+            let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
+            let Some(fragment) = Fragment::of(aggregate) else { return Ok(Transformed::no(node)) };
+            let spliced = exec::splice(fragment, aggregate, self.state, self.options)?;
+            Ok(Transformed::new(spliced, true, TreeNodeRecursion::Jump))
+        })?;
+        Ok(self.state.query_planner().create_physical_plan(&spliced.data, self.state).await?)
+    }
+}

@@ -1,0 +1,204 @@
+//! Cutting a fragment's rows into slices that later queries will ask for again.
+//!
+//! Every row in range is in exactly one slice. A segment that lies wholly in range is one slice,
+//! with no bounds in its key. One that an end of the range falls in is cut at the next hour and the
+//! next quarter of the day, so that as the end moves only the minutes up to the hour are new.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::physical_expr::create_physical_expr;
+use itertools::Itertools;
+use skein_catalog::{ColumnDef, Segment};
+
+use super::fragment::Fragment;
+use super::program::{input_schema, midnight};
+use super::seams::{Pick, Seams};
+use crate::error::Result;
+use crate::scan::{SegmentTable, TimeRange, known_value};
+
+const HOUR: i64 = 3_600_000_000;
+const QUARTER_DAY: i64 = 6 * HOUR;
+
+/// The segments of a day are held in memory together if they are to be one slice.
+const MOST_ROWS_IN_A_DAY: u64 = 1 << 24;
+
+/// Where a fragment allows its rows to be divided.
+pub(super) enum Cut {
+    Anywhere,
+    BetweenDays,
+    /// Holds the table's time column.
+    BetweenClusters(ColumnDef),
+}
+
+pub(super) struct Slice {
+    /// Not empty, and in the table's order.
+    pub(super) parts: Vec<(Arc<Segment>, Pick)>,
+    /// Only the bounds that leave out some row of the parts.
+    pub(super) range: TimeRange,
+}
+
+impl Slice {
+    /// Whether it would be asked for again after the range has moved.
+    pub(super) fn is_aligned(&self) -> bool {
+        is_aligned(self.range)
+    }
+}
+
+impl Fragment {
+    /// With `finely` off, the slices are as few as can be: nothing will be kept.
+    pub(super) async fn slices(&self, finely: bool) -> Result<Vec<Slice>> {
+        let extent = |segment: &Segment| TimeRange::of(segment, &self.source.table.def);
+        let windows = |segment: &Segment| windows(self.filter.range, extent(segment), finely);
+        let mut slices = Vec::new();
+        match &self.cut {
+            Cut::Anywhere => {
+                for segment in &self.segments {
+                    let slice = |range| Slice { parts: vec![(segment.clone(), Pick::All)], range };
+                    slices.extend(windows(segment).into_iter().map(slice));
+                }
+            }
+            Cut::BetweenDays => {
+                for day in self.segments.chunk_by(|a, b| a.day == b.day) {
+                    let extent = day.iter().map(|segment| extent(segment)).reduce(TimeRange::hull);
+                    let range = self.filter.range.relative_to(extent.unwrap_or(TimeRange::ALL));
+                    slices.push(Slice {
+                        parts: day.iter().map(|segment| (segment.clone(), Pick::All)).collect(),
+                        range,
+                    });
+                }
+            }
+            Cut::BetweenClusters(time) => {
+                let seams = Seams::of(&self.source, time, &self.segments).await?;
+                for (segment, shared) in self.segments.iter().zip(&seams.shared) {
+                    let slice = |pick, range| Slice { parts: vec![(segment.clone(), pick)], range };
+                    let range = self.filter.range.relative_to(extent(segment));
+                    let aligned: Vec<_> =
+                        windows(segment).into_iter().filter(|&window| is_aligned(window)).collect();
+                    slices.extend(
+                        aligned.iter().map(|&window| {
+                            slice(Pick::Enclosed { shared: shared.clone() }, window)
+                        }),
+                    );
+                    if range != TimeRange::ALL {
+                        slices.push(slice(
+                            Pick::Remaining { shared: shared.clone(), taken: aligned },
+                            range,
+                        ));
+                    }
+                }
+                for seam in
+                    seams.seams.iter().filter(|seam| self.filter.range.overlaps(seam.extent))
+                {
+                    let parts = seam.parts.iter();
+                    let parts = parts.map(|(at, clusters)| {
+                        (self.segments[*at].clone(), Pick::Listed(clusters.clone()))
+                    });
+                    slices.push(Slice {
+                        parts: parts.collect(),
+                        range: self.filter.range.relative_to(seam.extent),
+                    });
+                }
+            }
+        }
+        Ok(slices)
+    }
+}
+
+/// Divides the part of `extent` that is in `range`.
+fn windows(range: TimeRange, extent: TimeRange, finely: bool) -> Vec<TimeRange> {
+    let TimeRange { start, end } = range.relative_to(extent);
+    let mut cuts = Vec::new();
+    for step in [HOUR, QUARTER_DAY].into_iter().filter(|_| finely) {
+        cuts.extend((start != i64::MIN).then(|| start + (-start).rem_euclid(step)));
+        cuts.extend((end != i64::MAX).then(|| end - end.rem_euclid(step)));
+    }
+    let cuts = cuts
+        .into_iter()
+        .filter(|&cut| start < cut && cut < end)
+        .chain([start, end])
+        .sorted()
+        .dedup();
+    let windows = cuts.tuple_windows().map(|(start, end)| TimeRange { start, end });
+    windows
+        .filter(|window| window.overlaps(extent))
+        .map(|window| window.relative_to(extent))
+        .collect()
+}
+
+fn is_aligned(range: TimeRange) -> bool {
+    (range.start == i64::MIN || range.start % HOUR == 0)
+        && (range.end == i64::MAX || range.end % HOUR == 0)
+}
+
+/// Whether it pays to slice by days, and `key` is sure to differ between any two of them.
+pub(super) fn distinguishes_days(
+    key: &Expr,
+    source: &SegmentTable,
+    segments: &[Arc<Segment>],
+) -> bool {
+    let days: Vec<_> = segments.chunk_by(|a, b| a.day == b.day).collect();
+    let fits = |day: &&[Arc<Segment>]| {
+        day.iter().map(|segment| segment.rows).sum::<u64>() <= MOST_ROWS_IN_A_DAY
+    };
+    // Two days may be the ends of a range with nothing between, and then no slice would come again.
+    if days.len() < 3 || !days.iter().all(fits) {
+        return false;
+    }
+    values_by_segment(key, source, segments).is_some_and(|values| {
+        let days_and_values = segments.iter().map(|segment| segment.day).zip(values).unique();
+        days_and_values.map(|(_, value)| value).all_unique()
+    })
+}
+
+/// The value of `key` in each segment, if the catalog shows that it has but one in each.
+fn values_by_segment(
+    key: &Expr,
+    source: &SegmentTable,
+    segments: &[Arc<Segment>],
+) -> Option<Vec<ScalarValue>> {
+    let (def, columns) = (&source.table.def, source.columns_of([key]));
+    let schema = input_schema(def, &columns);
+    let planned = DFSchema::try_from(schema.clone()).ok()?;
+    let key =
+        create_physical_expr(key, &planned, &ExecutionProps::new(), &Default::default()).ok()?;
+    let value = |segment: &Arc<Segment>| {
+        let known = columns.iter().map(|column| known_value(segment, column).ok()?);
+        let row: Vec<ArrayRef> =
+            known.chain([midnight(def, segment).ok()]).collect::<Option<_>>()?;
+        let value = key.evaluate(&RecordBatch::try_new(schema.clone(), row).ok()?).ok()?;
+        ScalarValue::try_from_array(&value.into_array(1).ok()?, 0).ok()
+    };
+    segments.iter().map(value).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY: TimeRange = TimeRange { start: 0, end: 24 * HOUR };
+
+    fn hours(start: f64, end: f64) -> TimeRange {
+        // Infinities saturate, to the extremes that stand for no bound.
+        TimeRange { start: (start * HOUR as f64) as i64, end: (end * HOUR as f64) as i64 }
+    }
+
+    #[test]
+    fn an_edge_is_cut_at_the_hour_and_the_quarter_day() {
+        let expected = [hours(9.5, 10.0), hours(10.0, 12.0), hours(12.0, f64::INFINITY)];
+        assert_eq!(windows(hours(9.5, 100.0), DAY, true), expected);
+    }
+
+    #[test]
+    fn a_segment_wholly_in_range_has_no_bounds() {
+        assert_eq!(windows(hours(-0.5, 24.5), DAY, true), [TimeRange::ALL]);
+    }
+
+    #[test]
+    fn a_range_within_an_hour_is_not_cut() {
+        assert_eq!(windows(hours(9.25, 9.75), DAY, true), [hours(9.25, 9.75)]);
+    }
+}
