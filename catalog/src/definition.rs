@@ -1,6 +1,6 @@
 //! What DDL makes: schemas, roles, tables, views and functions.
 //!
-//! These types are written to the log as they are; `tests/format.rs` pins their stored form.
+//! These types are written to the log as they are; `tests/catalog/format.rs` pins their stored form.
 
 use std::fmt;
 use std::sync::Arc;

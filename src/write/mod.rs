@@ -16,6 +16,8 @@ mod file;
 mod keys;
 mod sort;
 mod target;
+#[cfg(test)]
+mod tests;
 mod text_pages;
 mod writer;
 

@@ -1,0 +1,7 @@
+//! The catalog through its public interface: one test binary, a module to a subject.
+
+mod conflicts;
+mod faults;
+mod format;
+mod log;
+mod support;
