@@ -132,6 +132,9 @@ pub struct ViewDef {
     pub sql: String,
     /// The names of its columns.
     pub columns: Vec<String>,
+    /// The query's own names for them, by which they are found again once a `*` means more.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub query_columns: Vec<String>,
     /// The schemas in which the query's unqualified names are sought.
     pub search_path: Vec<String>,
     /// The relations and functions that it reads.

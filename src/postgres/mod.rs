@@ -2,9 +2,11 @@
 
 mod naming;
 mod parser;
+mod pending;
 
 pub(crate) use naming::{identifier, pg_type, qualified_name};
 pub(crate) use parser::*;
+pub(crate) use pending::*;
 
 use crate::pg_type::PgType;
 

@@ -8,8 +8,8 @@ use skein_catalog::{ColumnId, OnConflict, TableDef};
 
 use super::buffer::Column;
 use super::keys;
+use crate::columnar::arrange;
 use crate::error::Result;
-use crate::scan::arrange;
 
 /// A segment of its own is worth having from about this many rows.
 const WORTH_A_SEGMENT: usize = 1 << 18;

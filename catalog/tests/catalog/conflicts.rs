@@ -91,6 +91,7 @@ async fn grants_and_comments_follow_a_rename_and_end_with_a_drop() {
 async fn an_object_in_use_cannot_be_dropped() {
     let def = table("t");
     let view = ViewDef {
+        query_columns: Vec::new(),
         name: Name::new("public", "v"),
         owner: "skein".into(),
         sql: "SELECT id FROM t".into(),

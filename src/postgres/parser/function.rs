@@ -26,7 +26,7 @@ pub(crate) struct Parameter {
     pub(crate) default: Option<ast::Expr>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Returns {
     Scalar(PgType),
     Table(Vec<Column>),

@@ -4,15 +4,20 @@
 //! Parsing takes linear time, and a statement too deep to walk safely is refused before any tree
 //! is built.
 
+mod access;
+mod command;
 mod dialect;
 mod function;
 mod tokens;
+mod words;
 
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::error::{Error, Result, error};
+pub(crate) use access::{Access, Password, RoleOption, Securables};
+pub(crate) use command::{Assignment, Command, CommentTarget, TransactionCommand};
 use dialect::Postgres;
 pub(crate) use function::{FunctionDefinition, Parameter, Returns};
 pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
@@ -31,12 +36,33 @@ pub(crate) struct Statement {
 pub(crate) enum StatementKind {
     Sql(Box<ast::Statement>),
     CreateFunction(FunctionDefinition),
+    Command(Command),
+}
+
+impl Statement {
+    /// The statement as sqlparser has it, unless it is one of our own forms.
+    pub(crate) fn sql(&self) -> Option<&ast::Statement> {
+        match &self.kind {
+            StatementKind::Sql(sql) => Some(sql),
+            _ => None,
+        }
+    }
+
+    /// The text for logs and system views, which must never hold a password.
+    pub(crate) fn loggable(&self) -> &str {
+        match &self.kind {
+            StatementKind::Command(Command::Access(Access::CreateRole { .. })) => "CREATE ROLE ...",
+            StatementKind::Command(Command::Access(Access::AlterRole { .. })) => "ALTER ROLE ...",
+            StatementKind::Command(Command::Unsupported(what)) => what,
+            _ => &self.text,
+        }
+    }
 }
 
 /// A statement form of our own. It gives `None`, having read nothing, if the statement is another.
 type Form = fn(&mut Parser) -> Result<Option<StatementKind>>;
 
-const FORMS: &[Form] = &[function::create_function];
+const FORMS: &[Form] = &[command::command, function::create_function];
 
 /// Every statement of a string. Comments and empty statements give none.
 pub(crate) fn parse(sql: &str) -> Result<Vec<Statement>> {

@@ -1,0 +1,153 @@
+//! Everything that one statement can see.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use datafusion::logical_expr::{LogicalPlan, Volatility};
+use datafusion::sql::sqlparser::ast;
+use parking_lot::Mutex;
+use skein_catalog::{Snapshot, Table, ViewDef};
+
+use super::namespace::SUPERUSER;
+use super::resolver::{Reads, Resolver};
+use super::rights::Rights;
+use crate::cache::Cache;
+use crate::error::{Result, bail};
+use crate::pg_type::PgType;
+use crate::postgres::{Column, Context, Parameters, Planner};
+use crate::scan::Reader;
+use crate::system::InventoryCache;
+use crate::system::settings::{Scope, Settings, Values};
+
+/// What all connections share.
+pub(crate) struct Services {
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) reader: Arc<Reader>,
+    pub(crate) inventory: InventoryCache,
+}
+
+/// What a running statement may read and change of its connection.
+pub(crate) struct Connection {
+    pub(crate) pid: i32,
+    pub(crate) settings: Mutex<Settings>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Environment {
+    pub(crate) services: Arc<Services>,
+    pub(crate) connection: Arc<Connection>,
+    /// As they were when the statement began.
+    pub(crate) settings: Arc<Values>,
+    /// The store, with the transaction's own changes.
+    pub(crate) snapshot: Arc<Snapshot>,
+    /// Where rights are read. It is newer than a pinned `snapshot`, so that a `REVOKE` bites at once.
+    pub(crate) authority: Arc<Snapshot>,
+    /// When the transaction began, in microseconds.
+    pub(crate) now: i64,
+}
+
+/// A query that is ready to be optimised and run.
+pub(crate) struct Planned {
+    pub(crate) plan: LogicalPlan,
+    pub(crate) columns: Vec<Column>,
+    pub(crate) parameters: Vec<PgType>,
+    /// The stored tables that it scans.
+    pub(crate) tables: Vec<Arc<Table>>,
+    /// `Immutable` if the answer depends only on the text, parameters, definitions, zone and those
+    /// tables; `Stable` if also on the clock; `Volatile` if on the session, the catalog or chance.
+    pub(crate) volatility: Volatility,
+}
+
+impl Connection {
+    /// Sets or, with `None`, resets a setting, if the roles in `snapshot` allow it.
+    pub(crate) fn set(
+        &self,
+        name: &str,
+        value: Option<&str>,
+        scope: Scope,
+        snapshot: &Snapshot,
+    ) -> Result<()> {
+        let mut settings = self.settings.lock();
+        let login = settings.current().session_user().to_owned();
+        match (name.to_ascii_lowercase().as_str(), value) {
+            ("role", Some(role)) if role != "none" => {
+                if snapshot.role(role).is_none() {
+                    bail!(InvalidParameterValue, "role \"{role}\" does not exist");
+                }
+                if !Rights::of(&login, snapshot).acts_as(role) {
+                    bail!(InsufficientPrivilege, "permission denied to set role \"{role}\"");
+                }
+            }
+            ("session_authorization", Some(user)) if user != login => {
+                bail!(
+                    FeatureNotSupported,
+                    "SET SESSION AUTHORIZATION is not supported: use SET ROLE"
+                )
+            }
+            ("session_authorization", _) => settings.set("role", Some("none"), scope)?,
+            _ => {}
+        }
+        settings.set(name, value, scope)?;
+        let superuser = Rights::of(settings.current().user(), snapshot).superuser;
+        settings.note_superuser(superuser, scope);
+        Ok(())
+    }
+}
+
+impl Environment {
+    pub(crate) fn user(&self) -> &str {
+        self.settings.user()
+    }
+
+    pub(crate) fn rights(&self) -> Rights<'_> {
+        Rights::of(self.user(), &self.authority)
+    }
+
+    pub(crate) fn plan_query(
+        self: &Arc<Self>,
+        query: &ast::Query,
+        parameters: Parameters,
+    ) -> Result<Planned> {
+        let (query, reads) =
+            self.plan(parameters, |planner| planner.finish(planner.query(query)?))?;
+        Ok(Planned {
+            plan: query.plan,
+            columns: query.columns,
+            parameters: query.parameters,
+            tables: reads.tables,
+            volatility: query.volatility,
+        })
+    }
+
+    /// Runs `work` with a planner that resolves names as the current user, and says what it read.
+    pub(crate) fn plan<T>(
+        self: &Arc<Self>,
+        parameters: Parameters,
+        work: impl FnOnce(&Planner) -> Result<T>,
+    ) -> Result<(T, Reads)> {
+        self.resolve(self.user(), parameters, |_, planner| work(planner))
+    }
+
+    /// A view's columns and what it reads, whoever asks.
+    pub(crate) fn view_columns(
+        self: &Arc<Self>,
+        view: &Arc<ViewDef>,
+    ) -> Result<(Vec<Column>, Reads)> {
+        self.resolve(SUPERUSER, Parameters::default(), |resolver, planner| {
+            Ok(resolver.view(view, planner)?.columns)
+        })
+    }
+
+    pub(super) fn resolve<T>(
+        self: &Arc<Self>,
+        user: &str,
+        parameters: Parameters,
+        work: impl FnOnce(&Resolver, &Planner) -> Result<T>,
+    ) -> Result<(T, Reads)> {
+        let reads = RefCell::default();
+        let resolver = Resolver::new(self, user, &reads);
+        let context = Context::new(self.settings.zone, self.now, parameters);
+        let outcome = work(&resolver, &Planner::new(&resolver, &context))?;
+        Ok((outcome, reads.take()))
+    }
+}

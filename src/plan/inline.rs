@@ -1,0 +1,209 @@
+//! Views and SQL functions, planned in the place where they are used.
+//!
+//! An argument goes into the body as the expression that it is, so `now()` and `$1` are evaluated
+//! at each execution and `since IS NULL OR ts >= since` folds to a plain bound.
+
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
+use itertools::Itertools;
+use skein_catalog::{FunctionDef, ViewDef};
+
+use super::environment::Environment;
+use super::parsed::{self, function_definition};
+use super::resolver::Reads;
+use crate::error::{Error, Result, bail, error};
+use crate::postgres::{
+    self, Coercion, Column, FunctionDefinition, Names, Parameters, Planner, Relation, Returns,
+    Typed,
+};
+
+/// An argument as the caller gave it, with its name if it has one.
+type Given = (Option<String>, Typed);
+
+pub(super) fn view(view: &ViewDef, names: &dyn Names, planner: &Planner) -> Result<Relation> {
+    let mut relation = planner.body(&*parsed::view_query(view)?, names, &[])?;
+    if !view.query_columns.is_empty() && relation.columns.len() != view.query_columns.len() {
+        relation = original_columns(view, relation)?;
+    }
+    for (column, name) in relation.columns.iter_mut().zip(&view.columns) {
+        column.name.clone_from(name);
+    }
+    Ok(relation)
+}
+
+/// A view keeps the columns that it was made with when a `*` in it comes to mean more.
+fn original_columns(view: &ViewDef, relation: Relation) -> Result<Relation> {
+    let fields = relation.plan.schema().columns();
+    let (mut kept, mut columns) = (Vec::new(), Vec::new());
+    for name in &view.query_columns {
+        let matches = relation.columns.iter().zip(&fields).filter(|(c, _)| c.name == *name);
+        let Ok((column, field)) = matches.exactly_one() else {
+            bail!(
+                UndefinedColumn,
+                "view {} has lost column \"{name}\": create it again",
+                view.name
+            );
+        };
+        kept.push(Expr::Column(field.clone()));
+        columns.push(column.clone());
+    }
+    Ok(Relation { plan: LogicalPlanBuilder::from(relation.plan).project(kept)?.build()?, columns })
+}
+
+/// `None` if the function is scalar.
+pub(super) fn table_function(
+    function: &FunctionDef,
+    args: &[FunctionArg],
+    names: &dyn Names,
+    planner: &Planner,
+) -> Result<Option<Relation>> {
+    let definition = function_definition(function)?;
+    let Returns::Table(columns) = &definition.returns else { return Ok(None) };
+    let given = args.iter().map(|arg| given(arg, planner)).collect::<Result<_>>()?;
+    let arguments = arguments(&function.name.name, &definition, given, names, planner)?;
+    rows(&definition.body, columns, &arguments, names, planner).map(Some)
+}
+
+pub(super) fn scalar_function(
+    function: &FunctionDef,
+    args: &[Typed],
+    names: &dyn Names,
+    planner: &Planner,
+) -> Result<Typed> {
+    let (definition, name) = (function_definition(function)?, &function.name.name);
+    let Returns::Scalar(ty) = definition.returns else {
+        bail!(FeatureNotSupported, "{name} returns a table: use SELECT * FROM {name}(...)");
+    };
+    let given = args.iter().map(|arg| (None, arg.clone())).collect();
+    let arguments = arguments(name, &definition, given, names, planner)?;
+    let value = planner.scalar_body(&definition.body, names, &arguments)?;
+    planner.cast(value, ty, Coercion::Assignment)
+}
+
+/// Plans the body of a function that is being created, and says what it reads.
+pub(crate) fn check_function(
+    environment: &Arc<Environment>,
+    definition: &FunctionDefinition,
+) -> Result<Reads> {
+    if !definition.parameters.iter().filter_map(|p| p.name.as_ref()).all_unique() {
+        bail!(InvalidFunctionDefinition, "a parameter name is used more than once");
+    }
+    let check = |names: &dyn Names, planner: &Planner| {
+        let mut nulls = Vec::new();
+        for parameter in &definition.parameters {
+            if let Some(default) = &parameter.default {
+                planner.cast(planner.expression(default)?, parameter.ty, Coercion::Assignment)?;
+            }
+            let null = Expr::Literal(ScalarValue::try_from(parameter.ty.data_type())?, None);
+            nulls.push((None, Typed { expr: null, ty: parameter.ty }));
+        }
+        let arguments = arguments("", definition, nulls, names, planner)?;
+        match &definition.returns {
+            Returns::Table(columns) => {
+                rows(&definition.body, columns, &arguments, names, planner).map(drop)
+            }
+            Returns::Scalar(ty) => {
+                let value = planner.scalar_body(&definition.body, names, &arguments)?;
+                planner.cast(value, *ty, Coercion::Assignment).map(drop).map_err(mismatch)
+            }
+        }
+    };
+    let user = environment.user();
+    Ok(environment.resolve(user, Parameters::default(), |names, planner| check(names, planner))?.1)
+}
+
+fn mismatch(cause: Error) -> Error {
+    error!(InvalidFunctionDefinition, "return type mismatch in function: {cause}")
+}
+
+fn rows(
+    body: &ast::Query,
+    columns: &[Column],
+    arguments: &[(String, Typed)],
+    names: &dyn Names,
+    planner: &Planner,
+) -> Result<Relation> {
+    let body = planner.body(body, names, arguments)?;
+    if body.columns.len() != columns.len() {
+        let (gives, declares) = (body.columns.len(), columns.len());
+        return Err(mismatch(error!(SyntaxError, "it gives {gives} columns, not {declares}")));
+    }
+    planner.cast_columns(body, columns).map_err(mismatch)
+}
+
+fn given(arg: &FunctionArg, planner: &Planner) -> Result<Given> {
+    let (name, value) = match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
+        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => (Some(name), value),
+        _ => bail!(SyntaxError, "{arg} cannot be a function's argument"),
+    };
+    Ok((name.map(postgres::identifier), planner.expression(value)?))
+}
+
+/// A value of the declared type for each parameter, under the parameter's name.
+fn arguments(
+    function: &str,
+    definition: &FunctionDefinition,
+    given: Vec<Given>,
+    names: &dyn Names,
+    planner: &Planner,
+) -> Result<Vec<(String, Typed)>> {
+    let parameters = &definition.parameters;
+    let call = given.iter().map(|(name, value)| match name {
+        Some(name) => format!("{name} => {}", value.ty),
+        None => value.ty.to_string(),
+    });
+    let call = call.format(", ").to_string();
+    let no_match = || {
+        let takes = definition.signature();
+        error!(UndefinedFunction, "function {function}({call}) does not exist; it takes ({takes})")
+    };
+    if given.windows(2).any(|pair| pair[0].0.is_some() && pair[1].0.is_none()) {
+        bail!(SyntaxError, "positional argument cannot follow named argument");
+    }
+    let mut values = vec![None; parameters.len()];
+    for (position, (name, value)) in given.into_iter().enumerate() {
+        let place = match name {
+            Some(_) => parameters.iter().position(|parameter| parameter.name == name),
+            None => Some(position),
+        };
+        match place.and_then(|place| values.get_mut(place)) {
+            Some(slot @ None) => *slot = Some(value),
+            _ => return Err(no_match()),
+        }
+    }
+    let bound = parameters.iter().zip(values).map(|(parameter, value)| {
+        let value = match (value, &parameter.default) {
+            (Some(value), _) if value.expr.is_volatile() => {
+                bail!(FeatureNotSupported, "an argument of {function} cannot be volatile")
+            }
+            (Some(value), _)
+                if postgres::is_castable(value.ty, parameter.ty, Coercion::Implicit) =>
+            {
+                value
+            }
+            (None, Some(default)) => planner.expression_in(default, names)?,
+            _ => return Err(no_match()),
+        };
+        let value = planner.cast(value, parameter.ty.base(), Coercion::Assignment)?;
+        Ok((parameter.name.clone().unwrap_or_default(), value))
+    });
+    bound.collect()
+}
+
+impl FunctionDefinition {
+    /// The parameters as `\df` shows them.
+    pub(crate) fn signature(&self) -> String {
+        let described = self.parameters.iter().map(|parameter| {
+            let default = parameter.default.as_ref().map(|default| format!("DEFAULT {default}"));
+            [parameter.name.clone(), Some(parameter.ty.to_string()), default]
+                .into_iter()
+                .flatten()
+                .join(" ")
+        });
+        described.format(", ").to_string()
+    }
+}

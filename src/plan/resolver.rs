@@ -1,0 +1,173 @@
+//! Answers the planner's questions about names, checking rights as it goes.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::logical_expr::{Expr, Volatility};
+use datafusion::sql::sqlparser::ast;
+use skein_catalog::{FunctionDef, Name, ObjectName, Privilege, Table, ViewDef};
+
+use super::environment::Environment;
+use super::namespace::{Relation, Search, no_relation};
+use super::rights::Rights;
+use super::{inline, shipped};
+use crate::error::Result;
+use crate::pg_type::PgType;
+use crate::postgres::{self, Names, Planner, Typed};
+use crate::scan::SegmentTable;
+use crate::system;
+
+/// What a statement turned out to read.
+#[derive(Default)]
+pub(crate) struct Reads {
+    /// The relations and functions that it names itself.
+    pub(crate) named: BTreeSet<ObjectName>,
+    /// Those, and the ones that their definitions name in turn.
+    pub(crate) reached: BTreeSet<ObjectName>,
+    pub(crate) tables: Vec<Arc<Table>>,
+}
+
+/// Resolves the names of one text: a statement, or the body of a view or function.
+pub(super) struct Resolver<'a> {
+    environment: &'a Arc<Environment>,
+    /// Whose rights apply.
+    user: &'a str,
+    place: Place<'a>,
+    reads: &'a RefCell<Reads>,
+}
+
+enum Place<'a> {
+    Statement { search_path: Vec<String> },
+    Body(Search<'a>),
+}
+
+impl<'a> Resolver<'a> {
+    pub(super) fn new(
+        environment: &'a Arc<Environment>,
+        user: &'a str,
+        reads: &'a RefCell<Reads>,
+    ) -> Self {
+        let place = Place::Statement { search_path: environment.search_path() };
+        Self { environment, user, place, reads }
+    }
+
+    /// The resolver for the body of the definition called `name`.
+    fn within<'b>(
+        &'b self,
+        name: &Name,
+        schemas: &'b [String],
+        depends_on: &'b [ObjectName],
+        user: &'b str,
+    ) -> Resolver<'b> {
+        let among = (!shipped::has_schema(&name.schema)).then_some(depends_on);
+        let place = Place::Body(Search { schemas, among });
+        Resolver { environment: self.environment, user, place, reads: self.reads }
+    }
+
+    fn search(&self) -> Search<'_> {
+        match &self.place {
+            Place::Statement { search_path } => Search { schemas: search_path, among: None },
+            Place::Body(search) => *search,
+        }
+    }
+
+    fn rights(&self) -> Rights<'_> {
+        Rights::of(self.user, &self.environment.authority)
+    }
+
+    /// Records a use of an object. A schema is checked only where the user wrote the name.
+    fn reach(&self, object: ObjectName, schema: &str) -> Result<()> {
+        let mut reads = self.reads.borrow_mut();
+        if let Place::Statement { .. } = self.place {
+            self.rights().require_on_schema(Privilege::Usage, schema)?;
+            reads.named.insert(object.clone());
+        }
+        reads.reached.insert(object);
+        Ok(())
+    }
+
+    /// A view reads with its owner's rights. One that ships with skein is also open to those who
+    /// have no grant on it, and then reads with their own.
+    pub(super) fn view(
+        &self,
+        view: &Arc<ViewDef>,
+        planner: &Planner,
+    ) -> Result<postgres::Relation> {
+        let user = match Relation::View(view.clone()).require(Privilege::Select, &self.rights()) {
+            Ok(()) => &view.owner,
+            Err(_) if shipped::has_schema(&view.name.schema) => self.user,
+            Err(denied) => return Err(denied),
+        };
+        let names = self.within(&view.name, &view.search_path, &view.depends_on, user);
+        inline::view(view, &names, planner)
+    }
+
+    fn sql_function(&self, name: &[String]) -> Result<Option<Arc<FunctionDef>>> {
+        let found = self.environment.search_function(self.search(), name)?;
+        if let Some(function) = &found {
+            self.reach(ObjectName::Function(function.name.clone()), &function.name.schema)?;
+        }
+        Ok(found)
+    }
+
+    /// A function reads with its caller's rights.
+    fn calling<'b>(&'b self, function: &'b FunctionDef) -> Resolver<'b> {
+        self.within(&function.name, &function.search_path, &function.depends_on, self.user)
+    }
+}
+
+impl Names for Resolver<'_> {
+    fn relation(&self, name: &[String], planner: &Planner) -> Result<postgres::Relation> {
+        let found = self.environment.search_relation(self.search(), name)?;
+        let relation = found.ok_or_else(|| no_relation(name))?;
+        self.reach(relation.object(), &relation.name().schema)?;
+        match &relation {
+            Relation::Table(table) => {
+                relation.require(Privilege::Select, &self.rights())?;
+                self.reads.borrow_mut().tables.push(table.clone());
+                let reader = self.environment.services.reader.clone();
+                let provider = SegmentTable::new(table.clone(), reader);
+                planner.scan(&table.def.name.name, Arc::new(provider))
+            }
+            Relation::View(view) => self.view(view, planner),
+            Relation::System(table) => {
+                planner.context().note(Volatility::Volatile);
+                planner.scan(&table.name.name, table.provider(self.environment))
+            }
+        }
+    }
+
+    fn table_function(
+        &self,
+        name: &[String],
+        args: &[ast::FunctionArg],
+        planner: &Planner,
+    ) -> Result<Option<postgres::Relation>> {
+        let Some(function) = self.sql_function(name)? else { return Ok(None) };
+        inline::table_function(&function, args, &self.calling(&function), planner)
+    }
+
+    fn function(
+        &self,
+        name: &[String],
+        args: &[Typed],
+        planner: &Planner,
+    ) -> Result<Option<Typed>> {
+        match self.sql_function(name)? {
+            Some(function) => {
+                inline::scalar_function(&function, args, &self.calling(&function), planner)
+                    .map(Some)
+            }
+            None => system::call(self.environment, name, args, planner),
+        }
+    }
+
+    fn object_id(&self, name: Typed, ty: PgType) -> Result<Expr> {
+        Ok(system::object_id(self.environment, name, ty))
+    }
+
+    fn object_name(&self, id: Typed) -> Result<Expr> {
+        Ok(system::object_name(self.environment, id))
+    }
+}

@@ -1,0 +1,263 @@
+//! From `CREATE TABLE` to a table's definition. A clause that skein would not honour is refused.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::Volatility;
+use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
+use datafusion::sql::sqlparser::ast::{self, ColumnOption, TableConstraint};
+use itertools::Itertools;
+use skein_catalog::{ColumnDef, ColumnId, ColumnType, Name, OnConflict, TableDef};
+
+use super::completer::{Nulls, RowCompleter, draft_schema};
+use super::environment::Environment;
+use super::parsed;
+use crate::error::{Result, bail, error};
+use crate::pg_type::PgType;
+use crate::postgres::{self, Parameters};
+use crate::system::names::split_names;
+
+/// As in PostgreSQL.
+const MOST_COLUMNS: usize = 1600;
+
+/// What a `numeric` column keeps when it declares no precision, since Parquet needs one.
+const PLAIN_NUMERIC: ColumnType = ColumnType::Numeric { precision: 38, scale: 10 };
+
+pub(crate) fn define_table(
+    environment: &Arc<Environment>,
+    name: Name,
+    create: &ast::CreateTable,
+) -> Result<TableDef> {
+    refuse_other_clauses(create)?;
+    let mut table = TableDef::new(name, environment.user());
+    for column in &create.columns {
+        add_column(&mut table, column)?;
+    }
+    for constraint in &create.constraints {
+        let TableConstraint::PrimaryKey(key) = constraint else {
+            bail!(FeatureNotSupported, "the constraint {constraint} is not supported");
+        };
+        let columns = key.columns.iter().map(|key| column_of(&table, &key.column.expr));
+        let columns = columns.collect::<Result<_>>()?;
+        set_key(&mut table, columns, key)?;
+    }
+    if let Some(clause) = &create.partition_by {
+        set_partitioning(&mut table, clause)?;
+    }
+    if let ast::CreateTableOptions::With(options) = &create.table_options {
+        options.iter().try_for_each(|option| set_option(&mut table, option))?;
+    }
+    check_layout(&table)?;
+    check_expressions(environment, &table)?;
+    Ok(table)
+}
+
+fn refuse_other_clauses(create: &ast::CreateTable) -> Result<()> {
+    if create.temporary {
+        bail!(FeatureNotSupported, "temporary tables are not supported");
+    }
+    let options = match &create.table_options {
+        with @ ast::CreateTableOptions::With(_) => with.clone(),
+        _ => ast::CreateTableOptions::None,
+    };
+    let understood = CreateTableBuilder::new(create.name.clone())
+        .if_not_exists(create.if_not_exists)
+        .columns(create.columns.clone())
+        .constraints(create.constraints.clone())
+        .partition_by(create.partition_by.clone())
+        .table_options(options)
+        .build();
+    if understood != *create {
+        bail!(
+            FeatureNotSupported,
+            "CREATE TABLE supports only columns, PRIMARY KEY, PARTITION BY RANGE and WITH (...)"
+        );
+    }
+    Ok(())
+}
+
+pub(crate) fn column_type(ty: PgType) -> Result<ColumnType> {
+    Ok(match ty {
+        PgType::Bool => ColumnType::Boolean,
+        PgType::Int2 => ColumnType::Smallint,
+        PgType::Int4 => ColumnType::Integer,
+        PgType::Int8 => ColumnType::Bigint,
+        PgType::Float4 => ColumnType::Real,
+        PgType::Float8 => ColumnType::Double,
+        PgType::Numeric(Some((precision, scale))) => ColumnType::Numeric { precision, scale },
+        PgType::Numeric(None) => PLAIN_NUMERIC,
+        PgType::Text | PgType::Name | PgType::Unknown => ColumnType::Text,
+        PgType::Varchar(length) => ColumnType::Varchar { length },
+        PgType::Bytea => ColumnType::Bytea,
+        PgType::Date => ColumnType::Date,
+        PgType::Time => ColumnType::Time,
+        PgType::Timestamp => ColumnType::Timestamp,
+        PgType::Timestamptz => ColumnType::Timestamptz,
+        PgType::Jsonb => ColumnType::Jsonb,
+        PgType::Array(element) => ColumnType::Array(Box::new(column_type(*element)?)),
+        _ => bail!(FeatureNotSupported, "a column cannot be of type {ty}"),
+    })
+}
+
+pub(crate) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Result<()> {
+    let name = postgres::identifier(&column.name);
+    if table.column(&name).is_some() {
+        bail!(DuplicateColumn, "column \"{name}\" specified more than once");
+    }
+    if table.columns.len() >= MOST_COLUMNS {
+        bail!(TooManyColumns, "tables can have at most {MOST_COLUMNS} columns");
+    }
+    let added = table.add_column(name, column_type(postgres::pg_type(&column.data_type)?)?);
+    let mut keys = Vec::new();
+    for option in &column.options {
+        match &option.option {
+            ColumnOption::Null => {}
+            ColumnOption::NotNull => added.not_null = true,
+            ColumnOption::Default(expr) => added.default = Some(parsed::expression_text(expr)?),
+            ColumnOption::Generated {
+                generation_expr: Some(expr),
+                generation_expr_mode: Some(ast::GeneratedExpressionMode::Stored),
+                ..
+            } => added.generated = Some(parsed::expression_text(expr)?),
+            ColumnOption::PrimaryKey(key) => keys.push((added.id, key)),
+            other => bail!(FeatureNotSupported, "the column option {other} is not supported"),
+        }
+    }
+    if added.default.is_some() && added.generated.is_some() {
+        bail!(
+            SyntaxError,
+            "column \"{}\" has both a default and a generation expression",
+            added.name
+        );
+    }
+    keys.into_iter().try_for_each(|(id, key)| set_key(table, vec![id], key))
+}
+
+fn column_named<'a>(table: &'a TableDef, name: &str) -> Result<&'a ColumnDef> {
+    table.column(name).ok_or_else(|| error!(UndefinedColumn, "column \"{name}\" does not exist"))
+}
+
+fn column_of(table: &TableDef, expr: &ast::Expr) -> Result<ColumnId> {
+    let ast::Expr::Identifier(name) = expr else {
+        bail!(FeatureNotSupported, "a key must be a column, not {expr}");
+    };
+    Ok(column_named(table, &postgres::identifier(name))?.id)
+}
+
+fn require_values(table: &mut TableDef, columns: &[ColumnId]) {
+    table.columns.iter_mut().filter(|c| columns.contains(&c.id)).for_each(|c| c.not_null = true);
+}
+
+fn set_key(
+    table: &mut TableDef,
+    columns: Vec<ColumnId>,
+    clause: &ast::PrimaryKeyConstraint,
+) -> Result<()> {
+    if clause.characteristics.is_some() {
+        bail!(FeatureNotSupported, "a primary key cannot be deferred");
+    }
+    if !table.primary_key.is_empty() {
+        bail!(InvalidTableDefinition, "multiple primary keys are not allowed");
+    }
+    if !columns.iter().all_unique() {
+        bail!(DuplicateColumn, "a column appears twice in the primary key");
+    }
+    require_values(table, &columns);
+    table.primary_key = columns;
+    Ok(())
+}
+
+fn set_partitioning(table: &mut TableDef, clause: &ast::Expr) -> Result<()> {
+    let key = match clause {
+        ast::Expr::Function(ast::Function {
+            name,
+            args: ast::FunctionArguments::List(list),
+            ..
+        }) if postgres::qualified_name(name)? == ["range"] => list.args.as_slice(),
+        _ => &[],
+    };
+    let [ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(key))] = key else {
+        bail!(FeatureNotSupported, "tables are partitioned only BY RANGE of one time column");
+    };
+    let id = column_of(table, key)?;
+    let is_time = |column: &ColumnDef| {
+        matches!(
+            column.column_type,
+            ColumnType::Date | ColumnType::Timestamp | ColumnType::Timestamptz
+        )
+    };
+    if !table.columns.iter().any(|column| column.id == id && is_time(column)) {
+        bail!(FeatureNotSupported, "the partition column {key} must be a date or a timestamp");
+    }
+    require_values(table, &[id]);
+    table.partition_by = Some(id);
+    Ok(())
+}
+
+fn set_option(table: &mut TableDef, option: &ast::SqlOption) -> Result<()> {
+    let ast::SqlOption::KeyValue { key, value } = option else {
+        bail!(InvalidParameterValue, "the table option {option} needs a value");
+    };
+    let key = postgres::identifier(key);
+    let invalid = || error!(InvalidParameterValue, "invalid value for option \"{key}\": {value}");
+    let text = match value {
+        ast::Expr::Value(literal) => literal.value.clone().into_string().ok_or_else(invalid),
+        ast::Expr::Identifier(word) => Ok(word.to_string()),
+        _ => Err(invalid()),
+    };
+    let columns = |text: String| -> Result<Vec<ColumnId>> {
+        let names = split_names(&text, ',').filter(|names| names.iter().all_unique());
+        names.ok_or_else(invalid)?.iter().map(|name| Ok(column_named(table, name)?.id)).collect()
+    };
+    match key.as_str() {
+        "order_by" => table.order_by = columns(text?)?,
+        "cluster_by" => table.cluster_by = columns(text?)?,
+        "on_conflict" => {
+            table.on_conflict = match text?.as_str() {
+                "error" => OnConflict::Error,
+                "replace" => OnConflict::Replace,
+                _ => return Err(invalid()),
+            }
+        }
+        _ => bail!(FeatureNotSupported, "the table option \"{key}\" is not supported"),
+    }
+    Ok(())
+}
+
+fn check_layout(table: &TableDef) -> Result<()> {
+    if table.columns.is_empty() {
+        bail!(FeatureNotSupported, "a table must have a column");
+    }
+    if table.primary_key.is_empty() {
+        if table.on_conflict == OnConflict::Replace {
+            bail!(InvalidTableDefinition, "on_conflict = 'replace' needs a primary key");
+        }
+    } else if table.partition_by.is_some_and(|column| !table.primary_key.contains(&column)) {
+        bail!(FeatureNotSupported, "the primary key must include the partition column");
+    }
+    Ok(())
+}
+
+/// Defaults and generated columns must be computable, and from nothing that could be dropped.
+pub(crate) fn check_expressions(environment: &Arc<Environment>, table: &TableDef) -> Result<()> {
+    let draft = draft_schema(table);
+    for column in &table.columns {
+        let Some(sql) = column.generated.as_ref().or(column.default.as_ref()) else { continue };
+        let ((value, volatility), reads) = environment.plan(Parameters::default(), |planner| {
+            let value = planner.row_expression(&*parsed::expression(sql)?, &draft)?;
+            Ok((value, planner.context().volatility()))
+        })?;
+        let name = &column.name;
+        if value.expr.column_refs().iter().any(|read| read.name == *name) {
+            bail!(InvalidTableDefinition, "the value of column \"{name}\" reads itself");
+        }
+        if let Some(object) = reads.named.first() {
+            bail!(FeatureNotSupported, "the value of column \"{name}\" cannot use {object}");
+        }
+        if column.generated.is_some() && volatility != Volatility::Immutable {
+            bail!(InvalidObjectDefinition, "generation expression is not immutable");
+        }
+    }
+    let completer = environment
+        .plan(Parameters::default(), |planner| RowCompleter::new(table, &[], Nulls::Kept, planner));
+    completer.map(drop)
+}

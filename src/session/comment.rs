@@ -1,0 +1,57 @@
+//! `COMMENT ON`.
+
+use skein_catalog::{Change, Definition, ObjectName};
+
+use super::drop::Kind;
+use super::{Outcome, Session};
+use crate::error::{Result, bail};
+use crate::plan::{Environment, Relation};
+use crate::postgres::CommentTarget;
+
+impl Session {
+    pub(super) async fn comment(
+        &mut self,
+        target: CommentTarget,
+        name: &[String],
+        text: &Option<String>,
+    ) -> Result<Outcome> {
+        let environment = self.writing("COMMENT").await?;
+        let whole = |kind| Ok::<_, crate::error::Error>((owned(&environment, kind, name)?, None));
+        let (on, column) = match target {
+            CommentTarget::Schema => whole(Kind::Schema)?,
+            CommentTarget::Table => whole(Kind::Table)?,
+            CommentTarget::View => whole(Kind::View)?,
+            CommentTarget::Function => whole(Kind::Function)?,
+            CommentTarget::Column => column(&environment, name)?,
+            CommentTarget::Role => {
+                environment.rights().require_superuser("comment on a role")?;
+                environment.require_role(&name.join("."))?;
+                (ObjectName::Role(name.join(".")), None)
+            }
+        };
+        self.stage(vec![Change::Comment { on, column, text: text.clone() }]).await?;
+        Ok(Outcome::done("COMMENT"))
+    }
+}
+
+fn owned(environment: &Environment, kind: Kind, name: &[String]) -> Result<ObjectName> {
+    kind.owned(environment, name)?.ok_or_else(|| kind.missing(name))
+}
+
+fn column(environment: &Environment, name: &[String]) -> Result<(ObjectName, Option<String>)> {
+    let [relation @ .., _, column] = name else {
+        bail!(SyntaxError, "column name must be qualified")
+    };
+    let relation = &name[..=relation.len()];
+    let is_view = matches!(environment.relation(relation)?, Relation::View(_));
+    let on = owned(environment, if is_view { Kind::View } else { Kind::Table }, relation)?;
+    let exists = match environment.snapshot.definition(&on) {
+        Some(Definition::Table(table)) => table.column(column).is_some(),
+        Some(Definition::View(view)) => view.columns.contains(column),
+        _ => false,
+    };
+    if !exists {
+        bail!(UndefinedColumn, "column \"{column}\" of {on} does not exist");
+    }
+    Ok((on, Some(column.clone())))
+}

@@ -1,0 +1,194 @@
+//! An open store, and all that its sessions share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast;
+use object_store::ObjectStore;
+use parking_lot::Mutex;
+use skein_catalog::{
+    Catalog, Change, ColumnId, Definition, Grant, LocalStore, ObjectName, Privilege, RoleDef,
+    SchemaDef, TableDef,
+};
+
+use super::Session;
+use crate::cache::Cache;
+use crate::error::{Error, Result, bail};
+use crate::format::Zone;
+use crate::plan::{self, Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
+use crate::postgres::{self, Parameters};
+use crate::scan::Reader;
+use crate::system::settings::{Scope, Settings};
+
+/// What a new store starts with.
+const SHIPPED_TABLES: &str = include_str!("../../sql/tables.sql");
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    /// The bound on decoded columns and stored results together.
+    pub(crate) cache_bytes: u64,
+    /// The zone of a session that sets none.
+    pub(crate) time_zone: Zone,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { cache_bytes: 2 << 30, time_zone: Zone::UTC }
+    }
+}
+
+pub(crate) struct Engine {
+    config: Config,
+    catalog: Catalog,
+    pub(super) services: Arc<Services>,
+    /// Optimiser rules and options. It holds nothing of any session, so all use this one.
+    pub(super) state: SessionState,
+    pub(super) tasks: Arc<TaskContext>,
+    last_pid: AtomicI32,
+}
+
+impl Engine {
+    /// Opens the store in a directory, or makes one there.
+    pub(crate) async fn open(location: &str, config: Config) -> Result<Arc<Self>> {
+        let directory = location.strip_prefix("file://").unwrap_or(location);
+        if let Some((scheme, _)) = directory.split_once("://") {
+            bail!(FeatureNotSupported, "a store must be a directory; {scheme}:// is not supported");
+        }
+        let store = LocalStore::open(directory).map_err(|cause| Error::from(cause).at(location))?;
+        Self::with_store(Arc::new(store), config).await
+    }
+
+    pub(crate) async fn with_store(
+        store: Arc<dyn ObjectStore>,
+        config: Config,
+    ) -> Result<Arc<Self>> {
+        let cache = Cache::new(config.cache_bytes);
+        let reader = Arc::new(Reader::new(store.clone(), cache.clone()));
+        let state = SessionStateBuilder::new()
+            .with_config(SessionConfig::new())
+            .with_default_features()
+            .build();
+        let engine = Arc::new(Self {
+            config,
+            catalog: Catalog::open(store).await?,
+            services: Arc::new(Services { cache, reader, inventory: Default::default() }),
+            tasks: state.task_ctx(),
+            state,
+            last_pid: AtomicI32::new(0),
+        });
+        if engine.is_new().await? {
+            let furnished = engine.furnish().await;
+            // Another process that opened the new store at the same moment may have been first.
+            if engine.is_new().await? {
+                furnished?;
+            }
+        }
+        Ok(engine)
+    }
+
+    async fn is_new(&self) -> Result<bool> {
+        Ok(self.catalog.snapshot().await?.version() == 0)
+    }
+
+    /// Makes the first commit: the superuser, the schema `public` and the shipped tables.
+    async fn furnish(self: &Arc<Self>) -> Result<()> {
+        let (name, member_of) = (SUPERUSER.to_owned(), Vec::new());
+        let superuser = RoleDef { name, login: true, superuser: true, verifier: None, member_of };
+        let public = SchemaDef { name: "public".into(), owner: SUPERUSER.into() };
+        let usage = Grant { role: EVERYONE.into(), privilege: Privilege::Usage };
+        let foundation = vec![
+            Change::Create(Definition::Role(superuser.into())),
+            Change::Create(Definition::Schema(public.into())),
+            Change::Grant { on: ObjectName::Schema("public".into()), grant: usage },
+        ];
+        let mut session = self.connect(SUPERUSER);
+        session.begin_implicit();
+        session.stage(foundation).await?;
+        for statement in postgres::parse(SHIPPED_TABLES)? {
+            session.execute(&statement, &[], Vec::new()).await?;
+        }
+        session.end_implicit().await
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub(crate) fn store(&self) -> &Arc<dyn ObjectStore> {
+        self.catalog.store()
+    }
+
+    /// The password verifier of a role that has one and may log in.
+    pub(crate) async fn login(&self, user: &str) -> Result<Option<String>> {
+        let snapshot = self.catalog.snapshot().await?;
+        Ok(snapshot.role(user).filter(|role| role.login).and_then(|role| role.verifier.clone()))
+    }
+
+    /// A session for a user whose identity has been established, with the settings that it asked for.
+    pub(crate) async fn session(
+        self: &Arc<Self>,
+        user: &str,
+        startup: &[(String, String)],
+    ) -> Result<Session> {
+        let snapshot = self.catalog.snapshot().await?;
+        let Some(role) = snapshot.role(user) else {
+            bail!(InvalidAuthorizationSpecification, "role \"{user}\" does not exist");
+        };
+        if !role.login {
+            bail!(InvalidAuthorizationSpecification, "role \"{user}\" is not permitted to log in");
+        }
+        let session = self.connect(user);
+        session.connection.settings.lock().note_superuser(role.superuser, Scope::Session);
+        for (name, value) in startup {
+            session.connection.set(name, Some(value), Scope::Session, &snapshot)?;
+        }
+        session.connection.settings.lock().settle();
+        Ok(session)
+    }
+
+    fn connect(self: &Arc<Self>, user: &str) -> Session {
+        let pid = self.last_pid.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
+        let settings = Mutex::new(Settings::new(user, self.config.time_zone));
+        Session {
+            engine: self.clone(),
+            connection: Arc::new(Connection { pid, settings }),
+            transaction: None,
+            batching: false,
+            notices: Vec::new(),
+            reported: None,
+        }
+    }
+
+    /// The table that a `CREATE TABLE` would make, for a load to commit along with its rows.
+    pub(crate) async fn define_table(self: &Arc<Self>, sql: &str) -> Result<TableDef> {
+        let statements = postgres::parse(sql)?;
+        let Some(ast::Statement::CreateTable(create)) = statements.first().and_then(|s| s.sql())
+        else {
+            bail!(InternalError, "not a CREATE TABLE statement: {sql}");
+        };
+        let name = match postgres::qualified_name(&create.name)?.as_slice() {
+            [.., schema, name] => skein_catalog::Name::new(schema, name),
+            parts => skein_catalog::Name::new("public", parts.concat()),
+        };
+        plan::define_table(&self.connect(SUPERUSER).environment().await?, name, create)
+    }
+
+    /// Completes rows of `table`, which need not be committed yet, outside any session.
+    pub(crate) async fn row_completer(
+        self: &Arc<Self>,
+        table: &TableDef,
+        supplied: &[ColumnId],
+        zone: Zone,
+        nulls: Nulls,
+    ) -> Result<RowCompleter> {
+        let mut session = self.connect(SUPERUSER);
+        *session.connection.settings.lock() = Settings::new(SUPERUSER, zone);
+        let environment = session.environment().await?;
+        let completer = environment.plan(Parameters::default(), |planner| {
+            RowCompleter::new(table, supplied, nulls, planner)
+        });
+        Ok(completer?.0)
+    }
+}

@@ -1,0 +1,49 @@
+//! The path of a query: plan it on one snapshot, splice it, stream the rows.
+
+use std::sync::Arc;
+
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::Volatility;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::sql::sqlparser::ast;
+
+use super::{Engine, Outcome, Session};
+use crate::error::Result;
+use crate::plan::Environment;
+use crate::postgres::Parameters;
+use crate::splice;
+
+impl Session {
+    pub(super) async fn query(
+        &mut self,
+        query: &ast::Query,
+        _text: &str,
+        parameters: Parameters,
+    ) -> Result<Outcome> {
+        let environment = self.environment().await?;
+        let planned = environment.plan_query(query, parameters)?;
+        let options = options(&environment, planned.volatility, true);
+        let spliced = splice::plan(planned.plan, &self.engine.state, options).await?;
+        let stream = self.engine.run(spliced.plan)?;
+        Ok(Outcome::Rows { columns: planned.columns, stream, tag: "SELECT" })
+    }
+}
+
+/// How to splice a query that is going to run or, for a plain `EXPLAIN`, is not.
+pub(super) fn options(
+    environment: &Environment,
+    volatility: Volatility,
+    runs: bool,
+) -> splice::Options {
+    splice::Options {
+        use_cache: environment.settings.is_on("skein.result_cache"),
+        reads_clock: volatility != Volatility::Immutable,
+        run_subqueries: runs,
+    }
+}
+
+impl Engine {
+    pub(super) fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<SendableRecordBatchStream> {
+        Ok(execute_stream(plan, self.tasks.clone())?)
+    }
+}

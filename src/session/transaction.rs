@@ -1,0 +1,298 @@
+//! Transactions.
+//!
+//! A write puts its files in the store at once but only lists its [`Change`]s here. The
+//! transaction's own statements see a snapshot with that list applied; `COMMIT` hands the list to
+//! the commit path, and a rollback shortens or forgets it. So no lock is ever held, and of two
+//! transactions whose changes conflict the second to commit gets 40001.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use skein_catalog::{Change, Snapshot};
+
+use super::{Outcome, Session};
+use crate::error::{Result, bail, error};
+use crate::plan::Environment;
+use crate::postgres::TransactionCommand;
+use crate::system::settings::{Scope, Settings};
+use crate::write;
+
+/// Each one keeps a copy of the settings.
+const MOST_SAVEPOINTS: usize = 100_000;
+
+/// Whether the session is between `BEGIN` and its end, as the protocol reports it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TransactionStatus {
+    Idle,
+    Open,
+    Failed,
+}
+
+pub(super) struct Transaction {
+    /// `Idle` in an implicit transaction.
+    status: TransactionStatus,
+    began: i64,
+    changes: Vec<Change>,
+    /// The committed snapshot that it last read.
+    base: Option<Arc<Snapshot>>,
+    /// `base` with `changes` applied, if that is at hand.
+    view: Option<Arc<Snapshot>>,
+    settings_before: Settings,
+    savepoints: Vec<Savepoint>,
+}
+
+struct Savepoint {
+    name: String,
+    changes: usize,
+    settings: Settings,
+}
+
+impl Session {
+    pub(crate) fn transaction_status(&self) -> TransactionStatus {
+        self.transaction.as_ref().map_or(TransactionStatus::Idle, |open| open.status)
+    }
+
+    /// Refuses to go on in a transaction that has failed.
+    pub(crate) fn check_usable(&self) -> Result<()> {
+        if self.transaction_status() == TransactionStatus::Failed {
+            bail!(
+                InFailedSqlTransaction,
+                "current transaction is aborted, commands ignored until end of transaction block"
+            );
+        }
+        Ok(())
+    }
+
+    /// Makes the statements up to [`Self::end_implicit`] one transaction, unless they say otherwise.
+    pub(crate) fn begin_implicit(&mut self) {
+        self.batching = true;
+    }
+
+    /// Commits what was done outside a transaction block.
+    pub(crate) async fn end_implicit(&mut self) -> Result<()> {
+        self.batching = false;
+        self.conclude(Ok(())).await
+    }
+
+    /// Records that a statement failed, wherever the failure was seen.
+    pub(crate) fn fail(&mut self) {
+        match &mut self.transaction {
+            Some(open) if open.status != TransactionStatus::Idle => {
+                open.status = TransactionStatus::Failed;
+            }
+            _ => self.roll_back(),
+        }
+    }
+
+    /// Ends a statement, and with it a transaction that was only for that statement.
+    pub(super) async fn conclude<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() {
+            self.fail();
+        } else if !self.batching && self.transaction_status() == TransactionStatus::Idle {
+            self.commit().await?;
+        }
+        outcome
+    }
+
+    /// The transaction in progress, begun now if there was none.
+    pub(super) fn transaction(&mut self) -> &mut Transaction {
+        self.transaction.get_or_insert_with(|| {
+            let mut settings = self.connection.settings.lock();
+            settings.begin_transaction();
+            Transaction {
+                status: TransactionStatus::Idle,
+                began: Utc::now().timestamp_micros(),
+                changes: Vec::new(),
+                base: None,
+                view: None,
+                settings_before: settings.clone(),
+                savepoints: Vec::new(),
+            }
+        })
+    }
+
+    /// What the next statement sees: everything committed so far or, under `REPEATABLE READ`, as of
+    /// the transaction's first statement.
+    pub(crate) async fn environment(&mut self) -> Result<Arc<Environment>> {
+        self.check_usable()?;
+        let latest = self.engine.catalog().snapshot().await?;
+        let settings = self.settings();
+        let (snapshot, authority, now) = match &mut self.transaction {
+            None => (latest.clone(), latest, Utc::now().timestamp_micros()),
+            Some(open) => {
+                self.connection.settings.lock().note_first_read();
+                let base = match &open.base {
+                    Some(base) if base.version() == latest.version() => base.clone(),
+                    Some(base) if settings.of("transaction_isolation") == "repeatable read" => {
+                        base.clone()
+                    }
+                    _ => {
+                        open.view = None;
+                        open.base.insert(latest.clone()).clone()
+                    }
+                };
+                let is_current = base.definitions_id() == latest.definitions_id();
+                let view = self.view(base).await?;
+                (view.clone(), if is_current { view } else { latest }, self.transaction().began)
+            }
+        };
+        let (services, connection) = (self.engine.services.clone(), self.connection.clone());
+        Ok(Arc::new(Environment { services, connection, settings, snapshot, authority, now }))
+    }
+
+    /// Like [`Self::environment`], for a statement that will write.
+    pub(crate) async fn writing(&mut self, statement: &str) -> Result<Arc<Environment>> {
+        self.transaction();
+        let environment = self.environment().await?;
+        if environment.settings.is_on("transaction_read_only") {
+            bail!(ReadOnlySqlTransaction, "cannot execute {statement} in a read-only transaction");
+        }
+        Ok(environment)
+    }
+
+    async fn view(&mut self, base: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
+        let store = self.engine.store().clone();
+        let open = self.transaction();
+        let view = match open.view.take() {
+            Some(view) => view,
+            None if open.changes.is_empty() => base,
+            None => Arc::new(write::rebase(&store, &base, &mut open.changes).await?),
+        };
+        Ok(open.view.insert(view).clone())
+    }
+
+    /// Adds to what the transaction will commit. Changes that do not fit what it sees fail now.
+    pub(crate) async fn stage(&mut self, changes: Vec<Change>) -> Result<()> {
+        let open = self.transaction();
+        // Extending the view keeps a long transaction linear; a conflict is left to a full rebase.
+        open.view = open.view.take().and_then(|view| view.apply(&changes).ok()).map(Arc::new);
+        open.changes.extend(changes);
+        match open.base.clone() {
+            Some(base) => self.view(base).await.map(drop),
+            None => self.environment().await.map(drop),
+        }
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        let Some(open) = self.transaction.take() else { return Ok(()) };
+        if open.changes.is_empty() {
+            self.connection.settings.lock().end_transaction();
+            return Ok(());
+        }
+        // Until the commit is known to have happened, the settings are those of a rollback.
+        let mut kept = self.restore(open.settings_before);
+        write::commit(self.engine.catalog(), open.changes).await?;
+        kept.end_transaction();
+        *self.connection.settings.lock() = kept;
+        Ok(())
+    }
+
+    fn roll_back(&mut self) {
+        if let Some(open) = self.transaction.take() {
+            self.restore(open.settings_before);
+        }
+    }
+
+    /// Returns to the settings from before a transaction, and gives those that it had.
+    fn restore(&mut self, mut before: Settings) -> Settings {
+        before.end_transaction();
+        std::mem::replace(&mut self.connection.settings.lock(), before)
+    }
+
+    pub(super) async fn control(&mut self, command: &TransactionCommand) -> Result<Outcome> {
+        use TransactionCommand::{Begin, Commit, Release, Rollback, RollbackTo, Savepoint};
+        let status = self.transaction_status();
+        if status == TransactionStatus::Idle {
+            match command {
+                Begin { .. } => {}
+                Commit | Rollback => {
+                    self.warn(error!(
+                        NoActiveSqlTransaction,
+                        "there is no transaction in progress"
+                    ));
+                }
+                _ => bail!(
+                    NoActiveSqlTransaction,
+                    "savepoints can only be used in transaction blocks"
+                ),
+            }
+        }
+        Ok(Outcome::done(match command {
+            Begin { modes, tag } => {
+                if status == TransactionStatus::Open {
+                    self.warn(error!(
+                        ActiveSqlTransaction,
+                        "there is already a transaction in progress"
+                    ));
+                }
+                self.assign(modes, Scope::Transaction).await?;
+                self.transaction().status = TransactionStatus::Open;
+                tag
+            }
+            Commit if status != TransactionStatus::Failed => {
+                self.commit().await?;
+                "COMMIT"
+            }
+            Commit | Rollback => {
+                self.roll_back();
+                "ROLLBACK"
+            }
+            Savepoint(name) => {
+                let settings = self.connection.settings.lock().clone();
+                self.transaction().save(name, settings)?;
+                "SAVEPOINT"
+            }
+            Release(name) => {
+                let open = self.transaction();
+                open.savepoints.truncate(open.savepoint(name)?);
+                "RELEASE"
+            }
+            RollbackTo(name) => {
+                let settings = self.transaction().return_to(name)?;
+                self.connection.settings.lock().return_to(settings);
+                "ROLLBACK"
+            }
+        }))
+    }
+}
+
+impl Transaction {
+    /// What it has made of `latest`, if that is at hand without taking a snapshot.
+    pub(super) fn own_view(&self, latest: &Snapshot) -> Option<Arc<Snapshot>> {
+        let base = self.base.as_ref()?;
+        self.view.clone().filter(|_| base.definitions_id() == latest.definitions_id())
+    }
+
+    fn save(&mut self, name: &str, settings: Settings) -> Result<()> {
+        if self.savepoints.len() >= MOST_SAVEPOINTS {
+            bail!(
+                ProgramLimitExceeded,
+                "a transaction can hold at most {MOST_SAVEPOINTS} savepoints"
+            );
+        }
+        self.savepoints.push(Savepoint {
+            name: name.into(),
+            changes: self.changes.len(),
+            settings,
+        });
+        Ok(())
+    }
+
+    /// The place of the latest savepoint of that name.
+    fn savepoint(&self, name: &str) -> Result<usize> {
+        let place = self.savepoints.iter().rposition(|savepoint| savepoint.name == name);
+        place.ok_or_else(|| {
+            error!(InvalidSavepointSpecification, "savepoint \"{name}\" does not exist")
+        })
+    }
+
+    /// Undoes all that followed a savepoint, which remains, and gives the settings of that time.
+    fn return_to(&mut self, name: &str) -> Result<Settings> {
+        let place = self.savepoint(name)?;
+        self.savepoints.truncate(place + 1);
+        self.changes.truncate(self.savepoints[place].changes);
+        self.view = None;
+        self.status = TransactionStatus::Open;
+        Ok(self.savepoints[place].settings.clone())
+    }
+}
