@@ -8,7 +8,7 @@ use skein_catalog::{ColumnId, OnConflict, TableDef};
 
 use super::buffer::Column;
 use super::keys;
-use crate::columnar::arrange;
+use crate::columnar::{self, arrange};
 use crate::error::Result;
 
 /// A segment of its own is worth having from about this many rows.
@@ -25,20 +25,20 @@ impl Rows<'_> {
     /// The positions of the rows to store, in stored order. Of those with one key, the last stays.
     pub(super) fn order(&self) -> Result<UInt32Array> {
         let TableDef { cluster_by, order_by, primary_key, partition_by, .. } = self.def;
-        let time = self.sortable(partition_by.as_slice())?.pop();
-        let (clusters, within) = (self.sortable(cluster_by)?, self.sortable(order_by)?);
+        let time = self.keys(partition_by.as_slice())?.pop();
+        let (clusters, within) = (self.keys(cluster_by)?, self.keys(order_by)?);
         let order = arrange(self.count, &clusters, &within, time.as_ref())?;
         if primary_key.is_empty() {
-            return Ok(order);
+            return Ok(order.into());
         }
 
         let leading = order_by.get(..primary_key.len()).filter(|_| cluster_by.is_empty());
         let by_key = match leading {
             Some(leading) if primary_key.iter().all(|id| leading.contains(id)) => order.clone(),
-            _ => arrange(self.count, &[], &self.sortable(primary_key)?, None)?,
+            _ => arrange(self.count, &[], &self.keys(primary_key)?, None)?,
         };
-        let superseded = self.superseded(by_key.values())?;
-        let kept = order.values().iter().copied().filter(|row| !superseded[*row as usize]);
+        let superseded = self.superseded(&by_key)?;
+        let kept = order.into_iter().filter(|row| !superseded[*row as usize]);
         Ok(UInt32Array::from_iter_values(kept))
     }
 
@@ -87,6 +87,10 @@ impl Rows<'_> {
         }
         // Between neighbours in sorted order, the last column is the likeliest to differ.
         Ok(move |a, b| comparators.iter().rev().all(|order| order(a as usize, b as usize).is_eq()))
+    }
+
+    fn keys(&self, ids: &[ColumnId]) -> Result<Vec<columnar::Column>> {
+        Ok(self.sortable(ids)?.into_iter().map(columnar::Column::plain).collect())
     }
 
     fn sortable(&self, ids: &[ColumnId]) -> Result<Vec<ArrayRef>> {
