@@ -16,4 +16,5 @@ mod session;
 mod splice;
 mod system;
 mod types;
+mod wire;
 mod write;

@@ -241,3 +241,12 @@ SELECT rolname AS usename, oid AS usesysid, rolcreatedb AS usecreatedb, rolsuper
        rolvaliduntil AS valuntil, rolconfig AS useconfig
 FROM pg_roles
 WHERE rolcanlogin;
+
+CREATE TABLE pg_stat_activity (
+    datid oid DEFAULT 5, datname name, pid int4, leader_pid int4 DEFAULT NULL, usesysid oid,
+    usename name, application_name text, client_addr text, client_hostname text,
+    client_port int4 DEFAULT NULL, backend_start timestamptz, xact_start timestamptz,
+    query_start timestamptz, state_change timestamptz, wait_event_type text, wait_event text,
+    state text, backend_xid int8 DEFAULT NULL, backend_xmin int8 DEFAULT NULL,
+    query_id int8 DEFAULT NULL, query text, backend_type text DEFAULT 'client backend'
+);

@@ -20,6 +20,7 @@ macro_rules! sqlstates {
 sqlstates! {
     SuccessfulCompletion = "00000",
     FeatureNotSupported = "0A000",
+    ResultTypeChanged = "0A000",
     ConnectionFailure = "08006",
     ProtocolViolation = "08P01",
     InvalidGrantOperation = "0LP01",

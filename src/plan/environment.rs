@@ -17,6 +17,7 @@ use crate::pg_type::PgType;
 use crate::postgres::{Column, Context, Parameters, Planner};
 use crate::scan::Reader;
 use crate::system::InventoryCache;
+use crate::system::activity::Activity;
 use crate::system::settings::{Scope, Settings, Values};
 
 /// What all connections share.
@@ -24,6 +25,7 @@ pub(crate) struct Services {
     pub(crate) cache: Arc<Cache>,
     pub(crate) reader: Arc<Reader>,
     pub(crate) inventory: InventoryCache,
+    pub(crate) activity: Activity,
 }
 
 /// What a running statement may read and change of its connection.

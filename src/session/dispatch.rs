@@ -19,6 +19,8 @@ impl Session {
         let text = &statement.text;
         let sql = match &statement.kind {
             StatementKind::Sql(sql) => &**sql,
+            // Only a connection, which runs these itself, has what they act on.
+            StatementKind::Client(_) => return refuse(text),
             StatementKind::Command(command) => return self.command(command).await,
             StatementKind::CreateFunction(create) => {
                 return self.create_function(create, text).await;

@@ -20,6 +20,7 @@ use crate::format::Zone;
 use crate::plan::{self, Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
 use crate::postgres::{self, Parameters};
 use crate::scan::Reader;
+use crate::system::activity::Activity;
 use crate::system::settings::{Scope, Settings};
 
 /// What a new store starts with.
@@ -73,7 +74,12 @@ impl Engine {
         let engine = Arc::new(Self {
             config,
             catalog: Catalog::open(store).await?,
-            services: Arc::new(Services { cache, reader, inventory: Default::default() }),
+            services: Arc::new(Services {
+                cache,
+                reader,
+                inventory: Default::default(),
+                activity: Activity::default(),
+            }),
             tasks: state.task_ctx(),
             state,
             last_pid: AtomicI32::new(0),
@@ -114,6 +120,10 @@ impl Engine {
 
     pub(crate) fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    pub(crate) fn activity(&self) -> &Activity {
+        &self.services.activity
     }
 
     pub(crate) fn store(&self) -> &Arc<dyn ObjectStore> {

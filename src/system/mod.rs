@@ -4,6 +4,7 @@
 //! that a client writes against it is planned like any other. `sql/system/` declares the tables and
 //! the views over them; `tables` supplies the rows, when a scan asks for them.
 
+pub(crate) mod activity;
 mod functions;
 mod inventory;
 pub(crate) mod names;

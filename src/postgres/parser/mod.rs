@@ -5,7 +5,9 @@
 //! is built.
 
 mod access;
+mod client;
 mod command;
+mod copy_options;
 mod dialect;
 mod function;
 mod tokens;
@@ -17,7 +19,9 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::error::{Error, Result, error};
 pub(crate) use access::{Access, Password, RoleOption, Securables};
+pub(crate) use client::ClientCommand;
 pub(crate) use command::{Assignment, Command, CommentTarget, TransactionCommand};
+pub(crate) use copy_options::{CopyFormat, CopyHeader, CopyOptions};
 use dialect::Postgres;
 pub(crate) use function::{FunctionDefinition, Parameter, Returns};
 pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
@@ -37,6 +41,7 @@ pub(crate) enum StatementKind {
     Sql(Box<ast::Statement>),
     CreateFunction(FunctionDefinition),
     Command(Command),
+    Client(Box<ClientCommand>),
 }
 
 impl Statement {
@@ -46,6 +51,11 @@ impl Statement {
             StatementKind::Sql(sql) => Some(sql),
             _ => None,
         }
+    }
+
+    /// A statement that stands inside this one, and is known by the same text.
+    pub(crate) fn with_kind(&self, kind: StatementKind) -> Self {
+        Self { text: self.text.clone(), kind }
     }
 
     /// The text for logs and system views, which must never hold a password.
@@ -62,7 +72,7 @@ impl Statement {
 /// A statement form of our own. It gives `None`, having read nothing, if the statement is another.
 type Form = fn(&mut Parser) -> Result<Option<StatementKind>>;
 
-const FORMS: &[Form] = &[command::command, function::create_function];
+const FORMS: &[Form] = &[command::command, client::client_command, function::create_function];
 
 /// Every statement of a string. Comments and empty statements give none.
 pub(crate) fn parse(sql: &str) -> Result<Vec<Statement>> {

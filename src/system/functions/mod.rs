@@ -2,6 +2,7 @@
 //!
 //! They run over few rows, so each is written for one row of text and shares one UDF.
 
+mod activity;
 mod catalog;
 mod objects;
 mod privileges;
@@ -91,7 +92,13 @@ pub(crate) fn call(
         [schema, name] if schema == "pg_catalog" => name,
         _ => return Ok(None),
     };
-    let lists = [session::FUNCTIONS, catalog::FUNCTIONS, objects::FUNCTIONS, privileges::FUNCTIONS];
+    let lists = [
+        session::FUNCTIONS,
+        activity::FUNCTIONS,
+        catalog::FUNCTIONS,
+        objects::FUNCTIONS,
+        privileges::FUNCTIONS,
+    ];
     let fits = |f: &&Function| {
         f.name == name
             && (f.parameters.len() - f.optional..=f.parameters.len()).contains(&args.len())

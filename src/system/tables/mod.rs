@@ -1,6 +1,7 @@
 //! The rows of each system table. One that is not listed here has none.
 
 mod access;
+mod activity;
 mod relations;
 mod routines;
 mod server;
@@ -39,6 +40,7 @@ pub(super) fn rows(table: &Name, environment: &Arc<Environment>) -> Result<Vec<R
         "pg_roles" => access::roles(inventory),
         "pg_settings" => server::settings(environment),
         "pg_shdescription" => access::role_descriptions(inventory, environment),
+        "pg_stat_activity" => activity::connections(inventory, environment),
         "pg_stat_user_tables" => relations::statistics(inventory, environment),
         "pg_tablespace" => server::tablespaces(inventory),
         "pg_timezone_names" => server::zones(),

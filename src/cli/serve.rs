@@ -1,0 +1,113 @@
+//! `skein serve`: the listeners around one engine, until a signal stops them.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::error::{Error, Result, error};
+use crate::format::Zone;
+use crate::session::{Config, Engine};
+use crate::wire::{self, Logins, Tls};
+
+/// It has no flag, because other users of a machine can read a process's arguments.
+const PASSWORD_VARIABLE: &str = "SKEIN_PASSWORD";
+
+#[derive(clap::Args)]
+#[group(id = "serve")]
+pub(super) struct Args {
+    /// Where to listen. Any address but loopback needs the superuser's password in SKEIN_PASSWORD
+    #[arg(long, env = "SKEIN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:5532")]
+    listen: String,
+
+    /// The time zone of a session that sets none
+    #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC")]
+    #[arg(value_parser = Zone::parse_setting)]
+    time_zone: Zone,
+
+    /// The certificate chain for TLS, as PEM
+    #[arg(long, env = "SKEIN_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, as PEM
+    #[arg(long, env = "SKEIN_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// How many clients may be connected at once
+    #[arg(long, env = "SKEIN_MAX_CONNECTIONS", value_name = "N", default_value_t = 256)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    max_connections: u16,
+
+    /// What to log to standard error, such as `debug` or `warn,skein=info`
+    #[arg(long, env = "SKEIN_LOG", value_name = "FILTER", default_value = "warn,skein=info")]
+    log: String,
+}
+
+impl Args {
+    pub(super) async fn open(&self, location: &str) -> Result<Arc<Engine>> {
+        let filter = EnvFilter::try_new(&self.log)
+            .map_err(|cause| error!(InvalidParameterValue, "--log: {cause}"))?;
+        let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stderr());
+        let log = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(is_terminal);
+        log.with_writer(std::io::stderr).init();
+        Engine::open(location, Config { time_zone: self.time_zone, ..Config::default() }).await
+    }
+}
+
+pub(super) struct Server {
+    wire: wire::Server,
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+pub(super) async fn run(location: &str, args: Args) -> Result<()> {
+    let server = start(args.open(location).await?, &args).await?;
+    super::print(format_args!("skein is listening on {}\n", server.address()))?;
+    server.wait().await
+}
+
+pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
+    let (interrupt, terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let files = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
+    let config = wire::Config {
+        address: resolve(&args.listen).await?,
+        max_connections: args.max_connections.into(),
+        logins: Arc::new(Logins::new(engine.clone(), password()?.as_deref())),
+        tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?,
+    };
+    Ok(Server { wire: wire::Server::start(engine, config).await?, interrupt, terminate })
+}
+
+impl Server {
+    pub(super) fn address(&self) -> SocketAddr {
+        self.wire.address()
+    }
+
+    /// Serves until SIGINT or SIGTERM, and then drains.
+    pub(super) async fn wait(mut self) -> Result<()> {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+        tracing::info!("shutting down");
+        self.wire.stop().await;
+        Ok(())
+    }
+}
+
+fn password() -> Result<Option<String>> {
+    let Some(password) = std::env::var_os(PASSWORD_VARIABLE) else { return Ok(None) };
+    let password = password.into_string().ok().filter(|password| !password.is_empty());
+    let unusable = || error!(InvalidPassword, "{PASSWORD_VARIABLE} is empty or is not UTF-8");
+    password.map(Some).ok_or_else(unusable)
+}
+
+async fn resolve(address: &str) -> Result<SocketAddr> {
+    let place = format!("cannot listen on {address}");
+    let found = tokio::net::lookup_host(address).await.map_err(|e| Error::from(e).at(&place))?;
+    // Of the addresses of `localhost`, clients try 127.0.0.1 most surely.
+    found.min().ok_or_else(|| error!(InvalidParameterValue, "{place}: the name has no address"))
+}

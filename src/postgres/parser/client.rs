@@ -1,0 +1,198 @@
+//! The statements that only make sense on a connection: prepared statements, cursors, and `COPY`
+//! through the connection itself.
+
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::copy_options::CopyOptions;
+use super::words::Words;
+use super::{StatementKind, parse_query};
+use crate::error::{Result, bail};
+use crate::pg_type::PgType;
+use crate::postgres::{identifier, pg_type, qualified_name};
+
+#[derive(Clone, Debug)]
+pub(crate) enum ClientCommand {
+    Prepare {
+        name: String,
+        types: Vec<Option<PgType>>,
+        body: StatementKind,
+    },
+    /// The arguments are a query of one row.
+    Execute {
+        name: String,
+        arguments: Option<StatementKind>,
+    },
+    /// `None` stands for `ALL`.
+    Deallocate(Option<String>),
+    Declare {
+        name: String,
+        hold: bool,
+        query: StatementKind,
+    },
+    /// `ALL` is `u64::MAX`.
+    Fetch {
+        name: String,
+        count: u64,
+    },
+    Move {
+        name: String,
+        count: u64,
+    },
+    /// `None` stands for `ALL`.
+    Close(Option<String>),
+    CopyFrom {
+        table: ast::ObjectName,
+        columns: Vec<ast::Ident>,
+        options: CopyOptions,
+    },
+    CopyTo {
+        query: StatementKind,
+        options: CopyOptions,
+    },
+    CopyTableTo {
+        table: Vec<String>,
+        columns: Vec<String>,
+        options: CopyOptions,
+    },
+}
+
+pub(super) fn client_command(parser: &mut Parser) -> Result<Option<StatementKind>> {
+    let command = if !parser.sees("prepare transaction") && parser.eat("prepare") {
+        prepare(parser)?
+    } else if parser.eat("execute") {
+        ClientCommand::Execute { name: parser.name()?, arguments: arguments(parser)? }
+    } else if parser.eat("deallocate") {
+        parser.eat("prepare");
+        ClientCommand::Deallocate(name_or_all(parser)?)
+    } else if parser.eat("declare") {
+        declare(parser)?
+    } else if parser.eat("fetch") {
+        ClientCommand::Fetch { count: distance(parser)?, name: parser.name()? }
+    } else if parser.eat("move") {
+        ClientCommand::Move { count: distance(parser)?, name: parser.name()? }
+    } else if parser.eat("close") {
+        ClientCommand::Close(name_or_all(parser)?)
+    } else if copies_through_connection(parser) {
+        copy(parser)?
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(StatementKind::Client(Box::new(command))))
+}
+
+fn name_or_all(parser: &mut Parser) -> Result<Option<String>> {
+    Ok(if parser.eat("all") { None } else { Some(parser.name()?) })
+}
+
+fn query(query: ast::Query) -> StatementKind {
+    StatementKind::Sql(Box::new(ast::Statement::Query(Box::new(query))))
+}
+
+/// A list in brackets, or nothing.
+pub(super) fn bracketed<T>(
+    parser: &mut Parser,
+    mut item: impl FnMut(&mut Parser) -> Result<T>,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    if parser.consume_token(&Token::LParen) {
+        while items.is_empty() || parser.consume_token(&Token::Comma) {
+            items.push(item(parser)?);
+        }
+        parser.expect_token(&Token::RParen)?;
+    }
+    Ok(items)
+}
+
+fn prepare(parser: &mut Parser) -> Result<ClientCommand> {
+    let name = parser.name()?;
+    let types = bracketed(parser, |parser| {
+        Ok(Some(pg_type(&parser.parse_data_type()?)?).filter(|ty| *ty != PgType::Unknown))
+    })?;
+    parser.require("as")?;
+    let verbs = ["select", "with", "values", "table", "insert", "update", "delete", "merge"];
+    if !verbs.iter().any(|verb| parser.sees(verb)) && *parser.peek_token_ref() != Token::LParen {
+        parser.unexpected::<()>("SELECT, INSERT, UPDATE, DELETE or MERGE")?;
+    }
+    Ok(ClientCommand::Prepare { name, types, body: super::statement(parser)? })
+}
+
+fn arguments(parser: &mut Parser) -> Result<Option<StatementKind>> {
+    if parser.at_end() {
+        return Ok(None);
+    }
+    let body = Box::new(ast::SetExpr::Values(parser.parse_values(false, false)?));
+    Ok(Some(query(ast::Query { body, ..parse_query("VALUES (1)")? })))
+}
+
+fn declare(parser: &mut Parser) -> Result<ClientCommand> {
+    let name = parser.name()?;
+    while parser.eat("no scroll") || parser.eat("insensitive") || parser.eat("asensitive") {}
+    if parser.sees("scroll") || parser.sees("binary") {
+        bail!(FeatureNotSupported, "SCROLL and BINARY cursors are not supported");
+    }
+    parser.require("cursor")?;
+    let hold = !parser.eat("without hold") && parser.eat("with hold");
+    parser.require("for")?;
+    Ok(ClientCommand::Declare { name, hold, query: query(*parser.parse_query()?) })
+}
+
+/// How many rows a `FETCH` or `MOVE` goes forward.
+fn distance(parser: &mut Parser) -> Result<u64> {
+    let jumps = ["prior", "first", "last", "absolute", "relative", "backward"];
+    let jumps = jumps.iter().any(|word| parser.sees(word));
+    let _ = parser.eat("next") || parser.eat("forward");
+    let count = match parser.peek_token().token {
+        _ if jumps => 0,
+        Token::Minus => 0,
+        Token::Number(..) => parser.parse_literal_uint()?,
+        _ if parser.eat("all") => u64::MAX,
+        _ => 1,
+    };
+    if count == 0 {
+        bail!(ObjectNotInPrerequisiteState, "cursor can only scan forward");
+    }
+    let _ = parser.eat("from") || parser.eat("in");
+    Ok(count)
+}
+
+/// Whether this is a `COPY` that names `STDIN` or `STDOUT` rather than a file.
+fn copies_through_connection(parser: &mut Parser) -> bool {
+    if !parser.eat("copy") {
+        return false;
+    }
+    let (start, mut depth) = (parser.index(), 0);
+    while !parser.at_end() && (depth > 0 || !(parser.sees("from") || parser.sees("to"))) {
+        match parser.next_token().token {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            _ => {}
+        }
+    }
+    let found = parser.sees("from stdin") || parser.sees("to stdout");
+    while parser.index() >= start {
+        parser.prev_token();
+    }
+    found
+}
+
+fn copy(parser: &mut Parser) -> Result<ClientCommand> {
+    parser.require("copy")?;
+    if parser.consume_token(&Token::LParen) {
+        let query = query(*parser.parse_query()?);
+        parser.expect_token(&Token::RParen)?;
+        parser.require("to stdout")?;
+        return Ok(ClientCommand::CopyTo { query, options: CopyOptions::parse(parser, false)? });
+    }
+    let table = parser.parse_object_name(false)?;
+    let columns = bracketed(parser, |parser| Ok(parser.parse_identifier()?))?;
+    if parser.eat("from stdin") {
+        let options = CopyOptions::parse(parser, true)?;
+        return Ok(ClientCommand::CopyFrom { table, columns, options });
+    }
+    parser.require("to stdout")?;
+    let columns = columns.iter().map(identifier).collect();
+    let table = qualified_name(&table)?;
+    Ok(ClientCommand::CopyTableTo { table, columns, options: CopyOptions::parse(parser, false)? })
+}

@@ -1,0 +1,134 @@
+//! `COPY FROM STDIN` and `COPY TO STDOUT`, in text, CSV and binary. Both stream.
+
+mod binary;
+mod decoder;
+mod delimited;
+
+use std::pin::pin;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::sql::sqlparser::ast;
+use futures::channel::mpsc;
+use futures::{SinkExt, StreamExt};
+use itertools::Itertools;
+use skein_catalog::Privilege;
+
+use super::connection::Connection;
+use super::link::Link;
+use super::output::{Bare, Output, put_row};
+use super::request::Request;
+use super::rows::Rows;
+use crate::error::{Result, bail, error};
+use crate::format::{ColumnWriter, Format};
+use crate::postgres::{self, CopyFormat, CopyOptions};
+use decoder::Decoder;
+use delimited::Quoter;
+
+impl Connection {
+    /// Nothing is stored unless every row is good. Gives the number of rows.
+    pub(super) async fn copy_in(
+        &mut self,
+        table: &ast::ObjectName,
+        columns: &[ast::Ident],
+        options: &CopyOptions,
+    ) -> Result<u64> {
+        let schema = self.link.guard(self.session.insert_columns(table, columns)).await?;
+        let decoder = Decoder::new(schema.clone(), options, self.session.zone())?;
+        self.link.output.begin_copy_in(value_format(options), schema.fields().len());
+        self.link.flush().await?;
+
+        let (batches, receiver) = mpsc::channel(1);
+        let stream = Box::pin(RecordBatchStreamAdapter::new(schema, receiver.map(Ok)));
+        let mut inserting = pin!(self.session.insert_stream(table, columns, stream));
+        tokio::select! {
+            biased;
+            // A failure here also closes the channel, which must not pass for the end of the rows.
+            received = receive(&mut self.link, decoder, batches) => match received {
+                Ok(()) => self.link.guard(inserting).await,
+                Err(error) => Err(error),
+            },
+            failed = &mut inserting => failed,
+        }
+    }
+
+    /// Without `columns`, reads those that `COPY FROM` would take back: all but the generated.
+    pub(super) async fn read_table(&mut self, name: &[String], columns: &[String]) -> Result<Rows> {
+        let environment = self.session.environment().await?;
+        let table = &environment.table(name, Privilege::Select)?.def;
+        let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
+        let stored = table.columns.iter().filter(|column| column.generated.is_none());
+        let columns = match columns {
+            [] => stored.map(|column| quoted(&column.name)).join(", "),
+            named => named.iter().map(quoted).join(", "),
+        };
+        let sql = format!("SELECT {columns} FROM {}", name.iter().map(quoted).join("."));
+        self.open(&postgres::parse(&sql)?[0], &[], Vec::new()).await
+    }
+
+    pub(super) async fn copy_out(&mut self, mut rows: Rows, options: &CopyOptions) -> Result<u64> {
+        let (link, zone, format) = (&mut self.link, self.session.zone(), value_format(options));
+        let names: Vec<_> = rows.columns.iter().map(|column| column.name.as_str()).collect();
+        let quoter = Quoter::new(options, &names)?;
+        link.output.begin_copy_out(format, names.len());
+        if options.has_header() {
+            link.output.copy_data(|out| quoter.put_header(out, &names));
+        }
+        // As in PostgreSQL, the signature shares a message with what follows it.
+        let mut opening = if format == Format::Binary { binary::OPENING } else { b"" };
+        let put = |output: &mut Output, columns: &[ColumnWriter], row| {
+            output.copy_data(|out| match format {
+                Format::Text => quoter.put_row(out, columns, row),
+                Format::Binary => {
+                    out.extend_from_slice(std::mem::take(&mut opening));
+                    put_row(out, columns, row);
+                }
+            });
+        };
+        let count = rows.send(link, u64::MAX, zone, |_| format, put).await?;
+        if format == Format::Binary {
+            link.output.copy_data(|out| out.extend([opening, binary::CLOSING].concat()));
+        }
+        link.output.bare(Bare::CopyDone);
+        Ok(count)
+    }
+}
+
+fn value_format(options: &CopyOptions) -> Format {
+    if options.format == CopyFormat::Binary { Format::Binary } else { Format::Text }
+}
+
+/// Reads the client's data to its end, no faster than the batches are taken.
+async fn receive(
+    link: &mut Link,
+    mut decoder: Decoder<'_>,
+    mut batches: mpsc::Sender<RecordBatch>,
+) -> Result<()> {
+    loop {
+        link.fill().await?;
+        let Some((tag, body)) = link.take()? else { continue };
+        let is_last = match Request::decode(tag, &body)? {
+            Request::CopyData(data) => decoder.push(data).map(|()| false)?,
+            Request::CopyDone => decoder.finish().map(|()| true)?,
+            Request::CopyFail(reason) => bail!(QueryCanceled, "COPY from stdin failed: {reason}"),
+            // A client of the extended protocol sends these before it knows that it ran a COPY.
+            Request::Flush | Request::Sync => false,
+            _ => bail!(ProtocolViolation, "unexpected message type {tag} during COPY from stdin"),
+        };
+        for batch in decoder.take_batches() {
+            let stopped = |_| error!(InternalError, "COPY stopped taking rows");
+            link.guard(async { batches.send(batch).await.map_err(stopped) }).await?;
+        }
+        if is_last {
+            return Ok(());
+        }
+    }
+}
+
+/// Which of `columns` an option names.
+fn selected(named: &[String], columns: &[&str]) -> Result<Vec<bool>> {
+    if let Some(name) = named.iter().find(|name| !columns.contains(&name.as_str())) {
+        bail!(UndefinedColumn, "column \"{name}\" is not among those that COPY takes");
+    }
+    Ok(columns.iter().map(|column| named.iter().any(|name| name == column)).collect())
+}

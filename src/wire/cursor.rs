@@ -1,0 +1,166 @@
+//! Portals: statements that are bound or under way. A cursor is a portal that SQL declared.
+//!
+//! A portal holds its query's stream and nothing more, so cursors only move forwards. It ends with
+//! its transaction, unless it was declared `WITH HOLD`: then it keeps reading the snapshot that it
+//! began with.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+
+use super::connection::{Connection, Reply};
+use super::prepared::{Prepared, Shape};
+use super::request::Formats;
+use super::rows::Rows;
+use crate::error::{Error, Result, bail, error};
+use crate::pg_type::PgType;
+use crate::postgres::{Column, Statement};
+use crate::session::TransactionStatus;
+
+const MAX_PORTALS: usize = 256;
+
+pub(super) struct Portal {
+    pub(super) progress: Progress,
+    pub(super) formats: Formats,
+    life: Life,
+}
+
+pub(super) enum Progress {
+    Bound(Arc<Prepared>, Vec<ScalarValue>),
+    Rows(Rows),
+    /// It has run, and may not run again.
+    Spent,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Life {
+    Transaction,
+    /// Declared `WITH HOLD` by a transaction that has yet to commit.
+    ToHold,
+    Held,
+}
+
+/// By name. The unnamed portal, which each Bind replaces, has the empty name.
+#[derive(Default)]
+pub(super) struct Portals(HashMap<String, Portal>);
+
+impl Portals {
+    pub(super) fn get(&mut self, name: &str) -> Result<&mut Portal> {
+        self.0.get_mut(name).ok_or_else(|| unknown(name))
+    }
+
+    pub(super) fn add(&mut self, name: &str, progress: Progress, formats: Formats) -> Result<()> {
+        if !name.is_empty() {
+            if self.0.contains_key(name) {
+                bail!(DuplicateCursor, "cursor \"{name}\" already exists");
+            }
+            if self.0.len() >= MAX_PORTALS {
+                bail!(
+                    ProgramLimitExceeded,
+                    "a connection can have at most {MAX_PORTALS} portals and cursors open"
+                );
+            }
+        }
+        self.0.insert(name.to_owned(), Portal { progress, formats, life: Life::Transaction });
+        Ok(())
+    }
+
+    pub(super) fn close(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    /// `None` stands for `ALL`. Gives the command tag.
+    pub(super) fn close_cursor(&mut self, name: Option<&str>) -> Result<&'static str> {
+        let Some(name) = name else {
+            self.0.clear();
+            return Ok("CLOSE CURSOR ALL");
+        };
+        self.0.remove(name).map(|_| "CLOSE CURSOR").ok_or_else(|| unknown(name))
+    }
+
+    pub(super) fn commit(&mut self) {
+        self.0.retain(|_, portal| portal.life != Life::Transaction);
+        self.0.values_mut().for_each(|portal| portal.life = Life::Held);
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        self.0.retain(|_, portal| portal.life == Life::Held);
+    }
+}
+
+fn unknown(name: &str) -> Error {
+    error!(InvalidCursorName, "cursor \"{name}\" does not exist")
+}
+
+impl Connection {
+    /// Runs a portal's statement if that has not been done. Gives the tag of one without rows.
+    pub(super) async fn start(&mut self, name: &str) -> Result<Option<String>> {
+        let portal = self.portals.get(name)?;
+        let (prepared, values) = match std::mem::replace(&mut portal.progress, Progress::Spent) {
+            Progress::Bound(prepared, values) => (prepared, values),
+            Progress::Spent => {
+                bail!(ObjectNotInPrerequisiteState, "portal \"{name}\" cannot be run")
+            }
+            rows @ Progress::Rows(_) => {
+                portal.progress = rows;
+                return self.session.check_usable().map(|()| None);
+            }
+        };
+        let Some(statement) = &prepared.statement else { return Ok(Some(String::new())) };
+        // Boxed because a FETCH, which is run from here, starts its cursor from here too.
+        match prepared.check(Box::pin(self.run(statement, &prepared.parameters, values)).await?)? {
+            Reply::Done(tag) => Ok(Some(tag)),
+            Reply::Rows(rows) => {
+                self.portals.get(name)?.progress = Progress::Rows(rows);
+                Ok(None)
+            }
+        }
+    }
+
+    /// Has no effects: the only statements that it may start are queries.
+    pub(super) async fn portal_columns(&mut self, name: &str) -> Result<Option<Vec<Column>>> {
+        if let Progress::Bound(prepared, _) = &self.portals.get(name)?.progress
+            && matches!(prepared.shape, Shape::Unplanned)
+        {
+            self.start(name).await?;
+        }
+        Ok(match &self.portals.get(name)?.progress {
+            Progress::Bound(prepared, _) => prepared.columns().map(<[_]>::to_vec),
+            Progress::Rows(rows) => Some(rows.columns.clone()),
+            Progress::Spent => None,
+        })
+    }
+
+    pub(super) async fn declare(
+        &mut self,
+        name: &str,
+        hold: bool,
+        query: &Statement,
+        types: &[PgType],
+        values: Vec<ScalarValue>,
+    ) -> Result<()> {
+        if !hold
+            && !self.is_in_block
+            && self.session.transaction_status() == TransactionStatus::Idle
+        {
+            bail!(NoActiveSqlTransaction, "DECLARE CURSOR can only be used in transaction blocks");
+        }
+        let rows = self.open(query, types, values).await?;
+        self.portals.add(name, Progress::Rows(rows), Formats::default())?;
+        if hold {
+            self.portals.get(name)?.life = Life::ToHold;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn fetch(&mut self, name: &str, count: u64) -> Result<Rows> {
+        if self.portal_columns(name).await?.is_some() {
+            self.start(name).await?;
+        }
+        match &self.portals.get(name)?.progress {
+            Progress::Rows(rows) => Ok(rows.fetch(count)),
+            _ => bail!(ObjectNotInPrerequisiteState, "portal \"{name}\" has no rows to fetch"),
+        }
+    }
+}

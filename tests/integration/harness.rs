@@ -1,0 +1,122 @@
+//! Starts the real binary on a temporary store and a free port.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use tempfile::TempDir;
+use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
+
+/// The binary, without any `SKEIN_*` variable of the caller's.
+pub(crate) fn skein() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_skein"));
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"SKEIN_") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// A running `skein serve`. Dropping it kills the process and removes the store.
+pub(crate) struct Server {
+    pub(crate) address: SocketAddr,
+    process: Child,
+    command: Command,
+    store: TempDir,
+}
+
+impl Server {
+    pub(crate) fn start() -> Self {
+        Self::start_with(|command| command)
+    }
+
+    /// `adjust` adds flags or variables to `skein serve`.
+    pub(crate) fn start_with(adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        let store = TempDir::new().unwrap();
+        let mut command = skein();
+        command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(store.path());
+        adjust(&mut command).stdout(Stdio::piped());
+        let (process, address) = launch(&mut command);
+        Self { address, process, command, store }
+    }
+
+    pub(crate) fn store(&self) -> &Path {
+        self.store.path()
+    }
+
+    /// Kills the process without warning and starts another on the same store.
+    pub(crate) fn restart(&mut self) {
+        self.kill();
+        (self.process, self.address) = launch(&mut self.command);
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub(crate) fn terminate(&mut self) -> ExitStatus {
+        let kill = format!("kill -TERM {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        self.process.wait().unwrap()
+    }
+
+    fn kill(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+
+    /// How the superuser connects.
+    pub(crate) fn config(&self) -> Config {
+        let mut config = Config::new();
+        config.hostaddr(self.address.ip()).port(self.address.port()).user("skein").dbname("skein");
+        config
+    }
+
+    pub(crate) async fn connect(&self) -> Client {
+        connect(&self.config()).await.unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn launch(command: &mut Command) -> (Child, SocketAddr) {
+    let mut process = command.spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    match line.split_whitespace().last().and_then(|address| address.parse().ok()) {
+        Some(address) => (process, address),
+        None => panic!("the server did not start: {:?}", process.wait()),
+    }
+}
+
+pub(crate) async fn connect(config: &Config) -> Result<Client, tokio_postgres::Error> {
+    let (client, connection) = config.connect(NoTls).await?;
+    tokio::spawn(connection);
+    Ok(client)
+}
+
+/// Runs SQL, which must succeed. Each row comes as psql's `-At` shows it, but with NULL spelled out.
+pub(crate) async fn rows(client: &Client, sql: &str) -> Vec<String> {
+    let messages =
+        client.simple_query(sql).await.unwrap_or_else(|error| panic!("{sql}: {error:?}"));
+    let row = |message: &SimpleQueryMessage| {
+        let SimpleQueryMessage::Row(row) = message else { return None };
+        Some((0..row.len()).map(|at| row.get(at).unwrap_or("NULL")).collect::<Vec<_>>().join("|"))
+    };
+    messages.iter().filter_map(row).collect()
+}
+
+/// Runs SQL, which must fail, and gives its SQLSTATE.
+pub(crate) async fn failure(client: &Client, sql: &str) -> String {
+    sqlstate(client.batch_execute(sql).await)
+}
+
+/// The SQLSTATE of a call that must have failed.
+#[track_caller]
+pub(crate) fn sqlstate<T>(outcome: Result<T, tokio_postgres::Error>) -> String {
+    let Err(error) = outcome else { panic!("it should have failed") };
+    error.code().unwrap_or_else(|| panic!("no SQLSTATE: {error:?}")).code().to_owned()
+}
