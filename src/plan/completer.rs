@@ -21,13 +21,15 @@ use crate::pg_type::PgType;
 use crate::postgres::{self, Coercion, Planner, Typed};
 use crate::types;
 
-/// What a supplied NULL means in a column that is NOT NULL and has a default.
+/// What a supplied NULL means in a column that has a default.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Nulls {
-    /// An error, as in SQL.
+    /// NULL, as in SQL.
     Kept,
-    /// No value, as in a file.
+    /// No value if the column is NOT NULL, as in a file.
     TakeDefault,
+    /// No value in any column, as in JSON, where each row names its own columns.
+    TakeAnyDefault,
 }
 
 pub(crate) struct RowCompleter {
@@ -81,7 +83,8 @@ impl RowCompleter {
                         let expr = Expr::Column(Column::new_unqualified(&column.name));
                         step(Typed { expr, ty: PgType::Text }, false)?;
                     }
-                    let fills = nulls == Nulls::TakeDefault && column.not_null;
+                    let fills = nulls == Nulls::TakeAnyDefault
+                        || nulls == Nulls::TakeDefault && column.not_null;
                     if let Some(sql) = default.as_ref().filter(|_| fills) {
                         step(planned(sql)?, true)?;
                     }

@@ -1,0 +1,139 @@
+//! Adobe Analytics data feeds.
+//!
+//! A delivery is the hits of one report suite for one period, with the names of its columns and its
+//! lookups. It comes in one of three layouts, the first two with an optional manifest, `shop_when.txt`:
+//!
+//! ```text
+//! shop_when.tar.gz (or .zip)                            hit_data.tsv, column_headers.tsv, lookups
+//! 01-shop_when.tsv.gz, …, shop_when-lookup_data.tar.gz  the hits in parts; the rest in the archive
+//! hit_data.tsv, column_headers.tsv, browser.tsv, …      the first, unpacked
+//! ```
+
+mod delivery;
+mod hits;
+mod lookups;
+mod manifest;
+
+use std::io::Read;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use indicatif::ProgressBar;
+use regex::Regex;
+
+pub(super) use delivery::Delivery;
+pub(super) use lookups::Lookups;
+
+use super::input::Input;
+use crate::error::Result;
+
+pub(super) const UNFINISHED: &str = "still being uploaded";
+const HIT_DATA: &str = "hit_data.tsv";
+const COLUMN_HEADERS: &str = "column_headers.tsv";
+
+static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?x) ^ (?:(?<part>[0-9]{2,3})-)?
+        (?<period> .+ _ (?: [0-9]{4}-[0-9]{2}-[0-9]{2} | [0-9]{8}-[0-9]{6} ) )
+        (?<lookups> -lookup_data)?
+        (?: \. (?<extension> (?i: tsv | tsv\.gz | tsv\.zip | tar | tar\.gz | tgz | zip | txt | fin ) ) )?
+        (?: \.part )? $";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+/// What the name of a delivery's file says.
+struct FileName {
+    /// The suite and the start of the period, as in `shop_2024-03-01`.
+    period: String,
+    part: Option<u32>,
+    is_lookups: bool,
+    extension: String,
+}
+
+impl FileName {
+    fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy();
+        let found = FILE_NAME.captures(&name)?;
+        Some(Self {
+            period: found["period"].into(),
+            part: found.name("part").and_then(|number| number.as_str().parse().ok()),
+            is_lookups: found.name("lookups").is_some(),
+            extension: found.name("extension").map_or("", |end| end.as_str()).to_lowercase(),
+        })
+    }
+}
+
+/// What the files of one delivery have in common.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Id {
+    Named {
+        folder: PathBuf,
+        period: String,
+    },
+    /// An archive or a hit file whose name does not follow Adobe's pattern.
+    Alone(PathBuf),
+}
+
+/// The files found for one delivery.
+pub(super) struct Files {
+    pub(super) id: Id,
+    pub(super) inputs: Vec<Input>,
+}
+
+impl Files {
+    pub(super) fn new(id: Id) -> Self {
+        Self { id, inputs: Vec::new() }
+    }
+
+    /// Whether `file` holds headers or a lookup that lie unpacked beside this delivery's hits.
+    pub(super) fn has_lookup(&self, file: &Input) -> bool {
+        let beside = self.inputs.iter().any(|input| input.path.parent() == file.path.parent());
+        beside && (file.file_name() == COLUMN_HEADERS || lookups::table_of(&file.path).is_some())
+    }
+}
+
+pub(super) fn is_unfinished(file: &Input) -> bool {
+    file.path.extension().is_some_and(|extension| extension == "part")
+}
+
+/// Whether the names of two files in one folder allow that they are of one delivery.
+pub(super) fn may_share(one: &Input, other: &Input) -> bool {
+    let period = |file: &Input| FileName::of(&file.path).map(|name| name.period);
+    one.path == other.path || period(one).is_some() && period(one) == period(other)
+}
+
+/// The delivery that a file is part of. `declared` is whether the user said that these are feeds.
+pub(super) fn belongs_to(file: &Input, declared: bool) -> Result<Option<Id>> {
+    let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
+    let Some(name) = FileName::of(&file.path).filter(|name| !name.extension.is_empty()) else {
+        let is_hits = file.file_name().trim_end_matches(".gz") == HIT_DATA
+            && (declared || folder.join(COLUMN_HEADERS).exists());
+        let is_feed = is_hits || file.is_archive() && holds_hits(file)?;
+        return Ok(is_feed.then(|| Id::Alone(file.path.clone())));
+    };
+    let is_feed = is_unfinished(file)
+        || name.part.is_some()
+        || name.is_lookups
+        || match name.extension.as_str() {
+            "fin" => true,
+            "txt" => is_manifest(file)?,
+            _ if file.is_archive() => holds_hits(file)?,
+            _ => declared || folder.join(COLUMN_HEADERS).exists(),
+        };
+    Ok(is_feed.then_some(Id::Named { folder, period: name.period }))
+}
+
+fn is_manifest(file: &Input) -> Result<bool> {
+    let mut start = Vec::new();
+    file.open()?.take(64).read_to_end(&mut start).map_err(|error| file.blame(error))?;
+    Ok(String::from_utf8_lossy(&start).contains(manifest::FIRST_KEY))
+}
+
+fn holds_hits(archive: &Input) -> Result<bool> {
+    let mut found = false;
+    archive.members(&ProgressBar::hidden(), |path, _| {
+        found = path.ends_with(HIT_DATA);
+        Ok(if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(found)
+}

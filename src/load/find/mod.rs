@@ -1,0 +1,215 @@
+//! From the paths that a user gave to the sources to load.
+//!
+//! A file that is named always loads. Of a folder, or an archive, only one format does, and every
+//! file left out is listed with the reason.
+
+mod unpack;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use walkdir::WalkDir;
+
+use super::adobe::{self, Delivery};
+use super::input::Input;
+use super::options::Format;
+use crate::error::{Result, bail};
+
+const MAX_NESTED_ARCHIVES: usize = 3;
+
+#[derive(Debug)]
+pub(super) enum Source {
+    File(Input, Format),
+    Delivery(Box<Delivery>),
+}
+
+impl Source {
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::File(input, _) => &input.name,
+            Self::Delivery(delivery) => &delivery.name,
+        }
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        match self {
+            Self::File(input, _) => input.size(),
+            Self::Delivery(delivery) => delivery.parts.iter().map(Input::size).sum(),
+        }
+    }
+}
+
+pub(super) struct Finder {
+    asked: Option<Format>,
+    /// The format of a file whose name declares none.
+    usual: Format,
+    pub(super) sources: Vec<Source>,
+    /// Files left out, and why.
+    pub(super) skipped: Vec<(String, &'static str)>,
+}
+
+impl Finder {
+    pub(super) fn find(paths: &[PathBuf], asked: Option<Format>, table: &str) -> Result<Self> {
+        let usual = asked.unwrap_or(match table {
+            "access_log" => Format::Log,
+            "metrics" => Format::Opentsdb,
+            _ => Format::Csv,
+        });
+        let mut finder = Self { asked, usual, sources: Vec::new(), skipped: Vec::new() };
+        for path in paths {
+            finder.add_path(path)?;
+        }
+        finder.keep_last_of_each_delivery();
+        Ok(finder)
+    }
+
+    fn add_path(&mut self, path: &Path) -> Result<()> {
+        let input = Input::new(path);
+        if path == Path::new("-") {
+            return self.add_file(unpack::spool(io::stdin().lock(), "standard input", "-")?);
+        }
+        let metadata = path.metadata().map_err(|error| input.blame(error))?;
+        if metadata.is_dir() {
+            self.add_folder(&input, 0)
+        } else if metadata.is_file() {
+            self.add_file(input)
+        } else {
+            self.add_file(unpack::spool(input.open()?, &input.name, &input.file_name())?)
+        }
+    }
+
+    fn add_file(&mut self, input: Input) -> Result<()> {
+        if adobe::is_unfinished(&input) {
+            self.skipped.push((input.name.to_string(), adobe::UNFINISHED));
+        } else if let Some(delivery) = self.delivery_of(&input)? {
+            self.add_delivery(delivery)?;
+        } else if input.is_archive() {
+            self.add_folder(&unpack::archive(&input)?, 1)?;
+        } else {
+            let format = self.asked.or(Format::of(&input.path)).unwrap_or(self.usual);
+            self.sources.push(Source::File(input, format));
+        }
+        Ok(())
+    }
+
+    /// One file of a delivery stands for all of it: alone, it would replace the rest.
+    fn delivery_of(&self, input: &Input) -> Result<Option<adobe::Files>> {
+        if self.asked.is_some_and(|format| format != Format::Adobe) {
+            return Ok(None);
+        }
+        let Some(id) = adobe::belongs_to(input, self.asked.is_some())? else { return Ok(None) };
+        let mut files = adobe::Files::new(id);
+        for sibling in
+            list(&input.folder(), 1)?.into_iter().filter(|file| adobe::may_share(file, input))
+        {
+            if adobe::belongs_to(&sibling, self.asked.is_some())?.as_ref() == Some(&files.id) {
+                files.inputs.push(sibling);
+            }
+        }
+        Ok(Some(files))
+    }
+
+    fn add_delivery(&mut self, files: adobe::Files) -> Result<()> {
+        let delivery = files.assemble(&mut self.skipped)?;
+        self.sources.extend(delivery.map(|delivery| Source::Delivery(Box::new(delivery))));
+        Ok(())
+    }
+
+    fn add_folder(&mut self, folder: &Input, depth: usize) -> Result<()> {
+        let (mut deliveries, mut others) = (Vec::new(), Vec::new());
+        self.sort_out(folder, depth, &mut deliveries, &mut others)?;
+        if deliveries.is_empty() {
+            return self.add_one_format(folder, others);
+        }
+        let beside =
+            others.iter().filter(|file| !deliveries.iter().any(|files| files.has_lookup(file)));
+        self.skipped.extend(beside.map(|file| (file.name.to_string(), "not part of a delivery")));
+        deliveries.into_iter().try_for_each(|files| self.add_delivery(files))
+    }
+
+    /// Parts a folder's files into deliveries and the rest, opening archives on the way.
+    fn sort_out(
+        &mut self,
+        folder: &Input,
+        depth: usize,
+        deliveries: &mut Vec<adobe::Files>,
+        others: &mut Vec<Input>,
+    ) -> Result<()> {
+        let feeds = self.asked.is_none_or(|format| format == Format::Adobe);
+        for file in list(folder, usize::MAX)? {
+            let id = if feeds { adobe::belongs_to(&file, self.asked.is_some())? } else { None };
+            if let Some(id) = id {
+                match deliveries.iter_mut().rfind(|files| files.id == id) {
+                    Some(files) => files.inputs.push(file),
+                    None => deliveries.push(adobe::Files { id, inputs: vec![file] }),
+                }
+            } else if adobe::is_unfinished(&file) {
+                self.skipped.push((file.name.to_string(), adobe::UNFINISHED));
+            } else if file.is_archive() && depth < MAX_NESTED_ARCHIVES {
+                self.sort_out(&unpack::archive(&file)?, depth + 1, deliveries, others)?;
+            } else {
+                others.push(file);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_one_format(&mut self, folder: &Input, files: Vec<Input>) -> Result<()> {
+        let declared: BTreeSet<_> =
+            files.iter().filter_map(|file| Format::of(&file.path)).collect();
+        let chosen = match self.asked {
+            Some(asked) => declared.get(&asked).copied(),
+            None => declared.first().copied(),
+        };
+        let before = self.sources.len();
+        for file in files {
+            if Format::of(&file.path) == chosen && self.usual != Format::Adobe {
+                self.sources.push(Source::File(file, chosen.unwrap_or(self.usual)));
+            } else {
+                self.skipped.push((file.name.to_string(), "another format"));
+            }
+        }
+        let waiting = self.skipped.iter().any(|(_, why)| *why == adobe::UNFINISHED);
+        if self.sources.len() == before && !waiting {
+            bail!(IoError, "{}: holds no files to load", folder.name);
+        }
+        Ok(())
+    }
+
+    fn keep_last_of_each_delivery(&mut self) {
+        let mut seen = BTreeSet::new();
+        let mut kept = Vec::new();
+        for source in std::mem::take(&mut self.sources).into_iter().rev() {
+            match &source {
+                Source::Delivery(delivery)
+                    if delivery
+                        .period
+                        .as_ref()
+                        .is_some_and(|period| !seen.insert(period.clone())) =>
+                {
+                    self.skipped
+                        .push((delivery.name.clone(), "the same delivery comes again later"));
+                }
+                _ => kept.push(source),
+            }
+        }
+        self.sources = kept.into_iter().rev().collect();
+    }
+}
+
+/// A folder's files by name, without hidden ones and markers such as `_SUCCESS`.
+pub(super) fn list(folder: &Input, depth: usize) -> Result<Vec<Input>> {
+    let root = Path::new(".").join(&folder.path);
+    let walk =
+        WalkDir::new(&root).min_depth(1).max_depth(depth).follow_links(true).sort_by_file_name();
+    let entries = walk.into_iter().filter_entry(|entry| {
+        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with(['.', '_'])
+    });
+    entries
+        .filter_ok(|entry| entry.file_type().is_file())
+        .map_ok(|entry| folder.join(entry.path().strip_prefix(&root).unwrap_or(entry.path())))
+        .try_collect()
+        .map_err(|error: walkdir::Error| folder.blame(io::Error::from(error)))
+}

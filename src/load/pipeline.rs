@@ -1,0 +1,115 @@
+//! Reads sources on one thread, works on their pieces on every core, and yields results in order.
+//!
+//! Only a few pieces are under way at once, so memory does not grow with the input.
+
+use std::sync::{Arc, OnceLock, mpsc};
+
+use indicatif::ProgressBar;
+use skein_catalog::TableDef;
+use tokio::sync::mpsc::{Receiver, Sender, channel};
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::Pending;
+use super::adobe::Lookups;
+use super::find::Source;
+use super::options::Options;
+use super::read::{Job, Reader, Rows};
+use super::shape::Spelling;
+use crate::error::{Result, error};
+
+/// The results of one job, and the place of its source among the pending ones.
+type Piece<T> = (usize, JoinHandle<Result<Vec<T>>>);
+type Work<T> = dyn Fn(Rows, &OnceLock<Spelling>) -> Result<T> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) struct Inputs {
+    pub(super) pending: Arc<[Pending]>,
+    pub(super) options: Arc<Options>,
+    pub(super) table: Option<Arc<TableDef>>,
+    pub(super) progress: ProgressBar,
+}
+
+/// What reading finds besides rows.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) notes: Vec<String>,
+    pub(super) lookups: Lookups,
+}
+
+pub(super) struct Pipeline<T> {
+    pieces: Receiver<Piece<T>>,
+    reading: JoinHandle<Result<Findings>>,
+}
+
+impl<T: Send + 'static> Pipeline<T> {
+    pub(super) fn start(
+        inputs: Inputs,
+        work: impl Fn(Rows, &OnceLock<Spelling>) -> Result<T> + Send + Sync + 'static,
+    ) -> Self {
+        let (sender, pieces) = channel(std::thread::available_parallelism().map_or(1, usize::from));
+        inputs.progress.reset();
+        inputs
+            .progress
+            .set_length(inputs.pending.iter().map(|pending| pending.source.size()).sum());
+        Self { pieces, reading: spawn_blocking(move || inputs.read(Arc::new(work), &sender)) }
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<(usize, Vec<T>)>> {
+        let Some((source, piece)) = self.pieces.recv().await else { return Ok(None) };
+        Ok(Some((source, piece.await??)))
+    }
+
+    /// Tells whether the pieces ended because all was read.
+    pub(super) async fn finish(self) -> Result<Findings> {
+        self.reading.await?
+    }
+}
+
+impl Inputs {
+    fn read<T: Send + 'static>(
+        &self,
+        work: Arc<Work<T>>,
+        pieces: &Sender<Piece<T>>,
+    ) -> Result<Findings> {
+        let mut findings = Findings::default();
+        for (index, pending) in self.pending.iter().enumerate() {
+            let spelling = Arc::new(OnceLock::new());
+            let (running, first_ended) = mpsc::channel::<()>();
+            let mut first_running = Some(running);
+            let mut submit = |job: Job| {
+                let running = first_running.take();
+                if running.is_none() && matches!(pending.source, Source::File(..)) {
+                    // A file's first piece settles its spelling, so the others wait for it.
+                    first_ended.recv().ok();
+                }
+                let (work, spelling, constants) =
+                    (Arc::clone(&work), Arc::clone(&spelling), pending.constants.clone());
+                let piece = spawn_blocking(move || {
+                    let _running = running;
+                    let shape = |mut rows: Rows| {
+                        constants.iter().try_for_each(|constant| constant.add_to(&mut rows))?;
+                        work(rows, &spelling)
+                    };
+                    job()?.into_iter().map(shape).collect()
+                });
+                pieces
+                    .blocking_send((index, piece))
+                    .map_err(|_| error!(QueryCanceled, "the load has stopped"))
+            };
+            let mut reader = Reader {
+                options: &self.options,
+                table: self.table.as_deref(),
+                progress: &self.progress,
+                submit: &mut submit,
+                notes: &mut findings.notes,
+            };
+            match &pending.source {
+                Source::File(input, format) => {
+                    reader.file(input, *format, pending.identity.extent)?
+                }
+                Source::Delivery(delivery) => delivery.read(&mut reader, &mut findings.lookups)?,
+            }
+        }
+        Ok(findings)
+    }
+}
