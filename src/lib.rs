@@ -3,10 +3,12 @@
 #![allow(dead_code)]
 
 mod cache;
+mod cli;
 mod columnar;
 mod error;
 mod format;
 mod functions;
+mod load;
 mod password;
 mod pg_type;
 mod plan;
@@ -18,3 +20,5 @@ mod system;
 mod types;
 mod wire;
 mod write;
+
+pub use cli::main;

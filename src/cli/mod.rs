@@ -1,0 +1,95 @@
+//! The command line: thin front ends on one engine. Every flag has a `SKEIN_*` variable.
+
+mod demo;
+mod load;
+mod serve;
+mod sql;
+mod table;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Result;
+use crate::session::{Config, Engine};
+
+/// Planning recurses as deeply as a statement nests.
+const STACK_BYTES: usize = 64 << 20;
+
+/// An analytics database for web events and metric series, reached over the Postgres wire.
+#[derive(Parser)]
+#[command(name = "skein", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serves a throwaway store with a week of generated hits and metrics
+    Demo(demo::Args),
+    /// Serves a store over the Postgres wire
+    Serve {
+        #[command(flatten)]
+        store: StoreArgs,
+        #[command(flatten)]
+        args: serve::Args,
+    },
+    /// Loads files into a table, all or nothing
+    Load(load::Args),
+    /// Runs SQL on a store, with no server
+    Sql(sql::Args),
+}
+
+#[derive(clap::Args)]
+struct StoreArgs {
+    /// The store's directory. It is created if it is missing
+    #[arg(long, env = "SKEIN_DATA", value_name = "DIR", default_value = "./skein-data")]
+    data: String,
+}
+
+impl StoreArgs {
+    async fn open(&self) -> Result<Arc<Engine>> {
+        Engine::open(&self.data, Config::default()).await
+    }
+}
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()?;
+    let outcome = runtime.block_on(runtime.spawn(async move {
+        match command {
+            Command::Demo(args) => demo::run(args).await,
+            Command::Serve { store, args } => serve::run(&store.data, args).await,
+            Command::Load(args) => load::run(args).await,
+            Command::Sql(args) => sql::run(args).await,
+        }
+    }));
+    // A query that is stuck must not hold up the exit.
+    runtime.shutdown_background();
+    outcome?
+}
+
+/// Writes to standard output, and returns whether it is still read: `head` stopping is no error.
+fn print(text: impl Display) -> Result<bool> {
+    match write!(io::stdout().lock(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
+    }
+}
