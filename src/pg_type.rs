@@ -55,7 +55,7 @@ pub(crate) enum PgType {
     Void,
     /// A quoted literal, a NULL or a parameter whose context has not given it a type yet.
     Unknown,
-    /// One dimension, of an element type without a modifier. Made by [`PgType::array`].
+    /// One dimension, of an element type with no modifier but a scale. Made by [`PgType::array`].
     Array(&'static PgType),
 }
 
@@ -112,6 +112,17 @@ static ENTRIES: &[Entry] = entries! {
     PgType::Void, 2278, 0, "void", "void", 4;
 };
 
+/// The element types of arrays of `numeric`, by scale.
+static FIXED_NUMERICS: [PgType; 39] = {
+    let mut types = [PgType::Unknown; 39];
+    let mut scale = 0;
+    while scale < types.len() {
+        types[scale] = PgType::Numeric(Some((38, scale as i8)));
+        scale += 1;
+    }
+    types
+};
+
 impl PgType {
     /// Every type without a modifier, each followed by its array type.
     pub(crate) fn all() -> impl Iterator<Item = Self> {
@@ -133,7 +144,7 @@ impl PgType {
 
     /// The entry of this type or, for an array, of its element.
     fn entry(self) -> &'static Entry {
-        let base = if let Self::Array(element) = self { *element } else { self.base() };
+        let base = if let Self::Array(element) = self { *element } else { self }.base();
         ENTRIES.iter().find(|entry| entry.ty == base).unwrap_or(&ENTRIES[0])
     }
 
@@ -181,6 +192,9 @@ impl PgType {
 
     /// The type of arrays of this, if there is one.
     pub(crate) fn array(self) -> Option<Self> {
+        if let Self::Numeric(Some((_, scale))) = self {
+            return FIXED_NUMERICS.get(scale as usize).map(Self::Array);
+        }
         let entry = self.entry();
         (entry.array_oid != 0 && !matches!(self, Self::Array(_))).then_some(Self::Array(&entry.ty))
     }

@@ -1,7 +1,36 @@
-//! The SQL functions that skein adds to DataFusion's.
+//! The functions that SQL can call: PostgreSQL's, and skein's own.
+//!
+//! PostgreSQL's are listed by their SQL types, and the planner picks among [`overloads`]. skein's
+//! own are ordinary DataFusion functions, found by name and called by their signatures.
 
+mod postgres;
 pub(crate) mod web;
 
-pub(crate) fn depends_only_on_utc_day(_: &datafusion::logical_expr::expr::ScalarFunction) -> bool {
-    false
+use std::sync::{Arc, LazyLock};
+
+use datafusion::functions_aggregate::all_default_aggregate_functions;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
+
+use crate::error::{Result, error};
+pub(crate) use postgres::*;
+
+static SCALAR: LazyLock<Vec<ScalarUDF>> = LazyLock::new(|| [web::functions()].concat());
+
+static WINDOW: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(Vec::new);
+
+/// One of skein's own scalar functions.
+pub(crate) fn scalar(name: &str) -> Option<&'static ScalarUDF> {
+    SCALAR.iter().find(|function| function.name() == name)
+}
+
+/// One of skein's own window functions.
+pub(crate) fn window(name: &str) -> Option<Arc<WindowUDF>> {
+    WINDOW.iter().find(|function| function.name() == name).cloned()
+}
+
+/// One of DataFusion's aggregates.
+pub(crate) fn aggregate(name: &str) -> Result<Arc<AggregateUDF>> {
+    static ALL: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(all_default_aggregate_functions);
+    let found = ALL.iter().find(|f| f.name() == name || f.aliases().iter().any(|a| a == name));
+    found.cloned().ok_or_else(|| error!(UndefinedFunction, "aggregate {name} does not exist"))
 }

@@ -1,0 +1,299 @@
+//! One overload of a built-in function, and a call of it as DataFusion sees it.
+
+use std::hash::{Hash, Hasher};
+
+use datafusion::arrow::array::{ArrayRef, new_null_array};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{self, ScalarValue};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::interval_arithmetic::Interval;
+use datafusion::logical_expr::preimage::PreimageResult;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
+    Volatility,
+};
+
+use super::kernel::Call;
+use crate::error::Result;
+use crate::format::Zone;
+use crate::pg_type::PgType;
+
+/// An expression and its type in SQL, which settles its type in Arrow.
+#[derive(Clone, Debug)]
+pub(crate) struct Typed {
+    pub(crate) expr: Expr,
+    pub(crate) ty: PgType,
+}
+
+impl Typed {
+    pub(crate) fn literal(value: ScalarValue, ty: PgType) -> Self {
+        Self { expr: Expr::Literal(value, None), ty }
+    }
+
+    pub(crate) fn null(ty: PgType) -> Self {
+        Self::literal(ScalarValue::try_from(ty.data_type()).unwrap_or(ScalarValue::Null), ty)
+    }
+
+    /// A quoted literal.
+    pub(crate) fn unknown(text: &str) -> Self {
+        Self { ty: PgType::Unknown, ..Self::from(text) }
+    }
+
+    pub(crate) fn as_literal(&self) -> Option<&ScalarValue> {
+        self.expr.as_literal()
+    }
+
+    pub(crate) fn as_text(&self) -> Option<&str> {
+        self.as_literal()?.try_as_str()?
+    }
+}
+
+macro_rules! literals {
+    ($($native:ty => $scalar:ident, $ty:ident;)+) => {$(
+        impl From<$native> for Typed {
+            fn from(value: $native) -> Self {
+                Self::literal(ScalarValue::$scalar(Some(value.into())), PgType::$ty)
+            }
+        }
+    )+};
+}
+
+literals! {
+    bool => Boolean, Bool;
+    i32 => Int32, Int4;
+    i64 => Int64, Int8;
+    f64 => Float64, Float8;
+    &str => Utf8View, Text;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Param {
+    Is(PgType),
+    Any,
+    /// These two share one element type throughout a call.
+    Element,
+    Array,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Returns {
+    Is(PgType),
+    By(fn(&[Typed]) -> PgType),
+}
+
+type Kernel = fn(&Call) -> Result<ArrayRef>;
+
+/// For `f(args) = result`, the argument that varies and the range of it that gives that result.
+type Preimage = fn(&Builtin, &[Expr], &ScalarValue) -> Option<(Expr, ScalarValue, ScalarValue)>;
+
+/// A cheaper expression of the same value.
+type Shortcut = fn(&Builtin, &[Expr]) -> Option<Expr>;
+
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub(super) name: &'static str,
+    pub(crate) params: &'static [Param],
+    pub(crate) volatility: Volatility,
+    returns: Returns,
+    kernel: Kernel,
+    /// The last parameter may be given any number of times.
+    is_variadic: bool,
+    /// Any NULL argument makes the result NULL.
+    is_strict: bool,
+    preimage: Option<Preimage>,
+    shortcut: Option<Shortcut>,
+}
+
+impl Function {
+    pub(super) const fn new(
+        name: &'static str,
+        params: &'static [Param],
+        returns: Returns,
+        kernel: Kernel,
+    ) -> Self {
+        Self {
+            name,
+            params,
+            volatility: Volatility::Immutable,
+            returns,
+            kernel,
+            is_variadic: false,
+            is_strict: true,
+            preimage: None,
+            shortcut: None,
+        }
+    }
+
+    pub(super) const fn returning(self, rule: fn(&[Typed]) -> PgType) -> Self {
+        Self { returns: Returns::By(rule), ..self }
+    }
+
+    pub(super) const fn variadic(self) -> Self {
+        Self { is_variadic: true, ..self }
+    }
+
+    pub(super) const fn taking_nulls(self) -> Self {
+        Self { is_strict: false, ..self }
+    }
+
+    pub(super) const fn volatile(self) -> Self {
+        Self { volatility: Volatility::Volatile, ..self }
+    }
+
+    pub(super) const fn preimage(self, preimage: Preimage) -> Self {
+        Self { preimage: Some(preimage), ..self }
+    }
+
+    pub(super) const fn shortcut(self, shortcut: Shortcut) -> Self {
+        Self { shortcut: Some(shortcut), ..self }
+    }
+
+    pub(crate) fn takes(&self, count: usize) -> bool {
+        count == self.params.len() || self.is_variadic && count + 1 >= self.params.len()
+    }
+
+    pub(crate) fn param(&self, index: usize) -> Param {
+        self.params.get(index).or(self.params.last()).copied().unwrap_or(Param::Any)
+    }
+
+    /// A call with arguments that already have the parameters' types.
+    pub(crate) fn call(&'static self, args: Vec<Typed>, zone: Zone) -> Typed {
+        let returns = match self.returns {
+            Returns::Is(ty) => ty,
+            Returns::By(rule) => rule(&args),
+        };
+        self.call_as(args, returns, zone)
+    }
+
+    /// A constant call is made at once. If it fails it is left in the plan, which may never reach it.
+    pub(super) fn call_as(&'static self, args: Vec<Typed>, returns: PgType, zone: Zone) -> Typed {
+        let accepted =
+            if args.is_empty() { TypeSignature::Nullary } else { TypeSignature::Any(args.len()) };
+        let (exprs, types): (Vec<_>, _) = args.into_iter().map(|arg| (arg.expr, arg.ty)).unzip();
+        let signature = Signature::new(accepted, self.volatility);
+        let builtin = Builtin { function: self, types, returns, zone, signature };
+        let constant = |expr: &Expr| expr.as_literal().cloned().map(ColumnarValue::Scalar);
+        if self.volatility == Volatility::Immutable
+            && let Some(constants) = exprs.iter().map(constant).collect()
+            && let Ok(ColumnarValue::Scalar(value)) = builtin.invoke(constants, 1)
+        {
+            return Typed::literal(value, returns);
+        }
+        Typed { expr: ScalarUDF::new_from_impl(builtin).call(exprs), ty: returns }
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        (self.name, self.params) == (other.name, other.params)
+    }
+}
+
+impl Eq for Function {}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+/// A function at particular types and in a particular zone: all that its result depends on.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Builtin {
+    pub(super) function: &'static Function,
+    pub(super) types: Vec<PgType>,
+    pub(super) returns: PgType,
+    pub(super) zone: Zone,
+    signature: Signature,
+}
+
+impl Builtin {
+    pub(super) fn of(call: &ScalarFunction) -> Option<&Self> {
+        (call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref()
+    }
+
+    fn invoke(&self, values: Vec<ColumnarValue>, rows: usize) -> Result<ColumnarValue> {
+        let is_constant = self.function.volatility == Volatility::Immutable
+            && values.iter().all(|value| matches!(value, ColumnarValue::Scalar(_)));
+        let rows = if is_constant { 1 } else { rows };
+        let (mut args, mut nulls) = (Vec::with_capacity(values.len()), None);
+        for (value, ty) in values.into_iter().zip(&self.types) {
+            let mut array = match value {
+                ColumnarValue::Array(array) => array,
+                ColumnarValue::Scalar(scalar) => scalar.to_array()?,
+            };
+            if *ty != PgType::Record && !array.data_type().equals_datatype(&ty.data_type()) {
+                array = cast(&array, &ty.data_type())?;
+            }
+            if self.function.is_strict && array.null_count() > 0 {
+                let own = if array.len() == rows {
+                    array.logical_nulls()
+                } else {
+                    Some(NullBuffer::new_null(rows))
+                };
+                nulls = NullBuffer::union(nulls.as_ref(), own.as_ref());
+            }
+            args.push(array);
+        }
+        let result = match nulls {
+            Some(nulls) if nulls.null_count() == rows => {
+                new_null_array(&self.returns.data_type(), rows)
+            }
+            _ => {
+                let (types, returns, zone) = (&self.types[..], self.returns, self.zone);
+                (self.function.kernel)(&Call { args, types, returns, zone, rows, nulls })?
+            }
+        };
+        Ok(match is_constant {
+            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
+            false => ColumnarValue::Array(result),
+        })
+    }
+}
+
+impl ScalarUDFImpl for Builtin {
+    fn name(&self) -> &str {
+        self.function.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> common::Result<DataType> {
+        Ok(self.returns.data_type())
+    }
+
+    fn is_strict(&self) -> bool {
+        self.function.is_strict && !self.types.is_empty()
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> common::Result<ColumnarValue> {
+        Ok(self.invoke(args.args, args.number_rows)?)
+    }
+
+    fn simplify(&self, args: Vec<Expr>, _: &SimplifyContext) -> common::Result<ExprSimplifyResult> {
+        Ok(match self.function.shortcut.and_then(|shortcut| shortcut(self, &args)) {
+            Some(cheaper) => ExprSimplifyResult::Simplified(cheaper),
+            None => ExprSimplifyResult::Original(args),
+        })
+    }
+
+    fn preimage(
+        &self,
+        args: &[Expr],
+        result: &Expr,
+        _: &SimplifyContext,
+    ) -> common::Result<PreimageResult> {
+        let known = self.function.preimage.zip(result.as_literal());
+        Ok(match known.and_then(|(preimage, result)| preimage(self, args, result)) {
+            Some((expr, low, high)) => {
+                PreimageResult::Range { expr, interval: Box::new(Interval::try_new(low, high)?) }
+            }
+            None => PreimageResult::None,
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! Functions of integers and floats. A result that does not fit is an error.
+
+use std::f64::consts::PI;
+
+use super::decimal::division_by_zero;
+use super::kernel::prelude::*;
+
+pub(super) fn out_of_range(ty: PgType) -> Error {
+    error!(NumericValueOutOfRange, "{ty} out of range")
+}
+
+#[inline]
+fn divisor<T: PartialEq + Default>(value: T) -> Result<T> {
+    if value == T::default() { Err(division_by_zero()) } else { Ok(value) }
+}
+
+#[inline]
+pub(super) fn fits<T>(value: Option<T>, call: &Call) -> Result<T> {
+    value.ok_or_else(|| out_of_range(call.returns))
+}
+
+macro_rules! integers {
+    ($table:ident, $int:ident) => {
+        pub(super) static $table: &[Function] = functions! { call;
+            "+"(a: $int, b: $int) -> $int = fits(a.checked_add(b), call)?;
+            "-"(a: $int, b: $int) -> $int = fits(a.checked_sub(b), call)?;
+            "*"(a: $int, b: $int) -> $int = fits(a.checked_mul(b), call)?;
+            "/"(a: $int, b: $int) -> $int = fits(a.checked_div(divisor(b)?), call)?;
+            "%"(a: $int, b: $int) -> $int = a.wrapping_rem(divisor(b)?);
+            "+"(a: $int) -> $int = a;
+            "-"(a: $int) -> $int = fits(a.checked_neg(), call)?;
+            "abs"(a: $int) -> $int = fits(a.checked_abs(), call)?;
+            "&"(a: $int, b: $int) -> $int = a & b;
+            "|"(a: $int, b: $int) -> $int = a | b;
+            "#"(a: $int, b: $int) -> $int = a ^ b;
+            "~"(a: $int) -> $int = !a;
+            "<<"(a: $int, bits: Int4) -> $int = a.wrapping_shl(bits as u32);
+            ">>"(a: $int, bits: Int4) -> $int = a.wrapping_shr(bits as u32);
+        };
+    };
+}
+
+integers!(SMALLINT, Int2);
+integers!(INTEGER, Int4);
+integers!(BIGINT, Int8);
+
+pub(super) static FUNCTIONS: &[Function] = functions! { call;
+    "gcd"(a: Int4, b: Int4) -> Int4 = fits(i32::try_from(gcd(a.into(), b.into())).ok(), call)?;
+    "gcd"(a: Int8, b: Int8) -> Int8 = fits(i64::try_from(gcd(a.into(), b.into())).ok(), call)?;
+    "lcm"(a: Int4, b: Int4) -> Int4 = fits(i32::try_from(lcm(a.into(), b.into())).ok(), call)?;
+    "lcm"(a: Int8, b: Int8) -> Int8 = fits(i64::try_from(lcm(a.into(), b.into())).ok(), call)?;
+    "generate_series as array"(from: Int4, to: Int4) -> Int4s = narrow_series(from, to, 1)?;
+    "generate_series as array"(from: Int4, to: Int4, by: Int4) -> Int4s = narrow_series(from, to, by)?;
+    "generate_series as array"(from: Int8, to: Int8) -> Int8s = series(from, to, 1)?;
+    "generate_series as array"(from: Int8, to: Int8, by: Int8) -> Int8s = series(from, to, by)?;
+    "at most one row"(rows: Int8) -> Bool = at_most_one(rows)?;
+
+    "+"(a: Float8, b: Float8) -> Float8 = finite(a + b, a, b)?;
+    "-"(a: Float8, b: Float8) -> Float8 = finite(a - b, a, b)?;
+    "*"(a: Float8, b: Float8) -> Float8 = finite(a * b, a, b)?;
+    "/"(a: Float8, b: Float8) -> Float8 = finite(a / divisor(b)?, a, b)?;
+    "+"(a: Float4, b: Float4) -> Float4 = finite(a + b, a, b)?;
+    "-"(a: Float4, b: Float4) -> Float4 = finite(a - b, a, b)?;
+    "*"(a: Float4, b: Float4) -> Float4 = finite(a * b, a, b)?;
+    "/"(a: Float4, b: Float4) -> Float4 = finite(a / divisor(b)?, a, b)?;
+    "+"(a: Float8) -> Float8 = a;
+    "-"(a: Float8) -> Float8 = if a.is_nan() { a } else { -a };
+    "-"(a: Float4) -> Float4 = if a.is_nan() { a } else { -a };
+    "abs"(a: Float8) -> Float8 = a.abs();
+    "abs"(a: Float4) -> Float4 = a.abs();
+    "sign"(a: Float8) -> Float8 = f64::from(i8::from(a > 0.0) - i8::from(a < 0.0));
+    "floor"(a: Float8) -> Float8 = a.floor();
+    "ceil"(a: Float8) -> Float8 = a.ceil();
+    "round"(a: Float8) -> Float8 = a.round_ties_even();
+    "trunc"(a: Float8) -> Float8 = a.trunc();
+    "sqrt"(a: Float8) -> Float8 = square_root(a)?;
+    "cbrt"(a: Float8) -> Float8 = a.cbrt();
+    "exp"(a: Float8) -> Float8 = finite(a.exp(), a, a)?;
+    "ln"(a: Float8) -> Float8 = loggable(a)?.ln();
+    "log"(a: Float8) -> Float8 = loggable(a)?.log10();
+    "power"(a: Float8, b: Float8) -> Float8 = finite(powerable(a, b)?.powf(b), a, b)?;
+    "pi"() -> Float8 = PI;
+    "degrees"(a: Float8) -> Float8 = a / (PI / 180.0);
+    "radians"(a: Float8) -> Float8 = a * (PI / 180.0);
+    "sin"(a: Float8) -> Float8 = defined(a.sin(), a)?;
+    "cos"(a: Float8) -> Float8 = defined(a.cos(), a)?;
+    "tan"(a: Float8) -> Float8 = defined(a.tan(), a)?;
+    "cot"(a: Float8) -> Float8 = defined(1.0 / a.tan(), a)?;
+    "asin"(a: Float8) -> Float8 = defined(a.asin(), a)?;
+    "acos"(a: Float8) -> Float8 = defined(a.acos(), a)?;
+    "atan"(a: Float8) -> Float8 = a.atan();
+    "atan2"(a: Float8, b: Float8) -> Float8 = a.atan2(b);
+    "sinh"(a: Float8) -> Float8 = a.sinh();
+    "cosh"(a: Float8) -> Float8 = a.cosh();
+    "tanh"(a: Float8) -> Float8 = a.tanh();
+    "width_bucket"(x: Float8, low: Float8, high: Float8, count: Int4) -> Int4 =
+        width_bucket(x, low, high, count)?;
+    "random"() -> Float8 [volatile()] = rand::random::<f64>();
+};
+
+/// Refuses an infinity that the operands did not bring. Arrow sorts a NaN by its sign bit, and
+/// PostgreSQL puts every NaN last, so the bit is cleared.
+#[inline]
+fn finite<T: Copy + Into<f64> + From<f32>>(result: T, a: T, b: T) -> Result<T> {
+    match result.into() {
+        value if value.is_finite() => Ok(result),
+        value if value.is_nan() => Ok(f32::NAN.into()),
+        _ if a.into().is_infinite() || b.into().is_infinite() => Ok(result),
+        _ => bail!(NumericValueOutOfRange, "value out of range: overflow"),
+    }
+}
+
+fn defined(result: f64, argument: f64) -> Result<f64> {
+    if result.is_nan() && !argument.is_nan() {
+        bail!(NumericValueOutOfRange, "input is out of range");
+    }
+    Ok(result)
+}
+
+pub(super) fn square_root(value: f64) -> Result<f64> {
+    if value < 0.0 {
+        bail!(InvalidArgumentForPower, "cannot take square root of a negative number");
+    }
+    Ok(value.sqrt())
+}
+
+pub(super) fn loggable(value: f64) -> Result<f64> {
+    if value <= 0.0 {
+        let what = if value == 0.0 { "zero" } else { "a negative number" };
+        bail!(InvalidArgumentForLogarithm, "cannot take logarithm of {what}");
+    }
+    Ok(value)
+}
+
+pub(super) fn powerable(base: f64, exponent: f64) -> Result<f64> {
+    if base == 0.0 && exponent < 0.0 {
+        bail!(InvalidArgumentForPower, "zero raised to a negative power is undefined");
+    }
+    if base < 0.0 && exponent.fract().abs() > 0.0 {
+        bail!(InvalidArgumentForPower, "a negative number has no real power but a whole one");
+    }
+    Ok(base)
+}
+
+fn gcd(a: i128, b: i128) -> i128 {
+    if b == 0 { a.abs() } else { gcd(b, a % b) }
+}
+
+fn lcm(a: i128, b: i128) -> i128 {
+    (a * b).abs().checked_div(gcd(a, b)).unwrap_or(0)
+}
+
+fn width_bucket(x: f64, low: f64, high: f64, count: i32) -> Result<i32> {
+    if count <= 0 || low == high || x.is_nan() || !low.is_finite() || !high.is_finite() {
+        bail!(
+            InvalidArgumentForWidthBucket,
+            "count must be above zero, and the bounds must differ"
+        );
+    }
+    let count = f64::from(count);
+    Ok(((count * (x - low) / (high - low)).floor().clamp(-1.0, count) + 1.0) as i32)
+}
+
+fn series(from: i64, to: i64, step: i64) -> Result<Vec<i64>> {
+    if step == 0 {
+        bail!(InvalidParameterValue, "step size cannot equal zero");
+    }
+    let (from, step) = (i128::from(from), i128::from(step));
+    let steps = ((i128::from(to) - from) * step.signum()).div_euclid(step.abs());
+    check_size((steps.max(0) as usize).saturating_mul(16))?;
+    Ok((0..=steps).map(|n| (from + n * step) as i64).collect())
+}
+
+fn narrow_series(from: i32, to: i32, step: i32) -> Result<Vec<i32>> {
+    Ok(series(from.into(), to.into(), step.into())?.into_iter().map(|n| n as i32).collect())
+}
+
+fn at_most_one(rows: i64) -> Result<bool> {
+    if rows > 1 {
+        bail!(
+            CardinalityViolation,
+            "more than one row returned by a subquery used as an expression"
+        );
+    }
+    Ok(true)
+}

@@ -1,0 +1,291 @@
+//! SELECT, whose clauses become nodes in the order of their meaning:
+//! FROM, WHERE, GROUP BY, HAVING, windows, functions that return sets, DISTINCT, ORDER BY.
+
+use std::collections::HashSet;
+
+use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use datafusion::sql::sqlparser::ast::{self, SelectItem};
+
+use super::decorrelate::correlated_columns;
+use super::from::Source;
+use super::naming::column_name;
+use super::scope::{Item, Scope};
+use super::{Coercion, Column, Planner, Relation, Typed, identifier, nodes, qualified_name};
+use crate::error::{Result, bail};
+use crate::pg_type::PgType;
+
+/// The select list, followed by whatever else ORDER BY and DISTINCT ON need.
+pub(super) struct Outputs {
+    pub(super) values: Vec<(String, Typed)>,
+    shown: usize,
+}
+
+impl Outputs {
+    /// The column that `1` or a bare name in a later clause stands for.
+    pub(super) fn referred_to(&self, key: &ast::Expr, clause: &str) -> Result<Option<usize>> {
+        let shown = &self.values[..self.shown];
+        match key {
+            ast::Expr::Nested(inner) => self.referred_to(inner, clause),
+            ast::Expr::Identifier(name) => {
+                let name = identifier(name);
+                let Some(first) = shown.iter().position(|(n, _)| *n == name) else {
+                    return Ok(None);
+                };
+                if shown.iter().any(|(n, value)| *n == name && value.expr != shown[first].1.expr) {
+                    bail!(AmbiguousColumn, "{clause} \"{name}\" is ambiguous");
+                }
+                Ok(Some(first))
+            }
+            ast::Expr::Value(value) => match &value.value {
+                ast::Value::Number(text, _) => match text.parse::<usize>() {
+                    Ok(position) if (1..=shown.len()).contains(&position) => Ok(Some(position - 1)),
+                    _ => bail!(
+                        InvalidColumnReference,
+                        "{clause} position {text} is not in select list"
+                    ),
+                },
+                ast::Value::Placeholder(_) => Ok(None),
+                _ => bail!(SyntaxError, "non-integer constant in {clause}"),
+            },
+            _ => Ok(None),
+        }
+    }
+
+    fn place_of(&mut self, key: &ast::Expr, clause: &str, planner: &Planner) -> Result<usize> {
+        if let Some(index) = self.referred_to(key, clause)? {
+            return Ok(index);
+        }
+        let value = planner.resolved(planner.expression(key)?)?;
+        Ok(self.values.iter().position(|(_, v)| v.expr == value.expr).unwrap_or_else(|| {
+            self.values.push((column_name(key), value));
+            self.values.len() - 1
+        }))
+    }
+
+    fn places_of(&mut self, order: &[ast::OrderByExpr], planner: &Planner) -> Result<Vec<usize>> {
+        order.iter().map(|key| self.place_of(&key.expr, "ORDER BY", planner)).collect()
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn select(
+        &self,
+        select: &ast::Select,
+        order: &[ast::OrderByExpr],
+        targets: &[PgType],
+    ) -> Result<Relation> {
+        refuse_foreign_clauses(select)?;
+        let Source { mut plan, items } = self.sources(&select.from)?;
+        let scope = Scope { windows: &select.named_window, ..self.scope_of(items) };
+        let planner = self.within(&scope);
+        if let Some(condition) = &select.selection {
+            plan = self.filter(plan, planner.where_condition(condition)?)?;
+        }
+
+        let mut outputs = planner.select_list(select, targets)?;
+        let sorted = outputs.places_of(order, &planner)?;
+        let distinct_on = match &select.distinct {
+            Some(ast::Distinct::On(keys)) => {
+                keys.iter().map(|key| outputs.place_of(key, "DISTINCT ON", &planner)).collect()
+            }
+            _ => Ok(Vec::new()),
+        }?;
+
+        let mut exprs: Vec<_> = outputs.values.iter().map(|(_, v)| v.expr.clone()).collect();
+        plan = planner.group(plan, select, &outputs, &mut exprs)?;
+        plan = self.join_subqueries(plan, &mut exprs)?;
+        plan = self.add_windows(plan, &mut exprs)?;
+        plan = self.expand_sets(plan, &mut exprs)?;
+        outputs.values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
+        let mut relation = self.project(plan, outputs.values)?;
+
+        let keys = self.sort_keys(&relation, &sorted, order)?;
+        if select.distinct == Some(ast::Distinct::Distinct) {
+            if relation.columns.len() > outputs.shown {
+                bail!(
+                    InvalidColumnReference,
+                    "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
+                );
+            }
+            relation.plan = nodes::distinct(relation.plan)?;
+        } else if !distinct_on.is_empty() {
+            relation = self.distinct_on(relation, &distinct_on, &sorted, &keys)?;
+            let keys = self.sort_keys(&relation, &sorted, order)?;
+            return sorted_and_trimmed(relation, keys, outputs.shown);
+        }
+        sorted_and_trimmed(relation, keys, outputs.shown)
+    }
+
+    /// ORDER BY over the result of VALUES or a set operation.
+    pub(super) fn sort_relation(
+        &self,
+        relation: Relation,
+        order: &[ast::OrderByExpr],
+    ) -> Result<Relation> {
+        let scope = self.scope_of(Item::all(&relation, None));
+        let planner = self.within(&scope);
+        let mut outputs =
+            Outputs { values: planner.wildcard(None)?, shown: relation.columns.len() };
+        let sorted = outputs.places_of(order, &planner)?;
+        let relation = self.project(relation.plan, outputs.values)?;
+        let keys = self.sort_keys(&relation, &sorted, order)?;
+        sorted_and_trimmed(relation, keys, outputs.shown)
+    }
+
+    fn select_list(&self, select: &ast::Select, targets: &[PgType]) -> Result<Outputs> {
+        let mut values = Vec::new();
+        for item in &select.projection {
+            let (name, expr) = match item {
+                SelectItem::UnnamedExpr(expr) => (column_name(expr), expr),
+                SelectItem::ExprWithAlias { expr, alias } => (identifier(alias), expr),
+                SelectItem::Wildcard(_) if !select.from.is_empty() => {
+                    values.extend(self.wildcard(None)?);
+                    continue;
+                }
+                SelectItem::QualifiedWildcard(
+                    ast::SelectItemQualifiedWildcardKind::ObjectName(t),
+                    _,
+                ) => {
+                    values.extend(self.wildcard(qualified_name(t)?.last().map(String::as_str))?);
+                    continue;
+                }
+                _ => bail!(SyntaxError, "SELECT {item} is not valid here"),
+            };
+            let value = self.expression(expr)?;
+            let value = match targets.get(values.len()) {
+                Some(ty) if value.ty == PgType::Unknown => {
+                    self.cast(value, *ty, Coercion::Assignment)?
+                }
+                // A quoted literal may yet take its type from the other side of a UNION.
+                _ if value.as_literal().is_some() => value,
+                _ => self.resolved(value)?,
+            };
+            values.push((name, value));
+        }
+        Ok(Outputs { shown: values.len(), values })
+    }
+
+    /// Keeps the rows that pass. Subqueries are run only for rows that pass the other conditions.
+    pub(super) fn filter(&self, mut plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
+        let (mut correlated, plain): (Vec<_>, _) = split_conjunction_owned(condition)
+            .into_iter()
+            .partition(|condition| correlated_columns(condition).is_some());
+        if let Some(plain) = nodes::balanced(plain, Expr::and) {
+            plan = nodes::filter(plan, plain)?;
+        }
+        plan = self.join_subqueries(plan, &mut correlated)?;
+        match nodes::balanced(correlated, Expr::and) {
+            Some(correlated) => nodes::filter(plan, correlated),
+            None => Ok(plan),
+        }
+    }
+
+    /// A relation of these values. A column whose name is already unique passes through unchanged.
+    pub(super) fn project(
+        &self,
+        plan: LogicalPlan,
+        values: Vec<(String, Typed)>,
+    ) -> Result<Relation> {
+        let mut passed = HashSet::new();
+        let (exprs, columns): (Vec<_>, _) = values
+            .into_iter()
+            .map(|(name, Typed { expr, ty })| {
+                let passes = expr.try_as_col().is_some_and(|column| {
+                    (column.relation.is_some() || is_fresh(&column.name))
+                        && passed.insert(column.clone())
+                });
+                let expr = if passes { expr } else { expr.alias(self.context.fresh_name(&name)) };
+                (expr, Column { name, ty })
+            })
+            .unzip();
+        let is_same = exprs.len() == plan.schema().fields().len() && exprs == nodes::columns(&plan);
+        Ok(Relation { plan: if is_same { plan } else { nodes::project(plan, exprs)? }, columns })
+    }
+
+    fn sort_keys(
+        &self,
+        relation: &Relation,
+        places: &[usize],
+        order: &[ast::OrderByExpr],
+    ) -> Result<Vec<SortExpr>> {
+        let values = if places.is_empty() { vec![] } else { relation.values() };
+        let keys = places.iter().zip(order);
+        keys.map(|(place, key)| self.sort_key(values[*place].clone(), &key.options)).collect()
+    }
+
+    pub(super) fn sort_key(&self, value: Typed, options: &ast::OrderByOptions) -> Result<SortExpr> {
+        let ascending = options.asc.unwrap_or(true);
+        let key = self.ordering_key(self.resolved(value)?)?;
+        Ok(SortExpr::new(key, ascending, options.nulls_first.unwrap_or(!ascending)))
+    }
+
+    /// The first row, in the order of `keys`, of each group of rows equal in the columns `on`.
+    fn distinct_on(
+        &self,
+        relation: Relation,
+        on: &[usize],
+        sorted: &[usize],
+        keys: &[SortExpr],
+    ) -> Result<Relation> {
+        let leading = sorted.iter().take_while(|place| on.contains(place)).count();
+        if leading < sorted.len() && !on.iter().all(|place| sorted[..leading].contains(place)) {
+            bail!(
+                InvalidColumnReference,
+                "SELECT DISTINCT ON expressions must match initial ORDER BY expressions"
+            );
+        }
+        let (mut groups, mut firsts, mut shown) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, expr) in nodes::columns(&relation.plan).into_iter().enumerate() {
+            if on.contains(&place) {
+                groups.push(expr.clone());
+                shown.push(expr);
+            } else {
+                let name = self.context.fresh_name(&relation.columns[place].name);
+                shown.push(nodes::named(&name));
+                let first =
+                    nodes::aggregate_call(first_value_udaf(), expr, keys[leading..].to_vec());
+                firsts.push(first.alias(name));
+            }
+        }
+        let plan = nodes::project(nodes::aggregate(relation.plan, groups, firsts)?, shown)?;
+        Ok(Relation { plan, columns: relation.columns })
+    }
+}
+
+fn is_fresh(name: &str) -> bool {
+    name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<usize>().is_ok())
+}
+
+fn sorted_and_trimmed(relation: Relation, keys: Vec<SortExpr>, shown: usize) -> Result<Relation> {
+    let Relation { plan, mut columns } = relation;
+    let mut plan = nodes::sort(plan, keys);
+    if columns.len() > shown {
+        columns.truncate(shown);
+        let exprs = nodes::columns(&plan).into_iter().take(shown).collect();
+        plan = nodes::project(plan, exprs)?;
+    }
+    Ok(Relation { plan, columns })
+}
+
+/// sqlparser reads some clauses of other dialects in any dialect. None may be passed over.
+fn refuse_foreign_clauses(select: &ast::Select) -> Result<()> {
+    if select.into.is_some() {
+        bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE AS");
+    }
+    let clauses = [
+        ("TOP", select.top.is_some()),
+        ("LATERAL VIEW", !select.lateral_views.is_empty()),
+        ("PREWHERE", select.prewhere.is_some()),
+        ("CONNECT BY", !select.connect_by.is_empty()),
+        ("CLUSTER BY", !select.cluster_by.is_empty()),
+        ("DISTRIBUTE BY", !select.distribute_by.is_empty()),
+        ("SORT BY", !select.sort_by.is_empty()),
+        ("QUALIFY", select.qualify.is_some()),
+    ];
+    match clauses.iter().find(|(_, is_present)| *is_present) {
+        Some((clause, _)) => bail!(SyntaxError, "syntax error at or near \"{clause}\""),
+        None => Ok(()),
+    }
+}
