@@ -8,13 +8,13 @@ pub(crate) mod web;
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
-use crate::error::{Result, error};
 pub(crate) use postgres::*;
 
 static SCALAR: LazyLock<Vec<ScalarUDF>> = LazyLock::new(|| [web::functions()].concat());
+
+static AGGREGATE: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(Vec::new);
 
 static WINDOW: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(Vec::new);
 
@@ -28,9 +28,7 @@ pub(crate) fn window(name: &str) -> Option<Arc<WindowUDF>> {
     WINDOW.iter().find(|function| function.name() == name).cloned()
 }
 
-/// One of DataFusion's aggregates.
-pub(crate) fn aggregate(name: &str) -> Result<Arc<AggregateUDF>> {
-    static ALL: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(all_default_aggregate_functions);
-    let found = ALL.iter().find(|f| f.name() == name || f.aliases().iter().any(|a| a == name));
-    found.cloned().ok_or_else(|| error!(UndefinedFunction, "aggregate {name} does not exist"))
+/// One of skein's own aggregates.
+pub(crate) fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
+    AGGREGATE.iter().find(|function| function.name() == name).cloned()
 }

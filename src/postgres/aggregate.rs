@@ -4,7 +4,7 @@
 //! would round, wrap or differ in type. Those have grouped accumulators and mergeable states, so
 //! the splice cache serves them all: the average of integers is an exact sum over a count.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::functions_aggregate::{self as df, array_agg::array_agg_udaf, count::count_udaf};
@@ -12,7 +12,7 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, SortExpr, cast};
 use datafusion::sql::sqlparser::ast;
 
-use super::call::no_function;
+use super::call::{no_function, typed_as};
 use super::coercion::array_of;
 use super::grouping::Clause;
 use super::window::Over;
@@ -32,7 +32,15 @@ const NAMES: &[&str] = &[
 ];
 
 pub(super) fn is_aggregate(name: &str) -> bool {
-    NAMES.contains(&name)
+    NAMES.contains(&name) || functions::aggregate(name).is_some()
+}
+
+/// One of DataFusion's aggregates.
+fn stock(name: &str) -> Result<Arc<AggregateUDF>> {
+    static ALL: LazyLock<Vec<Arc<AggregateUDF>>> =
+        LazyLock::new(df::all_default_aggregate_functions);
+    let found = ALL.iter().find(|function| function.name() == name);
+    found.cloned().ok_or_else(|| no_function(name, &[]))
 }
 
 /// The clauses of one call, which every DataFusion aggregate that stands in for it shares.
@@ -156,7 +164,7 @@ impl Call<'_> {
                 self.fold(df::bool_and_or::bool_or_udaf(), exprs(), Bool)
             }
             ("bit_and" | "bit_or" | "bit_xor", [value]) if value.ty.is_integer() => {
-                self.fold(functions::aggregate(name)?, exprs(), value.ty)
+                self.fold(stock(name)?, exprs(), value.ty)
             }
             ("grouping", [_, ..]) => self.fold(df::grouping::grouping_udaf(), exprs(), Int4),
             ("array_agg", [value]) => self.collect(value.clone())?,
@@ -178,13 +186,19 @@ impl Call<'_> {
             {
                 let args =
                     vec![self.cast(y.clone(), Float8)?.expr, self.cast(x.clone(), Float8)?.expr];
-                let result = self.fold(functions::aggregate(name)?, args, Float8);
+                let result = self.fold(stock(name)?, args, Float8);
                 match name {
                     "regr_count" => Typed { expr: cast(result.expr, DataType::Int64), ty: Int8 },
                     _ => result,
                 }
             }
-            _ => return Err(no_function(name, &args)),
+            _ => {
+                let function =
+                    functions::aggregate(name).ok_or_else(|| no_function(name, &args))?;
+                let (exprs, fields) = planner.udf_arguments(&*function, args)?;
+                let field = function.return_field(&fields)?;
+                typed_as(self.fold(function, exprs, Unknown).expr, &field)
+            }
         })
     }
 
@@ -266,7 +280,11 @@ impl Call<'_> {
             bail!(FeatureNotSupported, "DISTINCT is not supported in {name}");
         }
         if matches!(value.ty, Float4 | Float8) {
-            let function = functions::aggregate(if name == "variance" { "var" } else { name })?;
+            let function = stock(match name {
+                "variance" | "var_samp" => "var",
+                "stddev_samp" => "stddev",
+                _ => name,
+            })?;
             return Ok(self.fold(function, vec![self.cast(value, Float8)?.expr], Float8));
         }
         let value = self.cast(value, Numeric(None))?;

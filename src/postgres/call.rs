@@ -226,7 +226,11 @@ impl Planner<'_> {
         let same = if types.0 == Unknown { types.1 } else { types.0 }.base();
         let alike = functions::overloads(op).iter().find(|f| f.params == [Param::Is(same); 2]);
         let alike = alike.filter(|_| types.0 == Unknown || types.1 == Unknown).copied();
-        if let Some(function) = alike.or_else(|| best_overload(op, &args)) {
+        // Two values that are no arrays are not joined into one, though a literal could spell one.
+        let has_array = args.iter().any(|arg| arg.ty.element().is_some());
+        let best =
+            || best_overload(op, &args).filter(|f| has_array || !f.params.contains(&Param::Array));
+        if let Some(function) = alike.or_else(best) {
             return self.apply(function, args);
         }
         if op != "||" || !args.iter().any(|arg| arg.ty.is_string() || arg.ty == Unknown) {

@@ -181,10 +181,8 @@ impl Planner<'_> {
             return self.quantified_array(left, op, self.collected(plan, right)?, negated);
         }
         let (left, right) = self.comparable(left, Operator::Eq, right)?;
-        let plan = match right {
-            Expr::Column(_) => plan,
-            _ => nodes::project(plan, vec![right.alias(self.context.fresh_name("key"))])?,
-        };
+        // DataFusion takes the subquery's value from a projection at its top.
+        let plan = nodes::project(plan, vec![right.alias(self.context.fresh_name("key"))])?;
         Ok(Expr::InSubquery(InSubquery::new(Box::new(left), subquery(plan), negated)))
     }
 }

@@ -29,6 +29,7 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "#>>"(json: Json, path: Texts) -> Text = as_text(follow(json, &path)?)?;
     // A series' tags are text, because Grafana cannot plot a result that has a jsonb column.
     "->>"(json: Text, key: Text) -> Text = as_text(member(parsed::<&RawValue>(json)?.get(), key)?)?;
+    "->"(json: Text, key: Text) -> Jsonb = member(&canonical_json(json)?, key)?.map(String::from);
 
     "@>"(a: Jsonb, b: Jsonb) -> Bool = contains(a, b, true)?;
     "<@"(a: Jsonb, b: Jsonb) -> Bool = contains(b, a, true)?;

@@ -9,15 +9,18 @@ mod calendar;
 mod cast;
 mod datetime;
 mod decimal;
+mod exponential;
 mod function;
 mod interval;
 mod json;
 mod kernel;
 mod math;
+mod number_template;
 mod numeric;
 mod pattern;
 mod row;
 mod text;
+mod time_template;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -33,6 +36,7 @@ static TABLES: &[&[Function]] = &[
     array::FUNCTIONS,
     array::POLYMORPHIC,
     datetime::FUNCTIONS,
+    exponential::FUNCTIONS,
     interval::FUNCTIONS,
     interval::CHOICES,
     json::FUNCTIONS,
@@ -41,10 +45,12 @@ static TABLES: &[&[Function]] = &[
     math::INTEGER,
     math::BIGINT,
     math::FUNCTIONS,
+    number_template::FUNCTIONS,
     numeric::FUNCTIONS,
     pattern::FUNCTIONS,
     text::FUNCTIONS,
     text::VARIADIC,
+    time_template::FUNCTIONS,
 ];
 
 const ALIASES: &[(&str, &str)] = &[
