@@ -3,7 +3,8 @@
 //! Rows with one cluster key (a visit, say) lie together, in `order_by` order, and clusters lie in
 //! the order of their earliest times. So a visit is read in one piece and an hour in few.
 
-use datafusion::arrow::compute::{SortOptions, rank};
+use datafusion::arrow::compute::{SortOptions, cast, rank};
+use datafusion::arrow::datatypes::DataType;
 
 use super::column::{Codes, Column};
 use super::expression::Bound;
@@ -35,7 +36,12 @@ fn ranks(column: &Column, len: usize) -> Result<Vec<u32>> {
     if matches!(column.codes, Some(Codes::Same)) {
         return Ok(Vec::new());
     }
-    let ranks = rank(&column.values, Some(SortOptions { descending: false, nulls_first: false }))?;
+    // Arrow cannot rank views.
+    let values = match column.values.data_type() {
+        DataType::Utf8View => cast(&column.values, &DataType::LargeUtf8)?,
+        _ => column.values.clone(),
+    };
+    let ranks = rank(&values, Some(SortOptions { descending: false, nulls_first: false }))?;
     Ok(match &column.codes {
         Some(codes) => codes.map(&Rows::Range(0..len), |code| ranks[code as usize]),
         None => ranks,

@@ -90,7 +90,7 @@ impl Rows<'_> {
     }
 
     fn keys(&self, ids: &[ColumnId]) -> Result<Vec<columnar::Column>> {
-        Ok(self.sortable(ids)?.into_iter().map(columnar::Column::plain).collect())
+        self.sortable(ids)?.iter().map(columnar::Column::encode).collect()
     }
 
     fn sortable(&self, ids: &[ColumnId]) -> Result<Vec<ArrayRef>> {
