@@ -49,6 +49,10 @@ impl History {
         Self(loads.map(|load| (load.key.clone(), Arc::clone(load))).collect())
     }
 
+    pub(super) fn keys(&self) -> BTreeSet<&str> {
+        self.0.keys().map(String::as_str).collect()
+    }
+
     pub(super) fn identify(&mut self, source: &Source, constants: &[Constant]) -> Result<Identity> {
         let mut digest = Digest::default();
         for Constant { column, value, .. } in constants {

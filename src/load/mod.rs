@@ -101,6 +101,9 @@ fn pending(
         }
         pending.push(Pending { source, constants, identity });
     }
+    if pending.iter().any(|pending| matches!(pending.source, Source::Delivery(_))) {
+        adobe::overlaps(&history.keys()).for_each(|warning| summary.note(warning));
+    }
     Ok((pending, summary))
 }
 

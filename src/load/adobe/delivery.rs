@@ -11,7 +11,9 @@ use skein_catalog::TableDef;
 use super::hits::Columns;
 use super::lookups::{self, Lookups};
 use super::manifest::Manifest;
-use super::{COLUMN_HEADERS, FileName, Files, HIT_DATA, Id, UNFINISHED, is_unfinished};
+use super::{
+    COLUMN_HEADERS, FileName, Files, HIT_DATA, Id, UNFINISHED, is_companion, is_unfinished,
+};
 use crate::error::{Result, bail, error};
 use crate::load::find;
 use crate::load::input::{Input, decode};
@@ -81,9 +83,7 @@ impl Files {
         let folder = first.folder();
         if companions.is_empty() && folder.path.join(COLUMN_HEADERS).exists() {
             companions = find::list(&folder, 1)?;
-            companions.retain(|file| {
-                file.path.ends_with(COLUMN_HEADERS) || lookups::table_of(&file.path).is_some()
-            });
+            companions.retain(is_companion);
         }
         let (name, period) = match id {
             Id::Named { period, .. } => (folder.join(&period).name.to_string(), Some(period)),
@@ -152,7 +152,8 @@ impl Delivery {
         }
         Err(error!(
             IoError,
-            "{}: no {COLUMN_HEADERS} names its columns; put the delivery's lookup_data archive beside it",
+            "{}: no {COLUMN_HEADERS} names its columns; put the delivery's lookup_data archive beside it, \
+             or give --format tsv if it has a header",
             self.name
         ))
     }

@@ -14,7 +14,9 @@ mod hits;
 mod lookups;
 mod manifest;
 
+use std::collections::BTreeSet;
 use std::io::Read;
+use std::ops::Bound::{Included, Unbounded};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -64,7 +66,7 @@ impl FileName {
 }
 
 /// What the files of one delivery have in common.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Id {
     Named {
         folder: PathBuf,
@@ -81,14 +83,10 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn new(id: Id) -> Self {
-        Self { id, inputs: Vec::new() }
-    }
-
     /// Whether `file` holds headers or a lookup that lie unpacked beside this delivery's hits.
     pub(super) fn has_lookup(&self, file: &Input) -> bool {
         let beside = self.inputs.iter().any(|input| input.path.parent() == file.path.parent());
-        beside && (file.file_name() == COLUMN_HEADERS || lookups::table_of(&file.path).is_some())
+        beside && is_companion(file)
     }
 }
 
@@ -96,10 +94,28 @@ pub(super) fn is_unfinished(file: &Input) -> bool {
     file.path.extension().is_some_and(|extension| extension == "part")
 }
 
-/// Whether the names of two files in one folder allow that they are of one delivery.
-pub(super) fn may_share(one: &Input, other: &Input) -> bool {
-    let period = |file: &Input| FileName::of(&file.path).map(|name| name.period);
-    one.path == other.path || period(one).is_some() && period(one) == period(other)
+/// Whether a file holds an unpacked delivery's headers or one of its lookups.
+fn is_companion(file: &Input) -> bool {
+    file.path.ends_with(COLUMN_HEADERS) || lookups::table_of(&file.path).is_some()
+}
+
+/// The unpacked hits whose headers or lookup `file` is.
+pub(super) fn hits_beside(file: &Input) -> Option<Input> {
+    let (folder, hits) = (file.folder(), file.folder().join(HIT_DATA));
+    let is_delivery = hits.path.exists() && folder.path.join(COLUMN_HEADERS).exists();
+    (is_companion(file) && is_delivery).then_some(hits)
+}
+
+/// Warns of a day that has come both whole and by the hour.
+pub(super) fn overlaps<'a>(periods: &'a BTreeSet<&str>) -> impl Iterator<Item = String> + 'a {
+    periods.iter().filter_map(|daily| {
+        let (suite, day) = daily.rsplit_once('_').filter(|(_, day)| day.len() == "2024-03-01".len())?;
+        let prefix = format!("{suite}_{}-", day.replace('-', ""));
+        let hourly = periods.range::<str, _>((Included(prefix.as_str()), Unbounded)).next()?;
+        hourly.starts_with(&prefix).then(|| {
+            format!("the deliveries {daily} and {hourly} cover the same time, so hits may be there twice")
+        })
+    })
 }
 
 /// The delivery that a file is part of. `declared` is whether the user said that these are feeds.

@@ -5,7 +5,7 @@
 
 mod unpack;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -45,6 +45,9 @@ pub(super) struct Finder {
     asked: Option<Format>,
     /// The format of a file whose name declares none.
     usual: Format,
+    /// The deliveries of files named so far, and the contents of their folders.
+    named: HashSet<adobe::Id>,
+    listings: HashMap<PathBuf, Vec<Input>>,
     pub(super) sources: Vec<Source>,
     /// Files left out, and why.
     pub(super) skipped: Vec<(String, &'static str)>,
@@ -57,7 +60,8 @@ impl Finder {
             "metrics" => Format::Opentsdb,
             _ => Format::Csv,
         });
-        let mut finder = Self { asked, usual, sources: Vec::new(), skipped: Vec::new() };
+        let (named, listings, sources, skipped) = Default::default();
+        let mut finder = Self { asked, usual, named, listings, sources, skipped };
         for path in paths {
             finder.add_path(path)?;
         }
@@ -83,8 +87,10 @@ impl Finder {
     fn add_file(&mut self, input: Input) -> Result<()> {
         if adobe::is_unfinished(&input) {
             self.skipped.push((input.name.to_string(), adobe::UNFINISHED));
-        } else if let Some(delivery) = self.delivery_of(&input)? {
-            self.add_delivery(delivery)?;
+        } else if let Some(id) = self.delivery_of(&input)? {
+            self.add_named_delivery(id, input)?;
+        } else if let Some(hits) = adobe::hits_beside(&input).filter(|_| self.takes_feeds()) {
+            self.add_file(hits)?;
         } else if input.is_archive() {
             self.add_folder(&unpack::archive(&input)?, 1)?;
         } else {
@@ -94,21 +100,32 @@ impl Finder {
         Ok(())
     }
 
+    fn takes_feeds(&self) -> bool {
+        self.asked.is_none_or(|format| format == Format::Adobe)
+    }
+
+    fn delivery_of(&self, file: &Input) -> Result<Option<adobe::Id>> {
+        if self.takes_feeds() { adobe::belongs_to(file, self.asked.is_some()) } else { Ok(None) }
+    }
+
     /// One file of a delivery stands for all of it: alone, it would replace the rest.
-    fn delivery_of(&self, input: &Input) -> Result<Option<adobe::Files>> {
-        if self.asked.is_some_and(|format| format != Format::Adobe) {
-            return Ok(None);
+    fn add_named_delivery(&mut self, id: adobe::Id, named: Input) -> Result<()> {
+        if !self.named.insert(id.clone()) {
+            return Ok(());
         }
-        let Some(id) = adobe::belongs_to(input, self.asked.is_some())? else { return Ok(None) };
-        let mut files = adobe::Files::new(id);
-        for sibling in
-            list(&input.folder(), 1)?.into_iter().filter(|file| adobe::may_share(file, input))
-        {
-            if adobe::belongs_to(&sibling, self.asked.is_some())?.as_ref() == Some(&files.id) {
-                files.inputs.push(sibling);
+        let adobe::Id::Named { folder, period } = &id else {
+            return self.add_delivery(adobe::Files { id, inputs: vec![named] });
+        };
+        if !self.listings.contains_key(folder) {
+            self.listings.insert(folder.clone(), list(&named.folder(), 1)?);
+        }
+        let mut inputs = Vec::new();
+        for file in self.listings[folder].iter().filter(|file| file.name.contains(period)) {
+            if self.delivery_of(file)?.as_ref() == Some(&id) {
+                inputs.push(file.clone());
             }
         }
-        Ok(Some(files))
+        self.add_delivery(adobe::Files { id, inputs })
     }
 
     fn add_delivery(&mut self, files: adobe::Files) -> Result<()> {
@@ -137,10 +154,8 @@ impl Finder {
         deliveries: &mut Vec<adobe::Files>,
         others: &mut Vec<Input>,
     ) -> Result<()> {
-        let feeds = self.asked.is_none_or(|format| format == Format::Adobe);
         for file in list(folder, usize::MAX)? {
-            let id = if feeds { adobe::belongs_to(&file, self.asked.is_some())? } else { None };
-            if let Some(id) = id {
+            if let Some(id) = self.delivery_of(&file)? {
                 match deliveries.iter_mut().rfind(|files| files.id == id) {
                     Some(files) => files.inputs.push(file),
                     None => deliveries.push(adobe::Files { id, inputs: vec![file] }),

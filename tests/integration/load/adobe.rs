@@ -1,0 +1,132 @@
+//! Adobe deliveries in each layout.
+
+use std::io::{Cursor, Write};
+
+use md5::{Digest, Md5};
+use zip::write::{SimpleFileOptions, ZipWriter};
+
+use super::{Desk, gzip};
+
+const HEADERS: &[u8] = b"hit_time_gmt\tpost_pagename\tbrowser\n";
+
+fn tar_gz(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in members {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, name, *content).unwrap();
+    }
+    gzip(archive.into_inner().unwrap())
+}
+
+fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, content) in members {
+        archive.start_file(*name, SimpleFileOptions::default()).unwrap();
+        archive.write_all(content).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+/// Writes a multi-file delivery whose manifest promises `records`.
+fn deliver(desk: &Desk, period: &str, parts: &[&str], records: usize) {
+    let mut manifest = format!(
+        "Datafeed-Manifest-Version: 1.0\nLookup-Files: 1\nData-Files: {}\nTotal-Records: {records}\n",
+        parts.len()
+    );
+    let mut add = |kind, name: String, content: Vec<u8>| {
+        let digest = hex::encode(Md5::digest(&content));
+        manifest +=
+            &format!("\n{kind}: {name}\nMD5-Digest: {digest}\nFile-Size: {}\n", content.len());
+        desk.write(&format!("feed/{name}"), content);
+    };
+    add(
+        "Lookup-File",
+        format!("{period}-lookup_data.tar.gz"),
+        tar_gz(&[("column_headers.tsv", HEADERS)]),
+    );
+    for (hits, number) in parts.iter().zip(1..) {
+        add("Data-File", format!("{number:02}-{period}.tsv.gz"), gzip(hits));
+    }
+    desk.write(&format!("feed/{period}.txt"), manifest);
+}
+
+#[test]
+fn columns_and_lookups_follow_the_deliveries() {
+    let desk = Desk::new();
+    let first = [
+        ("hit_data.tsv", &b"100\tone\\\ttab\t70\n"[..]),
+        ("browser.tsv", b"70\tOld\n71\tNavigat\xf6r\n"),
+        ("column_headers.tsv", HEADERS),
+    ];
+    desk.write("feed/shop_2024-03-01.tar.gz", tar_gz(&first));
+    let second = [
+        ("column_headers.tsv", &b"browser\tapp.perf-name\tdate_time\n"[..]),
+        ("hit_data.tsv", b"71\t06\t2024-03-02 20:00:00\n"),
+        ("browser.tsv", b"70\tNew\n"),
+    ];
+    desk.write("feed/shop_2024-03-02.zip", zip(&second));
+    desk.load("hits feed --time-zone America/New_York", &["Loaded 2 rows", "Added 3 columns"]);
+    assert_eq!(
+        desk.sql(r#"SELECT ts, page, "app.perf-name", b.name FROM hits JOIN lookup.browser b ON b.id = browser_id ORDER BY 1"#),
+        ["1970-01-01 00:01:40+00,one\ttab,,New", "2024-03-03 01:00:00+00,,06,Navigatör"]
+    );
+}
+
+#[test]
+fn a_resent_delivery_replaces_itself_and_no_other() {
+    let desk = Desk::new();
+    let pages = || desk.sql("SELECT page FROM hits ORDER BY 1");
+    deliver(&desk, "shop_20240301-010000", &["1\ta\t\n", "90000\tlate\t\n"], 2);
+    deliver(&desk, "blog_20240301-010000", &["1\tb\t\n"], 1);
+    // One part stands for its whole delivery.
+    desk.load("hits feed/02-shop_20240301-010000.tsv.gz", &["Loaded 2 rows"]);
+    desk.load("hits feed", &["Loaded 1 row", "1 source already loaded"]);
+    desk.load("hits feed --force", &["Loaded 3 rows"]);
+    assert_eq!(pages(), ["a", "b", "late"]);
+
+    deliver(&desk, "shop_20240301-010000", &["2\tc\t\n"], 1);
+    desk.load(
+        "hits feed",
+        &["Replaced 2 rows", "02-shop_20240301-010000.tsv.gz: not in the manifest"],
+    );
+    assert_eq!(pages(), ["b", "c"]);
+
+    deliver(&desk, "shop_20240301-010000", &[], 0);
+    desk.write("feed/01-blog_20240301-010000.tsv.gz.part", "half");
+    desk.load("hits feed", &["Replaced 1 row", ".part: still being uploaded"]);
+    assert_eq!(pages(), ["b"]);
+
+    deliver(&desk, "blog_2024-03-01", &["1\tb\t\n"], 1);
+    desk.load("hits feed", &["blog_2024-03-01 and blog_20240301-010000 cover the same time"]);
+}
+
+#[test]
+fn a_delivery_that_is_not_whole_loads_nothing() {
+    let desk = Desk::new();
+    let remove = |name: &str| std::fs::remove_file(desk.0.path().join("feed").join(name)).unwrap();
+    deliver(&desk, "shop_2024-03-01", &["1\tgood\t\n"], 1);
+    deliver(&desk, "shop_2024-03-02", &["1\ta\t\n", "2\tb\t\n"], 3);
+    desk.refuses("hits feed", &["holds 2 records", "says 3"]);
+    desk.write("feed/01-shop_2024-03-02.tsv.gz", gzip("1\tz\t\n"));
+    desk.refuses("hits feed", &["01-shop_2024-03-02.tsv.gz", "MD5"]);
+    remove("01-shop_2024-03-02.tsv.gz");
+    desk.refuses("hits feed", &["lists 01-shop_2024-03-02.tsv.gz, which is missing"]);
+    remove("shop_2024-03-02.txt");
+    desk.refuses("hits feed", &["part 01 is missing"]);
+    desk.write("feed/01-shop_2024-03-02.tsv.gz", gzip(b"1\ttwo\\\nlines\t\n2\tcaf\xe9\t\n"));
+    desk.refuses("hits feed", &["01-shop_2024-03-02.tsv.gz, line 3", "--encoding"]);
+    assert_eq!(desk.sql("SELECT count(*) FROM hits"), ["0"]);
+    desk.load("hits feed --encoding ISO-8859-1", &["Loaded 4 rows"]);
+}
+
+#[test]
+fn a_full_export_loads_unpacked() {
+    let desk = Desk::new();
+    let names: Vec<_> = (1..1200).map(|number| format!("c{number}")).collect();
+    desk.write("day/column_headers.tsv", format!("hit_time_gmt\t{}\n", names.join("\t")));
+    desk.write("day/hit_data.tsv", format!("5{}last\n", "\t".repeat(1199)));
+    desk.write("day/event.tsv", "1\tPurchase\n");
+    desk.load("hits day/event.tsv day/hit_data.tsv", &["Added 1,199 columns"]);
+    assert_eq!(desk.sql("SELECT c1, c1199, name FROM hits, lookup.event"), [",last,Purchase"]);
+}

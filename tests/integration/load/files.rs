@@ -1,0 +1,185 @@
+//! CSV, TSV, JSON Lines and Parquet.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, RecordBatch, StringArray, TimestampNanosecondArray, UInt64Array,
+};
+use datafusion::parquet::arrow::ArrowWriter;
+
+use super::{Desk, assert_says, gzip};
+
+const SALES: &str = "CREATE TABLE sales (day date, item text, qty int, price numeric(9, 2))";
+const CLEAN: [&str; 2] = ["2024-03-02,\"café, large\",1200,1234.50", "2024-03-13,tea,3,-0.25"];
+
+fn parquet(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+fn texts(values: &[&str]) -> ArrayRef {
+    Arc::new(StringArray::from(values.to_vec()))
+}
+
+#[test]
+fn spindles_layout_loads_with_its_derived_columns() {
+    let desk = Desk::new();
+    let day = |times: [&str; 2]| {
+        parquet(vec![
+            ("post_pagename", texts(&["Home", ""])),
+            ("user_agent", texts(&["Firefox", ""])),
+            ("visit_referrer", texts(&["https://news.bbc.co.uk/a", ""])),
+            ("post_visid_high", texts(&["18446744073709551615", "2"])),
+            ("hit_time_gmt", texts(&times)),
+            ("post_purchaseid", texts(&["", "p1"])),
+            ("post_product_list", texts(&[";a;1;5;", ";a;2;40;,;b;1;2.5;"])),
+        ])
+    };
+    desk.write("week/2014-08-14/part-0.parquet", day(["1408060799", "1408060800"]));
+    desk.write("week/2014-08-14/_SUCCESS", "");
+    desk.write("week/2014-08-16/part-0.parquet", day(["1408147200", "soon"]));
+    desk.write("week/notes.json", "{}");
+    desk.refuses(
+        "hits week",
+        &["2014-08-16/part-0.parquet, row 2, column hit_time_gmt", "\"soon\""],
+    );
+    assert_eq!(desk.sql("SELECT count(*) FROM hits"), ["0"]);
+
+    desk.load("hits week --skip-bad-rows", &["Loaded 3 rows", "skipped week/notes.json", "row 2"]);
+    assert_eq!(
+        desk.sql("SELECT day, post_visid_high, post_pagename, browser, referrer_domain, revenue FROM hits ORDER BY ts LIMIT 2"),
+        ["2014-08-14,18446744073709551615,Home,Firefox,bbc.co.uk,", "2014-08-15,2,,Other,,42.5000"]
+    );
+}
+
+#[test]
+fn a_hits_time_is_given_or_else_derived_and_never_absent() {
+    let desk = Desk::new();
+    desk.write(
+        "a.tsv",
+        "ts\thit_time_gmt\tpost_cust_hit_time_gmt\n2024-01-01 09:00\t1\t2\n\t3\t4\n\t5\t0\n\t\t0\n",
+    );
+    desk.refuses("hits a.tsv", &["a.tsv, line 5", "\"ts\"", "--skip-bad-rows"]);
+    desk.load("hits a.tsv --skip-bad-rows --time-zone Asia/Tokyo", &["Loaded 3 rows", "line 5"]);
+    assert_eq!(
+        desk.sql("SELECT ts FROM hits ORDER BY 1"),
+        ["1970-01-01 00:00:04+00", "1970-01-01 00:00:05+00", "2024-01-01 00:00:00+00"]
+    );
+}
+
+#[test]
+fn a_file_is_known_by_its_content() {
+    let desk = Desk::new();
+    desk.write("a.csv", "n\n1\n2\n");
+    desk.write("b.csv.gz", gzip("n\n1\n2\n"));
+    desk.load("t a.csv b.csv.gz", &["Loaded 2 rows", "1 source already loaded"]);
+    assert_says(&desk.run(&["load", "t", "-"], b"n\n1\n2\n").unwrap(), &["Loaded 0 rows"]);
+    desk.load("t a.csv --force", &["Loaded 2 rows"]);
+    desk.load("other a.csv", &["Loaded 2 rows"]);
+    assert_eq!(desk.sql("SELECT count(*) FROM t"), ["4"]);
+    desk.sql("DROP TABLE t");
+    desk.load("t a.csv", &["Loaded 2 rows"]);
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_rows() {
+    let desk = Desk::new();
+    desk.sql(SALES);
+    let plain =
+        "day,item,qty,price\n2024-03-02,\"café, large\",1200,1234.50\n2024-03-13,tea,3,-0.25\n";
+    let utf16: Vec<u8> =
+        format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let saved: [(&str, Vec<u8>); 8] = [
+        ("bom.csv", format!("\u{feff}{}", plain.replace('\n', "\r\n\r\n")).into()),
+        ("mac.csv", plain.replace('\n', "\r").into()),
+        ("utf16.csv", utf16),
+        ("title.CSV", format!("Sales in March,,,\nday,first\n\n{plain},,,\n").into()),
+        ("german.csv", "Price;QTY ;Item;Day;\n1.234,5;1.200;café, large;02.03.2024;\n-0,25;3;tea;13.03.2024;".into()),
+        ("american.tsv", "day\titem\tqty\tprice\n3/2/2024\tcafé, large\t1,200\t\"1,234.5\"\n3/13/2024\t tea \t3.0\t−0.25\n".into()),
+        ("typed.txt", "day, item, qty, price, note\n2 Mar 2024, \"café, large\", 1.2e3, 1234.5, x\n13/03/2024, tea, 3, -.25, y\n".into()),
+        ("lines.jsonl", "{\"Day\":\"2024-03-02\",\"item\":\"caf\\u00e9, large\",\"qty\":\"1200\",\"price\":1234.5}\n\n{\"price\":-0.25,\"qty\":3,\"item\":\"tea\",\"Day\":\"2024/03/13\"}".into()),
+    ];
+    for (name, content) in &saved {
+        desk.write(name, content);
+    }
+    desk.load(
+        &format!("sales {}", saved.each_ref().map(|(name, _)| *name).join(" ")),
+        &["title.CSV: took line 4 as the header", "note"],
+    );
+    assert_eq!(
+        desk.sql("SELECT *, count(*) FROM sales GROUP BY 1, 2, 3, 4 ORDER BY 1"),
+        CLEAN.map(|row| format!("{row},8"))
+    );
+}
+
+#[test]
+fn what_has_two_readings_or_none_is_refused_by_line() {
+    let desk = Desk::new();
+    desk.sql(SALES);
+    for (content, says) in [
+        (&b"day,item\n01/02/2024,a\n"[..], ["line 2, column day", "--date-order"]),
+        (b"qty;item\n7;a\n15.000;b\n", ["line 3, column qty", "--decimal-mark"]),
+        (b"qty,item\n1,caf\xe9\n", ["line 2, column item", "--encoding"]),
+        (b"qty,item\n1,\"two\nlines\"\n2,a,b\n", ["line 4", "has 3 fields"]),
+        (b"qty,item\n1,\"open\n2,b\n", ["line 2", "quote"]),
+        (b"item,qty\na,1\nTotal,1\n", ["line 3", "totals"]),
+        (b"1,tea\n2,coffee\n", ["bad.csv", "names no column of sales"]),
+        (b"qty,Qty\n1,2\n", ["bad.csv", "each name the column qty"]),
+        (b"", ["bad.csv", "is empty"]),
+        (&gzip("qty\n1\n2\n")[..20], ["bad.csv", "error"]),
+    ] {
+        desk.write("bad.csv", content);
+        desk.refuses("sales bad.csv", &says);
+    }
+    desk.write("open.csv", b"day;price;item\n01/02/2024;1,234;caf\xe9\n");
+    desk.refuses("sales open.csv --skip-bad-rows --encoding latin1", &["--date-order"]);
+    desk.load(
+        "sales open.csv --encoding latin1 --date-order dmy --decimal-mark comma --set qty=4",
+        &[],
+    );
+    assert_eq!(desk.sql("SELECT * FROM sales"), ["2024-02-01,café,4,1.23"]);
+}
+
+#[test]
+fn a_missing_table_is_made_from_every_value() {
+    let desk = Desk::new();
+    desk.write("a.csv", "Report\n\nOrder ID,zip,amount,paid,at,size\n1,06120,5,TRUE,2024-03-01,7\n2,10115,2.5,false,2024-03-02 10:00,XL\n");
+    let columns = "order_id bigint, zip text, amount double precision, paid boolean, at timestamp with time zone, size text";
+    desk.load("orders a.csv", &[columns, "column size is text, because a.csv, line 5"]);
+
+    desk.write("b.jsonl", "{\"id\": 18446744073709551615, \"code\": \"7\"}\n{\"extra\": {\"b\": [1], \"a\": null}, \"code\": \"\"}\n");
+    desk.load("things b.jsonl", &["id text, code text, extra jsonb"]);
+    assert_eq!(
+        desk.sql("SELECT id, code, extra->'b' FROM things ORDER BY 1"),
+        ["18446744073709551615,7,", ",\"\",[1]"]
+    );
+
+    let at = TimestampNanosecondArray::from(vec![1_500_000_000]).with_timezone("+02:00");
+    desk.write(
+        "c.parquet",
+        parquet(vec![("id", Arc::new(UInt64Array::from(vec![u64::MAX]))), ("at", Arc::new(at))]),
+    );
+    desk.load("typed c.parquet", &["id numeric(20,0)"]);
+    assert_eq!(desk.sql("SELECT * FROM typed"), ["18446744073709551615,1970-01-01 00:00:01.5+00"]);
+
+    desk.write("d.csv", "1,2\n3,4\n");
+    desk.refuses("headless d.csv", &["looks like data", "--header-line"]);
+    assert_says(
+        &desk.run(&["sql", "-c", "SELECT * FROM headless"], b"").unwrap_err(),
+        &["does not exist"],
+    );
+}
+
+#[test]
+fn a_key_that_an_object_lacks_takes_the_default() {
+    let desk = Desk::new();
+    desk.sql("CREATE TABLE t (id int, state text DEFAULT 'new', tags text[])");
+    desk.write(
+        "a.jsonl",
+        "{\"id\": 1, \"state\": \"old\", \"tags\": [\"a\", null]}\n{\"id\": 2}\n",
+    );
+    desk.load("t a.jsonl", &[]);
+    assert_eq!(desk.sql("SELECT * FROM t ORDER BY 1"), ["1,old,\"{a,NULL}\"", "2,new,"]);
+}
