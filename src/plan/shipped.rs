@@ -19,6 +19,9 @@ const FILES: &[(&str, &str)] = &[
     ("information_schema", include_str!("../../sql/system/information_schema.sql")),
     ("skein", include_str!("../../sql/system/skein.sql")),
     ("analytics", include_str!("../../sql/analytics.sql")),
+    ("analytics", include_str!("../../sql/traffic.sql")),
+    ("analytics", include_str!("../../sql/journeys.sql")),
+    ("analytics", include_str!("../../sql/access_log.sql")),
 ];
 
 /// The schemas, with their oids and comments.

@@ -24,8 +24,8 @@ use crate::pg_type::PgType::{self, *};
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
     "approx_count_distinct", "array_agg", "avg", "bit_and", "bit_or", "bit_xor", "bool_and",
-    "bool_or", "corr", "count", "covar_pop", "covar_samp", "every", "grouping", "json_agg",
-    "json_object_agg", "jsonb_agg", "jsonb_object_agg", "max", "min", "mode", "percentile_cont",
+    "bool_or", "corr", "count", "covar_pop", "covar_samp", "every", "funnel_depth", "grouping",
+    "json_agg", "json_object_agg", "jsonb_agg", "jsonb_object_agg", "max", "min", "mode", "percentile_cont",
     "percentile_disc", "regr_avgx", "regr_avgy", "regr_count", "regr_intercept", "regr_r2",
     "regr_slope", "regr_sxx", "regr_sxy", "regr_syy", "stddev", "stddev_pop", "stddev_samp",
     "string_agg", "sum", "var_pop", "var_samp", "variance",
@@ -165,6 +165,15 @@ impl Call<'_> {
             }
             ("bit_and" | "bit_or" | "bit_xor", [value]) if value.ty.is_integer() => {
                 self.fold(stock(name)?, exprs(), value.ty)
+            }
+            ("funnel_depth", [_, _, _]) => {
+                let typed = args.iter().zip([Timestamptz, Int8, Interval]);
+                let exprs = typed.map(|(arg, ty)| Ok(self.cast(arg.clone(), ty)?.expr));
+                self.fold(
+                    functions::web::funnel_depth().into(),
+                    exprs.collect::<Result<_>>()?,
+                    Int8,
+                )
             }
             ("grouping", [_, ..]) => self.fold(df::grouping::grouping_udaf(), exprs(), Int4),
             ("array_agg", [value]) => self.collect(value.clone())?,

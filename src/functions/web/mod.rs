@@ -4,6 +4,7 @@
 //! their agents and referrers, so a function of one argument runs once per distinct value of a batch.
 
 mod agent;
+mod funnel;
 mod list;
 mod url;
 
@@ -24,6 +25,7 @@ use datafusion::logical_expr::{
 use hashbrown::HashMap;
 
 use crate::types::TYPE_NAME;
+pub(crate) use funnel::funnel_depth;
 use list::{MONEY_PRECISION, MONEY_SCALE, ProductField};
 
 const TEXT: DataType = DataType::Utf8View;
