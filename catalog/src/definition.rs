@@ -135,6 +135,9 @@ pub struct ViewDef {
     /// The query's own names for them, by which they are found again once a `*` means more.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub query_columns: Vec<String>,
+    /// The zone of the query's times that name none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
     /// The schemas in which the query's unqualified names are sought.
     pub search_path: Vec<String>,
     /// The relations and functions that it reads.

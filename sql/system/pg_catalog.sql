@@ -109,6 +109,11 @@ CREATE TABLE pg_stat_user_tables (
 
 CREATE TABLE pg_timezone_names (name text, abbrev text, utc_offset interval, is_dst bool);
 
+-- The words that must be quoted to serve as names.
+CREATE TABLE pg_keywords (word text);
+CREATE FUNCTION pg_get_keywords() RETURNS TABLE (word text, catcode "char", catdesc text)
+LANGUAGE sql AS $$ SELECT word, 'R', 'reserved' FROM pg_keywords $$;
+
 CREATE TABLE pg_am (oid oid, amname name, amhandler regproc, amtype "char") WITH (oid = 2601);
 
 CREATE TABLE pg_collation (

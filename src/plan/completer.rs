@@ -17,8 +17,9 @@ use skein_catalog::{ColumnDef, ColumnId, ColumnType, TableDef};
 
 use super::parsed;
 use crate::error::{Result, bail};
+use crate::format::Zone;
 use crate::pg_type::PgType;
-use crate::postgres::{self, Coercion, Planner, Typed};
+use crate::postgres::{self, Coercion, Context, Parameters, Planner, Typed};
 use crate::types;
 
 /// What a supplied NULL means in a column that has a default.
@@ -60,7 +61,11 @@ impl RowCompleter {
         let draft = draft_schema(table);
         let places: Vec<_> = supplied.iter().filter_map(|&id| table.position(id)).collect();
         let mut steps = Vec::new();
+        let in_utc = Context::new(Zone::UTC, planner.context().now, Parameters::default());
         for (place, column) in table.columns.iter().enumerate() {
+            // A generated value must not depend on who inserts the row.
+            let planner =
+                if column.generated.is_some() { planner.under(&in_utc) } else { *planner };
             let mut step = |value: Typed, only_nulls| -> Result<()> {
                 let ty = PgType::from(&column.column_type);
                 let expr = planner.cast(value, ty, Coercion::Assignment)?.expr;

@@ -177,9 +177,6 @@ fn arguments(
     }
     let bound = parameters.iter().zip(values).map(|(parameter, value)| {
         let value = match (value, &parameter.default) {
-            (Some(value), _) if value.expr.is_volatile() => {
-                bail!(FeatureNotSupported, "an argument of {function} cannot be volatile")
-            }
             (Some(value), _)
                 if postgres::is_castable(value.ty, parameter.ty, Coercion::Implicit) =>
             {

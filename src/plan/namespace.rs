@@ -131,9 +131,11 @@ impl Environment {
     /// The schemas of `search_path` that exist and that the user may use.
     pub(crate) fn search_path(&self) -> Vec<String> {
         let rights = self.rights();
+        // The superuser's name is also that of a shipped schema, which is not its own.
+        let own = Some(self.user()).filter(|user| !shipped::has_schema(user)).unwrap_or_default();
         let named = self.settings.search_path.iter();
         named
-            .map(|schema| if schema == "$user" { self.user() } else { schema })
+            .map(|schema| if schema == "$user" { own } else { schema })
             .filter(|s| self.has_schema(s) && rights.has_on_schema(Privilege::Usage, s))
             .map(String::from)
             .collect()

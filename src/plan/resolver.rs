@@ -13,6 +13,7 @@ use super::namespace::{Relation, Search, no_relation};
 use super::rights::Rights;
 use super::{inline, shipped};
 use crate::error::Result;
+use crate::format::Zone;
 use crate::pg_type::PgType;
 use crate::postgres::{self, Names, Planner, Typed};
 use crate::scan::SegmentTable;
@@ -34,6 +35,7 @@ pub(super) struct Resolver<'a> {
     /// Whose rights apply.
     user: &'a str,
     place: Place<'a>,
+    written_in: Option<Zone>,
     reads: &'a RefCell<Reads>,
 }
 
@@ -49,7 +51,7 @@ impl<'a> Resolver<'a> {
         reads: &'a RefCell<Reads>,
     ) -> Self {
         let place = Place::Statement { search_path: environment.search_path() };
-        Self { environment, user, place, reads }
+        Self { environment, user, place, written_in: None, reads }
     }
 
     /// The resolver for the body of the definition called `name`.
@@ -62,7 +64,7 @@ impl<'a> Resolver<'a> {
     ) -> Resolver<'b> {
         let among = (!shipped::has_schema(&name.schema)).then_some(depends_on);
         let place = Place::Body(Search { schemas, among });
-        Resolver { environment: self.environment, user, place, reads: self.reads }
+        Resolver { environment: self.environment, user, place, written_in: None, reads: self.reads }
     }
 
     fn search(&self) -> Search<'_> {
@@ -100,7 +102,8 @@ impl<'a> Resolver<'a> {
             Err(denied) => return Err(denied),
         };
         let names = self.within(&view.name, &view.search_path, &view.depends_on, user);
-        inline::view(view, &names, planner)
+        let written_in = view.time_zone.as_deref().map(Zone::parse_setting).transpose()?;
+        inline::view(view, &Resolver { written_in, ..names }, planner)
     }
 
     fn sql_function(&self, name: &[String]) -> Result<Option<Arc<FunctionDef>>> {
@@ -154,13 +157,11 @@ impl Names for Resolver<'_> {
         args: &[Typed],
         planner: &Planner,
     ) -> Result<Option<Typed>> {
-        match self.sql_function(name)? {
-            Some(function) => {
-                inline::scalar_function(&function, args, &self.calling(&function), planner)
-                    .map(Some)
-            }
-            None => system::call(self.environment, name, args, planner),
+        if let Some(value) = system::call(self.environment, name, args, planner)? {
+            return Ok(Some(value));
         }
+        let Some(function) = self.sql_function(name)? else { return Ok(None) };
+        inline::scalar_function(&function, args, &self.calling(&function), planner).map(Some)
     }
 
     fn object_id(&self, name: Typed, ty: PgType) -> Result<Expr> {
@@ -169,5 +170,9 @@ impl Names for Resolver<'_> {
 
     fn object_name(&self, id: Typed) -> Result<Expr> {
         Ok(system::object_name(self.environment, id))
+    }
+
+    fn written_in(&self) -> Option<Zone> {
+        self.written_in
     }
 }

@@ -74,6 +74,7 @@ impl Shipped {
                     sql: view_query_text(&statement.text)?.into(),
                     columns: create.columns.iter().map(|c| postgres::identifier(&c.name)).collect(),
                     query_columns: Vec::new(),
+                    time_zone: None,
                     search_path,
                     depends_on: Vec::new(),
                 };

@@ -47,6 +47,15 @@ pub(super) fn builtin_name(name: &[String]) -> Option<&str> {
     name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_').then_some(name)
 }
 
+/// Whether a function of this name is built in.
+pub(crate) fn is_builtin(name: &str) -> bool {
+    super::aggregate::is_aggregate(name)
+        || super::window::window_function(name).is_some()
+        || functions::scalar(name).is_some()
+        || !functions::overloads(name).is_empty()
+        || matches!(name, "coalesce" | "greatest" | "least" | "nullif" | "now")
+}
+
 pub(super) fn no_function(name: &str, args: &[Typed]) -> Error {
     let types = args.iter().map(|arg| arg.ty.base()).join(", ");
     error!(UndefinedFunction, "function {name}({types}) does not exist")

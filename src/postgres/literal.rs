@@ -106,7 +106,8 @@ impl Planner<'_> {
             }
             Some(text) if let Some(time) = self.clock_word(text, ty)? => Ok(time),
             Some(text) if !is_name && ty != PgType::Record => {
-                Ok(Typed::literal(format::from_text(text, ty, self.context.zone)?, ty))
+                let zone = self.names.written_in().unwrap_or(self.context.zone);
+                Ok(Typed::literal(format::from_text(text, ty, zone)?, ty))
             }
             _ => self.cast(Typed { ty: PgType::Text, ..value }, ty, Coercion::Explicit),
         }

@@ -35,10 +35,11 @@ mod set_operation;
 mod subquery;
 mod window;
 
+pub(crate) use call::is_builtin;
 pub(crate) use coercion::{Coercion, is_castable};
 pub(crate) use context::{Context, Parameters};
 pub(crate) use naming::{identifier, pg_type, qualified_name};
 pub(crate) use parser::*;
 pub(crate) use planner::{Column, Names, Planner, Query, Relation, physical};
 
-pub(crate) use crate::functions::{Typed, quote_identifier};
+pub(crate) use crate::functions::Typed;

@@ -19,6 +19,7 @@ use super::query::With;
 use super::scope::Scope;
 use super::{Coercion, Context, Typed, nodes};
 use crate::error::{Result, bail};
+use crate::format::Zone;
 use crate::pg_type::PgType;
 
 /// A column of a result.
@@ -73,6 +74,9 @@ pub(crate) trait Names {
 
     /// Casts `regclass` or one of its kind to text.
     fn object_name(&self, id: Typed) -> Result<Expr>;
+
+    /// The zone in which the text was written, if that is not the session's now.
+    fn written_in(&self) -> Option<Zone>;
 }
 
 /// A place in a statement: everything that a name there can refer to.
@@ -93,6 +97,11 @@ impl<'a> Planner<'a> {
 
     pub(crate) fn context(&self) -> &'a Context {
         self.context
+    }
+
+    /// A planner with the same names, for something that must not depend on this statement.
+    pub(crate) fn under<'b>(&'b self, context: &'b Context) -> Planner<'b> {
+        Planner::new(self.names, context)
     }
 
     pub(super) fn within<'b>(&'b self, scope: &'b Scope<'b>) -> Planner<'b> {

@@ -52,7 +52,7 @@ impl Over {
     }
 }
 
-fn window_function(name: &str) -> Option<Arc<WindowUDF>> {
+pub(super) fn window_function(name: &str) -> Option<Arc<WindowUDF>> {
     Some(match name {
         "row_number" => df::row_number::row_number_udwf(),
         "rank" => df::rank::rank_udwf(),

@@ -99,6 +99,13 @@ impl Session {
         const TAG: &str = "CREATE FUNCTION";
         let environment = self.writing(TAG).await?;
         let name = environment.new_name(&postgres::qualified_name(&create.name)?)?;
+        if postgres::is_builtin(&name.name) {
+            bail!(
+                FeatureNotSupported,
+                "functions cannot be overloaded, and {} is built in",
+                name.name
+            );
+        }
         let old = environment.snapshot.function(&name).cloned();
         if let Some(old) = &old {
             check_same_signature(&name, &*plan::function_definition(old)?, create)?;
@@ -175,6 +182,7 @@ fn define_view(
         sql: sql.to_owned(),
         columns: names(&columns),
         query_columns,
+        time_zone: Some(environment.settings.zone.to_string()),
         search_path: environment.search_path(),
     };
     Ok((view, columns))

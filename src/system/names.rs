@@ -1,10 +1,10 @@
 //! Names as they are written inside strings: in `search_path`, or in a cast to `regclass`.
 
-use crate::postgres;
+use crate::functions::quote_identifier;
 
 /// `name` as a statement would have to spell it.
 pub(crate) fn quote(name: &str) -> String {
-    postgres::quote_identifier(name).into()
+    quote_identifier(name).into()
 }
 
 /// The names in `text` between `separator`s, folded to lower case unless quoted.

@@ -2,4 +2,5 @@
 
 mod harness;
 mod load;
+mod session;
 mod slt;

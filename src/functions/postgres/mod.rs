@@ -30,7 +30,7 @@ pub(crate) use datetime::depends_only_on_utc_day;
 pub(crate) use function::{Function, Param, Typed};
 pub(crate) use numeric::{common_numeric, numeric_literal};
 pub(crate) use row::{row, row_fields, row_key};
-pub(crate) use text::quote_identifier;
+pub(crate) use text::{KEYWORDS, quote_identifier};
 
 static TABLES: &[&[Function]] = &[
     array::FUNCTIONS,

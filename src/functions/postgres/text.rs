@@ -222,7 +222,7 @@ fn character(code: i32) -> Result<String> {
 }
 
 /// Words that cannot stand unquoted as the name of a column and also of a function or type.
-const KEYWORDS: &str = "all analyse analyze and any array as asc asymmetric authorization between \
+pub(crate) const KEYWORDS: &str = "all analyse analyze and any array as asc asymmetric authorization between \
     bigint binary bit boolean both case cast char character check coalesce collate collation column \
     concurrently constraint create cross current_catalog current_date current_role current_schema \
     current_time current_timestamp current_user dec decimal default deferrable desc distinct do else \

@@ -125,7 +125,7 @@ fn body(parser: &mut Parser) -> Result<ast::Query> {
 
 /// `RETURN x` as `SELECT x`.
 fn returned(value: ast::Expr) -> Result<ast::Query> {
-    let mut query = parse_query("SELECT")?;
+    let mut query = parse_query("SELECT NULL")?;
     if let ast::SetExpr::Select(select) = &mut *query.body {
         select.projection = vec![ast::SelectItem::UnnamedExpr(value)];
     }

@@ -17,6 +17,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Some(_) => give(true),
         None => visibility(call),
     }),
+    function("pg_operator_is_visible", &[Oid], Bool, visibility),
+    function("pg_statistics_obj_is_visible", &[Oid], Bool, visibility),
     function("pg_table_is_visible", &[Oid], Bool, visibility),
     function("pg_type_is_visible", &[Oid], Bool, |call| {
         give(PgType::from_oid(call.oid(0)).map(|_| true))

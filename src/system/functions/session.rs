@@ -14,6 +14,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("current_schemas", &[Bool], Array(&Name), current_schemas),
     function("current_setting", &[Text, Bool], Text, current_setting).optional(1),
     function("current_user", &[], Name, current_user),
+    function("getdatabaseencoding", &[], Name, |_| give("UTF8")),
     // No statement can take an advisory lock, so there are none to release.
     function("pg_advisory_unlock_all", &[], Void, |_| give("")),
     function("pg_backend_pid", &[], Int4, |call| give(call.environment.connection.pid)),

@@ -34,6 +34,7 @@ pub(super) fn rows(table: &Name, environment: &Arc<Environment>) -> Result<Vec<R
         "pg_database" => server::databases(inventory),
         "pg_description" => relations::descriptions(inventory, environment),
         "pg_index" => relations::indexes(inventory),
+        "pg_keywords" => server::keywords(),
         "pg_language" => server::languages(inventory),
         "pg_namespace" => access::schemas(inventory, environment),
         "pg_proc" => routines::functions(inventory)?,

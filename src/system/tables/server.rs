@@ -3,6 +3,7 @@
 use chrono::{Offset, Utc};
 use chrono_tz::{OffsetComponents, TZ_VARIANTS};
 
+use crate::functions::KEYWORDS;
 use crate::plan::{DATABASE, Environment, SUPERUSER};
 use crate::system::inventory::Inventory;
 use crate::system::settings::SETTINGS;
@@ -58,6 +59,10 @@ pub(super) fn settings(environment: &Environment) -> Vec<Row> {
         }
     });
     rows.collect()
+}
+
+pub(super) fn keywords() -> Vec<Row> {
+    KEYWORDS.split(' ').map(|word| row! { word: word }).collect()
 }
 
 pub(super) fn zones() -> Vec<Row> {
