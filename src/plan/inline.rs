@@ -3,9 +3,11 @@
 //! An argument goes into the body as the expression that it is, so `now()` and `$1` are evaluated
 //! at each execution and `since IS NULL OR ts >= since` folds to a plain bound.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{self, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 use itertools::Itertools;
@@ -78,9 +80,40 @@ pub(super) fn scalar_function(
         bail!(FeatureNotSupported, "{name} returns a table: use SELECT * FROM {name}(...)");
     };
     let given = args.iter().map(|arg| (None, arg.clone())).collect();
-    let arguments = arguments(name, &definition, given, names, planner)?;
-    let value = planner.scalar_body(&definition.body, names, &arguments)?;
+    let mut arguments = arguments(name, &definition, given, names, planner)?;
+    if arguments.iter().any(|(_, value)| value.expr.is_volatile()) {
+        bail!(FeatureNotSupported, "an argument of {name} cannot be volatile");
+    }
+    let withheld = withhold_row_sets(&mut arguments);
+    let mut value = planner.scalar_body(&definition.body, names, &arguments)?;
+    let restored = value.expr.transform_up(|part| match withheld.get(&part) {
+        Some(argument) => Ok(Transformed::yes(argument.clone())),
+        None if !withheld.is_empty() && matches!(part, Expr::ScalarSubquery(_)) => bail!(
+            FeatureNotSupported,
+            "{name} holds a query, so compute its aggregate, window or set argument in a subquery"
+        ),
+        None => Ok(Transformed::no(part)),
+    });
+    value.expr = restored?.data;
     planner.cast(value, ty, Coercion::Assignment)
+}
+
+/// An aggregate, window or set in an argument is over the caller's rows, but the body would take it
+/// for its own. This puts a stand-in in its place, and gives what each one stands for.
+fn withhold_row_sets(arguments: &mut [(String, Typed)]) -> HashMap<Expr, Expr> {
+    let spans_rows = |part: &Expr| {
+        Ok(matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)))
+    };
+    let mut withheld = HashMap::new();
+    for (place, (_, value)) in arguments.iter_mut().enumerate() {
+        if value.expr.exists(spans_rows).unwrap_or(true) {
+            let name = format!("argument #{place}");
+            let field = Arc::new(value.ty.field(&name));
+            let stand_in = Expr::OuterReferenceColumn(field, common::Column::new_unqualified(name));
+            withheld.insert(stand_in.clone(), std::mem::replace(&mut value.expr, stand_in));
+        }
+    }
+    withheld
 }
 
 /// Plans the body of a function that is being created, and says what it reads.

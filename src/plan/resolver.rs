@@ -131,7 +131,12 @@ impl Names for Resolver<'_> {
                 self.reads.borrow_mut().tables.push(table.clone());
                 let reader = self.environment.services.reader.clone();
                 let provider = SegmentTable::new(table.clone(), reader);
-                planner.scan(&table.def.name.name, Arc::new(provider))
+                let mut rows = planner.scan(&table.def.name.name, Arc::new(provider))?;
+                // Arrow's types do not tell a `varchar(n)` from text.
+                for (column, stored) in rows.columns.iter_mut().zip(&table.def.columns) {
+                    column.ty = PgType::from(&stored.column_type);
+                }
+                Ok(rows)
             }
             Relation::View(view) => self.view(view, planner),
             Relation::System(table) => {
