@@ -181,6 +181,7 @@ pub struct TableDef {
     /// Empty without a key. Key columns are NOT NULL and include `partition_by`.
     pub primary_key: Vec<ColumnId>,
     pub on_conflict: OnConflict,
+    pub checks: Vec<Check>,
 }
 
 impl TableDef {
@@ -197,6 +198,7 @@ impl TableDef {
             order_by: Vec::new(),
             primary_key: Vec::new(),
             on_conflict: OnConflict::Error,
+            checks: Vec::new(),
         }
     }
 
@@ -225,6 +227,13 @@ impl TableDef {
     pub fn position(&self, id: ColumnId) -> Option<usize> {
         self.columns.iter().position(|column| column.id == id)
     }
+}
+
+/// A condition that must not be false for any row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub sql: String,
 }
 
 /// What a row does when its primary key is already present.

@@ -78,12 +78,9 @@ pub struct Load {
     pub source: String,
     pub loaded_at: DateTime<Utc>,
     pub rows: u64,
-    /// How many bytes were read, and their digest.
+    /// How many bytes were read, and their digest, by which a file that has grown since is known.
     pub length: u64,
     pub digest: String,
-    /// A digest of the first line, by which a file that has grown since is found.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub head: Option<String>,
 }
 
 mod path_text {

@@ -90,7 +90,8 @@ ORDER BY attrelid, attnum;
 CREATE VIEW table_constraints AS
 SELECT current_database() AS constraint_catalog, nspname AS constraint_schema,
        conname AS constraint_name, current_database() AS table_catalog, nspname AS table_schema,
-       relname AS table_name, 'PRIMARY KEY'::varchar AS constraint_type,
+       relname AS table_name,
+       (CASE contype WHEN 'p' THEN 'PRIMARY KEY' ELSE 'CHECK' END)::varchar AS constraint_type,
        'NO'::varchar AS is_deferrable, 'NO'::varchar AS initially_deferred,
        'YES'::varchar AS enforced, NULL::varchar AS nulls_distinct
 FROM pg_constraint JOIN _relations ON _relations.oid = conrelid;

@@ -238,7 +238,8 @@ SELECT nspname AS schemaname, relname AS tablename, conname AS indexname, NULL::
        pg_get_indexdef(conindid) AS indexdef
 FROM pg_constraint
 JOIN pg_class ON pg_class.oid = conrelid
-JOIN pg_namespace ON pg_namespace.oid = relnamespace;
+JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE contype = 'p';
 
 CREATE VIEW pg_user AS
 SELECT rolname AS usename, oid AS usesysid, rolcreatedb AS usecreatedb, rolsuper AS usesuper,

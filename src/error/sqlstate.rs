@@ -51,6 +51,7 @@ sqlstates! {
     UntranslatableCharacter = "22P05",
     NotNullViolation = "23502",
     UniqueViolation = "23505",
+    CheckViolation = "23514",
     ActiveSqlTransaction = "25001",
     ReadOnlySqlTransaction = "25006",
     NoActiveSqlTransaction = "25P01",

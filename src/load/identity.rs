@@ -76,7 +76,6 @@ impl History {
             rows: 0,
             length: digest.length,
             digest: digest.text(),
-            head: None,
         };
         let earlier = self.0.insert(record.key.clone(), Arc::new(record.clone()));
         Ok(Identity { extent: Extent { start, end: digest.length }, record, earlier })

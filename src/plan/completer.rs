@@ -6,14 +6,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array,
+};
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{CastOptions, cast_with_options, is_null};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::Column;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::PhysicalExpr;
-use skein_catalog::{ColumnDef, ColumnId, ColumnType, TableDef};
+use skein_catalog::{Check, ColumnDef, ColumnId, ColumnType, TableDef};
 
 use super::parsed;
 use crate::error::{Result, bail};
@@ -41,6 +43,8 @@ pub(crate) struct RowCompleter {
     /// The table's columns, all nullable: a row under construction.
     draft: SchemaRef,
     steps: Vec<Step>,
+    /// Each `CHECK` constraint's name and condition.
+    checks: Vec<(String, Arc<dyn PhysicalExpr>)>,
     output: SchemaRef,
 }
 
@@ -97,7 +101,13 @@ impl RowCompleter {
                 (None, None, false) => {}
             }
         }
+        let check = |check: &Check| {
+            let condition = planner.row_expression(&*parsed::expression(&check.sql)?, &draft)?;
+            let condition = planner.cast(condition, PgType::Bool, Coercion::Implicit)?;
+            Ok((check.name.clone(), postgres::physical(&condition.expr, &draft)?))
+        };
         Ok(Self {
+            checks: table.checks.iter().map(check).collect::<Result<_>>()?,
             table: table.name.name.clone(),
             input: Arc::new(draft.project(&places)?),
             places,
@@ -141,7 +151,22 @@ impl RowCompleter {
                 self.table
             );
         }
-        Ok(RecordBatch::try_new_with_options(self.output.clone(), columns, &options)?)
+        let complete = RecordBatch::try_new_with_options(self.output.clone(), columns, &options)?;
+        self.check(&complete)?;
+        Ok(complete)
+    }
+
+    fn check(&self, rows: &RecordBatch) -> Result<()> {
+        for (name, condition) in &self.checks {
+            if condition.evaluate(rows)?.into_array(rows.num_rows())?.as_boolean().has_false() {
+                bail!(
+                    CheckViolation,
+                    "new row for relation \"{}\" violates check constraint \"{name}\"",
+                    self.table
+                );
+            }
+        }
+        Ok(())
     }
 
     /// The supplied columns in their places. The others share one array of NULLs for each type.

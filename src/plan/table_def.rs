@@ -6,7 +6,7 @@ use datafusion::logical_expr::Volatility;
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use datafusion::sql::sqlparser::ast::{self, ColumnOption, TableConstraint};
 use itertools::Itertools;
-use skein_catalog::{ColumnDef, ColumnId, ColumnType, Name, OnConflict, TableDef};
+use skein_catalog::{Check, ColumnDef, ColumnId, ColumnType, Name, OnConflict, TableDef};
 
 use super::completer::{Nulls, RowCompleter, draft_schema};
 use super::environment::Environment;
@@ -33,12 +33,15 @@ pub(crate) fn define_table(
         add_column(&mut table, column)?;
     }
     for constraint in &create.constraints {
-        let TableConstraint::PrimaryKey(key) = constraint else {
-            bail!(FeatureNotSupported, "the constraint {constraint} is not supported");
-        };
-        let columns = key.columns.iter().map(|key| column_of(&table, &key.column.expr));
-        let columns = columns.collect::<Result<_>>()?;
-        set_key(&mut table, columns, key)?;
+        match constraint {
+            TableConstraint::PrimaryKey(key) => {
+                let columns = key.columns.iter().map(|key| column_of(&table, &key.column.expr));
+                let columns = columns.collect::<Result<_>>()?;
+                set_key(&mut table, columns, key)?;
+            }
+            TableConstraint::Check(check) => add_check(&mut table, check, None, "check")?,
+            _ => bail!(FeatureNotSupported, "the constraint {constraint} is not supported"),
+        }
     }
     if let Some(clause) = &create.partition_by {
         set_partitioning(&mut table, clause)?;
@@ -69,7 +72,7 @@ fn refuse_other_clauses(create: &ast::CreateTable) -> Result<()> {
     if understood != *create {
         bail!(
             FeatureNotSupported,
-            "CREATE TABLE supports only columns, PRIMARY KEY, PARTITION BY RANGE and WITH (...)"
+            "CREATE TABLE supports only columns, PRIMARY KEY, CHECK, PARTITION BY RANGE and WITH (...)"
         );
     }
     Ok(())
@@ -107,7 +110,7 @@ pub(crate) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Resul
         bail!(TooManyColumns, "tables can have at most {MOST_COLUMNS} columns");
     }
     let added = table.add_column(name, column_type(postgres::pg_type(&column.data_type)?)?);
-    let mut keys = Vec::new();
+    let (mut keys, mut checks) = (Vec::new(), Vec::new());
     for option in &column.options {
         match &option.option {
             ColumnOption::Null => {}
@@ -119,6 +122,7 @@ pub(crate) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Resul
                 ..
             } => added.generated = Some(parsed::expression_text(expr)?),
             ColumnOption::PrimaryKey(key) => keys.push((added.id, key)),
+            ColumnOption::Check(check) => checks.push((check, option.name.as_ref())),
             other => bail!(FeatureNotSupported, "the column option {other} is not supported"),
         }
     }
@@ -129,7 +133,34 @@ pub(crate) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Resul
             added.name
         );
     }
+    let suffix = format!("{}_check", added.name);
+    checks.into_iter().try_for_each(|(check, name)| add_check(table, check, name, &suffix))?;
     keys.into_iter().try_for_each(|(id, key)| set_key(table, vec![id], key))
+}
+
+/// A constraint that is given no name is called after its table, with `suffix` and perhaps a number.
+fn add_check(
+    table: &mut TableDef,
+    check: &ast::CheckConstraint,
+    name: Option<&ast::Ident>,
+    suffix: &str,
+) -> Result<()> {
+    if check.enforced == Some(false) {
+        bail!(FeatureNotSupported, "a constraint is always enforced");
+    }
+    let is_taken = |name: &String| table.checks.iter().any(|other| other.name == *name);
+    let stem = format!("{}_{suffix}", table.name.name);
+    let mut numbered = (1..).map(|number| format!("{stem}{number}"));
+    let name = match name.or(check.name.as_ref()).map(postgres::identifier) {
+        Some(name) if is_taken(&name) => {
+            bail!(DuplicateObject, "check constraint \"{name}\" already exists")
+        }
+        Some(name) => name,
+        None if is_taken(&stem) => numbered.find(|name| !is_taken(name)).unwrap_or_default(),
+        None => stem.clone(),
+    };
+    table.checks.push(Check { name, sql: parsed::expression_text(&check.expr)? });
+    Ok(())
 }
 
 fn column_named<'a>(table: &'a TableDef, name: &str) -> Result<&'a ColumnDef> {
@@ -237,7 +268,7 @@ fn check_layout(table: &TableDef) -> Result<()> {
     Ok(())
 }
 
-/// Defaults and generated columns must be computable, and from nothing that could be dropped.
+/// Defaults, generated columns and checks must be computable, and from nothing that could be dropped.
 pub(crate) fn check_expressions(environment: &Arc<Environment>, table: &TableDef) -> Result<()> {
     let draft = draft_schema(table);
     for column in &table.columns {
@@ -257,7 +288,11 @@ pub(crate) fn check_expressions(environment: &Arc<Environment>, table: &TableDef
             bail!(InvalidObjectDefinition, "generation expression is not immutable");
         }
     }
-    let completer = environment
-        .plan(Parameters::default(), |planner| RowCompleter::new(table, &[], Nulls::Kept, planner));
-    completer.map(drop)
+    let (_, reads) = environment.plan(Parameters::default(), |planner| {
+        RowCompleter::new(table, &[], Nulls::Kept, planner)
+    })?;
+    match reads.named.first() {
+        Some(object) => bail!(FeatureNotSupported, "a check constraint cannot use {object}"),
+        None => Ok(()),
+    }
 }

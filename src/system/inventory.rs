@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use skein_catalog::{
-    Definition, FunctionDef, Name, ObjectName, RoleDef, SchemaDef, Snapshot, TableDef, ViewDef,
+    Check, Definition, FunctionDef, Name, ObjectName, RoleDef, SchemaDef, Snapshot, TableDef,
+    ViewDef,
 };
 
 use super::SystemTable;
@@ -21,6 +22,7 @@ const FIRST_SHIPPED_OID: u32 = 10_000;
 /// of it. Their oids are the table's plus these.
 pub(super) const INDEX_OFFSET: u32 = 1 << 29;
 pub(super) const CONSTRAINT_OFFSET: u32 = 1 << 30;
+const CHECK_OFFSET: u32 = 1 << 31;
 
 /// The inventory of the definitions last asked about.
 #[derive(Default)]
@@ -110,6 +112,17 @@ impl Inventory {
     fn add_class(&mut self, oid: u32, class: Class) {
         self.oids.entry(class.object()).or_insert(oid);
         self.classes.insert(oid, class);
+    }
+
+    /// Every `CHECK` constraint, with its own number and its table's.
+    pub(super) fn checks(&self) -> impl Iterator<Item = (u32, u32, &TableDef, &Check)> {
+        let tables = self.classes.iter().filter_map(|(&oid, class)| match class {
+            Class::Table(table) => Some((oid, &**table)),
+            _ => None,
+        });
+        let checks =
+            tables.flat_map(|(oid, table)| table.checks.iter().map(move |c| (oid, table, c)));
+        (CHECK_OFFSET..).zip(checks).map(|(own, (oid, table, check))| (own, oid, table, check))
     }
 
     /// 0 for what does not exist, as in PostgreSQL's catalog.

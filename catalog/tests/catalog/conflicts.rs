@@ -121,7 +121,6 @@ async fn a_delivery_is_taken_once_replaced_whole_and_forgotten_by_truncate() {
         rows: 1,
         length: 10,
         digest: "00".into(),
-        head: None,
     });
     let deliver = |id, replaces| {
         let segment = Segment { origin: Some(load.key.clone()), ..segment(id) };

@@ -135,7 +135,10 @@ fn constraint_definition(call: &Call) -> Result<Option<String>> {
         Some(Class::Index(_, table)) => {
             give(format!("PRIMARY KEY ({})", key_columns(table).join(", ")))
         }
-        _ => Ok(None),
+        _ => {
+            let found = call.inventory.checks().find(|(oid, ..)| *oid == call.oid(0));
+            Ok(found.map(|(.., check)| format!("CHECK ({})", check.sql)))
+        }
     }
 }
 

@@ -45,6 +45,7 @@ pub(super) fn classes(inventory: &Inventory, environment: &Arc<Environment>) -> 
                     relam: TABLE_METHOD,
                     reltuples: rows,
                     relpages: bytes.div_ceil(PAGE_BYTES).min(i32::MAX as u64),
+                    relchecks: table.checks.len(),
                     relhasindex: !table.primary_key.is_empty(),
                     reloptions: Some(options(table)).filter(|options| !options.is_empty()),
                 }
@@ -148,7 +149,17 @@ pub(super) fn constraints(inventory: &Inventory) -> Vec<Row> {
             conkey: key_places(table).map(|place| place + 1).collect_vec(),
         }
     });
-    rows.collect()
+    let checks = inventory.checks().map(|(oid, relation, table, check)| {
+        row! {
+            oid: oid,
+            conname: check.name,
+            connamespace: inventory.schema_oid(&table.name.schema),
+            contype: "c",
+            conrelid: relation,
+            conbin: check.sql,
+        }
+    });
+    rows.chain(checks).collect()
 }
 
 pub(super) fn statistics(inventory: &Inventory, environment: &Environment) -> Vec<Row> {
