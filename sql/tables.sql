@@ -54,7 +54,9 @@ CREATE TABLE metrics (
     metric text NOT NULL,
     tags jsonb NOT NULL DEFAULT '{}',
     value double precision NOT NULL,
-    PRIMARY KEY (metric, tags, ts)
+    PRIMARY KEY (metric, tags, ts),
+    CONSTRAINT tags_are_string_pairs CHECK (is_tags(tags)),
+    CONSTRAINT value_is_finite CHECK (abs(value) < 'Infinity')
 ) PARTITION BY RANGE (ts) WITH (order_by = 'metric, tags, ts', on_conflict = 'replace');
 
 CREATE TABLE access_log (

@@ -4,11 +4,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::error::{Error, Result, error};
 use crate::format::Zone;
+use crate::http;
 use crate::session::{Config, Engine};
 use crate::wire::{self, Logins, Tls};
 
@@ -21,6 +23,10 @@ pub(super) struct Args {
     /// Where to listen. Any address but loopback needs the superuser's password in SKEIN_PASSWORD
     #[arg(long, env = "SKEIN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:5532")]
     listen: String,
+
+    /// Also serve OpenTSDB's HTTP API here, with the same logins and TLS
+    #[arg(long, env = "SKEIN_HTTP_LISTEN", value_name = "HOST:PORT")]
+    http_listen: Option<String>,
 
     /// The time zone of a session that sets none
     #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC")]
@@ -58,6 +64,7 @@ impl Args {
 
 pub(super) struct Server {
     wire: wire::Server,
+    http: Option<http::Server>,
     interrupt: Signal,
     terminate: Signal,
 }
@@ -78,7 +85,12 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
         logins: Arc::new(Logins::new(engine.clone(), password()?.as_deref())),
         tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?,
     };
-    Ok(Server { wire: wire::Server::start(engine, config).await?, interrupt, terminate })
+    let mut http = None;
+    if let Some(address) = &args.http_listen {
+        let config = wire::Config { address: resolve(address).await?, ..config.clone() };
+        http = Some(http::Server::start(engine.clone(), config).await?);
+    }
+    Ok(Server { wire: wire::Server::start(engine, config).await?, http, interrupt, terminate })
 }
 
 impl Server {
@@ -88,12 +100,15 @@ impl Server {
 
     /// Serves until SIGINT or SIGTERM, and then drains.
     pub(super) async fn wait(mut self) -> Result<()> {
+        if let Some(http) = &self.http {
+            super::print(format_args!("OpenTSDB's API is at {}\n", http.url()))?;
+        }
         tokio::select! {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => {}
         }
         tracing::info!("shutting down");
-        self.wire.stop().await;
+        tokio::join!(self.wire.stop(), OptionFuture::from(self.http.map(http::Server::stop)));
         Ok(())
     }
 }

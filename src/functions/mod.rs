@@ -4,6 +4,7 @@
 //! own are ordinary DataFusion functions, found by name and called by their signatures.
 
 mod postgres;
+pub(crate) mod series;
 pub(crate) mod web;
 
 use std::sync::{Arc, LazyLock};
@@ -12,11 +13,12 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 pub(crate) use postgres::*;
 
-static SCALAR: LazyLock<Vec<ScalarUDF>> = LazyLock::new(|| [web::functions()].concat());
+static SCALAR: LazyLock<Vec<ScalarUDF>> =
+    LazyLock::new(|| [web::functions(), series::scalars()].concat());
 
-static AGGREGATE: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(Vec::new);
+static AGGREGATE: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(series::aggregates);
 
-static WINDOW: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(Vec::new);
+static WINDOW: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(series::windows);
 
 /// One of skein's own scalar functions.
 pub(crate) fn scalar(name: &str) -> Option<&'static ScalarUDF> {

@@ -17,7 +17,7 @@ use crate::format::Zone;
 use crate::pg_type::PgType;
 use crate::postgres::{self, Names, Planner, Typed};
 use crate::scan::SegmentTable;
-use crate::system;
+use crate::{series, system};
 
 /// What a statement turned out to read.
 #[derive(Default)]
@@ -152,8 +152,12 @@ impl Names for Resolver<'_> {
         args: &[ast::FunctionArg],
         planner: &Planner,
     ) -> Result<Option<postgres::Relation>> {
-        let Some(function) = self.sql_function(name)? else { return Ok(None) };
-        inline::table_function(&function, args, &self.calling(&function), planner)
+        match self.sql_function(name)? {
+            Some(function) => {
+                inline::table_function(&function, args, &self.calling(&function), planner)
+            }
+            None => series::table_function(name, args, planner),
+        }
     }
 
     fn function(

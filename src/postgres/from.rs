@@ -94,7 +94,7 @@ impl Planner<'_> {
         Ok(Source { items: Item::all(&relation, name.as_deref()), plan: relation.plan })
     }
 
-    fn relation(&self, name: &[String]) -> Result<Relation> {
+    pub(crate) fn relation(&self, name: &[String]) -> Result<Relation> {
         if let [name] = name
             && let Some(relation) = self.with_query(name)?
         {

@@ -20,6 +20,7 @@ use crate::format::Zone;
 use crate::plan::{self, Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
 use crate::postgres::{self, Parameters};
 use crate::scan::Reader;
+use crate::series::SeriesPlanner;
 use crate::system::activity::Activity;
 use crate::system::settings::{Scope, Settings};
 
@@ -70,6 +71,7 @@ impl Engine {
         let state = SessionStateBuilder::new()
             .with_config(SessionConfig::new())
             .with_default_features()
+            .with_query_planner(Arc::new(SeriesPlanner))
             .build();
         let engine = Arc::new(Self {
             config,

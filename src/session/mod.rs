@@ -15,6 +15,7 @@ mod grants;
 mod insert;
 mod query;
 mod roles;
+mod series;
 mod settings;
 mod transaction;
 

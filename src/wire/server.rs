@@ -28,6 +28,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(5);
 /// Room for the deepest statement that the parser lets through. Only what is used is resident.
 const STACK_BYTES: usize = 64 << 20;
 
+#[derive(Clone)]
 pub(crate) struct Config {
     pub(crate) address: SocketAddr,
     pub(crate) max_connections: usize,

@@ -22,6 +22,8 @@ pub(crate) fn skein() -> Command {
 /// A running `skein serve`. Dropping it kills the process and removes the store.
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
+    /// Where `--http-listen` was given.
+    pub(crate) http_address: Option<SocketAddr>,
     process: Child,
     command: Command,
     store: TempDir,
@@ -38,8 +40,8 @@ impl Server {
         let mut command = skein();
         command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(store.path());
         adjust(&mut command).stdout(Stdio::piped());
-        let (process, address) = launch(&mut command);
-        Self { address, process, command, store }
+        let (process, address, http_address) = launch(&mut command);
+        Self { address, http_address, process, command, store }
     }
 
     pub(crate) fn store(&self) -> &Path {
@@ -49,7 +51,7 @@ impl Server {
     /// Kills the process without warning and starts another on the same store.
     pub(crate) fn restart(&mut self) {
         self.kill();
-        (self.process, self.address) = launch(&mut self.command);
+        (self.process, self.address, self.http_address) = launch(&mut self.command);
     }
 
     /// Sends SIGTERM and waits for the exit.
@@ -82,14 +84,16 @@ impl Drop for Server {
     }
 }
 
-fn launch(command: &mut Command) -> (Child, SocketAddr) {
+fn launch(command: &mut Command) -> (Child, SocketAddr, Option<SocketAddr>) {
     let mut process = command.spawn().unwrap();
-    let mut line = String::new();
-    BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    match line.split_whitespace().last().and_then(|address| address.parse().ok()) {
-        Some(address) => (process, address),
-        None => panic!("the server did not start: {:?}", process.wait()),
-    }
+    let lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
+    let mut addresses = lines.map_while(|line| line.ok()?.rsplit([' ', '/']).next()?.parse().ok());
+    let Some(address) = addresses.next() else {
+        panic!("the server did not start: {:?}", process.wait())
+    };
+    let serves_http = command.get_args().any(|arg| arg == "--http-listen");
+    let http_address = serves_http.then(|| addresses.next().unwrap());
+    (process, address, http_address)
 }
 
 pub(crate) async fn connect(config: &Config) -> Result<Client, tokio_postgres::Error> {

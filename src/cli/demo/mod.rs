@@ -90,6 +90,7 @@ Then try:
     SELECT * FROM top_pages_by_previous_top_pages;
     SELECT browser, count(*), sum(revenue) FROM hits GROUP BY 1 ORDER BY 2 DESC;
     SELECT tags->>'host' AS host, avg(value) FROM metrics WHERE metric = 'proc.loadavg' GROUP BY 1 ORDER BY 1;
+    SELECT * FROM series('sum:1h-avg:rate:proc.stat.cpu{{dc=*}}', now() - interval '6 hours');
     EXPLAIN ANALYZE SELECT * FROM top_pages;  -- twice, to see the cache at work
 
 Ctrl-C stops the server and deletes the data.

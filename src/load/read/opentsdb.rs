@@ -11,6 +11,7 @@ use super::cells::utf8;
 use super::{Blocks, Cells, Reader, text_schema};
 use crate::error::{Result, bail, error};
 use crate::load::input::Input;
+use crate::series::written_milliseconds;
 
 pub(super) fn read(reader: &mut Reader, input: &Input, text: impl Read) -> Result<()> {
     let blocks = Blocks::with_any_line_ends(text).map_err(|error| input.blame(error))?;
@@ -29,7 +30,8 @@ pub(super) fn read(reader: &mut Reader, input: &Input, text: impl Read) -> Resul
 
 fn add_point(line: &[u8], cells: &mut Cells) -> Result<()> {
     let mut words = utf8(line)?.split_ascii_whitespace().peekable();
-    let is_command = words.clone().nth(1).is_some_and(|second| milliseconds(second).is_none());
+    let is_command =
+        words.clone().nth(1).is_some_and(|second| written_milliseconds(second).is_none());
     words.next_if(|word| *word == "put" && is_command);
     let (Some(metric), Some(time), Some(value)) = (words.next(), words.next(), words.next()) else {
         bail!(
@@ -38,7 +40,7 @@ fn add_point(line: &[u8], cells: &mut Cells) -> Result<()> {
         );
     };
     let instant =
-        milliseconds(time).and_then(DateTime::from_timestamp_millis).ok_or_else(|| {
+        written_milliseconds(time).and_then(DateTime::from_timestamp_millis).ok_or_else(|| {
             error!(InvalidDatetimeFormat, "\"{time}\" is not Unix seconds or milliseconds")
         })?;
     let mut tags = BTreeMap::new();
@@ -57,17 +59,4 @@ fn add_point(line: &[u8], cells: &mut Cells) -> Result<()> {
     cells.set(2, value.as_bytes());
     cells.set(3, &serde_json::to_vec(&tags).map_err(std::io::Error::from)?);
     Ok(())
-}
-
-/// Below 2^32 a timestamp is seconds, which may have three decimals. Otherwise it is milliseconds.
-fn milliseconds(text: &str) -> Option<i64> {
-    let number =
-        |digits: &str| digits.parse::<u64>().ok().filter(|_| digits.len() <= 13).map(|n| n as i64);
-    match text.split_once('.') {
-        Some((seconds, fraction)) if fraction.len() == 3 => {
-            Some(number(seconds).filter(|seconds| *seconds < 1 << 32)? * 1000 + number(fraction)?)
-        }
-        Some(_) => None,
-        None => number(text).map(|time| if time < 1 << 32 { time * 1000 } else { time }),
-    }
 }

@@ -1,0 +1,98 @@
+//! Ranges and durations. Every time is in microseconds since 1970, as in a table.
+
+use crate::error::{Result, bail};
+
+pub(super) const MILLISECOND: i64 = 1_000;
+pub(super) const SECOND: i64 = 1_000 * MILLISECOND;
+pub(super) const MINUTE: i64 = 60 * SECOND;
+pub(super) const HOUR: i64 = 60 * MINUTE;
+pub(super) const DAY: i64 = 24 * HOUR;
+pub(super) const WEEK: i64 = 7 * DAY;
+pub(super) const MONTH: i64 = 30 * DAY;
+pub(super) const YEAR: i64 = 365 * DAY;
+
+/// No time lies further from 1970 and no duration is longer, so sums of a few cannot overflow.
+pub(super) const HORIZON: i64 = 10_000 * YEAR;
+
+/// Both ends are included.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Range {
+    pub(super) start: i64,
+    pub(super) end: i64,
+}
+
+impl Range {
+    pub(super) const ALL: Self = Self { start: -HORIZON, end: HORIZON };
+
+    pub(crate) fn new(start: i64, end: i64) -> Result<Self> {
+        if end <= start {
+            bail!(InvalidParameterValue, "the end of the range must be later than its start");
+        }
+        Ok(Self { start: start.clamp(-HORIZON, HORIZON), end: end.clamp(-HORIZON, HORIZON) })
+    }
+
+    pub(super) fn earlier_by(self, span: i64) -> Self {
+        Self { start: (self.start - span).max(-HORIZON), end: (self.end - span).max(-HORIZON) }
+    }
+}
+
+pub(super) fn check_horizon(time: i64) -> Result<i64> {
+    if !(-HORIZON..=HORIZON).contains(&time) {
+        bail!(DatetimeFieldOverflow, "a series' times must lie within 10,000 years of 1970");
+    }
+    Ok(time)
+}
+
+const UNITS: [(&str, i64); 8] = [
+    ("ms", MILLISECOND),
+    ("s", SECOND),
+    ("m", MINUTE),
+    ("h", HOUR),
+    ("d", DAY),
+    ("w", WEEK),
+    ("n", MONTH),
+    ("y", YEAR),
+];
+
+const SPAN_UNITS: [(&str, i64); 7] = [
+    ("sec", SECOND),
+    ("min", MINUTE),
+    ("hr", HOUR),
+    ("day", DAY),
+    ("days", DAY),
+    ("week", WEEK),
+    ("weeks", WEEK),
+];
+
+/// The length of a duration such as `10m`.
+pub(crate) fn duration(text: &str) -> Option<i64> {
+    count_and_unit(text).map(|(count, unit)| count * unit)
+}
+
+pub(super) fn count_and_unit(text: &str) -> Option<(i64, i64)> {
+    measure(text, &UNITS)
+}
+
+/// The length of a duration, or of Splicer's spelling of one, such as `10min`.
+pub(super) fn span(text: &str) -> Option<i64> {
+    duration(text).or_else(|| measure(text, &SPAN_UNITS).map(|(count, unit)| count * unit))
+}
+
+fn measure(text: &str, units: &[(&str, i64)]) -> Option<(i64, i64)> {
+    let (count, name) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+    let (_, unit) = units.iter().find(|(known, _)| *known == name)?;
+    count.parse().ok().filter(|count| (1..=HORIZON / unit).contains(count)).map(|n| (n, *unit))
+}
+
+/// Below 2^32 a point's timestamp is seconds, which may have three decimals. Otherwise it is milliseconds.
+pub(crate) fn written_milliseconds(text: &str) -> Option<i64> {
+    let number =
+        |digits: &str| digits.parse::<u64>().ok().filter(|_| digits.len() <= 13).map(|n| n as i64);
+    match text.split_once('.') {
+        Some((seconds, fraction)) if fraction.len() == 3 => {
+            Some(number(seconds).filter(|seconds| *seconds < 1 << 32)? * 1000 + number(fraction)?)
+        }
+        Some(_) => None,
+        None => number(text).map(|time| if time < 1 << 32 { time * 1000 } else { time }),
+    }
+}
