@@ -125,7 +125,7 @@ impl<'a> Stage<'a> {
             Severity::Ambiguous => Err(error.clone()),
             Severity::Bad if !skips => Err(Error::new(
                 error.state,
-                format!("{error}\nNothing was loaded. --skip-bad-rows loads the other rows."),
+                format!("{error} (nothing was loaded; --skip-bad-rows loads the other rows)"),
             )),
             Severity::Bad | Severity::Cut => {
                 self.summary.skip_row(error);

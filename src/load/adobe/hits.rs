@@ -56,15 +56,23 @@ pub(super) fn read(
     columns: &Arc<Columns>,
 ) -> Result<()> {
     let columns = Arc::clone(columns);
-    reader.each_block(input, Blocks::new(text), whole_hits, move |block, name| {
+    let blocks = Blocks::new(text).map_err(|error| input.blame(error))?;
+    let crlf = has_windows_line_ends(blocks.head());
+    reader.each_block(input, blocks, whole_hits, move |block, name| {
         let mut cells = Cells::new(Arc::clone(&columns.schema));
-        split(&block.bytes, block.first_line, &mut cells);
+        split(&block.bytes, block.first_line, crlf, &mut cells);
         let mut rows = cells.finish(name)?;
         if let Some(times) = local_times(&rows.batch).filter(|_| columns.wants_time) {
             rows.add_column(TIME, Arc::new(times))?;
         }
         Ok(rows)
     })
+}
+
+/// CR is data, unless it ends line after line: then the file has been through a Windows editor.
+fn has_windows_line_ends(head: &[u8]) -> bool {
+    let line_ends = || memchr::memchr_iter(b'\n', head);
+    line_ends().nth(1).is_some() && line_ends().all(|at| head[..at].ends_with(b"\r"))
 }
 
 /// How many leading bytes are whole hits. An odd run of backslashes before LF makes it data.
@@ -74,11 +82,12 @@ fn whole_hits(bytes: &[u8]) -> usize {
     memchr::memrchr_iter(b'\n', bytes).find(ends_hit).map_or(0, |at| at + 1)
 }
 
-fn split(mut bytes: &[u8], mut line: u64, cells: &mut Cells) {
+fn split(mut bytes: &[u8], mut line: u64, crlf: bool, cells: &mut Cells) {
     let width = cells.width();
     let mut unescaped = Vec::new();
     while !bytes.is_empty() {
-        if let Some(rest) = bytes.strip_prefix(b"\n") {
+        let spaces = bytes.iter().take_while(|byte| b" \r".contains(byte)).count();
+        if let Some(rest) = bytes[spaces..].strip_prefix(b"\n") {
             (bytes, line) = (rest, line + 1);
             continue;
         }
@@ -97,6 +106,9 @@ fn split(mut bytes: &[u8], mut line: u64, cells: &mut Cells) {
                 field = &unescaped;
                 line += memchr::memchr_iter(b'\n', field).count() as u64;
             }
+            if crlf && bytes.starts_with(b"\n") {
+                field = field.strip_suffix(b"\r").unwrap_or(field);
+            }
             if column < width {
                 cells.set(column, field);
             }
@@ -108,7 +120,7 @@ fn split(mut bytes: &[u8], mut line: u64, cells: &mut Cells) {
             let fields = column + 1;
             cells.reject(error!(
                 BadCopyFileFormat,
-                "has {fields} fields, but column_headers.tsv names {width}"
+                "column_headers.tsv names {width} fields, but this hit has {fields}"
             ));
         }
     }
@@ -148,9 +160,9 @@ mod tests {
     use super::*;
     use crate::load::read::testing::{seeded, table_of};
 
-    fn parse(bytes: &[u8]) -> (Vec<Vec<String>>, Vec<u64>) {
+    fn parse(bytes: &[u8], crlf: bool) -> (Vec<Vec<String>>, Vec<u64>) {
         let mut cells = Cells::new(text_schema(&["a", "b", "c"]));
-        split(bytes, 1, &mut cells);
+        split(bytes, 1, crlf, &mut cells);
         table_of(cells)
     }
 
@@ -166,18 +178,31 @@ mod tests {
             let line = |hit: &Vec<String>| hit.iter().map(escape).collect::<Vec<_>>().join("\t") + "\n";
             let file = hits.iter().map(line).collect::<String>().into_bytes();
             let (first, second) = file.split_at(whole_hits(&file[..cut.index(file.len() + 1)]));
-            prop_assert_eq!([parse(first).0, parse(second).0].concat(), hits);
+            prop_assert_eq!([parse(first, false).0, parse(second, false).0].concat(), hits);
         }
 
         #[test]
         fn any_bytes_give_hits_or_faults(bytes in prop::collection::vec(prop::sample::select(&b"\t\n\\a\xff"[..]), 0..40)) {
-            let (hits, faults) = parse(&bytes);
+            let (hits, faults) = parse(&bytes, true);
             prop_assert!(hits.len() + faults.len() <= bytes.split(|byte| *byte == b'\n').count());
         }
     }
 
     #[test]
+    fn cr_is_data_unless_it_ends_every_line() {
+        let last_fields = |bytes| {
+            parse(bytes, has_windows_line_ends(bytes))
+                .0
+                .into_iter()
+                .map(|hit| hit[2].clone())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(last_fields(b"\t\ta\r\n\t\tb\n"), ["a\r", "b"]);
+        assert_eq!(last_fields(b"\t\ta\r\n \r\n\t\tb\r\n"), ["a", "b"]);
+    }
+
+    #[test]
     fn faults_are_numbered_by_physical_line() {
-        assert_eq!(parse(b"a\\\nb\t\t\nshort\n\xff\t\t\n\t\t\t\n").1, [3, 4, 5]);
+        assert_eq!(parse(b"a\\\nb\t\t\nshort\n\xff\t\t\n\t\t\t\n", false).1, [3, 4, 5]);
     }
 }

@@ -39,14 +39,16 @@ pub(in crate::load) struct Blocks<R> {
 }
 
 impl<R: Read> Blocks<R> {
-    pub(in crate::load) fn new(text: R) -> Self {
-        Self { text, pending: Vec::new(), line: 1, ended: false, lines_end_in_cr: false }
+    pub(in crate::load) fn new(text: R) -> Result<Self> {
+        let mut blocks =
+            Self { text, pending: Vec::new(), line: 1, ended: false, lines_end_in_cr: false };
+        blocks.fill()?;
+        Ok(blocks)
     }
 
     /// For text that people edit, whose lines may end in CR alone.
     pub(super) fn with_any_line_ends(text: R) -> Result<Self> {
-        let mut blocks = Self::new(text);
-        blocks.fill()?;
+        let mut blocks = Self::new(text)?;
         blocks.lines_end_in_cr = !blocks.pending.trim_ascii_end().contains(&b'\n');
         blocks.mend_line_ends(0);
         Ok(blocks)
@@ -57,7 +59,7 @@ impl<R: Read> Blocks<R> {
     }
 
     /// What has been read and not yet handed out.
-    pub(super) fn head(&self) -> &[u8] {
+    pub(in crate::load) fn head(&self) -> &[u8] {
         &self.pending
     }
 
@@ -118,7 +120,7 @@ mod tests {
     fn blocks_keep_lines_whole_and_numbered() {
         let line = "x".repeat(999_999) + "\n";
         let text = line.repeat(20);
-        let mut blocks = Blocks::new(text.as_bytes());
+        let mut blocks = Blocks::new(text.as_bytes()).unwrap();
         let mut seen = Vec::new();
         while let Some(block) = blocks.next(whole_lines).unwrap() {
             seen.extend(block.lines().map(|(number, line)| (number, line.len())));
@@ -128,7 +130,7 @@ mod tests {
 
     #[test]
     fn an_endless_record_is_refused() {
-        let refusal = Blocks::new(std::io::repeat(b'x')).next(whole_lines).err().unwrap();
+        let refusal = Blocks::new(std::io::repeat(b'x')).unwrap().next(whole_lines).err().unwrap();
         assert!(refusal.message.contains("more than 16 MiB"), "{refusal}");
     }
 }

@@ -122,7 +122,7 @@ fn what_has_two_readings_or_none_is_refused_by_line() {
         (&b"day,item\n01/02/2024,a\n"[..], ["line 2, column day", "--date-order"]),
         (b"qty;item\n7;a\n15.000;b\n", ["line 3, column qty", "--decimal-mark"]),
         (b"qty,item\n1,caf\xe9\n", ["line 2, column item", "--encoding"]),
-        (b"qty,item\n1,\"two\nlines\"\n2,a,b\n", ["line 4", "has 3 fields"]),
+        (b"qty,item\n1,\"two\nlines\"\n2,a,b\n", ["line 4", "this row has 3"]),
         (b"qty,item\n1,\"open\n2,b\n", ["line 2", "quote"]),
         (b"item,qty\na,1\nTotal,1\n", ["line 3", "totals"]),
         (b"1,tea\n2,coffee\n", ["bad.csv", "names no column of sales"]),

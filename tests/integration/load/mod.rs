@@ -1,6 +1,7 @@
 //! `skein load` and `skein sql`, run as a user runs them.
 
 mod adobe;
+mod demo;
 mod files;
 mod journeys;
 mod logs;

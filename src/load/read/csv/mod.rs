@@ -96,7 +96,7 @@ impl Parser {
         } else if fields.len() < width || fields[width..].iter().any(|field| !field.is_empty()) {
             Some(error!(
                 BadCopyFileFormat,
-                "has {} fields, but the header names {width}",
+                "the header names {width} fields, but this row has {}",
                 fields.len()
             ))
         } else if width > 1

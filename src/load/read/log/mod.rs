@@ -26,7 +26,7 @@ pub(super) fn read(reader: &mut Reader, input: &Input, extent: Extent) -> Result
     let (line, unfinished) =
         parser.resume(&mut content, extent.start).map_err(|error| input.blame(error))?;
     let text = decode(unfinished.as_slice().chain(content), reader.options.encoding);
-    let blocks = Blocks::new(text).starting_at_line(line);
+    let blocks = Blocks::new(text).map_err(|error| input.blame(error))?.starting_at_line(line);
     reader.each_block(input, blocks, whole_lines, move |block, name| {
         let mut cells = Cells::new(Arc::clone(&parser.schema));
         block.lines().for_each(|(line, text)| parser.add_line(line, text, &mut cells));
@@ -122,21 +122,19 @@ fn split<'a>(format: &LogFormat, line: &'a [u8]) -> Result<Vec<&'a [u8]>, Box<Fa
         let value = &rest[..end];
         let is_count = matches!(field.column.as_deref(), Some("status" | "bytes"));
         if is_count && value != b"-" && !value.iter().all(u8::is_ascii_digit) {
-            return Err(unlike(format!(
-                "has {} where a number belongs",
-                String::from_utf8_lossy(value)
-            )));
+            return Err(unlike(format!("has {} where a number belongs", excerpt(value))));
         }
         fields.push(value);
         rest = &rest[end + terminator.len()..];
     }
     match rest {
         [] => Ok(fields),
-        more => Err(unlike(format!(
-            "goes on after its last field, with {}",
-            String::from_utf8_lossy(more).trim()
-        ))),
+        more => Err(unlike(format!("goes on after its last field, with {}", excerpt(more)))),
     }
+}
+
+fn excerpt(text: &[u8]) -> String {
+    format!("{:?}", String::from_utf8_lossy(text[..text.len().min(40)].trim_ascii()))
 }
 
 fn end_of_field(text: &[u8], terminator: &[u8]) -> Option<usize> {
