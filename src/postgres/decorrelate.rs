@@ -15,12 +15,16 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinType};
+use datafusion::common::{Column, JoinType, TableReference};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::provider_as_source;
 use datafusion::functions::core::coalesce;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{
-    Aggregate, Expr, FetchType, Join, Limit, LogicalPlan, SkipType, Unnest, Window, lit,
+    Aggregate, Expr, FetchType, Join, Limit, LogicalPlan, LogicalPlanBuilder, RecursiveQuery,
+    SkipType, Unnest, Window, lit,
 };
 
 use super::context::RELATION_COST;
@@ -138,7 +142,8 @@ impl Planner<'_> {
         if is_volatile {
             bail!(FeatureNotSupported, "a subquery cannot be correlated with a volatile query");
         }
-        let domain = Domain { planner: self, outer, columns, cost: RELATION_COST + 20 * size };
+        let cost = RELATION_COST + 20 * size;
+        let domain = Domain { planner: self, outer, columns, cost, working: Vec::new() };
         let Carried { plan, keys } = domain.carry(&inner)?;
         let outer_keys = domain.columns.into_iter().map(Expr::Column).collect();
         Ok((plan, Some(row_key(outer_keys).eq(row_key(keys)))))
@@ -211,15 +216,19 @@ fn restate_all(
     named.map(|(expr, name)| Ok(becoming(restate(expr, columns, keys)?, &name))).collect()
 }
 
+#[derive(Clone)]
 struct Domain<'a> {
     planner: &'a Planner<'a>,
     outer: &'a LogicalPlan,
     columns: Vec<Column>,
     /// What each further copy of `outer` adds to the statement.
     cost: usize,
+    /// The work tables of the recursive queries on the way here, which have been given keys.
+    working: Vec<(String, Carried)>,
 }
 
 /// A plan's rows for every value of the domain, and the columns that say which value.
+#[derive(Clone)]
 struct Carried {
     plan: LogicalPlan,
     keys: Vec<Expr>,
@@ -240,6 +249,12 @@ impl Domain<'_> {
 
     fn is_read_by(&self, plan: &LogicalPlan) -> bool {
         outer_columns(plan).iter().any(|column| self.columns.contains(column))
+            || plan.exists(|node| Ok(self.work_table(node).is_some())).unwrap_or(false)
+    }
+
+    fn work_table(&self, node: &LogicalPlan) -> Option<&Carried> {
+        let LogicalPlan::TableScan(scan) = node else { return None };
+        self.working.iter().find(|(name, _)| name == scan.table_name.table()).map(|(_, rows)| rows)
     }
 
     fn carry(&self, node: &LogicalPlan) -> Result<Carried> {
@@ -256,6 +271,8 @@ impl Domain<'_> {
             LogicalPlan::Limit(limit) => self.limit(limit),
             LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::Union(union) => self.union(node, &union.inputs),
+            LogicalPlan::RecursiveQuery(query) => self.recursive(query),
+            _ if let Some(rows) = self.work_table(node) => Ok(rows.clone()),
             // Whatever depends on this order has taken a copy of it.
             LogicalPlan::Sort(sort) => self.carry(&sort.input),
             _ => {
@@ -350,13 +367,40 @@ impl Domain<'_> {
         Ok(Carried { plan: nodes::join(left, right, *join_type, condition)?, keys })
     }
 
+    /// The keys go round with the rows, as more columns of the work table.
+    fn recursive(&self, query: &RecursiveQuery) -> Result<Carried> {
+        let RecursiveQuery { name, static_term, recursive_term, is_distinct, .. } = query;
+        let names = self.fresh_names();
+        let first = self.carry_as(static_term, nodes::columns(static_term), &names)?;
+        let fields = first.schema().fields().iter().map(|f| Field::clone(f).with_nullable(true));
+        let table = CteWorkTable::new(name, Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+        let source = provider_as_source(Arc::new(table));
+        let plan =
+            LogicalPlanBuilder::scan(TableReference::bare(name.as_str()), source, None)?.build()?;
+        let keys = nodes::columns(&plan).split_off(static_term.schema().fields().len());
+        let mut inside = self.clone();
+        inside.working.push((name.clone(), Carried { plan, keys }));
+        let next = inside.carry_as(recursive_term, nodes::columns(recursive_term), &names)?;
+        let query = RecursiveQuery::try_new(name.clone(), first.into(), next.into(), *is_distinct)?;
+        let keys = names.iter().map(|name| nodes::named(name)).collect();
+        Ok(Carried { plan: LogicalPlan::RecursiveQuery(query), keys })
+    }
+
+    /// `columns` of a carried plan, and then its keys under `names`.
+    fn carry_as(
+        &self,
+        node: &LogicalPlan,
+        columns: Vec<Expr>,
+        names: &[String],
+    ) -> Result<LogicalPlan> {
+        let Carried { plan, keys } = self.carry(node)?;
+        let keys = keys.into_iter().zip(names).map(|(key, name)| key.alias(name));
+        nodes::project(plan, columns.into_iter().chain(keys).collect())
+    }
+
     fn union(&self, node: &LogicalPlan, inputs: &[Arc<LogicalPlan>]) -> Result<Carried> {
         let names = self.fresh_names();
-        let inputs = inputs.iter().map(|input| {
-            let Carried { plan, keys } = self.carry(input)?;
-            let keys = keys.into_iter().zip(&names).map(|(key, name)| key.alias(name));
-            nodes::project(plan, nodes::columns(node).into_iter().chain(keys).collect())
-        });
+        let inputs = inputs.iter().map(|input| self.carry_as(input, nodes::columns(node), &names));
         let plan = union_of(inputs.collect::<Result<_>>()?)?;
         Ok(Carried { plan, keys: names.iter().map(|name| nodes::named(name)).collect() })
     }

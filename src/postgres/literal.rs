@@ -92,6 +92,10 @@ impl Planner<'_> {
     /// Gives a value of type `unknown` the type `ty`.
     pub(super) fn settle(&self, value: Typed, ty: PgType) -> Result<Typed> {
         if let Expr::Placeholder(parameter) = &value.expr {
+            // A parameter that names a catalog object arrives as text, and is then looked up.
+            if ty.is_object_name() {
+                return self.cast(self.settle(value, PgType::Text)?, ty, Coercion::Explicit);
+            }
             let mut types = self.context.parameter_types.borrow_mut();
             if let Some(slot) = parameter_index(&parameter.id).and_then(|i| types.get_mut(i)) {
                 *slot = Some(ty.element().map_or(ty.base(), |e| e.base().array().unwrap_or(ty)));
