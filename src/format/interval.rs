@@ -91,6 +91,9 @@ impl Sum {
                 self.add(Amount::whole(0), Unit::Micros(SECOND))?;
             } else if cursor.eat(b'-') {
                 let months = Some(number(cursor.digits())?).filter(|months| *months < 12);
+                if !cursor.peek().is_none_or(is_blank) {
+                    return Err(Fault::Syntax);
+                }
                 self.add(Amount::whole(sign * number(digits)?), Unit::Years(1))?;
                 self.add(Amount::whole(sign * months.ok_or(Fault::Range)?), Unit::Month)?;
             } else {

@@ -180,6 +180,7 @@ fn intervals() {
         (Interval, "P1Y2M3DT4H5M6.5S", "1 year 2 mons 3 days 04:05:06.5"),
         (Interval, "PT-1.5H", "-01:30:00"),
         (Interval, "1 day 1 day", "22007"),
+        (Interval, "2024-01-01", "22007"),
         (Interval, "1 qtr", "22007"),
         (Interval, "2 3", "22007"),
         (Interval, "1:60", "22015"),
