@@ -1,0 +1,8 @@
+apiVersion: 1
+
+providers:
+  - name: skein
+    folder: skein
+    type: file
+    options:
+      path: /etc/grafana/dashboards
