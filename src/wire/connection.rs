@@ -75,12 +75,7 @@ impl Connection {
         self.ready();
         let mut next = self.flush().await;
         while next.is_continue() {
-            let arrived = tokio::select! {
-                biased;
-                () = draining.cancelled(), if self.is_idle => Err(terminated()),
-                arrived = self.link.fill() => arrived,
-            };
-            if let Err(error) = arrived {
+            if let Err(error) = self.wait(&draining).await {
                 next = Break(Some(error));
                 break;
             }
@@ -91,6 +86,22 @@ impl Connection {
         }
         let link = { self }.link;
         link.close(next.break_value().flatten().as_ref()).await;
+    }
+
+    /// Waits for the client's next message.
+    async fn wait(&mut self, draining: &CancellationToken) -> Result<()> {
+        let in_transaction = self.session.transaction_status() != TransactionStatus::Idle;
+        let patience = self.session.settings().duration("idle_in_transaction_session_timeout");
+        let patience = patience.filter(|_| in_transaction && self.is_idle);
+        tokio::select! {
+            biased;
+            () = draining.cancelled(), if self.is_idle => Err(terminated()),
+            arrived = self.link.fill() => arrived,
+            () = tokio::time::sleep(patience.unwrap_or_default()), if patience.is_some() => Err(error!(
+                IdleInTransactionSessionTimeout,
+                "terminating connection due to idle-in-transaction timeout"
+            )),
+        }
     }
 
     /// Answers every message that has arrived.

@@ -19,6 +19,7 @@ use crate::postgres::{Column, Statement};
 use crate::session::TransactionStatus;
 
 const MAX_PORTALS: usize = 256;
+const MAX_BOUND_BYTES: usize = 128 << 20;
 
 pub(super) struct Portal {
     pub(super) progress: Progress,
@@ -31,6 +32,15 @@ pub(super) enum Progress {
     Rows(Rows),
     /// It has run, and may not run again.
     Spent,
+}
+
+impl Progress {
+    fn bound_bytes(&self) -> usize {
+        match self {
+            Self::Bound(_, values) => values.iter().map(ScalarValue::size).sum(),
+            Self::Rows(_) | Self::Spent => 0,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,10 +65,13 @@ impl Portals {
             if self.0.contains_key(name) {
                 bail!(DuplicateCursor, "cursor \"{name}\" already exists");
             }
-            if self.0.len() >= MAX_PORTALS {
+            let bound: usize = self.0.values().map(|portal| portal.progress.bound_bytes()).sum();
+            if self.0.len() >= MAX_PORTALS || bound > MAX_BOUND_BYTES {
                 bail!(
                     ProgramLimitExceeded,
-                    "a connection can have at most {MAX_PORTALS} portals and cursors open"
+                    "a connection can have at most {MAX_PORTALS} portals and cursors open, with \
+                     {} MiB of parameters waiting",
+                    MAX_BOUND_BYTES >> 20
                 );
             }
         }

@@ -16,6 +16,7 @@ pub(crate) fn skein() -> Command {
             command.env_remove(name);
         }
     }
+    command.env("SKEIN_LOG", "error");
     command
 }
 
@@ -39,7 +40,20 @@ impl Server {
         let store = TempDir::new().unwrap();
         let mut command = skein();
         command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(store.path());
-        adjust(&mut command).stdout(Stdio::piped());
+        adjust(&mut command);
+        Self::run(command, store)
+    }
+
+    /// `skein demo`, with few visits.
+    pub(crate) fn demo() -> Self {
+        let temporary = TempDir::new().unwrap();
+        let mut command = skein();
+        command.args(["demo", "--listen", "127.0.0.1:0", "--visits", "3000"]);
+        command.env("TMPDIR", temporary.path());
+        Self::run(command, temporary)
+    }
+
+    fn run(mut command: Command, store: TempDir) -> Self {
         let (process, address, http_address) = launch(&mut command);
         Self { address, http_address, process, command, store }
     }
@@ -84,10 +98,15 @@ impl Drop for Server {
     }
 }
 
+/// Waits for the lines that tell the ports.
 fn launch(command: &mut Command) -> (Child, SocketAddr, Option<SocketAddr>) {
-    let mut process = command.spawn().unwrap();
+    let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
-    let mut addresses = lines.map_while(|line| line.ok()?.rsplit([' ', '/']).next()?.parse().ok());
+    let mut addresses = lines.filter_map(|line| {
+        let line = line.unwrap();
+        let port = line.split_once("127.0.0.1")?.1.split([':', ' ']).find_map(|w| w.parse().ok());
+        Some(SocketAddr::from(([127, 0, 0, 1], port?)))
+    });
     let Some(address) = addresses.next() else {
         panic!("the server did not start: {:?}", process.wait())
     };

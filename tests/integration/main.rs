@@ -1,9 +1,15 @@
 //! Tests of the real binary. They are one program so that it is linked once.
 
+mod copy_stream;
 mod durability;
+mod grafana;
 mod harness;
 mod http;
 mod load;
+mod login;
+mod raw;
 mod series;
 mod session;
 mod slt;
+mod stopping;
+mod wire;

@@ -62,7 +62,7 @@ settings! {
     "enable_seqscan" = "on", Bool, NO_EFFECT;
     "escape_string_warning" = "on", Bool, NO_EFFECT;
     "extra_float_digits" = "1", FloatDigits, "Floats are printed in their shortest exact form.";
-    "idle_in_transaction_session_timeout" = "0", Milliseconds, "An idle transaction holds no lock, so it is never ended.";
+    "idle_in_transaction_session_timeout" = "0", Milliseconds, "The longest that a transaction may wait for its client; 0 is no limit.";
     "in_hot_standby" = "off", Fixed, "Whether this is a standby server.";
     "integer_datetimes" = "on", Fixed, "Times are whole microseconds.";
     "IntervalStyle" = "postgres", Only(&[]), "How intervals are printed.";

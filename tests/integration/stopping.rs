@@ -1,0 +1,120 @@
+//! Every way in which a statement is stopped. None of these statements would end by itself.
+
+use std::time::Duration;
+
+use tokio_postgres::Client;
+
+use crate::harness::{Server, rows};
+use crate::raw::{Raw, bind, execute, message, parse, query, sync};
+
+const COMPUTING: &str = "SELECT sum(n % 7) FROM generate_series(1, 100000000000000) AS n";
+const JOINING: &str = "SELECT count(*) FROM generate_series(1, 3000000) AS a \
+                       JOIN generate_series(1, 3000000) AS b ON a + b < 0";
+const SENDING: &str = "SELECT n, repeat('x', 1000) FROM generate_series(1, 100000000000000) AS n";
+
+/// Waits until so many other connections are running a statement.
+async fn until_active(client: &Client, count: usize) {
+    let active =
+        "SELECT pid FROM pg_stat_activity WHERE state = 'active' AND pid <> pg_backend_pid()";
+    while rows(client, active).await.len() != count {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_cancel_request_stops_a_statement_and_keeps_its_connection() {
+    let server = Server::start();
+    let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
+    for sql in [COMPUTING, JOINING, "SELECT pg_sleep(100000)"] {
+        raw.send(&[query(sql)]);
+        until_active(&watcher, 1).await;
+        raw.cancel(&server, false);
+        until_active(&watcher, 1).await;
+        raw.cancel(&server, true);
+        assert!(raw.ask(&[]).ends_with("E(57014) Z(I)"), "{sql}");
+    }
+    raw.cancel(&server, true);
+    assert_eq!(raw.ask(&[query("SELECT 1")]), "T D(1) C(SELECT 1) Z(I)");
+}
+
+#[test]
+fn rows_stream_in_both_protocols_until_they_are_cancelled() {
+    let server = Server::start();
+    let mut raw = Raw::connect(&server);
+    let extended = vec![parse("", SENDING), bind("", "", &[], &[]), execute("", 0), sync()];
+    for messages in [vec![query(SENDING)], extended] {
+        raw.send(&messages);
+        while !raw.next().starts_with('D') {}
+        raw.cancel(&server, true);
+        assert!(raw.ask(&[]).ends_with("E(57014) Z(I)"));
+    }
+}
+
+#[tokio::test]
+async fn a_timeout_stops_a_statement_whose_client_does_not_read() {
+    let server = Server::start();
+    let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
+    raw.ask(&[query("SET statement_timeout = 1000")]);
+    raw.send(&[query(SENDING)]);
+    assert_eq!(raw.next(), "T");
+    until_active(&watcher, 0).await;
+    assert!(raw.ask(&[]).ends_with("E(57014) Z(I)"));
+}
+
+#[test]
+fn an_idle_transaction_times_out() {
+    let server = Server::start();
+    let mut raw = Raw::connect(&server);
+    raw.ask(&[query("SET idle_in_transaction_session_timeout = 1")]);
+    assert_eq!(raw.ask(&[query("BEGIN")]), "C(BEGIN) Z(T)");
+    assert_eq!(raw.ask(&[]), "E(25P03) closed");
+}
+
+#[tokio::test]
+async fn a_statement_ends_when_its_client_goes() {
+    let server = Server::start();
+    let watcher = server.connect().await;
+    rows(&watcher, "CREATE TABLE t (n int)").await;
+    for sql in [COMPUTING, JOINING, SENDING] {
+        let mut raw = Raw::connect(&server);
+        raw.send(&[query(&format!("INSERT INTO t VALUES (1); {sql}"))]);
+        until_active(&watcher, 1).await;
+        drop(raw);
+        until_active(&watcher, 0).await;
+    }
+    assert_eq!(rows(&watcher, "SELECT count(*) FROM t").await, ["0"]);
+}
+
+#[tokio::test]
+async fn another_connection_can_cancel_and_terminate() {
+    let server = Server::start();
+    let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
+    for (function, ending) in
+        [("pg_cancel_backend", "E(57014) Z(I)"), ("pg_terminate_backend", "E(57P01) closed")]
+    {
+        raw.send(&[query(COMPUTING)]);
+        until_active(&watcher, 1).await;
+        let signal =
+            format!("SELECT {function}(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid()");
+        assert_eq!(rows(&watcher, &signal).await, ["t"]);
+        assert!(raw.ask(&[]).ends_with(ending));
+    }
+}
+
+#[tokio::test]
+async fn sigterm_lets_short_statements_finish_and_ends_the_rest() {
+    let mut server = Server::start();
+    let [mut idle, mut short, mut endless] = [(); 3].map(|()| Raw::connect(&server));
+    endless.send(&[query(COMPUTING)]);
+    let watcher = server.connect().await;
+    until_active(&watcher, 1).await;
+    short.send(&[query("COPY metrics FROM STDIN")]);
+    assert_eq!(short.next(), "G");
+    let finish = std::thread::spawn(move || {
+        assert_eq!(idle.ask(&[]), "E(57P01) closed");
+        assert_eq!(short.ask(&[message(b'c', b"")]), "C(COPY 0) Z(I)");
+    });
+    assert!(server.terminate().success());
+    finish.join().unwrap();
+    assert!(endless.ask(&[]).ends_with("E(57P01) closed"));
+}
