@@ -18,7 +18,7 @@ mod window;
 
 pub(crate) use aggregate::{Aggregation, Measure};
 pub(crate) use arrange::arrange;
-pub(crate) use column::Column;
+pub(crate) use column::{Column, compact};
 pub(crate) use expression::Predicate;
 pub(crate) use frame::{Frame, Selection};
 pub(crate) use rows::{CHUNK_ROWS, Rows};

@@ -5,6 +5,7 @@
 //! handed to DataFusion, whose own `COPY`, `SET` and `DELETE` would reach files, options and rows
 //! that they must not.
 
+mod answer;
 mod comment;
 mod create;
 mod dispatch;

@@ -1,4 +1,4 @@
-//! The path of a query: plan it on one snapshot, splice it, stream the rows.
+//! The path of a query: find its answer, or plan it on one snapshot, splice it and stream the rows.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use datafusion::logical_expr::Volatility;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast;
 
+use super::answer::Question;
 use super::{Engine, Outcome, Session};
 use crate::error::Result;
 use crate::plan::Environment;
@@ -17,14 +18,27 @@ impl Session {
     pub(super) async fn query(
         &mut self,
         query: &ast::Query,
-        _text: &str,
+        text: &str,
         parameters: Parameters,
     ) -> Result<Outcome> {
         let environment = self.environment().await?;
+        let use_cache = environment.settings.is_on("skein.result_cache");
+        let question = use_cache.then(|| Question::new(text, &parameters, &environment));
+        if let Some(question) = &question
+            && let Some(answer) = question.answer(&environment).await
+        {
+            let (columns, stream) = (answer.columns.clone(), answer.rows());
+            return Ok(Outcome::Rows { columns, stream, tag: "SELECT" });
+        }
+
         let planned = environment.plan_query(query, parameters)?;
         let options = options(&environment, planned.volatility, true);
         let spliced = splice::plan(planned.plan, &self.engine.state, options).await?;
-        let stream = self.engine.run(spliced.plan)?;
+        let mut stream = self.engine.run(spliced.plan)?;
+        if let Some(question) = question.filter(|_| planned.volatility == Volatility::Immutable) {
+            let cache = environment.services.cache.clone();
+            stream = question.record(cache, planned.columns.clone(), spliced.footprint, stream);
+        }
         Ok(Outcome::Rows { columns: planned.columns, stream, tag: "SELECT" })
     }
 }
