@@ -11,5 +11,7 @@ mod raw;
 mod series;
 mod session;
 mod slt;
+mod splice;
+mod splice_model;
 mod stopping;
 mod wire;

@@ -1,0 +1,145 @@
+//! What the splice cache computes and what it spares, as `EXPLAIN ANALYZE` and `skein.cache` tell it.
+
+use futures::future::join_all;
+use tokio_postgres::Client;
+
+use crate::harness::{Server, rows};
+
+/// A hit every ten minutes for five days from `start`, three to a visit.
+async fn filled(start: &str) -> (Server, Client) {
+    let server = Server::start();
+    let client = server.connect().await;
+    let insert = format!(
+        "INSERT INTO hits (ts, post_visid_high, post_pagename, visit_referrer)
+         SELECT {start} + n * interval '10 minutes', (n / 3)::text, 'page ' || n % 7, 'https://t.co/'
+         FROM generate_series(0, 719) AS n"
+    );
+    rows(&client, &insert).await;
+    (server, client)
+}
+
+const MARCH: &str = "timestamptz '2024-03-01'";
+
+/// How many slices the query pruned, took from the cache and computed.
+async fn slices(client: &Client, query: &str) -> [u32; 3] {
+    let plan = rows(client, &format!("EXPLAIN ANALYZE {query}")).await.join("\n");
+    assert!(plan.contains("SpliceExec") && !plan.contains("ScanExec"), "{plan}");
+    ["slices_pruned=", "slices_cached=", "slices_computed="].map(|name| {
+        let counts = plan.split(name).skip(1).map(|rest| rest.split([',', ']']).next().unwrap());
+        counts.map(|count| count.parse::<u32>().unwrap()).sum()
+    })
+}
+
+async fn usage(client: &Client, kind: &str, column: &str) -> u64 {
+    rows(client, &format!("SELECT {column} FROM skein.cache WHERE kind = '{kind}'")).await[0]
+        .parse()
+        .unwrap()
+}
+
+#[tokio::test]
+async fn only_new_rows_are_computed() {
+    let (_server, client) = filled(MARCH).await;
+    let query = "SELECT browser, count(*), max(page) FROM hits GROUP BY 1";
+    assert_eq!(slices(&client, query).await, [0, 0, 5]);
+    assert_eq!(slices(&client, query).await, [0, 5, 0]);
+    rows(&client, "INSERT INTO hits (ts) VALUES ('2024-03-02 12:00')").await;
+    assert_eq!(slices(&client, query).await, [0, 5, 1]);
+
+    rows(&client, "SET skein.result_cache = off").await;
+    assert_eq!(slices(&client, query).await, [0, 0, 6]);
+}
+
+#[tokio::test]
+async fn spelling_does_not_change_the_key() {
+    let (_server, client) = filled(MARCH).await;
+    slices(
+        &client,
+        "SELECT page, count(*) FROM hits WHERE page <> 'page 1' AND page LIKE 'p%' GROUP BY page",
+    )
+    .await;
+    let respelled =
+        "SELECT p, count(*) AS n FROM (SELECT page AS p FROM hits h WHERE page LIKE 'p%') s
+                     WHERE p <> 'page 1' GROUP BY 1 ORDER BY n LIMIT 1";
+    assert_eq!(slices(&client, respelled).await, [0, 5, 0]);
+}
+
+#[tokio::test]
+async fn a_sliding_range_computes_only_its_ragged_ends() {
+    let (_server, client) = filled(MARCH).await;
+    let query = |minute| {
+        format!("SELECT * FROM top_pages('2024-03-02 09:{minute}', '2024-03-04 15:{minute}')")
+    };
+    assert_eq!(slices(&client, &query(15)).await, [2, 0, 7]);
+    assert_eq!(slices(&client, &query(35)).await, [2, 5, 2]);
+}
+
+#[tokio::test]
+async fn the_last_24_hours_hit() {
+    let (_server, client) = filled("now() - interval '5 days'").await;
+    for name in ["pageviews", "top_referring_domains", "top_pages_by_previous_top_pages"] {
+        let query = format!("SELECT * FROM {name}(now() - interval '24 hours', now())");
+        slices(&client, &query).await;
+        let [pruned, cached, _] = slices(&client, &query).await;
+        assert!(pruned >= 3 && cached > 0, "{name}: {pruned} pruned, {cached} cached");
+    }
+}
+
+#[tokio::test]
+async fn what_depends_on_the_instant_is_not_kept() {
+    let (_server, client) = filled(MARCH).await;
+    rows(&client, "SELECT max(now() + interval '1 microsecond' - ts), min(now() - ts) FROM hits")
+        .await;
+    assert_eq!(
+        usage(&client, "slice", "entries").await + usage(&client, "answer", "entries").await,
+        0
+    );
+}
+
+#[tokio::test]
+async fn a_filter_on_day_prunes_in_any_time_zone() {
+    let (_server, client) = filled(MARCH).await;
+    assert_eq!(slices(&client, "SELECT count(*) FROM hits WHERE day >= '2024-03-04'").await[0], 3);
+    assert_eq!(slices(&client, "SELECT * FROM pages_by_day WHERE day = '2024-03-03'").await[0], 4);
+    rows(&client, "SET TIME ZONE 'America/New_York'").await;
+    assert_eq!(slices(&client, "SELECT * FROM pageviews WHERE day = '2024-03-03'").await[0], 3);
+}
+
+#[tokio::test]
+async fn an_answer_stands_until_a_partition_that_it_read_changes() {
+    let (_server, client) = filled(MARCH).await;
+    let query = "SELECT * FROM pageviews('2024-03-02', '2024-03-03')";
+    assert_eq!(rows(&client, query).await, ["2024-03-02|144"]);
+    rows(&client, "INSERT INTO hits (ts, post_pagename) VALUES ('2024-03-04', 'elsewhere')").await;
+    assert_eq!(rows(&client, query).await, ["2024-03-02|144"]);
+    assert_eq!(usage(&client, "answer", "hits").await, 1);
+
+    rows(&client, "BEGIN; INSERT INTO hits (ts, post_pagename) VALUES ('2024-03-02', 'late')")
+        .await;
+    assert_eq!(rows(&client, query).await, ["2024-03-02|145"]);
+    rows(&client, "ROLLBACK").await;
+    assert_eq!(rows(&client, query).await, ["2024-03-02|144"]);
+}
+
+#[tokio::test]
+async fn concurrent_identical_queries_compute_each_slice_once() {
+    let (server, client) = filled(MARCH).await;
+    let clients = join_all((0..8).map(|_| server.connect())).await;
+    let counts =
+        join_all(clients.iter().map(|client| slices(client, "SELECT * FROM top_pages"))).await;
+    assert_eq!(counts.iter().map(|[_, _, computed]| computed).sum::<u32>(), 5);
+    assert_eq!(usage(&client, "slice", "misses").await, 5);
+}
+
+#[tokio::test]
+async fn an_unreadable_segment_fails_the_query_and_leaves_no_gap() {
+    let (server, client) = filled(MARCH).await;
+    let path =
+        rows(&client, "SELECT path FROM skein.segments WHERE day = '2024-03-03'").await.remove(0);
+    let (file, aside) = (server.store().join(&path), server.store().join("aside"));
+    let query = "SELECT count(page) FROM hits WHERE page LIKE 'p%'";
+    std::fs::rename(&file, &aside).unwrap();
+    let error = client.simple_query(query).await.unwrap_err();
+    assert!(error.as_db_error().unwrap().message().contains(&path), "{error:?}");
+    std::fs::rename(&aside, &file).unwrap();
+    assert_eq!(rows(&client, query).await, ["720"]);
+}
