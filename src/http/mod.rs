@@ -9,7 +9,6 @@ mod query;
 mod request;
 mod results;
 mod server;
-mod time;
 
 use std::sync::Arc;
 

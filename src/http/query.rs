@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
+use chrono::Utc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::request::{Call, scalar_text};
 use super::results::{self, Asked, Layout};
-use super::time;
 use crate::error::{Result, bail, error};
 use crate::format::Zone;
-use crate::series::{Counter, Expression, Filter, Parser, Query, Range, Selection};
+use crate::series::{Counter, Expression, Filter, Parser, Query, Range, Selection, instant};
 
 const MOST_SUBQUERIES: usize = 256;
 
 pub(super) async fn by_url(call: Call) -> Result<Response> {
     let zone = zone(call.parameter("timezone").or(call.parameter("tz")))?;
-    let range = time::range(call.parameter("start"), call.parameter("end"), zone)?;
+    let range = range(call.parameter("start"), call.parameter("end"), zone)?;
     let texts = call.parameters.iter().filter(|(key, _)| key == "m" || key == "x");
     check_count(texts.clone().count())?;
     let mut subqueries = Vec::new();
@@ -39,7 +39,7 @@ pub(super) async fn by_body(call: Call) -> Result<Response> {
     let body: Body = call.json()?;
     let zone = zone(body.timezone.as_deref())?;
     let (start, end) = (body.start.map(scalar_text), body.end.map(scalar_text));
-    let range = time::range(start.as_deref(), end.as_deref(), zone)?;
+    let range = range(start.as_deref(), end.as_deref(), zone)?;
     check_count(body.queries.len())?;
     let mut subqueries = Vec::new();
     for (index, echo) in body.queries.into_iter().enumerate() {
@@ -70,6 +70,22 @@ async fn answer(
 fn layout(call: &Call) -> Layout {
     let milliseconds = call.flag("ms") || call.flag("msResolution");
     Layout { milliseconds, arrays: call.flag("arrays"), show_query: call.flag("show_query") }
+}
+
+fn range(start: Option<&str>, end: Option<&str>, zone: Zone) -> Result<Range> {
+    let now = Utc::now().timestamp_micros();
+    let read = |name, text: &str| {
+        instant(text.trim(), now, zone).ok_or_else(|| {
+            error!(
+                InvalidDatetimeFormat,
+                "invalid {name} \"{text}\": expected Unix seconds or milliseconds, a time such as \
+                 1h-ago, or yyyy/MM/dd[-HH:mm[:ss]]"
+            )
+        })
+    };
+    let start = start.ok_or_else(|| error!(InvalidParameterValue, "the request needs a start"))?;
+    let end = end.filter(|end| !end.is_empty()).map_or(Ok(now), |end| read("end", end))?;
+    Range::new(read("start", start)?, end)
 }
 
 fn zone(name: Option<&str>) -> Result<Zone> {

@@ -12,10 +12,10 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, Result as PlanResult};
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
@@ -123,7 +123,18 @@ impl QueryPlanner for SeriesPlanner {
         session: &dyn Session,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Self)]);
-        planner.create_physical_plan(plan, session).await
+        let is_series = |node: &LogicalPlan| {
+            Ok(matches!(node, LogicalPlan::Extension(own) if own.node.as_any().is::<SeriesNode>()))
+        };
+        match session.as_any().downcast_ref::<SessionState>() {
+            // Dealing batches out to the cores would lose the order that series promise.
+            Some(state) if plan.exists(is_series)? => {
+                let mut state = state.clone();
+                state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
+                planner.create_physical_plan(plan, &state).await
+            }
+            _ => planner.create_physical_plan(plan, session).await,
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 use super::expression::{Expression, Subquery};
 use super::function::Function;
 use super::gaps::{Fill, FillGaps};
+use super::instant::instant;
 use super::parser::Parser;
 use super::points::Window;
 use super::time::{self, DAY, HORIZON, Range};
@@ -235,7 +236,29 @@ impl Binder<'_> {
         Ok(self.constant(expr, PgType::Text)?.try_as_str().flatten().map(String::from))
     }
 
+    /// A timestamp or date, Unix time, or text as OpenTSDB or else PostgreSQL would spell one.
     fn time(&self, expr: &ast::Expr) -> Result<Option<i64>> {
+        let context = self.planner.context();
+        if self.planner.expression(expr)?.ty.is_integer() {
+            let ScalarValue::Int64(Some(number)) = self.constant(expr, PgType::Int8)? else {
+                return Ok(None);
+            };
+            let time = instant(&number.to_string(), context.now, context.zone);
+            return time
+                .map(Some)
+                .ok_or_else(|| error!(DatetimeFieldOverflow, "{number} is no Unix time"));
+        }
+        // Eight digits are a date to PostgreSQL.
+        let is_opentsdb = |text: &String| text.len() != 8 || text.parse::<u32>().is_err();
+        if self.is_text(expr)?
+            && let Some(text) = self.text(expr)?.filter(is_opentsdb)
+            && let Some(time) = instant(&text, context.now, context.zone)
+        {
+            if text == "now" || text.ends_with("-ago") {
+                context.note(Volatility::Stable);
+            }
+            return Ok(Some(time));
+        }
         Ok(match self.constant(expr, PgType::Timestamptz)? {
             ScalarValue::TimestampMicrosecond(time, _) => time,
             _ => None,

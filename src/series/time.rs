@@ -65,7 +65,7 @@ const SPAN_UNITS: [(&str, i64); 7] = [
 ];
 
 /// The length of a duration such as `10m`.
-pub(crate) fn duration(text: &str) -> Option<i64> {
+pub(super) fn duration(text: &str) -> Option<i64> {
     count_and_unit(text).map(|(count, unit)| count * unit)
 }
 
@@ -82,17 +82,4 @@ fn measure(text: &str, units: &[(&str, i64)]) -> Option<(i64, i64)> {
     let (count, name) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
     let (_, unit) = units.iter().find(|(known, _)| *known == name)?;
     count.parse().ok().filter(|count| (1..=HORIZON / unit).contains(count)).map(|n| (n, *unit))
-}
-
-/// Below 2^32 a point's timestamp is seconds, which may have three decimals. Otherwise it is milliseconds.
-pub(crate) fn written_milliseconds(text: &str) -> Option<i64> {
-    let number =
-        |digits: &str| digits.parse::<u64>().ok().filter(|_| digits.len() <= 13).map(|n| n as i64);
-    match text.split_once('.') {
-        Some((seconds, fraction)) if fraction.len() == 3 => {
-            Some(number(seconds).filter(|seconds| *seconds < 1 << 32)? * 1000 + number(fraction)?)
-        }
-        Some(_) => None,
-        None => number(text).map(|time| if time < 1 << 32 { time * 1000 } else { time }),
-    }
 }

@@ -22,7 +22,7 @@ mod text_pages;
 mod writer;
 
 pub(crate) use commit::{commit, rebase};
-pub(crate) use writer::{TableWriter, Written};
+pub(crate) use writer::TableWriter;
 
 /// How many columns one thread takes at least: all of them, unless there are enough rows to pay for
 /// waking others.

@@ -19,8 +19,8 @@ use skein_catalog::{
 };
 
 use super::target::Target;
-use super::writer::Limits;
-use super::{TableWriter, Written, commit, rebase};
+use super::writer::{Limits, Written};
+use super::{TableWriter, commit, rebase};
 use crate::error::{Result, SqlState};
 use crate::types;
 
@@ -103,7 +103,7 @@ impl Fixture {
                 let times = batch[0].as_primitive::<TimestampMicrosecondType>().values();
                 let names = batch[1].as_string_view().iter().map(|name| name.map(String::from));
                 let values = batch[2].as_primitive::<Int64Type>().values();
-                rows.extend(itertools::izip!(times.to_vec(), names, values.to_vec()));
+                rows.extend(itertools::izip!(times.iter().copied(), names, values.iter().copied()));
             }
             segments.push((segment.clone(), rows));
         }

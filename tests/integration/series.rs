@@ -152,6 +152,21 @@ async fn a_prepared_statement_takes_new_parameters_and_a_new_now() {
 }
 
 #[tokio::test]
+async fn many_rows_stay_in_order_through_a_filter() {
+    let server = Server::start();
+    let client = server.connect().await;
+    insert(&client, "m", &[(0, 0, 1)], 0).await;
+    let query = format!(
+        "SELECT extract(epoch FROM time)::bigint - {MIDNIGHT} \
+         FROM series('sum:1s-sum-zero:m', {MIDNIGHT}, {MIDNIGHT} + 30000) WHERE value >= 0"
+    );
+    assert!(rows(&client, &query).await.into_iter().eq((0..=30_000).map(|n| n.to_string())));
+    // Losing the order is a matter of chance; a plan that could lose it is not.
+    let plan = rows(&client, &format!("EXPLAIN {query}")).await.join("\n");
+    assert!(!plan.contains("RoundRobin"), "{plan}");
+}
+
+#[tokio::test]
 async fn every_example_in_the_manual_gives_the_rows_that_it_shows() {
     let server = Server::start();
     let client = server.connect().await;

@@ -1,28 +1,12 @@
-//! OpenTSDB's ways of writing the ends of a range.
+//! OpenTSDB's ways of writing a time.
 
-use chrono::{NaiveDate, NaiveTime, Utc};
+use chrono::{NaiveDate, NaiveTime};
 
-use crate::error::{Result, error};
+use super::time::duration;
 use crate::format::Zone;
-use crate::series::{Range, duration};
 
-pub(super) fn range(start: Option<&str>, end: Option<&str>, zone: Zone) -> Result<Range> {
-    let now = Utc::now().timestamp_micros();
-    let read = |name, text: &str| {
-        time(text.trim(), now, zone).ok_or_else(|| {
-            error!(
-                InvalidDatetimeFormat,
-                "invalid {name} \"{text}\": expected Unix seconds or milliseconds, a time such as \
-                 1h-ago, or yyyy/MM/dd[-HH:mm[:ss]]"
-            )
-        })
-    };
-    let start = start.ok_or_else(|| error!(InvalidParameterValue, "the request needs a start"))?;
-    let end = end.filter(|end| !end.is_empty()).map_or(Ok(now), |end| read("end", end))?;
-    Range::new(read("start", start)?, end)
-}
-
-fn time(text: &str, now: i64, zone: Zone) -> Option<i64> {
+/// An end of a range, in microseconds.
+pub(crate) fn instant(text: &str, now: i64, zone: Zone) -> Option<i64> {
     let number = |digits: &str| digits.parse::<u64>().ok().and_then(|n| i64::try_from(n).ok());
     if let Some(ago) = text.strip_suffix("-ago") {
         return Some(now - duration(ago)?);
@@ -47,13 +31,26 @@ fn wall_time(text: &str) -> Option<i64> {
     Some(date.and_time(NaiveTime::parse_from_str(time, format).ok()?).and_utc().timestamp_micros())
 }
 
+/// Below 2^32 a point's timestamp is seconds, which may have three decimals. Otherwise it is milliseconds.
+pub(crate) fn written_milliseconds(text: &str) -> Option<i64> {
+    let number =
+        |digits: &str| digits.parse::<u64>().ok().filter(|_| digits.len() <= 13).map(|n| n as i64);
+    match text.split_once('.') {
+        Some((seconds, fraction)) if fraction.len() == 3 => {
+            Some(number(seconds).filter(|seconds| *seconds < 1 << 32)? * 1000 + number(fraction)?)
+        }
+        Some(_) => None,
+        None => number(text).map(|time| if time < 1 << 32 { time * 1000 } else { time }),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_form_of_time_is_read() {
-        let read = |text| time(text, 7_200_000_000, Zone::parse("Europe/Berlin").unwrap());
+        let read = |text| instant(text, 7_200_000_000, Zone::parse("Europe/Berlin").unwrap());
         for (text, milliseconds) in [
             ("1700000000", 1_700_000_000_000),
             ("17000000001", 17_000_000_001),
