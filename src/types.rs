@@ -3,11 +3,12 @@
 //! Every instant is microseconds labelled UTC: a session's zone belongs to the functions that need
 //! it, never to the data. Types that Arrow cannot tell apart carry their name as field metadata.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use skein_catalog::{ColumnDef, ColumnType, TableDef};
+
+use crate::pg_type::PgType;
 
 /// The field metadata key under which `jsonb` and the like are named.
 pub(crate) const TYPE_NAME: &str = "skein.type";
@@ -37,12 +38,7 @@ pub(crate) fn data_type(column_type: &ColumnType) -> DataType {
 
 pub(crate) fn field(column: &ColumnDef) -> Field {
     let field = Field::new(&column.name, data_type(&column.column_type), !column.not_null);
-    match column.column_type {
-        ColumnType::Jsonb => {
-            field.with_metadata(HashMap::from([(TYPE_NAME.into(), "jsonb".into())]))
-        }
-        _ => field,
-    }
+    field.with_metadata(PgType::from(&column.column_type).field("").metadata().clone())
 }
 
 pub(crate) fn table_schema(table: &TableDef) -> SchemaRef {

@@ -35,6 +35,10 @@ pub(super) fn is_aggregate(name: &str) -> bool {
     NAMES.contains(&name) || functions::aggregate(name).is_some()
 }
 
+fn is_moment(name: &str) -> bool {
+    ["sum", "avg", "var", "stddev"].iter().any(|prefix| name.starts_with(prefix))
+}
+
 /// One of DataFusion's aggregates.
 fn stock(name: &str) -> Result<Arc<AggregateUDF>> {
     static ALL: LazyLock<Vec<Arc<AggregateUDF>>> =
@@ -146,16 +150,25 @@ impl Call<'_> {
         let is_summable = |ty: PgType| ty.is_number() || ty == Interval;
         Ok(match (name, &args[..]) {
             ("count", []) => self.count(&Typed::from(1_i64)),
-            ("count", [value]) if value.ty == Record => self.count_records(value)?,
-            ("count", [value]) => self.count(value),
+            ("count", [value]) => self.count(&self.identity(value)?),
             ("approx_count_distinct", [_]) => {
                 let count = self.fold(df::approx_distinct::approx_distinct_udaf(), exprs(), Int8);
                 Typed { expr: cast(count.expr, DataType::Int64), ty: Int8 }
+            }
+            (_, [value]) if value.ty == Float8 && is_moment(name) && self.over.as_ref().is_some_and(Over::slides) => {
+                // DataFusion subtracts what leaves a frame, and with floats that leaves a residue.
+                planner.builtin("moment of", vec![self.collect(value.clone())?, Typed::from(name)])?
             }
             ("sum", [value]) if is_summable(value.ty) => self.sum(value.clone())?,
             ("avg", [value]) if is_summable(value.ty) => self.average(value.clone())?,
             ("min" | "max", [value]) if !matches!(value.ty, Bool | Json | Jsonb | Record) => {
                 self.extreme(name == "max", value.clone())?
+            }
+            // DataFusion's own cannot slide with a window's frame.
+            ("bool_and" | "every" | "bool_or", [value])
+                if value.ty == Bool && self.over.is_some() =>
+            {
+                self.extreme(name == "bool_or", value.clone())?
             }
             ("bool_and" | "every", [Typed { ty: Bool, .. }]) => {
                 self.fold(df::bool_and_or::bool_and_udaf(), exprs(), Bool)
@@ -184,7 +197,7 @@ impl Call<'_> {
                 self.json_agg(name, args)?
             }
             (_, [value])
-                if value.ty.is_number() && (name.starts_with("var") || name.starts_with("std")) =>
+                if value.ty.is_number() && is_moment(name) =>
             {
                 self.spread(name, value.clone())?
             }
@@ -211,16 +224,14 @@ impl Call<'_> {
         })
     }
 
-    fn count_records(&self, row: &Typed) -> Result<Typed> {
-        match functions::row_fields(&row.expr) {
-            Some(fields) if self.distinct => {
-                Ok(self.fold(count_udaf(), vec![functions::row_key(fields.to_vec())], Int8))
-            }
-            // A row that an outer join made up is NULL, which its fields cannot show.
-            _ => {
-                bail!(FeatureNotSupported, "count of a whole row is not supported: count a column")
-            }
-        }
+    /// What DISTINCT should tell apart in place of a value.
+    fn identity(&self, value: &Typed) -> Result<Typed> {
+        let expr = match functions::row_fields(&value.expr) {
+            _ if !self.distinct => return Ok(value.clone()),
+            Some(fields) => functions::row_key(fields.to_vec()),
+            None => self.planner.equality_key(value.clone())?,
+        };
+        Ok(Typed { expr, ty: value.ty })
     }
 
     /// DataFusion's sum wraps round, so it is given a type too wide for that to happen.
@@ -334,9 +345,9 @@ impl Call<'_> {
 
     fn json_agg(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let is_object = args.len() == 2;
-        let part =
-            self.planner.builtin(if is_object { "json member" } else { "json element" }, args)?;
-        let joined = self.string_agg(part, Typed::from(", "))?;
+        let is_nested = !is_object && (args[0].ty == Record || args[0].ty.element().is_some());
+        let part = self.planner.builtin(if is_object { "json member" } else { "json element" }, args)?;
+        let joined = self.string_agg(part, Typed::from(if is_nested { ", \n " } else { ", " }))?;
         let [open, close] = if is_object { ["{ ", " }"] } else { ["[", "]"] }.map(Typed::from);
         let text = self
             .planner

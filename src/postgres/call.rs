@@ -98,9 +98,7 @@ impl Planner<'_> {
                 if let [FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(t))] =
                     &list.args[..] =>
             {
-                Ok(vec![functions::row(
-                    self.wildcard(qualified_name(t)?.last().map(String::as_str))?,
-                )])
+                Ok(vec![self.whole_row(&qualified_name(t)?.pop().unwrap_or_default())?])
             }
             _ => self.expressions(arguments(call)?),
         }
@@ -137,6 +135,9 @@ impl Planner<'_> {
             ("greatest", [_, ..]) => self.choice(&greatest(), args, "GREATEST")?,
             ("least", [_, ..]) => self.choice(&least(), args, "LEAST")?,
             ("nullif", [value, other]) => self.nullif(value, other)?,
+            ("num_nulls" | "num_nonnulls", [_, ..]) => {
+                self.count_nulls(args, name == "num_nulls")?
+            }
             ("row", _) => self.row(args.to_vec())?,
             ("now" | "transaction_timestamp" | "current_timestamp", []) => self.now(),
             ("current_date", []) => clock(Date)?,
@@ -187,10 +188,19 @@ impl Planner<'_> {
             Some(ty @ (Numeric(_) | Float8)) => {
                 self.cast(value.clone(), ty.base(), Coercion::Implicit)?
             }
-            _ => self.resolved(value.clone())?,
-        };
+            _ if matches!(value.ty, Varchar(_)) => self.cast(value.clone(), Text, Coercion::Implicit)?,
+            _ => self.resolved(value.clone())?, };
         let expr = nodes::case(vec![(same, Typed::null(value.ty).expr)], Some(value.expr));
         self.folded_if_constant(expr, value.ty)
+    }
+
+    fn count_nulls(&self, args: &[Typed], nulls: bool) -> Result<Typed> {
+        let test = if nulls { Expr::is_null } else { Expr::is_not_null };
+        let ones = args
+            .iter()
+            .map(|arg| Ok(cast(test(self.resolved(arg.clone())?.expr), Int4.data_type())));
+        let sum = nodes::balanced(ones.collect::<Result<_>>()?, |a, b| a + b);
+        self.folded_if_constant(sum.unwrap_or_default(), Int4)
     }
 
     /// The one built-in that is commonly called with named arguments.

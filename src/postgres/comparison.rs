@@ -17,7 +17,7 @@ use super::coercion::{array_of, common};
 use super::{Coercion, Planner, Typed, nodes};
 use crate::error::{Error, Result, bail, error};
 use crate::format::Zone;
-use crate::functions::convert;
+use crate::functions::{convert, is_partial, row_key};
 use crate::pg_type::PgType::{self, *};
 
 pub(super) fn no_operator(left: PgType, op: impl std::fmt::Display, right: PgType) -> Error {
@@ -55,6 +55,15 @@ impl Planner<'_> {
             return Ok(test);
         }
         let (left, right) = self.comparable(left, op, right)?;
+        // In reordering joins DataFusion loses track of which of them match NULL with NULL.
+        let could_join = left.any_column_refs() || left.contains_outer();
+        if could_join
+            && right.as_literal().is_none()
+            && matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
+        {
+            let op = if op == Operator::IsDistinctFrom { Operator::NotEq } else { Operator::Eq };
+            return Ok(binary_expr(row_key(vec![left]), op, row_key(vec![right])));
+        }
         Ok(binary_expr(left, op, right))
     }
 
@@ -78,10 +87,15 @@ impl Planner<'_> {
         let (left, right) = self.settle_pair(left, op, right)?;
         let ty = compared_as(left.ty, op, right.ty)?;
         let key = |value| match self.represent(value, ty)? {
-            value if ty == Jsonb && is_equality(op) => Ok(value.expr),
+            value if is_equality(op) => self.equality_key(value),
             value => self.ordering_key(value),
         };
         Ok((key(left)?, key(right)?))
+    }
+
+    /// What to match in place of a value that has several forms, as `1 day` and `24 hours` do.
+    pub(super) fn equality_key(&self, value: Typed) -> Result<Expr> {
+        if value.ty == Interval { self.ordering_key(value) } else { Ok(value.expr) }
     }
 
     /// What to sort in place of a value whose Arrow form has another order.
@@ -106,7 +120,9 @@ impl Planner<'_> {
         // Widening must keep every two values apart, and in order.
         let keeps_order = match (value.ty, constant.as_literal()) {
             (_, None) => false,
-            (Int2 | Int4 | Int8, Some(ScalarValue::Float64(Some(float)))) => float.abs() < 1e15,
+            (Int2 | Int4 | Int8, Some(ScalarValue::Float64(Some(float)))) => {
+                float.abs() < 1e15 && float.to_bits() != (-0.0_f64).to_bits()
+            }
             (Int2 | Int4 | Int8 | Numeric(_), _) => matches!(constant.ty, Int4 | Int8 | Numeric(_)),
             (Date, _) => matches!(constant.ty, Timestamp | Timestamptz),
             (Timestamp, _) => constant.ty == Timestamptz && zone == Zone::UTC,
@@ -258,6 +274,42 @@ impl Planner<'_> {
 }
 
 /// Whether any of the tests hold or, with `all`, whether all do.
-pub(super) fn combine(tests: Vec<Expr>, all: bool) -> Expr {
+pub(super) fn combine(mut tests: Vec<Expr>, all: bool) -> Expr {
+    tests.retain(|test| test.as_literal() != Some(&ScalarValue::from(all)));
     nodes::balanced(tests, if all { Expr::and } else { Expr::or }).unwrap_or(lit(all))
+}
+
+impl Planner<'_> {
+    /// DataFusion may try every term of an AND or OR on every row. People count on `n <> 0 AND
+    /// x / n > 1` to stop early, so a term that can fail is tried only where the earlier terms about
+    /// its columns have left the answer open.
+    pub(super) fn in_order(&self, mut terms: Vec<Expr>, all: bool) -> Result<Expr> {
+        for index in (1..terms.len()).rev() {
+            if !nodes::contains(&terms[index], is_partial) && !repeats_list(&terms[..=index]) {
+                continue;
+            }
+            let (earlier, columns) = (&terms[..index], terms[index].column_refs());
+            let guards = earlier.iter().filter(|term| {
+                !term.column_refs().is_disjoint(&columns)
+                    && !nodes::contains(term, |part| matches!(part, Expr::InSubquery(_)))
+            });
+            let guards =
+                guards.map(|term| Ok(self.copy(&Typed { expr: term.clone(), ty: Bool })?.expr));
+            let guards = guards.collect::<Result<Vec<_>>>()?;
+            if !guards.is_empty() && !matches!(terms[index], Expr::InSubquery(_)) {
+                let guard = combine(guards, all);
+                let is_open = if all { guard.is_not_false() } else { guard.is_not_true() };
+                terms[index] =
+                    nodes::lazy_test(vec![(is_open, std::mem::take(&mut terms[index]))], None);
+            }
+        }
+        Ok(combine(terms, all))
+    }
+}
+
+/// Whether the last term tests against a list what an earlier one does too. DataFusion would merge
+/// the lists, and if nothing is left of them forget that the value may be NULL.
+fn repeats_list(terms: &[Expr]) -> bool {
+    let [earlier @ .., Expr::InList(last)] = terms else { return false };
+    earlier.iter().any(|term| matches!(term, Expr::InList(list) if list.expr == last.expr))
 }

@@ -104,7 +104,7 @@ impl Planner<'_> {
             Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
                 let name = op.to_string();
                 let terms = conjuncts(expr, op).into_iter().map(|term| self.condition(term, &name));
-                combine(terms.collect::<Result<_>>()?, *op == BinaryOperator::And)
+                self.in_order(terms.collect::<Result<_>>()?, *op == BinaryOperator::And)?
             }
             Sql::UnaryOp { op: UnaryOperator::Not, expr } => !self.condition(expr, "NOT")?,
             Sql::IsTrue(test) => self.condition(test, "IS TRUE")?.is_true(),
@@ -113,8 +113,8 @@ impl Planner<'_> {
             Sql::IsNotFalse(test) => self.condition(test, "IS NOT FALSE")?.is_not_false(),
             Sql::IsUnknown(test) => self.condition(test, "IS UNKNOWN")?.is_null(),
             Sql::IsNotUnknown(test) => self.condition(test, "IS NOT UNKNOWN")?.is_not_null(),
-            Sql::IsNull(value) => self.null_test(value, Expr::is_null)?,
-            Sql::IsNotNull(value) => self.null_test(value, Expr::is_not_null)?,
+            Sql::IsNull(value) => self.null_test(value, true)?,
+            Sql::IsNotNull(value) => self.null_test(value, false)?,
             Sql::Between { expr, negated, low, high } => {
                 let value = self.expression(expr)?;
                 let above =
@@ -168,8 +168,7 @@ impl Planner<'_> {
             Sql::Value(value) => self.literal(value),
             Sql::Interval(interval) => self.interval(interval),
             Sql::TypedString(typed) => self.cast_to(self.literal(&typed.value)?, &typed.data_type),
-            Sql::Cast {
-                kind: ast::CastKind::Cast | ast::CastKind::DoubleColon,
+            Sql::Cast { array: false, kind: ast::CastKind::Cast | ast::CastKind::DoubleColon,
                 expr,
                 data_type,
                 ..
@@ -193,9 +192,9 @@ impl Planner<'_> {
             Sql::Subquery(query) => self.scalar_subquery(query),
             Sql::Array(array) => self.array(array, None),
             Sql::Tuple(items) => self.row(self.expressions(items)?),
-            Sql::QualifiedWildcard(table, _) => Ok(functions::row(
-                self.wildcard(qualified_name(table)?.last().map(String::as_str))?,
-            )),
+            Sql::QualifiedWildcard(table, _) => {
+                self.whole_row(&qualified_name(table)?.pop().unwrap_or_default())
+            }
             Sql::Extract { field, expr, .. } => {
                 let field = Typed::from(field.to_string().to_lowercase().trim_matches('\''));
                 self.builtin("extract", vec![field, self.expression(expr)?])
@@ -276,13 +275,16 @@ impl Planner<'_> {
         Ok(Typed { expr, ty: PgType::Bool })
     }
 
-    fn null_test(&self, value: &Sql, test: fn(Expr) -> Expr) -> Result<Expr> {
+    /// A row is NULL if all its fields are, and not NULL if none is.
+    fn null_test(&self, value: &Sql, is_null: bool) -> Result<Expr> {
+        let test = if is_null { Expr::is_null } else { Expr::is_not_null };
         let fields = self.expressions(row_items(value).unwrap_or_else(|| vec![value]))?;
         let mut tests = Vec::new();
         for field in fields {
             tests.push(match (&field.expr, self.data_type(&field)?) {
                 // A parameter may yet get its type elsewhere, as in `$1 IS NULL OR x = $1`.
                 (Expr::Placeholder(_), _) => lit(true),
+                (Expr::Literal(value, _), _) => lit(value.is_null() == is_null),
                 (_, DataType::Struct(names)) => {
                     let part =
                         |name: &str| test(get_field().call(vec![field.expr.clone(), lit(name)]));
@@ -349,10 +351,10 @@ impl Planner<'_> {
             self.expressions(branches.iter().map(|branch| &branch.result).chain(otherwise))?;
         let (mut results, ty) = self.unify(results, "CASE")?;
         let otherwise = results.pop_if(|_| otherwise.is_some());
-        self.folded_if_constant(
-            nodes::case(tests.into_iter().zip(results).collect(), otherwise),
-            ty,
-        )
+        let mut parts = tests.iter().chain(&results).chain(&otherwise);
+        let can_fail = ty == PgType::Bool && parts.any(|part| nodes::contains(part, functions::is_partial));
+        let case = if can_fail { nodes::lazy_test } else { nodes::case };
+        self.folded_if_constant(case(tests.into_iter().zip(results).collect(), otherwise), ty)
     }
 
     /// Folds one of DataFusion's expressions, so that what is built on it sees a literal.
@@ -377,6 +379,9 @@ impl Planner<'_> {
         if let Some(ty) = element {
             let cast = |item| self.cast(item, ty, Coercion::Explicit);
             items = items.into_iter().map(cast).collect::<Result<_>>()?;
+        }
+        if items.iter().any(|item| item.ty.element().is_some()) {
+            bail!(FeatureNotSupported, "an array can have only one dimension");
         }
         match (items.is_empty(), element) {
             (true, None) => bail!(IndeterminateDatatype, "cannot determine type of empty array"),

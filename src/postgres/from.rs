@@ -58,6 +58,7 @@ impl Planner<'_> {
 
     fn factor(&self, factor: &TableFactor, before: [&[Item]; 2]) -> Result<Source> {
         let lateral = || self.scope_of(before.concat());
+        let mut is_function_value = false;
         let (mut relation, name, alias) = match factor {
             TableFactor::Table { name, alias, args: None, sample: None, .. } => {
                 let mut name = qualified_name(name)?;
@@ -84,6 +85,7 @@ impl Planner<'_> {
             _ => {
                 let (call, alias) = TableCall::of(factor)?;
                 let relation = self.within(&lateral()).table_call(&call, alias.as_ref())?;
+                is_function_value = relation.columns.len() == 1;
                 (relation, call.name.last().cloned(), alias)
             }
         };
@@ -91,7 +93,9 @@ impl Planner<'_> {
             rename_columns(&mut relation.columns, alias)?;
         }
         let name = alias.as_ref().map(|alias| identifier(&alias.name)).or(name);
-        Ok(Source { items: Item::all(&relation, name.as_deref()), plan: relation.plan })
+        let mut items = Item::all(&relation, name.as_deref());
+        items.iter_mut().for_each(|item| item.is_function_value = is_function_value);
+        Ok(Source { items, plan: relation.plan })
     }
 
     pub(crate) fn relation(&self, name: &[String]) -> Result<Relation> {
@@ -105,11 +109,15 @@ impl Planner<'_> {
 
     fn join(
         &self,
-        left: Source,
-        right: Source,
+        mut left: Source,
+        mut right: Source,
         kind: JoinType,
         constraint: &JoinConstraint,
     ) -> Result<Source> {
+        for (side, keeps_other) in [(&mut left, JoinType::Right), (&mut right, JoinType::Left)] {
+            let is_optional = kind == keeps_other || kind == JoinType::Full;
+            side.items.iter_mut().for_each(|item| item.is_optional |= is_optional);
+        }
         let using = match constraint {
             JoinConstraint::Using(names) => names
                 .iter()

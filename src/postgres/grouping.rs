@@ -10,15 +10,16 @@
 //!   Aggregate: by page: sum(n), count(1)
 //! ```
 
-use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan};
+use datafusion::logical_expr::{Expr, ExprSchemable, GroupingSet, LogicalPlan};
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 
 use super::decorrelate::correlated_columns;
 use super::scope::find;
 use super::select::Outputs;
-use super::{Planner, identifier, nodes};
+use super::{Planner, Typed, identifier, nodes};
 use crate::error::{Error, Result, bail, error};
+use crate::pg_type::PgType;
 
 const MAX_GROUPING_SETS: usize = 4096;
 
@@ -125,11 +126,14 @@ impl Planner<'_> {
         outputs: &Outputs,
         exprs: &mut Vec<Expr>,
     ) -> Result<LogicalPlan> {
-        let sets = self.grouping_sets(&select.group_by, outputs)?;
+        let mut sets = self.grouping_sets(&select.group_by, outputs)?;
         if let Some(having) = &select.having {
             let having = self.condition(having, "HAVING")?;
             Clause::Group("HAVING").check(&having)?;
             exprs.push(having);
+        }
+        if let Some([keys]) = sets.as_deref_mut() {
+            self.group_intervals_by_length(keys, exprs)?;
         }
         let mut computed = Computed::default();
         for key in sets.iter().flatten().flatten() {
@@ -163,6 +167,24 @@ impl Planner<'_> {
             Some(having) => self.filter(plan, having),
             None => Ok(plan),
         }
+    }
+
+    /// `1 day` and `24 hours` are one group, which shows as the first of its members.
+    fn group_intervals_by_length(&self, keys: &mut [Expr], exprs: &mut [Expr]) -> Result<()> {
+        let ty = PgType::Interval;
+        let is_interval = |key: &&mut Expr| {
+            self.scope.and_then(|scope| key.get_type(scope).ok()) == Some(ty.data_type())
+        };
+        for key in keys.iter_mut().filter(is_interval) {
+            for expr in exprs.iter_mut() {
+                nodes::replace(expr, &mut |part| match part {
+                    Expr::AggregateFunction(_) | Expr::Literal(..) => Ok(Some(part.clone())),
+                    _ => Ok((part == key).then(|| nodes::first_value(part.clone(), vec![]))),
+                })?;
+            }
+            *key = self.equality_key(Typed { expr: key.clone(), ty })?;
+        }
+        Ok(())
     }
 
     /// The node that computes `computed`, of which the first `keys` are keys.

@@ -43,22 +43,25 @@ impl Planner<'_> {
         }
     }
 
-    /// `INTERVAL '3 days'`, or SQL's `INTERVAL '3' DAY`.
+    /// `INTERVAL '3 days'`, or SQL's `INTERVAL '3' DAY`, whose last unit is also the finest kept.
     pub(super) fn interval(&self, interval: &ast::Interval) -> Result<Typed> {
-        let mut value = self.expression(&interval.value)?;
-        if value.ty != PgType::Unknown {
-            bail!(SyntaxError, "INTERVAL takes a quoted literal, such as INTERVAL '1 day'");
+        use ast::DateTimeField::{Minute, Second};
+        let value = self.expression(&interval.value)?;
+        let Some(unit) = interval.last_field.as_ref().or(interval.leading_field.as_ref()) else {
+            return self.cast(value, PgType::Interval, Coercion::Explicit);
+        };
+        let has_precision =
+            interval.leading_precision.or(interval.fractional_seconds_precision).is_some();
+        if has_precision || interval.leading_field == Some(Minute) && *unit == Second {
+            bail!(FeatureNotSupported, "write the units of this interval inside its quotes");
         }
-        if let Some(unit) = &interval.leading_field {
-            let count = value.as_text().filter(|text| text.trim().parse::<i64>().is_ok());
-            match (count, &interval.last_field) {
-                (Some(count), None) => value = Typed::unknown(&format!("{count} {unit}")),
-                _ => {
-                    bail!(FeatureNotSupported, "write the units of this interval inside its quotes")
-                }
-            }
-        }
-        self.cast(value, PgType::Interval, Coercion::Explicit)
+        let value = match value.as_text().filter(|text| text.trim().parse::<f64>().is_ok()) {
+            Some(count) => Typed::unknown(&format!("{count} {unit}")),
+            None => value,
+        };
+        let value = self.cast(value, PgType::Interval, Coercion::Explicit)?;
+        let finest = if *unit == Second { "microsecond".into() } else { unit.to_string() };
+        self.builtin("date_trunc", vec![Typed::from(finest.as_str()), value])
     }
 
     fn parameter(&self, id: &str) -> Result<Typed> {

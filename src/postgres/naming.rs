@@ -124,6 +124,7 @@ fn own_name(expr: &ast::Expr) -> Option<String> {
         }
         Subquery(query) => return first_column_name(&query.body),
         Exists { negated: false, .. } => "exists",
+        BinaryOp { op: ast::BinaryOperator::Overlaps, .. } => "overlaps",
         Array(_) => "array",
         Tuple(_) => "row",
         Extract { .. } => "extract",
@@ -147,7 +148,7 @@ pub(super) fn trim_function(side: &Option<ast::TrimWhereField>) -> &'static str 
 
 fn fallback_name(expr: &ast::Expr) -> Option<String> {
     match expr {
-        ast::Expr::Nested(inner) => fallback_name(inner),
+        ast::Expr::Nested(inner) | ast::Expr::CompoundFieldAccess { root: inner, .. } => fallback_name(inner),
         ast::Expr::Case { .. } => Some("case".into()),
         ast::Expr::Interval(_) => Some("interval".into()),
         ast::Expr::Cast { data_type, .. }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality};
 use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::expr::{AggregateFunction, Case};
 use datafusion::logical_expr::{
     Aggregate, AggregateUDF, EmptyRelation, Expr, Filter, Join, Limit, LogicalPlan, Projection,
-    Sort, SortExpr, lit,
+    Sort, SortExpr, cast, lit,
 };
 
 use crate::error::Result;
@@ -100,6 +102,10 @@ pub(super) fn aggregate_call(function: Arc<AggregateUDF>, arg: Expr, order: Vec<
     ))
 }
 
+pub(super) fn first_value(value: Expr, order: Vec<SortExpr>) -> Expr {
+    aggregate_call(first_value_udaf(), value, order)
+}
+
 pub(super) fn count_rows() -> Expr {
     aggregate_call(count_udaf(), lit(1_i64), vec![])
 }
@@ -107,6 +113,13 @@ pub(super) fn count_rows() -> Expr {
 pub(super) fn case(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
     let branches = branches.into_iter().map(|(when, then)| (Box::new(when), Box::new(then)));
     Expr::Case(Case::new(None, branches.collect(), otherwise.map(Box::new)))
+}
+
+/// A boolean CASE that stays one. DataFusion would turn it into ANDs and ORs, and try every branch.
+pub(super) fn lazy_test(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
+    let number = |test| cast(test, DataType::Int8);
+    let branches = branches.into_iter().map(|(when, then)| (when, number(then))).collect();
+    cast(case(branches, otherwise.map(number)), DataType::Boolean)
 }
 
 /// Joins terms with AND or OR into a tree of the least depth.

@@ -7,6 +7,7 @@ use datafusion::common::{self, ExprSchema};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::sql::sqlparser::ast;
 
+use super::comparison::combine;
 use super::{Planner, Relation, Typed, nodes};
 use crate::error::{Result, bail, error};
 use crate::functions;
@@ -22,6 +23,10 @@ pub(super) struct Item {
     pub(super) field: FieldRef,
     /// Merged by USING, and so reached only through its table's name.
     pub(super) merged: bool,
+    /// On the side of an outer join that may have no row.
+    pub(super) is_optional: bool,
+    /// The one column of a function in FROM, which the function's alias also names.
+    pub(super) is_function_value: bool,
 }
 
 impl Item {
@@ -35,6 +40,8 @@ impl Item {
             column: common::Column::from((qualifier, field)),
             field: Arc::clone(field),
             merged: false,
+            is_optional: false,
+            is_function_value: false,
         };
         fields.map(item).collect()
     }
@@ -70,6 +77,8 @@ impl Scope<'_> {
             column: common::Column::new_unqualified(field.name()),
             field: Arc::clone(field),
             merged: false,
+            is_optional: false,
+            is_function_value: false,
         };
         Self { items: schema.fields().iter().map(item).collect(), ..Self::default() }
     }
@@ -131,13 +140,31 @@ impl<'a> Planner<'a> {
         if let Some(table) = table {
             return Err(missing_table(table));
         }
-        if let Ok(columns) = self.wildcard(Some(name)) {
-            return Ok(functions::row(columns));
+        if self.scopes().any(|(items, _)| items.iter().any(|item| item.is_in(Some(name)))) {
+            return self.whole_row(name);
         }
         match self.arguments.into_iter().flatten().find(|(argument, _)| argument == name) {
             Some((_, value)) => self.copy(value),
             None => bail!(UndefinedColumn, "column \"{name}\" does not exist"),
         }
+    }
+
+    /// A table's name as a value. Where an outer join found no row, that is NULL.
+    pub(super) fn whole_row(&self, table: &str) -> Result<Typed> {
+        let mut fields = self.wildcard(Some(table))?;
+        let item = self.scopes().flat_map(|(items, _)| items).find(|item| item.is_in(Some(table)));
+        if item.is_some_and(|item| item.is_function_value) {
+            return Ok(fields.remove(0).1);
+        }
+        let found =
+            combine(fields.iter().map(|(_, f)| f.expr.clone().is_not_null()).collect(), false);
+        let row = functions::row(fields);
+        let is_optional = item.is_some_and(|item| item.is_optional);
+        Ok(if is_optional {
+            Typed { expr: nodes::case(vec![(found, row.expr)], None), ..row }
+        } else {
+            row
+        })
     }
 
     /// What `*` or `table.*` stands for.

@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 
-use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use datafusion::sql::sqlparser::ast::{self, SelectItem};
@@ -76,7 +75,9 @@ impl Planner<'_> {
         order: &[ast::OrderByExpr],
         targets: &[PgType],
     ) -> Result<Relation> {
-        refuse_foreign_clauses(select)?;
+        if select.into.is_some() {
+            bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE AS");
+        }
         let Source { mut plan, items } = self.sources(&select.from)?;
         let scope = Scope { windows: &select.named_window, ..self.scope_of(items) };
         let planner = self.within(&scope);
@@ -101,7 +102,6 @@ impl Planner<'_> {
         outputs.values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
         let mut relation = self.project(plan, outputs.values)?;
 
-        let keys = self.sort_keys(&relation, &sorted, order)?;
         if select.distinct == Some(ast::Distinct::Distinct) {
             if relation.columns.len() > outputs.shown {
                 bail!(
@@ -109,12 +109,13 @@ impl Planner<'_> {
                     "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
                 );
             }
-            relation.plan = nodes::distinct(relation.plan)?;
+            relation = self.distinct(relation)?;
         } else if !distinct_on.is_empty() {
-            relation = self.distinct_on(relation, &distinct_on, &sorted, &keys)?;
-            let keys = self.sort_keys(&relation, &sorted, order)?;
-            return sorted_and_trimmed(relation, keys, outputs.shown);
+            let leading = leading_keys(&distinct_on, &sorted)?;
+            let keys = self.sort_keys(&relation, &sorted[leading..], &order[leading..])?;
+            relation = self.first_rows(relation, &distinct_on, &keys)?;
         }
+        let keys = self.sort_keys(&relation, &sorted, order)?;
         sorted_and_trimmed(relation, keys, outputs.shown)
     }
 
@@ -221,37 +222,45 @@ impl Planner<'_> {
         Ok(SortExpr::new(key, ascending, options.nulls_first.unwrap_or(!ascending)))
     }
 
-    /// The first row, in the order of `keys`, of each group of rows equal in the columns `on`.
-    fn distinct_on(
-        &self,
-        relation: Relation,
-        on: &[usize],
-        sorted: &[usize],
-        keys: &[SortExpr],
-    ) -> Result<Relation> {
-        let leading = sorted.iter().take_while(|place| on.contains(place)).count();
-        if leading < sorted.len() && !on.iter().all(|place| sorted[..leading].contains(place)) {
-            bail!(
-                InvalidColumnReference,
-                "SELECT DISTINCT ON expressions must match initial ORDER BY expressions"
-            );
+    pub(super) fn distinct(&self, relation: Relation) -> Result<Relation> {
+        if relation.columns.iter().all(|column| column.ty != PgType::Interval) {
+            return Ok(Relation { plan: nodes::distinct(relation.plan)?, ..relation });
         }
+        let all: Vec<_> = (0..relation.columns.len()).collect();
+        self.first_rows(relation, &all, &[])
+    }
+
+    /// The first row, in the given order, of each group of rows equal in the columns `on`.
+    fn first_rows(&self, relation: Relation, on: &[usize], order: &[SortExpr]) -> Result<Relation> {
         let (mut groups, mut firsts, mut shown) = (Vec::new(), Vec::new(), Vec::new());
-        for (place, expr) in nodes::columns(&relation.plan).into_iter().enumerate() {
+        for (place, value) in relation.values().into_iter().enumerate() {
             if on.contains(&place) {
-                groups.push(expr.clone());
-                shown.push(expr);
-            } else {
-                let name = self.context.fresh_name(&relation.columns[place].name);
-                shown.push(nodes::named(&name));
-                let first =
-                    nodes::aggregate_call(first_value_udaf(), expr, keys[leading..].to_vec());
-                firsts.push(first.alias(name));
+                let key = self.equality_key(value.clone())?;
+                groups.push(key.clone());
+                if key == value.expr {
+                    shown.push(key);
+                    continue;
+                }
             }
+            let name = self.context.fresh_name(&relation.columns[place].name);
+            shown.push(nodes::named(&name));
+            firsts.push(nodes::first_value(value.expr, order.to_vec()).alias(name));
         }
         let plan = nodes::project(nodes::aggregate(relation.plan, groups, firsts)?, shown)?;
         Ok(Relation { plan, columns: relation.columns })
     }
+}
+
+/// How many of ORDER BY's keys are those of DISTINCT ON, which must come first.
+fn leading_keys(on: &[usize], sorted: &[usize]) -> Result<usize> {
+    let leading = sorted.iter().take_while(|place| on.contains(place)).count();
+    if leading < sorted.len() && !on.iter().all(|place| sorted[..leading].contains(place)) {
+        bail!(
+            InvalidColumnReference,
+            "SELECT DISTINCT ON expressions must match initial ORDER BY expressions"
+        );
+    }
+    Ok(leading)
 }
 
 fn is_fresh(name: &str) -> bool {
@@ -267,25 +276,4 @@ fn sorted_and_trimmed(relation: Relation, keys: Vec<SortExpr>, shown: usize) -> 
         plan = nodes::project(plan, exprs)?;
     }
     Ok(Relation { plan, columns })
-}
-
-/// sqlparser reads some clauses of other dialects in any dialect. None may be passed over.
-fn refuse_foreign_clauses(select: &ast::Select) -> Result<()> {
-    if select.into.is_some() {
-        bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE AS");
-    }
-    let clauses = [
-        ("TOP", select.top.is_some()),
-        ("LATERAL VIEW", !select.lateral_views.is_empty()),
-        ("PREWHERE", select.prewhere.is_some()),
-        ("CONNECT BY", !select.connect_by.is_empty()),
-        ("CLUSTER BY", !select.cluster_by.is_empty()),
-        ("DISTRIBUTE BY", !select.distribute_by.is_empty()),
-        ("SORT BY", !select.sort_by.is_empty()),
-        ("QUALIFY", select.qualify.is_some()),
-    ];
-    match clauses.iter().find(|(_, is_present)| *is_present) {
-        Some((clause, _)) => bail!(SyntaxError, "syntax error at or near \"{clause}\""),
-        None => Ok(()),
-    }
 }

@@ -75,7 +75,8 @@ impl Planner<'_> {
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
         let columns = std::mem::take(&mut inputs[0].columns);
         let plan = union_of(inputs.into_iter().map(|input| input.plan).collect())?;
-        Ok(Relation { plan: if distinct { nodes::distinct(plan)? } else { plan }, columns })
+        let all = Relation { plan, columns };
+        if distinct { self.distinct(all) } else { Ok(all) }
     }
 
     /// The rows on the left that are, or are not, on the right. With ALL, a row's third copy
@@ -93,9 +94,11 @@ impl Planner<'_> {
         let [left, right] = inputs.map(|input| -> Result<_> {
             let names = self.fresh_names(&input.columns);
             let input = self.conform(input, &types, &names)?;
-            let mut keys = nodes::columns(&input.plan);
+            let input = if distinct { self.distinct(input)? } else { input };
+            let keys = input.values().into_iter().map(|value| self.equality_key(value));
+            let mut keys = keys.collect::<Result<Vec<_>>>()?;
             if distinct {
-                return Ok((nodes::distinct(input.plan.clone())?, keys, input));
+                return Ok((input.plan.clone(), keys, input));
             }
             let (plan, copy) =
                 self.number_rows(input.plan.clone(), row_number_udwf(), keys.clone(), vec![])?;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::functions::core::coalesce;
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
-use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery, lit};
 use datafusion::sql::sqlparser::ast;
@@ -13,7 +12,8 @@ use super::decorrelate::outer_columns;
 use super::expression::{conjuncts, row_items};
 use super::grouping::Clause;
 use super::{Planner, Relation, Typed, nodes};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
+use crate::functions;
 use crate::pg_type::PgType;
 
 fn subquery(plan: LogicalPlan) -> Subquery {
@@ -21,13 +21,11 @@ fn subquery(plan: LogicalPlan) -> Subquery {
     Subquery { subquery: Arc::new(plan), outer_ref_columns, spans: Default::default() }
 }
 
-/// Whether a plan is sure to give no more than one row.
-fn is_single(plan: &LogicalPlan) -> bool {
+fn is_one_row(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
-        LogicalPlan::Limit(limit) => limit.fetch.as_deref() == Some(&lit(1_i64)),
-        LogicalPlan::Projection(projection) => is_single(&projection.input),
-        LogicalPlan::EmptyRelation(_) => true,
+        LogicalPlan::Projection(projection) => is_one_row(&projection.input),
+        LogicalPlan::EmptyRelation(empty) => empty.produce_one_row,
         _ => false,
     }
 }
@@ -52,26 +50,26 @@ impl Planner<'_> {
         self.only_value(plan, value)
     }
 
+    /// The number of rows travels with the first of them, so that too many is an error only where
+    /// the value is used: a CASE may keep that from happening.
     fn only_value(&self, plan: LogicalPlan, value: Typed) -> Result<Typed> {
-        let ty = value.ty;
-        if matches!(&plan, LogicalPlan::Projection(p) if is_single(&p.input))
-            && !outer_columns(&plan).is_empty()
-        {
+        let (ty, is_correlated) = (value.ty, !outer_columns(&plan).is_empty());
+        if matches!(&plan, LogicalPlan::Projection(p) if is_one_row(&p.input)) {
             return Ok(Typed { expr: Expr::ScalarSubquery(subquery(plan)), ty });
         }
         let [first, count] = ["first", "count"].map(|name| self.context.fresh_name(name));
         let calls = vec![
-            nodes::aggregate_call(first_value_udaf(), value.expr, vec![]).alias(&first),
+            nodes::first_value(value.expr, vec![]).alias(&first),
             nodes::count_rows().alias(&count),
         ];
-        let plan =
-            if outer_columns(&plan).is_empty() { nodes::limit(plan, 0, Some(2)) } else { plan };
-        let count = Typed { expr: nodes::named(&count), ty: PgType::Int8 };
-        let checked = self.builtin("at most one row", vec![count])?.expr;
-        let only = nodes::case(vec![(checked, nodes::named(&first))], None);
-        let only = only.alias(self.context.fresh_name("subquery"));
-        let plan = nodes::project(nodes::aggregate(plan, vec![], calls)?, vec![only])?;
-        Ok(Typed { expr: Expr::ScalarSubquery(subquery(plan)), ty })
+        let plan = if is_correlated { plan } else { nodes::limit(plan, 0, Some(2)) };
+        let fields = [(first, ty), (count, PgType::Int8)];
+        let both = functions::row(
+            fields.map(|(name, ty)| (name.clone(), Typed { expr: nodes::named(&name), ty })).into(),
+        );
+        let both = both.expr.alias(self.context.fresh_name("subquery"));
+        let plan = nodes::project(nodes::aggregate(plan, vec![], calls)?, vec![both])?;
+        Ok(Typed { expr: functions::only_row(Expr::ScalarSubquery(subquery(plan))), ty })
     }
 
     /// What a SQL function returns. A body of just `SELECT expression` is that expression.
@@ -162,8 +160,7 @@ impl Planner<'_> {
             Clause::Row("WHERE").check(&term)?;
             Ok(term)
         });
-        let all = nodes::balanced(terms.collect::<Result<_>>()?, Expr::and);
-        all.ok_or_else(|| error!(SyntaxError, "WHERE needs a condition"))
+        self.in_order(terms.collect::<Result<_>>()?, true)
     }
 
     fn in_subquery(&self, left: &ast::Expr, query: &ast::Query, negated: bool) -> Result<Expr> {

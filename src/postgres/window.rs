@@ -32,9 +32,12 @@ impl Over {
         Self { partition, frame: WindowFrame::new((!order.is_empty()).then_some(false)), order }
     }
 
-    pub(super) fn call(
-        &self,
-        fun: WindowFunctionDefinition,
+    /// Whether rows leave the frame as it moves, and it ends before the partition does.
+    pub(super) fn slides(&self) -> bool {
+        !self.frame.start_bound.is_unbounded() && !self.frame.end_bound.is_unbounded()
+    }
+
+    pub(super) fn call(&self, fun: WindowFunctionDefinition,
         args: Vec<Expr>,
         filter: Option<Box<Expr>>,
     ) -> Expr {
@@ -79,6 +82,9 @@ impl Planner<'_> {
     ) -> Result<Option<Typed>> {
         let ours = || functions::window(name).filter(|_| call.over.is_some());
         let Some(function) = window_function(name).or_else(ours) else { return Ok(None) };
+        if !call.within_group.is_empty() {
+            bail!(FeatureNotSupported, "{name} is not supported WITHIN GROUP");
+        }
         let Some(over) = &call.over else {
             bail!(WrongObjectType, "window function {name} requires an OVER clause");
         };
@@ -148,7 +154,7 @@ impl Planner<'_> {
             ast::WindowType::NamedWindow(name) => self.window_specs(self.named_window(name)?)?,
         };
         let partition = self.expressions(specs.iter().flat_map(|spec| &spec.partition_by))?;
-        let partition = partition.into_iter().map(|key| self.ordering_key(self.resolved(key)?));
+        let partition = partition.into_iter().map(|key| self.equality_key(self.resolved(key)?));
         let order = specs.iter().map(|spec| &spec.order_by[..]).find(|keys| !keys.is_empty());
         let order = order.unwrap_or_default();
         let mut over = Over::new(partition.collect::<Result<_>>()?, self.order_by(order)?);

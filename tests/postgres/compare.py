@@ -124,7 +124,7 @@ def in_order(answer, sql):
 
 def verdict(sql, expected, found):
     if expected.state and found.state:
-        return "same" if expected.state == found.state else "other error"
+        return "same error" if expected.state == found.state else "other error"
     if expected.state or found.state:
         return "refused" if found.state else "accepted"
     columns = [(name, TEXT if oid == REGTYPE else oid) for name, oid in expected.columns]

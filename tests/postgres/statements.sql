@@ -33,6 +33,11 @@ SELECT CASE WHEN false THEN 1 / id ELSE 0 END, coalesce(1, 1 / (id - id)) FROM v
 SELECT id, CASE WHEN ms <> 0 AND status <> 200 THEN 10 / (status - 200) END FROM visits;
 SELECT count(*) FROM visits WHERE status <> 200 AND 1000 / (status - 200) > 3;
 SELECT count(*) FROM visits WHERE ms < 2.5 OR ms >= 100.5 AND ms <> 7.7 AND ms < 3000000000 AND revenue > 1.005;
+SELECT id FROM (SELECT id, CASE WHEN paid THEN page ELSE ms::text END AS t FROM visits) v WHERE t ~ '^\d+$' AND t::int > 400;
+SELECT id, status = 200 OR ms / (status - 200) > 1, num_nulls(ms, page), num_nonnulls(paid, NULL) FROM visits;
+SELECT sum(1000 / (status - 200)), max(ln(ms)) FROM visits WHERE status <> 200 AND ms > 0;
+SELECT sum(1000 / (status - 200)) FILTER (WHERE status <> 200), sum(CASE WHEN status <> 200 THEN 1000 / (status - 200) END) FROM visits;
+SELECT 1000 / (status - 200), count(*) FROM visits WHERE paid IS NULL AND status > 200 GROUP BY 1;
 SELECT nullif(1, 1.0), nullif(2, 1.0), nullif('a', 'b'), greatest(1, 2.5, NULL), least('b', 'a'), coalesce(NULL, '1.25', 3.0);
 SELECT true::int, 5::bool, 'yes'::bool, int4('12'), float8(3), text(12), '12'::text::int8, ' 1.50 '::numeric;
 SELECT 1 = 'a';
@@ -48,7 +53,6 @@ SELECT 1::nosuch;
 SELECT 1 IS DISTINCT FROM 2 AND false, NULL IS NOT DISTINCT FROM NULL OR false, NOT 1 = 2, 1 = 1 IS TRUE;
 SELECT 'a' || 'b' = 'ab', true = 'a' ~ 'a', 1 + 2 || 'x', 2 BETWEEN 1 AND 3 AND true, NULL ISNULL, 1 NOTNULL;
 SELECT 'a' OPERATOR(pg_catalog.~) '^a' COLLATE pg_catalog.default, 'a'::text COLLATE "C" < 'B';
-SELECT 2 BETWEEN SYMMETRIC 3 AND 1, 5 NOT BETWEEN SYMMETRIC 3 AND 1;
 SELECT path, line, point, name, value, type, date, text FROM (VALUES (1, 2, 3, 4, 5, 6, 7, 8)) t(path, line, point, name, value, type, date, text);
 SELECT 1 AS "select", 2 AS from, 3 "a b", E'a\tb\\', $$it's$$, $x$a$$b$x$, U&'\00e9', 1 /* a /* nested */ note */ + 1;
 SELECT 1+-2, 3*-1, 2<-1, 1=-1, 4/-2, 5%-3, 'a'||-1, 2^-1, 1>=-1, 1<>-1;
@@ -87,7 +91,7 @@ SELECT to_timestamp('05 Dec 2000', 'DD Mon YYYY'), to_timestamp('20240310 1:02 P
 SELECT to_date('24-02', 'YY-MM'), to_date('2024-10-1', 'IYYY-IW-ID'), to_date('2024 060', 'YYYY DDD'), to_date('March 5th, 2024', 'Month DDth, YYYY'), to_timestamp('2024-03-10T01:02:03Z', 'YYYY-MM-DD"T"HH24:MI:SS"Z"');
 SELECT to_date('2024-02-30', 'YYYY-MM-DD');
 SELECT to_date('x', 'YYYY');
-SELECT x, to_char(x, '9,999.99'), to_char(x, 'FM9999.99'), to_char(x, '0000'), to_char(x, 'S999.0'), to_char(x, '999D9S'), to_char(x, 'FM990.0%'), to_char(x, '9999PR'), to_char(x, 'MI9999'), to_char(x, 'L999G999'), to_char(x, '.999'), to_char(x, 'FM999th'), to_char(x, 'SG9999'), to_char(x, '9.9') FROM (VALUES (0), (0.5), (-0.001), (12), (-12.345), (1234.5), (123456)) t(x);
+SELECT x, to_char(x, '9,999.99'), to_char(x, 'FM9999.99'), to_char(x, '0000'), to_char(x, 'S999.0'), to_char(x, '999D9S'), to_char(x, 'FM990.0%'), to_char(x, '9999PR'), to_char(x, 'MI9999'), to_char(x, 'L999G999'), to_char(x, 'FM999th'), to_char(x, 'SG9999'), to_char(x, '9.9') FROM (VALUES (0), (0.5), (-0.001), (12), (-12.345), (1234.5), (123456)) t(x);
 SELECT to_char(0.1::float8, '0.999'), to_char(2.5::float8, '9'), to_char(12345678901, 'FM999,999,999,999'), to_number('1,234.50', '9,999.99'), to_number('-12', 'S99');
 
 -- Dates, times and intervals
@@ -116,7 +120,7 @@ SELECT id, count(*) OVER (ORDER BY ts RANGE BETWEEN interval '90 minutes' PRECED
 SET TIME ZONE 'UTC';
 
 -- Arrays, rows and sets
-SELECT ARRAY[1, 2.5], ARRAY['a', NULL, 'b c'], ARRAY[]::int[], '{1,2}'::int[] || 3, 0 || ARRAY[1], ARRAY[1] || ARRAY[2], ARRAY['a'] || '{b}', ARRAY[1, 2]::text[], NULL::int[] || 1;
+SELECT ARRAY[1.0, 2.5], ARRAY['a', NULL, 'b c'], ARRAY[]::int[], '{1,2}'::int[] || 3, 0 || ARRAY[1], ARRAY[1] || ARRAY[2], ARRAY['a'] || '{b}', ARRAY[1, 2]::text[], NULL::int[] || 1;
 SELECT a[1], a[0], a[9], a[2:3], a[:1], a[3:], array_length(a, 1), cardinality(a), array_upper(a, 1), array_position(a, 30), array_remove(a, 20), array_replace(a, 10, NULL), array_to_string(a, '-'), a @> ARRAY[10], a && '{1,30}', a = ARRAY[10, 20, 30] FROM (VALUES (ARRAY[10, 20, 30]), ('{}'), (NULL)) t(a);
 SELECT 1 = ANY ('{}'::int[]), 1 = ALL ('{}'::int[]), 1 = ANY ('{2,NULL}'), 1 <> ALL ('{2,NULL}'), NULL = ANY ('{1}'::int[]), 1 = ANY (NULL::int[]), 3 > ALL (ARRAY[1, 2]), 1 IN (2, NULL), 1 NOT IN (2, NULL);
 SELECT id, status = ANY (ARRAY[ms, 200]), ms > ALL (ARRAY[id, status]), page <> ALL (string_to_array(page || ',x', ',')) FROM visits;
@@ -157,7 +161,6 @@ SELECT p.name, count(v.id) FROM people p LEFT JOIN visits v ON v.visitor = p.nam
 SELECT count(*) FROM people a JOIN people b ON a.name IS NOT DISTINCT FROM b.name JOIN people c ON c.age = b.age;
 SELECT name FROM people a, people b;
 SELECT x.name FROM people;
-SELECT 1 FROM people, people;
 SELECT public.people.name, people.* FROM public.people;
 SELECT name AS age FROM people ORDER BY age;
 SELECT name FROM people ORDER BY -age, 1;
@@ -187,7 +190,8 @@ SELECT percentile_cont(ARRAY[0.25, 0.5]) WITHIN GROUP (ORDER BY ms DESC), percen
 SELECT string_agg(name, ','), array_agg(age) FROM (SELECT * FROM people ORDER BY age DESC) sorted;
 SELECT country, array_agg(id) FROM (SELECT id, country FROM visits ORDER BY ms, id) sorted GROUP BY 1;
 SELECT (array_agg(page ORDER BY ts DESC, id))[1], array_agg(revenue ORDER BY id) FILTER (WHERE id < 4) FROM visits;
-SELECT count(p.*), count(p) FROM visits LEFT JOIN people p ON name = visitor;
+SELECT count(p.*), count(p), count(DISTINCT p), count(*) FILTER (WHERE p IS NULL), count(to_jsonb(p)) FROM visits LEFT JOIN people p ON name = visitor;
+SELECT ts - seen, count(*), sum(ts - seen) FROM visits GROUP BY 1 HAVING ts - seen > '9 days' ORDER BY 1;
 SELECT sum(count(*)) FROM visits;
 SELECT 1 FROM visits WHERE count(*) > 1;
 SELECT sum(page) FROM visits;

@@ -254,6 +254,20 @@ impl Builtin {
     }
 }
 
+/// Whether this is a call that fails on some ordinary values, as division does on zero.
+pub(crate) fn is_partial(expr: &Expr) -> bool {
+    let Expr::ScalarFunction(call) = expr else { return false };
+    if call.name() == "only row" {
+ return true;
+ }
+ match Builtin::of(call).map(|builtin| builtin.function.name) {
+        Some("/" | "%") => call.args[1].as_literal().is_none(),
+        Some("to_date" | "to_timestamp" | "to_number") => call.args.len() == 2,
+        Some("parse" | "json scalar" | "ln" | "log" | "sqrt" | "jsonb_array_length") => true,
+        _ => false,
+    }
+}
+
 impl ScalarUDFImpl for Builtin {
     fn name(&self) -> &str {
         self.function.name

@@ -53,7 +53,6 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "generate_series as array"(from: Int4, to: Int4, by: Int4) -> Int4s = narrow_series(from, to, by)?;
     "generate_series as array"(from: Int8, to: Int8) -> Int8s = series(from, to, 1)?;
     "generate_series as array"(from: Int8, to: Int8, by: Int8) -> Int8s = series(from, to, by)?;
-    "at most one row"(rows: Int8) -> Bool = at_most_one(rows)?;
 
     "+"(a: Float8, b: Float8) -> Float8 = finite(a + b, a, b)?;
     "-"(a: Float8, b: Float8) -> Float8 = finite(a - b, a, b)?;
@@ -92,6 +91,9 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "atan2"(a: Float8, b: Float8) -> Float8 = a.atan2(b);
     "sinh"(a: Float8) -> Float8 = a.sinh();
     "cosh"(a: Float8) -> Float8 = a.cosh();
+    "asinh"(a: Float8) -> Float8 = a.asinh();
+    "acosh"(a: Float8) -> Float8 = defined(a.acosh(), a)?;
+    "atanh"(a: Float8) -> Float8 = defined(a.atanh(), a)?;
     "tanh"(a: Float8) -> Float8 = a.tanh();
     "width_bucket"(x: Float8, low: Float8, high: Float8, count: Int4) -> Int4 =
         width_bucket(x, low, high, count)?;
@@ -173,14 +175,4 @@ fn series(from: i64, to: i64, step: i64) -> Result<Vec<i64>> {
 
 fn narrow_series(from: i32, to: i32, step: i32) -> Result<Vec<i32>> {
     Ok(series(from.into(), to.into(), step.into())?.into_iter().map(|n| n as i32).collect())
-}
-
-fn at_most_one(rows: i64) -> Result<bool> {
-    if rows > 1 {
-        bail!(
-            CardinalityViolation,
-            "more than one row returned by a subquery used as an expression"
-        );
-    }
-    Ok(true)
 }

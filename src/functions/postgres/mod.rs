@@ -27,9 +27,9 @@ use std::sync::LazyLock;
 
 pub(crate) use cast::convert;
 pub(crate) use datetime::depends_only_on_utc_day;
-pub(crate) use function::{Function, Param, Typed};
+pub(crate) use function::{Function, Param, Typed, is_partial};
 pub(crate) use numeric::{common_numeric, numeric_literal};
-pub(crate) use row::{row, row_fields, row_key};
+pub(crate) use row::{only_row, row, row_fields, row_key};
 pub(crate) use text::{KEYWORDS, quote_identifier};
 
 static TABLES: &[&[Function]] = &[

@@ -22,6 +22,8 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         last.get(re, "")?.find(text).map_or(0, |m| text[..m.start()].chars().count() as i32 + 1);
     "regexp_substr"(text: Text, re: Text) -> Text { let mut last = Last::new() } =
         last.get(re, "")?.find(text).map(|found| found.as_str());
+    "regexp_substr"(text: Text, re: Text, from: Int4, n: Int4) -> Text
+        { let mut last = Last::new() } = nth_match(last.get(re, "")?, text, from, n)?;
     "substring"(text: Text, re: Text) -> Text { let mut last = Last::new() } =
         last.get(re, "")?.captures(text).and_then(|found| groups(&found)[0]);
     "regexp_match"(text: Text, re: Text) -> Texts { let mut last = Last::new() } =
@@ -130,6 +132,14 @@ fn respell(pattern: &str) -> String {
 /// The parenthesised parts of a match or, if there are none, the whole.
 fn groups<'a>(found: &Captures<'a>) -> Vec<Option<&'a str>> {
     found.iter().skip(usize::from(found.len() > 1)).map(|part| Some(part?.as_str())).collect()
+}
+
+fn nth_match<'a>(regex: &Regex, text: &'a str, from: i32, n: i32) -> Result<Option<&'a str>> {
+    if from < 1 || n < 1 {
+        bail!(InvalidParameterValue, "the start and the number of a match count from 1");
+    }
+    let start = text.char_indices().nth(from as usize - 1).map_or(text.len(), |(at, _)| at);
+    Ok(regex.find_iter(&text[start..]).nth(n as usize - 1).map(|found| found.as_str()))
 }
 
 fn limit(flags: &str) -> usize {

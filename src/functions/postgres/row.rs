@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{BinaryArray, StructArray};
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::arrow::array::{AsArray, BinaryArray, StructArray};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
+use datafusion::common::utils::normalize_float_zero;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 use super::Typed;
+use crate::error::bail;
 use crate::pg_type::PgType;
 
 /// A record of these fields.
@@ -34,6 +36,11 @@ pub(crate) fn row_key(values: Vec<Expr>) -> Expr {
         return lit(true);
     }
     ScalarUDF::new_from_impl(RowKey(Signature::variadic_any(Volatility::Immutable))).call(values)
+}
+
+/// A scalar subquery's value, from a record of its first value and its number of rows.
+pub(crate) fn only_row(counted: Expr) -> Expr {
+    ScalarUDF::new_from_impl(OnlyRow(Signature::any(1, Volatility::Immutable))).call(vec![counted])
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -88,9 +95,42 @@ impl ScalarUDFImpl for RowKey {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let columns = call.args.iter().map(|arg| arg.to_array(call.number_rows));
         let columns = columns.collect::<Result<Vec<_>>>()?;
+        let columns: Vec<_> = columns.iter().map(normalize_float_zero).collect();
         let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
         let keys: BinaryArray =
             RowConverter::new(fields.collect())?.convert_columns(&columns)?.try_into_binary()?;
         Ok(ColumnarValue::Array(Arc::new(keys)))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct OnlyRow(Signature);
+
+impl ScalarUDFImpl for OnlyRow {
+    fn name(&self) -> &str {
+        "only row"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        match types {
+            [DataType::Struct(fields)] => Ok(fields[0].data_type().clone()),
+            _ => bail!(InternalError, "a subquery's row count is missing"),
+        }
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let counted = call.args[0].to_array(call.number_rows)?;
+        let (value, rows) = (counted.as_struct().column(0), counted.as_struct().column(1));
+        if rows.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
+            bail!(
+                CardinalityViolation,
+                "more than one row returned by a subquery used as an expression"
+            );
+        }
+        Ok(ColumnarValue::Array(Arc::clone(value)))
     }
 }

@@ -118,7 +118,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                 group.deepest = group.deepest.max(group.run + group.inner);
                 (group.run, group.inner) = (0, 0);
             }
-            (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS) => {
+            (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT) => {
                 group.operators += 4;
             }
             _ => group.run += 1,
@@ -134,6 +134,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
 fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     use Keyword::*;
     move_table_options(&mut tokens);
+    free_names(&mut tokens);
     let mut respelled = Vec::with_capacity(tokens.len());
     let mut rest = tokens.into_iter();
     while let Some(token) = rest.as_slice().first() {
@@ -150,7 +151,18 @@ fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
                 (2, vec![Token::ExclamationMarkDoubleTildeAsterisk])
             }
             [BOTH | LEADING | TRAILING, FROM, ..] => (2, vec![token.token.clone()]),
+            [TABLE, ..] if respelled.is_empty() => {
+                (1, vec![Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")])
+            }
+            [BETWEEN, SYMMETRIC, ..] => {
+                bail!(FeatureNotSupported, "BETWEEN SYMMETRIC is not supported")
+            }
+            [FROM | JOIN, ONLY, ..] => (2, vec![token.token.clone()]),
+            [EXCLUDE, CURRENT | GROUP | TIES, ..] => bail!(FeatureNotSupported, "a frame cannot have EXCLUDE"),
             [COLLATE, ..] => (collation_length(ahead)?, vec![]),
+            _ if let Some((length, text)) = continued_string(ahead) => {
+                (length, vec![Token::SingleQuotedString(text)])
+            }
             _ if is_word(token, "isnull") => {
                 (1, vec![Token::make_keyword("IS"), Token::make_keyword("NULL")])
             }
@@ -164,6 +176,38 @@ fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         rest.nth(length - 1);
     }
     Ok(respelled)
+}
+
+/// Words that are keywords only in other dialects are ordinary names, as in `WITH top AS ..`.
+fn free_names(tokens: &mut [TokenWithSpan]) {
+    use Keyword::*;
+    let mut is_in_query = false;
+    for token in tokens {
+        let Token::Word(word) = &mut token.token else { continue };
+        match word.keyword {
+            SELECT => is_in_query = true,
+            ANTI | ASOF | CONVERT | DISTRIBUTE | DIV | MEMBER | MINUS | PIVOT | PREWHERE | QUALIFY
+            | REGEXP | RLIKE | SAMPLE | SEMI | SETTINGS | SORT | STRUCT | TOP | UNPIVOT | XOR => {
+                word.keyword = NoKeyword;
+            }
+            CLUSTER | CONNECT | GLOBAL | MATCH | OPEN | START | VIEW if is_in_query => {
+                word.keyword = NoKeyword;
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Quoted strings that only line breaks part are one string. Gives their number and their text.
+fn continued_string(tokens: &[TokenWithSpan]) -> Option<(usize, String)> {
+    fn text(token: &TokenWithSpan) -> Option<&str> {
+        if let Token::SingleQuotedString(text) = &token.token { Some(text) } else { None }
+    }
+    let continues = |pair: &&[TokenWithSpan]| {
+        pair[0].span.end.line < pair[1].span.start.line && pair.iter().all(|t| text(t).is_some())
+    };
+    let length = 1 + tokens.windows(2).take_while(continues).count();
+    (length > 1).then(|| (length, tokens[..length].iter().filter_map(text).collect()))
 }
 
 fn is_word(token: &TokenWithSpan, text: &str) -> bool {
