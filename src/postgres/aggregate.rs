@@ -25,10 +25,10 @@ use crate::pg_type::PgType::{self, *};
 const NAMES: &[&str] = &[
     "approx_count_distinct", "array_agg", "avg", "bit_and", "bit_or", "bit_xor", "bool_and",
     "bool_or", "corr", "count", "covar_pop", "covar_samp", "every", "funnel_depth", "grouping",
-    "json_agg", "json_object_agg", "jsonb_agg", "jsonb_object_agg", "max", "min", "mode", "percentile_cont",
-    "percentile_disc", "regr_avgx", "regr_avgy", "regr_count", "regr_intercept", "regr_r2",
-    "regr_slope", "regr_sxx", "regr_sxy", "regr_syy", "stddev", "stddev_pop", "stddev_samp",
-    "string_agg", "sum", "var_pop", "var_samp", "variance",
+    "json_agg", "json_object_agg", "jsonb_agg", "jsonb_object_agg", "max", "min", "mode",
+    "percentile_cont", "percentile_disc", "regr_avgx", "regr_avgy", "regr_count", "regr_intercept",
+    "regr_r2", "regr_slope", "regr_sxx", "regr_sxy", "regr_syy", "stddev", "stddev_pop",
+    "stddev_samp", "string_agg", "sum", "var_pop", "var_samp", "variance",
 ];
 
 pub(super) fn is_aggregate(name: &str) -> bool {
@@ -155,9 +155,14 @@ impl Call<'_> {
                 let count = self.fold(df::approx_distinct::approx_distinct_udaf(), exprs(), Int8);
                 Typed { expr: cast(count.expr, DataType::Int64), ty: Int8 }
             }
-            (_, [value]) if value.ty == Float8 && is_moment(name) && self.over.as_ref().is_some_and(Over::slides) => {
+            (_, [value])
+                if value.ty == Float8
+                    && is_moment(name)
+                    && self.over.as_ref().is_some_and(Over::slides) =>
+            {
                 // DataFusion subtracts what leaves a frame, and with floats that leaves a residue.
-                planner.builtin("moment of", vec![self.collect(value.clone())?, Typed::from(name)])?
+                planner
+                    .builtin("moment of", vec![self.collect(value.clone())?, Typed::from(name)])?
             }
             ("sum", [value]) if is_summable(value.ty) => self.sum(value.clone())?,
             ("avg", [value]) if is_summable(value.ty) => self.average(value.clone())?,
@@ -196,9 +201,7 @@ impl Call<'_> {
             ("json_agg" | "jsonb_agg", [_]) | ("json_object_agg" | "jsonb_object_agg", [_, _]) => {
                 self.json_agg(name, args)?
             }
-            (_, [value])
-                if value.ty.is_number() && is_moment(name) =>
-            {
+            (_, [value]) if value.ty.is_number() && is_moment(name) => {
                 self.spread(name, value.clone())?
             }
             (_, [y, x])
@@ -268,7 +271,8 @@ impl Call<'_> {
         }
     }
 
-    /// Sums months, days and microseconds apart: the total of many short spans passes Arrow's range.
+    /// Sums months, days and microseconds apart: the total of many short spans passes Arrow's
+    /// range.
     fn divided_interval(&self, value: Typed, divisor: Typed) -> Result<Typed> {
         if self.distinct {
             bail!(FeatureNotSupported, "DISTINCT is not supported in a sum of intervals");
@@ -346,7 +350,8 @@ impl Call<'_> {
     fn json_agg(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let is_object = args.len() == 2;
         let is_nested = !is_object && (args[0].ty == Record || args[0].ty.element().is_some());
-        let part = self.planner.builtin(if is_object { "json member" } else { "json element" }, args)?;
+        let part =
+            self.planner.builtin(if is_object { "json member" } else { "json element" }, args)?;
         let joined = self.string_agg(part, Typed::from(if is_nested { ", \n " } else { ", " }))?;
         let [open, close] = if is_object { ["{ ", " }"] } else { ["[", "]"] }.map(Typed::from);
         let text = self

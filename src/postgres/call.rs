@@ -161,7 +161,17 @@ impl Planner<'_> {
             }
             ("pg_typeof", [value]) => {
                 let oid = datafusion::common::ScalarValue::UInt32(Some(value.ty.oid()));
-                Typed::literal(oid, Regtype)
+                let ty = Typed::literal(oid, Regtype);
+                // An aggregate or a set still decides the query's rows, so it stays in the plan.
+                match nodes::contains(&value.expr, |e| {
+                    matches!(e, Expr::AggregateFunction(_) | Expr::Unnest(_))
+                }) {
+                    true => {
+                        let branch = (value.expr.clone().is_null(), ty.expr.clone());
+                        Typed { expr: nodes::case(vec![branch], Some(ty.expr)), ..ty }
+                    }
+                    false => ty,
+                }
             }
             _ => return Ok(None),
         }))
@@ -188,8 +198,11 @@ impl Planner<'_> {
             Some(ty @ (Numeric(_) | Float8)) => {
                 self.cast(value.clone(), ty.base(), Coercion::Implicit)?
             }
-            _ if matches!(value.ty, Varchar(_)) => self.cast(value.clone(), Text, Coercion::Implicit)?,
-            _ => self.resolved(value.clone())?, };
+            _ if matches!(value.ty, Varchar(_)) => {
+                self.cast(value.clone(), Text, Coercion::Implicit)?
+            }
+            _ => self.resolved(value.clone())?,
+        };
         let expr = nodes::case(vec![(same, Typed::null(value.ty).expr)], Some(value.expr));
         self.folded_if_constant(expr, value.ty)
     }

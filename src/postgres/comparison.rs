@@ -70,7 +70,8 @@ impl Planner<'_> {
     fn settle_pair(&self, left: Typed, op: Operator, right: Typed) -> Result<(Typed, Typed)> {
         let ty = compared_as(left.ty, op, right.ty)?;
         let settle = |value: Typed| match value.ty {
-            // A `"char"` would keep only the literal's first byte, and a name is likelier a mistake.
+            // A `"char"` would keep only the literal's first byte, and a name is likelier a
+            // mistake.
             Unknown => self.settle(value, if ty == Char { Text } else { ty.base() }),
             _ => Ok(value),
         };
@@ -280,8 +281,8 @@ pub(super) fn combine(mut tests: Vec<Expr>, all: bool) -> Expr {
 }
 
 impl Planner<'_> {
-    /// DataFusion may try every term of an AND or OR on every row. People count on `n <> 0 AND
-    /// x / n > 1` to stop early, so a term that can fail is tried only where the earlier terms about
+    /// DataFusion may try every term of an AND or OR on every row. People count on `n <> 0 AND x /
+    /// n > 1` to stop early, so a term that can fail is tried only where the earlier terms about
     /// its columns have left the answer open.
     pub(super) fn in_order(&self, mut terms: Vec<Expr>, all: bool) -> Result<Expr> {
         for index in (1..terms.len()).rev() {

@@ -1,9 +1,11 @@
 //! What one statement is planned under, and what is learnt and spent while planning it.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Volatility;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, Volatility};
 
 use crate::error::{Result, bail};
 use crate::format::Zone;
@@ -15,6 +17,8 @@ const MAX_DEPTH: usize = 400;
 /// Views, functions and WITH queries are expanded where they are used, which can double a
 /// statement at every level. This bounds the result, in units of one expression.
 const BUDGET: usize = 4_000_000;
+
+const MAX_COLUMN_SIZE: usize = 200_000;
 
 /// A relation costs the optimiser far more than an expression does.
 pub(super) const RELATION_COST: usize = 1000;
@@ -37,6 +41,7 @@ pub(crate) struct Context {
     /// How many calls to functions such as `random()` have been planned.
     pub(super) volatile_calls: Cell<usize>,
     pub(super) scans: RefCell<Vec<String>>,
+    column_sizes: RefCell<HashMap<String, usize>>,
     names: Cell<usize>,
     depth: Cell<usize>,
     spent: Cell<usize>,
@@ -52,6 +57,7 @@ impl Context {
             volatility: Cell::new(Volatility::Immutable),
             volatile_calls: Cell::default(),
             scans: RefCell::default(),
+            column_sizes: RefCell::default(),
             names: Cell::default(),
             depth: Cell::default(),
             spent: Cell::default(),
@@ -84,11 +90,44 @@ impl Context {
     }
 
     pub(super) fn spend(&self, cost: usize) -> Result<()> {
-        self.spent.set(self.spent.get() + cost);
+        self.spent.set(self.spent.get().saturating_add(cost));
         if self.spent.get() > BUDGET {
             bail!(StatementTooComplex, "statement is too large once its parts are expanded");
         }
         Ok(())
+    }
+
+    /// An expression's nodes once DataFusion has written out `coalesce`, which repeats its
+    /// arguments, and with `inlined` also each computed column's own expression.
+    pub(super) fn expanded_size(&self, expr: &Expr, inlined: bool) -> usize {
+        let mut size = 1_usize;
+        let _never_fails = expr.apply_children(|child| {
+            size = size.saturating_add(self.expanded_size(child, inlined));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        match expr {
+            Expr::Column(column) if inlined => {
+                *self.column_sizes.borrow().get(&column.name).unwrap_or(&1)
+            }
+            Expr::ScalarFunction(call) if call.name() == "coalesce" => size.saturating_mul(2),
+            _ => size,
+        }
+    }
+
+    /// Names a computed column. A filter above it is pushed down by writing the expression out, so
+    /// columns built on columns can double at every level.
+    pub(super) fn define_column(&self, hint: &str, expr: Expr) -> Result<Expr> {
+        let (name, size) = (self.fresh_name(hint), self.expanded_size(&expr, true));
+        if size > MAX_COLUMN_SIZE {
+            bail!(
+                StatementTooComplex,
+                "column \"{hint}\" is too large once its parts are expanded"
+            );
+        }
+        if size > 1 {
+            self.column_sizes.borrow_mut().insert(name.clone(), size);
+        }
+        Ok(expr.alias(name))
     }
 
     /// Plans something that lies `levels` deeper in the result.

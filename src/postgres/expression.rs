@@ -133,7 +133,7 @@ impl Planner<'_> {
                 self.quantified(left, compare_op, right, true)?
             }
             Sql::Exists { subquery, negated } => {
-                negated_if(*negated, self.exists(self.query(subquery)?.plan)?)
+                negated_if(*negated, self.exists(self.inner_query(subquery)?.plan)?)
             }
             Sql::Like { negated, expr: text, pattern, escape_char, .. }
             | Sql::ILike { negated, expr: text, pattern, escape_char, .. } => {
@@ -168,7 +168,9 @@ impl Planner<'_> {
             Sql::Value(value) => self.literal(value),
             Sql::Interval(interval) => self.interval(interval),
             Sql::TypedString(typed) => self.cast_to(self.literal(&typed.value)?, &typed.data_type),
-            Sql::Cast { array: false, kind: ast::CastKind::Cast | ast::CastKind::DoubleColon,
+            Sql::Cast {
+                array: false,
+                kind: ast::CastKind::Cast | ast::CastKind::DoubleColon,
                 expr,
                 data_type,
                 ..
@@ -352,7 +354,8 @@ impl Planner<'_> {
         let (mut results, ty) = self.unify(results, "CASE")?;
         let otherwise = results.pop_if(|_| otherwise.is_some());
         let mut parts = tests.iter().chain(&results).chain(&otherwise);
-        let can_fail = ty == PgType::Bool && parts.any(|part| nodes::contains(part, functions::is_partial));
+        let can_fail =
+            ty == PgType::Bool && parts.any(|part| nodes::contains(part, functions::is_partial));
         let case = if can_fail { nodes::lazy_test } else { nodes::case };
         self.folded_if_constant(case(tests.into_iter().zip(results).collect(), otherwise), ty)
     }

@@ -1,7 +1,8 @@
 //! GROUP BY and HAVING.
 //!
 //! The select list is first planned as if over single rows, with aggregate calls left in place.
-//! Here the calls and the keys are gathered into an `Aggregate`, and each is replaced by its column:
+//! Here the calls and the keys are gathered into an `Aggregate`, and each is replaced by its
+//! column:
 //!
 //! ```text
 //! SELECT upper(page), sum(n) / count(*) .. GROUP BY page
@@ -244,7 +245,8 @@ impl Planner<'_> {
         );
         error!(
             GroupingError,
-            "column \"{name}\" must appear in the GROUP BY clause or be used in an aggregate function"
+            "column \"{name}\" must appear in the GROUP BY clause or be used in an aggregate \
+             function"
         )
     }
 

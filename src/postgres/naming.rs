@@ -148,7 +148,9 @@ pub(super) fn trim_function(side: &Option<ast::TrimWhereField>) -> &'static str 
 
 fn fallback_name(expr: &ast::Expr) -> Option<String> {
     match expr {
-        ast::Expr::Nested(inner) | ast::Expr::CompoundFieldAccess { root: inner, .. } => fallback_name(inner),
+        ast::Expr::Nested(inner) | ast::Expr::CompoundFieldAccess { root: inner, .. } => {
+            fallback_name(inner)
+        }
         ast::Expr::Case { .. } => Some("case".into()),
         ast::Expr::Interval(_) => Some("interval".into()),
         ast::Expr::Cast { data_type, .. }

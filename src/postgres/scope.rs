@@ -209,12 +209,8 @@ impl<'a> Planner<'a> {
 
     /// Another use of a value, paid for, because uses of uses multiply.
     pub(super) fn copy(&self, value: &Typed) -> Result<Typed> {
-        let mut size = 0;
-        nodes::visit(&value.expr, &mut |_| {
-            size += 1;
-            true
-        });
-        self.context.spend(size * size.min(20))?;
+        let size = self.context.expanded_size(&value.expr, false);
+        self.context.spend(size.saturating_mul(size.min(200)))?;
         Ok(value.clone())
     }
 }

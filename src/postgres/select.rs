@@ -190,17 +190,17 @@ impl Planner<'_> {
         values: Vec<(String, Typed)>,
     ) -> Result<Relation> {
         let mut passed = HashSet::new();
-        let (exprs, columns): (Vec<_>, _) = values
+        let (exprs, columns): (Vec<_>, Vec<_>) = values
             .into_iter()
             .map(|(name, Typed { expr, ty })| {
                 let passes = expr.try_as_col().is_some_and(|column| {
                     (column.relation.is_some() || is_fresh(&column.name))
                         && passed.insert(column.clone())
                 });
-                let expr = if passes { expr } else { expr.alias(self.context.fresh_name(&name)) };
-                (expr, Column { name, ty })
+                let expr = if passes { expr } else { self.context.define_column(&name, expr)? };
+                Ok((expr, Column { name, ty }))
             })
-            .unzip();
+            .collect::<Result<_>>()?;
         let is_same = exprs.len() == plan.schema().fields().len() && exprs == nodes::columns(&plan);
         Ok(Relation { plan: if is_same { plan } else { nodes::project(plan, exprs)? }, columns })
     }

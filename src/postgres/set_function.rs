@@ -137,7 +137,8 @@ impl Planner<'_> {
         })
     }
 
-    /// Gives a row for each element of the sets in `exprs`, and leaves a column in each one's place.
+    /// Gives a row for each element of the sets in `exprs`, and leaves a column in each one's
+    /// place.
     pub(super) fn expand_sets(
         &self,
         mut plan: LogicalPlan,

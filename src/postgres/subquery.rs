@@ -21,6 +21,13 @@ fn subquery(plan: LogicalPlan) -> Subquery {
     Subquery { subquery: Arc::new(plan), outer_ref_columns, spans: Default::default() }
 }
 
+/// The expression of a query that is just `SELECT expression`.
+fn bare_expression(plan: &LogicalPlan) -> Option<Expr> {
+    let LogicalPlan::Projection(projection) = plan else { return None };
+    let is_bare = matches!(*projection.input, LogicalPlan::EmptyRelation(_));
+    is_bare.then(|| projection.expr[0].clone().unalias())
+}
+
 fn is_one_row(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
@@ -31,8 +38,13 @@ fn is_one_row(plan: &LogicalPlan) -> bool {
 }
 
 impl Planner<'_> {
+    /// DataFusion's time grows steeply with subqueries inside subqueries, so each counts as deep.
+    pub(super) fn inner_query(&self, query: &ast::Query) -> Result<Relation> {
+        self.context.descend(30, || self.query(query))
+    }
+
     fn one_column(&self, query: &ast::Query) -> Result<(LogicalPlan, Typed)> {
-        let relation = self.query(query)?;
+        let relation = self.inner_query(query)?;
         match <[Typed; 1]>::try_from(relation.values()) {
             Ok([value]) => Ok((relation.plan, value)),
             Err(_) => bail!(SyntaxError, "subquery must return only one column"),
@@ -47,7 +59,10 @@ impl Planner<'_> {
 
     pub(super) fn scalar_subquery(&self, query: &ast::Query) -> Result<Typed> {
         let (plan, value) = self.one_column(query)?;
-        self.only_value(plan, value)
+        match bare_expression(&plan).filter(|expr| !expr.is_volatile()) {
+            Some(expr) => Ok(Typed { expr: self.as_local(expr)?, ..value }),
+            None => self.only_value(plan, value),
+        }
     }
 
     /// The number of rows travels with the first of them, so that too many is an error only where
@@ -78,10 +93,8 @@ impl Planner<'_> {
         let [column] = &columns[..] else {
             bail!(InvalidFunctionDefinition, "the function's query must return exactly one column");
         };
-        if let LogicalPlan::Projection(projection) = &plan
-            && matches!(*projection.input, LogicalPlan::EmptyRelation(_))
-        {
-            return Ok(Typed { expr: projection.expr[0].clone().unalias(), ty: column.ty });
+        if let Some(expr) = bare_expression(&plan) {
+            return Ok(Typed { expr, ty: column.ty });
         }
         let first = Typed { expr: nodes::columns(&plan).remove(0), ty: column.ty };
         self.only_value(nodes::limit(plan, 0, Some(1)), first)
@@ -137,7 +150,7 @@ impl Planner<'_> {
         op: Operator,
         query: &ast::Query,
     ) -> Result<(LogicalPlan, Expr)> {
-        let relation = self.query(query)?;
+        let relation = self.inner_query(query)?;
         let left = items.iter().map(|item| self.as_outer(self.expression(item)?));
         let test = self.compare_rows(left.collect::<Result<_>>()?, op, relation.values())?;
         Ok((relation.plan, test))

@@ -37,7 +37,9 @@ impl Over {
         !self.frame.start_bound.is_unbounded() && !self.frame.end_bound.is_unbounded()
     }
 
-    pub(super) fn call(&self, fun: WindowFunctionDefinition,
+    pub(super) fn call(
+        &self,
+        fun: WindowFunctionDefinition,
         args: Vec<Expr>,
         filter: Option<Box<Expr>>,
     ) -> Expr {

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Runs the same SQL on PostgreSQL and on skein, and reports where their answers part.
 
-Both servers are started here, on loopback, in a temporary folder. The SQL is statements.sql, any
-files named on the command line, and analyst queries generated from a seed. An answer that differs
-is a failure. So is a refusal of a listed statement that PostgreSQL answers.
+Both servers are started here, on loopback, in a temporary folder. The SQL is that of
+slt/postgres/, or of the files named, and analyst queries generated from a seed. An answer that
+differs is a failure. So is a refusal of a listed statement that PostgreSQL answers.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from pathlib import Path
 import psycopg
 from generate import Generator
 
-HERE = Path(__file__).parent
+SUITE = Path(__file__).parents[2] / "slt" / "postgres"
 ZONES = ["UTC", "America/New_York", "Asia/Kolkata", "Europe/Berlin"]
 NUMERIC, FLOATS, TEXT, REGTYPE = 1700, (700, 701), 25, 2206
 
@@ -138,8 +138,17 @@ def verdict(sql, expected, found):
 
 
 def statements(path):
-    lines = [line for line in path.read_text().splitlines() if not line.startswith("--")]
-    return [sql.strip() for sql in "\n".join([*lines, ""]).split(";\n") if sql.strip()]
+    """The SQL of a sqllogictest file, or of a .sql file whose statements end their lines."""
+    if path.suffix == ".sql":
+        yield from filter(str.strip, path.read_text().split(";\n"))
+        return
+    for record in path.read_text().split("\n\n"):
+        lines = [line for line in record.splitlines() if not line.startswith("#")]
+        match lines and lines[0].split():
+            case ["include", name]:
+                yield from statements(path.parent / name)
+            case ["statement" | "query", *_]:
+                yield "\n".join(lines[1:]).split("\n----")[0]
 
 
 def compare(connections, queries, shown):
@@ -149,13 +158,14 @@ def compare(connections, queries, shown):
         outcome = verdict(sql, expected, found)
         verdicts[outcome] += 1
         if outcome in shown:
-            print(f"{outcome}: {sql}\n  postgres: {str(expected)[:600]}\n  skein:    {str(found)[:600]}")
+            print(f"{outcome}: {sql}")
+            print(f"  postgres: {str(expected)[:600]}\n  skein:    {str(found)[:600]}")
     return verdicts
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=Path, default=[HERE / "statements.sql"])
+    parser.add_argument("files", nargs="*", type=Path, default=sorted(SUITE.glob("*.slt")))
     parser.add_argument("--skein", default=os.environ.get("SKEIN", "target/debug/skein"))
     parser.add_argument("--postgres", type=Path, default=Path("/usr/lib/postgresql/15/bin"))
     parser.add_argument("--seed", type=int, default=1)
@@ -175,6 +185,7 @@ def main():
                 connection.execute(sql)
         listed = ["SET TIME ZONE 'UTC'", *(sql for f in args.files for sql in statements(f))]
         listed = compare((theirs, ours), listed, {"DIFFERENT", "refused"} | extra)
+        compare((theirs, ours), ["RESET search_path"], set())
         generated = Counter()
         for zone in ZONES:
             queries = [generator.query() for _ in range(args.count // len(ZONES))]

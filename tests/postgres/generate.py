@@ -114,12 +114,16 @@ QUERIES = [
     "SELECT id, {value} AS v FROM visits ORDER BY v DESC NULLS LAST, id LIMIT 9 OFFSET 2",
     "SELECT name, {aggregate} FROM people LEFT JOIN visits ON visitor = name AND {bool} GROUP BY 1",
     "SELECT name, (SELECT {aggregate} FROM visits WHERE visitor = name OR ms < age) FROM people",
-    "SELECT name, v.* FROM people, LATERAL"
-    " (SELECT id, {value} FROM visits WHERE visitor = name AND {bool} ORDER BY id LIMIT 2) v",
+    (
+        "SELECT name, v.* FROM people, LATERAL"
+        " (SELECT id, {value} FROM visits WHERE visitor = name AND {bool} ORDER BY id LIMIT 2) v"
+    ),
     "SELECT {int} FROM visits WHERE {bool} UNION SELECT {numeric} FROM visits",
     "SELECT {text} FROM visits EXCEPT ALL SELECT {text} FROM visits WHERE {bool}",
-    "WITH daily AS (SELECT {date} AS d, count(*) AS n FROM visits GROUP BY 1)"
-    " SELECT d, n - lag(n) OVER (ORDER BY d), round(100.0 * n / sum(n) OVER (), 2) FROM daily",
+    (
+        "WITH daily AS (SELECT {date} AS d, count(*) AS n FROM visits GROUP BY 1)"
+        " SELECT d, n - lag(n) OVER (ORDER BY d), round(100.0 * n / sum(n) OVER (), 2) FROM daily"
+    ),
 ]
 
 

@@ -1,4 +1,5 @@
-//! Functions of arrays. An array has one dimension and, but for the catalog's vectors, counts from 1.
+//! Functions of arrays. An array has one dimension and, but for the catalog's vectors, counts from
+//! 1.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -17,7 +18,8 @@ use Param::{Array as List, Element};
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "cardinality"(array: AnyArray) -> Int4 = array.len() as i32;
     "array_ndims"(array: AnyArray) -> Int4 = bounds(call, &array, 1).map(|_| 1);
-    "array_length"(array: AnyArray, d: Int4) -> Int4 = bounds(call, &array, d).map(|(a, b)| b - a + 1);
+    "array_length"(array: AnyArray, d: Int4) -> Int4 =
+        bounds(call, &array, d).map(|(a, b)| b - a + 1);
     "array_lower"(array: AnyArray, d: Int4) -> Int4 = bounds(call, &array, d).map(|(low, _)| low);
     "array_upper"(array: AnyArray, d: Int4) -> Int4 = bounds(call, &array, d).map(|(_, high)| high);
     "generate_subscripts as array"(array: AnyArray, d: Int4) -> Int4s =

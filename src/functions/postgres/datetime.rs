@@ -23,9 +23,12 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "+"(days: Int4, day: Date) -> Date = add_days(day, days.into())?;
     "-"(day: Date, days: Int4) -> Date = add_days(day, -i64::from(days))?;
     "-"(a: Date, b: Date) -> Int4 = (elapsed(midnight(a)?, midnight(b)?)?).days;
-    "+"(time: Timestamptz, span: Interval) -> Timestamptz = Span::from(span).after(time, call.zone)?;
-    "+"(span: Interval, time: Timestamptz) -> Timestamptz = Span::from(span).after(time, call.zone)?;
-    "-"(time: Timestamptz, span: Interval) -> Timestamptz = Span::from(span).before(time, call.zone)?;
+    "+"(time: Timestamptz, span: Interval) -> Timestamptz =
+        Span::from(span).after(time, call.zone)?;
+    "+"(span: Interval, time: Timestamptz) -> Timestamptz =
+        Span::from(span).after(time, call.zone)?;
+    "-"(time: Timestamptz, span: Interval) -> Timestamptz =
+        Span::from(span).before(time, call.zone)?;
     "+"(time: Timestamp, span: Interval) -> Timestamp = Span::from(span).after(time, UTC)?;
     "+"(span: Interval, time: Timestamp) -> Timestamp = Span::from(span).after(time, UTC)?;
     "-"(time: Timestamp, span: Interval) -> Timestamp = Span::from(span).before(time, UTC)?;
@@ -40,7 +43,8 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         Span::age(call.zone.to_local(a), call.zone.to_local(b))?.stored()?;
 
     "date_trunc"(unit: Text, time: Timestamptz) -> Timestamptz [preimage(unit_bounds)]
-        { let mut units = Memo::new() } = truncate(*units.get(unit, Unit::parse)?, time, call.zone)?;
+        { let mut units = Memo::new() } =
+        truncate(*units.get(unit, Unit::parse)?, time, call.zone)?;
     "date_trunc"(unit: Text, time: Timestamp) -> Timestamp [preimage(unit_bounds)]
         { let mut units = Memo::new() } = units.get(unit, Unit::parse)?.truncate(time)?;
     "date_trunc"(unit: Text, time: Timestamptz, zone: Text) -> Timestamptz
@@ -61,14 +65,16 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         units.get(unit, Unit::parse)?.of_timestamp(time)?.to_float();
     "date_part"(unit: Text, day: Date) -> Float8 { let mut units = Memo::new() } =
         units.get(unit, Unit::parse)?.of_timestamp(midnight(day)?)?.to_float();
-    "date_part"(unit: Text, time: Time) -> Float8 = time_field(Unit::parse(unit)?, time)?.to_float();
+    "date_part"(unit: Text, time: Time) -> Float8 =
+        time_field(Unit::parse(unit)?, time)?.to_float();
 
     "timezone"(zone: Text, time: Timestamptz) -> Timestamp { let mut zones = Memo::new() } =
         zones.get(zone, Zone::parse)?.to_local(time);
     "timezone"(zone: Text, time: Timestamp) -> Timestamptz { let mut zones = Memo::new() } =
         zones.get(zone, Zone::parse)?.to_utc(time);
     "timezone"(east: Interval, time: Timestamptz) -> Timestamp = Span::from(east).after(time, UTC)?;
-    "timezone"(east: Interval, time: Timestamp) -> Timestamptz = Span::from(east).before(time, UTC)?;
+    "timezone"(east: Interval, time: Timestamp) -> Timestamptz =
+        Span::from(east).before(time, UTC)?;
 
     "date_bin"(width: Interval, time: Timestamptz, origin: Timestamptz) -> Timestamptz =
         bin(width.into(), time, origin)?;
@@ -104,7 +110,8 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "make_timestamptz"(y: Int4, m: Int4, d: Int4, hour: Int4, min: Int4, sec: Float8)
         -> Timestamptz = call.zone.to_utc(make_date(y, m, d)? + make_time(hour, min, sec)?);
     "make_timestamptz"(y: Int4, m: Int4, d: Int4, hour: Int4, min: Int4, sec: Float8, zone: Text)
-        -> Timestamptz = Zone::parse(zone)?.to_utc(make_date(y, m, d)? + make_time(hour, min, sec)?);
+        -> Timestamptz =
+        Zone::parse(zone)?.to_utc(make_date(y, m, d)? + make_time(hour, min, sec)?);
     "clock_timestamp"() -> Timestamptz [volatile()] = Utc::now().timestamp_micros();
     "isfinite"(time: Timestamptz) -> Bool = !is_infinite(time);
     "overlaps"(a: Timestamptz, b: Timestamptz, c: Timestamptz, d: Timestamptz) -> Bool =

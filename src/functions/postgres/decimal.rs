@@ -162,7 +162,8 @@ impl Decimal {
         }
     }
 
-    /// To the places that PostgreSQL picks: enough for 16 digits, and no fewer than either side has.
+    /// To the places that PostgreSQL picks: enough for 16 digits, and no fewer than either side
+    /// has.
     pub(super) fn divide(&self, other: &Self) -> Result<Self> {
         let ((weight, first), (other_weight, other_first)) = (self.leading(), other.leading());
         let weight = weight - other_weight - i64::from(first <= other_first);

@@ -6,6 +6,7 @@ use datafusion::arrow::array::{ArrayRef, new_null_array};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{self, ScalarValue};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::interval_arithmetic::Interval;
@@ -15,6 +16,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
     Volatility,
 };
+
+use itertools::Itertools;
 
 use super::kernel::Call;
 use crate::error::Result;
@@ -168,7 +171,8 @@ impl Function {
         self.call_as(args, returns, zone)
     }
 
-    /// A constant call is made at once. If it fails it is left in the plan, which may never reach it.
+    /// A constant call is made at once. If it fails it is left in the plan, which may never reach
+    /// it.
     pub(super) fn call_as(&'static self, args: Vec<Typed>, returns: PgType, zone: Zone) -> Typed {
         let accepted =
             if args.is_empty() { TypeSignature::Nullary } else { TypeSignature::Any(args.len()) };
@@ -258,9 +262,9 @@ impl Builtin {
 pub(crate) fn is_partial(expr: &Expr) -> bool {
     let Expr::ScalarFunction(call) = expr else { return false };
     if call.name() == "only row" {
- return true;
- }
- match Builtin::of(call).map(|builtin| builtin.function.name) {
+        return true;
+    }
+    match Builtin::of(call).map(|builtin| builtin.function.name) {
         Some("/" | "%") => call.args[1].as_literal().is_none(),
         Some("to_date" | "to_timestamp" | "to_number") => call.args.len() == 2,
         Some("parse" | "json scalar" | "ln" | "log" | "sqrt" | "jsonb_array_length") => true,
@@ -268,9 +272,32 @@ pub(crate) fn is_partial(expr: &Expr) -> bool {
     }
 }
 
+const NAMED_DEPTH: usize = 12;
+
+fn is_deeper_than(expr: &Expr, depth: usize) -> bool {
+    let Some(depth) = depth.checked_sub(1) else { return true };
+    let search = expr.apply_children(|child| {
+        Ok(if is_deeper_than(child, depth) {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    });
+    matches!(search, Ok(TreeNodeRecursion::Stop))
+}
+
 impl ScalarUDFImpl for Builtin {
     fn name(&self) -> &str {
         self.function.name
+    }
+
+    /// DataFusion names every part of an expression whenever it asks for a type, so whole names
+    /// would make a deep expression take minutes to plan.
+    fn schema_name(&self, args: &[Expr]) -> common::Result<String> {
+        if args.iter().any(|arg| is_deeper_than(arg, NAMED_DEPTH)) {
+            return Ok(format!("{}(..)", self.name()));
+        }
+        Ok(format!("{}({})", self.name(), args.iter().map(Expr::schema_name).join(",")))
     }
 
     fn signature(&self) -> &Signature {

@@ -27,7 +27,8 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         Span::from(a).field(*units.get(unit, Unit::parse)?)?.to_float();
     "date_trunc"(unit: Text, a: Interval) -> Interval =
         Span::from(a).truncated(Unit::parse(unit)?)?.stored()?;
-    "make_interval"(y: Int4, m: Int4, w: Int4, d: Int4, h: Int4, min: Int4, s: Float8) -> Interval = {
+    "make_interval"(y: Int4, m: Int4, w: Int4, d: Int4, h: Int4, min: Int4, s: Float8)
+        -> Interval = {
         let [y, m, w, d, h, min] = [y, m, w, d, h, min].map(i128::from);
         let micros = (h * 60 + min) * i128::from(MINUTE) + i128::from((s * 1e6).round() as i64);
         Span::new(y * 12 + m, w * 7 + d, micros)?.stored()?
@@ -39,9 +40,10 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "unranked interval"(bytes: Bytea) -> Interval = unranked(bytes);
     "interval part"(a: Interval, part: Int4) -> Int8 =
         [a.months.into(), a.days.into(), a.nanoseconds / 1000].get(part as usize).copied();
-    "interval quotient"(months: Numeric, days: Numeric, micros: Numeric, count: Int8) -> Interval = {
-        let [months, days, micros] = [months, days, micros].map(|x| x.units(0).unwrap_or(i128::MAX));
-        Span::new(months, days, micros)?.divided(count as f64)?.stored()?
+    "interval quotient"(months: Numeric, days: Numeric, micros: Numeric, count: Int8)
+        -> Interval = {
+        let whole = |total: Decimal| total.units(0).unwrap_or(i128::MAX);
+        Span::new(whole(months), whole(days), whole(micros))?.divided(count as f64)?.stored()?
     };
     "percentile_cont of"(at: Float8, spans: Intervals, descending: Bool) -> Interval = {
         let mut spans: Vec<Span> = spans.into_iter().flatten().map(Span::from).collect();

@@ -15,6 +15,7 @@ use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{self as arrow, Field};
 
 use super::decimal::{Decimal, DecimalReader, DecimalWriter};
+use super::function::Param;
 use crate::error::{Result, bail};
 use crate::format::Zone;
 use crate::pg_type::PgType;
@@ -95,8 +96,6 @@ pub(super) mod prelude {
     pub(in super::super) use crate::pg_type::PgType;
 }
 
-use super::function::Param;
-
 pub(super) trait Input {
     const PARAM: Param;
     type Reader<'a>;
@@ -111,7 +110,7 @@ pub(super) trait Output {
     fn writer(ty: PgType, rows: usize) -> Self::Writer;
 }
 
-/// Each writer also has a `push`, which takes whatever suits its type.
+/// Values go in through [`Push`], for each Rust type that suits the column.
 pub(super) trait Writer {
     fn push_null(&mut self);
     fn len(&self) -> usize;
@@ -119,7 +118,12 @@ pub(super) trait Writer {
 }
 
 macro_rules! marker {
-    ($name:ident, $ty:expr, $reader:ty, $read:expr, $value:ty, $get:expr, $writer:ty, $write:expr) => {
+    (
+        $name:ident, $ty:expr,
+        $reader:ty, $read:expr,
+        $value:ty, $get:expr,
+        $writer:ty, $write:expr
+    ) => {
         pub(super) struct $name;
 
         impl Input for $name {
@@ -161,7 +165,9 @@ macro_rules! primitives {
             <arrow::$arrow as ArrowPrimitiveType>::Native,
             |values, row| values[row],
             Column<PrimitiveBuilder<arrow::$arrow>>,
-            |ty, rows| Column(PrimitiveBuilder::with_capacity(rows).with_data_type(ty.data_type()), 0)
+            |ty, rows| {
+                Column(PrimitiveBuilder::with_capacity(rows).with_data_type(ty.data_type()), 0)
+            }
         );
     )+};
 }

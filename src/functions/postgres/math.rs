@@ -50,7 +50,8 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "lcm"(a: Int4, b: Int4) -> Int4 = fits(i32::try_from(lcm(a.into(), b.into())).ok(), call)?;
     "lcm"(a: Int8, b: Int8) -> Int8 = fits(i64::try_from(lcm(a.into(), b.into())).ok(), call)?;
     "generate_series as array"(from: Int4, to: Int4) -> Int4s = narrow_series(from, to, 1)?;
-    "generate_series as array"(from: Int4, to: Int4, by: Int4) -> Int4s = narrow_series(from, to, by)?;
+    "generate_series as array"(from: Int4, to: Int4, by: Int4) -> Int4s =
+        narrow_series(from, to, by)?;
     "generate_series as array"(from: Int8, to: Int8) -> Int8s = series(from, to, 1)?;
     "generate_series as array"(from: Int8, to: Int8, by: Int8) -> Int8s = series(from, to, by)?;
 

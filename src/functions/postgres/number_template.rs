@@ -196,7 +196,9 @@ impl Template {
                     ' ' => out += blank,
                     sign => out.push(sign),
                 },
-                (_, Part::Ordinal { is_upper }) if !is_negative && self.places == 0 && whole.len() <= self.whole => {
+                (_, Part::Ordinal { is_upper })
+                    if !is_negative && self.places == 0 && whole.len() <= self.whole =>
+                {
                     let suffix =
                         ordinal_suffix(whole[whole.len().saturating_sub(2)..].parse().unwrap_or(0));
                     out += &if is_upper { suffix.to_uppercase() } else { suffix.into() };

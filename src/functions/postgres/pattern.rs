@@ -10,8 +10,10 @@ use regex::{Captures, Regex, RegexBuilder};
 use super::kernel::prelude::*;
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
-    "~"(text: Text, re: Text) -> Bool { let mut last = Last::new() } = last.get(re, "")?.is_match(text);
-    "~*"(text: Text, re: Text) -> Bool { let mut last = Last::new() } = last.get(re, "i")?.is_match(text);
+    "~"(text: Text, re: Text) -> Bool { let mut last = Last::new() } =
+        last.get(re, "")?.is_match(text);
+    "~*"(text: Text, re: Text) -> Bool { let mut last = Last::new() } =
+        last.get(re, "i")?.is_match(text);
     "regexp_like"(text: Text, re: Text) -> Bool { let mut last = Last::new() } =
         last.get(re, "")?.is_match(text);
     "regexp_like"(text: Text, re: Text, flags: Text) -> Bool { let mut last = Last::new() } =

@@ -22,14 +22,16 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "initcap"(text: Text) -> Text = initcap(text);
     "reverse"(text: Text) -> Text = text.chars().rev().collect::<String>();
     "left"(text: Text, n: Int4) -> Text = &text[..cut(text, n.into())];
-    "right"(text: Text, n: Int4) -> Text = if n == 0 { "" } else { &text[cut(text, -i64::from(n))..] };
+    "right"(text: Text, n: Int4) -> Text =
+        if n == 0 { "" } else { &text[cut(text, -i64::from(n))..] };
     "substr"(text: Text, from: Int4) -> Text = substring(text, from, None)?;
     "substr"(text: Text, from: Int4, count: Int4) -> Text = substring(text, from, Some(count))?;
     "substring"(text: Text, from: Int4) -> Text = substring(text, from, None)?;
     "substring"(text: Text, from: Int4, count: Int4) -> Text = substring(text, from, Some(count))?;
     "overlay"(text: Text, new: Text, from: Int4) -> Text =
         overlay(text, new, from, new.chars().count() as i32)?;
-    "overlay"(text: Text, new: Text, from: Int4, count: Int4) -> Text = overlay(text, new, from, count)?;
+    "overlay"(text: Text, new: Text, from: Int4, count: Int4) -> Text =
+        overlay(text, new, from, count)?;
     "strpos"(text: Text, part: Text) -> Int4 =
         text.find(part).map_or(0, |at| text[..at].chars().count() as i32 + 1);
     "starts_with"(text: Text, prefix: Text) -> Bool = text.starts_with(prefix);
@@ -66,8 +68,10 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "sha512"(bytes: Bytea) -> Bytea = digest(&SHA512, bytes).as_ref().to_vec();
     "encode"(bytes: Bytea, how: Text) -> Text = encode(bytes, how)?;
     "decode"(text: Text, how: Text) -> Bytea = decode(text, how)?;
-    "convert_to"(text: Text, encoding: Text) -> Bytea = only_utf8(encoding).map(|()| text.as_bytes())?;
-    "convert_from"(bytes: Bytea, encoding: Text) -> Text = only_utf8(encoding).and(format::utf8(bytes))?;
+    "convert_to"(text: Text, encoding: Text) -> Bytea =
+        only_utf8(encoding).map(|()| text.as_bytes())?;
+    "convert_from"(bytes: Bytea, encoding: Text) -> Text =
+        only_utf8(encoding).and(format::utf8(bytes))?;
 };
 
 const TEXT: Param = Text::PARAM;
@@ -222,19 +226,19 @@ fn character(code: i32) -> Result<String> {
 }
 
 /// Words that cannot stand unquoted as the name of a column and also of a function or type.
-pub(crate) const KEYWORDS: &str = "all analyse analyze and any array as asc asymmetric authorization between \
-    bigint binary bit boolean both case cast char character check coalesce collate collation column \
-    concurrently constraint create cross current_catalog current_date current_role current_schema \
-    current_time current_timestamp current_user dec decimal default deferrable desc distinct do else \
-    end except exists extract false fetch float for foreign freeze from full grant greatest group \
-    grouping having ilike in initially inner inout int integer intersect interval into is isnull join \
-    lateral leading least left like limit localtime localtimestamp national natural nchar none \
-    normalize not notnull null nullif numeric offset on only or order out outer overlaps overlay \
-    placing position precision primary real references returning right row select session_user setof \
-    similar smallint some substring symmetric table tablesample then time timestamp to trailing treat \
-    trim true union unique user using values varchar variadic verbose when where window with \
-    xmlattributes xmlconcat xmlelement xmlexists xmlforest xmlnamespaces xmlparse xmlpi xmlroot \
-    xmlserialize xmltable";
+pub(crate) const KEYWORDS: &str = "all analyse analyze and any array as asc asymmetric \
+    authorization between bigint binary bit boolean both case cast char character check coalesce \
+    collate collation column concurrently constraint create cross current_catalog current_date \
+    current_role current_schema current_time current_timestamp current_user dec decimal default \
+    deferrable desc distinct do else end except exists extract false fetch float for foreign \
+    freeze from full grant greatest group grouping having ilike in initially inner inout int \
+    integer intersect interval into is isnull join lateral leading least left like limit \
+    localtime localtimestamp national natural nchar none normalize not notnull null nullif \
+    numeric offset on only or order out outer overlaps overlay placing position precision primary \
+    real references returning right row select session_user setof similar smallint some substring \
+    symmetric table tablesample then time timestamp to trailing treat trim true union unique user \
+    using values varchar variadic verbose when where window with xmlattributes xmlconcat \
+    xmlelement xmlexists xmlforest xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
 
 /// A name as SQL must spell it: quoted only if it has to be.
 pub(crate) fn quote_identifier(name: &str) -> Cow<'_, str> {
@@ -282,7 +286,8 @@ fn parse_identifier(name: &str, strict: bool) -> Result<Vec<String>> {
     }
 }
 
-/// `format`: each `%[position$][-][width]kind` takes an argument as a string, identifier or literal.
+/// `format`: each `%[position$][-][width]kind` takes an argument as a string, identifier or
+/// literal.
 fn fill(template: &str, args: &[Option<&str>]) -> Result<String> {
     let (mut out, mut rest, mut next) = (String::new(), template, 0);
     while let Some((plain, after)) = rest.split_once('%') {

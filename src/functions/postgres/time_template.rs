@@ -21,12 +21,12 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
 };
 
 /// The template's fields, each before any that begins it. Those with names keep their case.
-const FIELDS: &str = "A.D. A.M. AD AM B.C. BC CC DAY DDD DD DY D FF1 FF2 FF3 FF4 FF5 FF6 HH24 HH12 \
-    HH IDDD ID IW IYYY IYY IY I J MI MM MONTH MON MS OF P.M. PM Q RM SSSSS SSSS SS TZH TZM TZ US WW W \
-    Y,YYY YYYY YYY YY Y";
+const FIELDS: &str = "A.D. A.M. AD AM B.C. BC CC DAY DDD DD DY D FF1 FF2 FF3 FF4 FF5 FF6 HH24 \
+    HH12 HH IDDD ID IW IYYY IYY IY I J MI MM MONTH MON MS OF P.M. PM Q RM SSSSS SSSS SS TZH TZM \
+    TZ US WW W Y,YYY YYYY YYY YY Y";
 
-const MONTHS: &str =
-    "January February March April May June July August September October November December";
+const MONTHS: &str = "January February March April May June July August September October \
+    November December";
 const DAYS: &str = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday";
 const ROMAN_MONTHS: &str = "I II III IV V VI VII VIII IX X XI XII";
 

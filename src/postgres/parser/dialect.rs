@@ -86,7 +86,12 @@ impl Dialect for Postgres {
 
         let next = &parser.peek_nth_token_ref(1).token;
         let is_call = *next == Token::LParen;
-        let is_before_string = matches!(next, Token::SingleQuotedString(_) | Token::EscapedStringLiteral(_) | Token::DollarQuotedString(_));
+        let is_before_string = matches!(
+            next,
+            Token::SingleQuotedString(_)
+                | Token::EscapedStringLiteral(_)
+                | Token::DollarQuotedString(_)
+        );
         match &parser.peek_token_ref().token {
             // A sign binds tighter than `^` and AT TIME ZONE.
             Token::Minus => {
@@ -100,7 +105,9 @@ impl Dialect for Postgres {
                         .parse_identifier()
                         .and_then(|name| parser.parse_function(ObjectName::from(vec![name]))),
                 ),
-                Keyword::INTERVAL if !is_before_string => Some(parser.parse_identifier().map(Expr::Identifier)),
+                Keyword::INTERVAL if !is_before_string => {
+                    Some(parser.parse_identifier().map(Expr::Identifier))
+                }
                 // Left to itself sqlparser would read these as the names of columns.
                 Keyword::FROM | Keyword::WHERE | Keyword::SELECT | Keyword::GROUP => {
                     Some(parser.expected_ref("an expression", parser.peek_token_ref()))

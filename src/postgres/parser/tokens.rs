@@ -158,7 +158,9 @@ fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
                 bail!(FeatureNotSupported, "BETWEEN SYMMETRIC is not supported")
             }
             [FROM | JOIN, ONLY, ..] => (2, vec![token.token.clone()]),
-            [EXCLUDE, CURRENT | GROUP | TIES, ..] => bail!(FeatureNotSupported, "a frame cannot have EXCLUDE"),
+            [EXCLUDE, CURRENT | GROUP | TIES, ..] => {
+                bail!(FeatureNotSupported, "a frame cannot have EXCLUDE")
+            }
             [COLLATE, ..] => (collation_length(ahead)?, vec![]),
             _ if let Some((length, text)) = continued_string(ahead) => {
                 (length, vec![Token::SingleQuotedString(text)])
@@ -186,8 +188,9 @@ fn free_names(tokens: &mut [TokenWithSpan]) {
         let Token::Word(word) = &mut token.token else { continue };
         match word.keyword {
             SELECT => is_in_query = true,
-            ANTI | ASOF | CONVERT | DISTRIBUTE | DIV | MEMBER | MINUS | PIVOT | PREWHERE | QUALIFY
-            | REGEXP | RLIKE | SAMPLE | SEMI | SETTINGS | SORT | STRUCT | TOP | UNPIVOT | XOR => {
+            ANTI | ASOF | CONVERT | DISTRIBUTE | DIV | MEMBER | MINUS | PIVOT | PREWHERE
+            | QUALIFY | REGEXP | RLIKE | SAMPLE | SEMI | SETTINGS | SORT | STRUCT | TOP
+            | UNPIVOT | XOR => {
                 word.keyword = NoKeyword;
             }
             CLUSTER | CONNECT | GLOBAL | MATCH | OPEN | START | VIEW if is_in_query => {
@@ -211,7 +214,8 @@ fn continued_string(tokens: &[TokenWithSpan]) -> Option<(usize, String)> {
 }
 
 fn is_word(token: &TokenWithSpan, text: &str) -> bool {
-    matches!(&token.token, Token::Word(w) if w.quote_style.is_none() && w.value.eq_ignore_ascii_case(text))
+    let Token::Word(word) = &token.token else { return false };
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text)
 }
 
 /// The length of a COLLATE clause that asks for the one order that text has, and so says nothing.
