@@ -312,7 +312,10 @@ impl From<&ColumnType> for PgType {
     fn from(column_type: &ColumnType) -> Self {
         match column_type {
             ColumnType::Varchar { length } => Self::Varchar(*length),
+            ColumnType::Char { length } => Self::Bpchar(*length),
+            ColumnType::Json => Self::Json,
             ColumnType::Jsonb => Self::Jsonb,
+            ColumnType::Uuid => Self::Uuid,
             ColumnType::Array(element) => {
                 Self::from(&**element).array().unwrap_or(Self::Array(&Self::Text))
             }

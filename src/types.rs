@@ -26,7 +26,12 @@ pub(crate) fn data_type(column_type: &ColumnType) -> DataType {
         ColumnType::Real => DataType::Float32,
         ColumnType::Double => DataType::Float64,
         ColumnType::Numeric { precision, scale } => DataType::Decimal128(*precision, *scale),
-        ColumnType::Text | ColumnType::Varchar { .. } | ColumnType::Jsonb => DataType::Utf8View,
+        ColumnType::Text
+        | ColumnType::Varchar { .. }
+        | ColumnType::Char { .. }
+        | ColumnType::Json
+        | ColumnType::Jsonb
+        | ColumnType::Uuid => DataType::Utf8View,
         ColumnType::Bytea => DataType::Binary,
         ColumnType::Date => DataType::Date32,
         ColumnType::Time => DataType::Time64(TimeUnit::Microsecond),

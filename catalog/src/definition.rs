@@ -268,15 +268,26 @@ pub enum ColumnType {
     Bigint,
     Real,
     Double,
-    Numeric { precision: u8, scale: i8 },
+    Numeric {
+        precision: u8,
+        scale: i8,
+    },
     Text,
-    Varchar { length: Option<u32> },
+    Varchar {
+        length: Option<u32>,
+    },
+    /// Stored without its padding.
+    Char {
+        length: Option<u32>,
+    },
     Bytea,
     Date,
     Time,
     Timestamp,
     Timestamptz,
+    Json,
     Jsonb,
+    Uuid,
     Array(Box<ColumnType>),
 }
 

@@ -88,7 +88,9 @@ impl RowCompleter {
                 ),
                 (Some(sql), _, false) | (None, Some(sql), false) => step(planned(sql)?, false)?,
                 (None, default, true) => {
-                    if let ColumnType::Varchar { length: Some(_) } = column.column_type {
+                    if let ColumnType::Varchar { length: Some(_) }
+                    | ColumnType::Char { length: Some(_) } = column.column_type
+                    {
                         let expr = Expr::Column(Column::new_unqualified(&column.name));
                         step(Typed { expr, ty: PgType::Text }, false)?;
                     }

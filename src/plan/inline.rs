@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{self, ScalarValue};
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, when};
+use datafusion::sql::sqlparser::ast::{FunctionArg, FunctionArgExpr};
 use itertools::Itertools;
 use skein_catalog::{FunctionDef, ViewDef};
 
@@ -26,7 +26,7 @@ use crate::postgres::{
 type Given = (Option<String>, Typed);
 
 pub(super) fn view(view: &ViewDef, names: &dyn Names, planner: &Planner) -> Result<Relation> {
-    let mut relation = planner.body(&*parsed::view_query(view)?, names, &[])?;
+    let mut relation = planner.body(&*parsed::view_query(view)?, names, "", &[])?;
     if !view.query_columns.is_empty() && relation.columns.len() != view.query_columns.len() {
         relation = original_columns(view, relation)?;
     }
@@ -62,16 +62,15 @@ pub(super) fn table_function(
     names: &dyn Names,
     planner: &Planner,
 ) -> Result<Option<Relation>> {
-    let definition = function_definition(function)?;
+    let (definition, name) = (function_definition(function)?, &function.name.name);
     let Returns::Table(columns) = &definition.returns else { return Ok(None) };
-    let given = args.iter().map(|arg| given(arg, planner)).collect::<Result<_>>()?;
-    let arguments = arguments(&function.name.name, &definition, given, names, planner)?;
-    rows(&definition.body, columns, &arguments, names, planner).map(Some)
+    let arguments = arguments(name, &definition, given(args, planner)?, names, planner)?;
+    rows(name, &definition, columns, &arguments, names, planner).map(Some)
 }
 
 pub(super) fn scalar_function(
     function: &FunctionDef,
-    args: &[Typed],
+    given: Vec<Given>,
     names: &dyn Names,
     planner: &Planner,
 ) -> Result<Typed> {
@@ -79,13 +78,14 @@ pub(super) fn scalar_function(
     let Returns::Scalar(ty) = definition.returns else {
         bail!(FeatureNotSupported, "{name} returns a table: use SELECT * FROM {name}(...)");
     };
-    let given = args.iter().map(|arg| (None, arg.clone())).collect();
     let mut arguments = arguments(name, &definition, given, names, planner)?;
     if arguments.iter().any(|(_, value)| value.expr.is_volatile()) {
         bail!(FeatureNotSupported, "an argument of {name} cannot be volatile");
     }
+    let all_given =
+        arguments.iter().map(|(_, value)| value.expr.clone().is_not_null()).reduce(Expr::and);
     let withheld = withhold_row_sets(&mut arguments);
-    let mut value = planner.scalar_body(&definition.body, names, &arguments)?;
+    let mut value = planner.scalar_body(&definition.body, names, name, &arguments)?;
     let restored = value.expr.transform_up(|part| match withheld.get(&part) {
         Some(argument) => Ok(Transformed::yes(argument.clone())),
         None if !withheld.is_empty() && matches!(part, Expr::ScalarSubquery(_)) => bail!(
@@ -95,7 +95,11 @@ pub(super) fn scalar_function(
         None => Ok(Transformed::no(part)),
     });
     value.expr = restored?.data;
-    planner.cast(value, ty, Coercion::Assignment)
+    let mut value = planner.cast(value, ty, Coercion::Assignment)?;
+    if let Some(all_given) = all_given.filter(|_| definition.strict) {
+        value.expr = when(all_given, value.expr).end()?;
+    }
+    Ok(value)
 }
 
 /// An aggregate, window or set in an argument is over the caller's rows, but the body would take it
@@ -119,6 +123,7 @@ fn withhold_row_sets(arguments: &mut [(String, Typed)]) -> HashMap<Expr, Expr> {
 /// Plans the body of a function that is being created, and says what it reads.
 pub(crate) fn check_function(
     environment: &Arc<Environment>,
+    name: &str,
     definition: &FunctionDefinition,
 ) -> Result<Reads> {
     if !definition.parameters.iter().filter_map(|p| p.name.as_ref()).all_unique() {
@@ -133,13 +138,13 @@ pub(crate) fn check_function(
             let null = Expr::Literal(ScalarValue::try_from(parameter.ty.data_type())?, None);
             nulls.push((None, Typed { expr: null, ty: parameter.ty }));
         }
-        let arguments = arguments("", definition, nulls, names, planner)?;
+        let arguments = arguments(name, definition, nulls, names, planner)?;
         match &definition.returns {
             Returns::Table(columns) => {
-                rows(&definition.body, columns, &arguments, names, planner).map(drop)
+                rows(name, definition, columns, &arguments, names, planner).map(drop)
             }
             Returns::Scalar(ty) => {
-                let value = planner.scalar_body(&definition.body, names, &arguments)?;
+                let value = planner.scalar_body(&definition.body, names, name, &arguments)?;
                 planner.cast(value, *ty, Coercion::Assignment).map(drop).map_err(mismatch)
             }
         }
@@ -153,13 +158,17 @@ fn mismatch(cause: Error) -> Error {
 }
 
 fn rows(
-    body: &ast::Query,
+    name: &str,
+    definition: &FunctionDefinition,
     columns: &[Column],
     arguments: &[(String, Typed)],
     names: &dyn Names,
     planner: &Planner,
 ) -> Result<Relation> {
-    let body = planner.body(body, names, arguments)?;
+    if definition.strict {
+        bail!(FeatureNotSupported, "a function that returns a table cannot be STRICT");
+    }
+    let body = planner.body(&definition.body, names, name, arguments)?;
     if body.columns.len() != columns.len() {
         let (gives, declares) = (body.columns.len(), columns.len());
         return Err(mismatch(error!(SyntaxError, "it gives {gives} columns, not {declares}")));
@@ -167,7 +176,11 @@ fn rows(
     planner.cast_columns(body, columns).map_err(mismatch)
 }
 
-fn given(arg: &FunctionArg, planner: &Planner) -> Result<Given> {
+pub(super) fn given(args: &[FunctionArg], planner: &Planner) -> Result<Vec<Given>> {
+    args.iter().map(|arg| one_given(arg, planner)).collect()
+}
+
+fn one_given(arg: &FunctionArg, planner: &Planner) -> Result<Given> {
     let (name, value) = match arg {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
         FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => (Some(name), value),

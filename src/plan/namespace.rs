@@ -203,6 +203,9 @@ impl Environment {
                 None => bail!(InvalidSchemaName, "no schema has been selected to create in"),
             },
         };
+        if name.name.is_empty() {
+            bail!(SyntaxError, "zero-length delimited identifier");
+        }
         self.require_schema(&name.schema)?;
         self.rights().require_on_schema(Privilege::Create, &name.schema)?;
         Ok(name)

@@ -170,7 +170,19 @@ impl Names for Resolver<'_> {
             return Ok(Some(value));
         }
         let Some(function) = self.sql_function(name)? else { return Ok(None) };
-        inline::scalar_function(&function, args, &self.calling(&function), planner).map(Some)
+        let given = args.iter().map(|arg| (None, arg.clone())).collect();
+        inline::scalar_function(&function, given, &self.calling(&function), planner).map(Some)
+    }
+
+    fn named_call(
+        &self,
+        name: &[String],
+        args: &[ast::FunctionArg],
+        planner: &Planner,
+    ) -> Result<Option<Typed>> {
+        let Some(function) = self.sql_function(name)? else { return Ok(None) };
+        let given = inline::given(args, planner)?;
+        inline::scalar_function(&function, given, &self.calling(&function), planner).map(Some)
     }
 
     fn object_id(&self, name: Typed, ty: PgType) -> Result<Expr> {

@@ -78,7 +78,26 @@ fn refuse_other_clauses(create: &ast::CreateTable) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn column_type(ty: PgType) -> Result<ColumnType> {
+/// Refuses a limit that the column would not enforce.
+fn declared_type(declared: &ast::DataType) -> Result<ColumnType> {
+    let is_kept = match declared {
+        ast::DataType::Time(Some(places), _) | ast::DataType::Timestamp(Some(places), _) => {
+            *places >= 6
+        }
+        ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(element, _)) => {
+            declared_type(element)?;
+            postgres::pg_type(element)?.modifier() == -1
+        }
+        ast::DataType::Custom(name, _) => !name.to_string().to_ascii_lowercase().contains("serial"),
+        _ => true,
+    };
+    if !is_kept {
+        bail!(FeatureNotSupported, "a column cannot be of type {declared}");
+    }
+    column_type(postgres::pg_type(declared)?)
+}
+
+fn column_type(ty: PgType) -> Result<ColumnType> {
     Ok(match ty {
         PgType::Bool => ColumnType::Boolean,
         PgType::Int2 => ColumnType::Smallint,
@@ -90,13 +109,18 @@ pub(crate) fn column_type(ty: PgType) -> Result<ColumnType> {
         PgType::Numeric(None) => PLAIN_NUMERIC,
         PgType::Text | PgType::Name | PgType::Unknown => ColumnType::Text,
         PgType::Varchar(length) => ColumnType::Varchar { length },
+        PgType::Bpchar(length) => ColumnType::Char { length },
         PgType::Bytea => ColumnType::Bytea,
         PgType::Date => ColumnType::Date,
         PgType::Time => ColumnType::Time,
         PgType::Timestamp => ColumnType::Timestamp,
         PgType::Timestamptz => ColumnType::Timestamptz,
+        PgType::Json => ColumnType::Json,
         PgType::Jsonb => ColumnType::Jsonb,
-        PgType::Array(element) => ColumnType::Array(Box::new(column_type(*element)?)),
+        PgType::Uuid => ColumnType::Uuid,
+        PgType::Array(element) if !matches!(element, PgType::Numeric(_)) => {
+            ColumnType::Array(Box::new(column_type(*element)?))
+        }
         _ => bail!(FeatureNotSupported, "a column cannot be of type {ty}"),
     })
 }
@@ -109,7 +133,7 @@ pub(crate) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Resul
     if table.columns.len() >= MOST_COLUMNS {
         bail!(TooManyColumns, "tables can have at most {MOST_COLUMNS} columns");
     }
-    let added = table.add_column(name, column_type(postgres::pg_type(&column.data_type)?)?);
+    let added = table.add_column(name, declared_type(&column.data_type)?);
     let (mut keys, mut checks) = (Vec::new(), Vec::new());
     for option in &column.options {
         match &option.option {
@@ -257,6 +281,12 @@ fn set_option(table: &mut TableDef, option: &ast::SqlOption) -> Result<()> {
 fn check_layout(table: &TableDef) -> Result<()> {
     if table.columns.is_empty() {
         bail!(FeatureNotSupported, "a table must have a column");
+    }
+    let keys = [&table.primary_key, &table.cluster_by, &table.order_by];
+    for column in table.columns.iter().filter(|c| keys.iter().any(|key| key.contains(&c.id))) {
+        if matches!(column.column_type, ColumnType::Array(_) | ColumnType::Json) {
+            bail!(FeatureNotSupported, "rows cannot be keyed or sorted by the array or json column \"{}\"", column.name);
+        }
     }
     if table.primary_key.is_empty() {
         if table.on_conflict == OnConflict::Replace {

@@ -70,6 +70,13 @@ impl Planner<'_> {
         if name == ["make_interval"] {
             return self.make_interval(call);
         }
+        if let FunctionArguments::List(list) = &call.args
+            && list.args.iter().any(|arg| matches!(arg, FunctionArg::Named { .. }))
+            && (call.over.is_none() && call.filter.is_none() && list.duplicate_treatment.is_none())
+            && let Some(value) = self.names.named_call(&name, &list.args, self)?
+        {
+            return Ok(value);
+        }
         let args = self.call_arguments(call)?;
         if let Some(name) = builtin_name(&name) {
             if let Some(value) = self.window_call(name, call, &args)? {

@@ -69,6 +69,14 @@ pub(crate) trait Names {
     fn function(&self, name: &[String], args: &[Typed], planner: &Planner)
     -> Result<Option<Typed>>;
 
+    /// A call of a scalar function that gives some of its arguments by name.
+    fn named_call(
+        &self,
+        name: &[String],
+        args: &[ast::FunctionArg],
+        planner: &Planner,
+    ) -> Result<Option<Typed>>;
+
     /// Casts text to `regclass` or one of its kind.
     fn object_id(&self, name: Typed, ty: PgType) -> Result<Expr>;
 
@@ -88,11 +96,13 @@ pub(crate) struct Planner<'a> {
     pub(super) with: Option<&'a With<'a>>,
     /// Inside a view or function, its arguments. `$1` is then the first of these.
     pub(super) arguments: Option<&'a [(String, Typed)]>,
+    /// The name of that function, which may qualify theirs.
+    pub(super) function: &'a str,
 }
 
 impl<'a> Planner<'a> {
     pub(crate) fn new(names: &'a dyn Names, context: &'a Context) -> Self {
-        Self { names, context, scope: None, with: None, arguments: None }
+        Self { names, context, scope: None, with: None, arguments: None, function: "" }
     }
 
     pub(crate) fn context(&self) -> &'a Context {
@@ -171,9 +181,10 @@ impl<'a> Planner<'a> {
         &self,
         query: &ast::Query,
         names: &dyn Names,
+        function: &str,
         arguments: &[(String, Typed)],
     ) -> Result<Relation> {
-        self.inside(names, arguments, |planner| planner.query(query))
+        self.inside(names, function, arguments, |planner| planner.query(query))
     }
 
     /// The first value of a function's query.
@@ -181,20 +192,23 @@ impl<'a> Planner<'a> {
         &self,
         query: &ast::Query,
         names: &dyn Names,
+        function: &str,
         arguments: &[(String, Typed)],
     ) -> Result<Typed> {
-        let value = self.inside(names, arguments, |planner| planner.first_value(query))?;
+        let value =
+            self.inside(names, function, arguments, |planner| planner.first_value(query))?;
         Ok(Typed { expr: self.as_local(value.expr)?, ..value })
     }
 
     /// An expression that is part of a definition, such as a parameter's default.
     pub(crate) fn expression_in(&self, expr: &ast::Expr, names: &dyn Names) -> Result<Typed> {
-        self.inside(names, &[], |planner| planner.expression(expr))
+        self.inside(names, "", &[], |planner| planner.expression(expr))
     }
 
     fn inside<T>(
         &self,
         names: &dyn Names,
+        function: &str,
         arguments: &[(String, Typed)],
         plan: impl FnOnce(Planner) -> Result<T>,
     ) -> Result<T> {
@@ -205,7 +219,7 @@ impl<'a> Planner<'a> {
             Ok((name.clone(), self.as_outer(value.clone())?))
         });
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        plan(Planner { arguments: Some(&arguments), ..Planner::new(names, self.context) })
+        plan(Planner { arguments: Some(&arguments), function, ..Planner::new(names, self.context) })
     }
 
     /// An expression over one row of `schema`, such as a default or a generated column.

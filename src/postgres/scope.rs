@@ -137,10 +137,11 @@ impl<'a> Planner<'a> {
                 bail!(UndefinedColumn, "column {} does not exist", parts.join("."));
             }
         }
-        if let Some(table) = table {
+        if let Some(table) = table.filter(|table| *table != self.function) {
             return Err(missing_table(table));
         }
-        if self.scopes().any(|(items, _)| items.iter().any(|item| item.is_in(Some(name)))) {
+        let names_table = |items: &[Item]| items.iter().any(|item| item.is_in(Some(name)));
+        if table.is_none() && self.scopes().any(|(items, _)| names_table(items)) {
             return self.whole_row(name);
         }
         match self.arguments.into_iter().flatten().find(|(argument, _)| argument == name) {

@@ -9,7 +9,8 @@ use skein_catalog::{
 };
 
 use super::{Outcome, Session};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
+use crate::pg_type::PgType;
 use crate::plan::{self, Environment, Reads, Relation};
 use crate::postgres::{self, Column, FunctionDefinition, Parameters, Planner};
 
@@ -36,6 +37,9 @@ impl Session {
         if environment.has_schema(&name) {
             return self.exists_already(ObjectName::Schema(name), if_not_exists, TAG);
         }
+        if name.is_empty() {
+            bail!(SyntaxError, "zero-length delimited identifier");
+        }
         if name.starts_with("pg_") {
             bail!(ReservedName, "the prefix \"pg_\" is reserved for system schemas");
         }
@@ -52,6 +56,12 @@ impl Session {
             return self.exists_already(existing.object(), create.if_not_exists, TAG);
         }
         let table = plan::define_table(&environment, name, create)?;
+        for (declared, column) in create.columns.iter().zip(&table.columns) {
+            if postgres::pg_type(&declared.data_type)? == PgType::Numeric(None) {
+                let (name, ty) = (&column.name, PgType::from(&column.column_type));
+                self.notify(error!(SuccessfulCompletion, "column \"{name}\" is stored as {ty}"));
+            }
+        }
         self.define(&environment, None, Definition::Table(table.into())).await?;
         Ok(Outcome::done(TAG))
     }
@@ -110,7 +120,7 @@ impl Session {
         if let Some(old) = &old {
             check_same_signature(&name, &*plan::function_definition(old)?, create)?;
         }
-        let reads = plan::check_function(&environment, create)?;
+        let reads = plan::check_function(&environment, &name.name, create)?;
         let function = FunctionDef {
             depends_on: dependencies(ObjectName::Function(name.clone()), reads)?,
             name,

@@ -1,13 +1,13 @@
 //! `EXPLAIN`: the plan as it would run, a line to an operator. Only `ANALYZE` runs it.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use datafusion::physical_plan::metrics::MetricType;
+use datafusion::physical_plan::metrics::{MetricType, MetricValue, MetricsSet};
 use datafusion::sql::sqlparser::ast;
 use futures::TryStreamExt;
+use itertools::Itertools;
 
 use super::{Outcome, Session, query, text_columns};
 use crate::error::{Result, bail};
@@ -33,7 +33,8 @@ impl Session {
     ) -> Result<Outcome> {
         let (options, statement) = read(explain)?;
         let started = Instant::now();
-        let (mut lines, planning);
+        let mut lines = Vec::new();
+        let planning;
         match statement {
             ast::Statement::Query(query) => {
                 let environment = self.environment().await?;
@@ -44,7 +45,7 @@ impl Session {
                 if options.analyze {
                     self.engine.run(spliced.plan.clone())?.try_for_each(async |_| Ok(())).await?;
                 }
-                lines = draw(&spliced, options, "");
+                draw(&spliced, options, 0, &mut lines);
             }
             ast::Statement::Insert(insert) => {
                 let environment = match options.analyze {
@@ -57,10 +58,8 @@ impl Session {
                 if options.analyze {
                     self.run_insert(&environment, &insertion).await?;
                 }
-                lines = vec![format!("Insert on {}", insertion.table.name)];
-                lines.extend(
-                    insertion.sources.iter().flat_map(|(plan, _)| draw(plan, options, "  ")),
-                );
+                lines.push(format!("Insert on {}", insertion.table.name));
+                insertion.sources.iter().for_each(|(plan, _)| draw(plan, options, 1, &mut lines));
             }
             _ => bail!(FeatureNotSupported, "EXPLAIN supports only queries and INSERT"),
         }
@@ -103,25 +102,53 @@ fn read(explain: &ast::Statement) -> Result<(Options, &ast::Statement)> {
 }
 
 /// The subqueries that ran while planning come first, as they did in time.
-fn draw(spliced: &Spliced, options: Options, indent: &str) -> Vec<String> {
-    let mut lines = Vec::new();
+fn draw(spliced: &Spliced, options: Options, depth: usize, lines: &mut Vec<String>) {
     for (subquery, number) in spliced.subqueries.iter().zip(1..) {
-        lines.push(format!("{indent}InitPlan {number}"));
-        lines.extend(operators(subquery, options, &format!("{indent}  ")));
+        lines.push(format!("{}InitPlan {number}", margin(depth)));
+        draw_operator(&**subquery, options, depth + 1, lines);
     }
-    lines.extend(operators(&spliced.plan, options, indent));
-    lines
+    draw_operator(&*spliced.plan, options, depth, lines);
 }
 
-fn operators(plan: &Arc<dyn ExecutionPlan>, options: Options, indent: &str) -> Vec<String> {
-    let display = match (options.analyze, options.verbose) {
-        (false, _) => DisplayableExecutionPlan::new(&**plan),
-        (true, true) => DisplayableExecutionPlan::with_metrics(&**plan),
-        (true, false) => DisplayableExecutionPlan::with_metrics(&**plan)
-            .set_metric_types(vec![MetricType::Summary]),
-    };
-    let text = display.indent(options.verbose).to_string();
-    text.lines().map(|line| format!("{indent}{}", line.trim_end_matches(", metrics=[]"))).collect()
+fn draw_operator(
+    operator: &dyn ExecutionPlan,
+    options: Options,
+    depth: usize,
+    lines: &mut Vec<String>,
+) {
+    // It only gives other tasks their turn.
+    let is_shown = options.verbose || operator.name() != "CooperativeExec";
+    if is_shown {
+        let text = DisplayableExecutionPlan::new(operator).one_line().to_string();
+        let counts =
+            operator.metrics().filter(|_| options.analyze).map(|metrics| counts(&metrics, options));
+        let counts =
+            counts.filter(|counts| !counts.is_empty()).map(|counts| format!("  [{counts}]"));
+        lines.push(format!("{}{}{}", margin(depth), text.trim_end(), counts.unwrap_or_default()));
+    }
+    for child in operator.children() {
+        draw_operator(&**child, options, depth + usize::from(is_shown), lines);
+    }
+}
+
+fn margin(depth: usize) -> String {
+    if depth == 0 { String::new() } else { format!("{}-> ", "  ".repeat(depth - 1)) }
+}
+
+/// What an operator did, summed over its partitions.
+fn counts(metrics: &MetricsSet, options: Options) -> String {
+    let metrics = metrics.aggregate_by_name().sorted_for_display().timestamps_removed();
+    let shown = metrics.iter().filter_map(|metric| match metric.value() {
+        MetricValue::OutputRows(rows) => Some(format!("rows={}", rows.value())),
+        MetricValue::ElapsedCompute(time) => {
+            Some(format!("time={:.3} ms", time.value() as f64 / 1e6))
+        }
+        MetricValue::Count { name, count } if metric.metric_type() == MetricType::Summary => {
+            Some(format!("{name}={}", count.value()))
+        }
+        other => options.verbose.then(|| format!("{}={other}", other.name())),
+    });
+    shown.format(", ").to_string()
 }
 
 fn timing(phase: &str, time: Duration) -> String {

@@ -30,7 +30,7 @@ pub(super) fn is_no_value(text: &str) -> bool {
 }
 
 pub(super) fn is_json(field: &Field) -> bool {
-    PgType::of(field) == PgType::Jsonb
+    matches!(PgType::of(field), PgType::Json | PgType::Jsonb)
 }
 
 /// A JSON string's content, or any other JSON value as it is written.
@@ -157,7 +157,7 @@ impl Parser {
     fn push(&self, text: &str, builder: &mut ColumnBuilder) -> Result<bool, Box<Fault>> {
         let text = match self.ty {
             _ if !self.from_json => text.into(),
-            PgType::Jsonb => text.into(),
+            PgType::Json | PgType::Jsonb => text.into(),
             PgType::Array(_) => array_literal(text).map_or_else(|| unquote(text), Cow::from),
             _ => unquote(text),
         };

@@ -64,6 +64,28 @@ pub(crate) enum CommentTarget {
     Role,
 }
 
+/// Statements of PostgreSQL's that sqlparser would take for syntax errors.
+const UNREAD: [&str; 18] = [
+    "ALTER DATABASE",
+    "ALTER EXTENSION",
+    "ALTER MATERIALIZED VIEW",
+    "ALTER SEQUENCE",
+    "ALTER SYSTEM",
+    "CHECKPOINT",
+    "CLUSTER",
+    "CREATE AGGREGATE",
+    "CREATE FOREIGN",
+    "CREATE OR REPLACE PROCEDURE",
+    "CREATE PROCEDURE",
+    "CREATE RULE",
+    "CREATE UNLOGGED",
+    "DO",
+    "DROP OWNED",
+    "REASSIGN OWNED",
+    "REFRESH MATERIALIZED VIEW",
+    "REINDEX",
+];
+
 pub(super) fn command(parser: &mut Parser) -> Result<Option<StatementKind>> {
     Ok(parse(parser)?.map(StatementKind::Command))
 }
@@ -84,6 +106,8 @@ fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
         Command::Nothing { tag: "UNLISTEN" }
     } else if parser.eat("comment on") {
         comment(parser)?
+    } else if let Some(kind) = UNREAD.into_iter().find(|kind| parser.sees(kind)) {
+        unsupported(parser, kind)
     } else {
         return match transaction(parser)? {
             None => access::parse(parser),
@@ -169,6 +193,10 @@ fn value(parser: &mut Parser) -> Parsed<String> {
         Token::Number(digits, _) => {
             parser.advance_token();
             Ok(format!("{sign}{digits}"))
+        }
+        Token::Word(word) if word.value.is_empty() => {
+            parser.advance_token();
+            Ok(String::new())
         }
         _ if sign.is_empty() => parser.name(),
         _ => parser.unexpected("a number"),

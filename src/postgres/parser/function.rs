@@ -5,6 +5,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::words::Words;
 use super::{StatementKind, parse_query};
 use crate::error::{Result, bail, error};
 use crate::pg_type::PgType;
@@ -17,6 +18,8 @@ pub(crate) struct FunctionDefinition {
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) returns: Returns,
     pub(crate) body: Box<ast::Query>,
+    /// Whether a NULL argument gives NULL whatever the body says.
+    pub(crate) strict: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -48,8 +51,9 @@ pub(super) fn create_function(parser: &mut Parser) -> Result<Option<StatementKin
     }
     parser.expect_keyword_is(RETURNS)?;
     let returns = returns(parser)?;
-    let body = Box::new(body(parser)?);
-    let definition = FunctionDefinition { or_replace, name, parameters, returns, body };
+    let mut strict = false;
+    let body = Box::new(body(parser, &mut strict)?);
+    let definition = FunctionDefinition { or_replace, name, parameters, returns, body, strict };
     Ok(Some(StatementKind::CreateFunction(definition)))
 }
 
@@ -103,11 +107,15 @@ fn returns(parser: &mut Parser) -> Result<Returns> {
 }
 
 /// Reads the options, in any order. A body is inlined, so its volatility is found, not declared.
-fn body(parser: &mut Parser) -> Result<ast::Query> {
+fn body(parser: &mut Parser, strict: &mut bool) -> Result<ast::Query> {
     let mut text = None;
     while parser.peek_token_ref().token != Token::EOF {
         match identifier(&parser.parse_identifier()?).as_str() {
             "immutable" | "stable" | "volatile" | "leakproof" => {}
+            "strict" => *strict = true,
+            "returns" if parser.eat("null on null input") => *strict = true,
+            "called" if parser.eat("on null input") => {}
+            "security" if parser.eat("invoker") => {}
             "parallel" | "cost" | "rows" => parser.advance_token(),
             "language" => {
                 let language = identifier(&parser.parse_identifier()?);

@@ -102,7 +102,19 @@ fn statement(parser: &mut Parser) -> Result<StatementKind> {
             return Ok(kind);
         }
     }
-    Ok(StatementKind::Sql(Box::new(parser.parse_statement()?)))
+    Ok(StatementKind::Sql(Box::new(with_inside_insert(parser.parse_statement()?))))
+}
+
+/// `WITH ... INSERT INTO t query`, which sqlparser takes for a query, as `INSERT INTO t WITH ... query`.
+fn with_inside_insert(mut statement: ast::Statement) -> ast::Statement {
+    if let ast::Statement::Query(query) = &mut statement
+        && let ast::SetExpr::Insert(ast::Statement::Insert(insert)) = &mut *query.body
+        && let Some(source) = insert.source.as_mut().filter(|source| source.with.is_none())
+    {
+        source.with = query.with.take();
+        return ast::Statement::Insert(insert.clone());
+    }
+    statement
 }
 
 fn parse_all<T>(tokens: Vec<TokenWithSpan>, rule: fn(&mut Parser) -> Result<T>) -> Result<T> {

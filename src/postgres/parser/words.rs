@@ -45,6 +45,7 @@ impl Words for Parser<'_> {
 
     fn name(&mut self) -> Parsed<String> {
         let name = match &self.peek_token_ref().token {
+            Token::Word(word) if word.value.is_empty() => return self.unexpected("a name"),
             Token::Word(word) if word.quote_style.is_some() => word.value.clone(),
             Token::Word(word) => word.value.to_ascii_lowercase(),
             _ => return self.unexpected("a name"),

@@ -71,7 +71,14 @@ impl Kind {
                 ),
                 _ => Err(invalid()),
             },
-            Self::TimeZone => Ok(zone(value).ok_or_else(invalid)?.to_string()),
+            Self::TimeZone => Ok(match zone(value).ok_or_else(invalid)? {
+                Zone::Fixed(_)
+                    if value.starts_with(char::is_alphabetic) && !value.contains(' ') =>
+                {
+                    value.to_uppercase()
+                }
+                zone => zone.to_string(),
+            }),
             Self::SearchPath => split_names(value, ',').map(|_| value.into()).ok_or_else(invalid),
         }
     }

@@ -107,6 +107,7 @@ fn defined(oid: u32, function: &FunctionDef, inventory: &Inventory) -> Result<Ro
         pronamespace: inventory.schema_oid(&function.name.schema),
         proowner: inventory.role_oid(&function.owner),
         prolang: SQL_LANGUAGE,
+        proisstrict: definition.strict,
         proretset: is_table,
         prorettype: result.oid(),
         pronargs: parameters.len(),
