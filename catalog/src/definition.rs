@@ -2,6 +2,7 @@
 //!
 //! These types are written to the log as they are; `tests/catalog/format.rs` pins their stored form.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -109,6 +110,24 @@ pub struct RoleDef {
     pub verifier: Option<String>,
     /// The roles whose rights this one also has.
     pub member_of: Vec<String>,
+    /// The settings that its sessions start with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
+}
+
+impl RoleDef {
+    /// A role with no rights, which cannot log in.
+    pub fn new(name: impl Into<String>) -> Self {
+        let (member_of, settings) = Default::default();
+        Self {
+            name: name.into(),
+            login: false,
+            superuser: false,
+            verifier: None,
+            member_of,
+            settings,
+        }
+    }
 }
 
 /// Keeps the verifier out of logs.
@@ -180,6 +199,9 @@ pub struct TableDef {
     pub order_by: Vec<ColumnId>,
     /// Empty without a key. Key columns are NOT NULL and include `partition_by`.
     pub primary_key: Vec<ColumnId>,
+    /// The name that the key was given, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_name: Option<String>,
     pub on_conflict: OnConflict,
     pub checks: Vec<Check>,
 }
@@ -197,6 +219,7 @@ impl TableDef {
             cluster_by: Vec::new(),
             order_by: Vec::new(),
             primary_key: Vec::new(),
+            key_name: None,
             on_conflict: OnConflict::Error,
             checks: Vec::new(),
         }
@@ -217,6 +240,11 @@ impl TableDef {
             default: None,
             generated: None,
         })
+    }
+
+    /// What the primary key's constraint is called.
+    pub fn key_constraint(&self) -> String {
+        self.key_name.clone().unwrap_or_else(|| format!("{}_pkey", self.name.name))
     }
 
     pub fn column(&self, name: &str) -> Option<&ColumnDef> {

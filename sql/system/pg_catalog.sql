@@ -89,6 +89,8 @@ CREATE TABLE pg_roles (
 CREATE TABLE pg_auth_members (roleid oid, member oid, grantor oid, admin_option bool)
 WITH (oid = 1261);
 
+CREATE TABLE pg_db_role_setting (setdatabase oid, setrole oid, setconfig text[]) WITH (oid = 2964);
+
 CREATE TABLE pg_settings (
     name text, setting text, unit text, category text DEFAULT 'Client Connection Defaults',
     short_desc text, extra_desc text, context text, vartype text, source text, min_val text,
@@ -142,7 +144,6 @@ CREATE TABLE pg_available_extensions (
 CREATE TABLE pg_cast (
     oid oid, castsource oid, casttarget oid, castfunc oid, castcontext "char", castmethod "char"
 ) WITH (oid = 2605);
-CREATE TABLE pg_db_role_setting (setdatabase oid, setrole oid, setconfig text[]) WITH (oid = 2964);
 CREATE TABLE pg_default_acl (
     oid oid, defaclrole oid, defaclnamespace oid, defaclobjtype "char", defaclacl text[]
 ) WITH (oid = 826);

@@ -188,7 +188,11 @@ impl Environment {
     pub(crate) fn table(&self, name: &[String], privilege: Privilege) -> Result<Arc<Table>> {
         let relation = self.relation(name)?;
         let Relation::Table(table) = &relation else {
-            bail!(WrongObjectType, "\"{}\" is not a stored table", relation.name().name);
+            bail!(
+                FeatureNotSupported,
+                "\"{}\" is a view, which cannot be written",
+                relation.name().name
+            );
         };
         relation.require(privilege, &self.rights())?;
         Ok(table.clone())

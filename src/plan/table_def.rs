@@ -37,7 +37,7 @@ pub(crate) fn define_table(
             TableConstraint::PrimaryKey(key) => {
                 let columns = key.columns.iter().map(|key| column_of(&table, &key.column.expr));
                 let columns = columns.collect::<Result<_>>()?;
-                set_key(&mut table, columns, key)?;
+                set_key(&mut table, columns, key, None)?;
             }
             TableConstraint::Check(check) => add_check(&mut table, check, None, "check")?,
             _ => bail!(FeatureNotSupported, "the constraint {constraint} is not supported"),
@@ -145,21 +145,22 @@ pub(crate) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Resul
                 generation_expr_mode: Some(ast::GeneratedExpressionMode::Stored),
                 ..
             } => added.generated = Some(parsed::expression_text(expr)?),
-            ColumnOption::PrimaryKey(key) => keys.push((added.id, key)),
+            ColumnOption::PrimaryKey(key) => keys.push((added.id, key, option.name.as_ref())),
             ColumnOption::Check(check) => checks.push((check, option.name.as_ref())),
             other => bail!(FeatureNotSupported, "the column option {other} is not supported"),
         }
     }
-    if added.default.is_some() && added.generated.is_some() {
-        bail!(
-            SyntaxError,
-            "column \"{}\" has both a default and a generation expression",
-            added.name
-        );
+    let count =
+        |is: fn(&ColumnOption) -> bool| column.options.iter().filter(|o| is(&o.option)).count();
+    if count(|option| matches!(option, ColumnOption::Default(_) | ColumnOption::Generated { .. }))
+        > 1
+        || (added.not_null && count(|option| *option == ColumnOption::Null) > 0)
+    {
+        bail!(SyntaxError, "conflicting declarations for column \"{}\"", added.name);
     }
     let suffix = format!("{}_check", added.name);
     checks.into_iter().try_for_each(|(check, name)| add_check(table, check, name, &suffix))?;
-    keys.into_iter().try_for_each(|(id, key)| set_key(table, vec![id], key))
+    keys.into_iter().try_for_each(|(id, key, name)| set_key(table, vec![id], key, name))
 }
 
 /// A constraint that is given no name is called after its table, with `suffix` and perhaps a number.
@@ -206,6 +207,7 @@ fn set_key(
     table: &mut TableDef,
     columns: Vec<ColumnId>,
     clause: &ast::PrimaryKeyConstraint,
+    name: Option<&ast::Ident>,
 ) -> Result<()> {
     if clause.characteristics.is_some() {
         bail!(FeatureNotSupported, "a primary key cannot be deferred");
@@ -218,6 +220,7 @@ fn set_key(
     }
     require_values(table, &columns);
     table.primary_key = columns;
+    table.key_name = name.or(clause.name.as_ref()).map(postgres::identifier);
     Ok(())
 }
 
@@ -285,7 +288,11 @@ fn check_layout(table: &TableDef) -> Result<()> {
     let keys = [&table.primary_key, &table.cluster_by, &table.order_by];
     for column in table.columns.iter().filter(|c| keys.iter().any(|key| key.contains(&c.id))) {
         if matches!(column.column_type, ColumnType::Array(_) | ColumnType::Json) {
-            bail!(FeatureNotSupported, "rows cannot be keyed or sorted by the array or json column \"{}\"", column.name);
+            bail!(
+                FeatureNotSupported,
+                "rows cannot be keyed or sorted by the array or json column \"{}\"",
+                column.name
+            );
         }
     }
     if table.primary_key.is_empty() {

@@ -102,8 +102,7 @@ impl Engine {
 
     /// Makes the first commit: the superuser, the schema `public` and the shipped tables.
     async fn furnish(self: &Arc<Self>) -> Result<()> {
-        let (name, member_of) = (SUPERUSER.to_owned(), Vec::new());
-        let superuser = RoleDef { name, login: true, superuser: true, verifier: None, member_of };
+        let superuser = RoleDef { login: true, superuser: true, ..RoleDef::new(SUPERUSER) };
         let public = SchemaDef { name: "public".into(), owner: SUPERUSER.into() };
         let usage = Grant { role: EVERYONE.into(), privilege: Privilege::Usage };
         let foundation = vec![
@@ -153,7 +152,7 @@ impl Engine {
         }
         let session = self.connect(user);
         session.connection.settings.lock().note_superuser(role.superuser, Scope::Session);
-        for (name, value) in startup {
+        for (name, value) in role.settings.iter().chain(startup.iter().map(|(n, v)| (n, v))) {
             session.connection.set(name, Some(value), Scope::Session, &snapshot)?;
         }
         session.connection.settings.lock().settle();

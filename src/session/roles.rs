@@ -1,4 +1,5 @@
-//! Roles and their members. Only a superuser manages them, but anyone may change their own password.
+//! Roles and their members. Only a superuser manages them, but anyone may change their own password
+//! and settings.
 
 use std::sync::Arc;
 
@@ -6,9 +7,11 @@ use skein_catalog::{Change, Definition, ObjectName, RoleDef};
 
 use super::{Outcome, Session};
 use crate::error::{Result, bail, error};
+use crate::format::Zone;
 use crate::password::Verifier;
 use crate::plan::{EVERYONE, Environment, Rights, SUPERUSER};
-use crate::postgres::{Password, RoleOption};
+use crate::postgres::{Assignment, Password, RoleOption};
+use crate::system::settings::{self, Scope, Settings};
 
 impl Session {
     pub(super) async fn create_role(
@@ -22,8 +25,7 @@ impl Session {
         if name.starts_with("pg_") || name == "none" || name == EVERYONE || means_user(name) {
             bail!(ReservedName, "role name \"{name}\" is reserved");
         }
-        let (name, member_of) = (name.to_owned(), Vec::new());
-        let mut role = RoleDef { name, login: false, superuser: false, verifier: None, member_of };
+        let mut role = RoleDef::new(name);
         let mut changes = apply(&environment, &mut role, options)?;
         changes.push(Change::Create(Definition::Role(role.into())));
         self.stage(changes).await?;
@@ -38,8 +40,10 @@ impl Session {
         const TAG: &str = "ALTER ROLE";
         let environment = self.writing(TAG).await?;
         let old = stored_role(&environment, name)?;
-        let only_password = options.iter().all(|option| matches!(option, RoleOption::Password(_)));
-        if !(only_password && old.name == environment.settings.session_user()) {
+        let is_personal = |option: &_| {
+            matches!(option, RoleOption::Password(_) | RoleOption::Set(_) | RoleOption::ResetAll)
+        };
+        if !(options.iter().all(is_personal) && old.name == environment.settings.session_user()) {
             environment.rights().require_superuser("alter a role")?;
         }
         let mut role = RoleDef::clone(&old);
@@ -174,6 +178,8 @@ fn apply(
                 let password = password.as_ref().filter(|password| !password.0.is_empty());
                 role.verifier = password.map(verifier).transpose()?;
             }
+            RoleOption::Set(assignment) => set(role, assignment)?,
+            RoleOption::ResetAll => role.settings.clear(),
             RoleOption::InRoles(groups) => {
                 for group in groups {
                     conditions.extend(join(environment, role, group)?);
@@ -182,6 +188,26 @@ fn apply(
         }
     }
     Ok(conditions)
+}
+
+/// A value is tried out first, since a bad one would keep the role from logging in.
+fn set(role: &mut RoleDef, Assignment { setting, values }: &Assignment) -> Result<()> {
+    let setting = setting.to_ascii_lowercase();
+    if matches!(&*setting, "role" | "session_authorization") || setting.starts_with("transaction_")
+    {
+        bail!(FeatureNotSupported, "\"{setting}\" cannot be set for a role");
+    }
+    let value = settings::joined(&setting, values)?;
+    let mut trial = Settings::new(&role.name, Zone::UTC);
+    for (name, value) in &role.settings {
+        trial.set(name, Some(value), Scope::Session)?;
+    }
+    trial.set(&setting, value.as_deref(), Scope::Session)?;
+    match value {
+        Some(value) => role.settings.insert(setting, value),
+        None => role.settings.remove(&setting),
+    };
+    Ok(())
 }
 
 /// psql's `\password` sends a verifier, so that the password never leaves the client.

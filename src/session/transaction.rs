@@ -120,7 +120,7 @@ impl Session {
         let (snapshot, authority, now) = match &mut self.transaction {
             None => (latest.clone(), latest, Utc::now().timestamp_micros()),
             Some(open) => {
-                self.connection.settings.lock().note_first_read();
+                self.connection.settings.lock().fix_modes();
                 let base = match &open.base {
                     Some(base) if base.version() == latest.version() => base.clone(),
                     Some(base) if settings.of("transaction_isolation") == "repeatable read" => {
@@ -238,6 +238,7 @@ impl Session {
                 "ROLLBACK"
             }
             Savepoint(name) => {
+                self.connection.settings.lock().fix_modes();
                 let settings = self.connection.settings.lock().clone();
                 self.transaction().save(name, settings)?;
                 "SAVEPOINT"

@@ -71,9 +71,7 @@ impl Inventory {
     fn of(snapshot: &Snapshot) -> Self {
         let mut inventory = Self::default();
         for (name, oid) in PREDEFINED_ROLES {
-            let (name, member_of) = (name.into(), Vec::new());
-            let role = RoleDef { name, login: false, superuser: false, verifier: None, member_of };
-            inventory.add(oid, Definition::Role(role.into()));
+            inventory.add(oid, Definition::Role(RoleDef::new(name).into()));
         }
         for (name, oid, _) in SCHEMAS {
             let schema = SchemaDef { name: name.into(), owner: SUPERUSER.into() };
@@ -101,7 +99,7 @@ impl Inventory {
             Definition::View(view) => self.add_class(oid, Class::View(view)),
             Definition::Table(table) => {
                 if !table.primary_key.is_empty() {
-                    let name = Name::new(&table.name.schema, format!("{}_pkey", table.name.name));
+                    let name = Name::new(&table.name.schema, table.key_constraint());
                     self.add_class(oid + INDEX_OFFSET, Class::Index(name, table.clone()));
                 }
                 self.add_class(oid, Class::Table(table));

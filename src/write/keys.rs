@@ -64,9 +64,9 @@ pub(super) fn duplicate(def: &TableDef, key: &[ArrayRef], row: usize) -> Error {
         key.iter().map(|key| array_value_to_string(key, row).unwrap_or_default()).join(", ");
     error!(
         UniqueViolation,
-        "duplicate key value violates unique constraint \"{}_pkey\": \
+        "duplicate key value violates unique constraint \"{}\": \
          key ({names})=({values}) already exists",
-        def.name.name
+        def.key_constraint()
     )
 }
 

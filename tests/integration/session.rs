@@ -2,7 +2,7 @@
 
 use walkdir::WalkDir;
 
-use crate::harness::{Server, failure, rows, sqlstate};
+use crate::harness::{Server, connect, failure, rows, sqlstate};
 
 const SHOP: &str = r#"
     CREATE SCHEMA shop;
@@ -67,6 +67,25 @@ async fn a_prepared_insert_finds_its_table_anew() {
     client.batch_execute("CREATE TABLE t (id int, note text DEFAULT 'new')").await.unwrap();
     assert_eq!(client.execute(&insert, &[&1, &"given"]).await.unwrap(), 2);
     assert_eq!(rows(&client, "SELECT note FROM t ORDER BY id").await, ["new", "given"]);
+}
+
+#[tokio::test]
+async fn a_session_starts_with_its_roles_settings_under_the_clients_own() {
+    let server = Server::start();
+    let admin = server.connect().await;
+    let role = "CREATE USER reader; ALTER ROLE reader SET timezone = 'Asia/Tokyo';
+        ALTER ROLE reader SET statement_timeout = '5s'";
+    admin.batch_execute(role).await.unwrap();
+    assert_eq!(failure(&admin, "ALTER ROLE reader SET timezone = 'Mars'").await, "22023");
+
+    let mut config = server.config();
+    let reader = connect(config.user("reader").options("-c statement_timeout=9s")).await.unwrap();
+    let both = "RESET ALL; SHOW timezone; SHOW statement_timeout";
+    assert_eq!(rows(&reader, both).await, ["Asia/Tokyo", "9s"]);
+    assert_eq!(failure(&reader, "SET ROLE skein").await, "42501");
+    assert_eq!(failure(&reader, "SELECT set_config('role', 'skein', false)").await, "42501");
+    assert_eq!(sqlstate(connect(config.options("-c role=skein")).await), "42501");
+    assert_eq!(sqlstate(connect(config.options("-c is_superuser=on")).await), "55P02");
 }
 
 #[tokio::test]

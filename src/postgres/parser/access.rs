@@ -5,7 +5,7 @@ use std::fmt;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::command::{Command, unsupported};
+use super::command::{Assignment, Command, assignment, setting_or_all, unsupported};
 use super::words::{Parsed, Words};
 
 #[derive(Clone, Debug)]
@@ -43,6 +43,9 @@ pub(crate) enum RoleOption {
     Superuser(bool),
     Password(Option<Password>),
     InRoles(Vec<String>),
+    /// A setting for its sessions to start with.
+    Set(Assignment),
+    ResetAll,
 }
 
 /// Does not show itself when printed.
@@ -103,24 +106,20 @@ fn role(
         if TRUE_OF_EVERY_ROLE.iter().any(|word| parser.eat(word)) {
             continue;
         }
-        if parser.consume_tokens(&no_connection_limit()) {
+        let no_limit = [Token::Minus, Token::Number("1".into(), false)];
+        if parser.eat("connection limit") && parser.consume_tokens(&no_limit) {
             continue;
         }
         match role_option(parser)? {
             Some(option) => options.push(option),
             None => {
-                let what = "a role option other than LOGIN, SUPERUSER, PASSWORD 'text' or IN ROLE";
+                let what =
+                    "a role option other than LOGIN, SUPERUSER, PASSWORD 'text', IN ROLE or SET";
                 return Ok(unsupported(parser, what));
             }
         }
     }
     Ok(Command::Access(statement(name, options)))
-}
-
-/// As pgAdmin and `pg_dumpall` spell the default.
-fn no_connection_limit() -> [Token; 4] {
-    let word = Token::make_keyword;
-    [word("CONNECTION"), word("LIMIT"), Token::Minus, Token::Number("1".into(), false)]
 }
 
 fn role_option(parser: &mut Parser) -> Parsed<Option<RoleOption>> {
@@ -137,6 +136,11 @@ fn role_option(parser: &mut Parser) -> Parsed<Option<RoleOption>> {
         parser.string().map(|text| RoleOption::Password(Some(Password(text))))
     } else if parser.eat("in role") || parser.eat("in group") {
         Some(RoleOption::InRoles(names(parser)?))
+    } else if parser.eat("set") {
+        Some(RoleOption::Set(assignment(parser)?))
+    } else if parser.eat("reset") {
+        let default = |setting| RoleOption::Set(Assignment { setting, values: Vec::new() });
+        Some(setting_or_all(parser)?.map_or(RoleOption::ResetAll, default))
     } else {
         None
     })
@@ -153,7 +157,12 @@ fn grant(parser: &mut Parser, grant: bool) -> Parsed<Command> {
     }
     let on = match all || parser.sees("on") {
         true => match securables(parser)? {
-            None => return Ok(unsupported(parser, "a privilege on this kind of object")),
+            None => {
+                return Ok(unsupported(
+                    parser,
+                    "a privilege on anything but tables, views and schemas",
+                ));
+            }
             on => on,
         },
         false => None,

@@ -145,7 +145,7 @@ fn set(parser: &mut Parser) -> Parsed<Command> {
 }
 
 /// `name {TO | =} value, ...`, or one of the settings that have words of their own.
-fn assignment(parser: &mut Parser) -> Parsed<Assignment> {
+pub(super) fn assignment(parser: &mut Parser) -> Parsed<Assignment> {
     let worded = worded_setting(parser);
     let setting = match worded {
         Some(setting) => setting.to_owned(),
@@ -203,7 +203,7 @@ fn value(parser: &mut Parser) -> Parsed<String> {
     }
 }
 
-fn setting_or_all(parser: &mut Parser) -> Parsed<Option<String>> {
+pub(super) fn setting_or_all(parser: &mut Parser) -> Parsed<Option<String>> {
     if parser.eat("all") {
         return Ok(None);
     }

@@ -52,6 +52,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("pg_get_triggerdef", &[Oid, Bool], Text, nothing).optional(1),
     function("pg_get_userbyid", &[Oid], Name, user_name),
     function("pg_get_viewdef", &[Regclass, Bool], Text, view_definition).optional(1),
+    function("pg_get_viewdef", &[Regclass, Int4], Text, view_definition),
     function("pg_indexes_size", &[Regclass], Int8, |_| give(0)),
     function("pg_relation_is_publishable", &[Regclass], Bool, |_| give(false)),
     function("pg_relation_size", &[Regclass, Text], Int8, relation_size).optional(1),
@@ -66,6 +67,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 fn format_type(call: &Call) -> Result<Option<String>> {
     let modifier = call.text(1).parse().unwrap_or(-1);
     give(call.optional(0).map(|_| match PgType::from_oid(call.oid(0)) {
+        Some(PgType::Bpchar(_)) if call.text(1) == "-1" => "bpchar".into(),
         Some(ty) => ty.with_modifier(modifier).to_string(),
         None if call.oid(0) == 0 => "-".into(),
         None => "???".into(),

@@ -25,7 +25,7 @@ use crate::error::Result;
 use crate::format::{self, ColumnBuilder};
 use crate::pg_type::PgType;
 use crate::plan::Environment;
-use crate::postgres::{Coercion, Planner, Typed};
+use crate::postgres::{Coercion, Planner, Typed, is_castable};
 
 /// As a parameter's type: an object's name as text, or else its oid.
 const NAME_OR_OID: PgType = PgType::Unknown;
@@ -68,19 +68,41 @@ impl Function {
         Self { volatility: Volatility::Volatile, ..self }
     }
 
+    fn takes(&self, args: &[Typed]) -> bool {
+        let converts = |(arg, &parameter): (&Typed, _)| {
+            let (ty, coercion) = conversion(arg, parameter);
+            is_castable(arg.ty, ty, coercion)
+        };
+        (self.parameters.len() - self.optional..=self.parameters.len()).contains(&args.len())
+            && args.iter().zip(self.parameters).all(converts)
+    }
+
     fn apply(self, environment: &Arc<Environment>, args: Vec<Typed>) -> Typed {
+        let is_nullary = args.is_empty();
         let (exprs, types) = args.into_iter().map(|arg| (arg.expr, arg.ty)).unzip();
-        let signature = Signature::variadic_any(self.volatility);
-        let signature = match Vec::is_empty(&exprs) {
-            true => Signature::nullary(self.volatility),
-            false => signature,
+        let signature = if is_nullary {
+            Signature::nullary(self.volatility)
+        } else {
+            Signature::variadic_any(self.volatility)
         };
         let udf = Udf { function: self, types, signature, environment: environment.clone() };
         Typed { expr: ScalarUDF::new_from_impl(udf).call(exprs), ty: self.returns }
     }
 }
 
-/// A call of one of these functions, or `None` if there is none of that name and length.
+/// The type as which an argument is passed, and by what kind of cast.
+fn conversion(arg: &Typed, parameter: PgType) -> (PgType, Coercion) {
+    match parameter {
+        NAME_OR_OID if arg.ty == PgType::Unknown || arg.ty.is_string() => {
+            (PgType::Text, Coercion::Implicit)
+        }
+        NAME_OR_OID => (PgType::Oid, Coercion::Implicit),
+        ty if ty.is_object_name() => (ty, Coercion::Explicit),
+        ty => (ty, Coercion::Implicit),
+    }
+}
+
+/// A call of one of these functions, or `None` if none of that name takes such arguments.
 pub(crate) fn call(
     environment: &Arc<Environment>,
     name: &[String],
@@ -99,18 +121,10 @@ pub(crate) fn call(
         objects::FUNCTIONS,
         privileges::FUNCTIONS,
     ];
-    let fits = |f: &&Function| {
-        f.name == name
-            && (f.parameters.len() - f.optional..=f.parameters.len()).contains(&args.len())
-    };
+    let fits = |function: &&Function| function.name == name && function.takes(args);
     let Some(function) = lists.into_iter().flatten().find(fits) else { return Ok(None) };
-    let cast = args.iter().zip(function.parameters).map(|(arg, &ty)| {
-        let ty = match ty {
-            NAME_OR_OID if arg.ty == PgType::Unknown || arg.ty.is_string() => PgType::Text,
-            NAME_OR_OID => PgType::Oid,
-            ty => ty,
-        };
-        let coercion = if ty.is_object_name() { Coercion::Explicit } else { Coercion::Implicit };
+    let cast = args.iter().zip(function.parameters).map(|(arg, &parameter)| {
+        let (ty, coercion) = conversion(arg, parameter);
         planner.cast(arg.clone(), ty, coercion)
     });
     // An answer that depends on the session or the catalog is never reused.

@@ -32,8 +32,10 @@ pub(crate) const REPORTED: [&str; 13] = [
     "TimeZone",
 ];
 
-const MESSAGE_LEVELS: &[&str] =
-    &["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
+const MESSAGE_LEVELS: &[&str] = &[
+    "debug5", "debug4", "debug3", "debug2", "debug1", "debug", "log", "info", "notice", "warning",
+    "error",
+];
 const NO_EFFECT: &str = "Accepted for clients that set it; skein has nothing that it would tune.";
 
 macro_rules! settings {
@@ -59,10 +61,18 @@ settings! {
     "default_transaction_deferrable" = "off", Bool, NO_EFFECT;
     "default_transaction_isolation" = "read committed", Isolation, "The isolation level of new transactions.";
     "default_transaction_read_only" = "off", Bool, "Whether new transactions refuse to write.";
+    "enable_bitmapscan" = "on", Bool, NO_EFFECT;
+    "enable_hashjoin" = "on", Bool, NO_EFFECT;
+    "enable_indexscan" = "on", Bool, NO_EFFECT;
+    "enable_mergejoin" = "on", Bool, NO_EFFECT;
+    "enable_nestloop" = "on", Bool, NO_EFFECT;
     "enable_seqscan" = "on", Bool, NO_EFFECT;
+    "enable_sort" = "on", Bool, NO_EFFECT;
     "escape_string_warning" = "on", Bool, NO_EFFECT;
     "extra_float_digits" = "1", FloatDigits, "Floats are printed in their shortest exact form.";
+    "geqo" = "on", Bool, NO_EFFECT;
     "idle_in_transaction_session_timeout" = "0", Milliseconds, "The longest that a transaction may wait for its client; 0 is no limit.";
+    "idle_session_timeout" = "0", Only(&[]), "An idle session is never ended.";
     "in_hot_standby" = "off", Fixed, "Whether this is a standby server.";
     "integer_datetimes" = "on", Fixed, "Times are whole microseconds.";
     "IntervalStyle" = "postgres", Only(&[]), "How intervals are printed.";
@@ -75,11 +85,14 @@ settings! {
     "lc_numeric" = "C", Locale, "The locale of numbers.";
     "lc_time" = "C", Locale, "The locale of dates and times.";
     "lock_timeout" = "0", Milliseconds, "No statement waits for a lock.";
+    "maintenance_work_mem" = "64MB", Text, NO_EFFECT;
     "max_function_args" = "100", Fixed, "The most parameters of a function.";
     "max_identifier_length" = "63", Fixed, "The longest name that clients should make.";
     "max_index_keys" = "32", Fixed, "The most columns in a key.";
     "max_parallel_workers_per_gather" = "2", Text, NO_EFFECT;
     "password_encryption" = "scram-sha-256", Only(&[]), "How passwords are stored.";
+    "plan_cache_mode" = "auto", Choice(&["auto", "force_custom_plan", "force_generic_plan"]), "Every execution is planned anew, whatever this says.";
+    "random_page_cost" = "4", Text, NO_EFFECT;
     "role" = "none", Role, "The role whose rights apply, if not the one that logged in.";
     "row_security" = "on", Bool, NO_EFFECT;
     "search_path" = "public, analytics", SearchPath, "The schemas in which unqualified names are looked for.";
@@ -88,6 +101,7 @@ settings! {
     "server_version_num" = "150000", Fixed, "The same version as a number.";
     "session_authorization" = "", Login, "The role that logged in.";
     "skein.result_cache" = "on", Bool, "Whether stored results are used and kept.";
+    "ssl_renegotiation_limit" = "0", Only(&[]), "TLS is never renegotiated.";
     "standard_conforming_strings" = "on", Only(&["true"]), "A backslash in a plain string is itself.";
     "statement_timeout" = "0", Milliseconds, "The longest that a statement may take; 0 is no limit.";
     "synchronize_seqscans" = "on", Bool, NO_EFFECT;

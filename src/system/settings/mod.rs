@@ -27,8 +27,8 @@ pub(crate) struct Settings {
     initial: Arc<Values>,
     lasting: Arc<Values>,
     current: Arc<Values>,
-    /// Whether the transaction has taken a snapshot, after which its modes are fixed.
-    has_read: bool,
+    /// Whether the transaction has taken a snapshot or a savepoint.
+    modes_fixed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +53,12 @@ impl Settings {
         values.put("TimeZone", &zone.to_string());
         values.put("search_path", values.clone().of("search_path"));
         let values = Arc::new(values);
-        Self { initial: values.clone(), lasting: values.clone(), current: values, has_read: false }
+        Self {
+            initial: values.clone(),
+            lasting: values.clone(),
+            current: values,
+            modes_fixed: false,
+        }
     }
 
     pub(crate) fn current(&self) -> &Arc<Values> {
@@ -84,8 +89,8 @@ impl Settings {
             }
         };
         let is_too_late = match name.as_str() {
-            "transaction_isolation" => self.has_read,
-            "transaction_read_only" => self.has_read && value == "off",
+            "transaction_isolation" => self.modes_fixed,
+            "transaction_read_only" => self.modes_fixed && value == "off",
             _ => false,
         };
         if is_too_late && self.current.of(&name) != value {
@@ -125,13 +130,13 @@ impl Settings {
         }
     }
 
-    pub(crate) fn note_first_read(&mut self) {
-        self.has_read = true;
+    pub(crate) fn fix_modes(&mut self) {
+        self.modes_fixed = true;
     }
 
     /// Goes back to the settings of a savepoint.
     pub(crate) fn return_to(&mut self, saved: Self) {
-        *self = Self { has_read: self.has_read, ..saved };
+        *self = Self { modes_fixed: self.modes_fixed, ..saved };
     }
 
     /// Makes the values so far, those of the startup message, the ones that `RESET` gives.
@@ -169,7 +174,7 @@ impl Settings {
 
     pub(crate) fn end_transaction(&mut self) {
         self.current = self.lasting.clone();
-        self.has_read = false;
+        self.modes_fixed = false;
     }
 }
 

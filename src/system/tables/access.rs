@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use skein_catalog::{ObjectName, Privilege};
+use skein_catalog::{ObjectName, Privilege, RoleDef};
 
 use crate::plan::{DATABASE, EVERYONE, Environment, PRIVILEGES, SUPERUSER};
 use crate::system::inventory::{Class, Inventory};
@@ -19,9 +19,22 @@ pub(super) fn roles(inventory: &Inventory) -> Vec<Row> {
             rolsuper: role.superuser,
             rolcreaterole: role.superuser,
             rolcanlogin: role.login,
+            rolconfig: role_settings(role),
         }
     });
     rows.collect()
+}
+
+fn role_settings(role: &RoleDef) -> Option<Vec<String>> {
+    let settings = role.settings.iter().map(|(name, value)| format!("{name}={value}"));
+    (!role.settings.is_empty()).then(|| settings.collect())
+}
+
+pub(super) fn settings(inventory: &Inventory) -> Vec<Row> {
+    let roles = inventory.roles.iter();
+    roles
+        .filter_map(|(oid, role)| Some(row! { setrole: oid, setconfig: role_settings(role)? }))
+        .collect()
 }
 
 pub(super) fn members(inventory: &Inventory) -> Vec<Row> {

@@ -32,6 +32,7 @@ pub(super) fn rows(table: &Name, environment: &Arc<Environment>) -> Result<Vec<R
         "pg_collation" => server::collations(inventory),
         "pg_constraint" => relations::constraints(inventory),
         "pg_database" => server::databases(inventory),
+        "pg_db_role_setting" => access::settings(inventory),
         "pg_description" => relations::descriptions(inventory, environment),
         "pg_index" => relations::indexes(inventory),
         "pg_keywords" => server::keywords(),
