@@ -1,7 +1,5 @@
 //! skein, an analytics database for web events and metric series.
 
-#![allow(dead_code)]
-
 mod cache;
 mod cli;
 mod columnar;

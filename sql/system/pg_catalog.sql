@@ -170,6 +170,11 @@ CREATE TABLE pg_foreign_server (
 CREATE TABLE pg_foreign_table (ftrelid oid, ftserver oid, ftoptions text[]) WITH (oid = 3118);
 CREATE TABLE pg_inherits (inhrelid oid, inhparent oid, inhseqno int4, inhdetachpending bool)
 WITH (oid = 2611);
+CREATE TABLE pg_locks (
+    locktype text, database oid, relation oid, page int4, tuple int2, virtualxid text,
+    transactionid oid, classid oid, objid oid, objsubid int2, virtualtransaction text, pid int4,
+    mode text, granted bool, fastpath bool, waitstart timestamptz
+);
 CREATE TABLE pg_matviews (
     schemaname name, matviewname name, matviewowner name, tablespace name, hasindexes bool,
     ispopulated bool, definition text

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use datafusion::logical_expr::{LogicalPlan, Volatility};
 use datafusion::sql::sqlparser::ast;
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ pub(crate) struct Services {
     pub(crate) cache: Arc<Cache>,
     pub(crate) reader: Arc<Reader>,
     pub(crate) inventory: InventoryCache,
+    pub(crate) started: DateTime<Utc>,
     pub(crate) activity: Activity,
 }
 

@@ -76,7 +76,7 @@ impl Planner<'_> {
         targets: &[PgType],
     ) -> Result<Relation> {
         if select.into.is_some() {
-            bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE AS");
+            bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE and INSERT");
         }
         let Source { mut plan, items } = self.sources(&select.from)?;
         let scope = Scope { windows: &select.named_window, ..self.scope_of(items) };

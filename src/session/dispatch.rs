@@ -127,10 +127,10 @@ impl Session {
 
     /// A failed transaction takes only the statements that end it or go back to a savepoint.
     fn admit(&self, statement: &Statement) -> Result<()> {
-        use TransactionCommand::{Commit, Rollback, RollbackTo};
+        use TransactionCommand::{End, RollbackTo};
         let mends = matches!(
             statement.kind,
-            StatementKind::Command(Command::Transaction(Commit | Rollback | RollbackTo(_)))
+            StatementKind::Command(Command::Transaction(End { .. } | RollbackTo(_)))
         );
         if mends && self.transaction_status() == TransactionStatus::Failed {
             return Ok(());

@@ -80,6 +80,7 @@ impl Engine {
                 cache,
                 reader,
                 inventory: Default::default(),
+                started: chrono::Utc::now(),
                 activity: Activity::default(),
             }),
             tasks: state.task_ctx(),

@@ -199,13 +199,31 @@ impl Session {
         std::mem::replace(&mut self.connection.settings.lock(), before)
     }
 
+    /// Gives the command tag.
+    async fn end(&mut self, commit: bool, chain: bool) -> Result<&'static str> {
+        let modes = self.settings();
+        if commit {
+            self.commit().await?;
+        } else {
+            self.roll_back();
+        }
+        if chain {
+            self.transaction().status = TransactionStatus::Open;
+            let mut settings = self.connection.settings.lock();
+            for mode in ["transaction_isolation", "transaction_read_only"] {
+                settings.set(mode, Some(modes.of(mode)), Scope::Transaction)?;
+            }
+        }
+        Ok(if commit { "COMMIT" } else { "ROLLBACK" })
+    }
+
     pub(super) async fn control(&mut self, command: &TransactionCommand) -> Result<Outcome> {
-        use TransactionCommand::{Begin, Commit, Release, Rollback, RollbackTo, Savepoint};
+        use TransactionCommand::{Begin, End, Release, RollbackTo, Savepoint};
         let status = self.transaction_status();
         if status == TransactionStatus::Idle {
             match command {
                 Begin { .. } => {}
-                Commit | Rollback => {
+                End { chain: false, .. } => {
                     self.warn(error!(
                         NoActiveSqlTransaction,
                         "there is no transaction in progress"
@@ -213,7 +231,7 @@ impl Session {
                 }
                 _ => bail!(
                     NoActiveSqlTransaction,
-                    "savepoints can only be used in transaction blocks"
+                    "savepoints and AND CHAIN can only be used in transaction blocks"
                 ),
             }
         }
@@ -229,13 +247,8 @@ impl Session {
                 self.transaction().status = TransactionStatus::Open;
                 tag
             }
-            Commit if status != TransactionStatus::Failed => {
-                self.commit().await?;
-                "COMMIT"
-            }
-            Commit | Rollback => {
-                self.roll_back();
-                "ROLLBACK"
+            End { commit, chain } => {
+                self.end(*commit && status != TransactionStatus::Failed, *chain).await?
             }
             Savepoint(name) => {
                 self.connection.settings.lock().fix_modes();

@@ -46,9 +46,15 @@ pub(crate) struct Assignment {
 
 #[derive(Clone, Debug)]
 pub(crate) enum TransactionCommand {
-    Begin { modes: Vec<Assignment>, tag: &'static str },
-    Commit,
-    Rollback,
+    Begin {
+        modes: Vec<Assignment>,
+        tag: &'static str,
+    },
+    /// With `chain`, another transaction of the same modes follows.
+    End {
+        commit: bool,
+        chain: bool,
+    },
     Savepoint(String),
     Release(String),
     RollbackTo(String),
@@ -228,7 +234,7 @@ fn discard(parser: &mut Parser) -> Parsed<Command> {
 }
 
 fn transaction(parser: &mut Parser) -> Parsed<Option<Command>> {
-    use TransactionCommand::{Begin, Commit, Release, Rollback, RollbackTo, Savepoint};
+    use TransactionCommand::{Begin, End, Release, RollbackTo, Savepoint};
     let mut opens_with = |word| {
         let seen = parser.eat(word);
         let _ = seen && (parser.eat("work") || parser.eat("transaction"));
@@ -237,9 +243,13 @@ fn transaction(parser: &mut Parser) -> Parsed<Option<Command>> {
     let command = if opens_with("begin") {
         Begin { modes: modes(parser, "")?, tag: "BEGIN" }
     } else if opens_with("commit") || opens_with("end") {
-        Commit
+        End { commit: true, chain: chains(parser) }
     } else if opens_with("rollback") || opens_with("abort") {
-        if parser.eat("to") { RollbackTo(savepoint(parser)?) } else { Rollback }
+        if parser.eat("to") {
+            RollbackTo(savepoint(parser)?)
+        } else {
+            End { commit: false, chain: chains(parser) }
+        }
     } else if parser.eat("start transaction") {
         Begin { modes: modes(parser, "")?, tag: "START TRANSACTION" }
     } else if parser.eat("savepoint") {
@@ -249,14 +259,15 @@ fn transaction(parser: &mut Parser) -> Parsed<Option<Command>> {
     } else {
         return Ok(None);
     };
-    parser.eat("and no chain");
-    Ok(Some(if parser.sees("and chain") {
-        unsupported(parser, "AND CHAIN")
-    } else if parser.sees("prepared") {
+    Ok(Some(if parser.sees("prepared") {
         unsupported(parser, "two-phase commit")
     } else {
         Command::Transaction(command)
     }))
+}
+
+fn chains(parser: &mut Parser) -> bool {
+    !parser.eat("and no chain") && parser.eat("and chain")
 }
 
 fn savepoint(parser: &mut Parser) -> Parsed<String> {

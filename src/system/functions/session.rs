@@ -2,7 +2,7 @@
 
 use super::{Call, Function, function, give};
 use crate::error::Result;
-use crate::pg_type::PgType::{Array, Bool, Int4, Name, Oid, Text, Void};
+use crate::pg_type::PgType::{Array, Bool, Int4, Name, Oid, Text, Timestamptz, Void};
 use crate::plan::DATABASE;
 use crate::system::settings::{SERVER_VERSION, Scope};
 
@@ -24,6 +24,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("pg_is_in_recovery", &[], Bool, |_| give(false)),
     function("pg_is_other_temp_schema", &[Oid], Bool, |_| give(false)),
     function("pg_my_temp_schema", &[], Oid, |_| give(0)),
+    function("pg_postmaster_start_time", &[], Timestamptz, |call| {
+        give(call.environment.services.started)
+    }),
     function("session_user", &[], Name, |call| give(call.environment.settings.session_user())),
     function("set_config", &[Text, Text, Bool], Text, set_config).taking_nulls().volatile(),
     function("user", &[], Name, current_user),
