@@ -4,18 +4,16 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use datafusion::logical_expr::{LogicalPlan, Volatility};
 use datafusion::sql::sqlparser::ast;
 use parking_lot::Mutex;
-use skein_catalog::{Snapshot, Table, ViewDef};
+use skein_catalog::{Snapshot, ViewDef};
 
 use super::namespace::SUPERUSER;
 use super::resolver::{Reads, Resolver};
 use super::rights::Rights;
 use crate::cache::Cache;
 use crate::error::{Result, bail};
-use crate::pg_type::PgType;
-use crate::postgres::{Column, Context, Parameters, Planner};
+use crate::postgres::{Column, Context, Parameters, Planner, Query};
 use crate::scan::Reader;
 use crate::system::InventoryCache;
 use crate::system::activity::Activity;
@@ -48,18 +46,6 @@ pub(crate) struct Environment {
     pub(crate) authority: Arc<Snapshot>,
     /// When the transaction began, in microseconds.
     pub(crate) now: i64,
-}
-
-/// A query that is ready to be optimised and run.
-pub(crate) struct Planned {
-    pub(crate) plan: LogicalPlan,
-    pub(crate) columns: Vec<Column>,
-    pub(crate) parameters: Vec<PgType>,
-    /// The stored tables that it scans.
-    pub(crate) tables: Vec<Arc<Table>>,
-    /// `Immutable` if the answer depends only on the text, parameters, definitions, zone and those
-    /// tables; `Stable` if also on the clock; `Volatile` if on the session, the catalog or chance.
-    pub(crate) volatility: Volatility,
 }
 
 impl Connection {
@@ -111,16 +97,8 @@ impl Environment {
         self: &Arc<Self>,
         query: &ast::Query,
         parameters: Parameters,
-    ) -> Result<Planned> {
-        let (query, reads) =
-            self.plan(parameters, |planner| planner.finish(planner.query(query)?))?;
-        Ok(Planned {
-            plan: query.plan,
-            columns: query.columns,
-            parameters: query.parameters,
-            tables: reads.tables,
-            volatility: query.volatility,
-        })
+    ) -> Result<Query> {
+        Ok(self.plan(parameters, |planner| planner.finish(planner.query(query)?))?.0)
     }
 
     /// Runs `work` with a planner that resolves names as the current user, and says what it read.

@@ -16,7 +16,7 @@ pub(crate) mod shipped;
 mod table_def;
 
 pub(crate) use completer::{Nulls, RowCompleter};
-pub(crate) use environment::{Connection, Environment, Planned, Services};
+pub(crate) use environment::{Connection, Environment, Services};
 pub(crate) use inline::check_function;
 pub(crate) use namespace::{DATABASE, Relation, SUPERUSER};
 pub(crate) use parsed::{function_definition, view_query_text};

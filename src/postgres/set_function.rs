@@ -20,6 +20,9 @@ use crate::error::{Result, bail};
 use crate::functions;
 use crate::pg_type::PgType;
 
+/// A column of a set as an array, with its name if it has one of its own.
+type SetColumn = (Option<&'static str>, Typed);
+
 /// A function in FROM.
 pub(super) struct TableCall {
     pub(super) name: Vec<String>,
@@ -65,11 +68,7 @@ fn is_set(expr: &Expr) -> bool {
 
 impl Planner<'_> {
     /// The columns of a built-in set, each an array. One with no name takes the function's.
-    fn set_columns(
-        &self,
-        name: &str,
-        args: &[Typed],
-    ) -> Result<Option<Vec<(Option<&'static str>, Typed)>>> {
+    fn set_columns(&self, name: &str, args: &[Typed]) -> Result<Option<Vec<SetColumn>>> {
         let call =
             |name: &str| self.builtin(name, args.to_vec()).map_err(|_| no_function(name, args));
         let whole = || self.builtin(&format!("{name} as array"), args.to_vec());

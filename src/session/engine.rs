@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::prelude::SessionConfig;
-use datafusion::sql::sqlparser::ast;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use skein_catalog::{
@@ -17,7 +16,7 @@ use super::Session;
 use crate::cache::Cache;
 use crate::error::{Error, Result, bail};
 use crate::format::Zone;
-use crate::plan::{self, Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
+use crate::plan::{Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
 use crate::postgres::{self, Parameters};
 use crate::scan::Reader;
 use crate::series::SeriesPlanner;
@@ -171,20 +170,6 @@ impl Engine {
             notices: Vec::new(),
             reported: None,
         }
-    }
-
-    /// The table that a `CREATE TABLE` would make, for a load to commit along with its rows.
-    pub(crate) async fn define_table(self: &Arc<Self>, sql: &str) -> Result<TableDef> {
-        let statements = postgres::parse(sql)?;
-        let Some(ast::Statement::CreateTable(create)) = statements.first().and_then(|s| s.sql())
-        else {
-            bail!(InternalError, "not a CREATE TABLE statement: {sql}");
-        };
-        let name = match postgres::qualified_name(&create.name)?.as_slice() {
-            [.., schema, name] => skein_catalog::Name::new(schema, name),
-            parts => skein_catalog::Name::new("public", parts.concat()),
-        };
-        plan::define_table(&self.connect(SUPERUSER).environment().await?, name, create)
     }
 
     /// Completes rows of `table`, which need not be committed yet, outside any session.

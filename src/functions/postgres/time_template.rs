@@ -278,7 +278,7 @@ fn read(parts: &[Part], text: &str) -> Result<Found> {
                 let is_before_zone =
                     matches!(parts.get(index + 1), Some(Part::Field(f)) if f.name == "TZH");
                 let is_separator =
-                    |c: char| !c.is_alphanumeric() && !(is_before_zone && "+-".contains(c));
+                    |c: char| !(c.is_alphanumeric() || is_before_zone && "+-".contains(c));
                 rest = rest.strip_prefix(is_separator).unwrap_or(rest);
             }
         }

@@ -23,7 +23,7 @@ pub(crate) use client::ClientCommand;
 pub(crate) use command::{Assignment, Command, CommentTarget, TransactionCommand};
 pub(crate) use copy_options::{CopyFormat, CopyHeader, CopyOptions};
 use dialect::Postgres;
-pub(crate) use function::{FunctionDefinition, Parameter, Returns};
+pub(crate) use function::{FunctionDefinition, Returns};
 pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
 
 /// How deeply brackets, calls and subqueries may nest.
