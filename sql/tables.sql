@@ -43,7 +43,10 @@ CREATE TABLE hits (
         coalesce(exclude_hit, 0) = 0
         AND coalesce(customer_perspective, 0) = 0
         AND coalesce(hit_source, 0) NOT IN (5, 7, 8, 9)
-    ) STORED
+    ) STORED,
+
+    -- Milliseconds taken for seconds land tens of thousands of years from now.
+    CONSTRAINT unix_times_are_in_seconds CHECK (ts < '10000-01-01 00:00+00')
 ) PARTITION BY RANGE (ts) WITH (
     cluster_by = 'post_visid_high, post_visid_low, visit_num, visit_start_time_gmt',
     order_by = 'visit_page_num, ts, page'

@@ -60,8 +60,8 @@ RETURNS TABLE (
 ) LANGUAGE sql AS $$
     SELECT post_visid_high, post_visid_low, visit_num, visit_start_time_gmt,
            min(ts), max(ts) - min(ts), count(*), count(page),
-           (array_agg(page ORDER BY visit_page_num, ts, page) FILTER (WHERE page IS NOT NULL))[1],
-           (array_agg(page ORDER BY visit_page_num DESC, ts DESC, page DESC) FILTER (WHERE page IS NOT NULL))[1],
+           any_value(page ORDER BY visit_page_num, ts, page),
+           any_value(page ORDER BY visit_page_num DESC, ts DESC, page DESC),
            min(referrer_domain), coalesce(sum(revenue), 0)
     FROM hits
     WHERE reportable AND (since IS NULL OR ts >= since) AND (until IS NULL OR ts < until)

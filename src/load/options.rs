@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use chrono::FixedOffset;
 use clap::ValueEnum;
 use encoding_rs::Encoding;
 
@@ -23,7 +24,7 @@ pub(crate) struct Options {
     pub(super) encoding: Option<&'static Encoding>,
 
     /// The zone of times that name none
-    #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC", value_parser = Zone::parse)]
+    #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC", allow_hyphen_values = true, value_parser = zone)]
     pub(super) time_zone: Zone,
 
     /// The character between fields, or "tab" [default: found from the first lines]
@@ -113,6 +114,17 @@ pub(super) enum DecimalMark {
 fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
     let known = Encoding::for_label_no_replacement(label.replace("latin-", "latin").as_bytes());
     known.ok_or("not a known encoding; try UTF-8, ISO-8859-1, windows-1251, UTF-16LE or Shift_JIS")
+}
+
+/// An offset counts eastwards. In `UTC+2`, POSIX and most people disagree on the direction.
+fn zone(name: &str) -> Result<Zone, &'static str> {
+    let zone = match name.parse::<FixedOffset>() {
+        Ok(offset) => Some(Zone::fixed(offset.local_minus_utc())),
+        Err(_) => Zone::parse(name)
+            .ok()
+            .filter(|_| name.contains('/') || !name.contains(char::is_numeric)),
+    };
+    zone.ok_or("expected a name such as America/New_York, or an offset such as -05:00")
 }
 
 fn separator(text: &str) -> Result<u8, &'static str> {

@@ -12,7 +12,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::Pending;
 use super::adobe::Lookups;
 use super::find::Source;
-use super::options::Options;
+use super::options::{Format, Options};
 use super::read::{Job, Reader, Rows};
 use super::shape::Spelling;
 use crate::error::{Result, error};
@@ -78,8 +78,10 @@ impl Inputs {
             let mut first_running = Some(running);
             let mut submit = |job: Job| {
                 let running = first_running.take();
-                if running.is_none() && matches!(pending.source, Source::File(..)) {
-                    // A file's first piece settles its spelling, so the others wait for it.
+                if running.is_none()
+                    && matches!(pending.source, Source::File(_, format) if format != Format::Parquet)
+                {
+                    // A text file's first piece settles its spelling, so the others wait for it.
                     first_ended.recv().ok();
                 }
                 let (work, spelling, constants) =

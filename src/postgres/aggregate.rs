@@ -23,7 +23,7 @@ use crate::pg_type::PgType::{self, *};
 
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
-    "approx_count_distinct", "array_agg", "avg", "bit_and", "bit_or", "bit_xor", "bool_and",
+    "any_value", "approx_count_distinct", "array_agg", "avg", "bit_and", "bit_or", "bit_xor", "bool_and",
     "bool_or", "corr", "count", "covar_pop", "covar_samp", "every", "funnel_depth", "grouping",
     "json_agg", "json_object_agg", "jsonb_agg", "jsonb_object_agg", "max", "min", "mode",
     "percentile_cont", "percentile_disc", "regr_avgx", "regr_avgy", "regr_count", "regr_intercept",
@@ -125,8 +125,8 @@ impl Call<'_> {
         let expr = match &self.over {
             Some(over) => over.call(function.into(), args, filter),
             None => {
-                let order =
-                    if function.name() == "array_agg" { self.order.clone() } else { vec![] };
+                let is_ordered = matches!(function.name(), "array_agg" | "first_value");
+                let order = if is_ordered { self.order.clone() } else { vec![] };
                 let call =
                     AggregateFunction::new_udf(function, args, self.distinct, filter, order, None);
                 Expr::AggregateFunction(call)
@@ -194,6 +194,7 @@ impl Call<'_> {
                 )
             }
             ("grouping", [_, ..]) => self.fold(df::grouping::grouping_udaf(), exprs(), Int4),
+            ("any_value", [value]) => self.any_value(value.clone()),
             ("array_agg", [value]) => self.collect(value.clone())?,
             ("string_agg", [value, delimiter]) if value.ty.is_string() => {
                 self.string_agg(value.clone(), delimiter.clone())?
@@ -321,6 +322,14 @@ impl Call<'_> {
             Typed::from(name.starts_with("stddev")),
         ];
         self.planner.builtin("numeric spread", args)
+    }
+
+    /// The first value that is not NULL, in the call's order if it has one.
+    fn any_value(&self, value: Typed) -> Typed {
+        let filter = self.filter.iter().cloned().fold(value.expr.clone().is_not_null(), Expr::and);
+        let (order, over) = (self.order.clone(), self.over.clone());
+        let present = Call { filter: Some(filter), distinct: false, order, over, ..*self };
+        present.fold(df::first_last::first_value_udaf(), vec![value.expr], value.ty)
     }
 
     fn collect(&self, value: Typed) -> Result<Typed> {

@@ -134,7 +134,14 @@ pub(super) fn belongs_to(file: &Input, declared: bool) -> Result<Option<Id>> {
             "fin" => true,
             "txt" => is_manifest(file)?,
             _ if file.is_archive() => holds_hits(file)?,
-            _ => declared || folder.join(COLUMN_HEADERS).exists(),
+            _ => {
+                let lookups =
+                    ["tar.gz", "zip"].map(|end| format!("{}-lookup_data.{end}", name.period));
+                let has_beside = |file: &str| folder.join(file).exists();
+                declared
+                    || has_beside(COLUMN_HEADERS)
+                    || lookups.iter().any(|file| has_beside(file))
+            }
         };
     Ok(is_feed.then_some(Id::Named { folder, period: name.period }))
 }

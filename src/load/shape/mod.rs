@@ -85,7 +85,7 @@ impl Shaper {
         Self { engine, table, options, mappings: Mutex::default() }
     }
 
-    /// Blocks. `spelling` is that of the file, which its first piece settles.
+    /// Blocks. `spelling` is that of the file, which the first piece of a text file settles.
     pub(super) fn shape(&self, mut rows: Rows, spelling: &OnceLock<Spelling>) -> Result<Shaped> {
         let mut shaped = Shaped::default();
         // Where no JSON object could be read, there are no columns to match.
@@ -173,7 +173,7 @@ impl Shaper {
 
     fn settle(&self, rows: &Rows, mapping: &Mapping, notes: &mut Vec<String>) -> Spelling {
         let texts = |wanted: fn(PgType) -> bool| {
-            let columns = mapping.taken.iter().filter(move |(_, ty)| wanted(*ty));
+            let columns = mapping.taken.iter().filter(move |(_, ty)| wanted(*ty) && !rows.typed);
             columns.flat_map(|&(place, _)| {
                 convert::texts(rows.batch.schema_ref().field(place), rows.batch.column(place))
             })

@@ -61,8 +61,10 @@ fn a_hits_time_is_given_or_else_derived_and_never_absent() {
         "a.tsv",
         "ts\thit_time_gmt\tpost_cust_hit_time_gmt\n2024-01-01 09:00\t1\t2\n\t3\t4\n\t5\t0\n\t\t0\n",
     );
+    desk.write("b.csv", "hit_time_gmt\n1408060799000\n");
+    desk.refuses("hits b.csv", &["b.csv, line 2", "in_seconds"]);
     desk.refuses("hits a.tsv", &["a.tsv, line 5", "\"ts\"", "--skip-bad-rows"]);
-    desk.load("hits a.tsv --skip-bad-rows --time-zone Asia/Tokyo", &["Loaded 3 rows", "line 5"]);
+    desk.load("hits a.tsv --skip-bad-rows --time-zone +09:00", &["Loaded 3 rows", "line 5"]);
     assert_eq!(
         desk.sql("SELECT ts FROM hits ORDER BY 1"),
         ["1970-01-01 00:00:04+00", "1970-01-01 00:00:05+00", "2024-01-01 00:00:00+00"]

@@ -33,9 +33,12 @@ fn import_lines_take_seconds_milliseconds_and_tags_in_any_order() {
         desk.sql("SELECT ts, metric, tags->>'dc', value FROM metrics ORDER BY 1"),
         ["2023-11-14 22:13:20+00,cpu,é,2", "2023-11-14 22:13:20.25+00,put,,-300"]
     );
-    for (line, says) in
-        [("cpu 1 1 host", "key=value"), ("cpu today 1", "Unix seconds"), ("cpu 1", "--format")]
-    {
+    for (line, says) in [
+        ("cpu 1 1 host", "key=value"),
+        ("cpu today 1", "Unix seconds"),
+        ("cpu 1 NaN", "finite"),
+        ("cpu 1", "--format"),
+    ] {
         desk.write("bad.txt", format!("cpu 1 1\n{line}\n"));
         desk.refuses("metrics bad.txt", &["bad.txt, line 2", says]);
     }

@@ -29,6 +29,22 @@ pub(super) struct LogField {
     pub(super) terminator: String,
 }
 
+impl LogField {
+    pub(super) fn is(&self, column: &str) -> bool {
+        self.column.as_deref() == Some(column)
+    }
+
+    /// Catches a line whose fields are not those of the format.
+    pub(super) fn fits(&self, value: &[u8]) -> bool {
+        match self.column.as_deref() {
+            Some("status" | "bytes") => value == b"-" || value.iter().all(u8::is_ascii_digit),
+            // A user may hold spaces, and so would swallow any field that the format leaves out.
+            Some("remote_user") => !value.starts_with(b"- ") && !value.ends_with(b" -"),
+            _ => true,
+        }
+    }
+}
+
 impl LogFormat {
     /// What a line may be when no format is given.
     pub(super) fn usual() -> Vec<Self> {

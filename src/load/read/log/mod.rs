@@ -116,13 +116,21 @@ fn split<'a>(format: &LogFormat, line: &'a [u8]) -> Result<Vec<&'a [u8]>, Box<Fa
     let start = line.strip_prefix(format.prefix.as_bytes());
     let mut rest = start.ok_or_else(|| unlike(format!("does not start with {}", format.prefix)))?;
     let mut fields = Vec::with_capacity(format.fields.len());
-    for field in &format.fields {
+    for (place, field) in format.fields.iter().enumerate() {
         let terminator = field.terminator.as_bytes();
-        let end = end_of_field(rest, terminator).ok_or_else(cut)?;
+        let mut ends = possible_ends(rest, terminator);
+        let mut end = ends.next().ok_or_else(cut)?;
+        // Old servers leave the quotes in a request as they are. The status shows where it ends.
+        if field.is("request") && format.fields.get(place + 1).is_some_and(|next| next.is("status"))
+        {
+            let leads_to_digit =
+                |end: &usize| rest.get(end + terminator.len()).is_some_and(u8::is_ascii_digit);
+            end = [end].into_iter().chain(ends).find(leads_to_digit).unwrap_or(end);
+        }
         let value = &rest[..end];
-        let is_count = matches!(field.column.as_deref(), Some("status" | "bytes"));
-        if is_count && value != b"-" && !value.iter().all(u8::is_ascii_digit) {
-            return Err(unlike(format!("has {} where a number belongs", excerpt(value))));
+        if !field.fits(value) {
+            let column = field.column.as_deref().unwrap_or_default();
+            return Err(unlike(format!("has {} in the place of {column}", excerpt(value))));
         }
         fields.push(value);
         rest = &rest[end + terminator.len()..];
@@ -137,18 +145,18 @@ fn excerpt(text: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(text[..text.len().min(40)].trim_ascii()))
 }
 
-fn end_of_field(text: &[u8], terminator: &[u8]) -> Option<usize> {
-    let Some(&first) = terminator.first() else { return Some(text.len()) };
-    let mut at = 0;
-    loop {
-        at += memchr::memchr2(first, b'\\', text.get(at..)?)?;
+/// Where the terminator stands unescaped. An empty one is the end of the line.
+fn possible_ends(text: &[u8], terminator: &[u8]) -> impl Iterator<Item = usize> {
+    let ends_field = move |&at: &usize| {
+        let (before, after) = text.split_at(at);
+        let backslashes = before.iter().rev().take_while(|byte| **byte == b'\\').count();
         // A list of forwarding addresses has a space after each comma, and may have no quotes.
-        let in_list = first == b' ' && text[..at].ends_with(b",");
-        if text[at..].starts_with(terminator) && !in_list {
-            return Some(at);
-        }
-        at += if text[at] == b'\\' { 2 } else { 1 };
-    }
+        let in_list = after.starts_with(b" ") && before.ends_with(b",");
+        after.starts_with(terminator) && backslashes % 2 == 0 && !in_list
+    };
+    let candidates =
+        terminator.first().into_iter().flat_map(|first| memchr::memchr_iter(*first, text));
+    candidates.filter(ends_field).chain(terminator.is_empty().then_some(text.len()))
 }
 
 /// The method, target and protocol. The last may be missing, and a target may hold spaces.
@@ -217,6 +225,13 @@ mod tests {
                 prop_assert!(parse(vec![format], line.as_bytes()).is_none_or(|row| row.len() >= columns));
             }
         }
+    }
+
+    #[test]
+    fn an_unescaped_quote_stays_in_its_request_and_a_leading_host_is_refused() {
+        let line = format!(r#"192.0.2.1 - - [{TIME}] "GET /a" b HTTP/1.0" 404 -"#);
+        assert_eq!(parse(LogFormat::usual(), line.as_bytes()).unwrap()[9], r#"/a" b"#);
+        assert_eq!(parse(LogFormat::usual(), format!("shop.example:80 {line}").as_bytes()), None);
     }
 
     #[test]
