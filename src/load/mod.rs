@@ -1,7 +1,7 @@
 //! Loads files into a table, all or nothing.
 //!
 //! ```text
-//! paths ─find─► sources ─identity─► those not yet loaded ─read─► columns ─shape─► rows ─stage─► one commit
+//! paths ─find─► sources ─identity─► new sources ─read─► columns ─shape─► rows ─stage─► commit
 //! ```
 //!
 //! Nothing is visible before that commit, which also holds any new table or columns, the lookups, and
@@ -81,7 +81,7 @@ fn pending(
     summary.table = if name.schema == "public" { name.name.clone() } else { name.to_string() };
     let format = options.format.or(options.log_format.as_ref().map(|_| Format::Log));
     let found = Finder::find(paths, format, &name.name)?;
-    found.skipped.iter().for_each(|(file, why)| summary.skip_file(file, why));
+    found.skipped.0.iter().for_each(|(file, why)| summary.skip_file(file, why));
 
     let mut history = History::of(table);
     let mut pending: Vec<Pending> = Vec::new();

@@ -24,7 +24,8 @@ pub(crate) struct Options {
     pub(super) encoding: Option<&'static Encoding>,
 
     /// The zone of times that name none
-    #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC", allow_hyphen_values = true, value_parser = zone)]
+    #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC")]
+    #[arg(allow_hyphen_values = true, value_parser = zone)]
     pub(super) time_zone: Zone,
 
     /// The character between fields, or "tab" [default: found from the first lines]

@@ -24,7 +24,8 @@ const WEEK: i64 = 7 * DAY;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// How many visits to generate. Each has about five hits
-    #[arg(long, env = "SKEIN_VISITS", default_value_t = 60_000, value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
+    #[arg(long, env = "SKEIN_VISITS", default_value_t = 60_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
     visits: u32,
 
     #[command(flatten)]

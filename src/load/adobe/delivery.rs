@@ -1,4 +1,4 @@
-//! One delivery: which files make it up, whether it is whole, and reading it.
+//! One delivery: verifying it and reading it.
 
 use std::io::Read;
 use std::ops::ControlFlow;
@@ -11,11 +11,8 @@ use skein_catalog::TableDef;
 use super::hits::Columns;
 use super::lookups::{self, Lookups};
 use super::manifest::Manifest;
-use super::{
-    COLUMN_HEADERS, FileName, Files, HIT_DATA, Id, UNFINISHED, is_companion, is_unfinished,
-};
+use super::{COLUMN_HEADERS, FileName, HIT_DATA};
 use crate::error::{Result, bail, error};
-use crate::load::find;
 use crate::load::input::{Input, decode};
 use crate::load::read::Reader;
 
@@ -28,94 +25,9 @@ pub(crate) struct Delivery {
     pub(in crate::load) parts: Vec<Input>,
     /// The archive of headers and lookups, or those files themselves. None if a part holds them.
     pub(in crate::load) companions: Vec<Input>,
-    manifest: Option<Manifest>,
+    pub(super) manifest: Option<Manifest>,
     /// Empty until the delivery is opened.
     pub(in crate::load) columns: Vec<String>,
-}
-
-impl Files {
-    /// The delivery, or none if it is still arriving. Adds the files that it leaves out to `skipped`.
-    pub(in crate::load) fn assemble(
-        self,
-        skipped: &mut Vec<(String, &'static str)>,
-    ) -> Result<Option<Delivery>> {
-        let Self { id, mut inputs } = self;
-        let Some(first) = inputs.first().cloned() else { return Ok(None) };
-        if inputs.iter().any(is_unfinished) {
-            skipped.extend(inputs.iter().map(|file| (file.name.to_string(), UNFINISHED)));
-            return Ok(None);
-        }
-        let named =
-            |file: &Input, test: fn(FileName) -> bool| FileName::of(&file.path).is_some_and(test);
-        let markers: Vec<_> = inputs
-            .extract_if(.., |file| {
-                named(file, |name| name.extension == "txt" || name.extension == "fin")
-            })
-            .collect();
-        let mut manifest = None;
-        if let Some(file) = markers.iter().find(|file| named(file, |name| name.extension == "txt"))
-        {
-            let listing = Manifest::read(file)?;
-            let unlisted = inputs.extract_if(.., |input| {
-                !listing.files.iter().any(|listed| listed.name == input.file_name())
-            });
-            skipped.extend(unlisted.map(|input| (input.name.to_string(), "not in the manifest")));
-            if let Some(absent) = listing
-                .files
-                .iter()
-                .find(|listed| !inputs.iter().any(|input| input.file_name() == listed.name))
-            {
-                bail!(IoError, "{}: lists {}, which is missing", file.name, absent.name);
-            }
-            manifest = Some(listing);
-        }
-        let (mut companions, mut parts): (Vec<_>, Vec<_>) =
-            inputs.into_iter().partition(|file| named(file, |name| name.is_lookups));
-        if parts.is_empty() && manifest.is_none() {
-            skipped.extend(
-                companions
-                    .iter()
-                    .chain(&markers)
-                    .map(|file| (file.name.to_string(), "no hits have come for it")),
-            );
-            return Ok(None);
-        }
-        let folder = first.folder();
-        if companions.is_empty() && folder.path.join(COLUMN_HEADERS).exists() {
-            companions = find::list(&folder, 1)?;
-            companions.retain(is_companion);
-        }
-        let (name, period) = match id {
-            Id::Named { period, .. } => (folder.join(&period).name.to_string(), Some(period)),
-            // An unpacked delivery often lies in a folder named after its archive.
-            Id::Alone(_) if !first.is_archive() => {
-                (first.name.to_string(), FileName::of(&folder.path).map(|name| name.period))
-            }
-            Id::Alone(_) => (first.name.to_string(), None),
-        };
-        put_in_order(&mut parts).map_err(|error| error.at(&name))?;
-        Ok(Some(Delivery { name, period, parts, companions, manifest, columns: Vec::new() }))
-    }
-}
-
-/// Sorts parts by number, and refuses a gap or two copies of the same hits.
-fn put_in_order(parts: &mut [Input]) -> Result<()> {
-    let number = |part: &Input| FileName::of(&part.path).and_then(|name| name.part).unwrap_or(1);
-    parts.sort_by_key(number);
-    if let Some([one, other]) =
-        parts.array_windows().find(|[one, other]| number(one) == number(other))
-    {
-        bail!(
-            BadCopyFileFormat,
-            "{} and {} hold the same hits; remove one",
-            one.file_name(),
-            other.file_name()
-        );
-    }
-    match (1..).zip(parts.iter()).find(|(expected, part)| number(part) != *expected) {
-        Some((absent, _)) => bail!(IoError, "part {absent:02} is missing"),
-        None => Ok(()),
-    }
 }
 
 impl Delivery {
@@ -152,7 +64,7 @@ impl Delivery {
         }
         Err(error!(
             IoError,
-            "{}: no {COLUMN_HEADERS} names its columns; put the delivery's lookup_data archive beside it, \
+            "{}: no {COLUMN_HEADERS} names its columns; put its lookup_data archive beside it, \
              or give --format tsv if it has a header",
             self.name
         ))

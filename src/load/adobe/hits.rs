@@ -174,7 +174,9 @@ mod tests {
             hits in prop::collection::vec(prop::collection::vec("[\t\n\r\\\\\"aé N]{0,5}", 3), 0..6),
             cut: prop::sample::Index,
         ) {
-            let escape = |field: &String| field.replace('\\', "\\\\").replace('\t', "\\\t").replace('\n', "\\\n");
+            let escape = |field: &String| {
+                field.replace('\\', "\\\\").replace('\t', "\\\t").replace('\n', "\\\n")
+            };
             let line = |hit: &Vec<String>| hit.iter().map(escape).collect::<Vec<_>>().join("\t") + "\n";
             let file = hits.iter().map(line).collect::<String>().into_bytes();
             let (first, second) = file.split_at(whole_hits(&file[..cut.index(file.len() + 1)]));
@@ -182,7 +184,9 @@ mod tests {
         }
 
         #[test]
-        fn any_bytes_give_hits_or_faults(bytes in prop::collection::vec(prop::sample::select(&b"\t\n\\a\xff"[..]), 0..40)) {
+        fn any_bytes_give_hits_or_faults(
+            bytes in prop::collection::vec(prop::sample::select(&b"\t\r\n\\a\xff"[..]), 0..40),
+        ) {
             let (hits, faults) = parse(&bytes, true);
             prop_assert!(hits.len() + faults.len() <= bytes.split(|byte| *byte == b'\n').count());
         }

@@ -10,6 +10,7 @@
 //! ```
 
 mod delivery;
+mod files;
 mod hits;
 mod lookups;
 mod manifest;
@@ -25,6 +26,7 @@ use indicatif::ProgressBar;
 use regex::Regex;
 
 pub(super) use delivery::Delivery;
+pub(super) use files::Files;
 pub(super) use lookups::Lookups;
 
 use super::input::Input;
@@ -74,20 +76,6 @@ pub(super) enum Id {
     },
     /// An archive or a hit file whose name does not follow Adobe's pattern.
     Alone(PathBuf),
-}
-
-/// The files found for one delivery.
-pub(super) struct Files {
-    pub(super) id: Id,
-    pub(super) inputs: Vec<Input>,
-}
-
-impl Files {
-    /// Whether `file` holds headers or a lookup that lie unpacked beside this delivery's hits.
-    pub(super) fn has_lookup(&self, file: &Input) -> bool {
-        let beside = self.inputs.iter().any(|input| input.path.parent() == file.path.parent());
-        beside && is_companion(file)
-    }
 }
 
 pub(super) fn is_unfinished(file: &Input) -> bool {

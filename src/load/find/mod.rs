@@ -41,6 +41,20 @@ impl Source {
     }
 }
 
+/// Files left out, and why.
+#[derive(Default)]
+pub(super) struct Skipped(pub(super) Vec<(String, &'static str)>);
+
+impl Skipped {
+    pub(super) fn add<'a>(
+        &mut self,
+        files: impl IntoIterator<Item = &'a Input>,
+        why: &'static str,
+    ) {
+        self.0.extend(files.into_iter().map(|file| (file.name.to_string(), why)));
+    }
+}
+
 pub(super) struct Finder {
     asked: Option<Format>,
     /// The format of a file whose name declares none.
@@ -49,8 +63,7 @@ pub(super) struct Finder {
     named: HashSet<adobe::Id>,
     listings: HashMap<PathBuf, Vec<Input>>,
     pub(super) sources: Vec<Source>,
-    /// Files left out, and why.
-    pub(super) skipped: Vec<(String, &'static str)>,
+    pub(super) skipped: Skipped,
 }
 
 impl Finder {
@@ -86,7 +99,7 @@ impl Finder {
 
     fn add_file(&mut self, input: Input) -> Result<()> {
         if adobe::is_unfinished(&input) {
-            self.skipped.push((input.name.to_string(), adobe::UNFINISHED));
+            self.skipped.add([&input], adobe::UNFINISHED);
         } else if let Some(id) = self.delivery_of(&input)? {
             self.add_named_delivery(id, input)?;
         } else if let Some(hits) = adobe::hits_beside(&input).filter(|_| self.takes_feeds()) {
@@ -142,7 +155,7 @@ impl Finder {
         }
         let beside =
             others.iter().filter(|file| !deliveries.iter().any(|files| files.has_lookup(file)));
-        self.skipped.extend(beside.map(|file| (file.name.to_string(), "not part of a delivery")));
+        self.skipped.add(beside, "not part of a delivery");
         deliveries.into_iter().try_for_each(|files| self.add_delivery(files))
     }
 
@@ -161,7 +174,7 @@ impl Finder {
                     None => deliveries.push(adobe::Files { id, inputs: vec![file] }),
                 }
             } else if adobe::is_unfinished(&file) {
-                self.skipped.push((file.name.to_string(), adobe::UNFINISHED));
+                self.skipped.add([&file], adobe::UNFINISHED);
             } else if file.is_archive() && depth < MAX_NESTED_ARCHIVES {
                 self.sort_out(&unpack::archive(&file)?, depth + 1, deliveries, others)?;
             } else {
@@ -183,10 +196,10 @@ impl Finder {
             if Format::of(&file.path) == chosen && self.usual != Format::Adobe {
                 self.sources.push(Source::File(file, chosen.unwrap_or(self.usual)));
             } else {
-                self.skipped.push((file.name.to_string(), "another format"));
+                self.skipped.add([&file], "another format");
             }
         }
-        let waiting = self.skipped.iter().any(|(_, why)| *why == adobe::UNFINISHED);
+        let waiting = self.skipped.0.iter().any(|(_, why)| *why == adobe::UNFINISHED);
         if self.sources.len() == before && !waiting {
             bail!(IoError, "{}: holds no files to load", folder.name);
         }
@@ -205,6 +218,7 @@ impl Finder {
                         .is_some_and(|period| !seen.insert(period.clone())) =>
                 {
                     self.skipped
+                        .0
                         .push((delivery.name.clone(), "the same delivery comes again later"));
                 }
                 _ => kept.push(source),

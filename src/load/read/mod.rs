@@ -57,7 +57,7 @@ impl Reader<'_> {
             Format::Log => log::read(self, input, extent),
             Format::Adobe => bail!(
                 BadCopyFileFormat,
-                "{}: is not named as a delivery's files are, such as hit_data.tsv or 01-shop_2024-03-01.tsv.gz",
+                "{}: a delivery's hits are named like hit_data.tsv or 01-shop_2024-03-01.tsv.gz",
                 input.name
             ),
         }

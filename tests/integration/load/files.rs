@@ -167,6 +167,9 @@ fn a_missing_table_is_made_from_every_value() {
     assert_eq!(desk.sql("SELECT * FROM typed"), ["18446744073709551615,1970-01-01 00:00:01.5+00"]);
 
     desk.write("d.csv", "1,2\n3,4\n");
+    desk.write("e.csv", "From,shop\nBy,export\n\nitem,qty\ntea,3\n");
+    desk.refuses("headless e.csv", &["lines 1 and 4 both look like a header"]);
+    desk.load("titled e.csv --header-line 4", &["item text, qty bigint"]);
     desk.refuses("headless d.csv", &["looks like data", "--header-line"]);
     assert_says(
         &desk.run(&["sql", "-c", "SELECT * FROM headless"], b"").unwrap_err(),

@@ -3,6 +3,7 @@
 //! For a table that exists, the header is the line that names most of its columns. For a new one it is
 //! the first line as wide as the data, and only what plainly is a title may stand above it.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
@@ -10,7 +11,7 @@ use itertools::Itertools;
 use skein_catalog::TableDef;
 
 use super::split::Record;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::load::options::Options;
 use crate::load::read::cells::utf8;
 use crate::load::shape::{ColumnFinder, looks_like_data};
@@ -40,7 +41,16 @@ impl Line<'_> {
         self.record.fields.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1)
     }
 
-    fn texts(&self) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
+    fn names(&self) -> Result<Vec<String>> {
+        let names = self.record.fields[..self.width()].iter().zip(1..).map(|(name, place)| {
+            let name =
+                utf8(name).map_err(|error| error.at(format!("line {}", self.number)))?.trim();
+            Ok(if name.is_empty() { format!("column_{place}") } else { name.into() })
+        });
+        names.collect()
+    }
+
+    fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
         self.record.filled().map(String::from_utf8_lossy)
     }
 }
@@ -59,13 +69,7 @@ impl Layout {
                 finder.iter().flat_map(|finder| line.texts().filter_map(|name| finder.find(&name)));
             columns.collect::<HashSet<_>>().len()
         };
-        let separators = match (options.separator, head) {
-            (Some(separator), _) | (_, &[b's', b'e', b'p', b'=', separator, b'\r' | b'\n', ..]) => {
-                vec![separator]
-            }
-            _ => [declared].into_iter().chain(SEPARATORS).collect(),
-        };
-        let readings = separators
+        let readings = separators(head, declared, options)
             .into_iter()
             .map(|separator| (separator, lines(head, separator, options.header_line)));
         let best = readings
@@ -81,19 +85,23 @@ impl Layout {
             }
         };
         let header = &lines[place];
-        let names = header.record.fields[..header.width()].iter().zip(1..).map(|(name, place)| {
-            let name =
-                utf8(name).map_err(|error| error.at(format!("line {}", header.number)))?.trim();
-            Ok(if name.is_empty() { format!("column_{place}") } else { name.into() })
-        });
-        let columns = names.collect::<Result<_>>()?;
         Ok(Self {
             separator,
-            columns,
+            columns: header.names()?,
             header_line: header.number,
             has_title: place > 0,
             data_start: header.end,
         })
+    }
+}
+
+/// Those to try, the likeliest first. Excel names its own on a line above the header.
+fn separators(head: &[u8], declared: u8, options: &Options) -> Vec<u8> {
+    match (options.separator, head) {
+        (Some(separator), _) | (_, &[b's', b'e', b'p', b'=', separator, b'\r' | b'\n', ..]) => {
+            vec![separator]
+        }
+        _ => [declared].into_iter().chain(SEPARATORS).collect(),
     }
 }
 
@@ -134,36 +142,27 @@ fn header_of_new_table(lines: &[Line]) -> Result<usize> {
     };
     let place = lines.iter().position(is_wide).unwrap_or(0);
     let header = &lines[place];
-    let unclear = |why: String| {
-        error!(BadCopyFileFormat, "{why}; say which line names the columns with --header-line")
+    let follows_data =
+        |above: &&Line| above.number + 1 == header.number && filled(above) > (usual / 2).max(1);
+    let doubt = if let Some(value) = header.texts().find(|text| looks_like_data(text)) {
+        format!("line {} holds \"{value}\", so it looks like data and not a header", header.number)
+    } else if let Some(above) = lines[..place].last().filter(follows_data) {
+        format!("line {} has fewer fields than the lines below it", above.number)
+    } else if let Some(rival) = later_header(&lines[place..], filled(header)) {
+        format!("lines {} and {} both look like a header", header.number, rival.number)
+    } else {
+        return Ok(place);
     };
-    if let Some(value) = header.texts().find(|text| looks_like_data(text)) {
-        return Err(unclear(format!(
-            "line {} holds \"{value}\", so it looks like data and not a header",
-            header.number
-        )));
-    }
-    if let Some(above) = lines[..place].last()
-        && above.number + 1 == header.number
-        && filled(above) > (usual / 2).max(1)
-    {
-        return Err(unclear(format!(
-            "line {} has fewer fields than the lines below it",
-            above.number
-        )));
-    }
-    // Details of an export can be as wide as the table. An empty line then sets them off.
-    let rest = &lines[place..];
+    bail!(BadCopyFileFormat, "{doubt}; say which line names the columns with --header-line")
+}
+
+/// Details of an export can be as wide as the table. An empty line then sets them off from its header.
+fn later_header<'a>(lines: &'a [Line<'a>], width: usize) -> Option<&'a Line<'a>> {
     let is_header = |line: &Line| {
-        filled(line) >= filled(header) && !line.texts().any(|text| looks_like_data(&text))
+        line.texts().count() >= width && !line.texts().any(|text| looks_like_data(&text))
     };
-    match rest
-        .array_windows()
-        .position(|[above, below]| above.number + 1 < below.number && is_header(below))
-    {
-        Some(gap) if rest.get(gap + 2).is_some_and(|line| !is_header(line)) => Err(unclear(
-            format!("lines {} and {} both look like a header", header.number, rest[gap + 1].number),
-        )),
-        _ => Ok(place),
-    }
+    let found = lines.array_windows().find(|[above, line, below]| {
+        above.number + 1 < line.number && is_header(line) && !is_header(below)
+    });
+    found.map(|[_, line, _]| line)
 }

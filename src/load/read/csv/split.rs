@@ -131,17 +131,27 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn quoted_fields_round_trip(rows in prop::collection::vec(prop::collection::vec("[,\"\n\r aé]{0,5}", 1..4), 0..5)) {
+        fn quoted_fields_round_trip(
+            rows in prop::collection::vec(prop::collection::vec("[,\"\n\r aé]{0,5}", 1..4), 0..5),
+        ) {
             let quote = |field: &String| format!("\"{}\"", field.replace('"', "\"\""));
-            let text: String = rows.iter().map(|row| row.iter().map(quote).collect::<Vec<_>>().join(", ") + "\r\n").collect();
-            prop_assert_eq!(records(text.as_bytes(), b','), rows.into_iter().map(|row| (row, false)).collect::<Vec<_>>());
+            let line = |row: &Vec<String>| row.iter().map(quote).collect::<Vec<_>>().join(", ");
+            let text: String = rows.iter().map(|row| line(row) + "\r\n").collect();
+            let expected: Vec<_> = rows.into_iter().map(|row| (row, false)).collect();
+            prop_assert_eq!(records(text.as_bytes(), b','), expected);
         }
 
         #[test]
-        fn where_a_block_ends_changes_nothing(text in "[,\t\"\n a]{0,30}", cut: prop::sample::Index, tabs: bool) {
+        fn where_a_block_ends_changes_nothing(
+            text in "[,\t\"\n a]{0,30}",
+            cut: prop::sample::Index,
+            tabs: bool,
+        ) {
             let (text, separator) = (text.as_bytes(), if tabs { b'\t' } else { b',' });
-            let (first, second) = text.split_at(whole_records(&text[..cut.index(text.len() + 1)], separator));
-            prop_assert_eq!([records(first, separator), records(second, separator)].concat(), records(text, separator));
+            let read_so_far = &text[..cut.index(text.len() + 1)];
+            let (first, second) = text.split_at(whole_records(read_so_far, separator));
+            let in_blocks = [records(first, separator), records(second, separator)].concat();
+            prop_assert_eq!(in_blocks, records(text, separator));
         }
     }
 

@@ -207,19 +207,26 @@ mod tests {
             cut: prop::sample::Index,
         ) {
             let [target, referrer, agent] = texts.each_ref().map(|text| escaped(text, as_nginx));
-            let line = format!(r#"::1 - {user} [{TIME}] "GET {target} HTTP/1.1" 200 5 "{referrer}" "{agent}""#);
+            let line = format!(
+                r#"::1 - {user} [{TIME}] "GET {target} HTTP/1.1" 200 5 "{referrer}" "{agent}""#
+            );
             let [target, referrer, agent] = &texts;
             let request = format!("GET {target} HTTP/1.1");
-            let expected = ["::1", &user, TIME, &request, "200", "5", referrer, agent, "GET", target, "HTTP/1.1"];
+            let expected = [
+                "::1", &user, TIME, &request, "200", "5", referrer, agent, "GET", target, "HTTP/1.1",
+            ];
             prop_assert_eq!(parse(LogFormat::usual(), line.as_bytes()).unwrap(), expected);
 
             let beginning = line.as_bytes()[..cut.index(line.len())].trim_ascii_end();
-            let severity = Parser::new(LogFormat::usual()).fields(beginning).err().map(|fault| fault.severity);
-            prop_assert_ne!(severity, Some(Severity::Bad));
+            let fault = Parser::new(LogFormat::usual()).fields(beginning).err();
+            prop_assert_ne!(fault.map(|fault| fault.severity), Some(Severity::Bad));
         }
 
         #[test]
-        fn any_format_and_line_give_a_row_or_a_fault(format in "(%[a-zU>]|[ \"\\[{}$é\\\\]){0,12}", line in "[ \"\\[\\]\\\\x1-é]{0,24}") {
+        fn any_format_and_line_give_a_row_or_a_fault(
+            format in "(%[a-zU>]|[ \"\\[{}$é\\\\]){0,12}",
+            line in "[ \"\\[\\]\\\\x1-é]{0,24}",
+        ) {
             if let Ok(format) = LogFormat::parse(&format!("{format} %t")) {
                 let columns = format.columns().count();
                 prop_assert!(parse(vec![format], line.as_bytes()).is_none_or(|row| row.len() >= columns));
