@@ -1,7 +1,7 @@
 //! Whether a table has had a source before.
 //!
 //! A file is known by a digest of its unzipped content and of the values that the load adds to it. A
-//! log whose beginning has the digest of an earlier load has grown. A delivery is known by its suite
+//! file whose beginning has the digest of an earlier load has grown. A delivery is known by its suite
 //! and period, and its digest only tells whether it has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +15,6 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::find::Source;
 use super::input::Input;
-use super::options::Format;
 use super::shape::Constant;
 use crate::error::Result;
 
@@ -60,8 +59,7 @@ impl History {
         }
         let (mut start, mut period) = (0, None);
         match source {
-            Source::File(input, Format::Log) => start = self.read_log(input, &mut digest)?,
-            Source::File(input, _) => digest.add(input, input.content(&ProgressBar::hidden())?)?,
+            Source::File(input, _) => start = self.read_file(input, &mut digest)?,
             Source::Delivery(delivery) => {
                 period = delivery.period.as_ref();
                 for input in delivery.parts.iter().chain(&delivery.companions) {
@@ -81,8 +79,8 @@ impl History {
         Ok(Identity { extent: Extent { start, end: digest.length }, record, earlier })
     }
 
-    /// Digests a log, and returns the length of its longest beginning that has been loaded.
-    fn read_log(&self, input: &Input, digest: &mut Digest) -> Result<u64> {
+    /// Digests a file, and returns the length of its longest beginning that has been loaded.
+    fn read_file(&self, input: &Input, digest: &mut Digest) -> Result<u64> {
         let mut content = input.content(&ProgressBar::hidden())?;
         let mut loaded = 0;
         for length in self.0.values().map(|load| load.length).collect::<BTreeSet<_>>() {
@@ -109,7 +107,7 @@ impl Digest {
             self.hasher.update(chunk);
             self.length += chunk.len() as u64;
         });
-        added.map_err(|error| input.blame(error))
+        added.map_err(|error| input.damaged(error))
     }
 
     fn text(&self) -> String {

@@ -13,7 +13,7 @@ use indicatif::ProgressBar;
 use tempfile::TempDir;
 use zip::ZipArchive;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const READ_SIZE: usize = 256 << 10;
@@ -64,6 +64,16 @@ impl Input {
         error.into().at(&self.name)
     }
 
+    /// Explains what a decompressor says.
+    pub(super) fn damaged(&self, error: io::Error) -> Error {
+        use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+        if matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) {
+            self.blame(error!(DataCorrupted, "is cut short or damaged ({error}); fetch it again"))
+        } else {
+            self.blame(error)
+        }
+    }
+
     pub(super) fn open(&self) -> Result<File> {
         File::open(&self.path).map_err(|error| self.blame(error))
     }
@@ -89,7 +99,7 @@ impl Input {
         progress: &ProgressBar,
         mut visit: impl FnMut(&Path, &mut dyn Read) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let damaged = |error: io::Error| self.blame(error);
+        let damaged = |error: io::Error| self.damaged(error);
         if self.file_name().to_lowercase().ends_with(".zip") {
             let file = BufReader::with_capacity(READ_SIZE, progress.wrap_read(self.open()?));
             let mut archive = ZipArchive::new(file).map_err(|error| damaged(error.into()))?;

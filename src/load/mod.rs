@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
-use skein_catalog::{Name, Table};
+use skein_catalog::{Change, Definition, Name, Table};
 use tokio::task::spawn_blocking;
 
 pub(crate) use options::Options;
@@ -54,7 +54,14 @@ pub(crate) async fn load(
     progress: ProgressBar,
 ) -> Result<Summary> {
     let snapshot = engine.catalog().snapshot().await?;
-    let existing = snapshot.table(&name).cloned();
+    // A shipped table that was dropped comes back as shipped, since the named queries read it.
+    let (existing, restored) = match snapshot.table(&name) {
+        Some(table) => (Some(Arc::clone(table)), None),
+        None => {
+            let shipped = engine.shipped_table(&name).await?.map(Arc::new);
+            (shipped.clone().map(|def| Arc::new(Table::new(def))), shipped)
+        }
+    };
     let options = Arc::new(options);
     let (pending, mut summary) = {
         let (name, existing, options) = (name.clone(), existing.clone(), Arc::clone(&options));
@@ -64,6 +71,7 @@ pub(crate) async fn load(
         let table = existing.map(|table| Arc::clone(&table.def));
         let inputs = Inputs { pending: pending.into(), options, table, progress };
         let mut stage = Stage::new(engine, &snapshot, &mut summary);
+        stage.add(restored.into_iter().map(Definition::Table).map(Change::Create).collect())?;
         let table = target::prepare(&mut stage, name, &inputs).await?;
         stage.add_rows(table, inputs).await?;
         stage.commit().await?;
@@ -93,7 +101,14 @@ fn pending(
             summary.already_loaded += 1;
             continue;
         }
-        if options.force {
+        let is_log = matches!(source, Source::File(_, Format::Log));
+        if identity.extent.start > 0 && !is_log && !options.force {
+            let name = source.name();
+            summary.note(format!(
+                "{name} begins with a file loaded earlier, whose rows it brings again"
+            ));
+        }
+        if options.force || !is_log {
             identity.extent.start = 0;
         }
         if let Source::Delivery(delivery) = &mut source {

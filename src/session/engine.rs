@@ -119,6 +119,24 @@ impl Engine {
         session.end_implicit().await
     }
 
+    /// A fresh definition of a table that new stores start with, if `name` is one.
+    pub(crate) async fn shipped_table(
+        self: &Arc<Self>,
+        name: &skein_catalog::Name,
+    ) -> Result<Option<TableDef>> {
+        use datafusion::sql::sqlparser::ast::Statement::CreateTable;
+        for statement in postgres::parse(SHIPPED_TABLES)? {
+            if let Some(CreateTable(create)) = statement.sql()
+                && name.schema == "public"
+                && name.name == create.name.to_string()
+            {
+                let environment = self.connect(SUPERUSER).environment().await?;
+                return crate::plan::define_table(&environment, name.clone(), create).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
     pub(crate) fn catalog(&self) -> &Catalog {
         &self.catalog
     }

@@ -61,6 +61,8 @@ fn a_hits_time_is_given_or_else_derived_and_never_absent() {
         "a.tsv",
         "ts\thit_time_gmt\tpost_cust_hit_time_gmt\n2024-01-01 09:00\t1\t2\n\t3\t4\n\t5\t0\n\t\t0\n",
     );
+    // The table comes back as shipped.
+    desk.sql("DROP TABLE hits CASCADE");
     desk.write("b.csv", "hit_time_gmt\n1408060799000\n");
     desk.refuses("hits b.csv", &["b.csv, line 2", "in_seconds"]);
     desk.refuses("hits a.tsv", &["a.tsv, line 5", "\"ts\"", "--skip-bad-rows"]);
@@ -83,6 +85,8 @@ fn a_file_is_known_by_its_content() {
     assert_eq!(desk.sql("SELECT count(*) FROM t"), ["4"]);
     desk.sql("DROP TABLE t");
     desk.load("t a.csv", &["Loaded 2 rows"]);
+    desk.write("a.csv", "n\n1\n2\n3\n");
+    desk.load("t a.csv", &["Loaded 3 rows", "begins with a file loaded earlier"]);
 }
 
 #[test]
@@ -130,7 +134,7 @@ fn what_has_two_readings_or_none_is_refused_by_line() {
         (b"1,tea\n2,coffee\n", ["bad.csv", "names no column of sales"]),
         (b"qty,Qty\n1,2\n", ["bad.csv", "each name the column qty"]),
         (b"", ["bad.csv", "is empty"]),
-        (&gzip("qty\n1\n2\n")[..20], ["bad.csv", "error"]),
+        (&gzip("qty\n1\n2\n")[..20], ["bad.csv", "cut short or damaged"]),
     ] {
         desk.write("bad.csv", content);
         desk.refuses("sales bad.csv", &says);

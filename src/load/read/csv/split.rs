@@ -48,7 +48,11 @@ impl<'a> Record<'a> {
             match closing_quote(&inside[..inside.len().min(reach)]) {
                 Some(end) => {
                     let after = skip_spaces(&inside[end + 1..], separator);
-                    if after.first().is_none_or(|byte| [separator, b'\n'].contains(byte)) {
+                    let closes = after.first().is_none_or(|byte| [separator, b'\n'].contains(byte));
+                    // Two stray quotes on different lines would swallow the rows between them.
+                    let holds = |byte| inside[..end].contains(&byte);
+                    let holds_rows = separator == b'\t' && holds(b'\n') && holds(b'\t');
+                    if closes && !holds_rows {
                         return (undouble(&inside[..end]), after);
                     }
                 }
@@ -161,6 +165,8 @@ mod tests {
             records(b"\"Sale\t27\" screen\n", b'\t'),
             [(vec!["\"Sale".into(), "27\" screen".into()], false)]
         );
+        assert_eq!(records(b"1\t\"a\n2\tb\n3\tc\"\n", b'\t').len(), 3);
+        assert_eq!(records(b"1\t\"a\nb\"\n", b'\t')[0].0, ["1", "a\nb"]);
         let strays: Vec<_> =
             records(b"\"open,1\n\"b\",2\n", b',').into_iter().map(|(_, stray)| stray).collect();
         assert_eq!(strays, [true, false]);
