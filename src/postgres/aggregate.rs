@@ -294,6 +294,12 @@ impl Call<'_> {
                     vec![self.fold(function, vec![ranked.expr], Bytea)],
                 )
             }
+            // DataFusion's grouped extremes of floats go wrong on NaN and the infinities.
+            ty @ (Float4 | Float8) => {
+                let ranked = self.planner.builtin("ranked float", vec![value])?;
+                let extreme = self.fold(function, vec![ranked.expr], Int8);
+                self.cast(self.planner.builtin("unranked float", vec![extreme])?, ty)
+            }
             Varchar(_) | Name => Ok(self.fold(function, vec![value.expr], Text)),
             ty => Ok(self.fold(function, vec![value.expr], ty)),
         }

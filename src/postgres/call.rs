@@ -153,6 +153,9 @@ impl Planner<'_> {
             ("current_timestamp", [places]) => {
                 self.builtin("round seconds", vec![self.now(), places.clone()])?
             }
+            ("localtimestamp", [places]) => {
+                self.builtin("round seconds", vec![clock(Timestamp)?, places.clone()])?
+            }
             ("current_time", _) => {
                 bail!(FeatureNotSupported, "time with time zone is not supported")
             }

@@ -63,6 +63,7 @@ pub(super) fn common(a: PgType, b: PgType) -> Option<PgType> {
         _ if a == b => return Some(a),
         (Unknown, known) | (known, Unknown) => return Some(known),
         _ if let (Some(a), Some(b)) = (a.element(), b.element()) => return common(a, b)?.array(),
+        (Varchar(_), Text) => a,
         _ if a.is_string() && b.is_string() && a.base() != b.base() => Text,
         _ if is_implicit(b, a) => a,
         _ if is_implicit(a, b) => b,

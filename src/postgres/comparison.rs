@@ -201,8 +201,14 @@ impl Planner<'_> {
         };
         if tests.len() > 1
             && op == if all { Operator::NotEq } else { Operator::Eq }
-            && let Some(list) = tests.iter().map(constant).collect()
+            && let Some(mut list) = tests.iter().map(constant).collect::<Option<Vec<_>>>()
         {
+            // A list is searched by bits, in which the two zeros differ.
+            for zeros in [[lit(0.0_f64), lit(-0.0_f64)], [lit(0.0_f32), lit(-0.0_f32)]] {
+                if zeros.iter().any(|zero| list.contains(zero)) {
+                    list.extend(zeros);
+                }
+            }
             return Ok(left.expr.clone().in_list(list, all));
         }
         Ok(combine(tests, all))

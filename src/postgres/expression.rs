@@ -350,9 +350,9 @@ impl Planner<'_> {
         });
         let tests = tests.collect::<Result<Vec<_>>>()?;
         let results =
-            self.expressions(branches.iter().map(|branch| &branch.result).chain(otherwise))?;
+            self.expressions(otherwise.into_iter().chain(branches.iter().map(|b| &b.result)))?;
         let (mut results, ty) = self.unify(results, "CASE")?;
-        let otherwise = results.pop_if(|_| otherwise.is_some());
+        let otherwise = otherwise.map(|_| results.remove(0));
         let mut parts = tests.iter().chain(&results).chain(&otherwise);
         let can_fail =
             ty == PgType::Bool && parts.any(|part| nodes::contains(part, functions::is_partial));

@@ -140,7 +140,9 @@ impl Planner<'_> {
         for item in &select.projection {
             let (name, expr) = match item {
                 SelectItem::UnnamedExpr(expr) => (column_name(expr), expr),
-                SelectItem::ExprWithAlias { expr, alias } => (identifier(alias), expr),
+                SelectItem::ExprWithAlias { expr, alias } if alias.quote_style != Some('\'') => {
+                    (identifier(alias), expr)
+                }
                 SelectItem::Wildcard(_) if !select.from.is_empty() => {
                     values.extend(self.wildcard(None)?);
                     continue;

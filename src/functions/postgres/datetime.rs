@@ -116,9 +116,11 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "isfinite"(time: Timestamptz) -> Bool = !is_infinite(time);
     "overlaps"(a: Timestamptz, b: Timestamptz, c: Timestamptz, d: Timestamptz) -> Bool =
         a.min(b) == c.min(d) || a.min(b) < c.max(d) && c.min(d) < a.max(b);
-    "round seconds"(time: Timestamptz, places: Int4) -> Timestamptz = round_seconds(time, places);
-    "round seconds"(time: Timestamp, places: Int4) -> Timestamp = round_seconds(time, places);
-    "round seconds"(time: Time, places: Int4) -> Time = round_seconds(time, places);
+    "round seconds"(time: Timestamptz, places: Int4) -> Timestamptz =
+        round_seconds(time, places, true);
+    "round seconds"(time: Timestamp, places: Int4) -> Timestamp =
+        round_seconds(time, places, true);
+    "round seconds"(time: Time, places: Int4) -> Time = round_seconds(time, places, false);
     "generate_series as array"(from: Timestamptz, to: Timestamptz, step: Interval) -> Timestamptzs =
         series(from, to, step.into(), call.zone)?;
     "generate_series as array"(from: Timestamp, to: Timestamp, step: Interval) -> Timestamps =
@@ -220,9 +222,11 @@ fn from_epoch(seconds: f64) -> Result<i64> {
     }
 }
 
-fn round_seconds(time: i64, places: i32) -> i64 {
+/// A timestamp's halves round away from 2000, and a time of day's upwards.
+fn round_seconds(time: i64, places: i32, is_date: bool) -> i64 {
     let step = 10_i64.pow(6 - places.clamp(0, 6) as u32);
-    if is_infinite(time) { time } else { (time + step / 2).div_euclid(step) * step }
+    let half = (step - i64::from(is_date && time < EPOCH_2000)) / 2;
+    if is_infinite(time) { time } else { time.saturating_add(half).div_euclid(step) * step }
 }
 
 fn make_date(year: i32, month: i32, day: i32) -> Result<i64> {

@@ -98,6 +98,9 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "tanh"(a: Float8) -> Float8 = a.tanh();
     "width_bucket"(x: Float8, low: Float8, high: Float8, count: Int4) -> Int4 =
         width_bucket(x, low, high, count)?;
+    "ranked float"(a: Float8) -> Int8 =
+        flip_negative(if a.is_nan() { f64::NAN } else { a }.to_bits() as i64);
+    "unranked float"(rank: Int8) -> Float8 = f64::from_bits(flip_negative(rank) as u64);
     "random"() -> Float8 [volatile()] = rand::random::<f64>();
 };
 
@@ -111,6 +114,12 @@ fn finite<T: Copy + Into<f64> + From<f32>>(result: T, a: T, b: T) -> Result<T> {
         _ if a.into().is_infinite() || b.into().is_infinite() => Ok(result),
         _ => bail!(NumericValueOutOfRange, "value out of range: overflow"),
     }
+}
+
+/// Turns a float's bits into an integer of the same order, and back.
+#[inline]
+fn flip_negative(bits: i64) -> i64 {
+    if bits < 0 { bits ^ i64::MAX } else { bits }
 }
 
 fn defined(result: f64, argument: f64) -> Result<f64> {

@@ -165,6 +165,11 @@ fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
             _ if let Some((length, text)) = continued_string(ahead) => {
                 (length, vec![Token::SingleQuotedString(text)])
             }
+            _ if let Token::CustomBinaryOperator(op) = &token.token
+                && let Some(arrow @ ("->" | "->>")) = op.strip_suffix('-') =>
+            {
+                (1, [operator(arrow), vec![Token::Minus]].concat())
+            }
             _ if is_word(token, "isnull") => {
                 (1, vec![Token::make_keyword("IS"), Token::make_keyword("NULL")])
             }
