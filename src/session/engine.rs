@@ -13,6 +13,7 @@ use skein_catalog::{
 };
 
 use super::Session;
+use super::stoppable::StoppableJoins;
 use crate::cache::Cache;
 use crate::error::{Error, Result, bail};
 use crate::format::Zone;
@@ -70,6 +71,7 @@ impl Engine {
         let state = SessionStateBuilder::new()
             .with_config(SessionConfig::new())
             .with_default_features()
+            .with_physical_optimizer_rule(Arc::new(StoppableJoins))
             .with_query_planner(Arc::new(SeriesPlanner))
             .build();
         let engine = Arc::new(Self {

@@ -18,6 +18,7 @@ mod query;
 mod roles;
 mod series;
 mod settings;
+mod stoppable;
 mod transaction;
 
 use std::sync::Arc;

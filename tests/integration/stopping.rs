@@ -8,8 +8,6 @@ use crate::harness::{Server, rows};
 use crate::raw::{Raw, bind, execute, message, parse, query, sync};
 
 const COMPUTING: &str = "SELECT sum(n % 7) FROM generate_series(1, 100000000000000) AS n";
-const JOINING: &str = "SELECT count(*) FROM generate_series(1, 3000000) AS a \
-                       JOIN generate_series(1, 3000000) AS b ON a + b < 0";
 const SENDING: &str = "SELECT n, repeat('x', 1000) FROM generate_series(1, 100000000000000) AS n";
 
 /// Waits until so many other connections are running a statement.
@@ -25,7 +23,7 @@ async fn until_active(client: &Client, count: usize) {
 async fn a_cancel_request_stops_a_statement_and_keeps_its_connection() {
     let server = Server::start();
     let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
-    for sql in [COMPUTING, JOINING, "SELECT pg_sleep(100000)"] {
+    for sql in [COMPUTING, "SELECT pg_sleep(100000)"] {
         raw.send(&[query(sql)]);
         until_active(&watcher, 1).await;
         raw.cancel(&server, false);
@@ -61,6 +59,34 @@ async fn a_timeout_stops_a_statement_whose_client_does_not_read() {
     assert!(raw.ask(&[]).ends_with("E(57014) Z(I)"));
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_cancelled_join_lets_other_queries_by_and_then_frees_its_threads() {
+    let server = Server::start();
+    let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
+    let processor_time = || {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.pid())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
+    };
+    for condition in ["true", "a + b < 0", "a % 2 = b % 2", "a % 2 = b % 2 AND a + b < 0"] {
+        let (side, began) = ("generate_series(1, 300000)", processor_time());
+        raw.send(&[query(&format!(
+            "SELECT sum(a + b) FROM {side} a JOIN {side} b ON {condition}"
+        ))]);
+        while processor_time() < began + 50 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        let other = "SELECT count(*) FROM (SELECT DISTINCT n FROM generate_series(1, 20000) n) t";
+        assert_eq!(rows(&watcher, &format!("{other} WHERE random() < 2")).await, ["20000"]);
+        raw.cancel(&server, true);
+        assert!(raw.ask(&[]).ends_with("E(57014) Z(I)"), "{condition}");
+        let mut used = 0;
+        while std::mem::replace(&mut used, processor_time()) != used {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+}
+
 #[test]
 fn an_idle_transaction_times_out() {
     let server = Server::start();
@@ -75,7 +101,7 @@ async fn a_statement_ends_when_its_client_goes() {
     let server = Server::start();
     let watcher = server.connect().await;
     rows(&watcher, "CREATE TABLE t (n int)").await;
-    for sql in [COMPUTING, JOINING, SENDING] {
+    for sql in [COMPUTING, SENDING] {
         let mut raw = Raw::connect(&server);
         raw.send(&[query(&format!("INSERT INTO t VALUES (1); {sql}"))]);
         until_active(&watcher, 1).await;
