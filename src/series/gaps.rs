@@ -10,6 +10,9 @@ use super::time::{DAY, HORIZON, MONTH, Range};
 use crate::error::{Result, bail, error};
 use crate::format::Zone;
 
+/// Monday 3 January 2000, the day from which `time_bucket` counts.
+const USUAL_ORIGIN: i64 = 10_959;
+
 /// What an empty bucket holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fill {
@@ -86,13 +89,13 @@ impl FillGaps {
         let (IntervalMonthDayNano { months, days, nanoseconds }, zone) = (self.step, self.zone);
         let (months, days) = (i64::from(months), i64::from(days));
         let length = days.saturating_mul(DAY).saturating_add(nanoseconds / 1000);
-        let fixed = Buckets::Fixed { length, origin: known.unwrap_or(0) };
+        let fixed = Buckets::Fixed { length, origin: known.unwrap_or(USUAL_ORIGIN * DAY) };
         Ok(match (months, length) {
             (1.., 0) if months <= HORIZON / MONTH => {
                 [zone, Zone::UTC].map(|zone| Buckets::Months { count: months, zone }).into()
             }
             (0, 1..=HORIZON) if nanoseconds == 0 => {
-                let origin = known.map_or(0, |time| local_day(time, zone));
+                let origin = known.map_or(USUAL_ORIGIN, |time| local_day(time, zone));
                 vec![Buckets::Days { count: days, origin, zone }, fixed]
             }
             (0, 1..=HORIZON) => vec![fixed],

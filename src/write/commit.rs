@@ -11,7 +11,6 @@ use skein_catalog::{Catalog, Change, Conflict, Error as CatalogError, Snapshot};
 use tokio::sync::Mutex;
 
 use super::keys;
-use super::target::Target;
 use crate::error::Result;
 
 /// How often a commit may lose a race for its keys before the client is told to try again.
@@ -55,9 +54,7 @@ pub(crate) async fn rebase(
             continue;
         };
         let view = latest.apply(&rebased)?;
-        let def = view.table_by_id(old.table).ok_or(Conflict::TableDropped)?.def.clone();
-        let target = Target { store: store.clone(), def };
-        let (insert, _) = keys::insertion(&target, &view, old.segments.clone()).await?;
+        let (insert, _) = keys::insertion(store, &view, old.table, old.segments.clone()).await?;
         rebased.push(Change::Insert(insert));
     }
     let view = latest.apply(&rebased)?;

@@ -14,8 +14,10 @@ use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::arrow::util::display::array_value_to_string;
 use hashbrown::HashSet;
 use itertools::Itertools;
+use object_store::ObjectStore;
 use skein_catalog::{
-    Bound, ColumnDef, ColumnId, Insert, OnConflict, Segment, SegmentId, Snapshot, TableDef,
+    Bound, ColumnDef, ColumnId, Conflict, Insert, OnConflict, Segment, SegmentId, Snapshot,
+    TableDef, TableId,
 };
 use tokio::task::spawn_blocking;
 
@@ -40,20 +42,22 @@ pub(super) async fn settle(target: &Target, new: Vec<Arc<Segment>>) -> Result<Ve
 
 /// The insertion of settled segments into `view`, and how many of its rows they replace.
 pub(super) async fn insertion(
-    target: &Target,
+    store: &Arc<dyn ObjectStore>,
     view: &Snapshot,
+    table: TableId,
     segments: Vec<Arc<Segment>>,
 ) -> Result<(Insert, u64)> {
+    let stored = view.table_by_id(table).ok_or(Conflict::TableDropped)?;
+    // The rows that are written again must keep columns that the writer has not heard of.
+    let target = Target { store: store.clone(), def: stored.def.clone() };
     let mut losses = Losses::default();
-    if let Some(table) = view.table_by_id(target.def.id) {
-        for segment in &segments {
-            losses.find(target, segment, table.segments_in(segment.day..=segment.day)).await?;
-        }
+    for segment in &segments {
+        losses.find(&target, segment, stored.segments_in(segment.day..=segment.day)).await?;
     }
     let replaced = losses.0.values().flat_map(|(_, lost)| lost).filter(|lost| **lost).count();
-    let mut insert = Insert::new(target.def.id, segments, view.version());
+    let mut insert = Insert::new(table, segments, view.version());
     insert.displaced = losses.0.keys().copied().collect();
-    insert.remnants = losses.remnants(target).await?;
+    insert.remnants = losses.remnants(&target).await?;
     Ok((insert, replaced as u64))
 }
 

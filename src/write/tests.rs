@@ -73,6 +73,11 @@ impl Fixture {
     ) -> Result<Written> {
         let mut writer = TableWriter::new(self.catalog.store().clone(), self.def.clone());
         writer.limits = limits.unwrap_or(writer.limits);
+        writer.write(self.batch(rows)).await?;
+        writer.finish(view).await
+    }
+
+    fn batch(&self, rows: &[Row]) -> RecordBatch {
         let times = TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.0));
         let names: StringViewArray = rows.iter().map(|row| row.1.as_deref()).collect();
         let values = Int64Array::from_iter_values(rows.iter().map(|row| row.2));
@@ -81,8 +86,7 @@ impl Fixture {
             Arc::new(names) as _,
             Arc::new(values) as _,
         ];
-        writer.write(RecordBatch::try_new(types::table_schema(&self.def), columns)?).await?;
-        writer.finish(view).await
+        RecordBatch::try_new(types::table_schema(&self.def), columns).unwrap()
     }
 
     /// Commits the rows, and says how many they replaced.
@@ -241,6 +245,20 @@ async fn a_transaction_replaces_its_own_rows_and_those_committed_meanwhile() {
 
     let expected = [row(1, "a", 1), row(1, "b", 2), row(1, "c", 2), row(1, "d", 0)];
     assert_eq!(table.sorted_rows().await, expected);
+}
+
+#[tokio::test]
+async fn a_rewritten_segment_keeps_a_column_that_the_writer_did_not_know() {
+    let table = Fixture::keyed(OnConflict::Replace).await;
+    table.insert(&[row(1, "a", 1), row(2, "a", 2)], None).await.unwrap();
+
+    let mut earlier = TableDef::clone(&table.def);
+    earlier.columns.pop();
+    let mut writer = TableWriter::new(table.catalog.store().clone(), earlier.into());
+    writer.write(table.batch(&[row(1, "a", 9)]).project(&[0, 1]).unwrap()).await.unwrap();
+    let written = writer.finish(&table.catalog.snapshot().await.unwrap()).await.unwrap();
+    commit(&table.catalog, written.changes).await.unwrap();
+    assert_eq!(table.sorted_rows().await[1], row(2, "a", 2));
 }
 
 #[tokio::test]

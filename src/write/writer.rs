@@ -115,8 +115,9 @@ impl TableWriter {
         }
         self.segments = keys::settle(&self.target, self.segments.clone()).await?;
         let stored: u64 = self.segments.iter().map(|segment| segment.rows).sum();
+        let Target { store, def } = &self.target;
         let (insert, displaced) =
-            keys::insertion(&self.target, view, self.segments.clone()).await?;
+            keys::insertion(store, view, def.id, self.segments.clone()).await?;
         let replaced = self.rows - stored + displaced;
         Ok(Written { changes: vec![Change::Insert(insert)], rows: self.rows, replaced })
     }
