@@ -1,7 +1,7 @@
 //! `/api/put`: the good points are stored in one commit, and the answer waits for it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -11,6 +11,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -104,7 +105,10 @@ fn point(given: &RawValue) -> Result<Point> {
 }
 
 fn name(what: &str, text: String) -> Result<String> {
-    if text.is_empty() || !text.chars().all(|c| c.is_alphanumeric() || "-_./".contains(c)) {
+    // Many scripts write letters with combining marks, which `is_alphanumeric` leaves out.
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^[\p{L}\p{M}\p{N}_./-]+$").expect("the pattern is valid"));
+    if !NAME.is_match(&text) {
         bail!(InvalidParameterValue, "invalid {what} \"{text}\": use letters, digits and -_./");
     }
     Ok(text)

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use crate::functions::series::Tags;
-use crate::series::{Expression, Series};
+use crate::series::{Expression, Query, Series};
 
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
@@ -45,7 +45,7 @@ pub(super) fn respond(
     let mut entries = Vec::new();
     for (index, (asked, all)) in asked.iter_mut().zip(found).enumerate() {
         asked.echo.insert("index".into(), index.into());
-        let (asked, null_is_nan) = (&*asked, expressions[index].fills_with_nan());
+        let (asked, null_is_nan) = (&*asked, expressions[index].has_query(Query::fills_with_nan));
         entries.extend(all.iter().map(|series| Entry {
             metric: &series.metric,
             tags: &series.tags,

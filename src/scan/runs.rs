@@ -18,8 +18,12 @@ use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef};
 use super::reader::Reader;
 use super::time_range::TimeRange;
 use crate::cache::{Key, Kind};
-use crate::columnar::{CHUNK_ROWS, Column, Predicate, Rows, run_starts};
+use crate::columnar::{Column, Predicate, Rows, run_starts};
 use crate::error::Result;
+
+/// Rows sorted by series pass through the whole day again and again, so an hour is found only in
+/// zones much shorter than one series' run.
+const ZONE_ROWS: usize = 128;
 
 /// The runs of rows that share a cluster key, in stored order.
 pub(crate) struct Clusters {
@@ -51,7 +55,8 @@ impl Reader {
         };
         let frame = self.frame(segment, slice::from_ref(time)).await?;
         let zones = async {
-            extents(&frame.columns[0], Rows::chunks(0..frame.len).map(|rows| rows.span()))
+            let starts = (0..frame.len).step_by(ZONE_ROWS);
+            extents(&frame.columns[0], starts.map(|start| start..frame.len.min(start + ZONE_ROWS)))
         };
         let zones = self.cache.get_or_compute(ZonesKey(segment.id), zones).await?;
 
@@ -67,11 +72,21 @@ impl Reader {
         let mut kept = Vec::new();
         for mut rows in chunks {
             let span = rows.span();
-            let zones = &zones[span.start / CHUNK_ROWS..span.end.div_ceil(CHUNK_ROWS)];
-            if !zones.iter().any(|&zone| range.overlaps(zone)) {
-                continue;
-            }
-            if !zones.iter().all(|&zone| range.encloses(zone)) {
+            let spanned = span.start / ZONE_ROWS..span.end.div_ceil(ZONE_ROWS);
+            if !zones[spanned.clone()].iter().all(|&zone| range.encloses(zone)) {
+                let touched: Vec<_> =
+                    spanned.clone().filter(|&at| range.overlaps(zones[at])).collect();
+                if touched.is_empty() {
+                    continue;
+                }
+                if matches!(rows, Rows::Range(_)) && 2 * touched.len() <= spanned.len() {
+                    let part = |at: &usize| {
+                        Rows::Range(
+                            span.start.max(at * ZONE_ROWS)..span.end.min((at + 1) * ZONE_ROWS),
+                        )
+                    };
+                    rows = Rows::concat(&touched.iter().map(part).collect::<Vec<_>>());
+                }
                 within.retain(&mut rows)?;
             }
             kept.extend(Some(rows).filter(|rows| !rows.is_empty()));
@@ -124,7 +139,7 @@ fn extents(time: &Column, runs: impl Iterator<Item = Range<usize>>) -> Result<Ve
     Ok(runs.iter().map(extent).collect())
 }
 
-/// The times in each [`CHUNK_ROWS`] rows.
+/// The times in each [`ZONE_ROWS`] rows.
 #[derive(PartialEq, Eq, Hash)]
 struct ZonesKey(SegmentId);
 

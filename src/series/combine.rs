@@ -75,7 +75,16 @@ async fn combine(
     let (mut given, mut points) = (Vec::with_capacity(members.len()), Vec::new());
     while let Some(time) = cursors.iter().filter_map(Cursor::next_time).min() {
         given.clear();
-        given.extend(cursors.iter_mut().filter_map(|cursor| cursor.value_at(time, gap)));
+        for cursor in &mut cursors {
+            match cursor.points.get(cursor.next) {
+                // Buckets line up, so this is by far the commonest case.
+                Some(point) if point.time == time => {
+                    given.push(point.value);
+                    cursor.next += 1;
+                }
+                _ => given.extend(cursor.value_at(time, gap)),
+            }
+        }
         points.extend(reduce(&given).map(|value| Point { time, value }));
         // Many series that never line up take long, and the statement may be cancelled.
         consume_budget().await;

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, LargeBinaryBuilder};
+use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::{
     DataType, Field, FieldRef, Float64Type, TimestampMicrosecondType,
 };
@@ -27,8 +28,16 @@ pub(super) fn downsample(buckets: Buckets, reduction: Reduction, time: Expr, val
     AggregateUDF::from(Downsample { buckets, reduction, signature }).call(vec![time, value])
 }
 
-pub(super) fn points(result: &[u8], reduction: Reduction) -> impl Iterator<Item = Point> {
-    decode(result).map(move |bucket| Point { time: bucket.start, value: bucket.finish(reduction) })
+pub(super) fn points(result: &[u8]) -> impl Iterator<Item = Point> {
+    words(result).iter().map(|&[time, value]| Point {
+        time: i64::from_le_bytes(time),
+        value: f64::from_le_bytes(value),
+    })
+}
+
+/// States and results are lists of records of `N` eight-byte numbers.
+fn words<const N: usize>(bytes: &[u8]) -> &[[[u8; 8]; N]] {
+    bytes.as_chunks().0.as_chunks().0
 }
 
 /// Some or all of the points of one bucket of one series.
@@ -94,8 +103,7 @@ impl Bucket {
 }
 
 fn decode(state: &[u8]) -> impl Iterator<Item = Bucket> {
-    let buckets = state.as_chunks::<8>().0.as_chunks::<4>().0.iter();
-    buckets.map(|&[start, value, weight, squares]| Bucket {
+    words(state).iter().map(|&[start, value, weight, squares]| Bucket {
         start: i64::from_le_bytes(start),
         value: f64::from_le_bytes(value),
         weight: i64::from_le_bytes(weight),
@@ -143,9 +151,39 @@ impl AggregateUDFImpl for Downsample {
 struct States {
     buckets: Buckets,
     reduction: Reduction,
-    /// For each series its buckets, in which one start may repeat until they are emitted.
-    series: Vec<Vec<Bucket>>,
+    series: Vec<Parts>,
+    /// How many buckets they hold in all.
     held: usize,
+}
+
+/// One series' buckets, among which a start may repeat until they are emitted.
+#[derive(Default)]
+struct Parts {
+    own: Vec<Bucket>,
+    /// The states of other slices, which are shared with the cache and not copied.
+    merged: Vec<Buffer>,
+}
+
+impl Parts {
+    fn len(&self) -> usize {
+        self.own.len() + self.merged.iter().map(Buffer::len).sum::<usize>() / size_of::<Bucket>()
+    }
+
+    /// Leaves each bucket once in `whole`, in order of time.
+    fn join(mut self, whole: &mut Vec<Bucket>, reduction: Reduction) {
+        whole.clear();
+        whole.append(&mut self.own);
+        self.merged.sort_by_key(|state| decode(state).next().map(|first| first.start));
+        self.merged.iter().for_each(|state| whole.extend(decode(state)));
+        whole.sort_by_key(|bucket| bucket.start);
+        whole.dedup_by(|part, kept| {
+            let is_same = part.start == kept.start;
+            if is_same {
+                kept.absorb(*part, reduction);
+            }
+            is_same
+        });
+    }
 }
 
 impl States {
@@ -159,15 +197,34 @@ impl States {
             let goes_on = |[before, next]: &[i64; 2]| before <= next && *next < bucket.end;
             let run = 1 + times.array_windows().take_while(|pair| goes_on(pair)).count();
             let part = Bucket::of(bucket.start, &times[..run], &values[..run], self.reduction);
-            match self.series[series].last_mut() {
+            match self.series[series].own.last_mut() {
                 Some(last) if last.start == part.start => last.absorb(part, self.reduction),
                 _ => {
-                    self.series[series].push(part);
+                    self.series[series].own.push(part);
                     self.held += 1;
                 }
             }
             (times, values) = (&times[run..], &values[run..]);
         }
+    }
+
+    fn emit<const N: usize>(
+        &mut self,
+        emit_to: EmitTo,
+        record: impl Fn(&Bucket) -> [[u8; 8]; N],
+    ) -> ArrayRef {
+        let emitted = emit_to.take_needed(&mut self.series);
+        let count: usize = emitted.iter().map(Parts::len).sum();
+        self.held -= count;
+        let mut lists = LargeBinaryBuilder::with_capacity(emitted.len(), count * N * 8);
+        let (mut buckets, mut records) = (Vec::new(), Vec::new());
+        for parts in emitted {
+            parts.join(&mut buckets, self.reduction);
+            records.clear();
+            records.extend(buckets.iter().map(&record));
+            lists.append_value(records.as_flattened().as_flattened());
+        }
+        Arc::new(lists.finish())
     }
 }
 
@@ -179,7 +236,7 @@ impl GroupsAccumulator for States {
         _: Option<&BooleanArray>,
         total_groups: usize,
     ) -> Result<()> {
-        self.series.resize_with(total_groups, Vec::new);
+        self.series.resize_with(total_groups, Parts::default);
         let times = columns[0].as_primitive::<TimestampMicrosecondType>().values();
         let values = columns[1].as_primitive::<Float64Type>().values();
         let mut start = 0;
@@ -197,37 +254,25 @@ impl GroupsAccumulator for States {
         groups: &[usize],
         total_groups: usize,
     ) -> Result<()> {
-        self.series.resize_with(total_groups, Vec::new);
-        for (state, group) in states[0].as_binary::<i64>().iter().zip(groups) {
-            let state = state.unwrap_or_default();
+        self.series.resize_with(total_groups, Parts::default);
+        let states = states[0].as_binary::<i64>();
+        for (&[start, end], group) in states.value_offsets().array_windows().zip(groups) {
+            let state = states.values().slice_with_length(start as usize, (end - start) as usize);
             self.held += state.len() / size_of::<Bucket>();
-            check_size(self.held)?;
-            self.series[*group].extend(decode(state));
+            self.series[*group].merged.push(state);
         }
-        Ok(())
+        Ok(check_size(self.held)?)
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        let emitted = emit_to.take_needed(&mut self.series);
-        let count: usize = emitted.iter().map(Vec::len).sum();
-        self.held -= count;
-        let mut states =
-            LargeBinaryBuilder::with_capacity(emitted.len(), count * size_of::<Bucket>());
-        for mut buckets in emitted {
-            buckets.sort_by_key(|bucket| bucket.start);
-            let same_start = buckets.chunk_by(|a, b| a.start == b.start);
-            let merged = same_start.map(|parts| {
-                let mut whole = parts[0];
-                parts[1..].iter().for_each(|part| whole.absorb(*part, self.reduction));
-                whole.encode()
-            });
-            states.append_value(merged.collect::<Vec<_>>().as_flattened().as_flattened());
-        }
-        Ok(Arc::new(states.finish()))
+        let reduction = self.reduction;
+        Ok(self.emit(emit_to, |bucket| {
+            [bucket.start.to_le_bytes(), bucket.finish(reduction).to_le_bytes()]
+        }))
     }
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(vec![self.evaluate(emit_to)?])
+        Ok(vec![self.emit(emit_to, Bucket::encode)])
     }
 
     fn convert_to_state(

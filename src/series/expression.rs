@@ -44,11 +44,11 @@ impl Expression {
         }
     }
 
-    pub(crate) fn fills_with_nan(&self) -> bool {
+    pub(crate) fn has_query(&self, test: fn(&Query) -> bool) -> bool {
         match self {
-            Self::Query(query) => query.fills_with_nan(),
+            Self::Query(query) => test(query),
             Self::Subquery(_) => false,
-            Self::Call(_, arguments) => arguments.iter().any(Self::fills_with_nan),
+            Self::Call(_, arguments) => arguments.iter().any(|argument| argument.has_query(test)),
         }
     }
 

@@ -63,6 +63,11 @@ impl Query {
         self.downsample.filter(|how| !matches!(how.reduction, Reduction::Percentile(..)))
     }
 
+    /// Whether its result begins where the range does, whatever the points.
+    pub(super) fn needs_start(&self) -> bool {
+        self.downsample.is_some_and(|how| how.fill.is_some() || how.buckets == Buckets::All)
+    }
+
     pub(crate) fn fills_with_nan(&self) -> bool {
         self.downsample.is_some_and(|downsample| downsample.fill == Some(Fill::Nan))
     }

@@ -79,15 +79,15 @@ pub(super) async fn members(
     query: &Query,
     mut input: SendableRecordBatchStream,
 ) -> Result<Vec<Series>> {
-    let Some(how) = query.sliced() else {
+    if query.sliced().is_none() {
         return rows(input, Some(&query.metric)).await.map(without_empty);
-    };
+    }
     let mut members = Vec::new();
     while let Some(batch) = input.try_next().await? {
         let (tags, buckets) =
             (batch.column(0).as_string_view(), batch.column(1).as_binary::<i64>());
         for (tags, buckets) in tags.iter().zip(buckets) {
-            let points = downsample::points(buckets.unwrap_or_default(), how.reduction).collect();
+            let points = downsample::points(buckets.unwrap_or_default()).collect();
             let (metric, tags) = (query.metric.clone(), parse_tags(tags.unwrap_or("{}"))?);
             members.push(Series { metric, tags, points, ..Series::default() });
         }

@@ -14,6 +14,7 @@ use super::gaps::{Fill, FillGaps};
 use super::instant::instant;
 use super::parser::Parser;
 use super::points::Window;
+use super::query::Query;
 use super::time::{self, DAY, HORIZON, Range};
 use super::{exec, read};
 use crate::error::{Error, Result, SqlState, bail, error};
@@ -139,7 +140,8 @@ impl Binder<'_> {
         let text = self.text(text)?;
         let time = |given: Option<_>| given.map_or(Ok(None), |expr| self.time(expr));
         let context = self.planner.context();
-        let range = match (time(since)?, time(until)?) {
+        let since = time(since)?;
+        let range = match (since, time(until)?) {
             (Some(since), Some(until)) => Range::new(since, until)?,
             _ if context.is_describing() => Range::ALL,
             (None, Some(until)) => Range::new(-HORIZON, until)?,
@@ -152,7 +154,12 @@ impl Binder<'_> {
             // A function depends on the table even if a NULL argument leaves nothing to read yet.
             read::metrics(self.planner)?;
         }
-        text.map(|text| Parser::new(&text, range, context.zone).whole_expression()).transpose()
+        let Some(text) = text else { return Ok(None) };
+        let expression = Parser::new(&text, range, context.zone).whole_expression()?;
+        if since.is_none() && !context.is_describing() && expression.has_query(Query::needs_start) {
+            bail!(InvalidParameterValue, "a query with a fill or with 0all needs a since");
+        }
+        Ok(Some(expression))
     }
 
     fn fill_gaps(

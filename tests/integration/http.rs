@@ -153,6 +153,13 @@ fn bad_points_are_named_and_good_ones_stored() {
 }
 
 #[test]
+fn names_may_be_in_any_script() {
+    let point =
+        json!({ "metric": "हिन्दी", "timestamp": T, "value": 1, "tags": { "città": "東京" } });
+    assert_eq!(post(&start(), "/api/put", point).0, 204);
+}
+
+#[test]
 fn every_failure_is_json_with_its_status() {
     let server = start();
     for (request, headers, status, message) in [
