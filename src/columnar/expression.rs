@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column as ColumnRef;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
+use itertools::Itertools;
 
 use super::column::{Codes, Column};
 use super::frame::Frame;
@@ -115,11 +116,13 @@ pub(crate) struct Predicate(Test);
 
 enum Test {
     Always(bool),
-    /// One code passes, or all but one. Comparing vectorises where looking up does not.
-    Compare {
+    /// The `count` codes from `first` pass, or all but those. Comparing vectorises where looking up
+    /// does not, and this covers one value, NULL, and a range of times that were stored in order.
+    Between {
         codes: Codes,
-        code: u32,
-        equal: bool,
+        first: u32,
+        count: u32,
+        inside: bool,
     },
     Lookup {
         codes: Codes,
@@ -134,16 +137,23 @@ impl Predicate {
         let Some((codes, results)) = bound.lookup() else {
             return Ok(Self(Test::PerRow(bound)));
         };
-        let (codes, passes) = (codes.clone(), passing(results));
-        let first = |bits: &BooleanBuffer| bits.set_indices_u32().next().unwrap_or(0);
-        Ok(Self(match (passes.count_set_bits(), passes.len()) {
-            (0, _) => Test::Always(false),
-            (some, all) if some == all => Test::Always(true),
-            (1, _) => Test::Compare { codes, code: first(&passes), equal: true },
-            (some, all) if some + 1 == all => {
-                Test::Compare { codes, code: first(&!&passes), equal: false }
+        let passes = passing(results);
+        let between = |bits: &BooleanBuffer, inside| {
+            let (first, end) = bits.set_slices().exactly_one().ok()?;
+            let (first, count) = (first as u32, (end - first) as u32);
+            Some(Test::Between { codes: codes.clone(), first, count, inside })
+        };
+        Ok(Self(match passes.count_set_bits() {
+            0 => Test::Always(false),
+            all if all == passes.len() => Test::Always(true),
+            _ => {
+                between(&passes, true).or_else(|| between(&!&passes, false)).unwrap_or_else(|| {
+                    Test::Lookup {
+                        codes: codes.clone(),
+                        passes: passes.iter().map(u8::from).collect(),
+                    }
+                })
             }
-            _ => Test::Lookup { codes, passes: passes.iter().map(u8::from).collect() },
         }))
     }
 
@@ -155,9 +165,9 @@ impl Predicate {
         Ok(match &self.0 {
             Test::Always(true) => BooleanBuffer::new_set(rows.len()),
             Test::Always(false) => BooleanBuffer::new_unset(rows.len()),
-            &Test::Compare { ref codes, code, equal } => {
-                pack(codes.map(rows, move |other| u8::from((other == code) == equal)))
-            }
+            &Test::Between { ref codes, first, count, inside } => pack(
+                codes.map(rows, move |code| u8::from((code.wrapping_sub(first) < count) == inside)),
+            ),
             Test::Lookup { codes, passes } => {
                 let passes = passes.as_slice();
                 pack(codes.map(rows, move |code| passes[code as usize]))

@@ -44,7 +44,7 @@ pub(crate) struct Context {
     column_sizes: RefCell<HashMap<String, usize>>,
     names: Cell<usize>,
     depth: Cell<usize>,
-    spent: Cell<usize>,
+    pub(super) spent: Cell<usize>,
 }
 
 impl Context {

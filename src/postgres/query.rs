@@ -1,6 +1,6 @@
 //! A query's outer clauses: WITH, ORDER BY and LIMIT.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
@@ -16,17 +16,28 @@ use super::{Coercion, Planner, Relation, Typed, identifier, nodes};
 use crate::error::{Result, bail};
 use crate::pg_type::PgType;
 
-/// A WITH clause. Its queries are planned afresh wherever they are named.
+/// A WITH clause. Its queries are planned afresh wherever they are named, except top lists.
 #[derive(Clone, Copy)]
 pub(super) struct With<'a> {
     queries: &'a [ast::Cte],
     /// For each query, whether it has been read and found to call a volatile function.
     read_volatile: &'a [Cell<bool>],
+    /// For each query that is a top list and has been read, its plan and what planning it cost.
+    top_lists: &'a [OnceCell<(Relation, usize)>],
     recursive: bool,
     /// The recursive query being planned, if any.
     working: Option<&'a Working<'a>>,
     /// Where the clause stands.
     place: Planner<'a>,
+}
+
+/// Whether the plan ends in a LIMIT and reads nothing of a query around it.
+fn is_top_list(plan: &LogicalPlan) -> bool {
+    let mut top = plan;
+    while let LogicalPlan::Projection(projection) = top {
+        top = &projection.input;
+    }
+    matches!(top, LogicalPlan::Limit(_)) && super::decorrelate::outer_columns(plan).is_empty()
 }
 
 /// What a recursive query's name means inside that query: the rows of the last round.
@@ -47,6 +58,7 @@ impl Planner<'_> {
             let with = With {
                 queries: &clause.cte_tables,
                 read_volatile: &vec![Cell::new(false); clause.cte_tables.len()],
+                top_lists: &vec![OnceCell::new(); clause.cte_tables.len()],
                 recursive: clause.recursive,
                 working: None,
                 place: *self,
@@ -73,7 +85,11 @@ impl Planner<'_> {
             }
             if let Some(index) = with.queries.iter().position(|q| identifier(&q.alias.name) == name)
             {
-                let calls = self.context.volatile_calls.get();
+                if let Some((relation, cost)) = with.top_lists[index].get() {
+                    self.context.spend(*cost)?;
+                    return self.renamed(relation).map(Some);
+                }
+                let (calls, spent) = (self.context.volatile_calls.get(), self.context.spent.get());
                 let relation = with.plan(index, name)?;
                 let is_volatile = self.context.volatile_calls.get() > calls;
                 if is_volatile && with.read_volatile[index].replace(true) {
@@ -82,10 +98,23 @@ impl Planner<'_> {
                         "\"{name}\" is volatile, so it can be read only once"
                     );
                 }
-                return Ok(Some(relation));
+                if is_volatile || !is_top_list(&relation.plan) {
+                    return Ok(Some(relation));
+                }
+                // With one plan under every use, the splice can run it once for all of them.
+                let kept = (relation, self.context.spent.get() - spent);
+                return self.renamed(&with.top_lists[index].get_or_init(|| kept).0).map(Some);
             }
         }
         Ok(None)
+    }
+
+    /// The same rows, under names in the plan that nothing else has.
+    fn renamed(&self, relation: &Relation) -> Result<Relation> {
+        let exprs = nodes::columns(&relation.plan).into_iter().zip(&relation.columns);
+        let exprs = exprs.map(|(expr, column)| expr.alias(self.context.fresh_name(&column.name)));
+        let plan = nodes::project(relation.plan.clone(), exprs.collect())?;
+        Ok(Relation { plan, columns: relation.columns.clone() })
     }
 
     fn limited(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {

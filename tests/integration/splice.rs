@@ -74,6 +74,14 @@ async fn a_sliding_range_computes_only_its_ragged_ends() {
 }
 
 #[tokio::test]
+async fn a_top_list_that_is_both_filtered_by_and_joined_is_computed_once() {
+    let (_server, client) = filled(MARCH).await;
+    rows(&client, "SET skein.result_cache = off").await;
+    // Five days for the pages, and five for their browsers.
+    assert_eq!(slices(&client, "SELECT * FROM top_pages_by_browser").await, [0, 0, 10]);
+}
+
+#[tokio::test]
 async fn the_last_24_hours_hit() {
     let (_server, client) = filled("now() - interval '5 days'").await;
     for name in ["pageviews", "top_referring_domains", "top_pages_by_previous_top_pages"] {

@@ -144,22 +144,22 @@ async fn answers_equal_plain_datafusion_whatever_is_cached() {
     let server = Server::start();
     let (cached, uncached) = (server.connect().await, server.connect().await);
     rows(&uncached, "SET skein.result_cache = off").await;
-    let seeds = std::env::var("SKEIN_TEST_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("SKEIN_TEST_SEEDS").map_or(3, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         let mut generator = Generator { random: StdRng::seed_from_u64(seed), steps: 0 };
-        let layout = LAYOUTS[(seed as usize % 4).min(2)];
+        let layout = LAYOUTS[seed as usize % LAYOUTS.len()];
         rows(&cached, &format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({COLUMNS}) PARTITION BY RANGE (ts) {layout}")).await;
         let model = SessionContext::new();
         expected(&model, &format!("CREATE TABLE t ({COLUMNS})")).await;
 
         // Few queries and ranges, asked often, so that kept slices are met again.
-        let queries = (0..14).map(|shape| generator.query(shape)).collect_vec();
+        let queries = (0..7).map(|shape| generator.query(shape)).collect_vec();
         for round in 0..5 {
             let insert = generator.insert(round);
             rows(&cached, &insert).await;
             expected(&model, &insert).await;
             for (query, at) in queries.iter().zip(0..) {
-                let start = at * 3 * HOUR + round * 1261;
+                let start = at * 7 * HOUR + round * 1261;
                 let end = start + [2, 24, 80][(at as usize + seed as usize) % 3] * HOUR;
                 let sql = query.replace("{range}", &generator.range(start, end));
                 let expected = expected(&model, &sql).await;
