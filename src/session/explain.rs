@@ -116,8 +116,9 @@ fn draw_operator(
     depth: usize,
     lines: &mut Vec<String>,
 ) {
-    // It only gives other tasks their turn.
-    let is_shown = options.verbose || operator.name() != "CooperativeExec";
+    // These only give other tasks their turn.
+    let is_shown =
+        options.verbose || !matches!(operator.name(), "CooperativeExec" | "StoppableExec");
     if is_shown {
         let text = DisplayableExecutionPlan::new(operator).one_line().to_string();
         let counts =

@@ -52,6 +52,11 @@ impl Session {
         self.transaction.as_ref().map_or(TransactionStatus::Idle, |open| open.status)
     }
 
+    /// How many savepoints the transaction has.
+    pub(crate) fn savepoints(&self) -> usize {
+        self.transaction.as_ref().map_or(0, |open| open.savepoints.len())
+    }
+
     /// Refuses to go on in a transaction that has failed.
     pub(crate) fn check_usable(&self) -> Result<()> {
         if self.transaction_status() == TransactionStatus::Failed {

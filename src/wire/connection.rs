@@ -176,7 +176,7 @@ impl Connection {
         }
         self.session.fail();
         if self.session.transaction_status() == TransactionStatus::Idle {
-            self.portals.roll_back();
+            self.portals.roll_back(0);
         }
         self.send_notices();
         self.link.output.error(error);
@@ -310,10 +310,10 @@ impl Connection {
             }
             Outcome::Done(tag) => tag,
         };
-        let is_idle = self.session.transaction_status() == TransactionStatus::Idle;
         match tag.as_str() {
             "COMMIT" => self.portals.commit(),
-            "ROLLBACK" if is_idle => self.portals.roll_back(),
+            "ROLLBACK" => self.portals.roll_back(self.session.savepoints()),
+            "SAVEPOINT" | "RELEASE" => self.portals.keep_savepoints(self.session.savepoints()),
             "DISCARD ALL" => (self.statements, self.portals) = Default::default(),
             _ => {}
         }

@@ -25,6 +25,8 @@ pub(super) struct Portal {
     pub(super) progress: Progress,
     pub(super) formats: Formats,
     life: Life,
+    /// How many of the transaction's savepoints were made before it.
+    depth: usize,
 }
 
 pub(super) enum Progress {
@@ -53,20 +55,24 @@ enum Life {
 
 /// By name. The unnamed portal, which each Bind replaces, has the empty name.
 #[derive(Default)]
-pub(super) struct Portals(HashMap<String, Portal>);
+pub(super) struct Portals {
+    open: HashMap<String, Portal>,
+    /// How many savepoints the transaction has.
+    depth: usize,
+}
 
 impl Portals {
     pub(super) fn get(&mut self, name: &str) -> Result<&mut Portal> {
-        self.0.get_mut(name).ok_or_else(|| unknown(name))
+        self.open.get_mut(name).ok_or_else(|| unknown(name))
     }
 
     pub(super) fn add(&mut self, name: &str, progress: Progress, formats: Formats) -> Result<()> {
         if !name.is_empty() {
-            if self.0.contains_key(name) {
+            if self.open.contains_key(name) {
                 bail!(DuplicateCursor, "cursor \"{name}\" already exists");
             }
-            let bound: usize = self.0.values().map(|portal| portal.progress.bound_bytes()).sum();
-            if self.0.len() >= MAX_PORTALS || bound > MAX_BOUND_BYTES {
+            let bound: usize = self.open.values().map(|portal| portal.progress.bound_bytes()).sum();
+            if self.open.len() >= MAX_PORTALS || bound > MAX_BOUND_BYTES {
                 bail!(
                     ProgramLimitExceeded,
                     "a connection can have at most {MAX_PORTALS} portals and cursors open, with \
@@ -75,30 +81,42 @@ impl Portals {
                 );
             }
         }
-        self.0.insert(name.to_owned(), Portal { progress, formats, life: Life::Transaction });
+        self.open.insert(
+            name.to_owned(),
+            Portal { progress, formats, life: Life::Transaction, depth: self.depth },
+        );
         Ok(())
     }
 
     pub(super) fn close(&mut self, name: &str) {
-        self.0.remove(name);
+        self.open.remove(name);
     }
 
     /// `None` stands for `ALL`. Gives the command tag.
     pub(super) fn close_cursor(&mut self, name: Option<&str>) -> Result<&'static str> {
         let Some(name) = name else {
-            self.0.clear();
+            self.open.clear();
             return Ok("CLOSE CURSOR ALL");
         };
-        self.0.remove(name).map(|_| "CLOSE CURSOR").ok_or_else(|| unknown(name))
+        self.open.remove(name).map(|_| "CLOSE CURSOR").ok_or_else(|| unknown(name))
     }
 
     pub(super) fn commit(&mut self) {
-        self.0.retain(|_, portal| portal.life != Life::Transaction);
-        self.0.values_mut().for_each(|portal| portal.life = Life::Held);
+        self.open.retain(|_, portal| portal.life != Life::Transaction);
+        self.open.values_mut().for_each(|portal| portal.life = Life::Held);
+        self.keep_savepoints(0);
     }
 
-    pub(super) fn roll_back(&mut self) {
-        self.0.retain(|_, portal| portal.life == Life::Held);
+    /// Closes what was opened since the `depth`th savepoint or, for 0, since the transaction began.
+    pub(super) fn roll_back(&mut self, depth: usize) {
+        self.open.retain(|_, portal| portal.life == Life::Held || portal.depth < depth);
+        self.keep_savepoints(depth);
+    }
+
+    /// What was opened after a savepoint that is released belongs to the one before.
+    pub(super) fn keep_savepoints(&mut self, depth: usize) {
+        self.depth = depth;
+        self.open.values_mut().for_each(|portal| portal.depth = portal.depth.min(depth));
     }
 }
 
