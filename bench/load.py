@@ -1,26 +1,21 @@
 #!/usr/bin/env python3
 """Time the load of a wide Adobe feed against DuckDB, and a narrow query on a wide table.
 
-    bench/load.py target/release/skein [--hits 200000] [--runs 3]
+    bench/load.py [--skein target/release/skein] [--hits 200000] [--runs 3]
 
 Needs: pip install duckdb 'psycopg[binary]'. Takes a few minutes and 3 GB of temporary space.
 """
 
 import argparse
-import contextlib
 import gzip
-import os
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import duckdb
-import psycopg
+from harness import query_ms, run, serve
 
 START = 1_709_251_200
 AGENT = "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/"
@@ -83,16 +78,6 @@ def write_feed(folder: Path, hits: int) -> Path:
     return part
 
 
-def skein_load(skein: str, store: Path, table: str, path: Path) -> tuple[float, float]:
-    """Return the seconds taken and the peak of resident memory in GB."""
-    began = time.perf_counter()
-    child = subprocess.Popen([skein, "load", "--data", store, table, path], stdout=sys.stderr)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit("the load failed")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
-
-
 def duckdb_load(database: Path, part: Path) -> float:
     """Read the file into a stored table, with nothing to detect, derive or sort."""
     names = (part.parent / "column_headers.tsv").read_text().split()
@@ -108,7 +93,10 @@ def duckdb_load(database: Path, part: Path) -> float:
 def race_loads(skein: str, work: Path, hits: int, runs: int) -> None:
     for size, repeats in ((hits, runs), (hits * 10, 1)):
         part = write_feed(work / f"feed{size}", size)
-        ours = [skein_load(skein, work / f"s{size}-{k}", "hits", part) for k in range(repeats)]
+        ours = [
+            run(skein, "load", "--data", work / f"s{size}-{k}", "hits", part)
+            for k in range(repeats)
+        ]
         theirs = [duckdb_load(work / f"d{size}-{k}", part) for k in range(repeats)]
         print(
             f"{size:,} hits, 300 columns, {part.stat().st_size / 1e6:.0f} MB gzipped:"
@@ -119,27 +107,6 @@ def race_loads(skein: str, work: Path, hits: int, runs: int) -> None:
         )
 
 
-@contextlib.contextmanager
-def serve(skein: str, store: Path) -> Iterator[Callable[[str], float]]:
-    """Yield a function from a query to its milliseconds, with no stored result to answer it."""
-    command = [skein, "serve", "--data", str(store), "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stdout
-            port = server.stdout.readline().rsplit(":", 1)[1]
-            with psycopg.connect(f"host=127.0.0.1 port={port} user=skein", autocommit=True) as conn:
-                conn.execute("SET skein.result_cache = off")
-
-                def timed(query: str) -> float:
-                    began = time.perf_counter()
-                    conn.execute(query.encode()).fetchall()
-                    return (time.perf_counter() - began) * 1000
-
-                yield timed
-        finally:
-            server.terminate()
-
-
 def compare_widths(skein: str, work: Path, rows: int) -> None:
     store, widths = work / "widths", (20, 1000)
     for width in widths:
@@ -147,16 +114,16 @@ def compare_widths(skein: str, work: Path, rows: int) -> None:
         columns = [f"'page ' || {draw('i', 1, 20_000)} AS page", "i % 100 AS amount", *sparse]
         file = work / f"t{width}.parquet"
         duckdb.execute(f"COPY (SELECT {', '.join(columns)} FROM range({rows}) r(i)) TO '{file}'")
-        skein_load(skein, store, f"t{width}", file)
+        run(skein, "load", "--data", store, f"t{width}", file)
     query = "SELECT page, sum(amount) FROM t{} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10"
     first: dict[int, list[float]] = {width: [] for width in widths}
     later: dict[int, list[float]] = {width: [] for width in widths}
     for round_number in range(10):
-        with serve(skein, store) as timed:
-            timed("SELECT count(*) FROM hits")
+        with serve(skein, store) as server, server.connect() as connection:
+            connection.execute("SET skein.result_cache = off; SELECT count(*) FROM hits")
             for width in widths if round_number % 2 else widths[::-1]:
-                first[width].append(timed(query.format(width)))
-                later[width] += [timed(query.format(width)) for _ in range(10)]
+                first[width].append(query_ms(connection, query.format(width)))
+                later[width] += [query_ms(connection, query.format(width)) for _ in range(10)]
     for label, times in (("first", first), ("later", later)):
         narrow, wide = (statistics.median(times[width]) for width in widths)
         print(
@@ -169,7 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("skein", help="a release build")
+    parser.add_argument("--skein", default="target/release/skein")
     parser.add_argument("--hits", type=int, default=200_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", choices=["load", "width"])

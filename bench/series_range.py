@@ -9,11 +9,10 @@ Prints a Markdown table of median milliseconds through the wire.
 import argparse
 import datetime as dt
 import statistics
-import subprocess
 import tempfile
-import time
 
 import psycopg
+from harness import query_ms, run, serve
 
 QUERY = "SELECT * FROM series('sum:10m-avg:rate:proc.stat.cpu{{dc=*}}', '{}', '{}')"
 HOURS = (4, 8, 12, 24, 36, 48)
@@ -26,10 +25,7 @@ def refresh_ms(connection: psycopg.Connection, last: dt.datetime, hours: int) ->
     times = []
     for back in range(REFRESHES, -1, -1):
         until = last - back * STEP
-        sql = QUERY.format(until - dt.timedelta(hours=hours), until).encode()
-        began = time.perf_counter()
-        connection.execute(sql).fetchall()
-        times.append((time.perf_counter() - began) * 1000)
+        times.append(query_ms(connection, QUERY.format(until - dt.timedelta(hours=hours), until)))
     return statistics.median(times[1:])
 
 
@@ -48,16 +44,9 @@ def main() -> None:
     parser.add_argument("--skein", default="target/release/skein")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as store:
-        subprocess.run([args.skein, "load", "--data", store, "metrics", args.metrics], check=True)
-        command = [args.skein, "serve", "--data", store, "--listen", "127.0.0.1:0"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stdout is not None
-                url = f"postgresql://skein@{server.stdout.readline().split()[-1]}/skein"
-                with psycopg.connect(url, autocommit=True) as connection:
-                    report(connection)
-            finally:
-                server.terminate()
+        run(args.skein, "load", "--data", store, "metrics", args.metrics)
+        with serve(args.skein, store) as server, server.connect() as connection:
+            report(connection)
 
 
 if __name__ == "__main__":
