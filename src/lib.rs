@@ -1,4 +1,14 @@
 //! skein, an analytics database for web events and metric series.
+//!
+//! A statement goes one way, and layers import only in that direction:
+//!
+//! ```text
+//! cli, wire, http -> load -> session -> plan, system -> series -> postgres -> splice
+//!                 -> write, scan -> columnar -> functions -> format -> skein_catalog
+//! ```
+//!
+//! The product's interface is SQL and the command line, so [`main`] is all that this crate exports.
+//! `docs/architecture.md` says what each layer does.
 
 mod cache;
 mod cli;

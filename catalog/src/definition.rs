@@ -147,6 +147,9 @@ pub struct SchemaDef {
 pub struct ViewDef {
     pub name: Name,
     pub owner: String,
+    /// Whether its aggregates' states are kept on the store.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub materialized: bool,
     /// The query.
     pub sql: String,
     /// The names of its columns.

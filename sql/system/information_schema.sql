@@ -3,7 +3,7 @@
 CREATE VIEW _relations AS
 SELECT pg_class.oid, nspname, relname, relkind, relam <> 0 AS is_stored
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-WHERE relkind IN ('r', 'v')
+WHERE relkind IN ('r', 'v', 'm')
   AND has_table_privilege(pg_class.oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE');
 
 CREATE VIEW information_schema_catalog_name AS SELECT current_database() AS catalog_name;

@@ -175,10 +175,6 @@ CREATE TABLE pg_locks (
     transactionid oid, classid oid, objid oid, objsubid int2, virtualtransaction text, pid int4,
     mode text, granted bool, fastpath bool, waitstart timestamptz
 );
-CREATE TABLE pg_matviews (
-    schemaname name, matviewname name, matviewowner name, tablespace name, hasindexes bool,
-    ispopulated bool, definition text
-);
 CREATE TABLE pg_opclass (
     oid oid, opcmethod oid, opcname name, opcnamespace oid, opcowner oid, opcfamily oid,
     opcintype oid, opcdefault bool, opckeytype oid
@@ -238,6 +234,13 @@ SELECT nspname AS schemaname, relname AS viewname, pg_get_userbyid(relowner) AS 
        pg_get_viewdef(pg_class.oid) AS definition
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE relkind = 'v';
+
+CREATE VIEW pg_matviews AS
+SELECT nspname AS schemaname, relname AS matviewname, pg_get_userbyid(relowner) AS matviewowner,
+       NULL::name AS tablespace, false AS hasindexes, true AS ispopulated,
+       pg_get_viewdef(pg_class.oid) AS definition
+FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE relkind = 'm';
 
 CREATE VIEW pg_indexes AS
 SELECT nspname AS schemaname, relname AS tablename, conname AS indexname, NULL::name AS tablespace,

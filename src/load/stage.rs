@@ -14,7 +14,7 @@ use super::summary::Summary;
 use crate::error::{Error, Result, bail};
 use crate::plan::SUPERUSER;
 use crate::session::Engine;
-use crate::write::{self, TableWriter};
+use crate::write::TableWriter;
 
 /// If more lines than this are cut, and most of the log, the format is wrong and not the log.
 const PLAUSIBLE_CUT_LINES: u64 = 10;
@@ -183,7 +183,7 @@ impl<'a> Stage<'a> {
     }
 
     pub(super) async fn commit(self) -> Result<()> {
-        write::commit(self.engine.catalog(), self.changes).await.map(drop)
+        self.engine.commit(self.changes).await.map(drop)
     }
 }
 

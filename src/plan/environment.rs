@@ -15,6 +15,7 @@ use crate::cache::Cache;
 use crate::error::{Result, bail};
 use crate::postgres::{Column, Context, Parameters, Planner, Query};
 use crate::scan::Reader;
+use crate::splice::Materialized;
 use crate::system::InventoryCache;
 use crate::system::activity::Activity;
 use crate::system::settings::{Scope, Settings, Values};
@@ -117,6 +118,13 @@ impl Environment {
     ) -> Result<(Vec<Column>, Reads)> {
         self.resolve(SUPERUSER, Parameters::default(), |resolver, planner| {
             Ok(resolver.view(view, planner)?.columns)
+        })
+    }
+
+    /// A materialized view as queries read it, and what it reads, whoever asks.
+    pub(crate) fn materialized(self: &Arc<Self>, view: &ViewDef) -> Result<(Materialized, Reads)> {
+        self.resolve(SUPERUSER, Parameters::default(), |resolver, _| {
+            Ok(resolver.materialized(view, SUPERUSER)?.0)
         })
     }
 

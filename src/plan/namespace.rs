@@ -44,7 +44,11 @@ impl Relation {
     }
 
     pub(crate) fn kind(&self) -> &'static str {
-        if matches!(self, Self::View(_)) { "view" } else { "table" }
+        match self {
+            Self::View(view) if view.materialized => "materialized view",
+            Self::View(_) => "view",
+            _ => "table",
+        }
     }
 
     pub(crate) fn allows(&self, privilege: Privilege, rights: &Rights) -> bool {

@@ -4,9 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::logical_expr::{Expr, Volatility};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Volatility};
 use datafusion::sql::sqlparser::ast;
-use skein_catalog::{FunctionDef, Name, ObjectName, Privilege, Table, ViewDef};
+use itertools::Itertools;
+use skein_catalog::{
+    ColumnDef, Definition, FunctionDef, Name, ObjectName, Privilege, Table, ViewDef,
+};
 
 use super::environment::Environment;
 use super::namespace::{Relation, Search, no_relation};
@@ -15,8 +18,9 @@ use super::{inline, shipped};
 use crate::error::Result;
 use crate::format::Zone;
 use crate::pg_type::PgType;
-use crate::postgres::{self, Names, Planner, Typed};
+use crate::postgres::{self, Column, Context, Names, Parameters, Planner, Typed};
 use crate::scan::SegmentTable;
+use crate::splice::Materialized;
 use crate::{series, system};
 
 /// What a statement turned out to read.
@@ -101,9 +105,54 @@ impl<'a> Resolver<'a> {
             Err(_) if shipped::has_schema(&view.name.schema) => self.user,
             Err(denied) => return Err(denied),
         };
+        if view.materialized {
+            let (materialized, columns) = self.materialized(view, user)?;
+            planner.context().note(materialized.volatility);
+            let scan = planner.scan(&view.name.name, Arc::new(materialized))?;
+            return Ok(postgres::Relation { columns, ..scan });
+        }
         let names = self.within(&view.name, &view.search_path, &view.depends_on, user);
         let written_in = view.time_zone.as_deref().map(Zone::parse_setting).transpose()?;
         inline::view(view, &Resolver { written_in, ..names }, planner)
+    }
+
+    /// Plans a materialized view apart from the statement, and in the time zone that it was made
+    /// in, so that it has the same groups for everyone.
+    pub(super) fn materialized(
+        &self,
+        view: &ViewDef,
+        user: &str,
+    ) -> Result<(Materialized, Vec<Column>)> {
+        let own_reads = RefCell::default();
+        let names = self.within(&view.name, &view.search_path, &view.depends_on, user);
+        let names = Resolver { reads: &own_reads, ..names };
+        let zone = view.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::parse_setting)?;
+        let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
+        let context = Context::new(zone, self.environment.now, no_parameters);
+        let planner = Planner::new(&names, &context);
+        let rows = inline::view(view, &names, &planner)?;
+
+        let Reads { reached, tables, .. } = own_reads.take();
+        let reached_sql =
+            reached.iter().map(|name| match self.environment.snapshot.definition(name) {
+                Some(Definition::View(view)) => meaning(view),
+                Some(Definition::Function(function)) => format!("{function:?}"),
+                _ => name.to_string(),
+            });
+        // Names that the statement's own planner never makes.
+        let names = rows.columns.iter().map(|column| format!("{}#", column.name));
+        let outputs =
+            rows.values().into_iter().zip(names).map(|(value, name)| value.expr.alias(name));
+        let materialized = Materialized {
+            definition: reached_sql.chain([meaning(view)]).join("\n"),
+            body: LogicalPlanBuilder::from(rows.plan.clone()).project(outputs)?.build()?,
+            volatility: context.volatility(),
+            use_cache: self.environment.settings.is_on("skein.result_cache"),
+        };
+        let mut reads = self.reads.borrow_mut();
+        reads.reached.extend(reached);
+        reads.tables.extend(tables);
+        Ok((materialized, rows.columns))
     }
 
     fn sql_function(&self, name: &[String]) -> Result<Option<Arc<FunctionDef>>> {
@@ -120,6 +169,12 @@ impl<'a> Resolver<'a> {
     }
 }
 
+/// As much of a view's definition as decides its rows.
+fn meaning(view: &ViewDef) -> String {
+    let ViewDef { sql, columns, query_columns, time_zone, search_path, .. } = view;
+    format!("{:?}", (sql, columns, query_columns, time_zone, search_path))
+}
+
 impl Names for Resolver<'_> {
     fn relation(&self, name: &[String], planner: &Planner) -> Result<postgres::Relation> {
         let found = self.environment.search_relation(self.search(), name)?;
@@ -130,11 +185,12 @@ impl Names for Resolver<'_> {
                 relation.require(Privilege::Select, &self.rights())?;
                 self.reads.borrow_mut().tables.push(table.clone());
                 let reader = self.environment.services.reader.clone();
-                let provider = SegmentTable::new(table.clone(), reader);
-                let mut rows = planner.scan(&table.def.name.name, Arc::new(provider))?;
+                let wanted = |column: &ColumnDef| planner.may_read(&column.name);
+                let provider = Arc::new(SegmentTable::new(table.clone(), reader, wanted));
+                let mut rows = planner.scan(&table.def.name.name, provider.clone())?;
                 // Arrow's types do not tell a `varchar(n)` from text.
-                for (column, stored) in rows.columns.iter_mut().zip(&table.def.columns) {
-                    column.ty = PgType::from(&stored.column_type);
+                for (index, column) in rows.columns.iter_mut().enumerate() {
+                    column.ty = PgType::from(&provider.column(index).column_type);
                 }
                 Ok(rows)
             }

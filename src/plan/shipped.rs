@@ -71,6 +71,7 @@ impl Shipped {
                 let view = ViewDef {
                     name: name.clone(),
                     owner,
+                    materialized: false,
                     sql: view_query_text(&statement.text)?.into(),
                     columns: create.columns.iter().map(|c| postgres::identifier(&c.name)).collect(),
                     query_columns: Vec::new(),

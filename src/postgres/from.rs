@@ -40,16 +40,7 @@ impl Planner<'_> {
     fn joined(&self, table: &ast::TableWithJoins, before: &[Item]) -> Result<Source> {
         let mut left = self.factor(&table.relation, [before, &[]])?;
         for join in &table.joins {
-            use JoinOperator::*;
-            let (kind, constraint) = match &join.join_operator {
-                CrossJoin(constraint) => (JoinType::Inner, constraint),
-                Join(JoinConstraint::None) => bail!(SyntaxError, "JOIN needs ON or USING"),
-                Join(constraint) | Inner(constraint) => (JoinType::Inner, constraint),
-                Left(constraint) | LeftOuter(constraint) => (JoinType::Left, constraint),
-                Right(constraint) | RightOuter(constraint) => (JoinType::Right, constraint),
-                FullOuter(constraint) => (JoinType::Full, constraint),
-                _ => bail!(SyntaxError, "PostgreSQL has no such kind of join"),
-            };
+            let (kind, constraint) = kind_and_constraint(&join.join_operator)?;
             let right = self.factor(&join.relation, [before, &left.items])?;
             left = self.join(left, right, kind, constraint)?;
         }
@@ -62,7 +53,13 @@ impl Planner<'_> {
         let (mut relation, name, alias) = match factor {
             TableFactor::Table { name, alias, args: None, sample: None, .. } => {
                 let mut name = qualified_name(name)?;
-                (self.relation(&name)?, name.pop(), alias)
+                let called = alias.as_ref().map(|alias| identifier(&alias.name));
+                // Its name alone is the whole row, and an alias renames its columns by position.
+                let is_whole = self.may_read(called.as_ref().or(name.last()).map_or("", |n| n))
+                    || alias.as_ref().is_some_and(|alias| !alias.columns.is_empty());
+                let rows =
+                    if is_whole { self.relation(&name) } else { self.narrow_relation(&name) };
+                (rows?, name.pop(), alias)
             }
             TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
                 (self.query(subquery)?, None, alias)
@@ -98,7 +95,13 @@ impl Planner<'_> {
         Ok(Source { items, plan: relation.plan })
     }
 
+    /// A relation with all its columns.
     pub(crate) fn relation(&self, name: &[String]) -> Result<Relation> {
+        Planner { mentions: None, ..*self }.narrow_relation(name)
+    }
+
+    /// A relation with at least the columns that the SELECT mentions.
+    fn narrow_relation(&self, name: &[String]) -> Result<Relation> {
         if let [name] = name
             && let Some(relation) = self.with_query(name)?
         {
@@ -229,4 +232,17 @@ pub(super) fn rename_columns(columns: &mut [Column], alias: &ast::TableAlias) ->
     }
     columns.iter_mut().zip(&alias.columns).for_each(|(c, new)| c.name = identifier(&new.name));
     Ok(())
+}
+
+pub(super) fn kind_and_constraint(join: &JoinOperator) -> Result<(JoinType, &JoinConstraint)> {
+    use JoinOperator::*;
+    Ok(match join {
+        CrossJoin(constraint) => (JoinType::Inner, constraint),
+        Join(JoinConstraint::None) => bail!(SyntaxError, "JOIN needs ON or USING"),
+        Join(constraint) | Inner(constraint) => (JoinType::Inner, constraint),
+        Left(constraint) | LeftOuter(constraint) => (JoinType::Left, constraint),
+        Right(constraint) | RightOuter(constraint) => (JoinType::Right, constraint),
+        FullOuter(constraint) => (JoinType::Full, constraint),
+        _ => bail!(SyntaxError, "PostgreSQL has no such kind of join"),
+    })
 }

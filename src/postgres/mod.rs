@@ -23,6 +23,7 @@ mod expression;
 mod from;
 mod grouping;
 mod literal;
+mod mentions;
 mod naming;
 mod nodes;
 mod parser;

@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::context::RELATION_COST;
 use super::grouping::Clause;
+use super::mentions::Mentions;
 use super::query::With;
 use super::scope::Scope;
 use super::{Coercion, Context, Typed, nodes};
@@ -98,15 +99,30 @@ pub(crate) struct Planner<'a> {
     pub(super) arguments: Option<&'a [(String, Typed)]>,
     /// The name of that function, which may qualify theirs.
     pub(super) function: &'a str,
+    /// In a FROM clause, the names that its SELECT holds. `None` stands for all.
+    pub(super) mentions: Option<&'a Mentions>,
 }
 
 impl<'a> Planner<'a> {
     pub(crate) fn new(names: &'a dyn Names, context: &'a Context) -> Self {
-        Self { names, context, scope: None, with: None, arguments: None, function: "" }
+        Self {
+            names,
+            context,
+            scope: None,
+            with: None,
+            arguments: None,
+            function: "",
+            mentions: None,
+        }
     }
 
     pub(crate) fn context(&self) -> &'a Context {
         self.context
+    }
+
+    /// False only if the table that is being resolved can do without this column.
+    pub(crate) fn may_read(&self, column: &str) -> bool {
+        self.mentions.is_none_or(|mentions| mentions.contains(column))
     }
 
     /// A planner with the same names, for something that must not depend on this statement.

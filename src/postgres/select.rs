@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{self, SelectItem};
 
 use super::decorrelate::correlated_columns;
 use super::from::Source;
+use super::mentions::Mentions;
 use super::naming::column_name;
 use super::scope::{Item, Scope};
 use super::{Coercion, Column, Planner, Relation, Typed, identifier, nodes, qualified_name};
@@ -78,7 +79,9 @@ impl Planner<'_> {
         if select.into.is_some() {
             bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE and INSERT");
         }
-        let Source { mut plan, items } = self.sources(&select.from)?;
+        let mentions = Mentions::of(select, order);
+        let from = Planner { mentions: mentions.as_ref(), ..*self };
+        let Source { mut plan, items } = from.sources(&select.from)?;
         let scope = Scope { windows: &select.named_window, ..self.scope_of(items) };
         let planner = self.within(&scope);
         if let Some(condition) = &select.selection {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use skein_catalog::{Bound, Bounds, ColumnId, Segment, Table, TableDef};
 
@@ -27,7 +28,7 @@ impl Filter {
     pub(crate) fn new(table: &TableDef, conjuncts: impl IntoIterator<Item = Expr>) -> Self {
         let time = TimeRange::column(table).map(|column| column.id);
         let mut filter = Self { range: TimeRange::ALL, conditions: Vec::new(), checks: Vec::new() };
-        for conjunct in conjuncts {
+        for conjunct in conjuncts.into_iter().flat_map(split_conjunction_owned) {
             let check = Check::new(&conjunct, table).unwrap_or(Check::Unknown);
             match time.and_then(|time| check.range_of(time)) {
                 Some(range) => filter.range = filter.range.intersection(range),
@@ -45,10 +46,13 @@ impl Filter {
         &'a self,
         table: &'a Table,
     ) -> impl Iterator<Item = &'a Arc<Segment>> {
-        table.segments().filter(|segment| {
-            self.range.overlaps(TimeRange::of(segment, &table.def))
-                && self.checks.iter().all(|check| check.verdict(segment) != Verdict::Never)
-        })
+        table.segments().filter(|segment| self.may_pass(segment, &table.def))
+    }
+
+    /// False only if no row of the segment passes.
+    pub(crate) fn may_pass(&self, segment: &Segment, table: &TableDef) -> bool {
+        self.range.overlaps(TimeRange::of(segment, table))
+            && self.checks.iter().all(|check| check.verdict(segment) != Verdict::Never)
     }
 
     /// Roughly what it costs to keep.

@@ -20,7 +20,7 @@ use crate::error::{Error, Result, error};
 use crate::types::{data_type, field};
 
 pub(crate) struct Reader {
-    store: Arc<dyn ObjectStore>,
+    pub(crate) store: Arc<dyn ObjectStore>,
     pub(crate) cache: Arc<Cache>,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result as PlanResult};
@@ -25,7 +25,7 @@ use super::reader::{Reader, schema_of};
 use super::time_range::TimeRange;
 use crate::columnar::{Rows, Selection};
 use crate::error::Result;
-use crate::types::table_schema;
+use crate::types::field;
 
 /// Fewer rows are read by one partition, so that a small table comes out in stored order.
 const ROWS_PER_PARTITION: u64 = 1 << 17;
@@ -35,12 +35,27 @@ const ROWS_PER_PARTITION: u64 = 1 << 17;
 pub(crate) struct SegmentTable {
     pub(crate) table: Arc<Table>,
     pub(crate) reader: Arc<Reader>,
+    /// Where each of the schema's columns stands in the table.
+    positions: Arc<[usize]>,
     schema: SchemaRef,
 }
 
 impl SegmentTable {
-    pub(crate) fn new(table: Arc<Table>, reader: Arc<Reader>) -> Self {
-        Self { schema: table_schema(&table.def), table, reader }
+    /// Shows a plan only the columns that are `wanted`.
+    pub(crate) fn new(
+        table: Arc<Table>,
+        reader: Arc<Reader>,
+        wanted: impl Fn(&ColumnDef) -> bool,
+    ) -> Self {
+        let columns = &table.def.columns;
+        let positions: Arc<[usize]> = columns.iter().positions(wanted).collect();
+        let fields: Fields = positions.iter().map(|&at| field(&columns[at])).collect();
+        Self { schema: Arc::new(Schema::new(fields)), positions, table, reader }
+    }
+
+    /// The stored column behind each of the schema's.
+    pub(crate) fn column(&self, index: usize) -> &ColumnDef {
+        &self.table.def.columns[self.positions[index]]
     }
 
     /// The table that a scan reads, if it is one of these.
@@ -161,8 +176,8 @@ impl TableProvider for SegmentTable {
         Ok(LeafExec::plan(Scan {
             source: self.clone(),
             wanted: match projection {
-                Some(positions) => positions.iter().map(|&at| def.columns[at].clone()).collect(),
-                None => def.columns.clone(),
+                Some(indexes) => indexes.iter().map(|&at| self.column(at).clone()).collect(),
+                None => (0..self.positions.len()).map(|at| self.column(at).clone()).collect(),
             },
             conditions: conditions.try_collect()?,
             // A limit that the first rows satisfy should always get the same ones.

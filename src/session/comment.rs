@@ -21,6 +21,7 @@ impl Session {
             CommentTarget::Schema => whole(Kind::Schema)?,
             CommentTarget::Table => whole(Kind::Table)?,
             CommentTarget::View => whole(Kind::View)?,
+            CommentTarget::MaterializedView => whole(Kind::MaterializedView)?,
             CommentTarget::Function => whole(Kind::Function)?,
             CommentTarget::Column => column(&environment, name)?,
             CommentTarget::Role => {
@@ -43,8 +44,12 @@ fn column(environment: &Environment, name: &[String]) -> Result<(ObjectName, Opt
         bail!(SyntaxError, "column name must be qualified")
     };
     let relation = &name[..=relation.len()];
-    let is_view = matches!(environment.relation(relation)?, Relation::View(_));
-    let on = owned(environment, if is_view { Kind::View } else { Kind::Table }, relation)?;
+    let kind = match environment.relation(relation)? {
+        Relation::View(view) if view.materialized => Kind::MaterializedView,
+        Relation::View(_) => Kind::View,
+        _ => Kind::Table,
+    };
+    let on = owned(environment, kind, relation)?;
     let exists = match environment.snapshot.definition(&on) {
         Some(Definition::Table(table)) => table.column(column).is_some(),
         Some(Definition::View(view)) => view.columns.contains(column),

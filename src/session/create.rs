@@ -71,25 +71,23 @@ impl Session {
         create: &ast::CreateView,
         text: &str,
     ) -> Result<Outcome> {
-        const TAG: &str = "CREATE VIEW";
-        if create.materialized
-            || create.temporary
-            || create.options != ast::CreateTableOptions::None
-        {
-            bail!(
-                FeatureNotSupported,
-                "materialized and temporary views and view options are not supported"
-            );
+        let materialized = create.materialized;
+        let kind = if materialized { "materialized view" } else { "view" };
+        let tag = &format!("CREATE {}", kind.to_uppercase());
+        if create.temporary || create.options != ast::CreateTableOptions::None {
+            bail!(FeatureNotSupported, "temporary views and view options are not supported");
         }
-        let environment = self.writing(TAG).await?;
+        let environment = self.writing(tag).await?;
         let name = environment.new_name(&postgres::qualified_name(&create.name)?)?;
         let old = match environment.relation_named(&name) {
             None => None,
-            Some(Relation::View(old)) if create.or_replace => Some(old),
-            Some(_) if create.or_replace => {
-                bail!(WrongObjectType, "\"{}\" is not a view", name.name)
+            Some(Relation::View(old)) if create.or_replace && old.materialized == materialized => {
+                Some(old)
             }
-            Some(old) => return self.exists_already(old.object(), create.if_not_exists, TAG),
+            Some(_) if create.or_replace => {
+                bail!(WrongObjectType, "\"{}\" is not a {kind}", name.name)
+            }
+            Some(old) => return self.exists_already(old.object(), create.if_not_exists, tag),
         };
         let sql = plan::view_query_text(text)?;
         let (mut view, columns) = define_view(&environment, name, sql, &create.columns)?;
@@ -97,8 +95,13 @@ impl Session {
             check_same_columns(&environment, old, &columns)?;
             view.owner.clone_from(&old.owner);
         }
-        self.define(&environment, old.map(Definition::View), Definition::View(view.into())).await?;
-        Ok(Outcome::done(TAG))
+        let view = Arc::new(ViewDef { materialized, ..view });
+        self.define(&environment, old.map(Definition::View), Definition::View(view.clone()))
+            .await?;
+        if materialized {
+            self.materialize(&environment, &view).await?;
+        }
+        Ok(Outcome::done(tag))
     }
 
     pub(super) async fn create_function(
@@ -189,6 +192,7 @@ fn define_view(
         depends_on: dependencies(ObjectName::Relation(name.clone()), reads)?,
         name,
         owner: environment.user().to_owned(),
+        materialized: false,
         sql: sql.to_owned(),
         columns: names(&columns),
         query_columns,

@@ -41,7 +41,11 @@ impl Session {
                 clone: None,
             } => self.create_schema(schema_name, *if_not_exists).await,
             ast::Statement::Drop {
-                object_type: kind @ (ObjectType::Table | ObjectType::View | ObjectType::Schema),
+                object_type:
+                    kind @ (ObjectType::Table
+                    | ObjectType::View
+                    | ObjectType::MaterializedView
+                    | ObjectType::Schema),
                 names,
                 if_exists,
                 cascade,
@@ -64,6 +68,7 @@ impl Session {
             Command::Reset(name) => self.reset(name.as_deref()).await,
             Command::Show(name) => self.show(name.as_deref()),
             Command::DiscardAll => self.discard_all().await,
+            Command::Refresh(name) => self.refresh(name).await,
             Command::Nothing { tag } => Ok(Outcome::done(tag)),
             Command::Transaction(command) => self.control(command).await,
             Command::Comment { target, name, text } => self.comment(*target, name, text).await,

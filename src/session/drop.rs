@@ -13,6 +13,7 @@ pub(super) enum Kind {
     Schema,
     Table,
     View,
+    MaterializedView,
     Function,
 }
 
@@ -21,6 +22,7 @@ impl From<ast::ObjectType> for Kind {
         match kind {
             ast::ObjectType::Schema => Self::Schema,
             ast::ObjectType::Table => Self::Table,
+            ast::ObjectType::MaterializedView => Self::MaterializedView,
             _ => Self::View,
         }
     }
@@ -32,6 +34,7 @@ impl Kind {
             Self::Schema => "schema",
             Self::Table => "table",
             Self::View => "view",
+            Self::MaterializedView => "materialized view",
             Self::Function => "function",
         }
     }
@@ -40,7 +43,9 @@ impl Kind {
         let message = format!("{} \"{}\" does not exist", self.word(), name.join("."));
         match self {
             Self::Schema => error!(InvalidSchemaName, "{message}"),
-            Self::Table | Self::View => error!(UndefinedTable, "{message}"),
+            Self::Table | Self::View | Self::MaterializedView => {
+                error!(UndefinedTable, "{message}")
+            }
             Self::Function => error!(UndefinedFunction, "{message}"),
         }
     }
@@ -58,12 +63,14 @@ impl Kind {
             Self::Function => environment
                 .find_function(name)?
                 .map(|found| ObjectName::Function(found.name.clone())),
-            Self::Table | Self::View => match environment.find_relation(name)? {
-                Some(found) if found.kind() != self.word() => {
-                    bail!(WrongObjectType, "\"{}\" is not a {}", found.name().name, self.word())
+            Self::Table | Self::View | Self::MaterializedView => {
+                match environment.find_relation(name)? {
+                    Some(found) if found.kind() != self.word() => {
+                        bail!(WrongObjectType, "\"{}\" is not a {}", found.name().name, self.word())
+                    }
+                    found => found.map(|found| found.object()),
                 }
-                found => found.map(|found| found.object()),
-            },
+            }
         };
         let Some(object) = object else { return Ok(None) };
         match environment.snapshot.definition(&object).and_then(Definition::owner) {

@@ -179,7 +179,7 @@ impl Engine {
         Ok(session)
     }
 
-    fn connect(self: &Arc<Self>, user: &str) -> Session {
+    pub(super) fn connect(self: &Arc<Self>, user: &str) -> Session {
         let pid = self.last_pid.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
         let settings = Mutex::new(Settings::new(user, self.config.time_zone));
         Session {

@@ -14,6 +14,7 @@ mod engine;
 mod explain;
 mod grants;
 mod insert;
+mod materialized;
 mod query;
 mod roles;
 mod series;

@@ -186,7 +186,7 @@ impl Session {
         }
         // Until the commit is known to have happened, the settings are those of a rollback.
         let mut kept = self.restore(open.settings_before);
-        write::commit(self.engine.catalog(), open.changes).await?;
+        self.engine.commit(open.changes).await?;
         kept.end_transaction();
         *self.connection.settings.lock() = kept;
         Ok(())

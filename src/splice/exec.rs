@@ -23,6 +23,7 @@ use super::Options;
 use super::fragment::Fragment;
 use super::key::{Identity, RunKey, SliceKey, States};
 use super::program::Program;
+use super::shelf::Shelf;
 use super::slice::{Cut, Slice};
 use crate::columnar::CHUNK_ROWS;
 use crate::error::Result;
@@ -41,41 +42,52 @@ pub(super) fn splice(
 ) -> Result<LogicalPlan> {
     let program =
         Arc::new(Program::new(fragment, aggregate.schema.fields(), state.execution_props())?);
+    let merged = merged(&program, states(&program, options, None))?;
+    let source = provider_as_source(Arc::new(Planned(merged)));
+    let scan = TableScanBuilder::new("splice", source).build()?;
+    Ok(LogicalPlan::TableScan(TableScan { projected_schema: aggregate.schema.clone(), ..scan }))
+}
+
+/// The states of all the program's slices.
+pub(super) fn states(
+    program: &Arc<Program>,
+    options: Options,
+    shelf: Option<Arc<Shelf>>,
+) -> Arc<dyn ExecutionPlan> {
+    let identity = Identity::new(program);
+    let identity = (options.use_cache && !(options.reads_clock && identity.has_instant()))
+        .then(|| Arc::new(identity));
+    let (cached, computed) = (Count::new(), Count::new());
+    LeafExec::plan(Splice { program: program.clone(), identity, shelf, options, cached, computed })
+}
+
+/// The aggregate's rows, from its `states`.
+pub(super) fn merged(
+    program: &Program,
+    states: Arc<dyn ExecutionPlan>,
+) -> Result<Arc<dyn ExecutionPlan>> {
     let keys = program.states.fields().iter().take(program.aggregation.keys.len()).enumerate();
     let keys =
         keys.map(|(at, key)| (Arc::new(Column::new(key.name(), at)) as _, key.name().clone()));
     let functions =
         program.aggregation.measures.iter().map(|measure| measure.function.clone()).collect_vec();
     let no_filters = vec![None; functions.len()];
-
-    let identity = Identity::new(&program);
-    let identity = (options.use_cache && !(options.reads_clock && identity.has_instant()))
-        .then(|| Arc::new(identity));
-    let states = Splice {
-        program: program.clone(),
-        identity,
-        options,
-        cached: Count::new(),
-        computed: Count::new(),
-    };
-    let merged = AggregateExec::try_new(
+    Ok(Arc::new(AggregateExec::try_new(
         AggregateMode::Final,
         PhysicalGroupBy::new_single(keys.collect()),
         functions,
         no_filters,
-        LeafExec::plan(states),
+        states,
         program.aggregated.clone(),
-    )?;
-    let scan =
-        TableScanBuilder::new("splice", provider_as_source(Arc::new(Planned(Arc::new(merged)))))
-            .build()?;
-    Ok(LogicalPlan::TableScan(TableScan { projected_schema: aggregate.schema.clone(), ..scan }))
+    )?))
 }
 
 struct Splice {
     program: Arc<Program>,
     /// `None` if nothing is to be looked up or stored.
     identity: Option<Arc<Identity>>,
+    /// Where a slice that the cache lacks is sought before it is computed.
+    shelf: Option<Arc<Shelf>>,
     options: Options,
     cached: Count,
     computed: Count,
@@ -86,7 +98,7 @@ type StatesStream = BoxStream<'static, Result<Arc<States>>>;
 impl Splice {
     async fn states(self: Arc<Self>) -> Result<StatesStream> {
         let fragment = &self.program.fragment;
-        let slices = fragment.slices(self.identity.is_some()).await?;
+        let slices = fragment.slices(self.identity.is_some() && self.shelf.is_none()).await?;
         let Some(identity) = self.identity.clone() else { return Ok(self.each(slices)) };
 
         // The last day is where rows arrive, and a run would not outlive the next of them.
@@ -155,6 +167,11 @@ impl Splice {
     async fn one(self: Arc<Self>, slice: Slice, cores: usize) -> Result<Arc<States>> {
         let mut computed = false;
         let compute = async {
+            if let Some(shelf) = &self.shelf
+                && let Some(stored) = shelf.get(slice.segment()).await?
+            {
+                return Ok(States::new(stored));
+            }
             computed = true;
             self.program.run(&slice, cores).await.map(States::new)
         };

@@ -4,6 +4,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use skein_catalog::{SegmentId, Snapshot, TableId};
 
+use super::Materialized;
 use crate::error::Result;
 use crate::scan::{Filter, SegmentTable};
 
@@ -23,9 +24,10 @@ impl Footprint {
     /// Adds what an optimised plan reads.
     pub(super) fn add(&mut self, plan: &LogicalPlan) -> Result<()> {
         plan.apply_with_subqueries(|node| {
-            if let LogicalPlan::TableScan(scan) = node
-                && let Some(SegmentTable { table, .. }) = SegmentTable::of(scan)
-            {
+            let LogicalPlan::TableScan(scan) = node else { return Ok(TreeNodeRecursion::Continue) };
+            if let Some(view) = Materialized::of(scan) {
+                self.add(&view.body)?;
+            } else if let Some(SegmentTable { table, .. }) = SegmentTable::of(scan) {
                 let filter = Filter::new(&table.def, scan.filters.iter().cloned());
                 let segments = filter.segments(table).map(|segment| segment.id).collect();
                 self.0.push(Read {

@@ -323,7 +323,7 @@ impl Rows {
 }
 
 /// Whether an aggregate's result is the same however its rows are divided and ordered.
-fn is_mergeable(measure: &Expr) -> bool {
+pub(super) fn is_mergeable(measure: &Expr) -> bool {
     let Expr::AggregateFunction(call) = measure else { return false };
     let name = call.func.name();
     let follows_input_order = name.ends_with("_agg") || name.ends_with("_value");

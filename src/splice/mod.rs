@@ -13,14 +13,19 @@
 //! together are the key of the result. Segments never change, so no result is ever stale: new rows
 //! are new segments, and those are new keys.
 //!
+//! A [`materialized`] view is the same, with its slices' states also kept on a [`shelf`] in the store.
+//!
 //! Joins and whatever else a fragment cannot hold run above it, in DataFusion, every time.
 
 mod exec;
 mod footprint;
 mod fragment;
 mod key;
+mod materialized;
 mod program;
+mod rollup;
 mod seams;
+pub(crate) mod shelf;
 mod slice;
 mod subqueries;
 
@@ -32,6 +37,8 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
 pub(crate) use footprint::Footprint;
+pub(crate) use materialized::Materialized;
+pub(crate) use rollup::Rollup;
 
 use crate::error::Result;
 use fragment::Fragment;
@@ -44,6 +51,11 @@ pub(crate) struct Options {
     pub(crate) reads_clock: bool,
     /// Whether small subqueries may be run while planning. Plain `EXPLAIN` runs nothing.
     pub(crate) run_subqueries: bool,
+}
+
+impl Options {
+    /// For the aggregates of a materialized view.
+    const STORED: Self = Self { use_cache: true, reads_clock: false, run_subqueries: false };
 }
 
 pub(crate) struct Spliced {

@@ -42,6 +42,11 @@ pub(super) struct Slice {
 }
 
 impl Slice {
+    /// Its first segment: the only one, where the fragment may be cut anywhere.
+    pub(super) fn segment(&self) -> &Segment {
+        &self.parts[0].0
+    }
+
     /// Whether it would be asked for again after the range has moved.
     pub(super) fn is_aligned(&self) -> bool {
         is_aligned(self.range)

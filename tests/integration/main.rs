@@ -7,6 +7,7 @@ mod harness;
 mod http;
 mod load;
 mod login;
+mod materialized;
 mod planning;
 mod raw;
 mod series;

@@ -6,7 +6,7 @@ use tokio_postgres::Client;
 use crate::harness::{Server, rows};
 
 /// A hit every ten minutes for five days from `start`, three to a visit.
-async fn filled(start: &str) -> (Server, Client) {
+pub(crate) async fn filled(start: &str) -> (Server, Client) {
     let server = Server::start();
     let client = server.connect().await;
     let insert = format!(
@@ -18,10 +18,10 @@ async fn filled(start: &str) -> (Server, Client) {
     (server, client)
 }
 
-const MARCH: &str = "timestamptz '2024-03-01'";
+pub(crate) const MARCH: &str = "timestamptz '2024-03-01'";
 
 /// How many slices the query pruned, took from the cache and computed.
-async fn slices(client: &Client, query: &str) -> [u32; 3] {
+pub(crate) async fn slices(client: &Client, query: &str) -> [u32; 3] {
     let plan = rows(client, &format!("EXPLAIN ANALYZE {query}")).await.join("\n");
     assert!(plan.contains("SpliceExec") && !plan.contains("ScanExec"), "{plan}");
     ["slices_pruned=", "slices_cached=", "slices_computed="].map(|name| {

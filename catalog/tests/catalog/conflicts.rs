@@ -93,6 +93,7 @@ async fn an_object_in_use_cannot_be_dropped() {
     let view = ViewDef {
         query_columns: Vec::new(),
         time_zone: None,
+        materialized: false,
         name: Name::new("public", "v"),
         owner: "skein".into(),
         sql: "SELECT id FROM t".into(),

@@ -22,6 +22,8 @@ pub(crate) enum Command {
     /// `None` stands for `ALL`.
     Show(Option<String>),
     DiscardAll,
+    /// `REFRESH MATERIALIZED VIEW`.
+    Refresh(Vec<String>),
     /// Gives up something that skein never holds, such as a notification channel.
     Nothing {
         tag: &'static str,
@@ -65,13 +67,14 @@ pub(crate) enum CommentTarget {
     Schema,
     Table,
     View,
+    MaterializedView,
     Column,
     Function,
     Role,
 }
 
 /// Statements of PostgreSQL's that sqlparser would take for syntax errors.
-const UNREAD: [&str; 18] = [
+const UNREAD: [&str; 17] = [
     "ALTER DATABASE",
     "ALTER EXTENSION",
     "ALTER MATERIALIZED VIEW",
@@ -88,7 +91,6 @@ const UNREAD: [&str; 18] = [
     "DO",
     "DROP OWNED",
     "REASSIGN OWNED",
-    "REFRESH MATERIALIZED VIEW",
     "REINDEX",
 ];
 
@@ -112,6 +114,11 @@ fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
         Command::Nothing { tag: "UNLISTEN" }
     } else if parser.eat("comment on") {
         comment(parser)?
+    } else if parser.eat("refresh materialized view") {
+        parser.eat("concurrently");
+        let name = parser.dotted_name()?;
+        parser.eat("with data");
+        Command::Refresh(name)
     } else if let Some(kind) = UNREAD.into_iter().find(|kind| parser.sees(kind)) {
         unsupported(parser, kind)
     } else {
@@ -304,7 +311,7 @@ fn comment(parser: &mut Parser) -> Parsed<Command> {
         ("schema", CommentTarget::Schema),
         ("table", CommentTarget::Table),
         ("view", CommentTarget::View),
-        ("materialized view", CommentTarget::View),
+        ("materialized view", CommentTarget::MaterializedView),
         ("column", CommentTarget::Column),
         ("function", CommentTarget::Function),
         ("role", CommentTarget::Role),

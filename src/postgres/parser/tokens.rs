@@ -31,6 +31,7 @@ pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
         let start = cursor.advance_to(first.span.start);
         let mut statement = vec![first];
         statement.extend(tokens.by_ref().take_while(|t| t.token != Token::SemiColon));
+        drop_data_clause(&mut statement);
         let end = cursor.advance_to(statement[statement.len() - 1].span.end);
         check_depth(&statement)?;
         statements.push((&sql[start..end], respell(statement)?));
@@ -216,6 +217,18 @@ fn continued_string(tokens: &[TokenWithSpan]) -> Option<(usize, String)> {
     };
     let length = 1 + tokens.windows(2).take_while(continues).count();
     (length > 1).then(|| (length, tokens[..length].iter().filter_map(text).collect()))
+}
+
+/// A materialized view is always current, so `WITH [NO] DATA` says nothing.
+fn drop_data_clause(tokens: &mut Vec<TokenWithSpan>) {
+    use Keyword::{CREATE, DATA, MATERIALIZED, NO, WITH};
+    if tokens.iter().take(2).map(keyword).eq([CREATE, MATERIALIZED]) {
+        match tokens.iter().rev().take(3).map(keyword).collect::<Vec<_>>()[..] {
+            [DATA, NO, WITH] => tokens.truncate(tokens.len() - 3),
+            [DATA, WITH, _] => tokens.truncate(tokens.len() - 2),
+            _ => {}
+        }
+    }
 }
 
 fn is_word(token: &TokenWithSpan, text: &str) -> bool {

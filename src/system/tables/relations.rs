@@ -52,6 +52,7 @@ pub(super) fn classes(inventory: &Inventory, environment: &Arc<Environment>) -> 
             }
             Class::Index(..) => row! { relkind: 'i', relam: KEY_METHOD, relreplident: 'n' },
             Class::System(table) if table.name.schema == "pg_catalog" => row! { relkind: 'r' },
+            Class::View(view) if view.materialized => row! { relkind: 'm' },
             Class::View(_) | Class::System(_) => row! { relkind: 'v', relreplident: 'n' },
         });
         row
