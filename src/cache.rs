@@ -1,8 +1,9 @@
 //! The one cache.
 //!
 //! A key names immutable things (segment ids, a plan fragment), so a write invalidates nothing and
-//! nothing expires by age. Entries leave only to keep within the byte bound. Decoded data and
-//! results have a pool each, so that one large scan cannot push out a dashboard's results.
+//! nothing expires by age. Entries leave only to keep within the byte bound, or when queries need
+//! the memory. Decoded data and results have a pool each, so that one large scan cannot push out a
+//! dashboard's results.
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::physical_expr_common::physical_expr::{DynEq, DynHash};
+use itertools::Itertools;
 use moka::policy::EvictionPolicy;
 
 use crate::error::{Error, Result};
@@ -62,15 +64,17 @@ pub(crate) struct Cache {
     hits: [AtomicU64; Kind::ALL.len()],
     misses: [AtomicU64; Kind::ALL.len()],
     largest_result: usize,
+    /// Counts the uses of entries.
+    clock: AtomicU64,
 }
 
-type Pool = moka::future::Cache<AnyKey, Entry>;
+type Pool = moka::future::Cache<AnyKey, Arc<Entry>>;
 
 impl Cache {
     pub(crate) fn new(bytes: u64) -> Arc<Self> {
         let pool = |bytes, policy| {
             let weigher =
-                |_: &AnyKey, entry: &Entry| u32::try_from(entry.bytes).unwrap_or(u32::MAX);
+                |_: &AnyKey, entry: &Arc<Entry>| u32::try_from(entry.bytes).unwrap_or(u32::MAX);
             Pool::builder().max_capacity(bytes).weigher(weigher).eviction_policy(policy).build()
         };
         let results = bytes / 4;
@@ -82,6 +86,7 @@ impl Cache {
             hits: Default::default(),
             misses: Default::default(),
             largest_result: (results / 8).min(256 << 20) as usize,
+            clock: AtomicU64::new(0),
         })
     }
 
@@ -97,7 +102,7 @@ impl Cache {
         compute: impl Future<Output = Result<K::Value>>,
     ) -> Result<Arc<K::Value>> {
         enum Unstored {
-            TooLarge(Entry),
+            TooLarge(Arc<Entry>),
             Failed(Error),
         }
 
@@ -116,7 +121,7 @@ impl Cache {
             pool.run_pending_tasks().await;
         }
         match found.as_ref().map_err(Arc::as_ref) {
-            Ok(entry) | Err(Unstored::TooLarge(entry)) => Ok(entry.value::<K>()),
+            Ok(entry) | Err(Unstored::TooLarge(entry)) => Ok(self.value::<K>(entry)),
             Err(Unstored::Failed(error)) => Err(error.clone()),
         }
     }
@@ -128,7 +133,7 @@ impl Cache {
         usable: impl FnOnce(&K::Value) -> bool,
     ) -> Option<Arc<K::Value>> {
         let entry = self.pool(K::KIND).get(&AnyKey(Arc::new(key))).await;
-        let value = entry.map(|entry| entry.value::<K>()).filter(|value| usable(value));
+        let value = entry.map(|entry| self.value::<K>(&entry)).filter(|value| usable(value));
         self.count(K::KIND, value.is_some());
         value
     }
@@ -136,9 +141,22 @@ impl Cache {
     pub(crate) async fn insert<K: Key>(&self, key: K, value: Arc<K::Value>) {
         let (entry, pool) = (Entry::new(&key, value), self.pool(K::KIND));
         if self.admits(&entry) {
+            self.touch(&entry);
             pool.insert(AnyKey(Arc::new(key)), entry).await;
             pool.run_pending_tasks().await;
         }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        (self.data.weighted_size() + self.results.weighted_size()) as usize
+    }
+
+    /// Drops what has gone unused for longest. Results save more work for their size, so they may
+    /// have up to half of what is left.
+    pub(crate) async fn shrink_to(&self, bytes: usize) {
+        let results = (self.results.weighted_size() as usize).min(bytes / 2);
+        trim(&self.data, bytes - results).await;
+        trim(&self.results, bytes.saturating_sub(self.data.weighted_size() as usize)).await;
     }
 
     pub(crate) fn usage(&self) -> Vec<Usage> {
@@ -163,6 +181,15 @@ impl Cache {
         }
     }
 
+    fn value<K: Key>(&self, entry: &Entry) -> Arc<K::Value> {
+        self.touch(entry);
+        entry.value.clone().downcast().expect("equal keys have one type, and so one type of value")
+    }
+
+    fn touch(&self, entry: &Entry) {
+        entry.last_used.store(self.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
+    }
+
     fn admits(&self, entry: &Entry) -> bool {
         matches!(entry.kind, Kind::Column | Kind::Index) || entry.bytes <= self.largest_result
     }
@@ -173,20 +200,35 @@ impl Cache {
     }
 }
 
-#[derive(Clone)]
+/// moka's own bound cannot be changed once it is set.
+async fn trim(pool: &Pool, bytes: usize) {
+    let mut excess = (pool.weighted_size() as usize).saturating_sub(bytes);
+    if excess > 0 {
+        let age = |(key, entry): (_, Arc<Entry>)| {
+            (entry.last_used.load(Ordering::Relaxed), entry.bytes, key)
+        };
+        for (_, bytes, key) in pool.iter().map(age).sorted_by_key(|(last_used, ..)| *last_used) {
+            pool.invalidate(&*key).await;
+            excess = excess.saturating_sub(bytes);
+            if excess == 0 {
+                break;
+            }
+        }
+    }
+    pool.run_pending_tasks().await;
+}
+
 struct Entry {
     kind: Kind,
     bytes: usize,
+    last_used: AtomicU64,
     value: Arc<dyn Any + Send + Sync>,
 }
 
 impl Entry {
-    fn new<K: Key>(key: &K, value: Arc<K::Value>) -> Self {
-        Self { kind: K::KIND, bytes: ENTRY_OVERHEAD + key.bytes(&value), value }
-    }
-
-    fn value<K: Key>(&self) -> Arc<K::Value> {
-        self.value.clone().downcast().expect("equal keys have one type, and so one type of value")
+    fn new<K: Key>(key: &K, value: Arc<K::Value>) -> Arc<Self> {
+        let bytes = ENTRY_OVERHEAD + key.bytes(&value);
+        Arc::new(Self { kind: K::KIND, bytes, last_used: AtomicU64::new(u64::MAX), value })
     }
 }
 

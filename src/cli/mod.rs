@@ -14,6 +14,7 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 
 use crate::error::Result;
+use crate::memory;
 use crate::session::{Config, Engine};
 
 /// Planning recurses as deeply as a statement nests.
@@ -25,6 +26,9 @@ const STACK_BYTES: usize = 64 << 20;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+
+    #[command(flatten)]
+    limits: memory::Limits,
 }
 
 #[derive(Subcommand)]
@@ -59,7 +63,8 @@ impl StoreArgs {
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    let Cli { command, limits } = Cli::parse();
+    match limits.apply().and_then(|()| run(command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

@@ -58,7 +58,7 @@ impl Args {
         let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stderr());
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(is_terminal);
         log.with_writer(std::io::stderr).init();
-        Engine::open(location, Config { time_zone: self.time_zone, ..Config::default() }).await
+        Engine::open(location, Config { time_zone: self.time_zone }).await
     }
 }
 

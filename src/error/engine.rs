@@ -13,12 +13,19 @@ impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         let mut chain =
             std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-        if let Some(ours) = chain.find_map(|cause| cause.downcast_ref::<Self>()) {
+        if let Some(ours) = chain.find_map(ours) {
             return ours.clone();
         }
         let (state, message) = classify(error.find_root());
         Self::new(state, message).caused_by(error)
     }
+}
+
+/// An I/O error leaves what it wraps out of its chain of sources.
+fn ours<'a>(cause: &'a (dyn std::error::Error + 'static)) -> Option<&'a Error> {
+    cause
+        .downcast_ref()
+        .or_else(|| cause.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref())
 }
 
 fn classify(error: &DataFusionError) -> (SqlState, String) {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
-use datafusion::prelude::SessionConfig;
+use datafusion::execution::SessionState;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use skein_catalog::{
@@ -13,8 +12,6 @@ use skein_catalog::{
 };
 
 use super::Session;
-use super::stoppable::StoppableJoins;
-use crate::cache::Cache;
 use crate::error::{Error, Result, bail};
 use crate::format::Zone;
 use crate::plan::{Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
@@ -23,21 +20,20 @@ use crate::scan::Reader;
 use crate::series::SeriesPlanner;
 use crate::system::activity::Activity;
 use crate::system::settings::{Scope, Settings};
+use crate::{execute, memory};
 
 /// What a new store starts with.
 const SHIPPED_TABLES: &str = include_str!("../../sql/tables.sql");
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
-    /// The bound on decoded columns and stored results together.
-    pub(crate) cache_bytes: u64,
     /// The zone of a session that sets none.
     pub(crate) time_zone: Zone,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { cache_bytes: 2 << 30, time_zone: Zone::UTC }
+        Self { time_zone: Zone::UTC }
     }
 }
 
@@ -47,7 +43,6 @@ pub(crate) struct Engine {
     pub(super) services: Arc<Services>,
     /// Optimiser rules and options. It holds nothing of any session, so all use this one.
     pub(super) state: SessionState,
-    pub(super) tasks: Arc<TaskContext>,
     last_pid: AtomicI32,
 }
 
@@ -66,14 +61,9 @@ impl Engine {
         store: Arc<dyn ObjectStore>,
         config: Config,
     ) -> Result<Arc<Self>> {
-        let cache = Cache::new(config.cache_bytes);
+        let cache = memory::cache();
         let reader = Arc::new(Reader::new(store.clone(), cache.clone()));
-        let state = SessionStateBuilder::new()
-            .with_config(SessionConfig::new())
-            .with_default_features()
-            .with_physical_optimizer_rule(Arc::new(StoppableJoins))
-            .with_query_planner(Arc::new(SeriesPlanner))
-            .build();
+        let state = execute::state().with_query_planner(Arc::new(SeriesPlanner)).build();
         let engine = Arc::new(Self {
             config,
             catalog: Catalog::open(store).await?,
@@ -84,7 +74,6 @@ impl Engine {
                 started: chrono::Utc::now(),
                 activity: Activity::default(),
             }),
-            tasks: state.task_ctx(),
             state,
             last_pid: AtomicI32::new(0),
         });

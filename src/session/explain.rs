@@ -11,6 +11,7 @@ use itertools::Itertools;
 
 use super::{Outcome, Session, query, text_columns};
 use crate::error::{Result, bail};
+use crate::execute::is_relay;
 use crate::format;
 use crate::postgres::{self, Column, Parameters};
 use crate::splice::{self, Spliced};
@@ -116,9 +117,8 @@ fn draw_operator(
     depth: usize,
     lines: &mut Vec<String>,
 ) {
-    // These only give other tasks their turn.
-    let is_shown =
-        options.verbose || !matches!(operator.name(), "CooperativeExec" | "StoppableExec");
+    // These only keep the query within its share of the machine.
+    let is_shown = options.verbose || !(is_relay(operator) || operator.name() == "CooperativeExec");
     if is_shown {
         let text = DisplayableExecutionPlan::new(operator).one_line().to_string();
         let counts =
@@ -143,6 +143,9 @@ fn counts(metrics: &MetricsSet, options: Options) -> String {
         MetricValue::OutputRows(rows) => Some(format!("rows={}", rows.value())),
         MetricValue::ElapsedCompute(time) => {
             Some(format!("time={:.3} ms", time.value() as f64 / 1e6))
+        }
+        MetricValue::SpilledBytes(bytes) if bytes.value() > 0 => {
+            Some(format!("spilled_bytes={}", bytes.value()))
         }
         MetricValue::Count { name, count } if metric.metric_type() == MetricType::Summary => {
             Some(format!("{name}={}", count.value()))

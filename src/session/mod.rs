@@ -19,7 +19,6 @@ mod query;
 mod roles;
 mod series;
 mod settings;
-mod stoppable;
 mod transaction;
 
 use std::sync::Arc;

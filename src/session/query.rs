@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::Volatility;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast;
 
 use super::answer::Question;
@@ -12,7 +12,7 @@ use super::{Engine, Outcome, Session};
 use crate::error::Result;
 use crate::plan::Environment;
 use crate::postgres::Parameters;
-use crate::splice;
+use crate::{execute, splice};
 
 impl Session {
     pub(super) async fn query(
@@ -58,6 +58,6 @@ pub(super) fn options(
 
 impl Engine {
     pub(super) fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<SendableRecordBatchStream> {
-        Ok(execute_stream(plan, self.tasks.clone())?)
+        execute::run(plan, &self.state)
     }
 }

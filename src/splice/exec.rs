@@ -27,11 +27,8 @@ use super::shelf::Shelf;
 use super::slice::{Cut, Slice};
 use crate::columnar::CHUNK_ROWS;
 use crate::error::Result;
+use crate::execute::cores;
 use crate::scan::{Leaf, LeafExec, TimeRange};
-
-pub(super) fn cores() -> usize {
-    tokio::runtime::Handle::current().metrics().num_workers()
-}
 
 /// What stands in the logical plan in place of `aggregate`: a scan of its spliced result.
 pub(super) fn splice(

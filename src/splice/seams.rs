@@ -17,6 +17,7 @@ use skein_catalog::{ColumnDef, Segment, SegmentId};
 use crate::cache::{Key, Kind};
 use crate::columnar::Rows;
 use crate::error::Result;
+use crate::execute::cores;
 use crate::scan::{Clusters, SegmentTable, TimeRange};
 
 /// Positions among a segment's clusters, upwards.
@@ -98,7 +99,7 @@ impl Seams {
             async { task.await? }
         };
         let find = async {
-            let indexes = stream::iter(segments.to_vec()).map(index).buffered(super::exec::cores());
+            let indexes = stream::iter(segments.to_vec()).map(index).buffered(cores());
             Ok(Self::between(segments, &indexes.try_collect::<Vec<_>>().await?))
         };
         source

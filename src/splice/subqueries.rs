@@ -15,11 +15,11 @@ use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, Subquery, Values, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
 use super::Planner;
 use crate::error::{Result, bail};
+use crate::execute;
 use crate::scan::SegmentTable;
 
 /// The longest list that a subquery is turned into.
@@ -47,7 +47,7 @@ impl Planner<'_> {
 
     async fn run(&mut self, small: &Small) -> Result<Vec<Vec<ScalarValue>>> {
         let plan = Box::pin(self.plan(small.source.clone())).await?;
-        let mut batches = execute_stream(plan.clone(), self.state.task_ctx())?;
+        let mut batches = execute::run(plan.clone(), self.state)?;
         let mut rows = Vec::new();
         while let Some(batch) = batches.try_next().await? {
             for row in 0..batch.num_rows() {

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::memory_pool::MemoryReservation;
 use object_store::ObjectStore;
 use skein_catalog::{Change, Segment, Snapshot, TableDef};
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -16,7 +17,7 @@ use super::days::{self, Day};
 use super::keys;
 use super::target::{BATCH_ROWS, Target};
 use crate::error::{Error, Result, bail};
-use crate::types;
+use crate::{memory, types};
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -37,6 +38,7 @@ pub(crate) struct TableWriter {
     target: Target,
     origin: Option<String>,
     pub(super) limits: Limits,
+    reserved: MemoryReservation,
     filling: BTreeMap<Day, Filling>,
     /// Oldest first, which keeps `segments` in input order.
     flushing: VecDeque<Flush>,
@@ -67,7 +69,17 @@ impl TableWriter {
     pub(crate) fn new(store: Arc<dyn ObjectStore>, def: Arc<TableDef>) -> Self {
         let (filling, flushing, segments) = Default::default();
         let target = Target { store, def };
-        Self { target, origin: None, limits: LIMITS, filling, flushing, segments, rows: 0 }
+        let reserved = memory::reserve_spillable("write buffers");
+        Self {
+            target,
+            origin: None,
+            limits: LIMITS,
+            reserved,
+            filling,
+            flushing,
+            segments,
+            rows: 0,
+        }
     }
 
     /// Marks the rows as one delivery, which `Change::RemoveOrigin` can take out again.
@@ -146,8 +158,10 @@ impl TableWriter {
     }
 
     async fn make_room(&mut self) -> Result<()> {
+        // Sorting and encoding a buffer takes about half as much again.
+        let room = memory::room(&self.reserved) / 3 * 2;
         let mut buffered: usize = self.filling.values().map(|day| day.buffer.bytes()).sum();
-        while buffered > self.limits.buffered_bytes {
+        while buffered > self.limits.buffered_bytes.min(room / 4 * 3) {
             // A large day that the input has moved on from is most likely complete.
             let ripeness = |day: &Filling| {
                 let idle_batches = (self.rows - day.last_used) / BATCH_ROWS as u64;
@@ -159,11 +173,12 @@ impl TableWriter {
             self.flush(day).await?;
         }
         let flushing = |writer: &Self| writer.flushing.iter().map(|f| f.bytes).sum::<usize>();
-        while buffered + flushing(self) > self.limits.held_bytes
+        while buffered + flushing(self) > self.limits.held_bytes.min(room)
             || self.flushing.front().is_some_and(|flush| flush.task.is_finished())
         {
             self.await_oldest_flush().await?;
         }
+        self.reserved.resize((buffered + flushing(self)) / 2 * 3);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ mod copy_stream;
 mod durability;
 mod grafana;
 mod harness;
+mod hazards;
 mod http;
 mod load;
 mod login;

@@ -18,14 +18,21 @@ use super::decimal::{Decimal, DecimalReader, DecimalWriter};
 use super::function::Param;
 use crate::error::{Result, bail};
 use crate::format::Zone;
+use crate::memory;
 use crate::pg_type::PgType;
 
 /// The most that one call may produce for one batch of rows.
-pub(super) const MAX_OUTPUT_BYTES: usize = 512 << 20;
+const MAX_OUTPUT_BYTES: usize = 512 << 20;
 
+/// So much is allowed under any memory limit.
+const SMALL_OUTPUT_BYTES: usize = 32 << 20;
+
+/// Nothing can stop a call, so it is also held to a part of the memory limit.
+#[inline]
 pub(super) fn check_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_OUTPUT_BYTES {
-        bail!(ProgramLimitExceeded, "a function's result exceeds {} MiB", MAX_OUTPUT_BYTES >> 20);
+    let most = || MAX_OUTPUT_BYTES.min(memory::limit() / 4);
+    if bytes > SMALL_OUTPUT_BYTES && bytes > most() {
+        bail!(ProgramLimitExceeded, "a function's result exceeds {} MiB", most() >> 20);
     }
     Ok(())
 }

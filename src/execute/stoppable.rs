@@ -17,53 +17,32 @@ use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{FieldRef, Schema};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
 };
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::StreamExt;
 use tokio::sync::mpsc::Sender;
 
+use super::relay::relay;
+use super::{Plan, Rows};
 use crate::error::bail;
 
 /// A join that has not yielded for this long hands its thread's other tasks to another thread.
 const TURN: Duration = Duration::from_millis(10);
 
-type Plan = Arc<dyn ExecutionPlan>;
-
-/// The last rule: it changes no property of the plan.
-#[derive(Debug)]
-pub(super) struct StoppableJoins;
-
-impl PhysicalOptimizerRule for StoppableJoins {
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        plan.transform_up(|node| {
-            Ok(match with_watched_filter(&node)? {
-                Some(join) => Transformed::yes(Arc::new(StoppableExec(join)) as Plan),
-                None if is_join(&node) => Transformed::yes(Arc::new(CooperativeExec::new(node))),
-                None => Transformed::no(node),
-            })
-        })
-        .data()
-    }
-
-    fn name(&self) -> &str {
-        "StoppableJoins"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
+pub(super) fn mend(node: &Plan) -> Result<Option<Plan>> {
+    Ok(match with_watched_filter(node)? {
+        Some(join) => Some(relay("StoppableExec", join, on_own_task)),
+        None if is_join(node) => Some(Arc::new(CooperativeExec::new(node.clone()))),
+        None => None,
+    })
 }
 
 fn is_join(node: &Plan) -> bool {
@@ -99,63 +78,24 @@ struct Run {
     resumed: Cell<Instant>,
 }
 
-#[derive(Debug)]
-struct StoppableExec(Plan);
-
-impl DisplayAs for StoppableExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for StoppableExec {
-    fn name(&self) -> &str {
-        "StoppableExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.0]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self(children.swap_remove(0))))
-    }
-
-    fn execute(
-        &self,
-        partition: usize,
-        tasks: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        let mut join = self.0.execute(partition, tasks)?;
-        let mut stream = RecordBatchReceiverStream::builder(self.schema(), 1);
-        let output = stream.tx();
-        let run = Run { output: output.clone(), resumed: Instant::now().into() };
-        stream.spawn(RUN.scope(run, async move {
-            let mut next = |context: &mut std::task::Context| {
-                RUN.with(|run| run.resumed.set(Instant::now()));
-                join.poll_next_unpin(context)
-            };
-            while let Some(batch) = poll_fn(&mut next).await {
-                let has_failed = batch.is_err();
-                if output.send(batch).await.is_err() || has_failed {
-                    break;
-                }
+fn on_own_task(mut join: Rows, _: &TaskContext) -> Rows {
+    let mut stream = RecordBatchReceiverStream::builder(join.schema(), 1);
+    let output = stream.tx();
+    let run = Run { output: output.clone(), resumed: Instant::now().into() };
+    stream.spawn(RUN.scope(run, async move {
+        let mut next = |context: &mut std::task::Context| {
+            RUN.with(|run| run.resumed.set(Instant::now()));
+            join.poll_next_unpin(context)
+        };
+        while let Some(batch) = poll_fn(&mut next).await {
+            let has_failed = batch.is_err();
+            if output.send(batch).await.is_err() || has_failed {
+                break;
             }
-            Ok(())
-        }));
-        Ok(stream.build())
-    }
+        }
+        Ok(())
+    }));
+    stream.build()
 }
 
 #[derive(Debug, Eq)]

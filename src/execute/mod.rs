@@ -1,0 +1,92 @@
+//! Running a physical plan so that it costs only itself.
+//!
+//! Every plan runs through [`run`], on an account of its own in the memory budget. The last rule of
+//! the optimiser mends the operators of DataFusion's that would not stop when told (`stoppable`),
+//! would not spill (`join`) or would miscount their memory (`intake`). It changes no property of
+//! the plan.
+
+mod buckets;
+mod intake;
+mod join;
+mod relay;
+mod stoppable;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result as PlanResult;
+use datafusion::execution::{
+    SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
+};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::SessionConfig;
+
+pub(crate) use relay::is_relay;
+
+use crate::error::Result;
+use crate::memory::{self, Account};
+
+type Plan = Arc<dyn ExecutionPlan>;
+type Rows = SendableRecordBatchStream;
+
+/// How many threads run the tasks of queries.
+pub(crate) fn cores() -> usize {
+    tokio::runtime::Handle::current().metrics().num_workers()
+}
+
+/// DataFusion, set up to make the plans that [`run`] takes.
+pub(crate) fn state() -> SessionStateBuilder {
+    let mut config = SessionConfig::new().with_target_partitions(cores());
+    // No scan of ours takes one.
+    config.options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
+    // The budget keeps room for merging, which each sort then need not.
+    config.options_mut().execution.sort_spill_reservation_bytes = 0;
+    SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(memory::runtime())
+        .with_default_features()
+        .with_physical_optimizer_rule(Arc::new(Contain))
+}
+
+pub(crate) fn run(plan: Plan, state: &SessionState) -> Result<Rows> {
+    let account = Account::default();
+    // A physical plan looks up no function by name.
+    let (scalar, higher_order, aggregate, window) = Default::default();
+    let (config, runtime) = (state.config().clone(), account.runtime());
+    let tasks = TaskContext::new(
+        None,
+        String::new(),
+        config,
+        scalar,
+        higher_order,
+        aggregate,
+        window,
+        runtime,
+    );
+    Ok(account.watch(execute_stream(plan, Arc::new(tasks))?))
+}
+
+#[derive(Debug)]
+struct Contain;
+
+impl PhysicalOptimizerRule for Contain {
+    fn optimize(&self, mut plan: Plan, _: &ConfigOptions) -> PlanResult<Plan> {
+        for mend in [stoppable::mend, join::mend, intake::mend] {
+            let mended = plan.transform_up(|node| {
+                Ok(mend(&node)?.map_or(Transformed::no(node), Transformed::yes))
+            });
+            plan = mended.data()?;
+        }
+        Ok(plan)
+    }
+
+    fn name(&self) -> &str {
+        "Contain"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,162 @@
+//! Work that is larger than memory spills and finishes, or fails alone.
+
+use tempfile::TempDir;
+use tokio_postgres::Client;
+
+use super::Capped;
+use crate::harness::{Server, failure, rows, skein};
+
+/// So many rows of about a kilobyte, whose `k` is `n` but for a few NULLs.
+fn wide(count: u32) -> String {
+    format!(
+        "(SELECT n, nullif(n, n / 1000 * 1000) AS k, n || repeat('x', 1000) AS pad
+          FROM generate_series(1, {count}) n)"
+    )
+}
+
+/// Whether an operator of this name spills when the query runs.
+async fn spills(client: &Client, operator: &str, query: &str) -> bool {
+    let plan = rows(client, &format!("EXPLAIN ANALYZE {query}")).await;
+    assert!(plan.iter().any(|line| line.contains(operator)), "{plan:#?}");
+    plan.iter().any(|line| line.contains(operator) && line.contains("spilled_bytes"))
+}
+
+async fn message(client: &Client, sql: &str) -> String {
+    let error = client.batch_execute(sql).await.unwrap_err();
+    let error = error.as_db_error().unwrap();
+    format!("{} {}", error.code().code(), error.message())
+}
+
+#[tokio::test]
+async fn a_sort_larger_than_memory_finishes() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    let query = format!("SELECT n, pad FROM {} t ORDER BY -n OFFSET 349998", wide(350_000));
+    let found = rows(&client, &query).await;
+    assert_eq!(found, [2, 1].map(|n| format!("{n}|{n}{}", "x".repeat(1000))));
+}
+
+#[tokio::test]
+async fn an_aggregate_larger_than_memory_finishes() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    let groups = format!("SELECT pad, sum(n) AS n FROM {} t GROUP BY 1", wide(350_000));
+    let query = format!("SELECT count(*), sum(n) FROM ({groups}) g");
+    assert_eq!(rows(&client, &query).await, ["350000|61250175000"]);
+}
+
+#[tokio::test]
+async fn a_join_spills_only_if_it_must_and_gives_the_same_rows() {
+    let (capped, roomy) =
+        (Capped::start(), Server::start_with(|serve| serve.args(["--memory-limit", "4GB"])));
+    let (capped, roomy) = (capped.connect().await, roomy.connect().await);
+    let (a, b) = (wide(80_000), wide(90_000));
+    let sums = "count(*), sum(a.n), sum(b.n), sum(octet_length(a.pad) + octet_length(b.pad))";
+    let matched = format!("SELECT FROM {b} b WHERE b.k = a.k + 20000 AND b.pad > a.pad");
+    let queries = [
+        format!("SELECT {sums} FROM {a} a JOIN {b} b ON b.k = a.k + 20000"),
+        format!("SELECT {sums} FROM {a} a FULL JOIN {b} b ON b.k = a.k / 2 AND a.n % 3 > b.n % 2"),
+        format!("SELECT count(*), sum(n) FROM {a} a WHERE NOT EXISTS ({matched})"),
+    ];
+    for query in &queries {
+        assert_eq!(rows(&capped, query).await, rows(&roomy, query).await, "{query}");
+    }
+    assert!(spills(&capped, "HashJoinExec", &queries[0]).await);
+    assert!(!spills(&roomy, "HashJoinExec", &queries[0]).await);
+}
+
+#[tokio::test]
+async fn spill_space_is_limited_and_given_back() {
+    let directory = TempDir::new().unwrap();
+    let server = Capped::start_with(|serve| {
+        serve.args(["--spill-limit", "120MB", "--spill-dir"]).arg(directory.path())
+    });
+    let client = server.connect().await;
+    let sort = |count| format!("SELECT * FROM {} t ORDER BY -n", wide(count));
+    assert_eq!(
+        message(&client, &sort(10_000_000)).await,
+        "53100 out of spill space: the limit is 120.0 MB (--spill-limit)"
+    );
+    assert!(spills(&client, "SortExec", &sort(100_000)).await);
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_function_cannot_fill_memory() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    for sql in [
+        "SELECT repeat('x', 2000000000)",
+        "SELECT repeat('x', 400000000)",
+        "SELECT lpad('x', 2000000000)",
+        "SELECT repeat(n::text, 500000) FROM generate_series(1, 8192) n",
+        "SELECT generate_series(1, 2000000000)",
+    ] {
+        assert_eq!(failure(&client, sql).await, "54000", "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_spill_fails_and_names_the_limit() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    let endless = wide(2_000_000_000);
+    for sql in [
+        format!("SELECT pad, sum(n) OVER () FROM {endless} t"),
+        format!("SELECT pad, sum(n) OVER () FROM {} t", wide(150_000)),
+        format!("SELECT array_agg(pad) FROM {endless} t"),
+    ] {
+        let message = message(&client, &sql).await;
+        assert!(message.starts_with("53200") && message.contains("--memory-limit"), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn memory_that_nobody_reserved_fails_the_query_that_took_it() {
+    let server = Capped::start();
+    let (older, greedy) = (server.connect().await, server.connect().await);
+    rows(&older, "BEGIN; DECLARE c CURSOR FOR SELECT * FROM generate_series(1, 100000); MOVE 1 c")
+        .await;
+    // Such a window keeps the rows that it looks ahead to, and reserves nothing for them.
+    let sql = format!("SELECT lead(pad, 1000000000) OVER () FROM {} t", wide(2_000_000_000));
+    assert_eq!(
+        message(&greedy, &sql).await,
+        "53200 out of memory: this query took the most of the memory limit of 300.0 MB \
+         (--memory-limit)"
+    );
+    assert_eq!(rows(&older, "MOVE 50000 c; FETCH 1 c").await, ["50002"]);
+}
+
+#[tokio::test]
+async fn writes_fit_the_limit_and_caches_yield_to_queries() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    let cached = async || -> u64 {
+        rows(&client, "SELECT sum(bytes) FROM skein.cache").await[0].parse().unwrap()
+    };
+    rows(&client, "CREATE TABLE t (n bigint, k bigint, pad text)").await;
+    rows(&client, &format!("INSERT INTO t SELECT * FROM {} t", wide(250_000))).await;
+    let scan = "SELECT count(*) FROM t WHERE pad LIKE '1%'";
+    assert_eq!(rows(&client, scan).await, ["111111"]);
+    let before = cached().await;
+    let greedy = format!("SELECT pad, sum(n) OVER () FROM {} t", wide(2_000_000_000));
+    assert_eq!(failure(&client, &greedy).await, "53200");
+    let after = cached().await;
+    assert!(before > 40_000_000 && after < 20_000_000, "{before} bytes, then {after}");
+}
+
+#[test]
+fn a_limit_that_cannot_work_is_refused() {
+    let directory = TempDir::new().unwrap();
+    for (flags, cause) in [
+        ("--memory-limit 2", "at least 200.0 MB"),
+        ("--memory-limit lots", "not a size"),
+        ("--spill-dir missing", "missing: cannot spill"),
+    ] {
+        let mut sql = skein();
+        sql.current_dir(&directory).args(["sql", "-c", "SELECT 1"]).args(flags.split(' '));
+        let output = sql.output().unwrap();
+        assert!(!output.status.success(), "{flags}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+    }
+}
