@@ -40,6 +40,12 @@ pub(crate) enum Action {
         table: TableId,
         segment: SegmentId,
     },
+    /// Puts the same rows, in other segments, in the place of the last of those removed.
+    MergeSegments {
+        table: TableId,
+        remove: Vec<SegmentId>,
+        add: Vec<Arc<Segment>>,
+    },
     AddLoad {
         table: TableId,
         load: Arc<Load>,
@@ -47,5 +53,16 @@ pub(crate) enum Action {
     RemoveLoad {
         table: TableId,
         key: String,
+    },
+    AddBatches {
+        table: TableId,
+        names: Vec<Arc<str>>,
+    },
+    ForgetBatches {
+        table: TableId,
+    },
+    /// No later record adds a segment with a lower id, so unlisted files of such ids are garbage.
+    Fence {
+        before: SegmentId,
     },
 }

@@ -2,14 +2,20 @@
 //!
 //! Commits wait in a queue while a record is being written, and all that have gathered share the
 //! next record. Each is checked on its own, so one that conflicts does not fail the others.
+//!
+//! Old records are deleted, so that a record's absence shows the log's end only to a process whose
+//! lease has been running since it last looked. Any other asks the checkpoints as well.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use object_store::ObjectStore;
+use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::lease::{Holds, Lease, RENEWAL, Term, Writing};
 use crate::log::{Log, Race};
+use crate::sweep::{self, Condemned};
 use crate::{Change, Conflict, Error, Result, Snapshot};
 
 /// The fewest records between checkpoints.
@@ -28,6 +34,12 @@ struct Shared {
     queue: Mutex<Vec<Waiting>>,
     /// Held while a record is written. It guards the version of the last checkpoint.
     writing: tokio::sync::Mutex<u64>,
+    holds: Mutex<Holds>,
+    lease_path: Path,
+    /// Held while the lease is written. It guards whether the lease has been given back.
+    leasing: tokio::sync::Mutex<bool>,
+    term: Mutex<Option<Term>>,
+    condemned: tokio::sync::Mutex<Condemned>,
 }
 
 #[derive(Debug)]
@@ -37,13 +49,37 @@ struct Waiting {
 }
 
 impl Catalog {
-    /// Reads the store and writes nothing. An empty store is at version 0.
+    /// Reads the store, and takes a lease on it if it can be written. An empty store is at version 0.
     pub async fn open(store: Arc<dyn ObjectStore>) -> Result<Self> {
-        let log = Log { store };
-        let checkpoint = log.read_checkpoint().await?;
-        let writing = checkpoint.version.into();
-        let latest = Arc::new(log.read_to_end(checkpoint).await?).into();
-        Ok(Self(Arc::new(Shared { log, latest, queue: Mutex::default(), writing })))
+        let catalog = Self(Arc::new(Shared {
+            log: Log { store },
+            latest: Mutex::default(),
+            queue: Mutex::default(),
+            writing: Default::default(),
+            holds: Mutex::default(),
+            lease_path: Lease::fresh_path(),
+            leasing: Default::default(),
+            term: Mutex::default(),
+            condemned: Default::default(),
+        }));
+        if let Err(error) = catalog.renew().await {
+            catalog.close().await;
+            return Err(error);
+        }
+        tokio::spawn(keep_renewing(Arc::downgrade(&catalog.0)));
+        Ok(catalog)
+    }
+
+    /// Gives the lease back, so that others need not wait for it to run out.
+    pub async fn close(&self) {
+        let mut closed = self.0.leasing.lock().await;
+        (*closed, *self.0.term.lock()) = (true, None);
+        sweep::delete(self.store(), vec![self.0.lease_path.clone()]).await.ok();
+    }
+
+    /// To be held from before a segment is written until it is committed or given up.
+    pub fn begin_write(&self) -> Writing {
+        self.0.holds.lock().begin_write()
     }
 
     pub fn store(&self) -> &Arc<dyn ObjectStore> {
@@ -53,11 +89,85 @@ impl Catalog {
     /// Holds every commit that any process had acknowledged before the call. When nothing has
     /// changed, it costs one look for a file that is not there.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        let mut latest = self.0.latest.lock().clone();
+        let mut latest = self.latest();
         while let Some(next) = self.0.log.read_next(&latest).await? {
-            latest = self.publish(next.into());
+            latest = self.publish(next);
         }
-        Ok(latest)
+        if self.is_leased() { Ok(latest) } else { Box::pin(self.reload()).await }
+    }
+
+    /// Reads on from the newest checkpoint, or from the latest snapshot if that is newer.
+    async fn reload(&self) -> Result<Arc<Snapshot>> {
+        let (log, known) = (&self.0.log, self.latest());
+        let start = match log.checkpoints().await?.pop() {
+            Some(newest) if newest > known.version => log.read_checkpoint().await?,
+            _ => Snapshot::clone(&known),
+        };
+        let skips = start.version > known.version;
+        if skips && let Ok(mut checkpointed) = self.0.writing.try_lock() {
+            *checkpointed = start.version;
+        }
+        let mut end = log.read_to_end(start).await?;
+        if skips {
+            end.retire(known.tables().flat_map(|table| table.segments()));
+        }
+        Ok(self.publish(end))
+    }
+
+    fn latest(&self) -> Arc<Snapshot> {
+        self.0.latest.lock().clone()
+    }
+
+    fn is_leased(&self) -> bool {
+        self.0.term.lock().is_some_and(|term| term.is_running())
+    }
+
+    /// Writes the lease anew. A store that refuses it, being full or read-only, is used without one.
+    async fn renew(&self) -> Result<()> {
+        let closed = self.0.leasing.lock().await;
+        if *closed {
+            return Ok(());
+        }
+        let term = Term::from_now();
+        let written = self.own_lease().write(self.store(), &self.0.lease_path).await;
+        if !self.is_leased() {
+            self.reload().await?;
+        }
+        match written {
+            Ok(()) => *self.0.term.lock() = Some(term),
+            Err(error) => tracing::debug!(%error, "could not write the lease"),
+        }
+        Ok(())
+    }
+
+    fn own_lease(&self) -> Lease {
+        let latest = self.0.latest.lock();
+        self.0.holds.lock().lease(latest.version)
+    }
+
+    /// What every process needs at this moment, this one included.
+    pub(crate) async fn leases(&self) -> Result<Vec<Lease>> {
+        let own = self.own_lease();
+        Ok([vec![own], Lease::of_others(self.store(), &self.0.lease_path).await?].concat())
+    }
+
+    pub(crate) fn log(&self) -> &Log {
+        &self.0.log
+    }
+
+    pub(crate) fn condemned(&self) -> &tokio::sync::Mutex<Condemned> {
+        &self.0.condemned
+    }
+
+    /// Writes a checkpoint now, unless the newest is of the latest snapshot.
+    pub async fn checkpoint(&self) -> Result<()> {
+        let latest = self.snapshot().await?;
+        if self.0.log.checkpoints().await?.pop().unwrap_or(0) < latest.version {
+            self.0.log.write_checkpoint(&latest).await?;
+            let mut checkpointed = self.0.writing.lock().await;
+            *checkpointed = latest.version.max(*checkpointed);
+        }
+        Ok(())
     }
 
     /// Makes all the changes or none, durably, and gives a snapshot that holds them.
@@ -113,23 +223,40 @@ impl Catalog {
             }
             next.version += 1;
             if self.0.log.append(&next, &actions).await? == Race::Won {
-                return Ok((self.publish(next.into()), conflicts));
+                self.confirm(next.version).await?;
+                return Ok((self.publish(next), conflicts));
             }
         }
     }
 
+    /// A writer that stalled past its lease may have created a number that had been used and
+    /// deleted. Nobody reads such a record, and only numbers below both checkpoints are deleted.
+    async fn confirm(&self, version: u64) -> Result<()> {
+        if self.is_leased() {
+            return Ok(());
+        }
+        match self.0.log.checkpoints().await.as_deref() {
+            Ok([.., older, _]) if version < *older => {
+                Err(Error::Unknown("the log moved on while this process stalled".into()))
+            }
+            Ok(_) => Ok(()),
+            Err(error) => Err(Error::Unknown(error.to_string())),
+        }
+    }
+
     /// Offers a snapshot as the latest, and gives whichever is.
-    fn publish(&self, snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
+    fn publish(&self, mut snapshot: Snapshot) -> Arc<Snapshot> {
         let mut latest = self.0.latest.lock();
         if snapshot.version > latest.version {
-            *latest = snapshot;
+            self.0.holds.lock().retire(std::mem::take(&mut snapshot.retired).into_iter());
+            *latest = snapshot.into();
         }
         latest.clone()
     }
 
     /// Checkpoints grow rarer as the store grows, so their cost per commit stays the same.
     async fn checkpoint_if_due(&self, snapshot: &Snapshot, checkpointed: &mut u64) {
-        let records = snapshot.version - *checkpointed;
+        let records = snapshot.version.saturating_sub(*checkpointed);
         let lines = || snapshot.tables().map(|table| table.size() as u64).sum::<u64>();
         if records < CHECKPOINT_INTERVAL || records * LINES_PER_RECORD < lines() {
             return;
@@ -137,6 +264,17 @@ impl Catalog {
         *checkpointed = snapshot.version;
         if let Err(error) = self.0.log.write_checkpoint(snapshot).await {
             tracing::warn!(%error, "could not write a checkpoint; the log is still complete");
+        }
+    }
+}
+
+/// Moves the lease along with the log, for as long as the catalog is in use.
+async fn keep_renewing(shared: Weak<Shared>) {
+    loop {
+        tokio::time::sleep(RENEWAL).await;
+        let Some(catalog) = shared.upgrade().map(Catalog) else { return };
+        if let Err(error) = catalog.snapshot().await.and(catalog.renew().await) {
+            tracing::warn!(%error, "could not read the log");
         }
     }
 }

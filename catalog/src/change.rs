@@ -4,8 +4,10 @@
 //! version up to which it checked keys. If another commit has made that untrue, the whole list fails
 //! with a [`Conflict`]. Changes that do not touch, such as two appends, never conflict.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
+
+use chrono::NaiveDate;
 
 use crate::action::Action;
 use crate::{
@@ -41,14 +43,25 @@ pub enum Change {
         text: Option<String>,
     },
     Insert(Insert),
-    /// Exchanges segments that must all still be live for others with no new keys: a delete, an
-    /// update or a compaction.
+    /// Exchanges segments that must all still be live for others with no new keys: a delete or an
+    /// update.
     Rewrite {
         table: TableId,
         remove: Vec<SegmentId>,
         add: Vec<Arc<Segment>>,
     },
-    /// Removes every row and forgets every load.
+    /// Exchanges segments of one day, which must all still be live, for others with the same rows.
+    Merge {
+        table: TableId,
+        remove: Vec<SegmentId>,
+        add: Vec<Arc<Segment>>,
+    },
+    /// Removes whatever the table has of earlier days at the moment of the commit.
+    Expire {
+        table: TableId,
+        before: NaiveDate,
+    },
+    /// Removes every row and forgets every load and batch.
     Truncate(TableId),
     /// Removes whatever rows the table has from one delivery at the moment of the commit.
     RemoveOrigin {
@@ -61,6 +74,12 @@ pub enum Change {
         table: TableId,
         load: Arc<Load>,
         replaces: Option<Arc<Load>>,
+    },
+    /// Names the changes before it. No table whose rows they change may have had that name.
+    NameBatch(Arc<str>),
+    /// Refuses, from now on, every segment with a lower id.
+    Fence {
+        before: SegmentId,
     },
 }
 
@@ -89,20 +108,22 @@ type Checked<T = ()> = Result<T, Conflict>;
 impl Snapshot {
     /// Checks one transaction's changes, and gives their outcome and the actions that lead to it.
     pub(crate) fn stage(&self, changes: &[Change]) -> Checked<(Snapshot, Vec<Action>)> {
-        let mut staging = Staging { view: self.clone(), actions: Vec::new(), own: HashSet::new() };
+        let (actions, own) = Default::default();
+        let mut staging = Staging { base: self, view: self.clone(), actions, own };
         changes.iter().try_for_each(|change| staging.change(change.clone()))?;
         Ok((staging.view, staging.actions))
     }
 }
 
-struct Staging {
+struct Staging<'a> {
+    base: &'a Snapshot,
     view: Snapshot,
     actions: Vec<Action>,
     /// The segments of this transaction, whose keys its later inserts have already checked.
     own: HashSet<SegmentId>,
 }
 
-impl Staging {
+impl Staging<'_> {
     fn change(&mut self, change: Change) -> Checked {
         match change {
             Change::Require(definition) => self.require(&definition).map(drop),
@@ -114,8 +135,22 @@ impl Staging {
             Change::Comment { on, column, text } => self.act(Action::Comment { on, column, text }),
             Change::Insert(insert) => self.insert(insert),
             Change::Rewrite { table, remove, add } => self.exchange(table, remove, add),
+            Change::Merge { table, remove, add } => {
+                add.iter().try_for_each(|segment| self.check_fence(segment))?;
+                self.act(Action::MergeSegments { table, remove, add })
+            }
+            Change::Expire { table, before } => {
+                let old = self.table(table)?;
+                let expired = old.segments().take_while(|s| s.day.is_some_and(|day| day < before));
+                self.exchange(table, expired.map(|segment| segment.id), [])
+            }
+            Change::NameBatch(name) => self.name_batch(name),
+            Change::Fence { before } => self.act(Action::Fence { before }),
             Change::Truncate(table) => {
                 let old = self.table(table)?;
+                if !old.batches.oldest_first.is_empty() {
+                    self.act(Action::ForgetBatches { table })?;
+                }
                 for load in old.loads() {
                     self.act(Action::RemoveLoad { table, key: load.key.clone() })?;
                 }
@@ -236,6 +271,26 @@ impl Staging {
         self.exchange(table, displaced, remnants.into_iter().chain(segments))
     }
 
+    fn name_batch(&mut self, name: Arc<str>) -> Checked {
+        let changed = self.actions.iter().filter_map(|action| match action {
+            Action::AddSegment { table, .. } | Action::RemoveSegment { table, .. } => Some(*table),
+            _ => None,
+        });
+        for table in changed.collect::<BTreeSet<_>>() {
+            if self.base.table_by_id(table).is_some_and(|table| table.has_batch(&name)) {
+                return Err(Conflict::Batch);
+            }
+            if self.view.table_by_id(table).is_some() {
+                self.act(Action::AddBatches { table, names: vec![name.clone()] })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_fence(&self, segment: &Segment) -> Checked {
+        if Some(segment.id) < self.view.fence { Err(Conflict::Swept) } else { Ok(()) }
+    }
+
     fn exchange(
         &mut self,
         table: TableId,
@@ -246,6 +301,7 @@ impl Staging {
             self.act(Action::RemoveSegment { table, segment })?;
         }
         for segment in add {
+            self.check_fence(&segment)?;
             self.own.insert(segment.id);
             self.act(Action::AddSegment { table, segment })?;
         }

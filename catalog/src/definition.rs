@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use chrono::{Days, Months, NaiveDate};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -207,6 +208,8 @@ pub struct TableDef {
     pub key_name: Option<String>,
     pub on_conflict: OnConflict,
     pub checks: Vec<Check>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
 }
 
 impl TableDef {
@@ -225,6 +228,7 @@ impl TableDef {
             key_name: None,
             on_conflict: OnConflict::Error,
             checks: Vec::new(),
+            retention: None,
         }
     }
 
@@ -257,6 +261,31 @@ impl TableDef {
     /// Where the column stands in `columns`.
     pub fn position(&self, id: ColumnId) -> Option<usize> {
         self.columns.iter().position(|column| column.id == id)
+    }
+}
+
+/// How long a partitioned table keeps a day after that day has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retention {
+    pub months: u32,
+    pub days: u32,
+}
+
+impl Retention {
+    /// `None` if it reaches back beyond the calendar.
+    pub fn first_day_kept(self, today: NaiveDate) -> Option<NaiveDate> {
+        let day = today.checked_sub_months(Months::new(self.months))?;
+        day.checked_sub_days(Days::new(self.days.into()))
+    }
+}
+
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.months, self.days) {
+            (0, days) => write!(f, "{days} days"),
+            (months, 0) => write!(f, "{months} months"),
+            (months, days) => write!(f, "{months} months {days} days"),
+        }
     }
 }
 

@@ -53,4 +53,8 @@ pub enum Conflict {
     Rows,
     #[error("{0} was loaded by a concurrent transaction")]
     Load(String),
+    #[error("the batch was stored by a concurrent transaction")]
+    Batch,
+    #[error("the transaction stalled for so long that its files were cleaned up")]
+    Swept,
 }

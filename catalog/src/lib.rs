@@ -9,22 +9,26 @@
 //! `docs/storage.md` describes the files.
 
 mod action;
+mod batches;
 mod catalog;
 mod change;
 mod definition;
 mod error;
+mod lease;
 mod local;
 mod log;
 mod record;
 mod segment;
 mod snapshot;
+mod sweep;
 mod table;
 
 pub use catalog::Catalog;
 pub use change::{Change, Insert};
 pub use definition::*;
 pub use error::{Conflict, Error, Result};
-pub use local::LocalStore;
+pub use lease::Writing;
+pub use local::{LocalStore, Unlisted};
 pub use segment::{Bound, Bounds, Load, Segment, SegmentId};
 pub use snapshot::Snapshot;
 pub use table::Table;

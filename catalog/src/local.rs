@@ -2,7 +2,7 @@
 //!
 //! `LocalFileSystem` never syncs. Here a put writes a staging file, syncs it, links it into place
 //! and syncs the folder, so a name never stands for less than its whole content, and is on disk
-//! before the put returns.
+//! before the put returns. An [`Unlisted`] file needs only the last, and gets it in half the time.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -21,13 +21,21 @@ use object_store::{
     ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
 use uuid::Uuid;
+
+/// The folder of files that have no name yet. A crash may leave some there.
+pub(crate) const STAGING: &str = "staging";
 
 #[derive(Debug)]
 pub struct LocalStore {
     files: LocalFileSystem,
     folders: Arc<Folders>,
 }
+
+/// A put's extension for a fresh name that nobody reads before the put has returned.
+#[derive(Clone, Copy, Debug)]
+pub struct Unlisted;
 
 /// Unlike a remote store, a disk always tells how far a failed write got.
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +76,17 @@ impl LocalStore {
         Ok(Self { files, folders: Arc::new(Folders { root, synced: Mutex::default() }) })
     }
 
+    /// Writes in place, and syncs the file and its folder side by side.
+    async fn put_unlisted(&self, file: PathBuf, data: PutPayload) -> io::Result<()> {
+        let folders = self.folders.clone();
+        let write = move || {
+            let created = folders.create(&file, &data)?;
+            let folder = spawn_blocking(move || sync_parent(&file));
+            created.sync_all().map(|()| folder)
+        };
+        spawn_blocking(write).await??.await?
+    }
+
     fn unsupported(&self, operation: &str) -> Error {
         Error::NotImplemented { operation: operation.into(), implementer: self.to_string() }
     }
@@ -97,13 +116,18 @@ impl Folders {
         Ok(())
     }
 
+    fn create(&self, file: &FilePath, payload: &PutPayload) -> io::Result<File> {
+        self.prepare(file)?;
+        let mut created = File::create_new(file)?;
+        let written = payload.iter().try_for_each(|part| created.write_all(part));
+        // On a full disk, what did fit is in the way of everything else.
+        written.inspect_err(|_| drop(fs::remove_file(file))).map(|()| created)
+    }
+
     fn write(&self, file: &FilePath, payload: &PutPayload, mode: &PutMode) -> io::Result<()> {
         self.prepare(file)?;
-        // Listings leave out names that end in `#` and digits.
-        let mut staging = file.as_os_str().to_owned();
-        staging.push(format!("#{}", Uuid::new_v4().as_u128()));
-        let written = File::create_new(&staging).and_then(|mut staged| {
-            payload.iter().try_for_each(|part| staged.write_all(part))?;
+        let staging = self.root.join(STAGING).join(Uuid::new_v4().to_string());
+        let written = self.create(&staging, payload).and_then(|staged| {
             staged.sync_all()?;
             match mode {
                 PutMode::Create => fs::hard_link(&staging, file),
@@ -132,13 +156,18 @@ impl ObjectStore for LocalStore {
             return Err(self.unsupported("conditional update"));
         }
         let file = self.files.path_to_filesystem(to)?;
+        if opts.extensions.get::<Unlisted>().is_some() {
+            let written = self.put_unlisted(file, data).await;
+            written.map_err(|cause| WriteFailure::NotWritten(to.clone(), cause))?;
+            return Ok(PutResult { e_tag: None, version: None });
+        }
         let (folders, to) = (self.folders.clone(), to.clone());
         let put = move || {
             let written = folders.write(&file, &data, &opts.mode);
             written.map_err(|cause| WriteFailure::NotWritten(to.clone(), cause))?;
             sync_parent(&file).map_err(|cause| WriteFailure::NotSynced(to, cause))
         };
-        tokio::task::spawn_blocking(put).await??;
+        spawn_blocking(put).await??;
         Ok(PutResult { e_tag: None, version: None })
     }
 

@@ -10,7 +10,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
 use crate::action::Action;
 use crate::local::WriteFailure;
-use crate::{Error, Result, Snapshot, record};
+use crate::{Error, Result, Snapshot, record, sweep};
 
 const RECORDS: &str = "log";
 const CHECKPOINTS: &str = "checkpoints";
@@ -35,10 +35,19 @@ fn path(folder: &str, version: u64) -> Path {
     Path::from(format!("{folder}/{version:020}.jsonl"))
 }
 
+/// `None` if there is no such file.
+pub(crate) async fn read(store: &dyn ObjectStore, path: &Path) -> Result<Option<Bytes>> {
+    match async { store.get(path).await?.bytes().await }.await {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
 impl Log {
     /// The newest checkpoint, or else the empty store.
     pub(crate) async fn read_checkpoint(&self) -> Result<Snapshot> {
-        while let Some(version) = self.versions(CHECKPOINTS, 0).await?.pop() {
+        while let Some(version) = self.checkpoints().await?.pop() {
             let path = path(CHECKPOINTS, version);
             // It may be gone already, if another process has written newer ones.
             if let Some(bytes) = self.read(&path).await? {
@@ -98,18 +107,22 @@ impl Log {
     pub(crate) async fn write_checkpoint(&self, snapshot: &Snapshot) -> Result<()> {
         let bytes = record::encode(snapshot, &snapshot.actions());
         self.store.put(&path(CHECKPOINTS, snapshot.version), bytes.into()).await?;
-        for old in self.versions(CHECKPOINTS, 0).await?.into_iter().rev().skip(2) {
-            self.store.delete(&path(CHECKPOINTS, old)).await?;
-        }
-        Ok(())
+        let old = self.checkpoints().await?.into_iter().rev().skip(2);
+        sweep::delete(&*self.store, old.map(|old| path(CHECKPOINTS, old)).collect()).await
+    }
+
+    /// Their versions, upwards.
+    pub(crate) async fn checkpoints(&self) -> Result<Vec<u64>> {
+        self.versions(CHECKPOINTS, 0).await
+    }
+
+    pub(crate) async fn records_before(&self, version: u64) -> Result<Vec<Path>> {
+        let versions = self.versions(RECORDS, 0).await?.into_iter();
+        Ok(versions.take_while(|old| *old < version).map(|old| path(RECORDS, old)).collect())
     }
 
     async fn read(&self, path: &Path) -> Result<Option<Bytes>> {
-        match async { self.store.get(path).await?.bytes().await }.await {
-            Ok(bytes) => Ok(Some(bytes)),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        read(&*self.store, path).await
     }
 
     /// The versions above `after` that have a file in `folder`, upwards.

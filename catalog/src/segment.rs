@@ -10,10 +10,37 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::ColumnId;
+use crate::{ColumnId, TableId};
+
+/// The folder of all segments.
+pub(crate) const DATA: &str = "data";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SegmentId(pub Uuid);
+
+impl SegmentId {
+    /// Ids rise with time, and strictly so within a process.
+    pub fn fresh() -> Self {
+        Self(Uuid::now_v7())
+    }
+
+    /// When the id was made.
+    pub fn time(self) -> Option<DateTime<Utc>> {
+        let (seconds, nanoseconds) = self.0.get_timestamp()?.to_unix();
+        DateTime::from_timestamp(seconds.try_into().ok()?, nanoseconds)
+    }
+
+    /// Where the segment of this id is stored.
+    pub fn path(self, table: TableId, day: Option<NaiveDate>) -> Path {
+        let folder = day.map_or("all".into(), |day| day.to_string());
+        format!("{DATA}/{}/{folder}/{}.parquet", table.0, self.0).into()
+    }
+
+    /// `None` for a file that is not named like a segment.
+    pub(crate) fn of_file(path: &Path) -> Option<Self> {
+        path.filename()?.strip_suffix(".parquet")?.parse().ok().map(Self)
+    }
+}
 
 /// An immutable Parquet file of one row group, inside one UTC day. A column that the file lacks is
 /// NULL in every row.

@@ -3,15 +3,15 @@
 //! Every collection is persistent, so a snapshot is cloned in constant time and the next one costs
 //! only what changed.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
-use imbl::{OrdMap, OrdSet};
+use imbl::{OrdMap, OrdSet, Vector};
 
 use crate::action::Action;
 use crate::{
-    Change, Conflict, Definition, FunctionDef, Grant, Name, ObjectName, RoleDef, SchemaDef, Table,
-    TableId, ViewDef,
+    Change, Conflict, Definition, FunctionDef, Grant, Name, ObjectName, RoleDef, SchemaDef,
+    Segment, SegmentId, Table, TableId, ViewDef,
 };
 
 /// PostgreSQL's first number for objects that users make.
@@ -28,6 +28,10 @@ pub struct Snapshot {
     /// Grants and comments go by name, so that objects built into the server can have them too.
     pub(crate) grants: OrdMap<ObjectName, OrdSet<Grant>>,
     pub(crate) comments: OrdMap<ObjectName, OrdMap<Option<String>, String>>,
+    /// No segment with a lower id may be committed.
+    pub(crate) fence: Option<SegmentId>,
+    /// The segments that were removed since the last snapshot that the catalog gave out.
+    pub(crate) retired: Vector<(SegmentId, Weak<Segment>)>,
 }
 
 pub(crate) fn fresh_id() -> u64 {
@@ -38,9 +42,20 @@ pub(crate) fn fresh_id() -> u64 {
 /// The store before its first commit.
 impl Default for Snapshot {
     fn default() -> Self {
-        let (objects, oids, tables, grants, comments) = Default::default();
+        let (objects, oids, tables, grants, comments, fence, retired) = Default::default();
         let (next_oid, definitions_id) = (FIRST_OID, fresh_id());
-        Self { version: 0, next_oid, definitions_id, objects, oids, tables, grants, comments }
+        Self {
+            version: 0,
+            next_oid,
+            definitions_id,
+            objects,
+            oids,
+            tables,
+            grants,
+            comments,
+            fence,
+            retired,
+        }
     }
 }
 
@@ -137,7 +152,22 @@ impl Snapshot {
         match action {
             Action::AddSegment { table, segment } => self.table_mut(table)?.add(segment, version),
             Action::RemoveSegment { table, segment } => {
-                self.table_mut(table)?.remove(segment).ok_or(Conflict::Rows)?;
+                let removed = self.table_mut(table)?.remove(segment).ok_or(Conflict::Rows)?;
+                self.retire([&removed]);
+            }
+            Action::MergeSegments { table, remove, add } => {
+                let removed = self.table_mut(table)?.merge(&remove, add).ok_or(Conflict::Rows)?;
+                self.retire(&removed);
+            }
+            Action::AddBatches { table, names } => {
+                let batches = &mut self.table_mut(table)?.batches;
+                names.into_iter().for_each(|name| batches.add(name));
+            }
+            Action::ForgetBatches { table } => self.table_mut(table)?.batches = Default::default(),
+            // A file that we write after seeing the fence cannot have been condemned with it, so a
+            // clock that was once ahead does not stop all writing.
+            Action::Fence { before } => {
+                self.fence = self.fence.max(Some(before.min(SegmentId::fresh())));
             }
             Action::AddLoad { table, load } => {
                 self.table_mut(table)?.loads.insert(load.key.clone(), load);
@@ -181,8 +211,15 @@ impl Snapshot {
             let segments = contents.segments().cloned();
             actions.extend(segments.map(|segment| Action::AddSegment { table, segment }));
             actions.extend(contents.loads().cloned().map(|load| Action::AddLoad { table, load }));
+            let names: Vec<_> = contents.batches.oldest_first.iter().cloned().collect();
+            actions.extend((!names.is_empty()).then_some(Action::AddBatches { table, names }));
         }
+        actions.extend(self.fence.map(|before| Action::Fence { before }));
         actions
+    }
+
+    pub(crate) fn retire<'a>(&mut self, segments: impl IntoIterator<Item = &'a Arc<Segment>>) {
+        self.retired.extend(segments.into_iter().map(|gone| (gone.id, Arc::downgrade(gone))));
     }
 
     fn table_mut(&mut self, id: TableId) -> Result<&mut Table, Conflict> {
@@ -210,8 +247,10 @@ impl Snapshot {
     fn undefine(&mut self, oid: u32) {
         let Some(old) = self.objects.remove(&oid) else { return };
         self.oids.remove(&old.name());
-        if let Definition::Table(table) = old {
-            self.tables.remove(&table.id);
+        if let Definition::Table(def) = old
+            && let Some(table) = self.tables.remove(&def.id)
+        {
+            self.retire(table.segments());
         }
     }
 }

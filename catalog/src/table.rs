@@ -6,11 +6,13 @@ use std::sync::Arc;
 use chrono::NaiveDate;
 use imbl::OrdMap;
 
+use crate::batches::Batches;
 use crate::snapshot::fresh_id;
 use crate::{Load, Segment, SegmentId, TableDef};
 
-/// A segment's day, then the version that added it, then its order of arrival.
-type Place = (Option<NaiveDate>, u64, u64);
+/// A segment's day, then the version that added it, then its order of arrival. Merged segments
+/// inherit these, and the last number sets them apart.
+type Place = (Option<NaiveDate>, u64, u64, u64);
 
 /// Cloning is cheap: successive snapshots share whatever did not change between them.
 #[derive(Clone, Debug)]
@@ -19,14 +21,15 @@ pub struct Table {
     segments: OrdMap<Place, Arc<Segment>>,
     places: OrdMap<SegmentId, Place>,
     pub(crate) loads: OrdMap<String, Arc<Load>>,
+    pub(crate) batches: Batches,
     data_id: u64,
 }
 
 impl Table {
     /// A table with no rows.
     pub fn new(def: Arc<TableDef>) -> Self {
-        let (segments, places, loads) = Default::default();
-        Self { def, segments, places, loads, data_id: fresh_id() }
+        let (segments, places, loads, batches) = Default::default();
+        Self { def, segments, places, loads, batches, data_id: fresh_id() }
     }
 
     /// By day, and within a day in the order of their commits.
@@ -39,7 +42,7 @@ impl Table {
         &self,
         days: RangeInclusive<Option<NaiveDate>>,
     ) -> impl Iterator<Item = &Arc<Segment>> {
-        let places = (*days.start(), 0, 0)..=(*days.end(), u64::MAX, u64::MAX);
+        let places = (*days.start(), 0, 0, 0)..=(*days.end(), u64::MAX, u64::MAX, u64::MAX);
         self.segments.range(places).map(|(_, segment)| segment)
     }
 
@@ -60,19 +63,40 @@ impl Table {
         self.loads.get(key)
     }
 
+    /// Whether a transaction of this batch name has changed the table.
+    pub fn has_batch(&self, name: &str) -> bool {
+        self.batches.contains(name)
+    }
+
     /// One day's segments that were added after `version`.
     pub(crate) fn added_after(
         &self,
         day: Option<NaiveDate>,
         version: u64,
     ) -> impl Iterator<Item = &Arc<Segment>> {
-        let places = (day, version + 1, 0)..=(day, u64::MAX, u64::MAX);
+        let places = (day, version + 1, 0, 0)..=(day, u64::MAX, u64::MAX, u64::MAX);
         self.segments.range(places).map(|(_, segment)| segment)
     }
 
     pub(crate) fn add(&mut self, segment: Arc<Segment>, version: u64) {
+        self.add_at(segment, version, fresh_id());
+    }
+
+    /// Gives the segments that were removed. The rows keep their place among the day's others, and
+    /// count as no newer than they were, so a merge makes no writer check its keys again.
+    pub(crate) fn merge(
+        &mut self,
+        remove: &[SegmentId],
+        add: Vec<Arc<Segment>>,
+    ) -> Option<Vec<Arc<Segment>>> {
+        let &(_, version, arrival, _) = remove.iter().filter_map(|id| self.places.get(id)).max()?;
+        add.into_iter().for_each(|segment| self.add_at(segment, version, arrival));
+        remove.iter().map(|id| self.remove(*id)).collect()
+    }
+
+    fn add_at(&mut self, segment: Arc<Segment>, version: u64, arrival: u64) {
         self.data_id = fresh_id();
-        let place = (segment.day, version, self.data_id);
+        let place = (segment.day, version, arrival, self.data_id);
         self.places.insert(segment.id, place);
         self.segments.insert(place, segment);
     }
@@ -82,8 +106,8 @@ impl Table {
         self.segments.remove(&self.places.remove(&id)?)
     }
 
-    /// How many actions it takes to write the table's contents down.
+    /// About how many lines it takes to write the table's contents down.
     pub(crate) fn size(&self) -> usize {
-        self.segments.len() + self.loads.len()
+        self.segments.len() + self.loads.len() + self.batches.oldest_first.len() / 20
     }
 }

@@ -32,6 +32,7 @@ pub(super) async fn run(args: Args) -> Result<()> {
     let progress = progress_bar();
     let loaded = load::load(&engine, args.table, args.paths, args.options, progress.clone()).await;
     progress.finish_and_clear();
+    engine.close().await;
     let summary = loaded?;
     summary.warnings().for_each(|warning| eprintln!("{warning}"));
     super::print(format_args!("{summary}\n")).map(drop)

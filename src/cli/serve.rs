@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -46,6 +47,11 @@ pub(super) struct Args {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     max_connections: u16,
 
+    /// How often to look for segments to merge and files to remove; 0 leaves that to VACUUM
+    #[arg(long, env = "SKEIN_UPKEEP_INTERVAL", value_name = "SECONDS", default_value = "1")]
+    #[arg(value_parser = seconds)]
+    upkeep_interval: Duration,
+
     /// What to log to standard error, such as `debug` or `warn,skein=info`
     #[arg(long, env = "SKEIN_LOG", value_name = "FILTER", default_value = "warn,skein=info")]
     log: String,
@@ -67,12 +73,20 @@ pub(super) struct Server {
     http: Option<http::Server>,
     interrupt: Signal,
     terminate: Signal,
+    engine: Arc<Engine>,
+    upkeep_interval: Duration,
 }
 
 pub(super) async fn run(location: &str, args: Args) -> Result<()> {
-    let server = start(args.open(location).await?, &args).await?;
-    super::print(format_args!("skein is listening on {}\n", server.address()))?;
-    server.wait().await
+    let engine = args.open(location).await?;
+    let serve = async {
+        let server = start(engine.clone(), &args).await?;
+        super::print(format_args!("skein is listening on {}\n", server.address()))?;
+        server.wait().await
+    };
+    let outcome = serve.await;
+    engine.close().await;
+    outcome
 }
 
 pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
@@ -90,7 +104,8 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
         let config = wire::Config { address: resolve(address).await?, ..config.clone() };
         http = Some(http::Server::start(engine.clone(), config).await?);
     }
-    Ok(Server { wire: wire::Server::start(engine, config).await?, http, interrupt, terminate })
+    let wire = wire::Server::start(engine.clone(), config).await?;
+    Ok(Server { wire, http, interrupt, terminate, engine, upkeep_interval: args.upkeep_interval })
 }
 
 impl Server {
@@ -103,6 +118,7 @@ impl Server {
         if let Some(http) = &self.http {
             super::print(format_args!("OpenTSDB's API is at {}\n", http.url()))?;
         }
+        let _upkeep = self.engine.keep_up(self.upkeep_interval);
         tokio::select! {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => {}
@@ -111,6 +127,11 @@ impl Server {
         tokio::join!(self.wire.stop(), OptionFuture::from(self.http.map(http::Server::stop)));
         Ok(())
     }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.ok_or("not a number of seconds")
 }
 
 fn password() -> Result<Option<String>> {

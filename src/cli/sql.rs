@@ -40,11 +40,16 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> Result<()> {
     let statements = postgres::parse(&args.script()?)?;
     let engine = args.store.open().await?;
-    let mut session = engine.session(SUPERUSER, &[("TimeZone".into(), args.time_zone)]).await?;
-    for statement in &statements {
-        execute(&mut session, statement, args.csv).await?;
-    }
-    Ok(())
+    let script = async {
+        let mut session = engine.session(SUPERUSER, &[("TimeZone".into(), args.time_zone)]).await?;
+        for statement in &statements {
+            execute(&mut session, statement, args.csv).await?;
+        }
+        Ok(())
+    };
+    let outcome = script.await;
+    engine.close().await;
+    outcome
 }
 
 impl Args {

@@ -20,9 +20,12 @@ impl From<Conflict> for Error {
             Conflict::Missing(ObjectName::Relation(_)) => SqlState::UndefinedTable,
             Conflict::Missing(ObjectName::Function(_)) => SqlState::UndefinedFunction,
             Conflict::InUse(_) => SqlState::DependentObjectsStillExist,
-            Conflict::Altered(_) | Conflict::TableDropped | Conflict::Rows | Conflict::Load(_) => {
-                SqlState::SerializationFailure
-            }
+            Conflict::Altered(_)
+            | Conflict::TableDropped
+            | Conflict::Rows
+            | Conflict::Load(_)
+            | Conflict::Batch
+            | Conflict::Swept => SqlState::SerializationFailure,
         };
         Self::new(state, conflict.to_string())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use skein_catalog::{Change, Definition, Load, SchemaDef, Snapshot, TableDef};
+use skein_catalog::{Change, Definition, Load, SchemaDef, Snapshot, TableDef, Writing};
 
 use super::Pending;
 use super::adobe::Lookups;
@@ -27,6 +27,7 @@ pub(super) struct Stage<'a> {
     /// The open writer, and the delivery whose rows it takes.
     writer: Option<(TableWriter, Option<String>)>,
     pub(super) summary: &'a mut Summary,
+    _writing: Writing,
 }
 
 /// What came of one source.
@@ -43,7 +44,15 @@ impl<'a> Stage<'a> {
         snapshot: &Snapshot,
         summary: &'a mut Summary,
     ) -> Self {
-        Self { engine, view: snapshot.clone(), changes: Vec::new(), writer: None, summary }
+        let _writing = engine.catalog().begin_write();
+        Self {
+            engine,
+            view: snapshot.clone(),
+            changes: Vec::new(),
+            writer: None,
+            summary,
+            _writing,
+        }
     }
 
     pub(super) fn add(&mut self, changes: Vec<Change>) -> Result<()> {

@@ -6,12 +6,15 @@ use datafusion::logical_expr::Volatility;
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use datafusion::sql::sqlparser::ast::{self, ColumnOption, TableConstraint};
 use itertools::Itertools;
-use skein_catalog::{Check, ColumnDef, ColumnId, ColumnType, Name, OnConflict, TableDef};
+use skein_catalog::{
+    Check, ColumnDef, ColumnId, ColumnType, Name, OnConflict, Retention, TableDef,
+};
 
 use super::completer::{Nulls, RowCompleter, draft_schema};
 use super::environment::Environment;
 use super::parsed;
 use crate::error::{Result, bail, error};
+use crate::format::parse_interval;
 use crate::pg_type::PgType;
 use crate::postgres::{self, Parameters};
 use crate::system::names::split_names;
@@ -269,6 +272,7 @@ fn set_option(table: &mut TableDef, option: &ast::SqlOption) -> Result<()> {
     match key.as_str() {
         "order_by" => table.order_by = columns(text?)?,
         "cluster_by" => table.cluster_by = columns(text?)?,
+        "retention" => table.retention = Some(retention(&text?)?),
         "on_conflict" => {
             table.on_conflict = match text?.as_str() {
                 "error" => OnConflict::Error,
@@ -281,7 +285,25 @@ fn set_option(table: &mut TableDef, option: &ast::SqlOption) -> Result<()> {
     Ok(())
 }
 
+fn retention(text: &str) -> Result<Retention> {
+    const DAY: i64 = 86_400_000_000_000;
+    let whole_days = parse_interval(text).ok().filter(|time| time.nanoseconds % DAY == 0);
+    let period = whole_days.and_then(|time| {
+        let days = i64::from(time.days) + time.nanoseconds / DAY;
+        Some(Retention { months: time.months.try_into().ok()?, days: days.try_into().ok()? })
+    });
+    period.filter(|period| period.months > 0 || period.days > 0).ok_or_else(|| {
+        error!(
+            InvalidParameterValue,
+            "retention must be one or more whole days, such as '90 days' or '13 months', not '{text}'"
+        )
+    })
+}
+
 fn check_layout(table: &TableDef) -> Result<()> {
+    if table.retention.is_some() && table.partition_by.is_none() {
+        bail!(InvalidTableDefinition, "retention drops whole days, so it needs PARTITION BY RANGE");
+    }
     if table.columns.is_empty() {
         bail!(FeatureNotSupported, "a table must have a column");
     }

@@ -69,6 +69,7 @@ impl Session {
             Command::Show(name) => self.show(name.as_deref()),
             Command::DiscardAll => self.discard_all().await,
             Command::Refresh(name) => self.refresh(name).await,
+            Command::Vacuum { full, tables } => self.vacuum(*full, tables).await,
             Command::Nothing { tag } => Ok(Outcome::done(tag)),
             Command::Transaction(command) => self.control(command).await,
             Command::Comment { target, name, text } => self.comment(*target, name, text).await,

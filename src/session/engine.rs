@@ -128,6 +128,11 @@ impl Engine {
         Ok(None)
     }
 
+    /// To be called before the process ends, so that others need not keep files for it.
+    pub(crate) async fn close(&self) {
+        self.catalog.close().await;
+    }
+
     pub(crate) fn catalog(&self) -> &Catalog {
         &self.catalog
     }

@@ -69,6 +69,9 @@ impl Session {
         environment: &Environment,
         insertion: &Insertion<Spliced>,
     ) -> Result<u64> {
+        if self.repeats_batch(insertion.table.id) {
+            return Ok(0);
+        }
         let mut writer = TableWriter::new(self.engine.store().clone(), insertion.table.clone());
         let poured = async {
             for (source, completer) in &insertion.sources {
@@ -118,6 +121,9 @@ impl Session {
             let (table, completer) = copy_target(&environment, table, columns)?;
             if completer.input_schema() != stream.schema() {
                 bail!(SerializationFailure, "table {} was changed during COPY", table.name);
+            }
+            if self.repeats_batch(table.id) {
+                return Ok(stream.try_fold(0, async |none, _| Ok(none)).await?);
             }
             let mut writer = TableWriter::new(self.engine.store().clone(), table);
             let poured = pour(stream, &completer, &mut writer).await;

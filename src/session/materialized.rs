@@ -58,7 +58,7 @@ impl Engine {
     }
 
     /// Stores the states that are missing, and removes those of segments and views that are gone.
-    pub(crate) async fn tend_materialized_views(self: &Arc<Self>) -> Result<()> {
+    pub(super) async fn tend_materialized_views(self: &Arc<Self>) -> Result<()> {
         // Listed first, so that the states of a commit that comes between are not taken for strays.
         let mut strays: HashSet<_> = shelf::files(&**self.store()).await?.into_iter().collect();
         let stored = strays.clone();

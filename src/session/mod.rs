@@ -6,6 +6,7 @@
 //! that they must not.
 
 mod answer;
+mod batch;
 mod comment;
 mod create;
 mod dispatch;
@@ -20,6 +21,8 @@ mod roles;
 mod series;
 mod settings;
 mod transaction;
+mod upkeep;
+mod vacuum;
 
 use std::sync::Arc;
 use std::time::Duration;

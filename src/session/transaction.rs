@@ -8,13 +8,13 @@
 use std::sync::Arc;
 
 use chrono::Utc;
-use skein_catalog::{Change, Snapshot};
+use skein_catalog::{Change, Snapshot, Writing};
 
-use super::{Outcome, Session};
+use super::{Outcome, Session, batch};
 use crate::error::{Result, bail, error};
 use crate::plan::Environment;
 use crate::postgres::TransactionCommand;
-use crate::system::settings::{Scope, Settings};
+use crate::system::settings::{BATCH_ID, Scope, Settings};
 use crate::write;
 
 /// Each one keeps a copy of the settings.
@@ -39,6 +39,9 @@ pub(super) struct Transaction {
     view: Option<Arc<Snapshot>>,
     settings_before: Settings,
     savepoints: Vec<Savepoint>,
+    writing: Option<Writing>,
+    /// Whether it has turned out to be the retry of a batch that is stored.
+    pub(super) is_retry: bool,
 }
 
 struct Savepoint {
@@ -112,6 +115,8 @@ impl Session {
                 view: None,
                 settings_before: settings.clone(),
                 savepoints: Vec::new(),
+                writing: None,
+                is_retry: false,
             }
         })
     }
@@ -147,7 +152,8 @@ impl Session {
 
     /// Like [`Self::environment`], for a statement that will write.
     pub(crate) async fn writing(&mut self, statement: &str) -> Result<Arc<Environment>> {
-        self.transaction();
+        let catalog = self.engine.catalog().clone();
+        self.transaction().writing.get_or_insert_with(|| catalog.begin_write());
         let environment = self.environment().await?;
         if environment.settings.is_on("transaction_read_only") {
             bail!(ReadOnlySqlTransaction, "cannot execute {statement} in a read-only transaction");
@@ -180,13 +186,20 @@ impl Session {
 
     async fn commit(&mut self) -> Result<()> {
         let Some(open) = self.transaction.take() else { return Ok(()) };
-        if open.changes.is_empty() {
+        if open.changes.is_empty() || open.is_retry {
             self.connection.settings.lock().end_transaction();
             return Ok(());
         }
         // Until the commit is known to have happened, the settings are those of a rollback.
         let mut kept = self.restore(open.settings_before);
-        self.engine.commit(open.changes).await?;
+        match kept.current().of(BATCH_ID) {
+            "" => drop(self.engine.commit(open.changes).await?),
+            name => {
+                if !batch::commit(&self.engine, open.changes, name).await? {
+                    self.notify(batch::already_stored(name));
+                }
+            }
+        }
         kept.end_transaction();
         *self.connection.settings.lock() = kept;
         Ok(())
@@ -276,6 +289,22 @@ impl Session {
 }
 
 impl Transaction {
+    /// Whether it is only implied, and has changed nothing.
+    pub(super) fn is_fresh(&self) -> bool {
+        self.status == TransactionStatus::Idle && self.changes.is_empty()
+    }
+
+    /// Lets go of the snapshot that it last read.
+    pub(super) fn release(&mut self) {
+        (self.base, self.view, self.writing) = (None, None, None);
+    }
+
+    /// Whether the table had taken a batch before the transaction's own changes.
+    pub(super) fn follows_batch(&self, table: skein_catalog::TableId, name: &str) -> bool {
+        let table = self.base.as_ref().and_then(|base| base.table_by_id(table));
+        table.is_some_and(|table| table.has_batch(name))
+    }
+
     /// What it has made of `latest`, if that is at hand without taking a snapshot.
     pub(super) fn own_view(&self, latest: &Snapshot) -> Option<Arc<Snapshot>> {
         let base = self.base.as_ref()?;

@@ -11,6 +11,7 @@
 mod bounds;
 mod buffer;
 mod commit;
+mod compact;
 mod days;
 mod file;
 mod keys;
@@ -19,9 +20,12 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod text_pages;
+mod tiers;
 mod writer;
 
 pub(crate) use commit::{commit, rebase};
+pub(crate) use compact::merge;
+pub(crate) use tiers::{Effort, due_merges};
 pub(crate) use writer::TableWriter;
 
 /// How many columns one thread takes at least: all of them, unless there are enough rows to pay for

@@ -12,7 +12,13 @@ use crate::columnar::{self, arrange};
 use crate::error::Result;
 
 /// A segment of its own is worth having from about this many rows.
-const WORTH_A_SEGMENT: usize = 1 << 18;
+pub(super) const WORTH_A_SEGMENT: usize = 1 << 18;
+
+/// The column at whose changes a large run is cut, if the table has one.
+pub(super) fn cut_column(def: &TableDef) -> Option<ColumnId> {
+    let leading = def.order_by.first().copied();
+    leading.filter(|id| Some(*id) != def.partition_by && def.cluster_by.is_empty())
+}
 
 /// The rows of one buffer.
 pub(super) struct Rows<'a> {
@@ -45,12 +51,10 @@ impl Rows<'_> {
     /// Cuts a large sorted run where its leading column changes, so that a query for one value of
     /// that column can skip the others by their bounds.
     pub(super) fn cuts(&self, order: &[u32]) -> Result<Vec<Range<usize>>> {
-        let TableDef { cluster_by, order_by, partition_by, .. } = self.def;
-        let leading = order_by.first().filter(|id| Some(**id) != *partition_by);
-        let leading = leading.filter(|_| cluster_by.is_empty() && order.len() > WORTH_A_SEGMENT);
+        let leading = cut_column(self.def).filter(|_| order.len() > WORTH_A_SEGMENT);
         let (mut cuts, mut piece) = (Vec::new(), 0..order.len());
         if let Some(leading) = leading {
-            let same = self.equality(&[*leading])?;
+            let same = self.equality(&[leading])?;
             piece.end = 0;
             for run in order.chunk_by(|a, b| same(*a, *b)) {
                 if !piece.is_empty() && piece.len().max(run.len()) >= WORTH_A_SEGMENT {

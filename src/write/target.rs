@@ -9,10 +9,9 @@ use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use object_store::{ObjectStore, ObjectStoreExt};
-use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef};
+use object_store::{ObjectStore, ObjectStoreExt, PutOptions};
+use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef, Unlisted};
 use tokio::task::spawn_blocking;
-use uuid::Uuid;
 
 use super::buffer::Buffer;
 use super::days::Day;
@@ -40,11 +39,10 @@ impl Target {
         let def = self.def.clone();
         let mut segments = Vec::new();
         for File { bytes, rows, bounds } in spawn_blocking(move || encode(&def, buffer)).await?? {
-            let id = Uuid::now_v7();
-            let folder = day.map_or("all".into(), |day| day.to_string());
+            let id = SegmentId::fresh();
             let segment = Segment {
-                id: SegmentId(id),
-                path: format!("data/{}/{folder}/{id}.parquet", self.def.id.0).into(),
+                id,
+                path: id.path(self.def.id, day),
                 day,
                 rows: rows as u64,
                 bytes: bytes.len() as u64,
@@ -52,7 +50,9 @@ impl Target {
                 origin: origin.clone(),
                 bounds,
             };
-            self.store.put(&segment.path, bytes.into()).await?;
+            let mut options = PutOptions::default();
+            options.extensions.insert(Unlisted);
+            self.store.put_opts(&segment.path, bytes.into(), options).await?;
             segments.push(segment.into());
         }
         Ok(segments)

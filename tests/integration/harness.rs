@@ -16,7 +16,8 @@ pub(crate) fn skein() -> Command {
             command.env_remove(name);
         }
     }
-    command.env("SKEIN_LOG", "error");
+    // Tests count segments and cache hits, so those that want upkeep ask for it.
+    command.env("SKEIN_LOG", "error").env("SKEIN_UPKEEP_INTERVAL", "0");
     command
 }
 

@@ -24,6 +24,11 @@ pub(crate) enum Command {
     DiscardAll,
     /// `REFRESH MATERIALIZED VIEW`.
     Refresh(Vec<String>),
+    /// No table stands for all.
+    Vacuum {
+        full: bool,
+        tables: Vec<Vec<String>>,
+    },
     /// Gives up something that skein never holds, such as a notification channel.
     Nothing {
         tag: &'static str,
@@ -107,6 +112,8 @@ fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
         Command::Show(setting_or_all(parser)?)
     } else if parser.eat("discard") {
         discard(parser)?
+    } else if parser.eat("vacuum") {
+        vacuum(parser)?
     } else if parser.eat("unlisten") {
         if !parser.consume_token(&Token::Mul) {
             parser.name()?;
@@ -238,6 +245,29 @@ fn discard(parser: &mut Parser) -> Parsed<Command> {
         }
     };
     Ok(Command::Nothing { tag })
+}
+
+/// Statistics are always current and rows never freeze, so of the options only `FULL` matters.
+fn vacuum(parser: &mut Parser) -> Parsed<Command> {
+    const OPTIONS: [&str; 6] = ["full", "freeze", "verbose", "analyze", "analyse", "skip_locked"];
+    let mut full = false;
+    let bracketed = parser.consume_token(&Token::LParen);
+    while let Some(option) = OPTIONS.into_iter().find(|option| parser.eat(option)) {
+        let mut eat_any = |words: [&str; 2]| bracketed && words.iter().any(|word| parser.eat(word));
+        let is_on = eat_any(["true", "on"]) || !eat_any(["false", "off"]);
+        full |= option == "full" && is_on;
+        if bracketed && !parser.consume_token(&Token::Comma) {
+            break;
+        }
+    }
+    if bracketed {
+        parser.expect_token(&Token::RParen)?;
+    }
+    let tables = match parser.at_end() {
+        true => Vec::new(),
+        false => parser.parse_comma_separated(Words::dotted_name)?,
+    };
+    Ok(Command::Vacuum { full, tables })
 }
 
 fn transaction(parser: &mut Parser) -> Parsed<Option<Command>> {

@@ -22,6 +22,9 @@ use crate::system::names::{quote, split_names};
 /// So that a client cannot fill the server's memory with names of its own.
 const MOST_VALUES: usize = 1000;
 
+pub(crate) const BATCH_ID: &str = "skein.batch_id";
+const LONGEST_BATCH_ID: usize = 200;
+
 #[derive(Clone)]
 pub(crate) struct Settings {
     initial: Arc<Values>,
@@ -88,6 +91,9 @@ impl Settings {
                 (name, value)
             }
         };
+        if name == BATCH_ID {
+            self.check_batch_id(&value, scope)?;
+        }
         let is_too_late = match name.as_str() {
             "transaction_isolation" => self.modes_fixed,
             "transaction_read_only" => self.modes_fixed && value == "off",
@@ -101,6 +107,18 @@ impl Settings {
             &value,
             if name.starts_with("transaction_") { Scope::Transaction } else { scope },
         );
+        Ok(())
+    }
+
+    /// A name that outlasted its transaction would make every later one pass for a retry.
+    fn check_batch_id(&self, name: &str, scope: Scope) -> Result<()> {
+        if name.len() > LONGEST_BATCH_ID {
+            bail!(InvalidParameterValue, "{BATCH_ID} can be at most {LONGEST_BATCH_ID} bytes long");
+        } else if scope == Scope::Session && !name.is_empty() {
+            bail!(InvalidParameterValue, "{BATCH_ID} names one transaction: use SET LOCAL");
+        } else if !["", name].contains(&self.current.of(BATCH_ID)) {
+            bail!(ActiveSqlTransaction, "this transaction already has a {BATCH_ID}");
+        }
         Ok(())
     }
 
@@ -149,7 +167,8 @@ impl Settings {
         for layer in [&mut self.lasting, &mut self.current] {
             let mut reset = self.initial.clone();
             let is_kept = |name: &str| {
-                matches!(name, "role" | "is_superuser") || name.starts_with("transaction_")
+                matches!(name, "role" | "is_superuser" | BATCH_ID)
+                    || name.starts_with("transaction_")
             };
             for (name, value) in layer.text.iter().filter(|(name, _)| is_kept(name)) {
                 Arc::make_mut(&mut reset).put(name, value);

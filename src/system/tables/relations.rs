@@ -72,6 +72,7 @@ fn options(table: &TableDef) -> Vec<String> {
         listed("cluster_by", &table.cluster_by),
         listed("order_by", &table.order_by),
         (table.on_conflict == OnConflict::Replace).then(|| "on_conflict=replace".into()),
+        table.retention.map(|period| format!("retention={period}")),
     ];
     options.into_iter().flatten().collect()
 }

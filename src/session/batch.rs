@@ -1,0 +1,59 @@
+//! `SET LOCAL skein.batch_id`: a transaction that can be sent again without being stored twice.
+//!
+//! The name is committed with the rows, for each table that they change. A retry is known either when
+//! a statement finds the name on its table or, if it raced with the first attempt, when its commit is
+//! refused. Either way it succeeds, and nothing of it is stored.
+
+use std::sync::Arc;
+
+use skein_catalog::{Change, TableId};
+
+use super::{Engine, Session};
+use crate::error::{Error, Result, SqlState, error};
+use crate::system::settings::BATCH_ID;
+
+impl Session {
+    /// Whether a statement that would change `table` is part of a retry, and so must do nothing.
+    pub(super) fn repeats_batch(&mut self, table: TableId) -> bool {
+        let settings = self.settings();
+        let (name, open) = (settings.of(BATCH_ID), self.transaction());
+        if !open.is_retry && open.follows_batch(table, name) {
+            open.is_retry = true;
+            self.notify(already_stored(name));
+        }
+        self.transaction().is_retry
+    }
+}
+
+/// Commits `changes` under a name, and says whether they were the first to have it.
+pub(super) async fn commit(
+    engine: &Arc<Engine>,
+    mut changes: Vec<Change>,
+    name: &str,
+) -> Result<bool> {
+    let tables: Vec<_> = changes.iter().filter_map(changed_table).collect();
+    changes.push(Change::NameBatch(name.into()));
+    match engine.commit(changes).await {
+        // The first attempt may also show as a taken key, or as rows that have changed.
+        Err(lost)
+            if matches!(lost.state, SqlState::SerializationFailure | SqlState::UniqueViolation) =>
+        {
+            let latest = engine.catalog().snapshot().await?;
+            let mut tables = tables.into_iter().filter_map(|table| latest.table_by_id(table));
+            if tables.any(|table| table.has_batch(name)) { Ok(false) } else { Err(lost) }
+        }
+        outcome => outcome.map(|_| true),
+    }
+}
+
+fn changed_table(change: &Change) -> Option<TableId> {
+    match change {
+        Change::Insert(insert) => Some(insert.table),
+        Change::Rewrite { table, .. } | Change::Truncate(table) => Some(*table),
+        _ => None,
+    }
+}
+
+pub(super) fn already_stored(name: &str) -> Error {
+    error!(SuccessfulCompletion, "batch \"{name}\" is already stored, skipping")
+}
