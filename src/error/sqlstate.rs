@@ -75,6 +75,7 @@ sqlstates! {
     UndefinedColumn = "42703",
     UndefinedObject = "42704",
     DuplicateObject = "42710",
+    DuplicateAlias = "42712",
     DuplicateFunction = "42723",
     GroupingError = "42803",
     DatatypeMismatch = "42804",

@@ -5,9 +5,11 @@
 //! scans. Rights are checked as names are resolved, and nothing is planned ahead: every execution
 //! resolves its names again, in an [`Environment`] that holds one snapshot.
 
+mod alteration;
 mod completer;
 mod environment;
 mod inline;
+mod modification;
 mod namespace;
 mod parsed;
 mod resolver;
@@ -15,11 +17,13 @@ mod rights;
 pub(crate) mod shipped;
 mod table_def;
 
+pub(crate) use alteration::alter_table;
 pub(crate) use completer::{Nulls, RowCompleter};
 pub(crate) use environment::{Connection, Environment, Services};
 pub(crate) use inline::check_function;
+pub(crate) use modification::{Deed, Effect, Modification, place_of};
 pub(crate) use namespace::{DATABASE, Relation, SUPERUSER};
-pub(crate) use parsed::{function_definition, view_query_text};
+pub(crate) use parsed::{function_definition, has_word, view_query_text};
 pub(crate) use resolver::Reads;
 pub(crate) use rights::{EVERYONE, PREDEFINED_ROLES, PRIVILEGES, Rights, privilege_named};
-pub(crate) use table_def::define_table;
+pub(crate) use table_def::{define_table, define_table_as};

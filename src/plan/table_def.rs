@@ -16,7 +16,7 @@ use super::parsed;
 use crate::error::{Result, bail, error};
 use crate::format::parse_interval;
 use crate::pg_type::PgType;
-use crate::postgres::{self, Parameters};
+use crate::postgres::{self, Column, Parameters};
 use crate::system::names::split_names;
 
 /// As in PostgreSQL.
@@ -35,17 +35,35 @@ pub(crate) fn define_table(
     for column in &create.columns {
         add_column(&mut table, column)?;
     }
-    for constraint in &create.constraints {
-        match constraint {
-            TableConstraint::PrimaryKey(key) => {
-                let columns = key.columns.iter().map(|key| column_of(&table, &key.column.expr));
-                let columns = columns.collect::<Result<_>>()?;
-                set_key(&mut table, columns, key, None)?;
-            }
-            TableConstraint::Check(check) => add_check(&mut table, check, None, "check")?,
-            _ => bail!(FeatureNotSupported, "the constraint {constraint} is not supported"),
-        }
+    complete(environment, table, create)
+}
+
+/// A table for rows that have these `columns`, whose first names the statement may replace.
+pub(crate) fn define_table_as(
+    environment: &Arc<Environment>,
+    name: Name,
+    create: &ast::CreateTable,
+    columns: &[Column],
+) -> Result<TableDef> {
+    if create.columns.len() > columns.len() {
+        bail!(SyntaxError, "too many column names were specified");
     }
+    refuse_other_clauses(&ast::CreateTable { query: None, ..create.clone() })?;
+    let mut table = TableDef::new(name, environment.user());
+    for (place, column) in columns.iter().enumerate() {
+        let name = create.columns.get(place).map(|given| postgres::identifier(&given.name));
+        new_column(&mut table, name.unwrap_or(column.name.clone()), column_type(column.ty)?)?;
+    }
+    complete(environment, table, create)
+}
+
+/// Adds what the statement says after its columns.
+fn complete(
+    environment: &Arc<Environment>,
+    mut table: TableDef,
+    create: &ast::CreateTable,
+) -> Result<TableDef> {
+    create.constraints.iter().try_for_each(|constraint| add_constraint(&mut table, constraint))?;
     if let Some(clause) = &create.partition_by {
         set_partitioning(&mut table, clause)?;
     }
@@ -128,15 +146,19 @@ fn column_type(ty: PgType) -> Result<ColumnType> {
     })
 }
 
-pub(crate) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Result<()> {
-    let name = postgres::identifier(&column.name);
+fn new_column(table: &mut TableDef, name: String, ty: ColumnType) -> Result<&mut ColumnDef> {
     if table.column(&name).is_some() {
         bail!(DuplicateColumn, "column \"{name}\" specified more than once");
     }
     if table.columns.len() >= MOST_COLUMNS {
         bail!(TooManyColumns, "tables can have at most {MOST_COLUMNS} columns");
     }
-    let added = table.add_column(name, declared_type(&column.data_type)?);
+    Ok(table.add_column(name, ty))
+}
+
+pub(super) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Result<()> {
+    let name = postgres::identifier(&column.name);
+    let added = new_column(table, name, declared_type(&column.data_type)?)?;
     let (mut keys, mut checks) = (Vec::new(), Vec::new());
     for option in &column.options {
         match &option.option {
@@ -164,6 +186,18 @@ pub(crate) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Resul
     let suffix = format!("{}_check", added.name);
     checks.into_iter().try_for_each(|(check, name)| add_check(table, check, name, &suffix))?;
     keys.into_iter().try_for_each(|(id, key, name)| set_key(table, vec![id], key, name))
+}
+
+pub(super) fn add_constraint(table: &mut TableDef, constraint: &TableConstraint) -> Result<()> {
+    match constraint {
+        TableConstraint::PrimaryKey(key) => {
+            let columns = key.columns.iter().map(|key| column_of(table, &key.column.expr));
+            let columns = columns.collect::<Result<_>>()?;
+            set_key(table, columns, key, None)
+        }
+        TableConstraint::Check(check) => add_check(table, check, None, "check"),
+        _ => bail!(FeatureNotSupported, "the constraint {constraint} is not supported"),
+    }
 }
 
 /// A constraint that is given no name is called after its table, with `suffix` and perhaps a number.
@@ -254,7 +288,7 @@ fn set_partitioning(table: &mut TableDef, clause: &ast::Expr) -> Result<()> {
     Ok(())
 }
 
-fn set_option(table: &mut TableDef, option: &ast::SqlOption) -> Result<()> {
+pub(super) fn set_option(table: &mut TableDef, option: &ast::SqlOption) -> Result<()> {
     let ast::SqlOption::KeyValue { key, value } = option else {
         bail!(InvalidParameterValue, "the table option {option} needs a value");
     };
@@ -300,7 +334,7 @@ fn retention(text: &str) -> Result<Retention> {
     })
 }
 
-fn check_layout(table: &TableDef) -> Result<()> {
+pub(super) fn check_layout(table: &TableDef) -> Result<()> {
     if table.retention.is_some() && table.partition_by.is_none() {
         bail!(InvalidTableDefinition, "retention drops whole days, so it needs PARTITION BY RANGE");
     }
@@ -328,7 +362,7 @@ fn check_layout(table: &TableDef) -> Result<()> {
 }
 
 /// Defaults, generated columns and checks must be computable, and from nothing that could be dropped.
-pub(crate) fn check_expressions(environment: &Arc<Environment>, table: &TableDef) -> Result<()> {
+pub(super) fn check_expressions(environment: &Arc<Environment>, table: &TableDef) -> Result<()> {
     let draft = draft_schema(table);
     for column in &table.columns {
         let Some(sql) = column.generated.as_ref().or(column.default.as_ref()) else { continue };

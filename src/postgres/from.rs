@@ -190,7 +190,7 @@ impl Planner<'_> {
         Ok(Source { plan: relation.plan, items })
     }
 
-    fn join_plans(
+    pub(super) fn join_plans(
         &self,
         mut left: LogicalPlan,
         mut right: LogicalPlan,

@@ -53,8 +53,17 @@ impl Planner<'_> {
         if !query.locks.is_empty() || query.for_clause.is_some() {
             bail!(FeatureNotSupported, "FOR UPDATE and FOR SHARE are not supported");
         }
+        self.with_queries(query.with.as_ref(), |planner| planner.limited(query, targets))
+    }
+
+    /// Plans something that may read the queries of a WITH clause.
+    pub(super) fn with_queries<T>(
+        &self,
+        clause: Option<&ast::With>,
+        plan: impl FnOnce(&Planner) -> Result<T>,
+    ) -> Result<T> {
         self.context.descend(6, || {
-            let Some(clause) = &query.with else { return self.limited(query, targets) };
+            let Some(clause) = clause else { return plan(self) };
             let with = With {
                 queries: &clause.cte_tables,
                 read_volatile: &vec![Cell::new(false); clause.cte_tables.len()],
@@ -70,7 +79,7 @@ impl Planner<'_> {
             if with.queries.iter().any(changes_data) {
                 bail!(FeatureNotSupported, "a WITH query cannot change data");
             }
-            Planner { with: Some(&with), ..*self }.limited(query, targets)
+            plan(&Planner { with: Some(&with), ..*self })
         })
     }
 

@@ -77,7 +77,7 @@ impl Planner<'_> {
         targets: &[PgType],
     ) -> Result<Relation> {
         if select.into.is_some() {
-            bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE and INSERT");
+            bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE AS");
         }
         let mentions = Mentions::of(select, order);
         let from = Planner { mentions: mentions.as_ref(), ..*self };
@@ -139,14 +139,24 @@ impl Planner<'_> {
     }
 
     fn select_list(&self, select: &ast::Select, targets: &[PgType]) -> Result<Outputs> {
+        let values = self.select_items(&select.projection, !select.from.is_empty(), targets)?;
+        Ok(Outputs { shown: values.len(), values })
+    }
+
+    pub(super) fn select_items(
+        &self,
+        items: &[SelectItem],
+        has_tables: bool,
+        targets: &[PgType],
+    ) -> Result<Vec<(String, Typed)>> {
         let mut values = Vec::new();
-        for item in &select.projection {
+        for item in items {
             let (name, expr) = match item {
                 SelectItem::UnnamedExpr(expr) => (column_name(expr), expr),
                 SelectItem::ExprWithAlias { expr, alias } if alias.quote_style != Some('\'') => {
                     (identifier(alias), expr)
                 }
-                SelectItem::Wildcard(_) if !select.from.is_empty() => {
+                SelectItem::Wildcard(_) if has_tables => {
                     values.extend(self.wildcard(None)?);
                     continue;
                 }
@@ -170,7 +180,7 @@ impl Planner<'_> {
             };
             values.push((name, value));
         }
-        Ok(Outputs { shown: values.len(), values })
+        Ok(values)
     }
 
     /// Keeps the rows that pass. Subqueries are run only for rows that pass the other conditions.

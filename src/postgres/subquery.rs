@@ -67,7 +67,7 @@ impl Planner<'_> {
 
     /// The number of rows travels with the first of them, so that too many is an error only where
     /// the value is used: a CASE may keep that from happening.
-    fn only_value(&self, plan: LogicalPlan, value: Typed) -> Result<Typed> {
+    pub(super) fn only_value(&self, plan: LogicalPlan, value: Typed) -> Result<Typed> {
         let (ty, is_correlated) = (value.ty, !outer_columns(&plan).is_empty());
         if matches!(&plan, LogicalPlan::Projection(p) if is_one_row(&p.input)) {
             return Ok(Typed { expr: Expr::ScalarSubquery(subquery(plan)), ty });

@@ -7,13 +7,17 @@ mod file;
 mod filter;
 mod leaf;
 mod reader;
+mod row_id;
 mod runs;
+mod stash;
 mod table;
 mod time_range;
 
 pub(crate) use filter::{Filter, expression_bytes};
 pub(crate) use leaf::{Leaf, LeafExec};
 pub(crate) use reader::{Reader, known_value};
+pub(crate) use row_id::RowId;
 pub(crate) use runs::Clusters;
+pub(crate) use stash::{Stash, StashTable};
 pub(crate) use table::{SegmentTable, is_immutable};
 pub(crate) use time_range::TimeRange;

@@ -22,6 +22,7 @@ use skein_catalog::{ColumnDef, Segment, Table};
 use super::filter::Filter;
 use super::leaf::{Leaf, LeafExec};
 use super::reader::{Reader, schema_of};
+use super::row_id::{Numbering, RowId};
 use super::time_range::TimeRange;
 use crate::columnar::{Rows, Selection};
 use crate::error::Result;
@@ -56,6 +57,13 @@ impl SegmentTable {
     /// The stored column behind each of the schema's.
     pub(crate) fn column(&self, index: usize) -> &ColumnDef {
         &self.table.def.columns[self.positions[index]]
+    }
+
+    /// All the table's columns, and then each row's [`RowId`].
+    pub(crate) fn with_row_ids(table: Arc<Table>, reader: Arc<Reader>) -> Self {
+        let plain = Self::new(table, reader, |_| true);
+        let fields = plain.schema.fields().iter().cloned().chain([Arc::new(RowId::field())]);
+        Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..plain }
     }
 
     /// The table that a scan reads, if it is one of these.
@@ -149,7 +157,7 @@ impl TableProvider for SegmentTable {
         &self,
         filters: &[&Expr],
     ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match is_immutable(filter) {
+        let support = |filter: &&Expr| match is_immutable(filter) && !RowId::is_read_by(filter) {
             true => TableProviderFilterPushDown::Exact,
             false => TableProviderFilterPushDown::Unsupported,
         };
@@ -173,12 +181,13 @@ impl TableProvider for SegmentTable {
         let segments: Vec<_> = filter.segments(&self.table).cloned().collect();
         let rows: u64 = segments.iter().map(|segment| segment.rows).sum();
         let most_partitions = state.config().target_partitions().min(segments.len());
+        let indexes =
+            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let stored = indexes.iter().filter_map(|&at| self.positions.get(at));
         Ok(LeafExec::plan(Scan {
             source: self.clone(),
-            wanted: match projection {
-                Some(indexes) => indexes.iter().map(|&at| self.column(at).clone()).collect(),
-                None => (0..self.positions.len()).map(|at| self.column(at).clone()).collect(),
-            },
+            wanted: stored.map(|&position| def.columns[position].clone()).collect(),
+            numbering: Numbering::new(&self.table, self.schema.project(&indexes)?),
             conditions: conditions.try_collect()?,
             // A limit that the first rows satisfy should always get the same ones.
             partitions: match limit {
@@ -204,6 +213,7 @@ struct Scan {
     segments: Vec<Arc<Segment>>,
     partitions: usize,
     wanted: Vec<ColumnDef>,
+    numbering: Option<Arc<Numbering>>,
     filter: Filter,
     /// The filter's conditions, over the `tested` columns.
     conditions: Vec<PhysicalExprRef>,
@@ -237,7 +247,12 @@ impl Scan {
             }
             _ => reader.frame(segment, &self.wanted).await?,
         };
-        Ok(stream::iter(chunks).map(move |rows| frame.batch(&rows)).boxed())
+        let (numbering, segment) = (self.numbering.clone(), segment.id);
+        let batch = move |rows| match &numbering {
+            Some(numbering) => numbering.add(frame.batch(&rows)?, segment, &rows),
+            None => frame.batch(&rows),
+        };
+        Ok(stream::iter(chunks).map(batch).boxed())
     }
 }
 
@@ -245,7 +260,7 @@ impl Leaf for Scan {
     const NAME: &str = "ScanExec";
 
     fn schema(&self) -> SchemaRef {
-        schema_of(&self.wanted)
+        self.numbering.as_ref().map_or_else(|| schema_of(&self.wanted), |ids| ids.schema.clone())
     }
 
     fn partitions(&self) -> usize {

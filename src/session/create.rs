@@ -136,7 +136,12 @@ impl Session {
         Ok(Outcome::done(TAG))
     }
 
-    fn exists_already(&mut self, name: ObjectName, allowed: bool, tag: &str) -> Result<Outcome> {
+    pub(super) fn exists_already(
+        &mut self,
+        name: ObjectName,
+        allowed: bool,
+        tag: &str,
+    ) -> Result<Outcome> {
         let error = Conflict::Exists(name).into();
         if !allowed {
             return Err(error);
@@ -146,7 +151,7 @@ impl Session {
     }
 
     /// Creates an object or replaces `old`, provided that what it relies on is unchanged at commit.
-    async fn define(
+    pub(super) async fn define(
         &mut self,
         environment: &Environment,
         old: Option<Definition>,

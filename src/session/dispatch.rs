@@ -6,7 +6,9 @@ use itertools::Itertools;
 use super::{Description, Outcome, Session, TransactionStatus, explain};
 use crate::error::{Result, bail};
 use crate::pg_type::PgType;
-use crate::postgres::{Access, Command, Parameters, Statement, StatementKind, TransactionCommand};
+use crate::postgres::{
+    Access, Command, Modify, Parameters, Statement, StatementKind, TransactionCommand,
+};
 
 impl Session {
     pub(super) async fn run(
@@ -26,10 +28,17 @@ impl Session {
                 return self.create_function(create, text).await;
             }
         };
+        if let Some(statement) = Modify::of(sql)? {
+            return Ok(Box::pin(self.modify(&statement, parameters)).await?.outcome);
+        }
         match sql {
             ast::Statement::Query(query) => self.query(query, text, parameters).await,
             ast::Statement::Insert(insert) => self.insert(insert, parameters).await,
+            ast::Statement::Truncate(truncate) => self.truncate(truncate).await,
             ast::Statement::Explain { .. } => self.explain(sql, parameters).await,
+            ast::Statement::CreateTable(create) if let Some(source) = &create.query => {
+                self.create_table_as(create, source, parameters).await
+            }
             ast::Statement::CreateTable(create) => self.create_table(create).await,
             ast::Statement::CreateView(create) => self.create_view(create, text).await,
             ast::Statement::CreateSchema {
@@ -73,6 +82,7 @@ impl Session {
             Command::Nothing { tag } => Ok(Outcome::done(tag)),
             Command::Transaction(command) => self.control(command).await,
             Command::Comment { target, name, text } => self.comment(*target, name, text).await,
+            Command::AlterTable(alter) => self.alter_table(alter).await,
             Command::Access(access) => match access {
                 Access::CreateRole { name, options } => self.create_role(name, options).await,
                 Access::AlterRole { name, options } => self.alter_role(name, options).await,
@@ -121,12 +131,18 @@ impl Session {
         sql: &ast::Statement,
         parameters: Parameters,
     ) -> Result<Option<Description>> {
+        if let Some(statement) = Modify::of(sql)? {
+            return self.describe_modify(&statement, parameters).await.map(Some);
+        }
         Ok(Some(match sql {
             ast::Statement::Query(query) => {
                 let planned = self.environment().await?.plan_query(query, parameters)?;
                 Description { parameters: planned.parameters, columns: Some(planned.columns) }
             }
             ast::Statement::Insert(insert) => self.describe_insert(insert, parameters).await?,
+            ast::Statement::CreateTable(ast::CreateTable { query: Some(source), .. }) => {
+                self.describe_create_as(source, parameters).await?
+            }
             _ => return Ok(None),
         }))
     }

@@ -144,7 +144,7 @@ fn takes_other_types(environment: &Environment, named: &ast::FunctionDesc) -> Re
 }
 
 /// Lists `object` in `doomed`, after all that depends on it.
-fn dependents_first(
+pub(super) fn dependents_first(
     snapshot: &Snapshot,
     object: &ObjectName,
     may_go: &dyn Fn(&ObjectName) -> bool,

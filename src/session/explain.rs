@@ -13,7 +13,7 @@ use super::{Outcome, Session, query, text_columns};
 use crate::error::{Result, bail};
 use crate::execute::is_relay;
 use crate::format;
-use crate::postgres::{self, Column, Parameters};
+use crate::postgres::{self, Column, Modify, Parameters};
 use crate::splice::{self, Spliced};
 
 #[derive(Clone, Copy)]
@@ -37,6 +37,17 @@ impl Session {
         let mut lines = Vec::new();
         let planning;
         match statement {
+            _ if let Some(modify) = Modify::of(statement)? => {
+                let mut plans = self.plan_modify(&modify, parameters.clone()).await?;
+                planning = started.elapsed();
+                if options.analyze {
+                    plans = Box::pin(self.modify(&modify, parameters)).await?.plans;
+                }
+                let table = self.environment().await?.relation(&modify.table)?;
+                let (initial, rest) = modify.verb.split_at(1);
+                lines.push(format!("{initial}{} on {}", rest.to_lowercase(), table.name()));
+                plans.iter().for_each(|plan| draw(plan, options, 1, &mut lines));
+            }
             ast::Statement::Query(query) => {
                 let environment = self.environment().await?;
                 let planned = environment.plan_query(query, parameters)?;
@@ -62,7 +73,10 @@ impl Session {
                 lines.push(format!("Insert on {}", insertion.table.name));
                 insertion.sources.iter().for_each(|(plan, _)| draw(plan, options, 1, &mut lines));
             }
-            _ => bail!(FeatureNotSupported, "EXPLAIN supports only queries and INSERT"),
+            _ => bail!(
+                FeatureNotSupported,
+                "EXPLAIN supports only queries, INSERT, UPDATE, DELETE and MERGE"
+            ),
         }
         if options.analyze {
             lines.push(timing("Planning", planning));

@@ -14,8 +14,8 @@ use skein_catalog::{ColumnDef, Privilege, TableDef};
 use super::{Description, Outcome, Session, query};
 use crate::error::{Result, bail, error};
 use crate::pg_type::PgType;
-use crate::plan::{Environment, Nulls, RowCompleter};
-use crate::postgres::{self, Parameters, Planner, Query};
+use crate::plan::{Environment, Nulls, RowCompleter, place_of};
+use crate::postgres::{self, Parameters, Planner, Query, is_default};
 use crate::splice::{self, Spliced};
 use crate::write::TableWriter;
 
@@ -43,7 +43,11 @@ impl Session {
         insert: &ast::Insert,
         parameters: Parameters,
     ) -> Result<Description> {
-        let (_, parameters) = bind(&self.environment().await?, insert, parameters)?;
+        let environment = self.environment().await?;
+        let (parameters, _) = environment.plan(parameters.clone(), |planner| {
+            bind(&environment, insert, &parameters, planner)?;
+            Ok(planner.context().parameters())
+        })?;
         Ok(Description { parameters, columns: None })
     }
 
@@ -54,7 +58,8 @@ impl Session {
         parameters: Parameters,
         runs: bool,
     ) -> Result<Insertion<Spliced>> {
-        let (bound, _) = bind(environment, insert, parameters)?;
+        let (bound, _) = environment
+            .plan(parameters.clone(), |planner| bind(environment, insert, &parameters, planner))?;
         let mut sources = Vec::new();
         for (source, completer) in bound.sources {
             let options = query::options(environment, source.volatility, runs);
@@ -153,13 +158,7 @@ fn named_columns(table: &TableDef, names: Vec<String>) -> Result<Vec<&ColumnDef>
     if let Some(name) = names.iter().duplicates().next() {
         bail!(DuplicateColumn, "column \"{name}\" specified more than once");
     }
-    let relation = &table.name.name;
-    let column = |name: &String| {
-        table.column(name).ok_or_else(|| {
-            error!(UndefinedColumn, "column \"{name}\" of relation \"{relation}\" does not exist")
-        })
-    };
-    names.iter().map(column).collect()
+    names.iter().map(|name| Ok(&table.columns[place_of(table, name)?])).collect()
 }
 
 fn completer(table: &TableDef, supplied: &[&ColumnDef], planner: &Planner) -> Result<RowCompleter> {
@@ -183,14 +182,15 @@ fn copy_target(
 }
 
 /// Gives the statement its meaning, and its parameters their types.
-fn bind(
+pub(super) fn bind(
     environment: &Arc<Environment>,
     insert: &ast::Insert,
-    parameters: Parameters,
-) -> Result<(Insertion<Query>, Vec<PgType>)> {
+    parameters: &Parameters,
+    planner: &Planner,
+) -> Result<Insertion<Query>> {
     let table = target(environment, plain_target(insert)?)?;
     let source = insert.source.as_deref();
-    let width = source.map_or(Ok(0), |source| width(environment, source, &parameters))?;
+    let width = source.map_or(Ok(0), |source| width(environment, source, parameters))?;
     let names = insert.columns.iter().map(|name| Ok(postgres::qualified_name(name)?.join(".")));
     let columns = match names.collect::<Result<Vec<_>>>()? {
         names if names.is_empty() => table.columns.iter().take(width).collect(),
@@ -201,30 +201,19 @@ fn bind(
     } else if width < columns.len() {
         bail!(SyntaxError, "INSERT has more target columns than expressions");
     }
-    let ((sources, types), _) = environment.plan(parameters, |planner| {
-        let (mut sources, mut parameters) = (Vec::new(), Vec::new());
-        for (query, supplied) in without_defaults(source, &columns) {
-            let types: Vec<_> = supplied.iter().map(|c| PgType::from(&c.column_type)).collect();
-            let relation = match query {
-                Some(query) => planner.query_as(&query, &types)?,
-                None => planner.adopt(LogicalPlanBuilder::empty(true).build()?)?,
-            };
-            let query = planner.finish(relation)?;
-            parameters.clone_from(&query.parameters);
-            sources.push((query, completer(&table, &supplied, planner)?));
-        }
-        Ok((sources, parameters))
-    })?;
-    Ok((Insertion { table, sources }, types))
+    let mut sources = Vec::new();
+    for (query, supplied) in without_defaults(source, &columns) {
+        let types: Vec<_> = supplied.iter().map(|c| PgType::from(&c.column_type)).collect();
+        let relation = match query {
+            Some(query) => planner.query_as(&query, &types)?,
+            None => planner.adopt(LogicalPlanBuilder::empty(true).build()?)?,
+        };
+        sources.push((planner.finish(relation)?, completer(&table, &supplied, planner)?));
+    }
+    Ok(Insertion { table, sources })
 }
 
 fn plain_target(insert: &ast::Insert) -> Result<&ast::ObjectName> {
-    if insert.on.is_some() {
-        bail!(FeatureNotSupported, "INSERT ... ON CONFLICT is not supported");
-    }
-    if insert.returning.is_some() {
-        bail!(FeatureNotSupported, "INSERT ... RETURNING is not supported");
-    }
     match insert {
         ast::Insert {
             table: ast::TableObject::TableName(name),
@@ -262,11 +251,6 @@ fn width(
     };
     let widths = values.rows.iter().map(|row| row.content.len()).all_equal_value();
     widths.map_err(|_| error!(SyntaxError, "VALUES lists must all be the same length"))
-}
-
-fn is_default(value: &ast::Expr) -> bool {
-    matches!(value, ast::Expr::Identifier(word)
-        if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
 }
 
 /// A source and the columns that it supplies. No query stands for one row that supplies none.

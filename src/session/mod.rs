@@ -5,10 +5,12 @@
 //! handed to DataFusion, whose own `COPY`, `SET` and `DELETE` would reach files, options and rows
 //! that they must not.
 
+mod alter;
 mod answer;
 mod batch;
 mod comment;
 mod create;
+mod create_as;
 mod dispatch;
 mod drop;
 mod engine;
@@ -16,11 +18,13 @@ mod explain;
 mod grants;
 mod insert;
 mod materialized;
+mod modify;
 mod query;
 mod roles;
 mod series;
 mod settings;
 mod transaction;
+mod truncate;
 mod upkeep;
 mod vacuum;
 

@@ -11,7 +11,7 @@ use chrono::Utc;
 use skein_catalog::{Change, Snapshot, Writing};
 
 use super::{Outcome, Session, batch};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, SqlState, bail, error};
 use crate::plan::Environment;
 use crate::postgres::TransactionCommand;
 use crate::system::settings::{BATCH_ID, Scope, Settings};
@@ -42,6 +42,8 @@ pub(super) struct Transaction {
     writing: Option<Writing>,
     /// Whether it has turned out to be the retry of a batch that is stored.
     pub(super) is_retry: bool,
+    /// At the table that its last statement changed.
+    turn: Option<write::Lingering>,
 }
 
 struct Savepoint {
@@ -117,6 +119,7 @@ impl Session {
                 savepoints: Vec::new(),
                 writing: None,
                 is_retry: false,
+                turn: None,
             }
         })
     }
@@ -182,6 +185,27 @@ impl Session {
             Some(base) => self.view(base).await.map(drop),
             None => self.environment().await.map(drop),
         }
+    }
+
+    /// Like [`Self::stage`], but gives false and stages nothing if a commit since the statement's
+    /// snapshot rules the changes out. Under `REPEATABLE READ` that is only found at the end.
+    pub(super) async fn stage_unless_overtaken(&mut self, changes: Vec<Change>) -> Result<bool> {
+        let before = self.transaction().changes.len();
+        self.stage(changes).await?;
+        match self.environment().await {
+            Err(error) if error.state == SqlState::SerializationFailure => {
+                self.transaction().changes.truncate(before);
+                Ok(false)
+            }
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    /// Keeps other writers waiting for a commit that is about to follow.
+    pub(super) fn keep_turn(&mut self, turn: Option<write::Turn>) {
+        let open = self.transaction();
+        open.turn =
+            turn.filter(|_| open.status == TransactionStatus::Idle).map(write::Turn::linger);
     }
 
     async fn commit(&mut self) -> Result<()> {

@@ -47,7 +47,8 @@ impl Connection {
     /// Whether the next message binds the unnamed query and needs nothing from its plan to do so.
     fn is_about_to_run(&self, statement: &Statement, declared: &[Option<PgType>]) -> bool {
         let Ok(Some((tag, body))) = self.link.peek() else { return false };
-        matches!(statement.sql(), Some(ast::Statement::Query(_)))
+        matches!(statement.sql(), Some(sql @ ast::Statement::Query(_))
+            if matches!(postgres::Modify::of(sql), Ok(None)))
             && declared.iter().all(Option::is_some)
             && matches!(Request::decode(tag, body), Ok(Request::Bind(bind))
                 if bind.statement.is_empty()

@@ -40,27 +40,40 @@ pub(super) struct File {
     pub(super) bounds: BTreeMap<ColumnId, Bounds>,
 }
 
-enum Chunk {
-    Text(Bytes, ColumnCloseResult),
+pub(super) enum Chunk {
+    Encoded(Bytes, ColumnCloseResult),
     Other(ArrowColumnChunk),
 }
 
 /// Encodes the rows of `columns` that `order` lists.
 pub(super) fn encode(def: &TableDef, columns: &[Column], order: &UInt32Array) -> Result<File> {
+    let is_absent = |position: usize| matches!(columns[position], Column::Null);
+    assemble(def, order.len(), is_absent, |position, field, leaf| {
+        encode_column(&columns[position], field, leaf, order)
+    })
+}
+
+/// A file of the chunks that `chunk` makes for the columns at each position.
+pub(super) fn assemble(
+    def: &TableDef,
+    rows: usize,
+    is_absent: impl Fn(usize) -> bool,
+    chunk: impl Fn(usize, &Field, &ColumnDescPtr) -> Result<(Chunk, Option<Bounds>)> + Sync,
+) -> Result<File> {
     let prominent = |position: usize| {
         let special = [&def.primary_key, &def.order_by, def.partition_by.as_slice()];
         position < PROMINENT_COLUMNS
             || special.iter().any(|ids| ids.contains(&def.columns[position].id))
     };
-    let stored: Vec<usize> = (0..columns.len())
-        .filter(|&position| !matches!(columns[position], Column::Null) || prominent(position))
+    let stored: Vec<usize> = (0..def.columns.len())
+        .filter(|&position| !is_absent(position) || prominent(position))
         .collect();
     let fields: Vec<Field> = stored.iter().map(|&position| field(&def.columns[position])).collect();
     let schema = ArrowSchemaConverter::new().convert(&Schema::new(fields.clone()))?;
 
     let chunks: Vec<_> = (stored.par_iter().zip(&fields).zip(schema.columns()))
-        .with_min_len(columns_per_thread(order.len()))
-        .map(|((&position, field), leaf)| encode_column(&columns[position], field, leaf, order))
+        .with_min_len(columns_per_thread(rows))
+        .map(|((&position, field), leaf)| chunk(position, field, leaf))
         .collect::<Result<_>>()?;
 
     let properties = Arc::new(properties()?.build());
@@ -69,14 +82,14 @@ pub(super) fn encode(def: &TableDef, columns: &[Column], order: &UInt32Array) ->
     let mut bounds = BTreeMap::new();
     for (position, (chunk, extent)) in stored.into_iter().zip(chunks) {
         match chunk {
-            Chunk::Text(bytes, description) => row_group.append_column(&bytes, description)?,
+            Chunk::Encoded(bytes, description) => row_group.append_column(&bytes, description)?,
             Chunk::Other(chunk) => chunk.append_to_row_group(&mut row_group)?,
         }
         bounds
             .extend(extent.filter(|_| prominent(position)).map(|b| (def.columns[position].id, b)));
     }
     row_group.close()?;
-    Ok(File { bytes: file.into_inner()?.into(), rows: order.len(), bounds })
+    Ok(File { bytes: file.into_inner()?.into(), rows, bounds })
 }
 
 fn field(column: &ColumnDef) -> Field {
@@ -84,7 +97,7 @@ fn field(column: &ColumnDef) -> Field {
     types::field(column).with_metadata(HashMap::from([id]))
 }
 
-fn encode_column(
+pub(super) fn encode_column(
     column: &Column,
     field: &Field,
     leaf: &ColumnDescPtr,
@@ -93,7 +106,7 @@ fn encode_column(
     let text = |texts: Texts| {
         let bounds = texts.bounds();
         let (bytes, description) = texts.encode(leaf.clone(), bounds.as_ref())?;
-        Ok((Chunk::Text(bytes, description), bounds))
+        Ok((Chunk::Encoded(bytes, description), bounds))
     };
     let other = |values: ArrayRef| {
         Ok((Chunk::Other(smallest_chunk(field, &values)?), bounds::of_values(&values)?))

@@ -13,19 +13,24 @@ mod buffer;
 mod commit;
 mod compact;
 mod days;
+mod editor;
 mod file;
 mod keys;
+mod patch;
 mod sort;
 mod target;
 #[cfg(test)]
 mod tests;
 mod text_pages;
 mod tiers;
+mod turn;
 mod writer;
 
 pub(crate) use commit::{commit, rebase};
 pub(crate) use compact::merge;
+pub(crate) use editor::TableEditor;
 pub(crate) use tiers::{Effort, due_merges};
+pub(crate) use turn::{Lingering, Turn, turn};
 pub(crate) use writer::TableWriter;
 
 /// How many columns one thread takes at least: all of them, unless there are enough rows to pay for

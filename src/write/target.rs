@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use datafusion::arrow::compute::cast;
 use datafusion::datasource::file_format::parquet::transform_schema_to_view;
@@ -38,24 +39,33 @@ impl Target {
     ) -> Result<Vec<Arc<Segment>>> {
         let def = self.def.clone();
         let mut segments = Vec::new();
-        for File { bytes, rows, bounds } in spawn_blocking(move || encode(&def, buffer)).await?? {
-            let id = SegmentId::fresh();
-            let segment = Segment {
-                id,
-                path: id.path(self.def.id, day),
-                day,
-                rows: rows as u64,
-                bytes: bytes.len() as u64,
-                checksum: crc32fast::hash(&bytes),
-                origin: origin.clone(),
-                bounds,
-            };
-            let mut options = PutOptions::default();
-            options.extensions.insert(Unlisted);
-            self.store.put_opts(&segment.path, bytes.into(), options).await?;
-            segments.push(segment.into());
+        for file in spawn_blocking(move || encode(&def, buffer)).await?? {
+            segments.push(self.store(file, day, origin.clone()).await?);
         }
         Ok(segments)
+    }
+
+    pub(super) async fn store(
+        &self,
+        File { bytes, rows, bounds }: File,
+        day: Day,
+        origin: Option<String>,
+    ) -> Result<Arc<Segment>> {
+        let id = SegmentId::fresh();
+        let segment = Segment {
+            id,
+            path: id.path(self.def.id, day),
+            day,
+            rows: rows as u64,
+            bytes: bytes.len() as u64,
+            checksum: crc32fast::hash(&bytes),
+            origin,
+            bounds,
+        };
+        let mut options = PutOptions::default();
+        options.extensions.insert(Unlisted);
+        self.store.put_opts(&segment.path, bytes.into(), options).await?;
+        Ok(segment.into())
     }
 
     /// Removes files that no commit lists or will list. One that stays behind does no harm.
@@ -65,18 +75,23 @@ impl Target {
         }
     }
 
-    /// Some columns of a segment, batch by batch. Decoding happens as the iterator is driven.
-    pub(super) async fn read(
-        &self,
-        segment: &Segment,
-        columns: Vec<ColumnDef>,
-    ) -> Result<impl Iterator<Item = Result<Vec<ArrayRef>>> + use<>> {
+    pub(super) async fn fetch(&self, segment: &Segment) -> Result<Bytes> {
         let bytes = self.store.get(&segment.path).await?.bytes().await?;
         // Rewriting damaged rows would give them a good checksum.
         if crc32fast::hash(&bytes) != segment.checksum {
             let path = &segment.path;
             bail!(DataCorrupted, "the store's file {path} is damaged: its checksum does not match");
         }
+        Ok(bytes)
+    }
+
+    /// Some columns of a segment, batch by batch. Decoding happens as the iterator is driven.
+    pub(super) async fn read(
+        &self,
+        segment: &Segment,
+        columns: Vec<ColumnDef>,
+    ) -> Result<impl Iterator<Item = Result<Vec<ArrayRef>>> + use<>> {
+        let bytes = self.fetch(segment).await?;
         let plain = ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())?;
         let views = Arc::new(transform_schema_to_view(plain.schema()));
         let views = ArrowReaderOptions::new().with_schema(views);

@@ -115,13 +115,26 @@ impl TableWriter {
         self.target.discard(&self.segments).await;
     }
 
-    async fn complete(&mut self, view: &Snapshot) -> Result<Written> {
+    /// Takes over the rows of another writer, so that the keys of both are checked together.
+    pub(super) async fn absorb(&mut self, mut other: Self) -> Result<()> {
+        let flushed = other.flush_all().await;
+        self.rows += other.rows;
+        self.segments.append(&mut other.segments);
+        flushed
+    }
+
+    async fn flush_all(&mut self) -> Result<()> {
         while let Some(day) = self.filling.keys().next().copied() {
             self.flush(day).await?;
         }
         while !self.flushing.is_empty() {
             self.await_oldest_flush().await?;
         }
+        Ok(())
+    }
+
+    async fn complete(&mut self, view: &Snapshot) -> Result<Written> {
+        self.flush_all().await?;
         if self.segments.is_empty() {
             return Ok(Written { changes: Vec::new(), rows: 0, replaced: 0 });
         }

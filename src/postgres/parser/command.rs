@@ -40,6 +40,7 @@ pub(crate) enum Command {
         text: Option<String>,
     },
     Access(Access),
+    AlterTable(super::AlterTable),
     /// Valid in PostgreSQL but not built, by name.
     Unsupported(&'static str),
 }

@@ -10,6 +10,8 @@ mod command;
 mod copy_options;
 mod dialect;
 mod function;
+mod merge;
+mod table;
 mod tokens;
 mod words;
 
@@ -24,6 +26,8 @@ pub(crate) use command::{Assignment, Command, CommentTarget, TransactionCommand}
 pub(crate) use copy_options::{CopyFormat, CopyHeader, CopyOptions};
 use dialect::Postgres;
 pub(crate) use function::{FunctionDefinition, Returns};
+pub(super) use merge::does_nothing;
+pub(crate) use table::{AlterTable, Alteration};
 pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
 
 /// How deeply brackets, calls and subqueries may nest.
@@ -72,7 +76,13 @@ impl Statement {
 /// A statement form of our own. It gives `None`, having read nothing, if the statement is another.
 type Form = fn(&mut Parser) -> Result<Option<StatementKind>>;
 
-const FORMS: &[Form] = &[command::command, client::client_command, function::create_function];
+const FORMS: &[Form] = &[
+    command::command,
+    client::client_command,
+    function::create_function,
+    table::alter_table,
+    table::create_table_as,
+];
 
 /// Every statement of a string. Comments and empty statements give none.
 pub(crate) fn parse(sql: &str) -> Result<Vec<Statement>> {

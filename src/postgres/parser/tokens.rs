@@ -4,6 +4,7 @@ use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+use super::merge;
 use crate::error::{Result, bail, error};
 
 /// sqlparser lets the right side of these run on over AND and OR, so they become operators.
@@ -72,7 +73,7 @@ impl Cursor<'_> {
     }
 }
 
-fn keyword(token: &TokenWithSpan) -> Keyword {
+pub(super) fn keyword(token: &TokenWithSpan) -> Keyword {
     match &token.token {
         Token::Word(word) => word.keyword,
         _ => Keyword::NoKeyword,
@@ -158,11 +159,12 @@ fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
             [BETWEEN, SYMMETRIC, ..] => {
                 bail!(FeatureNotSupported, "BETWEEN SYMMETRIC is not supported")
             }
-            [FROM | JOIN, ONLY, ..] => (2, vec![token.token.clone()]),
+            [FROM | JOIN | UPDATE | INTO, ONLY, ..] => (2, vec![token.token.clone()]),
             [EXCLUDE, CURRENT | GROUP | TIES, ..] => {
                 bail!(FeatureNotSupported, "a frame cannot have EXCLUDE")
             }
             [COLLATE, ..] => (collation_length(ahead)?, vec![]),
+            _ if let Some(action) = merge::respell(&respelled, words) => action,
             _ if let Some((length, text)) = continued_string(ahead) => {
                 (length, vec![Token::SingleQuotedString(text)])
             }
