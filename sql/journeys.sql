@@ -31,8 +31,7 @@ RETURNS TABLE (cohort date, period bigint, visitors bigint, cohort_size bigint) 
         GROUP BY 1, 2
     )
     SELECT cohort,
-           round((began - cohort) / CASE lower(unit) WHEN 'week' THEN 7 WHEN 'month' THEN 30.436875
-                                    WHEN 'quarter' THEN 91.310625 WHEN 'year' THEN 365.2425 ELSE 1 END)::bigint,
+           round((began - cohort) / cohort_days(unit))::bigint,
            visitors, max(visitors) OVER (PARTITION BY cohort)
     FROM returns ORDER BY 1, 2
 $$;

@@ -15,6 +15,7 @@ mod cli;
 mod columnar;
 mod error;
 mod execute;
+mod files;
 mod format;
 mod functions;
 mod http;

@@ -108,6 +108,23 @@ pub struct Load {
     /// How many bytes were read, and their digest, by which a file that has grown since is known.
     pub length: u64,
     pub digest: String,
+    #[serde(default, skip_serializing_if = "Marks::is_empty")]
+    pub marks: Marks,
+}
+
+/// Hashes of parts of an input, by which another input is found to overlap it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    /// Of its beginnings, from short to long.
+    pub beginnings: Vec<u64>,
+    /// Of a few lines from anywhere.
+    pub samples: Vec<u64>,
+}
+
+impl Marks {
+    fn is_empty(&self) -> bool {
+        self.beginnings.is_empty() && self.samples.is_empty()
+    }
 }
 
 mod path_text {

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 
 use crate::error::Result;
+use crate::files::Access;
 use crate::memory;
 use crate::session::{Config, Engine};
 
@@ -57,7 +58,7 @@ struct StoreArgs {
 
 impl StoreArgs {
     async fn open(&self) -> Result<Arc<Engine>> {
-        Engine::open(&self.data, Config::default()).await
+        Engine::open(&self.data, Config { files: Access::Anywhere, ..Config::default() }).await
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::error::{Error, Result, error};
+use crate::files::Access;
 use crate::format::Zone;
 use crate::http;
 use crate::session::{Config, Engine};
@@ -42,6 +43,10 @@ pub(super) struct Args {
     #[arg(long, env = "SKEIN_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 
+    /// A folder that superusers may read and write with read_file and COPY. May be repeated
+    #[arg(long, env = "SKEIN_ALLOW_PATH", value_name = "DIR", value_delimiter = ':')]
+    allow_path: Vec<PathBuf>,
+
     /// How many clients may be connected at once
     #[arg(long, env = "SKEIN_MAX_CONNECTIONS", value_name = "N", default_value_t = 256)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
@@ -64,7 +69,8 @@ impl Args {
         let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stderr());
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(is_terminal);
         log.with_writer(std::io::stderr).init();
-        Engine::open(location, Config { time_zone: self.time_zone }).await
+        let files = Access::within(&self.allow_path).map_err(|error| error.at("--allow-path"))?;
+        Engine::open(location, Config { time_zone: self.time_zone, files }).await
     }
 }
 

@@ -109,6 +109,7 @@ sqlstates! {
     QueryCanceled = "57014",
     AdminShutdown = "57P01",
     IoError = "58030",
+    UndefinedFile = "58P01",
     InternalError = "XX000",
     DataCorrupted = "XX001",
 }

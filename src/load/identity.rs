@@ -1,126 +1,227 @@
-//! Whether a table has had a source before.
+//! Whether a table has had a source before, or part of it.
 //!
 //! A file is known by a digest of its unzipped content and of the values that the load adds to it. A
 //! file whose beginning has the digest of an earlier load has grown. A delivery is known by its suite
-//! and period, and its digest only tells whether it has changed.
+//! and period or, where its name tells neither, by its first hits. Its digest only tells whether it
+//! has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use chrono::Utc;
 use indicatif::ProgressBar;
-use skein_catalog::{Load, Table};
+use skein_catalog::{Load, Marks, Table};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::find::Source;
-use super::input::Input;
-use super::shape::Constant;
-use crate::error::Result;
-
-/// The bytes of a file's content to load. What is appended meanwhile is left for the next load.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Extent {
-    pub(super) start: u64,
-    pub(super) end: u64,
-}
+use super::overlap::Overlap;
+use super::{Options, Summary};
+use crate::error::{Result, bail};
+use crate::files::Extent;
+use crate::files::adobe::Delivery;
+use crate::files::find::Source;
+use crate::files::input::{Input, each_chunk};
+use crate::files::options::Format;
+use crate::files::read::{Ending, count_lines};
+use crate::files::values::Constant;
 
 pub(super) struct Identity {
     /// The record to commit, once its rows are counted.
     pub(super) record: Load,
-    pub(super) extent: Extent,
     /// The record that the table has under the same key.
     pub(super) earlier: Option<Arc<Load>>,
-}
-
-impl Identity {
-    pub(super) fn is_loaded(&self) -> bool {
-        self.earlier.as_ref().is_some_and(|earlier| earlier.digest == self.record.digest)
-    }
+    /// What marks its rows, if a later load may replace them.
+    pub(super) origin: Option<String>,
+    /// The delivery whose rows it replaces.
+    pub(super) superseded: Option<Arc<Load>>,
 }
 
 /// A table's loads by key, including those of the load under way.
-pub(super) struct History(BTreeMap<String, Arc<Load>>);
+pub(super) struct History<'a> {
+    loads: BTreeMap<String, Arc<Load>>,
+    under_way: BTreeSet<String>,
+    options: &'a Options,
+    summary: &'a mut Summary,
+}
 
-impl History {
-    pub(super) fn of(table: Option<&Table>) -> Self {
+impl<'a> History<'a> {
+    pub(super) fn of(
+        table: Option<&Table>,
+        options: &'a Options,
+        summary: &'a mut Summary,
+    ) -> Self {
         let loads = table.into_iter().flat_map(Table::loads);
-        Self(loads.map(|load| (load.key.clone(), Arc::clone(load))).collect())
+        let loads = loads.map(|load| (load.key.clone(), Arc::clone(load))).collect();
+        Self { loads, under_way: BTreeSet::new(), options, summary }
     }
 
     pub(super) fn keys(&self) -> BTreeSet<&str> {
-        self.0.keys().map(String::as_str).collect()
+        self.loads.keys().map(String::as_str).collect()
     }
 
-    pub(super) fn identify(&mut self, source: &Source, constants: &[Constant]) -> Result<Identity> {
-        let mut digest = Digest::default();
+    /// What to load of a source, if anything.
+    pub(super) fn identify(
+        &mut self,
+        source: &Source,
+        constants: &[Constant],
+    ) -> Result<Option<(Identity, Extent)>> {
+        let mut seed = Digest::default();
         for Constant { column, value, .. } in constants {
-            digest.hasher.update(format!("{column}={value}\0").as_bytes());
+            seed.hasher.update(format!("{column}={value}\0").as_bytes());
         }
-        let (mut start, mut period) = (0, None);
-        match source {
-            Source::File(input, _) => start = self.read_file(input, &mut digest)?,
-            Source::Delivery(delivery) => {
-                period = delivery.period.as_ref();
-                for input in delivery.parts.iter().chain(&delivery.companions) {
-                    digest.add(input, input.open()?)?;
-                }
-            }
-        }
-        let record = Load {
-            key: period.map_or_else(|| digest.text(), String::clone),
-            source: source.name().into(),
-            loaded_at: Utc::now(),
-            rows: 0,
-            length: digest.length,
-            digest: digest.text(),
+        let found = match source {
+            Source::File(input, Format::Log) => self.log(input, &seed)?,
+            Source::File(input, _) => self.file(input, seed)?,
+            Source::Delivery(delivery) => self.delivery(delivery, seed)?,
         };
-        let earlier = self.0.insert(record.key.clone(), Arc::new(record.clone()));
-        Ok(Identity { extent: Extent { start, end: digest.length }, record, earlier })
+        match &found {
+            Some((Identity { record, .. }, _)) => {
+                self.under_way.insert(record.key.clone());
+                self.loads.insert(record.key.clone(), Arc::new(record.clone()));
+            }
+            None => self.summary.already_loaded += 1,
+        }
+        Ok(found)
     }
 
-    /// Digests a file, and returns the length of its longest beginning that has been loaded.
-    fn read_file(&self, input: &Input, digest: &mut Digest) -> Result<u64> {
-        let mut content = input.content(&ProgressBar::hidden())?;
-        let mut loaded = 0;
-        for length in self.0.values().map(|load| load.length).collect::<BTreeSet<_>>() {
+    /// `None` if the table has just this, unless it is to have it again.
+    fn identity(
+        &self,
+        key: String,
+        source: &str,
+        digest: &Digest,
+        marks: Marks,
+    ) -> Option<Identity> {
+        let earlier = self.loads.get(&key).cloned();
+        let is_loaded = earlier.as_ref().is_some_and(|earlier| earlier.digest == digest.text());
+        if self.under_way.contains(&key) || is_loaded && !self.options.force {
+            return None;
+        }
+        let (source, length, digest) = (source.into(), digest.length, digest.text());
+        let record = Load { key, source, loaded_at: Utc::now(), rows: 0, length, digest, marks };
+        Some(Identity { record, earlier, origin: None, superseded: None })
+    }
+
+    /// The loads whose rows are not to come again.
+    fn remembered(&self) -> impl Iterator<Item = &Load> {
+        self.loads.values().map(Arc::as_ref).filter(|_| !self.options.force)
+    }
+
+    fn file(&mut self, input: &Input, mut digest: Digest) -> Result<Option<(Identity, Extent)>> {
+        let mut content = BufReader::new(input.content(&ProgressBar::hidden())?);
+        let (mut grown, mut cut) = (None, None);
+        for length in self.remembered().map(|load| load.length).collect::<BTreeSet<_>>() {
             digest.add(input, content.by_ref().take(length - digest.length))?;
-            if digest.length < length {
-                return Ok(loaded);
-            } else if self.0.contains_key(&digest.text()) {
-                loaded = length;
+            let Some(next) = content.fill_buf().map_err(|e| input.damaged(e))?.first() else {
+                break;
+            };
+            match self.loads.get(&digest.text()) {
+                // In UTF-16 a line's last byte may be zero.
+                Some(load) if b"\n\r\0".contains(&digest.last) || b"\n\r".contains(next) => {
+                    (grown, cut) = (Some(load), None);
+                }
+                Some(load) if *load.source == *input.name => cut = Some(load),
+                _ => {}
             }
         }
-        digest.add(input, content).map(|()| loaded)
+        digest.add(input, content)?;
+        let Some(identity) = self.identity(digest.text(), &input.name, &digest, Marks::default())
+        else {
+            return Ok(None);
+        };
+        let (name, mut loaded) = (&input.name, Vec::new());
+        if let Some(Load { length, .. }) = cut.map(Arc::as_ref) {
+            let line = count_lines(input, *length, &self.options.reading)?;
+            bail!(
+                DataCorrupted,
+                "{name}: line {line} was only half written when the file was loaded; \
+                 delete the file's rows and load it with --force"
+            );
+        } else if let Some(Load { length, source, .. }) = grown.map(Arc::as_ref) {
+            let lines = count_lines(input, *length, &self.options.reading)?;
+            loaded.push(1..lines + 1);
+            self.summary.note(format!("{name}: left out lines 1 to {lines}, loaded as {source}"));
+        }
+        Ok(Some((identity, Extent { length: digest.length, loaded })))
+    }
+
+    fn log(&mut self, input: &Input, seed: &Digest) -> Result<Option<(Identity, Extent)>> {
+        let content = BufReader::with_capacity(128 << 10, input.content(&ProgressBar::hidden())?);
+        let loads: Vec<_> = self.remembered().collect();
+        let Overlap { digest, marks, length, ending, loaded, older_copy_of, shared } =
+            Overlap::find(content, seed, &loads, &self.options.reading)
+                .map_err(|error| input.damaged(error))?;
+        let (name, mut notes) = (&input.name, Vec::new());
+        let Some(identity) = self.identity(digest.text(), name, &digest, marks) else {
+            return Ok(None);
+        };
+        if let Some((line, Load { source, .. })) = shared {
+            bail!(
+                UniqueViolation,
+                "{name}: line {line} and those near it were loaded as part of {source}; \
+                 cut them out, or load this file alone with --force"
+            );
+        }
+        if let Some(Load { source, .. }) = older_copy_of {
+            notes.push(format!("{name}: left out lines that are an older copy of {source}"));
+        }
+        if ending == Ending::Unsure {
+            notes.push(format!("{name}: no line end shows that its last field is whole"));
+        }
+        notes.into_iter().for_each(|note| self.summary.note(note));
+        Ok(Some((identity, Extent { length, loaded })))
+    }
+
+    fn delivery(&self, delivery: &Delivery, seed: Digest) -> Result<Option<(Identity, Extent)>> {
+        let (mut digest, mut first_hits) = (seed.clone(), seed);
+        for input in delivery.parts.iter().chain(&delivery.companions) {
+            digest.add(input, input.open()?)?;
+        }
+        first_hits.update(&delivery.first_hits()?);
+        let beginnings = Vec::from_iter((first_hits.length > 0).then(|| first_hits.short()));
+        let unnamed = format!("hits:{}", first_hits.text());
+        let key = delivery.period.clone().unwrap_or_else(|| {
+            let is_twin = |load: &&Arc<Load>| {
+                !beginnings.is_empty() && load.marks.beginnings == beginnings && load.key != unnamed
+            };
+            self.loads.values().find(is_twin).map_or(&unnamed, |twin| &twin.key).clone()
+        });
+        // A copy never replaces the delivery that came under its own name.
+        if delivery.period.is_none() && key != unnamed && !self.options.force {
+            return Ok(None);
+        }
+        let marks = Marks { beginnings, samples: Vec::new() };
+        Ok(self.identity(key, &delivery.name, &digest, marks).map(|identity| {
+            let superseded = identity.earlier.as_ref().or(self.loads.get(&unnamed)).cloned();
+            let origin = Some(identity.record.key.clone());
+            (Identity { origin, superseded, ..identity }, Extent::WHOLE)
+        }))
     }
 }
 
-#[derive(Default)]
-struct Digest {
+#[derive(Clone, Default)]
+pub(super) struct Digest {
     hasher: Xxh3,
-    length: u64,
+    pub(super) length: u64,
+    last: u8,
 }
 
 impl Digest {
+    pub(super) fn update(&mut self, bytes: &[u8]) {
+        self.hasher.update(bytes);
+        self.length += bytes.len() as u64;
+        self.last = bytes.last().copied().unwrap_or(self.last);
+    }
+
     fn add(&mut self, input: &Input, bytes: impl Read) -> Result<()> {
-        let added = each_chunk(bytes, |chunk| {
-            self.hasher.update(chunk);
-            self.length += chunk.len() as u64;
-        });
-        added.map_err(|error| input.damaged(error))
+        each_chunk(bytes, |chunk| self.update(chunk)).map_err(|error| input.damaged(error))
     }
 
-    fn text(&self) -> String {
+    pub(super) fn short(&self) -> u64 {
+        self.hasher.digest()
+    }
+
+    pub(super) fn text(&self) -> String {
         format!("xxh128:{:032x}", self.hasher.digest128())
-    }
-}
-
-pub(super) fn each_chunk(mut bytes: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    let mut buffer = vec![0; 128 << 10];
-    loop {
-        match bytes.read(&mut buffer)? {
-            0 => return Ok(()),
-            length => visit(&buffer[..length]),
-        }
     }
 }

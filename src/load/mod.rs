@@ -1,19 +1,16 @@
 //! Loads files into a table, all or nothing.
 //!
 //! ```text
-//! paths ─find─► sources ─identity─► new sources ─read─► columns ─shape─► rows ─stage─► commit
+//! sources ─identity─► what is new ─(files)─► columns ─shape─► rows ─stage─► commit
 //! ```
 //!
 //! Nothing is visible before that commit, which also holds any new table or columns, the lookups, and
 //! the record by which each source is known next time.
 
-mod adobe;
-mod find;
+mod hits;
 mod identity;
-mod input;
 mod options;
-mod pipeline;
-mod read;
+mod overlap;
 mod shape;
 mod stage;
 mod summary;
@@ -29,21 +26,16 @@ use tokio::task::spawn_blocking;
 pub(crate) use options::Options;
 pub(crate) use summary::Summary;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::files::find::{Finder, Source};
+use crate::files::options::Format;
+use crate::files::pipeline::{Inputs, Pending};
+use crate::files::read::Purpose;
+use crate::files::values::Constant;
+use crate::files::{Access, adobe};
 use crate::session::Engine;
-use find::{Finder, Source};
 use identity::{History, Identity};
-use options::Format;
-use pipeline::Inputs;
-use shape::Constant;
 use stage::Stage;
-
-/// A source that is to be loaded.
-struct Pending {
-    source: Source,
-    constants: Vec<Constant>,
-    identity: Identity,
-}
 
 /// `progress` counts the bytes of the files as they are stored.
 pub(crate) async fn load(
@@ -62,21 +54,41 @@ pub(crate) async fn load(
             (shipped.clone().map(|def| Arc::new(Table::new(def))), shipped)
         }
     };
-    let options = Arc::new(options);
-    let (pending, mut summary) = {
-        let (name, existing, options) = (name.clone(), existing.clone(), Arc::clone(&options));
-        spawn_blocking(move || pending(&name, existing.as_deref(), &paths, &options)).await??
+    let mut summary = Summary::default();
+    summary.table = if name.schema == "public" { name.name.clone() } else { name.to_string() };
+    let (pending, identities, mut summary) = {
+        let (name, existing, options) = (name.clone(), existing.clone(), options.clone());
+        let find = move || {
+            let (pending, identities) =
+                pending(&name, existing.as_deref(), &paths, &options, &mut summary)?;
+            Ok::<_, Error>((pending, identities, summary))
+        };
+        spawn_blocking(find).await??
     };
     if !pending.is_empty() {
-        let table = existing.map(|table| Arc::clone(&table.def));
-        let inputs = Inputs { pending: pending.into(), options, table, progress };
-        let mut stage = Stage::new(engine, &snapshot, &mut summary);
+        let inputs = Inputs {
+            pending: pending.into(),
+            options: Arc::new(options.reading.clone()),
+            table: existing.map(|table| Arc::clone(&table.def)),
+            purpose: Purpose::Load,
+            progress,
+        };
+        let mut stage = Stage::new(engine, &snapshot, &options, &mut summary);
         stage.add(restored.into_iter().map(Definition::Table).map(Change::Create).collect())?;
         let table = target::prepare(&mut stage, name, &inputs).await?;
-        stage.add_rows(table, inputs).await?;
+        stage.add_rows(table, inputs, &identities).await?;
         stage.commit().await?;
     }
     Ok(summary)
+}
+
+/// The format of a file whose name declares none.
+fn usual_format(table: &Name) -> Format {
+    match table.name.as_str() {
+        "access_log" => Format::Log,
+        "metrics" => Format::Opentsdb,
+        _ => Format::Csv,
+    }
 }
 
 fn pending(
@@ -84,42 +96,34 @@ fn pending(
     table: Option<&Table>,
     paths: &[PathBuf],
     options: &Options,
-) -> Result<(Vec<Pending>, Summary)> {
-    let mut summary = Summary::default();
-    summary.table = if name.schema == "public" { name.name.clone() } else { name.to_string() };
-    let format = options.format.or(options.log_format.as_ref().map(|_| Format::Log));
-    let found = Finder::find(paths, format, &name.name)?;
+    summary: &mut Summary,
+) -> Result<(Vec<Pending>, Vec<Identity>)> {
+    let asked = options.reading.asked_format();
+    let mut found = Finder::find(paths, asked, usual_format(name), &Access::Anywhere)?;
     found.skipped.0.iter().for_each(|(file, why)| summary.skip_file(file, why));
+    // A log is recognised within a longer one, and a delivery without a name by its named twin.
+    found.sources.sort_by_cached_key(|source| match source {
+        Source::File(input, Format::Log) => input.size(),
+        Source::File(..) => 0,
+        Source::Delivery(delivery) => delivery.period.is_none().into(),
+    });
 
-    let mut history = History::of(table);
-    let mut pending: Vec<Pending> = Vec::new();
+    let mut history = History::of(table, options, summary);
+    let (mut pending, mut identities) = (Vec::new(), Vec::new());
     for mut source in found.sources {
         let constants = constants(&source, name, options);
-        let mut identity = history.identify(&source, &constants)?;
-        let is_twice = pending.iter().any(|other| other.identity.record.key == identity.record.key);
-        if identity.is_loaded() && (is_twice || !options.force) {
-            summary.already_loaded += 1;
-            continue;
-        }
-        let is_log = matches!(source, Source::File(_, Format::Log));
-        if identity.extent.start > 0 && !is_log && !options.force {
-            let name = source.name();
-            summary.note(format!(
-                "{name} begins with a file loaded earlier, whose rows it brings again"
-            ));
-        }
-        if options.force || !is_log {
-            identity.extent.start = 0;
-        }
+        let Some((identity, extent)) = history.identify(&source, &constants)? else { continue };
         if let Source::Delivery(delivery) = &mut source {
             delivery.open(table.map(|table| &*table.def))?;
         }
-        pending.push(Pending { source, constants, identity });
+        pending.push(Pending { source, constants, extent });
+        identities.push(identity);
     }
     if pending.iter().any(|pending| matches!(pending.source, Source::Delivery(_))) {
-        adobe::overlaps(&history.keys()).for_each(|warning| summary.note(warning));
+        let warnings: Vec<_> = adobe::overlaps(&history.keys()).collect();
+        warnings.into_iter().for_each(|warning| summary.note(warning));
     }
-    Ok((pending, summary))
+    Ok((pending, identities))
 }
 
 /// The values of `--set` and, for a series whose name is only in its file's, that name.

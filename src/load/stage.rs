@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use skein_catalog::{Change, Definition, Load, SchemaDef, Snapshot, TableDef, Writing};
 
-use super::Pending;
-use super::adobe::Lookups;
-use super::find::Source;
-use super::pipeline::{Findings, Inputs, Pipeline};
-use super::read::Severity;
+use super::Options;
+use super::identity::Identity;
 use super::shape::{Shaped, Shaper};
 use super::summary::Summary;
 use crate::error::{Error, Result, bail};
+use crate::files::adobe::Lookups;
+use crate::files::find::Source;
+use crate::files::pipeline::{Findings, Inputs, Pending, Pipeline};
+use crate::files::read::Severity;
 use crate::plan::SUPERUSER;
 use crate::session::Engine;
 use crate::write::TableWriter;
@@ -26,6 +27,7 @@ pub(super) struct Stage<'a> {
     changes: Vec<Change>,
     /// The open writer, and the delivery whose rows it takes.
     writer: Option<(TableWriter, Option<String>)>,
+    pub(super) options: &'a Options,
     pub(super) summary: &'a mut Summary,
     _writing: Writing,
 }
@@ -42,6 +44,7 @@ impl<'a> Stage<'a> {
     pub(super) fn new(
         engine: &'a Arc<Engine>,
         snapshot: &Snapshot,
+        options: &'a Options,
         summary: &'a mut Summary,
     ) -> Self {
         let _writing = engine.catalog().begin_write();
@@ -50,6 +53,7 @@ impl<'a> Stage<'a> {
             view: snapshot.clone(),
             changes: Vec::new(),
             writer: None,
+            options,
             summary,
             _writing,
         }
@@ -68,21 +72,23 @@ impl<'a> Stage<'a> {
         }
     }
 
-    pub(super) async fn add_rows(&mut self, table: Arc<TableDef>, inputs: Inputs) -> Result<()> {
-        let pending = Arc::clone(&inputs.pending);
-        for Pending { source, identity, .. } in pending.iter() {
-            if let (Some(origin), Some(earlier)) = (origin(source), &identity.earlier) {
-                self.summary.resent_rows += earlier.rows;
-                self.add(vec![Change::RemoveOrigin { table: table.id, origin }])?;
-            }
+    pub(super) async fn add_rows(
+        &mut self,
+        table: Arc<TableDef>,
+        inputs: Inputs,
+        identities: &[Identity],
+    ) -> Result<()> {
+        for earlier in identities.iter().flat_map(|identity| &identity.superseded) {
+            self.summary.resent_rows += earlier.rows;
+            self.add(vec![Change::RemoveOrigin { table: table.id, origin: earlier.key.clone() }])?;
         }
-        let written = self.write(&table, inputs).await;
+        let written = self.write(&table, inputs, identities).await;
         if let Some((writer, _)) = self.writer.take() {
             writer.abandon().await;
         }
         let (tallies, findings) = written?;
         findings.notes.into_iter().for_each(|note| self.summary.note(note));
-        for (Pending { identity, .. }, tally) in pending.iter().zip(tallies) {
+        for (identity, tally) in identities.iter().zip(tallies) {
             let load = Arc::new(Load { rows: tally.rows, ..identity.record.clone() });
             self.add(vec![Change::RecordLoad {
                 table: table.id,
@@ -99,10 +105,10 @@ impl<'a> Stage<'a> {
         &mut self,
         table: &Arc<TableDef>,
         inputs: Inputs,
+        identities: &[Identity],
     ) -> Result<(Vec<Tally>, Findings)> {
         let (pending, skips) = (Arc::clone(&inputs.pending), inputs.options.skip_bad_rows);
-        let shaper =
-            Shaper::new(Arc::clone(self.engine), Arc::clone(table), Arc::clone(&inputs.options));
+        let shaper = Shaper::new(Arc::clone(self.engine), Arc::clone(table), self.options);
         let mut pieces =
             Pipeline::start(inputs, move |rows, spelling| shaper.shape(rows, spelling));
         let mut tallies = vec![Tally::default(); pending.len()];
@@ -116,7 +122,10 @@ impl<'a> Stage<'a> {
                 }
                 for batch in batches {
                     tallies[source].rows += batch.num_rows() as u64;
-                    self.writer(table, origin(&pending[source].source)).await?.write(batch).await?;
+                    self.writer(table, identities[source].origin.clone())
+                        .await?
+                        .write(batch)
+                        .await?;
                 }
             }
         }
@@ -201,7 +210,7 @@ impl Tally {
         if let Source::Delivery(delivery) = &pending.source {
             delivery.check_count(self.rows + self.faults)?;
         }
-        let has_nothing = self.rows == 0 && pending.identity.extent.start == 0;
+        let has_nothing = self.rows == 0 && pending.extent.loaded.is_empty();
         let is_mostly_cut = !skips && self.faults > self.rows.max(PLAUSIBLE_CUT_LINES);
         match &self.first_fault {
             Some((Severity::Cut, first)) if has_nothing || is_mostly_cut => {
@@ -215,13 +224,5 @@ impl Tally {
             }
             _ => Ok(()),
         }
-    }
-}
-
-/// What marks a source's rows, if a later load may replace them.
-fn origin(source: &Source) -> Option<String> {
-    match source {
-        Source::Delivery(delivery) => delivery.period.clone(),
-        Source::File(..) => None,
     }
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use itertools::Itertools;
 use skein_catalog::{Change, ColumnType, Definition, Name, TableDef};
 
-use super::find::Source;
-use super::pipeline::{Inputs, Pipeline};
-use super::read::Severity;
-use super::shape::{ColumnFinder, Survey};
 use super::stage::Stage;
 use crate::error::{Result, bail};
+use crate::files::find::Source;
+use crate::files::pipeline::{Inputs, Pipeline};
+use crate::files::read::Severity;
+use crate::files::values::{ColumnFinder, Survey};
 use crate::pg_type::PgType;
 use crate::plan::SUPERUSER;
 
@@ -29,7 +29,7 @@ pub(super) async fn prepare(
         None => from_files(stage, name, inputs).await?,
     };
     add_brought_columns(&mut table, inputs);
-    check(&table, inputs)?;
+    check(&table, &stage.options.set)?;
     let table = Arc::new(table);
     let new = Definition::Table(Arc::clone(&table));
     let change = match &inputs.table {
@@ -56,17 +56,14 @@ async fn from_files(stage: &mut Stage<'_>, name: Name, inputs: &Inputs) -> Resul
     stage.require_schema(&name.schema)?;
     let mut table = TableDef::new(name, SUPERUSER);
     if inputs.pending.iter().all(|pending| matches!(pending.source, Source::Delivery(_))) {
-        for (column, _) in &inputs.options.set {
+        for (column, _) in &stage.options.set {
             table.add_column(column, ColumnType::Text);
         }
         return Ok(table);
     }
     let skips = inputs.options.skip_bad_rows;
     let mut pieces = Pipeline::start(inputs.clone(), move |rows, _| {
-        match rows.located_faults().find(|(severity, _)| *severity != Severity::Cut && !skips) {
-            Some((_, error)) => Err(error),
-            None => Ok(Survey::of(&rows)),
-        }
+        rows.check(|severity| severity == Severity::Cut || skips).map(|()| Survey::of(&rows))
     });
     let mut survey = Survey::default();
     while let Some((_, parts)) = pieces.next().await? {
@@ -92,7 +89,7 @@ fn add_brought_columns(table: &mut TableDef, inputs: &Inputs) {
     }
 }
 
-fn check(table: &TableDef, inputs: &Inputs) -> Result<()> {
+fn check(table: &TableDef, set: &[(String, String)]) -> Result<()> {
     let (name, width) = (&table.name.name, table.columns.len());
     if width == 0 {
         bail!(
@@ -106,7 +103,7 @@ fn check(table: &TableDef, inputs: &Inputs) -> Result<()> {
         );
     }
     let finder = ColumnFinder::new(table);
-    match inputs.options.set.iter().find(|(column, _)| finder.find(column).is_none()) {
+    match set.iter().find(|(column, _)| finder.find(column).is_none()) {
         Some((column, _)) => {
             bail!(UndefinedColumn, "--set names {column}, which is no column of {name}")
         }

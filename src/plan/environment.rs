@@ -13,6 +13,7 @@ use super::resolver::{Reads, Resolver};
 use super::rights::Rights;
 use crate::cache::Cache;
 use crate::error::{Result, bail};
+use crate::files::Access;
 use crate::postgres::{Column, Context, Parameters, Planner, Query};
 use crate::scan::Reader;
 use crate::splice::Materialized;
@@ -27,6 +28,7 @@ pub(crate) struct Services {
     pub(crate) inventory: InventoryCache,
     pub(crate) started: DateTime<Utc>,
     pub(crate) activity: Activity,
+    pub(crate) files: Access,
 }
 
 /// What a running statement may read and change of its connection.

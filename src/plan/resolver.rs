@@ -21,7 +21,7 @@ use crate::pg_type::PgType;
 use crate::postgres::{self, Column, Context, Names, Parameters, Planner, Typed};
 use crate::scan::SegmentTable;
 use crate::splice::Materialized;
-use crate::{series, system};
+use crate::{files, series, system};
 
 /// What a statement turned out to read.
 #[derive(Default)]
@@ -38,6 +38,8 @@ pub(super) struct Resolver<'a> {
     environment: &'a Arc<Environment>,
     /// Whose rights apply.
     user: &'a str,
+    /// Who runs the statement. A view does not lend its owner's right to read files.
+    caller: &'a str,
     place: Place<'a>,
     written_in: Option<Zone>,
     reads: &'a RefCell<Reads>,
@@ -55,7 +57,7 @@ impl<'a> Resolver<'a> {
         reads: &'a RefCell<Reads>,
     ) -> Self {
         let place = Place::Statement { search_path: environment.search_path() };
-        Self { environment, user, place, written_in: None, reads }
+        Self { environment, user, caller: user, place, written_in: None, reads }
     }
 
     /// The resolver for the body of the definition called `name`.
@@ -68,7 +70,7 @@ impl<'a> Resolver<'a> {
     ) -> Resolver<'b> {
         let among = (!shipped::has_schema(&name.schema)).then_some(depends_on);
         let place = Place::Body(Search { schemas, among });
-        Resolver { environment: self.environment, user, place, written_in: None, reads: self.reads }
+        Resolver { user, place, written_in: None, ..*self }
     }
 
     fn search(&self) -> Search<'_> {
@@ -211,6 +213,13 @@ impl Names for Resolver<'_> {
         match self.sql_function(name)? {
             Some(function) => {
                 inline::table_function(&function, args, &self.calling(&function), planner)
+            }
+            None if name == [files::READ_FILE] => {
+                for user in [self.caller, self.user] {
+                    Rights::of(user, &self.environment.authority)
+                        .require_superuser("read files")?;
+                }
+                files::read_file(args, &self.environment.services.files, planner).map(Some)
             }
             None => series::table_function(name, args, planner),
         }

@@ -13,6 +13,7 @@ use skein_catalog::{
 
 use super::Session;
 use crate::error::{Error, Result, bail};
+use crate::files::Access;
 use crate::format::Zone;
 use crate::plan::{Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
 use crate::postgres::{self, Parameters};
@@ -29,11 +30,13 @@ const SHIPPED_TABLES: &str = include_str!("../../sql/tables.sql");
 pub(crate) struct Config {
     /// The zone of a session that sets none.
     pub(crate) time_zone: Zone,
+    /// The files that a superuser's statements may reach.
+    pub(crate) files: Access,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { time_zone: Zone::UTC }
+        Self { time_zone: Zone::UTC, files: Access::Within(Arc::default()) }
     }
 }
 
@@ -65,7 +68,6 @@ impl Engine {
         let reader = Arc::new(Reader::new(store.clone(), cache.clone()));
         let state = execute::state().with_query_planner(Arc::new(SeriesPlanner)).build();
         let engine = Arc::new(Self {
-            config,
             catalog: Catalog::open(store).await?,
             services: Arc::new(Services {
                 cache,
@@ -73,7 +75,9 @@ impl Engine {
                 inventory: Default::default(),
                 started: chrono::Utc::now(),
                 activity: Activity::default(),
+                files: config.files.clone(),
             }),
+            config,
             state,
             last_pid: AtomicI32::new(0),
         });

@@ -122,6 +122,7 @@ async fn a_delivery_is_taken_once_replaced_whole_and_forgotten_by_truncate() {
         rows: 1,
         length: 10,
         digest: "00".into(),
+        marks: Default::default(),
     });
     let deliver = |id, replaces| {
         let segment = Segment { origin: Some(load.key.clone()), ..segment(id) };

@@ -137,6 +137,18 @@ pub(super) fn total_price(products: &str) -> Option<i128> {
     total(products, ProductField::Price)
 }
 
+/// The first price or quantity that is written but is no number.
+pub(crate) fn unreadable_amount(products: &str) -> Option<&str> {
+    let is_plain = |text: &str| {
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        text.len() < 20 && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
+    };
+    let amounts = |product| split(product, b';').skip(ProductField::Quantity as usize).take(2);
+    items(products)
+        .flat_map(amounts)
+        .find(|text| !is_plain(text) && !PLACEHOLDERS.contains(text) && amount(text).is_none())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

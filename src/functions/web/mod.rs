@@ -12,7 +12,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Int64Array, ListBuilder,
+    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListBuilder,
     StringViewArray, StringViewBuilder, UInt32Array,
 };
 use datafusion::arrow::compute::take;
@@ -24,8 +24,10 @@ use datafusion::logical_expr::{
 };
 use hashbrown::HashMap;
 
+use crate::error::error;
 use crate::types::TYPE_NAME;
 pub(crate) use funnel::funnel_depth;
+pub(crate) use list::unreadable_amount;
 use list::{MONEY_PRECISION, MONEY_SCALE, ProductField};
 
 const TEXT: DataType = DataType::Utf8View;
@@ -48,6 +50,7 @@ pub(crate) fn functions() -> Vec<ScalarUDF> {
         of_text(field("url_domain", TEXT), |args| text(args, url::domain)),
         of_text(field("url_path", TEXT), |args| text(args, |url| Some(url::path(url)))),
         WebFunction::udf(field("url_parameter", TEXT), vec![TEXT, TEXT], url_parameter),
+        of_text(field("cohort_days", DataType::Float64), cohort_days),
         of_text(field("list_items", DataType::new_list(TEXT, true)), list_items),
         WebFunction::udf(field("event_count", Int64), vec![TEXT, Int64], event_count),
         of_text(field("event_id", Int64), |args| {
@@ -173,6 +176,23 @@ fn event_count(args: &[ArrayRef]) -> Result<ArrayRef> {
     let rows = args[0].as_string_view().iter().zip(args[1].as_primitive::<Int64Type>());
     let counts = rows.map(|(events, id)| Some(list::event_count(events?, id?)));
     Ok(Arc::new(counts.collect::<Int64Array>()))
+}
+
+/// The mean length of a unit by which `retention` can count.
+fn cohort_days(args: &[ArrayRef]) -> Result<ArrayRef> {
+    let days = |unit: &str| match unit.to_ascii_lowercase().trim_end_matches('s') {
+        "day" => Ok(1.0),
+        "week" => Ok(7.0),
+        "month" => Ok(365.2425 / 12.0),
+        "quarter" => Ok(365.2425 / 4.0),
+        "year" => Ok(365.2425),
+        _ => Err(error!(
+            InvalidParameterValue,
+            "cohorts go by day, week, month, quarter or year, not by \"{unit}\""
+        )),
+    };
+    let rows = args[0].as_string_view().iter().map(|unit| unit.map(days).transpose());
+    Ok(Arc::new(rows.collect::<Result<Float64Array, _>>()?))
 }
 
 fn list_items(args: &[ArrayRef]) -> Result<ArrayRef> {

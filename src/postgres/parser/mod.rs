@@ -18,8 +18,10 @@ mod words;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use itertools::Itertools;
 
-use crate::error::{Error, Result, error};
+use super::{Column, pg_type};
+use crate::error::{Error, Result, bail, error};
 pub(crate) use access::{Access, Password, RoleOption, Securables};
 pub(crate) use client::ClientCommand;
 pub(crate) use command::{Assignment, Command, CommentTarget, TransactionCommand};
@@ -29,6 +31,7 @@ pub(crate) use function::{FunctionDefinition, Returns};
 pub(super) use merge::does_nothing;
 pub(crate) use table::{AlterTable, Alteration};
 pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
+use words::Words;
 
 /// How deeply brackets, calls and subqueries may nest.
 const MAX_NESTING: usize = 200;
@@ -104,6 +107,18 @@ pub(crate) fn parse_expression(sql: &str) -> Result<ast::Expr> {
 
 pub(crate) fn parse_type(sql: &str) -> Result<ast::DataType> {
     parse_all(tokens::single(sql)?, |parser| Ok(parser.parse_data_type()?))
+}
+
+/// A list such as `id bigint, price numeric(9, 2)`.
+pub(crate) fn parse_columns(sql: &str) -> Result<Vec<Column>> {
+    parse_all(tokens::single(sql)?, |parser| {
+        let column = |parser: &mut Parser| Ok((parser.name()?, parser.parse_data_type()?));
+        let columns = parser.parse_comma_separated(column)?;
+        if let Some(name) = columns.iter().map(|(name, _)| name).duplicates().next() {
+            bail!(DuplicateColumn, "column \"{name}\" specified more than once");
+        }
+        columns.into_iter().map(|(name, ty)| Ok(Column { name, ty: pg_type(&ty)? })).collect()
+    })
 }
 
 fn statement(parser: &mut Parser) -> Result<StatementKind> {

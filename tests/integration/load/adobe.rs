@@ -93,6 +93,12 @@ fn a_resent_delivery_replaces_itself_and_no_other() {
     assert_eq!(pages(), ["b", "c"]);
 
     deliver(&desk, "shop_20240301-010000", &[], 0);
+    desk.refuses("hits feed", &["does not list 01-shop_20240301-010000.tsv.gz"]);
+    assert_eq!(pages(), ["b", "c"]);
+    for part in ["01", "02"] {
+        let path = desk.0.path().join(format!("feed/{part}-shop_20240301-010000.tsv.gz"));
+        std::fs::remove_file(path).unwrap();
+    }
     desk.write("feed/01-blog_20240301-010000.tsv.gz.part", "half");
     desk.load("hits feed", &["Replaced 1 row", ".part: still being uploaded"]);
     assert_eq!(pages(), ["b"]);
@@ -129,4 +135,29 @@ fn a_full_export_loads_unpacked() {
     desk.write("day/event.tsv", "1\tPurchase\n");
     desk.load("hits day/event.tsv day/hit_data.tsv", &["Added 1,199 columns"]);
     assert_eq!(desk.sql("SELECT c1, c1199, name FROM hits, lookup.event"), [",last,Purchase"]);
+}
+
+#[test]
+fn copies_of_a_delivery_never_double_a_hit() {
+    let members = |hits: &'static [u8]| [("column_headers.tsv", HEADERS), ("hit_data.tsv", hits)];
+    let (first, resent) = (members(b"1\ta\t\n"), members(b"1\tb\t\n"));
+    // In one load, and one by one in either order.
+    let one_by_one = ["hit_data.tsv", "backup.zip", "shop_2024-03-01.tar.gz"].into_iter();
+    for loads in [vec![".", "."], one_by_one.clone().collect(), one_by_one.rev().collect()] {
+        let desk = Desk::new();
+        first.iter().for_each(|(name, content)| desk.write(&format!("feed/{name}"), content));
+        desk.write("feed/backup.zip", zip(&first));
+        for name in ["01.tar.gz", "01 (1).tar.gz", "01.tar (2).gz", "01 - Copy.tar.gz"] {
+            desk.write(&format!("feed/shop_2024-03-{name}"), tar_gz(&first));
+        }
+        for path in loads {
+            desk.load(&format!("hits feed/{path}"), &[]);
+            assert_eq!(desk.sql("SELECT page FROM hits"), ["a"], "{path}");
+        }
+        desk.write("feed/shop_2024-03-01 (1).tar.gz", tar_gz(&resent));
+        desk.refuses("hits feed", &["(1).tar.gz", "differ"]);
+        desk.write("later/shop_2024-03-01 (1).tar.gz", tar_gz(&resent));
+        desk.load("hits later", &["Replaced 1 row"]);
+        assert_eq!(desk.sql("SELECT page FROM hits"), ["b"]);
+    }
 }

@@ -86,7 +86,43 @@ fn a_file_is_known_by_its_content() {
     desk.sql("DROP TABLE t");
     desk.load("t a.csv", &["Loaded 2 rows"]);
     desk.write("a.csv", "n\n1\n2\n3\n");
-    desk.load("t a.csv", &["Loaded 3 rows", "begins with a file loaded earlier"]);
+    desk.load("t a.csv", &["Loaded 1 row", "left out lines 1 to 3"]);
+}
+
+#[test]
+fn a_file_that_has_grown_adds_only_its_new_rows() {
+    let desk = Desk::new();
+    for (table, name, first, more) in [
+        ("crlf", "a.csv", "Title\r\n\r\nn,s\r\n1,\"a\r\nb\"", "\r\n2,c\r\n"),
+        ("cr", "b.csv", "n\r1\r", "2\r"),
+        ("json", "a.jsonl", "{\"n\": 1}\r\n", "{\"n\": 2}\r\n"),
+    ] {
+        for content in [first.to_owned(), [first, more].concat()] {
+            desk.write(name, content);
+            desk.load(&format!("{table} {name}"), &["Loaded 1 row"]);
+        }
+        assert_eq!(desk.sql(&format!("SELECT n FROM {table} ORDER BY 1")), ["1", "2"]);
+    }
+    desk.write("c.csv", "n\n1");
+    desk.write("d.csv", "n\n12\n");
+    desk.load("t c.csv d.csv", &["Loaded 2 rows"]);
+    desk.write("c.csv", "n\n15\n");
+    desk.refuses("t c.csv", &["line 2 was only half written"]);
+}
+
+#[test]
+fn ids_that_a_spreadsheet_has_rounded_are_refused_and_odd_prices_named() {
+    let desk = Desk::new();
+    let header = "hit_time_gmt;post_visid_high;post_purchaseid;post_product_list";
+    for id in ["1.23E+18", "1,23457E+18", "1E+18"] {
+        desk.write("a.csv", format!("{header}\n1;{id};;\n"));
+        desk.refuses("hits a.csv", &["line 2, column post_visid_high", "lost digits"]);
+    }
+    desk.write("a.csv", format!("{header}\n1;7;12e45;\";a;1;5,;;;;\"\n2;7;p;\";a;1;$9.99\"\n"));
+    desk.load("hits a.csv", &["Loaded 2 rows", "a.csv, line 3", "\"$9.99\"", "counts as 0"]);
+    desk.fails("SELECT * FROM retention(unit => 'hour')", &["not by \"hour\""]);
+    desk.sql("INSERT INTO hits (hit_time_gmt, post_visid_high) VALUES (14 * 86400, '7')");
+    assert_eq!(desk.sql("SELECT period FROM retention(unit => 'weeks')"), ["0", "2"]);
 }
 
 #[test]

@@ -53,3 +53,68 @@ fn added_fields_need_a_format_and_become_columns() {
     desk.write("dated.log", line("/b").replace("01/Mar", "31/Feb") + &line("/c"));
     desk.refuses("access_log dated.log", &["line 1, column ts", "31/Feb/2024"]);
 }
+
+/// Lines of unequal length, one for each number.
+fn lines(numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|n| line(&format!("/{n}{}", "x".repeat(n % 3)))).collect()
+}
+
+#[test]
+fn logs_that_are_joined_or_copied_early_give_each_line_once() {
+    let desk = Desk::new();
+    let counts = || desk.sql("SELECT count(*), count(DISTINCT target) FROM access_log");
+    desk.write("logs/0-all.log", lines(0..90));
+    desk.write("logs/a.log", lines(0..50));
+    desk.write("logs/b.log", lines(50..90));
+    desk.load("access_log logs", &["Loaded 90 rows"]);
+    desk.write("joined.log", [lines(90..92), lines(50..90), lines(92..93), lines(0..50)].concat());
+    desk.load("access_log joined.log", &["Loaded 3 rows"]);
+    for length in [1, 7, 43] {
+        desk.write("early.log", lines(0..length) + "192.0.2.1 - - [01/M");
+        desk.load("access_log early.log", &["Loaded 0 rows", "older copy"]);
+    }
+    desk.write("middle.log", lines(10..45));
+    desk.refuses("access_log middle.log", &["were loaded as part of", "--force"]);
+    assert_eq!(counts(), ["93,93"]);
+
+    // Two servers may log the same first request.
+    desk.write("other.log", lines(50..51) + &lines(100..103));
+    desk.load("access_log other.log", &["Loaded 4 rows"]);
+}
+
+#[test]
+fn a_cut_line_never_passes_for_a_whole_one() {
+    let desk = Desk::new();
+    let whole = line("/a") + &line("/b");
+    desk.write("access.log", &whole[..whole.rfind("0000000 ").unwrap()]);
+    desk.load("access_log access.log", &["Loaded 1 row", "line 2: is cut short"]);
+    desk.write("access.log", &whole);
+    desk.load("access_log access.log", &["Loaded 1 row"]);
+    assert_eq!(desk.sql("SELECT bytes FROM access_log"), ["3000000000"; 2]);
+
+    // Cut anywhere from its time on, and glued to the next.
+    let cut = line("/cut");
+    let places = cut.find('[').unwrap() + 1..cut.len();
+    let glued: String = places.clone().map(|at| cut[..at].to_owned() + &line("/next")).collect();
+    desk.write("glued.log", glued);
+    desk.load("access_log glued.log", &["line 1: is cut short and runs into the next"]);
+    assert_eq!(
+        desk.sql(
+            "SELECT target, count(*), count(client) FROM access_log WHERE target > '/b' GROUP BY 1"
+        ),
+        [format!("/next,{},0", places.len())]
+    );
+}
+
+#[test]
+fn a_log_with_virtual_hosts_needs_its_format() {
+    let desk = Desk::new();
+    let signed_in = line("/b").replace("- - [", "- ann [");
+    desk.write("access.log", format!("shop.example:443 {}blog.example:80 {signed_in}", line("/a")));
+    desk.refuses("access_log access.log", &["line 1", "--log-format"]);
+    desk.load("access_log access.log --log-format vhost_combined", &["Loaded 2 rows"]);
+    assert_eq!(
+        desk.sql("SELECT server_name, client, remote_user FROM access_log ORDER BY 1"),
+        ["blog.example,192.0.2.1,ann", "shop.example,192.0.2.1,"]
+    );
+}

@@ -6,6 +6,7 @@ mod files;
 mod journeys;
 mod logs;
 mod metrics;
+mod read_file;
 
 use std::fs;
 use std::io::Write;
@@ -61,6 +62,11 @@ impl Desk {
     #[track_caller]
     fn refuses(&self, args: &str, says: &[&str]) {
         assert_says(&self.try_load(args).unwrap_err(), says);
+    }
+
+    #[track_caller]
+    fn fails(&self, sql: &str, says: &[&str]) {
+        assert_says(&self.run(&["sql", "-c", sql], b"").unwrap_err(), says);
     }
 
     /// The result as lines of CSV, without the header.

@@ -1,0 +1,152 @@
+//! One delivery: verifying it and reading it.
+
+use std::io::Read;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+
+use indicatif::ProgressBar;
+use skein_catalog::TableDef;
+
+use super::hits::Columns;
+use super::lookups::{self, Lookups};
+use super::manifest::Manifest;
+use super::{COLUMN_HEADERS, FileName, HIT_DATA, original_name};
+use crate::error::{Result, bail, error};
+use crate::files::input::{Input, decode};
+use crate::files::read::Reader;
+
+const FIRST_BYTES: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    pub(crate) name: String,
+    /// The suite and period, if the names of the files tell them.
+    pub(crate) period: Option<String>,
+    /// The files that hold hits, in order.
+    pub(crate) parts: Vec<Input>,
+    /// The archive of headers and lookups, or those files themselves. None if a part holds them.
+    pub(crate) companions: Vec<Input>,
+    pub(super) manifest: Option<Manifest>,
+    /// Empty until the delivery is opened.
+    pub(crate) columns: Vec<String>,
+}
+
+impl Delivery {
+    /// Compares the files with the manifest.
+    fn verify(&self) -> Result<()> {
+        for listed in self.manifest.iter().flat_map(|manifest| &manifest.files) {
+            let mut files = self.parts.iter().chain(&self.companions);
+            files
+                .find(|file| original_name(&file.path) == listed.name)
+                .map_or(Ok(()), |file| listed.verify(file))?;
+        }
+        Ok(())
+    }
+
+    /// Reads the names of the columns.
+    pub(crate) fn open(&mut self, table: Option<&TableDef>) -> Result<()> {
+        if !self.parts.is_empty() {
+            self.columns = super::hits::column_names(&self.headers()?, table);
+        }
+        Ok(())
+    }
+
+    fn headers(&self) -> Result<String> {
+        let mut headers = String::new();
+        for file in
+            self.parts.iter().filter(|part| part.is_archive()).take(1).chain(&self.companions)
+        {
+            each_file(file, &ProgressBar::hidden(), |input, content| {
+                if !input.path.ends_with(COLUMN_HEADERS) {
+                    return Ok(ControlFlow::Continue(()));
+                }
+                let mut text = decode(content, None).take(lookups::MAX_BYTES);
+                text.read_to_string(&mut headers).map_err(|error| input.blame(error))?;
+                Ok(ControlFlow::Break(()))
+            })?;
+            if !headers.trim().is_empty() {
+                return Ok(headers);
+            }
+        }
+        Err(error!(
+            IoError,
+            "{}: no {COLUMN_HEADERS} names its columns; put its lookup_data archive beside it, \
+             or give --format tsv if it has a header",
+            self.name
+        ))
+    }
+
+    /// The beginning of the hits, which is the same however they are packed and named.
+    pub(crate) fn first_hits(&self) -> Result<Vec<u8>> {
+        let mut hits = Vec::new();
+        let Some(part) = self.parts.first() else { return Ok(hits) };
+        each_file(part, &ProgressBar::hidden(), |input, content| {
+            if !is_hits(part, &input.path) {
+                return Ok(ControlFlow::Continue(()));
+            }
+            content.take(FIRST_BYTES).read_to_end(&mut hits).map_err(|e| input.damaged(e))?;
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(hits)
+    }
+
+    pub(crate) fn read(&self, reader: &mut Reader, lookups: &mut Lookups) -> Result<()> {
+        self.verify()?;
+        let columns = Arc::new(Columns::new(&self.columns, reader.table));
+        let (encoding, progress) = (reader.options.encoding, reader.progress);
+        for file in &self.companions {
+            each_file(file, &ProgressBar::hidden(), |input, content| {
+                lookups.add(input, content, encoding).map(ControlFlow::Continue)
+            })?;
+        }
+        for part in &self.parts {
+            let mut hit_files = 0;
+            each_file(part, progress, |input, content| {
+                if is_hits(part, &input.path) {
+                    hit_files += 1;
+                    super::hits::read(reader, input, decode(content, encoding), &columns)?;
+                } else {
+                    lookups.add(input, content, encoding)?;
+                }
+                Ok(ControlFlow::Continue(()))
+            })?;
+            if hit_files != 1 {
+                bail!(BadCopyFileFormat, "{}: holds {hit_files} files of hits, not one", part.name);
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares the number of hits read, good and bad, with the manifest's.
+    pub(crate) fn check_count(&self, records: u64) -> Result<()> {
+        match self.manifest.as_ref().and_then(|manifest| manifest.records) {
+            Some(promised) if promised != records => {
+                bail!(
+                    DataCorrupted,
+                    "{}: holds {records} records, but its manifest says {promised}",
+                    self.name
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A numbered archive holds one file of hits, named as the archive is.
+fn is_hits(part: &Input, member: &Path) -> bool {
+    !part.is_archive() || member.ends_with(HIT_DATA) || FileName::of(member).is_some()
+}
+
+/// Visits an archive's members, or any other file itself.
+fn each_file(
+    file: &Input,
+    progress: &ProgressBar,
+    mut visit: impl FnMut(&Input, &mut dyn Read) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    if file.is_archive() {
+        file.members(progress, |path, member| visit(&file.join(path), member))
+    } else {
+        visit(file, &mut file.content(progress)?).map(drop)
+    }
+}

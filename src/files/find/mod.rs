@@ -1,0 +1,254 @@
+//! From the paths that a user gave to the sources to load.
+//!
+//! A file that is named always loads. Of a folder, or an archive, only one format does, and every
+//! file left out is listed with the reason.
+
+mod unpack;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use super::Access;
+use super::adobe::{self, Delivery};
+use super::input::Input;
+use super::options::Format;
+use crate::error::{Result, bail, error};
+
+const MAX_NESTED_ARCHIVES: usize = 3;
+
+#[derive(Debug)]
+pub(crate) enum Source {
+    File(Input, Format),
+    Delivery(Box<Delivery>),
+}
+
+impl Source {
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::File(input, _) => &input.name,
+            Self::Delivery(delivery) => &delivery.name,
+        }
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        match self {
+            Self::File(input, _) => input.size(),
+            Self::Delivery(delivery) => delivery.parts.iter().map(Input::size).sum(),
+        }
+    }
+}
+
+/// Files left out, and why.
+#[derive(Default)]
+pub(crate) struct Skipped(pub(crate) Vec<(String, &'static str)>);
+
+impl Skipped {
+    pub(crate) fn add<'a>(
+        &mut self,
+        files: impl IntoIterator<Item = &'a Input>,
+        why: &'static str,
+    ) {
+        self.0.extend(files.into_iter().map(|file| (file.name.to_string(), why)));
+    }
+}
+
+pub(crate) struct Finder {
+    asked: Option<Format>,
+    /// The format of a file whose name declares none.
+    usual: Format,
+    /// The deliveries of files named so far, and the contents of their folders.
+    named: HashSet<adobe::Id>,
+    listings: HashMap<PathBuf, Vec<Input>>,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) skipped: Skipped,
+}
+
+impl Finder {
+    pub(crate) fn find(
+        paths: &[PathBuf],
+        asked: Option<Format>,
+        usual: Format,
+        access: &Access,
+    ) -> Result<Self> {
+        let usual = asked.unwrap_or(usual);
+        let (named, listings, sources, skipped) = Default::default();
+        let mut finder = Self { asked, usual, named, listings, sources, skipped };
+        for path in paths {
+            finder.add_path(Input::new(path, access))?;
+        }
+        finder.keep_last_of_each_delivery();
+        Ok(finder)
+    }
+
+    fn add_path(&mut self, input: Input) -> Result<()> {
+        if input.path == Path::new("-") {
+            return self.add_file(unpack::spool(io::stdin().lock(), "standard input", "-")?);
+        }
+        let metadata = input.path.metadata().map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => input.blame(error!(UndefinedFile, "no such file or folder")),
+            _ => input.blame(error),
+        })?;
+        if metadata.is_dir() {
+            self.add_folder(&input, 0)
+        } else if metadata.is_file() {
+            self.add_file(input)
+        } else {
+            self.add_file(unpack::spool(input.open()?, &input.name, &input.file_name())?)
+        }
+    }
+
+    fn add_file(&mut self, input: Input) -> Result<()> {
+        if adobe::is_unfinished(&input) {
+            self.skipped.add([&input], adobe::UNFINISHED);
+        } else if let Some(id) = self.delivery_of(&input)? {
+            self.add_named_delivery(id, input)?;
+        } else if let Some(hits) = adobe::hits_beside(&input).filter(|_| self.takes_feeds()) {
+            self.add_file(hits)?;
+        } else if input.is_archive() {
+            self.add_folder(&unpack::archive(&input)?, 1)?;
+        } else {
+            let format = self.asked.or(Format::of(&input.path)).unwrap_or(self.usual);
+            self.sources.push(Source::File(input, format));
+        }
+        Ok(())
+    }
+
+    fn takes_feeds(&self) -> bool {
+        self.asked.is_none_or(|format| format == Format::Adobe)
+    }
+
+    fn delivery_of(&self, file: &Input) -> Result<Option<adobe::Id>> {
+        if self.takes_feeds() { adobe::belongs_to(file, self.asked.is_some()) } else { Ok(None) }
+    }
+
+    /// One file of a delivery stands for all of it: alone, it would replace the rest.
+    fn add_named_delivery(&mut self, id: adobe::Id, named: Input) -> Result<()> {
+        if !self.named.insert(id.clone()) {
+            return Ok(());
+        }
+        let adobe::Id::Named { folder, period } = &id else {
+            return self.add_delivery(adobe::Files { id, inputs: vec![named] });
+        };
+        if !self.listings.contains_key(folder) {
+            self.listings.insert(folder.clone(), list(&named.folder(), 1)?);
+        }
+        let mut inputs = Vec::new();
+        for file in self.listings[folder].iter().filter(|file| file.name.contains(period)) {
+            if self.delivery_of(file)?.as_ref() == Some(&id) {
+                inputs.push(file.clone());
+            }
+        }
+        self.add_delivery(adobe::Files { id, inputs })
+    }
+
+    fn add_delivery(&mut self, files: adobe::Files) -> Result<()> {
+        let delivery = files.assemble(&mut self.skipped)?;
+        self.sources.extend(delivery.map(|delivery| Source::Delivery(Box::new(delivery))));
+        Ok(())
+    }
+
+    fn add_folder(&mut self, folder: &Input, depth: usize) -> Result<()> {
+        let (mut deliveries, mut others) = (Vec::new(), Vec::new());
+        self.sort_out(folder, depth, &mut deliveries, &mut others)?;
+        if deliveries.is_empty() {
+            return self.add_one_format(folder, others);
+        }
+        let beside =
+            others.iter().filter(|file| !deliveries.iter().any(|files| files.has_lookup(file)));
+        self.skipped.add(beside, "not part of a delivery");
+        deliveries.into_iter().try_for_each(|files| self.add_delivery(files))
+    }
+
+    /// Parts a folder's files into deliveries and the rest, opening archives on the way.
+    fn sort_out(
+        &mut self,
+        folder: &Input,
+        depth: usize,
+        deliveries: &mut Vec<adobe::Files>,
+        others: &mut Vec<Input>,
+    ) -> Result<()> {
+        for file in list(folder, usize::MAX)? {
+            if let Some(id) = self.delivery_of(&file)? {
+                match deliveries.iter_mut().rfind(|files| files.id == id) {
+                    Some(files) => files.inputs.push(file),
+                    None => deliveries.push(adobe::Files { id, inputs: vec![file] }),
+                }
+            } else if adobe::is_unfinished(&file) {
+                self.skipped.add([&file], adobe::UNFINISHED);
+            } else if file.is_archive() && depth < MAX_NESTED_ARCHIVES {
+                self.sort_out(&unpack::archive(&file)?, depth + 1, deliveries, others)?;
+            } else {
+                others.push(file);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_one_format(&mut self, folder: &Input, files: Vec<Input>) -> Result<()> {
+        let declared: BTreeSet<_> =
+            files.iter().filter_map(|file| Format::of(&file.path)).collect();
+        let chosen = match self.asked {
+            Some(asked) => declared.get(&asked).copied(),
+            None => declared.first().copied(),
+        };
+        let before = self.sources.len();
+        for file in files {
+            if Format::of(&file.path) == chosen && self.usual != Format::Adobe {
+                self.sources.push(Source::File(file, chosen.unwrap_or(self.usual)));
+            } else {
+                self.skipped.add([&file], "another format");
+            }
+        }
+        let waiting = self.skipped.0.iter().any(|(_, why)| *why == adobe::UNFINISHED);
+        if self.sources.len() == before && !waiting {
+            bail!(IoError, "{}: holds no files to load", folder.name);
+        }
+        Ok(())
+    }
+
+    fn keep_last_of_each_delivery(&mut self) {
+        let mut seen = BTreeSet::new();
+        let mut kept = Vec::new();
+        for source in std::mem::take(&mut self.sources).into_iter().rev() {
+            match &source {
+                Source::Delivery(delivery)
+                    if delivery
+                        .period
+                        .as_ref()
+                        .is_some_and(|period| !seen.insert(period.clone())) =>
+                {
+                    self.skipped
+                        .0
+                        .push((delivery.name.clone(), "the same delivery comes again later"));
+                }
+                _ => kept.push(source),
+            }
+        }
+        self.sources = kept.into_iter().rev().collect();
+    }
+}
+
+/// A folder's files by name, without hidden ones and markers such as `_SUCCESS`.
+pub(crate) fn list(folder: &Input, depth: usize) -> Result<Vec<Input>> {
+    let root = Path::new(".").join(&folder.path);
+    let walk =
+        WalkDir::new(&root).min_depth(1).max_depth(depth).follow_links(true).sort_by_file_name();
+    let entries = walk.into_iter().filter_entry(|entry| {
+        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with(['.', '_'])
+    });
+    let mut files = Vec::new();
+    for entry in entries {
+        let entry = entry.map_err(|error| folder.blame(io::Error::from(error)))?;
+        let found = folder.join(entry.path().strip_prefix(&root).unwrap_or(entry.path()));
+        if entry.path_is_symlink() {
+            found.access.resolve(&found.path).map_err(|error| found.blame(error))?;
+        }
+        if entry.file_type().is_file() {
+            files.push(found);
+        }
+    }
+    Ok(files)
+}

@@ -1,0 +1,171 @@
+//! CSV, TSV and their relatives, as programs and spreadsheets save them.
+
+mod layout;
+mod split;
+
+use std::io::Read;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use layout::Layout;
+use memchr::{memchr, memchr_iter, memchr2_iter};
+use split::{Record, whole_records};
+
+use super::{Block, Blocks, Cells, Reader, Rows, text_schema};
+use crate::error::{Error, Result, error};
+use crate::files::input::Input;
+use crate::files::values::looks_like_data;
+
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
+
+pub(super) fn read(
+    mut blocks: Blocks<impl Read>,
+    reader: &mut Reader,
+    input: &Input,
+    declared: u8,
+) -> Result<()> {
+    let layout = Layout::find(blocks.head(), declared, reader.table, reader.options);
+    let Layout { separator, columns, header_line, has_title, data_start } =
+        layout.map_err(|error| input.blame(error))?;
+    if has_title {
+        reader.notes.push(format!(
+            "{}: took line {header_line} as the header and left out what is above it",
+            input.name
+        ));
+    }
+    blocks.take(data_start);
+    let schema = text_schema(&columns);
+    // A file of no rows still has columns, to be checked or to make a table of.
+    let header_only = Cells::new(Arc::clone(&schema)).finish(Arc::clone(&input.name))?;
+    if blocks.head().is_empty() {
+        (reader.submit)(Box::new(|| Ok(vec![header_only])))?;
+    }
+    let wanted = columns.iter().positions(|column| reader.purpose.reads(column)).collect();
+    let refuses_totals = reader.options.header_line.is_none();
+    let parser = Parser { separator, columns, wanted, refuses_totals };
+    reader.each_block(
+        input,
+        blocks,
+        |text| whole_records(text, separator),
+        move |block, name| {
+            let mut cells = Cells::new(Arc::clone(&schema));
+            parser.parse(&block, &mut cells);
+            Ok(Rows { semicolons: separator == b';', ..cells.finish(name)? })
+        },
+    )
+}
+
+struct Parser {
+    separator: u8,
+    columns: Vec<String>,
+    wanted: Vec<usize>,
+    refuses_totals: bool,
+}
+
+impl Parser {
+    fn parse(&self, block: &Block, cells: &mut Cells) {
+        // All of the first block shows how the file writes numbers and dates.
+        let all = (0..self.columns.len()).collect_vec();
+        let wanted = if block.is_first { &all } else { &self.wanted };
+        let (mut start, mut line) = (0, block.first_line);
+        let (mut record, mut last_start) = (Record::default(), None);
+        let checked = str::from_utf8(&block.bytes).ok();
+        let mut next_quote = None;
+        while start < block.bytes.len() {
+            if let Some(text) = checked {
+                let find =
+                    || start + memchr(b'"', &block.bytes[start..]).unwrap_or(text.len() - start);
+                let quote =
+                    *next_quote.insert(next_quote.filter(|at| *at >= start).unwrap_or_else(find));
+                let end = self.add_plain(&text[start..quote], wanted, &mut line, cells);
+                last_start = end.map(|(last, _)| start + last).or(last_start);
+                start += end.map_or(0, |(_, end)| end);
+            }
+            let text = &block.bytes[start..];
+            record.read(text, self.separator);
+            if record.filled().next().is_some() {
+                cells.start_row(line);
+                match self.fault(&record) {
+                    Some(error) => cells.reject(error),
+                    None => wanted.iter().for_each(|&at| cells.set(at, &record.fields[at])),
+                }
+                last_start = Some(start);
+            }
+            line += memchr_iter(b'\n', &text[..record.length]).count() as u64;
+            start += record.length;
+        }
+        if let Some(start) = last_start.filter(|_| block.is_last && self.refuses_totals) {
+            record.read(&block.bytes[start..], self.separator);
+            if is_totals(&record) {
+                cells.reject(error!(
+                    BadCopyFileFormat,
+                    "looks like a row of totals; if it is data, give --header-line"
+                ));
+            }
+        }
+    }
+
+    /// The quick way through text without quotes. It stops before a line that is in any way unusual,
+    /// and gives where the last line that it took starts and ends.
+    fn add_plain(
+        &self,
+        text: &str,
+        wanted: &[usize],
+        line: &mut u64,
+        cells: &mut Cells,
+    ) -> Option<(usize, usize)> {
+        let mut fields = Vec::new();
+        let (mut taken, mut start) = (None, 0);
+        for end in memchr2_iter(self.separator, b'\n', text.as_bytes()) {
+            fields.push(text[start..end].trim_ascii());
+            start = end + 1;
+            if text.as_bytes()[end] == b'\n' {
+                let is_usual = fields.len() == self.columns.len()
+                    && fields[0] != self.columns[0]
+                    && fields.iter().any(|field| !field.is_empty());
+                if !is_usual {
+                    break;
+                }
+                cells.start_row(*line);
+                wanted.iter().for_each(|&at| cells.set_text(at, fields[at]));
+                taken = Some((taken.map_or(0, |(_, end)| end), start));
+                *line += 1;
+                fields.clear();
+            }
+        }
+        taken
+    }
+
+    fn fault(&self, record: &Record) -> Option<Error> {
+        let (fields, width) = (&record.fields, self.columns.len());
+        if record.stray_quote {
+            Some(error!(
+                BadCopyFileFormat,
+                "a field opens with a quote but does not close with one"
+            ))
+        } else if fields.len() < width || fields[width..].iter().any(|field| !field.is_empty()) {
+            Some(error!(
+                BadCopyFileFormat,
+                "the header names {width} fields, but this row has {}",
+                fields.len()
+            ))
+        } else if width > 1
+            && self.columns.iter().zip(fields).all(|(name, field)| name.as_bytes() == &**field)
+        {
+            Some(error!(BadCopyFileFormat, "repeats the header"))
+        } else {
+            None
+        }
+    }
+}
+
+/// A label such as "Total", then nothing but numbers.
+fn is_totals(record: &Record) -> bool {
+    let mut texts = record.filled().map(String::from_utf8_lossy);
+    let is_label = |text: &str| {
+        TOTALS.iter().any(|label| label.eq_ignore_ascii_case(text.trim_end_matches(':')))
+    };
+    record.fields.len() > 1
+        && texts.next().is_some_and(|text| is_label(&text))
+        && texts.all(|text| looks_like_data(&text))
+}

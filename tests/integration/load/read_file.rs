@@ -1,0 +1,101 @@
+//! `read_file`, from `skein sql` and over the wire.
+
+use std::os::unix::fs::symlink;
+
+use super::{Desk, gzip};
+use crate::harness::{Server, failure, rows};
+
+#[test]
+fn files_are_a_table_with_the_types_of_their_values() {
+    let desk = Desk::new();
+    desk.write("in/a.tsv.gz", gzip("ID\tzip\tprice\tday\n1\t06120\t2.5\t2024-03-01\n"));
+    desk.write("in/b.tsv", "price\tid\tzip\tnote\n3\t2\t10115\t27\" screen\n");
+    desk.write("in/_SUCCESS", "");
+    let both = ["1,06120,2.5,2024-03-01,", "2,10115,3,,\"27\"\" screen\""];
+    for path in ["in", "in/*", "**/[ab].tsv*", "i?/**/*"] {
+        assert_eq!(desk.sql(&format!("SELECT * FROM read_file('{path}')")), both, "{path}");
+    }
+    assert_eq!(desk.sql("SELECT count(*), sum(id) FROM read_file('in')"), ["2,3"]);
+    assert_eq!(
+        desk.sql("SELECT * FROM read_file('in', columns => 'price numeric(5, 2), id text')"),
+        ["2.50,1", "3.00,2"]
+    );
+    desk.fails("SELECT * FROM read_file('in', columns => 'cost int')", &["no column \"cost\""]);
+    desk.fails("SELECT * FROM read_file('in/*.csv')", &["no file matches"]);
+    desk.fails("SELECT * FROM read_file('in', delim => ',')", &["no option \"delim\""]);
+}
+
+#[test]
+fn options_settle_what_the_flags_of_a_load_do() {
+    let desk = Desk::new();
+    desk.write("a.txt", b"01/02/2024 10:00|1,234|caf\xe9\nnever|1|x\n");
+    let call = |more: &str| {
+        format!(
+            "SELECT * FROM read_file('a.txt', header_line => 0, separator => '|', \
+             encoding => 'latin1', date_order => 'dmy', decimal_mark => 'comma', \
+             time_zone => '+02:00', columns => 'at timestamptz, n float8, s text'{more})"
+        )
+    };
+    desk.fails(&call(""), &["a.txt, line 2, column at"]);
+    assert_eq!(desk.sql(&call(", skip_bad_rows => true")), ["2024-02-01 08:00:00+00,1.234,café"]);
+}
+
+#[test]
+fn a_late_value_is_never_bent_to_a_guessed_type() {
+    let desk = Desk::new();
+    let filler = "x".repeat(200);
+    let early = format!("7,2024-03-01,\"a\nb\",{filler}\n8,2024-03-01,c,{filler}\n").repeat(3000);
+    desk.write("a.csv", format!("n,day,s,filler\n{early}007,2024-03-01 10:00,d,\n"));
+    desk.fails("SELECT sum(n) FROM read_file('a.csv')", &["line 9002", "\"007\"", "columns =>"]);
+    desk.fails("SELECT max(day) FROM read_file('a.csv', skip_bad_rows => true)", &["\"007\""]);
+    desk.fails("SELECT max(day) FROM read_file('a.csv')", &["line 9002", "is no date"]);
+    assert_eq!(
+        desk.sql(
+            "SELECT n, count(*) FROM read_file('a.csv', columns => 'n text') GROUP BY 1 ORDER BY 1"
+        ),
+        ["007,1", "7,3000", "8,3000"]
+    );
+}
+
+#[tokio::test]
+async fn a_server_reads_afresh_for_superusers_in_allowed_folders_only() {
+    let desk = Desk::new();
+    let root = desk.0.path();
+    desk.write("open/a.csv", "n\n1\n");
+    desk.write("open/links/ok.csv", "n\n1\n");
+    desk.write("opened/private.csv", "n\n9\n");
+    symlink("../../opened/private.csv", root.join("open/links/file.csv")).unwrap();
+    symlink("../opened", root.join("open/folder")).unwrap();
+    let server = Server::start_with(|serve| serve.arg("--allow-path").arg(root.join("open")));
+    let client = server.connect().await;
+
+    let sum = "SELECT sum(n) FROM read_file('a.csv')";
+    assert_eq!(rows(&client, sum).await, ["1"]);
+    desk.write("open/a.csv", "n\n2\n");
+    assert_eq!(rows(&client, sum).await, ["2"]);
+    let by_parameter = "SELECT n FROM read_file($1, columns => 'n int')";
+    assert_eq!(client.query_one(by_parameter, &[&"a.csv"]).await.unwrap().get::<_, i32>(0), 2);
+
+    let absolute = root.join("opened/private.csv").display().to_string();
+    let outside = ["../opened/private.csv", "../absent.csv", "../*/*.csv", "*/../../opened/*"];
+    let linked = ["links/file.csv", "links", "links/*", "folder/private.csv", "*/private.csv"];
+    for path in outside.into_iter().chain(linked).chain([&*absolute]) {
+        let sql = format!("SELECT * FROM read_file('{path}')");
+        assert_eq!(failure(&client, &sql).await, "42501", "{path}");
+    }
+    assert_eq!(failure(&client, "SELECT * FROM read_file('absent.csv')").await, "58P01");
+
+    let setup = "CREATE VIEW v AS SELECT * FROM read_file('a.csv');
+        CREATE FUNCTION f() RETURNS TABLE (n bigint) LANGUAGE sql AS $$ SELECT * FROM v $$;
+        CREATE ROLE analyst; GRANT SELECT ON v TO analyst";
+    client.batch_execute(setup).await.unwrap();
+    assert_eq!(rows(&client, "SELECT * FROM f()").await, ["2"]);
+    client.batch_execute("SET ROLE analyst").await.unwrap();
+    for sql in [sum, "SELECT * FROM v", "SELECT * FROM f()"] {
+        assert_eq!(failure(&client, sql).await, "42501", "{sql}");
+    }
+
+    let closed = Server::start();
+    let sql = format!("SELECT * FROM read_file('{absolute}')");
+    assert_eq!(failure(&closed.connect().await, &sql).await, "42501");
+}
