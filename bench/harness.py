@@ -1,15 +1,22 @@
-"""What the benchmarks share: a server to ask, a command to run, and a clock."""
+"""What the benchmarks share: servers to ask, a command to run, and a clock."""
 
 import contextlib
 import os
+import shutil
+import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psycopg
+
+POSTGRES = Path(os.environ.get("POSTGRES_BIN", "/usr/lib/postgresql/15/bin"))
 
 
 @dataclass
@@ -32,6 +39,43 @@ def serve(skein: str, store: Path | str, *flags: str) -> Iterator[Server]:
             yield Server(f"postgresql://skein@{address}/skein", process.pid)
         finally:
             process.terminate()
+
+
+@contextlib.contextmanager
+def postgres(*settings: str) -> Iterator[Server]:
+    """Run a throwaway PostgreSQL on a free port: durable, and stock but for each `name=value`."""
+    with tempfile.TemporaryDirectory() as folder:
+        account: dict[str, Any] = {"cwd": folder}
+        # PostgreSQL refuses to run as root.
+        if os.geteuid() == 0:
+            account["user"] = "nobody"
+            shutil.chown(folder, "nobody")
+        init = [f"{POSTGRES}/initdb", "-D", "data", "-U", "postgres", "--locale=C.utf8"]
+        subprocess.run(
+            init, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **account
+        )
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        command = [f"{POSTGRES}/postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port)]
+        command += ["-k", "", "--timezone=UTC", *(f"--{setting}" for setting in settings)]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, **account) as process:
+            try:
+                server = Server(f"postgresql://postgres@127.0.0.1:{port}/postgres", process.pid)
+                while not _answers(server):
+                    if process.poll() is not None:
+                        raise SystemExit(f"failed: {' '.join(command)}")
+                    time.sleep(0.05)
+                yield server
+            finally:
+                process.send_signal(signal.SIGINT)
+
+
+def _answers(server: Server) -> bool:
+    try:
+        server.connect().close()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 def run(*command: str | Path) -> tuple[float, float]:
