@@ -68,8 +68,6 @@ impl Visitor for Mentions {
                 };
                 return break_if(list.args.iter().any(is_table));
             }
-            // The parser takes a column called `user` for a call without brackets.
-            Expr::Function(call) => self.0.extend(qualified_name(&call.name).into_iter().flatten()),
             _ => {}
         }
         ControlFlow::Continue(())

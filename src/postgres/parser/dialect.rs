@@ -99,6 +99,10 @@ impl Dialect for Postgres {
                 let operand = parser.parse_subexpr(self.prec_value(Precedence::AtTz));
                 Some(operand.map(|e| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(e) }))
             }
+            // After a dot no word is reserved: `t.user` and `t.null` are columns.
+            Token::Word(_) if !is_call && parser.get_current_token().token == Token::Period => {
+                Some(parser.parse_identifier().map(Expr::Identifier))
+            }
             Token::Word(word) => match word.keyword {
                 Keyword::FLOOR | Keyword::CEIL | Keyword::SUBSTR if is_call => Some(
                     parser
