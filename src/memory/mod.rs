@@ -102,7 +102,7 @@ impl Limits {
 
 impl Budget {
     fn new(limits: Limits) -> Self {
-        let default = || (watch::installed() / 100 * DEFAULT).max(LEAST_LIMIT.0);
+        let default = || (watch::installed().unwrap_or(0) / 100 * DEFAULT).max(LEAST_LIMIT.0);
         let directory = limits.spill_dir.unwrap_or_else(std::env::temp_dir);
         let spill = Arc::new(spill::Space::new(directory, limits.spill_limit));
         let files = Arc::new(spill::Files(spill.clone()));

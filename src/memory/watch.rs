@@ -39,11 +39,11 @@ pub(super) struct Watched {
 }
 
 /// The memory of the machine or, if that is less, of the process's control group.
-pub(super) fn installed() -> u64 {
-    let mut system = System::new();
+pub(super) fn installed() -> Option<u64> {
+    let mut system = System::new().ok()?;
     system.refresh_memory();
     let group = measure(&mut system).and_then(Process::cgroup_limits);
-    group.map_or(u64::MAX, |group| group.total_memory).min(system.total_memory())
+    Some(group.map_or(u64::MAX, |group| group.total_memory).min(system.total_memory()))
 }
 
 fn measure(system: &mut System) -> Option<&Process> {
@@ -54,8 +54,9 @@ fn measure(system: &mut System) -> Option<&Process> {
 }
 
 pub(super) fn start() -> Result<()> {
+    let system = System::new().map_err(|error| std::io::Error::other(error.to_string()))?;
     let watch = || {
-        let mut watcher = Watcher::default();
+        let mut watcher = Watcher { system, unreserved: 0, over_since: None, last_failure: None };
         loop {
             watcher.look();
             std::thread::sleep(TICK);
@@ -64,7 +65,6 @@ pub(super) fn start() -> Result<()> {
     Ok(std::thread::Builder::new().name("skein-memory".into()).spawn(watch).map(drop)?)
 }
 
-#[derive(Default)]
 struct Watcher {
     system: System,
     /// Resident memory that is neither cached nor reserved.

@@ -35,6 +35,7 @@ use super::program::Program;
 use super::shelf::Shelf;
 use super::{Options, exec};
 use crate::error::Result;
+use crate::execute::cores;
 use crate::scan::{Filter, TimeRange, is_immutable};
 
 pub(crate) struct Rollup {
@@ -76,7 +77,7 @@ impl Rollup {
     pub(crate) async fn store(&self, wanted: impl Fn(&Segment, &Path) -> bool) -> Result<()> {
         let mut slices = self.program.fragment.slices(false).await?;
         slices.retain(|slice| wanted(slice.segment(), &self.shelf.path(slice.segment())));
-        let cores_each = (exec::cores() / slices.len().max(1)).max(1);
+        let cores_each = (cores() / slices.len().max(1)).max(1);
         let spawn = |slice| {
             let (program, shelf) = (self.program.clone(), self.shelf.clone());
             let task = SpawnedTask::spawn(async move {
@@ -85,7 +86,7 @@ impl Rollup {
             });
             async { task.await? }
         };
-        stream::iter(slices).map(spawn).buffer_unordered(exec::cores()).try_collect().await
+        stream::iter(slices).map(spawn).buffer_unordered(cores()).try_collect().await
     }
 
     /// The expression, over the table's columns, that one of the keys stands for.
