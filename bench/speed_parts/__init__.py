@@ -1,0 +1,1 @@
+"""The experiments of bench/speed.py, one a module."""

@@ -1,0 +1,35 @@
+"""Spindle's experiment: 1, 2 and 8 clients, each asking the eight named queries in turn."""
+
+import os
+import re
+import subprocess
+
+from harness import serve
+
+from .field import FIRST_DAY, WEEK, Field, table
+
+CLIENTS = (1, 2, 8)
+# How many times the eight queries are asked, by all clients together.
+ROUNDS = {"off": 8, "on": 8000}
+
+
+def report(field: Field) -> None:
+    script = field.work / "dashboard.sql"
+    queries = (field.race.bind(sql, FIRST_DAY, FIRST_DAY + WEEK) for _, sql in field.named.values())
+    script.write_text(";\n".join(queries))
+
+    def per_second(url: str, cache: str, clients: int, rounds: int) -> float:
+        output = subprocess.check_output(
+            ["pgbench", "-n", "-f", script, f"-c{clients}", f"-t{rounds // clients}", url],
+            env=os.environ | {"PGOPTIONS": f"-c skein.result_cache={cache}"},
+            text=True,
+        )
+        return float(re.findall(r"tps = ([\d.]+)", output)[0]) * len(field.named)
+
+    rows = []
+    with serve(field.skein, field.week) as server:
+        for cache, rounds in ROUNDS.items():
+            per_second(server.url, cache, 1, 1)
+            rates = [per_second(server.url, cache, clients, rounds) for clients in CLIENTS]
+            rows.append([f"Cache {cache}", *rates])
+    table(["Queries a second", *(f"{clients} at once" for clients in CLIENTS)], rows)
