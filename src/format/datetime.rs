@@ -5,8 +5,8 @@
 
 use chrono::NaiveDate;
 
-use super::Zone;
 use super::calendar::{DAY, HOUR, MINUTE, SECOND};
+use super::{Zone, iso};
 use crate::error::{Error, Result, error};
 use crate::pg_type::PgType;
 
@@ -34,12 +34,18 @@ pub(crate) fn parse_time(text: &str) -> Result<i64> {
 
 /// An offset in the text is ignored, as in PostgreSQL.
 pub(crate) fn parse_timestamp(text: &str) -> Result<i64> {
+    if let Some((clock_time, _)) = iso::read(text) {
+        return Ok(clock_time);
+    }
     let clock_time = |fields: &Fields| fields.clock_time();
     special(text)?.map_or_else(|| read(text, PgType::Timestamp, clock_time), Ok)
 }
 
 /// `zone` applies when the text names none.
 pub(crate) fn parse_timestamptz(text: &str, zone: Zone) -> Result<i64> {
+    if let Some((clock_time, named)) = iso::read(text) {
+        return Ok(named.unwrap_or(zone).to_utc(clock_time));
+    }
     let instant = |fields: &Fields| Ok(fields.zone.unwrap_or(zone).to_utc(fields.clock_time()?));
     special(text)?.map_or_else(|| read(text, PgType::Timestamptz, instant), Ok)
 }

@@ -11,6 +11,7 @@ mod builder;
 mod calendar;
 mod datetime;
 mod interval;
+mod iso;
 mod json;
 mod number;
 mod numeric;

@@ -263,3 +263,23 @@ proptest! {
         }
     }
 }
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 4000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    /// A trailing space sends a text to the full reader.
+    #[test]
+    fn the_quick_way_to_a_timestamp_agrees_with_the_full_one(
+        text in "(000|00[0-9]|[12][09][0-9])[0-9]-[01][0-9]-[0-3][0-9][ T][0-2][0-9]:[0-6][0-9]:[0-6][0-9]\
+                 (\\.[0-9]{0,7})?(Z|[+-][01][0-9](:[0-6][0-9])?)?"
+    ) {
+        let zone = Zone::parse("Europe/Berlin").unwrap();
+        let read = |text: &str| (parse_timestamp(text).ok(), parse_timestamptz(text, zone).ok());
+        prop_assert_eq!(read(&text), read(&format!("{text} ")));
+    }
+}

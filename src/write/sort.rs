@@ -7,7 +7,7 @@ use datafusion::arrow::compute::SortOptions;
 use skein_catalog::{ColumnId, OnConflict, TableDef};
 
 use super::buffer::Column;
-use super::keys;
+use super::{bounds, keys};
 use crate::columnar::{self, arrange};
 use crate::error::Result;
 
@@ -31,9 +31,12 @@ impl Rows<'_> {
     /// The positions of the rows to store, in stored order. Of those with one key, the last stays.
     pub(super) fn order(&self) -> Result<UInt32Array> {
         let TableDef { cluster_by, order_by, primary_key, partition_by, .. } = self.def;
-        let time = self.keys(partition_by.as_slice())?.pop();
-        let (clusters, within) = (self.keys(cluster_by)?, self.keys(order_by)?);
-        let order = arrange(self.count, &clusters, &within, time.as_ref())?;
+        let order = if cluster_by.is_empty() && order_by.is_empty() && self.came_in_time_order()? {
+            (0..self.count as u32).collect()
+        } else {
+            let time = self.keys(partition_by.as_slice())?.pop();
+            arrange(self.count, &self.keys(cluster_by)?, &self.keys(order_by)?, time.as_ref())?
+        };
         if primary_key.is_empty() {
             return Ok(order.into());
         }
@@ -66,6 +69,13 @@ impl Rows<'_> {
         }
         cuts.push(piece);
         Ok(cuts)
+    }
+
+    fn came_in_time_order(&self) -> Result<bool> {
+        let Some(times) = self.sortable(self.def.partition_by.as_slice())?.pop() else {
+            return Ok(true);
+        };
+        Ok(bounds::as_integers(&times)?.is_some_and(|times| times.values().is_sorted()))
     }
 
     /// For each row, whether a later one has its key.

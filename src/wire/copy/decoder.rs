@@ -3,7 +3,7 @@
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 
-use super::delimited::{END_MARK, LineFinder, next_field};
+use super::delimited::{END_MARK, LineFinder, next_field, plain};
 use super::{binary, selected};
 use crate::error::{Error, Result, bail, error};
 use crate::format::{ColumnBuilder, Format, Zone};
@@ -168,10 +168,13 @@ impl<'a> Decoder<'a> {
     }
 
     fn read_line(&mut self, line: &[u8]) -> Result<()> {
+        if let Some(text) = plain(line, self.options) {
+            return self.read_plain(text);
+        }
         let mut line = Some(line);
         for column in &mut self.columns {
             let Some(field) = next_field(&mut line, self.options, &mut self.scratch)? else {
-                bail!(BadCopyFileFormat, "missing data for column \"{}\"", column.name);
+                return Err(column.missing());
             };
             let is_null = match field.is_null {
                 true => !column.never_null,
@@ -180,6 +183,26 @@ impl<'a> Decoder<'a> {
             column.push((!is_null).then_some(field.value), Format::Text)?;
         }
         no_more(line)
+    }
+
+    /// Most lines have nothing to unquote or unescape, and so need only be cut.
+    fn read_plain(&mut self, line: &str) -> Result<()> {
+        let mut ends = memchr::memchr_iter(self.options.delimiter, line.as_bytes());
+        let mut start = 0;
+        for column in &mut self.columns {
+            let end = ends.next().unwrap_or(line.len());
+            match line.get(start..end) {
+                None => return Err(column.missing()),
+                Some(text) if text == self.options.null && !column.never_null => {
+                    column.values.push_null();
+                }
+                Some(text) => {
+                    column.values.push_text(text).map_err(|error| column.locate(error))?
+                }
+            }
+            start = end + 1;
+        }
+        no_more(line.as_bytes().get(start..))
     }
 
     fn read_binary(&mut self, row: &[u8]) -> Result<()> {
@@ -199,7 +222,15 @@ impl<'a> Decoder<'a> {
 
 impl Column {
     fn push(&mut self, value: Option<&[u8]>, format: Format) -> Result<()> {
-        self.values.push(value, format).map_err(|error| error.at(format!("column {}", self.name)))
+        self.values.push(value, format).map_err(|error| self.locate(error))
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        error.at(format!("column {}", self.name))
+    }
+
+    fn missing(&self) -> Error {
+        error!(BadCopyFileFormat, "missing data for column \"{}\"", self.name)
     }
 }
 

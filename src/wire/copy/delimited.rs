@@ -53,6 +53,17 @@ pub(super) struct Field<'a> {
     pub(super) is_null: bool,
 }
 
+/// The byte after which a field is not what it seems.
+fn special(options: &CopyOptions) -> u8 {
+    if options.format == CopyFormat::Csv { options.quote } else { b'\\' }
+}
+
+/// The line as text, if each of its fields is its own value.
+pub(super) fn plain<'a>(line: &'a [u8], options: &CopyOptions) -> Option<&'a str> {
+    let is_plain = memchr::memchr3(special(options), b'\r', 0, line).is_none();
+    str::from_utf8(line).ok().filter(|_| is_plain)
+}
+
 /// Takes the first field off a line, which becomes `None` after its last.
 pub(super) fn next_field<'a: 'b, 'b>(
     line: &mut Option<&'a [u8]>,
@@ -60,7 +71,7 @@ pub(super) fn next_field<'a: 'b, 'b>(
     scratch: &'b mut Vec<u8>,
 ) -> Result<Option<Field<'b>>> {
     let Some(text) = *line else { return Ok(None) };
-    let special = if options.format == CopyFormat::Csv { options.quote } else { b'\\' };
+    let special = special(options);
     let plain = memchr::memchr3(options.delimiter, special, b'\r', text).unwrap_or(text.len());
     let (length, value) = if text.get(plain).is_none_or(|byte| *byte == options.delimiter) {
         (plain, &text[..plain])
