@@ -11,12 +11,12 @@ use std::sync::{Arc, Weak};
 use object_store::ObjectStore;
 use object_store::path::Path;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OnceCell, oneshot};
 
 use crate::lease::{Holds, Lease, RENEWAL, Term, Writing};
 use crate::log::{Log, Race};
 use crate::sweep::{self, Condemned};
-use crate::{Change, Conflict, Error, Result, Snapshot};
+use crate::{Change, Conflict, Error, Result, SegmentId, Snapshot};
 
 /// The fewest records between checkpoints.
 const CHECKPOINT_INTERVAL: u64 = 100;
@@ -34,6 +34,8 @@ struct Shared {
     queue: Mutex<Vec<Waiting>>,
     /// Held while a record is written. It guards the version of the last checkpoint.
     writing: tokio::sync::Mutex<u64>,
+    /// Set once the store has shown that it can be written safely.
+    exclusive: OnceCell<()>,
     holds: Mutex<Holds>,
     lease_path: Path,
     /// Held while the lease is written. It guards whether the lease has been given back.
@@ -56,13 +58,18 @@ impl Catalog {
             latest: Mutex::default(),
             queue: Mutex::default(),
             writing: Default::default(),
+            exclusive: OnceCell::new(),
             holds: Mutex::default(),
             lease_path: Lease::fresh_path(),
             leasing: Default::default(),
             term: Mutex::default(),
             condemned: Default::default(),
         }));
-        if let Err(error) = catalog.renew().await {
+        let read = async {
+            catalog.renew().await?;
+            if catalog.latest().version == 0 { catalog.0.log.is_new().await } else { Ok(false) }
+        };
+        if let Err(error) = read.await {
             catalog.close().await;
             return Err(error);
         }
@@ -89,11 +96,11 @@ impl Catalog {
     /// Holds every commit that any process had acknowledged before the call. When nothing has
     /// changed, it costs one look for a file that is not there.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        let mut latest = self.latest();
+        let (term, mut latest) = (self.term(), self.latest());
         while let Some(next) = self.0.log.read_next(&latest).await? {
             latest = self.publish(next);
         }
-        if self.is_leased() { Ok(latest) } else { Box::pin(self.reload()).await }
+        if is_running(term) { Ok(latest) } else { Box::pin(self.reload()).await }
     }
 
     /// Reads on from the newest checkpoint, or from the latest snapshot if that is newer.
@@ -109,7 +116,7 @@ impl Catalog {
         }
         let mut end = log.read_to_end(start).await?;
         if skips {
-            end.retire(known.tables().flat_map(|table| table.segments()));
+            end.retire(known.segments());
         }
         Ok(self.publish(end))
     }
@@ -118,19 +125,21 @@ impl Catalog {
         self.0.latest.lock().clone()
     }
 
-    fn is_leased(&self) -> bool {
-        self.0.term.lock().is_some_and(|term| term.is_running())
+    /// To be taken before the work that relies on it: a later term does not cover a stall.
+    fn term(&self) -> Option<Term> {
+        *self.0.term.lock()
     }
 
-    /// Writes the lease anew. A store that refuses it, being full or read-only, is used without one.
-    async fn renew(&self) -> Result<()> {
+    /// Tells other processes what this one still needs, as happens by itself every few seconds.
+    /// A store that refuses the lease, being full or read-only, is used without one.
+    pub async fn renew(&self) -> Result<()> {
         let closed = self.0.leasing.lock().await;
         if *closed {
             return Ok(());
         }
         let term = Term::from_now();
         let written = self.own_lease().write(self.store(), &self.0.lease_path).await;
-        if !self.is_leased() {
+        if !is_running(self.term()) {
             self.reload().await?;
         }
         match written {
@@ -180,6 +189,13 @@ impl Catalog {
         outcome.await.unwrap_or_else(|_| Err(Error::Unknown("it was interrupted".into())))
     }
 
+    /// Makes sure that all that has been read is durable. A record can be read a moment before it is
+    /// synced, and its writer may die in that moment; a record that follows it settles the matter.
+    pub async fn make_durable(&self) -> Result<()> {
+        let bars_nothing = Change::Fence { before: SegmentId(uuid::Uuid::nil()) };
+        self.commit(vec![bars_nothing]).await.map(drop)
+    }
+
     async fn commit_queue(self) {
         let mut checkpointed = self.0.writing.lock().await;
         let group = std::mem::take(&mut *self.0.queue.lock());
@@ -209,6 +225,7 @@ impl Catalog {
         group: &[Waiting],
     ) -> Result<(Arc<Snapshot>, Vec<Option<Conflict>>)> {
         loop {
+            let term = self.term();
             let base = self.snapshot().await?;
             let (mut next, mut actions) = (Snapshot::clone(&base), Vec::new());
             let mut stage = |waiting: &Waiting| {
@@ -221,9 +238,12 @@ impl Catalog {
             if actions.is_empty() {
                 return Ok((base, conflicts));
             }
+            self.0.exclusive.get_or_try_init(|| self.0.log.require_exclusive_creation()).await?;
             next.version += 1;
             if self.0.log.append(&next, &actions).await? == Race::Won {
-                self.confirm(next.version).await?;
+                if !is_running(term) {
+                    self.confirm(next.version).await?;
+                }
                 return Ok((self.publish(next), conflicts));
             }
         }
@@ -232,9 +252,6 @@ impl Catalog {
     /// A writer that stalled past its lease may have created a number that had been used and
     /// deleted. Nobody reads such a record, and only numbers below both checkpoints are deleted.
     async fn confirm(&self, version: u64) -> Result<()> {
-        if self.is_leased() {
-            return Ok(());
-        }
         match self.0.log.checkpoints().await.as_deref() {
             Ok([.., older, _]) if version < *older => {
                 Err(Error::Unknown("the log moved on while this process stalled".into()))
@@ -268,12 +285,16 @@ impl Catalog {
     }
 }
 
+fn is_running(term: Option<Term>) -> bool {
+    term.is_some_and(|term| term.is_running())
+}
+
 /// Moves the lease along with the log, for as long as the catalog is in use.
 async fn keep_renewing(shared: Weak<Shared>) {
     loop {
         tokio::time::sleep(RENEWAL).await;
         let Some(catalog) = shared.upgrade().map(Catalog) else { return };
-        if let Err(error) = catalog.snapshot().await.and(catalog.renew().await) {
+        if let Err(error) = catalog.snapshot().await.map(drop).and(catalog.renew().await) {
             tracing::warn!(%error, "could not read the log");
         }
     }

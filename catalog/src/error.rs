@@ -24,8 +24,25 @@ pub enum Error {
          version {FORMAT}: upgrade skein"
     )]
     NewerFormat { path: Path, found: u32 },
+    #[error("the store's file {path} could not be read")]
+    Unreadable { path: Path, source: Arc<object_store::Error> },
+    #[error(
+        "the store lets a file be created twice, so commits could overwrite each other: skein \
+         only reads it"
+    )]
+    NotExclusive,
+    #[error("there is no store there")]
+    NoStore,
+    #[error("a backup's destination must be empty")]
+    NotEmpty,
     #[error(transparent)]
     Store(Arc<object_store::Error>),
+}
+
+impl Error {
+    pub(crate) fn damaged(path: &Path, reason: impl Into<String>) -> Self {
+        Self::Damaged { path: path.clone(), reason: reason.into() }
+    }
 }
 
 impl From<object_store::Error> for Error {

@@ -12,6 +12,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
+use crate::sweep::is_named_by_id;
 use crate::{Result, Segment, SegmentId};
 
 const LEASES: &str = "leases";
@@ -51,7 +52,8 @@ impl Lease {
     pub(crate) async fn of_others(store: &dyn ObjectStore, own: &Path) -> Result<Vec<Self>> {
         let files: Vec<_> = store.list(Some(&LEASES.into())).try_collect().await?;
         let mut leases = Vec::new();
-        for file in files.into_iter().filter(|file| file.location != *own) {
+        let is_other = |path: &Path| path != own && is_named_by_id(path, ".json");
+        for file in files.into_iter().filter(|file| is_other(&file.location)) {
             if Utc::now() - file.last_modified > HONOURED {
                 store.delete(&file.location).await.ok();
             } else if let Some(bytes) = crate::log::read(store, &file.location).await? {

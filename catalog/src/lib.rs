@@ -9,9 +9,11 @@
 //! `docs/storage.md` describes the files.
 
 mod action;
+mod backup;
 mod batches;
 mod catalog;
 mod change;
+mod check;
 mod definition;
 mod error;
 mod lease;
@@ -23,12 +25,14 @@ mod snapshot;
 mod sweep;
 mod table;
 
+pub use backup::back_up;
 pub use catalog::Catalog;
 pub use change::{Change, Insert};
+pub use check::{Report, check};
 pub use definition::*;
 pub use error::{Conflict, Error, Result};
 pub use lease::Writing;
-pub use local::{LocalStore, Unlisted};
+pub use local::{LocalStore, WriteFailure};
 pub use segment::{Bound, Bounds, Load, Marks, Segment, SegmentId};
 pub use snapshot::Snapshot;
 pub use table::Table;

@@ -2,7 +2,7 @@
 //!
 //! `LocalFileSystem` never syncs. Here a put writes a staging file, syncs it, links it into place
 //! and syncs the folder, so a name never stands for less than its whole content, and is on disk
-//! before the put returns. An [`Unlisted`] file needs only the last, and gets it in half the time.
+//! before the put returns. An [`Unlisted`] file needs only the last, and is written in place.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -35,11 +35,11 @@ pub struct LocalStore {
 
 /// A put's extension for a fresh name that nobody reads before the put has returned.
 #[derive(Clone, Copy, Debug)]
-pub struct Unlisted;
+pub(crate) struct Unlisted;
 
 /// Unlike a remote store, a disk always tells how far a failed write got.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum WriteFailure {
+pub enum WriteFailure {
     #[error("could not write {0}: {1}")]
     NotWritten(Path, #[source] io::Error),
     #[error("could not sync the folder of {0}: {1}")]

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
+use futures::future::ready;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
 use crate::action::Action;
-use crate::local::WriteFailure;
-use crate::{Error, Result, Snapshot, record, sweep};
+use crate::local::{STAGING, WriteFailure};
+use crate::segment::DATA;
+use crate::{Error, Result, SegmentId, Snapshot, record, sweep};
 
 const RECORDS: &str = "log";
 const CHECKPOINTS: &str = "checkpoints";
@@ -40,8 +42,12 @@ pub(crate) async fn read(store: &dyn ObjectStore, path: &Path) -> Result<Option<
     match async { store.get(path).await?.bytes().await }.await {
         Ok(bytes) => Ok(Some(bytes)),
         Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(error.into()),
+        Err(error) => Err(Error::Unreadable { path: path.clone(), source: error.into() }),
     }
+}
+
+fn gap(version: u64) -> Error {
+    Error::damaged(&path(RECORDS, version), "it is missing, though later records exist")
 }
 
 impl Log {
@@ -69,12 +75,64 @@ impl Log {
     pub(crate) async fn read_to_end(&self, mut snapshot: Snapshot) -> Result<Snapshot> {
         let last = self.versions(RECORDS, snapshot.version).await?.pop().unwrap_or(0);
         while snapshot.version < last {
-            snapshot = self.read_next(&snapshot).await?.ok_or_else(|| Error::Damaged {
-                path: path(RECORDS, snapshot.version + 1),
-                reason: "it is missing, though later records exist".into(),
-            })?;
+            snapshot = self.read_next(&snapshot).await?.ok_or_else(|| gap(snapshot.version + 1))?;
         }
         Ok(snapshot)
+    }
+
+    /// Whether nothing was ever committed. Segments without a log are damage: were the store taken
+    /// for a new one, they would be swept away as orphans.
+    pub(crate) async fn is_new(&self) -> Result<bool> {
+        // Looked for first, since the first record comes before any segment.
+        let files = self.store.list(Some(&DATA.into()));
+        let mut segments = files.try_filter(|f| ready(SegmentId::of_file(&f.location).is_some()));
+        let has_segments = segments.try_next().await?.is_some();
+        if !self.versions(RECORDS, 0).await?.is_empty() || !self.checkpoints().await?.is_empty() {
+            return Ok(false);
+        }
+        let reason = "it is missing, and so is every checkpoint, though there are segments";
+        if has_segments { Err(Error::damaged(&path(RECORDS, 1), reason)) } else { Ok(true) }
+    }
+
+    pub(crate) async fn require_store(&self) -> Result<()> {
+        if self.is_new().await? { Err(Error::NoStore) } else { Ok(()) }
+    }
+
+    /// What is wrong with any record or checkpoint, also those that opening does not read.
+    pub(crate) async fn problems(&self) -> Result<Vec<Error>> {
+        // In this order, any record that a sweep has taken comes before the oldest checkpoint.
+        let (records, checkpoints) = (self.versions(RECORDS, 0).await?, self.checkpoints().await?);
+        let mut problems = Vec::new();
+        for (folder, versions) in [(CHECKPOINTS, &checkpoints), (RECORDS, &records)] {
+            for &version in versions {
+                let path = path(folder, version);
+                let verify = |bytes: Bytes| record::verify(version, &path, &bytes);
+                problems
+                    .extend(self.read(&path).await.and_then(|b| b.map_or(Ok(()), verify)).err());
+            }
+        }
+        let mut next = checkpoints.iter().rev().take(2).min().unwrap_or(&0).saturating_add(1);
+        for version in records {
+            // A listing can miss a file that is made while it runs.
+            if version > next && self.read(&path(RECORDS, next)).await?.is_none() {
+                problems.push(gap(next));
+            }
+            next = next.max(version.saturating_add(1));
+        }
+        Ok(problems)
+    }
+
+    /// Fails unless the store refuses to create a file twice, on which every commit relies.
+    pub(crate) async fn require_exclusive_creation(&self) -> Result<()> {
+        let probe = Path::from(format!("{STAGING}/{}", uuid::Uuid::new_v4()));
+        let create = || self.store.put_opts(&probe, Bytes::new().into(), PutMode::Create.into());
+        let twice = async { create().await.and(create().await) }.await;
+        self.store.delete(&probe).await.ok();
+        match twice {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+            Ok(_) => Err(Error::NotExclusive),
+        }
     }
 
     /// Tries to create the record that leads to `outcome`.

@@ -62,7 +62,31 @@ pub(crate) fn replay(
     path: &Path,
     record: &[u8],
 ) -> Result<Snapshot> {
-    let damaged = |reason: String| Error::Damaged { path: path.clone(), reason };
+    let damaged = |reason: String| Error::damaged(path, reason);
+    let (header, lines) = unseal(version, path, record)?;
+    let mut snapshot = base.clone();
+    snapshot.version = version - 1;
+    for line in lines {
+        let replayed = snapshot.replay(parse(line).map_err(damaged)?);
+        replayed.map_err(|_| damaged("it does not follow from the records before it".into()))?;
+    }
+    snapshot.version = version;
+    snapshot.next_oid = header.next_oid;
+    Ok(snapshot)
+}
+
+/// Checks that the bytes are those that were written for `version`.
+pub(crate) fn verify(version: u64, path: &Path, record: &[u8]) -> Result<()> {
+    unseal(version, path, record).map(drop)
+}
+
+/// The header, and the lines of the actions.
+fn unseal<'a>(
+    version: u64,
+    path: &Path,
+    record: &'a [u8],
+) -> Result<(Header, impl Iterator<Item = &'a [u8]> + use<'a>)> {
+    let damaged = |reason: String| Error::damaged(path, reason);
     let mut lines = record.split_inclusive(|byte| *byte == b'\n');
     let first = lines.next().ok_or_else(|| damaged("it is empty".into()))?;
     let seal: Seal = parse(first).map_err(damaged)?;
@@ -76,16 +100,7 @@ pub(crate) fn replay(
     if header.version != version {
         return Err(damaged(format!("it holds version {}", header.version)));
     }
-
-    let mut snapshot = base.clone();
-    snapshot.version = version - 1;
-    for line in lines {
-        let replayed = snapshot.replay(parse(line).map_err(damaged)?);
-        replayed.map_err(|_| damaged("it does not follow from the records before it".into()))?;
-    }
-    snapshot.version = version;
-    snapshot.next_oid = header.next_oid;
-    Ok(snapshot)
+    Ok((header, lines))
 }
 
 fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {

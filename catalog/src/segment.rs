@@ -5,12 +5,15 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use chrono::{DateTime, NaiveDate, Utc};
 use object_store::path::Path;
+use object_store::{ObjectStore, PutOptions};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{ColumnId, TableId};
+use crate::local::Unlisted;
+use crate::{ColumnId, Error, Result, TableId, log};
 
 /// The folder of all segments.
 pub(crate) const DATA: &str = "data";
@@ -38,7 +41,10 @@ impl SegmentId {
 
     /// `None` for a file that is not named like a segment.
     pub(crate) fn of_file(path: &Path) -> Option<Self> {
-        path.filename()?.strip_suffix(".parquet")?.parse().ok().map(Self)
+        let [DATA, table, _, file] = path.as_ref().split('/').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        table.parse::<Uuid>().and(file.strip_suffix(".parquet")?.parse()).ok().map(Self)
     }
 }
 
@@ -55,6 +61,9 @@ pub struct Segment {
     pub bytes: u64,
     /// The CRC-32 of the whole file.
     pub checksum: u32,
+    /// The CRC-32 of the Parquet metadata, which holds that of each column.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footer_checksum: Option<u32>,
     /// The delivery that all its rows came from, if a later one may replace them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
@@ -63,6 +72,22 @@ pub struct Segment {
 }
 
 impl Segment {
+    /// Stores the file durably. It means nothing until a commit lists it.
+    pub async fn put(&self, store: &dyn ObjectStore, bytes: Bytes) -> Result<()> {
+        let mut options = PutOptions::default();
+        options.extensions.insert(Unlisted);
+        Ok(store.put_opts(&self.path, bytes.into(), options).await.map(drop)?)
+    }
+
+    /// The whole file, verified.
+    pub async fn fetch(&self, store: &dyn ObjectStore) -> Result<Bytes> {
+        match log::read(store, &self.path).await? {
+            Some(bytes) if crc32fast::hash(&bytes) == self.checksum => Ok(bytes),
+            Some(_) => Err(Error::damaged(&self.path, "its checksum does not match")),
+            None => Err(Error::damaged(&self.path, "it is missing")),
+        }
+    }
+
     /// False only if no row of `self` can equal a row of `other` in all of `key`.
     pub fn may_share_key(&self, other: &Segment, key: &[ColumnId]) -> bool {
         let overlap = |column: &ColumnId| match (self.range(*column), other.range(*column)) {

@@ -132,6 +132,11 @@ impl Snapshot {
         self.tables.values()
     }
 
+    /// The segments of every table.
+    pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.tables().flat_map(|table| table.segments())
+    }
+
     pub fn grants(&self, on: &ObjectName) -> impl Iterator<Item = &Grant> + use<'_> {
         self.grants.get(on).into_iter().flatten()
     }

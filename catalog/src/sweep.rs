@@ -75,12 +75,19 @@ impl Catalog {
     pub async fn sweep_staging(&self) -> Result<()> {
         let files: Vec<_> = self.store().list(Some(&STAGING.into())).try_collect().await?;
         let old = files.into_iter().filter(|file| Utc::now() - file.last_modified > HONOURED);
-        delete(self.store(), old.map(|file| file.location).collect()).await
+        let ours = old.map(|file| file.location).filter(|path| is_named_by_id(path, ""));
+        delete(self.store(), ours.collect()).await
     }
 }
 
+/// A store may be opened in a folder that holds other things, and those are never deleted.
+pub(crate) fn is_named_by_id(path: &Path, suffix: &str) -> bool {
+    let stem = path.filename().and_then(|name| name.strip_suffix(suffix));
+    path.parts().count() == 2 && stem.is_some_and(|stem| stem.parse::<uuid::Uuid>().is_ok())
+}
+
 fn spare_live(files: &mut HashMap<SegmentId, Path>, snapshot: &Snapshot) {
-    for segment in snapshot.tables().flat_map(|table| table.segments()) {
+    for segment in snapshot.segments() {
         files.remove(&segment.id);
     }
 }

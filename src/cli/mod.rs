@@ -4,6 +4,7 @@ mod demo;
 mod load;
 mod serve;
 mod sql;
+mod store;
 mod table;
 
 use std::fmt::Display;
@@ -47,11 +48,21 @@ enum Command {
     Load(load::Args),
     /// Runs SQL on a store, with no server
     Sql(sql::Args),
+    /// Reads every file of a store, and names those that are damaged or missing
+    Check(StoreArgs),
+    /// Copies one snapshot of a store, which may be in use. Serving the copy restores it
+    Backup {
+        #[command(flatten)]
+        store: StoreArgs,
+        /// A directory that is empty or missing
+        #[arg(value_name = "DEST")]
+        destination: String,
+    },
 }
 
 #[derive(clap::Args)]
 struct StoreArgs {
-    /// The store's directory. It is created if it is missing
+    /// The store's directory
     #[arg(long, env = "SKEIN_DATA", value_name = "DIR", default_value = "./skein-data")]
     data: String,
 }
@@ -85,6 +96,8 @@ fn run(command: Command) -> Result<()> {
             Command::Serve { store, args } => serve::run(&store.data, args).await,
             Command::Load(args) => load::run(args).await,
             Command::Sql(args) => sql::run(args).await,
+            Command::Check(store) => store::check(store).await,
+            Command::Backup { store, destination } => store::backup(store, &destination).await,
         }
     }));
     // A query that is stuck must not hold up the exit.

@@ -33,14 +33,17 @@ impl From<Conflict> for Error {
 
 impl From<skein_catalog::Error> for Error {
     fn from(error: skein_catalog::Error) -> Self {
-        use skein_catalog::Error::{Conflict, Damaged, NewerFormat, Store, Unknown};
+        use skein_catalog::Error::{
+            Conflict, Damaged, NewerFormat, NoStore, NotEmpty, NotExclusive, Store, Unknown,
+            Unreadable,
+        };
         let state = match &error {
             Conflict(conflict) => return conflict.clone().into(),
             Unknown(_) => SqlState::StatementCompletionUnknown,
             Damaged { .. } => SqlState::DataCorrupted,
-            NewerFormat { .. } => SqlState::FeatureNotSupported,
+            NewerFormat { .. } | NotExclusive => SqlState::FeatureNotSupported,
             Store(cause) if is_disk_full(cause) => SqlState::DiskFull,
-            Store(_) => SqlState::IoError,
+            Store(_) | Unreadable { .. } | NoStore | NotEmpty => SqlState::IoError,
         };
         Self::new(state, error.to_string()).caused_by(error)
     }

@@ -3,6 +3,7 @@
 //! Planning opens no file: a [`Filter`] judges segments by the bounds in the catalog. Whatever is
 //! then read goes through the [`Reader`], a column at a time, and stays in the cache.
 
+pub(crate) mod checksums;
 mod file;
 mod filter;
 mod leaf;

@@ -13,7 +13,8 @@ use futures::TryStreamExt;
 use object_store::ObjectStore;
 use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, Segment, SegmentId};
 
-use super::file::SegmentFile;
+use super::checksums;
+use super::file::{Chunk, read_footer};
 use crate::cache::{Cache, Key, Kind};
 use crate::columnar::{Column, Frame};
 use crate::error::{Error, Result, error};
@@ -64,9 +65,12 @@ impl Reader {
         let read = async {
             let metadata = footer.metadata.clone();
             let projection = ProjectionMask::roots(metadata.parquet_schema(), [position]);
-            let builder =
-                ParquetRecordBatchStreamBuilder::new_with_metadata(self.file(segment), metadata);
-            builder
+            let chunk = Chunk {
+                store: self.store.clone(),
+                path: segment.path.clone(),
+                checksum: footer.checksums.get(position).copied(),
+            };
+            ParquetRecordBatchStreamBuilder::new_with_metadata(chunk, metadata)
                 .with_projection(projection)
                 .with_limit(len)
                 .with_batch_size(len)
@@ -86,9 +90,8 @@ impl Reader {
 
     async fn footer(&self, segment: &Segment) -> Result<Footer> {
         let read = async {
-            let plain =
-                ArrowReaderMetadata::load_async(&mut self.file(segment), Default::default())
-                    .await?;
+            let stored = read_footer(&*self.store, segment).await?;
+            let plain = ArrowReaderMetadata::try_new(stored.into(), Default::default())?;
             // Asking for dictionaries hands over the file's own codes, with no string looked at.
             let coded = plain.schema().fields().iter().map(|field| match field.data_type() {
                 DataType::Utf8 | DataType::Utf8View => Field::clone(field).with_data_type(
@@ -107,11 +110,8 @@ impl Reader {
         let positions = fields
             .filter(|(_, field)| field.get_basic_info().has_id())
             .map(|(position, field)| (ColumnId(field.get_basic_info().id() as u32), position));
-        Ok(Footer { positions: positions.collect(), metadata })
-    }
-
-    fn file(&self, segment: &Segment) -> SegmentFile {
-        SegmentFile { store: self.store.clone(), path: segment.path.clone(), bytes: segment.bytes }
+        let checksums = checksums::listed(metadata.metadata());
+        Ok(Footer { positions: positions.collect(), checksums, metadata })
     }
 }
 
@@ -165,6 +165,8 @@ impl Key for ColumnKey {
 struct Footer {
     metadata: ArrowReaderMetadata,
     positions: HashMap<ColumnId, usize>,
+    /// By position.
+    checksums: Vec<u32>,
 }
 
 #[derive(PartialEq, Eq, Hash)]

@@ -40,7 +40,11 @@ pub(super) async fn commit(
         {
             let latest = engine.catalog().snapshot().await?;
             let mut tables = tables.into_iter().filter_map(|table| latest.table_by_id(table));
-            if tables.any(|table| table.has_batch(name)) { Ok(false) } else { Err(lost) }
+            if !tables.any(|table| table.has_batch(name)) {
+                return Err(lost);
+            }
+            engine.catalog().make_durable().await?;
+            Ok(false)
         }
         outcome => outcome.map(|_| true),
     }

@@ -49,15 +49,19 @@ pub(crate) struct Engine {
     last_pid: AtomicI32,
 }
 
+/// The files at a location. A missing directory is made.
+pub(crate) fn open_store(location: &str) -> Result<Arc<dyn ObjectStore>> {
+    let directory = location.strip_prefix("file://").unwrap_or(location);
+    if let Some((scheme, _)) = directory.split_once("://") {
+        bail!(FeatureNotSupported, "a store must be a directory; {scheme}:// is not supported");
+    }
+    Ok(Arc::new(LocalStore::open(directory).map_err(|cause| Error::from(cause).at(location))?))
+}
+
 impl Engine {
     /// Opens the store in a directory, or makes one there.
     pub(crate) async fn open(location: &str, config: Config) -> Result<Arc<Self>> {
-        let directory = location.strip_prefix("file://").unwrap_or(location);
-        if let Some((scheme, _)) = directory.split_once("://") {
-            bail!(FeatureNotSupported, "a store must be a directory; {scheme}:// is not supported");
-        }
-        let store = LocalStore::open(directory).map_err(|cause| Error::from(cause).at(location))?;
-        Self::with_store(Arc::new(store), config).await
+        Self::with_store(open_store(location)?, config).await
     }
 
     pub(crate) async fn with_store(

@@ -15,6 +15,8 @@ mod dispatch;
 mod drop;
 mod engine;
 mod explain;
+#[cfg(test)]
+mod fault_tests;
 mod grants;
 mod insert;
 mod materialized;
@@ -36,7 +38,7 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::memory::MemoryStream;
-pub(crate) use engine::{Config, Engine};
+pub(crate) use engine::{Config, Engine, open_store};
 use transaction::Transaction;
 pub(crate) use transaction::TransactionStatus;
 

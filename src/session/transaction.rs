@@ -49,6 +49,7 @@ pub(super) struct Transaction {
 struct Savepoint {
     name: String,
     changes: usize,
+    is_retry: bool,
     settings: Settings,
 }
 
@@ -210,13 +211,14 @@ impl Session {
 
     async fn commit(&mut self) -> Result<()> {
         let Some(open) = self.transaction.take() else { return Ok(()) };
-        if open.changes.is_empty() || open.is_retry {
+        if open.changes.is_empty() && !open.is_retry {
             self.connection.settings.lock().end_transaction();
             return Ok(());
         }
         // Until the commit is known to have happened, the settings are those of a rollback.
         let mut kept = self.restore(open.settings_before);
         match kept.current().of(BATCH_ID) {
+            _ if open.is_retry => self.engine.catalog().make_durable().await?,
             "" => drop(self.engine.commit(open.changes).await?),
             name => {
                 if !batch::commit(&self.engine, open.changes, name).await? {
@@ -345,6 +347,7 @@ impl Transaction {
         self.savepoints.push(Savepoint {
             name: name.into(),
             changes: self.changes.len(),
+            is_retry: self.is_retry,
             settings,
         });
         Ok(())
@@ -363,6 +366,7 @@ impl Transaction {
         let place = self.savepoint(name)?;
         self.savepoints.truncate(place + 1);
         self.changes.truncate(self.savepoints[place].changes);
+        self.is_retry = self.savepoints[place].is_retry;
         self.view = None;
         self.status = TransactionStatus::Open;
         Ok(self.savepoints[place].settings.clone())

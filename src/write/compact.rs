@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::UInt32Array;
+use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use skein_catalog::{Catalog, Change, Error as CatalogError, Segment, TableDef};
@@ -15,8 +16,9 @@ use super::buffer::Buffer;
 use super::target::Target;
 use super::tiers::Merge;
 use crate::error::{Error, Result};
+use crate::memory;
 
-/// A merge of texts that unpack to more than this leaves its other runs for the next.
+/// A merge that unpacks to more than this, or than memory allows, leaves its other runs for the next.
 const MOST_BUFFERED: usize = 256 << 20;
 /// Small files are read ahead, since their time goes in waiting.
 const READS_AT_ONCE: usize = 8;
@@ -24,7 +26,8 @@ const READS_AT_ONCE: usize = 8;
 pub(crate) async fn merge(catalog: &Catalog, def: &Arc<TableDef>, merge: Merge) -> Result<()> {
     let _writing = catalog.begin_write();
     let target = Target { store: catalog.store().clone(), def: def.clone() };
-    let (buffer, merged) = gather(&target, merge).await?;
+    let reserved = memory::reserve_spillable("compaction");
+    let (buffer, merged) = gather(&target, merge, &reserved).await?;
     let Some(first) = merged.first() else { return Ok(()) };
     let add = target.clone().put(buffer, first.day, first.origin.clone()).await?;
     let remove = merged.iter().map(|segment| segment.id).collect();
@@ -39,7 +42,11 @@ pub(crate) async fn merge(catalog: &Catalog, def: &Arc<TableDef>, merge: Merge) 
 }
 
 /// The rows of two runs or more, and the segments that they came from.
-async fn gather(target: &Target, Merge(runs): Merge) -> Result<(Buffer, Vec<Arc<Segment>>)> {
+async fn gather(
+    target: &Target,
+    Merge(runs): Merge,
+    reserved: &MemoryReservation,
+) -> Result<(Buffer, Vec<Arc<Segment>>)> {
     let segments = runs.into_iter().enumerate().flat_map(|(number, run)| {
         run.into_iter().enumerate().map(move |(at, segment)| (number >= 2 && at == 0, segment))
     });
@@ -54,7 +61,7 @@ async fn gather(target: &Target, Merge(runs): Merge) -> Result<(Buffer, Vec<Arc<
     let mut files = stream::iter(segments.collect_vec()).map(read).buffered(READS_AT_ONCE);
     let (mut buffer, mut merged) = (Buffer::new(target.def.columns.len()), Vec::new());
     while let Some((may_stop, segment, batches)) = files.try_next().await? {
-        if may_stop && buffer.bytes() > MOST_BUFFERED {
+        if may_stop && buffer.bytes() > MOST_BUFFERED.min(memory::room(reserved) / 2) {
             break;
         }
         let append = move || {
@@ -65,6 +72,8 @@ async fn gather(target: &Target, Merge(runs): Merge) -> Result<(Buffer, Vec<Arc<
             Ok::<_, Error>(buffer)
         };
         buffer = spawn_blocking(append).await??;
+        // Sorting and encoding take about half as much again.
+        reserved.resize(buffer.bytes() / 2 * 3);
         merged.push(segment);
     }
     Ok((buffer, merged))

@@ -25,6 +25,7 @@ use super::buffer::Column;
 use super::text_pages::Texts;
 use super::{bounds, columns_per_thread};
 use crate::error::{Result, error};
+use crate::scan::checksums;
 use crate::types;
 
 pub(super) const PAGE_ROWS: usize = 1 << 17;
@@ -88,7 +89,9 @@ pub(super) fn assemble(
         bounds
             .extend(extent.filter(|_| prominent(position)).map(|b| (def.columns[position].id, b)));
     }
-    row_group.close()?;
+    let row_group = row_group.close()?;
+    file.flush()?;
+    file.append_key_value_metadata(checksums::of_columns(file.inner(), &row_group));
     Ok(File { bytes: file.into_inner()?.into(), rows, bounds })
 }
 

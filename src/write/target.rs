@@ -10,15 +10,16 @@ use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use object_store::{ObjectStore, ObjectStoreExt, PutOptions};
-use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef, Unlisted};
+use object_store::{ObjectStore, ObjectStoreExt};
+use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef};
 use tokio::task::spawn_blocking;
 
 use super::buffer::Buffer;
 use super::days::Day;
 use super::file::{self, File};
 use super::sort::Rows;
-use crate::error::{Result, bail};
+use crate::error::Result;
+use crate::scan::checksums;
 use crate::types;
 
 pub(super) const BATCH_ROWS: usize = 1 << 16;
@@ -59,12 +60,11 @@ impl Target {
             rows: rows as u64,
             bytes: bytes.len() as u64,
             checksum: crc32fast::hash(&bytes),
+            footer_checksum: Some(checksums::of_footer(&bytes)?),
             origin,
             bounds,
         };
-        let mut options = PutOptions::default();
-        options.extensions.insert(Unlisted);
-        self.store.put_opts(&segment.path, bytes.into(), options).await?;
+        segment.put(&*self.store, bytes).await?;
         Ok(segment.into())
     }
 
@@ -75,14 +75,9 @@ impl Target {
         }
     }
 
+    /// The whole file, verified: rewriting damaged rows would give them a good checksum.
     pub(super) async fn fetch(&self, segment: &Segment) -> Result<Bytes> {
-        let bytes = self.store.get(&segment.path).await?.bytes().await?;
-        // Rewriting damaged rows would give them a good checksum.
-        if crc32fast::hash(&bytes) != segment.checksum {
-            let path = &segment.path;
-            bail!(DataCorrupted, "the store's file {path} is damaged: its checksum does not match");
-        }
-        Ok(bytes)
+        Ok(segment.fetch(&*self.store).await?)
     }
 
     /// Some columns of a segment, batch by batch. Decoding happens as the iterator is driven.

@@ -1,47 +1,88 @@
 //! What was acknowledged is there after a crash, once, whoever else was writing.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
-use futures::future::try_join_all;
-use tokio::sync::mpsc;
+use futures::future::{join_all, try_join_all};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tokio_postgres::Client;
 
+use crate::damage::run;
 use crate::harness::{Server, rows, skein};
+use crate::upkeep::files;
 
+const WRITERS: usize = 4;
+
+/// A writer's batch: rows on two days, which are two files, and for some writers a rewrite too.
+fn batch(writer: usize, n: usize) -> String {
+    let rewrite = match writer {
+        0 => "UPDATE counters SET n = n + 1 WHERE writer = 0".into(),
+        1 => format!("INSERT INTO counters VALUES (1, {n} + 1)"),
+        _ => String::new(),
+    };
+    format!(
+        "SET LOCAL skein.batch_id = '{writer}-{n}';
+         INSERT INTO t VALUES ('2026-03-01', {writer}, {n}), ('2026-03-02', {writer}, {n}); {rewrite}"
+    )
+}
+
+/// Writes until the server dies, beginning with the batch whose fate was left open.
+async fn write(client: Client, writer: usize, acknowledged: &mut usize) {
+    loop {
+        match client.batch_execute(&batch(writer, *acknowledged)).await {
+            Ok(()) => *acknowledged += 1,
+            Err(error) => match error.code() {
+                Some(state) => assert_eq!(state.code(), "40001", "{error:?}"),
+                None => return,
+            },
+        }
+    }
+}
+
+/// Each writer's acknowledged batches are there, whole and once, and at most one more.
+async fn verify(client: &Client, acknowledged: &[usize]) {
+    let counters = rows(client, "SELECT n FROM counters ORDER BY writer").await;
+    let totals = "SELECT writer, count(DISTINCT n), count(*), max(n) FROM t GROUP BY 1";
+    let totals = rows(client, totals).await;
+    for (writer, &least) in acknowledged.iter().enumerate() {
+        let found = totals.iter().find(|row| row.starts_with(&format!("{writer}|")));
+        let whole = |n: usize| (n > 0).then(|| format!("{writer}|{n}|{}|{}", 2 * n, n - 1));
+        let stored = (least..=least + 1).find(|n| whole(*n).as_ref() == found);
+        let stored = stored.unwrap_or_else(|| panic!("{least} were acknowledged: {found:?}"));
+        assert!(counters.get(writer).is_none_or(|n| *n == stored.to_string()), "{counters:?}");
+    }
+    assert_eq!(counters.len(), 2);
+}
+
+/// `KILL_ROUNDS` asks for more rounds.
 #[tokio::test(flavor = "multi_thread")]
 async fn acknowledged_rows_survive_kill_9() {
-    let mut server = Server::start();
-    let create = "CREATE TABLE t (ts timestamptz, id bigint) PARTITION BY RANGE (ts)";
+    let rounds = std::env::var("KILL_ROUNDS").map_or(6, |rounds| rounds.parse().unwrap());
+    let mut server = Server::start_with(|serve| serve.env("SKEIN_UPKEEP_INTERVAL", "0.001"));
+    let create = "CREATE TABLE t (ts timestamptz, writer int, n int) PARTITION BY RANGE (ts);
+                  CREATE TABLE counters (writer int PRIMARY KEY, n int) WITH (on_conflict = 'replace');
+                  INSERT INTO counters VALUES (0, 0), (1, 0)";
     rows(&server.connect().await, create).await;
-    let mut acknowledged = BTreeSet::new();
-    for (round, before_the_kill) in [1, 7, 30, 90].into_iter().enumerate() {
-        let (report, mut reports) = mpsc::unbounded_channel();
-        for writer in 0..4 {
-            let (client, report) = (server.connect().await, report.clone());
-            tokio::spawn(async move {
-                for id in (round * 4 + writer) * 100_000.. {
-                    // Two days are two files, which must arrive together or not at all.
-                    let insert =
-                        format!("INSERT INTO t VALUES ('2026-03-01', {id}), ('2026-03-02', {id})");
-                    let Ok(()) = client.batch_execute(&insert).await else { break };
-                    report.send(id.to_string()).unwrap();
-                }
-            });
-        }
-        drop(report);
-        for _ in 0..before_the_kill {
-            acknowledged.insert(reports.recv().await.unwrap());
-        }
-        server.restart();
-        while let Some(id) = reports.recv().await {
-            acknowledged.insert(id);
-        }
-
-        let client = server.connect().await;
-        let stored = BTreeSet::from_iter(rows(&client, "SELECT id FROM t").await);
-        assert_eq!(acknowledged.difference(&stored).next(), None, "a row was lost");
-        let uneven = rows(&client, "SELECT id FROM t GROUP BY id HAVING count(*) <> 2").await;
-        assert_eq!(uneven, Vec::<String>::new());
+    let (mut chance, mut acknowledged) = (StdRng::seed_from_u64(7), [0; WRITERS]);
+    let mut round = 0;
+    // On a slow machine it goes on until there is something to lose, and something to merge.
+    while round < rounds || acknowledged.iter().any(|batches| *batches < 8) {
+        round += 1;
+        let clients = join_all((0..WRITERS).map(|_| server.connect())).await;
+        let writers = clients.into_iter().zip(&mut acknowledged).enumerate();
+        let writers = join_all(writers.map(|(writer, (client, n))| write(client, writer, n)));
+        let leases = files(&server, "leases");
+        let kill = async {
+            tokio::time::sleep(Duration::from_millis(chance.random_range(0..900))).await;
+            server.restart();
+        };
+        tokio::join!(writers, kill);
+        // As if they had run out, so that the next process removes files too.
+        leases.into_iter().for_each(|lease| std::fs::remove_file(lease).unwrap());
+        verify(&server.connect().await, &acknowledged).await;
     }
+    let checked = run(server.store(), &["check"]).unwrap();
+    println!("{round} rounds, {} batches. {checked}", acknowledged.iter().sum::<usize>());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -38,7 +38,10 @@ impl Server {
 
     /// `adjust` adds flags or variables to `skein serve`.
     pub(crate) fn start_with(adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let store = TempDir::new().unwrap();
+        Self::on(TempDir::new().unwrap(), adjust)
+    }
+
+    pub(crate) fn on(store: TempDir, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let mut command = skein();
         command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(store.path());
         adjust(&mut command);

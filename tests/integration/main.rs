@@ -1,6 +1,7 @@
 //! Tests of the real binary. They are one program so that it is linked once.
 
 mod copy_stream;
+mod damage;
 mod durability;
 mod grafana;
 mod harness;
@@ -17,4 +18,5 @@ mod slt;
 mod splice;
 mod splice_model;
 mod stopping;
+mod upkeep;
 mod wire;

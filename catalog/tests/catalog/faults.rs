@@ -1,12 +1,12 @@
 //! Every request of a commit fails in turn, and the caller is never told anything untrue.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use object_store::ObjectStoreExt;
 use skein_catalog::{Catalog, Error, LocalStore};
 
-use crate::support::{Fault, FaultyStore, create, ids, insert, record, reopened, table};
+use crate::faulty::{FAULTS, Fault, FaultyStore};
+use crate::support::{create, ids, insert, record, reopened, table};
 
 /// Fails each step of the commit of record `version`, once and then from that step on.
 async fn fail_each_step(version: i64) -> usize {
@@ -19,27 +19,29 @@ async fn fail_each_step(version: i64) -> usize {
     let (old, new): (Vec<_>, Vec<_>) = ((2..version).collect(), (2..=version).collect());
 
     for step in 0.. {
-        for fault in [Fault::Refused, Fault::ReplyLost, Fault::Retried] {
+        for fault in FAULTS {
             for failing in [step..step + 1, step..usize::MAX] {
-                let mut store = FaultyStore::default();
-                store.files = before.files.fork().into();
-                let store = Arc::new(store);
+                let store = FaultyStore::holding(&before.files);
                 let catalog = Catalog::open(store.clone()).await.unwrap();
                 store.fail(failing.clone(), fault);
                 let outcome = catalog.commit(insert(&def, version)).await;
-                if store.requests.load(Ordering::SeqCst) <= step {
+                if store.mend() <= step {
                     return step;
                 }
 
                 let found = ids(&*reopened(store.files.clone()).await, &def);
-                let truthful = match &outcome {
-                    Ok(_) => found == new,
-                    Err(Error::Unknown(_)) => failing.len() > 1 && (found == old || found == new),
-                    Err(_) => found == old,
+                let durable = ids(&*reopened(store.after_power_cut().await).await, &def);
+                let truthful = |found: &Vec<i64>| match &outcome {
+                    Ok(_) => *found == new,
+                    Err(Error::Unknown(_)) => {
+                        (failing.len() > 1 || fault == Fault::NotSynced)
+                            && [&old, &new].contains(&found)
+                    }
+                    Err(_) => *found == old,
                 };
-                assert!(truthful, "{fault:?} at {failing:?} gave {:?}", outcome.err());
+                let is_truthful = truthful(&found) && truthful(&durable);
+                assert!(is_truthful, "{fault:?} at {failing:?} gave {:?}", outcome.err());
 
-                store.fail(0..0, fault);
                 let after = catalog.commit(insert(&def, 0)).await.unwrap();
                 assert_eq!(ids(&after, &def), [found, vec![0]].concat());
             }
@@ -50,12 +52,12 @@ async fn fail_each_step(version: i64) -> usize {
 
 #[tokio::test]
 async fn a_failed_commit_leaves_the_old_state_or_the_new() {
-    assert_eq!(fail_each_step(3).await, 2, "a look for the next record, and its put");
+    assert_eq!(fail_each_step(3).await, 5, "a look for the next record, a probe of 3, the put");
 }
 
 #[tokio::test]
 async fn a_failed_checkpoint_does_not_fail_its_commit() {
-    assert_eq!(fail_each_step(300).await, 5, "also a put, a listing and a delete");
+    assert_eq!(fail_each_step(100).await, 7, "also a put and a listing");
 }
 
 #[tokio::test]
@@ -67,6 +69,29 @@ async fn a_commit_whose_reply_was_lost_is_acknowledged_once() {
         assert_eq!(ids(&catalog.commit(insert(&def, 7)).await.unwrap(), &def), [7]);
         assert!(store.files.head(&record(3)).await.is_err());
     }
+}
+
+#[tokio::test]
+async fn a_record_that_was_read_but_not_synced_can_be_made_durable() {
+    let (def, store) = (table("t"), Arc::new(FaultyStore::default()));
+    let catalog = create(store.clone(), &def).await;
+    store.fail(1..2, Fault::NotSynced);
+    assert!(matches!(catalog.commit(insert(&def, 7)).await, Err(Error::Unknown(_))));
+    assert!(ids(&*reopened(store.after_power_cut().await).await, &def).is_empty());
+    catalog.make_durable().await.unwrap();
+    assert_eq!(ids(&*reopened(store.after_power_cut().await).await, &def), [7]);
+}
+
+#[tokio::test]
+async fn a_store_that_creates_a_file_twice_is_read_but_not_written() {
+    let (def, store) = (table("t"), Arc::new(FaultyStore::default()));
+    create(store.clone(), &def).await.commit(insert(&def, 1)).await.unwrap();
+    store.fail(0..usize::MAX, Fault::NotExclusive);
+    let catalog = Catalog::open(store.clone()).await.unwrap();
+    for _ in 0..2 {
+        assert!(matches!(catalog.commit(insert(&def, 2)).await, Err(Error::NotExclusive)));
+    }
+    assert_eq!(ids(&*reopened(store).await, &def), [1]);
 }
 
 #[tokio::test]

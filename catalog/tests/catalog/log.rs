@@ -1,7 +1,6 @@
 //! Sharing a store, checkpoints and damage.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use futures::future::{join_all, try_join_all};
 use object_store::memory::InMemory;
@@ -9,7 +8,8 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use skein_catalog::{Catalog, Change, Definition, Error, LocalStore, ObjectName};
 
-use crate::support::{Fault, FaultyStore, create, ids, insert, record, reopened, table};
+use crate::faulty::FaultyStore;
+use crate::support::{create, ids, insert, record, reopened, table};
 
 async fn damaged_file(store: &Arc<InMemory>) -> Path {
     match Catalog::open(store.clone()).await {
@@ -64,9 +64,9 @@ async fn a_snapshot_sees_other_processes_and_costs_one_request_when_they_are_idl
     assert_eq!((ids(&pinned, &def), ids(&latest, &def)), (vec![], vec![1]));
     assert_eq!(pinned.definitions_id(), latest.definitions_id());
 
-    store.fail(0..0, Fault::Refused);
+    store.mend();
     assert!(Arc::ptr_eq(&latest, &reader.snapshot().await.unwrap()));
-    assert_eq!(store.requests.load(Ordering::SeqCst), 1);
+    assert_eq!(store.mend(), 1);
 }
 
 #[tokio::test]
@@ -81,9 +81,9 @@ async fn opening_starts_from_the_newest_checkpoint() {
         catalog.commit(insert(&def, id)).await.unwrap();
     }
 
-    store.fail(0..0, Fault::Refused);
+    store.mend();
     let catalog = Catalog::open(store.clone()).await.unwrap();
-    assert_eq!(store.requests.load(Ordering::SeqCst), 2 + 1 + 5, "listings, checkpoint, records");
+    assert_eq!(store.mend(), 1 + 3 + 1 + 5, "lease, listings, checkpoint, records");
     let latest = catalog.commit(create_other()).await.unwrap();
     assert_eq!(ids(&latest, &def), (0..302).collect::<Vec<_>>());
     assert!(latest.oid(&other) > first_oid, "a dropped object's number is not used again");

@@ -2,6 +2,8 @@
 
 mod conflicts;
 mod faults;
+mod faulty;
 mod format;
 mod log;
 mod support;
+mod sweep;

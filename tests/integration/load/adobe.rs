@@ -108,6 +108,24 @@ fn a_resent_delivery_replaces_itself_and_no_other() {
 }
 
 #[test]
+fn a_delivery_is_still_replaced_after_compaction() {
+    let desk = Desk::new();
+    deliver(&desk, "shop_20240301-010000", &["1\ta\t\n2\tb\t\n"], 2);
+    deliver(&desk, "blog_20240301-010000", &["1\tblog\t\n"], 1);
+    desk.load("hits feed", &["Loaded 3 rows"]);
+    desk.sql("INSERT INTO hits (hit_time_gmt, post_pagename) VALUES (3, 'typed')");
+    desk.sql("INSERT INTO hits (hit_time_gmt, post_pagename) VALUES (4, 'typed')");
+    // A row that moves leaves its segment, and so gives the delivery two to merge.
+    desk.sql("UPDATE hits SET post_visid_high = 'moved' WHERE page = 'b'");
+    assert_eq!(desk.sql("SELECT segments FROM skein.partitions"), ["5"]);
+    assert_eq!(desk.sql("VACUUM FULL; SELECT segments FROM skein.partitions"), ["3"]);
+
+    deliver(&desk, "shop_20240301-010000", &["5\tc\t\n"], 1);
+    desk.load("hits feed", &["Replaced 2 rows"]);
+    assert_eq!(desk.sql("SELECT page FROM hits ORDER BY 1"), ["blog", "c", "typed", "typed"]);
+}
+
+#[test]
 fn a_delivery_that_is_not_whole_loads_nothing() {
     let desk = Desk::new();
     let remove = |name: &str| std::fs::remove_file(desk.0.path().join("feed").join(name)).unwrap();

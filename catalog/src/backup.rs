@@ -1,0 +1,44 @@
+//! Copying one snapshot into a store of its own.
+//!
+//! The checkpoint is written last, so a copy that was cut short has no log and refuses to open.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStore;
+
+use crate::check::FILES_AT_ONCE;
+use crate::log::Log;
+use crate::{Catalog, Error, Result, Segment, Snapshot};
+
+/// Gives the snapshot that was copied. Other processes may use `source` meanwhile.
+pub async fn back_up(
+    source: Arc<dyn ObjectStore>,
+    destination: Arc<dyn ObjectStore>,
+) -> Result<Arc<Snapshot>> {
+    Log { store: source.clone() }.require_store().await?;
+    if destination.list(None).try_next().await?.is_some() {
+        return Err(Error::NotEmpty);
+    }
+    let catalog = Catalog::open(source).await?;
+    let copied = copy(&catalog, Log { store: destination }).await;
+    catalog.close().await;
+    copied
+}
+
+async fn copy(catalog: &Catalog, destination: Log) -> Result<Arc<Snapshot>> {
+    let snapshot = catalog.snapshot().await?;
+    let (from, to) = (&**catalog.store(), &*destination.store);
+    let copies: Vec<_> = snapshot.segments().map(|s| copy_segment(s, from, to)).collect();
+    stream::iter(copies).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
+    destination.write_checkpoint(&snapshot).await?;
+    Ok(snapshot)
+}
+
+async fn copy_segment(
+    segment: &Segment,
+    from: &dyn ObjectStore,
+    to: &dyn ObjectStore,
+) -> Result<()> {
+    segment.put(to, segment.fetch(from).await?).await
+}

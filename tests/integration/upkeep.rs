@@ -1,0 +1,159 @@
+//! Many small writes: shared commits, named batches, and what is merged and removed afterwards.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio_postgres::Client;
+use walkdir::WalkDir;
+
+use crate::harness::{Server, failure, rows, skein};
+use crate::splice::{MARCH, filled, slices};
+
+const TABLE: &str = "CREATE TABLE t (ts timestamptz, n int) PARTITION BY RANGE (ts)";
+
+pub(crate) fn files(server: &Server, folder: &str) -> Vec<PathBuf> {
+    let entries = WalkDir::new(server.store().join(folder)).sort_by_file_name().into_iter();
+    entries.flatten().filter(|entry| entry.file_type().is_file()).map(|e| e.into_path()).collect()
+}
+
+fn insert(n: usize) -> String {
+    format!("INSERT INTO t VALUES ({MARCH} - interval '1 s' * {n} - interval '1 s', {n})")
+}
+
+async fn clients(server: &Server, count: usize) -> Vec<Client> {
+    join_all((0..count).map(|_| server.connect())).await
+}
+
+async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), wait).await.expect("it never came to hold");
+}
+
+#[tokio::test]
+async fn a_batch_is_stored_once_across_races_restarts_and_checkpoints() {
+    let mut server = Server::start();
+    rows(&server.connect().await, TABLE).await;
+    let batch = format!("BEGIN; SET LOCAL skein.batch_id = 'first'; {}", insert(1));
+    let racing = clients(&server, 4).await;
+    for sql in [batch.as_str(), "COMMIT"] {
+        join_all(racing.iter().map(|client| rows(client, sql))).await;
+    }
+    for before_the_restart in ["SELECT 1", "VACUUM"] {
+        rows(&server.connect().await, before_the_restart).await;
+        server.restart();
+        let retry = format!("{batch}; COMMIT; SELECT count(*) FROM t");
+        assert_eq!(rows(&server.connect().await, &retry).await, ["1"]);
+    }
+}
+
+#[tokio::test]
+async fn concurrent_writes_share_records() {
+    let server = Server::start();
+    let writers = clients(&server, 32).await;
+    rows(&writers[0], TABLE).await;
+    for (n, writer) in writers.iter().enumerate() {
+        rows(writer, &format!("BEGIN; {}", insert(n))).await;
+    }
+    let before = files(&server, "log").len();
+    join_all(writers.iter().map(|writer| rows(writer, "COMMIT"))).await;
+    assert!(files(&server, "log").len() - before < writers.len());
+    assert_eq!(rows(&writers[0], "SELECT count(DISTINCT n) FROM t").await, ["32"]);
+}
+
+#[tokio::test]
+async fn a_thousand_small_batches_leave_few_files_and_start_in_little_memory() {
+    let mut server = Server::start_with(|serve| {
+        serve.env("SKEIN_UPKEEP_INTERVAL", "0.02").env("SKEIN_MEMORY_LIMIT", "300MB")
+    });
+    let writers = clients(&server, 8).await;
+    rows(&writers[0], TABLE).await;
+    let write = async |(first, writer): (usize, &Client)| {
+        for n in (first..1000).step_by(8) {
+            rows(writer, &insert(n)).await;
+        }
+    };
+    join_all(writers.iter().enumerate().map(write)).await;
+    eventually(async || files(&server, "data").len() < 8 && files(&server, "log").len() < 110)
+        .await;
+
+    server.restart();
+    let client = server.connect().await;
+    assert_eq!(rows(&client, "SELECT count(*), sum(n) FROM t").await, ["1000|499500"]);
+    rows(&client, "VACUUM").await;
+    let by_time: Vec<_> = (0..1000).rev().map(|n| n.to_string()).collect();
+    assert_eq!(rows(&client, "SELECT n FROM t").await, by_time);
+}
+
+#[tokio::test]
+async fn merging_a_day_leaves_the_others_cached() {
+    let (_server, client) = filled(MARCH).await;
+    let query = "SELECT page, count(*) FROM hits GROUP BY 1";
+    rows(&client, "INSERT INTO hits (ts) VALUES ('2024-03-05 12:00')").await;
+    assert_eq!(slices(&client, query).await, [0, 0, 6]);
+    rows(&client, "VACUUM").await;
+    assert_eq!(slices(&client, query).await, [0, 4, 1]);
+}
+
+#[tokio::test]
+async fn a_reader_keeps_its_files_through_upkeep_here_and_in_another_process() {
+    let server = Server::start();
+    let (reader, writer) = (server.connect().await, server.connect().await);
+    rows(&writer, TABLE).await;
+    for n in 0..3 {
+        rows(&writer, &format!("{}; {}", insert(n), insert(n + 10))).await;
+    }
+    rows(&reader, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    rows(&writer, "DELETE FROM t WHERE n >= 10").await;
+    rows(&writer, "VACUUM").await;
+    let other = skein().args(["sql", "-c", "VACUUM", "--data"]).arg(server.store()).output();
+    assert!(other.unwrap().status.success());
+
+    assert_eq!(files(&server, "data").len(), 7);
+    assert_eq!(rows(&reader, "SELECT sum(n) FROM t; COMMIT").await, ["36"]);
+    rows(&writer, "VACUUM").await;
+    assert_eq!(files(&server, "data").len(), 1);
+}
+
+#[tokio::test]
+async fn nothing_that_has_ended_keeps_a_file() {
+    let server = Server::start();
+    let (idle, leaving) = (server.connect().await, server.connect().await);
+    rows(&idle, TABLE).await;
+    let fill = format!("INSERT INTO t SELECT {MARCH}, n FROM generate_series(0, 99) AS n");
+    for _ in 0..3 {
+        rows(&idle, &fill).await;
+    }
+    let prepared = idle.prepare("SELECT sum(n) FROM t").await.unwrap();
+    idle.query(&prepared, &[]).await.unwrap();
+    for n in 0..100 {
+        let query = ["SELECT 1 / (n - {}) FROM t", "SELECT sum(1 / (n - {})) FROM t"][n % 2];
+        assert_eq!(failure(&idle, &query.replace("{}", &n.to_string())).await, "22012");
+    }
+    assert_eq!(failure(&idle, "UPDATE t SET n = 1 / n").await, "22012");
+    rows(&idle, "SELECT * FROM t LIMIT 1; SELECT * FROM skein.segments, pg_class LIMIT 1").await;
+    rows(&idle, &format!("BEGIN; {fill}; ROLLBACK")).await;
+    rows(&leaving, "BEGIN; DECLARE c CURSOR FOR SELECT * FROM t; FETCH 1 FROM c").await;
+    drop(leaving);
+
+    let sweeper = server.connect().await;
+    eventually(async || {
+        rows(&sweeper, "VACUUM").await;
+        files(&server, "data").len() == 1
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn old_days_expire_in_the_background() {
+    let server = Server::start_with(|serve| serve.env("SKEIN_UPKEEP_INTERVAL", "0.01"));
+    let client = server.connect().await;
+    rows(&client, &format!("{TABLE} WITH (retention = '7 days')")).await;
+    rows(&client, "INSERT INTO t VALUES (now(), 1), (now() - interval '9 days', 2)").await;
+    eventually(async || files(&server, "data").len() == 1).await;
+    assert_eq!(rows(&client, "SELECT n FROM t").await, ["1"]);
+}
