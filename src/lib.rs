@@ -3,8 +3,8 @@
 //! A statement goes one way, and layers import only in that direction:
 //!
 //! ```text
-//! cli, wire, http -> load -> session -> plan, system -> series -> postgres -> splice
-//!                 -> write, scan -> columnar -> functions -> format -> skein_catalog
+//! cli, wire, http -> load -> session -> plan, system -> series, files -> copy -> postgres
+//!                 -> splice -> write, scan -> columnar -> functions -> format -> skein_catalog
 //! ```
 //!
 //! The product's interface is SQL and the command line, so [`main`] is all that this crate exports.
@@ -13,11 +13,14 @@
 mod cache;
 mod cli;
 mod columnar;
+mod copy;
 mod error;
 mod execute;
 mod files;
 mod format;
 mod functions;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod http;
 mod load;
 mod memory;

@@ -69,6 +69,9 @@ impl From<ArrowError> for Error {
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
+        if let Some(ours) = error.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
+            return ours.clone();
+        }
         Self::new(SqlState::IoError, error.to_string()).caused_by(error)
     }
 }

@@ -110,6 +110,7 @@ sqlstates! {
     AdminShutdown = "57P01",
     IoError = "58030",
     UndefinedFile = "58P01",
+    DuplicateFile = "58P02",
     InternalError = "XX000",
     DataCorrupted = "XX001",
 }

@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -14,6 +16,7 @@ use tempfile::TempDir;
 use zip::ZipArchive;
 
 use super::Access;
+use super::inflation::Meter;
 use crate::error::{Error, Result, error};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -27,6 +30,14 @@ pub(crate) struct Input {
     /// Keeps a copy of standard input, or an archive's members, on disk while they are needed.
     _scratch: Option<Arc<TempDir>>,
     pub(crate) access: Access,
+}
+
+/// What tells that a file has changed, without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub(crate) inode: u64,
+    pub(crate) length: u64,
+    pub(crate) modified: SystemTime,
 }
 
 impl Input {
@@ -68,6 +79,12 @@ impl Input {
         self.path.metadata().map_or(0, |metadata| metadata.len())
     }
 
+    /// `None` if the file is gone.
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        let file = self.path.metadata().ok()?;
+        Some(Stamp { inode: file.ino(), length: file.len(), modified: file.modified().ok()? })
+    }
+
     /// Names this file in an error.
     pub(crate) fn blame(&self, error: impl Into<Error>) -> Error {
         error.into().at(&self.name)
@@ -85,7 +102,10 @@ impl Input {
 
     pub(crate) fn open(&self) -> Result<File> {
         let path = self.access.resolve(&self.path).map_err(|error| self.blame(error))?;
-        File::open(path).map_err(|error| self.blame(error))
+        File::open(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => self.blame(error!(UndefinedFile, "no such file or folder")),
+            _ => self.blame(error),
+        })
     }
 
     /// The content, unzipped if it is gzipped.
@@ -93,7 +113,8 @@ impl Input {
         // Counted as they are used, so that a file's first rows tell how many it has.
         let mut stored = progress.wrap_read(BufReader::with_capacity(READ_SIZE, self.open()?));
         if stored.fill_buf().map_err(|error| self.blame(error))?.starts_with(&GZIP_MAGIC) {
-            Ok(Box::new(MultiGzDecoder::new(stored)))
+            let meter = Meter::default();
+            Ok(Box::new(meter.unpacked(MultiGzDecoder::new(meter.stored(stored)))))
         } else {
             Ok(Box::new(stored))
         }
@@ -114,10 +135,15 @@ impl Input {
         if self.file_name().to_lowercase().ends_with(".zip") {
             let file = BufReader::with_capacity(READ_SIZE, progress.wrap_read(self.open()?));
             let mut archive = ZipArchive::new(file).map_err(|error| damaged(error.into()))?;
+            // Members may overlap or misstate their sizes, so only the whole file's size counts.
+            let meter = Meter::default();
+            meter.count_stored(self.size());
             for index in 0..archive.len() {
-                let mut member = archive.by_index(index).map_err(|error| damaged(error.into()))?;
+                let member = archive.by_index(index).map_err(|error| damaged(error.into()))?;
                 let path = PathBuf::from(&*member.name().map_err(|error| damaged(error.into()))?);
-                if member.is_file() && visit(&path, &mut member)?.is_break() {
+                let (is_file, stated) = (member.is_file(), member.size());
+                meter.foresee(stated).map_err(damaged)?;
+                if is_file && visit(&path, &mut meter.unpacked(member))?.is_break() {
                     break;
                 }
             }

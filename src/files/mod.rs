@@ -9,8 +9,10 @@
 
 mod access;
 pub(crate) mod adobe;
+pub(crate) mod copy;
 pub(crate) mod find;
 mod function;
+mod inflation;
 pub(crate) mod input;
 pub(crate) mod options;
 pub(crate) mod pipeline;
@@ -22,3 +24,4 @@ pub(crate) use access::Access;
 pub(crate) use function::{READ_FILE, read_file};
 pub(crate) use options::Options;
 pub(crate) use read::Extent;
+pub(crate) use table::FileTable;

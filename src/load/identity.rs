@@ -20,7 +20,7 @@ use crate::error::{Result, bail};
 use crate::files::Extent;
 use crate::files::adobe::Delivery;
 use crate::files::find::Source;
-use crate::files::input::{Input, each_chunk};
+use crate::files::input::{Input, Stamp, each_chunk};
 use crate::files::options::Format;
 use crate::files::read::{Ending, count_lines};
 use crate::files::values::Constant;
@@ -34,6 +34,25 @@ pub(super) struct Identity {
     pub(super) origin: Option<String>,
     /// The delivery whose rows it replaces.
     pub(super) superseded: Option<Arc<Load>>,
+    /// Its files, as they were before they were first read.
+    stamps: Vec<(Input, Stamp)>,
+    may_grow: bool,
+}
+
+impl Identity {
+    /// A file is read twice, and the rows of the second time must be those known by the first.
+    pub(super) fn check_unchanged(&self) -> Result<()> {
+        for (input, before) in &self.stamps {
+            let is_same = |now: Stamp| {
+                now == *before
+                    || self.may_grow && now.inode == before.inode && now.length > before.length
+            };
+            if !input.stamp().is_none_or(is_same) {
+                bail!(SerializationFailure, "{}: changed while it was being loaded", input.name);
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A table's loads by key, including those of the load under way.
@@ -69,6 +88,9 @@ impl<'a> History<'a> {
         for Constant { column, value, .. } in constants {
             seed.hasher.update(format!("{column}={value}\0").as_bytes());
         }
+        let stamp = |input: &Input| Some((input.clone(), input.stamp()?));
+        let stamps = source.inputs().iter().filter_map(stamp).collect();
+        let may_grow = matches!(source, Source::File(_, Format::Log));
         let found = match source {
             Source::File(input, Format::Log) => self.log(input, &seed)?,
             Source::File(input, _) => self.file(input, seed)?,
@@ -81,7 +103,7 @@ impl<'a> History<'a> {
             }
             None => self.summary.already_loaded += 1,
         }
-        Ok(found)
+        Ok(found.map(|(identity, extent)| (Identity { stamps, may_grow, ..identity }, extent)))
     }
 
     /// `None` if the table has just this, unless it is to have it again.
@@ -99,7 +121,8 @@ impl<'a> History<'a> {
         }
         let (source, length, digest) = (source.into(), digest.length, digest.text());
         let record = Load { key, source, loaded_at: Utc::now(), rows: 0, length, digest, marks };
-        Some(Identity { record, earlier, origin: None, superseded: None })
+        let (origin, superseded, stamps, may_grow) = Default::default();
+        Some(Identity { record, earlier, origin, superseded, stamps, may_grow })
     }
 
     /// The loads whose rows are not to come again.
@@ -149,7 +172,7 @@ impl<'a> History<'a> {
         let content = BufReader::with_capacity(128 << 10, input.content(&ProgressBar::hidden())?);
         let loads: Vec<_> = self.remembered().collect();
         let Overlap { digest, marks, length, ending, loaded, older_copy_of, shared } =
-            Overlap::find(content, seed, &loads, &self.options.reading)
+            Overlap::find(content, seed, &loads, self.options)
                 .map_err(|error| input.damaged(error))?;
         let (name, mut notes) = (&input.name, Vec::new());
         let Some(identity) = self.identity(digest.text(), name, &digest, marks) else {

@@ -7,6 +7,7 @@
 //! Nothing is visible before that commit, which also holds any new table or columns, the lookups, and
 //! the record by which each source is known next time.
 
+mod follow;
 mod hits;
 mod identity;
 mod options;
@@ -23,7 +24,10 @@ use indicatif::ProgressBar;
 use skein_catalog::{Change, Definition, Name, Table};
 use tokio::task::spawn_blocking;
 
+pub(crate) use follow::{Event, Follower};
 pub(crate) use options::Options;
+#[cfg(any(fuzzing, test))]
+pub(crate) use overlap::assert_growth_is_known;
 pub(crate) use summary::Summary;
 
 use crate::error::{Error, Result};
@@ -77,6 +81,7 @@ pub(crate) async fn load(
         stage.add(restored.into_iter().map(Definition::Table).map(Change::Create).collect())?;
         let table = target::prepare(&mut stage, name, &inputs).await?;
         stage.add_rows(table, inputs, &identities).await?;
+        identities.iter().try_for_each(Identity::check_unchanged)?;
         stage.commit().await?;
     }
     Ok(summary)

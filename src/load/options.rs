@@ -14,6 +14,10 @@ pub(crate) struct Options {
     /// Loads files even if the table has had them before
     #[arg(long, env = "SKEIN_FORCE", value_parser = clap::builder::BoolishValueParser::new())]
     pub(super) force: bool,
+
+    /// Whether the files are logs that are being written, whose last lines may go on.
+    #[arg(skip)]
+    pub(super) are_growing: bool,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

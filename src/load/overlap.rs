@@ -19,8 +19,8 @@ use itertools::Itertools;
 use skein_catalog::{Load, Marks};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::Options;
 use super::identity::Digest;
-use crate::files::Options;
 use crate::files::read::{Ending, MAX_RECORD_BYTES};
 
 const SAMPLES: usize = 16;
@@ -69,7 +69,11 @@ impl<'a> Overlap<'a> {
             }
             length += line.len() as u64;
             if !line.ends_with(b"\n") && log.fill_buf()?.is_empty() {
-                ending = Ending::of(&line, &first, options);
+                if options.are_growing {
+                    length -= line.len() as u64;
+                    break;
+                }
+                ending = Ending::of(&line, &first, &options.reading);
                 if ending == Ending::Cut {
                     break;
                 }
@@ -204,4 +208,20 @@ impl<'a> Sampler<'a> {
             }
         }
     }
+}
+
+/// Whatever a log holds, once its first half is loaded just those lines are left out of the whole.
+#[cfg(any(fuzzing, test))]
+pub(crate) fn assert_growth_is_known(log: &[u8], reading: crate::files::Options) {
+    let Some(end) = memchr::memrchr(b'\n', &log[..log.len() / 2]) else { return };
+    let options = Options { reading, set: Vec::new(), force: false, are_growing: false };
+    let (half, seed) = (&log[..=end], Digest::default());
+    let Overlap { digest, marks, length, .. } =
+        Overlap::find(half, &seed, &[], &options).expect("memory can be read");
+    let (key, digest, source, loaded_at) =
+        (digest.text(), digest.text(), String::new(), chrono::DateTime::UNIX_EPOCH);
+    let load = Load { key, source, loaded_at, rows: 0, length, digest, marks };
+    let whole = Overlap::find(log, &seed, &[&load], &options).expect("memory can be read");
+    let lines = memchr::memchr_iter(b'\n', half).count() as u64;
+    assert_eq!(whole.loaded.first(), Some(&(1..lines + 1)));
 }

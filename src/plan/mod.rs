@@ -26,4 +26,4 @@ pub(crate) use namespace::{DATABASE, Relation, SUPERUSER};
 pub(crate) use parsed::{function_definition, has_word, view_query_text};
 pub(crate) use resolver::Reads;
 pub(crate) use rights::{EVERYONE, PREDEFINED_ROLES, PRIVILEGES, Rights, privilege_named};
-pub(crate) use table_def::{define_table, define_table_as};
+pub(crate) use table_def::{column_type, define_table, define_table_as};

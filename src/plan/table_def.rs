@@ -118,7 +118,7 @@ fn declared_type(declared: &ast::DataType) -> Result<ColumnType> {
     column_type(postgres::pg_type(declared)?)
 }
 
-fn column_type(ty: PgType) -> Result<ColumnType> {
+pub(crate) fn column_type(ty: PgType) -> Result<ColumnType> {
     Ok(match ty {
         PgType::Bool => ColumnType::Boolean,
         PgType::Int2 => ColumnType::Smallint,

@@ -22,7 +22,7 @@ pub(crate) struct Range {
 }
 
 impl Range {
-    pub(super) const ALL: Self = Self { start: -HORIZON, end: HORIZON };
+    pub(crate) const ALL: Self = Self { start: -HORIZON, end: HORIZON };
 
     pub(crate) fn new(start: i64, end: i64) -> Result<Self> {
         if end <= start {

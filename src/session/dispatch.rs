@@ -83,6 +83,7 @@ impl Session {
             Command::Transaction(command) => self.control(command).await,
             Command::Comment { target, name, text } => self.comment(*target, name, text).await,
             Command::AlterTable(alter) => self.alter_table(alter).await,
+            Command::Copy(copy) => Box::pin(self.copy(copy)).await,
             Command::Access(access) => match access {
                 Access::CreateRole { name, options } => self.create_role(name, options).await,
                 Access::AlterRole { name, options } => self.alter_role(name, options).await,

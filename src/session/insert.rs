@@ -121,21 +121,27 @@ impl Session {
         columns: &[ast::Ident],
         stream: SendableRecordBatchStream,
     ) -> Result<u64> {
-        let copy = async {
-            let environment = self.writing("COPY FROM").await?;
-            let (table, completer) = copy_target(&environment, table, columns)?;
-            if completer.input_schema() != stream.schema() {
-                bail!(SerializationFailure, "table {} was changed during COPY", table.name);
-            }
-            if self.repeats_batch(table.id) {
-                return Ok(stream.try_fold(0, async |none, _| Ok(none)).await?);
-            }
-            let mut writer = TableWriter::new(self.engine.store().clone(), table);
-            let poured = pour(stream, &completer, &mut writer).await;
-            self.keep(poured, writer, &environment).await
-        };
-        let outcome = copy.await;
+        let outcome = self.copy_rows(table, columns, stream).await;
         self.conclude(outcome).await
+    }
+
+    pub(super) async fn copy_rows(
+        &mut self,
+        table: &ast::ObjectName,
+        columns: &[ast::Ident],
+        stream: SendableRecordBatchStream,
+    ) -> Result<u64> {
+        let environment = self.writing("COPY FROM").await?;
+        let (table, completer) = copy_target(&environment, table, columns)?;
+        if completer.input_schema() != stream.schema() {
+            bail!(SerializationFailure, "table {} was changed during COPY", table.name);
+        }
+        if self.repeats_batch(table.id) {
+            return Ok(stream.try_fold(0, async |none, _| Ok(none)).await?);
+        }
+        let mut writer = TableWriter::new(self.engine.store().clone(), table);
+        let poured = pour(stream, &completer, &mut writer).await;
+        self.keep(poured, writer, &environment).await
     }
 }
 
@@ -166,7 +172,7 @@ fn completer(table: &TableDef, supplied: &[&ColumnDef], planner: &Planner) -> Re
     RowCompleter::new(table, &supplied, Nulls::Kept, planner)
 }
 
-fn copy_target(
+pub(super) fn copy_target(
     environment: &Arc<Environment>,
     name: &ast::ObjectName,
     columns: &[ast::Ident],

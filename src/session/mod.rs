@@ -9,6 +9,7 @@ mod alter;
 mod answer;
 mod batch;
 mod comment;
+mod copy;
 mod create;
 mod create_as;
 mod dispatch;

@@ -6,6 +6,7 @@ use bytes::BufMut;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::request::Formats;
+use crate::copy::put_row;
 use crate::error::{Error, SqlState};
 use crate::format::{ColumnWriter, Format};
 use crate::pg_type::PgType;
@@ -195,13 +196,6 @@ impl Output {
 }
 
 /// A count of fields and then each one: the body of a `DataRow`, and a row of a binary `COPY`.
-pub(super) fn put_row(out: &mut Vec<u8>, columns: &[ColumnWriter], row: usize) {
-    out.put_u16(columns.len() as u16);
-    for column in columns {
-        column.write_field(row, out);
-    }
-}
-
 fn put_text(out: &mut Vec<u8>, text: &str) {
     out.extend(text.bytes().filter(|byte| *byte != 0));
     out.push(0);

@@ -9,12 +9,12 @@ use indicatif::ProgressBar;
 use skein_catalog::TableDef;
 
 use super::hits::Columns;
-use super::lookups::{self, Lookups};
+use super::lookups::Lookups;
 use super::manifest::Manifest;
-use super::{COLUMN_HEADERS, FileName, HIT_DATA, original_name};
+use super::{COLUMN_HEADERS, FileName, HIT_DATA, MAX_LIST_MIB, original_name, read_whole};
 use crate::error::{Result, bail, error};
 use crate::files::input::{Input, decode};
-use crate::files::read::Reader;
+use crate::files::read::{Reader, check_width};
 
 const FIRST_BYTES: u64 = 1 << 20;
 
@@ -48,6 +48,7 @@ impl Delivery {
     pub(crate) fn open(&mut self, table: Option<&TableDef>) -> Result<()> {
         if !self.parts.is_empty() {
             self.columns = super::hits::column_names(&self.headers()?, table);
+            check_width(self.columns.len()).map_err(|error| error.at(&self.name))?;
         }
         Ok(())
     }
@@ -61,8 +62,7 @@ impl Delivery {
                 if !input.path.ends_with(COLUMN_HEADERS) {
                     return Ok(ControlFlow::Continue(()));
                 }
-                let mut text = decode(content, None).take(lookups::MAX_BYTES);
-                text.read_to_string(&mut headers).map_err(|error| input.blame(error))?;
+                headers = read_whole(input, decode(content, None), MAX_LIST_MIB)?;
                 Ok(ControlFlow::Break(()))
             })?;
             if !headers.trim().is_empty() {

@@ -9,11 +9,12 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use encoding_rs::{Encoding, WINDOWS_1252};
 use skein_catalog::{ColumnType, Name, OnConflict, TableDef};
 
-use crate::error::{Result, bail};
+use super::read_whole;
+use crate::error::Result;
 use crate::files::input::{Input, decode};
 use crate::types;
 
-pub(super) const MAX_BYTES: u64 = 256 << 20;
+const MAX_MIB: u64 = 256;
 
 const TABLES: [&str; 16] = [
     "browser",
@@ -59,18 +60,8 @@ impl Lookups {
         encoding: Option<&'static Encoding>,
     ) -> Result<()> {
         let Some(table) = table_of(&input.path) else { return Ok(()) };
-        let mut text = String::new();
         // Lookups stay in ISO-8859-1, which windows-1252 extends, even where hits are in UTF-8.
-        let mut decoded = decode(content, encoding.or(Some(WINDOWS_1252))).take(MAX_BYTES);
-        decoded.read_to_string(&mut text).map_err(|error| input.blame(error))?;
-        if decoded.limit() == 0 {
-            bail!(
-                ProgramLimitExceeded,
-                "{}: a lookup may have {} MiB at most",
-                input.name,
-                MAX_BYTES >> 20
-            );
-        }
+        let text = read_whole(input, decode(content, encoding.or(Some(WINDOWS_1252))), MAX_MIB)?;
         let lookup = self.0.entry(table).or_default();
         if lookup.last != text {
             let lines = text.lines().filter_map(|line| line.split_once('\t'));

@@ -1,12 +1,10 @@
 //! The list of a delivery's files, with their sizes, digests and record counts.
 
-use std::io::Read;
-
 use md5::{Digest, Md5};
 
+use super::{MAX_LIST_MIB, read_whole};
 use crate::error::{Result, bail, error};
-use crate::files::input::each_chunk;
-use crate::files::input::{Input, decode};
+use crate::files::input::{Input, decode, each_chunk};
 
 pub(super) const FIRST_KEY: &str = "Datafeed-Manifest-Version";
 
@@ -26,10 +24,7 @@ pub(super) struct Listed {
 
 impl Manifest {
     pub(super) fn read(input: &Input) -> Result<Self> {
-        let mut text = String::new();
-        decode(input.open()?, None)
-            .read_to_string(&mut text)
-            .map_err(|error| input.blame(error))?;
+        let text = read_whole(input, decode(input.open()?, None), MAX_LIST_MIB)?;
         Self::parse(&text).map_err(|error| input.blame(error))
     }
 

@@ -30,11 +30,13 @@ pub(crate) use files::Files;
 pub(crate) use lookups::Lookups;
 
 use super::input::Input;
-use crate::error::Result;
+use crate::error::{Result, bail, error};
 
 pub(crate) const UNFINISHED: &str = "still being uploaded";
 const HIT_DATA: &str = "hit_data.tsv";
 const COLUMN_HEADERS: &str = "column_headers.tsv";
+/// For a manifest and for the names of the columns.
+const MAX_LIST_MIB: u64 = 1;
 
 static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x) ^ (?:(?<part>[0-9]{2,3})-)?
@@ -86,6 +88,22 @@ pub(crate) enum Id {
     },
     /// An archive or a hit file whose name does not follow Adobe's pattern.
     Alone(PathBuf),
+}
+
+/// The suite and period that a file is named after.
+pub(crate) fn period_of(file: &Input) -> Option<String> {
+    FileName::of(&file.path).map(|name| name.period)
+}
+
+/// Reads a manifest, a lookup or the names of columns.
+fn read_whole(input: &Input, text: impl Read, most_mib: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    text.take((most_mib << 20) + 1).read_to_end(&mut bytes).map_err(|e| input.damaged(e))?;
+    if bytes.len() as u64 > most_mib << 20 {
+        bail!(ProgramLimitExceeded, "{}: such a file may have {most_mib} MiB at most", input.name);
+    }
+    String::from_utf8(bytes)
+        .map_err(|_| error!(CharacterNotInRepertoire, "{}: is not UTF-8", input.name))
 }
 
 pub(crate) fn is_unfinished(file: &Input) -> bool {

@@ -9,13 +9,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::Access;
 use super::adobe::{self, Delivery};
 use super::input::Input;
 use super::options::Format;
 use crate::error::{Result, bail, error};
+use unpack::Room;
 
 const MAX_NESTED_ARCHIVES: usize = 3;
 
@@ -26,18 +27,16 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    pub(crate) fn name(&self) -> &str {
+    /// The files that hold its rows.
+    pub(crate) fn inputs(&self) -> &[Input] {
         match self {
-            Self::File(input, _) => &input.name,
-            Self::Delivery(delivery) => &delivery.name,
+            Self::File(input, _) => std::slice::from_ref(input),
+            Self::Delivery(delivery) => &delivery.parts,
         }
     }
 
     pub(crate) fn size(&self) -> u64 {
-        match self {
-            Self::File(input, _) => input.size(),
-            Self::Delivery(delivery) => delivery.parts.iter().map(Input::size).sum(),
-        }
+        self.inputs().iter().map(Input::size).sum()
     }
 }
 
@@ -92,7 +91,7 @@ impl Finder {
             _ => input.blame(error),
         })?;
         if metadata.is_dir() {
-            self.add_folder(&input, 0)
+            self.add_folder(&input, None)
         } else if metadata.is_file() {
             self.add_file(input)
         } else {
@@ -108,7 +107,8 @@ impl Finder {
         } else if let Some(hits) = adobe::hits_beside(&input).filter(|_| self.takes_feeds()) {
             self.add_file(hits)?;
         } else if input.is_archive() {
-            self.add_folder(&unpack::archive(&input)?, 1)?;
+            let mut room = Room::of(&input);
+            self.add_folder(&room.unpack(&input)?, Some(&mut room))?;
         } else {
             let format = self.asked.or(Format::of(&input.path)).unwrap_or(self.usual);
             self.sources.push(Source::File(input, format));
@@ -150,9 +150,9 @@ impl Finder {
         Ok(())
     }
 
-    fn add_folder(&mut self, folder: &Input, depth: usize) -> Result<()> {
+    fn add_folder(&mut self, folder: &Input, room: Option<&mut Room>) -> Result<()> {
         let (mut deliveries, mut others) = (Vec::new(), Vec::new());
-        self.sort_out(folder, depth, &mut deliveries, &mut others)?;
+        self.sort_out(folder, room, &mut deliveries, &mut others)?;
         if deliveries.is_empty() {
             return self.add_one_format(folder, others);
         }
@@ -163,10 +163,11 @@ impl Finder {
     }
 
     /// Parts a folder's files into deliveries and the rest, opening archives on the way.
+    /// `room` is that of the archive that the folder came from.
     fn sort_out(
         &mut self,
         folder: &Input,
-        depth: usize,
+        mut room: Option<&mut Room>,
         deliveries: &mut Vec<adobe::Files>,
         others: &mut Vec<Input>,
     ) -> Result<()> {
@@ -178,8 +179,16 @@ impl Finder {
                 }
             } else if adobe::is_unfinished(&file) {
                 self.skipped.add([&file], adobe::UNFINISHED);
-            } else if file.is_archive() && depth < MAX_NESTED_ARCHIVES {
-                self.sort_out(&unpack::archive(&file)?, depth + 1, deliveries, others)?;
+            } else if file.is_archive() {
+                let mut own = Room::of(&file);
+                let (is_nested, room) = (room.is_some(), room.as_deref_mut().unwrap_or(&mut own));
+                room.depth += usize::from(is_nested);
+                if room.depth == MAX_NESTED_ARCHIVES {
+                    let (name, most) = (&file.name, MAX_NESTED_ARCHIVES);
+                    bail!(ProgramLimitExceeded, "{name}: archives nest more than {most} deep");
+                }
+                self.sort_out(&room.unpack(&file)?, Some(room), deliveries, others)?;
+                room.depth -= usize::from(is_nested);
             } else {
                 others.push(file);
             }
@@ -233,22 +242,24 @@ impl Finder {
 
 /// A folder's files by name, without hidden ones and markers such as `_SUCCESS`.
 pub(crate) fn list(folder: &Input, depth: usize) -> Result<Vec<Input>> {
+    walk(folder, depth).collect()
+}
+
+/// The same, going on past what cannot be listed.
+pub(crate) fn walk(folder: &Input, depth: usize) -> impl Iterator<Item = Result<Input>> {
     let root = Path::new(".").join(&folder.path);
     let walk =
         WalkDir::new(&root).min_depth(1).max_depth(depth).follow_links(true).sort_by_file_name();
     let entries = walk.into_iter().filter_entry(|entry| {
         entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with(['.', '_'])
     });
-    let mut files = Vec::new();
-    for entry in entries {
+    let file = move |entry: Result<DirEntry, walkdir::Error>| {
         let entry = entry.map_err(|error| folder.blame(io::Error::from(error)))?;
         let found = folder.join(entry.path().strip_prefix(&root).unwrap_or(entry.path()));
         if entry.path_is_symlink() {
             found.access.resolve(&found.path).map_err(|error| found.blame(error))?;
         }
-        if entry.file_type().is_file() {
-            files.push(found);
-        }
-    }
-    Ok(files)
+        Ok(entry.file_type().is_file().then_some(found))
+    };
+    entries.map(file).filter_map(Result::transpose)
 }

@@ -96,13 +96,7 @@ impl<R: Read> Blocks<R> {
             }
             match if self.ended { self.pending.len() } else { whole(&self.pending) } {
                 0 if self.ended => return Ok(None),
-                0 if self.pending.len() >= MAX_RECORD_BYTES => bail!(
-                    ProgramLimitExceeded,
-                    "line {} starts a record of more than {} MiB; is a quote left open?",
-                    self.line,
-                    MAX_RECORD_BYTES >> 20
-                ),
-                0 => self.fill()?,
+                0 => self.read_on()?,
                 length => {
                     let block = self.take(length);
                     let covers = |lines: &Range<u64>| {
@@ -116,13 +110,34 @@ impl<R: Read> Blocks<R> {
         }
     }
 
+    /// Reads until the head holds a whole line, so that a long header is not cut in two.
+    pub(super) fn await_a_line(&mut self) -> Result<()> {
+        while !self.ended && whole_lines(&self.pending) == 0 {
+            self.read_on()?;
+        }
+        Ok(())
+    }
+
+    /// Reads more of a record that has not ended.
+    fn read_on(&mut self) -> Result<()> {
+        if self.pending.len() >= MAX_RECORD_BYTES {
+            bail!(
+                ProgramLimitExceeded,
+                "line {} starts a record of more than {} MiB; is a quote left open?",
+                self.line,
+                MAX_RECORD_BYTES >> 20
+            );
+        }
+        Ok(self.fill()?)
+    }
+
     fn fill(&mut self) -> io::Result<()> {
         if !self.ended {
             let start = self.pending.len();
-            self.pending.reserve_exact(self.block_bytes);
-            let read =
-                (&mut self.text).take(self.block_bytes as u64).read_to_end(&mut self.pending)?;
-            self.ended = read < self.block_bytes;
+            let wanted = self.block_bytes.min(MAX_RECORD_BYTES - start);
+            self.pending.reserve_exact(wanted);
+            let read = (&mut self.text).take(wanted as u64).read_to_end(&mut self.pending)?;
+            self.ended = read < wanted;
             self.mend_line_ends(start);
         }
         Ok(())

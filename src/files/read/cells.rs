@@ -12,7 +12,19 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use itertools::Itertools;
 
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, bail, error};
+
+/// As many as a spreadsheet has.
+const MAX_FILE_COLUMNS: usize = 16_384;
+/// A column costs memory for every row of a block, however few of them have a value in it.
+const MAX_BLOCK_CELLS: usize = 64_000_000;
+
+pub(crate) fn check_width(columns: usize) -> Result<()> {
+    if columns > MAX_FILE_COLUMNS {
+        bail!(ProgramLimitExceeded, "has {columns} columns; a file may have {MAX_FILE_COLUMNS}");
+    }
+    Ok(())
+}
 
 pub(crate) struct Rows {
     pub(crate) file: Arc<str>,
@@ -125,6 +137,8 @@ pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
 pub(crate) struct Cells {
     schema: SchemaRef,
     columns: Vec<Option<Box<StringViewBuilder>>>,
+    /// How many of the columns have a value.
+    used: usize,
     lines: Vec<u64>,
     faults: BTreeMap<usize, Fault>,
 }
@@ -132,7 +146,7 @@ pub(crate) struct Cells {
 impl Cells {
     pub(crate) fn new(schema: SchemaRef) -> Self {
         let columns = schema.fields().iter().map(|_| None).collect();
-        Self { schema, columns, lines: Vec::new(), faults: BTreeMap::new() }
+        Self { schema, columns, used: 0, lines: Vec::new(), faults: BTreeMap::new() }
     }
 
     pub(crate) fn width(&self) -> usize {
@@ -162,11 +176,16 @@ impl Cells {
 
     #[inline]
     pub(super) fn set_text(&mut self, column: usize, text: &str) {
-        if !text.is_empty() {
+        if !text.is_empty() && !self.is_overfull() {
+            self.used += usize::from(self.columns[column].is_none());
             let builder = self.columns[column].get_or_insert_default();
             pad(builder, self.lines.len() - 1);
             builder.append_value(text);
         }
+    }
+
+    fn is_overfull(&self) -> bool {
+        self.used * self.lines.len() > MAX_BLOCK_CELLS
     }
 
     /// Marks the current row as one that cannot be loaded.
@@ -176,6 +195,14 @@ impl Cells {
 
     pub(crate) fn finish(self, file: Arc<str>) -> Result<Rows> {
         let rows = self.lines.len();
+        if self.is_overfull() {
+            let (first, last, used) = (self.lines[0], self.lines[rows - 1], self.used);
+            bail!(
+                ProgramLimitExceeded,
+                "{file}: lines {first} to {last} are short, but use {used} columns between them, \
+                 which makes more than {MAX_BLOCK_CELLS} cells at once"
+            );
+        }
         let nulls: ArrayRef = Arc::new(StringViewArray::new_null(rows));
         let columns = self.columns.into_iter().map(|builder| match builder {
             Some(mut builder) => {

@@ -21,7 +21,7 @@ use indicatif::ProgressBar;
 use skein_catalog::TableDef;
 
 pub(crate) use blocks::{Block, Blocks, MAX_RECORD_BYTES};
-pub(crate) use cells::{Cells, Fault, Rows, Severity, text_schema};
+pub(crate) use cells::{Cells, Fault, Rows, Severity, check_width, text_schema};
 pub(crate) use log::{Ending, LogFormat};
 
 use super::input::{Input, decode};

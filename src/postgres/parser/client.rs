@@ -10,7 +10,7 @@ use super::words::Words;
 use super::{StatementKind, parse_query};
 use crate::error::{Result, bail};
 use crate::pg_type::PgType;
-use crate::postgres::{identifier, pg_type, qualified_name};
+use crate::postgres::pg_type;
 
 #[derive(Clone, Debug)]
 pub(crate) enum ClientCommand {
@@ -74,8 +74,6 @@ pub(super) fn client_command(parser: &mut Parser) -> Result<Option<StatementKind
         ClientCommand::Move { count: distance(parser)?, name: parser.name()? }
     } else if parser.eat("close") {
         ClientCommand::Close(name_or_all(parser)?)
-    } else if copies_through_connection(parser) {
-        copy(parser)?
     } else {
         return Ok(None);
     };
@@ -86,7 +84,7 @@ fn name_or_all(parser: &mut Parser) -> Result<Option<String>> {
     Ok(if parser.eat("all") { None } else { Some(parser.name()?) })
 }
 
-fn query(query: ast::Query) -> StatementKind {
+pub(super) fn query(query: ast::Query) -> StatementKind {
     StatementKind::Sql(Box::new(ast::Statement::Query(Box::new(query))))
 }
 
@@ -155,44 +153,4 @@ fn distance(parser: &mut Parser) -> Result<u64> {
     }
     let _ = parser.eat("from") || parser.eat("in");
     Ok(count)
-}
-
-/// Whether this is a `COPY` that names `STDIN` or `STDOUT` rather than a file.
-fn copies_through_connection(parser: &mut Parser) -> bool {
-    if !parser.eat("copy") {
-        return false;
-    }
-    let (start, mut depth) = (parser.index(), 0);
-    while !parser.at_end() && (depth > 0 || !(parser.sees("from") || parser.sees("to"))) {
-        match parser.next_token().token {
-            Token::LParen => depth += 1,
-            Token::RParen => depth -= 1,
-            _ => {}
-        }
-    }
-    let found = parser.sees("from stdin") || parser.sees("to stdout");
-    while parser.index() >= start {
-        parser.prev_token();
-    }
-    found
-}
-
-fn copy(parser: &mut Parser) -> Result<ClientCommand> {
-    parser.require("copy")?;
-    if parser.consume_token(&Token::LParen) {
-        let query = query(*parser.parse_query()?);
-        parser.expect_token(&Token::RParen)?;
-        parser.require("to stdout")?;
-        return Ok(ClientCommand::CopyTo { query, options: CopyOptions::parse(parser, false)? });
-    }
-    let table = parser.parse_object_name(false)?;
-    let columns = bracketed(parser, |parser| Ok(parser.parse_identifier()?))?;
-    if parser.eat("from stdin") {
-        let options = CopyOptions::parse(parser, true)?;
-        return Ok(ClientCommand::CopyFrom { table, columns, options });
-    }
-    parser.require("to stdout")?;
-    let columns = columns.iter().map(identifier).collect();
-    let table = qualified_name(&table)?;
-    Ok(ClientCommand::CopyTableTo { table, columns, options: CopyOptions::parse(parser, false)? })
 }

@@ -41,6 +41,7 @@ pub(crate) enum Command {
     },
     Access(Access),
     AlterTable(super::AlterTable),
+    Copy(Box<super::FileCopy>),
     /// Valid in PostgreSQL but not built, by name.
     Unsupported(&'static str),
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::client::bracketed;
 use super::words::Words;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail, error};
 use crate::format::parse_bool;
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,9 @@ pub(crate) struct CopyOptions {
     pub(crate) force_quote: Vec<String>,
     pub(crate) force_not_null: Vec<String>,
     pub(crate) force_null: Vec<String>,
+    pub(crate) escape_formulas: bool,
+    /// Whether to write what most tools read, where that is not what PostgreSQL writes.
+    pub(crate) is_for_tools: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,12 +44,12 @@ pub(crate) enum CopyHeader {
 /// An option's name, and its value: nothing, a word or string, or a list of columns.
 type Setting = (String, Vec<String>);
 
-impl CopyOptions {
-    pub(crate) fn has_header(&self) -> bool {
-        self.header != CopyHeader::Absent
-    }
+/// Options as they were written.
+#[derive(Clone, Debug)]
+pub(crate) struct CopySettings(Vec<Setting>);
 
-    pub(super) fn parse(parser: &mut Parser, is_input: bool) -> Result<Self> {
+impl CopySettings {
+    pub(super) fn parse(parser: &mut Parser) -> Result<Self> {
         parser.eat("with");
         let mut settings = bracketed(parser, setting)?;
         while !parser.at_end() {
@@ -55,13 +58,47 @@ impl CopyOptions {
         if settings.iter().map(|(name, _)| name).duplicates().next().is_some() {
             bail!(SyntaxError, "conflicting or redundant options");
         }
+        Ok(Self(settings))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn take(&mut self, name: &str) -> Option<Vec<String>> {
+        self.0.extract_if(.., |(given, _)| given == name).next().map(|(_, values)| values)
+    }
+
+    /// In lower case. An option without a value is `true`.
+    pub(crate) fn take_word(&mut self, name: &str) -> Option<String> {
+        self.take(name).map(|values| values.first().map_or("true".into(), |v| v.to_lowercase()))
+    }
+
+    /// Adds an option, unless it was given.
+    pub(crate) fn suggest(&mut self, name: &str, value: &str) {
+        if self.0.iter().all(|(given, _)| given != name) {
+            self.0.push((name.into(), vec![value.into()]));
+        }
+    }
+
+    pub(crate) fn refuse_the_rest(self) -> Result<()> {
+        self.0.first().map_or(Ok(()), |(name, _)| Err(misplaced(name)))
+    }
+
+    pub(crate) fn into_options(mut self, is_input: bool) -> Result<CopyOptions> {
         // The format decides the defaults, and the quote is the default of the escape.
-        settings.sort_by_key(|(name, _)| (name != "format", name != "quote"));
-        let mut options = Self::new(CopyFormat::Text);
-        for (name, values) in settings {
+        self.0.sort_by_key(|(name, _)| (name != "format", name != "quote"));
+        let mut options = CopyOptions::new(CopyFormat::Text);
+        for (name, values) in self.0 {
             options.set(&name, values, is_input)?;
         }
         options.check().map(|()| options)
+    }
+}
+
+impl CopyOptions {
+    pub(crate) fn has_header(&self) -> bool {
+        self.header != CopyHeader::Absent
     }
 
     fn new(format: CopyFormat) -> Self {
@@ -77,6 +114,8 @@ impl CopyOptions {
             force_quote: Vec::new(),
             force_not_null: Vec::new(),
             force_null: Vec::new(),
+            escape_formulas: false,
+            is_for_tools: false,
         }
     }
 
@@ -114,13 +153,14 @@ impl CopyOptions {
             ("force_quote", Csv) if !is_input => self.force_quote = values,
             ("force_not_null", Csv) if is_input => self.force_not_null = values,
             ("force_null", Csv) if is_input => self.force_null = values,
+            ("escape_formulas", Text | Csv) if !is_input => {
+                self.escape_formulas = parse_bool(value)?
+            }
             (
                 "header" | "delimiter" | "null" | "quote" | "escape" | "force_quote"
-                | "force_not_null" | "force_null",
+                | "force_not_null" | "force_null" | "escape_formulas",
                 _,
-            ) => {
-                bail!(FeatureNotSupported, "COPY {name} does not go with this format or direction")
-            }
+            ) => return Err(misplaced(name)),
             _ => bail!(SyntaxError, "option \"{name}\" not recognized"),
         }
         Ok(())
@@ -142,6 +182,10 @@ impl CopyOptions {
         }
         Ok(())
     }
+}
+
+fn misplaced(option: &str) -> Error {
+    error!(FeatureNotSupported, "COPY {option} does not go with this format or direction")
 }
 
 fn setting(parser: &mut Parser) -> Result<Setting> {

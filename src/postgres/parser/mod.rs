@@ -7,6 +7,7 @@
 mod access;
 mod client;
 mod command;
+mod copy;
 mod copy_options;
 mod dialect;
 mod function;
@@ -25,7 +26,8 @@ use crate::error::{Error, Result, bail, error};
 pub(crate) use access::{Access, Password, RoleOption, Securables};
 pub(crate) use client::ClientCommand;
 pub(crate) use command::{Assignment, Command, CommentTarget, TransactionCommand};
-pub(crate) use copy_options::{CopyFormat, CopyHeader, CopyOptions};
+pub(crate) use copy::{Copied, FileCopy};
+pub(crate) use copy_options::{CopyFormat, CopyHeader, CopyOptions, CopySettings};
 use dialect::Postgres;
 pub(crate) use function::{FunctionDefinition, Returns};
 pub(super) use merge::does_nothing;
@@ -82,6 +84,7 @@ type Form = fn(&mut Parser) -> Result<Option<StatementKind>>;
 const FORMS: &[Form] = &[
     command::command,
     client::client_command,
+    copy::copy,
     function::create_function,
     table::alter_table,
     table::create_table_as,

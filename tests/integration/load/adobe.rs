@@ -19,7 +19,7 @@ fn tar_gz(members: &[(&str, &[u8])]) -> Vec<u8> {
     gzip(archive.into_inner().unwrap())
 }
 
-fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
+pub(super) fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, content) in members {
         archive.start_file(*name, SimpleFileOptions::default()).unwrap();

@@ -1,9 +1,12 @@
 //! `skein load` and `skein sql`, run as a user runs them.
 
 mod adobe;
+mod copy;
 mod demo;
 mod files;
+mod follow;
 mod journeys;
+mod limits;
 mod logs;
 mod metrics;
 mod read_file;

@@ -11,7 +11,7 @@ use layout::Layout;
 use memchr::{memchr, memchr_iter, memchr2_iter};
 use split::{Record, whole_records};
 
-use super::{Block, Blocks, Cells, Reader, Rows, text_schema};
+use super::{Block, Blocks, Cells, Reader, Rows, check_width, text_schema};
 use crate::error::{Error, Result, error};
 use crate::files::input::Input;
 use crate::files::values::looks_like_data;
@@ -24,9 +24,11 @@ pub(super) fn read(
     input: &Input,
     declared: u8,
 ) -> Result<()> {
+    blocks.await_a_line().map_err(|error| input.blame(error))?;
     let layout = Layout::find(blocks.head(), declared, reader.table, reader.options);
     let Layout { separator, columns, header_line, has_title, data_start } =
         layout.map_err(|error| input.blame(error))?;
+    check_width(columns.len()).map_err(|error| input.blame(error))?;
     if has_title {
         reader.notes.push(format!(
             "{}: took line {header_line} as the header and left out what is above it",

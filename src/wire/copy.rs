@@ -1,9 +1,5 @@
 //! `COPY FROM STDIN` and `COPY TO STDOUT`, in text, CSV and binary. Both stream.
 
-mod binary;
-mod decoder;
-mod delimited;
-
 use std::pin::pin;
 
 use datafusion::arrow::array::RecordBatch;
@@ -11,19 +7,16 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::sqlparser::ast;
 use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt};
-use itertools::Itertools;
-use skein_catalog::Privilege;
 
 use super::connection::Connection;
 use super::link::Link;
-use super::output::{Bare, Output, put_row};
+use super::output::{Bare, Output};
 use super::request::Request;
 use super::rows::Rows;
+use crate::copy::{Decoder, Encoder, value_format};
 use crate::error::{Result, bail, error};
 use crate::format::{ColumnWriter, Format};
-use crate::postgres::{self, CopyFormat, CopyOptions};
-use decoder::Decoder;
-use delimited::Quoter;
+use crate::postgres::{self, CopyOptions};
 
 impl Connection {
     /// Nothing is stored unless every row is good. Gives the number of rows.
@@ -52,50 +45,34 @@ impl Connection {
         }
     }
 
-    /// Without `columns`, reads those that `COPY FROM` would take back: all but the generated.
     pub(super) async fn read_table(&mut self, name: &[String], columns: &[String]) -> Result<Rows> {
-        let environment = self.session.environment().await?;
-        let table = &environment.table(name, Privilege::Select)?.def;
-        let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
-        let stored = table.columns.iter().filter(|column| column.generated.is_none());
-        let columns = match columns {
-            [] => stored.map(|column| quoted(&column.name)).join(", "),
-            named => named.iter().map(quoted).join(", "),
-        };
-        let sql = format!("SELECT {columns} FROM {}", name.iter().map(quoted).join("."));
+        let sql = self.session.select_for_copy(name, columns).await?;
         self.open(&postgres::parse(&sql)?[0], &[], Vec::new()).await
     }
 
     pub(super) async fn copy_out(&mut self, mut rows: Rows, options: &CopyOptions) -> Result<u64> {
         let (link, zone, format) = (&mut self.link, self.session.zone(), value_format(options));
-        let names: Vec<_> = rows.columns.iter().map(|column| column.name.as_str()).collect();
-        let quoter = Quoter::new(options, &names)?;
-        link.output.begin_copy_out(format, names.len());
+        let columns = rows.columns.to_vec();
+        let encoder = Encoder::new(options, &columns)?;
+        link.output.begin_copy_out(format, columns.len());
+        // As in PostgreSQL, a header is a message, and the signature shares one with what follows it.
+        let mut opening = encoder.opening();
         if options.has_header() {
-            link.output.copy_data(|out| quoter.put_header(out, &names));
+            link.output.copy_data(|out| out.append(&mut opening));
         }
-        // As in PostgreSQL, the signature shares a message with what follows it.
-        let mut opening = if format == Format::Binary { binary::OPENING } else { b"" };
         let put = |output: &mut Output, columns: &[ColumnWriter], row| {
-            output.copy_data(|out| match format {
-                Format::Text => quoter.put_row(out, columns, row),
-                Format::Binary => {
-                    out.extend_from_slice(std::mem::take(&mut opening));
-                    put_row(out, columns, row);
-                }
+            output.copy_data(|out| {
+                out.append(&mut opening);
+                encoder.put_row(out, columns, row);
             });
         };
         let count = rows.send(link, u64::MAX, zone, |_| format, put).await?;
         if format == Format::Binary {
-            link.output.copy_data(|out| out.extend([opening, binary::CLOSING].concat()));
+            link.output.copy_data(|out| out.extend([&opening, encoder.closing()].concat()));
         }
         link.output.bare(Bare::CopyDone);
         Ok(count)
     }
-}
-
-fn value_format(options: &CopyOptions) -> Format {
-    if options.format == CopyFormat::Binary { Format::Binary } else { Format::Text }
 }
 
 /// Reads the client's data to its end, no faster than the batches are taken.
@@ -123,12 +100,4 @@ async fn receive(
             return Ok(());
         }
     }
-}
-
-/// Which of `columns` an option names.
-fn selected(named: &[String], columns: &[&str]) -> Result<Vec<bool>> {
-    if let Some(name) = named.iter().find(|name| !columns.contains(&name.as_str())) {
-        bail!(UndefinedColumn, "column \"{name}\" is not among those that COPY takes");
-    }
-    Ok(columns.iter().map(|column| named.iter().any(|name| name == column)).collect())
 }

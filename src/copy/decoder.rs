@@ -9,7 +9,6 @@ use crate::error::{Error, Result, bail, error};
 use crate::format::{ColumnBuilder, Format, Zone};
 use crate::pg_type::PgType;
 use crate::postgres::{CopyFormat, CopyHeader, CopyOptions};
-use crate::wire::request::Body;
 
 const MAX_ROW_BYTES: usize = 64 << 20;
 const BATCH_ROWS: usize = 16_384;
@@ -17,7 +16,7 @@ const BATCH_BYTES: usize = 8 << 20;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-pub(super) struct Decoder<'a> {
+pub(crate) struct Decoder<'a> {
     options: &'a CopyOptions,
     schema: SchemaRef,
     columns: Vec<Column>,
@@ -49,7 +48,7 @@ enum Stage {
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new(schema: SchemaRef, options: &'a CopyOptions, zone: Zone) -> Result<Self> {
+    pub(crate) fn new(schema: SchemaRef, options: &'a CopyOptions, zone: Zone) -> Result<Self> {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         let never_null = selected(&options.force_not_null, &names)?;
         let null_when_quoted = selected(&options.force_null, &names)?;
@@ -78,7 +77,7 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    pub(super) fn push(&mut self, data: &[u8]) -> Result<()> {
+    pub(crate) fn push(&mut self, data: &[u8]) -> Result<()> {
         let mut pending = std::mem::take(&mut self.pending);
         pending.extend_from_slice(data);
         let mut rest = &pending[..];
@@ -96,7 +95,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// Takes a last line that has no newline.
-    pub(super) fn finish(&mut self) -> Result<()> {
+    pub(crate) fn finish(&mut self) -> Result<()> {
         let rest = std::mem::take(&mut self.pending);
         if self.options.format == CopyFormat::Binary {
             if !rest.is_empty() || self.stage == Stage::Header {
@@ -108,7 +107,7 @@ impl<'a> Decoder<'a> {
         if self.rows > 0 { self.cut_batch() } else { Ok(()) }
     }
 
-    pub(super) fn take_batches(&mut self) -> Vec<RecordBatch> {
+    pub(crate) fn take_batches(&mut self) -> Vec<RecordBatch> {
         std::mem::take(&mut self.batches)
     }
 
@@ -161,7 +160,11 @@ impl<'a> Decoder<'a> {
         for Column { name, .. } in &self.columns {
             let field = next_field(&mut line, self.options, &mut self.scratch)?;
             if field.is_none_or(|field| field.value != name.as_bytes()) {
-                bail!(BadCopyFileFormat, "the header does not have \"{name}\" in its place");
+                bail!(
+                    BadCopyFileFormat,
+                    "the header does not have \"{name}\" in its place; \
+                     HEADER skips any first line, and HEADER false takes it as data"
+                );
             }
         }
         no_more(line)
@@ -206,9 +209,8 @@ impl<'a> Decoder<'a> {
     }
 
     fn read_binary(&mut self, row: &[u8]) -> Result<()> {
-        let mut fields = Body(row);
-        fields.u16()?;
-        self.columns.iter_mut().try_for_each(|column| column.push(fields.value()?, Format::Binary))
+        let mut fields = self.columns.iter_mut().zip(binary::values(row));
+        fields.try_for_each(|(column, value)| column.push(value, Format::Binary))
     }
 
     fn cut_batch(&mut self) -> Result<()> {

@@ -15,6 +15,9 @@ pub(super) const END_MARK: &[u8] = b"\\.";
 const ESCAPES: [(u8, u8); 6] =
     [(b'\n', b'n'), (b'\r', b'r'), (b'\t', b't'), (8, b'b'), (12, b'f'), (11, b'v')];
 
+/// A spreadsheet may take a cell that starts with one of these for a formula.
+const FORMULA_STARTS: &[u8] = b"=+-@\t\r";
+
 /// Finds the end of a line in data that arrives in pieces, looking at each byte once.
 #[derive(Default)]
 pub(super) struct LineFinder {
@@ -137,12 +140,17 @@ pub(super) struct Quoter<'a> {
     options: &'a CopyOptions,
     /// For each column, whether its values are always quoted.
     forced: Vec<bool>,
+    is_text: Vec<bool>,
     /// For each byte, whether a value that holds it must be quoted or escaped.
     special: [bool; 256],
 }
 
 impl<'a> Quoter<'a> {
-    pub(super) fn new(options: &'a CopyOptions, columns: &[&str]) -> Result<Self> {
+    pub(super) fn new(
+        options: &'a CopyOptions,
+        columns: &[&str],
+        is_text: Vec<bool>,
+    ) -> Result<Self> {
         let mut forced = selected(&options.force_quote, columns)?;
         forced.iter_mut().for_each(|forced| *forced |= options.force_quote_all);
         let special = std::array::from_fn(|byte| match (byte as u8, options.format) {
@@ -150,13 +158,13 @@ impl<'a> Quoter<'a> {
             (byte, CopyFormat::Csv) => [b'\n', b'\r', options.quote].contains(&byte),
             (byte, _) => byte == b'\\' || ESCAPES.iter().any(|(escaped, _)| *escaped == byte),
         });
-        Ok(Self { options, forced, special })
+        Ok(Self { options, forced, is_text, special })
     }
 
     pub(super) fn put_header(&self, out: &mut Vec<u8>, names: &[&str]) {
         for (index, name) in names.iter().enumerate() {
             out.extend((index > 0).then_some(self.options.delimiter));
-            self.put_value(out, false, |out| out.extend_from_slice(name.as_bytes()));
+            self.put_value(out, false, true, |out| out.extend_from_slice(name.as_bytes()));
         }
         out.push(b'\n');
     }
@@ -167,21 +175,35 @@ impl<'a> Quoter<'a> {
             if column.is_null(row) {
                 out.extend_from_slice(self.options.null.as_bytes());
             } else {
-                self.put_value(out, self.forced[index], |out| column.write(row, out));
+                self.put_value(out, self.forced[index], self.is_text[index], |out| {
+                    column.write(row, out)
+                });
             }
         }
         out.push(b'\n');
     }
 
-    fn put_value(&self, out: &mut Vec<u8>, forced: bool, write: impl FnOnce(&mut Vec<u8>)) {
+    fn put_value(
+        &self,
+        out: &mut Vec<u8>,
+        forced: bool,
+        is_text: bool,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) {
         let CopyOptions { format, quote, escape, ref null, .. } = *self.options;
         let start = out.len();
         write(out);
+        let is_formula = || out.get(start).is_some_and(|first| FORMULA_STARTS.contains(first));
+        if self.options.escape_formulas && is_text && is_formula() {
+            out.insert(start, b'\'');
+        }
         let value = &out[start..];
         let has_special = value.iter().any(|byte| self.special[usize::from(*byte)]);
         if format == CopyFormat::Csv {
             let ends_data = self.forced.len() == 1 && value == END_MARK;
-            if forced || has_special || ends_data || value == null.as_bytes() {
+            // Many readers drop the spaces around a field that has no quotes.
+            let is_padded = self.options.is_for_tools && value.trim_ascii() != value;
+            if forced || has_special || is_padded || ends_data || value == null.as_bytes() {
                 let value = out.split_off(start);
                 out.push(quote);
                 for byte in value {

@@ -1,0 +1,150 @@
+//! `skein load --follow`, beside a server on the same store.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tokio::time::sleep;
+use tokio_postgres::Client;
+
+use super::{Desk, gzip};
+use crate::harness::{Server, rows, skein};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Dropping it is `kill -9`.
+struct Follower(Child);
+
+impl Follower {
+    /// Follows `in`, and prints to `report`.
+    fn start(desk: &Desk, server: &Server, table: &str, settle: &str) -> Self {
+        fs::create_dir_all(desk.0.path().join("in")).unwrap();
+        let report = desk.append("report", "");
+        let mut command = skein();
+        command.args(["load", table, "--follow", "in", "--settle", settle, "--data"]);
+        command.arg(server.store()).current_dir(desk.0.path());
+        Self(command.stdout(report.try_clone().unwrap()).stderr(report).spawn().unwrap())
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().unwrap();
+    }
+}
+
+impl Desk {
+    fn append(&self, name: &str, content: impl AsRef<[u8]>) -> File {
+        let path = self.0.path().join(name);
+        let mut file = File::options().create(true).append(true).open(path).unwrap();
+        file.write_all(content.as_ref()).unwrap();
+        file
+    }
+
+    fn report(&self) -> String {
+        fs::read_to_string(self.0.path().join("report")).unwrap()
+    }
+
+    async fn until_reported(&self, phrase: &str) {
+        let start = Instant::now();
+        while !self.report().contains(phrase) {
+            assert!(start.elapsed() < DEADLINE, "no \"{phrase}\" in: {}", self.report());
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    async fn until(&self, client: &Client, sql: &str, expected: &[&str]) {
+        let start = Instant::now();
+        while let found = rows(client, sql).await
+            && found != expected
+        {
+            assert!(start.elapsed() < DEADLINE, "{sql}: {found:?}\n{}", self.report());
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn bad_and_unfinished_files_hold_up_no_others() {
+    let (desk, server) = (Desk::new(), Server::start());
+    let client = server.connect().await;
+    rows(&client, "CREATE TABLE t (n int)").await;
+    let all = "SELECT n FROM t ORDER BY 1";
+    let zipped = gzip("n\n3\n");
+    desk.write("in/a.csv", "n\n1\n");
+    desk.write("in/bad.csv", "n\n2\ntwo\n");
+    desk.write("in/cut.csv.gz", &zipped[..zipped.len() - 6]);
+    desk.write("in/half.csv", "n\n4");
+    desk.write("in/later/e.csv.tmp", "n\n5\n");
+    desk.write("in/notes", "n\n6\n");
+    desk.write("in/z.jsonl", "{\"n\": 7}\n");
+    std::os::unix::fs::symlink("absent", desk.0.path().join("in/link.csv")).unwrap();
+    let mut follower = Follower::start(&desk, &server, "t", "0.5");
+    desk.until(&client, all, &["1", "7"]).await;
+    desk.append("in/half.csv", "4\n");
+    for phrase in ["in/bad.csv, line 3", "in/cut.csv.gz: is cut short", "skipped in/notes"] {
+        desk.until_reported(phrase).await;
+    }
+
+    desk.append("in/cut.csv.gz", &zipped[zipped.len() - 6..]);
+    desk.append("in/a.csv", "8\n");
+    let later = desk.0.path().join("in/later");
+    fs::rename(later.join("e.csv.tmp"), later.join("e.csv")).unwrap();
+    desk.until(&client, all, &["1", "3", "5", "7", "8", "44"]).await;
+    assert_eq!(desk.report().matches("in/bad.csv, line 3").count(), 1);
+    desk.write("in/bad.csv", "n\n2\n");
+    desk.until(&client, all, &["1", "2", "3", "5", "7", "8", "44"]).await;
+
+    let stop = format!("kill -TERM {}", follower.0.id());
+    assert!(Command::new("sh").args(["-c", &stop]).status().unwrap().success());
+    assert!(follower.0.wait().unwrap().success());
+    desk.refuses("t --follow absent", &["absent"]);
+}
+
+#[tokio::test]
+async fn each_file_is_taken_once_whoever_is_killed() {
+    let (desk, server) = (Desk::new(), Server::start());
+    let client = server.connect().await;
+    rows(&client, "CREATE TABLE t (n int)").await;
+    let mut random = StdRng::seed_from_u64(1);
+    let two = || [(); 2].map(|()| Follower::start(&desk, &server, "t", "0.01"));
+    for round in 0..8 {
+        let _followers = two();
+        for n in round * 5..round * 5 + 5 {
+            desk.write("next", format!("n\n{n}\n"));
+            let path = |name: &str| desk.0.path().join(name);
+            fs::rename(path("next"), path(&format!("in/{n}.csv"))).unwrap();
+            sleep(Duration::from_millis(random.random_range(0..100))).await;
+        }
+    }
+    // The newest file is offered last.
+    desk.write("in/last.csv", "n\n40\n");
+    let _followers = two();
+    desk.until(&client, "SELECT count(DISTINCT n) FROM t", &["41"]).await;
+    assert_eq!(rows(&client, "SELECT count(*) FROM t").await, ["41"]);
+}
+
+#[tokio::test]
+async fn a_log_that_never_rests_is_loaded_as_it_grows() {
+    let (desk, server) = (Desk::new(), Server::start());
+    let client = server.connect().await;
+    let _follower = Follower::start(&desk, &server, "access_log", "0.1");
+    let (start, mut lines) = (Instant::now(), 0);
+    let count = "SELECT count(*), min(bytes) FROM access_log";
+    while lines == 0 || rows(&client, count).await == ["0|NULL"] {
+        assert!(start.elapsed() < DEADLINE, "{}", desk.report());
+        // It always stops inside a size, where a Common line looks whole.
+        let rest = if lines == 0 { "" } else { "00\n" };
+        let line = format!("::1 - - [01/Mar/2024:12:00:00 +0000] \"GET /{lines} HTTP/1.1\" 200 5");
+        desk.append("in/access.log", rest.to_owned() + &line);
+        lines += 1;
+        sleep(Duration::from_millis(20)).await;
+    }
+    desk.append("in/access.log", "00\n");
+    fs::rename(desk.0.path().join("in/access.log"), desk.0.path().join("in/access.log.1")).unwrap();
+    desk.until(&client, count, &[&format!("{lines}|500")]).await;
+}
