@@ -12,7 +12,8 @@ import tempfile
 from decimal import Decimal
 from pathlib import Path
 
-DATA = Path(os.environ.get("SKEIN_CASES", Path(__file__).parents[2] / "shared" / "data"))
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+DATA = Path(os.environ.get("SKEIN_CASES", SHARED / "data"))
 PUBLIC = DATA / "public"
 RENAMED = {"user": "remote_user", "time": "ts", "browser": "browser_id"}
 FIGURES = {
