@@ -138,6 +138,11 @@ impl Cache {
         value
     }
 
+    /// It does not count as a use.
+    pub(crate) fn has<K: Key>(&self, key: K) -> bool {
+        self.pool(K::KIND).contains_key(&AnyKey(Arc::new(key)))
+    }
+
     pub(crate) async fn insert<K: Key>(&self, key: K, value: Arc<K::Value>) {
         let (entry, pool) = (Entry::new(&key, value), self.pool(K::KIND));
         if self.admits(&entry) {

@@ -15,12 +15,10 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 
 use crate::error::Result;
+use crate::execute::STACK_BYTES;
 use crate::files::Access;
 use crate::memory;
 use crate::session::{Config, Engine};
-
-/// Planning recurses as deeply as a statement nests.
-const STACK_BYTES: usize = 64 << 20;
 
 /// An analytics database for web events and metric series, reached over the Postgres wire.
 #[derive(Parser)]

@@ -1,5 +1,6 @@
 //! `skein serve`: the listeners around one engine, until a signal stops them.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,9 +13,9 @@ use tracing_subscriber::EnvFilter;
 use crate::error::{Error, Result, error};
 use crate::files::Access;
 use crate::format::Zone;
-use crate::http;
 use crate::session::{Config, Engine};
 use crate::wire::{self, Logins, Tls};
+use crate::{execute, http, memory};
 
 /// It has no flag, because other users of a machine can read a process's arguments.
 const PASSWORD_VARIABLE: &str = "SKEIN_PASSWORD";
@@ -26,7 +27,7 @@ pub(super) struct Args {
     #[arg(long, env = "SKEIN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:5532")]
     listen: String,
 
-    /// Also serve OpenTSDB's HTTP API here, with the same logins and TLS
+    /// Also serve OpenTSDB's HTTP API, /health and /metrics here, with the same logins and TLS
     #[arg(long, env = "SKEIN_HTTP_LISTEN", value_name = "HOST:PORT")]
     http_listen: Option<String>,
 
@@ -52,6 +53,11 @@ pub(super) struct Args {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     max_connections: u16,
 
+    /// How many heavy queries may run at once [default: one for each core, and at least 4]
+    #[arg(long, env = "SKEIN_MAX_HEAVY_QUERIES", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    max_heavy_queries: Option<u16>,
+
     /// How often to look for segments to merge and files to remove; 0 leaves that to VACUUM
     #[arg(long, env = "SKEIN_UPKEEP_INTERVAL", value_name = "SECONDS", default_value = "1")]
     #[arg(value_parser = seconds)]
@@ -60,15 +66,39 @@ pub(super) struct Args {
     /// What to log to standard error, such as `debug` or `warn,skein=info`
     #[arg(long, env = "SKEIN_LOG", value_name = "FILTER", default_value = "warn,skein=info")]
     log: String,
+
+    /// Log each event as a JSON object on one line
+    #[arg(long, env = "SKEIN_LOG_JSON", value_parser = clap::builder::BoolishValueParser::new())]
+    log_json: bool,
+
+    /// Log the statements that take this long; 0 logs all
+    #[arg(long, env = "SKEIN_SLOW_QUERY_TIME", value_name = "SECONDS", default_value = "1")]
+    #[arg(value_parser = seconds)]
+    slow_query_time: Duration,
 }
 
 impl Args {
-    pub(super) async fn open(&self, location: &str) -> Result<Arc<Engine>> {
+    fn start_log(&self) -> Result<()> {
         let filter = EnvFilter::try_new(&self.log)
             .map_err(|cause| error!(InvalidParameterValue, "--log: {cause}"))?;
         let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stderr());
-        let log = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(is_terminal);
-        log.with_writer(std::io::stderr).init();
+        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+        match self.log_json {
+            false => log.with_ansi(is_terminal).init(),
+            true => log.json().flatten_event(true).init(),
+        }
+        std::panic::set_hook(Box::new(|panic| {
+            let place = panic.location().map(ToString::to_string);
+            let backtrace = Some(Backtrace::capture())
+                .filter(|backtrace| backtrace.status() == BacktraceStatus::Captured)
+                .map(tracing::field::display);
+            tracing::error!(place, cause = panic.payload_as_str(), backtrace, "panic");
+        }));
+        Ok(())
+    }
+
+    pub(super) async fn open(&self, location: &str) -> Result<Arc<Engine>> {
+        self.start_log()?;
         let files = Access::within(&self.allow_path).map_err(|error| error.at("--allow-path"))?;
         Engine::open(location, Config { time_zone: self.time_zone, files }).await
     }
@@ -104,13 +134,17 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
         max_connections: args.max_connections.into(),
         logins: Arc::new(Logins::new(engine.clone(), password()?.as_deref())),
         tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?,
+        slow_query_time: args.slow_query_time,
+        tally: Arc::default(),
     };
+    execute::share_cores(args.max_heavy_queries.map_or(execute::cores().max(4), usize::from))?;
     let mut http = None;
     if let Some(address) = &args.http_listen {
         let config = wire::Config { address: resolve(address).await?, ..config.clone() };
         http = Some(http::Server::start(engine.clone(), config).await?);
     }
     let wire = wire::Server::start(engine.clone(), config).await?;
+    tracing::info!(address = %wire.address(), memory_limit = memory::limit(), "listening");
     Ok(Server { wire, http, interrupt, terminate, engine, upkeep_interval: args.upkeep_interval })
 }
 

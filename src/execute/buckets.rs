@@ -19,8 +19,8 @@ use super::Rows;
 const BUCKET_BITS: u32 = 5;
 const BUCKETS: usize = 1 << BUCKET_BITS;
 
-/// So many rows of each bucket wait in memory to be written together.
-const WRITTEN_ROWS: usize = 1024;
+/// About so much of each bucket waits in memory to be written together.
+const WRITTEN_BYTES: usize = 128 << 10;
 
 #[derive(Clone)]
 pub(super) struct Bucket {
@@ -59,12 +59,18 @@ pub(super) async fn deal(
     witnessed: bool,
     spills: SpillManager,
 ) -> Result<Vec<Bucket>> {
+    let first = rows.try_next().await?;
+    let fitting = |batch: &RecordBatch| {
+        WRITTEN_BYTES * batch.num_rows() / batch.get_array_memory_size().max(1)
+    };
+    let written_rows = first.as_ref().map_or(0, fitting).clamp(128, 2048);
     let open = |_| {
-        let waiting = BatchCoalescer::new(rows.schema(), WRITTEN_ROWS);
+        let waiting = BatchCoalescer::new(rows.schema(), written_rows);
         Ok((waiting, spills.create_in_progress_file("a join")?))
     };
     let mut buckets = (0..BUCKETS).map(open).collect::<Result<Vec<_>>>()?;
     let (hasher, mut any_row, mut null_row) = (RandomState::with_seed(round), None, None);
+    let mut rows = stream::iter(first.map(Ok)).chain(rows.fuse());
     while let Some(batch) = rows.try_next().await? {
         let keys = evaluate_expressions_to_arrays(keys, &batch)?;
         if witnessed && batch.num_rows() > 0 {

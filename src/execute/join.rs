@@ -49,8 +49,10 @@ struct SpillingJoinExec {
     planned: Arc<HashJoinExec>,
     spilled: ExecutionPlanMetricsSet,
     /// The build side, if the partitions have one between them.
-    shared: OnceLock<Shared<BoxFuture<'static, Result<Common, Arc<DataFusionError>>>>>,
+    shared: OnceLock<Gathering>,
 }
+
+type Gathering = Shared<BoxFuture<'static, Result<Common, Arc<DataFusionError>>>>;
 
 #[derive(Clone)]
 enum Common {

@@ -4,12 +4,16 @@
 //! the optimiser mends the operators of DataFusion's that would not stop when told (`stoppable`),
 //! would not spill (`join`) or would miscount their memory (`intake`). It changes no property of
 //! the plan.
+//!
+//! In a server, heavy queries also queue (`admission`) and keep off the others' `threads`.
 
+mod admission;
 mod buckets;
 mod intake;
 mod join;
 mod relay;
 mod stoppable;
+mod threads;
 
 use std::sync::Arc;
 
@@ -23,6 +27,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 
+pub(crate) use admission::{admit, heavy_queries};
 pub(crate) use relay::is_relay;
 
 use crate::error::Result;
@@ -30,6 +35,15 @@ use crate::memory::{self, Account};
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Rows = SendableRecordBatchStream;
+
+/// Room for the deepest statement that the parser lets through. Only what is used is resident.
+pub(crate) const STACK_BYTES: usize = 64 << 20;
+
+/// Lets so many heavy queries run at once, on threads of their own. A server calls it once.
+pub(crate) fn share_cores(heavy_queries: usize) -> Result<()> {
+    admission::open(heavy_queries);
+    threads::start()
+}
 
 /// How many threads run the tasks of queries.
 pub(crate) fn cores() -> usize {
@@ -65,7 +79,9 @@ pub(crate) fn run(plan: Plan, state: &SessionState) -> Result<Rows> {
         window,
         runtime,
     );
-    Ok(account.watch(execute_stream(plan, Arc::new(tasks))?))
+    let start = || execute_stream(plan, Arc::new(tasks));
+    let rows = admission::ticketed(account.is_queued.clone(), start)?;
+    Ok(account.watch(rows))
 }
 
 #[derive(Debug)]
@@ -73,7 +89,7 @@ struct Contain;
 
 impl PhysicalOptimizerRule for Contain {
     fn optimize(&self, mut plan: Plan, _: &ConfigOptions) -> PlanResult<Plan> {
-        for mend in [stoppable::mend, join::mend, intake::mend] {
+        for mend in [admission::mend, stoppable::mend, join::mend, intake::mend] {
             let mended = plan.transform_up(|node| {
                 Ok(mend(&node)?.map_or(Transformed::no(node), Transformed::yes))
             });

@@ -45,7 +45,7 @@ pub(super) fn mend(node: &Plan) -> Result<Option<Plan>> {
     })
 }
 
-fn is_join(node: &Plan) -> bool {
+pub(super) fn is_join(node: &Plan) -> bool {
     node.is::<CrossJoinExec>() || node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>()
 }
 

@@ -1,14 +1,17 @@
-//! OpenTSDB's and Splicer's HTTP routes, for the clients that already speak them.
+//! OpenTSDB's and Splicer's HTTP routes, for the clients that already speak them, and those
+//! by which a server is monitored.
 //!
 //! A request is a short session: it logs in as on the wire, runs under that role's rights, and reads
 //! and writes `metrics` by the same paths as SQL.
 
+mod monitoring;
 mod names;
 mod put;
 mod query;
 mod request;
 mod results;
 mod server;
+mod turn;
 
 use std::sync::Arc;
 
@@ -16,19 +19,21 @@ use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Json, Router, middleware};
 use serde_json::json;
+use tokio::runtime::Handle;
 
 pub(crate) use server::Server;
 
 use crate::error::{Error, SqlState};
 use crate::session::Engine;
-use crate::wire::Logins;
+use crate::wire::Config;
 
 #[derive(Clone)]
 struct Shared {
     engine: Arc<Engine>,
-    logins: Arc<Logins>,
+    config: Arc<Config>,
+    queries: Handle,
 }
 
 fn routes(shared: Shared) -> Router {
@@ -48,10 +53,13 @@ fn routes(shared: Shared) -> Router {
         }
     };
     Router::new()
+        .route("/health", get(monitoring::health))
+        .route("/metrics", get(monitoring::metrics))
         .nest("/api", api.clone())
         .nest("/splicer/api", api)
         .fallback(refuse(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED))
+        .layer(middleware::from_fn_with_state(shared.clone(), turn::take))
         .with_state(shared)
 }
 

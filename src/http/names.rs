@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::request::{Call, scalar_text};
+use super::request::{Call, scalar_text, within};
 use crate::error::{Result, bail, error};
 use crate::functions::series::parse_tags;
 use crate::pg_type::PgType;
@@ -94,12 +94,14 @@ async fn texts(
 ) -> Result<Vec<Vec<String>>> {
     let values = Vec::from_iter(parameter.map(|text| ScalarValue::Utf8View(Some(text.into()))));
     let (statements, types) = (postgres::parse(sql)?, vec![PgType::Text; values.len()]);
-    let Outcome::Rows { mut stream, .. } = session.execute(&statements[0], &types, values).await?
+    let Outcome::Rows { stream, .. } = session.execute(&statements[0], &types, values).await?
     else {
         bail!(InternalError, "no rows from {sql}");
     };
     let mut rows = Vec::new();
-    while let Some(batch) = stream.try_next().await? {
+    let batches: Vec<_> =
+        within(session.statement_timeout(), stream.err_into().try_collect()).await?;
+    for batch in batches {
         let columns = batch.columns().iter().map(|column| column.as_string_view_opt());
         let columns: Vec<_> = columns.collect::<Option<_>>().ok_or_else(|| {
             error!(

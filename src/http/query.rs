@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::request::{Call, scalar_text};
+use super::request::{Call, scalar_text, within};
 use super::results::{self, Asked, Layout};
 use crate::error::{Result, bail, error};
 use crate::format::Zone;
@@ -62,9 +62,8 @@ async fn answer(
     layout: Layout,
 ) -> Result<Response> {
     let (expressions, asked): (Vec<_>, Vec<_>) = subqueries.into_iter().unzip();
-    let found = call.session.series(&expressions).await?;
-    let respond = move || results::respond(&expressions, asked, &found, layout);
-    Ok(tokio::task::spawn_blocking(respond).await?)
+    let found = within(call.session.statement_timeout(), call.session.series(&expressions)).await?;
+    Ok(results::respond(&expressions, asked, &found, layout))
 }
 
 fn layout(call: &Call) -> Layout {

@@ -14,6 +14,7 @@ use super::Shared;
 use crate::error::{Error, Result, bail, error};
 use crate::plan::SUPERUSER;
 use crate::session::Session;
+use crate::system::activity::timed_out;
 
 /// Before and after unpacking.
 const LARGEST_BODY: usize = 32 << 20;
@@ -38,7 +39,7 @@ impl FromRequest<Shared> for Call {
             bail!(InsufficientPrivilege, "a page on another site may not post to skein");
         }
         let (user, password) = credentials(&head.headers)?;
-        shared.logins.check_password(&user, &password).await?;
+        shared.config.logins.check_password(&user, &password).await?;
         let session = shared.engine.session(&user, &[]).await?;
 
         let Query(parameters) =
@@ -65,6 +66,15 @@ impl Call {
         serde_json::from_slice(&self.body)
             .map_err(|cause| error!(InvalidTextRepresentation, "invalid request body: {cause}"))
     }
+}
+
+/// Does `work` within a role's `statement_timeout`.
+pub(super) async fn within<T>(
+    timeout: Option<Duration>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let Some(timeout) = timeout else { return work.await };
+    tokio::time::timeout(timeout, work).await.map_err(|_| timed_out())?
 }
 
 /// Without any, the superuser with no password, which only a server that has none accepts.

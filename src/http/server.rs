@@ -1,6 +1,5 @@
 //! The listener: it admits connections, and drains them when the server stops.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -17,9 +17,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Shared, routes};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::session::Engine;
-use crate::wire::Config;
+use crate::wire::{Config, Network};
 
 /// How long a client may take over its TLS handshake, and over starting each request.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -27,9 +27,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// How long running requests may take to finish when the server stops.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
 pub(crate) struct Server {
-    address: SocketAddr,
+    listener: Listener,
+    network: Network,
+}
+
+#[derive(Clone)]
+struct Listener {
     routes: Router,
     tls: Option<TlsAcceptor>,
     connections: TaskTracker,
@@ -37,34 +41,37 @@ pub(crate) struct Server {
 }
 
 impl Server {
+    /// Listens on threads of its own. The caller's runtime runs the tasks of queries.
     pub(crate) async fn start(engine: Arc<Engine>, config: Config) -> Result<Self> {
-        let Config { address, max_connections, logins, tls } = config;
-        logins.check_address(address)?;
-        let listener = TcpListener::bind(address).await;
-        let listener =
-            listener.map_err(|e| Error::from(e).at(format!("cannot listen on {address}")))?;
-        let server = Self {
-            address: listener.local_addr()?,
-            routes: routes(Shared { engine, logins }),
-            tls: tls.map(|tls| tls.acceptor("http/1.1")),
+        config.logins.check_address(config.address)?;
+        let (network, socket) =
+            Network::listen("skein-http", config.address, config.max_connections).await?;
+        let places = Arc::new(Semaphore::new(config.max_connections));
+        let listener = Listener {
+            tls: config.tls.as_ref().map(|tls| tls.acceptor("http/1.1")),
+            routes: routes(Shared { engine, config: Arc::new(config), queries: Handle::current() }),
             connections: TaskTracker::new(),
             draining: CancellationToken::new(),
         };
-        let listen = server.clone().listen(listener, Semaphore::new(max_connections).into());
-        tokio::spawn(server.draining.clone().run_until_cancelled_owned(listen));
-        Ok(server)
+        let listen = listener.clone().listen(socket, places);
+        network.handle.spawn(listener.draining.clone().run_until_cancelled_owned(listen));
+        Ok(Self { listener, network })
     }
 
     pub(crate) fn url(&self) -> String {
-        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+        let scheme = if self.listener.tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", self.network.address)
     }
 
     pub(crate) async fn stop(self) {
-        self.draining.cancel();
-        self.connections.close();
-        timeout(DRAIN_TIME, self.connections.wait()).await.ok();
+        let Listener { connections, draining, .. } = &self.listener;
+        draining.cancel();
+        connections.close();
+        timeout(DRAIN_TIME, connections.wait()).await.ok();
     }
+}
 
+impl Listener {
     /// While every place is taken, new connections wait in the kernel's queue.
     async fn listen(self, listener: TcpListener, places: Arc<Semaphore>) {
         while let Ok(place) = places.clone().acquire_owned().await {

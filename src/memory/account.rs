@@ -24,7 +24,9 @@ pub(crate) struct Account {
     /// By how much memory that nobody reserved has grown while this plan was at work.
     pub(super) growth: AtomicIsize,
     /// Whether its reader is waiting for a batch, as that of an idle cursor is not.
-    pub(super) is_at_work: AtomicBool,
+    is_awaited: AtomicBool,
+    /// Whether it waits for admission, and so can be the cause of no growth.
+    pub(crate) is_queued: Arc<AtomicBool>,
     /// `None` once they have ended. Dropping them frees all that the plan holds.
     rows: Mutex<Option<SendableRecordBatchStream>>,
     reader: AtomicWaker,
@@ -47,6 +49,10 @@ impl Account {
         Box::pin(RecordBatchStreamAdapter::new(schema, Rows(account)))
     }
 
+    pub(super) fn is_at_work(&self) -> bool {
+        self.is_awaited.load(Relaxed) && !self.is_queued.load(Relaxed)
+    }
+
     pub(super) fn is_closed(&self) -> bool {
         self.pool.is_closed.load(Relaxed)
     }
@@ -67,7 +73,7 @@ impl Stream for Rows {
     fn poll_next(self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
         let account = &self.0;
         account.reader.register(context.waker());
-        account.is_at_work.store(true, Relaxed);
+        account.is_awaited.store(true, Relaxed);
         let mut rows = account.rows.lock();
         let mut next =
             rows.as_mut().map_or(Poll::Ready(None), |rows| rows.poll_next_unpin(context));
@@ -79,7 +85,7 @@ impl Stream for Rows {
         if matches!(next, Poll::Ready(None | Some(Err(_)))) {
             *rows = None;
         }
-        account.is_at_work.store(next.is_pending(), Relaxed);
+        account.is_awaited.store(next.is_pending(), Relaxed);
         next
     }
 }

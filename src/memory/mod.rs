@@ -17,7 +17,7 @@ mod spill;
 mod watch;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytesize::ByteSize;
@@ -42,6 +42,11 @@ const DEFAULT: u64 = 75;
 
 /// The program itself takes much of this.
 const LEAST_LIMIT: ByteSize = ByteSize::mb(200);
+
+/// A merge of spilled runs takes all the memory that it is granted, and leaves none to what reads it.
+/// So each core merges one run at a time for this much of the limit: twice what a run of rows of a
+/// kilobyte reserves.
+const MEMORY_PER_RUN: usize = 64 << 20;
 
 const DEFAULT_SPILL_LIMIT: &str = "100GB";
 
@@ -79,7 +84,9 @@ struct Budget {
     limit: usize,
     /// The sum of all reservations.
     reserved: AtomicUsize,
-    /// Resident memory less the caches, when it was last measured.
+    /// When it was last measured.
+    resident: AtomicUsize,
+    /// That, less the caches.
     working: AtomicUsize,
     /// Whether memory is crowded although the caches have given what they can.
     is_short: AtomicBool,
@@ -106,12 +113,18 @@ impl Budget {
         let directory = limits.spill_dir.unwrap_or_else(std::env::temp_dir);
         let spill = Arc::new(spill::Space::new(directory, limits.spill_limit));
         let files = Arc::new(spill::Files(spill.clone()));
+        let limit = limits.memory_limit.map_or_else(default, |limit| limit.0) as usize;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let disk = DiskManager::builder()
+            .with_temp_file_factory(files)
+            .with_max_spill_merge_fan_in((limit / cores / MEMORY_PER_RUN).max(2));
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(pool::Pool::default()))
-            .with_disk_manager_builder(DiskManager::builder().with_temp_file_factory(files));
+            .with_disk_manager_builder(disk);
         Self {
-            limit: limits.memory_limit.map_or_else(default, |limit| limit.0) as usize,
+            limit,
             reserved: AtomicUsize::new(0),
+            resident: AtomicUsize::new(0),
             working: AtomicUsize::new(0),
             is_short: AtomicBool::new(false),
             watched: Default::default(),
@@ -143,6 +156,22 @@ fn budget() -> &'static Budget {
 /// In bytes.
 pub(crate) fn limit() -> usize {
     budget().limit
+}
+
+/// In bytes.
+pub(crate) struct Usage {
+    pub(crate) resident: usize,
+    pub(crate) reserved: usize,
+    pub(crate) spilled: u64,
+}
+
+pub(crate) fn usage() -> Usage {
+    let Budget { resident, reserved, spill, .. } = budget();
+    Usage {
+        resident: resident.load(Relaxed),
+        reserved: reserved.load(Relaxed),
+        spilled: spill.used(),
+    }
 }
 
 /// A cache that takes what memory is free, and gives it back when other work needs it.

@@ -58,6 +58,10 @@ impl Space {
         Self { directory, limit, blocks: Mutex::default() }
     }
 
+    pub(super) fn used(&self) -> u64 {
+        self.blocks.lock().used()
+    }
+
     fn lend(&self) -> Result<Block> {
         let mut blocks = self.blocks.lock();
         if blocks.free.is_empty() && blocks.end + BLOCK > self.limit.0 {

@@ -79,6 +79,7 @@ impl Watcher {
         let caches = living(&budget.watched.caches);
         let resident = self.relieve(&caches);
         let working = resident.saturating_sub(caches.iter().map(|cache| cache.bytes()).sum());
+        budget.resident.store(resident, Relaxed);
         budget.working.store(working, Relaxed);
         budget.is_short.store(working > budget.share(CROWDED - LEAST_CACHES), Relaxed);
 
@@ -86,7 +87,7 @@ impl Watcher {
         let growth =
             unreserved as isize - std::mem::replace(&mut self.unreserved, unreserved) as isize;
         let accounts = living(&budget.watched.accounts);
-        for account in accounts.iter().filter(|account| account.is_at_work.load(Relaxed)) {
+        for account in accounts.iter().filter(|account| account.is_at_work()) {
             account.growth.store((account.growth.load(Relaxed) + growth).max(0), Relaxed);
         }
 

@@ -40,6 +40,8 @@ pub(super) struct Resolver<'a> {
     user: &'a str,
     /// Who runs the statement. A view does not lend its owner's right to read files.
     caller: &'a str,
+    /// Whose rights the functions that it calls have: the caller's, or a materialized view's owner's.
+    invoker: &'a str,
     place: Place<'a>,
     written_in: Option<Zone>,
     reads: &'a RefCell<Reads>,
@@ -57,7 +59,7 @@ impl<'a> Resolver<'a> {
         reads: &'a RefCell<Reads>,
     ) -> Self {
         let place = Place::Statement { search_path: environment.search_path() };
-        Self { environment, user, caller: user, place, written_in: None, reads }
+        Self { environment, user, caller: user, invoker: user, place, written_in: None, reads }
     }
 
     /// The resolver for the body of the definition called `name`.
@@ -127,7 +129,7 @@ impl<'a> Resolver<'a> {
     ) -> Result<(Materialized, Vec<Column>)> {
         let own_reads = RefCell::default();
         let names = self.within(&view.name, &view.search_path, &view.depends_on, user);
-        let names = Resolver { reads: &own_reads, ..names };
+        let names = Resolver { reads: &own_reads, invoker: user, ..names };
         let zone = view.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::parse_setting)?;
         let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
         let context = Context::new(zone, self.environment.now, no_parameters);
@@ -165,9 +167,13 @@ impl<'a> Resolver<'a> {
         Ok(found)
     }
 
-    /// A function reads with its caller's rights.
+    /// A function reads with its caller's rights even inside a view, since its owner may replace
+    /// it. Only what ships with skein, which nobody can replace, hands its rights on.
     fn calling<'b>(&'b self, function: &'b FunctionDef) -> Resolver<'b> {
-        self.within(&function.name, &function.search_path, &function.depends_on, self.user)
+        let is_in_shipped = matches!(self.place, Place::Body(Search { among: None, .. }));
+        let is_lent = is_in_shipped && shipped::has_schema(&function.name.schema);
+        let user = if is_lent { self.user } else { self.invoker };
+        self.within(&function.name, &function.search_path, &function.depends_on, user)
     }
 }
 

@@ -22,10 +22,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
-use futures::TryStreamExt;
 use futures::stream::BoxStream;
+use futures::{FutureExt, TryStreamExt};
 
 use crate::error::Result;
+use crate::execute::admit;
 
 /// Its `Display` is what `EXPLAIN` shows.
 pub(crate) trait Leaf: fmt::Display + Send + Sync + 'static {
@@ -35,7 +36,7 @@ pub(crate) trait Leaf: fmt::Display + Send + Sync + 'static {
 
     fn partitions(&self) -> usize;
 
-    /// A guess, by which joins choose their sides.
+    /// A guess, by which joins choose their sides and heavy queries are known.
     fn rows(&self) -> usize;
 
     /// What `EXPLAIN ANALYZE` shows, by name.
@@ -101,8 +102,10 @@ impl<L: Leaf> ExecutionPlan for LeafExec<L> {
         _: Arc<TaskContext>,
     ) -> PlanResult<SendableRecordBatchStream> {
         let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
-        let batches =
-            self.leaf.clone().read(partition).inspect_ok(move |batch| rows.add(batch.num_rows()));
+        let leaf = self.leaf.clone();
+        let admitted = admit(leaf.rows() / leaf.partitions().max(1));
+        let batches = admitted.map(move |()| leaf.read(partition)).flatten_stream();
+        let batches = batches.inspect_ok(move |batch| rows.add(batch.num_rows()));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.err_into())))
     }
 

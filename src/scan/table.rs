@@ -268,7 +268,9 @@ impl Leaf for Scan {
     }
 
     fn rows(&self) -> usize {
-        self.segments.iter().map(|segment| segment.rows as usize).sum()
+        let (range, def) = (self.filter.range, &self.source.table.def);
+        let in_range = self.segments.iter().map(|segment| range.rows_of(segment, def)).sum();
+        self.limit.unwrap_or(usize::MAX).min(in_range)
     }
 
     fn counters(&self) -> Vec<(&'static str, Count)> {

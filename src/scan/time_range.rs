@@ -30,6 +30,18 @@ impl TimeRange {
         }
     }
 
+    /// About how many of a segment's rows lie in this range, if they are spread evenly.
+    pub(crate) fn rows_of(self, segment: &Segment, table: &TableDef) -> usize {
+        let extent = Self::of(segment, table);
+        let length = |range: Self| (range.end as f64 - range.start as f64).max(0.0);
+        match self.encloses(extent) || extent == Self::ALL {
+            true => segment.rows as usize,
+            false => {
+                (segment.rows as f64 * length(self.intersection(extent)) / length(extent)) as usize
+            }
+        }
+    }
+
     pub(crate) fn spanning(first: i64, last: i64) -> Self {
         Self { start: first, end: last.saturating_add(1) }
     }

@@ -12,6 +12,7 @@ use skein_catalog::{
 };
 
 use super::Session;
+use crate::cache::Cache;
 use crate::error::{Error, Result, bail};
 use crate::files::Access;
 use crate::format::Zone;
@@ -145,6 +146,10 @@ impl Engine {
         &self.catalog
     }
 
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.services.cache
+    }
+
     pub(crate) fn activity(&self) -> &Activity {
         &self.services.activity
     }
@@ -157,6 +162,10 @@ impl Engine {
     pub(crate) async fn login(&self, user: &str) -> Result<Option<String>> {
         let snapshot = self.catalog.snapshot().await?;
         Ok(snapshot.role(user).filter(|role| role.login).and_then(|role| role.verifier.clone()))
+    }
+
+    pub(crate) async fn role_id(&self, user: &str) -> Result<Option<u32>> {
+        Ok(self.catalog.snapshot().await?.oid(&ObjectName::Role(user.into())))
     }
 
     /// A session for a user whose identity has been established, with the settings that it asked for.
@@ -172,7 +181,8 @@ impl Engine {
         if !role.login {
             bail!(InvalidAuthorizationSpecification, "role \"{user}\" is not permitted to log in");
         }
-        let session = self.connect(user);
+        let mut session = self.connect(user);
+        session.role_id = snapshot.oid(&ObjectName::Role(user.into()));
         session.connection.settings.lock().note_superuser(role.superuser, Scope::Session);
         for (name, value) in role.settings.iter().chain(startup.iter().map(|(n, v)| (n, v))) {
             session.connection.set(name, Some(value), Scope::Session, &snapshot)?;
@@ -187,6 +197,7 @@ impl Engine {
         Session {
             engine: self.clone(),
             connection: Arc::new(Connection { pid, settings }),
+            role_id: None,
             transaction: None,
             batching: false,
             notices: Vec::new(),

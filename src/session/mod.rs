@@ -53,6 +53,8 @@ use crate::system::settings::{REPORTED, Values};
 pub(crate) struct Session {
     engine: Arc<Engine>,
     connection: Arc<Connection>,
+    /// Of the role that logged in, if one did. Unlike a name, it is never given to another.
+    role_id: Option<u32>,
     transaction: Option<Transaction>,
     /// Whether statements outside a block wait for [`Session::end_implicit`] to be committed.
     batching: bool,
@@ -108,6 +110,10 @@ impl Session {
 
     pub(crate) fn pid(&self) -> i32 {
         self.connection.pid
+    }
+
+    pub(crate) fn role_id(&self) -> Option<u32> {
+        self.role_id
     }
 
     pub(crate) fn settings(&self) -> Arc<Values> {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use skein_catalog::{Change, Definition, ObjectName, RoleDef};
+use skein_catalog::{Change, Definition, ObjectName, RoleDef, Snapshot};
 
 use super::{Outcome, Session};
 use crate::error::{Result, bail, error};
@@ -14,6 +14,21 @@ use crate::postgres::{Assignment, Password, RoleOption};
 use crate::system::settings::{self, Scope, Settings};
 
 impl Session {
+    /// Rights go by name. So a session may use a name only while it means the role that logged in,
+    /// or one that this role could take on now.
+    pub(super) fn check_roles(&self, authority: &Snapshot) -> Result<()> {
+        let settings = self.settings();
+        let (login, user) = (settings.session_user(), settings.user());
+        if self.role_id.is_some() && self.role_id != authority.oid(&ObjectName::Role(login.into()))
+        {
+            bail!(InvalidAuthorizationSpecification, "role \"{login}\" was dropped; log in again");
+        }
+        if user != login && !Rights::of(login, authority).acts_as(user) {
+            bail!(InsufficientPrivilege, "permission denied to use role \"{user}\"; RESET ROLE");
+        }
+        Ok(())
+    }
+
     pub(super) async fn create_role(
         &mut self,
         name: &str,

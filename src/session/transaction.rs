@@ -150,6 +150,7 @@ impl Session {
                 (view.clone(), if is_current { view } else { latest }, self.transaction().began)
             }
         };
+        self.check_roles(&authority)?;
         let (services, connection) = (self.engine.services.clone(), self.connection.clone());
         Ok(Arc::new(Environment { services, connection, settings, snapshot, authority, now }))
     }

@@ -27,7 +27,7 @@ use super::shelf::Shelf;
 use super::slice::{Cut, Slice};
 use crate::columnar::CHUNK_ROWS;
 use crate::error::Result;
-use crate::execute::cores;
+use crate::execute::{admit, cores};
 use crate::scan::{Leaf, LeafExec, TimeRange};
 
 /// What stands in the logical plan in place of `aggregate`: a scan of its spliced result.
@@ -162,6 +162,13 @@ impl Splice {
     }
 
     async fn one(self: Arc<Self>, slice: Slice, cores: usize) -> Result<Arc<States>> {
+        let source = &self.program.fragment.source;
+        let is_kept = slice.is_aligned() || !self.options.reads_clock;
+        let identity = self.identity.as_ref().filter(|_| is_kept);
+        let key = identity.map(|identity| SliceKey::new(identity, &self.program, &slice));
+        if self.shelf.is_none() && !key.clone().is_some_and(|key| source.reader.cache.has(key)) {
+            admit(slice.rows(&source.table.def)).await;
+        }
         let mut computed = false;
         let compute = async {
             if let Some(shelf) = &self.shelf
@@ -172,14 +179,9 @@ impl Splice {
             computed = true;
             self.program.run(&slice, cores).await.map(States::new)
         };
-        let states = match &self.identity {
-            Some(identity) if slice.is_aligned() || !self.options.reads_clock => {
-                let cache = &self.program.fragment.source.reader.cache;
-                cache
-                    .get_or_compute(SliceKey::new(identity, &self.program, &slice), compute)
-                    .await?
-            }
-            _ => Arc::new(compute.await?),
+        let states = match key {
+            Some(key) => source.reader.cache.get_or_compute(key, compute).await?,
+            None => Arc::new(compute.await?),
         };
         if computed { &self.computed } else { &self.cached }.add(1);
         Ok(states)

@@ -31,10 +31,12 @@ mod subqueries;
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 
 pub(crate) use footprint::Footprint;
 pub(crate) use materialized::Materialized;
@@ -42,6 +44,9 @@ pub(crate) use rollup::Rollup;
 
 use crate::error::Result;
 use fragment::Fragment;
+
+/// A plan with more expressions than this takes long enough that a client may want to stop it.
+const QUICK_TO_PLAN: usize = 2000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Options {
@@ -89,6 +94,22 @@ impl Planner<'_> {
         if self.options.run_subqueries {
             query = self.settle_subqueries(query).await?;
         }
+        if !is_large(&query)? {
+            return self.optimize(query).await;
+        }
+        // DataFusion plans without a pause. On another thread, that keeps no cancel waiting.
+        let (state, options, runtime) = (self.state.clone(), self.options, Handle::current());
+        let footprint = std::mem::take(&mut self.footprint);
+        let apart = move || {
+            let mut planner = Planner { state: &state, options, subqueries: Vec::new(), footprint };
+            (runtime.block_on(planner.optimize(query)), planner.footprint)
+        };
+        let plan;
+        (plan, self.footprint) = spawn_blocking(apart).await?;
+        plan
+    }
+
+    async fn optimize(&mut self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let optimized = self.state.optimize(&query)?;
         self.footprint.add(&optimized)?;
         let spliced = optimized.transform_down_with_subqueries(|node| {
@@ -99,4 +120,21 @@ impl Planner<'_> {
         })?;
         Ok(self.state.query_planner().create_physical_plan(&spliced.data, self.state).await?)
     }
+}
+
+fn is_large(query: &LogicalPlan) -> Result<bool> {
+    let mut size = 0;
+    query.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            expr.apply(|_| {
+                size += 1;
+                Ok(if size > QUICK_TO_PLAN {
+                    TreeNodeRecursion::Stop
+                } else {
+                    TreeNodeRecursion::Continue
+                })
+            })
+        })
+    })?;
+    Ok(size > QUICK_TO_PLAN)
 }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::physical_expr::create_physical_expr;
 use itertools::Itertools;
-use skein_catalog::{ColumnDef, Segment};
+use skein_catalog::{ColumnDef, Segment, TableDef};
 
 use super::fragment::Fragment;
 use super::program::{input_schema, midnight};
@@ -45,6 +45,15 @@ impl Slice {
     /// Its first segment: the only one, where the fragment may be cut anywhere.
     pub(super) fn segment(&self) -> &Segment {
         &self.parts[0].0
+    }
+
+    /// About how many rows it has. The leftovers of clusters are too few to count.
+    pub(super) fn rows(&self, table: &TableDef) -> usize {
+        let rows = |(segment, pick): &(Arc<Segment>, Pick)| match pick {
+            Pick::All | Pick::Enclosed { .. } => self.range.rows_of(segment, table),
+            Pick::Remaining { .. } | Pick::Listed(_) => 0,
+        };
+        self.parts.iter().map(rows).sum()
     }
 
     /// Whether it would be asked for again after the range has moved.

@@ -72,7 +72,7 @@ pub(crate) struct Backend {
     pub(crate) pid: i32,
     /// What a cancel request must know besides the pid.
     pub(crate) secret: u32,
-    pub(super) user: String,
+    pub(crate) user: String,
     pub(super) client: SocketAddr,
     pub(super) started: i64,
     pub(super) status: Mutex<Status>,
@@ -121,6 +121,11 @@ impl Backend {
         status.query_began = status.changed;
     }
 
+    /// The start of the statement that runs now or ran last.
+    pub(crate) fn query(&self) -> String {
+        self.status.lock().query.clone()
+    }
+
     pub(crate) fn enter(&self, state: State) {
         self.status.lock().enter(state);
     }
@@ -165,9 +170,7 @@ impl Backend {
         match *self.signal.borrow() {
             Signal::Terminate => Err(terminated()),
             Signal::Cancel => bail!(QueryCanceled, "canceling statement due to user request"),
-            Signal::None if self.time_left() == Some(Duration::ZERO) => {
-                bail!(QueryCanceled, "canceling statement due to statement timeout")
-            }
+            Signal::None if self.time_left() == Some(Duration::ZERO) => Err(timed_out()),
             Signal::None => Ok(()),
         }
     }
@@ -190,6 +193,10 @@ impl Status {
 
 pub(crate) fn terminated() -> Error {
     error!(AdminShutdown, "terminating connection due to administrator command")
+}
+
+pub(crate) fn timed_out() -> Error {
+    error!(QueryCanceled, "canceling statement due to statement timeout")
 }
 
 fn now() -> i64 {

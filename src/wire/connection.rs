@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::common::ScalarValue;
 use futures::FutureExt;
@@ -9,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use super::Config;
 use super::cursor::Portals;
 use super::link::Link;
 use super::output::Bare;
@@ -33,6 +36,9 @@ pub(super) struct Connection {
     skipping: bool,
     /// Whether the last thing that the client was told is that the server is ready.
     is_idle: bool,
+    /// When the statement that is running began.
+    began: Option<Instant>,
+    config: Arc<Config>,
     /// Its place among the connections that the server allows.
     _place: OwnedSemaphorePermit,
 }
@@ -46,11 +52,17 @@ pub(super) enum Reply {
 /// Whether the connection goes on, or ends with a reason or at the client's wish.
 type Next = ControlFlow<Option<Error>>;
 
+/// What a client is told of a panic.
+pub(crate) fn unexpected() -> Error {
+    error!(InternalError, "skein failed unexpectedly; the server's log has the cause")
+}
+
 impl Connection {
     pub(super) fn new(
         link: Link,
         session: Session,
         backend: Registration,
+        config: Arc<Config>,
         place: OwnedSemaphorePermit,
     ) -> Self {
         let (statements, portals) = Default::default();
@@ -64,6 +76,8 @@ impl Connection {
             is_in_block,
             skipping,
             is_idle,
+            began: None,
+            config,
             _place: place,
         }
     }
@@ -140,9 +154,10 @@ impl Connection {
         self.link.begin_statement(self.session.statement_timeout());
         let handled = AssertUnwindSafe(async { self.handle(request?).await }).catch_unwind().await;
         self.link.end_statement();
-        let handled = handled.unwrap_or_else(|_| {
-            Err(error!(InternalError, "skein failed unexpectedly; the server's log has the cause"))
-        });
+        let handled = handled.unwrap_or_else(|_| Err(unexpected()));
+        if handled.is_err() || matches!(tag, b'Q' | b'E' | b'S') {
+            self.record(handled.as_ref().err());
+        }
         if let Err(error) = handled {
             if self.link.is_broken() {
                 return Break(Some(error));
@@ -167,6 +182,24 @@ impl Connection {
                 Ok(())
             }
             _ => self.commit().await,
+        }
+    }
+
+    /// Counts the statement that has ended, and logs it if it was slow. Neither its parameters nor
+    /// its error's text are logged, since either may hold a secret.
+    fn record(&mut self, error: Option<&Error>) {
+        error.inspect(|error| self.config.tally.lock().add_error(error.state));
+        let Some(took) = self.began.take().map(|began| began.elapsed()) else { return };
+        self.config.tally.lock().add_statement(took);
+        if took >= self.config.slow_query_time {
+            tracing::info!(
+                milliseconds = took.as_millis() as u64,
+                pid = self.backend.pid,
+                user = self.backend.user,
+                sqlstate = error.map(|error| error.state.code()),
+                query = self.backend.query(),
+                "slow query"
+            );
         }
     }
 
@@ -252,6 +285,8 @@ impl Connection {
         types: &[PgType],
         values: Vec<ScalarValue>,
     ) -> Result<Reply> {
+        self.record(None);
+        self.began = Some(Instant::now());
         self.backend.work(statement.loggable());
         self.session.begin_implicit();
         let StatementKind::Client(command) = &statement.kind else {

@@ -1,18 +1,20 @@
 //! A logged-in client's socket, and everything that can cut a statement short.
 
 use std::future::pending;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio::select;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::coop::unconstrained;
 
 use super::output::Output;
 use super::request::Request;
 use crate::error::{Error, Result, bail, error};
+use crate::memory;
 use crate::system::activity::Backend;
 
 const MAX_MESSAGE: usize = 64 << 20;
@@ -22,7 +24,13 @@ const HEADER: usize = 5;
 const READ_SIZE: usize = 64 << 10;
 const READ_AHEAD: usize = 1 << 20;
 
-/// A client that takes nothing of its result for this long is dropped.
+/// The bytes that all connections together may hold of messages longer than [`READ_AHEAD`] that
+/// have yet to arrive in full. Another such message waits in its socket.
+static LONG_MESSAGES: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(MAX_MESSAGE.max(memory::limit() / 8)));
+
+/// A client that takes nothing of its result, or sends nothing more of a long message, for this
+/// long is dropped.
 const STALL: Duration = Duration::from_secs(120);
 
 /// How long a client has to take the error that closes its connection.
@@ -35,6 +43,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
 pub(super) struct Link {
     socket: Box<dyn Socket>,
     input: BytesMut,
+    /// For the long message that is arriving.
+    room: Option<SemaphorePermit<'static>>,
     pub(super) output: Output,
     interrupts: Interrupts,
     is_broken: bool,
@@ -45,7 +55,7 @@ impl Link {
     pub(super) fn new(socket: Box<dyn Socket>, output: Output, backend: Arc<Backend>) -> Self {
         let timers = Handle::current();
         let interrupts = Interrupts { backend, timers, in_statement: false };
-        Self { socket, input: BytesMut::new(), output, interrupts, is_broken: false }
+        Self { socket, input: BytesMut::new(), room: None, output, interrupts, is_broken: false }
     }
 
     /// Whether the connection must end with the error that was just given.
@@ -85,9 +95,13 @@ impl Link {
 
     /// The tag and body of the next message, if all of it has arrived.
     pub(super) fn peek(&self) -> Result<Option<(u8, &[u8])>> {
-        let Some((&[tag, length @ ..], rest)) = self.input.split_first_chunk::<HEADER>() else {
-            return Ok(None);
-        };
+        let body = |(tag, length)| Some((tag, self.input[HEADER..].get(..length)?));
+        Ok(self.header()?.and_then(body))
+    }
+
+    /// The tag of the next message and the length of its body, if those have arrived.
+    fn header(&self) -> Result<Option<(u8, usize)>> {
+        let Some(&[tag, length @ ..]) = self.input.first_chunk::<HEADER>() else { return Ok(None) };
         if !Request::TAGS.contains(&tag) {
             bail!(ProtocolViolation, "invalid frontend message type {tag}");
         }
@@ -96,20 +110,40 @@ impl Link {
             Some(length) if length > MAX_MESSAGE => {
                 bail!(ProgramLimitExceeded, "message is longer than {} MiB", MAX_MESSAGE >> 20)
             }
-            Some(length) => Ok(rest.get(..length).map(|body| (tag, body))),
+            Some(length) => Ok(Some((tag, length))),
         }
     }
 
     /// Waits until [`Self::peek`] has something to say.
     pub(super) async fn fill(&mut self) -> Result<()> {
         while let Ok(None) = self.peek() {
+            self.make_room().await?;
             select! {
                 biased;
                 error = self.interrupts.next() => return Err(error),
                 read = read(&mut self.socket, &mut self.input) => {
                     read.inspect_err(|_| self.is_broken = true)?;
                 }
+                () = self.interrupts.sleep(STALL), if self.room.is_some() => {
+                    self.is_broken = true;
+                    bail!(ConnectionFailure, "the client has stopped in the middle of a message");
+                }
             }
+        }
+        Ok(())
+    }
+
+    async fn make_room(&mut self) -> Result<()> {
+        if let Some((_, length)) = self.header()?
+            && length > READ_AHEAD
+            && self.room.is_none()
+        {
+            self.room = select! {
+                error = self.interrupts.next() => return Err(error),
+                room = LONG_MESSAGES.acquire_many(length as u32) => room.ok(),
+            };
+            // At once, since growing by steps would take twice as much.
+            self.input.reserve(length + READ_SIZE);
         }
         Ok(())
     }
@@ -124,7 +158,7 @@ impl Link {
         let body = self.input.split_to(length).freeze();
         if length > READ_AHEAD {
             // Lets go of the room that a long message took.
-            self.input = BytesMut::from(&self.input[..]);
+            (self.input, self.room) = (BytesMut::from(&self.input[..]), None);
         }
         Ok(Some((tag, body)))
     }

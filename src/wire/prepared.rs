@@ -12,10 +12,9 @@ use super::connection::{Connection, Reply};
 use crate::error::{Error, Result, bail, error};
 use crate::format::{parse_column, to_text};
 use crate::pg_type::PgType;
-use crate::postgres::{Column, Statement, StatementKind};
+use crate::postgres::{Column, Statement, StatementKind, longest_text};
 
 const MAX_STATEMENTS: usize = 1024;
-const MAX_TEXT_BYTES: usize = 64 << 20;
 
 pub(super) struct Prepared {
     /// `None` for an empty text.
@@ -76,12 +75,12 @@ impl Statements {
             }
             let held = self.0.iter().map(|(name, held)| name.len() + held.text_bytes());
             let bytes = held.sum::<usize>() + name.len() + prepared.text_bytes();
-            if self.0.len() >= MAX_STATEMENTS || bytes > MAX_TEXT_BYTES {
+            if self.0.len() >= MAX_STATEMENTS || bytes > longest_text() {
                 bail!(
                     ProgramLimitExceeded,
-                    "a connection can hold at most {MAX_STATEMENTS} prepared statements, of {} MiB \
-                     in all",
-                    MAX_TEXT_BYTES >> 20
+                    "a connection can hold at most {MAX_STATEMENTS} prepared statements, of {} \
+                     bytes in all",
+                    longest_text()
                 );
             }
         }

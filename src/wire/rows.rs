@@ -88,15 +88,18 @@ impl Rows {
         if std::mem::replace(&mut source.is_spoiled, true) {
             bail!(ObjectNotInPrerequisiteState, "the cursor has failed and cannot be read");
         }
+        // Should this read fail, the query ends with it although its cursor stays.
+        let mut reading =
+            Source { stream: source.stream.take(), rest: source.rest.take(), ..*source };
         let (wanted, mut count) = (limit.min(self.left), 0);
         while count < wanted
-            && let Some(batch) = link.guard(source.next(wanted - count)).await?
+            && let Some(batch) = link.guard(reading.next(wanted - count)).await?
         {
             count += batch.num_rows() as u64;
             take(link, batch).await?;
         }
         self.left -= count;
-        source.is_spoiled = false;
+        *source = Source { is_spoiled: false, ..reading };
         Ok(count)
     }
 

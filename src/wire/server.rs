@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{self, Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -15,8 +16,8 @@ use tokio_util::task::TaskTracker;
 use super::connection::Connection;
 use super::link::Link;
 use super::startup::{Encryption, Greeting, Handshake};
-use super::{Logins, Tls};
-use crate::error::{Error, Result, SqlState, bail, error};
+use super::{Logins, Network, Tally, Tls};
+use crate::error::{Result, SqlState, bail, error};
 use crate::plan::DATABASE;
 use crate::session::{Engine, Session};
 
@@ -25,8 +26,8 @@ const LOGIN_TIME: Duration = Duration::from_secs(60);
 /// How long running statements may take to finish when the server stops, and then to end.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 
-/// Room for the deepest statement that the parser lets through. Only what is used is resident.
-const STACK_BYTES: usize = 64 << 20;
+/// More wait in the kernel's queue, where they take none of the descriptors that queries need.
+const LOGINS_AT_ONCE: usize = 256;
 
 #[derive(Clone)]
 pub(crate) struct Config {
@@ -34,18 +35,18 @@ pub(crate) struct Config {
     pub(crate) max_connections: usize,
     pub(crate) logins: Arc<Logins>,
     pub(crate) tls: Option<Tls>,
+    pub(crate) slow_query_time: Duration,
+    pub(crate) tally: Arc<Mutex<Tally>>,
 }
 
 pub(crate) struct Server {
-    address: SocketAddr,
     shared: Arc<Shared>,
-    /// Taken only to be shut down.
-    network: Option<Runtime>,
+    network: Network,
 }
 
 struct Shared {
     engine: Arc<Engine>,
-    logins: Arc<Logins>,
+    config: Arc<Config>,
     tls: Option<Encryption>,
     places: Arc<Semaphore>,
     queries: Handle,
@@ -56,38 +57,26 @@ struct Shared {
 impl Server {
     /// Listens on threads of its own. The caller's runtime runs the tasks of queries.
     pub(crate) async fn start(engine: Arc<Engine>, config: Config) -> Result<Self> {
-        let Config { address, max_connections, logins, tls } = config;
-        logins.check_address(address)?;
-        let cannot_listen = |cause| Error::from(cause).at(format!("cannot listen on {address}"));
-        let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
-        let (address, listener) = (listener.local_addr()?, listener.into_std()?);
+        config.logins.check_address(config.address)?;
+        let (network, listener) =
+            Network::listen("skein-wire", config.address, config.max_connections).await?;
+        let encryption =
+            |tls: Tls| Encryption { acceptor: tls.acceptor("postgresql"), scram: tls.scram };
         let shared = Arc::new(Shared {
             engine,
-            logins,
-            tls: tls
-                .map(|tls| Encryption { acceptor: tls.acceptor("postgresql"), scram: tls.scram }),
-            places: Arc::new(Semaphore::new(max_connections)),
+            tls: config.tls.clone().map(encryption),
+            places: Arc::new(Semaphore::new(config.max_connections)),
+            config: Arc::new(config),
             queries: Handle::current(),
             connections: TaskTracker::new(),
             draining: CancellationToken::new(),
         });
-        let network = runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            // One for each connection's turn, and as many again for the file reads of logins.
-            .max_blocking_threads(2 * max_connections)
-            .thread_stack_size(STACK_BYTES)
-            .thread_name("skein-wire")
-            .enable_all()
-            .build()?;
-        let handle = network.handle().clone();
-        let server = Self { address, shared: shared.clone(), network: Some(network) };
-        let _network = handle.enter();
-        tokio::spawn(shared.listen(TcpListener::from_std(listener)?));
-        Ok(server)
+        network.handle.spawn(shared.clone().listen(listener));
+        Ok(Self { shared, network })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
-        self.address
+        self.network.address
     }
 
     /// Takes no more connections, lets running statements finish for a while, and ends the rest.
@@ -102,26 +91,18 @@ impl Server {
                 let _ = timeout(DRAIN_TIME, connections.wait()).await;
             }
         };
-        if let Some(network) = &self.network {
-            let _ = network.spawn(drain).await;
-        }
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        if let Some(network) = self.network.take() {
-            network.shutdown_background();
-        }
+        let _ = self.network.handle.spawn(drain).await;
     }
 }
 
 impl Shared {
     async fn listen(self: Arc<Self>, listener: TcpListener) {
-        while let Some(accepted) = self.draining.run_until_cancelled(listener.accept()).await {
+        let logins = Arc::new(Semaphore::new(LOGINS_AT_ONCE));
+        let accept = async || (logins.clone().acquire_owned().await, listener.accept().await);
+        while let Some((Ok(login), accepted)) = self.draining.run_until_cancelled(accept()).await {
             match accepted {
                 Ok((socket, peer)) => {
-                    drop(self.connections.spawn(self.clone().serve(socket, peer)))
+                    drop(self.connections.spawn(self.clone().serve(socket, peer, login)))
                 }
                 Err(error) => {
                     // Most likely there are no descriptors left, until some connection closes.
@@ -132,9 +113,15 @@ impl Shared {
         }
     }
 
-    async fn serve(self: Arc<Self>, socket: TcpStream, peer: SocketAddr) {
+    async fn serve(
+        self: Arc<Self>,
+        socket: TcpStream,
+        peer: SocketAddr,
+        login: OwnedSemaphorePermit,
+    ) {
         let connecting = timeout(LOGIN_TIME, self.connect(socket, peer));
         if let Some(Ok(Some(connection))) = self.draining.run_until_cancelled(connecting).await {
+            drop(login);
             connection.serve(self.queries.clone(), self.draining.clone()).await;
         }
     }
@@ -150,7 +137,8 @@ impl Shared {
             Ok(Some((user, session, place))) => {
                 let backend = self.engine.activity().register(session.pid(), user, peer);
                 let link = Link::new(socket, output, (*backend).clone());
-                return Some(Box::new(Connection::new(link, session, backend, place)));
+                let config = self.config.clone();
+                return Some(Box::new(Connection::new(link, session, backend, config, place)));
             }
             Ok(None) => {}
             Err(error) if error.state == SqlState::ConnectionFailure => return None,
@@ -177,7 +165,8 @@ impl Shared {
                 return Ok(None);
             }
         };
-        handshake.authenticate(&startup.user, &self.logins).await?;
+        let role = self.engine.role_id(&startup.user).await?;
+        handshake.authenticate(&startup.user, &self.config.logins).await?;
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             error!(TooManyConnections, "sorry, too many clients already (see --max-connections)")
         })?;
@@ -186,6 +175,10 @@ impl Shared {
             bail!(InvalidCatalogName, "database \"{name}\" does not exist; use \"{DATABASE}\"");
         }
         let session = self.engine.session(&startup.user, &startup.settings).await?;
+        // The password that was checked may be that of an earlier role of the same name.
+        if session.role_id() != role {
+            bail!(InvalidAuthorizationSpecification, "role \"{}\" was dropped", startup.user);
+        }
         Ok(Some((startup.user, session, place)))
     }
 }

@@ -17,6 +17,4 @@ mod session;
 mod slt;
 mod splice;
 mod splice_model;
-mod stopping;
 mod upkeep;
-mod wire;

@@ -1,7 +1,7 @@
-//! What sqllogictest cannot show of a query: the names and types that describe it, the plan that
-//! its filters become, and the refusal of statements too large to plan.
+//! What sqllogictest cannot show of a query: the names and types that describe it, and the plan
+//! that its filters become.
 
-use crate::harness::{Server, failure, rows};
+use crate::harness::{Server, rows};
 
 #[tokio::test]
 async fn columns_have_postgresql_names_and_types() {
@@ -47,39 +47,5 @@ async fn filters_leave_their_column_bare_in_any_zone() {
         ("visit_num < 2.5", "visit_num < 3"),
     ] {
         assert_eq!(plan(written).await, plan(plain).await, "{written}");
-    }
-}
-
-#[tokio::test]
-async fn large_statements_are_answered_or_refused() {
-    let server = Server::start();
-    let client = server.connect().await;
-    let of_x = |value: String| format!("SELECT {value} FROM generate_series(1, 1) x");
-    let nested = |form: &str, depth| (0..depth).fold("x".to_owned(), |x, _| form.replace('@', &x));
-    let chained = |step: &str| {
-        let steps =
-            (1..=30).map(|n| format!(", t{n} AS ({})", step.replace('@', &format!("t{}", n - 1))));
-        format!(
-            "WITH t0 AS ({}){} SELECT * FROM t30 WHERE x > 0",
-            of_x("x".into()),
-            String::from_iter(steps)
-        )
-    };
-
-    assert_eq!(rows(&client, &of_x(nested("replace(@::text, 'a', 'b')", 30))).await, ["1"]);
-    assert_eq!(rows(&client, &of_x(nested("(SELECT @)", 8))).await, ["1"]);
-    for sql in [
-        of_x(vec!["x"; 10_000].join(" + ")),
-        of_x(vec!["x = 1"; 10_000].join(" OR ")),
-        vec!["SELECT 1"; 10_000].join(" UNION ALL "),
-        of_x(format!("x{}", "::int".repeat(2000))),
-        of_x(nested("(@)", 10_000)),
-        of_x(nested("(SELECT max(@) FROM hits)", 20)),
-        of_x(nested("nullif(@, 7)", 40)),
-        of_x(nested("coalesce(@, 7)", 40)),
-        chained("SELECT * FROM @ UNION ALL SELECT * FROM @"),
-        chained("SELECT x + x AS x FROM @"),
-    ] {
-        assert_eq!(failure(&client, &sql).await, "54001", "{}", &sql[..60]);
     }
 }

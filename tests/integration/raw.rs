@@ -13,6 +13,8 @@ pub(crate) struct Raw {
     socket: TcpStream,
     /// The process id and the secret.
     key: Vec<u8>,
+    /// What the server last said in the course of a login.
+    pub(crate) challenge: String,
 }
 
 impl Raw {
@@ -20,7 +22,7 @@ impl Raw {
     pub(crate) fn open(server: &Server) -> Self {
         let socket = TcpStream::connect(server.address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self { socket, key: Vec::new() }
+        Self { socket, key: Vec::new(), challenge: String::new() }
     }
 
     pub(crate) fn connect(server: &Server) -> Self {
@@ -32,6 +34,12 @@ impl Raw {
     /// Sends messages in one write.
     pub(crate) fn send(&mut self, messages: &[Vec<u8>]) {
         self.socket.write_all(&messages.concat()).unwrap();
+    }
+
+    /// Sends as much as the server takes without a pause.
+    pub(crate) fn offer(&mut self, bytes: &[u8]) {
+        self.socket.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+        let _stalled = self.socket.write_all(bytes);
     }
 
     /// Sends messages and sums up the answer, as far as ReadyForQuery or the end of the connection.
@@ -61,6 +69,10 @@ impl Raw {
             b'E' => texts.find_map(|f| f.strip_prefix(b"C")).unwrap().escape_ascii().to_string(),
             b'S' => texts.take(2).map(String::from_utf8_lossy).collect::<Vec<_>>().join("="),
             b'D' => values(&body[2..]).join(","),
+            b'R' => {
+                self.challenge = String::from_utf8_lossy(&body[4..]).into();
+                return "R".into();
+            }
             b'K' => {
                 self.key = body;
                 return "K".into();

@@ -32,7 +32,7 @@ use dialect::Postgres;
 pub(crate) use function::{FunctionDefinition, Returns};
 pub(super) use merge::does_nothing;
 pub(crate) use table::{AlterTable, Alteration};
-pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
+pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM, longest_text};
 use words::Words;
 
 /// How deeply brackets, calls and subqueries may nest.
@@ -69,13 +69,22 @@ impl Statement {
 
     /// The text for logs and system views, which must never hold a password.
     pub(crate) fn loggable(&self) -> &str {
+        use ast::Statement::{Insert, Query};
         match &self.kind {
             StatementKind::Command(Command::Access(Access::CreateRole { .. })) => "CREATE ROLE ...",
             StatementKind::Command(Command::Access(Access::AlterRole { .. })) => "ALTER ROLE ...",
             StatementKind::Command(Command::Unsupported(what)) => what,
-            _ => &self.text,
+            StatementKind::Sql(sql) if matches!(**sql, Query(_) | Insert(_)) => &self.text,
+            // `PREPARE` and `EXPLAIN` may wrap anything, and many refused statements take a password.
+            _ => up_to_password(&self.text),
         }
     }
+}
+
+fn up_to_password(text: &str) -> &str {
+    const WORD: &[u8] = b"password";
+    let found = text.as_bytes().windows(WORD.len()).position(|at| at.eq_ignore_ascii_case(WORD));
+    found.map_or(text, |at| &text[..at + WORD.len()])
 }
 
 /// A statement form of our own. It gives `None`, having read nothing, if the statement is another.

@@ -6,26 +6,49 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Toke
 
 use super::merge;
 use crate::error::{Result, bail, error};
+use crate::memory;
 
 /// sqlparser lets the right side of these run on over AND and OR, so they become operators.
 pub(crate) const DISTINCT_FROM: &str = "IS DISTINCT FROM";
 pub(crate) const NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
 
-/// A token takes some forty times the memory of its text.
 const MAX_BYTES: usize = 64 << 20;
+
+/// Nothing can stop parsing and planning for the memory that they take. So each byte of text, which
+/// may turn out to be a token, needs so much of the memory limit, and then each token so much.
+const MEMORY_PER_BYTE: usize = 100;
+const MEMORY_PER_TOKEN: usize = 1000;
 
 /// The most tokens that may stand on one path from a statement's root to a leaf.
 const MAX_DEPTH: usize = 8000;
 
+/// The most SQL text, in bytes, that is parsed at once or kept parsed by one connection.
+pub(crate) fn longest_text() -> usize {
+    MAX_BYTES.min(memory::limit() / MEMORY_PER_BYTE)
+}
+
 /// The text and tokens of each statement that has any.
 pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
-    if sql.len() > MAX_BYTES {
-        bail!(ProgramLimitExceeded, "SQL text is longer than {} MiB", MAX_BYTES >> 20);
+    if sql.len() > longest_text() {
+        bail!(
+            ProgramLimitExceeded,
+            "SQL text is longer than {} bytes (a hundredth of --memory-limit, and at most {} MiB)",
+            longest_text(),
+            MAX_BYTES >> 20
+        );
     }
-    let tokens = Tokenizer::new(&PostgreSqlDialect {}, sql)
+    let mut tokens = Tokenizer::new(&PostgreSqlDialect {}, sql)
         .tokenize_with_location()
         .map_err(|cause| error!(SyntaxError, "syntax error: {cause}"))?;
-    let mut tokens = tokens.into_iter().filter(|t| !matches!(t.token, Token::Whitespace(_)));
+    tokens.retain(|t| !matches!(t.token, Token::Whitespace(_)));
+    let most = memory::limit() / MEMORY_PER_TOKEN;
+    if tokens.len() > most {
+        bail!(
+            ProgramLimitExceeded,
+            "SQL text has more than the {most} tokens that --memory-limit allows: send rows by COPY"
+        );
+    }
+    let mut tokens = tokens.into_iter();
     let mut cursor = Cursor { sql, offset: 0, location: Location::new(1, 1) };
     let mut statements = Vec::new();
     while let Some(first) = tokens.find(|t| t.token != Token::SemiColon) {

@@ -21,6 +21,7 @@ use crate::system::names::{quote, split_names};
 
 /// So that a client cannot fill the server's memory with names of its own.
 const MOST_VALUES: usize = 1000;
+const LONGEST_VALUE: usize = 64 << 10;
 
 pub(crate) const BATCH_ID: &str = "skein.batch_id";
 const LONGEST_BATCH_ID: usize = 200;
@@ -74,6 +75,13 @@ impl Settings {
 
     /// Sets `name`, or with `None` resets it. Whether the user may do so is the caller's to check.
     pub(crate) fn set(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
+        if name.len() + value.map_or(0, str::len) > LONGEST_VALUE {
+            bail!(
+                ProgramLimitExceeded,
+                "a setting can be at most {} KiB long",
+                LONGEST_VALUE >> 10
+            );
+        }
         let (name, value) = match (list::find(name), value) {
             (Some(setting), Some(value)) => (
                 setting.name.to_owned(),

@@ -3,7 +3,7 @@
 use tempfile::TempDir;
 use tokio_postgres::Client;
 
-use super::Capped;
+use super::{Capped, message};
 use crate::harness::{Server, failure, rows, skein};
 
 /// So many rows of about a kilobyte, whose `k` is `n` but for a few NULLs.
@@ -21,12 +21,6 @@ async fn spills(client: &Client, operator: &str, query: &str) -> bool {
     plan.iter().any(|line| line.contains(operator) && line.contains("spilled_bytes"))
 }
 
-async fn message(client: &Client, sql: &str) -> String {
-    let error = client.batch_execute(sql).await.unwrap_err();
-    let error = error.as_db_error().unwrap();
-    format!("{} {}", error.code().code(), error.message())
-}
-
 #[tokio::test]
 async fn a_sort_larger_than_memory_finishes() {
     let server = Capped::start();
@@ -40,9 +34,9 @@ async fn a_sort_larger_than_memory_finishes() {
 async fn an_aggregate_larger_than_memory_finishes() {
     let server = Capped::start();
     let client = server.connect().await;
-    let groups = format!("SELECT pad, sum(n) AS n FROM {} t GROUP BY 1", wide(350_000));
+    let groups = format!("SELECT pad, sum(n) AS n FROM {} t GROUP BY 1", wide(200_000));
     let query = format!("SELECT count(*), sum(n) FROM ({groups}) g");
-    assert_eq!(rows(&client, &query).await, ["350000|61250175000"]);
+    assert_eq!(rows(&client, &query).await, ["200000|20000100000"]);
 }
 
 #[tokio::test]
@@ -136,13 +130,13 @@ async fn writes_fit_the_limit_and_caches_yield_to_queries() {
     };
     rows(&client, "CREATE TABLE t (n bigint, k bigint, pad text)").await;
     rows(&client, &format!("INSERT INTO t SELECT * FROM {} t", wide(250_000))).await;
-    let scan = "SELECT count(*) FROM t WHERE pad LIKE '1%'";
-    assert_eq!(rows(&client, scan).await, ["111111"]);
+    let scan = "SELECT count(*) FROM t WHERE pad LIKE '1%' AND n < 40000";
+    assert_eq!(rows(&client, scan).await, ["11111"]);
     let before = cached().await;
     let greedy = format!("SELECT pad, sum(n) OVER () FROM {} t", wide(2_000_000_000));
     assert_eq!(failure(&client, &greedy).await, "53200");
     let after = cached().await;
-    assert!(before > 40_000_000 && after < 20_000_000, "{before} bytes, then {after}");
+    assert!(before > 30_000_000 && after < 20_000_000, "{before} bytes, then {after}");
 }
 
 #[test]

@@ -1,11 +1,19 @@
 //! Ways in which one client could harm itself or the others, each tried on a [`Capped`] server.
 
+mod fairness;
 mod memory;
+mod operations;
+mod protocol;
+mod separation;
+mod size;
+mod stopping;
 
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
+
+use tokio_postgres::Client;
 
 use crate::harness::Server;
 use crate::raw::{Raw, query};
@@ -17,6 +25,16 @@ const MEMORY_CAP: u64 = MEMORY_LIMIT / 2 * 3;
 
 /// Far longer than any test takes. A server that hangs is killed, which fails its test.
 const TIME_CAP: Duration = Duration::from_secs(300);
+
+/// It would not end by itself.
+const COMPUTING: &str = "SELECT sum(n % 7) FROM generate_series(1, 100000000000000) AS n";
+
+/// Runs SQL, which must fail, and gives its SQLSTATE and its message.
+async fn message(client: &Client, sql: &str) -> String {
+    let error = client.batch_execute(sql).await.unwrap_err();
+    let error = error.as_db_error().unwrap();
+    format!("{} {}", error.code().code(), error.message())
+}
 
 /// A server with little memory and two threads. When its test ends, it must still answer, and must
 /// never have passed the cap on memory.

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use tokio_postgres::Client;
 
+use super::{COMPUTING, Capped};
 use crate::harness::{Server, rows};
 use crate::raw::{Raw, bind, execute, message, parse, query, sync};
 
-const COMPUTING: &str = "SELECT sum(n % 7) FROM generate_series(1, 100000000000000) AS n";
+const RECURRING: &str =
+    "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n FROM r) SELECT count(*) FROM r";
 const SENDING: &str = "SELECT n, repeat('x', 1000) FROM generate_series(1, 100000000000000) AS n";
 
 /// Waits until so many other connections are running a statement.
@@ -21,9 +23,9 @@ async fn until_active(client: &Client, count: usize) {
 
 #[tokio::test]
 async fn a_cancel_request_stops_a_statement_and_keeps_its_connection() {
-    let server = Server::start();
+    let server = Capped::start();
     let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
-    for sql in [COMPUTING, "SELECT pg_sleep(100000)"] {
+    for sql in [COMPUTING, RECURRING, "SELECT pg_sleep(100000)"] {
         raw.send(&[query(sql)]);
         until_active(&watcher, 1).await;
         raw.cancel(&server, false);
@@ -37,7 +39,7 @@ async fn a_cancel_request_stops_a_statement_and_keeps_its_connection() {
 
 #[test]
 fn rows_stream_in_both_protocols_until_they_are_cancelled() {
-    let server = Server::start();
+    let server = Capped::start();
     let mut raw = Raw::connect(&server);
     let extended = vec![parse("", SENDING), bind("", "", &[], &[]), execute("", 0), sync()];
     for messages in [vec![query(SENDING)], extended] {
@@ -50,7 +52,7 @@ fn rows_stream_in_both_protocols_until_they_are_cancelled() {
 
 #[tokio::test]
 async fn a_timeout_stops_a_statement_whose_client_does_not_read() {
-    let server = Server::start();
+    let server = Capped::start();
     let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
     raw.ask(&[query("SET statement_timeout = 1000")]);
     raw.send(&[query(SENDING)]);
@@ -62,7 +64,7 @@ async fn a_timeout_stops_a_statement_whose_client_does_not_read() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_cancelled_join_lets_other_queries_by_and_then_frees_its_threads() {
-    let server = Server::start();
+    let server = Capped::start();
     let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
     let processor_time = || {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.pid())).unwrap();
@@ -89,7 +91,7 @@ async fn a_cancelled_join_lets_other_queries_by_and_then_frees_its_threads() {
 
 #[test]
 fn an_idle_transaction_times_out() {
-    let server = Server::start();
+    let server = Capped::start();
     let mut raw = Raw::connect(&server);
     raw.ask(&[query("SET idle_in_transaction_session_timeout = 1")]);
     assert_eq!(raw.ask(&[query("BEGIN")]), "C(BEGIN) Z(T)");
@@ -98,7 +100,7 @@ fn an_idle_transaction_times_out() {
 
 #[tokio::test]
 async fn a_statement_ends_when_its_client_goes() {
-    let server = Server::start();
+    let server = Capped::start();
     let watcher = server.connect().await;
     rows(&watcher, "CREATE TABLE t (n int)").await;
     for sql in [COMPUTING, SENDING] {
@@ -113,7 +115,7 @@ async fn a_statement_ends_when_its_client_goes() {
 
 #[tokio::test]
 async fn another_connection_can_cancel_and_terminate() {
-    let server = Server::start();
+    let server = Capped::start();
     let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
     for (function, ending) in
         [("pg_cancel_backend", "E(57014) Z(I)"), ("pg_terminate_backend", "E(57P01) closed")]
