@@ -11,13 +11,18 @@ use chrono::NaiveDate;
 
 use crate::action::Action;
 use crate::{
-    Conflict, Definition, Grant, Load, ObjectName, Segment, SegmentId, Snapshot, Table, TableId,
+    ColumnId, Conflict, Definition, Grant, Load, ObjectName, Segment, SegmentId, Snapshot, Table,
+    TableDef, TableId,
 };
 
 #[derive(Clone, Debug)]
 pub enum Change {
     /// Changes nothing, but fails unless the object is still so defined.
     Require(Definition),
+    /// Changes nothing, but fails unless rows written under this definition still suit the table.
+    Conform(Arc<TableDef>),
+    /// Changes nothing, but fails if others may have added a row that was found missing.
+    Unmatched(Unmatched),
     /// The name must be free, and its schema must exist.
     Create(Definition),
     /// `old` must still be the definition, and `new` the same object. Grants and comments follow a
@@ -103,6 +108,25 @@ impl Insert {
     }
 }
 
+/// That a table had no row equal in `columns` to one of `rows`. With no columns, any new row counts.
+#[derive(Clone, Debug)]
+pub struct Unmatched {
+    pub table: TableId,
+    pub checked_at: u64,
+    pub rows: Vec<Arc<Segment>>,
+    pub columns: Vec<ColumnId>,
+}
+
+impl Unmatched {
+    /// The segments added since the check that may hold such a row.
+    pub fn rivals<'a>(&'a self, latest: &'a Snapshot) -> impl Iterator<Item = &'a Arc<Segment>> {
+        let table = latest.table_by_id(self.table).into_iter();
+        table.flat_map(|table| table.newer_than(self.checked_at)).filter(|new| {
+            self.columns.is_empty() || self.rows.iter().any(|own| own.overlaps(new, &self.columns))
+        })
+    }
+}
+
 type Checked<T = ()> = Result<T, Conflict>;
 
 impl Snapshot {
@@ -127,6 +151,13 @@ impl Staging<'_> {
     fn change(&mut self, change: Change) -> Checked {
         match change {
             Change::Require(definition) => self.require(&definition).map(drop),
+            Change::Conform(def) => match self.table(def.id)?.def.admits_rows_of(&def) {
+                true => Ok(()),
+                false => Err(Conflict::Altered(ObjectName::Relation(def.name.clone()))),
+            },
+            Change::Unmatched(rows) => {
+                rows.rivals(self.base).next().map_or(Ok(()), |_| Err(Conflict::Rows))
+            }
             Change::Create(definition) => self.create(definition),
             Change::Alter { old, new } => self.alter(&old, new),
             Change::Drop(name) => self.drop(name),

@@ -254,6 +254,19 @@ impl TableDef {
         self.key_name.clone().unwrap_or_else(|| format!("{}_pkey", self.name.name))
     }
 
+    /// Whether all rows that were right under `other` are, as they are stored, right under this.
+    pub fn admits_rows_of(&self, other: &Self) -> bool {
+        let admits = |column: &ColumnDef| match other.position(column.id) {
+            Some(place) => other.columns[place].not_null || !column.not_null,
+            None => !column.not_null && column.default.is_none() && column.generated.is_none(),
+        };
+        self == other
+            || ((&self.cluster_by, &self.order_by) == (&other.cluster_by, &other.order_by)
+                && (self.primary_key.is_empty() || self.primary_key == other.primary_key)
+                && self.checks.iter().all(|check| other.checks.contains(check))
+                && self.columns.iter().all(admits))
+    }
+
     pub fn column(&self, name: &str) -> Option<&ColumnDef> {
         self.columns.iter().find(|column| column.name == name)
     }

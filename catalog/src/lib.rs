@@ -27,7 +27,7 @@ mod table;
 
 pub use backup::back_up;
 pub use catalog::Catalog;
-pub use change::{Change, Insert};
+pub use change::{Change, Insert, Unmatched};
 pub use check::{Report, check};
 pub use definition::*;
 pub use error::{Conflict, Error, Result};

@@ -90,11 +90,16 @@ impl Segment {
 
     /// False only if no row of `self` can equal a row of `other` in all of `key`.
     pub fn may_share_key(&self, other: &Segment, key: &[ColumnId]) -> bool {
+        self.day == other.day && self.overlaps(other, key)
+    }
+
+    /// The same for columns that need not decide a row's day.
+    pub(crate) fn overlaps(&self, other: &Segment, columns: &[ColumnId]) -> bool {
         let overlap = |column: &ColumnId| match (self.range(*column), other.range(*column)) {
             (Some(ours), Some(theirs)) => ours.0 <= theirs.1 && theirs.0 <= ours.1,
             _ => true,
         };
-        self.day == other.day && key.iter().all(overlap)
+        columns.iter().all(overlap)
     }
 
     /// The least and greatest value of a column, where they are known.

@@ -76,6 +76,15 @@ impl Snapshot {
         Ok(self.stage(changes)?.0)
     }
 
+    /// This snapshot with a table's segments as they are `later`, if merges are all that has
+    /// happened to it since.
+    pub fn with_merges(&self, table: TableId, later: &Snapshot) -> Option<Snapshot> {
+        let (was, is) = (self.table_by_id(table)?, later.table_by_id(table)?);
+        let is_merged = was.data_id() != is.data_id() && was.rows_id == is.rows_id;
+        (is_merged && was.def == is.def)
+            .then(|| Self { tables: self.tables.update(table, is.clone()), ..self.clone() })
+    }
+
     /// Every object with its number, oldest first. A number survives renaming and is never reused.
     pub fn definitions(&self) -> impl Iterator<Item = (u32, &Definition)> {
         self.objects.iter().map(|(oid, definition)| (*oid, definition))

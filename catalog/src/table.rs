@@ -23,13 +23,15 @@ pub struct Table {
     pub(crate) loads: OrdMap<String, Arc<Load>>,
     pub(crate) batches: Batches,
     data_id: u64,
+    /// Like `data_id`, but a merge keeps it.
+    pub(crate) rows_id: u64,
 }
 
 impl Table {
     /// A table with no rows.
     pub fn new(def: Arc<TableDef>) -> Self {
         let (segments, places, loads, batches) = Default::default();
-        Self { def, segments, places, loads, batches, data_id: fresh_id() }
+        Self { def, segments, places, loads, batches, data_id: fresh_id(), rows_id: fresh_id() }
     }
 
     /// By day, and within a day in the order of their commits.
@@ -78,7 +80,13 @@ impl Table {
         self.segments.range(places).map(|(_, segment)| segment)
     }
 
+    /// The same for all days.
+    pub(crate) fn newer_than(&self, version: u64) -> impl Iterator<Item = &Arc<Segment>> {
+        self.segments.iter().filter(move |(place, _)| place.1 > version).map(|(_, segment)| segment)
+    }
+
     pub(crate) fn add(&mut self, segment: Arc<Segment>, version: u64) {
+        self.rows_id = fresh_id();
         self.add_at(segment, version, fresh_id());
     }
 
@@ -91,7 +99,7 @@ impl Table {
     ) -> Option<Vec<Arc<Segment>>> {
         let &(_, version, arrival, _) = remove.iter().filter_map(|id| self.places.get(id)).max()?;
         add.into_iter().for_each(|segment| self.add_at(segment, version, arrival));
-        remove.iter().map(|id| self.remove(*id)).collect()
+        remove.iter().map(|id| self.take_out(*id)).collect()
     }
 
     fn add_at(&mut self, segment: Arc<Segment>, version: u64, arrival: u64) {
@@ -102,6 +110,11 @@ impl Table {
     }
 
     pub(crate) fn remove(&mut self, id: SegmentId) -> Option<Arc<Segment>> {
+        self.rows_id = fresh_id();
+        self.take_out(id)
+    }
+
+    fn take_out(&mut self, id: SegmentId) -> Option<Arc<Segment>> {
         self.data_id = fresh_id();
         self.segments.remove(&self.places.remove(&id)?)
     }

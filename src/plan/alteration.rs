@@ -172,6 +172,7 @@ fn reset_option(table: &mut TableDef, name: &str) -> Result<()> {
     match name {
         "order_by" => table.order_by.clear(),
         "cluster_by" => table.cluster_by.clear(),
+        "retention" => table.retention = None,
         "on_conflict" => table.on_conflict = OnConflict::Error,
         _ => bail!(FeatureNotSupported, "the table option \"{name}\" is not supported"),
     }

@@ -28,6 +28,8 @@ pub(crate) struct Modification {
     pub(crate) changes: Query,
     /// One for each clause.
     pub(crate) effects: Vec<Effect>,
+    /// As [`Modified::matched_by`].
+    pub(crate) matched_by: Option<Vec<ColumnId>>,
     /// Where the changed rows go, and the query over them.
     pub(crate) returning: Option<(StashTable, Query)>,
 }
@@ -107,7 +109,8 @@ impl Modification {
             proposed: proposed.clone().map(|rows| scan("excluded", Arc::new(rows))).transpose()?,
             values,
         };
-        let Modified { changes, returning, reads_table } = planner.modify(statement, operands)?;
+        let Modified { changes, returning, reads_table, matched_by } =
+            planner.modify(statement, operands)?;
         if reads_table || names_key {
             Relation::Table(table.clone()).require(Privilege::Select, &environment.rights())?;
         }
@@ -115,7 +118,14 @@ impl Modification {
             Some(returning) => Some((returning.changed, planner.finish(returning.rows)?)),
             None => None,
         };
-        Ok(Self { changes: planner.finish(changes)?, table, proposed, effects, returning })
+        Ok(Self {
+            changes: planner.finish(changes)?,
+            table,
+            proposed,
+            effects,
+            matched_by,
+            returning,
+        })
     }
 }
 

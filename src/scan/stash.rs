@@ -1,4 +1,4 @@
-//! Rows that a statement sets aside to read again.
+//! Rows that a statement sets aside to read again, on disk if memory is short.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,31 +8,54 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as PlanResult;
+use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::datasource::TableType;
+use datafusion::execution::SpillFile;
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::Expr;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::metrics::Count;
-use futures::stream::{self, BoxStream, StreamExt};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, SpillMetrics};
+use datafusion::physical_plan::{ExecutionPlan, SpillManager};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::leaf::{Leaf, LeafExec};
 use crate::error::Result;
+use crate::memory;
 
-/// Batches of one schema, in order.
+/// Batches of one schema, in order. Its owner reserves their memory.
 #[derive(Default)]
 pub(crate) struct Stash {
-    batches: Vec<RecordBatch>,
+    spilled: Vec<(SpillManager, Arc<dyn SpillFile>)>,
+    held: Vec<RecordBatch>,
+    counter: RecordBatchMemoryCounter,
     rows: usize,
 }
 
 impl Stash {
-    pub(crate) fn push(&mut self, batch: RecordBatch) {
+    /// Says by how many bytes it has grown.
+    pub(crate) fn push(&mut self, batch: RecordBatch) -> usize {
         self.rows += batch.num_rows();
-        self.batches.push(batch);
+        self.counter.count_batch(self.held.push_mut(batch))
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.counter.memory_usage()
+    }
+
+    pub(crate) fn spill(&mut self) -> Result<()> {
+        let Some(first) = self.held.first() else { return Ok(()) };
+        let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
+        let spills = SpillManager::new(memory::runtime(), metrics, first.schema());
+        let file = spills.spill_record_batch_and_finish(&self.held, "changed rows")?;
+        self.spilled.extend(file.map(|file| (spills, file)));
+        (self.held, self.counter) = Default::default();
+        Ok(())
     }
 
     pub(crate) fn batches(&self) -> BoxStream<'static, Result<RecordBatch>> {
-        stream::iter(self.batches.clone()).map(Ok).boxed()
+        let spilled = stream::iter(self.spilled.clone())
+            .map(|(spills, file)| spills.read_spill_as_stream_unbuffered(file, None));
+        spilled.try_flatten().err_into().chain(stream::iter(self.held.clone()).map(Ok)).boxed()
     }
 }
 
@@ -41,15 +64,22 @@ impl Stash {
 pub(crate) struct StashTable {
     schema: SchemaRef,
     stash: Arc<Mutex<Stash>>,
+    reserved: Arc<MemoryReservation>,
 }
 
 impl StashTable {
     pub(crate) fn new(schema: SchemaRef) -> Self {
-        Self { schema, stash: Arc::default() }
+        let reserved = Arc::new(memory::reserve_spillable("changed rows"));
+        Self { schema, stash: Arc::default(), reserved }
     }
 
     pub(crate) fn push(&self, columns: Vec<ArrayRef>) -> Result<()> {
-        self.stash.lock().push(RecordBatch::try_new(self.schema.clone(), columns)?);
+        let mut stash = self.stash.lock();
+        let bytes = stash.push(RecordBatch::try_new(self.schema.clone(), columns)?);
+        if self.reserved.try_grow(bytes).is_err() {
+            stash.spill()?;
+            self.reserved.free();
+        }
         Ok(())
     }
 

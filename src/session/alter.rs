@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use itertools::Itertools;
-use skein_catalog::{Change, ColumnDef, ColumnId, Definition, ObjectName, TableDef, ViewDef};
+use skein_catalog::{
+    Change, ColumnDef, ColumnId, Definition, ObjectName, TableDef, Unmatched, ViewDef,
+};
 
 use super::drop::{Kind, dependents_first};
 use super::{Outcome, Session, query};
@@ -56,6 +58,11 @@ impl Session {
         self.check_rows(&old, &new).await?;
         let owner = before.snapshot.definition(&ObjectName::Role(new.owner.clone()));
         let mut changes: Vec<_> = owner.cloned().map(Change::Require).into_iter().collect();
+        if !new.admits_rows_of(&old) {
+            // Rows that others add from now on would escape what is done here.
+            let (checked_at, rows, columns) = (before.snapshot.version(), Vec::new(), Vec::new());
+            changes.push(Change::Unmatched(Unmatched { table: old.id, checked_at, rows, columns }));
+        }
         changes.extend(moved_comments(&before, &old, &new));
         let (was, is) = (Definition::Table(old.clone()), Definition::Table(new.clone()));
         changes.push(Change::Alter { old: was, new: is });
@@ -144,8 +151,9 @@ impl Session {
         let mut doomed = Vec::new();
         for (_, definition) in after.snapshot.definitions() {
             let Definition::View(view) = definition else { continue };
-            let is_affected = view.depends_on.contains(&table)
-                && (loses_name(view) || columns(&after, view) != columns(before, view));
+            // It may also read the table through a function.
+            let is_affected = (view.depends_on.contains(&table) && loses_name(view))
+                || columns(&after, view) != columns(before, view);
             if is_affected && !cascade {
                 bail!(
                     DependentObjectsStillExist,

@@ -5,10 +5,11 @@
 //! the commit path, and a rollback shortens or forgets it. So no lock is ever held, and of two
 //! transactions whose changes conflict the second to commit gets 40001.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::Utc;
-use skein_catalog::{Change, Snapshot, Writing};
+use skein_catalog::{Change, Snapshot, TableId, Writing};
 
 use super::{Outcome, Session, batch};
 use crate::error::{Result, SqlState, bail, error};
@@ -44,6 +45,7 @@ pub(super) struct Transaction {
     pub(super) is_retry: bool,
     /// At the table that its last statement changed.
     turn: Option<write::Lingering>,
+    holds: BTreeMap<TableId, write::Hold>,
 }
 
 struct Savepoint {
@@ -121,6 +123,7 @@ impl Session {
                 writing: None,
                 is_retry: false,
                 turn: None,
+                holds: BTreeMap::new(),
             }
         })
     }
@@ -203,11 +206,28 @@ impl Session {
         }
     }
 
-    /// Keeps other writers waiting for a commit that is about to follow.
-    pub(super) fn keep_turn(&mut self, turn: Option<write::Turn>) {
+    /// Waits until no other statement is changing the table's rows.
+    pub(super) async fn take_turn(&mut self, table: TableId) -> Result<write::Turn> {
+        self.transaction().turn = None;
+        let turn = write::turn(table).await;
+        if self.settings().of("transaction_isolation") == "repeatable read" {
+            // The rows are the same, but segments that have been merged can no longer be exchanged.
+            let latest = self.engine.catalog().snapshot().await?;
+            let open = self.transaction();
+            if let Some(base) = open.base.as_ref().and_then(|old| old.with_merges(table, &latest)) {
+                (open.base, open.view) = (Some(Arc::new(base)), None);
+            }
+        }
+        Ok(turn)
+    }
+
+    /// Keeps compaction away until the commit, and other writers too if that is about to follow.
+    pub(super) fn end_turn(&mut self, table: TableId, turn: write::Turn) {
         let open = self.transaction();
-        open.turn =
-            turn.filter(|_| open.status == TransactionStatus::Idle).map(write::Turn::linger);
+        if let Some(stored) = open.base.as_ref().and_then(|base| base.table_by_id(table)) {
+            open.holds.insert(table, turn.hold(stored));
+        }
+        open.turn = (open.status == TransactionStatus::Idle).then(|| turn.linger());
     }
 
     async fn commit(&mut self) -> Result<()> {
@@ -327,7 +347,7 @@ impl Transaction {
     }
 
     /// Whether the table had taken a batch before the transaction's own changes.
-    pub(super) fn follows_batch(&self, table: skein_catalog::TableId, name: &str) -> bool {
+    pub(super) fn follows_batch(&self, table: TableId, name: &str) -> bool {
         let table = self.base.as_ref().and_then(|base| base.table_by_id(table));
         table.is_some_and(|table| table.has_batch(name))
     }

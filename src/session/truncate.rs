@@ -15,11 +15,15 @@ impl Session {
             bail!(SyntaxError, "TRUNCATE takes only tables: DELETE removes some of their days");
         }
         let environment = self.writing(TAG).await?;
-        let empty = |target: &ast::TruncateTableTarget| {
+        let mut changes = Vec::new();
+        for target in &truncate.table_names {
             let name = postgres::qualified_name(&target.name)?;
-            Ok(Change::Truncate(environment.table(&name, Privilege::Truncate)?.def.id))
-        };
-        self.stage(truncate.table_names.iter().map(empty).collect::<Result<_>>()?).await?;
+            let table = environment.table(&name, Privilege::Truncate)?.def.id;
+            if !self.repeats_batch(table) {
+                changes.push(Change::Truncate(table));
+            }
+        }
+        self.stage(changes).await?;
         Ok(Outcome::done(TAG))
     }
 }

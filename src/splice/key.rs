@@ -58,7 +58,7 @@ struct Hashed<T> {
     hash: u64,
     value: T,
     /// The columns that its names stand for.
-    columns: Vec<ColumnId>,
+    columns: Vec<(String, ColumnId)>,
     /// Literals that compare equal can differ in their time zone or sign, which their text shows.
     text: String,
     bytes: usize,
@@ -73,8 +73,8 @@ impl<T: Hash> Hashed<T> {
         let exprs = exprs.into_iter().collect_vec();
         let is_read =
             |name: &str| exprs.iter().flat_map(|expr| expr.column_refs()).any(|c| c.name == name);
-        let columns =
-            program.columns.iter().filter(|column| is_read(&column.name)).map(|column| column.id);
+        let columns = program.columns.iter().filter(|column| is_read(&column.name));
+        let columns = columns.map(|column| (column.name.clone(), column.id));
         let text = exprs.iter().join(", ");
         let bytes = text.len() + exprs.iter().copied().map(expression_bytes).sum::<usize>();
         let hash = foldhash::quality::FixedState::default().hash_one(&value);

@@ -49,13 +49,17 @@ pub(crate) async fn rebase(
     // All inserts or none are brought up to date: a later one relies on what the earlier ones keep.
     let mut rebased = Vec::new();
     for change in changes.iter() {
-        let Change::Insert(old) = change else {
-            rebased.push(change.clone());
-            continue;
+        let change = match change {
+            Change::Insert(old) => {
+                let (view, segments) = (latest.apply(&rebased)?, old.segments.clone());
+                Change::Insert(keys::insertion(store, &view, old.table, segments).await?.0)
+            }
+            Change::Unmatched(claim) => {
+                Change::Unmatched(keys::still_unmatched(store, latest, claim).await?)
+            }
+            other => other.clone(),
         };
-        let view = latest.apply(&rebased)?;
-        let (insert, _) = keys::insertion(store, &view, old.table, old.segments.clone()).await?;
-        rebased.push(Change::Insert(insert));
+        rebased.push(change);
     }
     let view = latest.apply(&rebased)?;
     changes.swap_with_slice(&mut rebased);

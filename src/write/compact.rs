@@ -1,7 +1,8 @@
 //! Merging runs of segments into one sorted run.
 //!
 //! A merge is an ordinary write: readers keep the snapshot that they have, and if another commit
-//! removes one of its segments first, it is the merge that gives way.
+//! removes one of its segments first, it is the merge that gives way. It takes its turn with updates
+//! and deletes, so that it is never the reason why one of them fails.
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use tokio::task::spawn_blocking;
 use super::buffer::Buffer;
 use super::target::Target;
 use super::tiers::Merge;
+use super::turn::turn_soon;
 use crate::error::{Error, Result};
 use crate::memory;
 
@@ -23,7 +25,14 @@ const MOST_BUFFERED: usize = 256 << 20;
 /// Small files are read ahead, since their time goes in waiting.
 const READS_AT_ONCE: usize = 8;
 
-pub(crate) async fn merge(catalog: &Catalog, def: &Arc<TableDef>, merge: Merge) -> Result<()> {
+pub(crate) async fn merge(catalog: &Catalog, def: &Arc<TableDef>, mut merge: Merge) -> Result<()> {
+    let Some(turn) = turn_soon(def.id).await else { return Ok(()) };
+    let Some(table) = catalog.snapshot().await?.table_by_id(def.id).cloned() else { return Ok(()) };
+    let is_free = |old: &Arc<Segment>| table.segment(old.id).is_some() && !turn.is_held(old.id);
+    merge.0.retain(|run| run.iter().all(is_free));
+    if merge.0.len() < 2 {
+        return Ok(());
+    }
     let _writing = catalog.begin_write();
     let target = Target { store: catalog.store().clone(), def: def.clone() };
     let reserved = memory::reserve_spillable("compaction");

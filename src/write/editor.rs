@@ -13,9 +13,10 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{take_arrays, take_record_batch};
 use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
-use skein_catalog::{Change, ColumnId, Segment, SegmentId, Snapshot, Table};
+use skein_catalog::{Change, ColumnId, Segment, SegmentId, Snapshot, Table, Unmatched};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::TableWriter;
@@ -23,7 +24,11 @@ use super::patch::{Patch, Update};
 use super::target::Target;
 use crate::columnar::compact;
 use crate::error::Result;
+use crate::memory;
 use crate::scan::{RowId, Stash};
+
+/// About what a row takes while one of its columns is decoded, changed and encoded.
+const PATCH_BYTES_PER_VALUE: usize = 48;
 
 pub(crate) struct TableEditor {
     target: Target,
@@ -32,9 +37,16 @@ pub(crate) struct TableEditor {
     inserted: TableWriter,
     /// Rows that have left their segments, by the origin that they keep.
     moved: BTreeMap<Option<String>, TableWriter>,
-    patching: VecDeque<JoinHandle<Result<Arc<Segment>>>>,
+    /// For the new values that wait in `edits`.
+    reserved: MemoryReservation,
+    patching: VecDeque<Patching>,
     removed: Vec<SegmentId>,
     added: Vec<Arc<Segment>>,
+}
+
+struct Patching {
+    bytes: usize,
+    task: JoinHandle<Result<Arc<Segment>>>,
 }
 
 /// What is to happen to one segment.
@@ -84,7 +96,8 @@ impl TableEditor {
         let inserted = TableWriter::new(store.clone(), table.def.clone());
         let target = Target { store, def: table.def.clone() };
         let (moved, patching, removed, added) = Default::default();
-        Self { target, edits, inserted, moved, patching, removed, added }
+        let reserved = memory::reserve_spillable("updated values");
+        Self { target, edits, inserted, moved, reserved, patching, removed, added }
     }
 
     /// For each row, whether this is the first time that it is named. Only then may it be changed.
@@ -131,7 +144,12 @@ impl TableEditor {
             let batch = RecordBatch::try_new(schema, arrays.into_iter().map(compact).collect())?;
             let edit = &mut self.edits[segment];
             edit.updated += places.len() as u64;
-            edit.updates.entry(columns.to_vec()).or_default().push(batch);
+            let bytes = edit.updates.entry(columns.to_vec()).or_default().push(batch);
+            if self.reserved.try_grow(bytes).is_err() {
+                let mut stashes = self.edits.iter_mut().flat_map(|edit| edit.updates.values_mut());
+                stashes.try_for_each(Stash::spill)?;
+                self.reserved.free();
+            }
             self.patch_if_complete(segment).await?;
         }
         Ok(())
@@ -152,8 +170,13 @@ impl TableEditor {
         self.delete(rows).await
     }
 
-    /// Stores what is left, and checks new keys against what remains of `view`.
-    pub(crate) async fn finish(mut self, view: &Snapshot) -> Result<Vec<Change>> {
+    /// Stores what is left, and checks new keys against what remains of `view`. With `matched_by`,
+    /// the commit fails if others have since added a row that equals a new one in those columns.
+    pub(crate) async fn finish(
+        mut self,
+        view: &Snapshot,
+        matched_by: Option<Vec<ColumnId>>,
+    ) -> Result<Vec<Change>> {
         if let Err(error) = self.patch_the_rest().await {
             self.abandon().await;
             return Err(error);
@@ -161,15 +184,24 @@ impl TableEditor {
         let (table, remove, add) = (self.target.def.id, self.removed, self.added.clone());
         let mut changes = Vec::new();
         if !remove.is_empty() {
+            changes.push(Change::Conform(self.target.def.clone()));
             changes.push(Change::Rewrite { table, remove, add });
         }
-        match self.inserted.finish(&view.apply(&changes)?).await {
-            Ok(written) => Ok([changes, written.changes].concat()),
+        let written = match self.inserted.finish(&view.apply(&changes)?).await {
+            Ok(written) => written.changes,
             Err(error) => {
                 self.target.discard(&self.added).await;
-                Err(error)
+                return Err(error);
             }
+        };
+        for change in written {
+            if let (Change::Insert(insert), Some(columns)) = (&change, matched_by.clone()) {
+                let (checked_at, rows) = (view.version(), insert.segments.clone());
+                changes.push(Change::Unmatched(Unmatched { table, checked_at, rows, columns }));
+            }
+            changes.push(change);
         }
+        Ok(changes)
     }
 
     /// Deletes the files written so far.
@@ -212,11 +244,10 @@ impl TableEditor {
         if deleted.len == old.rows {
             return Ok(());
         }
-        if self.patching.len() >= rayon::current_num_threads() {
-            self.await_oldest_patch().await?;
-        }
+        let bytes = self.make_room(&old).await?;
+        self.reserved.shrink(stashed.values().map(Stash::bytes).sum());
         let target = self.target.clone();
-        self.patching.push_back(tokio::spawn(async move {
+        let task = tokio::spawn(async move {
             let mut updates = Vec::new();
             for (columns, stash) in stashed {
                 updates.push(Update { columns, batches: stash.batches().try_collect().await? });
@@ -226,12 +257,27 @@ impl TableEditor {
                 (target.def.clone(), old.clone(), target.fetch(&old).await?);
             let file = spawn_blocking(move || patch.apply(&def, &segment, bytes)).await??;
             target.store(file, old.day, old.origin.clone()).await
-        }));
+        });
+        self.patching.push_back(Patching { bytes, task });
         Ok(())
     }
 
+    /// Waits until there is a thread and the memory to patch a segment, and says how much that is.
+    async fn make_room(&mut self, segment: &Segment) -> Result<usize> {
+        let threads = rayon::current_num_threads();
+        let values = segment.rows as usize * threads.min(self.target.def.columns.len());
+        let bytes = values * PATCH_BYTES_PER_VALUE + 3 * segment.bytes as usize;
+        let room = (memory::limit() / 5 * 3).saturating_sub(bytes);
+        while self.patching.len() >= threads
+            || self.patching.iter().map(|patch| patch.bytes).sum::<usize>() > room
+        {
+            self.await_oldest_patch().await?;
+        }
+        Ok(bytes)
+    }
+
     async fn await_oldest_patch(&mut self) -> Result<()> {
-        if let Some(task) = self.patching.pop_front() {
+        if let Some(Patching { task, .. }) = self.patching.pop_front() {
             self.added.push(task.await??);
         }
         Ok(())

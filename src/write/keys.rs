@@ -17,7 +17,7 @@ use itertools::Itertools;
 use object_store::ObjectStore;
 use skein_catalog::{
     Bound, ColumnDef, ColumnId, Conflict, Insert, OnConflict, Segment, SegmentId, Snapshot,
-    TableDef, TableId,
+    TableDef, TableId, Unmatched,
 };
 use tokio::task::spawn_blocking;
 
@@ -61,6 +61,30 @@ pub(super) async fn insertion(
     Ok((insert, replaced as u64))
 }
 
+/// The same claim as of `latest`, if the rows added since bear it out.
+pub(super) async fn still_unmatched(
+    store: &Arc<dyn ObjectStore>,
+    latest: &Snapshot,
+    claim: &Unmatched,
+) -> Result<Unmatched> {
+    let rivals: Vec<_> = claim.rivals(latest).cloned().collect();
+    if let Some(table) = latest.table_by_id(claim.table).filter(|_| !rivals.is_empty()) {
+        let (primary_key, on_conflict) = (claim.columns.clone(), OnConflict::Replace);
+        let def = Arc::new(TableDef { primary_key, on_conflict, ..TableDef::clone(&table.def) });
+        if claim.columns.is_empty() || key_columns(&def).len() < claim.columns.len() {
+            return Err(Conflict::Rows.into());
+        }
+        let (target, mut met) = (Target { store: store.clone(), def }, Losses::default());
+        for own in &claim.rows {
+            met.compare(&target, own, rivals.clone()).await?;
+        }
+        if !met.0.is_empty() {
+            return Err(Conflict::Rows.into());
+        }
+    }
+    Ok(Unmatched { checked_at: latest.version(), ..claim.clone() })
+}
+
 /// The error for the key at `row` of the `key` columns.
 pub(super) fn duplicate(def: &TableDef, key: &[ArrayRef], row: usize) -> Error {
     let names = key_columns(def).into_iter().map(|column| column.name).join(", ");
@@ -91,11 +115,21 @@ impl Losses {
         new: &Segment,
         older: impl Iterator<Item = &Arc<Segment>>,
     ) -> Result<()> {
-        let (def, key) = (&target.def, &target.def.primary_key);
+        let key = &target.def.primary_key;
         if key.is_empty() {
             return Ok(());
         }
-        let rivals: Vec<_> = older.filter(|old| old.may_share_key(new, key)).cloned().collect();
+        let rivals = older.filter(|old| old.may_share_key(new, key)).cloned().collect();
+        self.compare(target, new, rivals).await
+    }
+
+    async fn compare(
+        &mut self,
+        target: &Target,
+        new: &Segment,
+        rivals: Vec<Arc<Segment>>,
+    ) -> Result<()> {
+        let (def, key) = (&target.def, &target.def.primary_key);
         if rivals.is_empty() {
             return Ok(());
         }

@@ -30,7 +30,7 @@ pub(crate) use commit::{commit, rebase};
 pub(crate) use compact::merge;
 pub(crate) use editor::TableEditor;
 pub(crate) use tiers::{Effort, due_merges};
-pub(crate) use turn::{Lingering, Turn, turn};
+pub(crate) use turn::{Hold, Lingering, Turn, turn};
 pub(crate) use writer::TableWriter;
 
 /// How many columns one thread takes at least: all of them, unless there are enough rows to pay for

@@ -83,10 +83,8 @@ impl Patch {
             false => (Column::Null, 0),
         };
         let mut sources: Vec<u32> = (0..self.kept.len() as u32).collect();
-        let mut next = old_rows as u32;
-        for row in rows.iter().flat_map(|rows| rows.values()) {
-            sources[*row as usize] = next;
-            next += 1;
+        for (row, source) in rows.iter().flat_map(|rows| rows.values()).zip(old_rows as u32..) {
+            sources[*row as usize] = source;
         }
         let order = kept.values().iter().map(|row| sources[*row as usize]);
         Ok((extended(old, old_rows, &new, field)?, UInt32Array::from_iter_values(order)))

@@ -144,7 +144,8 @@ impl TableWriter {
         let (insert, displaced) =
             keys::insertion(store, view, def.id, self.segments.clone()).await?;
         let replaced = self.rows - stored + displaced;
-        Ok(Written { changes: vec![Change::Insert(insert)], rows: self.rows, replaced })
+        let changes = vec![Change::Conform(def.clone()), Change::Insert(insert)];
+        Ok(Written { changes, rows: self.rows, replaced })
     }
 
     async fn append(&mut self, batch: RecordBatch) -> Result<()> {

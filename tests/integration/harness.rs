@@ -48,6 +48,13 @@ impl Server {
         Self::run(command, store)
     }
 
+    /// A second process on this one's store.
+    pub(crate) fn beside(&self) -> Self {
+        let mut command = skein();
+        command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(self.store());
+        Self::run(command, TempDir::new().unwrap())
+    }
+
     /// `skein demo`, with few visits.
     pub(crate) fn demo() -> Self {
         let temporary = TempDir::new().unwrap();

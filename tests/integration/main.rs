@@ -1,5 +1,6 @@
 //! Tests of the real binary. They are one program so that it is linked once.
 
+mod change_model;
 mod copy_stream;
 mod damage;
 mod durability;

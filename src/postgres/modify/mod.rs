@@ -17,7 +17,7 @@ mod syntax;
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use datafusion::sql::sqlparser::ast;
-use skein_catalog::TableDef;
+use skein_catalog::{ColumnId, TableDef};
 
 pub(crate) use returning::Returning;
 pub(crate) use syntax::{Action, Input, Matching, Modify, Value, is_default};
@@ -49,6 +49,8 @@ pub(crate) struct Modified {
     pub(crate) returning: Option<Returning>,
     /// Whether the statement's text reads a column of the table, which takes the right to.
     pub(crate) reads_table: bool,
+    /// If rows are inserted for lack of a match: columns in which a match would have been equal.
+    pub(crate) matched_by: Option<Vec<ColumnId>>,
 }
 
 /// The source and the table, side by side.
@@ -77,6 +79,23 @@ impl Sides {
 fn reads(expr: &Expr, items: &[Item]) -> bool {
     let (own, correlated) = (expr.column_refs(), correlated_columns(expr).unwrap_or_default());
     items.iter().any(|item| own.contains(&item.column) || correlated.contains(&item.column))
+}
+
+/// The names that stand alone on a side of an `=` without which the condition does not hold.
+fn equated_names(condition: &ast::Expr) -> Vec<&ast::Expr> {
+    use ast::BinaryOperator::{And, Eq};
+    let (mut waiting, mut names) = (vec![condition], Vec::new());
+    while let Some(part) = waiting.pop() {
+        match part {
+            ast::Expr::Nested(inner) => waiting.push(inner),
+            ast::Expr::BinaryOp { left, op: And, right } => waiting.extend([&**left, right]),
+            ast::Expr::BinaryOp { left, op: Eq, right } => names.extend([&**left, right]),
+            _ => {}
+        }
+    }
+    names
+        .retain(|name| matches!(name, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_)));
+    names
 }
 
 impl Planner<'_> {
@@ -125,7 +144,33 @@ impl Planner<'_> {
             None => None,
         };
         let named = values.into_iter().map(|value| ("value".to_owned(), value)).collect();
-        Ok(Modified { changes: self.project_rows(sides.plan, named)?, returning, reads_table })
+        let matched_by = self.matched_by(statement, operands.table, &sides);
+        let changes = self.project_rows(sides.plan, named)?;
+        Ok(Modified { changes, returning, reads_table, matched_by })
+    }
+
+    fn matched_by(
+        &self,
+        statement: &Modify,
+        table: &TableDef,
+        sides: &Sides,
+    ) -> Option<Vec<ColumnId>> {
+        match statement.input {
+            Input::Proposed(insert) if insert.on.is_some() && !table.primary_key.is_empty() => {
+                Some(table.primary_key.clone())
+            }
+            Input::Merged { on, .. } if statement.acts_on(Matching::SourceOnly) => {
+                let scope = self.scope_of(sides.visible(Matching::Both));
+                let planner = self.within(&scope);
+                let equated: Vec<_> = (equated_names(on).into_iter())
+                    .filter_map(|name| Some(planner.expression(name).ok()?.expr))
+                    .collect();
+                let columns = table.columns.iter().zip(&sides.target);
+                let columns = columns.filter(|(_, item)| equated.contains(&item.value().expr));
+                Some(columns.map(|(column, _)| column.id).collect())
+            }
+            _ => None,
+        }
     }
 
     /// Like [`Self::project`], for values that may hold correlated subqueries.

@@ -19,7 +19,6 @@ use crate::plan::{Environment, Modification};
 use crate::postgres::{Input, Matching, Modify, Parameters, Query};
 use crate::scan::StashTable;
 use crate::splice::{self, Spliced};
-use crate::write;
 use apply::Applier;
 use new_keys::NewKeys;
 
@@ -69,22 +68,38 @@ impl Session {
         parameters: Parameters,
     ) -> Result<Modified> {
         let table = Modification::table(&*self.writing(statement.verb).await?, statement)?.def.id;
-        self.keep_turn(None);
         let only_appends =
             matches!(statement.input, Input::Proposed(insert) if insert.on.is_none());
-        let turn = if only_appends { None } else { Some(write::turn(table).await) };
+        let turn = if only_appends { None } else { Some(self.take_turn(table).await?) };
         let mut attempts = 1..ATTEMPTS;
         loop {
             let environment = self.environment().await?;
+            if self.repeats_batch(table) {
+                return self.skip_modify(&environment, statement, &parameters).await;
+            }
             let (changes, modified) = self.attempt(&environment, statement, &parameters).await?;
             if attempts.next().is_none() {
                 self.stage(changes).await?;
             } else if !self.stage_unless_overtaken(changes).await? {
                 continue;
             }
-            self.keep_turn(turn);
+            if let Some(turn) = turn {
+                self.end_turn(table, turn);
+            }
             return Ok(modified);
         }
+    }
+
+    /// Answers as if the statement had found no rows.
+    async fn skip_modify(
+        &self,
+        environment: &Arc<Environment>,
+        statement: &Modify<'_>,
+        parameters: &Parameters,
+    ) -> Result<Modified> {
+        let (bound, _) = bind(environment, statement, parameters)?;
+        let outcome = self.outcome(environment, statement, &bound, 0).await?;
+        Ok(Modified { outcome, plans: Vec::new() })
     }
 
     async fn attempt(
@@ -105,16 +120,13 @@ impl Session {
             while let Some(batch) = changes.try_next().await? {
                 applier.apply(&batch).await?;
             }
-            let tag = if statement.verb == "INSERT" { "INSERT 0" } else { statement.verb };
-            match &bound.returning {
-                Some((_, query)) => self.returned(environment, query, tag).await,
-                None => Ok(Outcome::Done(format!("{tag} {}", applier.rows))),
-            }
+            self.outcome(environment, statement, &bound, applier.rows).await
         };
         match applied.await {
             Ok(outcome) => {
                 plans.push(spliced);
-                let changes = applier.editor.finish(&environment.snapshot).await?;
+                let matched_by = bound.matched_by.clone();
+                let changes = applier.editor.finish(&environment.snapshot, matched_by).await?;
                 Ok((changes, Modified { outcome, plans }))
             }
             Err(error) => {
@@ -153,12 +165,17 @@ impl Session {
     }
 
     /// Runs `RETURNING` to its end, since an error in it must fail the statement.
-    async fn returned(
+    async fn outcome(
         &self,
         environment: &Environment,
-        query: &Query,
-        tag: &'static str,
+        statement: &Modify<'_>,
+        bound: &Modification,
+        changed: usize,
     ) -> Result<Outcome> {
+        let tag = if statement.verb == "INSERT" { "INSERT 0" } else { statement.verb };
+        let Some((_, query)) = &bound.returning else {
+            return Ok(Outcome::Done(format!("{tag} {changed}")));
+        };
         let mut batches = self.engine.run(self.splice(environment, query, true).await?.plan)?;
         let rows = StashTable::new(batches.schema());
         while let Some(batch) = batches.try_next().await? {

@@ -1,5 +1,6 @@
 //! Ways in which one client could harm itself or the others, each tried on a [`Capped`] server.
 
+mod changes;
 mod fairness;
 mod memory;
 mod operations;
