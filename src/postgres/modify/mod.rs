@@ -6,7 +6,6 @@
 //! WHEN MATCHED THEN UPDATE SET n = t.n + s.n             s.k, s.n
 //! WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.n)  FROM (SELECT *, CASE ... END AS clause
 //!                                                       FROM s LEFT JOIN t ON t.k = s.k)
-//!                                                 WHERE clause IS NOT NULL
 //! ```
 //!
 //! The whole condition is run as any query's would be, so no optimisation can widen what is changed.
@@ -255,7 +254,8 @@ impl Planner<'_> {
         }
     }
 
-    /// The number of the clause that each row follows. Rows that stay as they are are left out.
+    /// The number of the clause that each row follows. It is NULL for a row that stays as it is: to
+    /// filter those out here would copy all the others.
     fn choose_clause(&self, statement: &Modify, sides: &mut Sides) -> Result<Expr> {
         if let Input::Joined { .. } = statement.input {
             return Ok(lit(0));
@@ -283,8 +283,7 @@ impl Planner<'_> {
         let mut clause = [nodes::case(unmatched, Some(both))];
         let plan = self.join_subqueries(sides.plan.clone(), &mut clause)?;
         let ([clause], name) = (clause, self.context.fresh_name("clause"));
-        let plan = nodes::extend(plan, vec![clause.alias(&name)])?;
-        sides.plan = nodes::filter(plan, nodes::named(&name).is_not_null())?;
+        sides.plan = nodes::extend(plan, vec![clause.alias(&name)])?;
         Ok(nodes::named(&name))
     }
 

@@ -80,11 +80,11 @@ async fn changes_larger_than_memory_finish() {
     let server = Capped::start();
     let client = server.connect().await;
     let fill = "CREATE TABLE t (day date, id int, pad text) PARTITION BY RANGE (day);
-        INSERT INTO t SELECT date '2024-03-01' + n / 2000, n FROM generate_series(0, 59999) AS n";
+        INSERT INTO t SELECT date '2024-03-01' + n / 10000, n FROM generate_series(0, 299999) AS n";
     rows(&client, fill).await;
-    // No segment is complete before the end, so 480 MB of new values wait.
-    let update = "UPDATE t SET pad = repeat('x', 8000) || id % 10 WHERE id % 2000 > 0";
-    assert_eq!(client.execute(update, &[]).await.unwrap(), 59_970);
-    let check = "SELECT count(*) FROM t WHERE substr(pad, 8000) = 'x' || id % 10";
-    assert_eq!(rows(&client, check).await, ["59970"]);
+    // No segment is complete before the end, so 300 MB of new values wait.
+    let update = "UPDATE t SET pad = repeat('x', 1000) || id % 10 WHERE id % 10000 > 0";
+    assert_eq!(client.execute(update, &[]).await.unwrap(), 299_970);
+    let check = "SELECT count(*) FROM t WHERE substr(pad, 1000) = 'x' || id % 10";
+    assert_eq!(rows(&client, check).await, ["299970"]);
 }
