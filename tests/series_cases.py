@@ -11,7 +11,8 @@ from pathlib import Path
 
 import psycopg
 
-DATA = Path(os.environ.get("SKEIN_CASES", Path(__file__).parents[2] / "shared" / "data"))
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+DATA = Path(os.environ.get("SKEIN_CASES", SHARED / "data"))
 SQL_NAMES = {
     "abs": "absolute",
     "highestCurrent": "highest_current",
