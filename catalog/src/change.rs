@@ -80,6 +80,13 @@ pub enum Change {
         load: Arc<Load>,
         replaces: Option<Arc<Load>>,
     },
+    /// The table has had just so many loads from `source`. Of two writers who found one file at
+    /// different lengths, only the first commits.
+    RequireLoads {
+        table: TableId,
+        source: String,
+        count: usize,
+    },
     /// Names the changes before it. No table whose rows they change may have had that name.
     NameBatch(Arc<str>),
     /// Refuses, from now on, every segment with a lower id.
@@ -191,6 +198,10 @@ impl Staging<'_> {
                 let old = self.table(table)?;
                 let delivered = old.segments().filter(|s| s.origin.as_ref() == Some(&origin));
                 self.exchange(table, delivered.map(|segment| segment.id), [])
+            }
+            Change::RequireLoads { table, source, count } => {
+                let found = self.table(table)?.loads().filter(|load| load.source == source).count();
+                if found == count { Ok(()) } else { Err(Conflict::Load(source)) }
             }
             Change::RecordLoad { table, load, replaces } => {
                 if self.table(table)?.load(&load.key) != replaces.as_ref() {

@@ -28,7 +28,7 @@ pub(crate) struct Input {
     pub(crate) name: Arc<str>,
     pub(crate) path: PathBuf,
     /// Keeps a copy of standard input, or an archive's members, on disk while they are needed.
-    _scratch: Option<Arc<TempDir>>,
+    scratch: Option<Arc<TempDir>>,
     pub(crate) access: Access,
 }
 
@@ -43,13 +43,17 @@ pub(crate) struct Stamp {
 impl Input {
     pub(crate) fn new(path: &Path, access: &Access) -> Self {
         let name = path.to_string_lossy().into();
-        Self { name, path: path.into(), _scratch: None, access: access.clone() }
+        Self { name, path: path.into(), scratch: None, access: access.clone() }
     }
 
     /// A copy that skein has made in `scratch`.
     pub(crate) fn copied(name: &str, path: PathBuf, scratch: TempDir) -> Self {
-        let _scratch = Some(Arc::new(scratch));
-        Self { name: name.into(), path, _scratch, access: Access::Anywhere }
+        let scratch = Some(Arc::new(scratch));
+        Self { name: name.into(), path, scratch, access: Access::Anywhere }
+    }
+
+    pub(crate) fn is_copied(&self) -> bool {
+        self.scratch.is_some()
     }
 
     /// A file below this folder.

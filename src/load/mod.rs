@@ -21,6 +21,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
+use itertools::Itertools;
 use skein_catalog::{Change, Definition, Name, Table};
 use tokio::task::spawn_blocking;
 
@@ -70,6 +71,7 @@ pub(crate) async fn load(
         spawn_blocking(find).await??
     };
     if !pending.is_empty() {
+        let unraced = existing.iter().flat_map(|table| unraced(table, &pending)).collect();
         let inputs = Inputs {
             pending: pending.into(),
             options: Arc::new(options.reading.clone()),
@@ -79,12 +81,27 @@ pub(crate) async fn load(
         };
         let mut stage = Stage::new(engine, &snapshot, &options, &mut summary);
         stage.add(restored.into_iter().map(Definition::Table).map(Change::Create).collect())?;
+        stage.add(unraced)?;
         let table = target::prepare(&mut stage, name, &inputs).await?;
         stage.add_rows(table, inputs, &identities).await?;
         identities.iter().try_for_each(Identity::check_unchanged)?;
         stage.commit().await?;
     }
     Ok(summary)
+}
+
+/// Which lines of a file are new was judged by its earlier loads, so no other may come between.
+fn unraced(table: &Table, pending: &[Pending]) -> Vec<Change> {
+    let counts = table.loads().counts_by(|load| load.source.as_str());
+    let files = pending.iter().filter_map(|pending| match &pending.source {
+        Source::File(input, _) if !input.is_copied() => Some(&*input.name),
+        _ => None,
+    });
+    let require = |source: &str| {
+        let count = counts.get(source).copied().unwrap_or(0);
+        Change::RequireLoads { table: table.def.id, source: source.into(), count }
+    };
+    files.map(require).collect()
 }
 
 /// The format of a file whose name declares none.

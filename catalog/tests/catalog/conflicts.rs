@@ -136,6 +136,9 @@ async fn a_delivery_is_taken_once_replaced_whole_and_forgotten_by_truncate() {
 
     assert!(matches!(base.apply(&deliver(3, None)), Err(Conflict::Load(_))));
     assert_eq!(ids(&base.apply(&deliver(3, Some(load.clone()))).unwrap(), &def), [1, 3]);
+    let seen = |count| [Change::RequireLoads { table: def.id, source: load.source.clone(), count }];
+    assert!(matches!(base.apply(&seen(0)), Err(Conflict::Load(_))));
+    base.apply(&seen(1)).unwrap();
     let truncated = base.apply(&[Change::Truncate(def.id)]).unwrap();
     assert_eq!(ids(&truncated.apply(&deliver(3, None)).unwrap(), &def), [3]);
 }

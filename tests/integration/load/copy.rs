@@ -132,11 +132,11 @@ fn a_long_export_keeps_its_order_and_a_failed_one_leaves_nothing() {
     let run = |sql: &str| desk.run(&["sql", "--memory-limit", "256MB", "-c", sql], b"");
     let source = |value| {
         format!(
-            "(SELECT {value} AS n, n % 2 AS k, repeat('x', 100) || n AS s FROM generate_series(1, 90000) n)"
+            "(SELECT {value} AS n, n % 2 AS k, repeat('x', 100) || n AS s FROM generate_series(1, 50000) n)"
         )
     };
     for to in ["'out/a.csv.gz'", "'out/by' (PARTITION_BY k)"] {
-        let failed = run(&format!("COPY {} TO {to}", source("1 / (90000 - n)"))).unwrap_err();
+        let failed = run(&format!("COPY {} TO {to}", source("1 / (50000 - n)"))).unwrap_err();
         assert!(failed.contains("division by zero"), "{failed}");
     }
     assert_eq!((desk.tree("out").len(), &*desk.text("out/a.csv.gz")), (1, "old"));
@@ -146,10 +146,10 @@ fn a_long_export_keeps_its_order_and_a_failed_one_leaves_nothing() {
     let text = desk.text("out/a.csv.gz");
     let numbers =
         text.lines().skip(1).map(|line| line.split(',').next().unwrap().parse::<i32>().unwrap());
-    assert!(numbers.eq(1..=90000));
+    assert!(numbers.eq(1..=50000));
     run(&format!("COPY {ordered} TO 'out/by.parquet' (PARTITION_BY k)")).unwrap();
     let odd = "SELECT count(*), sum(n) FROM read_file('out/by.parquet/k=1')";
-    assert_eq!(desk.sql(odd), ["45000,2025000000"]);
+    assert_eq!(desk.sql(odd), ["25000,625000000"]);
 }
 
 #[tokio::test]

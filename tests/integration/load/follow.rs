@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
@@ -147,4 +147,30 @@ async fn a_log_that_never_rests_is_loaded_as_it_grows() {
     desk.append("in/access.log", "00\n");
     fs::rename(desk.0.path().join("in/access.log"), desk.0.path().join("in/access.log.1")).unwrap();
     desk.until(&client, count, &[&format!("{lines}|500")]).await;
+}
+
+#[tokio::test]
+async fn two_loads_of_a_file_that_grows_between_them_double_no_row() {
+    let (desk, server) = (Desk::new(), Server::start());
+    let client = server.connect().await;
+    rows(&client, "CREATE TABLE t (n int)").await;
+    desk.write("a.csv", "n\n1\n");
+    assert!(Command::new("mkfifo").arg(desk.0.path().join("gate.csv")).status().unwrap().success());
+    let load = |files: &[&str]| {
+        let mut command = skein();
+        command.args(["load", "t", "--data"]).arg(server.store()).args(files);
+        command.current_dir(desk.0.path()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.spawn().unwrap()
+    };
+    // It has its snapshot once it opens the pipe, and then waits there.
+    let slow = load(&["gate.csv", "a.csv"]);
+    let mut gate = File::create(desk.0.path().join("gate.csv")).unwrap();
+    assert!(load(&["a.csv"]).wait_with_output().unwrap().status.success());
+    desk.append("a.csv", "2\n");
+    gate.write_all(b"n\n3\n").unwrap();
+    drop(gate);
+    let refusal = String::from_utf8(slow.wait_with_output().unwrap().stderr).unwrap();
+    assert!(refusal.contains("a.csv was loaded by a concurrent"), "{refusal}");
+    assert!(load(&["a.csv"]).wait_with_output().unwrap().status.success());
+    assert_eq!(rows(&client, "SELECT n FROM t ORDER BY 1").await, ["1", "2"]);
 }

@@ -50,6 +50,8 @@ fn added_fields_need_a_format_and_become_columns() {
 
     desk.write("other.log", "started\nstopped\n");
     desk.refuses("access_log other.log", &["other.log", "--log-format"]);
+    desk.write("mac.log", (line("/b") + &line("/c")).replace('\n', "\r"));
+    desk.refuses("access_log mac.log", &["end in CR alone"]);
     desk.write("dated.log", line("/b").replace("01/Mar", "31/Feb") + &line("/c"));
     desk.refuses("access_log dated.log", &["line 1, column ts", "31/Feb/2024"]);
 }

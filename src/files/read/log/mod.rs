@@ -13,7 +13,7 @@ use regex::bytes::Regex;
 
 use super::blocks::whole_lines;
 use super::{Blocks, Cells, Fault, Reader, Severity, text_schema};
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 use crate::files::Options;
 use crate::files::input::Input;
 
@@ -29,6 +29,14 @@ static BEGUN_TIME: LazyLock<Regex> =
 pub(super) fn read(blocks: Blocks<impl Read>, reader: &mut Reader, input: &Input) -> Result<()> {
     let parser = Parser::of(reader.options);
     let first = blocks.head().split(|byte| *byte == b'\n').next().unwrap_or_default().to_vec();
+    // They would pass for one line that was cut again and again.
+    if first.len() + 1 >= blocks.head().len() && first.trim_ascii().contains(&b'\r') {
+        bail!(
+            BadCopyFileFormat,
+            "{}: its lines end in CR alone; tr '\\r' '\\n' converts them",
+            input.name
+        );
+    }
     reader.each_block(input, blocks, whole_lines, move |block, name| {
         let mut cells = Cells::new(Arc::clone(&parser.schema));
         let unended = &block.bytes[whole_lines(&block.bytes)..];
