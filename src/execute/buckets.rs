@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::{BatchCoalescer, take_record_batch};
+use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::error::Result;
 use datafusion::execution::SpillFile;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{EmptyRecordBatchStream, SpillManager};
+use futures::stream::Fuse;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Rows;
@@ -19,8 +21,8 @@ use super::Rows;
 const BUCKET_BITS: u32 = 5;
 const BUCKETS: usize = 1 << BUCKET_BITS;
 
-/// About so much of each bucket waits in memory to be written together.
-const WRITTEN_BYTES: usize = 128 << 10;
+/// About so much is dealt at a time, so that no bucket is written in scraps.
+const DEALT_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub(super) struct Bucket {
@@ -53,25 +55,17 @@ impl Bucket {
 /// `NOT IN` must know whether its list has any row and any NULL at all. With `witnessed`, every
 /// bucket gets one such row of each kind.
 pub(super) async fn deal(
-    mut rows: Rows,
+    rows: Rows,
     keys: &[PhysicalExprRef],
     round: u64,
     witnessed: bool,
     spills: SpillManager,
 ) -> Result<Vec<Bucket>> {
-    let first = rows.try_next().await?;
-    let fitting = |batch: &RecordBatch| {
-        WRITTEN_BYTES * batch.num_rows() / batch.get_array_memory_size().max(1)
-    };
-    let written_rows = first.as_ref().map_or(0, fitting).clamp(128, 2048);
-    let open = |_| {
-        let waiting = BatchCoalescer::new(rows.schema(), written_rows);
-        Ok((waiting, spills.create_in_progress_file("a join")?))
-    };
-    let mut buckets = (0..BUCKETS).map(open).collect::<Result<Vec<_>>>()?;
+    let open = |_| spills.create_in_progress_file("a join");
+    let mut files = (0..BUCKETS).map(open).collect::<Result<Vec<_>>>()?;
     let (hasher, mut any_row, mut null_row) = (RandomState::with_seed(round), None, None);
-    let mut rows = stream::iter(first.map(Ok)).chain(rows.fuse());
-    while let Some(batch) = rows.try_next().await? {
+    let mut rows = rows.fuse();
+    while let Some(batch) = next_hand(&mut rows).await? {
         let keys = evaluate_expressions_to_arrays(keys, &batch)?;
         if witnessed && batch.num_rows() > 0 {
             let first_null = |nulls: NullBuffer| nulls.iter().position(|valid| !valid);
@@ -86,25 +80,23 @@ pub(super) async fn deal(
             let mixed = (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             dealt[(mixed >> (64 - BUCKET_BITS)) as usize].push(row);
         }
-        for ((waiting, file), dealt) in buckets.iter_mut().zip(dealt) {
-            waiting.push_batch(take_record_batch(&batch, &UInt32Array::from(dealt))?)?;
-            while let Some(full) = waiting.next_completed_batch() {
-                file.append_batch(&full)?;
-            }
+        for (file, dealt) in files.iter_mut().zip(dealt).filter(|(_, dealt)| !dealt.is_empty()) {
+            file.append_batch(&take_record_batch(&batch, &UInt32Array::from(dealt))?)?;
         }
     }
     let witnesses: Vec<_> = any_row.into_iter().chain(null_row).collect();
-    let mut finished = Vec::with_capacity(BUCKETS);
-    for (mut waiting, mut file) in buckets {
-        waiting.finish_buffered_batch()?;
-        if let Some(rest) = waiting.next_completed_batch() {
-            file.append_batch(&rest)?;
-        }
-        finished.push(Bucket {
-            spills: spills.clone(),
-            file: file.finish()?,
-            witnesses: witnesses.clone(),
-        });
+    let bucket = |file| Bucket { spills: spills.clone(), file, witnesses: witnesses.clone() };
+    files.iter_mut().map(|file| file.finish().map(bucket)).collect()
+}
+
+async fn next_hand(rows: &mut Fuse<Rows>) -> Result<Option<RecordBatch>> {
+    let (mut batches, mut counter, mut bytes) = (Vec::new(), RecordBatchMemoryCounter::new(), 0);
+    while bytes < DEALT_BYTES
+        && let Some(batch) = rows.try_next().await?
+    {
+        // Each row costs a hash and a place besides.
+        bytes += counter.count_batch(&batch) + 12 * batch.num_rows();
+        batches.push(batch);
     }
-    Ok(finished)
+    Ok(batches.first().map(|first| concat_batches(first.schema_ref(), &batches)).transpose()?)
 }

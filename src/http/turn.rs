@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::Shared;
+use crate::memory;
 use crate::wire::unexpected;
 
 /// How much of a request's target is logged.
@@ -21,7 +22,11 @@ pub(super) async fn take(State(shared): State<Shared>, request: Request, next: N
     // hyper drops this future when the client leaves.
     let _waiting = left.clone().drop_guard();
     let queries = shared.queries.clone();
-    let turn = move || queries.block_on(left.run_until_cancelled(next.run(request)));
+    let turn = move || {
+        let response = queries.block_on(left.run_until_cancelled(next.run(request)));
+        memory::rest();
+        response
+    };
     let answered = spawn_blocking(turn).await.ok().flatten();
     let response = answered.unwrap_or_else(|| unexpected().into_response());
 

@@ -174,6 +174,14 @@ pub(crate) fn usage() -> Usage {
     }
 }
 
+/// For a thread that is about to idle. The allocator keeps some megabytes at hand for each, which
+/// only the thread itself can give back.
+pub(crate) fn rest() {
+    if budget().resident.load(Relaxed) > budget().share(SPILLING) {
+        mimalloc::collect(false);
+    }
+}
+
 /// A cache that takes what memory is free, and gives it back when other work needs it.
 pub(crate) fn cache() -> Arc<Cache> {
     let cache = Cache::new(budget().share(CACHES) as u64);

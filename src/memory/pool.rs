@@ -13,6 +13,9 @@ use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservat
 
 use super::{RESERVING, SPILLING, budget};
 
+/// With less than this, an operator could not even merge what it has spilled.
+const FEW_BATCHES: usize = 40 << 20;
+
 /// The budget as one query draws on it.
 #[derive(Debug, Default)]
 pub(super) struct Pool {
@@ -27,11 +30,11 @@ pub(crate) fn room(reservation: &MemoryReservation) -> usize {
     let of_others = budget.reserved.load(Relaxed).saturating_sub(reservation.size());
     let room = budget.share(SPILLING).saturating_sub(of_others) / 3 * 2;
     let most = if budget.is_short.load(Relaxed) { budget.share(3) } else { usize::MAX };
-    room.clamp(step(), most)
+    room.min(most).max(FEW_BATCHES.min(budget.share(10)))
 }
 
 /// Growth is judged only when it passes a multiple of this. Operators adjust their reservations by
-/// a little at points where they cannot spill, and each needs a few batches to get on at all.
+/// a little at points where they cannot spill.
 fn step() -> usize {
     budget().limit / 128
 }

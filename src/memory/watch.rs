@@ -112,6 +112,8 @@ impl Watcher {
         if resident <= budget.share(CROWDED) {
             return resident;
         }
+        // In KiB. Until now it has given back only whole huge pages, which is quicker.
+        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
         mimalloc::collect(true);
         if let excess @ 1.. = self.resident().saturating_sub(budget.share(CROWDED)) {
             for cache in caches {

@@ -19,6 +19,7 @@ use super::prepared::Statements;
 use super::request::{Formats, Request};
 use super::rows::Rows;
 use crate::error::{Error, Result, SqlState, error};
+use crate::memory;
 use crate::pg_type::PgType;
 use crate::postgres::{self, ClientCommand, Command, Statement, StatementKind};
 use crate::session::{Description, Outcome, Session, TransactionStatus};
@@ -94,7 +95,11 @@ impl Connection {
                 break;
             }
             let queries = queries.clone();
-            let turn = tokio::task::spawn_blocking(move || (queries.block_on(self.turn()), self));
+            let turn = tokio::task::spawn_blocking(move || {
+                let next = queries.block_on(self.turn());
+                memory::rest();
+                (next, self)
+            });
             let Ok(taken) = turn.await else { return };
             (next, self) = taken;
         }

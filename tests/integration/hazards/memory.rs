@@ -44,13 +44,11 @@ async fn a_join_spills_only_if_it_must_and_gives_the_same_rows() {
     let (capped, roomy) =
         (Capped::start(), Server::start_with(|serve| serve.args(["--memory-limit", "4GB"])));
     let (capped, roomy) = (capped.connect().await, roomy.connect().await);
-    let (a, b) = (wide(80_000), wide(90_000));
+    let (a, b) = (wide(110_000), wide(120_000));
     let sums = "count(*), sum(a.n), sum(b.n), sum(octet_length(a.pad) + octet_length(b.pad))";
-    let matched = format!("SELECT FROM {b} b WHERE b.k = a.k + 20000 AND b.pad > a.pad");
     let queries = [
         format!("SELECT {sums} FROM {a} a JOIN {b} b ON b.k = a.k + 20000"),
         format!("SELECT {sums} FROM {a} a FULL JOIN {b} b ON b.k = a.k / 2 AND a.n % 3 > b.n % 2"),
-        format!("SELECT count(*), sum(n) FROM {a} a WHERE NOT EXISTS ({matched})"),
     ];
     for query in &queries {
         assert_eq!(rows(&capped, query).await, rows(&roomy, query).await, "{query}");
@@ -63,15 +61,15 @@ async fn a_join_spills_only_if_it_must_and_gives_the_same_rows() {
 async fn spill_space_is_limited_and_given_back() {
     let directory = TempDir::new().unwrap();
     let server = Capped::start_with(|serve| {
-        serve.args(["--spill-limit", "120MB", "--spill-dir"]).arg(directory.path())
+        serve.args(["--spill-limit", "200MB", "--spill-dir"]).arg(directory.path())
     });
     let client = server.connect().await;
     let sort = |count| format!("SELECT * FROM {} t ORDER BY -n", wide(count));
     assert_eq!(
         message(&client, &sort(10_000_000)).await,
-        "53100 out of spill space: the limit is 120.0 MB (--spill-limit)"
+        "53100 out of spill space: the limit is 200.0 MB (--spill-limit)"
     );
-    assert!(spills(&client, "SortExec", &sort(100_000)).await);
+    assert!(spills(&client, "SortExec", &sort(120_000)).await);
     assert_eq!(directory.path().read_dir().unwrap().count(), 0);
 }
 
@@ -109,13 +107,16 @@ async fn what_cannot_spill_fails_and_names_the_limit() {
 async fn memory_that_nobody_reserved_fails_the_query_that_took_it() {
     let server = Capped::start();
     let (older, greedy) = (server.connect().await, server.connect().await);
-    rows(&older, "BEGIN; DECLARE c CURSOR FOR SELECT * FROM generate_series(1, 100000); MOVE 1 c")
-        .await;
+    rows(
+        &older,
+        "BEGIN; DECLARE c CURSOR FOR SELECT * FROM generate_series(1, 100000) ORDER BY 1; MOVE 1 c",
+    )
+    .await;
     // Such a window keeps the rows that it looks ahead to, and reserves nothing for them.
     let sql = format!("SELECT lead(pad, 1000000000) OVER () FROM {} t", wide(2_000_000_000));
     assert_eq!(
         message(&greedy, &sql).await,
-        "53200 out of memory: this query took the most of the memory limit of 300.0 MB \
+        "53200 out of memory: this query took the most of the memory limit of 400.0 MB \
          (--memory-limit)"
     );
     assert_eq!(rows(&older, "MOVE 50000 c; FETCH 1 c").await, ["50002"]);

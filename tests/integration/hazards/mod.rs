@@ -19,7 +19,8 @@ use tokio_postgres::Client;
 use crate::harness::Server;
 use crate::raw::{Raw, query};
 
-const MEMORY_LIMIT: u64 = 300_000_000;
+/// A debug build's own code takes a third of it.
+const MEMORY_LIMIT: u64 = 400_000_000;
 
 /// Resident memory may pass the limit for a moment, but never this.
 const MEMORY_CAP: u64 = MEMORY_LIMIT / 2 * 3;

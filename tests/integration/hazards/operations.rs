@@ -46,7 +46,7 @@ async fn metrics_count_what_has_happened() {
         ("skein_cache_hits_total{kind=\"answer\"}", 2.0),
         ("skein_connections", 1.0),
         ("skein_store_rows", 2.0),
-        ("skein_memory_limit_bytes", 3e8),
+        ("skein_memory_limit_bytes", 4e8),
     ] {
         assert_eq!(metric(&server, series), value, "{series}");
     }
