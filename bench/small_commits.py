@@ -22,6 +22,7 @@ QUERIES = {
     "One row": "SELECT * FROM events WHERE amount = 77",
 }
 STARTS = 15
+QUIET = "--log=warn"
 
 
 def row(n: int) -> str:
@@ -31,7 +32,7 @@ def row(n: int) -> str:
 
 def fill(skein: str, store: Path, commits: list[str]) -> list[object]:
     """Return the answers that the store then gives."""
-    with serve(skein, store) as server, server.connect() as connection:
+    with serve(skein, store, QUIET) as server, server.connect() as connection:
         connection.execute(TABLE)
         times = [query_ms(connection, f"INSERT INTO events VALUES {rows}") for rows in commits]
         count = "SELECT count(*) FROM skein.segments"
@@ -51,7 +52,7 @@ def fill(skein: str, store: Path, commits: list[str]) -> list[object]:
 
 def start_and_ask(skein: str, store: Path, times: dict[str, list[float]]) -> None:
     began = time.perf_counter()
-    with serve(skein, store) as server, server.connect() as connection:
+    with serve(skein, store, QUIET) as server, server.connect() as connection:
         connection.execute("SELECT 1")
         times["Start to first answer"].append((time.perf_counter() - began) * 1000)
         connection.execute("SET skein.result_cache = off")

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use object_store::path::Path;
 
-use crate::ObjectName;
 use crate::record::FORMAT;
+use crate::{ObjectName, WriteFailure};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,8 +35,13 @@ pub enum Error {
     NoStore,
     #[error("a backup's destination must be empty")]
     NotEmpty,
-    #[error(transparent)]
-    Store(Arc<object_store::Error>),
+    #[error("{}", plainly(.0))]
+    Store(#[source] Arc<object_store::Error>),
+}
+
+/// Without the wrapping that a failed write needs to pass through a store's interface.
+fn plainly(error: &object_store::Error) -> String {
+    WriteFailure::within(error).map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 impl Error {

@@ -15,9 +15,11 @@ pub(super) async fn check(store: StoreArgs) -> Result<()> {
     let report = skein_catalog::check(existing(&store.data)?).await;
     let Report { snapshot, problems } = report.map_err(|error| placed(error, &store.data))?;
     for problem in &problems {
-        match std::error::Error::source(problem) {
-            Some(cause) => print(format_args!("{problem}: {cause}\n"))?,
-            None => print(format_args!("{problem}\n"))?,
+        match problem {
+            CatalogError::Unreadable { source, .. } => {
+                print(format_args!("{problem}: {source}\n"))?
+            }
+            _ => print(format_args!("{problem}\n"))?,
         };
     }
     match (snapshot, problems.len()) {

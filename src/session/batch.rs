@@ -1,8 +1,8 @@
 //! `SET LOCAL skein.batch_id`: a transaction that can be sent again without being stored twice.
 //!
 //! The name is committed with the rows, for each table that they change. A retry is known either when
-//! a statement finds the name on its table or, if it raced with the first attempt, when its commit is
-//! refused. Either way it succeeds, and nothing of it is stored.
+//! a statement finds the name on its table or, if it raced with the first attempt, when the two
+//! conflict. Either way it succeeds, and nothing of it is stored.
 
 use std::sync::Arc;
 
@@ -23,6 +23,12 @@ impl Session {
         }
         self.transaction().is_retry
     }
+
+    /// Lets a conflict over `tables` pass if it is with the first attempt, committed meanwhile.
+    pub(super) fn excuse_retry(&mut self, lost: Error, tables: Vec<TableId>) -> Result<()> {
+        let is_retry = is_conflict(&lost) && tables.into_iter().any(|t| self.repeats_batch(t));
+        if is_retry { Ok(()) } else { Err(lost) }
+    }
 }
 
 /// Commits `changes` under a name, and says whether they were the first to have it.
@@ -31,13 +37,10 @@ pub(super) async fn commit(
     mut changes: Vec<Change>,
     name: &str,
 ) -> Result<bool> {
-    let tables: Vec<_> = changes.iter().filter_map(changed_table).collect();
+    let tables = changed_tables(&changes);
     changes.push(Change::NameBatch(name.into()));
     match engine.commit(changes).await {
-        // The first attempt may also show as a taken key, or as rows that have changed.
-        Err(lost)
-            if matches!(lost.state, SqlState::SerializationFailure | SqlState::UniqueViolation) =>
-        {
+        Err(lost) if is_conflict(&lost) => {
             let latest = engine.catalog().snapshot().await?;
             let mut tables = tables.into_iter().filter_map(|table| latest.table_by_id(table));
             if !tables.any(|table| table.has_batch(name)) {
@@ -50,12 +53,18 @@ pub(super) async fn commit(
     }
 }
 
-fn changed_table(change: &Change) -> Option<TableId> {
-    match change {
+/// The first attempt may show as a taken name, a taken key, or rows that have changed.
+fn is_conflict(error: &Error) -> bool {
+    matches!(error.state, SqlState::SerializationFailure | SqlState::UniqueViolation)
+}
+
+pub(super) fn changed_tables(changes: &[Change]) -> Vec<TableId> {
+    let table = |change: &Change| match change {
         Change::Insert(insert) => Some(insert.table),
         Change::Rewrite { table, .. } | Change::Truncate(table) => Some(*table),
         _ => None,
-    }
+    };
+    changes.iter().filter_map(table).collect()
 }
 
 pub(super) fn already_stored(name: &str) -> Error {

@@ -175,9 +175,15 @@ impl Session {
         let view = match open.view.take() {
             Some(view) => view,
             None if open.changes.is_empty() => base,
-            None => Arc::new(write::rebase(&store, &base, &mut open.changes).await?),
+            None => match write::rebase(&store, &base, &mut open.changes).await {
+                Ok(view) => Arc::new(view),
+                Err(lost) => {
+                    let tables = batch::changed_tables(&open.changes);
+                    self.excuse_retry(lost, tables).map(|()| base)?
+                }
+            },
         };
-        Ok(open.view.insert(view).clone())
+        Ok(self.transaction().view.insert(view).clone())
     }
 
     /// Adds to what the transaction will commit. Changes that do not fit what it sees fail now.

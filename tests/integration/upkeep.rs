@@ -52,6 +52,27 @@ async fn a_batch_is_stored_once_across_races_restarts_and_checkpoints() {
 }
 
 #[tokio::test]
+async fn a_retry_that_the_first_attempt_overtakes_does_not_trip_over_its_keys() {
+    let server = Server::start();
+    let (first, retry) = (server.connect().await, server.connect().await);
+    rows(&first, "CREATE TABLE keyed (id int PRIMARY KEY); CREATE TABLE audit (id int)").await;
+    let audit = "INSERT INTO audit VALUES (1); COMMIT";
+    for (id, rest) in ["COMMIT", audit].into_iter().enumerate() {
+        let begin =
+            format!("BEGIN; SET LOCAL skein.batch_id = '{id}'; INSERT INTO keyed VALUES ({id})");
+        rows(&retry, &begin).await;
+        rows(&first, &format!("{begin}; {rest}")).await;
+        rows(&retry, rest).await;
+    }
+    let counts = "SELECT count(*) FROM keyed; SELECT count(*) FROM audit";
+    assert_eq!(rows(&retry, counts).await, ["2", "1"]);
+
+    rows(&retry, "BEGIN; SET LOCAL skein.batch_id = 'other'; INSERT INTO keyed VALUES (9)").await;
+    rows(&first, "INSERT INTO keyed VALUES (9)").await;
+    assert_eq!(failure(&retry, audit).await, "23505");
+}
+
+#[tokio::test]
 async fn concurrent_writes_share_records() {
     let server = Server::start();
     let writers = clients(&server, 32).await;
