@@ -18,4 +18,5 @@ mod session;
 mod slt;
 mod splice;
 mod splice_model;
+mod stored_format;
 mod upkeep;
