@@ -40,8 +40,10 @@ const CROWDED: usize = 85;
 /// The share of the machine's or the container's memory that is the default limit.
 const DEFAULT: u64 = 75;
 
-/// The program itself takes much of this.
-const LEAST_LIMIT: ByteSize = ByteSize::mb(200);
+/// About what the process takes before it holds any rows.
+const PROGRAM: usize = 100_000_000;
+
+const LEAST_LIMIT: ByteSize = ByteSize::b(2 * PROGRAM as u64);
 
 /// A merge of spilled runs takes all the memory that it is granted, and leaves none to what reads it.
 /// So each core merges one run at a time for this much of the limit: twice what a run of rows of a

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
 
-use super::{RESERVING, SPILLING, budget};
+use super::{PROGRAM, RESERVING, SPILLING, budget};
 
 /// With less than this, an operator could not even merge what it has spilled.
 const FEW_BATCHES: usize = 40 << 20;
@@ -28,7 +28,8 @@ pub(super) struct Pool {
 pub(crate) fn room(reservation: &MemoryReservation) -> usize {
     let budget = budget();
     let of_others = budget.reserved.load(Relaxed).saturating_sub(reservation.size());
-    let room = budget.share(SPILLING).saturating_sub(of_others) / 3 * 2;
+    let of_all = (budget.limit - PROGRAM) / 100 * SPILLING;
+    let room = of_all.saturating_sub(of_others) / 3 * 2;
     let most = if budget.is_short.load(Relaxed) { budget.share(3) } else { usize::MAX };
     room.min(most).max(FEW_BATCHES.min(budget.share(10)))
 }
@@ -46,7 +47,9 @@ fn grants(reservation: &MemoryReservation, more: usize) -> bool {
         return true;
     }
     if reservation.consumer().can_spill() && held > 0 {
-        return wanted <= room(reservation);
+        // When it is refused it passes its groups on, and holds them meanwhile with no reservation.
+        let is_partial_aggregate = reservation.consumer().name().starts_with("Partial");
+        return wanted <= room(reservation) / if is_partial_aggregate { 4 } else { 1 };
     }
     let used = budget.reserved.load(Relaxed).min(budget.working.load(Relaxed));
     // A small query does not fail for a large one's sake.
