@@ -133,7 +133,11 @@ fn declare(parser: &mut Parser) -> Result<ClientCommand> {
     parser.require("cursor")?;
     let hold = !parser.eat("without hold") && parser.eat("with hold");
     parser.require("for")?;
-    Ok(ClientCommand::Declare { name, hold, query: query(*parser.parse_query()?) })
+    let rows = parser.parse_query()?;
+    if let ast::SetExpr::Update(_) | ast::SetExpr::Delete(_) | ast::SetExpr::Merge(_) = *rows.body {
+        bail!(SyntaxError, "a cursor takes a query, not a statement that changes rows");
+    }
+    Ok(ClientCommand::Declare { name, hold, query: query(*rows) })
 }
 
 /// How many rows a `FETCH` or `MOVE` goes forward.

@@ -26,6 +26,24 @@ fn files_are_a_table_with_the_types_of_their_values() {
 }
 
 #[test]
+fn the_manuals_nightly_job_reads_each_input_once() {
+    let manual = include_str!("../../../docs/changing-data.md");
+    let mut examples = manual.split("```sql\n").skip(1).filter_map(|text| text.split("```").next());
+    let (table, job) = (examples.next().unwrap(), examples.next().unwrap());
+    let desk = Desk::new();
+    desk.write("sales.tsv.gz", gzip("id\tsold\n1\t5\n2\t6\n4\t7\n9\t8\n"));
+    desk.write("withdrawn.tsv.gz", gzip("id\n2\n5\n"));
+    desk.write("new.tsv.gz", gzip("id\ttitle\tprice\n4\td\t4\n5\te\t5\n"));
+    let rows = "(1, 'a', 10, 1), (2, 'b', 20, 1), (3, 'c', 0.25, 1)";
+    let plan =
+        desk.sql(&format!("{table} INSERT INTO catalogue VALUES {rows}; EXPLAIN ANALYZE {job}"));
+    let reads = |operator| plan.iter().filter(|line| line.contains(operator)).count();
+    assert_eq!((reads("ReadFileExec"), reads("ScanExec")), (3, 1), "{plan:#?}");
+    let after = desk.sql("SELECT * FROM catalogue ORDER BY id");
+    assert_eq!(after, ["1,a,10.20,6", "3,c,0.26,1", "4,d,4.00,7"]);
+}
+
+#[test]
 fn options_settle_what_the_flags_of_a_load_do() {
     let desk = Desk::new();
     desk.write("a.txt", b"01/02/2024 10:00|1,234|caf\xe9\nnever|1|x\n");
