@@ -125,6 +125,11 @@ pub struct Unmatched {
 }
 
 impl Unmatched {
+    /// That no row at all has been added since `checked_at`.
+    pub fn any(table: TableId, checked_at: u64) -> Self {
+        Self { table, checked_at, rows: Vec::new(), columns: Vec::new() }
+    }
+
     /// The segments added since the check that may hold such a row.
     pub fn rivals<'a>(&'a self, latest: &'a Snapshot) -> impl Iterator<Item = &'a Arc<Segment>> {
         let table = latest.table_by_id(self.table).into_iter();
@@ -139,8 +144,8 @@ type Checked<T = ()> = Result<T, Conflict>;
 impl Snapshot {
     /// Checks one transaction's changes, and gives their outcome and the actions that lead to it.
     pub(crate) fn stage(&self, changes: &[Change]) -> Checked<(Snapshot, Vec<Action>)> {
-        let (actions, own) = Default::default();
-        let mut staging = Staging { base: self, view: self.clone(), actions, own };
+        let (actions, own, targets) = Default::default();
+        let mut staging = Staging { base: self, view: self.clone(), actions, own, targets };
         changes.iter().try_for_each(|change| staging.change(change.clone()))?;
         Ok((staging.view, staging.actions))
     }
@@ -152,6 +157,8 @@ struct Staging<'a> {
     actions: Vec<Action>,
     /// The segments of this transaction, whose keys its later inserts have already checked.
     own: HashSet<SegmentId>,
+    /// The tables whose segments it exchanges, be it none for none.
+    targets: BTreeSet<TableId>,
 }
 
 impl Staging<'_> {
@@ -314,11 +321,7 @@ impl Staging<'_> {
     }
 
     fn name_batch(&mut self, name: Arc<str>) -> Checked {
-        let changed = self.actions.iter().filter_map(|action| match action {
-            Action::AddSegment { table, .. } | Action::RemoveSegment { table, .. } => Some(*table),
-            _ => None,
-        });
-        for table in changed.collect::<BTreeSet<_>>() {
+        for table in self.targets.clone() {
             if self.base.table_by_id(table).is_some_and(|table| table.has_batch(&name)) {
                 return Err(Conflict::Batch);
             }
@@ -339,6 +342,7 @@ impl Staging<'_> {
         remove: impl IntoIterator<Item = SegmentId>,
         add: impl IntoIterator<Item = Arc<Segment>>,
     ) -> Checked {
+        self.targets.insert(table);
         for segment in remove {
             self.act(Action::RemoveSegment { table, segment })?;
         }

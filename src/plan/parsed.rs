@@ -67,16 +67,6 @@ pub(crate) fn view_query_text(statement: &str) -> Result<&str> {
     Ok(rest.as_str().trim())
 }
 
-/// Whether the SQL holds `name` as an identifier.
-pub(crate) fn has_word(sql: &str, name: &str) -> bool {
-    let tokens = Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize();
-    tokens.into_iter().flatten().any(|token| match token {
-        Token::Word(word) if word.quote_style.is_some() => word.value == name,
-        Token::Word(word) => word.value.to_ascii_lowercase() == name,
-        _ => false,
-    })
-}
-
 /// Text that parses back to `expr`.
 pub(super) fn expression_text(expr: &ast::Expr) -> Result<String> {
     let reads_back = |text: &String| postgres::parse_expression(text).is_ok_and(|e| e == *expr);

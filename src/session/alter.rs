@@ -8,9 +8,7 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use itertools::Itertools;
-use skein_catalog::{
-    Change, ColumnDef, ColumnId, Definition, ObjectName, TableDef, Unmatched, ViewDef,
-};
+use skein_catalog::{Change, ColumnDef, ColumnId, Definition, ObjectName, TableDef, Unmatched};
 
 use super::drop::{Kind, dependents_first};
 use super::{Outcome, Session, query};
@@ -55,20 +53,19 @@ impl Session {
             }
             Err(error) => return Err(error),
         };
-        self.check_rows(&old, &new).await?;
+        self.check_nulls(&old, &new).await?;
         let owner = before.snapshot.definition(&ObjectName::Role(new.owner.clone()));
         let mut changes: Vec<_> = owner.cloned().map(Change::Require).into_iter().collect();
         if !new.admits_rows_of(&old) {
             // Rows that others add from now on would escape what is done here.
-            let (checked_at, rows, columns) = (before.snapshot.version(), Vec::new(), Vec::new());
-            changes.push(Change::Unmatched(Unmatched { table: old.id, checked_at, rows, columns }));
+            changes.push(Change::Unmatched(Unmatched::any(old.id, before.snapshot.version())));
         }
         changes.extend(moved_comments(&before, &old, &new));
         let (was, is) = (Definition::Table(old.clone()), Definition::Table(new.clone()));
         changes.push(Change::Alter { old: was, new: is });
         self.stage(changes).await?;
         let cascade = matches!(alteration, Alteration::DropColumn { cascade: true, .. });
-        self.check_views(&before, &old, &new, cascade).await?;
+        self.check_dependents(&before, &old, &new, cascade).await?;
         if let Some(assignment) = renewal(&old, &new) {
             for update in postgres::parse(&format!("UPDATE {} SET {assignment}", name_of(&new)))? {
                 if let Some(update) = update.sql().map(Modify::of).transpose()?.flatten() {
@@ -76,12 +73,13 @@ impl Session {
                 }
             }
         }
+        self.check_conditions(&old, &new).await?;
         self.check_key(&old, &new).await?;
         Ok(new)
     }
 
-    /// The rows must meet a new `NOT NULL` or `CHECK`. Those of a new column are left to its renewal.
-    async fn check_rows(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
+    /// Comes before the new definition, under which a NULL could not even be read.
+    async fn check_nulls(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
         let (table, relation) = (name_of(old), &old.name.name);
         for (was, is) in same_columns(old, new).collect_vec() {
             let name = &was.name;
@@ -93,9 +91,12 @@ impl Session {
                 );
             }
         }
-        let added =
-            new.checks.get(old.checks.len()..).filter(|_| new.last_column == old.last_column);
-        for check in added.unwrap_or_default() {
+        Ok(())
+    }
+
+    async fn check_conditions(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
+        let (table, relation) = (name_of(new), &new.name.name);
+        for check in new.checks.iter().skip(old.checks.len()) {
             if self.has_rows(&format!("SELECT 1 FROM {table} WHERE NOT ({})", check.sql)).await? {
                 let name = &check.name;
                 bail!(
@@ -127,8 +128,8 @@ impl Session {
         Ok(batches.iter().any(|batch| batch.num_rows() > 0))
     }
 
-    /// A view is kept as text, so it must still mean what it did.
-    async fn check_views(
+    /// Views and functions are kept as text, so each must still mean what it did.
+    async fn check_dependents(
         &mut self,
         before: &Arc<Environment>,
         old: &TableDef,
@@ -139,33 +140,27 @@ impl Session {
         let gone = old.columns.iter().find(|column| !has(new, column));
         let come = new.columns.iter().find(|column| !has(old, column));
         let Some(ColumnDef { name, .. }) = gone.or(come) else { return Ok(()) };
-        // Without the column, its name could silently come to mean another table's.
-        let loses_name = |view: &ViewDef| {
-            let mut gone = old.columns.iter().filter(|column| !has(new, column));
-            gone.any(|column| plan::has_word(&view.sql, &column.name))
-        };
         let (after, table) = (self.environment().await?, ObjectName::Relation(old.name.clone()));
-        let columns = |environment: &Arc<Environment>, view: &Arc<ViewDef>| {
-            environment.view_columns(view).ok().map(|(columns, _)| columns)
-        };
         let mut doomed = Vec::new();
         for (_, definition) in after.snapshot.definitions() {
-            let Definition::View(view) = definition else { continue };
-            // It may also read the table through a function.
-            let is_affected = (view.depends_on.contains(&table) && loses_name(view))
-                || columns(&after, view) != columns(before, view);
-            if is_affected && !cascade {
+            let meaning = |environment: &Arc<Environment>| {
+                plan::Meaning::of(definition, environment, &self.engine.state)
+            };
+            let Some(was) = meaning(before).filter(|was| was.reads(old.id)) else { continue };
+            if meaning(&after) == Some(was) {
+                continue;
+            }
+            let dependent = definition.name();
+            if !cascade {
                 bail!(
                     DependentObjectsStillExist,
-                    "cannot alter column \"{name}\" of {table} because view \"{}\" depends on it",
-                    view.name.name
+                    "cannot alter column \"{name}\" of {table} because {dependent} would change or fail"
                 );
-            } else if is_affected {
-                dependents_first(&after.snapshot, &definition.name(), &|_| true, &mut doomed)?;
             }
+            dependents_first(&after.snapshot, &dependent, &|_| true, &mut doomed)?;
         }
-        for view in &doomed {
-            self.notify(error!(SuccessfulCompletion, "drop cascades to {view}"));
+        for dependent in &doomed {
+            self.notify(error!(SuccessfulCompletion, "drop cascades to {dependent}"));
         }
         self.stage(doomed.into_iter().map(Change::Drop).collect()).await
     }
@@ -181,13 +176,12 @@ fn excused(alteration: &Alteration) -> Option<SqlState> {
     }
 }
 
-/// The assignment that brings stored rows in line with `new`, if they are not: it fills and checks
-/// a new column, or has the rows sorted again.
+/// The assignment that brings stored rows in line with `new`, if they are not: it fills a new
+/// column, or has the rows sorted again.
 fn renewal(old: &TableDef, new: &TableDef) -> Option<String> {
     if let Some(added) = new.columns.last().filter(|column| column.id > old.last_column) {
         let is_plain = added.default.is_none() && added.generated.is_none() && !added.not_null;
-        let is_checked = new.checks.len() > old.checks.len();
-        return (!is_plain || is_checked).then(|| format!("{} = DEFAULT", quoted(&added.name)));
+        return (!is_plain).then(|| format!("{} = DEFAULT", quoted(&added.name)));
     }
     if (&old.cluster_by, &old.order_by) == (&new.cluster_by, &new.order_by) {
         return None;

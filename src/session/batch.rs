@@ -1,6 +1,6 @@
 //! `SET LOCAL skein.batch_id`: a transaction that can be sent again without being stored twice.
 //!
-//! The name is committed with the rows, for each table that they change. A retry is known either when
+//! The name is committed with the rows, for each table written to. A retry is known either when
 //! a statement finds the name on its table or, if it raced with the first attempt, when the two
 //! conflict. Either way it succeeds, and nothing of it is stored.
 
@@ -21,7 +21,11 @@ impl Session {
             open.is_retry = true;
             self.notify(already_stored(name));
         }
-        self.transaction().is_retry
+        let open = self.transaction();
+        if !open.is_retry && !name.is_empty() {
+            open.aim_at(table);
+        }
+        open.is_retry
     }
 
     /// Lets a conflict over `tables` pass if it is with the first attempt, committed meanwhile.

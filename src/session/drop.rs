@@ -108,10 +108,14 @@ impl Session {
         for dependent in doomed.iter().filter(|object| !named.contains(object)) {
             self.notify(error!(SuccessfulCompletion, "drop cascades to {dependent}"));
         }
-        let definitions = doomed.iter().filter_map(|name| environment.snapshot.definition(name));
-        let changes =
-            definitions.flat_map(|old| [Change::Require(old.clone()), Change::Drop(old.name())]);
-        self.stage(changes.collect()).await?;
+        let mut changes = Vec::new();
+        for old in doomed.iter().filter_map(|name| environment.snapshot.definition(name)) {
+            if let Definition::Table(table) = old {
+                changes.extend(self.transaction().guard_unseen(table.id, &environment.snapshot));
+            }
+            changes.extend([Change::Require(old.clone()), Change::Drop(old.name())]);
+        }
+        self.stage(changes).await?;
         Ok(Outcome::Done(tag))
     }
 

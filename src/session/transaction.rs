@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::Utc;
-use skein_catalog::{Change, Snapshot, TableId, Writing};
+use skein_catalog::{Change, Snapshot, TableId, Unmatched, Writing};
 
 use super::{Outcome, Session, batch};
 use crate::error::{Result, SqlState, bail, error};
@@ -345,6 +345,17 @@ impl Transaction {
     /// Whether it is only implied, and has changed nothing.
     pub(super) fn is_fresh(&self) -> bool {
         self.status == TransactionStatus::Idle && self.changes.is_empty()
+    }
+
+    /// Has the table remember the batch's name even if none of its rows change.
+    pub(super) fn aim_at(&mut self, table: TableId) {
+        self.changes.push(Change::Rewrite { table, remove: Vec::new(), add: Vec::new() });
+    }
+
+    /// What keeps rows that others add after `seen` from being removed with all the table's. A
+    /// transaction that has done nothing else needs none: it simply comes after them.
+    pub(super) fn guard_unseen(&self, table: TableId, seen: &Snapshot) -> Option<Change> {
+        (!self.is_fresh()).then(|| Change::Unmatched(Unmatched::any(table, seen.version())))
     }
 
     /// Lets go of the snapshot that it last read.

@@ -19,8 +19,9 @@ impl Session {
         for target in &truncate.table_names {
             let name = postgres::qualified_name(&target.name)?;
             let table = environment.table(&name, Privilege::Truncate)?.def.id;
+            let guard = self.transaction().guard_unseen(table, &environment.snapshot);
             if !self.repeats_batch(table) {
-                changes.push(Change::Truncate(table));
+                changes.extend(guard.into_iter().chain([Change::Truncate(table)]));
             }
         }
         self.stage(changes).await?;

@@ -12,7 +12,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{concat, take};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use hashbrown::HashTable;
 use rayon::prelude::*;
 
@@ -141,8 +141,20 @@ impl Column {
         match self {
             Self::Null => Arc::new(UInt32Array::from(vec![0; rows])),
             Self::Text { codes, .. } => Arc::new(codes.clone()),
-            Self::Other(values) => values.clone(),
+            Self::Other(values) => as_compared(values),
         }
+    }
+}
+
+/// Arrow compares floats by their bits. SQL has one zero and one NaN.
+pub(super) fn as_compared(values: &ArrayRef) -> ArrayRef {
+    let plain = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
+    if let Some(floats) = values.as_primitive_opt::<Float64Type>() {
+        Arc::new(floats.unary::<_, Float64Type>(plain))
+    } else if let Some(floats) = values.as_primitive_opt::<Float32Type>() {
+        Arc::new(floats.unary::<_, Float32Type>(|value| plain(value.into()) as f32))
+    } else {
+        values.clone()
     }
 }
 

@@ -22,7 +22,7 @@ use skein_catalog::{
 use tokio::task::spawn_blocking;
 
 use super::bounds;
-use super::buffer::Buffer;
+use super::buffer::{Buffer, as_compared};
 use super::target::Target;
 use crate::error::{Error, Result, error};
 use crate::types;
@@ -244,7 +244,8 @@ impl Keys {
 
     fn candidates(&self, key: &[ArrayRef]) -> Result<(UInt32Array, Rows)> {
         let rows = self.window.rows_within(key)?;
-        let keys = self.converter.convert_columns(&take_arrays(key, &rows, None)?)?;
+        let key = take_arrays(key, &rows, None)?.iter().map(as_compared).collect_vec();
+        let keys = self.converter.convert_columns(&key)?;
         Ok((rows, keys))
     }
 }
