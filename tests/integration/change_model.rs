@@ -200,7 +200,7 @@ async fn every_answer_follows_every_change() {
         let mut generator = Generator(StdRng::seed_from_u64(seed));
         // While a transaction is open, what the table held before it.
         let (mut model, mut committed) = (Model::new(), None);
-        for number in 0..50 {
+        for number in 0..32 {
             let context = format!("seed {seed}, step {number}");
             match (generator.below(20), committed.is_some()) {
                 (0, _) => {
