@@ -149,11 +149,14 @@ pub struct Marks {
     pub beginnings: Vec<u64>,
     /// Of a few lines from anywhere.
     pub samples: Vec<u64>,
+    /// The digests of the earlier versions that it has replaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<String>,
 }
 
 impl Marks {
     fn is_empty(&self) -> bool {
-        self.beginnings.is_empty() && self.samples.is_empty()
+        *self == Self::default()
     }
 }
 

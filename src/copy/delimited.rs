@@ -203,7 +203,12 @@ impl<'a> Quoter<'a> {
             let ends_data = self.forced.len() == 1 && value == END_MARK;
             // Many readers drop the spaces around a field that has no quotes.
             let is_padded = self.options.is_for_tools && value.trim_ascii() != value;
-            if forced || has_special || is_padded || ends_data || value == null.as_bytes() {
+            // With no second column to show the separator, readers guess it.
+            let seems_parted = self.options.is_for_tools
+                && self.forced.len() == 1
+                && value.iter().any(|byte| b"\t;,|".contains(byte));
+            let is_unclear = is_padded || seems_parted || ends_data || value == null.as_bytes();
+            if forced || has_special || is_unclear {
                 let value = out.split_off(start);
                 out.push(quote);
                 for byte in value {

@@ -35,6 +35,10 @@ pub(crate) struct Options {
     #[arg(long, env = "SKEIN_SEPARATOR", value_name = "CHAR", value_parser = separator)]
     pub(crate) separator: Option<u8>,
 
+    /// Whether double quotes enclose fields or are text [default: they enclose, or in TSV are found out]
+    #[arg(long, env = "SKEIN_QUOTES", value_name = "ROLE", ignore_case = true)]
+    pub(crate) quotes: Option<Quotes>,
+
     /// The line that names the columns, or 0 for none. Every line below it is then data, a totals row too
     #[arg(long, env = "SKEIN_HEADER_LINE", value_name = "LINE")]
     pub(crate) header_line: Option<u64>,
@@ -60,6 +64,7 @@ impl Options {
             encoding: None,
             time_zone,
             separator: None,
+            quotes: None,
             header_line: None,
             date_order: None,
             decimal_mark: None,
@@ -77,6 +82,7 @@ impl Options {
             "encoding" => self.encoding = Some(encoding(value).map_err(invalid)?),
             "time_zone" => self.time_zone = zone(value).map_err(invalid)?,
             "separator" => self.separator = Some(separator(value).map_err(invalid)?),
+            "quotes" => self.quotes = Some(one_of(value).map_err(unlisted)?),
             "header_line" => self.header_line = Some(parse_integer::<u32>(value)?.into()),
             "date_order" => self.date_order = Some(one_of(value).map_err(unlisted)?),
             "decimal_mark" => self.decimal_mark = Some(one_of(value).map_err(unlisted)?),
@@ -151,6 +157,12 @@ pub(crate) enum DecimalMark {
     Point,
     #[value(alias = ",")]
     Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
+pub(crate) enum Quotes {
+    Enclose,
+    Text,
 }
 
 fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {

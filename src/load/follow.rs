@@ -194,7 +194,7 @@ impl Follower {
                 continue;
             }
             let (table, options) = (self.table.clone(), self.options.clone());
-            let options = Options { are_growing, ..options };
+            let options = Options { are_growing, is_following: true, ..options };
             match load(&self.engine, table, files.clone(), options, ProgressBar::hidden()).await {
                 Ok(summary) => {
                     let again = State::Waiting { since: Instant::now() };

@@ -213,7 +213,20 @@ impl<'a> History<'a> {
         if delivery.period.is_none() && key != unnamed && !self.options.force {
             return Ok(None);
         }
-        let marks = Marks { beginnings, samples: Vec::new() };
+        let mut replaced = Vec::new();
+        if let Some(current) = self.loads.get(&key) {
+            replaced.clone_from(&current.marks.replaced);
+            // A follower is offered every file again when it starts, the outdated ones too.
+            if self.options.is_following
+                && replaced.contains(&digest.text())
+                && delivery.modified() < Some(current.loaded_at.into())
+            {
+                return Ok(None);
+            }
+            replaced.push(current.digest.clone());
+            replaced.retain(|version| *version != digest.text());
+        }
+        let marks = Marks { beginnings, replaced, ..Marks::default() };
         Ok(self.identity(key, &delivery.name, &digest, marks).map(|identity| {
             let superseded = identity.earlier.as_ref().or(self.loads.get(&unnamed)).cloned();
             let origin = Some(identity.record.key.clone());

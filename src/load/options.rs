@@ -18,6 +18,10 @@ pub(crate) struct Options {
     /// Whether the files are logs that are being written, whose last lines may go on.
     #[arg(skip)]
     pub(super) are_growing: bool,
+
+    /// Whether the files were found by a follower, and not named by someone.
+    #[arg(skip)]
+    pub(super) is_following: bool,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

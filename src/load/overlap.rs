@@ -100,7 +100,11 @@ impl<'a> Overlap<'a> {
         Ok(Self {
             shared: matches.find(|(line, _)| (*line..line + WINDOW as u64).all(is_new)),
             older_copy_of: older.map(|(_, load)| load),
-            marks: Marks { beginnings: own.marks, samples: sampler.least.into_iter().collect() },
+            marks: Marks {
+                beginnings: own.marks,
+                samples: sampler.least.into_iter().collect(),
+                replaced: Vec::new(),
+            },
             digest: own.digest,
             length,
             ending,
@@ -214,7 +218,8 @@ impl<'a> Sampler<'a> {
 #[cfg(any(fuzzing, test))]
 pub(crate) fn assert_growth_is_known(log: &[u8], reading: crate::files::Options) {
     let Some(end) = memchr::memrchr(b'\n', &log[..log.len() / 2]) else { return };
-    let options = Options { reading, set: Vec::new(), force: false, are_growing: false };
+    let options =
+        Options { reading, set: Vec::new(), force: false, are_growing: false, is_following: false };
     let (half, seed) = (&log[..=end], Digest::default());
     let Overlap { digest, marks, length, .. } =
         Overlap::find(half, &seed, &[], &options).expect("memory can be read");

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use indicatif::ProgressBar;
 use skein_catalog::TableDef;
@@ -33,6 +34,12 @@ pub(crate) struct Delivery {
 }
 
 impl Delivery {
+    /// When the last of its files was written.
+    pub(crate) fn modified(&self) -> Option<SystemTime> {
+        let files = self.parts.iter().chain(&self.companions);
+        files.filter_map(Input::stamp).map(|stamp| stamp.modified).max()
+    }
+
     /// Compares the files with the manifest.
     fn verify(&self) -> Result<()> {
         for listed in self.manifest.iter().flat_map(|manifest| &manifest.files) {

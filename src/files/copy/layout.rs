@@ -40,11 +40,12 @@ impl Reading {
             (None, None) if !first.is_dir() || !settings.is_empty() => {}
             (asked, _) => {
                 asked.map(|format| options.set("format", format)).transpose()?;
-                if !is_on(settings.take_word("header"), true)? {
-                    options.header_line = Some(0);
-                }
-                if let Some(delimiter) = settings.take("delimiter") {
-                    options.set("separator", &delimiter.concat())?;
+                let header = settings.take_word("header").map(|word| parse_bool(&word));
+                options.header_line = header.transpose()?.map(u64::from);
+                for (given, option) in [("delimiter", "separator"), ("quotes", "quotes")] {
+                    if let Some(value) = settings.take(given) {
+                        options.set(option, &value.concat())?;
+                    }
                 }
                 return settings.refuse_the_rest().map(|()| Self::ByName(options));
             }
@@ -80,7 +81,8 @@ impl Writing {
             }
             columns => columns.unwrap_or_default(),
         };
-        let overwrite = is_on(settings.take_word("overwrite"), false)?;
+        let overwrite =
+            settings.take_word("overwrite").map_or(Ok(false), |word| parse_bool(&word))?;
         let compression = settings.take_word("compression");
         let asked = settings.take_word("format");
         let format = asked.as_deref().unwrap_or(match Format::of(Path::new(&name)) {
@@ -136,8 +138,4 @@ fn parquet_compression(name: Option<&str>) -> Result<Compression> {
         Some("none") => Compression::UNCOMPRESSED,
         Some(other) => bail!(InvalidParameterValue, "COPY compression \"{other}\" not recognized"),
     })
-}
-
-fn is_on(word: Option<String>, usual: bool) -> Result<bool> {
-    word.map_or(Ok(usual), |word| parse_bool(&word))
 }

@@ -9,6 +9,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use chrono::{DateTime, Utc};
+use itertools::Itertools;
 use walkdir::{DirEntry, WalkDir};
 
 use super::Access;
@@ -76,9 +78,14 @@ impl Finder {
         let (named, listings, sources, skipped) = Default::default();
         let mut finder = Self { asked, usual, named, listings, sources, skipped };
         for path in paths {
+            let first = finder.sources.len();
             finder.add_path(Input::new(path, access))?;
+            // In whole seconds, so that names decide among files that were copied together.
+            finder.keep_one_of_each_delivery(first, |delivery| {
+                delivery.modified().map(|time| DateTime::<Utc>::from(time).timestamp())
+            });
         }
-        finder.keep_last_of_each_delivery();
+        finder.keep_one_of_each_delivery(0, |_| ());
         Ok(finder)
     }
 
@@ -218,25 +225,25 @@ impl Finder {
         Ok(())
     }
 
-    fn keep_last_of_each_delivery(&mut self) {
-        let mut seen = BTreeSet::new();
-        let mut kept = Vec::new();
-        for source in std::mem::take(&mut self.sources).into_iter().rev() {
+    /// Among the sources from `first` on, the version that ranks highest stays, or of equals the last.
+    fn keep_one_of_each_delivery<R: Ord>(&mut self, first: usize, rank: impl Fn(&Delivery) -> R) {
+        let sources = self.sources.split_off(first);
+        let versions = sources.iter().enumerate().filter_map(|(place, source)| match source {
+            Source::Delivery(delivery) => Some((delivery.period.clone()?, (rank(delivery), place))),
+            Source::File(..) => None,
+        });
+        let best = versions.into_grouping_map().max();
+        for (place, source) in sources.into_iter().enumerate() {
             match &source {
                 Source::Delivery(delivery)
-                    if delivery
-                        .period
-                        .as_ref()
-                        .is_some_and(|period| !seen.insert(period.clone())) =>
+                    if delivery.period.as_ref().is_some_and(|period| best[period].1 != place) =>
                 {
-                    self.skipped
-                        .0
-                        .push((delivery.name.clone(), "the same delivery comes again later"));
+                    let why = "the same delivery comes again later";
+                    self.skipped.0.push((delivery.name.clone(), why));
                 }
-                _ => kept.push(source),
+                _ => self.sources.push(source),
             }
         }
-        self.sources = kept.into_iter().rev().collect();
     }
 }
 

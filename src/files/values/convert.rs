@@ -171,7 +171,9 @@ impl Parser {
             _ => unquote(text),
         };
         let value = if self.ty.is_string() { &text } else { text.trim_ascii() };
+        let is_json_null = matches!(self.ty, PgType::Json | PgType::Jsonb) && value == "null";
         if !self.ty.is_string()
+            && !is_json_null
             && !value.starts_with(|c: char| c.is_ascii_digit())
             && is_no_value(value)
         {

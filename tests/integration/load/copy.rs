@@ -86,6 +86,29 @@ async fn every_format_gives_back_what_was_written() {
 }
 
 #[test]
+fn awkward_values_come_back_or_are_asked_about() {
+    let desk = Desk::new();
+    desk.sql(
+        r#"CREATE TABLE t (p text, s text); CREATE TABLE j (j jsonb NOT NULL);
+        COPY (VALUES ('p', E'x\ny\tz')) TO 'lines.tsv';
+        COPY (SELECT 1 AS n, repeat('x', 70000) || '"' AS s) TO 'long.tsv';
+        COPY (SELECT * FROM (VALUES ('p', 's'), ('Total', '3')) t (p, s)) TO 'totals.tsv';
+        COPY (SELECT 'e;f' AS s) TO 'one.csv';
+        INSERT INTO j VALUES ('null'); COPY j TO 'j.parquet'; COPY j TO 'j.csv'"#,
+    );
+    let count = |quotes: &str| format!("SELECT count(*) FROM read_file('lines.tsv'{quotes})");
+    desk.fails(&count(""), &["line 2", "one value or several rows"]);
+    assert_eq!(desk.sql(&count(", quotes => 'enclose'")), ["1"]);
+    assert_eq!(desk.sql(&count(", quotes => 'text'")), ["2"]);
+    assert_eq!(desk.sql("SELECT length(s) FROM read_file('long.tsv')"), ["70001"]);
+    assert_eq!(desk.sql("SELECT s FROM read_file('one.csv')"), ["e;f"]);
+    desk.sql("COPY t FROM 'totals.tsv' (HEADER, QUOTES enclose)");
+    assert_eq!(desk.sql("SELECT * FROM t ORDER BY s"), ["Total,3", "p,s"]);
+    desk.sql("COPY j FROM 'j.parquet'; COPY j FROM 'j.csv'");
+    assert_eq!(desk.sql("SELECT count(*) FROM j WHERE j = 'null'"), ["3"]);
+}
+
+#[test]
 fn copy_from_takes_all_its_files_or_none() {
     let desk = Desk::new();
     desk.write("in/a.tsv.gz", gzip("s\tn\n27\" screen\t1\n32\" screen\t2\n"));

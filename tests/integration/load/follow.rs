@@ -10,6 +10,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 use tokio_postgres::Client;
 
+use super::adobe::zip;
 use super::{Desk, gzip};
 use crate::harness::{Server, rows, skein};
 
@@ -173,4 +174,31 @@ async fn two_loads_of_a_file_that_grows_between_them_double_no_row() {
     assert!(refusal.contains("a.csv was loaded by a concurrent"), "{refusal}");
     assert!(load(&["a.csv"]).wait_with_output().unwrap().status.success());
     assert_eq!(rows(&client, "SELECT n FROM t ORDER BY 1").await, ["1", "2"]);
+}
+
+#[tokio::test]
+async fn a_delivery_that_was_replaced_does_not_come_back() {
+    let (desk, server) = (Desk::new(), Server::start());
+    let client = server.connect().await;
+    let deliver = |path: &str, hit: &str| {
+        let headers = ("column_headers.tsv", &b"hit_time_gmt\tpost_pagename\n"[..]);
+        desk.write(path, zip(&[headers, ("hit_data.tsv", hit.as_bytes())]));
+    };
+    deliver("in/shop_2024-03-01.zip", "1\told\n");
+    let yesterday = std::time::SystemTime::now() - Duration::from_secs(86_400);
+    desk.append("in/shop_2024-03-01.zip", "").set_modified(yesterday).unwrap();
+    let follower = Follower::start(&desk, &server, "hits", "0.05");
+    desk.until(&client, "SELECT page FROM hits", &["old"]).await;
+    deliver("in/resent/shop_2024-03-01.zip", "1\tnew\n");
+    desk.until(&client, "SELECT page FROM hits", &["new"]).await;
+    drop(follower);
+
+    // In a folder the newer files win, whatever their names.
+    desk.load("hits in", &["Loaded 1 row"]);
+    assert_eq!(desk.sql("SELECT page FROM hits"), ["new"]);
+
+    fs::remove_dir_all(desk.0.path().join("in/resent")).unwrap();
+    deliver("in/shop_2024-03-02.zip", "90000\tnext\n");
+    let _follower = Follower::start(&desk, &server, "hits", "0.05");
+    desk.until(&client, "SELECT page FROM hits ORDER BY ts", &["new", "next"]).await;
 }

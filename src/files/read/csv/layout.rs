@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use skein_catalog::TableDef;
 
-use super::split::Record;
+use super::split::{Record, Syntax};
 use crate::error::{Result, bail};
 use crate::files::options::Options;
 use crate::files::read::cells::utf8;
@@ -71,7 +71,7 @@ impl Layout {
         };
         let readings = separators(head, declared, options)
             .into_iter()
-            .map(|separator| (separator, lines(head, separator, options.header_line)));
+            .map(|separator| (separator, lines(head, separator, options)));
         let best = readings
             .min_by_key(|(_, lines)| Reverse((lines.iter().map(named).max(), evenness(lines))));
         if let Some((separator, lines)) = best.as_ref().filter(|_| options.header_line == Some(0)) {
@@ -123,15 +123,15 @@ fn separators(head: &[u8], declared: u8, options: &Options) -> Vec<u8> {
     }
 }
 
-fn lines(head: &[u8], separator: u8, from_line: Option<u64>) -> Vec<Line<'_>> {
+fn lines<'a>(head: &'a [u8], separator: u8, options: &Options) -> Vec<Line<'a>> {
     let (mut lines, mut number, mut end) = (Vec::new(), 1, 0);
     while end < head.len() && lines.len() < LINES_SEARCHED {
         let mut record = Record::default();
-        record.read(&head[end..], separator);
+        record.read(&head[end..], Syntax { separator, quotes: options.quotes });
         let text = &head[end..end + record.length];
         end += record.length;
         if record.filled().next().is_some()
-            && number >= from_line.unwrap_or(0)
+            && number >= options.header_line.unwrap_or(0)
             && !text.starts_with(b"sep=")
         {
             lines.push(Line { number, end, record });

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use itertools::Itertools;
 use layout::Layout;
 use memchr::{memchr, memchr_iter, memchr2_iter};
-use split::{Record, whole_records};
+use split::{Record, Syntax, whole_records};
 
-use super::{Block, Blocks, Cells, Reader, Rows, check_width, text_schema};
-use crate::error::{Error, Result, error};
+use super::{Block, Blocks, Cells, Fault, Reader, Rows, Severity, check_width, text_schema};
+use crate::error::{Result, error};
 use crate::files::input::Input;
 use crate::files::values::looks_like_data;
 
@@ -43,12 +43,13 @@ pub(super) fn read(
         (reader.submit)(Box::new(|| Ok(vec![header_only])))?;
     }
     let wanted = columns.iter().positions(|column| reader.purpose.reads(column)).collect();
-    let refuses_totals = reader.options.header_line.is_none();
-    let parser = Parser { separator, columns, wanted, refuses_totals };
+    let is_all_data = reader.options.header_line.is_some();
+    let syntax = Syntax { separator, quotes: reader.options.quotes };
+    let parser = Parser { syntax, columns, wanted, is_all_data };
     reader.each_block(
         input,
         blocks,
-        |text| whole_records(text, separator),
+        |text| whole_records(text, syntax),
         move |block, name| {
             let mut cells = Cells::new(Arc::clone(&schema));
             parser.parse(&block, &mut cells);
@@ -58,10 +59,11 @@ pub(super) fn read(
 }
 
 struct Parser {
-    separator: u8,
+    syntax: Syntax,
     columns: Vec<String>,
     wanted: Vec<usize>,
-    refuses_totals: bool,
+    /// Even what looks like totals, or a second header.
+    is_all_data: bool,
 }
 
 impl Parser {
@@ -84,11 +86,11 @@ impl Parser {
                 start += end.map_or(0, |(_, end)| end);
             }
             let text = &block.bytes[start..];
-            record.read(text, self.separator);
+            record.read(text, self.syntax);
             if record.filled().next().is_some() {
                 cells.start_row(line);
                 match self.fault(&record) {
-                    Some(error) => cells.reject(error),
+                    Some(fault) => cells.reject(fault),
                     None => wanted.iter().for_each(|&at| cells.set(at, &record.fields[at])),
                 }
                 last_start = Some(start);
@@ -96,8 +98,8 @@ impl Parser {
             line += memchr_iter(b'\n', &text[..record.length]).count() as u64;
             start += record.length;
         }
-        if let Some(start) = last_start.filter(|_| block.is_last && self.refuses_totals) {
-            record.read(&block.bytes[start..], self.separator);
+        if let Some(start) = last_start.filter(|_| block.is_last && !self.is_all_data) {
+            record.read(&block.bytes[start..], self.syntax);
             if is_totals(&record) {
                 cells.reject(error!(
                     BadCopyFileFormat,
@@ -118,7 +120,7 @@ impl Parser {
     ) -> Option<(usize, usize)> {
         let mut fields = Vec::new();
         let (mut taken, mut start) = (None, 0);
-        for end in memchr2_iter(self.separator, b'\n', text.as_bytes()) {
+        for end in memchr2_iter(self.syntax.separator, b'\n', text.as_bytes()) {
             fields.push(text[start..end].trim_ascii());
             start = end + 1;
             if text.as_bytes()[end] == b'\n' {
@@ -138,23 +140,23 @@ impl Parser {
         taken
     }
 
-    fn fault(&self, record: &Record) -> Option<Error> {
+    fn fault(&self, record: &Record) -> Option<Fault> {
         let (fields, width) = (&record.fields, self.columns.len());
-        if record.stray_quote {
-            Some(error!(
-                BadCopyFileFormat,
-                "a field opens with a quote but does not close with one"
-            ))
+        let fault = |why: &str| Fault::from(error!(BadCopyFileFormat, "{why}"));
+        if record.may_hold_rows {
+            let doubt = "quotes stand around lines with tabs, which may be one value or several rows; \
+                 say whether they enclose fields or are text with --quotes";
+            Some(Fault { severity: Severity::Ambiguous, ..fault(doubt) })
+        } else if record.stray_quote {
+            Some(fault("a field opens with a quote but does not close with one"))
         } else if fields.len() < width || fields[width..].iter().any(|field| !field.is_empty()) {
-            Some(error!(
-                BadCopyFileFormat,
-                "the header names {width} fields, but this row has {}",
-                fields.len()
-            ))
+            let found = fields.len();
+            Some(fault(&format!("the header names {width} fields, but this row has {found}")))
         } else if width > 1
+            && !self.is_all_data
             && self.columns.iter().zip(fields).all(|(name, field)| name.as_bytes() == &**field)
         {
-            Some(error!(BadCopyFileFormat, "repeats the header"))
+            Some(fault("repeats the header; if it is data, give --header-line"))
         } else {
             None
         }
