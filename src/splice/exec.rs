@@ -24,7 +24,7 @@ use super::fragment::Fragment;
 use super::key::{Identity, RunKey, SliceKey, States};
 use super::program::Program;
 use super::shelf::Shelf;
-use super::slice::{Cut, Slice};
+use super::slice::{Cut, Grain, Slice};
 use crate::columnar::CHUNK_ROWS;
 use crate::error::Result;
 use crate::execute::{admit, cores};
@@ -95,7 +95,9 @@ type StatesStream = BoxStream<'static, Result<Arc<States>>>;
 impl Splice {
     async fn states(self: Arc<Self>) -> Result<StatesStream> {
         let fragment = &self.program.fragment;
-        let slices = fragment.slices(self.identity.is_some() && self.shelf.is_none()).await?;
+        let are_kept = self.identity.is_some() && self.shelf.is_none();
+        let slices =
+            fragment.slices(if are_kept { self.program.grain() } else { Grain::Whole }).await?;
         let Some(identity) = self.identity.clone() else { return Ok(self.each(slices)) };
 
         // The last day is where rows arrive, and a run would not outlive the next of them.

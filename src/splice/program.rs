@@ -16,7 +16,7 @@ use skein_catalog::{ColumnDef, Segment, TableDef};
 
 use super::fragment::{Fragment, Grouping, MIDNIGHT, Operation, Regrouping};
 use super::seams::Pick;
-use super::slice::{Cut, Slice};
+use super::slice::{Cut, Grain, Slice};
 use crate::columnar::{
     Aggregation, Column, Frame, Measure, Rows, Selection, Window, WindowOutput, arrange,
 };
@@ -81,6 +81,17 @@ impl Program {
         let conditions = over_table.exprs(&fragment.filter.conditions)?;
         let states = Arc::new(Schema::new(states));
         Ok(Self { fragment, columns, input, conditions, regroup, aggregation, aggregated, states })
+    }
+
+    /// An aggregate that reads the time is taken to divide its states by it.
+    pub(super) fn grain(&self) -> Grain {
+        let time = self.fragment.source.table.def.partition_by;
+        let reads_time = self.columns.iter().any(|column| Some(column.id) == time);
+        if reads_time && matches!(self.fragment.cut, Cut::Anywhere) {
+            Grain::Fine
+        } else {
+            Grain::Coarse
+        }
     }
 
     /// The positions of the filter's conditions that some row of the slice may fail.

@@ -33,6 +33,7 @@ use skein_catalog::Segment;
 use super::fragment::{Fragment, MIDNIGHT};
 use super::program::Program;
 use super::shelf::Shelf;
+use super::slice::Grain;
 use super::{Options, exec};
 use crate::error::Result;
 use crate::execute::cores;
@@ -75,7 +76,7 @@ impl Rollup {
 
     /// Computes and stores the states of the segments that are `wanted`, given with their file.
     pub(crate) async fn store(&self, wanted: impl Fn(&Segment, &Path) -> bool) -> Result<()> {
-        let mut slices = self.program.fragment.slices(false).await?;
+        let mut slices = self.program.fragment.slices(Grain::Whole).await?;
         slices.retain(|slice| wanted(slice.segment(), &self.shelf.path(slice.segment())));
         let cores_each = (cores() / slices.len().max(1)).max(1);
         let spawn = |slice| {

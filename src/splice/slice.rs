@@ -3,6 +3,7 @@
 //! Every row in range is in exactly one slice. A segment that lies wholly in range is one slice,
 //! with no bounds in its key. One that an end of the range falls in is cut at the next hour and the
 //! next quarter of the day, so that as the end moves only the minutes up to the hour are new.
+//! How finely the rest is cut is its [`Grain`].
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use crate::scan::{SegmentTable, TimeRange, known_value};
 
 const HOUR: i64 = 3_600_000_000;
 const QUARTER_DAY: i64 = 6 * HOUR;
+const QUARTERS_IN_A_DAY: usize = 4;
 
 /// The segments of a day are held in memory together if they are to be one slice.
 const MOST_ROWS_IN_A_DAY: u64 = 1 << 24;
@@ -32,6 +34,19 @@ pub(super) enum Cut {
     BetweenDays,
     /// Holds the table's time column.
     BetweenClusters(ColumnDef),
+}
+
+/// How a segment that an end of the range falls in is cut.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Grain {
+    /// Not at all, since nothing will be kept.
+    Whole,
+    /// Once at the hour and once at the quarter day: each slice may repeat every group, and so adds
+    /// to every merge.
+    Coarse,
+    /// At each hour up to the quarter day, and at each quarter after. For states that are divided
+    /// by time, where more slices add little to a merge and leave less to compute when an hour turns.
+    Fine,
 }
 
 pub(super) struct Slice {
@@ -63,10 +78,9 @@ impl Slice {
 }
 
 impl Fragment {
-    /// With `finely` off, the slices are as few as can be: nothing will be kept.
-    pub(super) async fn slices(&self, finely: bool) -> Result<Vec<Slice>> {
+    pub(super) async fn slices(&self, grain: Grain) -> Result<Vec<Slice>> {
         let extent = |segment: &Segment| TimeRange::of(segment, &self.source.table.def);
-        let windows = |segment: &Segment| windows(self.filter.range, extent(segment), finely);
+        let windows = |segment: &Segment| windows(self.filter.range, extent(segment), grain);
         let mut slices = Vec::new();
         match &self.cut {
             Cut::Anywhere => {
@@ -123,12 +137,19 @@ impl Fragment {
 }
 
 /// Divides the part of `extent` that is in `range`.
-fn windows(range: TimeRange, extent: TimeRange, finely: bool) -> Vec<TimeRange> {
+fn windows(range: TimeRange, extent: TimeRange, grain: Grain) -> Vec<TimeRange> {
     let TimeRange { start, end } = range.relative_to(extent);
     let mut cuts = Vec::new();
-    for step in [HOUR, QUARTER_DAY].into_iter().filter(|_| finely) {
-        cuts.extend((start != i64::MIN).then(|| start + (-start).rem_euclid(step)));
-        cuts.extend((end != i64::MAX).then(|| end - end.rem_euclid(step)));
+    for (edge, inwards) in [(start, 1), (end, -1)] {
+        if grain == Grain::Whole || edge == i64::MIN || edge == i64::MAX {
+            continue;
+        }
+        let distance = |step: i64| (-inwards * edge).rem_euclid(step);
+        let every = |step: i64| (0..).map(move |n| distance(step) + n * step);
+        let most = if grain == Grain::Fine { usize::MAX } else { 1 };
+        let hours = every(HOUR).take_while(|&hour| hour < distance(QUARTER_DAY)).take(most);
+        let quarters = every(QUARTER_DAY).take(most.min(QUARTERS_IN_A_DAY));
+        cuts.extend(hours.chain(quarters).map(|distance| edge + inwards * distance));
     }
     let cuts = cuts
         .into_iter()
@@ -203,16 +224,25 @@ mod tests {
     #[test]
     fn an_edge_is_cut_at_the_hour_and_the_quarter_day() {
         let expected = [hours(9.5, 10.0), hours(10.0, 12.0), hours(12.0, f64::INFINITY)];
-        assert_eq!(windows(hours(9.5, 100.0), DAY, true), expected);
+        assert_eq!(windows(hours(9.5, 100.0), DAY, Grain::Coarse), expected);
+    }
+
+    #[test]
+    fn a_fine_grain_cuts_at_each_hour_and_then_at_each_quarter() {
+        let (past, future) = (f64::NEG_INFINITY, f64::INFINITY);
+        let between = |cuts: &[f64]| cuts.array_windows().map(|&[a, b]| hours(a, b)).collect_vec();
+        let fine = |start, end| windows(hours(start, end), DAY, Grain::Fine);
+        assert_eq!(fine(9.5, 100.0), between(&[9.5, 10.0, 11.0, 12.0, 18.0, future]));
+        assert_eq!(fine(-50.0, 14.5), between(&[past, 6.0, 12.0, 13.0, 14.0, 14.5]));
     }
 
     #[test]
     fn a_segment_wholly_in_range_has_no_bounds() {
-        assert_eq!(windows(hours(-0.5, 24.5), DAY, true), [TimeRange::ALL]);
+        assert_eq!(windows(hours(-0.5, 24.5), DAY, Grain::Coarse), [TimeRange::ALL]);
     }
 
     #[test]
     fn a_range_within_an_hour_is_not_cut() {
-        assert_eq!(windows(hours(9.25, 9.75), DAY, true), [hours(9.25, 9.75)]);
+        assert_eq!(windows(hours(9.25, 9.75), DAY, Grain::Coarse), [hours(9.25, 9.75)]);
     }
 }
