@@ -1,6 +1,6 @@
 //! One day's rows, held compactly until they make a segment.
 //!
-//! Text is hashed once, on arrival, and from then on is four bytes a row: sorting, comparing keys and
+//! Text is hashed once, on arrival, and from then on is a code: sorting, comparing keys and
 //! encoding all work on the codes. A column that has only ever been NULL takes no room.
 
 use std::hash::BuildHasher;
@@ -16,11 +16,9 @@ use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use hashbrown::HashTable;
 use rayon::prelude::*;
 
+use super::codes::{Codes, CodesBuilder, NULL};
 use super::columns_per_thread;
 use crate::error::{Result, bail};
-
-/// The code of a NULL text.
-pub(super) const NULL: u32 = u32::MAX;
 
 /// A column's distinct texts become one Parquet page, whose size is a signed 32-bit number.
 const MAX_DICTIONARY_BYTES: usize = 1536 << 20;
@@ -63,7 +61,7 @@ impl Buffer {
 
 enum Growing {
     Null,
-    Text(Box<Dictionary>, Vec<u32>),
+    Text(Box<Dictionary>, Box<CodesBuilder>),
     Other(Vec<ArrayRef>),
 }
 
@@ -78,9 +76,9 @@ impl Growing {
                 Ok(bytes + self.append(held, values, rows)?)
             }
             Self::Text(dictionary, codes) => {
-                let before = dictionary.bytes();
+                let before = dictionary.bytes() + codes.bytes();
                 dictionary.encode(values.as_string_view(), rows.values(), codes)?;
-                Ok(dictionary.bytes() - before + rows.len() * size_of::<u32>())
+                Ok(dictionary.bytes() + codes.bytes() - before)
             }
             Self::Other(chunks) => {
                 Ok(chunks.push_mut(take(values, rows, None)?).get_array_memory_size())
@@ -90,8 +88,9 @@ impl Growing {
 
     fn nulls(data_type: &DataType, rows: usize) -> (Self, usize) {
         if *data_type == DataType::Utf8View {
-            let bytes = size_of::<Dictionary>() + rows * size_of::<u32>();
-            return (Self::Text(Box::default(), vec![NULL; rows]), bytes);
+            let codes = CodesBuilder::nulls(rows);
+            let bytes = size_of::<(Dictionary, CodesBuilder)>() + codes.bytes();
+            return (Self::Text(Box::default(), codes.into()), bytes);
         }
         let nulls = new_null_array(data_type, rows);
         let bytes = nulls.get_array_memory_size();
@@ -102,7 +101,7 @@ impl Growing {
         Ok(match self {
             Self::Null => Column::Null,
             Self::Text(dictionary, codes) => {
-                Column::Text { values: dictionary.finish()?, codes: codes.into() }
+                Column::Text { values: dictionary.finish()?, codes: codes.finish() }
             }
             Self::Other(chunks) => {
                 Column::Other(concat(&chunks.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
@@ -117,7 +116,7 @@ pub(super) enum Column {
     /// `values` are distinct.
     Text {
         values: StringViewArray,
-        codes: UInt32Array,
+        codes: Codes,
     },
     Other(ArrayRef),
 }
@@ -126,12 +125,13 @@ impl Column {
     /// An array that sorts as the column does.
     pub(super) fn sortable(&self, rows: usize) -> Result<ArrayRef> {
         let Self::Text { values, codes } = self else { return Ok(self.comparable(rows)) };
+        let codes = codes.by_row();
         let keys = if codes.values().contains(&NULL) {
             let valid: NullBuffer = codes.values().iter().map(|code| *code != NULL).collect();
             let keys = codes.values().iter().map(|&code| if code == NULL { 0 } else { code });
             UInt32Array::new(keys.collect(), Some(valid))
         } else {
-            codes.clone()
+            codes
         };
         Ok(Arc::new(DictionaryArray::try_new(keys, Arc::new(values.clone()))?))
     }
@@ -140,7 +140,7 @@ impl Column {
     pub(super) fn comparable(&self, rows: usize) -> ArrayRef {
         match self {
             Self::Null => Arc::new(UInt32Array::from(vec![0; rows])),
-            Self::Text { codes, .. } => Arc::new(codes.clone()),
+            Self::Text { codes, .. } => Arc::new(codes.by_row()),
             Self::Other(values) => as_compared(values),
         }
     }
@@ -184,17 +184,16 @@ impl Dictionary {
         &mut self,
         values: &StringViewArray,
         rows: &[u32],
-        codes: &mut Vec<u32>,
+        codes: &mut CodesBuilder,
     ) -> Result<()> {
-        codes.reserve(rows.len());
         // Equal views are equal texts, and runs of them are common.
         let mut last = None;
         for row in rows.iter().map(|row| *row as usize) {
             let view = values.views()[row];
             codes.push(match last {
-                _ if values.is_null(row) => NULL,
-                Some((last_view, code)) if last_view == view => code,
-                _ => last.insert((view, self.code(values.value(row).as_bytes())?)).1,
+                _ if values.is_null(row) => None,
+                Some((last_view, code)) if last_view == view => Some(code),
+                _ => Some(last.insert((view, self.code(values.value(row).as_bytes())?)).1),
             });
         }
         Ok(())

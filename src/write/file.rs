@@ -116,7 +116,7 @@ pub(super) fn encode_column(
     };
     match column {
         Column::Text { values, codes } => {
-            text(Texts::gather(values, codes.values(), order.values()))
+            text(Texts::gather(values, codes.by_row().values(), order.values()))
         }
         Column::Null if *field.data_type() == DataType::Utf8View => text(Texts::nulls(order.len())),
         Column::Null => other(new_null_array(field.data_type(), order.len())),

@@ -10,6 +10,7 @@
 
 mod bounds;
 mod buffer;
+mod codes;
 mod commit;
 mod compact;
 mod days;

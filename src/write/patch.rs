@@ -20,7 +20,8 @@ use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 use skein_catalog::{ColumnId, Segment, TableDef};
 
-use super::buffer::{Buffer, Column, NULL};
+use super::buffer::{Buffer, Column};
+use super::codes::NULL;
 use super::file::{self, Chunk, File};
 use crate::error::{Result, bail};
 
@@ -102,7 +103,7 @@ fn extended(old: Column, rows: usize, new: &[&ArrayRef], field: &Field) -> Resul
         return Ok(Column::Other(concat(&parts)?));
     }
     let (distinct, mut codes): (ArrayRef, _) = match old {
-        Column::Text { values, codes } => (Arc::new(values), codes.values().to_vec()),
+        Column::Text { values, codes } => (Arc::new(values), codes.by_row().values().to_vec()),
         _ => (new_null_array(field.data_type(), 0), vec![NULL; rows]),
     };
     // Texts are numbered as they arrive, so the old ones keep their codes.
@@ -112,8 +113,8 @@ fn extended(old: Column, rows: usize, new: &[&ArrayRef], field: &Field) -> Resul
     }
     Ok(match texts.finish()?.pop() {
         Some(Column::Text { values, codes: all }) => {
-            codes.extend(&all.values()[distinct.len()..]);
-            Column::Text { values, codes: codes.into() }
+            codes.extend(&all.by_row().values()[distinct.len()..]);
+            Column::Text { values, codes: UInt32Array::from(codes).into() }
         }
         _ => Column::Null,
     })
@@ -181,6 +182,6 @@ impl Stored {
             0 => text.keys().clone(),
             _ => UInt32Array::from_iter_values(text.keys().iter().map(|code| code.unwrap_or(NULL))),
         };
-        Ok(Column::Text { values, codes })
+        Ok(Column::Text { values, codes: codes.into() })
     }
 }

@@ -15,7 +15,7 @@ use datafusion::parquet::schema::types::ColumnDescPtr;
 use skein_catalog::{Bound, Bounds};
 
 use super::bounds;
-use super::buffer::NULL;
+use super::codes::NULL;
 use super::file::{PAGE_ROWS, ZSTD_LEVEL};
 use crate::error::Result;
 
