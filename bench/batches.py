@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Rows a second and commit latency by the size of a batch, beside PostgreSQL.
 
     bench/batches.py [--skein target/release/skein] [--sizes 1 100 10000 1000000] [--seconds 4]

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """The nightly job of docs/changing-data.md, against DuckDB under the same memory limit.
 
     bench/merge.py [--skein target/release/skein] [--rows 50000000] [--memory-limit 2GB] [--dir DIR]

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Splicer's experiment: the time of one metric query against the length of its range.
 
     series_range.py METRICS [--skein target/release/skein]

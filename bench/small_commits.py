@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """A store that took its rows one commit at a time, against one that took them at once.
 
     bench/small_commits.py [--skein target/release/skein] [--commits 10000]

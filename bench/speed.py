@@ -1,4 +1,5 @@
-"""Every figure of docs/performance.md, as Markdown, with its chart.
+#!/usr/bin/env python3
+"""The race of docs/performance.md with its chart, and four more experiments, as Markdown.
 
     bench/speed.py YARDSTICK WORK [--skein target/release/skein] [--only race,live,...]
 

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """The cost of a commit into a large materialized view, against one into an empty view.
 
     bench/views.py [--skein target/release/skein] [--keys 10000000]
