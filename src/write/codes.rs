@@ -4,7 +4,7 @@
 //! fill early and leave every query many small segments to merge.
 
 use datafusion::arrow::array::{NullBufferBuilder, UInt32Array};
-use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 
 /// The code of a NULL text.
 pub(super) const NULL: u32 = u32::MAX;
@@ -38,7 +38,7 @@ impl CodesBuilder {
 }
 
 pub(super) struct Codes {
-    present: UInt32Array,
+    present: ScalarBuffer<u32>,
     /// Which rows those belong to, unless it is all of them.
     valid: Option<NullBuffer>,
 }
@@ -46,9 +46,9 @@ pub(super) struct Codes {
 impl Codes {
     /// A code for every row, with [`NULL`] among them.
     pub(super) fn by_row(&self) -> UInt32Array {
-        let Some(valid) = &self.valid else { return self.present.clone() };
+        let Some(valid) = &self.valid else { return UInt32Array::new(self.present.clone(), None) };
         let mut codes = vec![NULL; valid.len()];
-        valid.valid_indices().zip(self.present.values()).for_each(|(row, code)| codes[row] = *code);
+        valid.valid_indices().zip(self.present.iter()).for_each(|(row, code)| codes[row] = *code);
         codes.into()
     }
 }
@@ -56,6 +56,6 @@ impl Codes {
 /// From a code for every row.
 impl From<UInt32Array> for Codes {
     fn from(codes: UInt32Array) -> Self {
-        Self { present: codes, valid: None }
+        Self { present: codes.values().clone(), valid: None }
     }
 }
