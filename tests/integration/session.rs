@@ -23,7 +23,8 @@ const SHOP: &str = r#"
 async fn definitions_rights_and_comments_survive_a_restart() {
     let mut server = Server::start();
     let more = r#"COMMENT ON TABLE sales IS 'Sold'; CREATE ROLE reader; DROP TABLE public.hits;
-        GRANT USAGE ON SCHEMA shop TO reader; GRANT SELECT ON "Largest é" TO reader"#;
+        CREATE VIEW most AS SELECT max(amount) FROM sales;
+        GRANT USAGE ON SCHEMA shop TO reader; GRANT SELECT ON most, "Largest é" TO reader"#;
     server.connect().await.batch_execute(&format!("{SHOP} {more}")).await.unwrap();
     server.restart();
 
@@ -32,8 +33,11 @@ async fn definitions_rights_and_comments_survive_a_restart() {
     assert_eq!(rows(&client, "SELECT note FROM shop.sales WHERE doubled = 16").await, [r"a''b\"]);
     assert_eq!(rows(&client, "SELECT obj_description('shop.sales'::regclass)").await, ["Sold"]);
     assert_eq!(failure(&client, "SELECT * FROM hits").await, "42P01");
-    rows(&client, "SET ROLE reader").await;
     assert_eq!(rows(&client, r#"SELECT * FROM shop."Largest é""#).await, ["8"]);
+    rows(&client, "SET ROLE reader").await;
+    assert_eq!(rows(&client, "SELECT * FROM shop.most").await, ["8"]);
+    // As in PostgreSQL, the function in this view runs with the reader's own rights.
+    assert_eq!(failure(&client, r#"SELECT * FROM shop."Largest é""#).await, "42501");
     assert_eq!(failure(&client, "SELECT * FROM shop.sales").await, "42501");
 }
 
