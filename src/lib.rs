@@ -3,8 +3,8 @@
 //! A statement goes one way, and layers import only in that direction:
 //!
 //! ```text
-//! cli, wire, http -> load -> session -> plan, system -> series, files -> copy -> postgres
-//!                 -> splice -> write, scan -> columnar -> functions -> format -> skein_catalog
+//! cli, wire, http -> load -> session -> cluster, plan, system -> series, files -> copy
+//!     -> postgres -> splice -> write, scan -> columnar -> functions -> format -> skein_catalog
 //! ```
 //!
 //! The product's interface is SQL and the command line, so [`main`] is all that this crate exports.
@@ -12,6 +12,7 @@
 
 mod cache;
 mod cli;
+mod cluster;
 mod columnar;
 mod copy;
 mod error;
@@ -32,6 +33,7 @@ mod scan;
 mod series;
 mod session;
 mod splice;
+mod store;
 mod system;
 mod types;
 mod wire;

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields, IntervalUnit, TimeUnit};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use skein_catalog::ColumnType;
 
 use crate::types::{self, TYPE_NAME};
@@ -57,6 +58,23 @@ pub(crate) enum PgType {
     Unknown,
     /// One dimension, of an element type with no modifier but a scale. Made by [`PgType::array`].
     Array(&'static PgType),
+}
+
+/// As the catalog would give it or, for an array, its element.
+impl Serialize for PgType {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let (ty, is_array) = if let Self::Array(ty) = self { (*ty, true) } else { (self, false) };
+        (ty.oid(), ty.modifier(), is_array).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for PgType {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let (oid, modifier, is_array) = Deserialize::deserialize(from)?;
+        let ty = Self::from_oid(oid).map(|ty| ty.with_modifier(modifier));
+        let ty = if is_array { ty.and_then(Self::array) } else { ty };
+        ty.ok_or_else(|| de::Error::custom("no such type"))
+    }
 }
 
 /// A row of `pg_type`.

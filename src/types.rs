@@ -49,3 +49,29 @@ pub(crate) fn field(column: &ColumnDef) -> Field {
 pub(crate) fn table_schema(table: &TableDef) -> SchemaRef {
     Arc::new(Schema::new(table.columns.iter().map(field).collect::<Vec<_>>()))
 }
+
+/// For `#[serde(with)]`.
+pub(crate) mod portable_fields {
+    use datafusion::arrow::datatypes::{Field, FieldRef};
+    use datafusion_proto::protobuf;
+    use prost::Message;
+    use serde::{Deserialize, Deserializer, Serializer, de, ser};
+
+    pub(crate) fn serialize<S: Serializer>(fields: &[FieldRef], to: S) -> Result<S::Ok, S::Error> {
+        let pack = |field: &FieldRef| {
+            let message = protobuf::Field::try_from(&**field).map_err(ser::Error::custom)?;
+            Ok(hex::encode(message.encode_to_vec()))
+        };
+        to.collect_seq(fields.iter().map(pack).collect::<Result<Vec<_>, S::Error>>()?)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Vec<FieldRef>, D::Error> {
+        let unpack = |text: String| -> Result<FieldRef, Box<dyn std::error::Error>> {
+            Ok(Field::try_from(&protobuf::Field::decode(&*hex::decode(text)?)?)?.into())
+        };
+        let fields = Vec::deserialize(from)?.into_iter().map(unpack);
+        fields.collect::<Result<_, _>>().map_err(de::Error::custom)
+    }
+}

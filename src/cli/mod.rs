@@ -1,24 +1,26 @@
 //! The command line: thin front ends on one engine. Every flag has a `SKEIN_*` variable.
 
+mod daemon;
+mod data;
 mod demo;
 mod load;
 mod serve;
 mod sql;
 mod store;
 mod table;
+mod worker;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 
 use crate::error::Result;
 use crate::execute::STACK_BYTES;
-use crate::files::Access;
 use crate::memory;
-use crate::session::{Config, Engine};
+use crate::store::Location;
+use data::StoreArgs;
 
 /// An analytics database for web events and metric series, reached over the Postgres wire.
 #[derive(Parser)]
@@ -41,7 +43,11 @@ enum Command {
         store: StoreArgs,
         #[command(flatten)]
         args: serve::Args,
+        #[command(flatten)]
+        workers: serve::Workers,
     },
+    /// Reads a store for the servers that name it in --workers
+    Worker(worker::Args),
     /// Loads files into a table, all or nothing
     Load(load::Args),
     /// Runs SQL on a store, with no server
@@ -52,23 +58,10 @@ enum Command {
     Backup {
         #[command(flatten)]
         store: StoreArgs,
-        /// A directory that is empty or missing
-        #[arg(value_name = "DEST")]
-        destination: String,
+        /// A directory, or s3://BUCKET/PREFIX, that is empty or missing
+        #[arg(value_name = "DEST", value_parser = Location::parse)]
+        destination: Location,
     },
-}
-
-#[derive(clap::Args)]
-struct StoreArgs {
-    /// The store's directory
-    #[arg(long, env = "SKEIN_DATA", value_name = "DIR", default_value = "./skein-data")]
-    data: String,
-}
-
-impl StoreArgs {
-    async fn open(&self) -> Result<Arc<Engine>> {
-        Engine::open(&self.data, Config { files: Access::Anywhere, ..Config::default() }).await
-    }
 }
 
 /// Runs the command that the process was given.
@@ -91,7 +84,8 @@ fn run(command: Command) -> Result<()> {
     let outcome = runtime.block_on(runtime.spawn(async move {
         match command {
             Command::Demo(args) => demo::run(args).await,
-            Command::Serve { store, args } => serve::run(&store.data, args).await,
+            Command::Serve { store, args, workers } => serve::run(store, args, workers).await,
+            Command::Worker(args) => worker::run(args).await,
             Command::Load(args) => load::run(args).await,
             Command::Sql(args) => sql::run(args).await,
             Command::Check(store) => store::check(store).await,

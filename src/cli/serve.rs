@@ -1,24 +1,29 @@
 //! `skein serve`: the listeners around one engine, until a signal stops them.
 
-use std::backtrace::{Backtrace, BacktraceStatus};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+use futures::future::{BoxFuture, OptionFuture};
 
-use crate::error::{Error, Result, error};
+use super::StoreArgs;
+use super::daemon::{self, resolve};
+use crate::cluster::{self, Cluster, TlsFiles};
+use crate::error::{Result, error};
 use crate::files::Access;
 use crate::format::Zone;
 use crate::session::{Config, Engine};
 use crate::wire::{self, Logins, Tls};
-use crate::{execute, http, memory};
+use crate::{http, memory};
 
 /// It has no flag, because other users of a machine can read a process's arguments.
 const PASSWORD_VARIABLE: &str = "SKEIN_PASSWORD";
+
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Upkeep lists files, and on S3 every request has a price.
+const REMOTE_UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[group(id = "serve")]
@@ -53,68 +58,57 @@ pub(super) struct Args {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     max_connections: u16,
 
-    /// How many heavy queries may run at once [default: one for each core, and at least 4]
-    #[arg(long, env = "SKEIN_MAX_HEAVY_QUERIES", value_name = "N")]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
-    max_heavy_queries: Option<u16>,
-
     /// How often to look for segments to merge and files to remove; 0 leaves that to VACUUM
-    #[arg(long, env = "SKEIN_UPKEEP_INTERVAL", value_name = "SECONDS", default_value = "1")]
-    #[arg(value_parser = seconds)]
-    upkeep_interval: Duration,
-
-    /// What to log to standard error, such as `debug` or `warn,skein=info`
-    #[arg(long, env = "SKEIN_LOG", value_name = "FILTER", default_value = "warn,skein=info")]
-    log: String,
-
-    /// Log each event as a JSON object on one line
-    #[arg(long, env = "SKEIN_LOG_JSON", value_parser = clap::builder::BoolishValueParser::new())]
-    log_json: bool,
+    /// [default: 1, and 10 on S3]
+    #[arg(long, env = "SKEIN_UPKEEP_INTERVAL", value_name = "SECONDS", value_parser = seconds)]
+    upkeep_interval: Option<Duration>,
 
     /// Log the statements that take this long; 0 logs all
     #[arg(long, env = "SKEIN_SLOW_QUERY_TIME", value_name = "SECONDS", default_value = "1")]
     #[arg(value_parser = seconds)]
     slow_query_time: Duration,
+
+    #[command(flatten)]
+    daemon: daemon::Args,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Workers {
+    /// The workers that share the reading of large tables. A name stands for all its addresses
+    #[arg(long, env = "SKEIN_WORKERS", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(value_parser = cluster::worker_name)]
+    workers: Vec<String>,
+
+    #[command(flatten)]
+    tls: TlsFiles,
 }
 
 impl Args {
-    fn start_log(&self) -> Result<()> {
-        let filter = EnvFilter::try_new(&self.log)
-            .map_err(|cause| error!(InvalidParameterValue, "--log: {cause}"))?;
-        let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stderr());
-        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-        match self.log_json {
-            false => log.with_ansi(is_terminal).init(),
-            true => log.json().flatten_event(true).init(),
-        }
-        std::panic::set_hook(Box::new(|panic| {
-            let place = panic.location().map(ToString::to_string);
-            let backtrace = Some(Backtrace::capture())
-                .filter(|backtrace| backtrace.status() == BacktraceStatus::Captured)
-                .map(tracing::field::display);
-            tracing::error!(place, cause = panic.payload_as_str(), backtrace, "panic");
-        }));
-        Ok(())
-    }
-
-    pub(super) async fn open(&self, location: &str) -> Result<Arc<Engine>> {
-        self.start_log()?;
+    /// Starts the log, and says how an engine is to be set up.
+    pub(super) fn prepare(&self) -> Result<Config> {
+        self.daemon.start_log()?;
         let files = Access::within(&self.allow_path).map_err(|error| error.at("--allow-path"))?;
-        Engine::open(location, Config { time_zone: self.time_zone, files }).await
+        Ok(Config { time_zone: self.time_zone, files, cluster: None })
     }
 }
 
 pub(super) struct Server {
     wire: wire::Server,
     http: Option<http::Server>,
-    interrupt: Signal,
-    terminate: Signal,
+    stop: BoxFuture<'static, ()>,
     engine: Arc<Engine>,
     upkeep_interval: Duration,
 }
 
-pub(super) async fn run(location: &str, args: Args) -> Result<()> {
-    let engine = args.open(location).await?;
+pub(super) async fn run(store: StoreArgs, mut args: Args, workers: Workers) -> Result<()> {
+    let mut config = args.prepare()?;
+    if !workers.workers.is_empty() {
+        config.cluster = Some(Cluster::join(&workers.workers, &workers.tls).await?);
+    }
+    if store.data.is_remote() {
+        args.upkeep_interval.get_or_insert(REMOTE_UPKEEP_INTERVAL);
+    }
+    let engine = store.open_with(config).await?;
     let serve = async {
         let server = start(engine.clone(), &args).await?;
         super::print(format_args!("skein is listening on {}\n", server.address()))?;
@@ -126,8 +120,7 @@ pub(super) async fn run(location: &str, args: Args) -> Result<()> {
 }
 
 pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
-    let (interrupt, terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = Box::pin(daemon::stop_signal()?);
     let files = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
     let config = wire::Config {
         address: resolve(&args.listen).await?,
@@ -137,7 +130,7 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
         slow_query_time: args.slow_query_time,
         tally: Arc::default(),
     };
-    execute::share_cores(args.max_heavy_queries.map_or(execute::cores().max(4), usize::from))?;
+    args.daemon.share_cores()?;
     let mut http = None;
     if let Some(address) = &args.http_listen {
         let config = wire::Config { address: resolve(address).await?, ..config.clone() };
@@ -145,7 +138,8 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
     }
     let wire = wire::Server::start(engine.clone(), config).await?;
     tracing::info!(address = %wire.address(), memory_limit = memory::limit(), "listening");
-    Ok(Server { wire, http, interrupt, terminate, engine, upkeep_interval: args.upkeep_interval })
+    let upkeep_interval = args.upkeep_interval.unwrap_or(UPKEEP_INTERVAL);
+    Ok(Server { wire, http, stop, engine, upkeep_interval })
 }
 
 impl Server {
@@ -154,16 +148,12 @@ impl Server {
     }
 
     /// Serves until SIGINT or SIGTERM, and then drains.
-    pub(super) async fn wait(mut self) -> Result<()> {
+    pub(super) async fn wait(self) -> Result<()> {
         if let Some(http) = &self.http {
             super::print(format_args!("OpenTSDB's API is at {}\n", http.url()))?;
         }
         let _upkeep = self.engine.keep_up(self.upkeep_interval);
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-        }
-        tracing::info!("shutting down");
+        self.stop.await;
         tokio::join!(self.wire.stop(), OptionFuture::from(self.http.map(http::Server::stop)));
         Ok(())
     }
@@ -179,11 +169,4 @@ fn password() -> Result<Option<String>> {
     let password = password.into_string().ok().filter(|password| !password.is_empty());
     let unusable = || error!(InvalidPassword, "{PASSWORD_VARIABLE} is empty or is not UTF-8");
     password.map(Some).ok_or_else(unusable)
-}
-
-async fn resolve(address: &str) -> Result<SocketAddr> {
-    let place = format!("cannot listen on {address}");
-    let found = tokio::net::lookup_host(address).await.map_err(|e| Error::from(e).at(&place))?;
-    // Of the addresses of `localhost`, clients try 127.0.0.1 most surely.
-    found.min().ok_or_else(|| error!(InvalidParameterValue, "{place}: the name has no address"))
 }

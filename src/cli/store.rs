@@ -1,18 +1,14 @@
 //! `skein check` and `skein backup`. Both read a store as files, so both work beside a server.
 
-use std::path::Path;
-use std::sync::Arc;
-
 use bytesize::ByteSize;
-use object_store::ObjectStore;
 use skein_catalog::{Error as CatalogError, Report, Snapshot};
 
 use super::{StoreArgs, print};
 use crate::error::{Error, Result, bail};
-use crate::session::open_store;
+use crate::store::Location;
 
 pub(super) async fn check(store: StoreArgs) -> Result<()> {
-    let report = skein_catalog::check(existing(&store.data)?).await;
+    let report = skein_catalog::check(store.data.require_existing()?.open()?).await;
     let Report { snapshot, problems } = report.map_err(|error| placed(error, &store.data))?;
     for problem in &problems {
         match problem {
@@ -33,13 +29,13 @@ pub(super) async fn check(store: StoreArgs) -> Result<()> {
     }
 }
 
-pub(super) async fn backup(store: StoreArgs, destination: &str) -> Result<()> {
-    let source = existing(&store.data)?;
+pub(super) async fn backup(store: StoreArgs, destination: &Location) -> Result<()> {
+    let source = store.data.require_existing()?.open()?;
     // The store's clean-up would delete from it.
-    if !destination.contains("://") && lies_within(Path::new(destination), Path::new(&store.data)) {
+    if destination.lies_within(&store.data) {
         bail!(InvalidParameterValue, "{destination}: a backup cannot lie inside its store");
     }
-    let copied = skein_catalog::back_up(source, open_store(destination)?).await;
+    let copied = skein_catalog::back_up(source, destination.open()?).await;
     let snapshot = copied.map_err(|error| match error {
         CatalogError::NotEmpty => placed(error, destination),
         CatalogError::Store(_) => error.into(),
@@ -48,21 +44,7 @@ pub(super) async fn backup(store: StoreArgs, destination: &str) -> Result<()> {
     print(format_args!("Copied {} to {destination}\n", contents(&snapshot))).map(drop)
 }
 
-/// A mistyped name must not make a folder.
-fn existing(location: &str) -> Result<Arc<dyn ObjectStore>> {
-    if !location.contains("://") && !Path::new(location).is_dir() {
-        return Err(placed(CatalogError::NoStore, location));
-    }
-    open_store(location)
-}
-
-fn lies_within(inner: &Path, outer: &Path) -> bool {
-    let inner = std::path::absolute(inner).unwrap_or_default();
-    let nearest = inner.ancestors().find_map(|folder| folder.canonicalize().ok());
-    nearest.zip(outer.canonicalize().ok()).is_some_and(|(inner, outer)| inner.starts_with(outer))
-}
-
-fn placed(error: CatalogError, location: &str) -> Error {
+fn placed(error: CatalogError, location: &Location) -> Error {
     Error::from(error).at(location)
 }
 

@@ -6,6 +6,7 @@ use datafusion::arrow::array::{UInt32Array, UInt64Array};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::physical_expr::PhysicalExprRef;
+use serde::{Deserialize, Serialize};
 
 use super::column::{Codes, Column};
 use super::expression::Bound;
@@ -20,7 +21,7 @@ pub(crate) struct Window {
     pub(crate) outputs: Vec<WindowOutput<PhysicalExprRef>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum WindowOutput<E> {
     /// The value so many rows earlier in the partition: `lag`, `lead` if negative, and the row's
     /// own if 0.

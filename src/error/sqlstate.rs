@@ -8,6 +8,10 @@ macro_rules! sqlstates {
         }
 
         impl SqlState {
+            pub(crate) fn of_code(code: &str) -> Option<Self> {
+                [$(Self::$name,)+].into_iter().find(|state| state.code() == code)
+            }
+
             pub(crate) fn code(self) -> &'static str {
                 match self {
                     $(Self::$name => $code,)+
@@ -108,6 +112,7 @@ sqlstates! {
     CantChangeRuntimeParam = "55P02",
     QueryCanceled = "57014",
     AdminShutdown = "57P01",
+    SystemError = "58000",
     IoError = "58030",
     UndefinedFile = "58P01",
     DuplicateFile = "58P02",

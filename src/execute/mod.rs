@@ -24,6 +24,7 @@ use datafusion::execution::{
     SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 
@@ -82,6 +83,11 @@ pub(crate) fn run(plan: Plan, state: &SessionState) -> Result<Rows> {
     let start = || execute_stream(plan, Arc::new(tasks));
     let rows = admission::ticketed(account.is_queued.clone(), start)?;
     Ok(account.watch(rows))
+}
+
+/// Has a plan run as a task of its own, which can then move to the threads of heavy queries.
+pub(crate) fn apart(plan: Plan) -> Plan {
+    relay::relay("ApartExec", plan, |rows, _| spawn_buffered(rows, 1))
 }
 
 #[derive(Debug)]

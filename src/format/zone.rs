@@ -6,15 +6,25 @@ use std::sync::LazyLock;
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Offset, TimeZone};
 use chrono_tz::Tz;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::calendar::{DAY, SECOND, is_infinite, write_offset};
 use crate::error::{Result, error};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Zone {
+    #[serde(serialize_with = "write_name", deserialize_with = "read_name")]
     Named(Tz),
     /// Seconds east of Greenwich.
     Fixed(i32),
+}
+
+fn write_name<S: Serializer>(zone: &Tz, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(zone.name())
+}
+
+fn read_name<'de, D: Deserializer<'de>>(from: D) -> Result<Tz, D::Error> {
+    String::deserialize(from)?.parse().map_err(de::Error::custom)
 }
 
 /// The last year for which chrono-tz lists clock changes.

@@ -9,9 +9,13 @@ pub(crate) mod web;
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, Signature, Volatility, WindowUDF};
 
 pub(crate) use postgres::*;
+
+/// For a function that SQL cannot name, whose arguments the planner has checked.
+pub(crate) static ANY_ARGUMENTS: LazyLock<Signature> =
+    LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
 
 static SCALAR: LazyLock<Vec<ScalarUDF>> =
     LazyLock::new(|| [web::functions(), series::scalars()].concat());

@@ -35,6 +35,9 @@ pub(super) async fn metrics(State(shared): State<Shared>, _: Call) -> Result<Res
     let (running, queued) = execute::heavy_queries();
     page.gauge("heavy_queries_running", "Heavy queries that have a place", running);
     page.gauge("heavy_queries_queued", "Heavy queries that wait for a place", queued);
+    if let Some(cluster) = engine.cluster() {
+        page.gauge("workers", "Workers that answer", cluster.live_workers());
+    }
 
     let memory = memory::usage();
     page.gauge("memory_limit_bytes", "The memory limit", memory::limit());

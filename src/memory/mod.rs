@@ -71,7 +71,7 @@ pub(crate) struct Limits {
     spill_dir: Option<PathBuf>,
 }
 
-fn size(text: &str) -> Result<ByteSize, String> {
+pub(crate) fn size(text: &str) -> Result<ByteSize, String> {
     text.parse().map_err(|_| "not a size such as 500MB, 2GB or 1.5GiB".into())
 }
 

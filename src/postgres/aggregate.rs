@@ -187,11 +187,7 @@ impl Call<'_> {
             ("funnel_depth", [_, _, _]) => {
                 let typed = args.iter().zip([Timestamptz, Int8, Interval]);
                 let exprs = typed.map(|(arg, ty)| Ok(self.cast(arg.clone(), ty)?.expr));
-                self.fold(
-                    functions::web::funnel_depth().into(),
-                    exprs.collect::<Result<_>>()?,
-                    Int8,
-                )
+                self.fold(functions::web::FUNNEL_DEPTH.clone(), exprs.collect::<Result<_>>()?, Int8)
             }
             ("grouping", [_, ..]) => self.fold(df::grouping::grouping_udaf(), exprs(), Int4),
             ("any_value", [value]) => self.any_value(value.clone()),

@@ -34,13 +34,19 @@ pub(crate) trait Leaf: fmt::Display + Send + Sync + 'static {
 
     fn schema(&self) -> SchemaRef;
 
-    fn partitions(&self) -> usize;
+    fn partitions(&self) -> usize {
+        1
+    }
 
     /// A guess, by which joins choose their sides and heavy queries are known.
-    fn rows(&self) -> usize;
+    fn rows(&self) -> usize {
+        0
+    }
 
     /// What `EXPLAIN ANALYZE` shows, by name.
-    fn counters(&self) -> Vec<(&'static str, Count)>;
+    fn counters(&self) -> Vec<(&'static str, Count)> {
+        Vec::new()
+    }
 
     fn read(self: Arc<Self>, partition: usize) -> BoxStream<'static, Result<RecordBatch>>;
 }
@@ -66,6 +72,11 @@ impl<L: Leaf> LeafExec<L> {
                 .build(MetricValue::Count { name: name.into(), count });
         }
         Arc::new(Self { leaf: Arc::new(leaf), properties, metrics })
+    }
+
+    /// The leaf of a node, if it is one of these.
+    pub(crate) fn of(node: &dyn ExecutionPlan) -> Option<&Arc<L>> {
+        node.downcast_ref::<Self>().map(|node| &node.leaf)
     }
 }
 

@@ -4,6 +4,8 @@
 //! then read goes through the [`Reader`], a column at a time, and stays in the cache.
 
 pub(crate) mod checksums;
+mod disk;
+mod exec;
 mod file;
 mod filter;
 mod leaf;
@@ -14,11 +16,13 @@ mod stash;
 mod table;
 mod time_range;
 
+pub(crate) use disk::DiskCache;
+pub(crate) use exec::Scan;
 pub(crate) use filter::{Filter, expression_bytes};
 pub(crate) use leaf::{Leaf, LeafExec};
 pub(crate) use reader::{Reader, known_value};
 pub(crate) use row_id::RowId;
 pub(crate) use runs::Clusters;
 pub(crate) use stash::{Stash, StashTable};
-pub(crate) use table::{SegmentTable, is_immutable};
+pub(crate) use table::{SegmentTable, is_immutable, projected, pushed_down};
 pub(crate) use time_range::TimeRange;

@@ -10,24 +10,31 @@ use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderO
 use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use datafusion::parquet::errors::ParquetError;
 use futures::TryStreamExt;
+use futures::future::try_join_all;
 use object_store::ObjectStore;
 use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, Segment, SegmentId};
 
 use super::checksums;
-use super::file::{Chunk, read_footer};
+use super::disk::DiskCache;
+use super::file::{Part, read_footer};
 use crate::cache::{Cache, Key, Kind};
 use crate::columnar::{Column, Frame};
 use crate::error::{Error, Result, error};
+use crate::memory;
 use crate::types::{data_type, field};
+
+/// A remote store takes about as long over this many requests as over one.
+const COLUMNS_AT_ONCE: usize = 8;
 
 pub(crate) struct Reader {
     pub(crate) store: Arc<dyn ObjectStore>,
+    pub(super) disk: Option<Arc<DiskCache>>,
     pub(crate) cache: Arc<Cache>,
 }
 
 impl Reader {
-    pub(crate) fn new(store: Arc<dyn ObjectStore>, cache: Arc<Cache>) -> Self {
-        Self { store, cache }
+    pub(crate) fn new(store: Arc<dyn ObjectStore>, disk: Option<DiskCache>) -> Arc<Self> {
+        Arc::new(Self { store, disk: disk.map(Arc::new), cache: memory::cache() })
     }
 
     /// The given columns of all the segment's rows.
@@ -43,17 +50,20 @@ impl Reader {
         len: usize,
     ) -> Result<Frame> {
         let mut decoded = Vec::with_capacity(columns.len());
-        for column in columns {
-            let decode = self.decode(segment, column, len);
-            decoded.push(match known_value(segment, column)? {
-                Some(value) => Column::constant(value),
-                None if len < segment.rows as usize => decode.await?,
-                None => Column::clone(
-                    &*self.cache.get_or_compute(ColumnKey(segment.id, column.id), decode).await?,
-                ),
-            });
+        for some in columns.chunks(COLUMNS_AT_ONCE) {
+            let reads = some.iter().map(|column| self.column(segment, column, len));
+            decoded.extend(try_join_all(reads).await?);
         }
         Ok(Frame { schema: schema_of(columns), columns: decoded, len })
+    }
+
+    async fn column(&self, segment: &Segment, column: &ColumnDef, len: usize) -> Result<Column> {
+        let (key, decode) = (ColumnKey(segment.id, column.id), self.decode(segment, column, len));
+        match known_value(segment, column)? {
+            Some(value) => Ok(Column::constant(value)),
+            None if len < segment.rows as usize => decode.await,
+            None => Ok(Column::clone(&*self.cache.get_or_compute(key, decode).await?)),
+        }
     }
 
     async fn decode(&self, segment: &Segment, column: &ColumnDef, len: usize) -> Result<Column> {
@@ -65,12 +75,8 @@ impl Reader {
         let read = async {
             let metadata = footer.metadata.clone();
             let projection = ProjectionMask::roots(metadata.parquet_schema(), [position]);
-            let chunk = Chunk {
-                store: self.store.clone(),
-                path: segment.path.clone(),
-                checksum: footer.checksums.get(position).copied(),
-            };
-            ParquetRecordBatchStreamBuilder::new_with_metadata(chunk, metadata)
+            let part = Part::new(self, segment, footer.checksums.get(position).copied());
+            ParquetRecordBatchStreamBuilder::new_with_metadata(part, metadata)
                 .with_projection(projection)
                 .with_limit(len)
                 .with_batch_size(len)
@@ -90,7 +96,7 @@ impl Reader {
 
     async fn footer(&self, segment: &Segment) -> Result<Footer> {
         let read = async {
-            let stored = read_footer(&*self.store, segment).await?;
+            let stored = read_footer(self, segment).await?;
             let plain = ArrowReaderMetadata::try_new(stored.into(), Default::default())?;
             // Asking for dictionaries hands over the file's own codes, with no string looked at.
             let coded = plain.schema().fields().iter().map(|field| match field.data_type() {

@@ -13,12 +13,13 @@ use datafusion::datasource::TableType;
 use datafusion::execution::SpillFile;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::Expr;
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, SpillMetrics};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use datafusion::physical_plan::{ExecutionPlan, SpillManager};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::leaf::{Leaf, LeafExec};
+use super::table::projected;
 use crate::error::Result;
 use crate::memory;
 
@@ -46,7 +47,7 @@ impl Stash {
         let Some(first) = self.held.first() else { return Ok(()) };
         let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
         let spills = SpillManager::new(memory::runtime(), metrics, first.schema());
-        let file = spills.spill_record_batch_and_finish(&self.held, "changed rows")?;
+        let file = spills.spill_record_batch_and_finish(&self.held, "rows set aside")?;
         self.spilled.extend(file.map(|file| (spills, file)));
         (self.held, self.counter) = Default::default();
         Ok(())
@@ -69,7 +70,7 @@ pub(crate) struct StashTable {
 
 impl StashTable {
     pub(crate) fn new(schema: SchemaRef) -> Self {
-        let reserved = Arc::new(memory::reserve_spillable("changed rows"));
+        let reserved = Arc::new(memory::reserve_spillable("rows set aside"));
         Self { schema, stash: Arc::default(), reserved }
     }
 
@@ -105,8 +106,7 @@ impl TableProvider for StashTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let all = || (0..self.schema.fields().len()).collect();
-        let wanted = projection.cloned().unwrap_or_else(all);
+        let wanted = projected(projection, &self.schema);
         let schema = Arc::new(self.schema.project(&wanted)?);
         Ok(LeafExec::plan(StashScan { table: self.clone(), wanted, schema }))
     }
@@ -131,16 +131,8 @@ impl Leaf for StashScan {
         self.schema.clone()
     }
 
-    fn partitions(&self) -> usize {
-        1
-    }
-
     fn rows(&self) -> usize {
         self.table.stash.lock().rows
-    }
-
-    fn counters(&self) -> Vec<(&'static str, Count)> {
-        Vec::new()
     }
 
     fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {

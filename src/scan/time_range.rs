@@ -3,10 +3,11 @@
 use std::fmt;
 
 use chrono::DateTime;
+use serde::{Deserialize, Serialize};
 use skein_catalog::{Bound, ColumnDef, ColumnType, Segment, TableDef};
 
 /// `start <= time < end` in microseconds. The extremes of `i64` stand for no bound.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct TimeRange {
     pub(crate) start: i64,
     pub(crate) end: i64,

@@ -1,5 +1,7 @@
 //! The ways of making one value from several, within a bucket or across a group.
 
+use serde::{Deserialize, Serialize};
+
 use super::points::NULL;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -8,7 +10,7 @@ pub(crate) struct Aggregator {
     pub(super) gap: Gap,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Reduction {
     Sum,
     Mean,
@@ -24,7 +26,7 @@ pub(super) enum Reduction {
 }
 
 /// Where among `n` sorted values the percentile `p` lies, by Hyndman and Fan's numbering.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Estimate {
     /// At `pn`, rounded half to even.
     R3,

@@ -3,6 +3,7 @@
 use std::ops;
 
 use chrono::{Datelike, NaiveDate};
+use serde::{Deserialize, Serialize};
 
 use super::time::{DAY, MONTH, WEEK, YEAR};
 use crate::format::Zone;
@@ -10,7 +11,7 @@ use crate::format::Zone;
 /// 4 January 1970, as days since the first.
 const FIRST_SUNDAY: i64 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Buckets {
     /// One that holds all time.
     All,

@@ -15,17 +15,17 @@ use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, Signature,
-    Volatility,
 };
+use serde::{Deserialize, Serialize};
 
 use super::aggregator::{Reduction, mean_and_squares};
 use super::buckets::Buckets;
 use super::points::{Point, check_size};
+use crate::functions::ANY_ARGUMENTS;
 
 /// The aggregate of a series' `time` and `value`, neither NULL. [`points`] reads its result.
 pub(super) fn downsample(buckets: Buckets, reduction: Reduction, time: Expr, value: Expr) -> Expr {
-    let signature = Signature::any(2, Volatility::Immutable);
-    AggregateUDF::from(Downsample { buckets, reduction, signature }).call(vec![time, value])
+    AggregateUDF::from(Downsample { buckets, reduction }).call(vec![time, value])
 }
 
 pub(super) fn points(result: &[u8]) -> impl Iterator<Item = Point> {
@@ -111,11 +111,10 @@ fn decode(state: &[u8]) -> impl Iterator<Item = Bucket> {
     })
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Downsample {
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Downsample {
     buckets: Buckets,
     reduction: Reduction,
-    signature: Signature,
 }
 
 impl AggregateUDFImpl for Downsample {
@@ -124,7 +123,7 @@ impl AggregateUDFImpl for Downsample {
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &ANY_ARGUMENTS
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use itertools::Itertools;
 use regex::{Regex, RegexBuilder};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::error::{Result, bail, error};
 use crate::functions::series::Tags;
@@ -30,7 +31,7 @@ pub(crate) const FILTER_KINDS: [FilterKind; 7] = [
 ];
 
 /// A condition on one tag. A series that lacks the key fails it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Filter {
     pub(super) key: String,
     /// Whether the key's values also tell groups apart.
@@ -38,14 +39,11 @@ pub(crate) struct Filter {
     test: Test,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum Test {
     /// Where case is ignored, the values are in lower case.
-    List {
-        values: BTreeSet<String>,
-        ignore_case: bool,
-        negated: bool,
-    },
+    List { values: BTreeSet<String>, ignore_case: bool, negated: bool },
+    #[serde(serialize_with = "write_pattern", deserialize_with = "read_pattern")]
     Pattern(Regex),
 }
 
@@ -118,6 +116,14 @@ fn pattern(text: &str) -> Result<Test> {
     compiled.map(Test::Pattern).map_err(|cause| error!(InvalidRegularExpression, "{cause}"))
 }
 
+fn write_pattern<S: Serializer>(pattern: &Regex, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(pattern.as_str())
+}
+
+fn read_pattern<'de, D: Deserializer<'de>>(from: D) -> Result<Regex, D::Error> {
+    Regex::new(&String::deserialize(from)?).map_err(de::Error::custom)
+}
+
 impl PartialEq for Filter {
     fn eq(&self, other: &Self) -> bool {
         self.identity() == other.identity()
@@ -132,7 +138,7 @@ impl Hash for Filter {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Selection {
     pub(super) filters: Vec<Filter>,
     /// Whether a series may have no keys but those of the filters.

@@ -31,6 +31,7 @@ mod tests;
 mod time;
 
 pub(crate) use aggregator::AGGREGATORS;
+pub(crate) use downsample::Downsample;
 pub(crate) use exec::SeriesPlanner;
 pub(crate) use expression::Expression;
 pub(crate) use filter::{FILTER_KINDS, Filter, Selection};
@@ -38,6 +39,6 @@ pub(crate) use instant::{instant, written_milliseconds};
 pub(crate) use parser::Parser;
 pub(crate) use points::Series;
 pub(crate) use query::{Counter, Query};
-pub(crate) use read::inputs;
+pub(crate) use read::{HasTags, inputs};
 pub(crate) use sql::table_function;
 pub(crate) use time::Range;

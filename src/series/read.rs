@@ -9,10 +9,11 @@ use datafusion::common::{Result as PlanResult, ScalarValue};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, lit,
+    ScalarUDFImpl, Signature, lit,
 };
 use futures::TryStreamExt;
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::downsample::{self, downsample};
 use super::expression::Expression;
@@ -21,6 +22,7 @@ use super::points::{NULL, Point, Series, check_size, without_empty};
 use super::query::Query;
 use super::time::check_horizon;
 use crate::error::{Result, bail};
+use crate::functions::ANY_ARGUMENTS;
 use crate::functions::series::{Tags, parse_tags, tags_text, test_tags};
 use crate::pg_type::PgType;
 use crate::postgres::{Planner, Relation};
@@ -60,8 +62,7 @@ fn plan(query: &Query, metrics: Relation) -> Result<LogicalPlan> {
         .and(time.clone().lt(instant(query.times().end)))
         .and(value.clone().is_not_null());
     if query.selection != Selection::default() {
-        let signature = Signature::any(1, Volatility::Immutable);
-        let has_tags = ScalarUDF::from(HasTags { selection: query.selection.clone(), signature });
+        let has_tags = ScalarUDF::from(HasTags { selection: query.selection.clone() });
         wanted = wanted.and(has_tags.call(vec![tags.clone()]));
     }
     let points = LogicalPlanBuilder::from(metrics.plan).filter(wanted)?;
@@ -159,10 +160,9 @@ fn in_order(metric: String, tags: Tags, mut points: Vec<Point>) -> Result<Series
 }
 
 /// A selection as a predicate on `tags`, which the scan evaluates once per series.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct HasTags {
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct HasTags {
     selection: Selection,
-    signature: Signature,
 }
 
 impl ScalarUDFImpl for HasTags {
@@ -171,7 +171,7 @@ impl ScalarUDFImpl for HasTags {
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &ANY_ARGUMENTS
     }
 
     fn return_type(&self, _: &[DataType]) -> PlanResult<DataType> {

@@ -11,11 +11,10 @@ use itertools::Itertools;
 use skein_catalog::{Change, ColumnDef, ColumnId, Definition, ObjectName, TableDef, Unmatched};
 
 use super::drop::{Kind, dependents_first};
-use super::{Outcome, Session, query};
+use super::{Outcome, Session};
 use crate::error::{Result, SqlState, bail, error};
 use crate::plan::{self, Environment};
 use crate::postgres::{self, AlterTable, Alteration, Modify, Parameters};
-use crate::splice;
 
 impl Session {
     pub(super) async fn alter_table(&mut self, alter: &AlterTable) -> Result<Outcome> {
@@ -122,8 +121,8 @@ impl Session {
         let environment = self.environment().await?;
         let query = postgres::parse_query(&format!("{sql} LIMIT 1"))?;
         let planned = environment.plan_query(&query, no_parameters())?;
-        let options = query::options(&environment, planned.volatility, true);
-        let spliced = splice::plan(planned.plan, &self.engine.state, options).await?;
+        let spliced =
+            self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
         let batches: Vec<_> = self.engine.run(spliced.plan)?.try_collect().await?;
         Ok(batches.iter().any(|batch| batch.num_rows() > 0))
     }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use skein_catalog::Privilege;
 
 use super::insert::{Insertion, copy_target};
-use super::{Outcome, Session, query};
+use super::{Outcome, Session};
 use crate::error::Result;
 use crate::files::FileTable;
 use crate::files::copy::{self, Encoding, Reading, Writing};
@@ -56,8 +56,8 @@ impl Session {
             let written = written.collect_vec();
             planner.finish(planner.cast_columns(rows, &written)?)
         })?;
-        let options = query::options(&environment, planned.volatility, true);
-        let spliced = splice::plan(planned.plan, &self.engine.state, options).await?;
+        let spliced =
+            self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
         let (rows, access) = (self.engine.run(spliced.plan)?, &environment.services.files);
         copy::export(rows, planned.columns, &to.path, access, writing, self.zone()).await
     }
@@ -84,8 +84,7 @@ impl Session {
         let files = FileTable::open(Some(&from.path), Some(wanted.collect()), options, access)?;
         let (source, _) = environment
             .plan(Parameters::default(), |planner| planner.finish(files.scan(planner)?))?;
-        let options = query::options(&environment, source.volatility, true);
-        let source = splice::plan(source.plan, &self.engine.state, options).await?;
+        let source = self.engine.splice(&environment, source.plan, source.volatility, true).await?;
         let insertion = Insertion { table, sources: vec![(source, completer)] };
         self.run_insert(&environment, &insertion).await
     }

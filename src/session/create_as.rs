@@ -7,12 +7,11 @@ use itertools::Itertools;
 use skein_catalog::{Definition, TableDef};
 
 use super::insert::Insertion;
-use super::{Description, Outcome, Session, query};
+use super::{Description, Outcome, Session};
 use crate::error::Result;
 use crate::pg_type::PgType;
 use crate::plan::{self, Environment, Nulls, RowCompleter};
 use crate::postgres::{self, Column, Parameters, Query};
-use crate::splice;
 
 impl Session {
     pub(super) async fn create_table_as(
@@ -28,9 +27,10 @@ impl Session {
             return self.exists_already(existing.object(), create.if_not_exists, TAG);
         }
         let (table, source, completer) = bind(&environment, create, source, parameters)?;
-        let options = query::options(&environment, source.volatility, true);
-        let sources =
-            vec![(splice::plan(source.plan, &self.engine.state, options).await?, completer)];
+        let sources = vec![(
+            self.engine.splice(&environment, source.plan, source.volatility, true).await?,
+            completer,
+        )];
         self.define(&environment, None, Definition::Table(table.clone())).await?;
         let environment = self.environment().await?;
         let rows = self.run_insert(&environment, &Insertion { table, sources }).await?;

@@ -7,13 +7,15 @@ use datafusion::execution::SessionState;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use skein_catalog::{
-    Catalog, Change, ColumnId, Definition, Grant, LocalStore, ObjectName, Privilege, RoleDef,
-    SchemaDef, TableDef,
+    Catalog, Change, ColumnId, Definition, Grant, ObjectName, Privilege, RoleDef, SchemaDef,
+    TableDef,
 };
 
 use super::Session;
 use crate::cache::Cache;
-use crate::error::{Error, Result, bail};
+use crate::cluster::{Cluster, Mode};
+use crate::error::{Result, bail};
+use crate::execute;
 use crate::files::Access;
 use crate::format::Zone;
 use crate::plan::{Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
@@ -22,22 +24,21 @@ use crate::scan::Reader;
 use crate::series::SeriesPlanner;
 use crate::system::activity::Activity;
 use crate::system::settings::{Scope, Settings};
-use crate::{execute, memory};
 
 /// What a new store starts with.
 const SHIPPED_TABLES: &str = include_str!("../../sql/tables.sql");
 
-#[derive(Clone, Debug)]
 pub(crate) struct Config {
     /// The zone of a session that sets none.
     pub(crate) time_zone: Zone,
     /// The files that a superuser's statements may reach.
     pub(crate) files: Access,
+    pub(crate) cluster: Option<Arc<Cluster>>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { time_zone: Zone::UTC, files: Access::Within(Arc::default()) }
+        Self { time_zone: Zone::UTC, files: Access::Within(Arc::default()), cluster: None }
     }
 }
 
@@ -47,35 +48,22 @@ pub(crate) struct Engine {
     pub(super) services: Arc<Services>,
     /// Optimiser rules and options. It holds nothing of any session, so all use this one.
     pub(super) state: SessionState,
+    /// The same for `skein.distribute = auto` and `always`, if there are workers.
+    pub(super) distributing: Option<[SessionState; 2]>,
     last_pid: AtomicI32,
 }
 
-/// The files at a location. A missing directory is made.
-pub(crate) fn open_store(location: &str) -> Result<Arc<dyn ObjectStore>> {
-    let directory = location.strip_prefix("file://").unwrap_or(location);
-    if let Some((scheme, _)) = directory.split_once("://") {
-        bail!(FeatureNotSupported, "a store must be a directory; {scheme}:// is not supported");
-    }
-    Ok(Arc::new(LocalStore::open(directory).map_err(|cause| Error::from(cause).at(location))?))
-}
-
 impl Engine {
-    /// Opens the store in a directory, or makes one there.
-    pub(crate) async fn open(location: &str, config: Config) -> Result<Arc<Self>> {
-        Self::with_store(open_store(location)?, config).await
-    }
-
-    pub(crate) async fn with_store(
-        store: Arc<dyn ObjectStore>,
-        config: Config,
-    ) -> Result<Arc<Self>> {
-        let cache = memory::cache();
-        let reader = Arc::new(Reader::new(store.clone(), cache.clone()));
+    /// Opens the store that `reader` reads, or makes one there.
+    pub(crate) async fn open(reader: Arc<Reader>, config: Config) -> Result<Arc<Self>> {
         let state = execute::state().with_query_planner(Arc::new(SeriesPlanner)).build();
         let engine = Arc::new(Self {
-            catalog: Catalog::open(store).await?,
+            catalog: Catalog::open(reader.store.clone()).await?,
+            distributing: config.cluster.as_ref().map(|cluster| {
+                [Mode::Auto, Mode::Always].map(|mode| cluster.distribute(&state, mode))
+            }),
             services: Arc::new(Services {
-                cache,
+                cache: reader.cache.clone(),
                 reader,
                 inventory: Default::default(),
                 started: chrono::Utc::now(),
@@ -148,6 +136,10 @@ impl Engine {
 
     pub(crate) fn cache(&self) -> &Cache {
         &self.services.cache
+    }
+
+    pub(crate) fn cluster(&self) -> Option<&Cluster> {
+        self.config.cluster.as_deref()
     }
 
     pub(crate) fn activity(&self) -> &Activity {

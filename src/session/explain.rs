@@ -9,12 +9,13 @@ use datafusion::sql::sqlparser::ast;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::{Outcome, Session, query, text_columns};
+use super::{Outcome, Session, text_columns};
+use crate::cluster;
 use crate::error::{Result, bail};
 use crate::execute::is_relay;
 use crate::format;
 use crate::postgres::{self, Column, Modify, Parameters};
-use crate::splice::{self, Spliced};
+use crate::splice::Spliced;
 
 #[derive(Clone, Copy)]
 struct Options {
@@ -51,8 +52,10 @@ impl Session {
             ast::Statement::Query(query) => {
                 let environment = self.environment().await?;
                 let planned = environment.plan_query(query, parameters)?;
-                let how = query::options(&environment, planned.volatility, options.analyze);
-                let spliced = splice::plan(planned.plan, &self.engine.state, how).await?;
+                let spliced = self
+                    .engine
+                    .splice(&environment, planned.plan, planned.volatility, options.analyze)
+                    .await?;
                 planning = started.elapsed();
                 if options.analyze {
                     self.engine.run(spliced.plan.clone())?.try_for_each(async |_| Ok(())).await?;
@@ -140,6 +143,10 @@ fn draw_operator(
         let counts =
             counts.filter(|counts| !counts.is_empty()).map(|counts| format!("  [{counts}]"));
         lines.push(format!("{}{}{}", margin(depth), text.trim_end(), counts.unwrap_or_default()));
+    }
+    for (stage, counts) in cluster::stages(operator) {
+        let counts = if options.analyze { format!("  [{counts}]") } else { String::new() };
+        lines.push(format!("{}{stage}{counts}", margin(depth + 1)));
     }
     for child in operator.children() {
         draw_operator(&**child, options, depth + usize::from(is_shown), lines);

@@ -35,7 +35,7 @@ const HISTORY: &str = "
 const OLD: &[i64] = &[1, 2, 3, 4];
 
 async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
-    Engine::with_store(store, Config::default()).await.unwrap()
+    Engine::open(crate::scan::Reader::new(store, None), Config::default()).await.unwrap()
 }
 
 /// Gives the first column of any rows.

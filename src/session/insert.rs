@@ -11,12 +11,12 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use skein_catalog::{ColumnDef, Privilege, TableDef};
 
-use super::{Description, Outcome, Session, query};
+use super::{Description, Outcome, Session};
 use crate::error::{Result, bail, error};
 use crate::pg_type::PgType;
 use crate::plan::{Environment, Nulls, RowCompleter, place_of};
 use crate::postgres::{self, Parameters, Planner, Query, is_default};
-use crate::splice::{self, Spliced};
+use crate::splice::Spliced;
 use crate::write::TableWriter;
 
 /// An `INSERT`, planned. It has several sources if rows of its `VALUES` differ in where they say
@@ -62,9 +62,10 @@ impl Session {
             .plan(parameters.clone(), |planner| bind(environment, insert, &parameters, planner))?;
         let mut sources = Vec::new();
         for (source, completer) in bound.sources {
-            let options = query::options(environment, source.volatility, runs);
-            sources
-                .push((splice::plan(source.plan, &self.engine.state, options).await?, completer));
+            sources.push((
+                self.engine.splice(environment, source.plan, source.volatility, runs).await?,
+                completer,
+            ));
         }
         Ok(Insertion { table: bound.table, sources })
     }

@@ -39,7 +39,7 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::memory::MemoryStream;
-pub(crate) use engine::{Config, Engine, open_store};
+pub(crate) use engine::{Config, Engine};
 use transaction::Transaction;
 pub(crate) use transaction::TransactionStatus;
 

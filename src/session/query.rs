@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::Volatility;
+use datafusion::logical_expr::{LogicalPlan, Volatility};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast;
 
 use super::answer::Question;
 use super::{Engine, Outcome, Session};
 use crate::error::Result;
+use crate::execute;
 use crate::plan::Environment;
 use crate::postgres::Parameters;
-use crate::{execute, splice};
+use crate::splice::{self, Spliced};
 
 impl Session {
     pub(super) async fn query(
@@ -32,8 +33,8 @@ impl Session {
         }
 
         let planned = environment.plan_query(query, parameters)?;
-        let options = options(&environment, planned.volatility, true);
-        let spliced = splice::plan(planned.plan, &self.engine.state, options).await?;
+        let spliced =
+            self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
         let mut stream = self.engine.run(spliced.plan)?;
         if let Some(question) = question.filter(|_| planned.volatility == Volatility::Immutable) {
             let cache = environment.services.cache.clone();
@@ -43,20 +44,28 @@ impl Session {
     }
 }
 
-/// How to splice a query that is going to run or, for a plain `EXPLAIN`, is not.
-pub(super) fn options(
-    environment: &Environment,
-    volatility: Volatility,
-    runs: bool,
-) -> splice::Options {
-    splice::Options {
-        use_cache: environment.settings.is_on("skein.result_cache"),
-        reads_clock: volatility != Volatility::Immutable,
-        run_subqueries: runs,
-    }
-}
-
 impl Engine {
+    /// Splices a query that is going to run or, for a plain `EXPLAIN`, is not.
+    pub(super) async fn splice(
+        &self,
+        environment: &Environment,
+        plan: LogicalPlan,
+        volatility: Volatility,
+        runs: bool,
+    ) -> Result<Spliced> {
+        let options = splice::Options {
+            use_cache: environment.settings.is_on("skein.result_cache"),
+            reads_clock: volatility != Volatility::Immutable,
+            run_subqueries: runs,
+        };
+        let state = match (&self.distributing, environment.settings.of("skein.distribute")) {
+            (Some([auto, _]), "auto") => auto,
+            (Some([_, always]), "always") => always,
+            _ => &self.state,
+        };
+        splice::plan(plan, state, options).await
+    }
+
     pub(super) fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<SendableRecordBatchStream> {
         execute::run(plan, &self.state)
     }

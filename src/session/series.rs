@@ -3,11 +3,9 @@
 use datafusion::logical_expr::Volatility;
 
 use super::Session;
-use super::query::options;
 use crate::error::Result;
 use crate::postgres::Parameters;
 use crate::series::{self, Expression, Series};
-use crate::splice;
 
 impl Session {
     /// The result of each expression, all from one snapshot and under this session's rights.
@@ -15,14 +13,14 @@ impl Session {
         let evaluate = async {
             let environment = self.environment().await?;
             // Such clients ask for ranges that end now, whose edges are not worth keeping.
-            let options = options(&environment, Volatility::Stable, true);
+            let volatility = Volatility::Stable;
             let mut results = Vec::new();
             for expression in expressions {
                 let (plans, _) = environment
                     .plan(Parameters::default(), |planner| series::inputs(expression, planner))?;
                 let mut inputs = Vec::new();
                 for plan in plans {
-                    let spliced = splice::plan(plan, &self.engine.state, options).await?;
+                    let spliced = self.engine.splice(&environment, plan, volatility, true).await?;
                     inputs.push(self.engine.run(spliced.plan)?);
                 }
                 results.push(expression.evaluate(inputs).await?);

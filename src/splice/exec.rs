@@ -51,11 +51,7 @@ pub(super) fn states(
     options: Options,
     shelf: Option<Arc<Shelf>>,
 ) -> Arc<dyn ExecutionPlan> {
-    let identity = Identity::new(program);
-    let identity = (options.use_cache && !(options.reads_clock && identity.has_instant()))
-        .then(|| Arc::new(identity));
-    let (cached, computed) = (Count::new(), Count::new());
-    LeafExec::plan(Splice { program: program.clone(), identity, shelf, options, cached, computed })
+    LeafExec::plan(Splice { shelf, ..Splice::new(program.clone(), options, None) })
 }
 
 /// The aggregate's rows, from its `states`.
@@ -79,13 +75,15 @@ pub(super) fn merged(
     )?))
 }
 
-struct Splice {
-    program: Arc<Program>,
+pub(crate) struct Splice {
+    pub(super) program: Arc<Program>,
+    /// Its part of the slices, if other processes have the rest.
+    share: Option<Vec<Slice>>,
     /// `None` if nothing is to be looked up or stored.
     identity: Option<Arc<Identity>>,
     /// Where a slice that the cache lacks is sought before it is computed.
-    shelf: Option<Arc<Shelf>>,
-    options: Options,
+    pub(super) shelf: Option<Arc<Shelf>>,
+    pub(super) options: Options,
     cached: Count,
     computed: Count,
 }
@@ -93,15 +91,35 @@ struct Splice {
 type StatesStream = BoxStream<'static, Result<Arc<States>>>;
 
 impl Splice {
-    async fn states(self: Arc<Self>) -> Result<StatesStream> {
-        let fragment = &self.program.fragment;
+    pub(super) fn new(program: Arc<Program>, options: Options, share: Option<Vec<Slice>>) -> Self {
+        let identity = Identity::new(&program);
+        let identity = (options.use_cache && !(options.reads_clock && identity.has_instant()))
+            .then(|| Arc::new(identity));
+        let (cached, computed) = (Count::new(), Count::new());
+        Self { program, share, identity, shelf: None, options, cached, computed }
+    }
+
+    pub(crate) async fn slices(&self) -> Result<Vec<Slice>> {
         let are_kept = self.identity.is_some() && self.shelf.is_none();
-        let slices =
-            fragment.slices(if are_kept { self.program.grain() } else { Grain::Whole }).await?;
-        let Some(identity) = self.identity.clone() else { return Ok(self.each(slices)) };
+        let grain = if are_kept { self.program.grain() } else { Grain::Whole };
+        match &self.share {
+            Some(share) => Ok(share.clone()),
+            None => self.program.fragment.slices(grain).await,
+        }
+    }
+
+    async fn states(self: Arc<Self>) -> Result<StatesStream> {
+        let slices = self.slices().await?;
+        let Some(identity) = self.identity.clone() else {
+            return match self.share {
+                // So that each group crosses the network once.
+                Some(_) if slices.len() > 1 => self.merge(slices, None).await,
+                _ => Ok(self.each(slices)),
+            };
+        };
 
         // The last day is where rows arrive, and a run would not outlive the next of them.
-        let last_day = fragment.segments.last().map(|segment| segment.day);
+        let last_day = self.program.fragment.segments.last().map(|segment| segment.day);
         let (run, others): (Vec<_>, Vec<_>) = slices.into_iter().partition(|slice| {
             slice.range == TimeRange::ALL
                 && slice.parts.iter().all(|(segment, _)| Some(segment.day) < last_day)
@@ -129,7 +147,16 @@ impl Splice {
             self.cached.add(slices.len());
             return Ok(stream::iter([Ok(merged)]).boxed());
         }
+        self.merge(slices, Some(key)).await
+    }
 
+    /// The slices' states as one, which is kept if there is a `key`.
+    async fn merge(
+        self: Arc<Self>,
+        slices: Vec<Slice>,
+        key: Option<RunKey>,
+    ) -> Result<StatesStream> {
+        let cache = &self.program.fragment.source.reader.cache;
         let (mut pending, mut held, mut bytes) = (self.clone().each(slices), Vec::new(), 0);
         while let Some(states) = pending.try_next().await? {
             bytes += states.bytes();
@@ -148,7 +175,9 @@ impl Splice {
                 Arc::new(States::new(vec![self.program.aggregation.merge(schema, &batches).await?]))
             }
         };
-        cache.insert(key, merged.clone()).await;
+        if let Some(key) = key {
+            cache.insert(key, merged.clone()).await;
+        }
         Ok(stream::iter([Ok(merged)]).boxed())
     }
 
@@ -195,10 +224,6 @@ impl Leaf for Splice {
 
     fn schema(&self) -> SchemaRef {
         self.program.states.clone()
-    }
-
-    fn partitions(&self) -> usize {
-        1
     }
 
     fn rows(&self) -> usize {

@@ -16,6 +16,7 @@ use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionDefinition};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Window, ident};
+use serde::{Deserialize, Serialize};
 use skein_catalog::{ColumnDef, ColumnType, Segment};
 
 use super::slice::{Cut, distinguishes_days};
@@ -40,36 +41,37 @@ pub(super) struct Fragment {
 }
 
 /// What is done with the rows that pass the filter.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Steps {
-    pub(super) regrouping: Option<Regrouping>,
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Steps<E = Expr> {
+    pub(super) regrouping: Option<Regrouping<E>>,
     /// Over the regrouping's outputs if there is one, else over the table's columns.
-    pub(super) grouping: Grouping,
+    pub(super) grouping: Grouping<E>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Grouping {
-    pub(super) keys: Vec<Expr>,
-    pub(super) measures: Vec<Expr>,
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Grouping<E = Expr> {
+    pub(super) keys: Vec<E>,
+    pub(super) measures: Vec<E>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Regrouping {
-    pub(super) operation: Operation,
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Regrouping<E = Expr> {
+    pub(super) operation: Operation<E>,
     /// Its outputs, each named by its position.
+    #[serde(with = "crate::types::portable_fields")]
     pub(super) fields: Vec<FieldRef>,
     /// Conditions on its outputs.
-    pub(super) conditions: Vec<Expr>,
+    pub(super) conditions: Vec<E>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Operation {
-    Aggregate(Grouping),
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Operation<E = Expr> {
+    Aggregate(Grouping<E>),
     /// Partitioned and ordered by plain columns, upwards with NULLs last.
     Window {
-        partition_by: Vec<Expr>,
-        order_by: Vec<Expr>,
-        outputs: Vec<WindowOutput<Expr>>,
+        partition_by: Vec<E>,
+        order_by: Vec<E>,
+        outputs: Vec<WindowOutput<E>>,
     },
 }
 

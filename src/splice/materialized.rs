@@ -24,7 +24,7 @@ use super::Options;
 use super::fragment::is_mergeable;
 use super::rollup::Rollup;
 use crate::error::{Result, bail};
-use crate::scan::{SegmentTable, is_immutable};
+use crate::scan::{SegmentTable, pushed_down};
 
 #[derive(Debug)]
 pub(crate) struct Materialized {
@@ -130,11 +130,7 @@ impl TableProvider for Materialized {
         &self,
         filters: &[&Expr],
     ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match is_immutable(filter) {
-            true => TableProviderFilterPushDown::Exact,
-            false => TableProviderFilterPushDown::Unsupported,
-        };
-        Ok(filters.iter().map(support).collect())
+        Ok(pushed_down(filters, |_| true))
     }
 
     async fn scan(

@@ -23,6 +23,7 @@ mod fragment;
 mod key;
 mod materialized;
 mod program;
+mod recipe;
 mod rollup;
 mod seams;
 pub(crate) mod shelf;
@@ -35,12 +36,16 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
+pub(crate) use exec::Splice;
 pub(crate) use footprint::Footprint;
 pub(crate) use materialized::Materialized;
+pub(crate) use recipe::Recipe;
 pub(crate) use rollup::Rollup;
+pub(crate) use slice::Slice;
 
 use crate::error::Result;
 use fragment::Fragment;
@@ -48,7 +53,7 @@ use fragment::Fragment;
 /// A plan with more expressions than this takes long enough that a client may want to stop it.
 const QUICK_TO_PLAN: usize = 2000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Options {
     /// Whether results are looked up and stored.
     pub(crate) use_cache: bool,

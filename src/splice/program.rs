@@ -39,6 +39,8 @@ pub(super) struct Program {
     pub(super) aggregated: SchemaRef,
     /// What it yields: the keys, then each measure's state.
     pub(super) states: SchemaRef,
+    /// The fields of the aggregate that it stands for.
+    pub(super) output: Fields,
 }
 
 struct Regroup {
@@ -58,7 +60,6 @@ enum Operator {
 }
 
 impl Program {
-    /// `output` holds the fields of the aggregate that this stands for.
     pub(super) fn new(fragment: Fragment, output: &Fields, props: &ExecutionProps) -> Result<Self> {
         let def = &fragment.source.table.def;
         let columns = fragment.columns();
@@ -79,8 +80,17 @@ impl Program {
             states.extend(measure.function.state_fields()?);
         }
         let conditions = over_table.exprs(&fragment.filter.conditions)?;
-        let states = Arc::new(Schema::new(states));
-        Ok(Self { fragment, columns, input, conditions, regroup, aggregation, aggregated, states })
+        Ok(Self {
+            states: Arc::new(Schema::new(states)),
+            output: output.clone(),
+            fragment,
+            columns,
+            input,
+            conditions,
+            regroup,
+            aggregation,
+            aggregated,
+        })
     }
 
     /// An aggregate that reads the time is taken to divide its states by it.

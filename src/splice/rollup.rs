@@ -37,7 +37,7 @@ use super::slice::Grain;
 use super::{Options, exec};
 use crate::error::Result;
 use crate::execute::cores;
-use crate::scan::{Filter, TimeRange, is_immutable};
+use crate::scan::{Filter, TimeRange, pushed_down};
 
 pub(crate) struct Rollup {
     aggregate: Aggregate,
@@ -138,14 +138,8 @@ impl TableProvider for Rollup {
         &self,
         filters: &[&Expr],
     ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| {
-            let reads_keys = filter.column_refs().iter().all(|read| self.key(&read.name).is_some());
-            match reads_keys && is_immutable(filter) {
-                true => TableProviderFilterPushDown::Exact,
-                false => TableProviderFilterPushDown::Unsupported,
-            }
-        };
-        Ok(filters.iter().map(support).collect())
+        let is_key = |name: &str| self.key(name).is_some();
+        Ok(pushed_down(filters, |filter| filter.column_refs().iter().all(|c| is_key(&c.name))))
     }
 
     async fn scan(

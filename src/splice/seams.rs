@@ -12,6 +12,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::runtime::SpawnedTask;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 use skein_catalog::{ColumnDef, Segment, SegmentId};
 
 use crate::cache::{Key, Kind};
@@ -24,7 +25,7 @@ use crate::scan::{Clusters, SegmentTable, TimeRange};
 type Listed = Arc<[u32]>;
 
 /// Which of a segment's clusters a slice takes.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Pick {
     All,
     /// Those that lie wholly in the slice's range.

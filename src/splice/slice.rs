@@ -13,6 +13,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::physical_expr::create_physical_expr;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use skein_catalog::{ColumnDef, Segment, TableDef};
 
 use super::fragment::Fragment;
@@ -29,6 +30,7 @@ const QUARTERS_IN_A_DAY: usize = 4;
 const MOST_ROWS_IN_A_DAY: u64 = 1 << 24;
 
 /// Where a fragment allows its rows to be divided.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Cut {
     Anywhere,
     BetweenDays,
@@ -49,7 +51,8 @@ pub(super) enum Grain {
     Fine,
 }
 
-pub(super) struct Slice {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Slice {
     /// Not empty, and in the table's order.
     pub(super) parts: Vec<(Arc<Segment>, Pick)>,
     /// Only the bounds that leave out some row of the parts.
@@ -58,8 +61,13 @@ pub(super) struct Slice {
 
 impl Slice {
     /// Its first segment: the only one, where the fragment may be cut anywhere.
-    pub(super) fn segment(&self) -> &Segment {
+    pub(crate) fn segment(&self) -> &Segment {
         &self.parts[0].0
+    }
+
+    pub(crate) fn map_segments(&self, map: impl Fn(&Segment) -> Arc<Segment>) -> Self {
+        let parts = self.parts.iter().map(|(segment, pick)| (map(segment), pick.clone()));
+        Self { parts: parts.collect(), range: self.range }
     }
 
     /// About how many rows it has. The leftovers of clusters are too few to count.

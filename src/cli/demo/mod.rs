@@ -15,7 +15,9 @@ use super::{print, serve};
 use crate::error::{Result, error};
 use crate::format::Zone;
 use crate::plan::Nulls;
+use crate::scan::Reader;
 use crate::session::Engine;
+use crate::store::Location;
 use crate::write::{self, TableWriter};
 
 const DAY: i64 = 86_400;
@@ -34,7 +36,8 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Result<()> {
     let store = tempfile::Builder::new().prefix("skein-demo-").tempdir()?;
-    let engine = args.serve.open(&store.path().to_string_lossy()).await?;
+    let reader = Reader::new(Location::Directory(store.path().into()).open()?, None);
+    let engine = Engine::open(reader, args.serve.prepare()?).await?;
     let now = Utc::now().timestamp();
     let (hits, metrics) = tokio::try_join!(
         fill(&engine, "hits", move || hits::generate(args.visits, now)),

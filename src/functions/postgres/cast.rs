@@ -63,6 +63,10 @@ static OID: Function = general("oid", |call| {
     Ok(Arc::new(wide.as_primitive::<Int64Type>().try_unary::<_, UInt32Type, _>(oid)?))
 });
 
+pub(super) fn functions() -> impl Iterator<Item = &'static Function> {
+    CASTS.iter().chain([&PRINT, &PARSE, &JSON_SCALAR, &ELEMENTS, &OID])
+}
+
 fn whole(x: f64) -> Option<i64> {
     (i64::MIN as f64..-(i64::MIN as f64)).contains(&x).then_some(x as i64)
 }

@@ -16,8 +16,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
     Volatility,
 };
-
 use itertools::Itertools;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::kernel::Call;
 use crate::error::Result;
@@ -174,11 +174,8 @@ impl Function {
     /// A constant call is made at once. If it fails it is left in the plan, which may never reach
     /// it.
     pub(super) fn call_as(&'static self, args: Vec<Typed>, returns: PgType, zone: Zone) -> Typed {
-        let accepted =
-            if args.is_empty() { TypeSignature::Nullary } else { TypeSignature::Any(args.len()) };
         let (exprs, types): (Vec<_>, _) = args.into_iter().map(|arg| (arg.expr, arg.ty)).unzip();
-        let signature = Signature::new(accepted, self.volatility);
-        let builtin = Builtin { function: self, types, returns, zone, signature };
+        let builtin = Builtin::new(self, types, returns, zone);
         let constant = |expr: &Expr| expr.as_literal().cloned().map(ColumnarValue::Scalar);
         if self.volatility == Volatility::Immutable
             && let Some(constants) = exprs.iter().map(constant).collect()
@@ -205,8 +202,8 @@ impl Hash for Function {
 }
 
 /// A function at particular types and in a particular zone: all that its result depends on.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Builtin {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Builtin {
     pub(super) function: &'static Function,
     pub(super) types: Vec<PgType>,
     pub(super) returns: PgType,
@@ -214,7 +211,31 @@ pub(super) struct Builtin {
     signature: Signature,
 }
 
+/// A function is known by its place among all, which is the same throughout one build.
+impl Serialize for Builtin {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let place = super::every_function().position(|other| std::ptr::eq(other, self.function));
+        (place, &self.types, self.returns, self.zone).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Builtin {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let (place, types, returns, zone) = Deserialize::deserialize(from)?;
+        let function = super::every_function().nth(place);
+        let function = function.ok_or_else(|| de::Error::custom("no such function"))?;
+        Ok(Self::new(function, types, returns, zone))
+    }
+}
+
 impl Builtin {
+    fn new(function: &'static Function, types: Vec<PgType>, returns: PgType, zone: Zone) -> Self {
+        let accepted =
+            if types.is_empty() { TypeSignature::Nullary } else { TypeSignature::Any(types.len()) };
+        let signature = Signature::new(accepted, function.volatility);
+        Self { function, types, returns, zone, signature }
+    }
+
     pub(super) fn of(call: &ScalarFunction) -> Option<&Self> {
         (call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref()
     }

@@ -27,9 +27,9 @@ use std::sync::LazyLock;
 
 pub(crate) use cast::convert;
 pub(crate) use datetime::depends_only_on_utc_day;
-pub(crate) use function::{Function, Param, Typed, is_partial};
+pub(crate) use function::{Builtin, Function, Param, Typed, is_partial};
 pub(crate) use numeric::{common_numeric, numeric_literal};
-pub(crate) use row::{only_row, row, row_fields, row_key};
+pub(crate) use row::{OnlyRow, Row, RowKey, only_row, row, row_fields, row_key};
 pub(crate) use text::{KEYWORDS, quote_identifier};
 
 static TABLES: &[&[Function]] = &[
@@ -80,4 +80,8 @@ pub(crate) fn overloads(name: &str) -> &'static [&'static Function] {
         by_name
     });
     BY_NAME.get(name).map_or(&[], Vec::as_slice)
+}
+
+fn every_function() -> impl Iterator<Item = &'static Function> {
+    TABLES.iter().copied().flatten().chain(cast::functions())
 }

@@ -3,23 +3,25 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BinaryArray, StructArray};
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, lit,
 };
+use serde::{Deserialize, Serialize};
 
 use super::Typed;
 use crate::error::bail;
+use crate::functions::ANY_ARGUMENTS;
 use crate::pg_type::PgType;
 
 /// A record of these fields.
 pub(crate) fn row(fields: Vec<(String, Typed)>) -> Typed {
-    let (names, exprs) = fields.into_iter().map(|(name, v)| (v.ty.field(name), v.expr)).unzip();
-    let function = Row { fields: names, signature: Signature::variadic_any(Volatility::Immutable) };
-    Typed { expr: ScalarUDF::new_from_impl(function).call(exprs), ty: PgType::Record }
+    let split = |(name, value): (String, Typed)| (Arc::new(value.ty.field(name)), value.expr);
+    let (fields, exprs) = fields.into_iter().map(split).unzip();
+    Typed { expr: ScalarUDF::new_from_impl(Row { fields }).call(exprs), ty: PgType::Record }
 }
 
 /// The fields of a record that is built in place.
@@ -35,23 +37,24 @@ pub(crate) fn row_key(values: Vec<Expr>) -> Expr {
     if values.is_empty() {
         return lit(true);
     }
-    ScalarUDF::new_from_impl(RowKey(Signature::variadic_any(Volatility::Immutable))).call(values)
+    ScalarUDF::new_from_impl(RowKey).call(values)
 }
 
 /// A scalar subquery's value, from a record of its first value and its number of rows.
 pub(crate) fn only_row(counted: Expr) -> Expr {
-    ScalarUDF::new_from_impl(OnlyRow(Signature::any(1, Volatility::Immutable))).call(vec![counted])
+    ScalarUDF::new_from_impl(OnlyRow).call(vec![counted])
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Row {
-    fields: Vec<Field>,
-    signature: Signature,
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Row {
+    #[serde(with = "crate::types::portable_fields")]
+    fields: Vec<FieldRef>,
 }
 
 impl Row {
     fn fields_of<'a>(&self, types: impl Iterator<Item = &'a DataType>) -> Fields {
-        self.fields.iter().zip(types).map(|(f, ty)| f.clone().with_data_type(ty.clone())).collect()
+        let typed = self.fields.iter().zip(types);
+        typed.map(|(field, ty)| Field::clone(field).with_data_type(ty.clone())).collect()
     }
 }
 
@@ -61,7 +64,7 @@ impl ScalarUDFImpl for Row {
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &ANY_ARGUMENTS
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
@@ -76,8 +79,8 @@ impl ScalarUDFImpl for Row {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct RowKey(Signature);
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct RowKey;
 
 impl ScalarUDFImpl for RowKey {
     fn name(&self) -> &str {
@@ -85,7 +88,7 @@ impl ScalarUDFImpl for RowKey {
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &ANY_ARGUMENTS
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
@@ -103,8 +106,8 @@ impl ScalarUDFImpl for RowKey {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct OnlyRow(Signature);
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct OnlyRow;
 
 impl ScalarUDFImpl for OnlyRow {
     fn name(&self) -> &str {
@@ -112,7 +115,7 @@ impl ScalarUDFImpl for OnlyRow {
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &ANY_ARGUMENTS
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {

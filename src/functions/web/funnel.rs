@@ -3,7 +3,7 @@
 //! Each step must come later than the one before, and at most `within` after step 1. Whether a row
 //! counts depends on rows of any other day, so the state is the rows themselves.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::cast;
@@ -17,7 +17,10 @@ use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_uda
 
 use crate::types;
 
-pub(crate) fn funnel_depth() -> AggregateUDF {
+/// There is only one, since two would not compare equal, and nor would the cache keys that hold them.
+pub(crate) static FUNNEL_DEPTH: LazyLock<Arc<AggregateUDF>> = LazyLock::new(|| define().into());
+
+fn define() -> AggregateUDF {
     let numbers = DataType::new_list(DataType::Int64, true);
     create_udaf(
         "funnel_depth",

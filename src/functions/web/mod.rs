@@ -26,7 +26,7 @@ use hashbrown::HashMap;
 
 use crate::error::error;
 use crate::types::TYPE_NAME;
-pub(crate) use funnel::funnel_depth;
+pub(crate) use funnel::FUNNEL_DEPTH;
 pub(crate) use list::unreadable_amount;
 use list::{MONEY_PRECISION, MONEY_SCALE, ProductField};
 

@@ -13,12 +13,12 @@ use futures::TryStreamExt;
 use skein_catalog::Change;
 
 use super::insert::{self, Insertion};
-use super::{Description, Outcome, Session, query};
+use super::{Description, Outcome, Session};
 use crate::error::Result;
 use crate::plan::{Environment, Modification};
 use crate::postgres::{Input, Matching, Modify, Parameters, Query};
 use crate::scan::StashTable;
-use crate::splice::{self, Spliced};
+use crate::splice::Spliced;
 use apply::Applier;
 use new_keys::NewKeys;
 
@@ -191,8 +191,7 @@ impl Session {
         query: &Query,
         runs: bool,
     ) -> Result<Spliced> {
-        let options = query::options(environment, query.volatility, runs);
-        splice::plan(query.plan.clone(), &self.engine.state, options).await
+        self.engine.splice(environment, query.plan.clone(), query.volatility, runs).await
     }
 }
 

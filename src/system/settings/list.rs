@@ -101,6 +101,7 @@ settings! {
     "server_version_num" = "150000", Fixed, "The same version as a number.";
     "session_authorization" = "", Login, "The role that logged in.";
     "skein.batch_id" = "", Text, "The name by which a retry of this transaction is known, and stores nothing.";
+    "skein.distribute" = "auto", Choice(&["auto", "always", "never"]), "Which tables a server with workers has them read: large ones, all or none.";
     "skein.result_cache" = "on", Bool, "Whether stored results are used and kept.";
     "ssl_renegotiation_limit" = "0", Only(&[]), "TLS is never renegotiated.";
     "standard_conforming_strings" = "on", Only(&["true"]), "A backslash in a plain string is itself.";

@@ -1,0 +1,66 @@
+//! Mutual TLS between front ends and workers.
+//!
+//! A worker reads any table for whoever reaches it, so off loopback both sides must show a
+//! certificate from the cluster's own authority.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
+
+use crate::error::{Error, Result, bail};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Between front ends and workers")]
+pub(crate) struct TlsFiles {
+    /// This node's certificate chain, as PEM. Needed off loopback
+    #[arg(long, env = "SKEIN_CLUSTER_CERT", value_name = "FILE")]
+    #[arg(requires_all = ["cluster_key", "cluster_ca"])]
+    cluster_cert: Option<PathBuf>,
+
+    /// The certificate's private key, as PEM
+    #[arg(long, env = "SKEIN_CLUSTER_KEY", value_name = "FILE", requires = "cluster_cert")]
+    cluster_key: Option<PathBuf>,
+
+    /// The authority that signs the certificates of this cluster and no others, as PEM
+    #[arg(long, env = "SKEIN_CLUSTER_CA", value_name = "FILE", requires = "cluster_cert")]
+    cluster_ca: Option<PathBuf>,
+}
+
+impl TlsFiles {
+    pub(super) fn client(&self) -> Result<Option<ClientTlsConfig>> {
+        let config =
+            |(own, authority)| ClientTlsConfig::new().identity(own).ca_certificate(authority);
+        Ok(self.read()?.map(config))
+    }
+
+    pub(super) fn server(&self) -> Result<Option<ServerTlsConfig>> {
+        let config =
+            |(own, authority)| ServerTlsConfig::new().identity(own).client_ca_root(authority);
+        Ok(self.read()?.map(config))
+    }
+
+    fn read(&self) -> Result<Option<(Identity, Certificate)>> {
+        let Self { cluster_cert: Some(chain), cluster_key: Some(key), cluster_ca: Some(authority) } =
+            self
+        else {
+            return Ok(None);
+        };
+        let read =
+            |path: &PathBuf| std::fs::read(path).map_err(|e| Error::from(e).at(path.display()));
+        let own = Identity::from_pem(read(chain)?, read(key)?);
+        Ok(Some((own, Certificate::from_pem(read(authority)?))))
+    }
+}
+
+/// For an address that is about to be used without TLS.
+pub(super) fn require_loopback(address: SocketAddr) -> Result<()> {
+    if !address.ip().to_canonical().is_loopback() {
+        bail!(
+            InvalidParameterValue,
+            "{} is not loopback, so --cluster-cert, --cluster-key and --cluster-ca are needed",
+            address.ip()
+        );
+    }
+    Ok(())
+}

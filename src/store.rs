@@ -1,0 +1,114 @@
+//! Where a store is: a directory, or a prefix in an S3 bucket.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::client::SpawnedReqwestConnector;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, RetryConfig};
+use skein_catalog::{Error as CatalogError, LocalStore};
+use tokio::runtime::Handle;
+
+use crate::error::{Error, Result, bail};
+
+/// The library's three minutes are too long to keep a client waiting for an error.
+const RETRY_FOR: Duration = Duration::from_secs(30);
+const RETRIES: usize = 6;
+
+#[derive(Clone)]
+pub(crate) enum Location {
+    Directory(PathBuf),
+    S3 { bucket: String, prefix: object_store::path::Path },
+}
+
+impl Location {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        match text.split_once("://") {
+            None => Ok(Self::Directory(text.into())),
+            Some(("file", directory)) => Ok(Self::Directory(directory.into())),
+            Some(("s3", place)) => {
+                let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+                let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+                match object_store::path::Path::parse(prefix) {
+                    Ok(prefix) if !bucket.is_empty() && bucket.chars().all(is_plain) => {
+                        Ok(Self::S3 { bucket: bucket.into(), prefix })
+                    }
+                    _ => bail!(InvalidParameterValue, "not of the form s3://BUCKET/PREFIX"),
+                }
+            }
+            Some((scheme, _)) => bail!(
+                FeatureNotSupported,
+                "a store is a directory or s3://BUCKET/PREFIX; {scheme}:// is not supported"
+            ),
+        }
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self, Self::S3 { .. })
+    }
+
+    /// A missing directory is made.
+    pub(crate) fn open(&self) -> Result<Arc<dyn ObjectStore>> {
+        let opened: Result<Arc<dyn ObjectStore>> = match self {
+            Self::Directory(directory) => {
+                LocalStore::open(directory).map(|store| Arc::new(store) as _).map_err(Error::from)
+            }
+            Self::S3 { bucket, prefix } => (s3().with_bucket_name(bucket).build())
+                .map(|bucket| Arc::new(PrefixStore::new(bucket, prefix.clone())) as _)
+                .map_err(Error::from),
+        };
+        opened.map_err(|error| error.at(self))
+    }
+
+    /// For commands that only read: a mistyped name must not make a folder.
+    pub(crate) fn require_existing(&self) -> Result<&Self> {
+        match self {
+            Self::Directory(directory) if !directory.is_dir() => {
+                Err(Error::from(CatalogError::NoStore).at(self))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    pub(crate) fn lies_within(&self, outer: &Self) -> bool {
+        match (self, outer) {
+            (Self::Directory(inner), Self::Directory(outer)) => {
+                let inner = std::path::absolute(inner).unwrap_or_default();
+                let nearest = inner.ancestors().find_map(|folder| folder.canonicalize().ok());
+                let both = nearest.zip(Path::canonicalize(outer).ok());
+                both.is_some_and(|(inner, outer)| inner.starts_with(outer))
+            }
+            (Self::S3 { bucket, prefix }, Self::S3 { bucket: other, prefix: outer }) => {
+                bucket == other && prefix.prefix_matches(outer)
+            }
+            _ => false,
+        }
+    }
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Directory(directory) => directory.display().fmt(f),
+            Self::S3 { bucket, prefix } => write!(f, "s3://{bucket}/{prefix}"),
+        }
+    }
+}
+
+/// A client as the `AWS_*` variables describe it.
+fn s3() -> AmazonS3Builder {
+    let client = AmazonS3Builder::from_env();
+    let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
+    let endpoint = endpoints.iter().find_map(|key| client.get_config_value(key));
+    let client = match endpoint {
+        // Whoever writes `http://` means it, as AWS's own tools take it.
+        Some(endpoint) if endpoint.starts_with("http://") => client.with_allow_http(true),
+        _ => client,
+    };
+    let retry =
+        RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_FOR, ..Default::default() };
+    // Connections are shared, so none may live on the threads of heavy queries.
+    client.with_retry(retry).with_http_connector(SpawnedReqwestConnector::new(Handle::current()))
+}
