@@ -3,12 +3,15 @@
 //! A worker reads any table for whoever reaches it, so off loopback both sides must show a
 //! certificate from the cluster's own authority.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
 
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail, error};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Between front ends and workers")]
@@ -46,11 +49,19 @@ impl TlsFiles {
         else {
             return Ok(None);
         };
-        let read =
-            |path: &PathBuf| std::fs::read(path).map_err(|e| Error::from(e).at(path.display()));
-        let own = Identity::from_pem(read(chain)?, read(key)?);
-        Ok(Some((own, Certificate::from_pem(read(authority)?))))
+        let own = Identity::from_pem(pem::<CertificateDer>(chain)?, pem::<PrivateKeyDer>(key)?);
+        Ok(Some((own, Certificate::from_pem(pem::<CertificateDer>(authority)?))))
     }
+}
+
+/// A file that must hold a `T`. The transport would take an empty authority, and trust nobody.
+fn pem<T: PemObject>(path: &Path) -> Result<Vec<u8>> {
+    let unusable = |cause: &dyn Display| {
+        error!(InvalidParameterValue, "cannot use {} for TLS: {cause}", path.display())
+    };
+    let bytes = std::fs::read(path).map_err(|cause| unusable(&cause))?;
+    T::from_pem_slice(&bytes).map_err(|cause| unusable(&cause))?;
+    Ok(bytes)
 }
 
 /// For an address that is about to be used without TLS.

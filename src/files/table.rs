@@ -17,7 +17,6 @@ use datafusion::common::Result as PlanResult;
 use datafusion::datasource::TableType;
 use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::metrics::Count;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 use itertools::Itertools;
@@ -32,7 +31,7 @@ use super::{Access, Extent, Options, READ_FILE};
 use crate::error::{Error, Result, bail};
 use crate::pg_type::PgType;
 use crate::postgres::{Column, Planner, Relation};
-use crate::scan::{Leaf, LeafExec};
+use crate::scan::{Leaf, LeafExec, projected};
 
 /// How many files show the columns, unless all of them together are small.
 const SAMPLED_FILES: usize = 8;
@@ -212,10 +211,10 @@ impl TableProvider for FileTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let all = || (0..self.schema.fields().len()).collect();
-        let wanted: Vec<usize> = projection.cloned().unwrap_or_else(all);
+        let wanted = projected(projection, &self.schema);
         // Which rows are skipped must not depend on which columns a query uses.
-        let read = if self.inputs.options.skip_bad_rows { all() } else { wanted.clone() };
+        let read =
+            projected(projection.filter(|_| !self.inputs.options.skip_bad_rows), &self.schema);
         let schema = Arc::new(self.schema.project(&wanted)?);
         let read = read.into_iter().collect();
         Ok(LeafExec::plan(FileScan { table: self.clone(), wanted, read, schema }))
@@ -300,16 +299,8 @@ impl Leaf for FileScan {
     }
 
     /// Rows keep their order, and the pipeline itself uses every core.
-    fn partitions(&self) -> usize {
-        1
-    }
-
     fn rows(&self) -> usize {
         self.table.estimated_rows
-    }
-
-    fn counters(&self) -> Vec<(&'static str, Count)> {
-        Vec::new()
     }
 
     fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {

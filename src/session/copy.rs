@@ -10,8 +10,8 @@ use crate::error::Result;
 use crate::files::FileTable;
 use crate::files::copy::{self, Encoding, Reading, Writing};
 use crate::pg_type::PgType;
+use crate::plan;
 use crate::postgres::{self, Column, Copied, FileCopy, Parameters};
-use crate::{plan, splice};
 
 impl Session {
     pub(super) async fn copy(&mut self, copy: &FileCopy) -> Result<Outcome> {

@@ -48,10 +48,22 @@ impl Server {
         Self::run(command, store)
     }
 
+    /// A front end and its `N` workers, on a new store.
+    pub(crate) fn cluster<const N: usize>() -> (Self, [Worker; N]) {
+        let store = TempDir::new().unwrap();
+        let workers = std::array::from_fn(|_| Worker::start(store.path()));
+        (Self::on(store, |command| command.args(Worker::flags(&workers))), workers)
+    }
+
     /// A second process on this one's store.
     pub(crate) fn beside(&self) -> Self {
+        self.beside_with(|command| command)
+    }
+
+    pub(crate) fn beside_with(&self, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let mut command = skein();
         command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(self.store());
+        adjust(&mut command);
         Self::run(command, TempDir::new().unwrap())
     }
 
@@ -81,8 +93,7 @@ impl Server {
 
     /// Sends SIGTERM and waits for the exit.
     pub(crate) fn terminate(&mut self) -> ExitStatus {
-        let kill = format!("kill -TERM {}", self.process.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        signal(&self.process, "TERM");
         self.process.wait().unwrap()
     }
 
@@ -111,6 +122,59 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// A running `skein worker`. Dropping it kills the process.
+pub(crate) struct Worker {
+    pub(crate) address: SocketAddr,
+    process: Child,
+}
+
+impl Worker {
+    pub(crate) fn start(store: &Path) -> Self {
+        Self::at(store, SocketAddr::from(([127, 0, 0, 1], 0)))
+    }
+
+    pub(crate) fn at(store: &Path, address: SocketAddr) -> Self {
+        let mut command = skein();
+        command.args(["worker", "--listen", &address.to_string(), "--data"]).arg(store);
+        let (process, address, _) = launch(&mut command);
+        Self { address, process }
+    }
+
+    /// What makes a front end use `workers`.
+    pub(crate) fn flags<'a>(workers: impl IntoIterator<Item = &'a Self>) -> [String; 2] {
+        let addresses: Vec<_> = workers.into_iter().map(|one| one.address.to_string()).collect();
+        ["--workers".into(), addresses.join(",")]
+    }
+
+    /// Stops the process where it is, with its connections open.
+    pub(crate) fn freeze(&self) {
+        signal(&self.process, "STOP");
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.id()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// The clock ticks that a process has computed for.
+#[cfg(target_os = "linux")]
+pub(crate) fn processor_time(pid: u32) -> u64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+}
+
+fn signal(process: &Child, name: &str) {
+    let kill = format!("kill -{name} {}", process.id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
 /// Waits for the lines that tell the ports.

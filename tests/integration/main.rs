@@ -1,6 +1,7 @@
 //! Tests of the real binary. They are one program so that it is linked once.
 
 mod change_model;
+mod cluster;
 mod copy_stream;
 mod damage;
 mod durability;

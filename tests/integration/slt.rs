@@ -1,11 +1,12 @@
-//! Runs every file under `slt/` through the wire, each on a new server, in three states of the cache.
+//! Runs every file under `slt/` through the wire, each on a new server: in three states of the cache,
+//! and on a cluster.
 //!
 //! Values are compared as the text that was sent, with `NULL` and `(empty)` spelled out. An error
 //! reads `SQLSTATE: message`. `SLT=part` picks the files whose path contains `part`, and
 //! `SLT_UPDATE=1` makes the cold run write its answers into them.
 //!
-//! A file can say `onlyif` or `skipif` with `off`, `cold` or `warm`. After `control substitution
-//! on`, it has the binary as `$SKEIN` and the server's store as `$STORE`.
+//! A file can say `onlyif` or `skipif` with `off`, `cold`, `warm` or `cluster`. After `control
+//! substitution on`, it has the binary as `$SKEIN` and the server's store as `$STORE`.
 
 use std::path::{Path, PathBuf};
 
@@ -20,34 +21,41 @@ use walkdir::WalkDir;
 use crate::harness::{Server, connect};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Cache {
+enum Run {
     /// No stored result is used.
     Off,
     /// Each query runs once.
     Cold,
     /// Each query runs again, to be answered whole, and then respelled, to be spliced from slices.
     Warm,
+    /// As `Cold`, on a front end that sends all it can to two workers.
+    Cluster,
 }
 
 #[tokio::test]
 async fn off() {
-    run_all(Cache::Off, "off").await;
+    run_all(Run::Off, "off").await;
 }
 
 #[tokio::test]
 async fn cold() {
-    run_all(Cache::Cold, "cold").await;
+    run_all(Run::Cold, "cold").await;
 }
 
 #[tokio::test]
 async fn warm() {
-    run_all(Cache::Warm, "warm").await;
+    run_all(Run::Warm, "warm").await;
 }
 
-async fn run_all(cache: Cache, label: &str) {
+#[tokio::test]
+async fn cluster() {
+    run_all(Run::Cluster, "cluster").await;
+}
+
+async fn run_all(run: Run, label: &str) {
     let mut failures = Vec::new();
     for file in files() {
-        failures.extend(run_file(&file, cache, label).await);
+        failures.extend(run_file(&file, run, label).await);
     }
     assert!(failures.is_empty(), "{}\n{} records failed", failures.join("\n"), failures.len());
 }
@@ -64,18 +72,26 @@ fn files() -> Vec<PathBuf> {
 }
 
 /// Gives a report of each record that failed.
-async fn run_file(file: &Path, cache: Cache, label: &str) -> Vec<String> {
-    let server = Server::start();
+async fn run_file(file: &Path, run: Run, label: &str) -> Vec<String> {
+    let (server, _workers) = match run {
+        Run::Cluster => {
+            let (server, workers) = Server::cluster::<2>();
+            (server, Some(workers))
+        }
+        _ => (Server::start(), None),
+    };
     let mut config = server.config();
-    if cache == Cache::Off {
-        config.options("-c skein.result_cache=off");
-    }
+    match run {
+        Run::Off => config.options("-c skein.result_cache=off"),
+        Run::Cluster => config.options("-c skein.distribute=always"),
+        Run::Cold | Run::Warm => &mut config,
+    };
     let mut runner = Runner::new(|| async { Ok(Database(connect(&config).await?)) });
     runner.add_label(label);
     runner.set_var("SKEIN".into(), env!("CARGO_BIN_EXE_skein").into());
     runner.set_var("STORE".into(), server.store().display().to_string());
     if std::env::var_os("SLT_UPDATE").is_some() {
-        if cache == Cache::Cold {
+        if run == Run::Cold {
             let (rows, columns) = (default_validator, default_column_validator);
             runner.update_test_file(file, " ", rows, default_normalizer, columns).await.unwrap();
         }
@@ -83,7 +99,7 @@ async fn run_file(file: &Path, cache: Cache, label: &str) -> Vec<String> {
     }
     let mut failures = Vec::new();
     for record in sqllogictest::parse_file(file).unwrap() {
-        let repeats = if cache == Cache::Warm { repeats(&record) } else { Vec::new() };
+        let repeats = if run == Run::Warm { repeats(&record) } else { Vec::new() };
         for record in [record].into_iter().chain(repeats) {
             if let Err(failure) = runner.run_async(record).await {
                 failures.push(failure.display(false).to_string());

@@ -24,10 +24,13 @@ pub(crate) const MARCH: &str = "timestamptz '2024-03-01'";
 pub(crate) async fn slices(client: &Client, query: &str) -> [u32; 3] {
     let plan = rows(client, &format!("EXPLAIN ANALYZE {query}")).await.join("\n");
     assert!(plan.contains("SpliceExec") && !plan.contains("ScanExec"), "{plan}");
-    ["slices_pruned=", "slices_cached=", "slices_computed="].map(|name| {
-        let counts = plan.split(name).skip(1).map(|rest| rest.split([',', ']']).next().unwrap());
-        counts.map(|count| count.parse::<u32>().unwrap()).sum()
-    })
+    ["slices_pruned", "slices_cached", "slices_computed"].map(|name| counted(&plan, name))
+}
+
+/// The sum of a counter over a plan.
+pub(crate) fn counted(plan: &str, name: &str) -> u32 {
+    let counts = plan.split([' ', ',', '[', ']', '\n']).filter_map(|word| word.split_once('='));
+    counts.filter(|count| count.0 == name).map(|count| count.1.parse::<u32>().unwrap()).sum()
 }
 
 async fn usage(client: &Client, kind: &str, column: &str) -> u64 {
@@ -90,6 +93,14 @@ async fn the_last_24_hours_hit() {
         let [pruned, cached, _] = slices(&client, &query).await;
         assert!(pruned >= 3 && cached > 0, "{name}: {pruned} pruned, {cached} cached");
     }
+}
+
+#[tokio::test]
+async fn a_funnel_is_kept() {
+    let (_server, client) = filled(MARCH).await;
+    let query = "SELECT * FROM funnel(ARRAY['page 1', 'page 2'])";
+    slices(&client, query).await;
+    assert_eq!(slices(&client, query).await[2], 0);
 }
 
 #[tokio::test]

@@ -66,10 +66,7 @@ async fn a_timeout_stops_a_statement_whose_client_does_not_read() {
 async fn a_cancelled_join_lets_other_queries_by_and_then_frees_its_threads() {
     let server = Capped::start();
     let (mut raw, watcher) = (Raw::connect(&server), server.connect().await);
-    let processor_time = || {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.pid())).unwrap();
-        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
-    };
+    let processor_time = || crate::harness::processor_time(server.pid());
     for condition in ["true", "a + b < 0", "a % 2 = b % 2", "a % 2 = b % 2 AND a + b < 0"] {
         let (side, began) = ("generate_series(1, 300000)", processor_time());
         raw.send(&[query(&format!(
