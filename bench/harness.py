@@ -29,16 +29,21 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(skein: str, store: Path | str, *flags: str) -> Iterator[Server]:
-    """Run `skein serve` on a free port."""
-    command = [skein, "serve", "--data", str(store), "--listen", "127.0.0.1:0", *flags]
+def listen(*command: str | Path) -> Iterator[tuple[str, int]]:
+    """Run a command of skein's on a free port, and give its address and process id."""
+    command += ("--listen", "127.0.0.1:0")
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
-            address = process.stdout.readline().split()[-1]
-            yield Server(f"postgresql://skein@{address}/skein", process.pid)
+            yield process.stdout.readline().split()[-1], process.pid
         finally:
             process.terminate()
+
+
+@contextlib.contextmanager
+def serve(skein: str, store: Path | str, *flags: str) -> Iterator[Server]:
+    with listen(skein, "serve", "--data", store, *flags) as (address, pid):
+        yield Server(f"postgresql://skein@{address}/skein", pid)
 
 
 @contextlib.contextmanager

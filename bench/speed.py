@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The race of docs/performance.md with its chart, and four more experiments, as Markdown.
+"""The race of docs/performance.md with its chart, and five more experiments, as Markdown.
 
     bench/speed.py YARDSTICK WORK [--skein target/release/skein] [--only race,live,...]
 
@@ -12,7 +12,7 @@ pip install duckdb chdb pyarrow numpy matplotlib 'psycopg[binary]'
 import argparse
 from pathlib import Path
 
-from speed_parts import clients, export, live, race, scale
+from speed_parts import clients, cluster, export, live, race, scale
 from speed_parts.field import Field
 
 PARTS = {
@@ -21,6 +21,7 @@ PARTS = {
     "clients": clients.report,
     "export": export.report,
     "scale": scale.report,
+    "cluster": cluster.report,
 }
 
 

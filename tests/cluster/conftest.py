@@ -44,7 +44,8 @@ class Skein:
 
     def run(self, *arguments, **env):
         command = [os.environ["SKEIN"], *arguments]
-        return subprocess.run(command, env=self.env | env, capture_output=True, text=True)
+        env = self.env | env
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
     def succeed(self, *arguments, **env):
         done = self.run(*arguments, **env)

@@ -58,10 +58,10 @@ def test_the_unit_is_valid_and_its_command_stops_cleanly(skein, tmp_path):
     text = text.replace("/usr/local/bin/skein", os.environ["SKEIN"])
     (tmp_path / "skein.service").write_text(text)
     verify = ["systemd-analyze", "verify", tmp_path / "skein.service"]
-    done = subprocess.run(verify, capture_output=True, text=True)
+    done = subprocess.run(verify, capture_output=True, text=True, check=False)
     assert done.returncode == 0 and "skein.service" not in done.stderr, done.stderr
 
-    unit = dict(re.findall(r"^(\w+)=(.*)$", re.sub(r"/var/\w+/skein", str(tmp_path), text), re.M))
+    unit = dict(re.findall(r"\n(\w+)=(.*)", re.sub(r"/var/\w+/skein", str(tmp_path), text)))
     env = dict(pair.split("=") for pair in unit["Environment"].split())
     node = skein.start(*unit["ExecStart"].split()[1:], **env)
     assert node.ask("SELECT count(*) FROM hits") == [(0,)]

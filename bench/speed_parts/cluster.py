@@ -1,0 +1,107 @@
+"""The eight named queries over 60 days, on a front end with no worker and with one, two and three.
+
+All processes share this machine's cores, so the figures are what distribution costs and how it
+divides the work. They cannot show what more machines would gain. Linux only.
+"""
+
+import contextlib
+import datetime as dt
+import os
+import re
+import statistics
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import psycopg
+from harness import listen, query_ms, run, serve
+
+from .field import FIRST_DAY, Field, table
+
+DAYS, HITS_PER_DAY = 60, 500_000
+FLAGS = "--memory-limit", "5GB", "--log", "warn"
+ROUNDS = 5
+
+
+class Cost(NamedTuple):
+    ms: float
+    # Of the front end, and then of each worker.
+    processor_ms: list[float]
+    kb_sent: float
+    kb_received: float
+
+
+def report(field: Field) -> None:
+    store, source = field.work / "months", field.work / "months-input"
+    if not source.exists():
+        size = f"--days={DAYS}", f"--hits-per-day={HITS_PER_DAY}"
+        run(sys.executable, field.yardstick / "generate.py", source, *size)
+    run(field.skein, "load", "--data", store, "hits", source / "hits")
+
+    scans: dict[int, dict[str, Cost]] = {}
+    slides: dict[int, dict[str, Cost]] = {}
+    answers = []
+    for count in range(4):
+        with cluster(field, store, count) as (connection, pids):
+            for mode, costs in ("off", scans), ("on", slides):
+                connection.execute(f"SET skein.result_cache = {mode}".encode())
+                costs[count] = {
+                    name: measure(field, connection, pids, sql)
+                    for name, (_, sql) in field.named.items()
+                }
+            last = (moved(field, sql, 0) for _, sql in field.named.values())
+            answers.append([connection.execute(sql.encode()).fetchall() for sql in last])
+    if any(answer != answers[0] for answer in answers):
+        raise SystemExit("the answers depend on the number of workers")
+
+    header = "ms", "Front end, CPU ms", "Each worker, CPU ms", "Sent, kB", "Received, kB"
+    for label, costs in ("Scan", scans), ("Slide", slides):
+        rows = ([f"{count} workers", *total(each.values())] for count, each in costs.items())
+        table([f"{label}, eight queries", *header], rows)
+        print()
+        rows = ([name, *total([cost])] for name, cost in costs[3].items())
+        table([f"{label}, 3 workers", *header], rows)
+        print()
+
+
+@contextlib.contextmanager
+def cluster(
+    field: Field, store: Path, count: int
+) -> Iterator[tuple[psycopg.Connection, list[int]]]:
+    with contextlib.ExitStack() as stack:
+        command = field.skein, "worker", "--data", store, *FLAGS
+        workers = dict(stack.enter_context(listen(*command)) for _ in range(count))
+        flags = ["--workers", ",".join(workers)] if workers else []
+        front = stack.enter_context(serve(field.skein, store, *FLAGS, *flags))
+        yield stack.enter_context(front.connect()), [front.pid, *workers.values()]
+
+
+def moved(field: Field, sql: str, step: int) -> str:
+    since = FIRST_DAY + dt.timedelta(hours=9, minutes=30 + 21 * step)
+    return field.race.bind(sql, since, since + dt.timedelta(days=DAYS - 1, hours=5))
+
+
+def measure(field: Field, connection: psycopg.Connection, pids: list[int], sql: str) -> Cost:
+    """The mean over ranges that each lie 21 minutes after the last. The first two warm up."""
+    ranges = [moved(field, sql, step) for step in range(ROUNDS + 3)]
+    for statement in ranges[:2]:
+        query_ms(connection, statement)
+    before = [processor_ms(pid) for pid in pids]
+    ms = statistics.mean(query_ms(connection, statement) for statement in ranges[2:-1])
+    used = [(processor_ms(pid) - then) / ROUNDS for pid, then in zip(pids, before, strict=True)]
+    plan = str(connection.execute(f"EXPLAIN ANALYZE {ranges[-1]}".encode()).fetchall())
+    sent, received = (re.findall(rf"bytes_{way}=(\d+)", plan) for way in ("sent", "received"))
+    return Cost(ms, used, sum(map(int, sent)) / 1000, sum(map(int, received)) / 1000)
+
+
+def processor_ms(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) * 1000 / os.sysconf("SC_CLK_TCK")
+
+
+def total(costs: Iterable[Cost]) -> list[object]:
+    ms, processor, sent, received = zip(*costs, strict=True)
+    front, *workers = map(sum, zip(*processor, strict=True))
+    each = ", ".join(f"{worker:,.0f}" for worker in workers)
+    return [sum(ms), front, each, sum(sent), sum(received)]
