@@ -105,7 +105,7 @@ async fn each_kind_of_function_runs_on_the_workers_in_the_sessions_time_zone() {
     let others = [
         "SELECT avg(length(page)), stddev(length(page)), bool_or(page > 'p') FROM hits",
         "SELECT * FROM top_pages_by_previous_top_pages",
-        "SELECT * FROM funnel(ARRAY['page 1', 'page 2'])",
+        "SELECT browser, funnel_depth(ts, length(page) - 5, interval '1 hour') FROM hits GROUP BY 1",
         "SELECT * FROM series('sum:1d-avg:cpu{dc=*}', '2024-01-01', '2024-04-01') ORDER BY 1, 2, 3",
         "SELECT ts FROM hits WHERE extract(hour FROM ts) = 20 ORDER BY 1",
         "SELECT sum(1 + 0 * random()) FROM hits",

@@ -98,7 +98,7 @@ async fn the_last_24_hours_hit() {
 #[tokio::test]
 async fn a_funnel_is_kept() {
     let (_server, client) = filled(MARCH).await;
-    let query = "SELECT * FROM funnel(ARRAY['page 1', 'page 2'])";
+    let query = "SELECT browser, funnel_depth(ts, length(page) - 5, interval '1 hour') FROM hits GROUP BY 1";
     slices(&client, query).await;
     assert_eq!(slices(&client, query).await[2], 0);
 }
