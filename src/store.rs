@@ -11,7 +11,7 @@ use object_store::{ObjectStore, RetryConfig};
 use skein_catalog::{Error as CatalogError, LocalStore};
 use tokio::runtime::Handle;
 
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, error};
 
 /// The library's three minutes are too long to keep a client waiting for an error.
 const RETRY_FOR: Duration = Duration::from_secs(30);
@@ -52,6 +52,9 @@ impl Location {
     /// A missing directory is made.
     pub(crate) fn open(&self) -> Result<Arc<dyn ObjectStore>> {
         let opened: Result<Arc<dyn ObjectStore>> = match self {
+            Self::Directory(file) if file.is_file() => {
+                Err(error!(InvalidParameterValue, "a store is a directory, and this is a file"))
+            }
             Self::Directory(directory) => {
                 LocalStore::open(directory).map(|store| Arc::new(store) as _).map_err(Error::from)
             }

@@ -103,6 +103,12 @@ impl Catalog {
         if is_running(term) { Ok(latest) } else { Box::pin(self.reload()).await }
     }
 
+    /// Fails unless the log can be read. To [`Self::snapshot`], a store that has vanished looks
+    /// like one in which nothing has changed.
+    pub async fn probe(&self) -> Result<()> {
+        self.0.log.require_version(self.snapshot().await?.version).await
+    }
+
     /// Reads on from the newest checkpoint, or from the latest snapshot if that is newer.
     async fn reload(&self) -> Result<Arc<Snapshot>> {
         let (log, known) = (&self.0.log, self.latest());

@@ -90,12 +90,23 @@ impl Log {
         if !self.versions(RECORDS, 0).await?.is_empty() || !self.checkpoints().await?.is_empty() {
             return Ok(false);
         }
-        let reason = "it is missing, and so is every checkpoint, though there are segments";
+        let reason = "it is missing, and so is every checkpoint, though there are segments \
+                      (a backup that was cut short looks like this)";
         if has_segments { Err(Error::damaged(&path(RECORDS, 1), reason)) } else { Ok(true) }
     }
 
     pub(crate) async fn require_store(&self) -> Result<()> {
         if self.is_new().await? { Err(Error::NoStore) } else { Ok(()) }
+    }
+
+    /// Fails unless there is a record or a checkpoint of this version or a later one.
+    pub(crate) async fn require_version(&self, version: u64) -> Result<()> {
+        for folder in [RECORDS, CHECKPOINTS] {
+            if !self.versions(folder, version.saturating_sub(1)).await?.is_empty() {
+                return Ok(());
+            }
+        }
+        Err(Error::damaged(&path(RECORDS, version), "it is missing"))
     }
 
     /// What is wrong with any record or checkpoint, also those that opening does not read.

@@ -6,15 +6,23 @@ use serde_json::value::RawValue;
 
 use super::parse_numeric;
 use crate::error::{Error, Result, bail, error};
+use crate::memory::check_size;
 
 const MAX_DEPTH: usize = 128;
 
 /// Keys go by length and then bytewise, the last of a repeated key wins, and numbers keep every
 /// digit but lose their exponent.
 pub(crate) fn canonical_json(text: &str) -> Result<String> {
+    check_parts(text)?;
     let mut out = String::with_capacity(text.len() + text.len() / 4);
     write_value(check_json(text)?, 0, &mut out)?;
     Ok(out)
+}
+
+/// Refuses to take apart a text whose parts, at 16 bytes or more each, would not fit in memory.
+pub(crate) fn check_parts(text: &str) -> Result<()> {
+    let by_commas = |_| check_size(32 * memchr::memchr_iter(b',', text.as_bytes()).count());
+    check_size(16 * text.len()).or_else(by_commas)
 }
 
 pub(super) fn check_json(text: &str) -> Result<&RawValue> {
@@ -60,7 +68,8 @@ fn write_value(value: &RawValue, depth: usize, out: &mut String) -> Result<()> {
         Some(b'-' | b'0'..=b'9') => out.push_str(&parse_numeric(text)?.to_plain_string()),
         _ => out.push_str(text),
     }
-    Ok(())
+    // An exponent of a few digits becomes thousands.
+    check_size(out.len())
 }
 
 fn write_string(text: &str, out: &mut String) -> Result<()> {

@@ -30,7 +30,7 @@ pub(crate) use array::parse_array;
 pub(crate) use builder::ColumnBuilder;
 pub(crate) use datetime::{parse_date, parse_time, parse_timestamp, parse_timestamptz};
 pub(crate) use interval::parse_interval;
-pub(crate) use json::canonical_json;
+pub(crate) use json::{canonical_json, check_parts};
 pub(crate) use number::{parse_bool, parse_float, parse_integer};
 pub(crate) use numeric::parse_numeric;
 pub(crate) use string::{parse_bytea, utf8};

@@ -17,8 +17,8 @@ use crate::{execute, memory};
 
 /// Whether a statement could begin. It takes no login, and so tells nothing more.
 pub(super) async fn health(State(shared): State<Shared>) -> Response {
-    match shared.engine.catalog().snapshot().await {
-        Ok(_) => Json(json!({ "status": "ok" })).into_response(),
+    match shared.engine.catalog().probe().await {
+        Ok(()) => Json(json!({ "status": "ok" })).into_response(),
         Err(error) => {
             tracing::warn!(%error, "the health check failed");
             failure(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read")

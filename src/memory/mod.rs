@@ -14,6 +14,7 @@
 mod account;
 mod pool;
 mod spill;
+mod value;
 mod watch;
 
 use std::path::PathBuf;
@@ -27,6 +28,7 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 
 pub(crate) use account::Account;
 pub(crate) use pool::room;
+pub(crate) use value::check_size;
 
 use crate::cache::Cache;
 use crate::error::Result;

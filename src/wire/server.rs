@@ -23,8 +23,10 @@ use crate::session::{Engine, Session};
 
 const LOGIN_TIME: Duration = Duration::from_secs(60);
 
-/// How long running statements may take to finish when the server stops, and then to end.
+/// How long running statements may take to finish when the server stops, and then to end. Docker
+/// waits ten seconds in all.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
+const ENDING_TIME: Duration = Duration::from_secs(2);
 
 /// More wait in the kernel's queue, where they take none of the descriptors that queries need.
 const LOGINS_AT_ONCE: usize = 256;
@@ -88,7 +90,7 @@ impl Server {
         let drain = async move {
             if timeout(DRAIN_TIME, connections.wait()).await.is_err() {
                 engine.activity().terminate_all();
-                let _ = timeout(DRAIN_TIME, connections.wait()).await;
+                let _ = timeout(ENDING_TIME, connections.wait()).await;
             }
         };
         let _ = self.network.handle.spawn(drain).await;

@@ -19,6 +19,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 use walkdir::WalkDir;
 
 use crate::harness::{Server, connect};
+use crate::hazards::Capped;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Run {
@@ -73,12 +74,13 @@ fn files() -> Vec<PathBuf> {
 
 /// Gives a report of each record that failed.
 async fn run_file(file: &Path, run: Run, label: &str) -> Vec<String> {
-    let (server, _workers) = match run {
-        Run::Cluster => {
-            let (server, workers) = Server::cluster::<2>();
-            (server, Some(workers))
-        }
-        _ => (Server::start(), None),
+    let (cluster, capped);
+    let server: &Server = if run == Run::Cluster {
+        cluster = Server::cluster::<2>();
+        &cluster.0
+    } else {
+        capped = Capped::start();
+        &capped
     };
     let mut config = server.config();
     match run {

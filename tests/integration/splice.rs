@@ -96,6 +96,16 @@ async fn the_last_24_hours_hit() {
 }
 
 #[tokio::test]
+async fn the_same_text_follows_the_clock() {
+    let (_server, client) = filled(MARCH).await;
+    let query = "SELECT count(*) FROM hits WHERE ts BETWEEN now() - interval '1 hour' AND now()";
+    rows(&client, "INSERT INTO hits (ts) VALUES (now() + interval '2 seconds')").await;
+    rows(&client, query).await;
+    rows(&client, "SELECT pg_sleep(2)").await;
+    assert_eq!(rows(&client, query).await, ["1"]);
+}
+
+#[tokio::test]
 async fn a_funnel_is_kept() {
     let (_server, client) = filled(MARCH).await;
     let query = "SELECT browser, funnel_depth(ts, length(page) - 5, interval '1 hour') FROM hits GROUP BY 1";

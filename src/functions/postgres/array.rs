@@ -7,7 +7,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_comparator, new_null_array};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::{SortOptions, interleave};
-use itertools::Itertools;
 
 use super::cast::convert_array;
 use super::kernel::prelude::*;
@@ -25,9 +24,9 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "generate_subscripts as array"(array: AnyArray, d: Int4) -> Int4s =
         bounds(call, &array, d).map(|(low, high)| (low..=high).collect::<Vec<_>>());
     "array_to_string"(array: AnyArray, delimiter: Text) -> Text =
-        texts(call, &array)?.iter().flatten().join(delimiter);
+        joined(texts(call, &array)?.iter().flatten(), delimiter)?;
     "array_to_string"(array: AnyArray, delimiter: Text, null: Text) -> Text =
-        texts(call, &array)?.iter().map(|text| text.unwrap_or(null)).join(delimiter);
+        joined(texts(call, &array)?.iter().map(|text| text.unwrap_or(null)), delimiter)?;
     "@>"(a: AnyArray, b: AnyArray) -> Bool = found(&b, &a)?.all(|is_found| is_found);
     "<@"(a: AnyArray, b: AnyArray) -> Bool = found(&a, &b)?.all(|is_found| is_found);
     "&&"(a: AnyArray, b: AnyArray) -> Bool = found(&a, &b)?.any(|is_found| is_found);
@@ -160,6 +159,8 @@ fn gather(
     let fitting = |values: &&ArrayRef| values.data_type() == null.data_type();
     let arrays = sources.iter().map(|source| Some(source.values).filter(fitting).unwrap_or(&null));
     let arrays: Vec<&dyn Array> = arrays.chain([&null]).map(|array| array.as_ref()).collect();
+    // One long value may be picked many times over.
+    check_size(picks.iter().map(|&(source, place)| bytes_at(arrays[source], place)).sum())?;
     let values = interleave(&arrays, &picks)?;
     Ok(match call.returns.element() {
         Some(_) => {
@@ -264,9 +265,8 @@ fn join(call: &Call) -> Result<ArrayRef> {
     for row in 0..call.rows {
         let texts: Vec<_> = Texts::get(&arrays, row).into_iter().flatten().collect();
         let delimiter = if delimiters.is_null(0) { "" } else { Text::get(&delimiters, row) };
-        check_size(texts.len().saturating_mul(delimiter.len()))?;
         let is_given = arrays.is_valid(place(arrays.len(), row)) && !texts.is_empty();
-        out.push(is_given.then(|| texts.join(delimiter)))?;
+        out.push(is_given.then(|| joined(texts, delimiter)).transpose()?)?;
     }
     Ok(out.finish())
 }

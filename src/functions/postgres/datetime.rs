@@ -251,6 +251,9 @@ fn series(from: i64, to: i64, step: Span, zone: Zone) -> Result<Vec<i64>> {
     if step.length() == 0 {
         bail!(InvalidParameterValue, "step size cannot equal zero");
     }
+    // At once, by the steps' usual length. A step whose parts cancel out may make far more.
+    let steps = (i128::from(to) - i128::from(from)) / step.length();
+    check_size(usize::try_from(16 * steps.max(0)).unwrap_or(usize::MAX))?;
     let (mut times, mut time) = (Vec::new(), from);
     while if step.length() > 0 { time <= to } else { time >= to } {
         times.push(time);

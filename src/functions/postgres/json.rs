@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::kernel::prelude::*;
 use super::text::row_of;
-use crate::format::{self, Zone, canonical_json};
+use crate::format::{self, Zone, canonical_json, check_parts};
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "->"(json: Jsonb, key: Text) -> Jsonb = member(json, key)?;
@@ -143,12 +143,14 @@ fn members(json: &str) -> Result<Members<'_>> {
     }
 
     expect(json, "object")?;
+    check_parts(json)?;
     let raw = serde_json::Deserializer::from_str(json).deserialize_map(InOrder).map_err(invalid)?;
     raw.into_iter().map(|(key, value)| Ok((unquoted(key.get())?, value.get()))).collect()
 }
 
 fn items(json: &str) -> Result<Vec<&str>> {
     expect(json, "array")?;
+    check_parts(json)?;
     Ok(parsed::<Vec<&RawValue>>(json)?.into_iter().map(RawValue::get).collect())
 }
 
@@ -318,10 +320,9 @@ fn pretty(json: &str, indent: &str) -> Result<String> {
         _ => return Ok(json.into()),
     };
     let inner = format!("{indent}    ");
-    let lines = parts
-        .iter()
-        .map(|(label, value)| Ok(format!("\n{inner}{label}{}", pretty(value, &inner)?)));
-    Ok(format!("{open}{}\n{indent}{close}", lines.collect::<Result<Vec<_>>>()?.join(",")))
+    let line = |(label, value)| pretty(value, &inner).map(|text| format!("\n{inner}{label}{text}"));
+    let lines = parts.into_iter().map(line);
+    Ok(format!("{open}{}\n{indent}{close}", lines.process_results(|lines| joined(lines, ","))??))
 }
 
 /// Bytes in PostgreSQL's order of `jsonb`: by kind, then by size, then part by part.
@@ -391,6 +392,8 @@ fn encode_scalar(text: &str, ty: PgType) -> String {
 
 /// Makes each row's result from its arguments as JSON.
 fn build(call: &Call, assemble: fn(&[&str]) -> Result<String>) -> Result<ArrayRef> {
+    let bytes = |arg: &ArrayRef| (0..arg.len()).map(|row| bytes_at(arg, row)).sum::<usize>();
+    check_size(call.args.iter().map(bytes).sum())?;
     let columns = call.args.iter().zip(call.types).map(|(arg, ty)| encode(arg, *ty, call.zone));
     let columns = columns.collect::<Result<Vec<_>>>()?;
     let mut out = Text::writer(call.returns, call.rows);

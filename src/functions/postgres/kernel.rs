@@ -16,25 +16,34 @@ use datafusion::arrow::datatypes::{self as arrow, Field};
 
 use super::decimal::{Decimal, DecimalReader, DecimalWriter};
 use super::function::Param;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::format::Zone;
-use crate::memory;
+pub(super) use crate::memory::check_size;
 use crate::pg_type::PgType;
 
-/// The most that one call may produce for one batch of rows.
-const MAX_OUTPUT_BYTES: usize = 512 << 20;
-
-/// So much is allowed under any memory limit.
-const SMALL_OUTPUT_BYTES: usize = 32 << 20;
-
-/// Nothing can stop a call, so it is also held to a part of the memory limit.
-#[inline]
-pub(super) fn check_size(bytes: usize) -> Result<()> {
-    let most = || MAX_OUTPUT_BYTES.min(memory::limit() / 4);
-    if bytes > SMALL_OUTPUT_BYTES && bytes > most() {
-        bail!(ProgramLimitExceeded, "a function's result exceeds {} MiB", most() >> 20);
+/// For parts that may be far more, or far longer, than what they were made from.
+pub(super) fn joined(
+    parts: impl IntoIterator<Item = impl AsRef<str>>,
+    delimiter: &str,
+) -> Result<String> {
+    let mut out = String::new();
+    for (index, part) in parts.into_iter().enumerate() {
+        out.extend([if index > 0 { delimiter } else { "" }, part.as_ref()]);
+        check_size(out.len())?;
     }
-    Ok(())
+    Ok(out)
+}
+
+/// The same for the elements of an array, each of which is held twice before it is written.
+pub(super) fn listed<T>(elements: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
+    let checked = |(count, element)| check_size(2 * size_of::<T>() * count).map(|()| element);
+    elements.into_iter().enumerate().map(checked).collect()
+}
+
+/// The length of a text or of bytes. Other values are small.
+pub(super) fn bytes_at(values: &dyn Array, row: usize) -> usize {
+    let text = values.as_string_view_opt().map(|texts| texts.value(row).len());
+    text.or_else(|| Some(values.as_binary_opt::<i32>()?.value(row).len())).unwrap_or(0)
 }
 
 /// One call over a batch. A constant argument is an array of one row.

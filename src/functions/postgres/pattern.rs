@@ -33,17 +33,17 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "regexp_match"(text: Text, re: Text, flags: Text) -> Texts { let mut last = Last::new() } =
         last.get(re, flags)?.captures(text).map(|found| groups(&found));
     "regexp_matches as array"(text: Text, re: Text) -> Texts { let mut last = Last::new() } =
-        matches(last.get(re, "")?, text, "");
+        matches(last.get(re, "")?, text, "")?;
     "regexp_matches as array"(text: Text, re: Text, flags: Text) -> Texts
-        { let mut last = Last::new() } = matches(last.get(re, flags)?, text, flags);
+        { let mut last = Last::new() } = matches(last.get(re, flags)?, text, flags)?;
     "regexp_replace"(text: Text, re: Text, new: Text) -> Text { let mut last = Last::new() } =
         replace(last.get(re, "")?, text, new, "")?;
     "regexp_replace"(text: Text, re: Text, new: Text, flags: Text) -> Text
         { let mut last = Last::new() } = replace(last.get(re, flags)?, text, new, flags)?;
     "regexp_split_to_array"(text: Text, re: Text) -> Texts { let mut last = Last::new() } =
-        split(last.get(re, "")?, text);
+        split(last.get(re, "")?, text)?;
     "regexp_split_to_array"(text: Text, re: Text, flags: Text) -> Texts
-        { let mut last = Last::new() } = split(last.get(re, flags)?, text);
+        { let mut last = Last::new() } = split(last.get(re, flags)?, text)?;
     "like_escape"(pattern: Text, escape: Text) -> Text = like_pattern(pattern, escape_of(escape)?);
     "similar_to_escape"(pattern: Text, escape: Text) -> Text = similar(pattern, escape_of(escape)?);
 };
@@ -149,13 +149,17 @@ fn limit(flags: &str) -> usize {
 }
 
 /// Each match, as the text of an array of its groups.
-fn matches(regex: &Regex, text: &str, flags: &str) -> Vec<String> {
+fn matches(regex: &Regex, text: &str, flags: &str) -> Result<Vec<String>> {
     let quoted = |group: Option<&str>| match group {
         Some(group) => format!("\"{}\"", group.replace('\\', r"\\").replace('"', "\\\"")),
         None => "NULL".into(),
     };
-    let array =
-        |found| format!("{{{}}}", Vec::from_iter(groups(&found).into_iter().map(quoted)).join(","));
+    let mut bytes = 0;
+    let array = |found| {
+        let array = format!("{{{}}}", joined(groups(&found).into_iter().map(quoted), ",")?);
+        bytes += 2 * size_of::<String>() + array.len();
+        check_size(bytes).map(|()| array)
+    };
     regex.captures_iter(text).take(limit(flags)).map(array).collect()
 }
 
@@ -166,30 +170,35 @@ fn replace<'a>(regex: &Regex, text: &'a str, new: &str, flags: &str) -> Result<C
         let whole = found.get(0).map_or(0..0, |whole| whole.range());
         out += &text[copied..whole.start];
         copied = whole.end;
-        let mut chars = new.chars().peekable();
-        while let Some(c) = chars.next() {
-            match chars.next_if(|next| c == '\\' && matches!(next, '1'..='9' | '&' | '\\')) {
-                Some('&') => out += group(0),
-                Some(digit @ '1'..='9') => out += group(digit as usize - '0' as usize),
-                _ => out.push(c),
-            }
+        let mut rest = new;
+        while let Some((plain, after)) = rest.split_once('\\') {
+            let (inserted, skipped) = match after.bytes().next() {
+                Some(b'&') => (group(0), 1),
+                Some(digit @ b'1'..=b'9') => (group((digit - b'0').into()), 1),
+                next => ("\\", usize::from(next == Some(b'\\'))),
+            };
+            out.extend([plain, inserted]);
             check_size(out.len())?;
+            rest = &after[skipped..];
         }
+        out += rest;
+        check_size(out.len())?;
     }
     Ok(if out.is_empty() { text[copied..].into() } else { (out + &text[copied..]).into() })
 }
 
 /// An empty match splits only between two characters that are still together.
-fn split<'a>(regex: &Regex, text: &'a str) -> Vec<&'a str> {
+fn split<'a>(regex: &Regex, text: &'a str) -> Result<Vec<&'a str>> {
     let (mut parts, mut start) = (Vec::new(), 0);
     for found in regex.find_iter(text) {
         if !found.is_empty() || found.start() > start && found.start() < text.len() {
             parts.push(&text[start..found.start()]);
+            check_size(2 * size_of_val(&*parts))?;
             start = found.end();
         }
     }
     parts.push(&text[start..]);
-    parts
+    Ok(parts)
 }
 
 fn escape_of(escape: &str) -> Result<Option<char>> {

@@ -80,13 +80,13 @@ const A_TEXT: Returns = Returns::Is(PgType::Text);
 /// These take any type as its text, or give NULL a meaning.
 pub(super) static VARIADIC: &[Function] = &[
     Function::new("concat", &[Param::Any], A_TEXT, |call| {
-        of_texts(call, |texts| Ok(Some(texts.iter().flatten().join(""))))
+        of_texts(call, |texts| joined(texts.iter().flatten(), "").map(Some))
     })
     .variadic()
     .taking_nulls(),
     Function::new("concat_ws", &[TEXT, Param::Any], A_TEXT, |call| {
         of_texts(call, |texts| {
-            Ok(texts[0].map(|separator| texts[1..].iter().flatten().join(separator)))
+            texts[0].map(|separator| joined(texts[1..].iter().flatten(), separator)).transpose()
         })
     })
     .variadic()
@@ -132,11 +132,12 @@ fn split(call: &Call) -> Result<ArrayRef> {
     for row in 0..call.rows {
         let args = row_of(&columns, row);
         let parts = args[0].map(|text| match args[1] {
-            _ if text.is_empty() => vec![],
-            Some("") => vec![text],
-            Some(delimiter) => text.split(delimiter).collect(),
-            None => text.split_inclusive(|_| true).collect(),
+            _ if text.is_empty() => Ok(vec![]),
+            Some("") => Ok(vec![text]),
+            Some(delimiter) => listed(text.split(delimiter)),
+            None => listed(text.split_inclusive(|_| true)),
         });
+        let parts = parts.transpose()?;
         let null = args.get(2).copied().flatten();
         let or_null = |part| Some(part).filter(|_| Some(part) != null);
         out.push(parts.map(|parts| parts.into_iter().map(or_null).collect::<Vec<Option<&str>>>()))?;
@@ -215,7 +216,7 @@ fn split_part<'a>(text: &'a str, delimiter: &str, n: i32) -> Result<&'a str> {
         0 => bail!(InvalidParameterValue, "field position must not be zero"),
         _ if delimiter.is_empty() => (index == 1).then_some(text),
         1.. => text.split(delimiter).nth(index - 1),
-        _ => text.split(delimiter).collect_vec().into_iter().nth_back(index - 1),
+        _ => listed(text.split(delimiter))?.into_iter().nth_back(index - 1),
     };
     Ok(part.unwrap_or_default())
 }

@@ -1,7 +1,7 @@
 //! Changes that arrive as drivers send them, and changes that are larger than memory.
 
 use super::Capped;
-use crate::harness::{Server, failure, rows};
+use crate::harness::{failure, rows};
 use crate::raw::{Raw, bind, execute, message, parse, query, sync};
 
 const TABLE: &str =
@@ -9,7 +9,7 @@ const TABLE: &str =
 
 #[test]
 fn a_change_answers_with_its_tag_and_runs_once_and_only_on_execute() {
-    let server = Server::start();
+    let server = Capped::start();
     let mut raw = Raw::connect(&server);
     raw.ask(&[query(TABLE)]);
     let merge =
@@ -39,7 +39,7 @@ fn a_change_answers_with_its_tag_and_runs_once_and_only_on_execute() {
 
 #[tokio::test]
 async fn a_null_parameter_deletes_nothing() {
-    let server = Server::start();
+    let server = Capped::start();
     let client = server.connect().await;
     rows(&client, TABLE).await;
     let deleted = client.execute("DELETE FROM t WHERE id = $1", &[&None::<i32>]).await;
@@ -49,7 +49,7 @@ async fn a_null_parameter_deletes_nothing() {
 
 #[test]
 fn a_time_in_a_parameter_keeps_its_offset() {
-    let server = Server::start();
+    let server = Capped::start();
     let (mut raw, time) = (Raw::connect(&server), "2026-03-02 01:00:00+01");
     raw.send(&[parse("", &format!("SELECT $1::timestamptz, $1 = timestamptz '{time}'"))]);
     let answer = raw.ask(&[bind("", "", &[time], &[]), execute("", 0), sync()]);
@@ -58,7 +58,7 @@ fn a_time_in_a_parameter_keeps_its_offset() {
 
 #[tokio::test]
 async fn a_failed_job_leaves_no_change_and_no_file() {
-    let server = Server::start();
+    let server = Capped::start();
     let client = server.connect().await;
     let files = || walkdir::WalkDir::new(server.store().join("data")).into_iter().flatten();
     let files = || files().filter(|entry| entry.file_type().is_file()).count();

@@ -40,13 +40,13 @@ async fn message(client: &Client, sql: &str) -> String {
 
 /// A server with little memory and two threads. When its test ends, it must still answer, and must
 /// never have passed the cap on memory.
-struct Capped {
+pub(crate) struct Capped {
     server: Server,
     _watchdog: Sender<()>,
 }
 
 impl Capped {
-    fn start() -> Self {
+    pub(crate) fn start() -> Self {
         Self::start_with(|serve| serve)
     }
 

@@ -55,13 +55,14 @@ async fn metrics_count_what_has_happened() {
 
 #[test]
 fn health_takes_no_login_and_fails_with_the_store() {
-    let server = Server::start_with(|serve| {
+    let server = Capped::start_with(|serve| {
         serve.args(["--http-listen", "127.0.0.1:0"]).env("SKEIN_PASSWORD", "secret")
     });
     assert_eq!(get(&server, "/health"), (200, r#"{"status":"ok"}"#.into()));
     assert_eq!(get(&server, "/metrics").0, 401);
     let log = server.store().join("log");
     std::fs::remove_dir_all(&log).unwrap();
+    assert_eq!(get(&server, "/health").0, 503);
     std::fs::write(&log, "not a folder").unwrap();
     assert_eq!(get(&server, "/health").0, 503);
 }
