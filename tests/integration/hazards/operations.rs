@@ -55,7 +55,7 @@ async fn metrics_count_what_has_happened() {
 
 #[test]
 fn health_takes_no_login_and_fails_with_the_store() {
-    let server = Capped::start_with(|serve| {
+    let server = Server::start_with(|serve| {
         serve.args(["--http-listen", "127.0.0.1:0"]).env("SKEIN_PASSWORD", "secret")
     });
     assert_eq!(get(&server, "/health"), (200, r#"{"status":"ok"}"#.into()));
