@@ -17,7 +17,7 @@ COPY deploy/certificates /usr/local/bin/skein-certificates
 
 USER 5532
 ENV SKEIN_DATA=/var/lib/skein SKEIN_DISK_CACHE_DIR=/var/cache/skein
-VOLUME /var/lib/skein
+VOLUME /var/lib/skein /var/cache/skein
 EXPOSE 5532 5533
 ENTRYPOINT ["skein"]
 CMD ["serve", "--listen", "0.0.0.0:5532"]

@@ -26,7 +26,8 @@ services:
   certificates:
     image: skein
     build: { context: .., dockerfile: deploy/Dockerfile }
-    entrypoint: [skein-certificates, /etc/skein, worker]
+    # All nodes share one certificate, so the key that could sign more is not kept.
+    entrypoint: [sh, -c, "skein-certificates /etc/skein worker && rm -f /etc/skein/ca.key"]
     volumes: ["certificates:/etc/skein"]
 
   front:

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::client::SpawnedReqwestConnector;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, RetryConfig};
 use skein_catalog::{Error as CatalogError, LocalStore};
 use tokio::runtime::Handle;
+use tonic::transport::Uri;
+use url::Url;
 
 use crate::error::{Error, Result, bail, error};
 
@@ -58,9 +60,9 @@ impl Location {
             Self::Directory(directory) => {
                 LocalStore::open(directory).map(|store| Arc::new(store) as _).map_err(Error::from)
             }
-            Self::S3 { bucket, prefix } => (s3().with_bucket_name(bucket).build())
-                .map(|bucket| Arc::new(PrefixStore::new(bucket, prefix.clone())) as _)
-                .map_err(Error::from),
+            Self::S3 { bucket, prefix } => {
+                s3(bucket).map(|bucket| Arc::new(PrefixStore::new(bucket, prefix.clone())) as _)
+            }
         };
         opened.map_err(|error| error.at(self))
     }
@@ -73,6 +75,12 @@ impl Location {
             }
             _ => Ok(self),
         }
+    }
+
+    /// For a worker, which would otherwise learn of a wrong key or bucket from its first errand.
+    pub(crate) async fn require_reachable(&self) -> Result<()> {
+        let listed = self.require_existing()?.open()?.list_with_delimiter(None).await;
+        listed.map(drop).map_err(|error| Error::from(error).at(self))
     }
 
     pub(crate) fn lies_within(&self, outer: &Self) -> bool {
@@ -101,10 +109,10 @@ impl std::fmt::Display for Location {
 }
 
 /// A client as the `AWS_*` variables describe it.
-fn s3() -> AmazonS3Builder {
-    let client = AmazonS3Builder::from_env();
-    let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
-    let endpoint = endpoints.iter().find_map(|key| client.get_config_value(key));
+fn s3(bucket: &str) -> Result<AmazonS3> {
+    let client = AmazonS3Builder::from_env().with_bucket_name(bucket);
+    check_variables(&client)?;
+    let endpoint = [Key::S3Endpoint, Key::Endpoint].iter().find_map(|k| client.get_config_value(k));
     let client = match endpoint {
         // Whoever writes `http://` means it, as AWS's own tools take it.
         Some(endpoint) if endpoint.starts_with("http://") => client.with_allow_http(true),
@@ -113,5 +121,32 @@ fn s3() -> AmazonS3Builder {
     let retry =
         RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_FOR, ..Default::default() };
     // Connections are shared, so none may live on the threads of heavy queries.
-    client.with_retry(retry).with_http_connector(SpawnedReqwestConnector::new(Handle::current()))
+    let connector = SpawnedReqwestConnector::new(Handle::current());
+    Ok(client.with_retry(retry).with_http_connector(connector).build()?)
+}
+
+/// The library panics on a value that cannot go into a request.
+fn check_variables(client: &AmazonS3Builder) -> Result<()> {
+    let is_word: fn(&str) -> bool = |text| text.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_url = |text: &str| {
+        let is_web = ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme));
+        is_web && Url::parse(text).is_ok() && text.parse::<Uri>().is_ok()
+    };
+    let is_region =
+        |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    let word = (is_word, "has a space, a line break or another character that no key has");
+    let url = (is_url as _, "is not of the form http://HOST:PORT or https://HOST");
+    let region = (is_region as _, "is not the name of a region");
+    for (key, variable, (is_sound, fault)) in [
+        (Key::AccessKeyId, "AWS_ACCESS_KEY_ID", word),
+        (Key::Token, "AWS_SESSION_TOKEN", word),
+        (Key::Region, "AWS_REGION or AWS_DEFAULT_REGION", region),
+        (Key::Endpoint, "AWS_ENDPOINT_URL", url),
+        (Key::S3Endpoint, "AWS_ENDPOINT_URL_S3", url),
+    ] {
+        if client.get_config_value(&key).is_some_and(|value| !is_sound(&value)) {
+            bail!(InvalidParameterValue, "{variable} {fault}");
+        }
+    }
+    Ok(())
 }

@@ -100,8 +100,9 @@ pub(super) struct Server {
     upkeep_interval: Duration,
 }
 
-pub(super) async fn run(store: StoreArgs, mut args: Args, workers: Workers) -> Result<()> {
+pub(super) async fn run(store: StoreArgs, mut args: Args, mut workers: Workers) -> Result<()> {
     let mut config = args.prepare()?;
+    workers.workers.retain(|name| !name.is_empty());
     if !workers.workers.is_empty() {
         config.cluster = Some(Cluster::join(&workers.workers, &workers.tls).await?);
     }

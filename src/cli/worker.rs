@@ -26,7 +26,7 @@ pub(super) async fn run(args: Args) -> Result<()> {
     args.daemon.share_cores()?;
     let stop = daemon::stop_signal()?;
     let worker = Worker::bind(daemon::resolve(&args.listen).await?, &args.tls)?;
-    args.store.data.require_existing()?;
+    args.store.data.require_reachable().await?;
     let (reader, address) = (args.store.reader().await?, worker.address()?);
     tracing::info!(%address, memory_limit = memory::limit(), "listening");
     print(format_args!("skein worker is listening on {address}\n"))?;

@@ -10,6 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{
     Result as PlanResult, TableReference, not_impl_datafusion_err, not_impl_err,
 };
@@ -33,6 +34,7 @@ pub(super) struct Packed(String);
 impl Packed {
     /// `stock` has DataFusion's own functions.
     pub(super) fn new(expr: &Expr, stock: &TaskContext) -> Result<Self> {
+        let expr = &expr.clone().transform_up(plain_operands).data()?;
         let message = serialize_expr(expr, &Functions).map_err(unreadable)?;
         let packed = Self(BASE64_STANDARD.encode(message.encode_to_vec()));
         if packed.unpack(stock)? != *expr {
@@ -46,6 +48,18 @@ impl Packed {
         let message = LogicalExprNode::decode(bytes.as_slice()).map_err(unreadable)?;
         parse_expr(&message, stock, &Functions).map_err(unreadable)
     }
+}
+
+/// A constant such as `current_user` has its PostgreSQL type as metadata, which the library does not
+/// send. A function might read that, but an operator never does.
+fn plain_operands(expr: Expr) -> PlanResult<Transformed<Expr>> {
+    if !matches!(expr, Expr::BinaryExpr(_) | Expr::InList(_) | Expr::Like(_)) {
+        return Ok(Transformed::no(expr));
+    }
+    expr.map_children(|operand| match operand {
+        Expr::Literal(value, Some(_)) => Ok(Transformed::yes(Expr::Literal(value, None))),
+        operand => Ok(Transformed::no(operand)),
+    })
 }
 
 pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {

@@ -113,10 +113,13 @@ impl Gather {
     /// Gives the share to the next in line, or fails with the `loss` of the last.
     fn reassign(&self, share: &Share, loss: Error) -> Result<()> {
         let (mut tried, mut live) = (share.workers.lock(), self.how.cluster.members.live());
+        if tried.iter().any(Option::is_none) {
+            return Err(loss);
+        }
         live.retain(|worker| tried.iter().flatten().all(|tried| tried.address != worker.address));
         let next = owner(&live, table(&self.work), &share.segments[0]).map(|at| live[at].clone());
-        if next.is_none() && (self.how.mode == Mode::Always || tried.iter().any(Option::is_none)) {
-            bail!(SystemError, "{loss}, and no other worker is left");
+        if next.is_none() && self.how.mode == Mode::Always {
+            return Err(Error::new(loss.state, format!("{loss}, and no other worker is left")));
         }
         tracing::warn!(%loss, "a stage runs again elsewhere");
         tried.push(next);
@@ -149,7 +152,8 @@ impl Fetch {
                         return Ok(Some(batch.slice(batch.num_rows() - new, new)));
                     }
                 }
-                Err(loss) if loss.state == SqlState::SystemError => {
+                // A store that one worker cannot read may be in reach of the next.
+                Err(loss) if matches!(loss.state, SqlState::SystemError | SqlState::IoError) => {
                     self.gather.reassign(&self.share, loss)?;
                     self.attempt = self.gather.clone().attempt(self.share.clone());
                     self.received = 0;

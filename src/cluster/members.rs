@@ -52,13 +52,14 @@ pub(super) struct Member {
     is_live: Mutex<Option<bool>>,
 }
 
-/// Checks an entry of `--workers`.
+/// Checks an entry of `--workers`. It may be empty, as a variable that a template left blank is.
 pub(crate) fn worker_name(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
     let is_sound = |(host, port): (&str, &str)| {
         !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
     };
-    name.rsplit_once(':').is_some_and(is_sound).then(|| name.into()).ok_or("not a HOST:PORT")
+    let is_taken = name.is_empty() || name.rsplit_once(':').is_some_and(is_sound);
+    is_taken.then(|| name.into()).ok_or("not a HOST:PORT")
 }
 
 /// The position of the worker that a segment's day hashes to. A worker that joins or leaves changes
@@ -174,7 +175,11 @@ impl Member {
             Ok(Ok(worker)) => {
                 Some(format!("it runs skein {}, and this is {BUILD}", worker.version))
             }
-            Ok(Err(error)) => Some(deepest_cause(&error)),
+            // A peer that turns TLS down, or is no worker, only hangs up.
+            Ok(Err(error)) => Some(format!(
+                "{}; is a worker there, and do its --cluster-* files match these?",
+                deepest_cause(&error)
+            )),
             Err(_) => Some("it does not answer".into()),
         };
         if self.is_live.lock().replace(fault.is_none()) != Some(fault.is_none()) {

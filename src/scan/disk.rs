@@ -23,6 +23,9 @@ const BLOCK: u64 = 4096;
 
 const SUFFIX: &str = ".part";
 
+/// The folder holds rows that other users of the machine have no right to.
+const PRIVATE: u32 = 0o700;
+
 pub(crate) struct DiskCache {
     folder: PathBuf,
     /// The length of each file, by name.
@@ -65,7 +68,15 @@ impl DiskCache {
         // On a task of its own, so that a cancelled query leaves no file that is not counted.
         let keep = async move {
             let name = name(segment, start);
-            if let Err(error) = tokio::fs::write(self.folder.join(&name), &bytes).await {
+            let write = async {
+                tokio::fs::DirBuilder::new()
+                    .recursive(true)
+                    .mode(PRIVATE)
+                    .create(&self.folder)
+                    .await?;
+                tokio::fs::write(self.folder.join(&name), &bytes).await
+            };
+            if let Err(error) = write.await {
                 tracing::debug!(%error, "could not write to the disk cache");
             }
             self.files.insert(name, bytes.len() as u64).await;
@@ -84,8 +95,7 @@ fn claim(root: &Path) -> io::Result<(PathBuf, File)> {
     let mut number = 1;
     loop {
         let folder = root.join(format!("parts-{number}"));
-        // It holds rows that other users of the machine have no right to.
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        DirBuilder::new().recursive(true).mode(PRIVATE).create(&folder)?;
         let lock = File::create(folder.join("lock"))?;
         match lock.try_lock() {
             Ok(()) => return Ok((folder, lock)),
@@ -143,6 +153,15 @@ mod tests {
         cache.clone().put(segment, 4, Bytes::from_static(&PART)).await;
         fs::write(cache.folder.join(name(segment, 4)), &PART[1..]).unwrap();
         assert!(!has(&cache, segment, 4).await);
+        cache.clone().put(segment, 4, Bytes::from_static(&PART)).await;
+        assert!(has(&cache, segment, 4).await);
+    }
+
+    #[tokio::test]
+    async fn a_folder_that_was_deleted_fills_again() {
+        let (root, segment) = (TempDir::new().unwrap(), SegmentId::fresh());
+        let cache = open(&root, 10).await;
+        fs::remove_dir_all(&cache.folder).unwrap();
         cache.clone().put(segment, 4, Bytes::from_static(&PART)).await;
         assert!(has(&cache, segment, 4).await);
     }

@@ -198,8 +198,14 @@ def test_workers_read_the_bucket_for_the_front_end(skein, proxy, loaded):
     [
         ({"AWS_SECRET_ACCESS_KEY": "wrong-secret"}, "SignatureDoesNotMatch"),
         ({"SKEIN_DATA": "s3://missing/store"}, "NoSuchBucket"),
+        ({"AWS_ACCESS_KEY_ID": f"{KEY}\n"}, "AWS_ACCESS_KEY_ID has"),
+        ({"AWS_SESSION_TOKEN": "wrong-secret\r"}, "AWS_SESSION_TOKEN has"),
+        ({"AWS_REGION": "eu-west-1\n"}, "AWS_REGION or"),
+        ({"AWS_ENDPOINT_URL": "127.0.0.1:9000"}, "AWS_ENDPOINT_URL is not"),
+        ({"AWS_ENDPOINT_URL_S3": "http://127.0.0.1:9000 "}, "AWS_ENDPOINT_URL_S3 is not"),
     ],
 )
-def test_a_wrong_key_or_bucket_is_named(skein, wrong, named):
-    done = skein.run("sql", "-c", "SELECT 1", **wrong)
+@pytest.mark.parametrize("command", [["sql", "-c", "SELECT 1"], ["worker"]])
+def test_a_wrong_variable_is_named(skein, command, wrong, named):
+    done = skein.run(*command, **wrong)
     assert done.returncode == 1 and named in done.stderr and "wrong-secret" not in done.stderr

@@ -109,6 +109,7 @@ async fn each_kind_of_function_runs_on_the_workers_in_the_sessions_time_zone() {
         "SELECT * FROM series('sum:1d-avg:cpu{dc=*}', '2024-01-01', '2024-04-01') ORDER BY 1, 2, 3",
         "SELECT ts FROM hits WHERE extract(hour FROM ts) = 20 ORDER BY 1",
         "SELECT sum(1 + 0 * random()) FROM hits",
+        "SELECT count(*) FROM hits WHERE page <> current_user AND browser < current_database()",
     ];
     for query in grouped.iter().map(String::as_str).chain(others) {
         rows(&client, "SET skein.distribute = never").await;
@@ -158,6 +159,26 @@ async fn an_aggregate_outlives_a_worker_and_uses_it_again_when_it_is_back() {
     assert_eq!(rows(&client, "SELECT count(page) FROM hits WHERE page > 'p'").await, ["720"]);
     let _back = Worker::at(server.store(), address);
     until_stages(&client, 2).await;
+}
+
+#[tokio::test]
+async fn a_worker_that_cannot_read_the_store_costs_a_retry() {
+    let (server, [sound]) = Server::cluster();
+    filled(&server).await;
+    let elsewhere = tempfile::TempDir::new().unwrap();
+    let blind = Worker::start(elsewhere.path());
+    let front = server.beside_with(|serve| serve.args(Worker::flags([&sound, &blind])));
+    assert_eq!(rows(&forcing(&front).await, BY_BROWSER).await, ["Other|720|page 6"]);
+    let alone = server.beside_with(|serve| serve.args(Worker::flags([&blind])));
+    assert_eq!(failure(&forcing(&alone).await, BY_BROWSER).await, "58030");
+}
+
+#[tokio::test]
+async fn a_blank_list_names_no_worker() {
+    let (server, [_worker]) = Server::cluster();
+    filled(&server).await;
+    let alone = server.beside_with(|serve| serve.args(["--workers", ""]));
+    assert_eq!(rows(&forcing(&alone).await, BY_BROWSER).await, ["Other|720|page 6"]);
 }
 
 /// Opens a cursor on far more rows than the buffers between a worker and its front end take, and
