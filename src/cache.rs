@@ -2,8 +2,8 @@
 //!
 //! A key names immutable things (segment ids, a plan fragment), so a write invalidates nothing and
 //! nothing expires by age. Entries leave only to keep within the byte bound, or when queries need
-//! the memory. Decoded data and results have a pool each, so that one large scan cannot push out a
-//! dashboard's results.
+//! the memory. Decoded columns have a pool of their own, so that one large scan cannot push out a
+//! dashboard's results, nor the indexes that spare it most of its reading.
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
@@ -23,7 +23,7 @@ const ENTRY_OVERHEAD: usize = 512;
 pub(crate) enum Kind {
     /// A decoded column of one segment.
     Column,
-    /// Where things are in segments: footers, the times of runs of rows, clusters.
+    /// Where things are in segments: footers, the times of runs of rows, clusters and seams.
     Index,
     /// Aggregate states of one slice.
     Slice,
@@ -72,17 +72,17 @@ type Pool = moka::future::Cache<AnyKey, Arc<Entry>>;
 
 impl Cache {
     pub(crate) fn new(bytes: u64) -> Arc<Self> {
-        let pool = |bytes, policy| {
+        let pool = |bytes| {
             let weigher =
                 |_: &AnyKey, entry: &Arc<Entry>| u32::try_from(entry.bytes).unwrap_or(u32::MAX);
+            // TinyLFU would turn away the newest slices and columns, which are asked for next.
+            let policy = EvictionPolicy::lru();
             Pool::builder().max_capacity(bytes).weigher(weigher).eviction_policy(policy).build()
         };
         let results = bytes / 4;
         Arc::new(Self {
-            // Under LRU, repeated scans of more than fits would never hit.
-            data: pool(bytes - results, EvictionPolicy::tiny_lfu()),
-            // TinyLFU would turn away the newest slices, which a dashboard asks for next.
-            results: pool(results, EvictionPolicy::lru()),
+            data: pool(bytes - results),
+            results: pool(results),
             hits: Default::default(),
             misses: Default::default(),
             largest_result: (results / 8).min(256 << 20) as usize,
@@ -181,8 +181,8 @@ impl Cache {
 
     fn pool(&self, kind: Kind) -> &Pool {
         match kind {
-            Kind::Column | Kind::Index => &self.data,
-            Kind::Slice | Kind::Run | Kind::Answer => &self.results,
+            Kind::Column => &self.data,
+            Kind::Index | Kind::Slice | Kind::Run | Kind::Answer => &self.results,
         }
     }
 

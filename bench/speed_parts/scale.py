@@ -1,12 +1,14 @@
 """Ten weeks, each a copy of the first with its own visits, scanned under a 4 GB memory limit."""
 
 import datetime as dt
+import functools
 import statistics
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psycopg
-from harness import query_ms, run, serve
+from harness import milliseconds, query_ms, run, serve
 
 from .field import FIRST_DAY, GIVEN, WEEK, Field, table
 
@@ -14,49 +16,56 @@ WEEKS = 10
 LIMIT = "4GB"
 
 
+class Scan(NamedTuple):
+    """A query's times with no stored results: after other queries, and straight after itself."""
+
+    first: float
+    again: float
+
+
 def report(field: Field) -> None:
     store, duckdb = build(field), field.peers["duckdb"]
     flags = "--memory-limit", LIMIT
-    one_day = FIRST_DAY + dt.timedelta(days=3)
+    whole = FIRST_DAY, FIRST_DAY + WEEKS * WEEK
     with serve(field.skein, store, *flags) as large, large.connect() as connection:
-        with serve(field.skein, field.week, *flags) as small, small.connect() as of_week:
-            rounds = [
-                [sum(scans(field, each, one_day, 1).values()) for each in (of_week, connection)]
-                for _ in range(5)
-            ]
-        ours = {days: scans(field, connection, FIRST_DAY, days) for days in (7, 35, 7 * WEEKS)}
-        whole = FIRST_DAY, FIRST_DAY + WEEKS * WEEK
+        ours = {days: scans(field, connection, FIRST_DAY, days) for days in (70, 35, 7)}
         answers = {
             name: connection.execute(field.race.bind(sql, *whole)).fetchall()
             for name, (_, sql) in field.of_hits.items()
         }
+        with serve(field.skein, field.week, *flags) as small, small.connect() as of_week:
+            rounds = [[one_day(field, each) for each in (of_week, connection)] for _ in range(7)]
 
     duckdb(f"USE weeks; SET memory_limit = '{LIMIT}'")
     rows = []
     for name, (template, _) in field.of_hits.items():
-        theirs = []
-        for _ in range(2):
-            began = time.perf_counter()
-            answer = duckdb(field.race.bind(template, *whole))
-            theirs.append((time.perf_counter() - began) * 1000)
+        ask = functools.partial(duckdb, field.race.bind(template, *whole))
+        began, answer = time.perf_counter(), ask()
+        their_first = (time.perf_counter() - began) * 1000
         field.check(name, answers[name], answer)
-        rows.append([name, *(times[name] for times in ours.values()), min(theirs)])
+        again = (ours[days][name].again for days in sorted(ours))
+        rows.append([name, *again, milliseconds(ask), ours[70][name].first, their_first])
     duckdb("USE peer; RESET memory_limit")
-    table(["Query, ms", *(f"{days} days" for days in ours), "DuckDB, 70 days"], rows)
+    header = "7 days", "35 days", "70 days", "DuckDB", "70 days, first", "DuckDB, first"
+    table(["Query, ms", *header], rows)
     of_seven, of_seventy = (statistics.median(times) for times in zip(*rounds, strict=True))
     print(f"\nOne day, all queries: {of_seven:.0f} ms in 7 days, {of_seventy:.0f} ms in 70")
 
 
 def scans(
     field: Field, connection: psycopg.Connection, since: dt.datetime, days: int
-) -> dict[str, float]:
-    """Each query's better time of two, with no stored results."""
+) -> dict[str, Scan]:
     connection.execute("SET skein.result_cache = off")
     until = since + dt.timedelta(days=days)
     return {
-        name: min(query_ms(connection, field.race.bind(sql, since, until)) for _ in range(2))
+        name: Scan(*(query_ms(connection, field.race.bind(sql, since, until)) for _ in range(2)))
         for name, (_, sql) in field.of_hits.items()
     }
+
+
+def one_day(field: Field, connection: psycopg.Connection) -> float:
+    day = FIRST_DAY + dt.timedelta(days=3)
+    return sum(scan.again for scan in scans(field, connection, day, 1).values())
 
 
 def build(field: Field) -> Path:

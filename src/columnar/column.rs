@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_null_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, NullArray, UInt32Array, new_null_array};
 use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::compute::{cast, concat, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt32Type};
@@ -78,6 +78,11 @@ impl Column {
     /// Any number of rows that all hold the one element of `value`.
     pub(crate) fn constant(value: ArrayRef) -> Self {
         Self { values: value, codes: Some(Codes::Same) }
+    }
+
+    /// Codes below `distinct` that stand for no values: rows can be grouped by them, and no more.
+    pub(crate) fn labels(codes: Vec<u32>, distinct: usize) -> Self {
+        Self { values: Arc::new(NullArray::new(distinct)), codes: Some(Codes::U32(codes.into())) }
     }
 
     fn coded(values: ArrayRef, codes: Vec<u32>) -> Self {

@@ -7,7 +7,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 /// Rows handled at a time: few enough that their codes stay in the processor's nearest cache.
 pub(crate) const CHUNK_ROWS: usize = 4096;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Rows {
     Range(Range<usize>),
     List(Vec<u32>),

@@ -18,13 +18,16 @@ use super::checksums;
 use super::disk::DiskCache;
 use super::file::{Part, read_footer};
 use crate::cache::{Cache, Key, Kind};
-use crate::columnar::{Column, Frame};
+use crate::columnar::{Column, Frame, Rows};
 use crate::error::{Error, Result, error};
 use crate::memory;
 use crate::types::{data_type, field};
 
 /// A remote store takes about as long over this many requests as over one.
 const COLUMNS_AT_ONCE: usize = 8;
+
+/// An excerpt of more than one row in this many is not worth keeping beside its column.
+const EXCERPT_ONE_IN: usize = 16;
 
 pub(crate) struct Reader {
     pub(crate) store: Arc<dyn ObjectStore>,
@@ -55,6 +58,30 @@ impl Reader {
             decoded.extend(try_join_all(reads).await?);
         }
         Ok(Frame { schema: schema_of(columns), columns: decoded, len })
+    }
+
+    /// Just the given rows. If they are few they are kept apart, and outlast their columns.
+    pub(crate) async fn excerpt(
+        &self,
+        segment: &Segment,
+        columns: &[ColumnDef],
+        rows: Rows,
+    ) -> Result<Frame> {
+        let (len, whole) = (rows.len(), segment.rows as usize);
+        if len * EXCERPT_ONE_IN > whole {
+            return self.frame(segment, columns).await?.select(&rows);
+        }
+        let rows = Arc::new(rows);
+        let mut excerpts = Vec::with_capacity(columns.len());
+        for column in columns {
+            let copy = async {
+                let all = self.column(segment, column, whole).await?;
+                Column::concat(&[(&all, &rows)], all.data_type())
+            };
+            let key = ExcerptKey(segment.id, column.id, rows.clone());
+            excerpts.push(Column::clone(&*self.cache.get_or_compute(key, copy).await?));
+        }
+        Ok(Frame { schema: schema_of(columns), columns: excerpts, len })
     }
 
     async fn column(&self, segment: &Segment, column: &ColumnDef, len: usize) -> Result<Column> {
@@ -165,6 +192,18 @@ impl Key for ColumnKey {
 
     fn bytes(&self, column: &Column) -> usize {
         column.bytes()
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct ExcerptKey(SegmentId, ColumnId, Arc<Rows>);
+
+impl Key for ExcerptKey {
+    type Value = Column;
+    const KIND: Kind = Kind::Index;
+
+    fn bytes(&self, column: &Column) -> usize {
+        self.2.len() * size_of::<u32>() + column.bytes()
     }
 }
 

@@ -16,6 +16,7 @@ use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionDefinition};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Window, ident};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use skein_catalog::{ColumnDef, ColumnType, Segment};
 
@@ -23,6 +24,7 @@ use super::slice::{Cut, distinguishes_days};
 use crate::columnar::WindowOutput;
 use crate::functions::depends_only_on_utc_day;
 use crate::scan::{Filter, SegmentTable, TimeRange, expression_bytes, is_immutable};
+use crate::types::data_type;
 
 /// A column that holds the start of the segment's day, under a name that SQL cannot give. Functions
 /// of the day read it in place of the time, and so are evaluated once per segment.
@@ -94,14 +96,68 @@ impl Fragment {
 
     /// The stored columns that it reads.
     pub(super) fn columns(&self) -> Vec<ColumnDef> {
-        self.source.columns_of(self.filter.conditions.iter().chain(self.steps.inputs()))
+        self.source.columns_of(self.inputs())
+    }
+
+    /// Whether a window finds the rows of one segment in its order.
+    pub(super) fn is_in_stored_order(&self) -> bool {
+        let Some(Operation::Window { partition_by, order_by, .. }) = self.steps.operation() else {
+            return false;
+        };
+        let def = &self.source.table.def;
+        let ids = |columns: &[Expr]| -> Option<Vec<_>> {
+            columns.iter().map(|column| Some(def.column(&column.try_as_col()?.name)?.id)).collect()
+        };
+        ids(partition_by).is_some_and(|ids| ids.iter().all(|id| def.cluster_by.contains(id)))
+            && ids(order_by).is_some_and(|ids| def.order_by.starts_with(&ids))
+    }
+
+    /// Whether all that the regrouping learns from `column` is shown by where a segment's rows
+    /// lie: that they are of one cluster, or which comes first.
+    pub(super) fn is_shown_by_layout(&self, column: &ColumnDef) -> bool {
+        let (Cut::BetweenClusters(_), Some(regrouping)) = (&self.cut, &self.steps.regrouping)
+        else {
+            return false;
+        };
+        let (def, name) = (&self.source.table.def, ident(&column.name));
+        let key = || def.columns.iter().filter(|column| def.cluster_by.contains(&column.id));
+        // -0 and 0 are one group and two clusters.
+        let is_key = key().contains(column)
+            && !key().any(|column| data_type(&column.column_type).is_floating());
+        let is_shown = match &regrouping.operation {
+            Operation::Aggregate(inner) => {
+                let mut keys = inner.keys.iter().zip(&regrouping.fields);
+                let is_unread = |field: &FieldRef| readers(self.steps.outputs(), field.name()) == 0;
+                is_key && keys.any(|(key, field)| *key == name && is_unread(field))
+            }
+            Operation::Window { partition_by, order_by, .. } => {
+                match partition_by.contains(&name) {
+                    true => is_key,
+                    false => order_by.contains(&name) && self.is_in_stored_order(),
+                }
+            }
+        };
+        is_shown && readers(self.inputs(), &column.name) == 1
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = &Expr> {
+        self.filter.conditions.iter().chain(self.steps.inputs())
     }
 }
 
+/// How many of `exprs` read the column.
+fn readers<'a>(exprs: impl Iterator<Item = &'a Expr>, column: &str) -> usize {
+    exprs.filter(|expr| expr.column_refs().iter().any(|read| read.name == column)).count()
+}
+
 impl Steps {
+    fn operation(&self) -> Option<&Operation> {
+        self.regrouping.as_ref().map(|regrouping| &regrouping.operation)
+    }
+
     /// The expressions over the table's columns.
     fn inputs(&self) -> Vec<&Expr> {
-        match self.regrouping.as_ref().map(|regrouping| &regrouping.operation) {
+        match self.operation() {
             None => self.grouping.exprs().collect(),
             Some(Operation::Aggregate(inner)) => inner.exprs().collect(),
             Some(Operation::Window { partition_by, order_by, outputs }) => {

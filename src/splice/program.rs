@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, Int64Array, NullArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::common::DFSchema;
@@ -12,7 +12,7 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_expr::{PhysicalExprRef, create_physical_exprs};
 use itertools::Itertools;
-use skein_catalog::{ColumnDef, Segment, TableDef};
+use skein_catalog::{ColumnDef, ColumnId, Segment, TableDef};
 
 use super::fragment::{Fragment, Grouping, MIDNIGHT, Operation, Regrouping};
 use super::seams::Pick;
@@ -21,7 +21,7 @@ use crate::columnar::{
     Aggregation, Column, Frame, Measure, Rows, Selection, Window, WindowOutput, arrange,
 };
 use crate::error::Result;
-use crate::scan::TimeRange;
+use crate::scan::{Starts, TimeRange};
 use crate::types::{data_type, field};
 
 /// With fewer chunks than this, a second core costs more in merging than it saves.
@@ -31,6 +31,8 @@ const CHUNKS_PER_CORE: usize = 64;
 pub(super) struct Program {
     pub(super) fragment: Fragment,
     pub(super) columns: Vec<ColumnDef>,
+    /// Those that only a seam has to read.
+    unread: Vec<ColumnId>,
     input: SchemaRef,
     conditions: Vec<PhysicalExprRef>,
     regroup: Option<Regroup>,
@@ -69,7 +71,7 @@ impl Program {
             .steps
             .regrouping
             .as_ref()
-            .map(|step| over_table.regroup(step, def))
+            .map(|step| over_table.regroup(step, fragment.is_in_stored_order()))
             .transpose()?;
 
         let aggregated = regroup.as_ref().map_or(&input, |regroup| &regroup.schema).clone();
@@ -80,7 +82,9 @@ impl Program {
             states.extend(measure.function.state_fields()?);
         }
         let conditions = over_table.exprs(&fragment.filter.conditions)?;
+        let unread = columns.iter().filter(|column| fragment.is_shown_by_layout(column));
         Ok(Self {
+            unread: unread.map(|column| column.id).collect(),
             states: Arc::new(Schema::new(states)),
             output: output.clone(),
             fragment,
@@ -154,24 +158,56 @@ impl Program {
     async fn read(&self, segment: &Segment, pick: &Pick, range: TimeRange) -> Result<Selection> {
         let Fragment { source, filter, cut, .. } = &self.fragment;
         let (reader, def) = (&source.reader, &source.table.def);
-        let mut frame = reader.frame(segment, &self.columns).await?;
-        frame.columns.push(Column::constant(midnight(def, segment)?));
-        frame.schema = self.input.clone();
-
-        let picked = match cut {
+        let within = |rows| reader.restrict(def, segment, rows, range);
+        let mut rows = match cut {
             Cut::BetweenClusters(time) => {
-                pick.rows(&*reader.clusters(def, time, segment).await?, range)
+                let starts = reader.starts(def, segment).await?;
+                let picked = pick.rows(&starts, reader.clusters(def, time, segment), range).await?;
+                let chunks = within(picked).await?;
+                match pick {
+                    Pick::Listed(_) => Selection::all(
+                        reader.excerpt(segment, &self.columns, Rows::concat(&chunks)).await?,
+                    ),
+                    _ => self.read_clusters(segment, &starts, chunks).await?,
+                }
             }
-            _ => Rows::chunks(0..frame.len).collect(),
+            _ => {
+                let frame = reader.frame(segment, &self.columns).await?;
+                Selection { chunks: within(Rows::chunks(0..frame.len).collect()).await?, frame }
+            }
         };
-        let mut rows =
-            Selection { chunks: reader.restrict(def, segment, picked, range).await?, frame };
+        rows.frame.columns.push(Column::constant(midnight(def, segment)?));
+        rows.frame.schema = self.input.clone();
         for (index, condition) in self.conditions.iter().enumerate() {
             if !filter.holds(index, segment) {
                 rows.filter(condition).await?;
             }
         }
         Ok(rows)
+    }
+
+    /// Whole clusters of one segment, with labels in place of the columns that need no reading.
+    /// A visitor's id costs more to decode than all else that counts visits.
+    async fn read_clusters(
+        &self,
+        segment: &Segment,
+        starts: &Starts,
+        chunks: Vec<Rows>,
+    ) -> Result<Selection> {
+        let source = &self.fragment.source;
+        let read = self.columns.iter().filter(|column| !self.unread.contains(&column.id));
+        let mut frame = source.reader.frame(segment, &read.cloned().collect_vec()).await?;
+        let span = chunks.first().zip(chunks.last());
+        let mut span = span.map(|(first, last)| first.span().start..last.span().end);
+        for (position, column) in self.columns.iter().enumerate() {
+            if self.unread.contains(&column.id) {
+                // One column of the key is enough to tell clusters apart.
+                let span = span.take_if(|_| source.table.def.cluster_by.contains(&column.id));
+                let blank = || Column::constant(Arc::new(NullArray::new(1)));
+                frame.columns.insert(position, span.map_or_else(blank, |span| starts.labels(span)));
+            }
+        }
+        Ok(Selection { frame, chunks })
     }
 
     async fn aggregate(&self, rows: &Selection) -> Result<Option<RecordBatch>> {
@@ -266,7 +302,7 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn regroup(&self, regrouping: &Regrouping, table: &TableDef) -> Result<Regroup> {
+    fn regroup(&self, regrouping: &Regrouping, is_stored_order: bool) -> Result<Regroup> {
         let operator = match &regrouping.operation {
             Operation::Aggregate(grouping) => {
                 Operator::Aggregate(self.aggregation(grouping, &regrouping.fields)?)
@@ -283,15 +319,6 @@ impl<'a> Compiler<'a> {
                     partition_by: self.positions(partition_by)?,
                     outputs: outputs.collect::<Result<_>>()?,
                 };
-                let id = |column: &Expr| Some(table.column(&column.try_as_col()?.name)?.id);
-                let is_stored_order = partition_by
-                    .iter()
-                    .all(|key| id(key).is_some_and(|id| table.cluster_by.contains(&id)))
-                    && order_by
-                        .iter()
-                        .map(id)
-                        .collect::<Option<Vec<_>>>()
-                        .is_some_and(|ids| table.order_by.starts_with(&ids));
                 Operator::Window { window, order_by: self.positions(order_by)?, is_stored_order }
             }
         };

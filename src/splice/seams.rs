@@ -19,7 +19,7 @@ use crate::cache::{Key, Kind};
 use crate::columnar::Rows;
 use crate::error::Result;
 use crate::execute::cores;
-use crate::scan::{Clusters, SegmentTable, TimeRange};
+use crate::scan::{Clusters, SegmentTable, Starts, TimeRange};
 
 /// Positions among a segment's clusters, upwards.
 type Listed = Arc<[u32]>;
@@ -41,26 +41,34 @@ pub(super) enum Pick {
 }
 
 impl Pick {
-    /// The picked clusters' rows, some of which may lie outside `range`.
-    pub(super) fn rows(&self, clusters: &Clusters, range: TimeRange) -> Vec<Rows> {
-        let extents = clusters.extents.iter();
+    /// The picked clusters' rows, some of which may lie outside `range`. `clusters` is awaited only
+    /// if the choice turns on their times.
+    pub(super) async fn rows(
+        &self,
+        starts: &Starts,
+        clusters: impl Future<Output = Result<Arc<Clusters>>>,
+        range: TimeRange,
+    ) -> Result<Vec<Rows>> {
+        let every = |picked| vec![picked; starts.clusters()];
         let (mut picked, exceptions, picks_them): (Vec<bool>, &[u32], _) = match self {
-            Self::All => (vec![true; extents.len()], &[], true),
+            Self::All => (every(true), &[], true),
+            Self::Enclosed { shared } if range == TimeRange::ALL => (every(true), shared, false),
             Self::Enclosed { shared } => {
-                (extents.map(|&extent| range.encloses(extent)).collect(), shared, false)
+                let is_enclosed = |&extent| range.encloses(extent);
+                (clusters.await?.extents.iter().map(is_enclosed).collect(), shared, false)
             }
             Self::Remaining { shared, taken } => {
                 let remains =
                     |&extent| range.overlaps(extent) && !taken.iter().any(|t| t.encloses(extent));
-                (extents.map(remains).collect(), shared, false)
+                (clusters.await?.extents.iter().map(remains).collect(), shared, false)
             }
-            Self::Listed(listed) => (vec![false; extents.len()], listed, true),
+            Self::Listed(listed) => (every(false), listed, true),
         };
         exceptions.iter().for_each(|&cluster| picked[cluster as usize] = picks_them);
         let picked = BooleanBuffer::from(picked);
-        Rows::coalesce(
-            picked.set_slices().flat_map(|(first, end)| Rows::chunks(clusters.rows(first..end))),
-        )
+        Ok(Rows::coalesce(
+            picked.set_slices().flat_map(|(first, end)| Rows::chunks(starts.rows(first..end))),
+        ))
     }
 
     pub(super) fn bytes(&self) -> usize {

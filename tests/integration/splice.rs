@@ -85,6 +85,32 @@ async fn a_top_list_that_is_both_filtered_by_and_joined_is_computed_once() {
 }
 
 #[tokio::test]
+async fn visits_are_told_apart_without_their_keys() {
+    let server = Server::start();
+    let client = server.connect().await;
+    // Five to a visit, so that one runs over each midnight.
+    let insert = format!(
+        "INSERT INTO hits (ts, post_visid_high, post_visid_low, post_pagename)
+         SELECT {MARCH} + n * interval '10 minutes', (n / 10)::text, (n / 5 % 2)::text, 'p' || n % 2
+         FROM generate_series(0, 719) AS n; SET skein.result_cache = off"
+    );
+    rows(&client, &insert).await;
+    let visit = "post_visid_high, post_visid_low, visit_num";
+    let steps = format!("lag(post_pagename) OVER (PARTITION BY {visit} ORDER BY ts) AS p");
+    for (inner, expected) in [
+        (format!("DISTINCT {visit}, post_pagename AS p"), "144"),
+        (format!("post_pagename, {steps}"), "288"),
+    ] {
+        let query = format!("SELECT count(*) FROM (SELECT {inner} FROM hits) v WHERE p = 'p0'");
+        rows(&client, &query).await;
+        let before = usage(&client, "column", "hits + misses").await;
+        assert_eq!(rows(&client, &query).await, [expected]);
+        // The page of each day, and nothing for the seams.
+        assert_eq!(usage(&client, "column", "hits + misses").await - before, 5, "{query}");
+    }
+}
+
+#[tokio::test]
 async fn the_last_24_hours_hit() {
     let (_server, client) = filled("now() - interval '5 days'").await;
     for name in ["pageviews", "top_referring_domains", "top_pages_by_previous_top_pages"] {

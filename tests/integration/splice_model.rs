@@ -10,8 +10,12 @@ use rand::{RngExt, SeedableRng};
 use crate::harness::{Server, rows};
 
 const COLUMNS: &str = "ts timestamp, visit bigint, step bigint, page text, amount bigint";
-const LAYOUTS: [&str; 3] =
-    ["", "WITH (order_by = 'page, ts')", "WITH (cluster_by = 'visit', order_by = 'step')"];
+const LAYOUTS: [&str; 4] = [
+    "",
+    "WITH (order_by = 'page, ts')",
+    "WITH (cluster_by = 'visit', order_by = 'step')",
+    "WITH (cluster_by = 'visit, page', order_by = 'ts, step')",
+];
 const HOUR: i64 = 3600;
 const SPAN: i64 = 5 * 24 * HOUR;
 
@@ -101,7 +105,9 @@ impl Generator {
                 "SELECT {key} AS a, {other} AS b, {measure}, avg(step) > 50000 FROM {rows} GROUP BY 1, 2"
             ),
             3 => format!(
-                "SELECT k, count(*) FROM (SELECT DISTINCT visit, {key} AS k FROM {rows}) v GROUP BY 1"
+                "SELECT k, {} FROM (SELECT DISTINCT {}, {key} AS k FROM {rows}) v GROUP BY 1",
+                self.pick(&["count(*)", "count(*)", "sum(visit)"]),
+                self.pick(&["visit", "visit, page"]),
             ),
             4 => format!(
                 "SELECT m, count(*), sum(n) FROM (SELECT {measure} AS m, count(step) AS n FROM {rows} \
@@ -144,7 +150,7 @@ async fn answers_equal_plain_datafusion_whatever_is_cached() {
     let server = Server::start();
     let (cached, uncached) = (server.connect().await, server.connect().await);
     rows(&uncached, "SET skein.result_cache = off").await;
-    let seeds = std::env::var("SKEIN_TEST_SEEDS").map_or(3, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("SKEIN_TEST_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         let mut generator = Generator { random: StdRng::seed_from_u64(seed), steps: 0 };
         let layout = LAYOUTS[seed as usize % LAYOUTS.len()];

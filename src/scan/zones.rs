@@ -1,44 +1,27 @@
-//! Where in a segment the times and the clusters lie.
+//! Where in a segment the times lie.
 //!
-//! Both indexes follow from the stored columns and know nothing of any query. They are built when
-//! first needed, which keeps them out of the stored format.
+//! The index follows from the time column and is built when first needed, which keeps it out of
+//! the stored format.
 
 use std::ops::Range;
 use std::slice;
-use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use datafusion::common::ScalarValue;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{binary, col, lit};
-use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef};
+use skein_catalog::{Segment, SegmentId, TableDef};
 
 use super::reader::Reader;
 use super::time_range::TimeRange;
 use crate::cache::{Key, Kind};
-use crate::columnar::{Column, Predicate, Rows, run_starts};
+use crate::columnar::{Column, Predicate, Rows};
 use crate::error::Result;
 
 /// Rows sorted by series pass through the whole day again and again, so an hour is found only in
 /// zones much shorter than one series' run.
 const ZONE_ROWS: usize = 128;
-
-/// The runs of rows that share a cluster key, in stored order.
-pub(crate) struct Clusters {
-    /// The first row of each, and then the number of rows.
-    starts: Vec<u32>,
-    pub(crate) extents: Vec<TimeRange>,
-    /// Equal for equal keys, in any segment. Different keys rarely share one.
-    pub(crate) fingerprints: Vec<u64>,
-}
-
-impl Clusters {
-    pub(crate) fn rows(&self, clusters: Range<usize>) -> Range<usize> {
-        self.starts[clusters.start] as usize..self.starts[clusters.end] as usize
-    }
-}
 
 impl Reader {
     /// Narrows `chunks`, each of which lists its rows upwards, to the rows in `range`.
@@ -93,41 +76,13 @@ impl Reader {
         }
         Ok(kept)
     }
-
-    /// The clusters of a segment whose table has a cluster key, and `time` as its partition column.
-    pub(crate) async fn clusters(
-        &self,
-        table: &TableDef,
-        time: &ColumnDef,
-        segment: &Segment,
-    ) -> Result<Arc<Clusters>> {
-        let build = async {
-            let key = table.columns.iter().filter(|column| table.cluster_by.contains(&column.id));
-            let key = self.frame(segment, &key.cloned().collect::<Vec<_>>()).await?;
-            let times = self.frame(segment, slice::from_ref(time)).await?;
-
-            let starts =
-                run_starts(&key.columns.iter().collect::<Vec<_>>(), &Rows::Range(0..key.len))?;
-            let mut starts: Vec<u32> = starts.set_indices_u32().collect();
-            let mut fingerprints = vec![0; starts.len()];
-            let first_rows = Rows::List(starts.clone());
-            let values = key.columns.iter().map(|column| column.take(&first_rows));
-            create_hashes(
-                values.collect::<Result<Vec<_>>>()?,
-                &RandomState::with_seed(0),
-                &mut fingerprints,
-            )?;
-
-            starts.push(key.len as u32);
-            let runs = starts.windows(2).map(|run| run[0] as usize..run[1] as usize);
-            Ok(Clusters { extents: extents(&times.columns[0], runs)?, starts, fingerprints })
-        };
-        self.cache.get_or_compute(ClustersKey(segment.id), build).await
-    }
 }
 
 /// The times that each run holds. The runs lie end to end from row 0.
-fn extents(time: &Column, runs: impl Iterator<Item = Range<usize>>) -> Result<Vec<TimeRange>> {
+pub(super) fn extents(
+    time: &Column,
+    runs: impl Iterator<Item = Range<usize>>,
+) -> Result<Vec<TimeRange>> {
     let runs: Vec<_> = runs.collect();
     let times = time.take(&Rows::Range(0..runs.last().map_or(0, |run| run.end)))?;
     let times = times.as_primitive::<TimestampMicrosecondType>().values();
@@ -149,17 +104,5 @@ impl Key for ZonesKey {
 
     fn bytes(&self, zones: &Self::Value) -> usize {
         size_of_val(zones.as_slice())
-    }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct ClustersKey(SegmentId);
-
-impl Key for ClustersKey {
-    type Value = Clusters;
-    const KIND: Kind = Kind::Index;
-
-    fn bytes(&self, clusters: &Clusters) -> usize {
-        clusters.starts.len() * (size_of::<u32>() + size_of::<TimeRange>() + size_of::<u64>())
     }
 }
