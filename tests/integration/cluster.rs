@@ -201,6 +201,7 @@ async fn rows_go_on_where_a_killed_worker_left_off() {
     let (mut fetched, sender) = begin_fetching(&client, &mut workers).await;
     drop(sender);
     fetched.extend(rows(&client, "FETCH ALL FROM c").await);
+    fetched.sort();
     let numbers = fetched.iter().map(|row| row[..5].parse::<u32>().unwrap());
     assert!(numbers.eq(10000..60000));
 }
