@@ -95,8 +95,9 @@ async fn visits_are_told_apart_without_their_keys() {
          FROM generate_series(0, 719) AS n; SET skein.result_cache = off"
     );
     rows(&client, &insert).await;
-    let visit = "post_visid_high, post_visid_low, visit_num";
-    let steps = format!("lag(post_pagename) OVER (PARTITION BY {visit} ORDER BY ts) AS p");
+    let visit = "post_visid_high, post_visid_low, visit_num, visit_start_time_gmt";
+    let steps =
+        format!("lag(post_pagename) OVER (PARTITION BY {visit} ORDER BY visit_page_num, ts) AS p");
     for (inner, expected) in [
         (format!("DISTINCT {visit}, post_pagename AS p"), "144"),
         (format!("post_pagename, {steps}"), "288"),
