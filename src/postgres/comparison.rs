@@ -320,3 +320,12 @@ fn repeats_list(terms: &[Expr]) -> bool {
     let [earlier @ .., Expr::InList(last)] = terms else { return false };
     earlier.iter().any(|term| matches!(term, Expr::InList(list) if list.expr == last.expr))
 }
+
+/// Makes -0 into 0. Sorts and windows go by a float's bits, and would tell the two apart.
+pub(super) fn one_zero(value: Typed) -> Typed {
+    match value.ty {
+        Float4 => Typed { expr: value.expr + lit(0.0_f32), ..value },
+        Float8 => Typed { expr: value.expr + lit(0.0_f64), ..value },
+        _ => value,
+    }
+}

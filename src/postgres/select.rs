@@ -7,6 +7,7 @@ use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use datafusion::sql::sqlparser::ast::{self, SelectItem};
 
+use super::comparison::one_zero;
 use super::decorrelate::correlated_columns;
 use super::from::Source;
 use super::mentions::Mentions;
@@ -233,7 +234,7 @@ impl Planner<'_> {
 
     pub(super) fn sort_key(&self, value: Typed, options: &ast::OrderByOptions) -> Result<SortExpr> {
         let ascending = options.asc.unwrap_or(true);
-        let key = self.ordering_key(self.resolved(value)?)?;
+        let key = self.ordering_key(one_zero(self.resolved(value)?))?;
         Ok(SortExpr::new(key, ascending, options.nulls_first.unwrap_or(!ascending)))
     }
 

@@ -8,6 +8,7 @@ use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{Expr, LogicalPlan, Union, Values};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 
+use super::comparison::one_zero;
 use super::context::RELATION_COST;
 use super::grouping::Clause;
 use super::{Coercion, Column, Planner, Relation, Typed, nodes};
@@ -95,7 +96,7 @@ impl Planner<'_> {
             let names = self.fresh_names(&input.columns);
             let input = self.conform(input, &types, &names)?;
             let input = if distinct { self.distinct(input)? } else { input };
-            let keys = input.values().into_iter().map(|value| self.equality_key(value));
+            let keys = input.values().into_iter().map(|value| self.equality_key(one_zero(value)));
             let mut keys = keys.collect::<Result<Vec<_>>>()?;
             if distinct {
                 return Ok((input.plan.clone(), keys, input));

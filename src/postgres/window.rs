@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast;
 
 use super::call::{no_function, typed_as};
+use super::comparison::one_zero;
 use super::grouping::{Clause, Computed, becoming};
 use super::{Coercion, Planner, Typed, identifier, nodes};
 use crate::error::{Result, bail, error};
@@ -156,7 +157,8 @@ impl Planner<'_> {
             ast::WindowType::NamedWindow(name) => self.window_specs(self.named_window(name)?)?,
         };
         let partition = self.expressions(specs.iter().flat_map(|spec| &spec.partition_by))?;
-        let partition = partition.into_iter().map(|key| self.equality_key(self.resolved(key)?));
+        let partition =
+            partition.into_iter().map(|key| self.equality_key(one_zero(self.resolved(key)?)));
         let order = specs.iter().map(|spec| &spec.order_by[..]).find(|keys| !keys.is_empty());
         let order = order.unwrap_or_default();
         let mut over = Over::new(partition.collect::<Result<_>>()?, self.order_by(order)?);
@@ -166,6 +168,12 @@ impl Planner<'_> {
         if let Some(frame) = specs.iter().find_map(|spec| spec.window_frame.as_ref()) {
             over.frame = self.frame(frame, order)?;
             over.frame.regularize_order_bys(&mut over.order)?;
+        }
+        // DataFusion has no RANGE over these. Without an offset, which they cannot have, GROUPS is the same.
+        if let (WindowFrameUnits::Range, [first, ..]) = (over.frame.units, order)
+            && matches!(self.expression(&first.expr)?.ty, Bytea | Jsonb | Time)
+        {
+            over.frame.units = WindowFrameUnits::Groups;
         }
         Ok(over)
     }
@@ -292,7 +300,9 @@ impl Planner<'_> {
         order: Vec<SortExpr>,
     ) -> Result<(LogicalPlan, Expr)> {
         let name = self.context.fresh_name(function.name());
-        let call = Over::new(partition, order).call(function.into(), vec![], None).alias(&name);
+        // These functions ignore the frame, and one of ROWS suits a key of any type.
+        let over = Over { frame: WindowFrame::new(Some(true)), partition, order };
+        let call = over.call(function.into(), vec![], None).alias(&name);
         Ok((LogicalPlan::Window(Window::try_new(vec![call], Arc::new(plan))?), nodes::named(&name)))
     }
 }
