@@ -84,8 +84,24 @@ impl Pick {
 /// How clusters lie across a list of segments. It depends on no query.
 pub(super) struct Seams {
     /// For each segment, its shared clusters.
-    pub(super) shared: Vec<Listed>,
+    pub(super) shared: Vec<Shared>,
     pub(super) seams: Vec<Seam>,
+}
+
+pub(super) struct Shared {
+    pub(super) clusters: Listed,
+    extents: Vec<TimeRange>,
+}
+
+impl Shared {
+    /// Those that lie wholly in `range`. The others must not change the key of its slice.
+    pub(super) fn within(&self, range: TimeRange) -> Listed {
+        if range == TimeRange::ALL {
+            return self.clusters.clone();
+        }
+        let all = self.clusters.iter().zip(&self.extents);
+        all.filter(|(_, extent)| range.encloses(**extent)).map(|(cluster, _)| *cluster).collect()
+    }
 }
 
 pub(super) struct Seam {
@@ -148,7 +164,11 @@ impl Seams {
                 .collect(),
             extent,
         });
-        Self { shared: shared.into_iter().map(Into::into).collect(), seams: seams.collect() }
+        let shared = shared.into_iter().zip(indexes).map(|(clusters, index)| Shared {
+            extents: clusters.iter().map(|&cluster| index.extents[cluster as usize]).collect(),
+            clusters: clusters.into(),
+        });
+        Self { shared: shared.collect(), seams: seams.collect() }
     }
 }
 
@@ -185,7 +205,7 @@ impl Key for SeamsKey {
 
     fn bytes(&self, seams: &Seams) -> usize {
         // Each shared cluster is listed twice: for its segment and for its seam.
-        size_of_val(self.0.as_slice())
-            + seams.shared.iter().map(|list| 2 * size_of_val(&**list)).sum::<usize>()
+        let shared: usize = seams.shared.iter().map(|shared| shared.clusters.len()).sum();
+        size_of_val(self.0.as_slice()) + shared * (2 * size_of::<u32>() + size_of::<TimeRange>())
     }
 }

@@ -88,13 +88,13 @@ impl Slice {
 impl Fragment {
     pub(super) async fn slices(&self, grain: Grain) -> Result<Vec<Slice>> {
         let extent = |segment: &Segment| TimeRange::of(segment, &self.source.table.def);
-        let windows = |segment: &Segment| windows(self.filter.range, extent(segment), grain);
         let mut slices = Vec::new();
         match &self.cut {
             Cut::Anywhere => {
                 for segment in &self.segments {
                     let slice = |range| Slice { parts: vec![(segment.clone(), Pick::All)], range };
-                    slices.extend(windows(segment).into_iter().map(slice));
+                    let windows = windows(self.filter.range, extent(segment), grain);
+                    slices.extend(windows.into_iter().map(slice));
                 }
             }
             Cut::BetweenDays => {
@@ -109,21 +109,21 @@ impl Fragment {
             }
             Cut::BetweenClusters(time) => {
                 let seams = Seams::of(&self.source, time, &self.segments).await?;
+                let newest = self.segments.iter().map(|segment| extent(segment).end).max();
                 for (segment, shared) in self.segments.iter().zip(&seams.shared) {
                     let slice = |pick, range| Slice { parts: vec![(segment.clone(), pick)], range };
-                    let range = self.filter.range.relative_to(extent(segment));
-                    let aligned: Vec<_> =
-                        windows(segment).into_iter().filter(|&window| is_aligned(window)).collect();
-                    slices.extend(
-                        aligned.iter().map(|&window| {
-                            slice(Pick::Enclosed { shared: shared.clone() }, window)
-                        }),
-                    );
-                    if range != TimeRange::ALL {
-                        slices.push(slice(
-                            Pick::Remaining { shared: shared.clone(), taken: aligned },
-                            range,
-                        ));
+                    let (extent, newest) = (extent(segment), newest.unwrap_or(i64::MAX));
+                    let range = self.filter.range.relative_to(extent);
+                    let settled =
+                        if grain == Grain::Whole { range } else { settled(range, extent, newest) };
+                    let mut aligned = windows(settled, extent, grain);
+                    aligned.retain(|&window| is_aligned(window));
+                    slices.extend(aligned.iter().map(|&window| {
+                        slice(Pick::Enclosed { shared: shared.within(window) }, window)
+                    }));
+                    if settled != TimeRange::ALL {
+                        let shared = shared.clusters.clone();
+                        slices.push(slice(Pick::Remaining { shared, taken: aligned }, range));
                     }
                 }
                 for seam in
@@ -141,6 +141,17 @@ impl Fragment {
             }
         }
         Ok(slices)
+    }
+}
+
+/// The part of `range` whose clusters have likely ended, in a segment that newer rows follow.
+/// Each cluster that goes on changes its slice's key, so the last hour or so is kept apart.
+fn settled(range: TimeRange, extent: TimeRange, newest: i64) -> TimeRange {
+    let end = newest.saturating_sub(HOUR / 2).div_euclid(HOUR).saturating_mul(HOUR);
+    let rows = range.intersection(extent);
+    match extent.end < newest && rows.start < end && end < rows.end {
+        true => TimeRange { end, ..range },
+        false => range,
     }
 }
 

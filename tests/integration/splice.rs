@@ -112,6 +112,25 @@ async fn visits_are_told_apart_without_their_keys() {
 }
 
 #[tokio::test]
+async fn a_visit_that_goes_on_spares_the_earlier_hours_of_its_day() {
+    let (_server, client) = filled(MARCH).await;
+    rows(&client, "DELETE FROM hits WHERE ts >= '2024-03-05 15:05'").await;
+    let query = "SELECT * FROM top_referring_domains('2024-03-05', '2024-03-06')";
+    let mut counts = Vec::new();
+    for (visitor, time) in [(222, "15:05"), (221, "15:06")] {
+        let hit = format!(
+            "INSERT INTO hits (ts, post_visid_high, visit_referrer)
+             VALUES ('2024-03-05 {time}', '{visitor}', 'https://t.co/')"
+        );
+        rows(&client, &hit).await;
+        counts = slices(&client, query).await.into();
+    }
+    // Kept: up to noon, from then to 14:00, and the first new hit. New: the rest, the hit, the seam.
+    assert_eq!(counts, [4, 3, 3]);
+    assert_eq!(rows(&client, query).await, ["t.co|31"]);
+}
+
+#[tokio::test]
 async fn the_last_24_hours_hit() {
     let (_server, client) = filled("now() - interval '5 days'").await;
     for name in ["pageviews", "top_referring_domains", "top_pages_by_previous_top_pages"] {
