@@ -35,7 +35,8 @@ def main() -> None:
     parser.add_argument("--only", default=",".join(PARTS))
     args = parser.parse_args()
     field = Field(args.yardstick.resolve(), args.work.resolve(), args.skein)
-    for name in args.only.split(","):
+    # In this order, since the race needs the peers' files to itself.
+    for name in sorted(args.only.split(","), key=list(PARTS).index):
         print(f"\n## {name}\n", flush=True)
         PARTS[name](field)
 

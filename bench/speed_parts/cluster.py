@@ -9,7 +9,6 @@ import datetime as dt
 import os
 import re
 import statistics
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -34,9 +33,7 @@ class Cost(NamedTuple):
 
 def report(field: Field) -> None:
     store, source = field.work / "months", field.work / "months-input"
-    if not source.exists():
-        size = f"--days={DAYS}", f"--hits-per-day={HITS_PER_DAY}"
-        run(sys.executable, field.yardstick / "generate.py", source, *size)
+    field.generate(source, f"--days={DAYS}", f"--hits-per-day={HITS_PER_DAY}")
     run(field.skein, "load", "--data", store, "hits", source / "hits")
 
     scans: dict[int, dict[str, Cost]] = {}

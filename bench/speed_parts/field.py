@@ -22,14 +22,18 @@ GIVEN = (
 class Field:
     def __init__(self, yardstick: Path, work: Path, skein: str) -> None:
         self.yardstick, self.work, self.skein = yardstick, work, skein
-        if not (work / "hits").exists():
-            run(sys.executable, yardstick / "generate.py", work)
+        self.generate(work)
         sys.path.append(str(yardstick))
         self.race: Any = importlib.import_module("race")
         queries = self.race.read_queries(yardstick / "queries.sql")
         # Each is the peers' SQL and skein's.
         self.of_hits = {name: sql for name, sql in queries.items() if "series" not in name}
         self.named = {name: sql for name, sql in self.of_hits.items() if "adhoc" not in name}
+
+    def generate(self, folder: Path, *flags: str) -> None:
+        if not (done := folder / "generated").exists():
+            run(sys.executable, self.yardstick / "generate.py", folder, *flags)
+            done.touch()
 
     @functools.cached_property
     def peers(self) -> dict[str, Callable[[str], Any]]:
