@@ -139,9 +139,18 @@ async fn writes_fit_the_limit_and_caches_yield_to_queries() {
     };
     rows(&client, "CREATE TABLE t (n bigint, k bigint, pad text)").await;
     rows(&client, &format!("INSERT INTO t SELECT * FROM {} t", wide(250_000))).await;
+    rows(&client, "SET skein.result_cache = off").await;
     let scan = "SELECT count(*) FROM t WHERE pad LIKE '1%' AND n < 40000";
-    assert_eq!(rows(&client, scan).await, ["11111"]);
-    let before = cached().await;
+    // The cache keeps nothing large until the allocator has given back what the write took.
+    let mut before = 0;
+    for _ in 0..10 {
+        assert_eq!(rows(&client, scan).await, ["11111"]);
+        before = cached().await;
+        if before > 30_000_000 {
+            break;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    }
     let greedy = format!("SELECT pad, sum(n) OVER () FROM {} t", wide(2_000_000_000));
     assert_eq!(failure(&client, &greedy).await, "53200");
     let after = cached().await;
