@@ -6,6 +6,7 @@
 //! dashboard's results, nor the indexes that spare it most of its reading.
 
 use std::any::Any;
+use std::cmp::Reverse;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -156,12 +157,12 @@ impl Cache {
         (self.data.weighted_size() + self.results.weighted_size()) as usize
     }
 
-    /// Drops what has gone unused for longest. Results save more work for their size, so they may
-    /// have up to half of what is left.
+    /// Results save more work for their size, so they may have up to half of what is left.
     pub(crate) async fn shrink_to(&self, bytes: usize) {
         let results = (self.results.weighted_size() as usize).min(bytes / 2);
-        trim(&self.data, bytes - results).await;
-        trim(&self.results, bytes.saturating_sub(self.data.weighted_size() as usize)).await;
+        let now = self.clock.load(Ordering::Relaxed);
+        trim(&self.data, bytes - results, now).await;
+        trim(&self.results, bytes.saturating_sub(self.data.weighted_size() as usize), now).await;
     }
 
     pub(crate) fn usage(&self) -> Vec<Usage> {
@@ -205,14 +206,16 @@ impl Cache {
     }
 }
 
-/// moka's own bound cannot be changed once it is set.
-async fn trim(pool: &Pool, bytes: usize) {
+/// moka's own bound cannot be changed once it is set. What goes first is what has held the most
+/// bytes unused for longest: by age alone, one ad hoc query's states would push out every panel's.
+async fn trim(pool: &Pool, bytes: usize, now: u64) {
     let mut excess = (pool.weighted_size() as usize).saturating_sub(bytes);
     if excess > 0 {
-        let age = |(key, entry): (_, Arc<Entry>)| {
-            (entry.last_used.load(Ordering::Relaxed), entry.bytes, key)
+        let waste = |(key, entry): (_, Arc<Entry>)| {
+            let age = now.saturating_sub(entry.last_used.load(Ordering::Relaxed));
+            (Reverse(age.saturating_mul(entry.bytes as u64)), entry.bytes, key)
         };
-        for (_, bytes, key) in pool.iter().map(age).sorted_by_key(|(last_used, ..)| *last_used) {
+        for (_, bytes, key) in pool.iter().map(waste).sorted_by_key(|(waste, ..)| *waste) {
             pool.invalidate(&*key).await;
             excess = excess.saturating_sub(bytes);
             if excess == 0 {
@@ -304,6 +307,19 @@ mod tests {
             assert!(slices(&cache).bytes <= 1 << 18);
         }
         assert!(cache.get(Sized(10_199), |_| true).await.is_some());
+    }
+
+    #[tokio::test]
+    async fn a_large_result_gives_way_before_small_older_ones() {
+        let cache = Cache::new(1 << 20);
+        for bytes in [10, 11, 12, 30_000] {
+            cache.get_or_compute(Sized(bytes), async { Ok(bytes) }).await.unwrap();
+        }
+        cache.shrink_to(31_000).await;
+        assert_eq!(
+            [10, 11, 12, 30_000].map(|bytes| cache.has(Sized(bytes))),
+            [true, true, true, false]
+        );
     }
 
     #[tokio::test]

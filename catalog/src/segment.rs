@@ -59,6 +59,9 @@ pub struct Segment {
     pub day: Option<NaiveDate>,
     pub rows: u64,
     pub bytes: u64,
+    /// What its largest column of text or bytes takes uncompressed, or 0 if that is not known.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub text_bytes: u64,
     /// The CRC-32 of the whole file.
     pub checksum: u32,
     /// The CRC-32 of the Parquet metadata, which holds that of each column.
@@ -69,6 +72,10 @@ pub struct Segment {
     pub origin: Option<String>,
     /// What is known of columns without opening the file. A column that is absent here is unknown.
     pub bounds: BTreeMap<ColumnId, Bounds>,
+}
+
+fn is_zero(bytes: &u64) -> bool {
+    *bytes == 0
 }
 
 impl Segment {

@@ -11,7 +11,7 @@ use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves,
 };
 use datafusion::parquet::arrow::{ArrowSchemaConverter, PARQUET_FIELD_ID_META_KEY};
-use datafusion::parquet::basic::{Compression, Encoding, ZstdLevel};
+use datafusion::parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::file::properties::{
     EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
@@ -38,6 +38,7 @@ const PROMINENT_COLUMNS: usize = 64;
 pub(super) struct File {
     pub(super) bytes: Bytes,
     pub(super) rows: usize,
+    pub(super) text_bytes: u64,
     pub(super) bounds: BTreeMap<ColumnId, Bounds>,
 }
 
@@ -92,7 +93,9 @@ pub(super) fn assemble(
     let row_group = row_group.close()?;
     file.flush()?;
     file.append_key_value_metadata(checksums::of_columns(file.inner(), &row_group));
-    Ok(File { bytes: file.into_inner()?.into(), rows, bounds })
+    let texts = row_group.columns().iter().filter(|chunk| chunk.column_type() == Type::BYTE_ARRAY);
+    let text_bytes = texts.map(|chunk| chunk.uncompressed_size() as u64).max().unwrap_or(0);
+    Ok(File { bytes: file.into_inner()?.into(), rows, text_bytes, bounds })
 }
 
 fn field(column: &ColumnDef) -> Field {

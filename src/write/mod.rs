@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! batches ─ split by day ─ buffer ─ sort, drop repeated keys, cut ─ encode ─ put ─ commit
-//!           days           buffer   sort                            file          commit
+//!           days           buffer   sort                      cuts  file          commit
 //! ```
 //!
 //! Files go into the store under fresh names and mean nothing until a commit lists them, so a write
@@ -13,6 +13,7 @@ mod buffer;
 mod codes;
 mod commit;
 mod compact;
+mod cuts;
 mod days;
 mod editor;
 mod file;

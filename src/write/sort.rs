@@ -1,6 +1,4 @@
-//! Which buffered rows are stored, in what order, and where one segment ends and the next begins.
-
-use std::ops::Range;
+//! Which buffered rows are stored, and in what order.
 
 use datafusion::arrow::array::{ArrayRef, UInt32Array, make_comparator};
 use datafusion::arrow::compute::SortOptions;
@@ -10,15 +8,6 @@ use super::buffer::Column;
 use super::{bounds, keys};
 use crate::columnar::{self, arrange};
 use crate::error::Result;
-
-/// A segment of its own is worth having from about this many rows.
-pub(super) const WORTH_A_SEGMENT: usize = 1 << 18;
-
-/// The column at whose changes a large run is cut, if the table has one.
-pub(super) fn cut_column(def: &TableDef) -> Option<ColumnId> {
-    let leading = def.order_by.first().copied();
-    leading.filter(|id| Some(*id) != def.partition_by && def.cluster_by.is_empty())
-}
 
 /// The rows of one buffer.
 pub(super) struct Rows<'a> {
@@ -51,26 +40,6 @@ impl Rows<'_> {
         Ok(UInt32Array::from_iter_values(kept))
     }
 
-    /// Cuts a large sorted run where its leading column changes, so that a query for one value of
-    /// that column can skip the others by their bounds.
-    pub(super) fn cuts(&self, order: &[u32]) -> Result<Vec<Range<usize>>> {
-        let leading = cut_column(self.def).filter(|_| order.len() > WORTH_A_SEGMENT);
-        let (mut cuts, mut piece) = (Vec::new(), 0..order.len());
-        if let Some(leading) = leading {
-            let same = self.equality(&[leading])?;
-            piece.end = 0;
-            for run in order.chunk_by(|a, b| same(*a, *b)) {
-                if !piece.is_empty() && piece.len().max(run.len()) >= WORTH_A_SEGMENT {
-                    cuts.push(piece.clone());
-                    piece.start = piece.end;
-                }
-                piece.end += run.len();
-            }
-        }
-        cuts.push(piece);
-        Ok(cuts)
-    }
-
     fn came_in_time_order(&self) -> Result<bool> {
         let Some(times) = self.sortable(self.def.partition_by.as_slice())?.pop() else {
             return Ok(true);
@@ -93,7 +62,7 @@ impl Rows<'_> {
         Ok(superseded)
     }
 
-    fn equality(&self, ids: &[ColumnId]) -> Result<impl Fn(u32, u32) -> bool + use<>> {
+    pub(super) fn equality(&self, ids: &[ColumnId]) -> Result<impl Fn(u32, u32) -> bool + use<>> {
         let mut comparators = Vec::new();
         for column in self.select(ids) {
             let values = column.comparable(self.count);

@@ -48,7 +48,7 @@ impl Target {
 
     pub(super) async fn store(
         &self,
-        File { bytes, rows, bounds }: File,
+        File { bytes, rows, text_bytes, bounds }: File,
         day: Day,
         origin: Option<String>,
     ) -> Result<Arc<Segment>> {
@@ -59,6 +59,7 @@ impl Target {
             day,
             rows: rows as u64,
             bytes: bytes.len() as u64,
+            text_bytes,
             checksum: crc32fast::hash(&bytes),
             footer_checksum: Some(checksums::of_footer(&bytes)?),
             origin,

@@ -20,13 +20,14 @@ use skein_catalog::{
 
 use super::target::Target;
 use super::writer::{Limits, Written};
-use super::{TableWriter, commit, rebase};
+use super::{Effort, TableWriter, commit, due_merges, rebase};
 use crate::error::{Result, SqlState};
 use crate::types;
 
 const HOUR: i64 = 3_600_000_000;
 const TIME: ColumnId = ColumnId(1);
 const NAME: ColumnId = ColumnId(2);
+const VALUE: ColumnId = ColumnId(3);
 const TIGHT: Limits = Limits { segment_rows: 64, buffered_bytes: 8 << 10, held_bytes: 12 << 10 };
 
 /// Time, name and value.
@@ -171,6 +172,32 @@ async fn a_large_sorted_day_is_cut_where_its_leading_column_changes() {
         [("a", "b"), ("large", "large"), ("y", "z")].map(|(a, b)| (text(a), text(b)))
     );
     assert!(segments[1].1 == rows[..300_000]);
+}
+
+#[tokio::test]
+async fn much_distinct_text_is_cut_between_clusters_and_not_merged_again() {
+    // With its length each text takes a MiB, so the 33rd is the first too many.
+    let text = |n: i64| Some(format!("{n:04}{}", "x".repeat((1 << 20) - 8)));
+    type NameAndValue = fn(i64) -> (i64, i64);
+    let cases: [(_, _, NameAndValue, &[u64]); 4] = [
+        ("no clusters", vec![], |n| (n, 0), &[33, 33, 4]),
+        ("repeated texts", vec![], |n| (n / 2, 0), &[65, 5]),
+        ("clusters of ten", vec![VALUE], |n| (n, n / 10), &[40, 30]),
+        ("one cluster", vec![VALUE], |n| (n, 0), &[65, 5]),
+    ];
+    for (case, cluster_by, name_and_value, expected) in cases {
+        let table = Fixture::new(|def| def.cluster_by = cluster_by).await;
+        let row = |n| (n, text(name_and_value(n).0), name_and_value(n).1);
+        let rows: Vec<Row> = (0..70).map(row).collect();
+        table.insert(&rows, None).await.unwrap();
+
+        let (segments, stored): (Vec<_>, Vec<_>) = table.segments().await.into_iter().unzip();
+        assert_eq!(segments.iter().map(|s| s.rows).collect::<Vec<_>>(), expected, "{case}");
+        assert!(stored.concat() == rows, "{case}");
+        let snapshot = table.catalog.snapshot().await.unwrap();
+        let table = snapshot.table_by_id(table.def.id).unwrap();
+        assert!(due_merges(table, Effort::Full, chrono::Utc::now()).is_empty(), "{case}");
+    }
 }
 
 #[tokio::test]

@@ -11,10 +11,10 @@ use chrono::{DateTime, TimeDelta, Utc};
 use itertools::Itertools;
 use skein_catalog::{Segment, Table, TableDef};
 
+use super::cuts::{MOST_TEXT_BYTES, WORTH_A_SEGMENT, cut_column};
 use super::days::Day;
-use super::sort::{WORTH_A_SEGMENT, cut_column};
 
-/// One merge takes at most so many rows, values, and bytes of files.
+/// One merge takes at most so many rows, values, and bytes of files, and the text of one segment.
 const MOST_ROWS: u64 = 4 << 20;
 const MOST_VALUES: u64 = 32 << 20;
 const MOST_BYTES: u64 = 64 << 20;
@@ -89,7 +89,9 @@ fn share(def: &TableDef, run: &Run) -> f64 {
     // Of a wider table, most columns are empty.
     let most_rows = MOST_ROWS.min(MOST_VALUES / def.columns.len().clamp(1, 64) as u64);
     let share = |segment: &Arc<Segment>| {
-        f64::max(segment.rows as f64 / most_rows as f64, segment.bytes as f64 / MOST_BYTES as f64)
+        (segment.rows as f64 / most_rows as f64)
+            .max(segment.bytes as f64 / MOST_BYTES as f64)
+            .max(segment.text_bytes as f64 / MOST_TEXT_BYTES as f64)
     };
     run.iter().map(share).sum()
 }

@@ -42,6 +42,7 @@ pub(crate) fn segment(id: i64) -> Segment {
         bytes: 100,
         checksum: 0,
         footer_checksum: None,
+        text_bytes: 0,
         origin: None,
         bounds: BTreeMap::from([(KEY, bounds)]),
     }
