@@ -3,7 +3,7 @@
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 
-use super::delimited::{END_MARK, LineFinder, next_field, plain};
+use super::delimited::{BYTE_ORDER_MARK, END_MARK, LineFinder, next_field, plain};
 use super::{binary, selected};
 use crate::error::{Error, Result, bail, error};
 use crate::format::{ColumnBuilder, Format, Zone};
@@ -13,8 +13,6 @@ use crate::postgres::{CopyFormat, CopyHeader, CopyOptions};
 const MAX_ROW_BYTES: usize = 64 << 20;
 const BATCH_ROWS: usize = 16_384;
 const BATCH_BYTES: usize = 8 << 20;
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub(crate) struct Decoder<'a> {
     options: &'a CopyOptions,

@@ -11,6 +11,9 @@ use crate::postgres::{CopyFormat, CopyOptions};
 /// A line that holds only this ends the data.
 pub(super) const END_MARK: &[u8] = b"\\.";
 
+/// Skipped where the data begins, so a value that begins with it is quoted or escaped.
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// The bytes that the text format writes as a backslash and a letter.
 const ESCAPES: [(u8, u8); 6] =
     [(b'\n', b'n'), (b'\r', b'r'), (b'\t', b't'), (8, b'b'), (12, b'f'), (11, b'v')];
@@ -199,6 +202,7 @@ impl<'a> Quoter<'a> {
         }
         let value = &out[start..];
         let has_special = value.iter().any(|byte| self.special[usize::from(*byte)]);
+        let is_marked = value.starts_with(BYTE_ORDER_MARK);
         if format == CopyFormat::Csv {
             let ends_data = self.forced.len() == 1 && value == END_MARK;
             // Many readers drop the spaces around a field that has no quotes.
@@ -208,7 +212,7 @@ impl<'a> Quoter<'a> {
                 && self.forced.len() == 1
                 && value.iter().any(|byte| b"\t;,|".contains(byte));
             let is_unclear = is_padded || seems_parted || ends_data || value == null.as_bytes();
-            if forced || has_special || is_unclear {
+            if forced || has_special || is_marked || is_unclear {
                 let value = out.split_off(start);
                 out.push(quote);
                 for byte in value {
@@ -217,8 +221,10 @@ impl<'a> Quoter<'a> {
                 }
                 out.push(quote);
             }
-        } else if has_special {
-            for byte in out.split_off(start) {
+        } else if has_special || is_marked {
+            let value = out.split_off(start);
+            out.extend(is_marked.then_some(b'\\'));
+            for byte in value {
                 out.extend(self.special[usize::from(byte)].then_some(b'\\'));
                 out.push(ESCAPES.iter().find(|(b, _)| *b == byte).map_or(byte, |(_, l)| *l));
             }

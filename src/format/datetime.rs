@@ -247,6 +247,9 @@ impl<'a> Fields<'a> {
         if is("z") {
             set(&mut self.zone, Zone::UTC)?;
         } else if let Some(month) = MONTHS.iter().position(shortens) {
+            if self.has_date() {
+                return Err(Fault::Syntax);
+            }
             set(&mut self.named_month, month as i64 + 1)?;
             self.skip_separator(cursor);
         } else if is("am") || is("pm") {

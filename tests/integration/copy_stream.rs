@@ -50,6 +50,19 @@ async fn every_format_takes_back_what_it_wrote_however_it_is_cut() {
 }
 
 #[tokio::test]
+async fn a_value_that_begins_like_a_byte_order_mark_comes_back_whole() {
+    let server = Server::start();
+    let client = server.connect().await;
+    rows(&client, "CREATE TABLE t (s text)").await;
+    for options in ["", "CSV"] {
+        let data =
+            copy_out(&client, &format!("COPY (SELECT '\u{feff}a') TO STDOUT {options}")).await;
+        copy_in(&client, &format!("COPY t FROM STDIN {options}"), &data, 1).await.unwrap();
+    }
+    assert_eq!(rows(&client, "SELECT s FROM t").await, ["\u{feff}a"; 2]);
+}
+
+#[tokio::test]
 async fn output_is_quoted_as_postgres_quotes_it() {
     let server = Server::start();
     let client = server.connect().await;
