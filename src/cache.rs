@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::physical_expr_common::physical_expr::{DynEq, DynHash};
+use futures::future::{BoxFuture, FutureExt, TryFutureExt};
 use itertools::Itertools;
 use moka::policy::EvictionPolicy;
 
@@ -97,32 +98,45 @@ impl Cache {
     }
 
     /// The value for `key`. Of concurrent callers only one computes it, and a failure is not kept.
-    pub(crate) async fn get_or_compute<K: Key>(
+    pub(crate) fn get_or_compute<K: Key>(
         &self,
         key: K,
-        compute: impl Future<Output = Result<K::Value>>,
-    ) -> Result<Arc<K::Value>> {
+        compute: impl Future<Output = Result<K::Value>> + Send,
+    ) -> impl Future<Output = Result<Arc<K::Value>>> {
+        let key = Arc::new(key);
+        let named = AnyKey(key.clone());
+        // moka's future holds many copies of the one that it is given, and entries are computed
+        // from other entries. Unboxed, a slice's future would take megabytes.
+        let compute = compute.map_ok(move |value| Entry::new(&*key, Arc::new(value))).boxed();
+        self.entry(named, K::KIND, compute).map_ok(|entry| self.value::<K>(&entry))
+    }
+
+    async fn entry(
+        &self,
+        key: AnyKey,
+        kind: Kind,
+        compute: BoxFuture<'_, Result<Arc<Entry>>>,
+    ) -> Result<Arc<Entry>> {
         enum Unstored {
             TooLarge(Arc<Entry>),
             Failed(Error),
         }
 
-        let (key, pool) = (Arc::new(key), self.pool(K::KIND));
-        let mut computed = false;
+        let (pool, mut computed) = (self.pool(kind), false);
         let found = pool
-            .try_get_with(AnyKey(key.clone()), async {
+            .try_get_with(key, async {
                 computed = true;
-                let entry = Entry::new(&*key, Arc::new(compute.await.map_err(Unstored::Failed)?));
+                let entry = compute.await.map_err(Unstored::Failed)?;
                 if self.admits(&entry) { Ok(entry) } else { Err(Unstored::TooLarge(entry)) }
             })
             .await;
-        self.count(K::KIND, !computed);
+        self.count(kind, !computed);
         if computed {
             // Otherwise moka applies the bound some time later.
             pool.run_pending_tasks().await;
         }
         match found.as_ref().map_err(Arc::as_ref) {
-            Ok(entry) | Err(Unstored::TooLarge(entry)) => Ok(self.value::<K>(entry)),
+            Ok(entry) | Err(Unstored::TooLarge(entry)) => Ok(entry.clone()),
             Err(Unstored::Failed(error)) => Err(error.clone()),
         }
     }
