@@ -178,6 +178,11 @@ pub(crate) fn usage() -> Usage {
     }
 }
 
+/// Whether work that reserves nothing should take no more than it must.
+pub(crate) fn is_tight() -> bool {
+    budget().working.load(Relaxed) > budget().share(SPILLING)
+}
+
 /// For a thread that is about to idle. The allocator keeps some megabytes at hand for each, which
 /// only the thread itself can give back.
 pub(crate) fn rest() {

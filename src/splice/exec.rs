@@ -18,6 +18,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, Physic
 use datafusion::physical_plan::metrics::Count;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use itertools::Itertools;
+use tokio::sync::Mutex;
 
 use super::Options;
 use super::fragment::Fragment;
@@ -28,6 +29,7 @@ use super::slice::{Cut, Grain, Slice};
 use crate::columnar::CHUNK_ROWS;
 use crate::error::Result;
 use crate::execute::{admit, cores};
+use crate::memory;
 use crate::scan::{Leaf, LeafExec, TimeRange};
 
 /// What stands in the logical plan in place of `aggregate`: a scan of its spliced result.
@@ -84,6 +86,8 @@ pub(crate) struct Splice {
     /// Where a slice that the cache lacks is sought before it is computed.
     pub(super) shelf: Option<Arc<Shelf>>,
     pub(super) options: Options,
+    /// A slice holds its columns whole and reserves nothing, so slices take turns if memory is tight.
+    turn: Mutex<()>,
     cached: Count,
     computed: Count,
 }
@@ -95,8 +99,8 @@ impl Splice {
         let identity = Identity::new(&program);
         let identity = (options.use_cache && !(options.reads_clock && identity.has_instant()))
             .then(|| Arc::new(identity));
-        let (cached, computed) = (Count::new(), Count::new());
-        Self { program, share, identity, shelf: None, options, cached, computed }
+        let (turn, cached, computed) = Default::default();
+        Self { program, share, identity, shelf: None, options, turn, cached, computed }
     }
 
     pub(crate) async fn slices(&self) -> Result<Vec<Slice>> {
@@ -200,6 +204,7 @@ impl Splice {
         if self.shelf.is_none() && !key.clone().is_some_and(|key| source.reader.cache.has(key)) {
             admit(slice.rows(&source.table.def)).await;
         }
+        let _turn = if memory::is_tight() { Some(self.turn.lock().await) } else { None };
         let mut computed = false;
         let compute = async {
             if let Some(shelf) = &self.shelf
