@@ -98,10 +98,10 @@ impl Cache {
     }
 
     /// The value for `key`. Of concurrent callers only one computes it, and a failure is not kept.
-    pub(crate) fn get_or_compute<K: Key>(
-        &self,
+    pub(crate) fn get_or_compute<'a, K: Key>(
+        &'a self,
         key: K,
-        compute: impl Future<Output = Result<K::Value>> + Send,
+        compute: impl Future<Output = Result<K::Value>> + Send + 'a,
     ) -> impl Future<Output = Result<Arc<K::Value>>> {
         let key = Arc::new(key);
         let named = AnyKey(key.clone());
