@@ -2,8 +2,8 @@
 //!
 //! Every plan runs through [`run`], on an account of its own in the memory budget. The last rule of
 //! the optimiser mends the operators of DataFusion's that would not stop when told (`stoppable`),
-//! would not spill (`join`) or would miscount their memory (`intake`). It changes no property of
-//! the plan.
+//! would not spill (`join`), would miscount their memory (`intake`) or would sort rows in vain
+//! (`sieve`). It changes no property of the plan.
 //!
 //! In a server, heavy queries also queue (`admission`) and keep off the others' `threads`.
 
@@ -12,6 +12,7 @@ mod buckets;
 mod intake;
 mod join;
 mod relay;
+mod sieve;
 mod stoppable;
 mod threads;
 
@@ -95,7 +96,7 @@ struct Contain;
 
 impl PhysicalOptimizerRule for Contain {
     fn optimize(&self, mut plan: Plan, _: &ConfigOptions) -> PlanResult<Plan> {
-        for mend in [admission::mend, stoppable::mend, join::mend, intake::mend] {
+        for mend in [sieve::mend, admission::mend, stoppable::mend, join::mend, intake::mend] {
             let mended = plan.transform_up(|node| {
                 Ok(mend(&node)?.map_or(Transformed::no(node), Transformed::yes))
             });

@@ -1,4 +1,4 @@
-//! A plan node that hands on its input's rows as they are, and does something on the way.
+//! A plan node that hands on its input's rows in their order, and does something on the way.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,21 +12,31 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use super::{Plan, Rows};
 
 /// Wraps the rows of one partition.
-type Wrap = fn(Rows, &TaskContext) -> Rows;
+type Wrap = dyn Fn(Rows, &TaskContext) -> Rows + Send + Sync;
 
-#[derive(Debug)]
+#[derive(Clone)]
 struct RelayExec {
     name: &'static str,
     input: Plan,
-    wrap: Wrap,
+    wrap: Arc<Wrap>,
 }
 
-pub(super) fn relay(name: &'static str, input: Plan, wrap: Wrap) -> Plan {
-    Arc::new(RelayExec { name, input, wrap })
+pub(super) fn relay(
+    name: &'static str,
+    input: Plan,
+    wrap: impl Fn(Rows, &TaskContext) -> Rows + Send + Sync + 'static,
+) -> Plan {
+    Arc::new(RelayExec { name, input, wrap: Arc::new(wrap) })
 }
 
 pub(crate) fn is_relay(node: &dyn ExecutionPlan) -> bool {
     node.is::<RelayExec>()
+}
+
+impl fmt::Debug for RelayExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple(self.name).field(&self.input).finish()
+    }
 }
 
 impl DisplayAs for RelayExec {
@@ -56,7 +66,7 @@ impl ExecutionPlan for RelayExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(relay(self.name, children.swap_remove(0), self.wrap))
+        Ok(Arc::new(Self { input: children.swap_remove(0), ..Self::clone(&self) }))
     }
 
     fn execute(&self, partition: usize, tasks: Arc<TaskContext>) -> Result<Rows> {
