@@ -8,10 +8,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::array::BooleanBufferBuilder;
+use datafusion::arrow::buffer::MutableBuffer;
 use datafusion::common::runtime::SpawnedTask;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use hashbrown::HashMap;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use skein_catalog::{ColumnDef, Segment, SegmentId};
 
@@ -20,6 +22,9 @@ use crate::columnar::Rows;
 use crate::error::Result;
 use crate::execute::cores;
 use crate::scan::{Clusters, SegmentTable, Starts, TimeRange};
+
+/// A segment is small if the largest in range has over so many times its rows.
+const SMALL_SEGMENT: u64 = 16;
 
 /// Positions among a segment's clusters, upwards.
 type Listed = Arc<[u32]>;
@@ -49,23 +54,30 @@ impl Pick {
         clusters: impl Future<Output = Result<Arc<Clusters>>>,
         range: TimeRange,
     ) -> Result<Vec<Rows>> {
-        let every = |picked| vec![picked; starts.clusters()];
-        let (mut picked, exceptions, picks_them): (Vec<bool>, &[u32], _) = match self {
+        let count = starts.clusters();
+        let every = |picked| MutableBuffer::collect_bool(count, |_| picked);
+        let (picked, exceptions, picks_them): (_, &[u32], _) = match self {
             Self::All => (every(true), &[], true),
             Self::Enclosed { shared } if range == TimeRange::ALL => (every(true), shared, false),
             Self::Enclosed { shared } => {
-                let is_enclosed = |&extent| range.encloses(extent);
-                (clusters.await?.extents.iter().map(is_enclosed).collect(), shared, false)
+                let extents = &clusters.await?.extents;
+                (
+                    MutableBuffer::collect_bool(count, |at| range.encloses(extents[at])),
+                    shared,
+                    false,
+                )
             }
             Self::Remaining { shared, taken } => {
+                let extents = &clusters.await?.extents;
                 let remains =
-                    |&extent| range.overlaps(extent) && !taken.iter().any(|t| t.encloses(extent));
-                (clusters.await?.extents.iter().map(remains).collect(), shared, false)
+                    |extent| range.overlaps(extent) && !taken.iter().any(|t| t.encloses(extent));
+                (MutableBuffer::collect_bool(count, |at| remains(extents[at])), shared, false)
             }
             Self::Listed(listed) => (every(false), listed, true),
         };
-        exceptions.iter().for_each(|&cluster| picked[cluster as usize] = picks_them);
-        let picked = BooleanBuffer::from(picked);
+        let mut picked = BooleanBufferBuilder::new_from_buffer(picked, count);
+        exceptions.iter().for_each(|&cluster| picked.set_bit(cluster as usize, picks_them));
+        let picked = picked.finish();
         Ok(Rows::coalesce(
             picked.set_slices().flat_map(|(first, end)| Rows::chunks(starts.rows(first..end))),
         ))
@@ -123,21 +135,39 @@ impl Seams {
             });
             async { task.await? }
         };
+        let cache = &source.reader.cache;
         let find = async {
             let indexes = stream::iter(segments.to_vec()).map(index).buffered(cores());
-            Ok(Self::between(segments, &indexes.try_collect::<Vec<_>>().await?))
+            let indexes: Vec<_> = indexes.try_collect().await?;
+            let mut known = vec![None; segments.len()];
+
+            // Small segments come and go as rows arrive. What the large ones share is found once.
+            let most = segments.iter().map(|segment| segment.rows).max().unwrap_or(0);
+            let large = segments.iter().positions(|s| s.rows >= most / SMALL_SEGMENT).collect_vec();
+            if large.len() < segments.len() {
+                let (segments, indexes): (Vec<_>, Vec<_>) =
+                    large.iter().map(|&at| (segments[at].clone(), indexes[at].clone())).unzip();
+                let find =
+                    async { Ok(Self::between(&segments, &indexes, &vec![None; large.len()])) };
+                let among_large = cache.get_or_compute(SeamsKey::of(&segments), find).await?;
+                for (&at, shared) in large.iter().zip(&among_large.shared) {
+                    known[at] = Some(shared.clusters.clone());
+                }
+            }
+            Ok(Self::between(segments, &indexes, &known))
         };
-        source
-            .reader
-            .cache
-            .get_or_compute(SeamsKey(segments.iter().map(|segment| segment.id).collect()), find)
-            .await
+        cache.get_or_compute(SeamsKey::of(segments), find).await
     }
 
-    fn between(segments: &[Arc<Segment>], indexes: &[Arc<Clusters>]) -> Self {
+    /// `known` has, for some segments, what they share with each other. The rest are compared with all.
+    fn between(
+        segments: &[Arc<Segment>],
+        indexes: &[Arc<Clusters>],
+        known: &[Option<Listed>],
+    ) -> Self {
         // For each fingerprint that may repeat: the first segment that has it, and how often it comes.
         let mut seen: HashMap<u64, (usize, u32), foldhash::fast::RandomState> = HashMap::default();
-        let candidates = maybe_repeated(indexes);
+        let candidates = maybe_repeated(indexes, known);
         for &(segment, cluster) in &candidates {
             seen.entry(indexes[segment].fingerprints[cluster as usize])
                 .or_insert((segment, 0))
@@ -173,31 +203,54 @@ impl Seams {
 }
 
 /// Each segment and cluster, in order, whose fingerprint may come more than once. Two bits per slot
-/// rule out about nine in ten of the others at a fraction of a hash table's cost.
-fn maybe_repeated(indexes: &[Arc<Clusters>]) -> Vec<(usize, u32)> {
-    let all = || indexes.iter().flat_map(|index| &index.fingerprints);
-    let words = (indexes.iter().map(|index| index.fingerprints.len()).sum::<usize>() / 8)
-        .next_power_of_two();
+/// rule out most of the others at a fraction of a hash table's cost.
+fn maybe_repeated(indexes: &[Arc<Clusters>], known: &[Option<Listed>]) -> Vec<(usize, u32)> {
+    let new = || known.iter().positions(Option::is_none).map(|at| (at, &indexes[at].fingerprints));
+    // Sized for the new clusters, the slots fit the processor's cache. The floor keeps down the
+    // known clusters that match one by chance.
+    let all: usize = indexes.iter().map(|index| index.fingerprints.len()).sum();
+    let words = (new().map(|(_, each)| each.len()).sum::<usize>() / 8).max(all / 128);
+    let words = words.next_power_of_two();
     let slot =
         |fingerprint: u64| ((fingerprint >> 6) as usize & (words - 1), 1_u64 << (fingerprint & 63));
     let mut marks = vec![(0_u64, 0_u64); words];
-    for (word, bit) in all().copied().map(slot) {
+    for (word, bit) in new().flat_map(|(_, each)| each).copied().map(slot) {
         let (once, twice) = &mut marks[word];
         *twice |= *once & bit;
         *once |= bit;
     }
     let mut candidates = Vec::new();
-    for (segment, index) in indexes.iter().enumerate() {
-        let slots = index.fingerprints.iter().copied().map(slot).zip(0..);
+    for (segment, shared) in known.iter().enumerate() {
+        let Some(shared) = shared else { continue };
+        candidates.extend(shared.iter().map(|&at| (segment, at)));
+        for ((word, bit), at) in indexes[segment].fingerprints.iter().copied().map(slot).zip(0..) {
+            let (once, twice) = &mut marks[word];
+            if *once & bit != 0 {
+                *twice |= bit;
+                candidates.push((segment, at));
+            }
+        }
+    }
+    for (segment, fingerprints) in new() {
+        let slots = fingerprints.iter().copied().map(slot).zip(0..);
         candidates.extend(
             slots.filter(|&((word, bit), _)| marks[word].1 & bit != 0).map(|(_, at)| (segment, at)),
         );
     }
+    // A stable sort merges the runs that are in order already.
+    candidates.sort();
+    candidates.dedup();
     candidates
 }
 
 #[derive(PartialEq, Eq, Hash)]
 struct SeamsKey(Vec<SegmentId>);
+
+impl SeamsKey {
+    fn of(segments: &[Arc<Segment>]) -> Self {
+        Self(segments.iter().map(|segment| segment.id).collect())
+    }
+}
 
 impl Key for SeamsKey {
     type Value = Seams;
