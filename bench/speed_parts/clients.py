@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 import subprocess
 
 from harness import serve
@@ -10,7 +11,9 @@ from .field import FIRST_DAY, WEEK, Field, table
 
 CLIENTS = (1, 2, 8)
 # How many times the eight queries are asked, by all clients together.
-ROUNDS = {"off": 8, "on": 8000}
+ROUNDS = {"off": 8, "on": 2000}
+# Runs differ by more than the numbers of clients do, so these take turns.
+RUNS = 7
 
 
 def report(field: Field) -> None:
@@ -30,6 +33,8 @@ def report(field: Field) -> None:
     with serve(field.skein, field.week) as server:
         for cache, rounds in ROUNDS.items():
             per_second(server.url, cache, 1, 1)
-            rates = [per_second(server.url, cache, clients, rounds) for clients in CLIENTS]
-            rows.append([f"Cache {cache}", *rates])
+            runs = [
+                [per_second(server.url, cache, n, rounds) for n in CLIENTS] for _ in range(RUNS)
+            ]
+            rows.append([f"Cache {cache}", *map(statistics.median, zip(*runs, strict=True))])
     table(["Queries a second", *(f"{clients} at once" for clients in CLIENTS)], rows)
