@@ -1,0 +1,347 @@
+//! The one cache.
+//!
+//! A key names immutable things (segment ids, a plan fragment), so a write invalidates nothing and
+//! nothing expires by age. Entries leave only to keep within the byte bound, or when queries need
+//! the memory. Decoded columns have a pool of their own, so that one large scan cannot push out a
+//! dashboard's results, nor the indexes that spare it most of its reading.
+
+use std::any::Any;
+use std::cmp::Reverse;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::physical_expr_common::physical_expr::{DynEq, DynHash};
+use futures::future::{BoxFuture, FutureExt, TryFutureExt};
+use itertools::Itertools;
+use moka::policy::EvictionPolicy;
+
+use crate::error::{Error, Result};
+
+/// What an entry costs besides its value: its key and moka's bookkeeping.
+const ENTRY_OVERHEAD: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A decoded column of one segment.
+    Column,
+    /// Where things are in segments: footers, the times of runs of rows, clusters and seams.
+    Index,
+    /// Aggregate states of one slice.
+    Slice,
+    /// The merged states of several slices.
+    Run,
+    /// A statement's whole answer.
+    Answer,
+}
+
+impl Kind {
+    const ALL: [Self; 5] = [Self::Column, Self::Index, Self::Slice, Self::Run, Self::Answer];
+
+    fn name(self) -> &'static str {
+        ["column", "index", "slice", "run", "answer"][self as usize]
+    }
+}
+
+/// Everything that a value depends on. Keys are compared whole, never by hash alone.
+pub trait Key: Hash + Eq + Send + Sync + 'static {
+    type Value: Send + Sync + 'static;
+    const KIND: Kind;
+
+    fn bytes(&self, value: &Self::Value) -> usize;
+}
+
+/// A row of `skein.cache`.
+pub struct Usage {
+    pub kind: &'static str,
+    pub entries: u64,
+    pub bytes: u64,
+    pub hits: u64,
+    pub misses: u64,
+}
+
+pub struct Cache {
+    data: Pool,
+    results: Pool,
+    hits: [AtomicU64; Kind::ALL.len()],
+    misses: [AtomicU64; Kind::ALL.len()],
+    largest_result: usize,
+    /// Counts the uses of entries.
+    clock: AtomicU64,
+}
+
+type Pool = moka::future::Cache<AnyKey, Arc<Entry>>;
+
+impl Cache {
+    pub fn new(bytes: u64) -> Arc<Self> {
+        let pool = |bytes| {
+            let weigher =
+                |_: &AnyKey, entry: &Arc<Entry>| u32::try_from(entry.bytes).unwrap_or(u32::MAX);
+            // TinyLFU would turn away the newest slices and columns, which are asked for next.
+            let policy = EvictionPolicy::lru();
+            Pool::builder().max_capacity(bytes).weigher(weigher).eviction_policy(policy).build()
+        };
+        let results = bytes / 4;
+        Arc::new(Self {
+            data: pool(bytes - results),
+            results: pool(results),
+            hits: Default::default(),
+            misses: Default::default(),
+            largest_result: (results / 8).min(256 << 20) as usize,
+            clock: AtomicU64::new(0),
+        })
+    }
+
+    /// A larger result is passed on without being stored.
+    pub fn largest_result(&self) -> usize {
+        self.largest_result
+    }
+
+    /// The value for `key`. Of concurrent callers only one computes it, and a failure is not kept.
+    pub fn get_or_compute<'a, K: Key>(
+        &'a self,
+        key: K,
+        compute: impl Future<Output = Result<K::Value>> + Send + 'a,
+    ) -> impl Future<Output = Result<Arc<K::Value>>> {
+        let key = Arc::new(key);
+        let named = AnyKey(key.clone());
+        // moka's future holds many copies of the one that it is given, and entries are computed
+        // from other entries. Unboxed, a slice's future would take megabytes.
+        let compute = compute.map_ok(move |value| Entry::new(&*key, Arc::new(value))).boxed();
+        self.entry(named, K::KIND, compute).map_ok(|entry| self.value::<K>(&entry))
+    }
+
+    async fn entry(
+        &self,
+        key: AnyKey,
+        kind: Kind,
+        compute: BoxFuture<'_, Result<Arc<Entry>>>,
+    ) -> Result<Arc<Entry>> {
+        enum Unstored {
+            TooLarge(Arc<Entry>),
+            Failed(Error),
+        }
+
+        let (pool, mut computed) = (self.pool(kind), false);
+        let found = pool
+            .try_get_with(key, async {
+                computed = true;
+                let entry = compute.await.map_err(Unstored::Failed)?;
+                if self.admits(&entry) { Ok(entry) } else { Err(Unstored::TooLarge(entry)) }
+            })
+            .await;
+        self.count(kind, !computed);
+        if computed {
+            // Otherwise moka applies the bound some time later.
+            pool.run_pending_tasks().await;
+        }
+        match found.as_ref().map_err(Arc::as_ref) {
+            Ok(entry) | Err(Unstored::TooLarge(entry)) => Ok(entry.clone()),
+            Err(Unstored::Failed(error)) => Err(error.clone()),
+        }
+    }
+
+    /// The value for `key`, if there is one and it is `usable`.
+    pub async fn get<K: Key>(
+        &self,
+        key: K,
+        usable: impl FnOnce(&K::Value) -> bool,
+    ) -> Option<Arc<K::Value>> {
+        let entry = self.pool(K::KIND).get(&AnyKey(Arc::new(key))).await;
+        let value = entry.map(|entry| self.value::<K>(&entry)).filter(|value| usable(value));
+        self.count(K::KIND, value.is_some());
+        value
+    }
+
+    /// It does not count as a use.
+    pub fn has<K: Key>(&self, key: K) -> bool {
+        self.pool(K::KIND).contains_key(&AnyKey(Arc::new(key)))
+    }
+
+    pub async fn insert<K: Key>(&self, key: K, value: Arc<K::Value>) {
+        let (entry, pool) = (Entry::new(&key, value), self.pool(K::KIND));
+        if self.admits(&entry) {
+            self.touch(&entry);
+            pool.insert(AnyKey(Arc::new(key)), entry).await;
+            pool.run_pending_tasks().await;
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        (self.data.weighted_size() + self.results.weighted_size()) as usize
+    }
+
+    /// Results save more work for their size, so they may have up to half of what is left.
+    pub async fn shrink_to(&self, bytes: usize) {
+        let results = (self.results.weighted_size() as usize).min(bytes / 2);
+        let now = self.clock.load(Ordering::Relaxed);
+        trim(&self.data, bytes - results, now).await;
+        trim(&self.results, bytes.saturating_sub(self.data.weighted_size() as usize), now).await;
+    }
+
+    pub fn usage(&self) -> Vec<Usage> {
+        let mut usage = Kind::ALL.map(|kind| Usage {
+            kind: kind.name(),
+            entries: 0,
+            bytes: 0,
+            hits: self.hits[kind as usize].load(Ordering::Relaxed),
+            misses: self.misses[kind as usize].load(Ordering::Relaxed),
+        });
+        for (_, entry) in self.data.iter().chain(&self.results) {
+            usage[entry.kind as usize].entries += 1;
+            usage[entry.kind as usize].bytes += entry.bytes as u64;
+        }
+        usage.into()
+    }
+
+    fn pool(&self, kind: Kind) -> &Pool {
+        match kind {
+            Kind::Column => &self.data,
+            Kind::Index | Kind::Slice | Kind::Run | Kind::Answer => &self.results,
+        }
+    }
+
+    fn value<K: Key>(&self, entry: &Entry) -> Arc<K::Value> {
+        self.touch(entry);
+        entry.value.clone().downcast().expect("equal keys have one type, and so one type of value")
+    }
+
+    fn touch(&self, entry: &Entry) {
+        entry.last_used.store(self.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
+    }
+
+    fn admits(&self, entry: &Entry) -> bool {
+        matches!(entry.kind, Kind::Column | Kind::Index) || entry.bytes <= self.largest_result
+    }
+
+    fn count(&self, kind: Kind, hit: bool) {
+        let counters = if hit { &self.hits } else { &self.misses };
+        counters[kind as usize].fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// moka's own bound cannot be changed once it is set. What goes first is what has held the most
+/// bytes unused for longest: by age alone, one ad hoc query's states would push out every panel's.
+async fn trim(pool: &Pool, bytes: usize, now: u64) {
+    let mut excess = (pool.weighted_size() as usize).saturating_sub(bytes);
+    if excess > 0 {
+        let waste = |(key, entry): (_, Arc<Entry>)| {
+            let age = now.saturating_sub(entry.last_used.load(Ordering::Relaxed));
+            (Reverse(age.saturating_mul(entry.bytes as u64)), entry.bytes, key)
+        };
+        for (_, bytes, key) in pool.iter().map(waste).sorted_by_key(|(waste, ..)| *waste) {
+            pool.invalidate(&*key).await;
+            excess = excess.saturating_sub(bytes);
+            if excess == 0 {
+                break;
+            }
+        }
+    }
+    pool.run_pending_tasks().await;
+}
+
+struct Entry {
+    kind: Kind,
+    bytes: usize,
+    last_used: AtomicU64,
+    value: Arc<dyn Any + Send + Sync>,
+}
+
+impl Entry {
+    fn new<K: Key>(key: &K, value: Arc<K::Value>) -> Arc<Self> {
+        let bytes = ENTRY_OVERHEAD + key.bytes(&value);
+        Arc::new(Self { kind: K::KIND, bytes, last_used: AtomicU64::new(u64::MAX), value })
+    }
+}
+
+/// A key of any type, so that each layer can define its own.
+struct AnyKey(Arc<dyn DynKey>);
+
+trait DynKey: Any + DynEq + DynHash + Send + Sync {}
+
+impl<K: Key> DynKey for K {}
+
+impl PartialEq for AnyKey {
+    fn eq(&self, other: &Self) -> bool {
+        (*self.0).dyn_eq(&*other.0 as &dyn Any)
+    }
+}
+
+impl Eq for AnyKey {}
+
+impl Hash for AnyKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (*self.0).dyn_hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::try_join_all;
+
+    use super::*;
+    use crate::error::error;
+
+    /// Names a result of so many bytes.
+    #[derive(PartialEq, Eq, Hash)]
+    struct Sized(usize);
+
+    impl Key for Sized {
+        type Value = usize;
+        const KIND: Kind = Kind::Slice;
+
+        fn bytes(&self, _: &usize) -> usize {
+            self.0
+        }
+    }
+
+    fn slices(cache: &Cache) -> Usage {
+        cache.usage().swap_remove(Kind::Slice as usize)
+    }
+
+    #[tokio::test]
+    async fn concurrent_identical_work_is_done_once() {
+        let cache = Cache::new(1 << 20);
+        let ask = |caller| {
+            cache.get_or_compute(Sized(10), async move {
+                tokio::task::yield_now().await;
+                Ok(caller)
+            })
+        };
+        let answers = try_join_all((0..8).map(ask)).await.unwrap();
+        assert!(answers.iter().all(|answer| **answer == 0));
+        assert_eq!((slices(&cache).misses, slices(&cache).hits), (1, 7));
+    }
+
+    #[tokio::test]
+    async fn results_keep_within_their_share_of_the_bound() {
+        let cache = Cache::new(1 << 20);
+        for bytes in 10_000..10_200 {
+            cache.get_or_compute(Sized(bytes), async { Ok(bytes) }).await.unwrap();
+            assert!(slices(&cache).bytes <= 1 << 18);
+        }
+        assert!(cache.get(Sized(10_199), |_| true).await.is_some());
+    }
+
+    #[tokio::test]
+    async fn a_large_result_gives_way_before_small_older_ones() {
+        let cache = Cache::new(1 << 20);
+        for bytes in [10, 11, 12, 30_000] {
+            cache.get_or_compute(Sized(bytes), async { Ok(bytes) }).await.unwrap();
+        }
+        cache.shrink_to(31_000).await;
+        assert_eq!(
+            [10, 11, 12, 30_000].map(|bytes| cache.has(Sized(bytes))),
+            [true, true, true, false]
+        );
+    }
+
+    #[tokio::test]
+    async fn neither_failures_nor_oversized_results_are_kept() {
+        let cache = Cache::new(1 << 20);
+        let failed = cache.get_or_compute(Sized(1), async { Err(error!(IoError, "unreadable")) });
+        assert_eq!(failed.await.unwrap_err().message, "unreadable");
+        assert_eq!(*cache.get_or_compute(Sized(1 << 17), async { Ok(7) }).await.unwrap(), 7);
+        assert_eq!(slices(&cache).entries, 0);
+    }
+}

@@ -1,0 +1,14 @@
+//! Building blocks for the plan nodes that the layers above define.
+
+mod leaf;
+mod spill_buffer;
+
+use datafusion::arrow::datatypes::Schema;
+
+pub use leaf::{Leaf, LeafExec};
+pub use spill_buffer::{Stash, StashTable};
+
+/// The positions of the columns that a scan is asked for.
+pub fn projected(projection: Option<&Vec<usize>>, schema: &Schema) -> Vec<usize> {
+    projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect())
+}

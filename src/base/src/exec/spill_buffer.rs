@@ -1,0 +1,148 @@
+//! Rows that a statement sets aside to read again, on disk if memory is short.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result as PlanResult;
+use datafusion::common::utils::memory::RecordBatchMemoryCounter;
+use datafusion::datasource::TableType;
+use datafusion::execution::SpillFile;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
+use datafusion::physical_plan::{ExecutionPlan, SpillManager};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use super::leaf::{Leaf, LeafExec};
+use super::projected;
+use crate::error::Result;
+use crate::memory;
+
+/// Batches of one schema, in order. Its owner reserves their memory.
+#[derive(Default)]
+pub struct Stash {
+    spilled: Vec<(SpillManager, Arc<dyn SpillFile>)>,
+    held: Vec<RecordBatch>,
+    counter: RecordBatchMemoryCounter,
+    rows: usize,
+}
+
+impl Stash {
+    /// Says by how many bytes it has grown.
+    pub fn push(&mut self, batch: RecordBatch) -> usize {
+        self.rows += batch.num_rows();
+        self.counter.count_batch(self.held.push_mut(batch))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.counter.memory_usage()
+    }
+
+    pub fn spill(&mut self) -> Result<()> {
+        let Some(first) = self.held.first() else { return Ok(()) };
+        let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
+        let spills = SpillManager::new(memory::runtime(), metrics, first.schema());
+        let file = spills.spill_record_batch_and_finish(&self.held, "rows set aside")?;
+        self.spilled.extend(file.map(|file| (spills, file)));
+        (self.held, self.counter) = Default::default();
+        Ok(())
+    }
+
+    pub fn batches(&self) -> BoxStream<'static, Result<RecordBatch>> {
+        let spilled = stream::iter(self.spilled.clone())
+            .map(|(spills, file)| spills.read_spill_as_stream_unbuffered(file, None));
+        spilled.try_flatten().err_into().chain(stream::iter(self.held.clone()).map(Ok)).boxed()
+    }
+}
+
+/// A stash that a plan can read. It may be filled after the statement is bound.
+#[derive(Clone)]
+pub struct StashTable {
+    schema: SchemaRef,
+    stash: Arc<Mutex<Stash>>,
+    reserved: Arc<MemoryReservation>,
+}
+
+impl StashTable {
+    pub fn new(schema: SchemaRef) -> Self {
+        let reserved = Arc::new(memory::reserve_spillable("rows set aside"));
+        Self { schema, stash: Arc::default(), reserved }
+    }
+
+    pub fn push(&self, columns: Vec<ArrayRef>) -> Result<()> {
+        let mut stash = self.stash.lock();
+        let bytes = stash.push(RecordBatch::try_new(self.schema.clone(), columns)?);
+        if self.reserved.try_grow(bytes).is_err() {
+            stash.spill()?;
+            self.reserved.free();
+        }
+        Ok(())
+    }
+
+    pub fn batches(&self) -> BoxStream<'static, Result<RecordBatch>> {
+        self.stash.lock().batches()
+    }
+}
+
+#[async_trait]
+impl TableProvider for StashTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let wanted = projected(projection, &self.schema);
+        let schema = Arc::new(self.schema.project(&wanted)?);
+        Ok(LeafExec::plan(StashScan { table: self.clone(), wanted, schema }))
+    }
+}
+
+impl fmt::Debug for StashTable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("StashTable")
+    }
+}
+
+struct StashScan {
+    table: StashTable,
+    wanted: Vec<usize>,
+    schema: SchemaRef,
+}
+
+impl Leaf for StashScan {
+    const NAME: &str = "StashExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn rows(&self) -> usize {
+        self.table.stash.lock().rows
+    }
+
+    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+        let batches = self.table.batches();
+        batches.map(move |batch| Ok(batch?.project(&self.wanted)?)).boxed()
+    }
+}
+
+impl fmt::Display for StashScan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "columns={}", self.wanted.len())
+    }
+}

@@ -1,0 +1,61 @@
+//! The Arrow form of stored columns.
+//!
+//! Every instant is microseconds labelled UTC: a session's zone belongs to the functions that need
+//! it, never to the data. Types that Arrow cannot tell apart carry their name as field metadata.
+
+mod pg_type;
+pub mod portable_fields;
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use skein_catalog::{ColumnDef, ColumnType, TableDef};
+
+pub use pg_type::{FREE_SCALE, PgType};
+
+/// The field metadata key under which `jsonb` and the like are named.
+pub const TYPE_NAME: &str = "skein.type";
+
+/// A column of a result.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub name: String,
+    pub ty: PgType,
+}
+
+pub fn timestamptz() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+pub fn data_type(column_type: &ColumnType) -> DataType {
+    match column_type {
+        ColumnType::Boolean => DataType::Boolean,
+        ColumnType::Smallint => DataType::Int16,
+        ColumnType::Integer => DataType::Int32,
+        ColumnType::Bigint => DataType::Int64,
+        ColumnType::Real => DataType::Float32,
+        ColumnType::Double => DataType::Float64,
+        ColumnType::Numeric { precision, scale } => DataType::Decimal128(*precision, *scale),
+        ColumnType::Text
+        | ColumnType::Varchar { .. }
+        | ColumnType::Char { .. }
+        | ColumnType::Json
+        | ColumnType::Jsonb
+        | ColumnType::Uuid => DataType::Utf8View,
+        ColumnType::Bytea => DataType::Binary,
+        ColumnType::Date => DataType::Date32,
+        ColumnType::Time => DataType::Time64(TimeUnit::Microsecond),
+        ColumnType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
+        ColumnType::Timestamptz => timestamptz(),
+        ColumnType::Array(element) => DataType::new_list(data_type(element), true),
+    }
+}
+
+pub fn field(column: &ColumnDef) -> Field {
+    let field = Field::new(&column.name, data_type(&column.column_type), !column.not_null);
+    field.with_metadata(PgType::from(&column.column_type).field("").metadata().clone())
+}
+
+pub fn table_schema(table: &TableDef) -> SchemaRef {
+    Arc::new(Schema::new(table.columns.iter().map(field).collect::<Vec<_>>()))
+}

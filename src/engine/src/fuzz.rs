@@ -1,0 +1,211 @@
+//! The entry points of `fuzz/`. Each gives any bytes to one parser, and returns whether it took them.
+//!
+//! A panic is a finding. Where an input holds several texts, form feeds part them.
+
+use std::fs;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use indicatif::ProgressBar;
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
+use skein_base::codec::{ColumnWriter, Zone};
+use skein_base::copy::{CopyOptions, Decoder, Encoder, value_format};
+use skein_base::error::Result;
+use skein_base::types::{Column, PgType};
+use skein_catalog::{Catalog, Name, TableDef};
+use skein_files::adobe::Lookups;
+use skein_files::find::{Finder, Source};
+use skein_files::options::Format;
+use skein_files::read::{Job, LogFormat, Purpose, Reader, Rows};
+use skein_files::values::{Conversion, Survey};
+use skein_files::{Access, Extent, Options};
+use skein_functions::series::time::Range;
+use skein_planner::parser::{self, ClientCommand, StatementKind};
+
+use crate::series::{Parser, instant};
+
+const FORM_FEED: u8 = 12;
+
+/// A series expression, or any part of one that HTTP's API takes alone.
+pub fn series(data: &[u8]) -> bool {
+    let Ok(text) = str::from_utf8(data) else { return false };
+    let zone = Zone::parse("America/Havana").expect("the zone exists");
+    let parser = || Parser::new(text, Range::ALL, zone);
+    parser().whole_expression().is_ok()
+        | parser().whole_downsample().is_ok()
+        | parser().whole_aggregator().is_ok()
+        | Parser::lookup(text).is_ok()
+        | instant(text, 1_709_294_400_000, zone).is_some()
+}
+
+/// A delivery: the names of its columns, its hits, a lookup and its manifest.
+pub fn feeds(data: &[u8]) -> bool {
+    let names = ["column_headers.tsv", "01-s_2024-03-01.tsv", "browser.tsv", "s_2024-03-01.txt"]
+        .into_iter();
+    read(names.zip(data.split(|byte| *byte == FORM_FEED)), &Options::new(Zone::UTC))
+}
+
+/// An access log, and perhaps its format.
+pub fn logs(data: &[u8]) -> bool {
+    let mut texts = data.split(|byte| *byte == FORM_FEED);
+    let (log, format) = (texts.next().unwrap_or_default(), texts.next());
+    let format = format.map(|format| LogFormat::parse(&String::from_utf8_lossy(format)));
+    let Ok(log_format) = format.transpose() else { return false };
+    let options = Options { log_format, ..Options::new(Zone::UTC) };
+    crate::load::assert_growth_is_known(log, options.clone());
+    read([("access.log", log)], &options)
+}
+
+/// A file, read as CSV, TSV, JSON Lines and OpenTSDB's lines.
+pub fn tables(data: &[u8]) -> bool {
+    let options = Options::new(Zone::UTC);
+    let taken = ["t.csv", "t.tsv", "t.jsonl", "t.tsdb"].map(|name| read([(name, data)], &options));
+    taken.contains(&true)
+}
+
+/// Whether some row is good.
+fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &Options) -> bool {
+    let folder = tempfile::tempdir().expect("there is a temporary folder");
+    for (name, content) in files {
+        fs::write(folder.path().join(name), content).expect("it has room");
+    }
+    let mut has_rows = false;
+    let mut submit = |job: Job| {
+        job()?.into_iter().try_for_each(|rows| {
+            has_rows |= rows.faults.len() < rows.lines.len();
+            convert(rows, options)
+        })
+    };
+    let mut reader = Reader {
+        options,
+        table: None,
+        purpose: &Purpose::Query { unread: Arc::default() },
+        progress: &ProgressBar::hidden(),
+        submit: &mut submit,
+        notes: &mut Vec::new(),
+    };
+    let found = Finder::find(&[folder.path().into()], None, Format::Csv, &Access::Anywhere);
+    let outcome = found.and_then(|found| {
+        found.sources.into_iter().try_for_each(|source| match source {
+            Source::File(input, format) => reader.file(&input, format, &Extent::WHOLE),
+            Source::Delivery(mut delivery) => {
+                delivery.open(None)?;
+                delivery.read(&mut reader, &mut Lookups::default())
+            }
+        })
+    });
+    outcome.is_ok() && has_rows
+}
+
+/// Guesses the columns' types, and reads the first few as every kind of type.
+fn convert(mut rows: Rows, options: &Options) -> Result<()> {
+    use PgType::{Array, Bool, Date, Float8, Int4, Jsonb, Numeric, Text, Timestamptz};
+    Survey::of(&rows).define(&mut TableDef::new(Name::new("", "t"), ""), &mut Vec::new());
+    for ty in [Int4, Float8, Numeric(Some((18, 4))), Bool, Date, Timestamptz, Jsonb, Array(&Text)] {
+        let taken = (0..rows.batch.num_columns().min(6)).map(|place| (place, ty)).collect();
+        let conversion = Conversion { taken, is_guessed: ty == Float8 };
+        let spelling = conversion.settle(&rows, options);
+        let columns = conversion.convert(&mut rows, spelling, options.time_zone)?;
+        assert!(columns.iter().all(|column| column.len() == rows.lines.len()));
+    }
+    Ok(())
+}
+
+/// The data of a `COPY FROM`, after one byte that picks the options and one that picks a column's type.
+/// Where it is cut into messages must not matter, and what `COPY TO` makes of it must read the same.
+pub fn copy(data: &[u8]) -> bool {
+    const OPTIONS: [&str; 4] =
+        ["(FORMAT text)", "CSV HEADER", "BINARY", r"CSV DELIMITER ';' ESCAPE '\' NULL 'x'"];
+    const TYPES: &str = "a int, b float8, c numeric(18, 4), d numeric, e timestamptz, f date, \
+        g time, h interval, i jsonb, j bytea, k uuid, l bool, m text[], n varchar(3), o bigint[]";
+    let [options, ty, data @ ..] = data else { return false };
+    let options = OPTIONS[usize::from(*options) % OPTIONS.len()];
+    let statement = parser::parse(&format!("COPY t FROM STDIN {options}")).expect("it is valid");
+    let StatementKind::Client(command) = &statement[0].kind else { unreachable!() };
+    let ClientCommand::CopyFrom { options, .. } = &**command else { unreachable!() };
+    let mut types = parser::parse_columns(TYPES).expect("they are valid");
+    let typed = types.swap_remove(usize::from(*ty) % types.len());
+    let columns = [Column { name: "text".into(), ty: PgType::Text }, typed];
+
+    let whole = decode([data], &columns, options).ok();
+    assert_eq!(whole, decode(data.chunks(3), &columns, options).ok());
+    let Some(batches) = whole else { return false };
+    let written = encode(&batches, &columns, options).expect("what was read can be written");
+    let again = decode([&*written], &columns, options).expect("what was written can be read");
+    assert_eq!(written, encode(&again, &columns, options).expect("as before"));
+    true
+}
+
+fn decode<'a>(
+    pieces: impl IntoIterator<Item = &'a [u8]>,
+    columns: &[Column],
+    options: &CopyOptions,
+) -> Result<Vec<RecordBatch>> {
+    let fields: Vec<_> = columns.iter().map(|column| column.ty.field(&column.name)).collect();
+    let mut decoder = Decoder::new(Arc::new(Schema::new(fields)), options, Zone::UTC)?;
+    pieces.into_iter().try_for_each(|piece| decoder.push(piece))?;
+    decoder.finish().map(|()| decoder.take_batches())
+}
+
+fn encode(batches: &[RecordBatch], columns: &[Column], options: &CopyOptions) -> Result<Vec<u8>> {
+    let (encoder, format) = (Encoder::new(options, columns)?, value_format(options));
+    let mut out = encoder.opening();
+    for batch in batches {
+        let writer = |(values, column): (_, &Column)| {
+            ColumnWriter::new(values, column.ty, format, Zone::UTC)
+        };
+        let writers =
+            batch.columns().iter().zip(columns).map(writer).collect::<Result<Vec<_>>>()?;
+        (0..batch.num_rows()).for_each(|row| encoder.put_row(&mut out, &writers, row));
+    }
+    Ok([&out, encoder.closing()].concat())
+}
+
+/// A store's first record: as it is, and with a new seal, so that the checksum lets changes through.
+pub fn records(data: &[u8]) -> bool {
+    let body = data.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
+    let seal = format!("{{\"format\":1,\"crc32\":{}}}\n", crc32fast::hash(body));
+    let open = async |record: Vec<u8>| {
+        let store = Arc::new(InMemory::new());
+        let first = "log/00000000000000000001.jsonl".into();
+        store.put(&first, record.into()).await.expect("memory takes it");
+        Catalog::open(store).await?.checkpoint().await
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    runtime.expect("it needs nothing").block_on(async {
+        open(data.into()).await.is_ok() | open([seal.as_bytes(), body].concat()).await.is_ok()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn each_target_takes_its_seeds_and_survives_changes_to_them() {
+        let targets = [series, feeds, logs, tables, copy, records];
+        let names = ["series", "feeds", "logs", "tables", "copy", "records"];
+        for (name, target) in names.into_iter().zip(targets) {
+            let mut refused = 0;
+            for file in fs::read_dir(format!("../../fuzz/seeds/{name}")).unwrap() {
+                let path = file.unwrap().path();
+                let (seed, mut random) = (fs::read(&path).unwrap(), StdRng::seed_from_u64(1));
+                assert!(target(&seed), "{}", path.display());
+                for _ in 0..40 {
+                    let start = random.random_range(0..seed.len());
+                    let end = seed.len().min(start + [0, 1, 5, 999].choose(&mut random).unwrap());
+                    let byte = seed.choose(&mut random).unwrap();
+                    refused +=
+                        usize::from(!target(&[&seed[..start], &[*byte], &seed[end..]].concat()));
+                }
+            }
+            assert!(refused > 0, "{name} takes anything");
+        }
+    }
+}

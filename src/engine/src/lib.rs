@@ -1,0 +1,17 @@
+//! The database behind every protocol: sessions, transactions and statements.
+//!
+//! A front end opens an [`Engine`](session::Engine) and runs statements in its sessions. Modules
+//! import only from left to right:
+//!
+//! ```text
+//! load -> session -> system -> resolve -> series
+//! ```
+
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
+pub mod load;
+pub mod password;
+pub mod resolve;
+pub mod series;
+pub mod session;
+pub mod system;

@@ -1,0 +1,263 @@
+//! Whether a table has had a source before, or part of it.
+//!
+//! A file is known by a digest of its unzipped content and of the values that the load adds to it. A
+//! file whose beginning has the digest of an earlier load has grown. A delivery is known by its suite
+//! and period or, where its name tells neither, by its first hits. Its digest only tells whether it
+//! has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader, Read};
+use std::sync::Arc;
+
+use chrono::Utc;
+use indicatif::ProgressBar;
+use skein_base::error::{Result, bail};
+use skein_catalog::{Load, Marks, Table};
+use skein_files::Extent;
+use skein_files::adobe::Delivery;
+use skein_files::find::Source;
+use skein_files::input::{Input, Stamp, each_chunk};
+use skein_files::options::Format;
+use skein_files::read::{Ending, count_lines};
+use skein_files::values::Constant;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::overlap::Overlap;
+use super::{Options, Summary};
+
+pub(super) struct Identity {
+    /// The record to commit, once its rows are counted.
+    pub(super) record: Load,
+    /// The record that the table has under the same key.
+    pub(super) earlier: Option<Arc<Load>>,
+    /// What marks its rows, if a later load may replace them.
+    pub(super) origin: Option<String>,
+    /// The delivery whose rows it replaces.
+    pub(super) superseded: Option<Arc<Load>>,
+    /// Its files, as they were before they were first read.
+    stamps: Vec<(Input, Stamp)>,
+    may_grow: bool,
+}
+
+impl Identity {
+    /// A file is read twice, and the rows of the second time must be those known by the first.
+    pub(super) fn check_unchanged(&self) -> Result<()> {
+        for (input, before) in &self.stamps {
+            let is_same = |now: Stamp| {
+                now == *before
+                    || self.may_grow && now.inode == before.inode && now.length > before.length
+            };
+            if !input.stamp().is_none_or(is_same) {
+                bail!(SerializationFailure, "{}: changed while it was being loaded", input.name);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A table's loads by key, including those of the load under way.
+pub(super) struct History<'a> {
+    loads: BTreeMap<String, Arc<Load>>,
+    under_way: BTreeSet<String>,
+    options: &'a Options,
+    summary: &'a mut Summary,
+}
+
+impl<'a> History<'a> {
+    pub(super) fn of(
+        table: Option<&Table>,
+        options: &'a Options,
+        summary: &'a mut Summary,
+    ) -> Self {
+        let loads = table.into_iter().flat_map(Table::loads);
+        let loads = loads.map(|load| (load.key.clone(), Arc::clone(load))).collect();
+        Self { loads, under_way: BTreeSet::new(), options, summary }
+    }
+
+    pub(super) fn keys(&self) -> BTreeSet<&str> {
+        self.loads.keys().map(String::as_str).collect()
+    }
+
+    /// What to load of a source, if anything.
+    pub(super) fn identify(
+        &mut self,
+        source: &Source,
+        constants: &[Constant],
+    ) -> Result<Option<(Identity, Extent)>> {
+        let mut seed = Digest::default();
+        for Constant { column, value, .. } in constants {
+            seed.hasher.update(format!("{column}={value}\0").as_bytes());
+        }
+        let stamp = |input: &Input| Some((input.clone(), input.stamp()?));
+        let stamps = source.inputs().iter().filter_map(stamp).collect();
+        let may_grow = matches!(source, Source::File(_, Format::Log));
+        let found = match source {
+            Source::File(input, Format::Log) => self.log(input, &seed)?,
+            Source::File(input, _) => self.file(input, seed)?,
+            Source::Delivery(delivery) => self.delivery(delivery, seed)?,
+        };
+        match &found {
+            Some((Identity { record, .. }, _)) => {
+                self.under_way.insert(record.key.clone());
+                self.loads.insert(record.key.clone(), Arc::new(record.clone()));
+            }
+            None => self.summary.already_loaded += 1,
+        }
+        Ok(found.map(|(identity, extent)| (Identity { stamps, may_grow, ..identity }, extent)))
+    }
+
+    /// `None` if the table has just this, unless it is to have it again.
+    fn identity(
+        &self,
+        key: String,
+        source: &str,
+        digest: &Digest,
+        marks: Marks,
+    ) -> Option<Identity> {
+        let earlier = self.loads.get(&key).cloned();
+        let is_loaded = earlier.as_ref().is_some_and(|earlier| earlier.digest == digest.text());
+        if self.under_way.contains(&key) || is_loaded && !self.options.force {
+            return None;
+        }
+        let (source, length, digest) = (source.into(), digest.length, digest.text());
+        let record = Load { key, source, loaded_at: Utc::now(), rows: 0, length, digest, marks };
+        let (origin, superseded, stamps, may_grow) = Default::default();
+        Some(Identity { record, earlier, origin, superseded, stamps, may_grow })
+    }
+
+    /// The loads whose rows are not to come again.
+    fn remembered(&self) -> impl Iterator<Item = &Load> {
+        self.loads.values().map(Arc::as_ref).filter(|_| !self.options.force)
+    }
+
+    fn file(&mut self, input: &Input, mut digest: Digest) -> Result<Option<(Identity, Extent)>> {
+        let mut content = BufReader::new(input.content(&ProgressBar::hidden())?);
+        let (mut grown, mut cut) = (None, None);
+        for length in self.remembered().map(|load| load.length).collect::<BTreeSet<_>>() {
+            digest.add(input, content.by_ref().take(length - digest.length))?;
+            let Some(next) = content.fill_buf().map_err(|e| input.damaged(e))?.first() else {
+                break;
+            };
+            match self.loads.get(&digest.text()) {
+                // In UTF-16 a line's last byte may be zero.
+                Some(load) if b"\n\r\0".contains(&digest.last) || b"\n\r".contains(next) => {
+                    (grown, cut) = (Some(load), None);
+                }
+                Some(load) if *load.source == *input.name => cut = Some(load),
+                _ => {}
+            }
+        }
+        digest.add(input, content)?;
+        let Some(identity) = self.identity(digest.text(), &input.name, &digest, Marks::default())
+        else {
+            return Ok(None);
+        };
+        let (name, mut loaded) = (&input.name, Vec::new());
+        if let Some(Load { length, .. }) = cut.map(Arc::as_ref) {
+            let line = count_lines(input, *length, &self.options.reading)?;
+            bail!(
+                DataCorrupted,
+                "{name}: line {line} was only half written when the file was loaded; \
+                 delete the file's rows and load it with --force"
+            );
+        } else if let Some(Load { length, source, .. }) = grown.map(Arc::as_ref) {
+            let lines = count_lines(input, *length, &self.options.reading)?;
+            loaded.push(1..lines + 1);
+            self.summary.note(format!("{name}: left out lines 1 to {lines}, loaded as {source}"));
+        }
+        Ok(Some((identity, Extent { length: digest.length, loaded })))
+    }
+
+    fn log(&mut self, input: &Input, seed: &Digest) -> Result<Option<(Identity, Extent)>> {
+        let content = BufReader::with_capacity(128 << 10, input.content(&ProgressBar::hidden())?);
+        let loads: Vec<_> = self.remembered().collect();
+        let Overlap { digest, marks, length, ending, loaded, older_copy_of, shared } =
+            Overlap::find(content, seed, &loads, self.options)
+                .map_err(|error| input.damaged(error))?;
+        let (name, mut notes) = (&input.name, Vec::new());
+        let Some(identity) = self.identity(digest.text(), name, &digest, marks) else {
+            return Ok(None);
+        };
+        if let Some((line, Load { source, .. })) = shared {
+            bail!(
+                UniqueViolation,
+                "{name}: line {line} and those near it were loaded as part of {source}; \
+                 cut them out, or load this file alone with --force"
+            );
+        }
+        if let Some(Load { source, .. }) = older_copy_of {
+            notes.push(format!("{name}: left out lines that are an older copy of {source}"));
+        }
+        if ending == Ending::Unsure {
+            notes.push(format!("{name}: no line end shows that its last field is whole"));
+        }
+        notes.into_iter().for_each(|note| self.summary.note(note));
+        Ok(Some((identity, Extent { length, loaded })))
+    }
+
+    fn delivery(&self, delivery: &Delivery, seed: Digest) -> Result<Option<(Identity, Extent)>> {
+        let (mut digest, mut first_hits) = (seed.clone(), seed);
+        for input in delivery.parts.iter().chain(&delivery.companions) {
+            digest.add(input, input.open()?)?;
+        }
+        first_hits.update(&delivery.first_hits()?);
+        let beginnings = Vec::from_iter((first_hits.length > 0).then(|| first_hits.short()));
+        let unnamed = format!("hits:{}", first_hits.text());
+        let key = delivery.period.clone().unwrap_or_else(|| {
+            let is_twin = |load: &&Arc<Load>| {
+                !beginnings.is_empty() && load.marks.beginnings == beginnings && load.key != unnamed
+            };
+            self.loads.values().find(is_twin).map_or(&unnamed, |twin| &twin.key).clone()
+        });
+        // A copy never replaces the delivery that came under its own name.
+        if delivery.period.is_none() && key != unnamed && !self.options.force {
+            return Ok(None);
+        }
+        let mut replaced = Vec::new();
+        if let Some(current) = self.loads.get(&key) {
+            replaced.clone_from(&current.marks.replaced);
+            // A follower is offered every file again when it starts, the outdated ones too.
+            if self.options.is_following
+                && replaced.contains(&digest.text())
+                && delivery.modified() < Some(current.loaded_at.into())
+            {
+                return Ok(None);
+            }
+            replaced.push(current.digest.clone());
+            replaced.retain(|version| *version != digest.text());
+        }
+        let marks = Marks { beginnings, replaced, ..Marks::default() };
+        Ok(self.identity(key, &delivery.name, &digest, marks).map(|identity| {
+            let superseded = identity.earlier.as_ref().or(self.loads.get(&unnamed)).cloned();
+            let origin = Some(identity.record.key.clone());
+            (Identity { origin, superseded, ..identity }, Extent::WHOLE)
+        }))
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Digest {
+    hasher: Xxh3,
+    pub(super) length: u64,
+    last: u8,
+}
+
+impl Digest {
+    pub(super) fn update(&mut self, bytes: &[u8]) {
+        self.hasher.update(bytes);
+        self.length += bytes.len() as u64;
+        self.last = bytes.last().copied().unwrap_or(self.last);
+    }
+
+    fn add(&mut self, input: &Input, bytes: impl Read) -> Result<()> {
+        each_chunk(bytes, |chunk| self.update(chunk)).map_err(|error| input.damaged(error))
+    }
+
+    pub(super) fn short(&self) -> u64 {
+        self.hasher.digest()
+    }
+
+    pub(super) fn text(&self) -> String {
+        format!("xxh128:{:032x}", self.hasher.digest128())
+    }
+}

@@ -1,0 +1,165 @@
+//! Loads files into a table, all or nothing.
+//!
+//! ```text
+//! sources ─identity─► what is new ─(files)─► columns ─shape─► rows ─stage─► commit
+//! ```
+//!
+//! Nothing is visible before that commit, which also holds any new table or columns, the lookups, and
+//! the record by which each source is known next time.
+
+mod follow;
+mod hits;
+mod identity;
+mod options;
+mod overlap;
+mod shape;
+mod stage;
+mod summary;
+mod target;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use indicatif::ProgressBar;
+use itertools::Itertools;
+use skein_base::error::{Error, Result};
+use skein_catalog::{Change, Definition, Name, Table};
+use skein_files::find::{Finder, Source};
+use skein_files::options::Format;
+use skein_files::pipeline::{Inputs, Pending};
+use skein_files::read::Purpose;
+use skein_files::values::Constant;
+use skein_files::{Access, adobe};
+use tokio::task::spawn_blocking;
+
+pub use follow::{Event, Follower};
+pub use options::Options;
+pub use summary::Summary;
+
+use crate::session::Engine;
+use identity::{History, Identity};
+use stage::Stage;
+
+#[cfg(any(fuzzing, test))]
+pub use overlap::assert_growth_is_known;
+
+/// `progress` counts the bytes of the files as they are stored.
+pub async fn load(
+    engine: &Arc<Engine>,
+    name: Name,
+    paths: Vec<PathBuf>,
+    options: Options,
+    progress: ProgressBar,
+) -> Result<Summary> {
+    let snapshot = engine.catalog().snapshot().await?;
+    // A shipped table that was dropped comes back as shipped, since the named queries read it.
+    let (existing, restored) = match snapshot.table(&name) {
+        Some(table) => (Some(Arc::clone(table)), None),
+        None => {
+            let shipped = engine.shipped_table(&name).await?.map(Arc::new);
+            (shipped.clone().map(|def| Arc::new(Table::new(def))), shipped)
+        }
+    };
+    let mut summary = Summary::default();
+    summary.table = if name.schema == "public" { name.name.clone() } else { name.to_string() };
+    let (pending, identities, mut summary) = {
+        let (name, existing, options) = (name.clone(), existing.clone(), options.clone());
+        let find = move || {
+            let (pending, identities) =
+                pending(&name, existing.as_deref(), &paths, &options, &mut summary)?;
+            Ok::<_, Error>((pending, identities, summary))
+        };
+        spawn_blocking(find).await??
+    };
+    if !pending.is_empty() {
+        let unraced = existing.iter().flat_map(|table| unraced(table, &pending)).collect();
+        let inputs = Inputs {
+            pending: pending.into(),
+            options: Arc::new(options.reading.clone()),
+            table: existing.map(|table| Arc::clone(&table.def)),
+            purpose: Purpose::Load,
+            progress,
+        };
+        let mut stage = Stage::new(engine, &snapshot, &options, &mut summary);
+        stage.add(restored.into_iter().map(Definition::Table).map(Change::Create).collect())?;
+        stage.add(unraced)?;
+        let table = target::prepare(&mut stage, name, &inputs).await?;
+        stage.add_rows(table, inputs, &identities).await?;
+        identities.iter().try_for_each(Identity::check_unchanged)?;
+        stage.commit().await?;
+    }
+    Ok(summary)
+}
+
+/// Which lines of a file are new was judged by its earlier loads, so no other may come between.
+fn unraced(table: &Table, pending: &[Pending]) -> Vec<Change> {
+    let counts = table.loads().counts_by(|load| load.source.as_str());
+    let files = pending.iter().filter_map(|pending| match &pending.source {
+        Source::File(input, _) if !input.is_copied() => Some(&*input.name),
+        _ => None,
+    });
+    let require = |source: &str| {
+        let count = counts.get(source).copied().unwrap_or(0);
+        Change::RequireLoads { table: table.def.id, source: source.into(), count }
+    };
+    files.map(require).collect()
+}
+
+/// The format of a file whose name declares none.
+fn usual_format(table: &Name) -> Format {
+    match table.name.as_str() {
+        "access_log" => Format::Log,
+        "metrics" => Format::Opentsdb,
+        _ => Format::Csv,
+    }
+}
+
+fn pending(
+    name: &Name,
+    table: Option<&Table>,
+    paths: &[PathBuf],
+    options: &Options,
+    summary: &mut Summary,
+) -> Result<(Vec<Pending>, Vec<Identity>)> {
+    let asked = options.reading.asked_format();
+    let mut found = Finder::find(paths, asked, usual_format(name), &Access::Anywhere)?;
+    found.skipped.0.iter().for_each(|(file, why)| summary.skip_file(file, why));
+    // A log is recognised within a longer one, and a delivery without a name by its named twin.
+    found.sources.sort_by_cached_key(|source| match source {
+        Source::File(input, Format::Log) => input.size(),
+        Source::File(..) => 0,
+        Source::Delivery(delivery) => delivery.period.is_none().into(),
+    });
+
+    let mut history = History::of(table, options, summary);
+    let (mut pending, mut identities) = (Vec::new(), Vec::new());
+    for mut source in found.sources {
+        let constants = constants(&source, name, options);
+        let Some((identity, extent)) = history.identify(&source, &constants)? else { continue };
+        if let Source::Delivery(delivery) = &mut source {
+            delivery.open(table.map(|table| &*table.def))?;
+        }
+        pending.push(Pending { source, constants, extent });
+        identities.push(identity);
+    }
+    if pending.iter().any(|pending| matches!(pending.source, Source::Delivery(_))) {
+        let warnings: Vec<_> = adobe::overlaps(&history.keys()).collect();
+        warnings.into_iter().for_each(|warning| summary.note(warning));
+    }
+    Ok((pending, identities))
+}
+
+/// The values of `--set` and, for a series whose name is only in its file's, that name.
+fn constants(source: &Source, table: &Name, options: &Options) -> Vec<Constant> {
+    let given = options.set.iter().cloned();
+    let mut constants: Vec<_> =
+        given.map(|(column, value)| Constant { column, value, overrides: true }).collect();
+    if let Source::File(input, Format::Csv | Format::Tsv) = source
+        && table.name == "metrics"
+        && !constants.iter().any(|constant| constant.column == "metric")
+        && let Some(value) = input.stem()
+    {
+        constants.push(Constant { column: "metric".into(), value, overrides: false });
+    }
+    constants
+}

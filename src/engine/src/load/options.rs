@@ -1,0 +1,28 @@
+//! What a user can say about a load.
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub(super) reading: skein_files::Options,
+
+    /// Gives every row this value, as in metric=cpu. May be repeated
+    #[arg(long, env = "SKEIN_SET", value_name = "COLUMN=VALUE", value_parser = assignment)]
+    pub(super) set: Vec<(String, String)>,
+
+    /// Loads files even if the table has had them before
+    #[arg(long, env = "SKEIN_FORCE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub(super) force: bool,
+
+    /// Whether the files are logs that are being written, whose last lines may go on.
+    #[arg(skip)]
+    pub(super) are_growing: bool,
+
+    /// Whether the files were found by a follower, and not named by someone.
+    #[arg(skip)]
+    pub(super) is_following: bool,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (column, value) = text.split_once('=').ok_or("expected COLUMN=VALUE")?;
+    Ok((column.into(), value.into()))
+}

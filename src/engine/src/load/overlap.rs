@@ -1,0 +1,232 @@
+//! Which lines of an access log a table already has.
+//!
+//! Logs grow, are copied while they grow, and are joined end to end. Lines themselves may repeat, so
+//! only whole runs are recognised:
+//!
+//! | The log holds | Told by | Those lines are |
+//! |---|---|---|
+//! | All of a loaded log, anywhere | Its length and digest | Left out |
+//! | At its end, the beginning of one | The digests of its first 1, 2, 3, … 8, 10, 12, 15, … lines | Left out |
+//! | Some other part of one | A sample of its lines | Refused, since their bounds are unknown |
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, Read};
+use std::ops::Range;
+
+use hashbrown::HashMap;
+use itertools::Itertools;
+use skein_catalog::{Load, Marks};
+use skein_files::read::{Ending, MAX_RECORD_BYTES};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Options;
+use super::identity::Digest;
+
+const SAMPLES: usize = 16;
+/// How many lines in a row make a sample.
+const WINDOW: usize = 3;
+/// Rotation can part equal lines, so a log may end in a few with which another begins.
+const CHANCE_LINES: u64 = 8;
+/// Bounds the work on a log in which one line comes again and again.
+const MAX_ATTEMPTS: usize = 16;
+
+pub(super) struct Overlap<'a> {
+    /// Of the log without a last line that is cut, which is thus new once it is whole.
+    pub(super) digest: Digest,
+    pub(super) marks: Marks,
+    /// The log's length with that line.
+    pub(super) length: u64,
+    pub(super) ending: Ending,
+    pub(super) loaded: Vec<Range<u64>>,
+    /// The longer log of which it ends in a copy.
+    pub(super) older_copy_of: Option<&'a Load>,
+    /// A line that is not among `loaded`, but is in that log.
+    pub(super) shared: Option<(u64, &'a Load)>,
+}
+
+impl<'a> Overlap<'a> {
+    /// `seed` has digested the values that the load adds.
+    pub(super) fn find(
+        mut log: impl BufRead,
+        seed: &Digest,
+        loads: &[&'a Load],
+        options: &Options,
+    ) -> io::Result<Self> {
+        let by_first_line: HashMap<_, _> = (loads.iter().copied())
+            .into_group_map_by(|load| load.marks.beginnings.first().copied())
+            .into_iter()
+            .collect();
+        let mut sampler = Sampler::new(seed.short(), loads);
+        let mut own = Beginning::new(seed);
+        let mut attempts = vec![Attempt::new(1, seed, loads)];
+        let (mut loaded, mut first, mut line) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut length, mut ending) = (0, Ending::Whole);
+        while (&mut log).take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
+            let number = own.lines + 1;
+            if length == 0 {
+                first.clone_from(&line);
+            }
+            length += line.len() as u64;
+            if !line.ends_with(b"\n") && log.fill_buf()?.is_empty() {
+                if options.are_growing {
+                    length -= line.len() as u64;
+                    break;
+                }
+                ending = Ending::of(&line, &first, &options.reading);
+                if ending == Ending::Cut {
+                    break;
+                }
+            }
+            let hash = xxh3_64_with_seed(&line, sampler.seed);
+            let begun = by_first_line.get(&Some(hash));
+            if let Some(rivals) = begun.filter(|_| number > 1 && attempts.len() < MAX_ATTEMPTS) {
+                attempts.push(Attempt::new(number, seed, rivals));
+            }
+            attempts.retain_mut(|attempt| {
+                if attempt.add(&line, hash) {
+                    loaded.push(attempt.first_line..number + 1);
+                }
+                !attempt.rivals.is_empty()
+            });
+            own.add(&line, &line, hash);
+            sampler.add(number, line.len(), hash);
+            line.clear();
+        }
+        let older = attempts.iter().find_map(|attempt| Some((attempt, attempt.longer_log()?)));
+        loaded.extend(older.map(|(attempt, _)| attempt.first_line..u64::MAX));
+        let is_new = |line: u64| !loaded.iter().any(|lines| lines.contains(&line));
+        let mut matches = sampler.matches.into_iter();
+        Ok(Self {
+            shared: matches.find(|(line, _)| (*line..line + WINDOW as u64).all(is_new)),
+            older_copy_of: older.map(|(_, load)| load),
+            marks: Marks {
+                beginnings: own.marks,
+                samples: sampler.least.into_iter().collect(),
+                replaced: Vec::new(),
+            },
+            digest: own.digest,
+            length,
+            ending,
+            loaded,
+        })
+    }
+}
+
+/// The digests of some lines, as if a log began with them.
+struct Beginning {
+    digest: Digest,
+    lines: u64,
+    marks: Vec<u64>,
+    next_mark: u64,
+}
+
+impl Beginning {
+    fn new(seed: &Digest) -> Self {
+        Self { digest: seed.clone(), lines: 0, marks: Vec::new(), next_mark: 1 }
+    }
+
+    /// Takes the `rest` of a line, and returns whether that made a mark.
+    fn add(&mut self, line: &[u8], rest: &[u8], hash: u64) -> bool {
+        self.digest.update(rest);
+        self.lines += u64::from(line.ends_with(b"\n"));
+        let is_marked = self.lines == self.next_mark;
+        if is_marked {
+            self.marks.push(if self.lines == 1 { hash } else { self.digest.short() });
+            self.next_mark += (self.next_mark / 4).max(1);
+        }
+        is_marked
+    }
+}
+
+/// Follows the lines from one on, for as long as they may be a loaded log.
+struct Attempt<'a> {
+    first_line: u64,
+    seen: Beginning,
+    /// The shortest is last.
+    rivals: Vec<&'a Load>,
+}
+
+impl<'a> Attempt<'a> {
+    fn new(first_line: u64, seed: &Digest, loads: &[&'a Load]) -> Self {
+        let rivals = loads.iter().copied().filter(|load| load.length > 0);
+        let rivals = rivals.sorted_by_key(|load| Reverse(load.length)).collect();
+        Self { first_line, seen: Beginning::new(seed), rivals }
+    }
+
+    /// Returns whether a loaded log ends on this line.
+    fn add(&mut self, line: &[u8], hash: u64) -> bool {
+        let (digest, mut rest, mut ends) = (&mut self.seen.digest, line, false);
+        let reach = digest.length + line.len() as u64;
+        while let Some(load) = self.rivals.pop_if(|load| load.length <= reach) {
+            let head;
+            (head, rest) = rest.split_at((load.length - digest.length) as usize);
+            digest.update(head);
+            ends |= load.key == digest.text();
+        }
+        if self.seen.add(line, rest, hash) {
+            let (place, mark) = (self.seen.marks.len() - 1, self.seen.marks.last());
+            self.rivals.retain(|load| load.marks.beginnings.get(place) == mark);
+        }
+        ends
+    }
+
+    fn longer_log(&self) -> Option<&'a Load> {
+        let enough = if self.first_line == 1 { 1 } else { CHANCE_LINES };
+        self.rivals.last().copied().filter(|_| self.seen.lines >= enough)
+    }
+}
+
+/// Keeps the runs of lines with the least hashes: the same ones, wherever they stand.
+struct Sampler<'a> {
+    seed: u64,
+    known: HashMap<u64, &'a Load>,
+    /// The length and hash of the latest lines.
+    window: [(usize, u64); WINDOW],
+    least: BTreeSet<u64>,
+    /// Where the samples of loaded logs begin.
+    matches: Vec<(u64, &'a Load)>,
+}
+
+impl<'a> Sampler<'a> {
+    fn new(seed: u64, loads: &[&'a Load]) -> Self {
+        let samples = |&load: &&'a Load| load.marks.samples.iter().map(move |hash| (*hash, load));
+        let (window, least, matches) = Default::default();
+        Self { seed, known: loads.iter().flat_map(samples).collect(), window, least, matches }
+    }
+
+    fn add(&mut self, number: u64, length: usize, hash: u64) {
+        self.window.rotate_left(1);
+        self.window[WINDOW - 1] = (length, hash);
+        // Health checks differ only in their time, and several servers log the same ones.
+        if number < WINDOW as u64 || self.window.iter().all(|(other, _)| *other == length) {
+            return;
+        }
+        let sample = self.window.iter().fold(0, |all: u64, (_, hash)| all.rotate_left(21) ^ hash);
+        self.matches
+            .extend(self.known.get(&sample).map(|load| (number + 1 - WINDOW as u64, *load)));
+        if self.least.len() < SAMPLES || self.least.last() > Some(&sample) {
+            self.least.insert(sample);
+            if self.least.len() > SAMPLES {
+                self.least.pop_last();
+            }
+        }
+    }
+}
+
+/// Whatever a log holds, once its first half is loaded just those lines are left out of the whole.
+#[cfg(any(fuzzing, test))]
+pub fn assert_growth_is_known(log: &[u8], reading: skein_files::Options) {
+    let Some(end) = memchr::memrchr(b'\n', &log[..log.len() / 2]) else { return };
+    let options =
+        Options { reading, set: Vec::new(), force: false, are_growing: false, is_following: false };
+    let (half, seed) = (&log[..=end], Digest::default());
+    let Overlap { digest, marks, length, .. } =
+        Overlap::find(half, &seed, &[], &options).expect("memory can be read");
+    let (key, digest, source, loaded_at) =
+        (digest.text(), digest.text(), String::new(), chrono::DateTime::UNIX_EPOCH);
+    let load = Load { key, source, loaded_at, rows: 0, length, digest, marks };
+    let whole = Overlap::find(log, &seed, &[&load], &options).expect("memory can be read");
+    let lines = memchr::memchr_iter(b'\n', half).count() as u64;
+    assert_eq!(whole.loaded.first(), Some(&(1..lines + 1)));
+}

@@ -1,0 +1,211 @@
+//! From the columns of a file to whole rows of a table: matched by name, converted, completed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use skein_base::error::{Error, Result, bail, error};
+use skein_base::types::PgType;
+use skein_catalog::TableDef;
+use skein_files::Options;
+use skein_files::options::DecimalMark;
+use skein_files::read::{Fault, Rows, Severity};
+use skein_files::values::{ColumnFinder, Conversion, Spelling, empty_as_null, is_json};
+use tokio::runtime::Handle;
+
+use super::hits;
+use crate::resolve::{Nulls, RowCompleter};
+use crate::session::Engine;
+
+/// The good rows of a piece of a file, and what there is to say about it.
+#[derive(Default)]
+pub(super) struct Shaped {
+    pub(super) batches: Vec<RecordBatch>,
+    pub(super) faults: Vec<(Severity, Error)>,
+    pub(super) notes: Vec<String>,
+}
+
+pub(super) struct Shaper {
+    engine: Arc<Engine>,
+    table: Arc<TableDef>,
+    options: Options,
+    /// How many columns come from `--set`.
+    constants: usize,
+    mappings: Mutex<HashMap<SchemaRef, Arc<Mapping>>>,
+}
+
+/// What becomes of one list of columns.
+struct Mapping {
+    /// In the completer's order.
+    conversion: Conversion,
+    left_out: Vec<String>,
+    completer: RowCompleter,
+}
+
+impl Shaper {
+    pub(super) fn new(engine: Arc<Engine>, table: Arc<TableDef>, options: &super::Options) -> Self {
+        let (options, constants) = (options.reading.clone(), options.set.len());
+        Self { engine, table, options, constants, mappings: Mutex::default() }
+    }
+
+    /// Blocks. `spelling` is that of the file, which the first piece of a text file settles.
+    pub(super) fn shape(&self, mut rows: Rows, spelling: &OnceLock<Spelling>) -> Result<Shaped> {
+        let mut shaped = Shaped::default();
+        // Where no JSON object could be read, there are no columns to match.
+        if rows.batch.num_columns() > 0 {
+            let mapping =
+                self.mapping(rows.batch.schema_ref()).map_err(|error| error.at(&rows.file))?;
+            let spelling =
+                *spelling.get_or_init(|| self.settle(&rows, &mapping, &mut shaped.notes));
+            let converted = self.convert(&mut rows, &mapping, spelling, &mut shaped.notes)?;
+            let mut completion = Completion {
+                completer: &mapping.completer,
+                faults: &mut rows.faults,
+                batches: &mut shaped.batches,
+                goes_on: self.options.skip_bad_rows,
+            };
+            completion.add(&converted, 0..converted.num_rows())?;
+            if !mapping.left_out.is_empty() {
+                let (table, columns) = (&self.table.name.name, mapping.left_out.join(", "));
+                shaped.notes.push(format!(
+                    "left out columns that {table} lacks or computes itself: {columns}"
+                ));
+            }
+        } else {
+            for row in 0..rows.lines.len() {
+                rows.faults.entry(row).or_insert(error!(UndefinedColumn, "has no keys").into());
+            }
+        }
+        shaped.faults.extend(rows.located_faults());
+        Ok(shaped)
+    }
+
+    fn mapping(&self, file: &SchemaRef) -> Result<Arc<Mapping>> {
+        let mut mappings = self.mappings.lock();
+        if let Some(mapping) = mappings.get(file) {
+            return Ok(Arc::clone(mapping));
+        }
+        let mapping = Arc::new(self.map(file)?);
+        mappings.insert(Arc::clone(file), Arc::clone(&mapping));
+        Ok(mapping)
+    }
+
+    fn map(&self, file: &Schema) -> Result<Mapping> {
+        let (table, name) = (&self.table, &self.table.name.name);
+        let (mut taken, mut supplied, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
+        for (source, place) in ColumnFinder::new(table).places(file)?.into_iter().enumerate() {
+            match place
+                .map(|place| &table.columns[place])
+                .filter(|column| column.generated.is_none())
+            {
+                Some(column) => {
+                    taken.push((source, PgType::from(&column.column_type)));
+                    supplied.push(column.id);
+                }
+                None => left_out.push(file.field(source).name().clone()),
+            }
+        }
+        let found = file
+            .fields()
+            .iter()
+            .take(8)
+            .map(|field| format!("\"{:.40}\"", field.name()))
+            .join(", ");
+        if taken.len() <= self.constants && !left_out.is_empty() {
+            bail!(UndefinedColumn, "its header names no column of {name}: it has {found}");
+        }
+        let mut required = table
+            .columns
+            .iter()
+            .filter(|c| c.not_null && c.default.is_none() && c.generated.is_none());
+        if let Some(absent) = required.find(|column| !supplied.contains(&column.id)) {
+            let column = &absent.name;
+            bail!(
+                UndefinedColumn,
+                "has {found} but not {column}, which {name} needs; --set {column}=… gives it a value"
+            );
+        }
+        let nulls = if file.fields().iter().any(|field| is_json(field)) {
+            Nulls::TakeAnyDefault
+        } else {
+            Nulls::TakeDefault
+        };
+        let completer = self.engine.row_completer(table, &supplied, self.options.time_zone, nulls);
+        let conversion = Conversion { taken, is_guessed: false };
+        Ok(Mapping { conversion, left_out, completer: Handle::current().block_on(completer)? })
+    }
+
+    fn settle(&self, rows: &Rows, mapping: &Mapping, notes: &mut Vec<String>) -> Spelling {
+        let spelling = mapping.conversion.settle(rows, &self.options);
+        if spelling.mark == Some(DecimalMark::Comma) && self.options.decimal_mark.is_none() {
+            notes.push(format!("{}: read commas as decimal marks", rows.file));
+        }
+        spelling
+    }
+
+    fn convert(
+        &self,
+        rows: &mut Rows,
+        mapping: &Mapping,
+        spelling: Spelling,
+        notes: &mut Vec<String>,
+    ) -> Result<RecordBatch> {
+        let mut columns = mapping.conversion.convert(rows, spelling, self.options.time_zone)?;
+        for (values, (place, _)) in columns.iter_mut().zip(&mapping.conversion.taken) {
+            let field = Arc::clone(&rows.batch.schema_ref().fields()[*place]);
+            notes.extend(hits::check(field.name(), values, rows));
+            // Separated text has no empty strings to begin with, and `hits` wants none from anywhere.
+            let may_be_empty = rows.typed || is_json(&field);
+            if may_be_empty && self.table.name.name == "hits" {
+                *values = empty_as_null(Arc::clone(values))?;
+            }
+        }
+        let size = RecordBatchOptions::new().with_row_count(Some(rows.lines.len()));
+        Ok(RecordBatch::try_new_with_options(mapping.completer.input_schema(), columns, &size)?)
+    }
+}
+
+/// Completes rows, halving any range that fails until the rows at fault stand alone.
+struct Completion<'a> {
+    completer: &'a RowCompleter,
+    faults: &'a mut BTreeMap<usize, Fault>,
+    batches: &'a mut Vec<RecordBatch>,
+    /// Whether rows after a bad one are of any use.
+    goes_on: bool,
+}
+
+impl Completion<'_> {
+    /// Returns whether to go on.
+    fn add(&mut self, all: &RecordBatch, range: Range<usize>) -> Result<bool> {
+        let mut good = if range.len() == all.num_rows() {
+            all.clone()
+        } else {
+            all.slice(range.start, range.len())
+        };
+        if self.faults.range(range.clone()).next().is_some() {
+            let keep: BooleanArray =
+                range.clone().map(|row| Some(!self.faults.contains_key(&row))).collect();
+            good = filter_record_batch(&good, &keep)?;
+        }
+        if good.num_rows() == 0 {
+            return Ok(true);
+        }
+        match self.completer.complete(good) {
+            Ok(batch) => self.batches.push(batch),
+            Err(error) if range.len() == 1 => {
+                self.faults.insert(range.start, error.into());
+                return Ok(self.goes_on);
+            }
+            Err(_) => {
+                let middle = range.start + range.len() / 2;
+                return Ok(self.add(all, range.start..middle)? && self.add(all, middle..range.end)?);
+            }
+        }
+        Ok(true)
+    }
+}

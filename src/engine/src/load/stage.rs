@@ -1,0 +1,228 @@
+//! Gathers the changes of one load, and commits them together.
+
+use std::sync::Arc;
+
+use skein_base::error::{Error, Result, bail};
+use skein_catalog::{Change, Definition, Load, SchemaDef, Snapshot, TableDef, Writing};
+use skein_files::adobe::Lookups;
+use skein_files::find::Source;
+use skein_files::pipeline::{Findings, Inputs, Pending, Pipeline};
+use skein_files::read::Severity;
+use skein_storage::write::TableWriter;
+
+use super::Options;
+use super::identity::Identity;
+use super::shape::{Shaped, Shaper};
+use super::summary::Summary;
+use crate::resolve::SUPERUSER;
+use crate::session::Engine;
+
+/// If more lines than this are cut, and most of the log, the format is wrong and not the log.
+const PLAUSIBLE_CUT_LINES: u64 = 10;
+
+pub(super) struct Stage<'a> {
+    engine: &'a Arc<Engine>,
+    /// The store as it will be.
+    view: Snapshot,
+    changes: Vec<Change>,
+    /// The open writer, and the delivery whose rows it takes.
+    writer: Option<(TableWriter, Option<String>)>,
+    pub(super) options: &'a Options,
+    pub(super) summary: &'a mut Summary,
+    _writing: Writing,
+}
+
+/// What came of one source.
+#[derive(Clone, Default)]
+struct Tally {
+    rows: u64,
+    faults: u64,
+    first_fault: Option<(Severity, Error)>,
+}
+
+impl<'a> Stage<'a> {
+    pub(super) fn new(
+        engine: &'a Arc<Engine>,
+        snapshot: &Snapshot,
+        options: &'a Options,
+        summary: &'a mut Summary,
+    ) -> Self {
+        let _writing = engine.catalog().begin_write();
+        Self {
+            engine,
+            view: snapshot.clone(),
+            changes: Vec::new(),
+            writer: None,
+            options,
+            summary,
+            _writing,
+        }
+    }
+
+    pub(super) fn add(&mut self, changes: Vec<Change>) -> Result<()> {
+        self.view = self.view.apply(&changes)?;
+        self.changes.extend(changes);
+        Ok(())
+    }
+
+    pub(super) fn require_schema(&self, schema: &str) -> Result<()> {
+        match self.view.schema(schema) {
+            Some(_) => Ok(()),
+            None => bail!(InvalidSchemaName, "schema \"{schema}\" does not exist"),
+        }
+    }
+
+    pub(super) async fn add_rows(
+        &mut self,
+        table: Arc<TableDef>,
+        inputs: Inputs,
+        identities: &[Identity],
+    ) -> Result<()> {
+        for earlier in identities.iter().flat_map(|identity| &identity.superseded) {
+            self.summary.resent_rows += earlier.rows;
+            self.add(vec![Change::RemoveOrigin { table: table.id, origin: earlier.key.clone() }])?;
+        }
+        let written = self.write(&table, inputs, identities).await;
+        if let Some((writer, _)) = self.writer.take() {
+            writer.abandon().await;
+        }
+        let (tallies, findings) = written?;
+        findings.notes.into_iter().for_each(|note| self.summary.note(note));
+        for (identity, tally) in identities.iter().zip(tallies) {
+            let load = Arc::new(Load { rows: tally.rows, ..identity.record.clone() });
+            self.add(vec![Change::RecordLoad {
+                table: table.id,
+                load,
+                replaces: identity.earlier.clone(),
+            }])?;
+            self.summary.sources += 1;
+            self.summary.rows += tally.rows;
+        }
+        self.add_lookups(&findings.lookups).await
+    }
+
+    async fn write(
+        &mut self,
+        table: &Arc<TableDef>,
+        inputs: Inputs,
+        identities: &[Identity],
+    ) -> Result<(Vec<Tally>, Findings)> {
+        let (pending, skips) = (Arc::clone(&inputs.pending), inputs.options.skip_bad_rows);
+        let shaper = Shaper::new(Arc::clone(self.engine), Arc::clone(table), self.options);
+        let mut pieces =
+            Pipeline::start(inputs, move |rows, spelling| shaper.shape(rows, spelling));
+        let mut tallies = vec![Tally::default(); pending.len()];
+        while let Some((source, parts)) = pieces.next().await? {
+            for Shaped { batches, faults, notes } in parts {
+                notes.into_iter().for_each(|note| self.summary.note(note));
+                for (severity, error) in faults {
+                    self.pass_over(severity, &error, skips)?;
+                    tallies[source].faults += 1;
+                    tallies[source].first_fault.get_or_insert((severity, error));
+                }
+                for batch in batches {
+                    tallies[source].rows += batch.num_rows() as u64;
+                    self.writer(table, identities[source].origin.clone())
+                        .await?
+                        .write(batch)
+                        .await?;
+                }
+            }
+        }
+        let findings = pieces.finish().await?;
+        pending
+            .iter()
+            .zip(&tallies)
+            .try_for_each(|(pending, tally)| tally.check(pending, skips))?;
+        self.finish_writer().await?;
+        Ok((tallies, findings))
+    }
+
+    fn pass_over(&mut self, severity: Severity, error: &Error, skips: bool) -> Result<()> {
+        match severity {
+            Severity::Ambiguous => Err(error.clone()),
+            Severity::Bad if !skips => Err(Error::new(
+                error.state,
+                format!("{error} (nothing was loaded; --skip-bad-rows loads the other rows)"),
+            )),
+            Severity::Bad | Severity::Cut => {
+                self.summary.skip_row(error);
+                Ok(())
+            }
+        }
+    }
+
+    /// Files share a writer, so that a day becomes few segments. A delivery has its own.
+    async fn writer(
+        &mut self,
+        table: &Arc<TableDef>,
+        origin: Option<String>,
+    ) -> Result<&mut TableWriter> {
+        if self.writer.as_ref().is_some_and(|(_, current)| *current != origin) {
+            self.finish_writer().await?;
+        }
+        let (writer, _) = self.writer.get_or_insert_with(|| {
+            let writer = TableWriter::new(Arc::clone(self.engine.store()), Arc::clone(table));
+            match &origin {
+                Some(delivery) => (writer.with_origin(delivery), origin),
+                None => (writer, origin),
+            }
+        });
+        Ok(writer)
+    }
+
+    async fn finish_writer(&mut self) -> Result<()> {
+        let Some((writer, _)) = self.writer.take() else { return Ok(()) };
+        let written = writer.finish(&self.view).await?;
+        self.summary.repeated_keys += written.replaced;
+        self.add(written.changes)
+    }
+
+    async fn add_lookups(&mut self, lookups: &Lookups) -> Result<()> {
+        for (name, lookup) in lookups.tables() {
+            if self.view.schema(&name.schema).is_none() {
+                let schema = SchemaDef { name: name.schema.clone(), owner: SUPERUSER.into() };
+                self.add(vec![Change::Create(Definition::Schema(Arc::new(schema)))])?;
+            }
+            let table = match self.view.table(&name) {
+                Some(table) => Arc::clone(&table.def),
+                None => {
+                    let table = Arc::new(lookup.define(name.clone(), SUPERUSER));
+                    self.add(vec![Change::Create(Definition::Table(Arc::clone(&table)))])?;
+                    table
+                }
+            };
+            let mut writer = TableWriter::new(Arc::clone(self.engine.store()), Arc::clone(&table));
+            writer.write(lookup.rows(&table).map_err(|error| error.at(&name))?).await?;
+            self.add(writer.finish(&self.view).await?.changes)?;
+            self.summary.lookups += 1;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn commit(self) -> Result<()> {
+        self.engine.commit(self.changes).await.map(drop)
+    }
+}
+
+impl Tally {
+    fn check(&self, pending: &Pending, skips: bool) -> Result<()> {
+        if let Source::Delivery(delivery) = &pending.source {
+            delivery.check_count(self.rows + self.faults)?;
+        }
+        let has_nothing = self.rows == 0 && pending.extent.loaded.is_empty();
+        let is_mostly_cut = !skips && self.faults > self.rows.max(PLAUSIBLE_CUT_LINES);
+        match &self.first_fault {
+            Some((Severity::Cut, first)) if has_nothing || is_mostly_cut => {
+                bail!(
+                    BadCopyFileFormat,
+                    "{first}, like most lines; describe the log's lines with --log-format"
+                )
+            }
+            Some((_, first)) if has_nothing => {
+                Err(Error::new(first.state, format!("{first}; no row of it is good")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Views and SQL functions, planned in the place where they are used.
+//!
+//! An argument goes into the body as the expression that it is, so `now()` and `$1` are evaluated
+//! at each execution and `since IS NULL OR ts >= since` folds to a plain bound.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{self, ScalarValue};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, when};
+use datafusion::sql::sqlparser::ast::{FunctionArg, FunctionArgExpr};
+use itertools::Itertools;
+use skein_base::error::{Error, Result, bail, error};
+use skein_base::types::Column;
+use skein_catalog::{FunctionDef, ViewDef};
+use skein_planner::binder::{self, Coercion, Names, Parameters, Planner, Relation, Typed};
+use skein_planner::parser::{self, FunctionDefinition, Returns};
+
+use super::environment::Environment;
+use super::parsed::{self, function_definition};
+use super::resolver::Reads;
+
+/// An argument as the caller gave it, with its name if it has one.
+type Given = (Option<String>, Typed);
+
+pub(super) fn view(view: &ViewDef, names: &dyn Names, planner: &Planner) -> Result<Relation> {
+    let mut relation = planner.body(&*parsed::view_query(view)?, names, "", &[])?;
+    if !view.query_columns.is_empty() && relation.columns.len() != view.query_columns.len() {
+        relation = original_columns(view, relation)?;
+    }
+    for (column, name) in relation.columns.iter_mut().zip(&view.columns) {
+        column.name.clone_from(name);
+    }
+    Ok(relation)
+}
+
+/// A view keeps the columns that it was made with when a `*` in it comes to mean more.
+fn original_columns(view: &ViewDef, relation: Relation) -> Result<Relation> {
+    let fields = relation.plan.schema().columns();
+    let (mut kept, mut columns) = (Vec::new(), Vec::new());
+    for name in &view.query_columns {
+        let matches = relation.columns.iter().zip(&fields).filter(|(c, _)| c.name == *name);
+        let Ok((column, field)) = matches.exactly_one() else {
+            bail!(
+                UndefinedColumn,
+                "view {} has lost column \"{name}\": create it again",
+                view.name
+            );
+        };
+        kept.push(Expr::Column(field.clone()));
+        columns.push(column.clone());
+    }
+    Ok(Relation { plan: LogicalPlanBuilder::from(relation.plan).project(kept)?.build()?, columns })
+}
+
+/// `None` if the function is scalar.
+pub(super) fn table_function(
+    function: &FunctionDef,
+    args: &[FunctionArg],
+    names: &dyn Names,
+    planner: &Planner,
+) -> Result<Option<Relation>> {
+    let (definition, name) = (function_definition(function)?, &function.name.name);
+    let Returns::Table(columns) = &definition.returns else { return Ok(None) };
+    let arguments = arguments(name, &definition, given(args, planner)?, names, planner)?;
+    rows(name, &definition, columns, &arguments, names, planner).map(Some)
+}
+
+pub(super) fn scalar_function(
+    function: &FunctionDef,
+    given: Vec<Given>,
+    names: &dyn Names,
+    planner: &Planner,
+) -> Result<Typed> {
+    let (definition, name) = (function_definition(function)?, &function.name.name);
+    let Returns::Scalar(ty) = definition.returns else {
+        bail!(FeatureNotSupported, "{name} returns a table: use SELECT * FROM {name}(...)");
+    };
+    let mut arguments = arguments(name, &definition, given, names, planner)?;
+    if arguments.iter().any(|(_, value)| value.expr.is_volatile()) {
+        bail!(FeatureNotSupported, "an argument of {name} cannot be volatile");
+    }
+    let all_given =
+        arguments.iter().map(|(_, value)| value.expr.clone().is_not_null()).reduce(Expr::and);
+    let withheld = withhold_row_sets(&mut arguments);
+    let mut value = planner.scalar_body(&definition.body, names, name, &arguments)?;
+    let restored = value.expr.transform_up(|part| match withheld.get(&part) {
+        Some(argument) => Ok(Transformed::yes(argument.clone())),
+        None if !withheld.is_empty() && matches!(part, Expr::ScalarSubquery(_)) => bail!(
+            FeatureNotSupported,
+            "{name} holds a query, so compute its aggregate, window or set argument in a subquery"
+        ),
+        None => Ok(Transformed::no(part)),
+    });
+    value.expr = restored?.data;
+    let mut value = planner.cast(value, ty, Coercion::Assignment)?;
+    if let Some(all_given) = all_given.filter(|_| definition.strict) {
+        value.expr = when(all_given, value.expr).end()?;
+    }
+    Ok(value)
+}
+
+/// An aggregate, window or set in an argument is over the caller's rows, but the body would take it
+/// for its own. This puts a stand-in in its place, and gives what each one stands for.
+fn withhold_row_sets(arguments: &mut [(String, Typed)]) -> HashMap<Expr, Expr> {
+    let spans_rows = |part: &Expr| {
+        Ok(matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)))
+    };
+    let mut withheld = HashMap::new();
+    for (place, (_, value)) in arguments.iter_mut().enumerate() {
+        if value.expr.exists(spans_rows).unwrap_or(true) {
+            let name = format!("argument #{place}");
+            let field = Arc::new(value.ty.field(&name));
+            let stand_in = Expr::OuterReferenceColumn(field, common::Column::new_unqualified(name));
+            withheld.insert(stand_in.clone(), std::mem::replace(&mut value.expr, stand_in));
+        }
+    }
+    withheld
+}
+
+/// Plans the body of a function that is being created, and says what it reads.
+pub fn check_function(
+    environment: &Arc<Environment>,
+    name: &str,
+    definition: &FunctionDefinition,
+) -> Result<Reads> {
+    if !definition.parameters.iter().filter_map(|p| p.name.as_ref()).all_unique() {
+        bail!(InvalidFunctionDefinition, "a parameter name is used more than once");
+    }
+    let check = |names: &dyn Names, planner: &Planner| {
+        let mut nulls = Vec::new();
+        for parameter in &definition.parameters {
+            if let Some(default) = &parameter.default {
+                planner.cast(planner.expression(default)?, parameter.ty, Coercion::Assignment)?;
+            }
+            let null = Expr::Literal(ScalarValue::try_from(parameter.ty.data_type())?, None);
+            nulls.push((None, Typed { expr: null, ty: parameter.ty }));
+        }
+        let arguments = arguments(name, definition, nulls, names, planner)?;
+        match &definition.returns {
+            Returns::Table(columns) => {
+                rows(name, definition, columns, &arguments, names, planner).map(drop)
+            }
+            Returns::Scalar(ty) => {
+                let value = planner.scalar_body(&definition.body, names, name, &arguments)?;
+                planner.cast(value, *ty, Coercion::Assignment).map(drop).map_err(mismatch)
+            }
+        }
+    };
+    let user = environment.user();
+    Ok(environment.resolve(user, Parameters::default(), |names, planner| check(names, planner))?.1)
+}
+
+fn mismatch(cause: Error) -> Error {
+    error!(InvalidFunctionDefinition, "return type mismatch in function: {cause}")
+}
+
+fn rows(
+    name: &str,
+    definition: &FunctionDefinition,
+    columns: &[Column],
+    arguments: &[(String, Typed)],
+    names: &dyn Names,
+    planner: &Planner,
+) -> Result<Relation> {
+    if definition.strict {
+        bail!(FeatureNotSupported, "a function that returns a table cannot be STRICT");
+    }
+    let body = planner.body(&definition.body, names, name, arguments)?;
+    if body.columns.len() != columns.len() {
+        let (gives, declares) = (body.columns.len(), columns.len());
+        return Err(mismatch(error!(SyntaxError, "it gives {gives} columns, not {declares}")));
+    }
+    planner.cast_columns(body, columns).map_err(mismatch)
+}
+
+pub(super) fn given(args: &[FunctionArg], planner: &Planner) -> Result<Vec<Given>> {
+    args.iter().map(|arg| one_given(arg, planner)).collect()
+}
+
+fn one_given(arg: &FunctionArg, planner: &Planner) -> Result<Given> {
+    let (name, value) = match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
+        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => (Some(name), value),
+        _ => bail!(SyntaxError, "{arg} cannot be a function's argument"),
+    };
+    Ok((name.map(parser::identifier), planner.expression(value)?))
+}
+
+/// A value of the declared type for each parameter, under the parameter's name.
+fn arguments(
+    function: &str,
+    definition: &FunctionDefinition,
+    given: Vec<Given>,
+    names: &dyn Names,
+    planner: &Planner,
+) -> Result<Vec<(String, Typed)>> {
+    let parameters = &definition.parameters;
+    let call = given.iter().map(|(name, value)| match name {
+        Some(name) => format!("{name} => {}", value.ty),
+        None => value.ty.to_string(),
+    });
+    let call = call.format(", ").to_string();
+    let no_match = || {
+        let takes = definition.signature();
+        error!(UndefinedFunction, "function {function}({call}) does not exist; it takes ({takes})")
+    };
+    if given.windows(2).any(|pair| pair[0].0.is_some() && pair[1].0.is_none()) {
+        bail!(SyntaxError, "positional argument cannot follow named argument");
+    }
+    let mut values = vec![None; parameters.len()];
+    for (position, (name, value)) in given.into_iter().enumerate() {
+        let place = match name {
+            Some(_) => parameters.iter().position(|parameter| parameter.name == name),
+            None => Some(position),
+        };
+        match place.and_then(|place| values.get_mut(place)) {
+            Some(slot @ None) => *slot = Some(value),
+            _ => return Err(no_match()),
+        }
+    }
+    let bound = parameters.iter().zip(values).map(|(parameter, value)| {
+        let value = match (value, &parameter.default) {
+            (Some(value), _) if binder::is_castable(value.ty, parameter.ty, Coercion::Implicit) => {
+                value
+            }
+            (None, Some(default)) => planner.expression_in(default, names)?,
+            _ => return Err(no_match()),
+        };
+        let value = planner.cast(value, parameter.ty.base(), Coercion::Assignment)?;
+        Ok((parameter.name.clone().unwrap_or_default(), value))
+    });
+    bound.collect()
+}

@@ -1,0 +1,225 @@
+//! Finding an object by a name that may lack its schema.
+
+use std::sync::Arc;
+
+use skein_base::error::{Error, Result, bail, error};
+use skein_catalog::{FunctionDef, Name, ObjectName, Privilege, Table, ViewDef};
+
+use super::environment::Environment;
+use super::rights::{PREDEFINED_ROLES, Rights};
+use super::shipped::{self, SHIPPED};
+use crate::system::SystemTable;
+
+/// The name of the one database.
+pub const DATABASE: &str = "skein";
+/// The role that every store starts with.
+pub const SUPERUSER: &str = "skein";
+
+#[derive(Clone)]
+pub enum Relation {
+    Table(Arc<Table>),
+    View(Arc<ViewDef>),
+    System(&'static SystemTable),
+}
+
+impl Relation {
+    pub fn name(&self) -> &Name {
+        match self {
+            Self::Table(table) => &table.def.name,
+            Self::View(view) => &view.name,
+            Self::System(table) => &table.name,
+        }
+    }
+
+    pub fn object(&self) -> ObjectName {
+        ObjectName::Relation(self.name().clone())
+    }
+
+    pub fn owner(&self) -> &str {
+        match self {
+            Self::Table(table) => &table.def.owner,
+            Self::View(view) => &view.owner,
+            Self::System(_) => SUPERUSER,
+        }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::View(view) if view.materialized => "materialized view",
+            Self::View(_) => "view",
+            _ => "table",
+        }
+    }
+
+    pub fn allows(&self, privilege: Privilege, rights: &Rights) -> bool {
+        rights.has(privilege, &self.object(), self.owner())
+    }
+
+    pub fn require(&self, privilege: Privilege, rights: &Rights) -> Result<()> {
+        if !self.allows(privilege, rights) {
+            let (kind, name) = (self.kind(), &self.name().name);
+            bail!(InsufficientPrivilege, "permission denied for {kind} {name}");
+        }
+        Ok(())
+    }
+}
+
+/// Where an unqualified name is sought.
+#[derive(Clone, Copy)]
+pub(super) struct Search<'a> {
+    pub(super) schemas: &'a [String],
+    /// In a stored definition, what its names meant when it was made. Objects that were made later,
+    /// earlier on the path, do not capture them.
+    pub(super) among: Option<&'a [ObjectName]>,
+}
+
+impl Search<'_> {
+    fn find<T>(
+        self,
+        parts: &[String],
+        object: fn(Name) -> ObjectName,
+        get: impl Fn(&Name) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let (schema, name) = split(parts)?;
+        if let Some(schema) = schema {
+            return Ok(get(&Name::new(schema, name)));
+        }
+        let implicit = Some("pg_catalog").filter(|first| !self.schemas.iter().any(|s| s == first));
+        let schemas = implicit.into_iter().chain(self.schemas.iter().map(String::as_str));
+        Ok(schemas
+            .map(|schema| Name::new(schema, name))
+            .filter(|name| self.among.is_none_or(|among| among.contains(&object(name.clone()))))
+            .find_map(|name| get(&name)))
+    }
+}
+
+/// A name's schema, if it gives one, and its last part.
+fn split(parts: &[String]) -> Result<(Option<&str>, &str)> {
+    match parts {
+        [name] => Ok((None, name)),
+        [schema, name] => Ok((Some(schema), name)),
+        [database, schema, name] if database == DATABASE => Ok((Some(schema), name)),
+        [_, _, _] => bail!(
+            FeatureNotSupported,
+            "cross-database references are not implemented: \"{}\"",
+            parts.join(".")
+        ),
+        _ => bail!(SyntaxError, "improper qualified name: {}", parts.join(".")),
+    }
+}
+
+pub(super) fn no_relation(parts: &[String]) -> Error {
+    error!(UndefinedTable, "relation \"{}\" does not exist", parts.join("."))
+}
+
+impl Environment {
+    pub fn has_schema(&self, schema: &str) -> bool {
+        shipped::has_schema(schema) || self.snapshot.schema(schema).is_some()
+    }
+
+    pub fn require_schema(&self, schema: &str) -> Result<()> {
+        if !self.has_schema(schema) {
+            bail!(InvalidSchemaName, "schema \"{schema}\" does not exist");
+        }
+        Ok(())
+    }
+
+    pub fn require_role(&self, role: &str) -> Result<()> {
+        let predefined = PREDEFINED_ROLES.iter().any(|(name, _)| *name == role);
+        if !predefined && self.snapshot.role(role).is_none() {
+            bail!(UndefinedObject, "role \"{role}\" does not exist");
+        }
+        Ok(())
+    }
+
+    /// The schemas of `search_path` that exist and that the user may use.
+    pub fn search_path(&self) -> Vec<String> {
+        let rights = self.rights();
+        // The superuser's name is also that of a shipped schema, which is not its own.
+        let own = Some(self.user()).filter(|user| !shipped::has_schema(user)).unwrap_or_default();
+        let named = self.settings.search_path.iter();
+        named
+            .map(|schema| if schema == "$user" { own } else { schema })
+            .filter(|s| self.has_schema(s) && rights.has_on_schema(Privilege::Usage, s))
+            .map(String::from)
+            .collect()
+    }
+
+    pub fn relation_named(&self, name: &Name) -> Option<Relation> {
+        if shipped::has_schema(&name.schema) {
+            return SHIPPED.relation(name);
+        }
+        match self.snapshot.table(name) {
+            Some(table) => Some(Relation::Table(table.clone())),
+            None => self.snapshot.view(name).cloned().map(Relation::View),
+        }
+    }
+
+    pub(super) fn search_relation(
+        &self,
+        search: Search,
+        name: &[String],
+    ) -> Result<Option<Relation>> {
+        search.find(name, ObjectName::Relation, |name| self.relation_named(name))
+    }
+
+    pub(super) fn search_function(
+        &self,
+        search: Search,
+        name: &[String],
+    ) -> Result<Option<Arc<FunctionDef>>> {
+        search.find(name, ObjectName::Function, |name| {
+            SHIPPED.functions.get(name).or_else(|| self.snapshot.function(name)).cloned()
+        })
+    }
+
+    pub fn find_relation(&self, name: &[String]) -> Result<Option<Relation>> {
+        self.search_relation(Search { schemas: &self.search_path(), among: None }, name)
+    }
+
+    pub fn find_function(&self, name: &[String]) -> Result<Option<Arc<FunctionDef>>> {
+        self.search_function(Search { schemas: &self.search_path(), among: None }, name)
+    }
+
+    /// The relation of that name, in a schema that the user may use.
+    pub fn relation(&self, name: &[String]) -> Result<Relation> {
+        let relation = self.find_relation(name)?.ok_or_else(|| no_relation(name))?;
+        self.rights().require_on_schema(Privilege::Usage, &relation.name().schema)?;
+        Ok(relation)
+    }
+
+    /// The stored table of that name, on which the user has `privilege`.
+    pub fn table(&self, name: &[String], privilege: Privilege) -> Result<Arc<Table>> {
+        let relation = self.relation(name)?;
+        let Relation::Table(table) = &relation else {
+            bail!(
+                FeatureNotSupported,
+                "\"{}\" is a view, which cannot be written",
+                relation.name().name
+            );
+        };
+        relation.require(privilege, &self.rights())?;
+        Ok(table.clone())
+    }
+
+    /// The full name of an object that the user wants to create, and may.
+    pub fn new_name(&self, parts: &[String]) -> Result<Name> {
+        let name = match split(parts)? {
+            (Some(schema), name) => Name::new(schema, name),
+            (None, name) => match self.search_path().first() {
+                Some(schema) => Name::new(schema, name),
+                None => bail!(InvalidSchemaName, "no schema has been selected to create in"),
+            },
+        };
+        if name.name.is_empty() {
+            bail!(SyntaxError, "zero-length delimited identifier");
+        }
+        self.require_schema(&name.schema)?;
+        self.rights().require_on_schema(Privilege::Create, &name.schema)?;
+        Ok(name)
+    }
+
+    pub fn comment(&self, on: &ObjectName, column: Option<&str>) -> Option<&str> {
+        self.snapshot.comment(on, column).or_else(|| SHIPPED.comment(on, column))
+    }
+}

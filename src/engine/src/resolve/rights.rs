@@ -1,0 +1,114 @@
+//! Who may do what.
+//!
+//! A superuser may do anything and an owner anything to what it owns. Anyone else needs a grant: to
+//! the role itself, to a role that it belongs to, or to `public`.
+
+use skein_base::error::{Result, bail};
+use skein_catalog::{ObjectName, Privilege, Snapshot};
+
+use super::shipped;
+
+/// The grantee that stands for every role.
+pub const EVERYONE: &str = "public";
+
+const READ_ALL: &str = "pg_read_all_data";
+const WRITE_ALL: &str = "pg_write_all_data";
+
+/// Roles that exist in every store without being stored, under PostgreSQL's oids.
+pub const PREDEFINED_ROLES: [(&str, u32); 2] = [(READ_ALL, 6181), (WRITE_ALL, 6182)];
+
+/// Each privilege with its name and its letter in an access list.
+pub const PRIVILEGES: [(Privilege, &str, char); 8] = [
+    (Privilege::Insert, "insert", 'a'),
+    (Privilege::Select, "select", 'r'),
+    (Privilege::Update, "update", 'w'),
+    (Privilege::Delete, "delete", 'd'),
+    (Privilege::Truncate, "truncate", 'D'),
+    (Privilege::Execute, "execute", 'X'),
+    (Privilege::Usage, "usage", 'U'),
+    (Privilege::Create, "create", 'C'),
+];
+
+pub fn privilege_named(name: &str) -> Option<Privilege> {
+    PRIVILEGES.iter().find(|(_, known, _)| known.eq_ignore_ascii_case(name)).map(|found| found.0)
+}
+
+pub struct Rights<'a> {
+    snapshot: &'a Snapshot,
+    /// The role, and all that it belongs to however indirectly.
+    roles: Vec<&'a str>,
+    pub superuser: bool,
+}
+
+impl<'a> Rights<'a> {
+    pub fn of(role: &'a str, snapshot: &'a Snapshot) -> Self {
+        let mut roles = vec![role];
+        let mut next = 0;
+        while let Some(member) = roles.get(next) {
+            for group in snapshot.role(member).iter().flat_map(|member| &member.member_of) {
+                if !roles.contains(&group.as_str()) {
+                    roles.push(group);
+                }
+            }
+            next += 1;
+        }
+        Self { snapshot, roles, superuser: snapshot.role(role).is_some_and(|role| role.superuser) }
+    }
+
+    pub fn belongs_to(&self, role: &str) -> bool {
+        self.roles.contains(&role)
+    }
+
+    /// Whether it has all the rights of `role`.
+    pub fn acts_as(&self, role: &str) -> bool {
+        self.superuser || self.belongs_to(role)
+    }
+
+    pub fn has(&self, privilege: Privilege, on: &ObjectName, owner: &str) -> bool {
+        let granted = || {
+            let mut grants = self.snapshot.grants(on).filter(|grant| grant.privilege == privilege);
+            grants.any(|grant| grant.role == EVERYONE || self.belongs_to(&grant.role))
+        };
+        let predefined = || match privilege {
+            Privilege::Select => self.belongs_to(READ_ALL),
+            Privilege::Insert | Privilege::Update | Privilege::Delete => self.belongs_to(WRITE_ALL),
+            Privilege::Usage => self.belongs_to(READ_ALL) || self.belongs_to(WRITE_ALL),
+            _ => false,
+        };
+        self.acts_as(owner) || predefined() || granted()
+    }
+
+    /// Everyone may use the schemas that ship with skein, and nobody may create in them.
+    pub fn has_on_schema(&self, privilege: Privilege, schema: &str) -> bool {
+        if shipped::has_schema(schema) {
+            return privilege == Privilege::Usage;
+        }
+        let owner = self.snapshot.schema(schema).map_or("", |schema| &schema.owner);
+        self.has(privilege, &ObjectName::Schema(schema.into()), owner)
+    }
+
+    pub fn require_on_schema(&self, privilege: Privilege, schema: &str) -> Result<()> {
+        match self.has_on_schema(privilege, schema) {
+            true => Ok(()),
+            false if shipped::has_schema(schema) => bail!(
+                InsufficientPrivilege,
+                "permission denied for schema {schema}, which ships with skein and cannot be changed"
+            ),
+            false => bail!(InsufficientPrivilege, "permission denied for schema {schema}"),
+        }
+    }
+
+    pub fn require_owner(&self, of: &ObjectName, owner: &str) -> Result<()> {
+        if !self.acts_as(owner) {
+            bail!(InsufficientPrivilege, "must be owner of {of}");
+        }
+        Ok(())
+    }
+
+    pub fn require_superuser(&self, deed: &str) -> Result<()> {
+        if !self.superuser {
+            bail!(InsufficientPrivilege, "must be superuser to {deed}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! The schemas that are part of the program: their SQL is embedded, never stored, so that an upgrade
+//! can add to them and replace what they hold.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::{Result, bail};
+use skein_catalog::{FunctionDef, Name, ObjectName, ViewDef};
+use skein_planner::parser::{self, Command, CommentTarget, Statement, StatementKind};
+
+use super::namespace::{Relation, SUPERUSER};
+use super::parsed::view_query_text;
+use crate::system::SystemTable;
+
+/// The schemas, with their oids and comments.
+pub const SCHEMAS: [(&str, u32, &str); 4] = [
+    ("pg_catalog", 11, "PostgreSQL's system catalog"),
+    ("information_schema", 12, "The SQL standard's views of the catalog"),
+    ("skein", 13, "Partitions, segments, loads and the cache"),
+    ("analytics", 14, "Named queries: each a view over all time and a function of a range"),
+];
+
+pub fn has_schema(schema: &str) -> bool {
+    SCHEMAS.iter().any(|(name, ..)| *name == schema)
+}
+
+pub static SHIPPED: LazyLock<Shipped> =
+    LazyLock::new(|| Shipped::read().expect("the embedded SQL is valid"));
+
+#[derive(Default)]
+pub struct Shipped {
+    pub tables: BTreeMap<Name, SystemTable>,
+    pub views: BTreeMap<Name, Arc<ViewDef>>,
+    pub functions: BTreeMap<Name, Arc<FunctionDef>>,
+    comments: BTreeMap<(ObjectName, Option<String>), String>,
+}
+
+impl Shipped {
+    fn read() -> Result<Self> {
+        let mut shipped = Self::default();
+        for (schema, sql) in skein_sql::SCRIPTS {
+            for statement in parser::parse(sql)? {
+                shipped.add(schema, &statement)?;
+            }
+        }
+        Ok(shipped)
+    }
+
+    fn add(&mut self, schema: &str, statement: &Statement) -> Result<()> {
+        let named = |parts: &[String]| Name::new(schema, parts.last().map_or("", String::as_str));
+        let (owner, search_path) = (SUPERUSER.into(), vec![schema.into(), "public".into()]);
+        match (&statement.kind, statement.sql()) {
+            (_, Some(ast::Statement::CreateTable(create))) => {
+                let name = named(&parser::qualified_name(&create.name)?);
+                self.tables.insert(name.clone(), SystemTable::declared(name, create)?);
+            }
+            (_, Some(ast::Statement::CreateView(create))) => {
+                let name = named(&parser::qualified_name(&create.name)?);
+                let view = ViewDef {
+                    name: name.clone(),
+                    owner,
+                    materialized: false,
+                    sql: view_query_text(&statement.text)?.into(),
+                    columns: create.columns.iter().map(|c| parser::identifier(&c.name)).collect(),
+                    query_columns: Vec::new(),
+                    time_zone: None,
+                    search_path,
+                    depends_on: Vec::new(),
+                };
+                self.views.insert(name, view.into());
+            }
+            (StatementKind::CreateFunction(definition), _) => {
+                let name = named(&parser::qualified_name(&definition.name)?);
+                let (sql, depends_on) = (statement.text.clone(), Vec::new());
+                let function = FunctionDef { name, owner, sql, search_path, depends_on };
+                self.functions.insert(function.name.clone(), function.into());
+            }
+            (StatementKind::Command(Command::Comment { target, name, text: Some(text) }), _) => {
+                let key = match (target, name.split_last()) {
+                    (CommentTarget::Column, Some((column, relation))) => {
+                        (ObjectName::Relation(named(relation)), Some(column.clone()))
+                    }
+                    (CommentTarget::Function, _) => (ObjectName::Function(named(name)), None),
+                    _ => (ObjectName::Relation(named(name)), None),
+                };
+                self.comments.insert(key, text.clone());
+            }
+            _ => bail!(InternalError, "a shipped file cannot hold {}", statement.text),
+        }
+        Ok(())
+    }
+
+    pub(super) fn relation(&'static self, name: &Name) -> Option<Relation> {
+        match self.tables.get(name) {
+            Some(table) => Some(Relation::System(table)),
+            None => self.views.get(name).cloned().map(Relation::View),
+        }
+    }
+
+    pub(super) fn comment(&self, on: &ObjectName, column: Option<&str>) -> Option<&str> {
+        if let ObjectName::Schema(schema) = on {
+            return SCHEMAS.iter().find(|(name, ..)| name == schema).map(|(.., comment)| *comment);
+        }
+        self.comments.get(&(on.clone(), column.map(String::from))).map(String::as_str)
+    }
+}

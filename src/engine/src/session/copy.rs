@@ -1,0 +1,103 @@
+//! `COPY` to and from files, for superusers and in the folders that the engine may reach.
+
+use datafusion::sql::sqlparser::ast;
+use itertools::Itertools;
+use skein_base::error::Result;
+use skein_base::types::{Column, PgType};
+use skein_catalog::Privilege;
+use skein_files::FileTable;
+use skein_files::copy::{self, Encoding, Reading, Writing};
+use skein_planner::binder::Parameters;
+use skein_planner::parser::{self, Copied, FileCopy};
+
+use super::insert::{Insertion, copy_target};
+use super::{Outcome, Session};
+use crate::resolve;
+
+impl Session {
+    pub(super) async fn copy(&mut self, copy: &FileCopy) -> Result<Outcome> {
+        self.environment().await?.rights().require_superuser("COPY to or from a file")?;
+        let rows = match &copy.rows {
+            Copied::Into { table, columns } => self.copy_from(table, columns, copy).await?,
+            Copied::Query(query) => self.copy_to(query, copy).await?,
+            Copied::OutOf { table, columns } => {
+                let query = parser::parse_query(&self.select_for_copy(table, columns).await?)?;
+                self.copy_to(&query, copy).await?
+            }
+        };
+        Ok(Outcome::Done(format!("COPY {rows}")))
+    }
+
+    /// Without `columns`, selects those that `COPY FROM` would take back: all but the generated.
+    pub async fn select_for_copy(&mut self, name: &[String], columns: &[String]) -> Result<String> {
+        let environment = self.environment().await?;
+        let table = &environment.table(name, Privilege::Select)?.def;
+        let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
+        let stored = table.columns.iter().filter(|column| column.generated.is_none());
+        let columns = match columns {
+            [] => stored.map(|column| quoted(&column.name)).join(", "),
+            named => named.iter().map(quoted).join(", "),
+        };
+        Ok(format!("SELECT {columns} FROM {}", name.iter().map(quoted).join(".")))
+    }
+
+    async fn copy_to(&mut self, source: &ast::Query, to: &FileCopy) -> Result<u64> {
+        let writing = Writing::of(&to.path, to.settings.clone())?;
+        let environment = self.environment().await?;
+        let (planned, _) = environment.plan(Parameters::default(), |planner| {
+            let rows = planner.query(source)?;
+            let written = rows.columns.iter().map(|column| Column {
+                name: column.name.clone(),
+                ty: written_type(column.ty, &writing.encoding),
+            });
+            let written = written.collect_vec();
+            planner.finish(planner.cast_columns(rows, &written)?)
+        })?;
+        let spliced =
+            self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
+        let (rows, access) = (self.engine.run(spliced.plan)?, &environment.services.files);
+        copy::export(rows, planned.columns, &to.path, access, writing, self.zone()).await
+    }
+
+    async fn copy_from(
+        &mut self,
+        name: &ast::ObjectName,
+        columns: &[ast::Ident],
+        from: &FileCopy,
+    ) -> Result<u64> {
+        let environment = self.writing("COPY FROM").await?;
+        let (table, completer) = copy_target(&environment, name, columns)?;
+        let (schema, access) = (completer.input_schema(), &environment.services.files);
+        let options = match Reading::of(&from.path, from.settings.clone(), access, self.zone())? {
+            Reading::ByName(options) => options,
+            Reading::ByPosition(options) => {
+                let rows = copy::import(&from.path, access, schema, options, self.zone())?;
+                return self.copy_rows(name, columns, rows).await;
+            }
+        };
+        let wanted = schema.fields().iter();
+        let wanted =
+            wanted.map(|field| Column { name: field.name().clone(), ty: PgType::of(field) });
+        let files = FileTable::open(Some(&from.path), Some(wanted.collect()), options, access)?;
+        let (source, _) = environment.plan(Parameters::default(), |planner| {
+            planner.finish(resolve::scan_files(files, planner)?)
+        })?;
+        let source = self.engine.splice(&environment, source.plan, source.volatility, true).await?;
+        let insertion = Insertion { table, sources: vec![(source, completer)] };
+        self.run_insert(&environment, &insertion).await
+    }
+}
+
+fn written_type(ty: PgType, encoding: &Encoding) -> PgType {
+    match encoding {
+        // As a table would store it, or else as text.
+        Encoding::Parquet(_) => {
+            resolve::column_type(ty).as_ref().map_or(PgType::Text, PgType::from)
+        }
+        // Few tools know `t` and `f`.
+        Encoding::Rows { options, .. } if options.is_for_tools && ty == PgType::Bool => {
+            PgType::Text
+        }
+        Encoding::Rows { .. } => ty,
+    }
+}

@@ -1,0 +1,259 @@
+//! `CREATE` of schemas, tables, views and functions.
+
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast;
+use itertools::Itertools;
+use skein_base::error::{Result, bail, error};
+use skein_base::types::{Column, PgType};
+use skein_catalog::{
+    Change, Conflict, Definition, FunctionDef, Name, ObjectName, SchemaDef, ViewDef,
+};
+use skein_planner::binder::{self, Parameters, Planner};
+use skein_planner::parser::{self, FunctionDefinition};
+
+use super::{Outcome, Session};
+use crate::resolve::{self, Environment, Reads, Relation};
+
+impl Session {
+    pub(super) async fn create_schema(
+        &mut self,
+        schema: &ast::SchemaName,
+        if_not_exists: bool,
+    ) -> Result<Outcome> {
+        const TAG: &str = "CREATE SCHEMA";
+        let environment = self.writing(TAG).await?;
+        environment.rights().require_superuser("create a schema")?;
+        let plain = |name| parser::qualified_name(name).map(|parts| parts.join("."));
+        let (name, owner) = match schema {
+            ast::SchemaName::Simple(name) => (plain(name)?, environment.user().to_owned()),
+            ast::SchemaName::NamedAuthorization(name, owner) => {
+                (plain(name)?, parser::identifier(owner))
+            }
+            ast::SchemaName::UnnamedAuthorization(owner) => {
+                (parser::identifier(owner), parser::identifier(owner))
+            }
+        };
+        environment.require_role(&owner)?;
+        if environment.has_schema(&name) {
+            return self.exists_already(ObjectName::Schema(name), if_not_exists, TAG);
+        }
+        if name.is_empty() {
+            bail!(SyntaxError, "zero-length delimited identifier");
+        }
+        if name.starts_with("pg_") {
+            bail!(ReservedName, "the prefix \"pg_\" is reserved for system schemas");
+        }
+        self.define(&environment, None, Definition::Schema(SchemaDef { name, owner }.into()))
+            .await?;
+        Ok(Outcome::done(TAG))
+    }
+
+    pub(super) async fn create_table(&mut self, create: &ast::CreateTable) -> Result<Outcome> {
+        const TAG: &str = "CREATE TABLE";
+        let environment = self.writing(TAG).await?;
+        let name = environment.new_name(&parser::qualified_name(&create.name)?)?;
+        if let Some(existing) = environment.relation_named(&name) {
+            return self.exists_already(existing.object(), create.if_not_exists, TAG);
+        }
+        let table = resolve::define_table(&environment, name, create)?;
+        for (declared, column) in create.columns.iter().zip(&table.columns) {
+            if parser::pg_type(&declared.data_type)? == PgType::Numeric(None) {
+                let (name, ty) = (&column.name, PgType::from(&column.column_type));
+                self.notify(error!(SuccessfulCompletion, "column \"{name}\" is stored as {ty}"));
+            }
+        }
+        self.define(&environment, None, Definition::Table(table.into())).await?;
+        Ok(Outcome::done(TAG))
+    }
+
+    pub(super) async fn create_view(
+        &mut self,
+        create: &ast::CreateView,
+        text: &str,
+    ) -> Result<Outcome> {
+        let materialized = create.materialized;
+        let kind = if materialized { "materialized view" } else { "view" };
+        let tag = &format!("CREATE {}", kind.to_uppercase());
+        if create.temporary || create.options != ast::CreateTableOptions::None {
+            bail!(FeatureNotSupported, "temporary views and view options are not supported");
+        }
+        let environment = self.writing(tag).await?;
+        let name = environment.new_name(&parser::qualified_name(&create.name)?)?;
+        let old = match environment.relation_named(&name) {
+            None => None,
+            Some(Relation::View(old)) if create.or_replace && old.materialized == materialized => {
+                Some(old)
+            }
+            Some(_) if create.or_replace => {
+                bail!(WrongObjectType, "\"{}\" is not a {kind}", name.name)
+            }
+            Some(old) => return self.exists_already(old.object(), create.if_not_exists, tag),
+        };
+        let sql = resolve::view_query_text(text)?;
+        let (mut view, columns) = define_view(&environment, name, sql, &create.columns)?;
+        if let Some(old) = &old {
+            check_same_columns(&environment, old, &columns)?;
+            view.owner.clone_from(&old.owner);
+        }
+        let view = Arc::new(ViewDef { materialized, ..view });
+        self.define(&environment, old.map(Definition::View), Definition::View(view.clone()))
+            .await?;
+        if materialized {
+            self.materialize(&environment, &view).await?;
+        }
+        Ok(Outcome::done(tag))
+    }
+
+    pub(super) async fn create_function(
+        &mut self,
+        create: &FunctionDefinition,
+        text: &str,
+    ) -> Result<Outcome> {
+        const TAG: &str = "CREATE FUNCTION";
+        let environment = self.writing(TAG).await?;
+        let name = environment.new_name(&parser::qualified_name(&create.name)?)?;
+        if binder::is_builtin(&name.name) {
+            bail!(
+                FeatureNotSupported,
+                "functions cannot be overloaded, and {} is built in",
+                name.name
+            );
+        }
+        let old = environment.snapshot.function(&name).cloned();
+        if let Some(old) = &old {
+            check_same_signature(&name, &*resolve::function_definition(old)?, create)?;
+        }
+        let reads = resolve::check_function(&environment, &name.name, create)?;
+        let function = FunctionDef {
+            depends_on: dependencies(ObjectName::Function(name.clone()), reads)?,
+            name,
+            owner: old.as_ref().map_or(environment.user(), |old| &old.owner).to_owned(),
+            sql: text.to_owned(),
+            search_path: environment.search_path(),
+        };
+        let new = Definition::Function(function.into());
+        self.define(&environment, old.map(Definition::Function), new).await?;
+        Ok(Outcome::done(TAG))
+    }
+
+    pub(super) fn exists_already(
+        &mut self,
+        name: ObjectName,
+        allowed: bool,
+        tag: &str,
+    ) -> Result<Outcome> {
+        let error = Conflict::Exists(name).into();
+        if !allowed {
+            return Err(error);
+        }
+        self.skip(error);
+        Ok(Outcome::done(tag))
+    }
+
+    /// Creates an object or replaces `old`, provided that what it relies on is unchanged at commit.
+    pub(super) async fn define(
+        &mut self,
+        environment: &Environment,
+        old: Option<Definition>,
+        new: Definition,
+    ) -> Result<()> {
+        let owner = new.owner().map(|owner| ObjectName::Role(owner.into()));
+        let relied_on = new.depends_on().iter().chain(&owner);
+        let stored = relied_on.filter_map(|name| environment.snapshot.definition(name));
+        let mut changes: Vec<_> = stored.cloned().map(Change::Require).collect();
+        changes.push(match old {
+            Some(old) => {
+                environment.rights().require_owner(&old.name(), old.owner().unwrap_or_default())?;
+                Change::Alter { old, new }
+            }
+            None => Change::Create(new),
+        });
+        self.stage(changes).await
+    }
+}
+
+fn define_view(
+    environment: &Arc<Environment>,
+    name: Name,
+    sql: &str,
+    aliases: &[ast::ViewColumnDef],
+) -> Result<(ViewDef, Vec<Column>)> {
+    let query = parser::parse_query(sql)?;
+    let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
+    let (mut columns, reads) =
+        environment.plan(no_parameters, |planner: &Planner| Ok(planner.query(&query)?.columns))?;
+    let names = |columns: &[Column]| columns.iter().map(|column| column.name.clone()).collect_vec();
+    let query_columns = names(&columns);
+    if aliases.len() > columns.len() {
+        bail!(SyntaxError, "CREATE VIEW specifies more column names than columns");
+    }
+    for (column, alias) in columns.iter_mut().zip(aliases) {
+        column.name = parser::identifier(&alias.name);
+    }
+    if let Some(repeated) = columns.iter().map(|column| &column.name).duplicates().next() {
+        bail!(DuplicateColumn, "column \"{repeated}\" specified more than once");
+    }
+    let view = ViewDef {
+        depends_on: dependencies(ObjectName::Relation(name.clone()), reads)?,
+        name,
+        owner: environment.user().to_owned(),
+        materialized: false,
+        sql: sql.to_owned(),
+        columns: names(&columns),
+        query_columns,
+        time_zone: Some(environment.settings.zone.to_string()),
+        search_path: environment.search_path(),
+    };
+    Ok((view, columns))
+}
+
+fn dependencies(of: ObjectName, reads: Reads) -> Result<Vec<ObjectName>> {
+    if reads.reached.contains(&of) {
+        bail!(InvalidObjectDefinition, "{of} would depend on itself");
+    }
+    Ok(reads.named.into_iter().collect())
+}
+
+/// A replacement may add columns at the end, and no more, so that what uses the view still works.
+fn check_same_columns(
+    environment: &Arc<Environment>,
+    old: &Arc<ViewDef>,
+    new: &[Column],
+) -> Result<()> {
+    let (old, _) = environment.view_columns(old)?;
+    if new.len() < old.len() {
+        bail!(InvalidTableDefinition, "cannot drop columns from view");
+    }
+    if let Some((old, new)) = old.iter().zip(new).find(|(old, new)| old != new) {
+        let (was, is) = (format!("{} {}", old.name, old.ty), format!("{} {}", new.name, new.ty));
+        bail!(InvalidTableDefinition, "cannot change view column \"{was}\" to \"{is}\"");
+    }
+    Ok(())
+}
+
+fn check_same_signature(
+    name: &Name,
+    old: &FunctionDefinition,
+    new: &FunctionDefinition,
+) -> Result<()> {
+    let (name, takes) = (&name.name, old.signature());
+    let pairs = || old.parameters.iter().zip(&new.parameters);
+    if old.parameters.len() != new.parameters.len() || pairs().any(|(old, new)| old.ty != new.ty) {
+        bail!(FeatureNotSupported, "functions cannot be overloaded, and {name}({takes}) exists");
+    }
+    if !new.or_replace {
+        bail!(DuplicateFunction, "function \"{name}\" already exists with same argument types");
+    }
+    let breaks_calls = pairs().any(|(old, new)| {
+        (old.name.is_some() && old.name != new.name)
+            || (old.default.is_some() && new.default.is_none())
+    });
+    if breaks_calls || old.returns != new.returns {
+        bail!(
+            InvalidFunctionDefinition,
+            "cannot change the result, names or defaults of function {name}: drop it first"
+        );
+    }
+    Ok(())
+}

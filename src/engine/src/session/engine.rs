@@ -1,0 +1,214 @@
+//! An open store, and all that its sessions share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use datafusion::execution::SessionState;
+use object_store::ObjectStore;
+use parking_lot::Mutex;
+use skein_base::cache::Cache;
+use skein_base::codec::Zone;
+use skein_base::error::{Result, bail};
+use skein_catalog::{
+    Catalog, Change, ColumnId, Definition, Grant, ObjectName, Privilege, RoleDef, SchemaDef,
+    TableDef,
+};
+use skein_files::Access;
+use skein_planner::binder::Parameters;
+use skein_planner::parser;
+use skein_query::cluster::{Cluster, Mode};
+use skein_query::runtime;
+use skein_storage::scan::Reader;
+
+use super::Session;
+use crate::resolve::{Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
+use crate::series::SeriesPlanner;
+use crate::system::activity::Activity;
+use crate::system::settings::{Scope, Settings};
+
+pub struct Config {
+    /// The zone of a session that sets none.
+    pub time_zone: Zone,
+    /// The files that a superuser's statements may reach.
+    pub files: Access,
+    pub cluster: Option<Arc<Cluster>>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { time_zone: Zone::UTC, files: Access::Within(Arc::default()), cluster: None }
+    }
+}
+
+pub struct Engine {
+    config: Config,
+    catalog: Catalog,
+    pub(super) services: Arc<Services>,
+    /// Optimiser rules and options. It holds nothing of any session, so all use this one.
+    pub(super) state: SessionState,
+    /// The same for `skein.distribute = auto` and `always`, if there are workers.
+    pub(super) distributing: Option<[SessionState; 2]>,
+    last_pid: AtomicI32,
+}
+
+impl Engine {
+    /// Opens the store that `reader` reads, or makes one there.
+    pub async fn open(reader: Arc<Reader>, config: Config) -> Result<Arc<Self>> {
+        let state = runtime::state().with_query_planner(Arc::new(SeriesPlanner)).build();
+        let engine = Arc::new(Self {
+            catalog: Catalog::open(reader.store.clone()).await?,
+            distributing: config.cluster.as_ref().map(|cluster| {
+                [Mode::Auto, Mode::Always].map(|mode| cluster.distribute(&state, mode))
+            }),
+            services: Arc::new(Services {
+                cache: reader.cache.clone(),
+                reader,
+                inventory: Default::default(),
+                started: chrono::Utc::now(),
+                activity: Activity::default(),
+                files: config.files.clone(),
+            }),
+            config,
+            state,
+            last_pid: AtomicI32::new(0),
+        });
+        if engine.is_new().await? {
+            let furnished = engine.furnish().await;
+            // Another process that opened the new store at the same moment may have been first.
+            if engine.is_new().await? {
+                furnished?;
+            }
+        }
+        Ok(engine)
+    }
+
+    async fn is_new(&self) -> Result<bool> {
+        Ok(self.catalog.snapshot().await?.version() == 0)
+    }
+
+    /// Makes the first commit: the superuser, the schema `public` and the shipped tables.
+    async fn furnish(self: &Arc<Self>) -> Result<()> {
+        let superuser = RoleDef { login: true, superuser: true, ..RoleDef::new(SUPERUSER) };
+        let public = SchemaDef { name: "public".into(), owner: SUPERUSER.into() };
+        let usage = Grant { role: EVERYONE.into(), privilege: Privilege::Usage };
+        let foundation = vec![
+            Change::Create(Definition::Role(superuser.into())),
+            Change::Create(Definition::Schema(public.into())),
+            Change::Grant { on: ObjectName::Schema("public".into()), grant: usage },
+        ];
+        let mut session = self.connect(SUPERUSER);
+        session.begin_implicit();
+        session.stage(foundation).await?;
+        for statement in parser::parse(skein_sql::TABLES)? {
+            session.execute(&statement, &[], Vec::new()).await?;
+        }
+        session.end_implicit().await
+    }
+
+    /// A fresh definition of a table that new stores start with, if `name` is one.
+    pub async fn shipped_table(
+        self: &Arc<Self>,
+        name: &skein_catalog::Name,
+    ) -> Result<Option<TableDef>> {
+        use datafusion::sql::sqlparser::ast::Statement::CreateTable;
+        for statement in parser::parse(skein_sql::TABLES)? {
+            if let Some(CreateTable(create)) = statement.sql()
+                && name.schema == "public"
+                && name.name == create.name.to_string()
+            {
+                let environment = self.connect(SUPERUSER).environment().await?;
+                return crate::resolve::define_table(&environment, name.clone(), create).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// To be called before the process ends, so that others need not keep files for it.
+    pub async fn close(&self) {
+        self.catalog.close().await;
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.services.cache
+    }
+
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.config.cluster.as_deref()
+    }
+
+    pub fn activity(&self) -> &Activity {
+        &self.services.activity
+    }
+
+    pub fn store(&self) -> &Arc<dyn ObjectStore> {
+        self.catalog.store()
+    }
+
+    /// The password verifier of a role that has one and may log in.
+    pub async fn login(&self, user: &str) -> Result<Option<String>> {
+        let snapshot = self.catalog.snapshot().await?;
+        Ok(snapshot.role(user).filter(|role| role.login).and_then(|role| role.verifier.clone()))
+    }
+
+    pub async fn role_id(&self, user: &str) -> Result<Option<u32>> {
+        Ok(self.catalog.snapshot().await?.oid(&ObjectName::Role(user.into())))
+    }
+
+    /// A session for a user whose identity has been established, with the settings that it asked for.
+    pub async fn session(
+        self: &Arc<Self>,
+        user: &str,
+        startup: &[(String, String)],
+    ) -> Result<Session> {
+        let snapshot = self.catalog.snapshot().await?;
+        let Some(role) = snapshot.role(user) else {
+            bail!(InvalidAuthorizationSpecification, "role \"{user}\" does not exist");
+        };
+        if !role.login {
+            bail!(InvalidAuthorizationSpecification, "role \"{user}\" is not permitted to log in");
+        }
+        let mut session = self.connect(user);
+        session.role_id = snapshot.oid(&ObjectName::Role(user.into()));
+        session.connection.settings.lock().note_superuser(role.superuser, Scope::Session);
+        for (name, value) in role.settings.iter().chain(startup.iter().map(|(n, v)| (n, v))) {
+            session.connection.set(name, Some(value), Scope::Session, &snapshot)?;
+        }
+        session.connection.settings.lock().settle();
+        Ok(session)
+    }
+
+    pub(super) fn connect(self: &Arc<Self>, user: &str) -> Session {
+        let pid = self.last_pid.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
+        let settings = Mutex::new(Settings::new(user, self.config.time_zone));
+        Session {
+            engine: self.clone(),
+            connection: Arc::new(Connection { pid, settings }),
+            role_id: None,
+            transaction: None,
+            batching: false,
+            notices: Vec::new(),
+            reported: None,
+        }
+    }
+
+    /// Completes rows of `table`, which need not be committed yet, outside any session.
+    pub async fn row_completer(
+        self: &Arc<Self>,
+        table: &TableDef,
+        supplied: &[ColumnId],
+        zone: Zone,
+        nulls: Nulls,
+    ) -> Result<RowCompleter> {
+        let mut session = self.connect(SUPERUSER);
+        *session.connection.settings.lock() = Settings::new(SUPERUSER, zone);
+        let environment = session.environment().await?;
+        let completer = environment.plan(Parameters::default(), |planner| {
+            RowCompleter::new(table, supplied, nulls, planner)
+        });
+        Ok(completer?.0)
+    }
+}

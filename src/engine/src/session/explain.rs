@@ -1,0 +1,183 @@
+//! `EXPLAIN`: the plan as it would run, a line to an operator. Only `ANALYZE` runs it.
+
+use std::time::{Duration, Instant};
+
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::metrics::{MetricType, MetricValue, MetricsSet};
+use datafusion::sql::sqlparser::ast;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use skein_base::codec;
+use skein_base::error::{Result, bail};
+use skein_base::types::Column;
+use skein_planner::binder::{Modify, Parameters};
+use skein_planner::parser;
+use skein_query::cluster;
+use skein_query::runtime::is_relay;
+use skein_query::splice::Spliced;
+
+use super::{Outcome, Session, text_columns};
+
+#[derive(Clone, Copy)]
+struct Options {
+    analyze: bool,
+    verbose: bool,
+}
+
+pub(super) fn columns() -> Vec<Column> {
+    text_columns(&["QUERY PLAN"])
+}
+
+impl Session {
+    pub(super) async fn explain(
+        &mut self,
+        explain: &ast::Statement,
+        parameters: Parameters,
+    ) -> Result<Outcome> {
+        let (options, statement) = read(explain)?;
+        let started = Instant::now();
+        let mut lines = Vec::new();
+        let planning;
+        match statement {
+            _ if let Some(modify) = Modify::of(statement)? => {
+                let mut plans = self.plan_modify(&modify, parameters.clone()).await?;
+                planning = started.elapsed();
+                if options.analyze {
+                    plans = Box::pin(self.modify(&modify, parameters)).await?.plans;
+                }
+                let table = self.environment().await?.relation(&modify.table)?;
+                let (initial, rest) = modify.verb.split_at(1);
+                lines.push(format!("{initial}{} on {}", rest.to_lowercase(), table.name()));
+                plans.iter().for_each(|plan| draw(plan, options, 1, &mut lines));
+            }
+            ast::Statement::Query(query) => {
+                let environment = self.environment().await?;
+                let planned = environment.plan_query(query, parameters)?;
+                let spliced = self
+                    .engine
+                    .splice(&environment, planned.plan, planned.volatility, options.analyze)
+                    .await?;
+                planning = started.elapsed();
+                if options.analyze {
+                    self.engine.run(spliced.plan.clone())?.try_for_each(async |_| Ok(())).await?;
+                }
+                draw(&spliced, options, 0, &mut lines);
+            }
+            ast::Statement::Insert(insert) => {
+                let environment = match options.analyze {
+                    true => self.writing("INSERT").await?,
+                    false => self.environment().await?,
+                };
+                let insertion =
+                    self.plan_insert(&environment, insert, parameters, options.analyze).await?;
+                planning = started.elapsed();
+                if options.analyze {
+                    self.run_insert(&environment, &insertion).await?;
+                }
+                lines.push(format!("Insert on {}", insertion.table.name));
+                insertion.sources.iter().for_each(|(plan, _)| draw(plan, options, 1, &mut lines));
+            }
+            _ => bail!(
+                FeatureNotSupported,
+                "EXPLAIN supports only queries, INSERT, UPDATE, DELETE and MERGE"
+            ),
+        }
+        if options.analyze {
+            lines.push(timing("Planning", planning));
+            lines.push(timing("Execution", started.elapsed() - planning));
+        }
+        let rows: Vec<_> = lines.iter().map(|line| vec![line.as_str()]).collect();
+        Outcome::texts("EXPLAIN", columns(), &rows)
+    }
+}
+
+fn read(explain: &ast::Statement) -> Result<(Options, &ast::Statement)> {
+    let ast::Statement::Explain {
+        describe_alias: ast::DescribeAlias::Explain,
+        analyze,
+        verbose,
+        query_plan: false,
+        estimate: false,
+        format: None,
+        statement,
+        options: listed,
+    } = explain
+    else {
+        bail!(FeatureNotSupported, "this form of EXPLAIN is not supported");
+    };
+    let mut options = Options { analyze: *analyze, verbose: *verbose };
+    for option in listed.iter().flatten() {
+        let value = option.arg.as_ref().map(ToString::to_string);
+        let value = value.as_deref().unwrap_or("on").trim_matches('\'');
+        match parser::identifier(&option.name).as_str() {
+            "analyze" | "analyse" => options.analyze = codec::parse_bool(value)?,
+            "verbose" => options.verbose = codec::parse_bool(value)?,
+            "costs" | "buffers" | "timing" | "summary" | "settings" | "wal" => {}
+            "format" if value.eq_ignore_ascii_case("text") => {}
+            _ => bail!(FeatureNotSupported, "the EXPLAIN option {option} is not supported"),
+        }
+    }
+    Ok((options, statement))
+}
+
+/// The subqueries that ran while planning come first, as they did in time.
+fn draw(spliced: &Spliced, options: Options, depth: usize, lines: &mut Vec<String>) {
+    for (subquery, number) in spliced.subqueries.iter().zip(1..) {
+        lines.push(format!("{}InitPlan {number}", margin(depth)));
+        draw_operator(&**subquery, options, depth + 1, lines);
+    }
+    draw_operator(&*spliced.plan, options, depth, lines);
+}
+
+fn draw_operator(
+    operator: &dyn ExecutionPlan,
+    options: Options,
+    depth: usize,
+    lines: &mut Vec<String>,
+) {
+    // These only keep the query within its share of the machine.
+    let is_shown = options.verbose || !(is_relay(operator) || operator.name() == "CooperativeExec");
+    if is_shown {
+        let text = DisplayableExecutionPlan::new(operator).one_line().to_string();
+        let counts =
+            operator.metrics().filter(|_| options.analyze).map(|metrics| counts(&metrics, options));
+        let counts =
+            counts.filter(|counts| !counts.is_empty()).map(|counts| format!("  [{counts}]"));
+        lines.push(format!("{}{}{}", margin(depth), text.trim_end(), counts.unwrap_or_default()));
+    }
+    for (stage, counts) in cluster::stages(operator) {
+        let counts = if options.analyze { format!("  [{counts}]") } else { String::new() };
+        lines.push(format!("{}{stage}{counts}", margin(depth + 1)));
+    }
+    for child in operator.children() {
+        draw_operator(&**child, options, depth + usize::from(is_shown), lines);
+    }
+}
+
+fn margin(depth: usize) -> String {
+    if depth == 0 { String::new() } else { format!("{}-> ", "  ".repeat(depth - 1)) }
+}
+
+/// What an operator did, summed over its partitions.
+fn counts(metrics: &MetricsSet, options: Options) -> String {
+    let metrics = metrics.aggregate_by_name().sorted_for_display().timestamps_removed();
+    let shown = metrics.iter().filter_map(|metric| match metric.value() {
+        MetricValue::OutputRows(rows) => Some(format!("rows={}", rows.value())),
+        MetricValue::ElapsedCompute(time) => {
+            Some(format!("time={:.3} ms", time.value() as f64 / 1e6))
+        }
+        MetricValue::SpilledBytes(bytes) if bytes.value() > 0 => {
+            Some(format!("spilled_bytes={}", bytes.value()))
+        }
+        MetricValue::Count { name, count } if metric.metric_type() == MetricType::Summary => {
+            Some(format!("{name}={}", count.value()))
+        }
+        other => options.verbose.then(|| format!("{}={other}", other.name())),
+    });
+    shown.format(", ").to_string()
+}
+
+fn timing(phase: &str, time: Duration) -> String {
+    format!("{phase} Time: {:.3} ms", time.as_secs_f64() * 1e3)
+}

@@ -1,0 +1,125 @@
+//! Every request that a write or a round of upkeep makes of the store fails in turn.
+//!
+//! Whatever the fault, and whether or not the power then goes, the store reopens undamaged in the old
+//! state or the new, the client has been told nothing untrue, and a retry ends in the new state.
+
+#[path = "../../../../catalog/tests/catalog/faulty.rs"]
+#[expect(dead_code, reason = "the catalog's tests use the rest")]
+mod faulty;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Int64Type;
+use futures::TryStreamExt;
+use object_store::ObjectStore;
+use object_store::memory::InMemory;
+use skein_base::error::{Result, SqlState};
+use skein_planner::parser;
+
+use super::{Config, Engine, Outcome};
+use crate::resolve::SUPERUSER;
+use faulty::{FAULTS, Fault, FaultyStore};
+
+/// It leaves two checkpoints, a dead file, a day to merge and a day to expire.
+const HISTORY: &str = "
+    DROP TABLE hits, metrics, access_log CASCADE;
+    CREATE TABLE t (ts date, id int, n bigint, PRIMARY KEY (ts, id)) PARTITION BY RANGE (ts)
+    WITH (on_conflict = 'replace', retention = '1000 years');
+    INSERT INTO t VALUES ('2026-03-01', 1, 0), ('2026-03-01', 2, 2);
+    VACUUM;
+    INSERT INTO t VALUES ('2026-03-01', 1, 1);
+    VACUUM;
+    INSERT INTO t VALUES ('2026-03-01', 3, 3), ('0900-01-01', 4, 4)";
+const OLD: &[i64] = &[1, 2, 3, 4];
+
+async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
+    Engine::open(skein_storage::scan::Reader::new(store, None), Config::default()).await.unwrap()
+}
+
+/// Gives the first column of any rows.
+async fn run(engine: &Arc<Engine>, sql: &str) -> Result<Vec<i64>> {
+    let (mut session, mut values) = (engine.connect(SUPERUSER), Vec::new());
+    for statement in parser::parse(sql)? {
+        let outcome = session.execute(&statement, &[], Vec::new()).await?;
+        let Outcome::Rows { mut stream, .. } = outcome else { continue };
+        while let Some(batch) = stream.try_next().await? {
+            values.extend(batch.column(0).as_primitive::<Int64Type>().values());
+        }
+    }
+    values.sort_unstable();
+    Ok(values)
+}
+
+async fn reopened(files: Arc<InMemory>) -> Vec<i64> {
+    let problems = skein_catalog::check(files.clone()).await.unwrap().problems;
+    assert!(problems.is_empty(), "{problems:?}");
+    let engine = open(files).await;
+    let rows = run(&engine, "SELECT n FROM t").await.unwrap();
+    engine.close().await;
+    rows
+}
+
+/// Gives the number of steps, and the errors that the client was told.
+async fn fail_each_step(sql: &str, new: &[i64]) -> (usize, BTreeSet<&'static str>) {
+    let before = Arc::new(InMemory::new());
+    let engine = open(before.clone()).await;
+    run(&engine, HISTORY).await.unwrap();
+    engine.close().await;
+
+    let mut told = BTreeSet::new();
+    for step in 0.. {
+        let lasting = FAULTS.map(|fault| (fault, step..usize::MAX));
+        let passing = [Fault::Refused, Fault::ReplyLost].map(|fault| (fault, step..step + 1));
+        for (fault, failing) in lasting.into_iter().chain(passing) {
+            let store = FaultyStore::holding(&before);
+            let engine = open(store.clone()).await;
+            store.fail(failing.clone(), fault);
+            let outcome = run(&engine, sql).await;
+            if store.mend() <= step {
+                return (step, told);
+            }
+
+            let case = format!("{fault:?} at {failing:?} gave {outcome:?}");
+            let state = outcome.err().map(|error| error.state);
+            told.extend(state.map(SqlState::code));
+            // Upkeep is several commits, so it may fail after its change.
+            let may_be_either =
+                state == Some(SqlState::StatementCompletionUnknown) || sql == "VACUUM";
+            for files in [store.files.fork().into(), store.after_power_cut().await] {
+                let found = reopened(files).await;
+                let is_truthful = match state {
+                    None => found == new,
+                    Some(_) => found == OLD || may_be_either && found == new,
+                };
+                assert!(is_truthful, "{case}, and left {found:?}");
+            }
+
+            run(&engine, sql).await.expect(&case);
+            assert_eq!(reopened(store.after_power_cut().await).await, new, "{case}");
+            run(&engine, "VACUUM").await.expect(&case);
+            let files: Vec<_> = store.list(Some(&"data".into())).try_collect().await.unwrap();
+            let live = engine.catalog().snapshot().await.unwrap().segments().count();
+            assert_eq!(files.len(), live, "{case}");
+        }
+    }
+    unreachable!()
+}
+
+#[tokio::test]
+async fn a_batch_that_fails_at_any_step_is_stored_once_by_its_retry() {
+    let batch = "BEGIN; SET LOCAL skein.batch_id = 'b';
+                 INSERT INTO t VALUES ('2026-03-01', 2, 20), ('2026-03-02', 5, 5);
+                 UPDATE t SET n = n + 100 WHERE id = 3; COMMIT";
+    let (steps, told) = fail_each_step(batch, &[1, 4, 5, 20, 103]).await;
+    assert!(steps > 10, "{steps}");
+    assert_eq!(told, ["40003", "53100", "58030"].into());
+}
+
+#[tokio::test]
+async fn upkeep_that_fails_at_any_step_loses_nothing() {
+    let (steps, told) = fail_each_step("VACUUM", &[1, 2, 3]).await;
+    assert!(steps > 25, "{steps}");
+    assert_eq!(told, ["40003", "53100", "58030"].into());
+}

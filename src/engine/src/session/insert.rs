@@ -1,0 +1,293 @@
+//! `INSERT` and `COPY FROM`: rows stream from their source through a completer to a table writer.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::sql::sqlparser::ast;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use skein_base::error::{Result, bail, error};
+use skein_base::types::PgType;
+use skein_catalog::{ColumnDef, Privilege, TableDef};
+use skein_planner::binder::{Parameters, Planner, Query, is_default};
+use skein_planner::parser;
+use skein_query::splice::Spliced;
+use skein_storage::write::TableWriter;
+
+use super::{Description, Outcome, Session};
+use crate::resolve::{Environment, Nulls, RowCompleter, place_of};
+
+/// An `INSERT`, planned. It has several sources if rows of its `VALUES` differ in where they say
+/// `DEFAULT`.
+pub(super) struct Insertion<Plan> {
+    pub(super) table: Arc<TableDef>,
+    pub(super) sources: Vec<(Plan, RowCompleter)>,
+}
+
+impl Session {
+    pub(super) async fn insert(
+        &mut self,
+        insert: &ast::Insert,
+        parameters: Parameters,
+    ) -> Result<Outcome> {
+        let environment = self.writing("INSERT").await?;
+        let insertion = self.plan_insert(&environment, insert, parameters, true).await?;
+        let rows = self.run_insert(&environment, &insertion).await?;
+        Ok(Outcome::Done(format!("INSERT 0 {rows}")))
+    }
+
+    pub(super) async fn describe_insert(
+        &mut self,
+        insert: &ast::Insert,
+        parameters: Parameters,
+    ) -> Result<Description> {
+        let environment = self.environment().await?;
+        let (parameters, _) = environment.plan(parameters.clone(), |planner| {
+            bind(&environment, insert, &parameters, planner)?;
+            Ok(planner.context().parameters())
+        })?;
+        Ok(Description { parameters, columns: None })
+    }
+
+    pub(super) async fn plan_insert(
+        &self,
+        environment: &Arc<Environment>,
+        insert: &ast::Insert,
+        parameters: Parameters,
+        runs: bool,
+    ) -> Result<Insertion<Spliced>> {
+        let (bound, _) = environment
+            .plan(parameters.clone(), |planner| bind(environment, insert, &parameters, planner))?;
+        let mut sources = Vec::new();
+        for (source, completer) in bound.sources {
+            sources.push((
+                self.engine.splice(environment, source.plan, source.volatility, runs).await?,
+                completer,
+            ));
+        }
+        Ok(Insertion { table: bound.table, sources })
+    }
+
+    pub(super) async fn run_insert(
+        &mut self,
+        environment: &Environment,
+        insertion: &Insertion<Spliced>,
+    ) -> Result<u64> {
+        if self.repeats_batch(insertion.table.id) {
+            return Ok(0);
+        }
+        let mut writer = TableWriter::new(self.engine.store().clone(), insertion.table.clone());
+        let poured = async {
+            for (source, completer) in &insertion.sources {
+                pour(self.engine.run(source.plan.clone())?, completer, &mut writer).await?;
+            }
+            Ok(())
+        };
+        let poured = poured.await;
+        self.keep(poured, writer, environment).await
+    }
+
+    /// Stages the rows of a writer if all went well, and otherwise removes its files.
+    async fn keep(
+        &mut self,
+        poured: Result<()>,
+        writer: TableWriter,
+        environment: &Environment,
+    ) -> Result<u64> {
+        if let Err(error) = poured {
+            writer.abandon().await;
+            return Err(error);
+        }
+        let written = writer.finish(&environment.snapshot).await?;
+        self.stage(written.changes).await?;
+        Ok(written.rows)
+    }
+
+    /// The columns in which `COPY FROM` must supply rows.
+    pub async fn insert_columns(
+        &mut self,
+        table: &ast::ObjectName,
+        columns: &[ast::Ident],
+    ) -> Result<SchemaRef> {
+        let environment = self.writing("COPY FROM").await?;
+        Ok(copy_target(&environment, table, columns)?.1.input_schema())
+    }
+
+    /// Runs a `COPY FROM` whose rows are those of `stream`.
+    pub async fn insert_stream(
+        &mut self,
+        table: &ast::ObjectName,
+        columns: &[ast::Ident],
+        stream: SendableRecordBatchStream,
+    ) -> Result<u64> {
+        let outcome = self.copy_rows(table, columns, stream).await;
+        self.conclude(outcome).await
+    }
+
+    pub(super) async fn copy_rows(
+        &mut self,
+        table: &ast::ObjectName,
+        columns: &[ast::Ident],
+        stream: SendableRecordBatchStream,
+    ) -> Result<u64> {
+        let environment = self.writing("COPY FROM").await?;
+        let (table, completer) = copy_target(&environment, table, columns)?;
+        if completer.input_schema() != stream.schema() {
+            bail!(SerializationFailure, "table {} was changed during COPY", table.name);
+        }
+        if self.repeats_batch(table.id) {
+            return Ok(stream.try_fold(0, async |none, _| Ok(none)).await?);
+        }
+        let mut writer = TableWriter::new(self.engine.store().clone(), table);
+        let poured = pour(stream, &completer, &mut writer).await;
+        self.keep(poured, writer, &environment).await
+    }
+}
+
+async fn pour(
+    mut stream: SendableRecordBatchStream,
+    completer: &RowCompleter,
+    writer: &mut TableWriter,
+) -> Result<()> {
+    while let Some(batch) = stream.try_next().await? {
+        writer.write(completer.complete(batch)?).await?;
+    }
+    Ok(())
+}
+
+fn target(environment: &Environment, name: &ast::ObjectName) -> Result<Arc<TableDef>> {
+    Ok(environment.table(&parser::qualified_name(name)?, Privilege::Insert)?.def.clone())
+}
+
+fn named_columns(table: &TableDef, names: Vec<String>) -> Result<Vec<&ColumnDef>> {
+    if let Some(name) = names.iter().duplicates().next() {
+        bail!(DuplicateColumn, "column \"{name}\" specified more than once");
+    }
+    names.iter().map(|name| Ok(&table.columns[place_of(table, name)?])).collect()
+}
+
+fn completer(table: &TableDef, supplied: &[&ColumnDef], planner: &Planner) -> Result<RowCompleter> {
+    let supplied: Vec<_> = supplied.iter().map(|column| column.id).collect();
+    RowCompleter::new(table, &supplied, Nulls::Kept, planner)
+}
+
+pub(super) fn copy_target(
+    environment: &Arc<Environment>,
+    name: &ast::ObjectName,
+    columns: &[ast::Ident],
+) -> Result<(Arc<TableDef>, RowCompleter)> {
+    let table = target(environment, name)?;
+    let supplied = match columns {
+        [] => table.columns.iter().filter(|column| column.generated.is_none()).collect(),
+        _ => named_columns(&table, columns.iter().map(parser::identifier).collect())?,
+    };
+    let (completer, _) =
+        environment.plan(Parameters::default(), |planner| completer(&table, &supplied, planner))?;
+    Ok((table, completer))
+}
+
+/// Gives the statement its meaning, and its parameters their types.
+pub(super) fn bind(
+    environment: &Arc<Environment>,
+    insert: &ast::Insert,
+    parameters: &Parameters,
+    planner: &Planner,
+) -> Result<Insertion<Query>> {
+    let table = target(environment, plain_target(insert)?)?;
+    let source = insert.source.as_deref();
+    let width = source.map_or(Ok(0), |source| width(environment, source, parameters))?;
+    let names = insert.columns.iter().map(|name| Ok(parser::qualified_name(name)?.join(".")));
+    let columns = match names.collect::<Result<Vec<_>>>()? {
+        names if names.is_empty() => table.columns.iter().take(width).collect(),
+        names => named_columns(&table, names)?,
+    };
+    if width > columns.len() {
+        bail!(SyntaxError, "INSERT has more expressions than target columns");
+    } else if width < columns.len() {
+        bail!(SyntaxError, "INSERT has more target columns than expressions");
+    }
+    let mut sources = Vec::new();
+    for (query, supplied) in without_defaults(source, &columns) {
+        let types: Vec<_> = supplied.iter().map(|c| PgType::from(&c.column_type)).collect();
+        let relation = match query {
+            Some(query) => planner.query_as(&query, &types)?,
+            None => planner.adopt(LogicalPlanBuilder::empty(true).build()?)?,
+        };
+        sources.push((planner.finish(relation)?, completer(&table, &supplied, planner)?));
+    }
+    Ok(Insertion { table, sources })
+}
+
+fn plain_target(insert: &ast::Insert) -> Result<&ast::ObjectName> {
+    match insert {
+        ast::Insert {
+            table: ast::TableObject::TableName(name),
+            or: None,
+            ignore: false,
+            overwrite: false,
+            partitioned: None,
+            replace_into: false,
+            output: None,
+            ..
+        } if insert.assignments.is_empty() && insert.after_columns.is_empty() => Ok(name),
+        _ => bail!(FeatureNotSupported, "this form of INSERT is not supported"),
+    }
+}
+
+/// The rows of a source that is a bare `VALUES` list.
+fn listed_rows(source: &ast::Query) -> Option<&ast::Values> {
+    let is_bare =
+        source.order_by.is_none() && source.limit_clause.is_none() && source.fetch.is_none();
+    match &*source.body {
+        ast::SetExpr::Values(values) if is_bare => Some(values),
+        _ => None,
+    }
+}
+
+/// How many columns the source has.
+fn width(
+    environment: &Arc<Environment>,
+    source: &ast::Query,
+    parameters: &Parameters,
+) -> Result<usize> {
+    let Some(values) = listed_rows(source) else {
+        let count = |planner: &Planner| Ok(planner.query(source)?.columns.len());
+        return Ok(environment.plan(parameters.clone(), count)?.0);
+    };
+    let widths = values.rows.iter().map(|row| row.content.len()).all_equal_value();
+    widths.map_err(|_| error!(SyntaxError, "VALUES lists must all be the same length"))
+}
+
+/// A source and the columns that it supplies. No query stands for one row that supplies none.
+type Run<'a> = (Option<Cow<'a, ast::Query>>, Vec<&'a ColumnDef>);
+
+/// Cuts `VALUES` into runs of rows that say `DEFAULT` in the same places, and leaves those out.
+fn without_defaults<'a>(source: Option<&'a ast::Query>, columns: &[&'a ColumnDef]) -> Vec<Run<'a>> {
+    let has_default =
+        |values: &&ast::Values| values.rows.iter().any(|row| row.content.iter().any(is_default));
+    let Some((source, values)) =
+        source.and_then(|s| Some((s, listed_rows(s).filter(has_default)?)))
+    else {
+        return vec![(source.map(Cow::Borrowed), columns.to_vec())];
+    };
+    let mut frame = source.clone();
+    *frame.body = ast::SetExpr::Values(ast::Values { rows: Vec::new(), ..*values });
+    let defaults = |row: &ast::Parens<Vec<_>>| row.content.iter().map(is_default).collect_vec();
+    let mut runs = Vec::new();
+    for run in values.rows.chunk_by(|a, b| defaults(a) == defaults(b)) {
+        let given = columns.iter().zip(defaults(&run[0])).filter(|(_, default)| !default);
+        let supplied: Vec<_> = given.map(|(column, _)| *column).collect();
+        if supplied.is_empty() {
+            runs.extend(run.iter().map(|_| (None, Vec::new())));
+            continue;
+        }
+        let mut rows = run.to_vec();
+        rows.iter_mut().for_each(|row| row.content.retain(|value| !is_default(value)));
+        let body = Box::new(ast::SetExpr::Values(ast::Values { rows, ..*values }));
+        runs.push((Some(Cow::Owned(ast::Query { body, ..frame.clone() })), supplied));
+    }
+    runs
+}

@@ -1,0 +1,116 @@
+//! Keeping the states of materialized views on the store.
+//!
+//! They are written after the commit that adds their segment and before it is acknowledged. No
+//! answer depends on them, so a failure here is logged and left for the next round of upkeep.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use skein_base::error::Result;
+use skein_catalog::{Change, Definition, SegmentId, Snapshot, TableId, ViewDef};
+use skein_query::splice::{Rollup, shelf};
+use skein_storage::write;
+
+use super::drop::Kind;
+use super::{Engine, Outcome, Session};
+use crate::resolve::{Environment, SUPERUSER};
+
+impl Session {
+    /// Fills a view that is being created, or says why it cannot be kept.
+    pub(super) async fn materialize(
+        &self,
+        environment: &Arc<Environment>,
+        view: &ViewDef,
+    ) -> Result<()> {
+        for rollup in environment.materialized(view)?.0.rollups(&self.engine.state)? {
+            rollup.store(|_, _| true).await?;
+        }
+        Ok(())
+    }
+
+    /// There is nothing to do, but scripts written for PostgreSQL ask.
+    pub(super) async fn refresh(&mut self, name: &[String]) -> Result<Outcome> {
+        let kind = Kind::MaterializedView;
+        kind.owned(&*self.environment().await?, name)?.ok_or_else(|| kind.missing(name))?;
+        Ok(Outcome::done("REFRESH MATERIALIZED VIEW"))
+    }
+}
+
+impl Engine {
+    /// Commits, and stores what the new segments add to materialized views.
+    pub async fn commit(self: &Arc<Self>, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
+        let (tables, segments): (HashSet<TableId>, HashSet<SegmentId>) =
+            changes.iter().flat_map(added).unzip();
+        let snapshot = write::commit(self.catalog(), changes).await?;
+        if segments.is_empty() || materialized_views(&snapshot).next().is_none() {
+            return Ok(snapshot);
+        }
+        let store = async {
+            for rollup in self.rollups(|table| tables.contains(&table)).await? {
+                rollup.store(|segment, _| segments.contains(&segment.id)).await?;
+            }
+            Ok::<_, skein_base::error::Error>(())
+        };
+        if let Err(error) = store.await {
+            tracing::warn!(%error, "states of a materialized view were not stored");
+        }
+        Ok(snapshot)
+    }
+
+    /// Stores the states that are missing, and removes those of segments and views that are gone.
+    pub(super) async fn tend_materialized_views(self: &Arc<Self>) -> Result<()> {
+        // Listed first, so that the states of a commit that comes between are not taken for strays.
+        let mut strays: HashSet<_> = shelf::files(&**self.store()).await?.into_iter().collect();
+        let stored = strays.clone();
+        for rollup in self.rollups(|_| true).await? {
+            for file in rollup.files() {
+                strays.remove(&file);
+            }
+            if let Err(error) = rollup.store(|_, file| !stored.contains(file)).await {
+                tracing::warn!(%error, "states of a materialized view were not stored");
+            }
+        }
+        for file in strays {
+            shelf::remove(&**self.store(), &file).await?;
+        }
+        Ok(())
+    }
+
+    /// Those of the views that read a `wanted` table, as of the latest commit.
+    async fn rollups(
+        self: &Arc<Self>,
+        wanted: impl Fn(TableId) -> bool,
+    ) -> Result<Vec<Arc<Rollup>>> {
+        let environment = self.connect(SUPERUSER).environment().await?;
+        let rollups_of = |view: &ViewDef| {
+            let (materialized, reads) = environment.materialized(view)?;
+            match reads.tables.iter().any(|table| wanted(table.def.id)) {
+                true => materialized.rollups(&self.state),
+                false => Ok(Vec::new()),
+            }
+        };
+        let kept = materialized_views(&environment.snapshot).filter_map(|view| {
+            let warn = |error: &_| tracing::warn!(view = %view.name, %error, "a view is not kept");
+            rollups_of(view).inspect_err(warn).ok()
+        });
+        Ok(kept.flatten().collect())
+    }
+}
+
+fn materialized_views(snapshot: &Snapshot) -> impl Iterator<Item = &ViewDef> {
+    snapshot.definitions().filter_map(|(_, definition)| match definition {
+        Definition::View(view) if view.materialized => Some(&**view),
+        _ => None,
+    })
+}
+
+fn added(change: &Change) -> Vec<(TableId, SegmentId)> {
+    match change {
+        Change::Insert(insert) => {
+            let segments = insert.segments.iter().chain(&insert.remnants);
+            segments.map(|segment| (insert.table, segment.id)).collect()
+        }
+        Change::Rewrite { table, add, .. } => add.iter().map(|new| (*table, new.id)).collect(),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,187 @@
+//! A store, and one client's conversation with it.
+//!
+//! An [`Engine`] is opened once; each connection has a [`Session`], which owns its settings and its
+//! transaction. `dispatch` holds the list of the statements that skein runs. Nothing else is ever
+//! handed to DataFusion, whose own `COPY`, `SET` and `DELETE` would reach files, options and rows
+//! that they must not.
+
+mod alter;
+mod answer;
+mod batch;
+mod comment;
+mod copy;
+mod create;
+mod create_as;
+mod dispatch;
+mod drop;
+mod engine;
+mod explain;
+#[cfg(test)]
+mod fault_tests;
+mod grants;
+mod insert;
+mod materialized;
+mod modify;
+mod query;
+mod roles;
+mod series;
+mod settings;
+mod transaction;
+mod truncate;
+mod upkeep;
+mod vacuum;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::ScalarValue;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::memory::MemoryStream;
+use skein_base::codec::Zone;
+use skein_base::error::{Error, Result, SqlState};
+use skein_base::types::{Column, PgType};
+use skein_planner::binder::Parameters;
+use skein_planner::parser::Statement;
+
+pub use engine::{Config, Engine};
+pub use transaction::TransactionStatus;
+
+use crate::resolve::Connection;
+use crate::system::settings::{REPORTED, Values};
+use transaction::Transaction;
+
+pub struct Session {
+    engine: Arc<Engine>,
+    connection: Arc<Connection>,
+    /// Of the role that logged in, if one did. Unlike a name, it is never given to another.
+    role_id: Option<u32>,
+    transaction: Option<Transaction>,
+    /// Whether statements outside a block wait for [`Session::end_implicit`] to be committed.
+    batching: bool,
+    notices: Vec<Notice>,
+    /// The settings that the client was last told.
+    reported: Option<Arc<Values>>,
+}
+
+/// What a statement takes and gives.
+pub struct Description {
+    pub parameters: Vec<PgType>,
+    /// `None` if it returns no rows.
+    pub columns: Option<Vec<Column>>,
+}
+
+pub enum Outcome {
+    /// `tag` is `SELECT`, which the count of rows follows, or `SHOW` or `EXPLAIN`.
+    Rows { columns: Vec<Column>, stream: SendableRecordBatchStream, tag: &'static str },
+    /// With its command tag.
+    Done(String),
+}
+
+/// Something that the client should know but that is not an error.
+pub struct Notice {
+    pub state: SqlState,
+    pub warning: bool,
+    pub message: String,
+}
+
+impl Session {
+    /// Plans a statement without running it. `declared` holds the types that the client gave.
+    pub async fn describe(
+        &mut self,
+        statement: &Statement,
+        declared: &[Option<PgType>],
+    ) -> Result<Description> {
+        let parameters = Parameters { types: declared.to_vec(), values: None };
+        self.describe_statement(statement, parameters).await
+    }
+
+    /// Runs a statement whose parameters have the `types` that [`Self::describe`] gave.
+    pub async fn execute(
+        &mut self,
+        statement: &Statement,
+        types: &[PgType],
+        values: Vec<ScalarValue>,
+    ) -> Result<Outcome> {
+        let types = types.iter().copied().map(Some).collect();
+        let parameters = Parameters { types, values: Some(values) };
+        let outcome = Box::pin(self.run(statement, parameters)).await;
+        self.conclude(outcome).await
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.connection.pid
+    }
+
+    pub fn role_id(&self) -> Option<u32> {
+        self.role_id
+    }
+
+    pub fn settings(&self) -> Arc<Values> {
+        self.connection.settings.lock().current().clone()
+    }
+
+    pub fn zone(&self) -> Zone {
+        self.settings().zone
+    }
+
+    pub fn statement_timeout(&self) -> Option<Duration> {
+        self.settings().duration("statement_timeout")
+    }
+
+    /// The reported settings that have changed since the last call: at first, all of them.
+    pub fn take_reported(&mut self) -> Vec<(&'static str, String)> {
+        let now = self.settings();
+        let before = self.reported.replace(now.clone());
+        let changed = |name: &&str| match &before {
+            Some(before) => !Arc::ptr_eq(before, &now) && before.of(name) != now.of(name),
+            None => true,
+        };
+        REPORTED.into_iter().filter(changed).map(|name| (name, now.of(name).to_owned())).collect()
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// Says that what would have been an error was let pass, as `IF EXISTS` asks.
+    fn skip(&mut self, reason: Error) {
+        self.notify(Error::new(SqlState::SuccessfulCompletion, format!("{reason}, skipping")));
+    }
+
+    fn notify(&mut self, notice: Error) {
+        if !matches!(self.settings().of("client_min_messages"), "warning" | "error") {
+            let Error { state, message, .. } = notice;
+            self.notices.push(Notice { state, warning: false, message });
+        }
+    }
+
+    fn warn(&mut self, warning: Error) {
+        if self.settings().of("client_min_messages") != "error" {
+            let Error { state, message, .. } = warning;
+            self.notices.push(Notice { state, warning: true, message });
+        }
+    }
+}
+
+impl Outcome {
+    fn done(tag: &str) -> Self {
+        Self::Done(tag.to_owned())
+    }
+
+    /// Rows of text that are already at hand.
+    fn texts(tag: &'static str, columns: Vec<Column>, rows: &[Vec<&str>]) -> Result<Self> {
+        let fields: Vec<_> = columns.iter().map(|column| column.ty.field(&column.name)).collect();
+        let schema = Arc::new(Schema::new(fields));
+        let texts = |place| StringViewArray::from_iter_values(rows.iter().map(|row| row[place]));
+        let arrays = (0..columns.len()).map(|place: usize| Arc::new(texts(place)) as ArrayRef);
+        let batch = RecordBatch::try_new(schema.clone(), arrays.collect())?;
+        let stream = Box::pin(MemoryStream::try_new(vec![batch], schema, None)?);
+        Ok(Self::Rows { columns, stream, tag })
+    }
+}
+
+fn text_columns(names: &[&str]) -> Vec<Column> {
+    names.iter().map(|name| Column { name: (*name).to_owned(), ty: PgType::Text }).collect()
+}

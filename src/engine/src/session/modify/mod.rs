@@ -1,0 +1,213 @@
+//! `UPDATE`, `DELETE`, `MERGE`, and an `INSERT` with `ON CONFLICT` or `RETURNING`.
+//!
+//! Each is a query that lists the changes to make, which a table editor then makes. Nothing is
+//! staged, and no row is returned, until all of that has succeeded.
+
+mod apply;
+mod new_keys;
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::TryStreamExt;
+use skein_base::error::Result;
+use skein_base::exec::StashTable;
+use skein_catalog::Change;
+use skein_planner::binder::{Input, Matching, Modify, Parameters, Query};
+use skein_query::splice::Spliced;
+
+use super::insert::{self, Insertion};
+use super::{Description, Outcome, Session};
+use crate::resolve::{Environment, Modification};
+use apply::Applier;
+use new_keys::NewKeys;
+
+/// How often a statement is run before its client is told that others keep overtaking it.
+const ATTEMPTS: usize = 20;
+
+/// What came of running a statement.
+pub(super) struct Modified {
+    pub(super) outcome: Outcome,
+    /// What was run, for `EXPLAIN ANALYZE`.
+    pub(super) plans: Vec<Spliced>,
+}
+
+impl Session {
+    pub(super) async fn describe_modify(
+        &mut self,
+        statement: &Modify<'_>,
+        parameters: Parameters,
+    ) -> Result<Description> {
+        let (bound, _) = bind(&self.environment().await?, statement, &parameters)?;
+        let columns = bound.returning.map(|(_, query)| query.columns);
+        Ok(Description { parameters: bound.changes.parameters, columns })
+    }
+
+    /// The plans that the statement would run.
+    pub(super) async fn plan_modify(
+        &mut self,
+        statement: &Modify<'_>,
+        parameters: Parameters,
+    ) -> Result<Vec<Spliced>> {
+        let environment = self.environment().await?;
+        let (bound, insertion) = bind(&environment, statement, &parameters)?;
+        let sources = insertion.map(|insertion| insertion.sources).unwrap_or_default();
+        let mut plans = Vec::new();
+        for query in
+            sources.iter().map(|source| &source.0).chain([&bound.changes]).collect::<Vec<_>>()
+        {
+            plans.push(self.splice(&environment, query, false).await?);
+        }
+        Ok(plans)
+    }
+
+    /// Under `READ COMMITTED`, a statement whose rows others changed meanwhile starts again.
+    pub(super) async fn modify(
+        &mut self,
+        statement: &Modify<'_>,
+        parameters: Parameters,
+    ) -> Result<Modified> {
+        let table = Modification::table(&*self.writing(statement.verb).await?, statement)?.def.id;
+        let only_appends =
+            matches!(statement.input, Input::Proposed(insert) if insert.on.is_none());
+        let turn = if only_appends { None } else { Some(self.take_turn(table).await?) };
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            let environment = self.environment().await?;
+            if self.repeats_batch(table) {
+                return self.skip_modify(&environment, statement, &parameters).await;
+            }
+            let (changes, modified) = self.attempt(&environment, statement, &parameters).await?;
+            if attempts.next().is_none() {
+                self.stage(changes).await?;
+            } else if !self.stage_unless_overtaken(changes).await? {
+                continue;
+            }
+            if let Some(turn) = turn {
+                self.end_turn(table, turn);
+            }
+            return Ok(modified);
+        }
+    }
+
+    /// Answers as if the statement had found no rows.
+    async fn skip_modify(
+        &self,
+        environment: &Arc<Environment>,
+        statement: &Modify<'_>,
+        parameters: &Parameters,
+    ) -> Result<Modified> {
+        let (bound, _) = bind(environment, statement, parameters)?;
+        let outcome = self.outcome(environment, statement, &bound, 0).await?;
+        Ok(Modified { outcome, plans: Vec::new() })
+    }
+
+    async fn attempt(
+        &self,
+        environment: &Arc<Environment>,
+        statement: &Modify<'_>,
+        parameters: &Parameters,
+    ) -> Result<(Vec<Change>, Modified)> {
+        let (bound, insertion) = bind(environment, statement, parameters)?;
+        let mut plans = Vec::new();
+        if let Some((insertion, proposed)) = insertion.zip(bound.proposed.as_ref()) {
+            plans = self.propose(environment, statement, insertion, proposed).await?;
+        }
+        let spliced = self.splice(environment, &bound.changes, true).await?;
+        let mut applier = Applier::new(self.engine.store().clone(), statement, &bound)?;
+        let applied = async {
+            let mut changes = self.engine.run(spliced.plan.clone())?;
+            while let Some(batch) = changes.try_next().await? {
+                applier.apply(&batch).await?;
+            }
+            self.outcome(environment, statement, &bound, applier.rows).await
+        };
+        match applied.await {
+            Ok(outcome) => {
+                plans.push(spliced);
+                let matched_by = bound.matched_by.clone();
+                let changes = applier.editor.finish(&environment.snapshot, matched_by).await?;
+                Ok((changes, Modified { outcome, plans }))
+            }
+            Err(error) => {
+                applier.editor.abandon().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Completes the rows of an `INSERT`. With `DO NOTHING`, the first of each key stands for all.
+    async fn propose(
+        &self,
+        environment: &Environment,
+        statement: &Modify<'_>,
+        insertion: Insertion<Query>,
+        proposed: &StashTable,
+    ) -> Result<Vec<Spliced>> {
+        let mut keys = match statement.acts_on(Matching::Both) {
+            true => None,
+            false => NewKeys::for_conflicts(statement, &insertion.table)?,
+        };
+        let mut plans = Vec::new();
+        for (source, completer) in insertion.sources {
+            let spliced = self.splice(environment, &source, true).await?;
+            let mut batches = self.engine.run(spliced.plan.clone())?;
+            while let Some(batch) = batches.try_next().await? {
+                let mut rows = completer.complete(batch)?;
+                if let Some(keys) = &mut keys {
+                    rows = keys.firsts(&rows)?;
+                }
+                proposed.push(rows.columns().to_vec())?;
+            }
+            plans.push(spliced);
+        }
+        Ok(plans)
+    }
+
+    /// Runs `RETURNING` to its end, since an error in it must fail the statement.
+    async fn outcome(
+        &self,
+        environment: &Environment,
+        statement: &Modify<'_>,
+        bound: &Modification,
+        changed: usize,
+    ) -> Result<Outcome> {
+        let tag = if statement.verb == "INSERT" { "INSERT 0" } else { statement.verb };
+        let Some((_, query)) = &bound.returning else {
+            return Ok(Outcome::Done(format!("{tag} {changed}")));
+        };
+        let mut batches = self.engine.run(self.splice(environment, query, true).await?.plan)?;
+        let rows = StashTable::new(batches.schema());
+        while let Some(batch) = batches.try_next().await? {
+            rows.push(batch.columns().to_vec())?;
+        }
+        let stream = RecordBatchStreamAdapter::new(batches.schema(), rows.batches().err_into());
+        Ok(Outcome::Rows { columns: query.columns.clone(), stream: Box::pin(stream), tag })
+    }
+
+    async fn splice(
+        &self,
+        environment: &Environment,
+        query: &Query,
+        runs: bool,
+    ) -> Result<Spliced> {
+        self.engine.splice(environment, query.plan.clone(), query.volatility, runs).await
+    }
+}
+
+fn bind(
+    environment: &Arc<Environment>,
+    statement: &Modify,
+    parameters: &Parameters,
+) -> Result<(Modification, Option<Insertion<Query>>)> {
+    let (bound, _) = environment.plan(parameters.clone(), |planner| {
+        let insertion = match statement.input {
+            Input::Proposed(insert) => {
+                Some(insert::bind(environment, insert, parameters, planner)?)
+            }
+            _ => None,
+        };
+        Ok((Modification::bind(environment, statement, planner)?, insertion))
+    })?;
+    Ok(bound)
+}

@@ -1,0 +1,72 @@
+//! The path of a query: find its answer, or plan it on one snapshot, splice it and stream the rows.
+
+use std::sync::Arc;
+
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::{LogicalPlan, Volatility};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::Result;
+use skein_planner::binder::Parameters;
+use skein_query::runtime;
+use skein_query::splice::{self, Spliced};
+
+use super::answer::Question;
+use super::{Engine, Outcome, Session};
+use crate::resolve::Environment;
+
+impl Session {
+    pub(super) async fn query(
+        &mut self,
+        query: &ast::Query,
+        text: &str,
+        parameters: Parameters,
+    ) -> Result<Outcome> {
+        let environment = self.environment().await?;
+        let use_cache = environment.settings.is_on("skein.result_cache");
+        let question = use_cache.then(|| Question::new(text, &parameters, &environment));
+        if let Some(question) = &question
+            && let Some(answer) = question.answer(&environment).await
+        {
+            let (columns, stream) = (answer.columns.clone(), answer.rows());
+            return Ok(Outcome::Rows { columns, stream, tag: "SELECT" });
+        }
+
+        let planned = environment.plan_query(query, parameters)?;
+        let spliced =
+            self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
+        let mut stream = self.engine.run(spliced.plan)?;
+        if let Some(question) = question.filter(|_| planned.volatility == Volatility::Immutable) {
+            let cache = environment.services.cache.clone();
+            stream = question.record(cache, planned.columns.clone(), spliced.footprint, stream);
+        }
+        Ok(Outcome::Rows { columns: planned.columns, stream, tag: "SELECT" })
+    }
+}
+
+impl Engine {
+    /// Splices a query that is going to run or, for a plain `EXPLAIN`, is not.
+    pub(super) async fn splice(
+        &self,
+        environment: &Environment,
+        plan: LogicalPlan,
+        volatility: Volatility,
+        runs: bool,
+    ) -> Result<Spliced> {
+        let options = splice::Options {
+            use_cache: environment.settings.is_on("skein.result_cache"),
+            reads_clock: volatility != Volatility::Immutable,
+            run_subqueries: runs,
+        };
+        let state = match (&self.distributing, environment.settings.of("skein.distribute")) {
+            (Some([auto, _]), "auto") => auto,
+            (Some([_, always]), "always") => always,
+            _ => &self.state,
+        };
+        splice::plan(plan, state, options).await
+    }
+
+    pub(super) fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<SendableRecordBatchStream> {
+        runtime::run(plan, &self.state)
+    }
+}

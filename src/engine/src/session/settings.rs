@@ -1,0 +1,69 @@
+//! `SET`, `RESET`, `SHOW` and `DISCARD ALL`.
+
+use skein_base::error::{Result, bail, error};
+use skein_base::types::Column;
+use skein_planner::parser::Assignment;
+
+use super::{Outcome, Session, TransactionStatus, text_columns};
+use crate::system::settings::{self, SETTINGS, Scope};
+
+impl Session {
+    pub(super) async fn set(&mut self, assignments: &[Assignment], local: bool) -> Result<Outcome> {
+        if local && !self.batching && self.transaction_status() == TransactionStatus::Idle {
+            self.warn(error!(
+                NoActiveSqlTransaction,
+                "this SET lasts only for a transaction block"
+            ));
+        }
+        self.assign(assignments, if local { Scope::Transaction } else { Scope::Session }).await?;
+        Ok(Outcome::done("SET"))
+    }
+
+    pub(super) async fn assign(&mut self, assignments: &[Assignment], scope: Scope) -> Result<()> {
+        for Assignment { setting, values } in assignments {
+            self.set_one(setting, settings::joined(setting, values)?.as_deref(), scope).await?;
+        }
+        Ok(())
+    }
+
+    async fn set_one(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
+        let roles = self.engine.catalog().snapshot().await?;
+        let roles = self.transaction().own_view(&roles).unwrap_or(roles);
+        self.connection.set(name, value, scope, &roles)
+    }
+
+    pub(super) async fn reset(&mut self, name: Option<&str>) -> Result<Outcome> {
+        match name {
+            Some(name) => self.set_one(name, None, Scope::Session).await?,
+            None => self.connection.settings.lock().reset_all(),
+        }
+        Ok(Outcome::done("RESET"))
+    }
+
+    pub(super) async fn discard_all(&mut self) -> Result<Outcome> {
+        if self.transaction_status() != TransactionStatus::Idle {
+            bail!(ActiveSqlTransaction, "DISCARD ALL cannot run inside a transaction block");
+        }
+        self.reset(Some("role")).await?;
+        self.reset(None).await?;
+        Ok(Outcome::done("DISCARD ALL"))
+    }
+
+    pub(super) fn show_columns(&self, name: Option<&str>) -> Result<Vec<Column>> {
+        Ok(match name {
+            Some(name) => text_columns(&[self.settings().get(name)?.0]),
+            None => text_columns(&["name", "setting", "description"]),
+        })
+    }
+
+    pub(super) fn show(&self, name: Option<&str>) -> Result<Outcome> {
+        let values = self.settings();
+        let rows = match name {
+            Some(name) => vec![vec![values.get(name)?.1]],
+            None => {
+                SETTINGS.iter().map(|s| vec![s.name, values.of(s.name), s.description]).collect()
+            }
+        };
+        Outcome::texts("SHOW", self.show_columns(name)?, &rows)
+    }
+}

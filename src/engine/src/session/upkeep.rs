@@ -1,0 +1,142 @@
+//! Keeping a store in shape: in the background of a server, or at once for `VACUUM`.
+//!
+//! Every step is safe to run at any time, in several processes, and to stop half way.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{NaiveDate, Utc};
+use skein_base::error::Result;
+use skein_catalog::{Change, Definition, Error as CatalogError, Table, TableId};
+use skein_storage::write::{self, Effort};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Engine;
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Expire,
+    Compact,
+    TendViews,
+    SweepSegments,
+    Checkpoint,
+    SweepRecords,
+    SweepStaging,
+}
+
+/// The steps in order, each with the number of rounds from one background run to the next.
+const STEPS: &[(Step, u64)] = &[
+    (Step::Expire, 60),
+    (Step::Compact, 1),
+    (Step::TendViews, 5),
+    (Step::SweepSegments, 15),
+    (Step::Checkpoint, 60),
+    (Step::SweepRecords, 15),
+    (Step::SweepStaging, 60),
+];
+
+/// A day whose merge has failed is left alone until the next round that is a multiple of this.
+const RETRY_ROUNDS: u64 = 60;
+
+/// One `VACUUM`, or the whole of a server's background work.
+struct Upkeep {
+    engine: Arc<Engine>,
+    /// `None` stands for all.
+    tables: Option<Vec<TableId>>,
+    effort: Effort,
+    failed: HashSet<(TableId, Option<NaiveDate>)>,
+}
+
+impl Engine {
+    /// Does a round of upkeep every `interval`, until the handle is dropped. Zero does none.
+    pub fn keep_up(self: &Arc<Self>, interval: Duration) -> AbortOnDropHandle<()> {
+        let mut upkeep = Upkeep::new(self, None, Effort::Background);
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            for round in (0..).take_while(|_| !interval.is_zero()) {
+                tokio::time::sleep(interval).await;
+                if round % RETRY_ROUNDS == 0 {
+                    upkeep.failed.clear();
+                }
+                for &(step, rounds) in STEPS {
+                    if round % rounds == 0
+                        && let Err(error) = upkeep.run(step).await
+                    {
+                        tracing::warn!(?step, %error, "upkeep failed, and will be tried again");
+                    }
+                }
+            }
+        }))
+    }
+
+    /// Does every step now. One that fails does not keep the others from freeing space.
+    pub(super) async fn vacuum(
+        self: &Arc<Self>,
+        tables: Vec<TableId>,
+        effort: Effort,
+    ) -> Result<()> {
+        let (mut upkeep, mut outcome) = (Upkeep::new(self, Some(tables), effort), Ok(()));
+        for &(step, _) in STEPS {
+            outcome = outcome.and(upkeep.run(step).await);
+        }
+        outcome
+    }
+}
+
+impl Upkeep {
+    fn new(engine: &Arc<Engine>, tables: Option<Vec<TableId>>, effort: Effort) -> Self {
+        Self { engine: engine.clone(), tables, effort, failed: HashSet::new() }
+    }
+
+    async fn run(&mut self, step: Step) -> Result<()> {
+        let catalog = self.engine.catalog();
+        match step {
+            Step::Expire => self.expire().await,
+            Step::Compact => self.compact().await,
+            Step::TendViews => self.engine.tend_materialized_views().await,
+            Step::SweepSegments => Ok(catalog.sweep_segments().await?),
+            Step::Checkpoint => Ok(catalog.checkpoint().await?),
+            Step::SweepRecords => Ok(catalog.sweep_records().await?),
+            Step::SweepStaging => Ok(catalog.sweep_staging().await?),
+        }
+    }
+
+    async fn tables(&self) -> Result<Vec<Arc<Table>>> {
+        let latest = self.engine.catalog().snapshot().await?;
+        let is_chosen = |id| self.tables.as_ref().is_none_or(|chosen| chosen.contains(&id));
+        Ok(latest.tables().filter(|table| is_chosen(table.def.id)).cloned().collect())
+    }
+
+    async fn expire(&self) -> Result<()> {
+        let today = Utc::now().date_naive();
+        for table in self.tables().await? {
+            let first_kept = table.def.retention.and_then(|period| period.first_day_kept(today));
+            let Some(before) = first_kept else { continue };
+            // The period may be lengthened at this very moment.
+            let unchanged = Change::Require(Definition::Table(table.def.clone()));
+            let expire = Change::Expire { table: table.def.id, before };
+            match self.engine.catalog().commit(vec![unchanged, expire]).await {
+                Ok(_) | Err(CatalogError::Conflict(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes on past a day that fails, so that one damaged segment does not stop all merging.
+    async fn compact(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for table in self.tables().await? {
+            for merge in write::due_merges(&table, self.effort, Utc::now()) {
+                let day = (table.def.id, merge.day());
+                if !self.failed.contains(&day)
+                    && let Err(error) = write::merge(self.engine.catalog(), &table.def, merge).await
+                {
+                    self.failed.insert(day);
+                    outcome = outcome.and(Err(error));
+                }
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,36 @@
+//! `VACUUM`: the server's background upkeep, done at once.
+
+use skein_base::error::{Result, bail};
+use skein_catalog::{ObjectName, Privilege, TableId};
+use skein_storage::write::Effort;
+
+use super::{Outcome, Session};
+use crate::resolve::Environment;
+
+impl Session {
+    pub(super) async fn vacuum(&mut self, full: bool, names: &[Vec<String>]) -> Result<Outcome> {
+        if !self.transaction().is_fresh() {
+            bail!(ActiveSqlTransaction, "VACUUM cannot run inside a transaction block");
+        }
+        let tables = chosen(&*self.writing("VACUUM").await?, names)?;
+        // Or the statement itself would hold the files that it is to remove.
+        self.transaction().release();
+        self.engine.vacuum(tables, if full { Effort::Full } else { Effort::Now }).await?;
+        Ok(Outcome::done("VACUUM"))
+    }
+}
+
+/// The tables named, which the user must own, or else all that the user owns.
+fn chosen(environment: &Environment, names: &[Vec<String>]) -> Result<Vec<TableId>> {
+    let rights = environment.rights();
+    if names.is_empty() {
+        let owned = environment.snapshot.tables().filter(|table| rights.acts_as(&table.def.owner));
+        return Ok(owned.map(|table| table.def.id).collect());
+    }
+    let owned = |name: &Vec<String>| {
+        let def = &environment.table(name, Privilege::Select)?.def;
+        rights.require_owner(&ObjectName::Relation(def.name.clone()), &def.owner)?;
+        Ok(def.id)
+    };
+    names.iter().map(owned).collect()
+}

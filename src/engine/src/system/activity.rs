@@ -1,0 +1,203 @@
+//! The connections of this process: what each is doing, and the signals that stop it.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chrono::Utc;
+use parking_lot::Mutex;
+use skein_base::error::{Error, Result, bail, error};
+use tokio::sync::watch;
+
+/// How much of a statement's text is kept for `pg_stat_activity`.
+const QUERY_BYTES: usize = 1023;
+
+#[derive(Clone, Default)]
+pub struct Activity(Arc<Mutex<BTreeMap<i32, Arc<Backend>>>>);
+
+impl Activity {
+    pub fn register(&self, pid: i32, user: String, client: SocketAddr) -> Registration {
+        let backend = Arc::new(Backend {
+            pid,
+            secret: rand::random(),
+            user,
+            client,
+            started: now(),
+            status: Mutex::default(),
+            signal: watch::Sender::new(Signal::None),
+            deadline: Mutex::default(),
+        });
+        self.0.lock().insert(pid, backend.clone());
+        Registration { activity: self.clone(), backend }
+    }
+
+    pub fn find(&self, pid: i32) -> Option<Arc<Backend>> {
+        self.0.lock().get(&pid).cloned()
+    }
+
+    pub fn backends(&self) -> Vec<Arc<Backend>> {
+        self.0.lock().values().cloned().collect()
+    }
+
+    pub fn terminate_all(&self) {
+        self.0.lock().values().for_each(|backend| backend.terminate());
+    }
+}
+
+/// Keeps a connection listed until it is dropped.
+pub struct Registration {
+    activity: Activity,
+    backend: Arc<Backend>,
+}
+
+impl Deref for Registration {
+    type Target = Arc<Backend>;
+
+    fn deref(&self) -> &Arc<Backend> {
+        &self.backend
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.activity.0.lock().remove(&self.backend.pid);
+    }
+}
+
+/// The server's side of one connection, which PostgreSQL calls a backend.
+pub struct Backend {
+    pub pid: i32,
+    /// What a cancel request must know besides the pid.
+    pub secret: u32,
+    pub user: String,
+    pub(super) client: SocketAddr,
+    pub(super) started: i64,
+    pub(super) status: Mutex<Status>,
+    signal: watch::Sender<Signal>,
+    /// When the running statement times out.
+    deadline: Mutex<Option<Instant>>,
+}
+
+/// Times are in microseconds since 1970.
+#[derive(Clone, Default)]
+pub(super) struct Status {
+    pub(super) application: String,
+    pub(super) state: State,
+    pub(super) changed: Option<i64>,
+    pub(super) transaction_began: Option<i64>,
+    /// The statement that runs now or ran last.
+    pub(super) query: String,
+    pub(super) query_began: Option<i64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum State {
+    #[default]
+    Idle,
+    Active,
+    InTransaction,
+    InFailedTransaction,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Signal {
+    None,
+    Cancel,
+    Terminate,
+}
+
+impl Backend {
+    pub fn name_application(&self, name: String) {
+        self.status.lock().application = name;
+    }
+
+    pub fn work(&self, query: &str) {
+        let mut status = self.status.lock();
+        query[..query.floor_char_boundary(QUERY_BYTES)].clone_into(&mut status.query);
+        status.enter(State::Active);
+        status.query_began = status.changed;
+    }
+
+    /// The start of the statement that runs now or ran last.
+    pub fn query(&self) -> String {
+        self.status.lock().query.clone()
+    }
+
+    pub fn enter(&self, state: State) {
+        self.status.lock().enter(state);
+    }
+
+    /// Ends the statement that is running, if one is.
+    pub fn cancel(&self) {
+        self.replace(Signal::None, Signal::Cancel);
+    }
+
+    /// Drops a cancel that has been obeyed, or that came when nothing was running.
+    pub fn forget_cancel(&self) {
+        self.replace(Signal::Cancel, Signal::None);
+    }
+
+    fn replace(&self, old: Signal, new: Signal) {
+        self.signal.send_if_modified(|signal| {
+            let found = *signal == old;
+            *signal = if found { new } else { *signal };
+            found
+        });
+    }
+
+    /// Ends the connection.
+    pub fn terminate(&self) {
+        self.signal.send_replace(Signal::Terminate);
+    }
+
+    pub fn is_terminated(&self) -> bool {
+        *self.signal.borrow() == Signal::Terminate
+    }
+
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        *self.deadline.lock() = timeout.map(|timeout| Instant::now() + timeout);
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.deadline.lock().map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+
+    /// Fails if the running statement must stop.
+    pub fn check(&self) -> Result<()> {
+        match *self.signal.borrow() {
+            Signal::Terminate => Err(terminated()),
+            Signal::Cancel => bail!(QueryCanceled, "canceling statement due to user request"),
+            Signal::None if self.time_left() == Some(Duration::ZERO) => Err(timed_out()),
+            Signal::None => Ok(()),
+        }
+    }
+
+    /// Waits until the connection is terminated or, if `cancellable`, its statement is cancelled.
+    pub async fn signalled(&self, cancellable: bool) {
+        let least = if cancellable { Signal::Cancel } else { Signal::Terminate };
+        let _ = self.signal.subscribe().wait_for(|signal| *signal >= least).await;
+    }
+}
+
+impl Status {
+    fn enter(&mut self, state: State) {
+        let now = now();
+        (self.state, self.changed) = (state, Some(now));
+        self.transaction_began =
+            (state != State::Idle).then(|| self.transaction_began.unwrap_or(now));
+    }
+}
+
+pub fn terminated() -> Error {
+    error!(AdminShutdown, "terminating connection due to administrator command")
+}
+
+pub fn timed_out() -> Error {
+    error!(QueryCanceled, "canceling statement due to statement timeout")
+}
+
+fn now() -> i64 {
+    Utc::now().timestamp_micros()
+}

@@ -1,0 +1,202 @@
+//! What `pg_get_*` and their kin say about objects: definitions, comments and sizes.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use skein_base::error::Result;
+use skein_base::types::PgType::{self, Bool, Int4, Int8, Name, Oid, Regclass, Text};
+use skein_catalog::{ObjectName, TableDef};
+use skein_planner::parser::{FunctionDefinition, Returns};
+
+use super::objects::qualified;
+use super::{Call, Function, NAME_OR_OID, function, give};
+use crate::resolve::function_definition;
+use crate::system::inventory::{CONSTRAINT_OFFSET, Class, INDEX_OFFSET, key_places};
+use crate::system::names::quote;
+use crate::system::tables::stored_size;
+
+/// The answer about a kind of object that skein does not have.
+fn nothing(_: &Call) -> Result<Option<String>> {
+    Ok(None)
+}
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("col_description", &[Oid, Int4], Text, column_description),
+    function("format_type", &[Oid, Int4], Text, format_type).taking_nulls(),
+    function("obj_description", &[Oid, Name], Text, description).optional(1),
+    function("pg_database_size", &[NAME_OR_OID], Int8, database_size),
+    function("pg_encoding_to_char", &[Int4], Name, |call| {
+        give(if call.oid(0) == 6 { "UTF8" } else { "" })
+    }),
+    function("pg_get_constraintdef", &[Oid, Bool], Text, constraint_definition).optional(1),
+    function("pg_get_expr", &[Text, Oid, Bool], Text, |call| give(call.text(0))).optional(1),
+    function("pg_get_function_arguments", &[Oid], Text, |call| {
+        give(definition(call)?.map(|function| function.signature()))
+    }),
+    function("pg_get_function_identity_arguments", &[Oid], Text, identity_arguments),
+    function("pg_get_function_result", &[Oid], Text, function_result),
+    function("pg_get_function_sqlbody", &[Oid], Text, nothing),
+    function("pg_get_functiondef", &[Oid], Text, |call| {
+        give(
+            call.inventory
+                .functions
+                .get(&call.oid(0))
+                .map(|function| format!("{}\n", function.sql)),
+        )
+    }),
+    function("pg_get_indexdef", &[Oid, Int4, Bool], Text, index_definition).optional(2),
+    function("pg_get_partkeydef", &[Oid], Text, nothing),
+    function("pg_get_ruledef", &[Oid, Bool], Text, nothing).optional(1),
+    function("pg_get_serial_sequence", &[Text, Text], Text, nothing),
+    function("pg_get_statisticsobjdef_columns", &[Oid], Text, nothing),
+    function("pg_get_triggerdef", &[Oid, Bool], Text, nothing).optional(1),
+    function("pg_get_userbyid", &[Oid], Name, user_name),
+    function("pg_get_viewdef", &[Regclass, Bool], Text, view_definition).optional(1),
+    function("pg_get_viewdef", &[Regclass, Int4], Text, view_definition),
+    function("pg_indexes_size", &[Regclass], Int8, |_| give(0)),
+    function("pg_relation_is_publishable", &[Regclass], Bool, |_| give(false)),
+    function("pg_relation_size", &[Regclass, Text], Int8, relation_size).optional(1),
+    function("pg_size_pretty", &[PgType::Numeric(None)], Text, pretty_size),
+    function("pg_stat_get_numscans", &[Oid], Int8, nothing),
+    function("pg_table_size", &[Regclass], Int8, relation_size),
+    function("pg_tablespace_location", &[Oid], Text, |_| give("")),
+    function("pg_total_relation_size", &[Regclass], Int8, relation_size),
+    function("shobj_description", &[Oid, Name], Text, description),
+];
+
+fn format_type(call: &Call) -> Result<Option<String>> {
+    let modifier = call.text(1).parse().unwrap_or(-1);
+    give(call.optional(0).map(|_| match PgType::from_oid(call.oid(0)) {
+        Some(PgType::Bpchar(_)) if call.text(1) == "-1" => "bpchar".into(),
+        Some(ty) => ty.with_modifier(modifier).to_string(),
+        None if call.oid(0) == 0 => "-".into(),
+        None => "???".into(),
+    }))
+}
+
+fn user_name(call: &Call) -> Result<Option<String>> {
+    match call.inventory.roles.get(&call.oid(0)) {
+        Some(role) => give(&role.name),
+        None => give(format!("unknown (OID={})", call.oid(0))),
+    }
+}
+
+fn description(call: &Call) -> Result<Option<String>> {
+    let is_in_catalog = |object: &ObjectName| {
+        let catalog = match object {
+            ObjectName::Role(_) => "pg_authid",
+            ObjectName::Schema(_) => "pg_namespace",
+            ObjectName::Relation(_) => "pg_class",
+            ObjectName::Function(_) => "pg_proc",
+        };
+        call.optional(1).is_none_or(|asked| asked == catalog)
+    };
+    let object = call.inventory.object(call.oid(0)).filter(is_in_catalog);
+    give(object.and_then(|object| call.environment.comment(&object, None)))
+}
+
+fn column_description(call: &Call) -> Result<Option<String>> {
+    let Some(class) = call.inventory.classes.get(&call.oid(0)) else { return Ok(None) };
+    let Some(place) = (call.oid(1) as usize).checked_sub(1) else {
+        return give(call.environment.comment(&class.object(), None));
+    };
+    let column = match class {
+        Class::Table(table) => table.columns.get(place).map(|column| column.name.clone()),
+        Class::View(view) if !view.columns.is_empty() => view.columns.get(place).cloned(),
+        _ => call.inventory.columns(class, call.environment).get(place).map(|c| c.name.clone()),
+    };
+    give(column.and_then(|column| call.environment.comment(&class.object(), Some(&column))))
+}
+
+fn view_definition(call: &Call) -> Result<Option<String>> {
+    match call.inventory.classes.get(&call.oid(0)) {
+        Some(Class::View(view)) => give(format!(" {};", view.sql)),
+        _ => Ok(None),
+    }
+}
+
+fn key_columns(table: &TableDef) -> impl Iterator<Item = String> {
+    key_places(table).map(|place| quote(&table.columns[place].name))
+}
+
+fn index_definition(call: &Call) -> Result<Option<String>> {
+    let Some(Class::Index(name, table)) = call.inventory.classes.get(&call.oid(0)) else {
+        return Ok(None);
+    };
+    if let Some(place) = (call.oid(1) as usize).checked_sub(1) {
+        return give(key_columns(table).nth(place).unwrap_or_default());
+    }
+    let (index, on, columns) =
+        (quote(&name.name), qualified(&table.name), key_columns(table).join(", "));
+    give(format!("CREATE UNIQUE INDEX {index} ON {on} USING btree ({columns})"))
+}
+
+fn constraint_definition(call: &Call) -> Result<Option<String>> {
+    let index = call.oid(0).checked_sub(CONSTRAINT_OFFSET - INDEX_OFFSET);
+    match index.and_then(|index| call.inventory.classes.get(&index)) {
+        Some(Class::Index(_, table)) => {
+            give(format!("PRIMARY KEY ({})", key_columns(table).join(", ")))
+        }
+        _ => {
+            let found = call.inventory.checks().find(|(oid, ..)| *oid == call.oid(0));
+            Ok(found.map(|(.., check)| format!("CHECK ({})", check.sql)))
+        }
+    }
+}
+
+fn definition(call: &Call) -> Result<Option<Arc<FunctionDefinition>>> {
+    call.inventory
+        .functions
+        .get(&call.oid(0))
+        .map(|function| function_definition(function))
+        .transpose()
+}
+
+fn identity_arguments(call: &Call) -> Result<Option<String>> {
+    give(definition(call)?.map(|function| {
+        let mut parameters = function.parameters.iter().map(|parameter| match &parameter.name {
+            Some(name) => format!("{} {}", quote(name), parameter.ty),
+            None => parameter.ty.to_string(),
+        });
+        parameters.join(", ")
+    }))
+}
+
+fn function_result(call: &Call) -> Result<Option<String>> {
+    give(definition(call)?.map(|function| match &function.returns {
+        Returns::Scalar(ty) => ty.to_string(),
+        Returns::Table(columns) => {
+            let mut columns = columns.iter().map(|c| format!("{} {}", quote(&c.name), c.ty));
+            format!("TABLE({})", columns.join(", "))
+        }
+    }))
+}
+
+fn relation_size(call: &Call) -> Result<Option<String>> {
+    give(call.inventory.classes.get(&call.oid(0)).map(|class| match class {
+        Class::Table(table) => stored_size(table, call.environment).1,
+        _ => 0,
+    }))
+}
+
+fn database_size(call: &Call) -> Result<Option<String>> {
+    let tables = call.environment.snapshot.tables();
+    give(tables.map(|table| stored_size(&table.def, call.environment).1).sum::<u64>())
+}
+
+/// Moves to the next unit at 10,240 of the last, rounding halves away from zero.
+fn pretty_size(call: &Call) -> Result<Option<String>> {
+    let bytes: f64 = call.text(0).parse().unwrap_or_default();
+    if bytes.abs() < 10_240.0 {
+        return give(format!("{} bytes", call.text(0)));
+    }
+    let sizes = ["kB", "MB", "GB", "TB", "PB"]
+        .into_iter()
+        .zip(1..)
+        .map(|(unit, power)| ((bytes / 1024_f64.powi(power)).round(), unit));
+    give(
+        sizes
+            .find_or_last(|(size, _)| size.abs() < 10_240.0)
+            .map(|(size, unit)| format!("{size} {unit}")),
+    )
+}

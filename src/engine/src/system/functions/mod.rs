@@ -1,0 +1,260 @@
+//! The functions that read the session or the catalog.
+//!
+//! They run over few rows, so each is written for one row of text and shares one UDF.
+
+mod activity;
+mod catalog;
+mod objects;
+mod privileges;
+mod session;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, StringViewArray};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
+use skein_base::codec::{self, ColumnBuilder};
+use skein_base::error::Result;
+use skein_base::types::PgType;
+use skein_planner::binder::{Coercion, Planner, Typed, is_castable};
+
+use super::inventory::Inventory;
+use super::table::{Cell, numeric_form};
+use crate::resolve::Environment;
+
+/// As a parameter's type: an object's name as text, or else its oid.
+const NAME_OR_OID: PgType = PgType::Unknown;
+
+type Body = fn(&Call) -> Result<Option<String>>;
+
+#[derive(Clone, Copy)]
+struct Function {
+    name: &'static str,
+    parameters: &'static [PgType],
+    /// How many of the last parameters may be left out.
+    optional: usize,
+    returns: PgType,
+    /// Whether a NULL argument gives NULL without a call.
+    strict: bool,
+    volatility: Volatility,
+    body: Body,
+}
+
+const fn function(
+    name: &'static str,
+    parameters: &'static [PgType],
+    returns: PgType,
+    body: Body,
+) -> Function {
+    let volatility = Volatility::Stable;
+    Function { name, parameters, optional: 0, returns, strict: true, volatility, body }
+}
+
+impl Function {
+    const fn optional(self, optional: usize) -> Self {
+        Self { optional, ..self }
+    }
+
+    const fn taking_nulls(self) -> Self {
+        Self { strict: false, ..self }
+    }
+
+    const fn volatile(self) -> Self {
+        Self { volatility: Volatility::Volatile, ..self }
+    }
+
+    fn takes(&self, args: &[Typed]) -> bool {
+        let converts = |(arg, &parameter): (&Typed, _)| {
+            let (ty, coercion) = conversion(arg, parameter);
+            is_castable(arg.ty, ty, coercion)
+        };
+        (self.parameters.len() - self.optional..=self.parameters.len()).contains(&args.len())
+            && args.iter().zip(self.parameters).all(converts)
+    }
+
+    fn apply(self, environment: &Arc<Environment>, args: Vec<Typed>) -> Typed {
+        let is_nullary = args.is_empty();
+        let (exprs, types) = args.into_iter().map(|arg| (arg.expr, arg.ty)).unzip();
+        let signature = if is_nullary {
+            Signature::nullary(self.volatility)
+        } else {
+            Signature::variadic_any(self.volatility)
+        };
+        let udf = Udf { function: self, types, signature, environment: environment.clone() };
+        Typed { expr: ScalarUDF::new_from_impl(udf).call(exprs), ty: self.returns }
+    }
+}
+
+/// The type as which an argument is passed, and by what kind of cast.
+fn conversion(arg: &Typed, parameter: PgType) -> (PgType, Coercion) {
+    match parameter {
+        NAME_OR_OID if arg.ty == PgType::Unknown || arg.ty.is_string() => {
+            (PgType::Text, Coercion::Implicit)
+        }
+        NAME_OR_OID => (PgType::Oid, Coercion::Implicit),
+        ty if ty.is_object_name() => (ty, Coercion::Explicit),
+        ty => (ty, Coercion::Implicit),
+    }
+}
+
+/// A call of one of these functions, or `None` if none of that name takes such arguments.
+pub fn call(
+    environment: &Arc<Environment>,
+    name: &[String],
+    args: &[Typed],
+    planner: &Planner,
+) -> Result<Option<Typed>> {
+    let name = match name {
+        [name] => name,
+        [schema, name] if schema == "pg_catalog" => name,
+        _ => return Ok(None),
+    };
+    let lists = [
+        session::FUNCTIONS,
+        activity::FUNCTIONS,
+        catalog::FUNCTIONS,
+        objects::FUNCTIONS,
+        privileges::FUNCTIONS,
+    ];
+    let fits = |function: &&Function| function.name == name && function.takes(args);
+    let Some(function) = lists.into_iter().flatten().find(fits) else { return Ok(None) };
+    let cast = args.iter().zip(function.parameters).map(|(arg, &parameter)| {
+        let (ty, coercion) = conversion(arg, parameter);
+        planner.cast(arg.clone(), ty, coercion)
+    });
+    // An answer that depends on the session or the catalog is never reused.
+    planner.context().note(Volatility::Volatile);
+    Ok(Some(function.apply(environment, cast.collect::<Result<_>>()?)))
+}
+
+/// The cast of a name to one of the `reg*` types.
+pub fn object_id(environment: &Arc<Environment>, name: Typed, ty: PgType) -> Expr {
+    function("to_oid", &[PgType::Text], ty, objects::id).apply(environment, vec![name]).expr
+}
+
+/// The cast of a `reg*` type to text.
+pub fn object_name(environment: &Arc<Environment>, id: Typed) -> Expr {
+    function("to_name", &[PgType::Oid], PgType::Text, objects::name)
+        .apply(environment, vec![id])
+        .expr
+}
+
+/// One row's arguments.
+struct Call<'a> {
+    environment: &'a Arc<Environment>,
+    inventory: &'a Inventory,
+    types: &'a [PgType],
+    returns: PgType,
+    args: &'a [StringViewArray],
+    row: usize,
+}
+
+impl Call<'_> {
+    /// `None` if the argument is NULL or was left out.
+    fn optional(&self, place: usize) -> Option<&str> {
+        self.args.get(place).filter(|arg| arg.is_valid(self.row)).map(|arg| arg.value(self.row))
+    }
+
+    fn text(&self, place: usize) -> &str {
+        self.optional(place).unwrap_or_default()
+    }
+
+    fn is_true(&self, place: usize) -> bool {
+        self.text(place) == "t"
+    }
+
+    fn oid(&self, place: usize) -> u32 {
+        self.text(place).parse().unwrap_or(0)
+    }
+
+    /// The oid that a [`NAME_OR_OID`] argument stands for, where a name is one of `ty`.
+    fn object(&self, place: usize, ty: PgType) -> Result<u32> {
+        match self.types[place] {
+            PgType::Text => objects::look_up(self, self.text(place), ty),
+            _ => Ok(self.oid(place)),
+        }
+    }
+}
+
+/// What a body returns.
+fn give(value: impl Cell) -> Result<Option<String>> {
+    Ok(value.text())
+}
+
+struct Udf {
+    function: Function,
+    types: Vec<PgType>,
+    signature: Signature,
+    environment: Arc<Environment>,
+}
+
+impl ScalarUDFImpl for Udf {
+    fn name(&self) -> &str {
+        self.function.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::error::Result<DataType> {
+        Ok(self.function.returns.data_type())
+    }
+
+    fn return_field_from_args(&self, _: ReturnFieldArgs) -> datafusion::error::Result<FieldRef> {
+        Ok(Arc::new(self.function.returns.field(self.name())))
+    }
+
+    fn invoke_with_args(
+        &self,
+        call: ScalarFunctionArgs,
+    ) -> datafusion::error::Result<ColumnarValue> {
+        let (environment, types, returns) = (&self.environment, &self.types, self.function.returns);
+        let (zone, inventory) = (environment.settings.zone, &environment.inventory());
+        let mut args = Vec::new();
+        for (arg, &ty) in call.args.iter().zip(types) {
+            args.push(codec::to_text(&arg.to_array(call.number_rows)?, numeric_form(ty), zone)?);
+        }
+        let mut results = ColumnBuilder::new(numeric_form(returns), zone)?;
+        for row in 0..call.number_rows {
+            let call = Call { environment, inventory, types, returns, args: &args, row };
+            let is_skipped = self.function.strict && args.iter().any(|arg| arg.is_null(row));
+            match if is_skipped { None } else { (self.function.body)(&call)? } {
+                Some(text) => results.push_text(&text)?,
+                None => results.push_null(),
+            }
+        }
+        Ok(ColumnarValue::Array(results.finish()))
+    }
+}
+
+impl Udf {
+    fn identity(&self) -> impl Eq + Hash {
+        (self.function.name, &self.types, self.function.returns, Arc::as_ptr(&self.environment))
+    }
+}
+
+impl PartialEq for Udf {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Udf {}
+
+impl Hash for Udf {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+impl fmt::Debug for Udf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.function.name)
+    }
+}

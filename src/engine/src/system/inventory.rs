@@ -1,0 +1,206 @@
+//! Every object, stored or shipped, under its oid.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use skein_base::types::{Column, PgType};
+use skein_catalog::{
+    Check, Definition, FunctionDef, Name, ObjectName, RoleDef, SchemaDef, Snapshot, TableDef,
+    ViewDef,
+};
+
+use super::SystemTable;
+use crate::resolve::shipped::{SCHEMAS, SHIPPED};
+use crate::resolve::{Environment, PREDEFINED_ROLES, SUPERUSER};
+
+/// Shipped objects are numbered from here, below the stored ones.
+const FIRST_SHIPPED_OID: u32 = 10_000;
+
+/// A primary key is part of its table's definition, but PostgreSQL makes an index and a constraint
+/// of it. Their oids are the table's plus these.
+pub(super) const INDEX_OFFSET: u32 = 1 << 29;
+pub(super) const CONSTRAINT_OFFSET: u32 = 1 << 30;
+const CHECK_OFFSET: u32 = 1 << 31;
+
+/// The inventory of the definitions last asked about.
+#[derive(Default)]
+pub struct InventoryCache(Mutex<Option<(u64, Arc<Inventory>)>>);
+
+#[derive(Default)]
+pub(super) struct Inventory {
+    pub(super) roles: BTreeMap<u32, Arc<RoleDef>>,
+    pub(super) schemas: BTreeMap<u32, Arc<SchemaDef>>,
+    pub(super) classes: BTreeMap<u32, Class>,
+    pub(super) functions: BTreeMap<u32, Arc<FunctionDef>>,
+    oids: HashMap<ObjectName, u32>,
+    /// Only planning a view tells its shape, so that is left until it is asked for.
+    shapes: Mutex<HashMap<Name, Arc<Shape>>>,
+}
+
+/// A row of `pg_class`.
+#[derive(Clone)]
+pub(super) enum Class {
+    Table(Arc<TableDef>),
+    View(Arc<ViewDef>),
+    System(&'static SystemTable),
+    /// The primary key of a table.
+    Index(Name, Arc<TableDef>),
+}
+
+/// Empty for a view that can no longer be planned.
+#[derive(Default)]
+pub(super) struct Shape {
+    pub(super) columns: Vec<Column>,
+    pub(super) tables: Vec<Arc<TableDef>>,
+}
+
+impl Environment {
+    pub(super) fn inventory(&self) -> Arc<Inventory> {
+        let id = self.snapshot.definitions_id();
+        let mut last = self.services.inventory.0.lock();
+        match &*last {
+            Some((last_id, inventory)) if *last_id == id => inventory.clone(),
+            _ => last.insert((id, Arc::new(Inventory::of(&self.snapshot)))).1.clone(),
+        }
+    }
+}
+
+impl Inventory {
+    fn of(snapshot: &Snapshot) -> Self {
+        let mut inventory = Self::default();
+        for (name, oid) in PREDEFINED_ROLES {
+            inventory.add(oid, Definition::Role(RoleDef::new(name).into()));
+        }
+        for (name, oid, _) in SCHEMAS {
+            let schema = SchemaDef { name: name.into(), owner: SUPERUSER.into() };
+            inventory.add(oid, Definition::Schema(schema.into()));
+        }
+        let mut oids = FIRST_SHIPPED_OID..;
+        for (table, oid) in SHIPPED.tables.values().zip(&mut oids) {
+            inventory.add_class(table.oid.unwrap_or(oid), Class::System(table));
+        }
+        let views = SHIPPED.views.values().cloned().map(Definition::View);
+        let functions = SHIPPED.functions.values().cloned().map(Definition::Function);
+        let stored = snapshot.definitions().map(|(oid, definition)| (oid, definition.clone()));
+        for (oid, definition) in oids.zip(views.chain(functions)).chain(stored) {
+            inventory.add(oid, definition);
+        }
+        inventory
+    }
+
+    fn add(&mut self, oid: u32, definition: Definition) {
+        self.oids.insert(definition.name(), oid);
+        match definition {
+            Definition::Role(role) => self.roles.extend([(oid, role)]),
+            Definition::Schema(schema) => self.schemas.extend([(oid, schema)]),
+            Definition::Function(function) => self.functions.extend([(oid, function)]),
+            Definition::View(view) => self.add_class(oid, Class::View(view)),
+            Definition::Table(table) => {
+                if !table.primary_key.is_empty() {
+                    let name = Name::new(&table.name.schema, table.key_constraint());
+                    self.add_class(oid + INDEX_OFFSET, Class::Index(name, table.clone()));
+                }
+                self.add_class(oid, Class::Table(table));
+            }
+        }
+    }
+
+    fn add_class(&mut self, oid: u32, class: Class) {
+        self.oids.entry(class.object()).or_insert(oid);
+        self.classes.insert(oid, class);
+    }
+
+    /// Every `CHECK` constraint, with its own number and its table's.
+    pub(super) fn checks(&self) -> impl Iterator<Item = (u32, u32, &TableDef, &Check)> {
+        let tables = self.classes.iter().filter_map(|(&oid, class)| match class {
+            Class::Table(table) => Some((oid, &**table)),
+            _ => None,
+        });
+        let checks =
+            tables.flat_map(|(oid, table)| table.checks.iter().map(move |c| (oid, table, c)));
+        (CHECK_OFFSET..).zip(checks).map(|(own, (oid, table, check))| (own, oid, table, check))
+    }
+
+    /// 0 for what does not exist, as in PostgreSQL's catalog.
+    pub(super) fn oid(&self, object: &ObjectName) -> u32 {
+        self.oids.get(object).copied().unwrap_or(0)
+    }
+
+    pub(super) fn role_oid(&self, role: &str) -> u32 {
+        self.oid(&ObjectName::Role(role.into()))
+    }
+
+    pub(super) fn schema_oid(&self, schema: &str) -> u32 {
+        self.oid(&ObjectName::Schema(schema.into()))
+    }
+
+    pub(super) fn object(&self, oid: u32) -> Option<ObjectName> {
+        let role = || Some(ObjectName::Role(self.roles.get(&oid)?.name.clone()));
+        let schema = || Some(ObjectName::Schema(self.schemas.get(&oid)?.name.clone()));
+        let function = || Some(ObjectName::Function(self.functions.get(&oid)?.name.clone()));
+        self.classes.get(&oid).map(Class::object).or_else(role).or_else(schema).or_else(function)
+    }
+
+    /// The tables that have a primary key, with their oids and the key's name.
+    pub(super) fn keyed_tables(&self) -> impl Iterator<Item = (u32, &Name, &TableDef)> {
+        self.classes.iter().filter_map(|(oid, class)| match class {
+            Class::Index(name, table) => Some((oid - INDEX_OFFSET, name, &**table)),
+            _ => None,
+        })
+    }
+
+    pub(super) fn shape(&self, view: &Arc<ViewDef>, environment: &Arc<Environment>) -> Arc<Shape> {
+        if let Some(shape) = self.shapes.lock().get(&view.name) {
+            return shape.clone();
+        }
+        let shape = environment.view_columns(view).map(|(columns, reads)| Shape {
+            columns,
+            tables: reads.tables.iter().map(|table| table.def.clone()).collect(),
+        });
+        let shape = Arc::new(shape.unwrap_or_default());
+        self.shapes.lock().insert(view.name.clone(), shape.clone());
+        shape
+    }
+
+    pub(super) fn columns(&self, class: &Class, environment: &Arc<Environment>) -> Vec<Column> {
+        let stored = |table: &TableDef, place: usize| {
+            let column = &table.columns[place];
+            Column { name: column.name.clone(), ty: PgType::from(&column.column_type) }
+        };
+        match class {
+            Class::Table(table) => (0..table.columns.len()).map(|at| stored(table, at)).collect(),
+            Class::Index(_, table) => key_places(table).map(|at| stored(table, at)).collect(),
+            Class::View(view) => self.shape(view, environment).columns.clone(),
+            Class::System(table) => table.columns.clone(),
+        }
+    }
+}
+
+/// Where the columns of the primary key stand in the table.
+pub(super) fn key_places(table: &TableDef) -> impl Iterator<Item = usize> {
+    table.primary_key.iter().filter_map(|&id| table.position(id))
+}
+
+impl Class {
+    pub(super) fn name(&self) -> &Name {
+        match self {
+            Self::Table(table) => &table.name,
+            Self::View(view) => &view.name,
+            Self::System(table) => &table.name,
+            Self::Index(name, _) => name,
+        }
+    }
+
+    pub(super) fn object(&self) -> ObjectName {
+        ObjectName::Relation(self.name().clone())
+    }
+
+    pub(super) fn owner(&self) -> &str {
+        match self {
+            Self::Table(table) | Self::Index(_, table) => &table.owner,
+            Self::View(view) => &view.owner,
+            Self::System(_) => SUPERUSER,
+        }
+    }
+}

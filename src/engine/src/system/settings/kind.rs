@@ -1,0 +1,127 @@
+//! What values each kind of setting takes, and how it spells them back.
+
+use skein_base::codec::{self, Zone};
+use skein_base::error::{Error, Result, bail, error};
+
+use crate::system::names::split_names;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// Cannot be set.
+    Fixed,
+    /// Can be set only to its default, or to these other spellings of it.
+    Only(&'static [&'static str]),
+    Choice(&'static [&'static str]),
+    Bool,
+    Text,
+    Milliseconds,
+    FloatDigits,
+    Encoding,
+    Locale,
+    DateStyle,
+    Isolation,
+    TimeZone,
+    SearchPath,
+    Role,
+    Login,
+}
+
+/// Units of time, largest first, in milliseconds.
+const UNITS: [(&str, u64); 5] =
+    [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
+
+impl Kind {
+    /// The spelling of `value` that `SHOW` gives, or why it is refused.
+    pub(super) fn canonical(self, name: &str, default: &str, value: &str) -> Result<String> {
+        let invalid = || invalid(name, value);
+        let only_default = |accepted: bool| match accepted {
+            true => Ok(default.to_owned()),
+            false => bail!(FeatureNotSupported, "\"{name}\" can only be \"{default}\""),
+        };
+        let lower = value.trim().to_ascii_lowercase();
+        match self {
+            Self::Fixed => bail!(CantChangeRuntimeParam, "parameter \"{name}\" cannot be changed"),
+            Self::Only(others) => only_default(lower == default || others.contains(&&*lower)),
+            Self::Choice(choices) if choices.contains(&&*lower) => Ok(lower),
+            Self::Choice(_) => Err(invalid()),
+            Self::Bool => {
+                Ok(if codec::parse_bool(value).map_err(|_| invalid())? { "on" } else { "off" }
+                    .into())
+            }
+            Self::Text | Self::Role | Self::Login => Ok(value.to_owned()),
+            Self::Milliseconds => milliseconds(value).map(with_unit).ok_or_else(invalid),
+            Self::FloatDigits => match lower.parse::<i8>() {
+                Ok(digits @ 1..=3) => Ok(digits.to_string()),
+                Ok(-15..=0) => bail!(FeatureNotSupported, "\"{name}\" must be at least 1"),
+                _ => Err(invalid()),
+            },
+            Self::Encoding => match lower.replace(['-', '_', '\''], "").as_str() {
+                // PostgreSQL converts nothing for such a client either.
+                "sqlascii" => Ok("SQL_ASCII".into()),
+                encoding => only_default(matches!(encoding, "utf8" | "unicode")),
+            },
+            Self::Locale => only_default(matches!(lower.split('.').next(), Some("c" | "posix"))),
+            Self::DateStyle => only_default(
+                lower.split(',').all(|part| matches!(part.trim(), "iso" | "mdy" | "us")),
+            ),
+            Self::Isolation => match lower.as_str() {
+                "read committed" | "read uncommitted" | "repeatable read" => Ok(lower),
+                "serializable" => bail!(
+                    FeatureNotSupported,
+                    "SERIALIZABLE is not supported; REPEATABLE READ gives a transaction one snapshot"
+                ),
+                _ => Err(invalid()),
+            },
+            Self::TimeZone => Ok(match zone(value).ok_or_else(invalid)? {
+                Zone::Fixed(_)
+                    if value.starts_with(char::is_alphabetic) && !value.contains(' ') =>
+                {
+                    value.to_uppercase()
+                }
+                zone => zone.to_string(),
+            }),
+            Self::SearchPath => split_names(value, ',').map(|_| value.into()).ok_or_else(invalid),
+        }
+    }
+
+    /// `pg_settings.vartype`.
+    pub(super) fn type_name(self) -> &'static str {
+        match self {
+            Self::Bool => "bool",
+            Self::Milliseconds | Self::FloatDigits => "integer",
+            Self::Choice(_) | Self::Isolation => "enum",
+            _ => "string",
+        }
+    }
+}
+
+fn invalid(name: &str, value: &str) -> Error {
+    error!(InvalidParameterValue, "invalid value for parameter \"{name}\": \"{value}\"")
+}
+
+/// Reads a time such as `1500`, `1.5s` or `2 min`.
+pub(super) fn milliseconds(value: &str) -> Option<u64> {
+    let value = value.trim();
+    let (number, unit) = value.split_at(value.trim_end_matches(char::is_alphabetic).len());
+    let scale = match unit {
+        "" => 1,
+        _ => UNITS.iter().find(|(name, _)| *name == unit)?.1,
+    };
+    let total = (number.trim().parse::<f64>().ok()? * scale as f64).round();
+    (0.0..=f64::from(i32::MAX)).contains(&total).then_some(total as u64)
+}
+
+fn with_unit(milliseconds: u64) -> String {
+    match UNITS.iter().find(|(_, size)| milliseconds > 0 && milliseconds.is_multiple_of(*size)) {
+        Some((unit, size)) => format!("{}{unit}", milliseconds / size),
+        None => "0".into(),
+    }
+}
+
+pub(super) fn zone(value: &str) -> Option<Zone> {
+    let Some(interval) = value.strip_prefix("interval ") else {
+        return Zone::parse_setting(value).ok();
+    };
+    let hours = codec::parse_interval(interval).ok()?.nanoseconds as f64 / 3.6e12;
+    Zone::parse_setting(&hours.to_string()).ok()
+}

@@ -1,0 +1,180 @@
+//! A table whose rows are computed when it is scanned.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::datasource::TableType;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::sql::sqlparser::ast;
+use itertools::Itertools;
+use skein_base::codec::{ColumnBuilder, Zone};
+use skein_base::error::Result;
+use skein_base::types::{Column, PgType};
+use skein_catalog::Name;
+use skein_planner::parser;
+
+use super::tables;
+use crate::resolve::Environment;
+
+pub struct SystemTable {
+    pub name: Name,
+    /// PostgreSQL's, where clients know it by heart.
+    pub(super) oid: Option<u32>,
+    pub(super) columns: Vec<Column>,
+    defaults: Vec<Option<String>>,
+    schema: SchemaRef,
+}
+
+impl SystemTable {
+    pub fn declared(name: Name, create: &ast::CreateTable) -> Result<Self> {
+        let (mut columns, mut defaults) = (Vec::new(), Vec::new());
+        for column in &create.columns {
+            let ty = parser::pg_type(&column.data_type)?;
+            columns.push(Column { name: parser::identifier(&column.name), ty });
+            defaults.push(match column.options.first().map(|first| &first.option) {
+                Some(ast::ColumnOption::Default(value)) => constant(value),
+                _ if ty == PgType::Bool => Some("false".into()),
+                _ if ty.is_number() || ty == PgType::Oid || ty.is_object_name() => Some("0".into()),
+                _ => None,
+            });
+        }
+        let oid = match &create.table_options {
+            ast::CreateTableOptions::With(options) => {
+                options.iter().find_map(|option| match option {
+                    ast::SqlOption::KeyValue { value, .. } => constant(value)?.parse().ok(),
+                    _ => None,
+                })
+            }
+            _ => None,
+        };
+        let fields = columns.iter().map(|column| column.ty.field(&column.name)).collect_vec();
+        Ok(Self { name, oid, columns, defaults, schema: Arc::new(Schema::new(fields)) })
+    }
+
+    pub fn provider(&'static self, environment: &Arc<Environment>) -> Arc<dyn TableProvider> {
+        Arc::new(Provider { table: self, environment: environment.clone() })
+    }
+
+    fn read(&self, environment: &Arc<Environment>) -> Result<RecordBatch> {
+        let rows = tables::rows(&self.name, environment)?;
+        debug_assert!(rows.iter().flatten().all(|(name, _)| self.schema.index_of(name).is_ok()));
+        let mut arrays = Vec::new();
+        for (column, default) in self.columns.iter().zip(&self.defaults) {
+            let mut builder = ColumnBuilder::new(numeric_form(column.ty), Zone::UTC)?;
+            for row in &rows {
+                let given = row.iter().find(|(name, _)| *name == column.name);
+                match given.map_or(default, |(_, value)| value) {
+                    Some(text) => builder.push_text(text)?,
+                    None => builder.push_null(),
+                }
+            }
+            arrays.push(builder.finish());
+        }
+        Ok(RecordBatch::try_new(self.schema.clone(), arrays)?)
+    }
+}
+
+fn constant(value: &ast::Expr) -> Option<String> {
+    match value {
+        ast::Expr::Value(literal) if literal.value == ast::Value::Null => None,
+        _ => Some(value.to_string().trim_matches('\'').to_owned()),
+    }
+}
+
+/// Within the catalog, the `reg*` types are written as the oids that they are.
+pub(super) fn numeric_form(ty: PgType) -> PgType {
+    if ty.is_object_name() { PgType::Oid } else { ty }
+}
+
+/// The text of some of a row's columns, by name. The others take their defaults.
+pub(super) type Row = Vec<(&'static str, Option<String>)>;
+
+/// `row! { relname: name, relkind: 'r' }`
+macro_rules! row {
+    ($($column:ident: $value:expr),* $(,)?) => {
+        vec![$((stringify!($column), $crate::system::table::Cell::text(&$value))),*]
+    };
+}
+pub(super) use row;
+
+/// A value that can be written as PostgreSQL would read it.
+pub(super) trait Cell {
+    fn text(&self) -> Option<String>;
+}
+
+macro_rules! cells {
+    ($($ty:ty),+) => {
+        $(impl Cell for $ty {
+            fn text(&self) -> Option<String> {
+                Some(self.to_string())
+            }
+        })+
+    };
+}
+cells!(str, String, char, bool, i16, i32, u32, u64, usize, chrono::NaiveDate);
+
+impl Cell for chrono::DateTime<chrono::Utc> {
+    fn text(&self) -> Option<String> {
+        Some(self.format("%Y-%m-%d %H:%M:%S%.6f+00").to_string().trim_start_matches('+').into())
+    }
+}
+
+impl<T: Cell + ?Sized> Cell for &T {
+    fn text(&self) -> Option<String> {
+        T::text(self)
+    }
+}
+
+impl<T: Cell> Cell for Option<T> {
+    fn text(&self) -> Option<String> {
+        self.as_ref()?.text()
+    }
+}
+
+impl<T: Cell> Cell for Vec<T> {
+    fn text(&self) -> Option<String> {
+        let quoted =
+            |text: String| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""));
+        let mut elements = self.iter().map(|element| element.text().map_or("NULL".into(), quoted));
+        Some(format!("{{{}}}", elements.join(",")))
+    }
+}
+
+struct Provider {
+    table: &'static SystemTable,
+    environment: Arc<Environment>,
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SystemTable({})", self.table.name)
+    }
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.table.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        _state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let rows = self.table.read(&self.environment)?;
+        Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
+    }
+}

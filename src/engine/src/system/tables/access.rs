@@ -1,0 +1,131 @@
+//! The catalog of roles, schemas and who may use what. It never shows a password verifier.
+
+use std::collections::BTreeMap;
+
+use skein_catalog::{ObjectName, Privilege, RoleDef};
+
+use crate::resolve::{DATABASE, EVERYONE, Environment, PRIVILEGES, SUPERUSER};
+use crate::system::inventory::{Class, Inventory};
+use crate::system::names::quote;
+use crate::system::table::{Row, row};
+
+const PG_AUTHID: u32 = 1260;
+
+pub(super) fn roles(inventory: &Inventory) -> Vec<Row> {
+    let rows = inventory.roles.iter().map(|(oid, role)| {
+        row! {
+            oid: oid,
+            rolname: role.name,
+            rolsuper: role.superuser,
+            rolcreaterole: role.superuser,
+            rolcanlogin: role.login,
+            rolconfig: role_settings(role),
+        }
+    });
+    rows.collect()
+}
+
+fn role_settings(role: &RoleDef) -> Option<Vec<String>> {
+    let settings = role.settings.iter().map(|(name, value)| format!("{name}={value}"));
+    (!role.settings.is_empty()).then(|| settings.collect())
+}
+
+pub(super) fn settings(inventory: &Inventory) -> Vec<Row> {
+    let roles = inventory.roles.iter();
+    roles
+        .filter_map(|(oid, role)| Some(row! { setrole: oid, setconfig: role_settings(role)? }))
+        .collect()
+}
+
+pub(super) fn members(inventory: &Inventory) -> Vec<Row> {
+    let grantor = inventory.role_oid(SUPERUSER);
+    let rows = inventory.roles.iter().flat_map(|(oid, role)| {
+        let groups = role.member_of.iter().map(|group| inventory.role_oid(group));
+        groups.map(move |group| row! { roleid: group, member: oid, grantor: grantor })
+    });
+    rows.collect()
+}
+
+pub(super) fn role_descriptions(inventory: &Inventory, environment: &Environment) -> Vec<Row> {
+    let rows = inventory.roles.iter().filter_map(|(oid, role)| {
+        let text = environment.comment(&ObjectName::Role(role.name.clone()), None)?;
+        Some(row! { objoid: oid, classoid: PG_AUTHID, description: text })
+    });
+    rows.collect()
+}
+
+pub(super) fn schemas(inventory: &Inventory, environment: &Environment) -> Vec<Row> {
+    let rows = inventory.schemas.iter().map(|(oid, schema)| {
+        let object = ObjectName::Schema(schema.name.clone());
+        row! {
+            oid: oid,
+            nspname: schema.name,
+            nspowner: inventory.role_oid(&schema.owner),
+            nspacl: access_list(&object, &schema.owner, environment),
+        }
+    });
+    rows.collect()
+}
+
+/// Each role's privileges on an object, the owner's included.
+fn holders<'a>(
+    on: &ObjectName,
+    owner: &'a str,
+    environment: &'a Environment,
+) -> BTreeMap<&'a str, Vec<Privilege>> {
+    use Privilege::{Create, Delete, Insert, Select, Truncate, Update, Usage};
+    let mut holders = BTreeMap::<_, Vec<_>>::new();
+    for grant in environment.snapshot.grants(on) {
+        holders.entry(grant.role.as_str()).or_default().push(grant.privilege);
+    }
+    let all = match on {
+        ObjectName::Schema(_) => vec![Usage, Create],
+        _ => vec![Insert, Select, Update, Delete, Truncate],
+    };
+    holders.insert(owner, all);
+    holders
+}
+
+/// In PostgreSQL's notation, such as `grafana=r/skein`. `None` until something is granted.
+pub(super) fn access_list(
+    on: &ObjectName,
+    owner: &str,
+    environment: &Environment,
+) -> Option<Vec<String>> {
+    environment.snapshot.grants(on).next()?;
+    let entries = holders(on, owner, environment).into_iter().map(|(role, held)| {
+        let letters =
+            PRIVILEGES.iter().filter(|(p, ..)| held.contains(p)).map(|(.., letter)| letter);
+        let role = if role == EVERYONE { String::new() } else { quote(role) };
+        format!("{role}={}/{}", letters.collect::<String>(), quote(owner))
+    });
+    Some(entries.collect())
+}
+
+pub(super) fn table_privileges(inventory: &Inventory, environment: &Environment) -> Vec<Row> {
+    let rights = environment.rights();
+    let yes_or_no = |yes| if yes { "YES" } else { "NO" };
+    let mut rows = Vec::new();
+    for class in
+        inventory.classes.values().filter(|c| matches!(c, Class::Table(_) | Class::View(_)))
+    {
+        let (name, owner) = (class.name(), class.owner());
+        for (role, held) in holders(&class.object(), owner, environment) {
+            let concerns_user = role == EVERYONE || rights.acts_as(role) || rights.acts_as(owner);
+            let shown = PRIVILEGES.iter().filter(|(p, ..)| concerns_user && held.contains(p));
+            rows.extend(shown.map(|(privilege, word, _)| {
+                row! {
+                    grantor: owner,
+                    grantee: if role == EVERYONE { "PUBLIC" } else { role },
+                    table_catalog: DATABASE,
+                    table_schema: name.schema,
+                    table_name: name.name,
+                    privilege_type: word.to_uppercase(),
+                    is_grantable: yes_or_no(role == owner),
+                    with_hierarchy: yes_or_no(*privilege == Privilege::Select),
+                }
+            }));
+        }
+    }
+    rows
+}

@@ -1,0 +1,54 @@
+//! The rows of each system table. One that is not listed here has none.
+
+mod access;
+mod activity;
+mod relations;
+mod routines;
+mod server;
+mod storage;
+
+use std::sync::Arc;
+
+use skein_base::error::Result;
+use skein_catalog::Name;
+
+pub(super) use self::relations::stored_size;
+pub(super) use self::routines::codecs;
+
+use super::table::Row;
+use crate::resolve::Environment;
+
+pub(super) fn rows(table: &Name, environment: &Arc<Environment>) -> Result<Vec<Row>> {
+    let inventory = &*environment.inventory();
+    Ok(match table.name.as_str() {
+        "cache" => storage::cache(environment),
+        "loads" => storage::loads(environment),
+        "partitions" => storage::partitions(environment),
+        "segments" => storage::segments(environment),
+        "pg_am" => server::access_methods(),
+        "pg_attrdef" => relations::defaults(inventory),
+        "pg_attribute" => relations::attributes(inventory, environment),
+        "pg_auth_members" => access::members(inventory),
+        "pg_class" => relations::classes(inventory, environment),
+        "pg_collation" => server::collations(inventory),
+        "pg_constraint" => relations::constraints(inventory),
+        "pg_database" => server::databases(inventory),
+        "pg_db_role_setting" => access::settings(inventory),
+        "pg_description" => relations::descriptions(inventory, environment),
+        "pg_index" => relations::indexes(inventory),
+        "pg_keywords" => server::keywords(),
+        "pg_language" => server::languages(inventory),
+        "pg_namespace" => access::schemas(inventory, environment),
+        "pg_proc" => routines::functions(inventory)?,
+        "pg_roles" => access::roles(inventory),
+        "pg_settings" => server::settings(environment),
+        "pg_shdescription" => access::role_descriptions(inventory, environment),
+        "pg_stat_activity" => activity::connections(inventory, environment),
+        "pg_stat_user_tables" => relations::statistics(inventory, environment),
+        "pg_tablespace" => server::tablespaces(inventory),
+        "pg_timezone_names" => server::zones(),
+        "pg_type" => routines::types(inventory),
+        "table_privileges" => access::table_privileges(inventory, environment),
+        _ => Vec::new(),
+    })
+}

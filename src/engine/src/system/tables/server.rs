@@ -1,0 +1,80 @@
+//! The catalog of what is the same in every store: the database, settings, zones and the like.
+
+use chrono::{Offset, Utc};
+use chrono_tz::{OffsetComponents, TZ_VARIANTS};
+use skein_functions::KEYWORDS;
+
+use crate::resolve::{DATABASE, Environment, SUPERUSER};
+use crate::system::inventory::Inventory;
+use crate::system::settings::SETTINGS;
+use crate::system::table::{Row, row};
+
+/// PostgreSQL's oids for its heap and its B-tree, which clients take for granted.
+pub(super) const TABLE_METHOD: u32 = 2;
+pub(super) const KEY_METHOD: u32 = 403;
+pub(super) const SQL_LANGUAGE: u32 = 14;
+
+pub(super) fn databases(inventory: &Inventory) -> Vec<Row> {
+    vec![row! { datname: DATABASE, datdba: inventory.role_oid(SUPERUSER) }]
+}
+
+pub(super) fn tablespaces(inventory: &Inventory) -> Vec<Row> {
+    vec![row! { spcowner: inventory.role_oid(SUPERUSER) }]
+}
+
+pub(super) fn collations(inventory: &Inventory) -> Vec<Row> {
+    vec![row! { collowner: inventory.role_oid(SUPERUSER) }]
+}
+
+pub(super) fn access_methods() -> Vec<Row> {
+    vec![
+        row! { oid: TABLE_METHOD, amname: "parquet", amtype: 't' },
+        row! { oid: KEY_METHOD, amname: "btree", amtype: 'i' },
+    ]
+}
+
+pub(super) fn languages(inventory: &Inventory) -> Vec<Row> {
+    let owner = inventory.role_oid(SUPERUSER);
+    vec![
+        row! { oid: 12, lanname: "internal", lanowner: owner },
+        row! { oid: SQL_LANGUAGE, lanname: "sql", lanowner: owner, lanpltrusted: true },
+    ]
+}
+
+pub(super) fn settings(environment: &Environment) -> Vec<Row> {
+    let settings = environment.connection.settings.lock().clone();
+    let rows = SETTINGS.iter().map(|setting| {
+        let (value, unit) = setting.in_base_unit(settings.current());
+        let (initial, _) = setting.in_base_unit(settings.initial());
+        row! {
+            name: setting.name,
+            setting: value,
+            unit: unit,
+            short_desc: setting.description,
+            context: if setting.is_fixed() { "internal" } else { "user" },
+            vartype: setting.type_name(),
+            source: if value == initial { "default" } else { "session" },
+            boot_val: setting.default,
+            reset_val: initial,
+        }
+    });
+    rows.collect()
+}
+
+pub(super) fn keywords() -> Vec<Row> {
+    KEYWORDS.split(' ').map(|word| row! { word: word }).collect()
+}
+
+pub(super) fn zones() -> Vec<Row> {
+    let now = Utc::now();
+    let rows = TZ_VARIANTS.iter().map(|zone| {
+        let offset = *now.with_timezone(zone).offset();
+        row! {
+            name: zone.name(),
+            abbrev: offset.to_string(),
+            utc_offset: format!("{} seconds", offset.fix().local_minus_utc()),
+            is_dst: !offset.dst_offset().is_zero(),
+        }
+    });
+    rows.collect()
+}

@@ -1,0 +1,178 @@
+//! Adobe Analytics data feeds.
+//!
+//! A delivery is the hits of one report suite for one period, with the names of its columns and its
+//! lookups. It comes in one of three layouts, the first two with an optional manifest, `shop_when.txt`:
+//!
+//! ```text
+//! shop_when.tar.gz (or .zip)                            hit_data.tsv, column_headers.tsv, lookups
+//! 01-shop_when.tsv.gz, …, shop_when-lookup_data.tar.gz  the hits in parts; the rest in the archive
+//! hit_data.tsv, column_headers.tsv, browser.tsv, …      the first, unpacked
+//! ```
+
+mod delivery;
+mod files;
+mod hits;
+mod lookups;
+mod manifest;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::ops::Bound::{Included, Unbounded};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use indicatif::ProgressBar;
+use regex::Regex;
+use skein_base::error::{Result, bail, error};
+
+pub use delivery::Delivery;
+pub use files::Files;
+pub use lookups::Lookups;
+
+use super::input::Input;
+
+pub const UNFINISHED: &str = "still being uploaded";
+const HIT_DATA: &str = "hit_data.tsv";
+const COLUMN_HEADERS: &str = "column_headers.tsv";
+/// For a manifest and for the names of the columns.
+const MAX_LIST_MIB: u64 = 1;
+
+static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?x) ^ (?:(?<part>[0-9]{2,3})-)?
+        (?<period> .+ _ (?: [0-9]{4}-[0-9]{2}-[0-9]{2} | [0-9]{8}-[0-9]{6} ) )
+        (?<lookups> -lookup_data)?
+        (?: \. (?<extension> (?i: tsv | tsv\.gz | tsv\.zip | tar | tar\.gz | tgz | zip | txt | fin ) ) )?
+        (?: \.part )? $";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+/// What browsers and file managers add to the name of a second download or a copy.
+static COPY_MARK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)(?: ?\([0-9]+\)|(?: -)? copy(?: [0-9]+)?)+(\.|$)")
+        .expect("the pattern is valid")
+});
+
+fn original_name(path: &Path) -> String {
+    COPY_MARK.replace_all(&path.file_name().unwrap_or_default().to_string_lossy(), "$1").into()
+}
+
+/// What the name of a delivery's file says.
+struct FileName {
+    /// The suite and the start of the period, as in `shop_2024-03-01`.
+    period: String,
+    part: Option<u32>,
+    is_lookups: bool,
+    extension: String,
+}
+
+impl FileName {
+    fn of(path: &Path) -> Option<Self> {
+        let name = original_name(path);
+        let found = FILE_NAME.captures(&name)?;
+        Some(Self {
+            period: found["period"].into(),
+            part: found.name("part").and_then(|number| number.as_str().parse().ok()),
+            is_lookups: found.name("lookups").is_some(),
+            extension: found.name("extension").map_or("", |end| end.as_str()).to_lowercase(),
+        })
+    }
+}
+
+/// What the files of one delivery have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Id {
+    Named {
+        folder: PathBuf,
+        period: String,
+    },
+    /// An archive or a hit file whose name does not follow Adobe's pattern.
+    Alone(PathBuf),
+}
+
+/// The suite and period that a file is named after.
+pub fn period_of(file: &Input) -> Option<String> {
+    FileName::of(&file.path).map(|name| name.period)
+}
+
+/// Reads a manifest, a lookup or the names of columns.
+fn read_whole(input: &Input, text: impl Read, most_mib: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    text.take((most_mib << 20) + 1).read_to_end(&mut bytes).map_err(|e| input.damaged(e))?;
+    if bytes.len() as u64 > most_mib << 20 {
+        bail!(ProgramLimitExceeded, "{}: such a file may have {most_mib} MiB at most", input.name);
+    }
+    String::from_utf8(bytes)
+        .map_err(|_| error!(CharacterNotInRepertoire, "{}: is not UTF-8", input.name))
+}
+
+pub fn is_unfinished(file: &Input) -> bool {
+    file.path.extension().is_some_and(|extension| extension == "part")
+}
+
+/// Whether a file holds an unpacked delivery's headers or one of its lookups.
+fn is_companion(file: &Input) -> bool {
+    file.path.ends_with(COLUMN_HEADERS) || lookups::table_of(&file.path).is_some()
+}
+
+/// The unpacked hits whose headers or lookup `file` is.
+pub fn hits_beside(file: &Input) -> Option<Input> {
+    let (folder, hits) = (file.folder(), file.folder().join(HIT_DATA));
+    let is_delivery = hits.path.exists() && folder.path.join(COLUMN_HEADERS).exists();
+    (is_companion(file) && is_delivery).then_some(hits)
+}
+
+/// Warns of a day that has come both whole and by the hour.
+pub fn overlaps<'a>(periods: &'a BTreeSet<&str>) -> impl Iterator<Item = String> + 'a {
+    periods.iter().filter_map(|daily| {
+        let (suite, day) = daily.rsplit_once('_').filter(|(_, day)| day.len() == "2024-03-01".len())?;
+        let prefix = format!("{suite}_{}-", day.replace('-', ""));
+        let hourly = periods.range::<str, _>((Included(prefix.as_str()), Unbounded)).next()?;
+        hourly.starts_with(&prefix).then(|| {
+            format!("the deliveries {daily} and {hourly} cover the same time, so hits may be there twice")
+        })
+    })
+}
+
+/// The delivery that a file is part of. `declared` is whether the user said that these are feeds.
+pub fn belongs_to(file: &Input, declared: bool) -> Result<Option<Id>> {
+    let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
+    let Some(name) = FileName::of(&file.path).filter(|name| !name.extension.is_empty()) else {
+        let is_hits = file.file_name().trim_end_matches(".gz") == HIT_DATA
+            && (declared || folder.join(COLUMN_HEADERS).exists());
+        let is_feed = is_hits || file.is_archive() && holds_hits(file)?;
+        return Ok(is_feed.then(|| Id::Alone(file.path.clone())));
+    };
+    let is_feed = is_unfinished(file)
+        || name.part.is_some()
+        || name.is_lookups
+        || match name.extension.as_str() {
+            "fin" => true,
+            "txt" => is_manifest(file)?,
+            _ if file.is_archive() => holds_hits(file)?,
+            _ => {
+                let lookups =
+                    ["tar.gz", "zip"].map(|end| format!("{}-lookup_data.{end}", name.period));
+                let has_beside = |file: &str| folder.join(file).exists();
+                declared
+                    || has_beside(COLUMN_HEADERS)
+                    || lookups.iter().any(|file| has_beside(file))
+            }
+        };
+    Ok(is_feed.then_some(Id::Named { folder, period: name.period }))
+}
+
+fn is_manifest(file: &Input) -> Result<bool> {
+    let mut start = Vec::new();
+    file.open()?.take(64).read_to_end(&mut start).map_err(|error| file.blame(error))?;
+    Ok(String::from_utf8_lossy(&start).contains(manifest::FIRST_KEY))
+}
+
+fn holds_hits(archive: &Input) -> Result<bool> {
+    let mut found = false;
+    archive.members(&ProgressBar::hidden(), |path, _| {
+        found = path.ends_with(HIT_DATA);
+        Ok(if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(found)
+}

@@ -1,0 +1,62 @@
+//! Reads files in one of PostgreSQL's `COPY` formats.
+
+use std::io::Read;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use indicatif::ProgressBar;
+use skein_base::codec::Zone;
+use skein_base::copy::{CopyOptions, Decoder};
+use skein_base::error::{Result, bail, error};
+
+use crate::input::Input;
+use crate::{Access, find};
+
+const READ_BYTES: usize = 256 << 10;
+
+pub fn import(
+    path: &str,
+    access: &Access,
+    schema: SchemaRef,
+    options: CopyOptions,
+    zone: Zone,
+) -> Result<SendableRecordBatchStream> {
+    let mut files = Vec::new();
+    for path in access.expand(path).map_err(|error| error.at(path))? {
+        let input = Input::new(&path, access);
+        if path.exists() && !path.is_file() && !path.is_dir() {
+            bail!(WrongObjectType, "{}: is not a file or folder", input.name);
+        }
+        files.extend(if path.is_dir() { find::list(&input, usize::MAX)? } else { vec![input] });
+    }
+    let mut stream = RecordBatchReceiverStreamBuilder::new(schema.clone(), 1);
+    let batches = stream.tx();
+    stream.spawn_blocking(move || {
+        let send = |batch| {
+            let sent = batches.blocking_send(Ok(batch));
+            sent.map_err(|_| error!(QueryCanceled, "COPY has stopped"))
+        };
+        let read = |file| read(file, Decoder::new(schema.clone(), &options, zone)?, send);
+        Ok(files.iter().try_for_each(read)?)
+    });
+    Ok(stream.build())
+}
+
+fn read(
+    file: &Input,
+    mut decoder: Decoder,
+    send: impl Fn(RecordBatch) -> Result<()>,
+) -> Result<()> {
+    let (mut content, mut buffer) = (file.content(&ProgressBar::hidden())?, vec![0; READ_BYTES]);
+    loop {
+        let length = content.read(&mut buffer).map_err(|error| file.damaged(error))?;
+        let decoded = if length == 0 { decoder.finish() } else { decoder.push(&buffer[..length]) };
+        decoded.map_err(|error| file.blame(error))?;
+        decoder.take_batches().into_iter().try_for_each(&send)?;
+        if length == 0 {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What the options of a `COPY` mean, given the name of its file.
+
+use std::path::Path;
+
+use datafusion::parquet::basic::{Compression, GzipLevel, ZstdLevel};
+use skein_base::codec::{Zone, parse_bool};
+use skein_base::copy::{CopyFormat, CopyOptions, CopySettings};
+use skein_base::error::{Result, bail};
+
+use crate::options::Format;
+use crate::{Access, Options};
+
+/// A file of such a name would not be what it says.
+const OTHER_PACKINGS: [&str; 8] = [".zip", ".zst", ".bz2", ".xz", ".lz4", ".tar", ".tgz", ".xlsx"];
+
+pub enum Reading {
+    /// As `read_file` reads.
+    ByName(Options),
+    /// As PostgreSQL reads.
+    ByPosition(CopyOptions),
+}
+
+impl Reading {
+    pub fn of(path: &str, mut settings: CopySettings, access: &Access, zone: Zone) -> Result<Self> {
+        let first = access.expand(path).map_err(|error| error.at(path))?.swap_remove(0);
+        let (asked, named) = (settings.take_word("format"), Format::of(&first));
+        let mut options = Options::new(zone);
+        match (asked.as_deref(), named) {
+            (Some(format @ ("text" | "csv" | "binary")), _) => settings.suggest("format", format),
+            (None, Some(Format::Csv)) if !settings.is_empty() => {
+                settings.suggest("format", "csv");
+                // Nobody has said that the first line may be dropped unseen.
+                settings.suggest("header", "match");
+            }
+            (None, None) if !first.is_dir() || !settings.is_empty() => {}
+            (asked, _) => {
+                asked.map(|format| options.set("format", format)).transpose()?;
+                let header = settings.take_word("header").map(|word| parse_bool(&word));
+                options.header_line = header.transpose()?.map(u64::from);
+                for (given, option) in [("delimiter", "separator"), ("quotes", "quotes")] {
+                    if let Some(value) = settings.take(given) {
+                        options.set(option, &value.concat())?;
+                    }
+                }
+                return settings.refuse_the_rest().map(|()| Self::ByName(options));
+            }
+        }
+        settings.into_options(true).map(Self::ByPosition)
+    }
+}
+
+pub struct Writing {
+    pub encoding: Encoding,
+    /// The columns whose values name a folder for each file.
+    pub(super) partition_by: Vec<String>,
+    pub(super) overwrite: bool,
+    /// What a file in such a folder is called.
+    pub(super) file_name: String,
+}
+
+pub enum Encoding {
+    Parquet(Compression),
+    Rows { options: CopyOptions, gzip: bool },
+}
+
+impl Writing {
+    pub fn of(path: &str, mut settings: CopySettings) -> Result<Self> {
+        let name = path.trim_end_matches('/').to_lowercase();
+        let unzipped = name.trim_end_matches(".gz");
+        if let Some(ending) = OTHER_PACKINGS.into_iter().find(|end| unzipped.ends_with(end)) {
+            bail!(FeatureNotSupported, "COPY does not write {ending} files; try .csv.gz");
+        }
+        let partition_by = match settings.take("partition_by") {
+            Some(columns) if columns.is_empty() => {
+                bail!(SyntaxError, "PARTITION_BY needs a column")
+            }
+            columns => columns.unwrap_or_default(),
+        };
+        let overwrite =
+            settings.take_word("overwrite").map_or(Ok(false), |word| parse_bool(&word))?;
+        let compression = settings.take_word("compression");
+        let asked = settings.take_word("format");
+        let format = asked.as_deref().unwrap_or(match Format::of(Path::new(&name)) {
+            Some(Format::Parquet) => "parquet",
+            Some(Format::Csv) => "csv",
+            Some(Format::Tsv) => "tsv",
+            _ if partition_by.is_empty() => "text",
+            _ => "csv",
+        });
+        let is_named_gzip = unzipped != name;
+        let gzip = match (format, compression.as_deref()) {
+            ("parquet", _) if is_named_gzip => {
+                bail!(InvalidParameterValue, "Parquet compresses itself; leave out the .gz")
+            }
+            ("parquet", _) => false,
+            (_, None) => is_named_gzip,
+            (_, Some("gzip")) => true,
+            (_, Some("none")) if !is_named_gzip => false,
+            (_, Some(other)) => {
+                bail!(InvalidParameterValue, "COPY compression {other} does not go with this file")
+            }
+        };
+        let encoding = if format == "parquet" {
+            settings.refuse_the_rest()?;
+            Encoding::Parquet(parquet_compression(compression.as_deref())?)
+        } else {
+            let is_postgres = asked.is_some() && format != "tsv" && partition_by.is_empty();
+            Encoding::Rows { options: row_options(format, settings, is_postgres)?, gzip }
+        };
+        let file_name = format!("data.{format}{}", if gzip { ".gz" } else { "" });
+        Ok(Self { encoding, partition_by, overwrite, file_name })
+    }
+}
+
+fn row_options(format: &str, mut settings: CopySettings, is_postgres: bool) -> Result<CopyOptions> {
+    if format == "tsv" {
+        settings.suggest("format", "csv");
+        settings.suggest("delimiter", "\t");
+    }
+    settings.suggest("format", format);
+    if !is_postgres && matches!(format, "csv" | "tsv") {
+        settings.suggest("header", "true");
+    }
+    let options = settings.into_options(false)?;
+    Ok(CopyOptions { is_for_tools: !is_postgres && options.format == CopyFormat::Csv, ..options })
+}
+
+fn parquet_compression(name: Option<&str>) -> Result<Compression> {
+    Ok(match name {
+        None | Some("zstd") => Compression::ZSTD(ZstdLevel::default()),
+        Some("snappy") => Compression::SNAPPY,
+        Some("gzip") => Compression::GZIP(GzipLevel::default()),
+        Some("none") => Compression::UNCOMPRESSED,
+        Some(other) => bail!(InvalidParameterValue, "COPY compression \"{other}\" not recognized"),
+    })
+}

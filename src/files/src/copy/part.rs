@@ -1,0 +1,140 @@
+//! One file of an export.
+//!
+//! Between appends it holds no open file and no rows, so an export can have thousands: each append is
+//! whole gzip members or whole row groups.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
+use datafusion::parquet::file::properties::WriterProperties;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use itertools::Itertools;
+use rayon::prelude::*;
+use skein_base::codec::{ColumnWriter, Zone};
+use skein_base::copy::{CopyOptions, Encoder, value_format};
+use skein_base::error::{Result, bail};
+use skein_base::types::Column;
+
+use super::Encoding;
+
+/// What the files of an export have in common.
+pub(super) struct Shape {
+    encoding: Encoding,
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    zone: Zone,
+}
+
+impl Shape {
+    pub(super) fn new(encoding: Encoding, columns: Vec<Column>, zone: Zone) -> Result<Self> {
+        let twice = columns.iter().map(|column| &column.name).duplicates().next();
+        match (&encoding, twice) {
+            _ if columns.is_empty() => bail!(FeatureNotSupported, "a file needs a column"),
+            (Encoding::Parquet(_), Some(name)) => {
+                bail!(DuplicateColumn, "column \"{name}\" specified more than once")
+            }
+            (Encoding::Parquet(_), None) => {}
+            (Encoding::Rows { options, .. }, _) => drop(Encoder::new(options, &columns)?),
+        }
+        let fields = columns.iter().map(|column| column.ty.field(&column.name)).collect_vec();
+        Ok(Self { encoding, columns, schema: Arc::new(Schema::new(fields)), zone })
+    }
+
+    fn rows(&self, batch: &RecordBatch, options: &CopyOptions) -> Result<Vec<u8>> {
+        let (encoder, format) = (Encoder::new(options, &self.columns)?, value_format(options));
+        let columns = batch.columns().iter().zip(&self.columns);
+        let writers: Vec<_> = columns
+            .map(|(values, column)| ColumnWriter::new(values, column.ty, format, self.zone))
+            .try_collect()?;
+        let mut bytes = Vec::new();
+        (0..batch.num_rows()).for_each(|row| encoder.put_row(&mut bytes, &writers, row));
+        self.pack(bytes)
+    }
+
+    fn pack(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        if !matches!(self.encoding, Encoding::Rows { gzip: true, .. }) {
+            return Ok(bytes);
+        }
+        let mut member = GzEncoder::new(Vec::new(), Compression::default());
+        member.write_all(&bytes)?;
+        Ok(member.finish()?)
+    }
+
+    fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let exact = CastOptions { safe: false, ..CastOptions::default() };
+        let columns = batch.columns().iter().zip(self.schema.fields());
+        let columns =
+            columns.map(|(values, field)| cast_with_options(values, field.data_type(), &exact));
+        Ok(RecordBatch::try_new(Arc::clone(&self.schema), columns.try_collect()?)?)
+    }
+}
+
+pub(super) struct Part {
+    path: PathBuf,
+    body: Body,
+}
+
+enum Body {
+    Parquet(Box<ArrowWriter<Vec<u8>>>),
+    Rows { options: Box<CopyOptions>, closing: &'static [u8] },
+}
+
+impl Part {
+    pub(super) fn create(path: PathBuf, shape: &Shape) -> Result<Self> {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut file = File::create_new(&path)?;
+        let body = match &shape.encoding {
+            Encoding::Parquet(compression) => {
+                let properties = WriterProperties::builder().set_compression(*compression).build();
+                // Arrow's own schema would name types that older readers lack.
+                let options = ArrowWriterOptions::new()
+                    .with_properties(properties)
+                    .with_skip_arrow_metadata(true);
+                let schema = Arc::clone(&shape.schema);
+                Body::Parquet(
+                    ArrowWriter::try_new_with_options(Vec::new(), schema, options)?.into(),
+                )
+            }
+            Encoding::Rows { options, .. } => {
+                let encoder = Encoder::new(options, &shape.columns)?;
+                file.write_all(&shape.pack(encoder.opening())?)?;
+                Body::Rows { options: options.clone().into(), closing: encoder.closing() }
+            }
+        };
+        Ok(Self { path, body })
+    }
+
+    pub(super) fn append(&mut self, batches: &[RecordBatch], shape: &Shape) -> Result<()> {
+        let pieces = match &mut self.body {
+            Body::Parquet(writer) => {
+                for batch in batches {
+                    writer.write(&shape.conform(batch)?)?;
+                }
+                writer.flush()?;
+                vec![std::mem::take(writer.inner_mut())]
+            }
+            Body::Rows { options, .. } => {
+                batches.par_iter().map(|batch| shape.rows(batch, options)).collect::<Result<_>>()?
+            }
+        };
+        let mut file = File::options().append(true).open(&self.path)?;
+        Ok(pieces.iter().try_for_each(|piece| file.write_all(piece))?)
+    }
+
+    pub(super) fn close(self, shape: &Shape) -> Result<()> {
+        let rest = match self.body {
+            Body::Parquet(writer) => writer.into_inner()?,
+            Body::Rows { closing: [], .. } => return Ok(()),
+            Body::Rows { closing, .. } => shape.pack(closing.into())?,
+        };
+        Ok(File::options().append(true).open(&self.path)?.write_all(&rest)?)
+    }
+}

@@ -1,0 +1,91 @@
+//! Makes a file or a folder appear whole, or not at all.
+//!
+//! It is written in a hidden folder beside its place, synced, and renamed.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use skein_base::error::{Result, bail, error};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::{Writing, split};
+use crate::Access;
+
+pub(super) struct Staging {
+    target: PathBuf,
+    folder: PathBuf,
+    is_split: bool,
+    overwrite: bool,
+    scratch: TempDir,
+}
+
+impl Staging {
+    pub(super) fn new(path: &str, access: &Access, writing: &Writing) -> Result<Self> {
+        let mut target = std::path::absolute(access.resolve(&access.anchor(path))?)?;
+        // A link is written through, not replaced.
+        if target.exists() {
+            target = target.canonicalize()?;
+        }
+        let folder = access.resolve(target.parent().unwrap_or(&target))?;
+        if !folder.is_dir() {
+            bail!(UndefinedFile, "its folder does not exist");
+        }
+        let scratch = tempfile::Builder::new().prefix(".skein-").tempdir_in(&folder)?;
+        let (is_split, overwrite) = (!writing.partition_by.is_empty(), writing.overwrite);
+        let staging = Self { target, folder, is_split, overwrite, scratch };
+        staging.check_target()?;
+        if is_split {
+            fs::create_dir(staging.path())?;
+        }
+        Ok(staging)
+    }
+
+    /// Where to write meanwhile.
+    pub(super) fn path(&self) -> PathBuf {
+        self.scratch.path().join("new")
+    }
+
+    fn check_target(&self) -> Result<()> {
+        let Ok(present) = self.target.metadata() else { return Ok(()) };
+        match self.is_split {
+            false if present.is_file() => Ok(()),
+            false => bail!(WrongObjectType, "is not a regular file"),
+            true if !present.is_dir() => {
+                bail!(WrongObjectType, "is not a folder, as PARTITION_BY needs")
+            }
+            true => entries(&self.target).skip(1).try_for_each(|entry| {
+                let entry = entry?;
+                if !self.overwrite {
+                    bail!(DuplicateFile, "is not empty; OVERWRITE replaces an earlier export");
+                } else if !split::is_exported(&entry) {
+                    let name = entry.file_name().display();
+                    bail!(DuplicateFile, "holds {name}, which COPY did not write");
+                }
+                Ok(())
+            }),
+        }
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        entries(&self.path()).try_for_each(|entry| Ok(File::open(entry?.path())?.sync_all()?))
+    }
+
+    pub(super) fn publish(self) -> Result<()> {
+        let (new, old) = (self.path(), self.scratch.path().join("old"));
+        self.check_target()?;
+        if let Ok(present) = self.target.metadata() {
+            fs::set_permissions(&new, present.permissions())?;
+        }
+        // A rename replaces a file, but no folder that holds anything.
+        if self.target.is_dir() {
+            fs::rename(&self.target, &old)?;
+        }
+        fs::rename(&new, &self.target).inspect_err(|_| _ = fs::rename(&old, &self.target))?;
+        Ok(File::open(&self.folder)?.sync_all()?)
+    }
+}
+
+fn entries(root: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry>> + use<> {
+    WalkDir::new(root).into_iter().map(|entry| entry.map_err(|cause| error!(IoError, "{cause}")))
+}

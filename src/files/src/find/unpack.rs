@@ -1,0 +1,66 @@
+//! Copies of what cannot be read twice where it is: pipes, and the members of archives.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+use std::path::{Component, PathBuf};
+
+use indicatif::ProgressBar;
+use skein_base::error::{Result, error};
+
+use crate::inflation;
+use crate::input::Input;
+
+const MAX_UNPACKED_GIB: u64 = 64;
+const MAX_MEMBERS: usize = 100_000;
+
+pub(super) fn spool(mut pipe: impl Read, name: &str, file_name: &str) -> Result<Input> {
+    let scratch = tempfile::tempdir()?;
+    let path = scratch.path().join(file_name);
+    let input = Input::copied(name, path, scratch);
+    io::copy(&mut pipe, &mut File::create(&input.path)?).map_err(|error| input.blame(error))?;
+    Ok(input)
+}
+
+/// What an archive may still unpack to, together with the archives inside it.
+pub(super) struct Room {
+    bytes: u64,
+    files: usize,
+    /// How many of those are open.
+    pub(super) depth: usize,
+    is_bound_by_ratio: bool,
+}
+
+impl Room {
+    pub(super) fn of(archive: &Input) -> Self {
+        let (by_ratio, most) = (inflation::allowance(archive.size()), MAX_UNPACKED_GIB << 30);
+        let (bytes, is_bound_by_ratio) = (by_ratio.min(most), by_ratio < most);
+        Self { bytes, files: MAX_MEMBERS, depth: 0, is_bound_by_ratio }
+    }
+
+    /// A folder of the archive's files that goes by the archive's name.
+    pub(super) fn unpack(&mut self, archive: &Input) -> Result<Input> {
+        let scratch = tempfile::tempdir()?;
+        let refusal = |most: String| {
+            let advice = "unpack it and load the folder";
+            archive.blame(error!(ProgramLimitExceeded, "holds more than {most}; {advice}"))
+        };
+        archive.members(&ProgressBar::hidden(), |name, member| {
+            let too_many = || refusal(format!("{MAX_MEMBERS} files"));
+            self.files = self.files.checked_sub(1).ok_or_else(too_many)?;
+            let inside = name.components().filter(|part| matches!(part, Component::Normal(_)));
+            let path = scratch.path().join(inside.collect::<PathBuf>());
+            let copied = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| {
+                io::copy(&mut member.take(self.bytes + 1), &mut File::create_new(&path)?)
+            });
+            let copied = copied.map_err(|error| archive.join(name).blame(error))?;
+            let too_large = || match self.is_bound_by_ratio {
+                true => archive.blame(inflation::excess()),
+                false => refusal(format!("{MAX_UNPACKED_GIB} GiB")),
+            };
+            self.bytes = self.bytes.checked_sub(copied).ok_or_else(too_large)?;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(Input::copied(&archive.name, scratch.path().into(), scratch))
+    }
+}

@@ -1,0 +1,187 @@
+//! A file to read, and the ways of opening one: as stored, unzipped, as text, or member by member.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+use indicatif::ProgressBar;
+use skein_base::error::{Error, Result, error};
+use tempfile::TempDir;
+use zip::ZipArchive;
+
+use super::Access;
+use super::inflation::Meter;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const READ_SIZE: usize = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    /// What messages call it.
+    pub name: Arc<str>,
+    pub path: PathBuf,
+    /// Keeps a copy of standard input, or an archive's members, on disk while they are needed.
+    scratch: Option<Arc<TempDir>>,
+    pub access: Access,
+}
+
+/// What tells that a file has changed, without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub inode: u64,
+    pub length: u64,
+    pub modified: SystemTime,
+}
+
+impl Input {
+    pub fn new(path: &Path, access: &Access) -> Self {
+        let name = path.to_string_lossy().into();
+        Self { name, path: path.into(), scratch: None, access: access.clone() }
+    }
+
+    /// A copy that skein has made in `scratch`.
+    pub fn copied(name: &str, path: PathBuf, scratch: TempDir) -> Self {
+        let scratch = Some(Arc::new(scratch));
+        Self { name: name.into(), path, scratch, access: Access::Anywhere }
+    }
+
+    pub fn is_copied(&self) -> bool {
+        self.scratch.is_some()
+    }
+
+    /// A file below this folder.
+    pub fn join(&self, relative: impl AsRef<Path>) -> Self {
+        let name = Path::new(&*self.name).join(&relative).to_string_lossy().into();
+        Self { name, path: self.path.join(relative), ..self.clone() }
+    }
+
+    pub fn folder(&self) -> Self {
+        let parent = |path: &Path| path.parent().unwrap_or(Path::new("")).to_owned();
+        let name = parent(Path::new(&*self.name)).to_string_lossy().into();
+        Self { name, path: parent(&self.path), ..self.clone() }
+    }
+
+    pub fn file_name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The file's name without its endings, unless it is standard input.
+    pub fn stem(&self) -> Option<String> {
+        let name = self.file_name();
+        let stem = Path::new(name.trim_end_matches(".gz")).file_stem()?;
+        Some(stem.to_string_lossy().into_owned()).filter(|stem| stem != "-")
+    }
+
+    pub fn size(&self) -> u64 {
+        self.path.metadata().map_or(0, |metadata| metadata.len())
+    }
+
+    /// `None` if the file is gone.
+    pub fn stamp(&self) -> Option<Stamp> {
+        let file = self.path.metadata().ok()?;
+        Some(Stamp { inode: file.ino(), length: file.len(), modified: file.modified().ok()? })
+    }
+
+    /// Names this file in an error.
+    pub fn blame(&self, error: impl Into<Error>) -> Error {
+        error.into().at(&self.name)
+    }
+
+    /// Explains what a decompressor says.
+    pub fn damaged(&self, error: io::Error) -> Error {
+        use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+        if matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) {
+            self.blame(error!(DataCorrupted, "is cut short or damaged ({error}); fetch it again"))
+        } else {
+            self.blame(error)
+        }
+    }
+
+    pub fn open(&self) -> Result<File> {
+        let path = self.access.resolve(&self.path).map_err(|error| self.blame(error))?;
+        File::open(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => self.blame(error!(UndefinedFile, "no such file or folder")),
+            _ => self.blame(error),
+        })
+    }
+
+    /// The content, unzipped if it is gzipped.
+    pub fn content(&self, progress: &ProgressBar) -> Result<Box<dyn Read>> {
+        // Counted as they are used, so that a file's first rows tell how many it has.
+        let mut stored = progress.wrap_read(BufReader::with_capacity(READ_SIZE, self.open()?));
+        if stored.fill_buf().map_err(|error| self.blame(error))?.starts_with(&GZIP_MAGIC) {
+            let meter = Meter::default();
+            Ok(Box::new(meter.unpacked(MultiGzDecoder::new(meter.stored(stored)))))
+        } else {
+            Ok(Box::new(stored))
+        }
+    }
+
+    pub fn is_archive(&self) -> bool {
+        let name = self.file_name().to_lowercase();
+        [".zip", ".tar", ".tar.gz", ".tgz"].iter().any(|end| name.ends_with(end))
+    }
+
+    /// Visits the regular files of an archive in stored order, until `visit` breaks off.
+    pub fn members(
+        &self,
+        progress: &ProgressBar,
+        mut visit: impl FnMut(&Path, &mut dyn Read) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let damaged = |error: io::Error| self.damaged(error);
+        if self.file_name().to_lowercase().ends_with(".zip") {
+            let file = BufReader::with_capacity(READ_SIZE, progress.wrap_read(self.open()?));
+            let mut archive = ZipArchive::new(file).map_err(|error| damaged(error.into()))?;
+            // Members may overlap or misstate their sizes, so only the whole file's size counts.
+            let meter = Meter::default();
+            meter.count_stored(self.size());
+            for index in 0..archive.len() {
+                let member = archive.by_index(index).map_err(|error| damaged(error.into()))?;
+                let path = PathBuf::from(&*member.name().map_err(|error| damaged(error.into()))?);
+                let (is_file, stated) = (member.is_file(), member.size());
+                meter.foresee(stated).map_err(damaged)?;
+                if is_file && visit(&path, &mut meter.unpacked(member))?.is_break() {
+                    break;
+                }
+            }
+            return Ok(());
+        }
+        let mut archive = tar::Archive::new(self.content(progress)?);
+        for member in archive.entries().map_err(damaged)? {
+            let mut member = member.map_err(damaged)?;
+            let path = member.path().map_err(damaged)?.into_owned();
+            if member.header().entry_type().is_file() && visit(&path, &mut member)?.is_break() {
+                return Ok(());
+            }
+        }
+        // gzip's checksum comes after the last member.
+        io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(damaged)
+    }
+}
+
+/// Transcodes to UTF-8 and drops a byte order mark. Invalid UTF-8 passes, to be reported by line.
+pub fn decode(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl Read {
+    DecodeReaderBytesBuilder::new()
+        .encoding(encoding.filter(|encoding| *encoding != UTF_8))
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .bom_override(true)
+        .build(bytes)
+}
+
+pub fn each_chunk(mut bytes: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut buffer = vec![0; 128 << 10];
+    loop {
+        match bytes.read(&mut buffer)? {
+            0 => return Ok(()),
+            length => visit(&buffer[..length]),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Files outside the store: finding them, reading them as people save them, and writing them.
+//!
+//! ```text
+//! paths ─find─► sources ─read─► columns of text ─values─► typed columns
+//! ```
+//!
+//! `skein load` and `read_file` both go this way, so a file means the same to each. Every file is
+//! opened through an [`Access`], which knows the folders that its user may reach.
+
+mod access;
+pub mod adobe;
+pub mod copy;
+pub mod find;
+mod inflation;
+pub mod input;
+pub mod options;
+pub mod pipeline;
+pub mod read;
+mod table;
+pub mod values;
+
+pub use access::Access;
+pub use options::Options;
+pub use read::Extent;
+pub use table::FileTable;

@@ -1,0 +1,190 @@
+//! What a user can say about files. Each option settles something that a file leaves open.
+
+use std::path::Path;
+
+use chrono::FixedOffset;
+use clap::ValueEnum;
+use encoding_rs::Encoding;
+use itertools::Itertools;
+use skein_base::codec::{Zone, parse_bool, parse_integer};
+use skein_base::error::{bail, error};
+
+use super::read::LogFormat;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "reading")]
+pub struct Options {
+    /// The format of the files, where their names do not tell
+    #[arg(long, env = "SKEIN_FORMAT", ignore_case = true)]
+    pub format: Option<Format>,
+
+    /// An Apache LogFormat or nginx log_format string [default: Combined or Common]
+    #[arg(long, env = "SKEIN_LOG_FORMAT", value_name = "STRING", value_parser = LogFormat::parse)]
+    pub log_format: Option<LogFormat>,
+
+    /// The encoding of text files, such as ISO-8859-1 or Shift_JIS [default: UTF-8]
+    #[arg(long, env = "SKEIN_ENCODING", value_parser = encoding)]
+    pub encoding: Option<&'static Encoding>,
+
+    /// The zone of times that name none
+    #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC")]
+    #[arg(allow_hyphen_values = true, value_parser = zone)]
+    pub time_zone: Zone,
+
+    /// The character between fields, or "tab" [default: found from the first lines]
+    #[arg(long, env = "SKEIN_SEPARATOR", value_name = "CHAR", value_parser = separator)]
+    pub separator: Option<u8>,
+
+    /// Whether double quotes enclose fields or are text [default: they enclose, or in TSV are found out]
+    #[arg(long, env = "SKEIN_QUOTES", value_name = "ROLE", ignore_case = true)]
+    pub quotes: Option<Quotes>,
+
+    /// The line that names the columns, or 0 for none. Every line below it is then data, a totals row too
+    #[arg(long, env = "SKEIN_HEADER_LINE", value_name = "LINE")]
+    pub header_line: Option<u64>,
+
+    /// How to read dates such as 01/02/2024
+    #[arg(long, env = "SKEIN_DATE_ORDER", value_name = "ORDER", ignore_case = true)]
+    pub date_order: Option<DateOrder>,
+
+    /// How to read numbers such as 1,234
+    #[arg(long, env = "SKEIN_DECIMAL_MARK", value_name = "MARK")]
+    pub decimal_mark: Option<DecimalMark>,
+
+    /// Loads the good rows and lists the bad ones, instead of stopping at the first
+    #[arg(long, env = "SKEIN_SKIP_BAD_ROWS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub skip_bad_rows: bool,
+}
+
+impl Options {
+    pub fn new(time_zone: Zone) -> Self {
+        Self {
+            format: None,
+            log_format: None,
+            encoding: None,
+            time_zone,
+            separator: None,
+            quotes: None,
+            header_line: None,
+            date_order: None,
+            decimal_mark: None,
+            skip_bad_rows: false,
+        }
+    }
+
+    /// Takes an option as SQL names it.
+    pub fn set(&mut self, name: &str, value: &str) -> skein_base::error::Result<()> {
+        let invalid = |why: &str| error!(InvalidParameterValue, "{name} => '{value}': {why}");
+        let unlisted = |why: String| invalid(&why);
+        match name {
+            "format" => self.format = Some(one_of(value).map_err(unlisted)?),
+            "log_format" => self.log_format = Some(LogFormat::parse(value).map_err(unlisted)?),
+            "encoding" => self.encoding = Some(encoding(value).map_err(invalid)?),
+            "time_zone" => self.time_zone = zone(value).map_err(invalid)?,
+            "separator" => self.separator = Some(separator(value).map_err(invalid)?),
+            "quotes" => self.quotes = Some(one_of(value).map_err(unlisted)?),
+            "header_line" => self.header_line = Some(parse_integer::<u32>(value)?.into()),
+            "date_order" => self.date_order = Some(one_of(value).map_err(unlisted)?),
+            "decimal_mark" => self.decimal_mark = Some(one_of(value).map_err(unlisted)?),
+            "skip_bad_rows" => self.skip_bad_rows = parse_bool(value)?,
+            _ => bail!(UndefinedFunction, "read_file has no option \"{name}\""),
+        }
+        Ok(())
+    }
+
+    pub fn asked_format(&self) -> Option<Format> {
+        self.format.or(self.log_format.as_ref().map(|_| Format::Log))
+    }
+}
+
+fn one_of<T: ValueEnum>(value: &str) -> Result<T, String> {
+    T::from_str(value, true).map_err(|_| {
+        let known = T::value_variants().iter().filter_map(T::to_possible_value);
+        format!("expected one of {}", known.map(|name| name.get_name().to_owned()).join(", "))
+    })
+}
+
+/// In the order in which they win in a folder that holds several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Format {
+    #[value(aliases = ["adobe_feed", "adobe-feed", "feed"])]
+    Adobe,
+    #[value(aliases = ["access_log", "access-log", "combined", "common"])]
+    Log,
+    Parquet,
+    Csv,
+    Tsv,
+    Opentsdb,
+    #[value(aliases = ["json", "ndjson"])]
+    Jsonl,
+}
+
+impl Format {
+    /// The format that a file's name declares, looking past `.gz` and a log's rotation number.
+    pub fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let name = name.trim_end_matches(".gz");
+        match name.rsplit_once('.').map(|(_, extension)| extension) {
+            Some("parquet" | "pq") => Some(Self::Parquet),
+            Some("csv") => Some(Self::Csv),
+            Some("tsv" | "tab") => Some(Self::Tsv),
+            Some("jsonl" | "ndjson" | "json") => Some(Self::Jsonl),
+            Some("tsdb" | "opentsdb") => Some(Self::Opentsdb),
+            _ => {
+                let unrotated =
+                    name.trim_end_matches(|c: char| c.is_ascii_digit() || ".-_".contains(c));
+                let is_log = [".log", "_log", "-log"].iter().any(|end| unrotated.ends_with(end));
+                let is_error_log = unrotated
+                    .trim_end_matches("log")
+                    .trim_end_matches(['.', '_', '-'])
+                    .ends_with("error");
+                (is_log && !is_error_log).then_some(Self::Log)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
+pub enum DateOrder {
+    Dmy,
+    Mdy,
+    Ymd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
+pub enum DecimalMark {
+    #[value(alias = ".")]
+    Point,
+    #[value(alias = ",")]
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Quotes {
+    Enclose,
+    Text,
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    let known = Encoding::for_label_no_replacement(label.replace("latin-", "latin").as_bytes());
+    known.ok_or("not a known encoding; try UTF-8, ISO-8859-1, windows-1251, UTF-16LE or Shift_JIS")
+}
+
+/// An offset counts eastwards. In `UTC+2`, POSIX and most people disagree on the direction.
+fn zone(name: &str) -> Result<Zone, &'static str> {
+    let zone = match name.parse::<FixedOffset>() {
+        Ok(offset) => Some(Zone::fixed(offset.local_minus_utc())),
+        Err(_) => Zone::parse(name)
+            .ok()
+            .filter(|_| name.contains('/') || !name.contains(char::is_numeric)),
+    };
+    zone.ok_or("expected a name such as America/New_York, or an offset such as -05:00")
+}
+
+fn separator(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("expected one ASCII character, or \"tab\""),
+    }
+}

@@ -1,0 +1,186 @@
+//! Finds the separator and the header from the first lines of a file.
+//!
+//! For a table that exists, the header is the line that names most of its columns. For a new one it is
+//! the first line as wide as the data, and only what plainly is a title may stand above it.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use skein_base::error::{Result, bail};
+use skein_catalog::TableDef;
+
+use super::split::{Record, Syntax};
+use crate::options::Options;
+use crate::read::cells::utf8;
+use crate::values::{ColumnFinder, looks_like_data};
+
+const SEPARATORS: [u8; 4] = *b"\t;,|";
+const LINES_SEARCHED: usize = 60;
+
+pub(super) struct Layout {
+    pub(super) separator: u8,
+    pub(super) columns: Vec<String>,
+    pub(super) header_line: u64,
+    pub(super) has_title: bool,
+    /// The offset of the line below the header.
+    pub(super) data_start: usize,
+}
+
+/// A record that is not blank.
+struct Line<'a> {
+    number: u64,
+    end: usize,
+    record: Record<'a>,
+}
+
+impl Line<'_> {
+    /// The number of fields up to the last that holds something.
+    fn width(&self) -> usize {
+        self.record.fields.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        let names = self.record.fields[..self.width()].iter().zip(1..).map(|(name, place)| {
+            let name =
+                utf8(name).map_err(|error| error.at(format!("line {}", self.number)))?.trim();
+            Ok(if name.is_empty() { format!("column_{place}") } else { name.into() })
+        });
+        names.collect()
+    }
+
+    fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.record.filled().map(String::from_utf8_lossy)
+    }
+}
+
+impl Layout {
+    /// `declared` is the separator that the file's name implies.
+    pub(super) fn find(
+        head: &[u8],
+        declared: u8,
+        table: Option<&TableDef>,
+        options: &Options,
+    ) -> Result<Self> {
+        let finder = table.map(ColumnFinder::new);
+        let named = |line: &Line| {
+            let columns =
+                finder.iter().flat_map(|finder| line.texts().filter_map(|name| finder.find(&name)));
+            columns.collect::<HashSet<_>>().len()
+        };
+        let readings = separators(head, declared, options)
+            .into_iter()
+            .map(|separator| (separator, lines(head, separator, options)));
+        let best = readings
+            .min_by_key(|(_, lines)| Reverse((lines.iter().map(named).max(), evenness(lines))));
+        if let Some((separator, lines)) = best.as_ref().filter(|_| options.header_line == Some(0)) {
+            return Ok(Self::without_header(*separator, lines, table));
+        }
+        let Some((separator, lines)) = best.filter(|(_, lines)| !lines.is_empty()) else {
+            bail!(BadCopyFileFormat, "is empty: not even a header names its columns");
+        };
+        let place = match (options.header_line, table) {
+            (Some(_), _) => 0,
+            (None, None) => header_of_new_table(&lines)?,
+            (None, Some(_)) => {
+                lines.iter().position_min_by_key(|line| Reverse(named(line))).unwrap_or(0)
+            }
+        };
+        let header = &lines[place];
+        Ok(Self {
+            separator,
+            columns: header.names()?,
+            header_line: header.number,
+            has_title: place > 0,
+            data_start: header.end,
+        })
+    }
+
+    /// The fields are the table's columns in order, or else are numbered.
+    fn without_header(separator: u8, lines: &[Line], table: Option<&TableDef>) -> Self {
+        let columns = match table {
+            Some(table) => {
+                let stored = table.columns.iter().filter(|column| column.generated.is_none());
+                stored.map(|column| column.name.clone()).collect()
+            }
+            None => {
+                let width = lines.first().map_or(0, |line| line.record.fields.len());
+                (1..=width).map(|place| format!("column_{place}")).collect()
+            }
+        };
+        Self { separator, columns, header_line: 0, has_title: false, data_start: 0 }
+    }
+}
+
+/// Those to try, the likeliest first. Excel names its own on a line above the header.
+fn separators(head: &[u8], declared: u8, options: &Options) -> Vec<u8> {
+    match (options.separator, head) {
+        (Some(separator), _) | (_, &[b's', b'e', b'p', b'=', separator, b'\r' | b'\n', ..]) => {
+            vec![separator]
+        }
+        _ => [declared].into_iter().chain(SEPARATORS).collect(),
+    }
+}
+
+fn lines<'a>(head: &'a [u8], separator: u8, options: &Options) -> Vec<Line<'a>> {
+    let (mut lines, mut number, mut end) = (Vec::new(), 1, 0);
+    while end < head.len() && lines.len() < LINES_SEARCHED {
+        let mut record = Record::default();
+        record.read(&head[end..], Syntax { separator, quotes: options.quotes });
+        let text = &head[end..end + record.length];
+        end += record.length;
+        if record.filled().next().is_some()
+            && number >= options.header_line.unwrap_or(0)
+            && !text.starts_with(b"sep=")
+        {
+            lines.push(Line { number, end, record });
+        }
+        number += memchr::memchr_iter(b'\n', text).count() as u64;
+    }
+    lines
+}
+
+/// How many lines agree on a number of fields above one.
+fn evenness(lines: &[Line]) -> usize {
+    let parted =
+        lines.iter().filter(|line| line.record.fields.len() > 1 && !line.record.stray_quote);
+    parted.counts_by(|line| line.record.fields.len()).into_values().max().unwrap_or(0)
+}
+
+fn header_of_new_table(lines: &[Line]) -> Result<usize> {
+    let filled = |line: &Line| line.record.filled().count();
+    let usual =
+        lines.iter().counts_by(filled).into_iter().max_by_key(|&(filled, lines)| (lines, filled));
+    let usual = usual.map_or(0, |(filled, _)| filled);
+    // A data frame's index has no name, so a header may be one short.
+    let is_wide = |line: &Line| {
+        filled(line) >= usual
+            || filled(line) + 1 == usual && filled(line) > 1 && line.width() == usual
+    };
+    let place = lines.iter().position(is_wide).unwrap_or(0);
+    let header = &lines[place];
+    let follows_data =
+        |above: &&Line| above.number + 1 == header.number && filled(above) > (usual / 2).max(1);
+    let doubt = if let Some(value) = header.texts().find(|text| looks_like_data(text)) {
+        format!("line {} holds \"{value}\", so it looks like data and not a header", header.number)
+    } else if let Some(above) = lines[..place].last().filter(follows_data) {
+        format!("line {} has fewer fields than the lines below it", above.number)
+    } else if let Some(rival) = later_header(&lines[place..], filled(header)) {
+        format!("lines {} and {} both look like a header", header.number, rival.number)
+    } else {
+        return Ok(place);
+    };
+    bail!(BadCopyFileFormat, "{doubt}; say which line names the columns with --header-line")
+}
+
+/// Details of an export can be as wide as the table. An empty line then sets them off from its header.
+fn later_header<'a>(lines: &'a [Line<'a>], width: usize) -> Option<&'a Line<'a>> {
+    let is_header = |line: &Line| {
+        line.texts().count() >= width && !line.texts().any(|text| looks_like_data(&text))
+    };
+    let found = lines.array_windows().find(|[above, line, below]| {
+        above.number + 1 < line.number && is_header(line) && !is_header(below)
+    });
+    found.map(|[_, line, _]| line)
+}

@@ -1,0 +1,321 @@
+//! Web server access logs.
+
+mod escape;
+mod format;
+
+use std::io::Read;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::datatypes::SchemaRef;
+use itertools::Itertools;
+use regex::bytes::Regex;
+use skein_base::error::{Result, bail, error};
+
+pub use format::LogFormat;
+
+use super::blocks::whole_lines;
+use super::{Blocks, Cells, Fault, Reader, Severity, text_schema};
+use crate::Options;
+use crate::input::Input;
+
+const REQUEST_PARTS: [&str; 3] = ["method", "target", "protocol"];
+
+static TIME_AND_REQUEST: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?-u)\[\d\d/\w{3}/\d{4}(?::\d\d){3} [+-]\d{4}\] ""#)
+        .expect("the pattern is valid")
+});
+static BEGUN_TIME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?-u) \[[0-9a-f]").expect("the pattern is valid"));
+
+pub(super) fn read(blocks: Blocks<impl Read>, reader: &mut Reader, input: &Input) -> Result<()> {
+    let parser = Parser::of(reader.options);
+    let first = blocks.head().split(|byte| *byte == b'\n').next().unwrap_or_default().to_vec();
+    // They would pass for one line that was cut again and again.
+    if first.len() + 1 >= blocks.head().len() && first.trim_ascii().contains(&b'\r') {
+        bail!(
+            BadCopyFileFormat,
+            "{}: its lines end in CR alone; tr '\\r' '\\n' converts them",
+            input.name
+        );
+    }
+    reader.each_block(input, blocks, whole_lines, move |block, name| {
+        let mut cells = Cells::new(Arc::clone(&parser.schema));
+        let unended = &block.bytes[whole_lines(&block.bytes)..];
+        let is_cut = !unended.trim_ascii().is_empty() && parser.is_shortened(unended, &first);
+        let mut lines = block.lines().peekable();
+        while let Some((line, text)) = lines.next() {
+            if is_cut && lines.peek().is_none() {
+                cells.start_row(line);
+                cells.reject(*cut("is cut short"));
+            } else {
+                parser.add_line(line, text, &mut cells);
+            }
+        }
+        cells.finish(name)
+    })
+}
+
+/// What a log's last line is, when no line end follows it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Whole,
+    /// It loads, but nothing closes its last field.
+    Unsure,
+    Cut,
+}
+
+impl Ending {
+    pub fn of(last: &[u8], first: &[u8], options: &Options) -> Self {
+        let (parser, last) = (Parser::of(options), last.trim_ascii_end());
+        let fitting = parser.formats.iter().find(|format| split(format, 0, last).is_ok());
+        match fitting.and_then(|format| format.fields.last()) {
+            Some(_) if parser.is_shortened(last, first) => Self::Cut,
+            Some(field) if field.terminator.is_empty() && !last.ends_with(b" -") => Self::Unsure,
+            Some(_) => Self::Whole,
+            None => Self::Cut,
+        }
+    }
+}
+
+struct Parser {
+    /// Tried in turn. Each starts as the first does, so they share its columns.
+    formats: Vec<LogFormat>,
+    schema: SchemaRef,
+    /// The column of each field.
+    places: Vec<Option<usize>>,
+    request: Option<usize>,
+    /// The columns of the request's parts, where the format does not log them itself.
+    request_parts: [Option<usize>; 3],
+}
+
+impl Parser {
+    fn of(options: &Options) -> Self {
+        Self::new(options.log_format.clone().map_or_else(LogFormat::usual, |format| vec![format]))
+    }
+
+    fn new(formats: Vec<LogFormat>) -> Self {
+        let logged: Vec<_> = formats[0].columns().collect();
+        let request = logged.iter().position(|column| *column == "request");
+        let parts = REQUEST_PARTS.into_iter().filter(|_| request.is_some());
+        let schema = text_schema(&logged.iter().copied().chain(parts).unique().collect::<Vec<_>>());
+        let place = |column: &str| schema.index_of(column).ok();
+        let places = formats[0].fields.iter().map(|field| place(field.column.as_ref()?)).collect();
+        let request_parts =
+            REQUEST_PARTS.map(|part| place(part).filter(|place| *place >= logged.len()));
+        Self { formats, schema, places, request, request_parts }
+    }
+
+    fn add_line(&self, number: u64, line: &[u8], cells: &mut Cells) {
+        cells.start_row(number);
+        let (from, fields) = match self.second_time(line) {
+            None => (0, self.fields(0, line)),
+            // Where one line stops and the next one's address starts cannot be told.
+            Some((from, at)) => {
+                cells.reject(*cut("is cut short and runs into the next, which loses its client"));
+                cells.start_row(number);
+                (from, self.fields(from, &line[at..]))
+            }
+        };
+        let fields = match fields {
+            Ok(fields) => fields,
+            Err(fault) => return cells.reject(*fault),
+        };
+        for (field, place) in fields.into_iter().zip(&self.places[from..]) {
+            let Some(place) = place.filter(|_| !matches!(field, b"-" | b"\"\"")) else { continue };
+            let value = escape::undo(field);
+            cells.set(place, &value);
+            if Some(place) == self.request {
+                let parts = str::from_utf8(&value).ok().and_then(split_request).unwrap_or_default();
+                for (part, place) in parts.into_iter().zip(self.request_parts) {
+                    place.inspect(|place| cells.set(*place, part.as_bytes()));
+                }
+            }
+        }
+    }
+
+    /// The fields from the one at `from` on, by the first format that fits, or else why the first
+    /// does not.
+    fn fields<'a>(&self, from: usize, line: &'a [u8]) -> Result<Vec<&'a [u8]>, Box<Fault>> {
+        split(&self.formats[0], from, line).or_else(|fault| {
+            self.formats[1..].iter().find_map(|format| split(format, from, line).ok()).ok_or(fault)
+        })
+    }
+
+    /// A Combined line that stops at its size looks like a Common one.
+    fn is_shortened(&self, last: &[u8], first: &[u8]) -> bool {
+        let is_full = |line: &[u8]| split(&self.formats[0], 0, line.trim_ascii_end()).is_ok();
+        is_full(first) && !is_full(last) && self.fields(0, last.trim_ascii_end()).is_ok()
+    }
+
+    /// The time's field and where it starts, if a line holds the beginning of another as well.
+    fn second_time(&self, line: &[u8]) -> Option<(usize, usize)> {
+        let bracket = memchr::memrchr(b'[', line)?;
+        memchr::memchr(b'[', &line[..bracket])?;
+        // A quote inside a field is escaped, so no client can forge this.
+        let time = TIME_AND_REQUEST.find_iter(line).last()?.start();
+        let earlier = BEGUN_TIME.is_match(&line[..time]);
+        let from = self.formats[0].fields.iter().position(|field| field.is("ts"))?;
+        let has_one =
+            self.formats[0].fields.iter().filter(|f| f.terminator.starts_with(']')).count() == 1;
+        (earlier && has_one).then_some((from, time + 1))
+    }
+}
+
+fn cut(what: &str) -> Box<Fault> {
+    Box::new(Fault { severity: Severity::Cut, ..error!(BadCopyFileFormat, "{what}").into() })
+}
+
+fn split<'a>(format: &LogFormat, from: usize, line: &'a [u8]) -> Result<Vec<&'a [u8]>, Box<Fault>> {
+    let unlike = |what: String| {
+        Box::new(
+            error!(BadCopyFileFormat, "{what}; describe the log's lines with --log-format").into(),
+        )
+    };
+    let start = if from == 0 { line.strip_prefix(format.prefix.as_bytes()) } else { Some(line) };
+    let mut rest = start.ok_or_else(|| unlike(format!("does not start with {}", format.prefix)))?;
+    let mut fields = Vec::with_capacity(format.fields.len());
+    for (place, field) in format.fields.iter().enumerate().skip(from) {
+        let terminator = field.terminator.as_bytes();
+        let mut ends = possible_ends(rest, terminator);
+        let mut end = ends.next().ok_or_else(|| cut("is cut short"))?;
+        // Old servers leave the quotes in a request as they are. The status shows where it ends.
+        if field.is("request") && format.fields.get(place + 1).is_some_and(|next| next.is("status"))
+        {
+            let leads_to_digit =
+                |end: &usize| rest.get(end + terminator.len()).is_some_and(u8::is_ascii_digit);
+            end = [end].into_iter().chain(ends).find(leads_to_digit).unwrap_or(end);
+        }
+        let value = &rest[..end];
+        if !field.fits(value) {
+            let column = field.column.as_deref().unwrap_or_default();
+            let what = format!("has {} in the place of {column}", excerpt(value));
+            // What is left of a line that was cut before its time shifts the next one's user.
+            return Err(if field.is("remote_user") { cut(&what) } else { unlike(what) });
+        }
+        fields.push(value);
+        rest = &rest[end + terminator.len()..];
+    }
+    match rest {
+        [] => Ok(fields),
+        more => Err(unlike(format!("goes on after its last field, with {}", excerpt(more)))),
+    }
+}
+
+fn excerpt(text: &[u8]) -> String {
+    format!("{:?}", String::from_utf8_lossy(text[..text.len().min(40)].trim_ascii()))
+}
+
+/// Where the terminator stands unescaped. An empty one is the end of the line.
+fn possible_ends(text: &[u8], terminator: &[u8]) -> impl Iterator<Item = usize> {
+    let ends_field = move |&at: &usize| {
+        let (before, after) = text.split_at(at);
+        let backslashes = before.iter().rev().take_while(|byte| **byte == b'\\').count();
+        // A list of forwarding addresses has a space after each comma, and may have no quotes.
+        let in_list = after.starts_with(b" ") && before.ends_with(b",");
+        after.starts_with(terminator) && backslashes % 2 == 0 && !in_list
+    };
+    let candidates =
+        terminator.first().into_iter().flat_map(|first| memchr::memchr_iter(*first, text));
+    candidates.filter(ends_field).chain(terminator.is_empty().then_some(text.len()))
+}
+
+/// The method, target and protocol. The last may be missing, and a target may hold spaces.
+fn split_request(request: &str) -> Option<[&str; 3]> {
+    let (method, rest) = request.split_once(' ')?;
+    let (target, protocol) =
+        rest.rsplit_once(' ').filter(|(_, last)| last.starts_with("HTTP/")).unwrap_or((rest, ""));
+    let is_method = !method.is_empty()
+        && method.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(&byte));
+    let is_target = !protocol.is_empty() || target.starts_with(['/', '*']) || target.contains(':');
+    (is_method && is_target).then_some([method, target, protocol])
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::read::testing::{seeded, table_of};
+
+    const TIME: &str = "01/Mar/2024:12:00:00 +0530";
+
+    fn parse(formats: Vec<LogFormat>, line: &[u8]) -> Option<Vec<String>> {
+        let parser = Parser::new(formats);
+        let mut cells = Cells::new(Arc::clone(&parser.schema));
+        parser.add_line(1, line, &mut cells);
+        table_of(cells).0.pop()
+    }
+
+    fn escaped(text: &str, as_nginx: bool) -> String {
+        let byte = |byte: u8| match byte {
+            b'"' | b'\\' if !as_nginx => format!("\\{}", byte as char),
+            b'\n' if !as_nginx => "\\n".into(),
+            b'"' | b'\\' | ..b' ' | 0x7f.. => format!("\\x{byte:02X}"),
+            _ => char::from(byte).into(),
+        };
+        text.bytes().map(byte).collect()
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn lines_round_trip_and_no_beginning_of_one_is_a_bad_row(
+            user in "[a-z]{1,3}( [a-z]{1,3})?",
+            texts in prop::array::uniform3("/[\"\\\\ \n\t\\[\\]x2é,]{0,8}"),
+            as_nginx: bool,
+            cut: prop::sample::Index,
+        ) {
+            let [target, referrer, agent] = texts.each_ref().map(|text| escaped(text, as_nginx));
+            let line = format!(
+                r#"::1 - {user} [{TIME}] "GET {target} HTTP/1.1" 200 5 "{referrer}" "{agent}""#
+            );
+            let [target, referrer, agent] = &texts;
+            let request = format!("GET {target} HTTP/1.1");
+            let expected = [
+                "::1", &user, TIME, &request, "200", "5", referrer, agent, "GET", target, "HTTP/1.1",
+            ];
+            prop_assert_eq!(parse(LogFormat::usual(), line.as_bytes()).unwrap(), expected);
+
+            let beginning = line.as_bytes()[..cut.index(line.len())].trim_ascii_end();
+            let fault = Parser::new(LogFormat::usual()).fields(0, beginning).err();
+            prop_assert_ne!(fault.map(|fault| fault.severity), Some(Severity::Bad));
+        }
+
+        #[test]
+        fn any_format_and_line_give_a_row_or_a_fault(
+            format in "(%[a-zU>]|[ \"\\[{}$é\\\\]){0,12}",
+            line in "[ \"\\[\\]\\\\x1-é]{0,24}",
+        ) {
+            if let Ok(format) = LogFormat::parse(&format!("{format} %t")) {
+                let columns = format.columns().count();
+                prop_assert!(parse(vec![format], line.as_bytes()).is_none_or(|row| row.len() >= columns));
+            }
+        }
+    }
+
+    #[test]
+    fn an_unescaped_quote_stays_in_its_request_and_a_leading_host_is_refused() {
+        let line = format!(r#"192.0.2.1 - - [{TIME}] "GET /a" b HTTP/1.0" 404 -"#);
+        assert_eq!(parse(LogFormat::usual(), line.as_bytes()).unwrap()[9], r#"/a" b"#);
+        assert_eq!(parse(LogFormat::usual(), format!("shop.example:80 {line}").as_bytes()), None);
+    }
+
+    #[test]
+    fn both_servers_formats_name_the_same_columns() {
+        let line = format!(r#"shop.example 192.0.2.1, 192.0.2.2 [{TIME}] "GET /a" 0.25"#);
+        for format in [
+            r#"%v %{X-Forwarded-For}i %t \"%r\" %T"#,
+            r#"$server_name $http_x_forwarded_for [$time_local] "$request" $request_time"#,
+        ] {
+            let format = LogFormat::parse(format).unwrap();
+            assert_eq!(
+                format.columns().join(" "),
+                "server_name http_x_forwarded_for ts request request_time"
+            );
+            let expected =
+                ["shop.example", "192.0.2.1, 192.0.2.2", TIME, "GET /a", "0.25", "GET", "/a", ""];
+            assert_eq!(parse(vec![format], line.as_bytes()).unwrap(), expected);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Readers, one to a format: from a file's bytes to named columns.
+//!
+//! A reader only cuts its file into pieces, on the one thread that reads. Parsing a piece is a
+//! [`Job`] for any core. Text formats give text, since types are the table's to say. A record that
+//! cannot be read stays among the rows, marked as a fault.
+
+mod blocks;
+mod cells;
+mod csv;
+mod json;
+mod log;
+mod opentsdb;
+mod parquet;
+
+use std::collections::HashSet;
+use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
+
+use indicatif::ProgressBar;
+use skein_base::error::{Result, bail};
+use skein_catalog::TableDef;
+
+pub use blocks::{Block, Blocks, MAX_RECORD_BYTES};
+pub use cells::{Cells, Fault, Rows, Severity, check_width, text_schema};
+pub use log::{Ending, LogFormat};
+
+use super::input::{Input, decode};
+use super::options::{Format, Options};
+use super::values::folded;
+
+pub type Job = Box<dyn FnOnce() -> Result<Vec<Rows>> + Send>;
+
+/// The part of a file to read.
+#[derive(Clone, Debug)]
+pub struct Extent {
+    /// How many bytes of its content. What is appended meanwhile is left for the next load.
+    pub length: u64,
+    /// The lines to leave out, because an earlier load took them.
+    pub loaded: Vec<Range<u64>>,
+}
+
+impl Extent {
+    pub const WHOLE: Self = Self { length: u64::MAX, loaded: Vec::new() };
+}
+
+#[derive(Clone)]
+pub enum Purpose {
+    Load,
+    /// Only a file's first block, to learn its columns.
+    Sample,
+    /// A reader may leave out the columns with these folded names, or leave them NULL.
+    Query {
+        unread: Arc<HashSet<String>>,
+    },
+}
+
+impl Purpose {
+    /// A table's writer does best with large batches, and a query with small ones.
+    fn block_bytes(&self) -> usize {
+        if matches!(self, Self::Load) { 8 << 20 } else { 1 << 20 }
+    }
+
+    fn reads(&self, column: &str) -> bool {
+        !matches!(self, Self::Query { unread } if unread.contains(&folded(column)))
+    }
+}
+
+pub struct Reader<'a> {
+    pub options: &'a Options,
+    /// `None` while the table is being worked out from the files.
+    pub table: Option<&'a TableDef>,
+    pub purpose: &'a Purpose,
+    pub progress: &'a ProgressBar,
+    pub submit: &'a mut dyn FnMut(Job) -> Result<()>,
+    /// Choices made on the user's behalf.
+    pub notes: &'a mut Vec<String>,
+}
+
+impl Reader<'_> {
+    pub fn file(&mut self, input: &Input, format: Format, extent: &Extent) -> Result<()> {
+        let text = || {
+            let text =
+                decode(input.content(self.progress)?.take(extent.length), self.options.encoding);
+            let mut blocks = self.blocks(input, text)?.without(extent.loaded.clone());
+            if format != Format::Log {
+                blocks.take_any_line_ends();
+            }
+            Ok::<_, skein_base::error::Error>(blocks)
+        };
+        match format {
+            Format::Parquet => parquet::read(self, input),
+            Format::Csv => csv::read(text()?, self, input, b','),
+            Format::Tsv => csv::read(text()?, self, input, b'\t'),
+            Format::Jsonl => json::read(text()?, self, input),
+            Format::Opentsdb => opentsdb::read(text()?, self, input),
+            Format::Log => log::read(text()?, self, input),
+            Format::Adobe => bail!(
+                BadCopyFileFormat,
+                "{}: a delivery's hits are named like hit_data.tsv or 01-shop_2024-03-01.tsv.gz",
+                input.name
+            ),
+        }
+    }
+
+    pub fn blocks<R: Read>(&self, input: &Input, text: R) -> Result<Blocks<R>> {
+        Blocks::new(text, self.purpose.block_bytes()).map_err(|error| input.damaged(error))
+    }
+
+    /// Submits a job for each block. `whole` says how many leading bytes are whole records.
+    pub fn each_block(
+        &mut self,
+        input: &Input,
+        mut blocks: Blocks<impl Read>,
+        whole: impl Fn(&[u8]) -> usize,
+        parse: impl Fn(Block, Arc<str>) -> Result<Rows> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let parse = Arc::new(parse);
+        while let Some(block) = blocks.next(&whole).map_err(|error| input.blame(error))? {
+            let (parse, name) = (Arc::clone(&parse), Arc::clone(&input.name));
+            let loaded = Arc::clone(&block.loaded);
+            (self.submit)(Box::new(move || Ok(vec![parse(block, name)?.without(&loaded)?])))?;
+            if matches!(self.purpose, Purpose::Sample) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How many lines the first `length` bytes of a text file have, with a last one that has no end.
+pub fn count_lines(input: &Input, length: u64, options: &Options) -> Result<u64> {
+    let text = decode(input.content(&ProgressBar::hidden())?.take(length), options.encoding);
+    let mut blocks = Blocks::new(text, Purpose::Load.block_bytes())?;
+    blocks.take_any_line_ends();
+    let mut lines = 0;
+    while let Some(block) = blocks.next(blocks::whole_lines).map_err(|error| input.blame(error))? {
+        lines += block.bytes.split_inclusive(|byte| *byte == b'\n').count() as u64;
+    }
+    Ok(lines)
+}
+
+#[cfg(test)]
+pub mod testing {
+    use datafusion::arrow::array::AsArray;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::Cells;
+
+    pub fn seeded() -> Config {
+        Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+    }
+
+    /// The good rows, with NULL as empty text, and the lines of the others.
+    pub fn table_of(cells: Cells) -> (Vec<Vec<String>>, Vec<u64>) {
+        let rows = cells.finish("test".into()).unwrap();
+        let good = (0..rows.lines.len()).filter(|row| !rows.faults.contains_key(row));
+        let values = |row| {
+            let columns = rows.batch.columns().iter();
+            columns.map(|column| column.as_string_view().value(row).to_owned()).collect()
+        };
+        (good.map(values).collect(), rows.faults.keys().map(|row| rows.lines[*row]).collect())
+    }
+}

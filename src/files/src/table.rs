@@ -1,0 +1,317 @@
+//! Files as a table.
+//!
+//! Planning reads only the first block of a few files, for the columns. Each execution then reads
+//! the files once, in order, and keeps nothing. A later value that a guessed type would change is an
+//! error, so a guess can fail a query but never alter its answer.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result as PlanResult;
+use datafusion::datasource::TableType;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use indicatif::ProgressBar;
+use itertools::Itertools;
+use skein_base::error::{Error, Result, bail};
+use skein_base::exec::{Leaf, LeafExec, projected};
+use skein_base::types::{Column, PgType};
+use skein_catalog::{ColumnType, Name, TableDef};
+
+use super::find::{Finder, Source};
+use super::options::Format;
+use super::pipeline::{Inputs, Pending, Pipeline};
+use super::read::{Job, Purpose, Reader, Rows, Severity, text_schema};
+use super::values::{ColumnFinder, Conversion, Spelling, Survey, folded};
+use super::{Access, Extent, Options};
+
+/// How many files show the columns, unless all of them together are small.
+const SAMPLED_FILES: usize = 8;
+const SMALL_BYTES: u64 = 4 << 20;
+
+const NAME_COLUMNS: &str = "give read_file columns => 'name type, ...'";
+
+#[derive(Clone)]
+pub struct FileTable {
+    path: String,
+    inputs: Inputs,
+    schema: SchemaRef,
+    /// The columns' names, as a file's are matched with them.
+    names: Arc<TableDef>,
+    /// Whether the columns come from the files' first rows, and not from the user.
+    is_guessed: bool,
+    estimated_rows: usize,
+}
+
+impl FileTable {
+    /// With no path there are no rows.
+    pub fn open(
+        path: Option<&str>,
+        columns: Option<Vec<Column>>,
+        options: Options,
+        access: &Access,
+    ) -> Result<Self> {
+        let pending = path.map(|path| sources(path, &options, access)).transpose()?;
+        let inputs = Inputs {
+            pending: pending.unwrap_or_default().into(),
+            options: Arc::new(options),
+            table: columns.as_deref().map(names_of),
+            purpose: Purpose::Sample,
+            progress: ProgressBar::hidden(),
+        };
+        let (path, is_guessed) = (path.unwrap_or_default().to_owned(), columns.is_none());
+        let sample = Sample::of(&inputs, is_guessed)?;
+        let estimated_rows = sample.rows_in(&inputs);
+        let columns = match columns {
+            Some(declared) => sample.check(&declared).map(|()| declared),
+            None => sample.columns(),
+        };
+        let columns = columns.map_err(|error| error.at(&path))?;
+        let fields = columns.iter().map(|column| column.ty.field(&column.name));
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
+        Ok(Self { path, inputs, schema, names: names_of(&columns), is_guessed, estimated_rows })
+    }
+}
+
+fn sources(path: &str, options: &Options, access: &Access) -> Result<Vec<Pending>> {
+    let paths = access.expand(path).map_err(|error| error.at(path))?;
+    let is_pipe = |path: &std::path::Path| path.exists() && !path.is_file() && !path.is_dir();
+    if path == "-" || paths.iter().any(|path| is_pipe(path)) {
+        bail!(WrongObjectType, "{path}: is not a file or folder; skein load reads pipes");
+    }
+    let found = Finder::find(&paths, options.asked_format(), Format::Csv, access)?;
+    let pending = found.sources.into_iter().map(|mut source| {
+        if let Source::Delivery(delivery) = &mut source {
+            delivery.open(None)?;
+        }
+        Ok(Pending { source, constants: Vec::new(), extent: Extent::WHOLE })
+    });
+    pending.collect()
+}
+
+fn names_of(columns: &[Column]) -> Arc<TableDef> {
+    let mut table = TableDef::new(Name::new("", ""), "");
+    for column in columns {
+        table.add_column(&column.name, ColumnType::Text);
+    }
+    Arc::new(table)
+}
+
+/// What the beginnings of some files show.
+#[derive(Default)]
+struct Sample {
+    survey: Survey,
+    /// The folded names of the columns seen.
+    names: Vec<String>,
+    /// Whether a file may have further columns below its first rows.
+    is_open: bool,
+    rows: u64,
+    stored_bytes: u64,
+}
+
+impl Sample {
+    fn of(inputs: &Inputs, wants_types: bool) -> Result<Self> {
+        let mut sample = Self::default();
+        let (all, skips) = (inputs.pending.len(), inputs.options.skip_bad_rows);
+        let step = if inputs.size() <= SMALL_BYTES { 1 } else { all.div_ceil(SAMPLED_FILES) };
+        for place in (0..all).filter(|place| place % step == 0 || place + 1 == all) {
+            let (input, format) = match &inputs.pending[place].source {
+                Source::File(input, format) => (input, *format),
+                Source::Delivery(delivery) => {
+                    let none = RecordBatch::new_empty(text_schema(&delivery.columns));
+                    sample.add(&Rows::new(delivery.name.as_str().into(), none, Vec::new()), true);
+                    continue;
+                }
+            };
+            let progress = ProgressBar::hidden();
+            let mut submit = |job: Job| {
+                for rows in job()? {
+                    rows.check(|severity| severity == Severity::Cut || skips)?;
+                    sample.add(&rows, wants_types);
+                }
+                Ok(())
+            };
+            Reader { progress: &progress, ..inputs.reader(&mut submit, &mut Vec::new()) }.file(
+                input,
+                format,
+                &Extent::WHOLE,
+            )?;
+            sample.stored_bytes += progress.position();
+            sample.is_open |= format == Format::Jsonl;
+        }
+        Ok(sample)
+    }
+
+    fn add(&mut self, rows: &Rows, wants_types: bool) {
+        self.rows += rows.lines.len() as u64;
+        self.names.extend(rows.batch.schema_ref().fields().iter().map(|f| folded(f.name())));
+        if wants_types {
+            self.survey.merge(Survey::of(rows));
+        }
+    }
+
+    fn rows_in(&self, inputs: &Inputs) -> usize {
+        const USUAL_ROW_BYTES: f64 = 32.0;
+        let row_bytes = match self.rows {
+            0 => USUAL_ROW_BYTES,
+            rows => self.stored_bytes as f64 / rows as f64,
+        };
+        (inputs.size() as f64 / row_bytes) as usize
+    }
+
+    fn columns(self) -> Result<Vec<Column>> {
+        let mut table = TableDef::new(Name::new("", ""), "");
+        self.survey.define(&mut table, &mut Vec::new());
+        if table.columns.is_empty() {
+            bail!(BadCopyFileFormat, "has no rows to tell its columns; {NAME_COLUMNS}");
+        }
+        let columns = table.columns.into_iter();
+        Ok(columns.map(|c| Column { ty: PgType::from(&c.column_type), name: c.name }).collect())
+    }
+
+    /// A misspelt column would otherwise be NULL throughout.
+    fn check(&self, declared: &[Column]) -> Result<()> {
+        match declared.iter().find(|column| !self.names.contains(&folded(&column.name))) {
+            Some(Column { name, .. }) if !self.is_open && !self.names.is_empty() => {
+                bail!(UndefinedColumn, "has no column \"{name}\"")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl TableProvider for FileTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let wanted = projected(projection, &self.schema);
+        // Which rows are skipped must not depend on which columns a query uses.
+        let read =
+            projected(projection.filter(|_| !self.inputs.options.skip_bad_rows), &self.schema);
+        let schema = Arc::new(self.schema.project(&wanted)?);
+        let read = read.into_iter().collect();
+        Ok(LeafExec::plan(FileScan { table: self.clone(), wanted, read, schema }))
+    }
+}
+
+impl fmt::Debug for FileTable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("FileTable").field(&self.path).finish()
+    }
+}
+
+struct FileScan {
+    table: FileTable,
+    /// The table's columns that are given out, and those that are converted.
+    wanted: Vec<usize>,
+    read: HashSet<usize>,
+    schema: SchemaRef,
+}
+
+impl FileScan {
+    fn start(self: Arc<Self>) -> Pipeline<RecordBatch> {
+        let columns = self.table.names.columns.iter().map(|column| folded(&column.name));
+        let (read, unread): (Vec<_>, Vec<_>) =
+            columns.enumerate().partition(|(place, _)| self.read.contains(place));
+        let mut unread: HashSet<_> = unread.into_iter().map(|(_, name)| name).collect();
+        read.iter().for_each(|(_, name)| _ = unread.remove(name));
+        let purpose = Purpose::Query { unread: Arc::new(unread) };
+        let inputs = Inputs { purpose, ..self.table.inputs.clone() };
+        Pipeline::start(inputs, move |rows, spelling| self.conform(rows, spelling))
+    }
+
+    fn conform(&self, mut rows: Rows, spelling: &OnceLock<Spelling>) -> Result<RecordBatch> {
+        let FileTable { inputs: Inputs { options, .. }, schema, names, is_guessed, .. } =
+            &self.table;
+        let file = rows.batch.schema();
+        let places =
+            ColumnFinder::new(names).places(&file).map_err(|error| error.at(&rows.file))?;
+        if let Some(new) = places.iter().position(Option::is_none).filter(|_| *is_guessed) {
+            let (file, name) = (&rows.file, file.field(new).name());
+            bail!(UndefinedColumn, "{file}: has \"{name}\", unlike the first rows; {NAME_COLUMNS}");
+        }
+        let known = || places.iter().enumerate().filter_map(|(from, to)| Some((from, (*to)?)));
+        let typed = |(from, to)| (from, PgType::of(schema.field(to)));
+        let conversion = |taken| Conversion { taken, is_guessed: *is_guessed };
+        let spelling = *spelling
+            .get_or_init(|| conversion(known().map(typed).collect()).settle(&rows, options));
+        let taken = known().filter(|(_, to)| self.read.contains(to)).collect_vec();
+        let converted = conversion(taken.iter().copied().map(typed).collect()).convert(
+            &mut rows,
+            spelling,
+            options.time_zone,
+        )?;
+        rows.check(|severity| match severity {
+            Severity::Cut | Severity::Bad => options.skip_bad_rows,
+            Severity::Ambiguous => false,
+        })?;
+
+        let mut columns = vec![None; schema.fields().len()];
+        for ((_, to), values) in taken.into_iter().zip(converted) {
+            columns[to] = Some(values);
+        }
+        let count = rows.lines.len();
+        let absent = |place: usize| new_null_array(schema.field(place).data_type(), count);
+        let columns =
+            self.wanted.iter().map(|&at| columns[at].clone().unwrap_or_else(|| absent(at)));
+        let size = RecordBatchOptions::new().with_row_count(Some(count));
+        let batch = RecordBatch::try_new_with_options(self.schema(), columns.collect(), &size)?;
+        if rows.faults.is_empty() {
+            return Ok(batch);
+        }
+        let good: BooleanArray = (0..count).map(|row| !rows.faults.contains_key(&row)).collect();
+        Ok(filter_record_batch(&batch, &good)?)
+    }
+}
+
+impl Leaf for FileScan {
+    const NAME: &str = "ReadFileExec";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    /// Rows keep their order, and the pipeline itself uses every core.
+    fn rows(&self) -> usize {
+        self.table.estimated_rows
+    }
+
+    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+        let next = |mut pieces: Pipeline<RecordBatch>| async {
+            Ok::<_, Error>(match pieces.next().await? {
+                Some((_, batches)) => Some((stream::iter(batches).map(Ok), pieces)),
+                None => pieces.finish().await.map(|_| None)?,
+            })
+        };
+        let started = stream::once(async { self.start() });
+        started.flat_map(move |pieces| stream::try_unfold(pieces, next)).try_flatten().boxed()
+    }
+}
+
+impl fmt::Display for FileScan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (path, files) = (&self.table.path, self.table.inputs.pending.len());
+        let columns = self.schema.fields().iter().map(|field| field.name()).join(", ");
+        write!(f, "path={path}, files={files}, columns=[{columns}]")
+    }
+}

@@ -1,0 +1,203 @@
+//! One column of a file, in the type of the table's column.
+//!
+//! Whatever is not plainly the right value already goes through text, so that each bad value is found
+//! by row and read by the same rules in every format.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringViewArray};
+use datafusion::arrow::compute::{CastOptions, cast, cast_with_options, nullif, take};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int32Type};
+use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
+use serde_json::value::RawValue;
+use skein_base::codec::{ColumnBuilder, Zone};
+use skein_base::error::{Result, error};
+use skein_base::types::PgType;
+
+use super::spelling::Spelling;
+use super::{infer, plain};
+use crate::read::{Fault, Severity};
+
+/// What exports write for a missing number or date.
+const NO_VALUE: [&str; 5] = ["", "NULL", "\\N", "NA", "N/A"];
+
+/// The values, with NULL for each row that has a fault.
+type Converted = (ArrayRef, Vec<(usize, Fault)>);
+
+pub(super) fn is_no_value(text: &str) -> bool {
+    NO_VALUE.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+pub fn is_json(field: &Field) -> bool {
+    matches!(PgType::of(field), PgType::Json | PgType::Jsonb)
+}
+
+/// A JSON string's content, or any other JSON value as it is written.
+pub(super) fn unquote(json: &str) -> Cow<'_, str> {
+    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(content) if !content.contains('\\') => content.into(),
+        Some(content) => serde_json::from_str::<String>(json).map_or(content.into(), Cow::from),
+        None => json.into(),
+    }
+}
+
+/// The texts of a column of text or JSON, and nothing for any other.
+pub(super) fn texts<'a>(
+    field: &Field,
+    values: &'a ArrayRef,
+) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
+    let is_json = is_json(field);
+    let texts = values.as_string_view_opt().into_iter().flatten().flatten();
+    texts.map(move |text| if is_json { unquote(text) } else { text.into() })
+}
+
+fn casts_exactly(from: &DataType, to: &DataType, zone: Zone) -> bool {
+    match (from, to) {
+        (DataType::Timestamp(_, from), DataType::Timestamp(_, to)) => {
+            from.is_some() == to.is_some() || zone == Zone::UTC
+        }
+        (DataType::Null, _) => true,
+        (_, DataType::Binary) => from.is_binary(),
+        _ => from == to || from.is_integer() && to.is_numeric(),
+    }
+}
+
+fn as_json(field: &FieldRef, values: &ArrayRef) -> Result<ArrayRef> {
+    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let mut encoder = make_encoder(field, values, &options)?;
+    let texts = (0..values.len()).map(|row| {
+        let mut json = Vec::new();
+        values.is_valid(row).then(|| {
+            encoder.encode(row, &mut json);
+            String::from_utf8_lossy(&json).into_owned()
+        })
+    });
+    Ok(Arc::new(texts.collect::<StringViewArray>()))
+}
+
+pub fn empty_as_null(values: ArrayRef) -> Result<ArrayRef> {
+    match values.as_string_view_opt() {
+        Some(texts) if texts.null_count() < texts.len() => {
+            Ok(nullif(texts, &BooleanArray::from_unary(texts, str::is_empty))?)
+        }
+        _ => Ok(values),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Parser {
+    pub(super) ty: PgType,
+    pub(super) spelling: Spelling,
+    pub(super) zone: Zone,
+    pub(super) from_json: bool,
+    pub(super) is_guessed: bool,
+}
+
+impl Parser {
+    pub(super) fn convert(self, field: &FieldRef, values: &ArrayRef) -> Result<Converted> {
+        let (from, to) = (values.data_type(), self.ty.data_type());
+        if *from == DataType::Utf8View {
+            return self.column(values);
+        }
+        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        if casts_exactly(from, &to, self.zone)
+            && let Ok(values) = cast_with_options(values, &to, &strict)
+        {
+            return Ok((values, Vec::new()));
+        }
+        let texts = if from.is_nested() {
+            as_json(field, values)?
+        } else {
+            cast_with_options(values, &DataType::Utf8View, &strict)?
+        };
+        Self { spelling: Spelling::plain(), from_json: from.is_nested(), ..self }.column(&texts)
+    }
+
+    fn column(&self, texts: &ArrayRef) -> Result<Converted> {
+        match self.ty {
+            PgType::Text if !self.from_json => Ok((Arc::clone(texts), Vec::new())),
+            PgType::Jsonb => self.each_distinct(texts),
+            ty => match plain::numbers(texts.as_string_view(), ty, self.spelling.has_points()) {
+                Some(numbers) => Ok((numbers, Vec::new())),
+                None => self.each(texts.as_string_view()),
+            },
+        }
+    }
+
+    fn each(&self, texts: &StringViewArray) -> Result<Converted> {
+        let mut builder = ColumnBuilder::new(self.ty, self.zone)?;
+        let mut faults = Vec::new();
+        for (row, text) in texts.iter().enumerate() {
+            match text.map_or(Ok(false), |text| self.push(text, &mut builder)) {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(fault) => faults.push((row, *fault)),
+            }
+            builder.push_null();
+        }
+        Ok((builder.finish(), faults))
+    }
+
+    /// Parsing JSON is slow, and a series repeats its tags on every row.
+    fn each_distinct(&self, texts: &ArrayRef) -> Result<Converted> {
+        let coded =
+            cast(texts, &DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()))?;
+        let coded = coded.as_dictionary::<Int32Type>();
+        let (values, faults) =
+            self.each(cast(coded.values(), &DataType::Utf8View)?.as_string_view())?;
+        let faults: HashMap<_, _> = faults.into_iter().collect();
+        let rows = coded.keys_iter().enumerate();
+        let faults = rows.filter_map(|(row, key)| Some((row, faults.get(&key?)?.clone())));
+        Ok((take(&values, coded.keys(), None)?, faults.collect()))
+    }
+
+    /// Returns whether the text held a value.
+    fn push(&self, text: &str, builder: &mut ColumnBuilder) -> Result<bool, Box<Fault>> {
+        if self.is_guessed && !infer::fits(text, self.from_json, self.ty) {
+            let misfit = error!(
+                InvalidTextRepresentation,
+                "\"{}\" is no {}, as the first rows' values are; give read_file columns => 'name type, ...'",
+                unquote(text),
+                self.ty
+            );
+            return Err(Box::new(Fault { severity: Severity::Ambiguous, ..misfit.into() }));
+        }
+        let text = match self.ty {
+            _ if !self.from_json => text.into(),
+            PgType::Json | PgType::Jsonb => text.into(),
+            PgType::Array(_) => array_literal(text).map_or_else(|| unquote(text), Cow::from),
+            _ => unquote(text),
+        };
+        let value = if self.ty.is_string() { &text } else { text.trim_ascii() };
+        let is_json_null = matches!(self.ty, PgType::Json | PgType::Jsonb) && value == "null";
+        if !self.ty.is_string()
+            && !is_json_null
+            && !value.starts_with(|c: char| c.is_ascii_digit())
+            && is_no_value(value)
+        {
+            return Ok(false);
+        }
+        let respelled = match self.ty {
+            ty if ty.is_integer() => self.spelling.integer(value)?,
+            ty if ty.is_number() => self.spelling.number(value)?,
+            PgType::Date | PgType::Timestamp | PgType::Timestamptz => self.spelling.time(value)?,
+            _ => value.into(),
+        };
+        builder.push_text(&respelled).map(|()| true).map_err(|mut error| {
+            error.message = error.message.replace(&*respelled, value);
+            Box::new(error.into())
+        })
+    }
+}
+
+/// A JSON array in PostgreSQL's array syntax.
+fn array_literal(json: &str) -> Option<String> {
+    let elements = serde_json::from_str::<Vec<&RawValue>>(json).ok()?.into_iter();
+    let quoted = elements.map(|element| match element.get() {
+        "null" => "NULL".into(),
+        json => format!("\"{}\"", unquote(json).replace('\\', "\\\\").replace('"', "\\\"")),
+    });
+    Some(format!("{{{}}}", quoted.collect::<Vec<_>>().join(",")))
+}

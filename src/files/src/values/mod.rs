@@ -1,0 +1,95 @@
+//! From the columns of a file to values of known types, under names that a table has.
+
+mod convert;
+mod infer;
+mod names;
+mod plain;
+mod spelling;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::ScalarValue;
+use skein_base::codec::Zone;
+use skein_base::error::Result;
+use skein_base::types::PgType;
+
+pub use convert::{empty_as_null, is_json};
+pub use infer::{Survey, looks_like_data};
+pub use names::{ColumnFinder, folded};
+pub use spelling::Spelling;
+
+use super::Options;
+use super::read::Rows;
+use convert::Parser;
+
+/// The columns of a file that are wanted.
+pub struct Conversion {
+    /// Each one's place in the file, and the type that it is to have.
+    pub taken: Vec<(usize, PgType)>,
+    /// Whether the types come from only some of the rows.
+    pub is_guessed: bool,
+}
+
+impl Conversion {
+    /// How the file that begins with `rows` writes numbers and dates.
+    pub fn settle(&self, rows: &Rows, options: &Options) -> Spelling {
+        let texts = |wanted: fn(PgType) -> bool| {
+            let columns = self.taken.iter().filter(move |(_, ty)| wanted(*ty) && !rows.typed);
+            columns.flat_map(|&(place, _)| {
+                convert::texts(rows.batch.schema_ref().field(place), rows.batch.column(place))
+            })
+        };
+        let is_time = |ty| matches!(ty, PgType::Date | PgType::Timestamp | PgType::Timestamptz);
+        Spelling::settle(options, rows.semicolons, texts(PgType::is_number), texts(is_time))
+    }
+
+    /// A value that cannot be read becomes NULL, and a fault of its row.
+    pub fn convert(
+        &self,
+        rows: &mut Rows,
+        spelling: Spelling,
+        zone: Zone,
+    ) -> Result<Vec<ArrayRef>> {
+        let mut columns = Vec::new();
+        for &(place, ty) in &self.taken {
+            let field = &rows.batch.schema_ref().fields()[place];
+            let is_guessed = self.is_guessed && !rows.typed;
+            let parser = Parser { ty, spelling, zone, from_json: is_json(field), is_guessed };
+            let (values, faults) = parser
+                .convert(field, rows.batch.column(place))
+                .map_err(|error| error.at(format!("{}, column {}", rows.file, field.name())))?;
+            for (row, fault) in faults {
+                rows.faults.entry(row).or_insert_with(|| fault.in_column(field.name()));
+            }
+            columns.push(values);
+        }
+        Ok(columns)
+    }
+}
+
+/// A value that every row of a file gets.
+#[derive(Clone, Debug)]
+pub struct Constant {
+    pub column: String,
+    pub value: String,
+    /// Whether it also takes the place of a column that the file has.
+    pub overrides: bool,
+}
+
+impl Constant {
+    pub fn add_to(&self, rows: &mut Rows) -> Result<()> {
+        let wanted = folded(&self.column);
+        match rows
+            .batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .position(|field| folded(field.name()) == wanted)
+        {
+            Some(_) if !self.overrides => return Ok(()),
+            Some(place) => drop(rows.batch.remove_column(place)),
+            None => {}
+        }
+        let value = ScalarValue::Utf8View(Some(self.value.clone()));
+        rows.add_column(&self.column, value.to_array_of_size(rows.lines.len())?)
+    }
+}

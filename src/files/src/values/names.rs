@@ -1,0 +1,71 @@
+//! Matches a file's column names with a table's.
+
+use std::collections::HashMap;
+
+use datafusion::arrow::datatypes::Schema;
+use itertools::Itertools;
+use skein_base::error::{Result, bail};
+use skein_catalog::TableDef;
+
+/// What files call the column by which a table is partitioned.
+const TIME_NAMES: [&str; 2] = ["timestamp", "time"];
+
+/// A name without case, spaces or punctuation: `Order ID` and `order_id` are one column.
+pub fn folded(name: &str) -> String {
+    let letters: String =
+        name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+    if letters.is_empty() { name.into() } else { letters }
+}
+
+/// The name for a new column, which SQL takes without quotes where possible.
+pub(super) fn identifier(name: &str) -> String {
+    let words =
+        name.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    Some(words.map(str::to_lowercase).join("_"))
+        .filter(|plain| !plain.is_empty())
+        .unwrap_or(name.into())
+}
+
+pub struct ColumnFinder<'a> {
+    table: &'a TableDef,
+    exact: HashMap<&'a str, usize>,
+    folded: HashMap<String, usize>,
+}
+
+impl<'a> ColumnFinder<'a> {
+    pub fn new(table: &'a TableDef) -> Self {
+        let names = || table.columns.iter().map(|column| column.name.as_str()).enumerate().rev();
+        let exact = names().map(|(place, name)| (name, place)).collect();
+        Self { table, exact, folded: names().map(|(place, name)| (folded(name), place)).collect() }
+    }
+
+    /// The column's place in the table.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.exact.get(name).or_else(|| self.folded.get(&folded(name))).copied()
+    }
+
+    /// The table's place for each column of a file.
+    pub fn places(&self, file: &Schema) -> Result<Vec<Option<usize>>> {
+        let names: Vec<_> = file.fields().iter().map(|field| field.name()).collect();
+        let mut places: Vec<_> = names.iter().map(|name| self.find(name)).collect();
+        let time = self.table.partition_by.and_then(|id| self.table.position(id));
+        if time.is_some() && !places.contains(&time) {
+            let unmatched = |wanted: &str| {
+                (0..names.len()).find(|&at| places[at].is_none() && folded(names[at]) == wanted)
+            };
+            if let Some(at) = TIME_NAMES.into_iter().find_map(unmatched) {
+                places[at] = time;
+            }
+        }
+        if let Some(&twice) = places.iter().flatten().duplicates().next() {
+            let rivals = names.iter().zip(&places).filter(|(_, place)| **place == Some(twice));
+            bail!(
+                DuplicateColumn,
+                "\"{}\" each name the column {}; rename all but one",
+                rivals.map(|(name, _)| name).join("\", \""),
+                self.table.columns[twice].name
+            );
+        }
+        Ok(places)
+    }
+}

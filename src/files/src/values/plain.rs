@@ -1,0 +1,78 @@
+//! The quick way for a column whose numbers are all written as programs write them.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, PrimitiveArray, StringViewArray};
+use datafusion::arrow::datatypes::{
+    ArrowPrimitiveType, Decimal128Type, Float64Type, Int16Type, Int32Type, Int64Type,
+};
+use skein_base::types::PgType;
+
+use super::infer::is_code;
+
+/// An `i64` holds any number of this many digits.
+const MAX_DIGITS: usize = 18;
+
+/// `None` if any value needs a closer look. `has_points` is whether a point is a decimal mark.
+pub(super) fn numbers(texts: &StringViewArray, ty: PgType, has_points: bool) -> Option<ArrayRef> {
+    Some(match ty {
+        PgType::Int2 => Arc::new(each::<Int16Type>(texts, integer)?),
+        PgType::Int4 => Arc::new(each::<Int32Type>(texts, integer)?),
+        PgType::Int8 => Arc::new(each::<Int64Type>(texts, integer)?),
+        PgType::Float8 if has_points => Arc::new(each::<Float64Type>(texts, float)?),
+        PgType::Numeric(Some((precision, scale))) if has_points => {
+            let (bound, scale) = (10_u128.checked_pow(precision.into())?, scale.try_into().ok()?);
+            let fits = |text: &str| decimal(text, scale).filter(|n| n.unsigned_abs() < bound);
+            Arc::new(each::<Decimal128Type>(texts, fits)?.with_data_type(ty.data_type()))
+        }
+        _ => return None,
+    })
+}
+
+fn each<T: ArrowPrimitiveType>(
+    texts: &StringViewArray,
+    parse: impl Fn(&str) -> Option<T::Native>,
+) -> Option<PrimitiveArray<T>> {
+    let mut values = Vec::with_capacity(texts.len());
+    for text in texts {
+        values.push(match text {
+            Some(text) if is_code(text) => return None,
+            Some(text) => parse(text)?,
+            None => T::Native::default(),
+        });
+    }
+    Some(PrimitiveArray::new(values.into(), texts.nulls().cloned()))
+}
+
+fn integer<T: FromStr>(text: &str) -> Option<T> {
+    text.parse().ok()
+}
+
+fn float(text: &str) -> Option<f64> {
+    // Without a point, so many digits are an id.
+    let is_id = text.len() > MAX_DIGITS && !text.contains('.');
+    text.parse().ok().filter(|value: &f64| !is_id && (value.is_normal() || is_zero(text)))
+}
+
+fn is_zero(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b'0' | b'.' | b'-'))
+}
+
+/// In units of the last of `scale` places, if that needs no rounding.
+fn decimal(text: &str, scale: u32) -> Option<i128> {
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    if digits.len() > MAX_DIGITS || !digits.starts_with(|c: char| c.is_ascii_digit()) {
+        return None;
+    }
+    let (mut value, mut point) = (0_i64, None);
+    for (at, byte) in digits.bytes().enumerate() {
+        match byte {
+            b'0'..=b'9' => value = value * 10 + i64::from(byte - b'0'),
+            b'.' if point.is_none() => point = Some(at),
+            _ => return None,
+        }
+    }
+    let places = point.map_or(0, |at| digits.len() - at - 1) as u32;
+    Some(i128::from(sign * value) * i128::from(10_i64.checked_pow(scale.checked_sub(places)?)?))
+}

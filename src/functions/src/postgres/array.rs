@@ -1,0 +1,372 @@
+//! Functions of arrays. An array has one dimension and, but for the catalog's vectors, counts from
+//! 1.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_comparator, new_null_array};
+use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
+use datafusion::arrow::compute::{SortOptions, interleave};
+use skein_base::codec;
+
+use super::cast::convert_array;
+use super::kernel::prelude::*;
+use super::overloads;
+use Param::{Array as List, Element};
+
+pub(super) static FUNCTIONS: &[Function] = functions! { call;
+    "cardinality"(array: AnyArray) -> Int4 = array.len() as i32;
+    "array_ndims"(array: AnyArray) -> Int4 = bounds(call, &array, 1).map(|_| 1);
+    "array_length"(array: AnyArray, d: Int4) -> Int4 =
+        bounds(call, &array, d).map(|(a, b)| b - a + 1);
+    "array_lower"(array: AnyArray, d: Int4) -> Int4 = bounds(call, &array, d).map(|(low, _)| low);
+    "array_upper"(array: AnyArray, d: Int4) -> Int4 = bounds(call, &array, d).map(|(_, high)| high);
+    "generate_subscripts as array"(array: AnyArray, d: Int4) -> Int4s =
+        bounds(call, &array, d).map(|(low, high)| (low..=high).collect::<Vec<_>>());
+    "array_to_string"(array: AnyArray, delimiter: Text) -> Text =
+        joined(texts(call, &array)?.iter().flatten(), delimiter)?;
+    "array_to_string"(array: AnyArray, delimiter: Text, null: Text) -> Text =
+        joined(texts(call, &array)?.iter().map(|text| text.unwrap_or(null)), delimiter)?;
+    "@>"(a: AnyArray, b: AnyArray) -> Bool = found(&b, &a)?.all(|is_found| is_found);
+    "<@"(a: AnyArray, b: AnyArray) -> Bool = found(&a, &b)?.all(|is_found| is_found);
+    "&&"(a: AnyArray, b: AnyArray) -> Bool = found(&a, &b)?.any(|is_found| is_found);
+    "moment of"(values: Float8s, name: Text) -> Float8 = moment(&values, name);
+    "percentile_cont of"(at: Float8, values: Float8s, descending: Bool) -> Float8 =
+        interpolate(&sorted(values, descending), at, between)?;
+    "percentile_cont of"(ats: Float8s, values: Float8s, descending: Bool) -> Float8s = {
+        let values = sorted(values, descending);
+        let one = |at: Option<f64>| at.map_or(Ok(None), |at| interpolate(&values, at, between));
+        let all = ats.into_iter().map(one).collect::<Result<Vec<_>>>()?;
+        (!values.is_empty()).then_some(all)
+    };
+};
+
+const INT4: Param = Param::Is(PgType::Int4);
+const TEXT: Param = Param::Is(PgType::Text);
+const BOOL: Param = Param::Is(PgType::Bool);
+const AN_ARRAY: Returns = Returns::By(|args| element_type(args).array().unwrap_or(args[0].ty));
+const AN_ELEMENT: Returns = Returns::By(element_type);
+const PICKED: Returns = Returns::By(|args| element_type(&args[args.len() - 2..]));
+
+pub(super) static POLYMORPHIC: &[Function] = &[
+    Function::new("array of", &[Element], AN_ARRAY, concatenate).variadic().taking_nulls(),
+    Function::new("||", &[List, List], AN_ARRAY, concatenate).taking_nulls(),
+    Function::new("||", &[List, Element], AN_ARRAY, concatenate).taking_nulls(),
+    Function::new("||", &[Element, List], AN_ARRAY, concatenate).taking_nulls(),
+    Function::new("array_cat", &[List, List], AN_ARRAY, concatenate).taking_nulls(),
+    Function::new("array_append", &[List, Element], AN_ARRAY, concatenate).taking_nulls(),
+    Function::new("array_prepend", &[Element, List], AN_ARRAY, concatenate).taking_nulls(),
+    Function::new("array element", &[List, INT4], AN_ELEMENT, element),
+    Function::new("array slice", &[List, INT4, INT4], AN_ARRAY, slice),
+    Function::new("array_remove", &[List, Element], AN_ARRAY, replace).taking_nulls(),
+    Function::new("array_replace", &[List, Element, Element], AN_ARRAY, replace).taking_nulls(),
+    Function::new("array_position", &[List, Element], Returns::Is(PgType::Int4), position)
+        .taking_nulls(),
+    Function::new("compare any", &[Element, TEXT, List], Returns::Is(PgType::Bool), compare_any)
+        .taking_nulls(),
+    Function::new("join texts", &[Texts::PARAM, TEXT], Returns::Is(PgType::Text), join)
+        .taking_nulls(),
+    Function::new("mode of", &[List, BOOL], PICKED, mode),
+    Function::new("percentile_disc of", &[Float8::PARAM, List, BOOL], PICKED, percentiles),
+    Function::new(
+        "percentile_disc of",
+        &[Float8s::PARAM, List, BOOL],
+        Returns::By(|args| args[1].ty),
+        percentiles,
+    ),
+];
+
+fn element_type(args: &[Typed]) -> PgType {
+    args[0].ty.element().unwrap_or(args[0].ty)
+}
+
+fn first_subscript(ty: PgType) -> i32 {
+    i32::from(matches!(ty, PgType::Array(_)))
+}
+
+fn bounds(call: &Call, array: &ArrayRef, dimension: i32) -> Option<(i32, i32)> {
+    let low = first_subscript(call.types[0]);
+    (dimension == 1 && !array.is_empty()).then_some((low, low + array.len() as i32 - 1))
+}
+
+fn texts(call: &Call, array: &ArrayRef) -> Result<datafusion::arrow::array::StringViewArray> {
+    codec::to_text(array, call.types[0].element().unwrap_or(PgType::Text), call.zone)
+}
+
+/// For each of `needles`, whether it is in `haystack`.
+fn found<'a>(
+    needles: &'a ArrayRef,
+    haystack: &ArrayRef,
+) -> Result<impl Iterator<Item = bool> + 'a> {
+    let (compare, length) =
+        (make_comparator(needles, haystack, SortOptions::default())?, haystack.len());
+    Ok((0..needles.len())
+        .map(move |i| needles.is_valid(i) && (0..length).any(|j| compare(i, j).is_eq())))
+}
+
+/// An argument's elements: those of its arrays, or itself if it holds single values.
+struct Elements<'a> {
+    argument: &'a ArrayRef,
+    values: &'a ArrayRef,
+    offsets: Option<&'a [i32]>,
+}
+
+impl<'a> Elements<'a> {
+    fn of(argument: &'a ArrayRef) -> Self {
+        match argument.as_list_opt::<i32>() {
+            Some(lists) => {
+                Self { argument, values: lists.values(), offsets: Some(lists.value_offsets()) }
+            }
+            None => Self { argument, values: argument, offsets: None },
+        }
+    }
+
+    /// Where a row's elements are among the values, unless its array is NULL.
+    fn of_row(&self, row: usize) -> Option<std::ops::Range<usize>> {
+        let row = place(self.argument.len(), row);
+        match self.offsets {
+            Some(offsets) => self
+                .argument
+                .is_valid(row)
+                .then(|| offsets[row] as usize..offsets[row + 1] as usize),
+            None => Some(row..row + 1),
+        }
+    }
+}
+
+/// An argument, and a place among its elements.
+type Pick = (usize, usize);
+
+/// Builds a result, an array or a single element for each row, out of the arguments' elements.
+fn gather(
+    call: &Call,
+    mut picks_for: impl FnMut(&[Elements], usize) -> Result<Option<Vec<Pick>>>,
+) -> Result<ArrayRef> {
+    let sources: Vec<_> = call.args.iter().map(Elements::of).collect();
+    let null = new_null_array(&call.returns.element().unwrap_or(call.returns).data_type(), 1);
+    let (mut picks, mut lengths, mut valid) = (Vec::new(), Vec::new(), Vec::new());
+    for row in 0..call.rows {
+        let own = if call.is_null(row) { None } else { picks_for(&sources, row)? };
+        valid.push(own.is_some());
+        let mut own = own.unwrap_or_default();
+        if call.returns.element().is_none() {
+            own.resize(1, (sources.len(), 0));
+        }
+        lengths.push(own.len());
+        picks.extend(own);
+        check_size(32 * picks.len())?;
+    }
+    let fitting = |values: &&ArrayRef| values.data_type() == null.data_type();
+    let arrays = sources.iter().map(|source| Some(source.values).filter(fitting).unwrap_or(&null));
+    let arrays: Vec<&dyn Array> = arrays.chain([&null]).map(|array| array.as_ref()).collect();
+    // One long value may be picked many times over.
+    check_size(picks.iter().map(|&(source, place)| bytes_at(arrays[source], place)).sum())?;
+    let values = interleave(&arrays, &picks)?;
+    Ok(match call.returns.element() {
+        Some(_) => {
+            list_array(values, OffsetBuffer::from_lengths(lengths), Some(NullBuffer::from(valid)))
+        }
+        None => values,
+    })
+}
+
+fn concatenate(call: &Call) -> Result<ArrayRef> {
+    gather(call, |sources, row| {
+        let parts = sources
+            .iter()
+            .enumerate()
+            .filter_map(|(i, s)| Some(s.of_row(row)?.map(move |j| (i, j))));
+        let mut parts = parts.peekable();
+        Ok(parts.peek().is_some().then(|| parts.flatten().collect()))
+    })
+}
+
+/// The elements whose subscripts lie between two of the arguments.
+fn subscripted(call: &Call, low: usize, high: usize) -> Result<ArrayRef> {
+    let [low, high] = [low, high].map(|index| Int4::reader(&call.args[index]));
+    let first = i64::from(first_subscript(call.types[0]));
+    gather(call, |sources, row| {
+        let from = (i64::from(Int4::get(&low, row)) - first).max(0);
+        let count = (i64::from(Int4::get(&high, row)) - first + 1 - from).max(0);
+        let places = sources[0].of_row(row).map(|all| all.skip(from as usize).take(count as usize));
+        Ok(places.map(|places| places.map(|place| (0, place)).collect()))
+    })
+}
+
+fn element(call: &Call) -> Result<ArrayRef> {
+    subscripted(call, 1, 1)
+}
+
+fn slice(call: &Call) -> Result<ArrayRef> {
+    subscripted(call, 1, 2)
+}
+
+/// Puts the third argument, or nothing, in place of each element equal to the second.
+fn replace(call: &Call) -> Result<ArrayRef> {
+    let compare =
+        make_comparator(Elements::of(&call.args[0]).values, &call.args[1], SortOptions::default())?;
+    gather(call, |sources, row| {
+        let old = place(call.args[1].len(), row);
+        let new = call.args.get(2).map(|new| (2, place(new.len(), row)));
+        let pick = |i| if compare(i, old).is_eq() { new } else { Some((0, i)) };
+        Ok(sources[0].of_row(row).map(|places| places.filter_map(pick).collect()))
+    })
+}
+
+fn position(call: &Call) -> Result<ArrayRef> {
+    let array = Elements::of(&call.args[0]);
+    let compare = make_comparator(array.values, &call.args[1], SortOptions::default())?;
+    let mut out = Int4::writer(call.returns, call.rows);
+    for row in 0..call.rows {
+        let wanted = place(call.args[1].len(), row);
+        let found = array
+            .of_row(row)
+            .and_then(|mut places| places.position(|i| compare(i, wanted).is_eq()));
+        out.push(found.map(|index| index as i32 + first_subscript(call.types[0])))?;
+    }
+    Ok(out.finish())
+}
+
+/// `value op ANY (array)`. One array for all rows is sorted once and searched.
+fn compare_any(call: &Call) -> Result<ArrayRef> {
+    let (values, array) = (&call.args[0], Elements::of(&call.args[2]));
+    let op = call.args[1].as_string_view().value(0);
+    let holds = |order| match order {
+        Ordering::Less => op.starts_with(['<', '!']),
+        Ordering::Equal => op.ends_with('=') && op != "!=",
+        Ordering::Greater => op.starts_with(['>', '!']),
+    };
+    let compare = make_comparator(values, array.values, SortOptions::default())?;
+    let among = make_comparator(array.values, array.values, SortOptions::default())?;
+    let (mut last, mut known) = (None, Vec::new());
+    let mut out = Bool::writer(call.returns, call.rows);
+    for row in 0..call.rows {
+        let (value, Some(places)) = (place(values.len(), row), array.of_row(row)) else {
+            out.push_null();
+            continue;
+        };
+        if last.replace(places.clone()).as_ref() != Some(&places) {
+            known = places.clone().filter(|i| array.values.is_valid(*i)).collect();
+            known.sort_unstable_by(|a, b| among(*a, *b));
+        }
+        let nearest = known.get(known.partition_point(|i| compare(value, *i).is_gt()));
+        let mut candidates = [known.first(), nearest, known.last()].into_iter().flatten();
+        let is_true = values.is_valid(value) && candidates.any(|i| holds(compare(value, *i)));
+        let is_sure = places.is_empty() || values.is_valid(value) && known.len() == places.len();
+        out.push((is_true || is_sure).then_some(is_true))?;
+    }
+    Ok(out.finish())
+}
+
+/// The end of `string_agg`, which is NULL if all its input was.
+fn join(call: &Call) -> Result<ArrayRef> {
+    let (arrays, delimiters) = (Texts::reader(&call.args[0]), Text::reader(&call.args[1]));
+    let mut out = Text::writer(call.returns, call.rows);
+    for row in 0..call.rows {
+        let texts: Vec<_> = Texts::get(&arrays, row).into_iter().flatten().collect();
+        let delimiter = if delimiters.is_null(0) { "" } else { Text::get(&delimiters, row) };
+        let is_given = arrays.is_valid(place(arrays.len(), row)) && !texts.is_empty();
+        out.push(is_given.then(|| joined(texts, delimiter)).transpose()?)?;
+    }
+    Ok(out.finish())
+}
+
+/// Picks from each row's elements, given their places in sorted order and a test of equality.
+/// The last two arguments are the array and whether to sort downwards.
+fn pick_sorted(
+    call: &Call,
+    pick: impl Fn(usize, &[usize], &dyn Fn(usize, usize) -> bool) -> Result<Vec<Option<usize>>>,
+) -> Result<ArrayRef> {
+    let source = call.args.len() - 2;
+    let values = Elements::of(&call.args[source]).values;
+    let keys = sort_keys(Arc::clone(values), call.types[source].element(), call)?;
+    let descending = call.args[source + 1].as_boolean().value(0);
+    let compare = make_comparator(&keys, &keys, SortOptions { descending, nulls_first: false })?;
+    gather(call, |sources, row| {
+        let places = sources[source].of_row(row).into_iter().flatten();
+        let mut places: Vec<_> = places.filter(|i| values.is_valid(*i)).collect();
+        places.sort_unstable_by(|a, b| compare(*a, *b));
+        if places.is_empty() {
+            return Ok(None);
+        }
+        let picked = pick(row, &places, &|a, b| compare(a, b).is_eq())?.into_iter();
+        Ok(Some(picked.map(|place| place.map_or((sources.len(), 0), |i| (source, i))).collect()))
+    })
+}
+
+fn sort_keys(values: ArrayRef, ty: Option<PgType>, call: &Call) -> Result<ArrayRef> {
+    let key =
+        ty.and_then(|ty| overloads("sort key").iter().find(|key| key.params == [Param::Is(ty)]));
+    match key.zip(ty) {
+        Some((key, ty)) => convert_array(values, ty, |value| key.call(vec![value], call.zone)),
+        None => Ok(values),
+    }
+}
+
+/// The first of the commonest values.
+fn mode(call: &Call) -> Result<ArrayRef> {
+    pick_sorted(call, |_, places, is_equal| {
+        let longest = places.chunk_by(|a, b| is_equal(*a, *b)).rev().max_by_key(|run| run.len());
+        Ok(vec![longest.map(|run| run[0])])
+    })
+}
+
+fn percentiles(call: &Call) -> Result<ArrayRef> {
+    let fractions = Elements::of(&call.args[0]);
+    let values = Float8::reader(fractions.values);
+    pick_sorted(call, |row, places, _| {
+        let pick = |i: usize| {
+            let Some(at) = fractions.values.is_valid(i).then(|| values[i]) else { return Ok(None) };
+            Ok(Some(places[((fraction(at)? * places.len() as f64).ceil() as usize).max(1) - 1]))
+        };
+        fractions.of_row(row).into_iter().flatten().map(pick).collect()
+    })
+}
+
+/// What the aggregate `name` gives: a sum, an average, a variance or a standard deviation.
+fn moment(values: &[Option<f64>], name: &str) -> Option<f64> {
+    let known = || values.iter().flatten();
+    let (sum, count) = (known().copied().reduce(|a, b| a + b)?, known().count() as f64);
+    let variance = || {
+        let freedom = count - f64::from(!name.ends_with("_pop"));
+        (freedom > 0.0).then(|| known().map(|x| (x - sum / count).powi(2)).sum::<f64>() / freedom)
+    };
+    match name {
+        "sum" => Some(sum),
+        "avg" => Some(sum / count),
+        _ if name.starts_with("var") => variance(),
+        _ => variance().map(f64::sqrt),
+    }
+}
+
+fn fraction(at: f64) -> Result<f64> {
+    if !(0.0..=1.0).contains(&at) {
+        bail!(NumericValueOutOfRange, "percentile value {at} is not between 0 and 1");
+    }
+    Ok(at)
+}
+
+fn sorted(values: Vec<Option<f64>>, descending: bool) -> Vec<f64> {
+    let mut values: Vec<_> = values.into_iter().flatten().collect();
+    values.sort_unstable_by(|a, b| if descending { b.total_cmp(a) } else { a.total_cmp(b) });
+    values
+}
+
+fn between(a: f64, b: f64, part: f64) -> Result<f64> {
+    Ok(a + part * (b - a))
+}
+
+/// The value a fraction of the way through sorted values.
+pub(super) fn interpolate<T: Copy>(
+    sorted: &[T],
+    at: f64,
+    between: impl Fn(T, T, f64) -> Result<T>,
+) -> Result<Option<T>> {
+    let position = fraction(at)? * sorted.len().saturating_sub(1) as f64;
+    match sorted.get(position as usize..).unwrap_or_default() {
+        [below, above, ..] if position.fract() > 0.0 => {
+            between(*below, *above, position.fract()).map(Some)
+        }
+        rest => Ok(rest.first().copied()),
+    }
+}

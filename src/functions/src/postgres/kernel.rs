@@ -1,0 +1,436 @@
+//! What turns a formula for one row into a loop over columns.
+//!
+//! In [`functions!`], each SQL type is named by a marker from this module. The marker says how a
+//! column of that type is read, as `i32` or `&str` for instance, and how one is written.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayBuilder, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, BinaryBuilder,
+    BooleanArray, BooleanBuilder, ListArray, NullBufferBuilder, PrimitiveBuilder, StringViewArray,
+    StringViewBuilder,
+};
+use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
+use datafusion::arrow::datatypes::{self as arrow, Field};
+use skein_base::codec::Zone;
+use skein_base::error::Result;
+use skein_base::types::PgType;
+
+pub(super) use skein_base::memory::check_size;
+
+use super::decimal::{Decimal, DecimalReader, DecimalWriter};
+use super::function::Param;
+
+/// For parts that may be far more, or far longer, than what they were made from.
+pub(super) fn joined(
+    parts: impl IntoIterator<Item = impl AsRef<str>>,
+    delimiter: &str,
+) -> Result<String> {
+    let mut out = String::new();
+    for (index, part) in parts.into_iter().enumerate() {
+        out.extend([if index > 0 { delimiter } else { "" }, part.as_ref()]);
+        check_size(out.len())?;
+    }
+    Ok(out)
+}
+
+/// The same for the elements of an array, each of which is held twice before it is written.
+pub(super) fn listed<T>(elements: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
+    let checked = |(count, element)| check_size(2 * size_of::<T>() * count).map(|()| element);
+    elements.into_iter().enumerate().map(checked).collect()
+}
+
+/// The length of a text or of bytes. Other values are small.
+pub(super) fn bytes_at(values: &dyn Array, row: usize) -> usize {
+    let text = values.as_string_view_opt().map(|texts| texts.value(row).len());
+    text.or_else(|| Some(values.as_binary_opt::<i32>()?.value(row).len())).unwrap_or(0)
+}
+
+/// One call over a batch. A constant argument is an array of one row.
+pub(super) struct Call<'a> {
+    pub(super) args: Vec<ArrayRef>,
+    pub(super) types: &'a [PgType],
+    pub(super) returns: PgType,
+    pub(super) zone: Zone,
+    pub(super) rows: usize,
+    /// The rows for which a strict function has a NULL argument.
+    pub(super) nulls: Option<NullBuffer>,
+}
+
+impl Call<'_> {
+    #[inline]
+    pub(super) fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+}
+
+/// Where a row's value is in an argument, which may be a constant.
+#[inline]
+pub(super) fn place(length: usize, row: usize) -> usize {
+    if length == 1 { 0 } else { row }
+}
+
+/// Declares overloads: `"name"(parameter: Type, ..) -> Type [options] { state } = formula;`.
+/// The formula is run for each row without a NULL argument, and may give an `Option`.
+macro_rules! functions {
+    ($call:ident; $(
+        $name:literal($($arg:ident: $ty:ident),*) -> $returns:ident
+        $([$($option:tt)+])? $({$($state:tt)+})? = $formula:expr;
+    )+) => {
+        &[$(
+            Function::new(
+                $name,
+                &[$(<$ty as Input>::PARAM),*],
+                Returns::Is(<$returns as Output>::TYPE),
+                |$call| {
+                    let mut _index = 0..;
+                    $(let $arg = $ty::reader(&$call.args[_index.next().unwrap_or(0)]);)*
+                    let mut out = $returns::writer($call.returns, $call.rows);
+                    $($($state)+;)?
+                    for row in 0..$call.rows {
+                        if $call.is_null(row) {
+                            out.push_null();
+                        } else {
+                            $(let $arg = $ty::get(&$arg, row);)*
+                            out.push($formula)?;
+                        }
+                    }
+                    Ok(out.finish())
+                },
+            )$(.$($option)+)?
+        ),+]
+    };
+}
+
+pub(super) use functions;
+
+/// All that a table of functions needs in scope.
+pub(super) mod prelude {
+    pub(in super::super) use super::super::function::{Function, Param, Returns, Typed};
+    pub(in super::super) use super::*;
+    pub(in super::super) use skein_base::error::{Error, Result, bail, error};
+    pub(in super::super) use skein_base::types::PgType;
+}
+
+pub(super) trait Input {
+    const PARAM: Param;
+    type Reader<'a>;
+    type Value<'a>;
+    fn reader(array: &ArrayRef) -> Self::Reader<'_>;
+    fn get<'a>(reader: &Self::Reader<'a>, row: usize) -> Self::Value<'a>;
+}
+
+pub(super) trait Output {
+    const TYPE: PgType;
+    type Writer: Writer;
+    fn writer(ty: PgType, rows: usize) -> Self::Writer;
+}
+
+/// Values go in through [`Push`], for each Rust type that suits the column.
+pub(super) trait Writer {
+    fn push_null(&mut self);
+    fn len(&self) -> usize;
+    fn finish(self) -> ArrayRef;
+}
+
+macro_rules! marker {
+    (
+        $name:ident, $ty:expr,
+        $reader:ty, $read:expr,
+        $value:ty, $get:expr,
+        $writer:ty, $write:expr
+    ) => {
+        pub(super) struct $name;
+
+        impl Input for $name {
+            const PARAM: Param = Param::Is($ty);
+            type Reader<'a> = $reader;
+            type Value<'a> = $value;
+
+            fn reader<'a>(array: &'a ArrayRef) -> $reader {
+                let read: fn(&'a ArrayRef) -> $reader = $read;
+                read(array)
+            }
+
+            #[inline]
+            fn get<'a>(reader: &Self::Reader<'a>, row: usize) -> Self::Value<'a> {
+                let get: fn(&$reader, usize) -> $value = $get;
+                get(reader, place(reader.len(), row))
+            }
+        }
+
+        impl Output for $name {
+            const TYPE: PgType = $ty;
+            type Writer = $writer;
+
+            fn writer(ty: PgType, rows: usize) -> $writer {
+                let write: fn(PgType, usize) -> $writer = $write;
+                write(ty, rows)
+            }
+        }
+    };
+}
+
+macro_rules! primitives {
+    ($($name:ident: $arrow:ident,)+) => {$(
+        marker!(
+            $name,
+            PgType::$name,
+            &'a [<arrow::$arrow as ArrowPrimitiveType>::Native],
+            |array| array.as_primitive::<arrow::$arrow>().values(),
+            <arrow::$arrow as ArrowPrimitiveType>::Native,
+            |values, row| values[row],
+            Column<PrimitiveBuilder<arrow::$arrow>>,
+            |ty, rows| {
+                Column(PrimitiveBuilder::with_capacity(rows).with_data_type(ty.data_type()), 0)
+            }
+        );
+    )+};
+}
+
+primitives! {
+    Int2: Int16Type,
+    Int4: Int32Type,
+    Int8: Int64Type,
+    Float4: Float32Type,
+    Float8: Float64Type,
+    Date: Date32Type,
+    Time: Time64MicrosecondType,
+    Timestamp: TimestampMicrosecondType,
+    Timestamptz: TimestampMicrosecondType,
+    Interval: IntervalMonthDayNanoType,
+}
+
+macro_rules! texts {
+    ($($name:ident)+) => {$(
+        marker!(
+            $name, PgType::$name,
+            &'a StringViewArray, |array| array.as_string_view(),
+            &'a str, |texts, row| texts.value(row),
+            Column<StringViewBuilder>, |_, rows| Column(StringViewBuilder::with_capacity(rows), 0)
+        );
+    )+};
+}
+
+texts!(Text Json Jsonb Uuid);
+
+marker! {
+    Bool, PgType::Bool,
+    &'a BooleanArray, |array| array.as_boolean(),
+    bool, |values, row| values.value(row),
+    Column<BooleanBuilder>, |_, rows| Column(BooleanBuilder::with_capacity(rows), 0)
+}
+
+marker! {
+    Bytea, PgType::Bytea,
+    &'a BinaryArray, |array| array.as_binary(),
+    &'a [u8], |values, row| values.value(row),
+    Column<BinaryBuilder>, |_, _| Column(BinaryBuilder::new(), 0)
+}
+
+marker! {
+    Numeric, PgType::Numeric(None),
+    DecimalReader<'a>, DecimalReader::new,
+    Decimal, DecimalReader::get,
+    DecimalWriter, DecimalWriter::new
+}
+
+macro_rules! arrays {
+    ($($name:ident of $element:ident,)+) => {$(
+        marker!(
+            $name, PgType::Array(&<$element as Output>::TYPE),
+            &'a ListArray, |array| array.as_list(),
+            Vec<Option<<$element as Input>::Value<'a>>>,
+            |lists, row| {
+                let (values, offsets) = (lists.values(), lists.value_offsets());
+                let reader = $element::reader(values);
+                let places = offsets[row] as usize..offsets[row + 1] as usize;
+                places.map(|i| values.is_valid(i).then(|| $element::get(&reader, i))).collect()
+            },
+            Lists<<$element as Output>::Writer>,
+            |ty, rows| Lists {
+                elements: $element::writer(ty.element().unwrap_or(ty), rows),
+                offsets: vec![0],
+                nulls: NullBufferBuilder::new(rows),
+            }
+        );
+    )+};
+}
+
+arrays! {
+    Texts of Text,
+    Jsons of Json,
+    Jsonbs of Jsonb,
+    Int4s of Int4,
+    Int8s of Int8,
+    Float8s of Float8,
+    Numerics of Numeric,
+    Timestamps of Timestamp,
+    Timestamptzs of Timestamptz,
+    Intervals of Interval,
+}
+
+/// An array of any type, read as the Arrow array of its elements.
+pub(super) struct AnyArray;
+
+impl Input for AnyArray {
+    const PARAM: Param = Param::Array;
+    type Reader<'a> = &'a ListArray;
+    type Value<'a> = ArrayRef;
+
+    fn reader(array: &ArrayRef) -> &ListArray {
+        array.as_list()
+    }
+
+    fn get<'a>(lists: &Self::Reader<'a>, row: usize) -> Self::Value<'a> {
+        lists.value(place(lists.len(), row))
+    }
+}
+
+/// One of Arrow's builders, and the bytes of variable length that it has taken.
+pub(super) struct Column<B>(B, usize);
+
+pub(super) trait Push<V> {
+    fn push(&mut self, value: V) -> Result<()>;
+}
+
+macro_rules! writers {
+    ($($builder:ty $(where $parameter:ident)?;)+) => {$(
+        impl$(<$parameter: ArrowPrimitiveType>)? Writer for Column<$builder> {
+            #[inline]
+            fn push_null(&mut self) {
+                self.0.append_null();
+            }
+
+            fn len(&self) -> usize {
+                ArrayBuilder::len(&self.0)
+            }
+
+            fn finish(mut self) -> ArrayRef {
+                ArrayBuilder::finish(&mut self.0)
+            }
+        }
+    )+};
+}
+
+writers! {
+    PrimitiveBuilder<T> where T;
+    BooleanBuilder;
+    StringViewBuilder;
+    BinaryBuilder;
+}
+
+macro_rules! pushes {
+    ($($builder:ty: $($value:ty),+ => $size:expr;)+) => {$($(
+        impl Push<$value> for Column<$builder> {
+            #[inline]
+            fn push(&mut self, value: $value) -> Result<()> {
+                let size: fn(&$value) -> usize = $size;
+                self.1 += size(&value);
+                check_size(self.1)?;
+                self.0.append_value(value);
+                Ok(())
+            }
+        }
+
+        impl Push<Option<$value>> for Column<$builder> {
+            #[inline]
+            fn push(&mut self, value: Option<$value>) -> Result<()> {
+                let Some(value) = value else {
+                    self.push_null();
+                    return Ok(());
+                };
+                self.push(value)
+            }
+        }
+    )+)+};
+}
+
+pushes! {
+    BooleanBuilder: bool => |_| 0;
+    PrimitiveBuilder<arrow::Int16Type>: i16 => |_| 0;
+    PrimitiveBuilder<arrow::Int32Type>: i32 => |_| 0;
+    PrimitiveBuilder<arrow::Int64Type>: i64 => |_| 0;
+    PrimitiveBuilder<arrow::Float32Type>: f32 => |_| 0;
+    PrimitiveBuilder<arrow::Float64Type>: f64 => |_| 0;
+    PrimitiveBuilder<arrow::Date32Type>: i32 => |_| 0;
+    PrimitiveBuilder<arrow::Time64MicrosecondType>: i64 => |_| 0;
+    PrimitiveBuilder<arrow::TimestampMicrosecondType>: i64 => |_| 0;
+    PrimitiveBuilder<arrow::IntervalMonthDayNanoType>: arrow::IntervalMonthDayNano => |_| 0;
+    StringViewBuilder: &str, String, Cow<'_, str> => |text| text.len();
+    BinaryBuilder: &[u8], Vec<u8> => |bytes| bytes.len();
+}
+
+/// Writes arrays, each from a `Vec` of what its elements' writer takes.
+pub(super) struct Lists<W> {
+    elements: W,
+    offsets: Vec<i32>,
+    nulls: NullBufferBuilder,
+}
+
+impl<V, W: Writer + Push<V>> Push<Vec<V>> for Lists<W> {
+    fn push(&mut self, elements: Vec<V>) -> Result<()> {
+        check_size(16 * (self.elements.len() + elements.len()))?;
+        elements.into_iter().try_for_each(|element| self.elements.push(element))?;
+        self.offsets.push(self.elements.len() as i32);
+        self.nulls.append_non_null();
+        Ok(())
+    }
+}
+
+impl<V, W: Writer + Push<V>> Push<Option<Vec<V>>> for Lists<W> {
+    fn push(&mut self, elements: Option<Vec<V>>) -> Result<()> {
+        let Some(elements) = elements else {
+            self.push_null();
+            return Ok(());
+        };
+        self.push(elements)
+    }
+}
+
+impl<W: Writer> Writer for Lists<W> {
+    fn push_null(&mut self) {
+        self.offsets.push(self.elements.len() as i32);
+        self.nulls.append_null();
+    }
+
+    fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    fn finish(mut self) -> ArrayRef {
+        list_array(
+            self.elements.finish(),
+            OffsetBuffer::new(self.offsets.into()),
+            self.nulls.finish(),
+        )
+    }
+}
+
+pub(super) fn list_array(
+    values: ArrayRef,
+    offsets: OffsetBuffer<i32>,
+    nulls: Option<NullBuffer>,
+) -> ArrayRef {
+    let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    Arc::new(ListArray::new(item, offsets, values, nulls))
+}
+
+/// What was last made from a text argument, such as a compiled pattern. It is seldom a new one.
+pub(super) struct Memo<T>(Option<(String, T)>);
+
+impl<T> Memo<T> {
+    pub(super) fn new() -> Self {
+        Self(None)
+    }
+
+    #[inline]
+    pub(super) fn get(&mut self, text: &str, make: impl FnOnce(&str) -> Result<T>) -> Result<&T> {
+        self.0.take_if(|(last, _)| last != text);
+        match &mut self.0 {
+            Some((_, made)) => Ok(made),
+            empty => Ok(&empty.insert((text.to_owned(), make(text)?)).1),
+        }
+    }
+}

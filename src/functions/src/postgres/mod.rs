@@ -1,0 +1,87 @@
+//! PostgreSQL's scalar functions, operators and casts.
+//!
+//! Each overload is a row of a table: a name, SQL types and a kernel. An operator is a function
+//! named by its symbol. A name with a space in it is a helper of the planner's, out of SQL's reach.
+//! Arithmetic is checked, and a function that depends on the time zone carries it.
+
+mod array;
+mod calendar;
+mod cast;
+mod datetime;
+mod decimal;
+mod exponential;
+mod function;
+mod interval;
+mod json;
+mod kernel;
+mod math;
+mod number_template;
+mod numeric;
+mod pattern;
+mod row;
+mod text;
+mod time_template;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+pub use cast::convert;
+pub use datetime::depends_only_on_utc_day;
+pub use function::{Builtin, Function, Param, Typed, is_partial};
+pub use numeric::{common_numeric, numeric_literal};
+pub use row::{OnlyRow, Row, RowKey, only_row, row, row_fields, row_key};
+pub use text::{KEYWORDS, quote_identifier};
+
+static TABLES: &[&[Function]] = &[
+    array::FUNCTIONS,
+    array::POLYMORPHIC,
+    datetime::FUNCTIONS,
+    exponential::FUNCTIONS,
+    interval::FUNCTIONS,
+    interval::CHOICES,
+    json::FUNCTIONS,
+    json::BUILDERS,
+    math::SMALLINT,
+    math::INTEGER,
+    math::BIGINT,
+    math::FUNCTIONS,
+    number_template::FUNCTIONS,
+    numeric::FUNCTIONS,
+    pattern::FUNCTIONS,
+    text::FUNCTIONS,
+    text::VARIADIC,
+    time_template::FUNCTIONS,
+];
+
+const ALIASES: &[(&str, &str)] = &[
+    ("@", "abs"),
+    ("^", "power"),
+    ("^@", "starts_with"),
+    ("ceiling", "ceil"),
+    ("char_length", "length"),
+    ("character_length", "length"),
+    ("log10", "log"),
+    ("mod", "%"),
+    ("pow", "power"),
+    ("|/", "sqrt"),
+    ("||/", "cbrt"),
+];
+
+/// Every function of this name. Of two that fit a call equally well, the earlier is meant.
+pub fn overloads(name: &str) -> &'static [&'static Function] {
+    static BY_NAME: LazyLock<HashMap<&str, Vec<&Function>>> = LazyLock::new(|| {
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+        for function in TABLES.iter().copied().flatten() {
+            by_name.entry(function.name).or_default().push(function);
+        }
+        for (alias, name) in ALIASES {
+            by_name.insert(alias, by_name.get(name).cloned().unwrap_or_default());
+        }
+        by_name
+    });
+    BY_NAME.get(name).map_or(&[], Vec::as_slice)
+}
+
+fn every_function() -> impl Iterator<Item = &'static Function> {
+    TABLES.iter().copied().flatten().chain(cast::functions())
+}

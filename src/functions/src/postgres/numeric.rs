@@ -1,0 +1,183 @@
+//! Functions of `numeric`.
+//!
+//! In PostgreSQL each value has its own scale; in Arrow a column has one. So a result has a fixed
+//! scale where its arguments' types tell what PostgreSQL's would be, as for a sum or a product.
+//! Otherwise it is computed to PostgreSQL's scale and held in the form that has room for any.
+
+use bigdecimal::RoundingMode::{Ceiling, Down, Floor, HalfUp};
+use bigdecimal::{BigDecimal, ToPrimitive};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
+
+use super::decimal::Decimal::{self, Big, Small};
+use super::function::Builtin;
+use super::kernel::prelude::*;
+use super::overloads;
+
+pub(super) static FUNCTIONS: &[Function] = functions! { call;
+    "+"(a: Numeric, b: Numeric) -> Numeric [returning(sum_type)] = a.add(&b);
+    "-"(a: Numeric, b: Numeric) -> Numeric [returning(sum_type)] = a.add(&b.negate());
+    "*"(a: Numeric, b: Numeric) -> Numeric [returning(product_type)] = a.multiply(&b);
+    "/"(a: Numeric, b: Numeric) -> Numeric = a.divide(&b)?;
+    "%"(a: Numeric, b: Numeric) -> Numeric [returning(sum_type)] =
+        a.add(&a.divide_whole(&b, Down)?.multiply(&b).negate());
+    "+"(a: Numeric) -> Numeric [returning(first_type)] = a;
+    "-"(a: Numeric) -> Numeric [returning(first_type)] = a.negate();
+    "abs"(a: Numeric) -> Numeric [returning(first_type)] = a.multiply(&a.signum().into());
+    "sign"(a: Numeric) -> Numeric [returning(|_| of_digits(1, 0))] = Decimal::from(a.signum());
+    "div"(a: Numeric, b: Numeric) -> Numeric [returning(|_| of_digits(38, 0))] =
+        a.divide_whole(&b, Down)?;
+    "floor of quotient"(a: Numeric, b: Numeric) -> Numeric = a.divide_whole(&b, Floor)?;
+    "floor"(a: Numeric) -> Numeric [returning(rounded_type).shortcut(floor_of_quotient)] =
+        a.round(0, Floor);
+    "ceil"(a: Numeric) -> Numeric [returning(rounded_type)] = a.round(0, Ceiling);
+    "round"(a: Numeric) -> Numeric [returning(rounded_type)] = a.round(0, HalfUp);
+    "trunc"(a: Numeric) -> Numeric [returning(rounded_type)] = a.round(0, Down);
+    "round"(a: Numeric, n: Int4) -> Numeric [returning(rounded_type)] = a.round(n.into(), HalfUp);
+    "trunc"(a: Numeric, n: Int4) -> Numeric [returning(rounded_type)] = a.round(n.into(), Down);
+    "scale"(a: Numeric) -> Int4 = a.scale() as i32;
+    "min_scale"(a: Numeric) -> Int4 = Big(a.big().normalized()).scale() as i32;
+    "trim_scale"(a: Numeric) -> Numeric = a;
+    "width_bucket"(x: Numeric, low: Numeric, high: Numeric, count: Int4) -> Int4 =
+        width_bucket(&x, &low, &high, count)?;
+    "generate_series as array"(from: Numeric, to: Numeric) -> Numerics [returning(series_type)] =
+        series(&from, &to, &1.into())?;
+    "generate_series as array"(from: Numeric, to: Numeric, step: Numeric) -> Numerics
+        [returning(series_type)] = series(&from, &to, &step)?;
+    "summand"(a: Numeric) -> Numeric [returning(first_type)] = summand(a)?;
+    "numeric spread"(n: Numeric, sum: Numeric, squares: Numeric, sample: Bool, root: Bool)
+        -> Numeric = spread(&n, &sum, &squares, sample, root)?;
+};
+
+/// The digits before and after the point, if the type fixes them.
+fn digits(ty: PgType) -> Option<(i32, i32)> {
+    match ty {
+        PgType::Int2 => Some((5, 0)),
+        PgType::Int4 => Some((10, 0)),
+        PgType::Int8 => Some((19, 0)),
+        PgType::Numeric(Some((precision, scale))) => {
+            Some((i32::from(precision) - i32::from(scale), scale.into()))
+        }
+        _ => None,
+    }
+}
+
+/// The type for numbers of so many digits. Past 38 in all, few places leave room enough.
+pub(super) fn of_digits(whole: i32, places: i32) -> PgType {
+    let fits = whole + places <= 38 || places <= 10;
+    PgType::Numeric(fits.then(|| ((whole + places).clamp(1, 38) as u8, places as i8)))
+}
+
+fn combined(a: PgType, b: PgType, rule: fn((i32, i32), (i32, i32)) -> PgType) -> PgType {
+    digits(a).zip(digits(b)).map_or(PgType::Numeric(None), |(a, b)| rule(a, b))
+}
+
+/// The numeric that holds the values of two integer or numeric types.
+pub fn common_numeric(a: PgType, b: PgType) -> PgType {
+    combined(a, b, |a, b| of_digits(a.0.max(b.0), a.1.max(b.1)))
+}
+
+fn sum_type(args: &[Typed]) -> PgType {
+    combined(args[0].ty, args[1].ty, |a, b| of_digits(a.0.max(b.0) + 1, a.1.max(b.1)))
+}
+
+fn product_type(args: &[Typed]) -> PgType {
+    combined(args[0].ty, args[1].ty, |a, b| of_digits(a.0 + b.0, a.1 + b.1))
+}
+
+pub(super) fn first_type(args: &[Typed]) -> PgType {
+    args[0].ty
+}
+
+fn series_type(args: &[Typed]) -> PgType {
+    let step = args.get(2).map_or(PgType::Int2, |step| step.ty);
+    let places = combined(args[0].ty, step, |a, b| of_digits(28, a.1.max(b.1)));
+    places.array().unwrap_or(places)
+}
+
+fn rounded_type(args: &[Typed]) -> PgType {
+    let whole = digits(args[0].ty).map_or(38, |(whole, _)| whole + 1);
+    match args.get(1).map(Typed::as_literal) {
+        None => of_digits(whole, 0),
+        Some(Some(ScalarValue::Int32(Some(places @ ..=20)))) => {
+            PgType::Numeric(Some(((whole + places.max(&0)).min(38) as u8, *places.max(&0) as i8)))
+        }
+        Some(_) => PgType::Numeric(None),
+    }
+}
+
+/// A number with the places that it was written with. One beyond any numeric's reach is a float.
+pub fn numeric_literal(value: &BigDecimal) -> Result<Typed> {
+    let places = value.fractional_digit_count().max(0);
+    let whole = (value.digits() as i64 - value.fractional_digit_count()).max(0);
+    if whole > 38 || places > 38 {
+        let float = skein_base::codec::parse_float::<f64>(&value.to_scientific_notation())?;
+        return Ok(Typed::from(float));
+    }
+    let fixed = (whole + places <= 38).then_some(((whole + places).max(1) as u8, places as i8));
+    let ty = PgType::Numeric(fixed);
+    let mut writer = Numeric::writer(ty, 1);
+    writer.push(Big(value.clone()))?;
+    Ok(Typed::literal(ScalarValue::try_from_array(&writer.finish(), 0)?, ty))
+}
+
+/// `floor(a / b)` is how dashboards bucket time, and needs none of the quotient's places.
+fn floor_of_quotient(floor: &Builtin, args: &[Expr]) -> Option<Expr> {
+    let [Expr::ScalarFunction(call)] = args else { return None };
+    let division = Builtin::of(call).filter(|inner| inner.function.name == "/")?;
+    let args = call.args.iter().zip(&division.types);
+    let args = args.map(|(expr, ty)| Typed { expr: expr.clone(), ty: *ty }).collect();
+    Some(overloads("floor of quotient").first()?.call_as(args, floor.returns, floor.zone).expr)
+}
+
+/// Lets through only numbers of which no table holds enough to overflow a sum.
+fn summand(value: Decimal) -> Result<Decimal> {
+    if matches!(value, Small(units, _) if units.abs() < 10_i128.pow(28)) || value.leading().0 < 7 {
+        return Ok(value);
+    }
+    bail!(NumericValueOutOfRange, "numeric field overflow: only values below 10^28 can be summed")
+}
+
+fn width_bucket(x: &Decimal, low: &Decimal, high: &Decimal, count: i32) -> Result<i32> {
+    let width = high.add(&low.negate());
+    if count <= 0 || width.signum() == 0 {
+        bail!(
+            InvalidArgumentForWidthBucket,
+            "count must be above zero, and the bounds must differ"
+        );
+    }
+    let offset = x.add(&low.negate()).multiply(&i64::from(count).into());
+    let bucket = offset.divide_whole(&width, Floor)?.to_float().clamp(-1.0, count.into());
+    Ok((bucket + 1.0) as i32)
+}
+
+fn series(from: &Decimal, to: &Decimal, step: &Decimal) -> Result<Vec<Decimal>> {
+    if step.signum() == 0 {
+        bail!(InvalidParameterValue, "step size cannot equal zero");
+    }
+    let steps =
+        to.add(&from.negate()).divide_whole(step, Floor)?.big().to_i64().unwrap_or(i64::MAX);
+    check_size((steps.max(0) as usize).saturating_mul(64))?;
+    Ok((0..=steps).map(|n| from.add(&step.multiply(&n.into()))).collect())
+}
+
+/// Variance, or with `root` the standard deviation, from the count, the sum and the sum of squares.
+fn spread(
+    n: &Decimal,
+    sum: &Decimal,
+    squares: &Decimal,
+    sample: bool,
+    root: bool,
+) -> Result<Option<Decimal>> {
+    let pairs = n.multiply(&n.add(&(-i64::from(sample)).into()));
+    if pairs.signum() == 0 {
+        return Ok(None);
+    }
+    let excess = n.multiply(squares).add(&sum.multiply(sum).negate());
+    if excess.signum() <= 0 {
+        return Ok(Some(0.into()));
+    }
+    let variance = excess.divide(&pairs)?;
+    let deviation = || Some(Big(variance.big().sqrt()?).round(variance.scale(), HalfUp));
+    Ok(if root { deviation() } else { Some(variance) })
+}

@@ -1,0 +1,290 @@
+//! Downsampling as an ordinary aggregate, so that the splice cache slices it and keeps its states.
+//!
+//! It groups by series alone, and a series' state is the list of its buckets. Grouping by bucket as
+//! well would hash every point, and every bucket again at each merge; points lie in order of series
+//! and time, so here a bucket is one pass over a run of values and a merge is mostly a copy.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, LargeBinaryBuilder};
+use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::datatypes::{
+    DataType, Field, FieldRef, Float64Type, TimestampMicrosecondType,
+};
+use datafusion::common::{Result, internal_err};
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, Signature,
+};
+use serde::{Deserialize, Serialize};
+
+use super::aggregator::{Reduction, mean_and_squares};
+use super::buckets::Buckets;
+use super::point::{Point, check_size};
+use crate::ANY_ARGUMENTS;
+
+/// The aggregate of a series' `time` and `value`, neither NULL. [`points`] reads its result.
+pub fn downsample(buckets: Buckets, reduction: Reduction, time: Expr, value: Expr) -> Expr {
+    AggregateUDF::from(Downsample { buckets, reduction }).call(vec![time, value])
+}
+
+pub fn points(result: &[u8]) -> impl Iterator<Item = Point> {
+    words(result).iter().map(|&[time, value]| Point {
+        time: i64::from_le_bytes(time),
+        value: f64::from_le_bytes(value),
+    })
+}
+
+/// States and results are lists of records of `N` eight-byte numbers.
+fn words<const N: usize>(bytes: &[u8]) -> &[[[u8; 8]; N]] {
+    bytes.as_chunks().0.as_chunks().0
+}
+
+/// Some or all of the points of one bucket of one series.
+#[derive(Clone, Copy)]
+struct Bucket {
+    start: i64,
+    /// The reduction of the points so far, or for a mean their sum, for a deviation their mean.
+    value: f64,
+    /// How many points there are, or for the first or last its time.
+    weight: i64,
+    /// For a deviation, the sum of squared distances from the mean.
+    squares: f64,
+}
+
+impl Bucket {
+    /// `times` go upwards.
+    fn of(start: i64, times: &[i64], values: &[f64], reduction: Reduction) -> Self {
+        let (value, squares) = match reduction {
+            Reduction::Mean => (Reduction::Sum.of(values), 0.0),
+            Reduction::Deviation => mean_and_squares(values),
+            _ => (reduction.of(values), 0.0),
+        };
+        let weight = match reduction {
+            Reduction::First => times[0],
+            Reduction::Last => times[times.len() - 1],
+            _ => times.len() as i64,
+        };
+        Self { start, value, weight, squares }
+    }
+
+    fn absorb(&mut self, other: Self, reduction: Reduction) {
+        match reduction {
+            Reduction::First if other.weight < self.weight => *self = other,
+            Reduction::Last if other.weight > self.weight => *self = other,
+            Reduction::First | Reduction::Last => {}
+            Reduction::Deviation => {
+                let share = other.weight as f64 / (self.weight + other.weight) as f64;
+                let distance = other.value - self.value;
+                self.squares += other.squares + distance * distance * self.weight as f64 * share;
+                self.value += distance * share;
+                self.weight += other.weight;
+            }
+            Reduction::Mean | Reduction::Count => {
+                self.value += other.value;
+                self.weight += other.weight;
+            }
+            _ => self.value = reduction.of(&[self.value, other.value]),
+        }
+    }
+
+    fn finish(self, reduction: Reduction) -> f64 {
+        match reduction {
+            Reduction::Mean => self.value / self.weight as f64,
+            Reduction::Deviation => (self.squares / self.weight as f64).sqrt(),
+            _ => self.value,
+        }
+    }
+
+    fn encode(&self) -> [[u8; 8]; 4] {
+        let Self { start, value, weight, squares } = self;
+        [start.to_le_bytes(), value.to_le_bytes(), weight.to_le_bytes(), squares.to_le_bytes()]
+    }
+}
+
+fn decode(state: &[u8]) -> impl Iterator<Item = Bucket> {
+    words(state).iter().map(|&[start, value, weight, squares]| Bucket {
+        start: i64::from_le_bytes(start),
+        value: f64::from_le_bytes(value),
+        weight: i64::from_le_bytes(weight),
+        squares: f64::from_le_bytes(squares),
+    })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Downsample {
+    buckets: Buckets,
+    reduction: Reduction,
+}
+
+impl AggregateUDFImpl for Downsample {
+    fn name(&self) -> &str {
+        "downsample"
+    }
+
+    fn signature(&self) -> &Signature {
+        &ANY_ARGUMENTS
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::LargeBinary)
+    }
+
+    fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        Ok(vec![Field::new(args.name, DataType::LargeBinary, true).into()])
+    }
+
+    fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        internal_err!("downsample is always grouped by series")
+    }
+
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
+    }
+
+    fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        Ok(Box::new(States::new(self.buckets, self.reduction)))
+    }
+}
+
+struct States {
+    buckets: Buckets,
+    reduction: Reduction,
+    series: Vec<Parts>,
+    /// How many buckets they hold in all.
+    held: usize,
+}
+
+/// One series' buckets, among which a start may repeat until they are emitted.
+#[derive(Default)]
+struct Parts {
+    own: Vec<Bucket>,
+    /// The states of other slices, which are shared with the cache and not copied.
+    merged: Vec<Buffer>,
+}
+
+impl Parts {
+    fn len(&self) -> usize {
+        self.own.len() + self.merged.iter().map(Buffer::len).sum::<usize>() / size_of::<Bucket>()
+    }
+
+    /// Leaves each bucket once in `whole`, in order of time.
+    fn join(mut self, whole: &mut Vec<Bucket>, reduction: Reduction) {
+        whole.clear();
+        whole.append(&mut self.own);
+        self.merged.sort_by_key(|state| decode(state).next().map(|first| first.start));
+        self.merged.iter().for_each(|state| whole.extend(decode(state)));
+        whole.sort_by_key(|bucket| bucket.start);
+        whole.dedup_by(|part, kept| {
+            let is_same = part.start == kept.start;
+            if is_same {
+                kept.absorb(*part, reduction);
+            }
+            is_same
+        });
+    }
+}
+
+impl States {
+    fn new(buckets: Buckets, reduction: Reduction) -> Self {
+        Self { buckets, reduction, series: Vec::new(), held: 0 }
+    }
+
+    fn add_points(&mut self, series: usize, mut times: &[i64], mut values: &[f64]) {
+        while let Some(&first) = times.first() {
+            let bucket = self.buckets.around(first);
+            let goes_on = |[before, next]: &[i64; 2]| before <= next && *next < bucket.end;
+            let run = 1 + times.array_windows().take_while(|pair| goes_on(pair)).count();
+            let part = Bucket::of(bucket.start, &times[..run], &values[..run], self.reduction);
+            match self.series[series].own.last_mut() {
+                Some(last) if last.start == part.start => last.absorb(part, self.reduction),
+                _ => {
+                    self.series[series].own.push(part);
+                    self.held += 1;
+                }
+            }
+            (times, values) = (&times[run..], &values[run..]);
+        }
+    }
+
+    fn emit<const N: usize>(
+        &mut self,
+        emit_to: EmitTo,
+        record: impl Fn(&Bucket) -> [[u8; 8]; N],
+    ) -> ArrayRef {
+        let emitted = emit_to.take_needed(&mut self.series);
+        let count: usize = emitted.iter().map(Parts::len).sum();
+        self.held -= count;
+        let mut lists = LargeBinaryBuilder::with_capacity(emitted.len(), count * N * 8);
+        let (mut buckets, mut records) = (Vec::new(), Vec::new());
+        for parts in emitted {
+            parts.join(&mut buckets, self.reduction);
+            records.clear();
+            records.extend(buckets.iter().map(&record));
+            lists.append_value(records.as_flattened().as_flattened());
+        }
+        Arc::new(lists.finish())
+    }
+}
+
+impl GroupsAccumulator for States {
+    fn update_batch(
+        &mut self,
+        columns: &[ArrayRef],
+        groups: &[usize],
+        _: Option<&BooleanArray>,
+        total_groups: usize,
+    ) -> Result<()> {
+        self.series.resize_with(total_groups, Parts::default);
+        let times = columns[0].as_primitive::<TimestampMicrosecondType>().values();
+        let values = columns[1].as_primitive::<Float64Type>().values();
+        let mut start = 0;
+        for run in groups.chunk_by(PartialEq::eq) {
+            let rows = start..start + run.len();
+            start = rows.end;
+            self.add_points(run[0], &times[rows.clone()], &values[rows]);
+        }
+        Ok(check_size(self.held)?)
+    }
+
+    fn merge_batch(
+        &mut self,
+        states: &[ArrayRef],
+        groups: &[usize],
+        total_groups: usize,
+    ) -> Result<()> {
+        self.series.resize_with(total_groups, Parts::default);
+        let states = states[0].as_binary::<i64>();
+        for (&[start, end], group) in states.value_offsets().array_windows().zip(groups) {
+            let state = states.values().slice_with_length(start as usize, (end - start) as usize);
+            self.held += state.len() / size_of::<Bucket>();
+            self.series[*group].merged.push(state);
+        }
+        Ok(check_size(self.held)?)
+    }
+
+    fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
+        let reduction = self.reduction;
+        Ok(self.emit(emit_to, |bucket| {
+            [bucket.start.to_le_bytes(), bucket.finish(reduction).to_le_bytes()]
+        }))
+    }
+
+    fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
+        Ok(vec![self.emit(emit_to, Bucket::encode)])
+    }
+
+    fn convert_to_state(
+        &self,
+        columns: &[ArrayRef],
+        _: Option<&BooleanArray>,
+    ) -> Result<Vec<ArrayRef>> {
+        let (mut apart, rows) = (Self::new(self.buckets, self.reduction), columns[0].len());
+        apart.update_batch(columns, &Vec::from_iter(0..rows), None, rows)?;
+        apart.state(EmitTo::All)
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(self.series.as_slice()) + self.held * size_of::<Bucket>()
+    }
+}

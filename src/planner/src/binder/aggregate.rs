@@ -1,0 +1,411 @@
+//! PostgreSQL's aggregates, as expressions over DataFusion's.
+//!
+//! Each is put in terms of `count`, `sum`, `min`, `max` or `array_agg` where DataFusion's own
+//! would round, wrap or differ in type. Those have grouped accumulators and mergeable states, so
+//! the splice cache serves them all: the average of integers is an exact sum over a count.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::functions_aggregate::{self as df, array_agg::array_agg_udaf, count::count_udaf};
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, SortExpr, cast};
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::{Result, bail};
+use skein_base::types::PgType::{self, *};
+use skein_functions::{self as functions, convert};
+
+use super::call::{no_function, typed_as};
+use super::coercion::array_of;
+use super::grouping::Clause;
+use super::window::Over;
+use super::{Coercion, Planner, Typed, nodes};
+
+#[rustfmt::skip]
+const NAMES: &[&str] = &[
+    "any_value", "approx_count_distinct", "array_agg", "avg", "bit_and", "bit_or", "bit_xor", "bool_and",
+    "bool_or", "corr", "count", "covar_pop", "covar_samp", "every", "funnel_depth", "grouping",
+    "json_agg", "json_object_agg", "jsonb_agg", "jsonb_object_agg", "max", "min", "mode",
+    "percentile_cont", "percentile_disc", "regr_avgx", "regr_avgy", "regr_count", "regr_intercept",
+    "regr_r2", "regr_slope", "regr_sxx", "regr_sxy", "regr_syy", "stddev", "stddev_pop",
+    "stddev_samp", "string_agg", "sum", "var_pop", "var_samp", "variance",
+];
+
+pub(super) fn is_aggregate(name: &str) -> bool {
+    NAMES.contains(&name) || functions::aggregate(name).is_some()
+}
+
+fn is_moment(name: &str) -> bool {
+    ["sum", "avg", "var", "stddev"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// One of DataFusion's aggregates.
+fn stock(name: &str) -> Result<Arc<AggregateUDF>> {
+    static ALL: LazyLock<Vec<Arc<AggregateUDF>>> =
+        LazyLock::new(df::all_default_aggregate_functions);
+    let found = ALL.iter().find(|function| function.name() == name);
+    found.cloned().ok_or_else(|| no_function(name, &[]))
+}
+
+/// The clauses of one call, which every DataFusion aggregate that stands in for it shares.
+struct Call<'a> {
+    planner: &'a Planner<'a>,
+    distinct: bool,
+    filter: Option<Expr>,
+    order: Vec<SortExpr>,
+    over: Option<Over>,
+}
+
+impl Planner<'_> {
+    pub(super) fn aggregate_call(
+        &self,
+        name: &str,
+        call: &ast::Function,
+        args: Vec<Typed>,
+    ) -> Result<Typed> {
+        let mut folding = Call {
+            planner: self,
+            distinct: false,
+            filter: call.filter.as_ref().map(|f| self.row_condition(f, "FILTER")).transpose()?,
+            order: vec![],
+            over: call.over.as_ref().map(|over| self.over(over)).transpose()?,
+        };
+        if let ast::FunctionArguments::List(list) = &call.args {
+            folding.distinct = list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
+            for clause in &list.clauses {
+                match clause {
+                    ast::FunctionArgumentClause::OrderBy(keys) => {
+                        folding.order = self.order_by(keys)?
+                    }
+                    other => bail!(SyntaxError, "syntax error at or near \"{other}\""),
+                }
+            }
+        }
+        folding.check(&args)?;
+        let is_ordered_set = matches!(name, "mode" | "percentile_cont" | "percentile_disc");
+        match &call.within_group[..] {
+            [] if !is_ordered_set => folding.plain(name, args),
+            [key] if is_ordered_set => folding.ordered_set(name, args, key),
+            _ => bail!(
+                WrongObjectType,
+                "WITHIN GROUP goes with mode and the percentiles, and only them"
+            ),
+        }
+    }
+
+    pub(super) fn order_by(&self, keys: &[ast::OrderByExpr]) -> Result<Vec<SortExpr>> {
+        keys.iter().map(|key| self.sort_key(self.expression(&key.expr)?, &key.options)).collect()
+    }
+}
+
+impl Call<'_> {
+    fn check(&self, args: &[Typed]) -> Result<()> {
+        let inputs =
+            || args.iter().map(|arg| &arg.expr).chain(self.order.iter().map(|key| &key.expr));
+        if self.over.is_some() {
+            if self.distinct || !self.order.is_empty() {
+                bail!(
+                    FeatureNotSupported,
+                    "DISTINCT and ORDER BY are not implemented for window functions"
+                );
+            }
+            return inputs().try_for_each(|input| Clause::Group("a window function").check(input));
+        }
+        if inputs().any(Expr::contains_outer) && !inputs().any(Expr::any_column_refs) {
+            bail!(
+                FeatureNotSupported,
+                "an aggregate over only an outer query's columns is not supported"
+            );
+        }
+        inputs().try_for_each(|input| Clause::Row("an aggregate's arguments").check(input))
+    }
+
+    fn fold(&self, function: Arc<AggregateUDF>, args: Vec<Expr>, ty: PgType) -> Typed {
+        let filter = self.filter.clone().map(Box::new);
+        let expr = match &self.over {
+            Some(over) => over.call(function.into(), args, filter),
+            None => {
+                let is_ordered = matches!(function.name(), "array_agg" | "first_value");
+                let order = if is_ordered { self.order.clone() } else { vec![] };
+                let call =
+                    AggregateFunction::new_udf(function, args, self.distinct, filter, order, None);
+                Expr::AggregateFunction(call)
+            }
+        };
+        Typed { expr, ty }
+    }
+
+    fn count(&self, value: &Typed) -> Typed {
+        self.fold(count_udaf(), vec![value.expr.clone()], Int8)
+    }
+
+    fn cast(&self, value: Typed, ty: PgType) -> Result<Typed> {
+        self.planner.cast(value, ty, Coercion::Assignment)
+    }
+
+    fn plain(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+        let planner = self.planner;
+        let args = args.into_iter().map(|arg| planner.resolved(arg)).collect::<Result<Vec<_>>>()?;
+        let exprs = || args.iter().map(|arg| arg.expr.clone()).collect();
+        let is_summable = |ty: PgType| ty.is_number() || ty == Interval;
+        Ok(match (name, &args[..]) {
+            ("count", []) => self.count(&Typed::from(1_i64)),
+            ("count", [value]) => self.count(&self.identity(value)?),
+            ("approx_count_distinct", [_]) => {
+                let count = self.fold(df::approx_distinct::approx_distinct_udaf(), exprs(), Int8);
+                Typed { expr: cast(count.expr, DataType::Int64), ty: Int8 }
+            }
+            (_, [value])
+                if value.ty == Float8
+                    && is_moment(name)
+                    && self.over.as_ref().is_some_and(Over::slides) =>
+            {
+                // DataFusion subtracts what leaves a frame, and with floats that leaves a residue.
+                planner
+                    .builtin("moment of", vec![self.collect(value.clone())?, Typed::from(name)])?
+            }
+            ("sum", [value]) if is_summable(value.ty) => self.sum(value.clone())?,
+            ("avg", [value]) if is_summable(value.ty) => self.average(value.clone())?,
+            ("min" | "max", [value]) if !matches!(value.ty, Bool | Json | Jsonb | Record) => {
+                self.extreme(name == "max", value.clone())?
+            }
+            // DataFusion's own cannot slide with a window's frame.
+            ("bool_and" | "every" | "bool_or", [value])
+                if value.ty == Bool && self.over.is_some() =>
+            {
+                self.extreme(name == "bool_or", value.clone())?
+            }
+            ("bool_and" | "every", [Typed { ty: Bool, .. }]) => {
+                self.fold(df::bool_and_or::bool_and_udaf(), exprs(), Bool)
+            }
+            ("bool_or", [Typed { ty: Bool, .. }]) => {
+                self.fold(df::bool_and_or::bool_or_udaf(), exprs(), Bool)
+            }
+            ("bit_and" | "bit_or" | "bit_xor", [value]) if value.ty.is_integer() => {
+                self.fold(stock(name)?, exprs(), value.ty)
+            }
+            ("funnel_depth", [_, _, _]) => {
+                let typed = args.iter().zip([Timestamptz, Int8, Interval]);
+                let exprs = typed.map(|(arg, ty)| Ok(self.cast(arg.clone(), ty)?.expr));
+                self.fold(functions::web::FUNNEL_DEPTH.clone(), exprs.collect::<Result<_>>()?, Int8)
+            }
+            ("grouping", [_, ..]) => self.fold(df::grouping::grouping_udaf(), exprs(), Int4),
+            ("any_value", [value]) => self.any_value(value.clone()),
+            ("array_agg", [value]) => self.collect(value.clone())?,
+            ("string_agg", [value, delimiter]) if value.ty.is_string() => {
+                self.string_agg(value.clone(), delimiter.clone())?
+            }
+            ("json_agg" | "jsonb_agg", [_]) | ("json_object_agg" | "jsonb_object_agg", [_, _]) => {
+                self.json_agg(name, args)?
+            }
+            (_, [value]) if value.ty.is_number() && is_moment(name) => {
+                self.spread(name, value.clone())?
+            }
+            (_, [y, x])
+                if y.ty.is_number()
+                    && x.ty.is_number()
+                    && matches!(&name[..3], "cor" | "cov" | "reg") =>
+            {
+                let args =
+                    vec![self.cast(y.clone(), Float8)?.expr, self.cast(x.clone(), Float8)?.expr];
+                let result = self.fold(stock(name)?, args, Float8);
+                match name {
+                    "regr_count" => Typed { expr: cast(result.expr, DataType::Int64), ty: Int8 },
+                    _ => result,
+                }
+            }
+            _ => {
+                let function =
+                    functions::aggregate(name).ok_or_else(|| no_function(name, &args))?;
+                let (exprs, fields) = planner.udf_arguments(&*function, args)?;
+                let field = function.return_field(&fields)?;
+                typed_as(self.fold(function, exprs, Unknown).expr, &field)
+            }
+        })
+    }
+
+    /// What DISTINCT should tell apart in place of a value.
+    fn identity(&self, value: &Typed) -> Result<Typed> {
+        let expr = match functions::row_fields(&value.expr) {
+            _ if !self.distinct => return Ok(value.clone()),
+            Some(fields) => functions::row_key(fields.to_vec()),
+            None => self.planner.equality_key(value.clone())?,
+        };
+        Ok(Typed { expr, ty: value.ty })
+    }
+
+    /// DataFusion's sum wraps round, so it is given a type too wide for that to happen.
+    fn sum(&self, value: Typed) -> Result<Typed> {
+        let sum = |expr, ty| self.fold(df::sum::sum_udaf(), vec![expr], ty);
+        let zone = self.planner.context.zone;
+        Ok(match value.ty {
+            Int2 | Int4 => sum(self.cast(value, Int8)?.expr, Int8),
+            Int8 => sum(cast(value.expr, DataType::Decimal128(28, 0)), Numeric(Some((38, 0)))),
+            Numeric(Some((precision @ ..=28, scale))) => {
+                sum(value.expr, Numeric(Some((precision + 10, scale))))
+            }
+            Numeric(digits) => {
+                let bounded = self.planner.builtin("summand", vec![value])?;
+                let total = sum(convert(bounded, Numeric(None), zone).expr, Numeric(None));
+                convert(total, Numeric(digits.map(|(_, scale)| (38, scale))), zone)
+            }
+            Interval => self.divided_interval(value, Typed::from(1_i64))?,
+            ty => convert(sum(self.cast(value, Float8)?.expr, Float8), ty, zone),
+        })
+    }
+
+    fn average(&self, value: Typed) -> Result<Typed> {
+        let count = self.count(&value);
+        match value.ty {
+            Float4 | Float8 => {
+                Ok(self.fold(df::average::avg_udaf(), vec![self.cast(value, Float8)?.expr], Float8))
+            }
+            Interval => self.divided_interval(value, count),
+            _ => {
+                let sum = self.cast(self.sum(value)?, Numeric(None))?;
+                self.planner.builtin("/", vec![sum, count])
+            }
+        }
+    }
+
+    /// Sums months, days and microseconds apart: the total of many short spans passes Arrow's
+    /// range.
+    fn divided_interval(&self, value: Typed, divisor: Typed) -> Result<Typed> {
+        if self.distinct {
+            bail!(FeatureNotSupported, "DISTINCT is not supported in a sum of intervals");
+        }
+        let sum = |part| {
+            self.sum(self.planner.builtin("interval part", vec![value.clone(), Typed::from(part)])?)
+        };
+        self.planner.builtin("interval quotient", vec![sum(0)?, sum(1)?, sum(2)?, divisor])
+    }
+
+    fn extreme(&self, greatest: bool, value: Typed) -> Result<Typed> {
+        let function = if greatest { df::min_max::max_udaf() } else { df::min_max::min_udaf() };
+        match value.ty {
+            Interval => {
+                let ranked = self.planner.builtin("ranked interval", vec![value])?;
+                self.planner.builtin(
+                    "unranked interval",
+                    vec![self.fold(function, vec![ranked.expr], Bytea)],
+                )
+            }
+            // DataFusion's grouped extremes of floats go wrong on NaN and the infinities.
+            ty @ (Float4 | Float8) => {
+                let ranked = self.planner.builtin("ranked float", vec![value])?;
+                let extreme = self.fold(function, vec![ranked.expr], Int8);
+                self.cast(self.planner.builtin("unranked float", vec![extreme])?, ty)
+            }
+            Varchar(_) | Name => Ok(self.fold(function, vec![value.expr], Text)),
+            ty => Ok(self.fold(function, vec![value.expr], ty)),
+        }
+    }
+
+    /// Variance and standard deviation, which are exact for exact input.
+    fn spread(&self, name: &str, value: Typed) -> Result<Typed> {
+        if self.distinct {
+            bail!(FeatureNotSupported, "DISTINCT is not supported in {name}");
+        }
+        if matches!(value.ty, Float4 | Float8) {
+            let function = stock(match name {
+                "variance" | "var_samp" => "var",
+                "stddev_samp" => "stddev",
+                _ => name,
+            })?;
+            return Ok(self.fold(function, vec![self.cast(value, Float8)?.expr], Float8));
+        }
+        let value = self.cast(value, Numeric(None))?;
+        let square = self.planner.builtin("*", vec![value.clone(), value.clone()])?;
+        let args = vec![
+            self.count(&value),
+            self.sum(value)?,
+            self.sum(square)?,
+            Typed::from(!name.ends_with("_pop")),
+            Typed::from(name.starts_with("stddev")),
+        ];
+        self.planner.builtin("numeric spread", args)
+    }
+
+    /// The first value that is not NULL, in the call's order if it has one.
+    fn any_value(&self, value: Typed) -> Typed {
+        let filter = self.filter.iter().cloned().fold(value.expr.clone().is_not_null(), Expr::and);
+        let (order, over) = (self.order.clone(), self.over.clone());
+        let present = Call { filter: Some(filter), distinct: false, order, over, ..*self };
+        present.fold(df::first_last::first_value_udaf(), vec![value.expr], value.ty)
+    }
+
+    fn collect(&self, value: Typed) -> Result<Typed> {
+        let ty = array_of(value.ty)?;
+        let value = self.planner.represent(value, ty.element().unwrap_or(ty))?;
+        if !self.distinct {
+            return Ok(self.fold(array_agg_udaf(), vec![value.expr], ty));
+        }
+        // PostgreSQL finds distinct values by sorting, and queries lean on that order.
+        let (ascending, nulls_first) = match &self.order[..] {
+            [] => (true, false),
+            [key] => (key.asc, key.nulls_first),
+            _ => bail!(InvalidColumnReference, "with DISTINCT, ORDER BY must name the argument"),
+        };
+        let order = vec![SortExpr::new(value.expr.clone(), ascending, nulls_first)];
+        let sorted = Call { order, filter: self.filter.clone(), over: None, ..*self };
+        Ok(sorted.fold(array_agg_udaf(), vec![value.expr], ty))
+    }
+
+    fn string_agg(&self, value: Typed, delimiter: Typed) -> Result<Typed> {
+        if !nodes::is_constant(&delimiter.expr) {
+            bail!(FeatureNotSupported, "the delimiter of string_agg must be a constant");
+        }
+        self.planner.builtin("join texts", vec![self.collect(self.cast(value, Text)?)?, delimiter])
+    }
+
+    fn json_agg(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+        let is_object = args.len() == 2;
+        let is_nested = !is_object && (args[0].ty == Record || args[0].ty.element().is_some());
+        let part =
+            self.planner.builtin(if is_object { "json member" } else { "json element" }, args)?;
+        let joined = self.string_agg(part, Typed::from(if is_nested { ", \n " } else { ", " }))?;
+        let [open, close] = if is_object { ["{ ", " }"] } else { ["[", "]"] }.map(Typed::from);
+        let text = self
+            .planner
+            .builtin("||", vec![self.planner.builtin("||", vec![open, joined])?, close])?;
+        self.planner.cast(
+            text,
+            if name.starts_with("jsonb") { Jsonb } else { Json },
+            Coercion::Explicit,
+        )
+    }
+
+    /// `mode` and the percentiles, which pick from the sorted values of a group.
+    fn ordered_set(
+        &self,
+        name: &str,
+        mut args: Vec<Typed>,
+        key: &ast::OrderByExpr,
+    ) -> Result<Typed> {
+        let mut value = self.planner.resolved(self.planner.expression(&key.expr)?)?;
+        self.check(std::slice::from_ref(&value))?;
+        if self.over.is_some() {
+            bail!(FeatureNotSupported, "OVER is not supported for ordered-set aggregate {name}");
+        }
+        if name == "percentile_cont" && value.ty.is_number() {
+            value = self.cast(value, Float8)?;
+        }
+        args.extend([self.collect(value)?, Typed::from(key.options.asc == Some(false))]);
+        self.planner.builtin(&format!("{name} of"), args)
+    }
+}
+
+/// Hands the order of sorted input to the `array_agg` calls that give none, as in
+/// `SELECT string_agg(x, ',') FROM (SELECT x FROM t ORDER BY x) sorted`.
+pub(super) fn keep_input_order(plan: LogicalPlan, calls: &mut [Expr]) -> Result<LogicalPlan> {
+    let mut unordered = calls.iter_mut().filter_map(|call| match call {
+        Expr::AggregateFunction(call) if call.func.name() == "array_agg" => {
+            Some(&mut call.params.order_by).filter(|order| order.is_empty())
+        }
+        _ => None,
+    });
+    let Some(first) = unordered.next() else { return Ok(plan) };
+    let (plan, order) = nodes::expose_order(plan)?;
+    std::iter::once(first).chain(unordered).for_each(|slot| slot.clone_from(&order));
+    Ok(plan)
+}

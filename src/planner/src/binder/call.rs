@@ -1,0 +1,387 @@
+//! Calls of scalar functions and operators, and the choice among a name's overloads.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, FieldRef};
+use datafusion::functions::core::{coalesce, greatest, least};
+use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_with_udf};
+use datafusion::logical_expr::{Expr, Operator, ReturnFieldArgs, ScalarUDF, Volatility, cast};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
+use itertools::Itertools;
+use skein_base::error::{Error, Result, bail, error};
+use skein_base::types::PgType::{self, *};
+use skein_functions::{self as functions, Function, Param};
+
+use super::coercion::{array_of, common, is_implicit};
+use super::comparison::no_operator;
+use super::planner::TEXT_ARRAY;
+use super::{Coercion, Planner, Typed, nodes};
+use crate::parser::{identifier, qualified_name};
+
+/// A call's arguments. `count(*)` has none.
+pub(super) fn arguments(call: &ast::Function) -> Result<Vec<&ast::Expr>> {
+    match &call.args {
+        FunctionArguments::List(list) => positional(&list.args),
+        _ => Ok(vec![]),
+    }
+}
+
+pub(super) fn positional(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
+    if let [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] = args {
+        return Ok(vec![]);
+    }
+    let exprs = args.iter().map(|arg| match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
+        _ => bail!(FeatureNotSupported, "this function takes only plain arguments, not {arg}"),
+    });
+    exprs.collect()
+}
+
+/// The name of a built-in, if this could be one.
+pub(super) fn builtin_name(name: &[String]) -> Option<&str> {
+    let name = match name {
+        [name] => name,
+        [schema, name] if schema == "pg_catalog" || schema == "information_schema" => name,
+        _ => return None,
+    };
+    // Other names belong to operators and to the planner's own helpers.
+    name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_').then_some(name)
+}
+
+/// Whether a function of this name is built in.
+pub fn is_builtin(name: &str) -> bool {
+    super::aggregate::is_aggregate(name)
+        || super::window::window_function(name).is_some()
+        || functions::scalar(name).is_some()
+        || !functions::overloads(name).is_empty()
+        || matches!(name, "coalesce" | "greatest" | "least" | "nullif" | "now")
+}
+
+pub(super) fn no_function(name: &str, args: &[Typed]) -> Error {
+    let types = args.iter().map(|arg| arg.ty.base()).join(", ");
+    error!(UndefinedFunction, "function {name}({types}) does not exist")
+}
+
+impl Planner<'_> {
+    pub(super) fn call(&self, call: &ast::Function) -> Result<Typed> {
+        let name = qualified_name(&call.name)?;
+        if let FunctionArguments::Subquery(query) = &call.args {
+            return self.array_subquery(query);
+        }
+        if name == ["make_interval"] {
+            return self.make_interval(call);
+        }
+        if let FunctionArguments::List(list) = &call.args
+            && list.args.iter().any(|arg| matches!(arg, FunctionArg::Named { .. }))
+            && (call.over.is_none() && call.filter.is_none() && list.duplicate_treatment.is_none())
+            && let Some(value) = self.names.named_call(&name, &list.args, self)?
+        {
+            return Ok(value);
+        }
+        let args = self.call_arguments(call)?;
+        if let Some(name) = builtin_name(&name) {
+            if let Some(value) = self.window_call(name, call, &args)? {
+                return Ok(value);
+            }
+            if super::aggregate::is_aggregate(name) {
+                return self.aggregate_call(name, call, args);
+            }
+        }
+        let has_clauses = matches!(&call.args, FunctionArguments::List(list)
+            if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
+        if has_clauses
+            || call.over.is_some()
+            || call.filter.is_some()
+            || !call.within_group.is_empty()
+        {
+            return Err(no_function(&name.join("."), &args));
+        }
+        self.scalar_call(&name, args)
+    }
+
+    /// In `count(t.*)` or `row_to_json(t.*)` the argument is a whole row.
+    fn call_arguments(&self, call: &ast::Function) -> Result<Vec<Typed>> {
+        match &call.args {
+            FunctionArguments::List(list)
+                if let [FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(t))] =
+                    &list.args[..] =>
+            {
+                Ok(vec![self.whole_row(&qualified_name(t)?.pop().unwrap_or_default())?])
+            }
+            _ => self.expressions(arguments(call)?),
+        }
+    }
+
+    pub fn scalar_call(&self, name: &[String], args: Vec<Typed>) -> Result<Typed> {
+        if let Some(value) = self.names.function(name, &args, self)? {
+            return Ok(value);
+        }
+        let Some(name) = builtin_name(name) else {
+            return Err(no_function(&name.join("."), &args));
+        };
+        if let Some(value) = self.special_form(name, &args)? {
+            return Ok(value);
+        }
+        if let Some(set) = self.set_call(name, &args)? {
+            return Ok(set);
+        }
+        match (best_overload(name, &args), functions::scalar(name)) {
+            (Some(function), _) => self.apply(function, args),
+            (None, Some(udf)) => self.udf_call(udf, args),
+            (None, None) => match (PgType::from_name(name), &args[..]) {
+                (Some(ty), [value]) => self.cast(value.clone(), ty, Coercion::Explicit),
+                _ => Err(no_function(name, &args)),
+            },
+        }
+    }
+
+    /// Functions that are rules of the planner's rather than kernels.
+    fn special_form(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
+        let clock = |ty| self.cast(self.now(), ty, Coercion::Explicit);
+        Ok(Some(match (name, args) {
+            ("coalesce", [_, ..]) => self.choice(&coalesce(), args, "COALESCE")?,
+            ("greatest", [_, ..]) => self.choice(&greatest(), args, "GREATEST")?,
+            ("least", [_, ..]) => self.choice(&least(), args, "LEAST")?,
+            ("nullif", [value, other]) => self.nullif(value, other)?,
+            ("num_nulls" | "num_nonnulls", [_, ..]) => {
+                self.count_nulls(args, name == "num_nulls")?
+            }
+            ("row", _) => self.row(args.to_vec())?,
+            ("now" | "transaction_timestamp" | "current_timestamp", []) => self.now(),
+            ("current_date", []) => clock(Date)?,
+            ("localtimestamp", []) => clock(Timestamp)?,
+            ("localtime", []) => clock(Time)?,
+            ("current_timestamp", [places]) => {
+                self.builtin("round seconds", vec![self.now(), places.clone()])?
+            }
+            ("localtimestamp", [places]) => {
+                self.builtin("round seconds", vec![clock(Timestamp)?, places.clone()])?
+            }
+            ("current_time", _) => {
+                bail!(FeatureNotSupported, "time with time zone is not supported")
+            }
+            ("statement_timestamp", []) => {
+                self.context.note(Volatility::Stable);
+                let now =
+                    functions::overloads("clock_timestamp")[0].call(vec![], self.context.zone);
+                Typed::literal(self.constant(&now)?, Timestamptz)
+            }
+            ("age", [time]) => {
+                let today = self.cast(clock(Date)?, Timestamp, Coercion::Implicit)?;
+                self.builtin("age", vec![today, time.clone()])?
+            }
+            ("pg_typeof", [value]) => {
+                let oid = datafusion::common::ScalarValue::UInt32(Some(value.ty.oid()));
+                let ty = Typed::literal(oid, Regtype);
+                // An aggregate or a set still decides the query's rows, so it stays in the plan.
+                match nodes::contains(&value.expr, |e| {
+                    matches!(e, Expr::AggregateFunction(_) | Expr::Unnest(_))
+                }) {
+                    true => {
+                        let branch = (value.expr.clone().is_null(), ty.expr.clone());
+                        Typed { expr: nodes::case(vec![branch], Some(ty.expr)), ..ty }
+                    }
+                    false => ty,
+                }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// A function whose result is one of its arguments.
+    fn choice(&self, udf: &Arc<ScalarUDF>, args: &[Typed], construct: &str) -> Result<Typed> {
+        let (exprs, ty) = self.unify(args.to_vec(), construct)?;
+        if ty == Interval && construct != "COALESCE" {
+            let args = exprs.into_iter().map(|expr| Typed { expr, ty }).collect();
+            return self.builtin(&format!("{} interval", udf.name()), args);
+        }
+        // DataFusion repeats each argument of coalesce, so nested calls multiply.
+        args.iter().try_for_each(|arg| self.copy(arg).map(drop))?;
+        self.folded_if_constant(udf.call(exprs), ty)
+    }
+
+    fn nullif(&self, value: &Typed, other: &Typed) -> Result<Typed> {
+        let same = self.compare(self.copy(value)?, Operator::Eq, other.clone())?;
+        let value = match common(value.ty, other.ty) {
+            Some(ty) if value.ty == Unknown && ty != Unknown => {
+                self.settle(value.clone(), ty.base())?
+            }
+            Some(ty @ (Numeric(_) | Float8)) => {
+                self.cast(value.clone(), ty.base(), Coercion::Implicit)?
+            }
+            _ if matches!(value.ty, Varchar(_)) => {
+                self.cast(value.clone(), Text, Coercion::Implicit)?
+            }
+            _ => self.resolved(value.clone())?,
+        };
+        let expr = nodes::case(vec![(same, Typed::null(value.ty).expr)], Some(value.expr));
+        self.folded_if_constant(expr, value.ty)
+    }
+
+    fn count_nulls(&self, args: &[Typed], nulls: bool) -> Result<Typed> {
+        let test = if nulls { Expr::is_null } else { Expr::is_not_null };
+        let ones = args
+            .iter()
+            .map(|arg| Ok(cast(test(self.resolved(arg.clone())?.expr), Int4.data_type())));
+        let sum = nodes::balanced(ones.collect::<Result<_>>()?, |a, b| a + b);
+        self.folded_if_constant(sum.unwrap_or_default(), Int4)
+    }
+
+    /// The one built-in that is commonly called with named arguments.
+    fn make_interval(&self, call: &ast::Function) -> Result<Typed> {
+        const NAMES: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
+        let mut args = vec![Typed::from(0); NAMES.len()];
+        let given =
+            if let FunctionArguments::List(list) = &call.args { &list.args[..] } else { &[] };
+        for (position, arg) in given.iter().enumerate() {
+            let (place, arg) = match arg {
+                FunctionArg::Named { name, arg, .. } => {
+                    (NAMES.iter().position(|n| *n == identifier(name)), arg)
+                }
+                FunctionArg::Unnamed(arg) | FunctionArg::ExprNamed { arg, .. } => {
+                    (Some(position), arg)
+                }
+            };
+            match (place.and_then(|place| args.get_mut(place)), arg) {
+                (Some(slot), FunctionArgExpr::Expr(expr)) => *slot = self.expression(expr)?,
+                _ => bail!(UndefinedFunction, "make_interval takes {}", NAMES.join(", ")),
+            }
+        }
+        self.builtin("make_interval", args)
+    }
+
+    /// An operator other than a comparison.
+    pub(super) fn infix(&self, left: Typed, op: &str, right: Typed) -> Result<Typed> {
+        let types = (left.ty, right.ty);
+        // These stand for PostgreSQL's overloads that mix two types.
+        let widen = |value: Typed, other: PgType| match (value.ty, other) {
+            (Float4, Int2 | Int4 | Int8 | Numeric(_)) => {
+                self.cast(value, Float8, Coercion::Implicit)
+            }
+            (Date, Interval | Time) => self.cast(value, Timestamp, Coercion::Implicit),
+            (Unknown, other) if op == "||" && other.element().is_some() => {
+                self.settle(value, other)
+            }
+            _ => Ok(value),
+        };
+        let mut args = vec![widen(left, types.1)?, widen(right, types.0)?];
+        // An untyped operand is first tried as the type of the other.
+        let same = if types.0 == Unknown { types.1 } else { types.0 }.base();
+        let alike = functions::overloads(op).iter().find(|f| f.params == [Param::Is(same); 2]);
+        let alike = alike.filter(|_| types.0 == Unknown || types.1 == Unknown).copied();
+        // Two values that are no arrays are not joined into one, though a literal could spell one.
+        let has_array = args.iter().any(|arg| arg.ty.element().is_some());
+        let best =
+            || best_overload(op, &args).filter(|f| has_array || !f.params.contains(&Param::Array));
+        if let Some(function) = alike.or_else(best) {
+            return self.apply(function, args);
+        }
+        if op != "||" || !args.iter().any(|arg| arg.ty.is_string() || arg.ty == Unknown) {
+            return Err(no_operator(types.0, op, types.1));
+        }
+        args =
+            args.into_iter().map(|arg| self.cast(arg, Text, Coercion::Explicit)).try_collect()?;
+        self.builtin(op, args)
+    }
+
+    pub fn builtin(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+        match best_overload(name, &args) {
+            Some(function) => self.apply(function, args),
+            None => Err(no_function(name, &args)),
+        }
+    }
+
+    fn apply(&self, function: &'static Function, args: Vec<Typed>) -> Result<Typed> {
+        self.note_call(function.volatility);
+        let array = array_of(element_type(function, &args).unwrap_or(Text))?;
+        let args = args.into_iter().enumerate().map(|(index, arg)| match function.param(index) {
+            Param::Is(ty) => self.cast(arg, ty, Coercion::Implicit),
+            Param::Element => self.represent(arg, array.element().unwrap_or(Text)),
+            Param::Array if arg.ty.element() == array.element() => Ok(arg),
+            Param::Array => self.represent(arg, array),
+            Param::Any if arg.ty.is_object_name() => self.cast(arg, Text, Coercion::Explicit),
+            Param::Any => self.resolved(arg),
+        });
+        Ok(function.call(args.try_collect()?, self.context.zone))
+    }
+
+    fn note_call(&self, volatility: Volatility) {
+        self.context.note(volatility);
+        let calls = &self.context.volatile_calls;
+        calls.set(calls.get() + usize::from(volatility == Volatility::Volatile));
+    }
+
+    /// Calls a function that declares its arguments to DataFusion.
+    pub fn udf_call(&self, udf: &ScalarUDF, args: Vec<Typed>) -> Result<Typed> {
+        self.note_call(udf.signature().volatility);
+        let (exprs, arg_fields) = self.udf_arguments(udf, args)?;
+        let scalar_arguments: Vec<_> = exprs.iter().map(Expr::as_literal).collect();
+        let field = udf.return_field_from_args(ReturnFieldArgs {
+            arg_fields: &arg_fields,
+            scalar_arguments: &scalar_arguments,
+        })?;
+        Ok(typed_as(udf.call(exprs), &field))
+    }
+
+    pub(super) fn udf_arguments(
+        &self,
+        udf: &impl UDFCoercionExt,
+        args: Vec<Typed>,
+    ) -> Result<(Vec<Expr>, Vec<FieldRef>)> {
+        let fields = |unknown: PgType| -> Vec<FieldRef> {
+            let ty = |arg: &Typed| if arg.ty == Unknown { unknown } else { arg.ty };
+            args.iter().map(|arg| Arc::new(ty(arg).field("argument"))).collect()
+        };
+        let wanted = fields_with_udf(&fields(Text), udf)
+            .or_else(|_| fields_with_udf(&fields(Int8), udf))
+            .map_err(|_| no_function(udf.name(), &args))?;
+        let exprs = args.into_iter().zip(&wanted).map(|(arg, field)| -> Result<Expr> {
+            Ok(self.cast(arg, PgType::holding(field.data_type()), Coercion::Explicit)?.expr)
+        });
+        Ok((exprs.try_collect()?, wanted))
+    }
+}
+
+/// An expression whose result DataFusion describes by `field`.
+pub(super) fn typed_as(expr: Expr, field: &Field) -> Typed {
+    let ty = PgType::of(field);
+    let fits = ty == Record || *field.data_type() == ty.data_type();
+    Typed { expr: if fits { expr } else { cast(expr, ty.data_type()) }, ty }
+}
+
+/// The one element type that a polymorphic function's arguments agree on.
+fn element_type(function: &Function, args: &[Typed]) -> Option<PgType> {
+    let mut ty = Unknown;
+    for (index, arg) in args.iter().enumerate().filter(|(_, arg)| arg.ty != Unknown) {
+        match function.param(index) {
+            Param::Element => ty = common(ty, arg.ty)?,
+            Param::Array => ty = common(ty, arg.ty.element()?)?,
+            Param::Is(_) | Param::Any => {}
+        }
+    }
+    if ty == Unknown { TEXT_ARRAY.element() } else { ty.array()?.element() }
+}
+
+/// PostgreSQL's choice: the overload with the most exact matches, then with the most conversions
+/// to a preferred type, then with the most quoted literals read as text, or as a preferred type.
+fn best_overload(name: &str, args: &[Typed]) -> Option<&'static Function> {
+    let score = |function: &Function| {
+        let mut score = [0; 4];
+        element_type(function, args).filter(|_| function.takes(args.len()))?;
+        for (index, arg) in args.iter().enumerate() {
+            let Param::Is(wanted) = function.param(index) else { continue };
+            let is_preferred = matches!(wanted, Float8 | Text | Timestamptz | Interval | Oid);
+            match arg.ty.base() {
+                Unknown => score[if wanted == Text { 2 } else { 3 }] += u32::from(is_preferred),
+                ty if ty == wanted => score[0] += 1,
+                ty if is_implicit(ty, wanted) => score[1] += u32::from(is_preferred),
+                _ => return None,
+            }
+        }
+        Some(score)
+    };
+    let candidates =
+        functions::overloads(name).iter().filter(|function| function.takes(args.len()));
+    let scored = candidates.rev().filter_map(|function| Some((score(function)?, *function)));
+    scored.max_by_key(|(score, _)| *score).map(|(_, function)| function)
+}

@@ -1,0 +1,157 @@
+//! Which type may become which, and where: PostgreSQL's rules for casts and common types.
+
+use datafusion::logical_expr::Expr;
+use skein_base::error::{Result, bail, error};
+use skein_base::types::PgType::{self, *};
+use skein_functions::{common_numeric, convert};
+
+use super::{Planner, Typed};
+
+/// How plainly a cast has been asked for. Each allows all that those before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Coercion {
+    /// Not at all: an operator or function needs it.
+    Implicit,
+    /// By storing the value in a column.
+    Assignment,
+    Explicit,
+}
+
+fn number_rank(ty: PgType) -> Option<usize> {
+    [Int2, Int4, Int8, Numeric(None), Float4, Float8].iter().position(|t| *t == ty.base())
+}
+
+fn is_oid(ty: PgType) -> bool {
+    ty == Oid || ty.is_object_name()
+}
+
+/// The least that allows a cast, if anything does.
+pub(super) fn needed(from: PgType, to: PgType) -> Option<Coercion> {
+    use Coercion::*;
+    let widening = |is_wider| if is_wider { Implicit } else { Assignment };
+    Some(match (from.base(), to.base()) {
+        (Unknown, _) => Implicit,
+        (from, to) if from == to => Implicit,
+        _ if from.is_number() && to.is_number() => widening(number_rank(from) < number_rank(to)),
+        _ if from.is_string() && to.is_string() => widening(to != Char),
+        (Date, Timestamp | Timestamptz) | (Timestamp, Timestamptz) | (Time, Interval) => Implicit,
+        (Timestamp | Timestamptz, Date | Time | Timestamp) | (Interval, Time) => Assignment,
+        _ if is_oid(to) && (from.is_integer() || is_oid(from)) => Implicit,
+        (_, Int4 | Int8) if is_oid(from) => Assignment,
+        (Text | Varchar(_), Regclass) => Implicit,
+        (Json, Jsonb) | (Jsonb, Json) => Assignment,
+        (Bool, Int4) | (Int4, Bool) => Explicit,
+        (Jsonb, to) if to.is_number() || to == Bool => Explicit,
+        (from, Array(to)) if let Some(from) = from.element() => needed(from, *to)?,
+        _ if to.is_string() => Assignment,
+        _ if from.is_string() && to != Record => Explicit,
+        _ => return None,
+    })
+}
+
+pub fn is_castable(from: PgType, to: PgType, coercion: Coercion) -> bool {
+    needed(from, to).is_some_and(|needed| needed <= coercion)
+}
+
+pub(super) fn is_implicit(from: PgType, to: PgType) -> bool {
+    needed(from, to) == Some(Coercion::Implicit)
+}
+
+/// The type that two can both become, if there is one.
+pub(super) fn common(a: PgType, b: PgType) -> Option<PgType> {
+    let wider = match (a, b) {
+        _ if a == b => return Some(a),
+        (Unknown, known) | (known, Unknown) => return Some(known),
+        _ if let (Some(a), Some(b)) = (a.element(), b.element()) => return common(a, b)?.array(),
+        (Varchar(_), Text) => a,
+        _ if a.is_string() && b.is_string() && a.base() != b.base() => Text,
+        _ if is_implicit(b, a) => a,
+        _ if is_implicit(a, b) => b,
+        _ => return None,
+    };
+    Some(match wider {
+        Numeric(_) => common_numeric(a, b),
+        other => other.base(),
+    })
+}
+
+/// The type of a CASE, a UNION's column or the like, whose parts have these types.
+pub(super) fn common_type(types: Vec<PgType>, construct: &str) -> Result<PgType> {
+    let has_unknown = types.contains(&Unknown);
+    let ty = types.into_iter().try_fold(Unknown, |a, b| {
+        common(a, b).ok_or_else(|| {
+            error!(DatatypeMismatch, "{construct} types {a} and {b} cannot be matched")
+        })
+    })?;
+    Ok(match ty {
+        Unknown => Text,
+        Varchar(_) | Bpchar(_) if has_unknown => ty.base(),
+        _ => ty,
+    })
+}
+
+pub(super) fn array_of(element: PgType) -> Result<PgType> {
+    element
+        .array()
+        .ok_or_else(|| error!(FeatureNotSupported, "arrays of {element} are not supported"))
+}
+
+impl Planner<'_> {
+    /// Casts a value. A plain `numeric` is no one Arrow type, so a cast to it keeps a known scale.
+    pub fn cast(&self, value: Typed, to: PgType, coercion: Coercion) -> Result<Typed> {
+        let from = value.ty;
+        if from == to {
+            return Ok(value);
+        }
+        if !is_castable(from, to, coercion) {
+            let (from, to) = (from.base(), to.base());
+            match coercion {
+                Coercion::Explicit => bail!(CannotCoerce, "cannot cast type {from} to {to}"),
+                _ => bail!(DatatypeMismatch, "expected a value of type {to}, not {from}"),
+            }
+        }
+        match (from, to) {
+            (_, Varchar(Some(length)) | Bpchar(Some(length))) if coercion == Coercion::Explicit => {
+                let text = self.cast(value, Text, coercion)?;
+                let cut = self.builtin("left", vec![text, Typed::from(length as i32)])?;
+                Ok(convert(cut, to, self.context.zone))
+            }
+            (Unknown, _) => self.settle(value, to),
+            (Numeric(_), Numeric(None)) => Ok(value),
+            (Int2 | Int4 | Int8, Numeric(None)) => {
+                Ok(convert(value, common_numeric(from, from), self.context.zone))
+            }
+            (_, Numeric(None)) if from.is_string() && value.as_literal().is_some() => {
+                self.settle(value, to)
+            }
+            _ if from.is_string() && to.is_object_name() => {
+                Ok(Typed { expr: self.names.object_id(Typed { ty: Text, ..value }, to)?, ty: to })
+            }
+            _ if from.is_object_name() && to.is_string() => {
+                self.cast(Typed { expr: self.names.object_name(value)?, ty: Text }, to, coercion)
+            }
+            _ => Ok(convert(value, to, self.context.zone)),
+        }
+    }
+
+    /// An implicit cast to the very Arrow type of `to`.
+    pub(super) fn represent(&self, value: Typed, to: PgType) -> Result<Typed> {
+        Ok(convert(self.cast(value, to, Coercion::Implicit)?, to, self.context.zone))
+    }
+
+    /// Brings values to their common type.
+    pub(super) fn unify(&self, values: Vec<Typed>, construct: &str) -> Result<(Vec<Expr>, PgType)> {
+        let types = |values: &[Typed]| values.iter().map(|value| value.ty).collect();
+        let mut ty = common_type(types(&values), construct)?;
+        let mut values = values;
+        if let Numeric(_) = ty {
+            // A quoted number keeps its own places, which may be more than the others have.
+            for value in values.iter_mut().filter(|v| v.ty == Unknown && v.as_text().is_some()) {
+                *value = self.settle(value.clone(), Numeric(None))?;
+            }
+            ty = common_type(types(&values), construct)?;
+        }
+        let exprs = values.into_iter().map(|value| Ok(self.represent(value, ty)?.expr));
+        Ok((exprs.collect::<Result<_>>()?, ty))
+    }
+}

@@ -1,0 +1,331 @@
+//! Comparisons: of values, of rows, with lists and arrays, and by pattern.
+//!
+//! A column that is compared with a constant is never cast, so that scans can prune by it:
+//!
+//! ```text
+//! day >= timestamptz '2024-03-10 06:00'      day > date '2024-03-10'
+//! visits < 2.5                               visits < 3
+//! ```
+
+use std::cmp::Ordering;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator, binary_expr, lit};
+use skein_base::codec::Zone;
+use skein_base::error::{Error, Result, bail, error};
+use skein_base::types::PgType::{self, *};
+use skein_functions::{convert, is_partial, row_key};
+
+use super::coercion::{array_of, common};
+use super::{Coercion, Planner, Typed, nodes};
+
+pub(super) fn no_operator(left: PgType, op: impl std::fmt::Display, right: PgType) -> Error {
+    error!(UndefinedFunction, "operator does not exist: {} {op} {}", left.base(), right.base())
+}
+
+fn is_equality(op: Operator) -> bool {
+    use Operator::*;
+    matches!(op, Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom)
+}
+
+/// The type in which two values are compared.
+fn compared_as(left: PgType, op: Operator, right: PgType) -> Result<PgType> {
+    match common(left, right) {
+        None | Some(Json) => Err(no_operator(left, op, right)),
+        Some(Unknown) => Ok(Text),
+        Some(Float4) if left != right && left != Unknown && right != Unknown => Ok(Float8),
+        Some(ty @ (Varchar(_) | Bpchar(_))) => Ok(ty.base()),
+        Some(Array(Interval)) => {
+            bail!(FeatureNotSupported, "arrays of intervals cannot be compared")
+        }
+        Some(ty) => Ok(ty),
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn compare(&self, left: Typed, op: Operator, right: Typed) -> Result<Expr> {
+        let (left, right) = self.settle_pair(left, op, right)?;
+        if let Some(test) = self.compare_with_constant(&left, op, &right)? {
+            return Ok(test);
+        }
+        if let Some(swapped) = op.swap()
+            && let Some(test) = self.compare_with_constant(&right, swapped, &left)?
+        {
+            return Ok(test);
+        }
+        let (left, right) = self.comparable(left, op, right)?;
+        // In reordering joins DataFusion loses track of which of them match NULL with NULL.
+        let could_join = left.any_column_refs() || left.contains_outer();
+        if could_join
+            && right.as_literal().is_none()
+            && matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
+        {
+            let op = if op == Operator::IsDistinctFrom { Operator::NotEq } else { Operator::Eq };
+            return Ok(binary_expr(row_key(vec![left]), op, row_key(vec![right])));
+        }
+        Ok(binary_expr(left, op, right))
+    }
+
+    fn settle_pair(&self, left: Typed, op: Operator, right: Typed) -> Result<(Typed, Typed)> {
+        let ty = compared_as(left.ty, op, right.ty)?;
+        let settle = |value: Typed| match value.ty {
+            // A `"char"` would keep only the literal's first byte, and a name is likelier a
+            // mistake.
+            Unknown => self.settle(value, if ty == Char { Text } else { ty.base() }),
+            _ => Ok(value),
+        };
+        Ok((settle(left)?, settle(right)?))
+    }
+
+    /// Two values in forms that Arrow compares as PostgreSQL would.
+    pub(super) fn comparable(
+        &self,
+        left: Typed,
+        op: Operator,
+        right: Typed,
+    ) -> Result<(Expr, Expr)> {
+        let (left, right) = self.settle_pair(left, op, right)?;
+        let ty = compared_as(left.ty, op, right.ty)?;
+        let key = |value| match self.represent(value, ty)? {
+            value if is_equality(op) => self.equality_key(value),
+            value => self.ordering_key(value),
+        };
+        Ok((key(left)?, key(right)?))
+    }
+
+    /// What to match in place of a value that has several forms, as `1 day` and `24 hours` do.
+    pub(super) fn equality_key(&self, value: Typed) -> Result<Expr> {
+        if value.ty == Interval { self.ordering_key(value) } else { Ok(value.expr) }
+    }
+
+    /// What to sort in place of a value whose Arrow form has another order.
+    pub(super) fn ordering_key(&self, value: Typed) -> Result<Expr> {
+        match value.ty {
+            Interval | Jsonb => Ok(self.builtin("sort key", vec![value])?.expr),
+            Json => {
+                bail!(UndefinedFunction, "could not identify an ordering operator for type json")
+            }
+            _ => Ok(value.expr),
+        }
+    }
+
+    /// `value op constant` in the type of `value`, where that type is the narrower one.
+    fn compare_with_constant(
+        &self,
+        value: &Typed,
+        op: Operator,
+        constant: &Typed,
+    ) -> Result<Option<Expr>> {
+        let zone = self.context.zone;
+        // Widening must keep every two values apart, and in order.
+        let keeps_order = match (value.ty, constant.as_literal()) {
+            (_, None) => false,
+            (Int2 | Int4 | Int8, Some(ScalarValue::Float64(Some(float)))) => {
+                float.abs() < 1e15 && float.to_bits() != (-0.0_f64).to_bits()
+            }
+            (Int2 | Int4 | Int8 | Numeric(_), _) => matches!(constant.ty, Int4 | Int8 | Numeric(_)),
+            (Date, _) => matches!(constant.ty, Timestamp | Timestamptz),
+            (Timestamp, _) => constant.ty == Timestamptz && zone == Zone::UTC,
+            _ => false,
+        };
+        if !keeps_order || value.ty == constant.ty {
+            return Ok(None);
+        }
+        let ty = compared_as(value.ty, op, constant.ty)?;
+        let nearest = convert(constant.clone(), value.ty, zone);
+        let widened = [nearest.clone(), constant.clone()].map(|value| convert(value, ty, zone));
+        let (Some(back), Some(exact)) = (widened[0].as_literal(), widened[1].as_literal()) else {
+            return Ok(None);
+        };
+        let op = match (back.partial_cmp(exact), op) {
+            (Some(Ordering::Equal), _) => op,
+            (Some(Ordering::Less), Operator::Lt | Operator::LtEq) => Operator::LtEq,
+            (Some(Ordering::Less), Operator::Gt | Operator::GtEq) => Operator::Gt,
+            (Some(Ordering::Greater), Operator::Lt | Operator::LtEq) => Operator::Lt,
+            (Some(Ordering::Greater), Operator::Gt | Operator::GtEq) => Operator::GtEq,
+            _ => return Ok(None),
+        };
+        Ok(Some(binary_expr(value.expr.clone(), op, nearest.expr)))
+    }
+
+    /// Compares field by field, from the left.
+    pub(super) fn compare_rows(
+        &self,
+        left: Vec<Typed>,
+        op: Operator,
+        right: Vec<Typed>,
+    ) -> Result<Expr> {
+        if left.len() != right.len() || left.is_empty() {
+            bail!(SyntaxError, "unequal number of entries in row expressions");
+        }
+        let strict = match op {
+            Operator::LtEq => Operator::Lt,
+            Operator::GtEq => Operator::Gt,
+            other => other,
+        };
+        self.context.descend(2 * left.len(), || {
+            let mut rest: Option<Expr> = None;
+            for (a, b) in left.into_iter().zip(right).rev() {
+                rest = Some(match (rest, op) {
+                    (None, _) => self.compare(a, op, b)?,
+                    (Some(rest), Operator::Eq | Operator::IsNotDistinctFrom) => {
+                        self.compare(a, op, b)?.and(rest)
+                    }
+                    (Some(rest), _) if is_equality(op) => self.compare(a, op, b)?.or(rest),
+                    (Some(rest), _) => {
+                        let tied = self.compare(self.copy(&a)?, Operator::Eq, self.copy(&b)?)?;
+                        self.compare(a, strict, b)?.or(tied.and(rest))
+                    }
+                });
+            }
+            Ok(rest.unwrap_or_default())
+        })
+    }
+
+    /// `left op ANY (items)` or `left op ALL (items)`, of which IN and NOT IN are cases.
+    pub(super) fn quantified_list(
+        &self,
+        left: &Typed,
+        op: Operator,
+        items: Vec<Typed>,
+        all: bool,
+    ) -> Result<Expr> {
+        let tests = items.into_iter().map(|item| self.compare(self.copy(left)?, op, item));
+        let tests = tests.collect::<Result<Vec<_>>>()?;
+        let constant = |test: &Expr| match test {
+            Expr::BinaryExpr(BinaryExpr { left: l, right, .. }) if **l == left.expr => {
+                right.as_literal().is_some_and(|value| !value.is_null()).then(|| (**right).clone())
+            }
+            _ => None,
+        };
+        if tests.len() > 1
+            && op == if all { Operator::NotEq } else { Operator::Eq }
+            && let Some(mut list) = tests.iter().map(constant).collect::<Option<Vec<_>>>()
+        {
+            // A list is searched by bits, in which the two zeros differ.
+            for zeros in [[lit(0.0_f64), lit(-0.0_f64)], [lit(0.0_f32), lit(-0.0_f32)]] {
+                if zeros.iter().any(|zero| list.contains(zero)) {
+                    list.extend(zeros);
+                }
+            }
+            return Ok(left.expr.clone().in_list(list, all));
+        }
+        Ok(combine(tests, all))
+    }
+
+    /// Types the array in `left op ANY (array)`, and gives its elements if it is a constant.
+    pub(super) fn array_operand(
+        &self,
+        left: PgType,
+        array: Typed,
+    ) -> Result<(Typed, Option<Vec<Typed>>)> {
+        let array = match array.ty {
+            Unknown if left == Unknown || left.is_string() => self.settle(array, Array(&Text))?,
+            Unknown => self.settle(array, array_of(left.base())?)?,
+            _ => array,
+        };
+        let Some(ty) = array.ty.element() else {
+            bail!(WrongObjectType, "op ANY/ALL (array) requires array on right side");
+        };
+        let elements = match array.as_literal() {
+            Some(value) if !value.is_null() => {
+                let values = value.to_array()?.as_list::<i32>().value(0);
+                let element = |i| Ok(Typed::literal(ScalarValue::try_from_array(&values, i)?, ty));
+                Some((0..values.len()).map(element).collect::<Result<_>>()?)
+            }
+            _ => None,
+        };
+        Ok((array, elements))
+    }
+
+    pub(super) fn quantified_array(
+        &self,
+        left: Typed,
+        op: Operator,
+        array: Typed,
+        all: bool,
+    ) -> Result<Expr> {
+        let (array, elements) = self.array_operand(left.ty, array)?;
+        if let Some(elements) = elements {
+            return self.quantified_list(&left, op, elements, all);
+        }
+        let element = array.ty.element().unwrap_or(Text);
+        let left = if left.ty == Unknown { self.settle(left, element.base())? } else { left };
+        let ty = array_of(compared_as(left.ty, op, element)?)?;
+        if ty == Array(&Interval) || ty == Array(&Jsonb) && !is_equality(op) {
+            bail!(FeatureNotSupported, "ANY and ALL are not supported for type {element}");
+        }
+        // ALL holds where ANY of the opposite does not.
+        let op = if all { op.negate().unwrap_or(op) } else { op };
+        let left = self.represent(left, ty.element().unwrap_or(ty))?;
+        let args = vec![left, Typed::from(op.to_string().as_str()), self.represent(array, ty)?];
+        let any = self.builtin("compare any", args)?.expr;
+        Ok(if all { !any } else { any })
+    }
+
+    pub(super) fn like(
+        &self,
+        text: Typed,
+        pattern: Typed,
+        negated: bool,
+        case_insensitive: bool,
+    ) -> Result<Expr> {
+        if [text.ty, pattern.ty].iter().any(|ty| !ty.is_string() && *ty != Unknown) {
+            return Err(no_operator(text.ty, "~~", pattern.ty));
+        }
+        let [text, pattern] = [text, pattern].map(|side| self.cast(side, Text, Coercion::Implicit));
+        let (text, pattern) = (Box::new(text?.expr), Box::new(pattern?.expr));
+        Ok(Expr::Like(Like::new(negated, text, pattern, None, case_insensitive)))
+    }
+}
+
+/// Whether any of the tests hold or, with `all`, whether all do.
+pub(super) fn combine(mut tests: Vec<Expr>, all: bool) -> Expr {
+    tests.retain(|test| test.as_literal() != Some(&ScalarValue::from(all)));
+    nodes::balanced(tests, if all { Expr::and } else { Expr::or }).unwrap_or(lit(all))
+}
+
+impl Planner<'_> {
+    /// DataFusion may try every term of an AND or OR on every row. People count on `n <> 0 AND x /
+    /// n > 1` to stop early, so a term that can fail is tried only where the earlier terms about
+    /// its columns have left the answer open.
+    pub(super) fn in_order(&self, mut terms: Vec<Expr>, all: bool) -> Result<Expr> {
+        for index in (1..terms.len()).rev() {
+            if !nodes::contains(&terms[index], is_partial) && !repeats_list(&terms[..=index]) {
+                continue;
+            }
+            let (earlier, columns) = (&terms[..index], terms[index].column_refs());
+            let guards = earlier.iter().filter(|term| {
+                !term.column_refs().is_disjoint(&columns)
+                    && !nodes::contains(term, |part| matches!(part, Expr::InSubquery(_)))
+            });
+            let guards =
+                guards.map(|term| Ok(self.copy(&Typed { expr: term.clone(), ty: Bool })?.expr));
+            let guards = guards.collect::<Result<Vec<_>>>()?;
+            if !guards.is_empty() && !matches!(terms[index], Expr::InSubquery(_)) {
+                let guard = combine(guards, all);
+                let is_open = if all { guard.is_not_false() } else { guard.is_not_true() };
+                terms[index] =
+                    nodes::lazy_test(vec![(is_open, std::mem::take(&mut terms[index]))], None);
+            }
+        }
+        Ok(combine(terms, all))
+    }
+}
+
+/// Whether the last term tests against a list what an earlier one does too. DataFusion would merge
+/// the lists, and if nothing is left of them forget that the value may be NULL.
+fn repeats_list(terms: &[Expr]) -> bool {
+    let [earlier @ .., Expr::InList(last)] = terms else { return false };
+    earlier.iter().any(|term| matches!(term, Expr::InList(list) if list.expr == last.expr))
+}
+
+/// Makes -0 into 0. Sorts and windows go by a float's bits, and would tell the two apart.
+pub(super) fn one_zero(value: Typed) -> Typed {
+    match value.ty {
+        Float4 => Typed { expr: value.expr + lit(0.0_f32), ..value },
+        Float8 => Typed { expr: value.expr + lit(0.0_f64), ..value },
+        _ => value,
+    }
+}

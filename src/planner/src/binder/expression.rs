@@ -1,0 +1,461 @@
+//! Expressions, from syntax to a typed DataFusion expression.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::functions::core::get_field;
+use datafusion::logical_expr::{Expr, Operator, lit};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr as Sql, UnaryOperator};
+use skein_base::error::{Result, bail, error};
+use skein_base::types::PgType;
+use skein_functions as functions;
+
+use super::coercion::array_of;
+use super::comparison::combine;
+use super::grouping::Clause;
+use super::literal::number;
+use super::naming::trim_function;
+use super::{Coercion, Planner, Typed, nodes};
+use crate::parser::{DISTINCT_FROM, NOT_DISTINCT_FROM, identifier, pg_type, qualified_name};
+
+/// The terms of a chain of AND or of OR, found without recursion, since it may be long.
+pub(super) fn conjuncts<'a>(expr: &'a Sql, joint: &BinaryOperator) -> Vec<&'a Sql> {
+    let (mut terms, mut pending) = (Vec::new(), vec![expr]);
+    while let Some(expr) = pending.pop() {
+        match expr {
+            Sql::BinaryOp { left, op, right } if op == joint => pending.extend([&**right, &**left]),
+            Sql::Nested(inner) => pending.push(inner),
+            term => terms.push(term),
+        }
+    }
+    terms
+}
+
+/// The fields of `(a, b)` or `ROW(a, b)`.
+pub(super) fn row_items(expr: &Sql) -> Option<Vec<&Sql>> {
+    match expr {
+        Sql::Tuple(items) => Some(items.iter().collect()),
+        Sql::Nested(inner) => row_items(inner),
+        Sql::Function(call) if qualified_name(&call.name).is_ok_and(|name| name == ["row"]) => {
+            super::call::arguments(call).ok()
+        }
+        _ => None,
+    }
+}
+
+fn operator_name(op: &BinaryOperator) -> String {
+    match op {
+        BinaryOperator::PGCustomBinaryOperator(parts) => parts.last().cloned().unwrap_or_default(),
+        _ => op.to_string(),
+    }
+}
+
+fn comparison_operator(name: &str) -> Option<Operator> {
+    Some(match name {
+        "=" => Operator::Eq,
+        "<>" => Operator::NotEq,
+        "<" => Operator::Lt,
+        "<=" => Operator::LtEq,
+        ">" => Operator::Gt,
+        ">=" => Operator::GtEq,
+        DISTINCT_FROM => Operator::IsDistinctFrom,
+        NOT_DISTINCT_FROM => Operator::IsNotDistinctFrom,
+        _ => return None,
+    })
+}
+
+fn negated_if(negated: bool, test: Expr) -> Expr {
+    if negated { !test } else { test }
+}
+
+impl Planner<'_> {
+    pub fn expression(&self, expr: &Sql) -> Result<Typed> {
+        self.context.spend(1)?;
+        self.context.descend(1, || match self.predicate(expr)? {
+            Some(expr) => Ok(Typed { expr, ty: PgType::Bool }),
+            None => self.value(expr),
+        })
+    }
+
+    pub(super) fn expressions<'e>(
+        &self,
+        exprs: impl IntoIterator<Item = &'e Sql>,
+    ) -> Result<Vec<Typed>> {
+        exprs.into_iter().map(|expr| self.expression(expr)).collect()
+    }
+
+    pub(super) fn condition(&self, expr: &Sql, construct: &str) -> Result<Expr> {
+        let value = self.expression(expr)?;
+        if !matches!(value.ty, PgType::Bool | PgType::Unknown) {
+            let ty = value.ty.base();
+            bail!(DatatypeMismatch, "argument of {construct} must be type boolean, not type {ty}");
+        }
+        Ok(self.cast(value, PgType::Bool, Coercion::Implicit)?.expr)
+    }
+
+    pub(super) fn row_condition(&self, expr: &Sql, clause: &str) -> Result<Expr> {
+        let condition = self.condition(expr, clause)?;
+        Clause::Row(clause).check(&condition)?;
+        Ok(condition)
+    }
+
+    /// The forms that can only be true, false or NULL.
+    fn predicate(&self, expr: &Sql) -> Result<Option<Expr>> {
+        Ok(Some(match expr {
+            Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
+                let name = op.to_string();
+                let terms = conjuncts(expr, op).into_iter().map(|term| self.condition(term, &name));
+                self.in_order(terms.collect::<Result<_>>()?, *op == BinaryOperator::And)?
+            }
+            Sql::UnaryOp { op: UnaryOperator::Not, expr } => !self.condition(expr, "NOT")?,
+            Sql::IsTrue(test) => self.condition(test, "IS TRUE")?.is_true(),
+            Sql::IsNotTrue(test) => self.condition(test, "IS NOT TRUE")?.is_not_true(),
+            Sql::IsFalse(test) => self.condition(test, "IS FALSE")?.is_false(),
+            Sql::IsNotFalse(test) => self.condition(test, "IS NOT FALSE")?.is_not_false(),
+            Sql::IsUnknown(test) => self.condition(test, "IS UNKNOWN")?.is_null(),
+            Sql::IsNotUnknown(test) => self.condition(test, "IS NOT UNKNOWN")?.is_not_null(),
+            Sql::IsNull(value) => self.null_test(value, true)?,
+            Sql::IsNotNull(value) => self.null_test(value, false)?,
+            Sql::Between { expr, negated, low, high } => {
+                let value = self.expression(expr)?;
+                let above =
+                    self.compare(self.copy(&value)?, Operator::GtEq, self.expression(low)?)?;
+                let below = self.compare(value, Operator::LtEq, self.expression(high)?)?;
+                negated_if(*negated, above.and(below))
+            }
+            Sql::InList { expr, list, negated } => self.in_list(expr, list, *negated)?,
+            Sql::InSubquery { expr, subquery, negated } => {
+                negated_if(*negated, self.quantified_subquery(expr, Operator::Eq, subquery, false)?)
+            }
+            Sql::AnyOp { left, compare_op, right, .. } => {
+                self.quantified(left, compare_op, right, false)?
+            }
+            Sql::AllOp { left, compare_op, right } => {
+                self.quantified(left, compare_op, right, true)?
+            }
+            Sql::Exists { subquery, negated } => {
+                negated_if(*negated, self.exists(self.inner_query(subquery)?.plan)?)
+            }
+            Sql::Like { negated, expr: text, pattern, escape_char, .. }
+            | Sql::ILike { negated, expr: text, pattern, escape_char, .. } => {
+                let (text, mut pattern) = (self.expression(text)?, self.expression(pattern)?);
+                if let Some(escape) = escape_char {
+                    pattern = self.builtin("like_escape", vec![pattern, self.literal(escape)?])?;
+                }
+                self.like(text, pattern, *negated, matches!(expr, Sql::ILike { .. }))?
+            }
+            Sql::SimilarTo { negated, expr, pattern, escape_char } => {
+                let escape =
+                    escape_char.as_ref().map_or(Ok(Typed::from("\\")), |e| self.literal(e))?;
+                let regex =
+                    self.builtin("similar_to_escape", vec![self.expression(pattern)?, escape])?;
+                negated_if(*negated, self.builtin("~", vec![self.expression(expr)?, regex])?.expr)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn value(&self, expr: &Sql) -> Result<Typed> {
+        let call = |name, args: &[Option<&Sql>]| {
+            self.builtin(name, self.expressions(args.iter().flatten().copied())?)
+        };
+        match expr {
+            Sql::Nested(inner) => self.expression(inner),
+            Sql::Identifier(name) => self.name(name),
+            Sql::CompoundIdentifier(parts) => {
+                self.column(&Vec::from_iter(parts.iter().map(identifier)))
+            }
+            Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
+            Sql::Value(value) => self.literal(value),
+            Sql::Interval(interval) => self.interval(interval),
+            Sql::TypedString(typed) => self.cast_to(self.literal(&typed.value)?, &typed.data_type),
+            Sql::Cast {
+                array: false,
+                kind: ast::CastKind::Cast | ast::CastKind::DoubleColon,
+                expr,
+                data_type,
+                ..
+            } => match (&**expr, pg_type(data_type)?) {
+                (Sql::Array(array), PgType::Array(element)) => self.array(array, Some(*element)),
+                _ => self.cast_to(self.expression(expr)?, data_type),
+            },
+            Sql::UnaryOp { op, expr } => match (op, &**expr) {
+                (UnaryOperator::Minus, Sql::Value(v))
+                    if let ast::Value::Number(n, _) = &v.value =>
+                {
+                    number(&format!("-{n}"))
+                }
+                _ => call(&op.to_string(), &[Some(expr)]),
+            },
+            Sql::BinaryOp { left, op, right } => self.binary(left, &operator_name(op), right),
+            Sql::Function(call) => self.call(call),
+            Sql::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())
+            }
+            Sql::Subquery(query) => self.scalar_subquery(query),
+            Sql::Array(array) => self.array(array, None),
+            Sql::Tuple(items) => self.row(self.expressions(items)?),
+            Sql::QualifiedWildcard(table, _) => {
+                self.whole_row(&qualified_name(table)?.pop().unwrap_or_default())
+            }
+            Sql::Extract { field, expr, .. } => {
+                let field = Typed::from(field.to_string().to_lowercase().trim_matches('\''));
+                self.builtin("extract", vec![field, self.expression(expr)?])
+            }
+            Sql::AtTimeZone { timestamp, time_zone } => {
+                call("timezone", &[Some(time_zone), Some(timestamp)])
+            }
+            Sql::Position { expr, r#in } => call("strpos", &[Some(r#in), Some(expr)]),
+            Sql::Substring { expr, substring_from: None, substring_for: Some(count), .. } => {
+                let args = vec![self.expression(expr)?, Typed::from(1), self.expression(count)?];
+                self.builtin("substring", args)
+            }
+            Sql::Substring { expr, substring_from, substring_for, .. } => call(
+                "substring",
+                &[Some(expr), substring_from.as_deref(), substring_for.as_deref()],
+            ),
+            Sql::Overlay { expr, overlay_what: new, overlay_from: from, overlay_for } => {
+                call("overlay", &[Some(expr), Some(new), Some(from), overlay_for.as_deref()])
+            }
+            Sql::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let characters = trim_what.as_deref().or(trim_characters.iter().flatten().next());
+                call(trim_function(trim_where), &[Some(expr), characters])
+            }
+            _ => bail!(FeatureNotSupported, "this expression is not supported: {expr}"),
+        }
+    }
+
+    /// A column, or one of the functions that are written like one.
+    fn name(&self, name: &ast::Ident) -> Result<Typed> {
+        let folded = [identifier(name)];
+        match (name.quote_style, folded[0].as_str()) {
+            (None, "current_schema" | "current_role") => self.scalar_call(&folded, vec![]),
+            _ => self.column(&folded),
+        }
+    }
+
+    fn cast_to(&self, value: Typed, ty: &ast::DataType) -> Result<Typed> {
+        let value = self.cast(value, pg_type(ty)?, Coercion::Explicit)?;
+        match ty {
+            ast::DataType::Timestamp(Some(places @ ..6), _)
+            | ast::DataType::Time(Some(places @ ..6), _) => {
+                self.builtin("round seconds", vec![value, Typed::from(*places as i32)])
+            }
+            _ => Ok(value),
+        }
+    }
+
+    fn binary(&self, left: &Sql, op: &str, right: &Sql) -> Result<Typed> {
+        let expr = match (row_items(left).zip(row_items(right)), comparison_operator(op)) {
+            (Some((left, right)), Some(op)) => {
+                self.compare_rows(self.expressions(left)?, op, self.expressions(right)?)?
+            }
+            (Some((left, right)), None) if op == "OVERLAPS" => {
+                return self.builtin("overlaps", self.expressions(left.into_iter().chain(right))?);
+            }
+            _ => return self.operator(self.expression(left)?, op, self.expression(right)?),
+        };
+        Ok(Typed { expr, ty: PgType::Bool })
+    }
+
+    pub(super) fn operator(&self, left: Typed, op: &str, right: Typed) -> Result<Typed> {
+        let expr = match op {
+            "~~" | "~~*" | "!~~" | "!~~*" => {
+                self.like(left, right, op.contains('!'), op.contains('*'))?
+            }
+            "!~" | "!~*" => !self.builtin(&op[1..], vec![left, right])?.expr,
+            _ => match comparison_operator(op) {
+                Some(_) if left.ty == PgType::Record => {
+                    bail!(
+                        FeatureNotSupported,
+                        "rows can be compared only where both are written out"
+                    )
+                }
+                Some(op) => self.compare(left, op, right)?,
+                None => return self.infix(left, op, right),
+            },
+        };
+        Ok(Typed { expr, ty: PgType::Bool })
+    }
+
+    /// A row is NULL if all its fields are, and not NULL if none is.
+    fn null_test(&self, value: &Sql, is_null: bool) -> Result<Expr> {
+        let test = if is_null { Expr::is_null } else { Expr::is_not_null };
+        let fields = self.expressions(row_items(value).unwrap_or_else(|| vec![value]))?;
+        let mut tests = Vec::new();
+        for field in fields {
+            tests.push(match (&field.expr, self.data_type(&field)?) {
+                // A parameter may yet get its type elsewhere, as in `$1 IS NULL OR x = $1`.
+                (Expr::Placeholder(_), _) => lit(true),
+                (Expr::Literal(value, _), _) => lit(value.is_null() == is_null),
+                (_, DataType::Struct(names)) => {
+                    let part =
+                        |name: &str| test(get_field().call(vec![field.expr.clone(), lit(name)]));
+                    combine(names.iter().map(|f| part(f.name())).collect(), true)
+                }
+                _ => test(field.expr),
+            });
+        }
+        Ok(combine(tests, true))
+    }
+
+    fn in_list(&self, value: &Sql, list: &[Sql], negated: bool) -> Result<Expr> {
+        let op = if negated { Operator::NotEq } else { Operator::Eq };
+        if row_items(value).is_none() {
+            return self.quantified_list(
+                &self.expression(value)?,
+                op,
+                self.expressions(list)?,
+                negated,
+            );
+        }
+        let tests = list.iter().map(|row| Ok(self.binary(value, "=", row)?.expr));
+        Ok(negated_if(negated, combine(tests.collect::<Result<_>>()?, false)))
+    }
+
+    fn quantified(&self, left: &Sql, op: &BinaryOperator, right: &Sql, all: bool) -> Result<Expr> {
+        let op = operator_name(op);
+        match (comparison_operator(&op), right) {
+            (Some(op), Sql::Subquery(query)) => self.quantified_subquery(left, op, query, all),
+            (Some(op), _) => {
+                self.quantified_array(self.expression(left)?, op, self.expression(right)?, all)
+            }
+            (None, _) => {
+                let left = self.expression(left)?;
+                let patterns = match self.array_operand(left.ty, self.expression(right)?)? {
+                    (_, Some(patterns)) => patterns,
+                    (array, None) if array.as_literal().is_some() => {
+                        vec![Typed::null(PgType::Text)]
+                    }
+                    _ => bail!(FeatureNotSupported, "{op} ANY and ALL need a constant array"),
+                };
+                let test = |pattern| Ok(self.operator(self.copy(&left)?, &op, pattern)?.expr);
+                Ok(combine(patterns.into_iter().map(test).collect::<Result<_>>()?, all))
+            }
+        }
+    }
+
+    fn case(
+        &self,
+        operand: Option<&Sql>,
+        branches: &[ast::CaseWhen],
+        otherwise: Option<&Sql>,
+    ) -> Result<Typed> {
+        let operand =
+            operand.map(|operand| self.resolved(self.expression(operand)?)).transpose()?;
+        let tests = branches.iter().map(|branch| match &operand {
+            Some(operand) => {
+                self.compare(self.copy(operand)?, Operator::Eq, self.expression(&branch.condition)?)
+            }
+            None => self.condition(&branch.condition, "CASE/WHEN"),
+        });
+        let tests = tests.collect::<Result<Vec<_>>>()?;
+        let results =
+            self.expressions(otherwise.into_iter().chain(branches.iter().map(|b| &b.result)))?;
+        let (mut results, ty) = self.unify(results, "CASE")?;
+        let otherwise = otherwise.map(|_| results.remove(0));
+        let mut parts = tests.iter().chain(&results).chain(&otherwise);
+        let can_fail =
+            ty == PgType::Bool && parts.any(|part| nodes::contains(part, functions::is_partial));
+        let case = if can_fail { nodes::lazy_test } else { nodes::case };
+        self.folded_if_constant(case(tests.into_iter().zip(results).collect(), otherwise), ty)
+    }
+
+    /// Folds one of DataFusion's expressions, so that what is built on it sees a literal.
+    pub(super) fn folded_if_constant(&self, expr: Expr, ty: PgType) -> Result<Typed> {
+        let is_varying = |part: &Expr| {
+            use Expr::*;
+            part.is_volatile_node()
+                || matches!(part, AggregateFunction(_) | WindowFunction(_) | Unnest(_))
+        };
+        let value = Typed { expr, ty };
+        if nodes::is_constant(&value.expr)
+            && !nodes::contains(&value.expr, is_varying)
+            && let Ok(constant) = self.constant(&value)
+        {
+            return Ok(Typed::literal(constant, ty));
+        }
+        Ok(value)
+    }
+
+    fn array(&self, array: &ast::Array, element: Option<PgType>) -> Result<Typed> {
+        let mut items = self.expressions(&array.elem)?;
+        if let Some(ty) = element {
+            let cast = |item| self.cast(item, ty, Coercion::Explicit);
+            items = items.into_iter().map(cast).collect::<Result<_>>()?;
+        }
+        if items.iter().any(|item| item.ty.element().is_some()) {
+            bail!(FeatureNotSupported, "an array can have only one dimension");
+        }
+        match (items.is_empty(), element) {
+            (true, None) => bail!(IndeterminateDatatype, "cannot determine type of empty array"),
+            (true, Some(ty)) => self.settle(Typed::unknown("{}"), array_of(ty)?),
+            (false, _) => self.builtin("array of", items),
+        }
+    }
+
+    pub(super) fn row(&self, fields: Vec<Typed>) -> Result<Typed> {
+        let named =
+            fields.into_iter().zip(1..).map(|(f, n)| Ok((format!("f{n}"), self.resolved(f)?)));
+        Ok(functions::row(named.collect::<Result<_>>()?))
+    }
+
+    /// `t.a[1]`, `(r).x` and the like.
+    fn access(&self, root: &Sql, mut chain: &[ast::AccessExpr]) -> Result<Typed> {
+        let mut value = match root {
+            Sql::Identifier(first) => {
+                let mut name = vec![identifier(first)];
+                while let [ast::AccessExpr::Dot(Sql::Identifier(part)), rest @ ..] = chain {
+                    name.push(identifier(part));
+                    chain = rest;
+                }
+                self.column(&name)?
+            }
+            _ => self.expression(root)?,
+        };
+        self.context.descend(chain.len(), || Ok(()))?;
+        for access in chain {
+            value = match access {
+                ast::AccessExpr::Dot(Sql::Identifier(name)) => {
+                    self.field(value, &identifier(name))?
+                }
+                ast::AccessExpr::Subscript(subscript) => self.subscript(value, subscript)?,
+                ast::AccessExpr::Dot(other) => {
+                    bail!(SyntaxError, "syntax error at or near \"{other}\"")
+                }
+            };
+        }
+        Ok(value)
+    }
+
+    pub(super) fn field(&self, record: Typed, name: &str) -> Result<Typed> {
+        let DataType::Struct(fields) = self.data_type(&record)? else {
+            bail!(WrongObjectType, "column notation .{name} applied to type {}", record.ty);
+        };
+        let (_, field) = fields.find(name).ok_or_else(|| {
+            error!(UndefinedColumn, "could not identify column \"{name}\" in record")
+        })?;
+        let expr = get_field().call(vec![record.expr, lit(ScalarValue::from(name))]);
+        Ok(Typed { expr, ty: PgType::of(field) })
+    }
+
+    fn subscript(&self, value: Typed, subscript: &ast::Subscript) -> Result<Typed> {
+        let index =
+            |index: &Sql| self.cast(self.expression(index)?, PgType::Int4, Coercion::Assignment);
+        match subscript {
+            ast::Subscript::Index { index } if value.ty == PgType::Jsonb => {
+                self.builtin("->", vec![value, self.expression(index)?])
+            }
+            _ if value.ty.element().is_none() => {
+                bail!(DatatypeMismatch, "cannot subscript type {}", value.ty)
+            }
+            ast::Subscript::Index { index: at } => {
+                self.builtin("array element", vec![value, index(at)?])
+            }
+            ast::Subscript::Slice { lower_bound, upper_bound, .. } => {
+                let lower = lower_bound.as_ref().map_or(Ok(Typed::from(0)), index)?;
+                let upper = upper_bound.as_ref().map_or(Ok(Typed::from(i32::MAX)), index)?;
+                self.builtin("array slice", vec![value, lower, upper])
+            }
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The FROM clause: tables, subqueries and functions, joined.
+
+use datafusion::common::JoinType;
+use datafusion::functions::core::coalesce;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
+use skein_base::error::{Result, bail, error};
+use skein_base::types::Column;
+
+use super::decorrelate::{correlated_columns, outer_columns};
+use super::scope::{Item, find};
+use super::set_function::TableCall;
+use super::{Planner, Relation, nodes};
+use crate::parser::{identifier, qualified_name};
+
+/// The search for a join order takes time that grows quickly with the number of tables.
+const LEVELS_PER_JOIN: usize = 3;
+
+/// A plan, and the columns of it that have names.
+pub(super) struct Source {
+    pub(super) plan: LogicalPlan,
+    pub(super) items: Vec<Item>,
+}
+
+impl Planner<'_> {
+    pub(super) fn sources(&self, from: &[ast::TableWithJoins]) -> Result<Source> {
+        let tables: usize = from.iter().map(|table| 1 + table.joins.len()).sum();
+        self.context.descend(tables * LEVELS_PER_JOIN, || {
+            let mut all: Option<Source> = None;
+            for table in from {
+                let next = self.joined(table, all.as_ref().map_or(&[], |all| &all.items))?;
+                all = Some(match all {
+                    Some(all) => self.join(all, next, JoinType::Inner, &JoinConstraint::None)?,
+                    None => next,
+                });
+            }
+            Ok(all.unwrap_or_else(|| Source { plan: nodes::one_row(), items: vec![] }))
+        })
+    }
+
+    /// `before` is what LATERAL can see to the left of this part of the clause.
+    fn joined(&self, table: &ast::TableWithJoins, before: &[Item]) -> Result<Source> {
+        let mut left = self.factor(&table.relation, [before, &[]])?;
+        for join in &table.joins {
+            let (kind, constraint) = kind_and_constraint(&join.join_operator)?;
+            let right = self.factor(&join.relation, [before, &left.items])?;
+            left = self.join(left, right, kind, constraint)?;
+        }
+        Ok(left)
+    }
+
+    fn factor(&self, factor: &TableFactor, before: [&[Item]; 2]) -> Result<Source> {
+        let lateral = || self.scope_of(before.concat());
+        let mut is_function_value = false;
+        let (mut relation, name, alias) = match factor {
+            TableFactor::Table { name, alias, args: None, sample: None, .. } => {
+                let mut name = qualified_name(name)?;
+                let called = alias.as_ref().map(|alias| identifier(&alias.name));
+                // Its name alone is the whole row, and an alias renames its columns by position.
+                let is_whole = self.may_read(called.as_ref().or(name.last()).map_or("", |n| n))
+                    || alias.as_ref().is_some_and(|alias| !alias.columns.is_empty());
+                let rows =
+                    if is_whole { self.relation(&name) } else { self.narrow_relation(&name) };
+                (rows?, name.pop(), alias)
+            }
+            TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
+                (self.query(subquery)?, None, alias)
+            }
+            TableFactor::Derived { lateral: true, subquery, alias, sample: None } => {
+                (self.within(&lateral()).query(subquery)?, None, alias)
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                let before = before.concat();
+                let levels = (1 + table_with_joins.joins.len()) * LEVELS_PER_JOIN;
+                let source =
+                    self.context.descend(levels, || self.joined(table_with_joins, &before))?;
+                if alias.is_none() {
+                    return Ok(source);
+                }
+                let shown = source.items.iter().filter(|item| !item.merged);
+                let shown = shown.map(|item| (item.name.clone(), item.value())).collect();
+                (self.project(source.plan, shown)?, None, alias)
+            }
+            _ => {
+                let (call, alias) = TableCall::of(factor)?;
+                let relation = self.within(&lateral()).table_call(&call, alias.as_ref())?;
+                is_function_value = relation.columns.len() == 1;
+                (relation, call.name.last().cloned(), alias)
+            }
+        };
+        if let Some(alias) = alias {
+            rename_columns(&mut relation.columns, alias)?;
+        }
+        let name = alias.as_ref().map(|alias| identifier(&alias.name)).or(name);
+        let mut items = Item::all(&relation, name.as_deref());
+        items.iter_mut().for_each(|item| item.is_function_value = is_function_value);
+        Ok(Source { items, plan: relation.plan })
+    }
+
+    /// A relation with all its columns.
+    pub fn relation(&self, name: &[String]) -> Result<Relation> {
+        Planner { mentions: None, ..*self }.narrow_relation(name)
+    }
+
+    /// A relation with at least the columns that the SELECT mentions.
+    fn narrow_relation(&self, name: &[String]) -> Result<Relation> {
+        if let [name] = name
+            && let Some(relation) = self.with_query(name)?
+        {
+            return Ok(relation);
+        }
+        self.names.relation(name, self)
+    }
+
+    fn join(
+        &self,
+        mut left: Source,
+        mut right: Source,
+        kind: JoinType,
+        constraint: &JoinConstraint,
+    ) -> Result<Source> {
+        for (side, keeps_other) in [(&mut left, JoinType::Right), (&mut right, JoinType::Left)] {
+            let is_optional = kind == keeps_other || kind == JoinType::Full;
+            side.items.iter_mut().for_each(|item| item.is_optional |= is_optional);
+        }
+        let using = match constraint {
+            JoinConstraint::Using(names) => names
+                .iter()
+                .map(|name| Ok(qualified_name(name)?.concat()))
+                .collect::<Result<_>>()?,
+            JoinConstraint::Natural => {
+                let shared = |a: &&Item| right.items.iter().any(|b| !b.merged && a.name == b.name);
+                let shown = left.items.iter().filter(|item| !item.merged);
+                shown.filter(shared).map(|item| item.name.clone()).collect()
+            }
+            _ => Vec::new(),
+        };
+        if !using.is_empty() {
+            return self.join_using(left, right, kind, &using);
+        }
+        let mut items = left.items;
+        items.extend(right.items);
+        let scope = self.scope_of(items);
+        let condition = match constraint {
+            JoinConstraint::On(condition) => {
+                Some(self.within(&scope).row_condition(condition, "JOIN conditions")?)
+            }
+            _ => None,
+        };
+        let plan = self.join_plans(left.plan, right.plan, kind, condition)?;
+        Ok(Source { plan, items: scope.items })
+    }
+
+    /// Each pair of columns in `names` becomes one column, and these come first.
+    fn join_using(
+        &self,
+        left: Source,
+        right: Source,
+        kind: JoinType,
+        names: &[String],
+    ) -> Result<Source> {
+        let (mut equal, mut outputs) = (Vec::new(), Vec::new());
+        for name in names {
+            let side = |items| {
+                find(items, None, name)?.map(Item::value).ok_or_else(|| {
+                    error!(UndefinedColumn, "column \"{name}\" in USING is not in both tables")
+                })
+            };
+            let (left, right) = (side(&left.items)?, side(&right.items)?);
+            equal.push(self.compare(left.clone(), Operator::Eq, right.clone())?);
+            let (mut sides, ty) = self.unify(vec![left, right], "JOIN/USING")?;
+            let expr = match kind {
+                JoinType::Full => coalesce().call(sides),
+                JoinType::Right => sides.remove(1),
+                _ => sides.remove(0),
+            };
+            outputs.push((name.clone(), super::Typed { expr, ty }));
+        }
+        let plan =
+            self.join_plans(left.plan, right.plan, kind, nodes::balanced(equal, Expr::and))?;
+        let columns =
+            outputs.iter().map(|(name, value)| Column { name: name.clone(), ty: value.ty });
+        let columns = columns.collect();
+        let merged =
+            outputs.into_iter().map(|(name, v)| v.expr.alias(self.context.fresh_name(&name)));
+        let exprs = merged.chain(nodes::columns(&plan)).collect();
+        let relation = Relation { plan: nodes::project(plan, exprs)?, columns };
+        let mut items = Item::all(&relation, None);
+        for item in left.items.into_iter().chain(right.items) {
+            items.push(Item { merged: item.merged || names.contains(&item.name), ..item });
+        }
+        Ok(Source { plan: relation.plan, items })
+    }
+
+    pub(super) fn join_plans(
+        &self,
+        mut left: LogicalPlan,
+        mut right: LogicalPlan,
+        kind: JoinType,
+        mut condition: Option<Expr>,
+    ) -> Result<LogicalPlan> {
+        if outer_columns(&right).iter().any(|column| left.schema().has_column(column)) {
+            return self.join_lateral(left, right, kind, condition);
+        }
+        if let Some(expr) = &mut condition
+            && let Some(read) = correlated_columns(expr)
+        {
+            let reads = |side: &LogicalPlan| read.iter().any(|c| side.schema().has_column(c));
+            match (reads(&left), reads(&right)) {
+                (_, false) => left = self.join_subqueries(left, std::slice::from_mut(expr))?,
+                (false, true) => right = self.join_subqueries(right, std::slice::from_mut(expr))?,
+                (true, true) if kind == JoinType::Inner => {
+                    return self.filter(nodes::join(left, right, kind, None)?, expr.clone());
+                }
+                (true, true) => {
+                    bail!(FeatureNotSupported, "a subquery cannot read both sides of an outer join")
+                }
+            }
+        }
+        nodes::join(left, right, kind, condition)
+    }
+}
+
+/// Applies the column names of an alias such as `t(a, b)`.
+pub(super) fn rename_columns(columns: &mut [Column], alias: &ast::TableAlias) -> Result<()> {
+    if alias.columns.len() > columns.len() {
+        bail!(
+            InvalidColumnReference,
+            "table \"{}\" has {} columns available but {} columns specified",
+            identifier(&alias.name),
+            columns.len(),
+            alias.columns.len()
+        );
+    }
+    columns.iter_mut().zip(&alias.columns).for_each(|(c, new)| c.name = identifier(&new.name));
+    Ok(())
+}
+
+pub(super) fn kind_and_constraint(join: &JoinOperator) -> Result<(JoinType, &JoinConstraint)> {
+    use JoinOperator::*;
+    Ok(match join {
+        CrossJoin(constraint) => (JoinType::Inner, constraint),
+        Join(JoinConstraint::None) => bail!(SyntaxError, "JOIN needs ON or USING"),
+        Join(constraint) | Inner(constraint) => (JoinType::Inner, constraint),
+        Left(constraint) | LeftOuter(constraint) => (JoinType::Left, constraint),
+        Right(constraint) | RightOuter(constraint) => (JoinType::Right, constraint),
+        FullOuter(constraint) => (JoinType::Full, constraint),
+        _ => bail!(SyntaxError, "PostgreSQL has no such kind of join"),
+    })
+}

@@ -1,0 +1,44 @@
+//! PostgreSQL's meaning for a statement: from text to a DataFusion plan.
+//!
+//! DataFusion's own SQL front end has other rules for types, literals, names and arithmetic, so it
+//! is not used. [`Planner`] walks the syntax tree instead, and gives every expression its
+//! PostgreSQL type as it goes. The plan that comes out asks DataFusion to decide nothing:
+//!
+//! - Both sides of an operator have one Arrow type, and where a column meets a constant it is the
+//!   constant that is converted, so that scans can prune by the comparison.
+//! - Parameters and the clock are literals, and constant expressions are folded.
+//! - No subquery is correlated: those become joins ([`decorrelate`]).
+//! - A column's name in the plan is unique in the statement, so it needs no scope. The names that
+//!   users see are kept beside the plan, in [`Relation::columns`].
+//!
+//! What PostgreSQL has and this module lacks is refused with 0A000.
+
+mod aggregate;
+mod call;
+mod coercion;
+mod comparison;
+mod context;
+mod decorrelate;
+mod expression;
+mod from;
+mod grouping;
+mod literal;
+mod mentions;
+mod modify;
+mod naming;
+mod nodes;
+mod planner;
+mod query;
+mod scope;
+mod select;
+mod set_function;
+mod set_operation;
+mod subquery;
+mod window;
+
+pub use call::is_builtin;
+pub use coercion::{Coercion, is_castable};
+pub use context::{Context, Parameters};
+pub use modify::{Action, Input, Matching, Modified, Modify, Operands, Value, is_default};
+pub use planner::{Names, Planner, Query, Relation, physical};
+pub use skein_functions::Typed;

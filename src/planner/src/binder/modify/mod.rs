@@ -1,0 +1,315 @@
+//! Statements that change stored rows, as a query that says what happens to which row.
+//!
+//! ```text
+//! MERGE INTO t USING s ON t.k = s.k               SELECT t.row_id, clause,
+//! WHEN MATCHED AND s.gone THEN DELETE        =>          CASE clause WHEN 1 THEN t.n + s.n END,
+//! WHEN MATCHED THEN UPDATE SET n = t.n + s.n             s.k, s.n
+//! WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.n)  FROM (SELECT *, CASE ... END AS clause
+//!                                                       FROM s LEFT JOIN t ON t.k = s.k)
+//! ```
+//!
+//! The whole condition is run as any query's would be, so no optimisation can widen what is changed.
+
+mod returning;
+mod syntax;
+
+use datafusion::common::JoinType;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::{Result, bail};
+use skein_base::types::PgType;
+use skein_catalog::{ColumnId, TableDef};
+
+pub(super) use returning::Returning;
+pub use syntax::{Action, Input, Matching, Modify, Value, is_default};
+
+use super::coercion::is_castable;
+use super::decorrelate::correlated_columns;
+use super::from::Source;
+use super::grouping::Clause;
+use super::scope::Item;
+use super::{Coercion, Planner, Relation, Typed, nodes};
+
+/// The rows that a statement starts from.
+pub struct Operands<'a> {
+    pub table: &'a TableDef,
+    /// The table's columns, and then each row's id.
+    pub stored: Relation,
+    /// The rows of an `INSERT`, in the table's columns.
+    pub proposed: Option<Relation>,
+    /// For each clause, the values that it needs, by the place of their column in the table.
+    pub values: Vec<Vec<(usize, Value<'a>)>>,
+}
+
+pub struct Modified {
+    /// A row for each change: the id of the stored row, if any; the number of the clause; each
+    /// clause's values; and last the columns of the source that `RETURNING` reads.
+    pub changes: Relation,
+    pub returning: Option<Returning>,
+    /// Whether the statement's text reads a column of the table, which takes the right to.
+    pub reads_table: bool,
+    /// If rows are inserted for lack of a match: columns in which a match would have been equal.
+    pub matched_by: Option<Vec<ColumnId>>,
+}
+
+/// The source and the table, side by side.
+struct Sides {
+    plan: LogicalPlan,
+    source: Vec<Item>,
+    target: Vec<Item>,
+    row_id: Expr,
+    /// NULL where the source has no row.
+    in_source: Expr,
+    /// The expressions that the statement's text holds.
+    written: Vec<Expr>,
+}
+
+impl Sides {
+    fn visible(&self, rows: Matching) -> Vec<Item> {
+        match rows {
+            Matching::Both => [&self.target[..], &self.source].concat(),
+            Matching::SourceOnly => self.source.clone(),
+            Matching::TargetOnly => self.target.clone(),
+        }
+    }
+}
+
+/// Whether an expression, or a subquery in it, reads one of the items.
+fn reads(expr: &Expr, items: &[Item]) -> bool {
+    let (own, correlated) = (expr.column_refs(), correlated_columns(expr).unwrap_or_default());
+    items.iter().any(|item| own.contains(&item.column) || correlated.contains(&item.column))
+}
+
+/// The names that stand alone on a side of an `=` without which the condition does not hold.
+fn equated_names(condition: &ast::Expr) -> Vec<&ast::Expr> {
+    use ast::BinaryOperator::{And, Eq};
+    let (mut waiting, mut names) = (vec![condition], Vec::new());
+    while let Some(part) = waiting.pop() {
+        match part {
+            ast::Expr::Nested(inner) => waiting.push(inner),
+            ast::Expr::BinaryOp { left, op: And, right } => waiting.extend([&**left, right]),
+            ast::Expr::BinaryOp { left, op: Eq, right } => names.extend([&**left, right]),
+            _ => {}
+        }
+    }
+    names
+        .retain(|name| matches!(name, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_)));
+    names
+}
+
+impl Planner<'_> {
+    pub fn modify(&self, statement: &Modify, operands: Operands) -> Result<Modified> {
+        self.with_queries(statement.with, |planner| planner.changes(statement, operands))
+    }
+
+    fn changes(&self, statement: &Modify, operands: Operands) -> Result<Modified> {
+        let mut sides = self.sides(statement, &operands)?;
+        let clause = self.choose_clause(statement, &mut sides)?;
+        let mut values = vec![
+            Typed { expr: sides.row_id.clone(), ty: PgType::Int8 },
+            Typed { expr: clause.clone(), ty: PgType::Int4 },
+        ];
+        for ((when, needed), number) in statement.clauses.iter().zip(&operands.values).zip(0..) {
+            let scope = self.scope_of(sides.visible(when.rows));
+            for &(place, value) in needed {
+                let column = &operands.table.columns[place];
+                let ty = PgType::from(&column.column_type);
+                let mut value = match value {
+                    Value::Old => sides.target[place].value(),
+                    Value::Proposed => sides.source[place].value(),
+                    _ => {
+                        let value = self.within(&scope).assigned(value, &column.name, ty)?;
+                        sides.written.push(value.expr.clone());
+                        value
+                    }
+                };
+                // What may fail is computed only for the rows that it is meant for.
+                let is_plain = matches!(value.expr, Expr::Column(_) | Expr::Literal(..));
+                if !is_plain && clause.as_literal().is_none() {
+                    value.expr =
+                        nodes::case(vec![(clause.clone().eq(lit(number)), value.expr)], None);
+                }
+                values.push(value);
+            }
+        }
+        let mut reads_table = sides.written.iter().any(|expr| reads(expr, &sides.target));
+        let returning = match statement.returning {
+            Some(list) => {
+                let (returning, passed, reads) = self.returning(list, statement, &sides)?;
+                values.extend(passed);
+                reads_table |= reads;
+                Some(returning)
+            }
+            None => None,
+        };
+        let named = values.into_iter().map(|value| ("value".to_owned(), value)).collect();
+        let matched_by = self.matched_by(statement, operands.table, &sides);
+        let changes = self.project_rows(sides.plan, named)?;
+        Ok(Modified { changes, returning, reads_table, matched_by })
+    }
+
+    fn matched_by(
+        &self,
+        statement: &Modify,
+        table: &TableDef,
+        sides: &Sides,
+    ) -> Option<Vec<ColumnId>> {
+        match statement.input {
+            Input::Proposed(insert) if insert.on.is_some() && !table.primary_key.is_empty() => {
+                Some(table.primary_key.clone())
+            }
+            Input::Merged { on, .. } if statement.acts_on(Matching::SourceOnly) => {
+                let scope = self.scope_of(sides.visible(Matching::Both));
+                let planner = self.within(&scope);
+                let equated: Vec<_> = (equated_names(on).into_iter())
+                    .filter_map(|name| Some(planner.expression(name).ok()?.expr))
+                    .collect();
+                let columns = table.columns.iter().zip(&sides.target);
+                let columns = columns.filter(|(_, item)| equated.contains(&item.value().expr));
+                Some(columns.map(|(column, _)| column.id).collect())
+            }
+            _ => None,
+        }
+    }
+
+    /// Like [`Self::project`], for values that may hold correlated subqueries.
+    fn project_rows(
+        &self,
+        plan: LogicalPlan,
+        mut values: Vec<(String, Typed)>,
+    ) -> Result<Relation> {
+        let mut exprs: Vec<_> = values.iter().map(|(_, value)| value.expr.clone()).collect();
+        let plan = self.join_subqueries(plan, &mut exprs)?;
+        values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
+        self.project(plan, values)
+    }
+
+    /// The source is the join's left side, which is the one held in memory unless it is known to be
+    /// the larger.
+    fn sides(&self, statement: &Modify, operands: &Operands) -> Result<Sides> {
+        let Operands { table, stored, .. } = operands;
+        let mut target = Item::all(stored, Some(&statement.alias));
+        let mut row_id = target.remove(table.columns.len()).value().expr;
+        let Source { plan: mut left, items: source } = self.source(statement, operands)?;
+        let is_named_twice = |item: &Item| item.table.as_deref() == Some(&statement.alias);
+        if source.iter().any(is_named_twice) {
+            bail!(DuplicateAlias, "table name \"{}\" specified more than once", statement.alias);
+        }
+        let mut in_source = lit(true);
+        if statement.acts_on(Matching::TargetOnly) {
+            let name = self.context.fresh_name("in_source");
+            left = nodes::extend(left, vec![lit(true).alias(&name)])?;
+            in_source = nodes::named(&name);
+        }
+        let kind = match [Matching::SourceOnly, Matching::TargetOnly].map(|m| statement.acts_on(m))
+        {
+            [false, false] => JoinType::Inner,
+            [true, false] => JoinType::Left,
+            [false, true] => JoinType::Right,
+            [true, true] => JoinType::Full,
+        };
+        let scope = self.scope_of([&target[..], &source].concat());
+        let (right, mut written) = (stored.plan.clone(), Vec::new());
+        let plan = match statement.input {
+            Input::Joined { from, condition } => {
+                let plan =
+                    if from.is_empty() { right } else { nodes::join(left, right, kind, None)? };
+                written
+                    .extend(condition.map(|c| self.within(&scope).where_condition(c)).transpose()?);
+                written.iter().try_fold(plan, |plan, test| self.filter(plan, test.clone()))?
+            }
+            Input::Merged { on, .. } => {
+                written.push(self.within(&scope).row_condition(on, "JOIN conditions")?);
+                self.join_plans(left, right, kind, written.first().cloned())?
+            }
+            Input::Proposed(insert) if insert.on.is_some() && !table.primary_key.is_empty() => {
+                let key = table.primary_key.iter().filter_map(|id| table.position(*id));
+                let equal = key
+                    .map(|at| self.compare(source[at].value(), Operator::Eq, target[at].value()));
+                nodes::join(
+                    left,
+                    right,
+                    kind,
+                    nodes::balanced(equal.collect::<Result<_>>()?, Expr::and),
+                )?
+            }
+            Input::Proposed(_) => {
+                row_id = Typed::null(PgType::Int8).expr;
+                left
+            }
+        };
+        Ok(Sides { plan, source, target, row_id, in_source, written })
+    }
+
+    fn source(&self, statement: &Modify, operands: &Operands) -> Result<Source> {
+        match (statement.input, &operands.proposed) {
+            (_, Some(rows)) => {
+                Ok(Source { items: Item::all(rows, Some("excluded")), plan: rows.plan.clone() })
+            }
+            (Input::Merged { source, .. }, _) => {
+                self.sources(&[ast::TableWithJoins { relation: source.clone(), joins: Vec::new() }])
+            }
+            (Input::Joined { from, .. }, _) => self.sources(from),
+            (Input::Proposed(_), None) => self.sources(&[]),
+        }
+    }
+
+    /// The number of the clause that each row follows. It is NULL for a row that stays as it is: to
+    /// filter those out here would copy all the others.
+    fn choose_clause(&self, statement: &Modify, sides: &mut Sides) -> Result<Expr> {
+        if let Input::Joined { .. } = statement.input {
+            return Ok(lit(0));
+        }
+        let mut branches = [Vec::new(), Vec::new(), Vec::new()];
+        for (when, number) in statement.clauses.iter().zip(0..) {
+            let scope = self.scope_of(sides.visible(when.rows));
+            let test = when.condition.map(|test| self.within(&scope).row_condition(test, "WHEN"));
+            let test = test.transpose()?;
+            sides.written.extend(test.clone());
+            let chosen = match when.action {
+                Action::Nothing => Typed::null(PgType::Int4).expr,
+                _ => lit(number),
+            };
+            branches[when.rows as usize].push((test.unwrap_or(lit(true)), chosen));
+        }
+        let [both, source_only, target_only] = branches.map(|branches| match branches.is_empty() {
+            true => Typed::null(PgType::Int4).expr,
+            false => nodes::case(branches, None),
+        });
+        let unmatched = vec![
+            (sides.row_id.clone().is_null(), source_only),
+            (sides.in_source.clone().is_null(), target_only),
+        ];
+        let mut clause = [nodes::case(unmatched, Some(both))];
+        let plan = self.join_subqueries(sides.plan.clone(), &mut clause)?;
+        let ([clause], name) = (clause, self.context.fresh_name("clause"));
+        sides.plan = nodes::extend(plan, vec![clause.alias(&name)])?;
+        Ok(nodes::named(&name))
+    }
+
+    /// A value that the statement gives to a column of type `ty`.
+    fn assigned(&self, value: Value, column: &str, ty: PgType) -> Result<Typed> {
+        let value = match value {
+            Value::Expression(expr) => self.expression(expr)?,
+            Value::Field { query, place, width } => {
+                let relation = self.inner_query(query)?;
+                if relation.columns.len() != width {
+                    bail!(SyntaxError, "number of columns does not match number of values");
+                }
+                let field = vec![(column.to_owned(), relation.values().remove(place))];
+                let relation = self.project(relation.plan, field)?;
+                self.only_value(relation.plan.clone(), relation.values().remove(0))?
+            }
+            _ => bail!(InternalError, "column \"{column}\" is given no expression"),
+        };
+        Clause::Row("a column's new value").check(&value.expr)?;
+        if !is_castable(value.ty, ty, Coercion::Assignment) {
+            let (wanted, given) = (ty.base(), value.ty.base());
+            bail!(
+                DatatypeMismatch,
+                "column \"{column}\" is of type {wanted} but expression is of type {given}"
+            );
+        }
+        self.cast(value, ty, Coercion::Assignment)
+    }
+}

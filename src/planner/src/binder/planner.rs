@@ -1,0 +1,292 @@
+//! The planner as its callers see it.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{DFSchema, ScalarValue, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Volatility, cast};
+use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::sql::sqlparser::ast;
+use skein_base::codec::Zone;
+use skein_base::error::{Result, bail};
+use skein_base::types::{Column, PgType};
+
+use super::context::RELATION_COST;
+use super::grouping::Clause;
+use super::mentions::Mentions;
+use super::query::With;
+use super::scope::Scope;
+use super::{Coercion, Context, Typed, nodes};
+
+/// Rows: a plan, and what SQL calls each of its columns.
+#[derive(Clone, Debug)]
+pub struct Relation {
+    pub plan: LogicalPlan,
+    pub columns: Vec<Column>,
+}
+
+impl Relation {
+    /// Each column, as an expression over the plan.
+    pub fn values(&self) -> Vec<Typed> {
+        let columns = nodes::columns(&self.plan).into_iter().zip(&self.columns);
+        columns.map(|(expr, column)| Typed { expr, ty: column.ty }).collect()
+    }
+}
+
+/// A planned query.
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub plan: LogicalPlan,
+    pub columns: Vec<Column>,
+    pub parameters: Vec<PgType>,
+    pub volatility: Volatility,
+}
+
+/// The objects that a statement may name. A name is given as its parts, already folded.
+pub trait Names {
+    fn relation(&self, name: &[String], planner: &Planner) -> Result<Relation>;
+
+    /// Asked before the built-in functions that return sets.
+    fn table_function(
+        &self,
+        name: &[String],
+        args: &[ast::FunctionArg],
+        planner: &Planner,
+    ) -> Result<Option<Relation>>;
+
+    /// Asked before the built-in scalar functions.
+    fn function(&self, name: &[String], args: &[Typed], planner: &Planner)
+    -> Result<Option<Typed>>;
+
+    /// A call of a scalar function that gives some of its arguments by name.
+    fn named_call(
+        &self,
+        name: &[String],
+        args: &[ast::FunctionArg],
+        planner: &Planner,
+    ) -> Result<Option<Typed>>;
+
+    /// Casts text to `regclass` or one of its kind.
+    fn object_id(&self, name: Typed, ty: PgType) -> Result<Expr>;
+
+    /// Casts `regclass` or one of its kind to text.
+    fn object_name(&self, id: Typed) -> Result<Expr>;
+
+    /// The zone in which the text was written, if that is not the session's now.
+    fn written_in(&self) -> Option<Zone>;
+}
+
+/// A place in a statement: everything that a name there can refer to.
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+    pub(super) names: &'a dyn Names,
+    pub(super) context: &'a Context,
+    pub(super) scope: Option<&'a Scope<'a>>,
+    pub(super) with: Option<&'a With<'a>>,
+    /// Inside a view or function, its arguments. `$1` is then the first of these.
+    pub(super) arguments: Option<&'a [(String, Typed)]>,
+    /// The name of that function, which may qualify theirs.
+    pub(super) function: &'a str,
+    /// In a FROM clause, the names that its SELECT holds. `None` stands for all.
+    pub(super) mentions: Option<&'a Mentions>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(names: &'a dyn Names, context: &'a Context) -> Self {
+        Self {
+            names,
+            context,
+            scope: None,
+            with: None,
+            arguments: None,
+            function: "",
+            mentions: None,
+        }
+    }
+
+    pub fn context(&self) -> &'a Context {
+        self.context
+    }
+
+    /// False only if the table that is being resolved can do without this column.
+    pub fn may_read(&self, column: &str) -> bool {
+        self.mentions.is_none_or(|mentions| mentions.contains(column))
+    }
+
+    /// A planner with the same names, for something that must not depend on this statement.
+    pub fn under<'b>(&'b self, context: &'b Context) -> Planner<'b> {
+        Planner::new(self.names, context)
+    }
+
+    pub(super) fn within<'b>(&'b self, scope: &'b Scope<'b>) -> Planner<'b> {
+        Planner { scope: Some(scope), ..*self }
+    }
+
+    /// All of a table. Its columns' types are those that [`PgType::of`] finds.
+    pub fn scan(&self, table: &str, provider: Arc<dyn TableProvider>) -> Result<Relation> {
+        self.context.spend(RELATION_COST)?;
+        let mut scans = self.context.scans.borrow_mut();
+        let is_taken = scans.iter().any(|name| name == table);
+        let name = if is_taken { self.context.fresh_name(table) } else { table.to_owned() };
+        scans.push(name.clone());
+        let source = provider_as_source(provider);
+        let plan = LogicalPlanBuilder::scan(TableReference::bare(name), source, None)?.build()?;
+        let columns = columns_of(&plan);
+        let fields = plan.schema().fields().iter().zip(&columns);
+        if fields.clone().all(|(field, column)| *field.data_type() == column.ty.data_type()) {
+            return Ok(Relation { plan, columns });
+        }
+        self.adopt(plan)
+    }
+
+    /// Takes in a plan that was built by hand, whatever its names and Arrow types.
+    pub fn adopt(&self, plan: LogicalPlan) -> Result<Relation> {
+        let columns = columns_of(&plan);
+        let fields = nodes::columns(&plan).into_iter().zip(plan.schema().fields()).zip(&columns);
+        let exprs = fields.map(|((expr, field), Column { name, ty })| {
+            let fits = *ty == PgType::Record || *field.data_type() == ty.data_type();
+            let expr = if fits { expr } else { cast(expr, ty.data_type()) };
+            expr.alias(self.context.fresh_name(name))
+        });
+        Ok(Relation { plan: nodes::project(plan.clone(), exprs.collect())?, columns })
+    }
+
+    pub fn query(&self, query: &ast::Query) -> Result<Relation> {
+        let mut relation = self.query_for(query, &[])?;
+        for column in relation.columns.iter_mut().filter(|column| column.ty == PgType::Unknown) {
+            column.ty = PgType::Text;
+        }
+        Ok(relation)
+    }
+
+    /// A query whose columns are assigned to `targets`, as far as there are both.
+    pub fn query_as(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
+        let relation = self.query_for(query, targets)?;
+        let mut columns = relation.columns.clone();
+        columns.iter_mut().zip(targets).for_each(|(column, ty)| column.ty = *ty);
+        self.cast_columns(relation, &columns)
+    }
+
+    /// Renames each column and casts it as an assignment would.
+    pub fn cast_columns(&self, relation: Relation, columns: &[Column]) -> Result<Relation> {
+        let (given, wanted) = (relation.columns.len(), columns.len());
+        if given != wanted {
+            bail!(DatatypeMismatch, "the query returns {given} columns, not {wanted}");
+        }
+        let outputs = relation.values().into_iter().zip(columns).map(|(value, column)| {
+            Ok((column.name.clone(), self.cast(value, column.ty, Coercion::Assignment)?))
+        });
+        let outputs = outputs.collect::<Result<_>>()?;
+        self.project(relation.plan, outputs)
+    }
+
+    /// The query of a view or function, which sees its arguments and nothing else of the caller's.
+    pub fn body(
+        &self,
+        query: &ast::Query,
+        names: &dyn Names,
+        function: &str,
+        arguments: &[(String, Typed)],
+    ) -> Result<Relation> {
+        self.inside(names, function, arguments, |planner| planner.query(query))
+    }
+
+    /// The first value of a function's query.
+    pub fn scalar_body(
+        &self,
+        query: &ast::Query,
+        names: &dyn Names,
+        function: &str,
+        arguments: &[(String, Typed)],
+    ) -> Result<Typed> {
+        let value =
+            self.inside(names, function, arguments, |planner| planner.first_value(query))?;
+        Ok(Typed { expr: self.as_local(value.expr)?, ..value })
+    }
+
+    /// An expression that is part of a definition, such as a parameter's default.
+    pub fn expression_in(&self, expr: &ast::Expr, names: &dyn Names) -> Result<Typed> {
+        self.inside(names, "", &[], |planner| planner.expression(expr))
+    }
+
+    fn inside<T>(
+        &self,
+        names: &dyn Names,
+        function: &str,
+        arguments: &[(String, Typed)],
+        plan: impl FnOnce(Planner) -> Result<T>,
+    ) -> Result<T> {
+        let arguments = arguments.iter().map(|(name, value)| {
+            if value.expr.is_volatile() {
+                bail!(FeatureNotSupported, "a SQL function cannot take a volatile argument");
+            }
+            Ok((name.clone(), self.as_outer(value.clone())?))
+        });
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
+        plan(Planner { arguments: Some(&arguments), function, ..Planner::new(names, self.context) })
+    }
+
+    /// An expression over one row of `schema`, such as a default or a generated column.
+    pub fn row_expression(&self, expr: &ast::Expr, schema: &Schema) -> Result<Typed> {
+        let scope = Scope::of_row(schema);
+        let value = self.within(&scope).expression(expr)?;
+        Clause::Row("a column's expression").check(&value.expr)?;
+        if nodes::contains(&value.expr, |e| matches!(e, Expr::ScalarSubquery(_))) {
+            bail!(FeatureNotSupported, "cannot use a subquery in a column's expression");
+        }
+        Ok(value)
+    }
+
+    /// The value of an expression that reads no row.
+    pub fn constant(&self, value: &Typed) -> Result<ScalarValue> {
+        if value.ty == PgType::Unknown {
+            return self.constant(&self.resolved(value.clone())?);
+        }
+        if let Some(literal) = value.as_literal() {
+            return Ok(literal.clone());
+        }
+        if !nodes::is_constant(&value.expr) {
+            bail!(FeatureNotSupported, "only a constant is supported here, not {}", value.expr);
+        }
+        let schema = Arc::new(Schema::empty());
+        let options = RecordBatchOptions::new().with_row_count(Some(1));
+        let row = RecordBatch::try_new_with_options(Arc::clone(&schema), vec![], &options)?;
+        let array = physical(&value.expr, &schema)?.evaluate(&row)?.into_array(1)?;
+        Ok(ScalarValue::try_from_array(&array, 0)?)
+    }
+
+    pub fn finish(&self, mut relation: Relation) -> Result<Query> {
+        let is_name = |ty: PgType| ty.element().unwrap_or(ty).is_object_name();
+        if relation.columns.iter().any(|column| is_name(column.ty)) {
+            let mut columns = relation.columns.clone();
+            for column in columns.iter_mut().filter(|column| is_name(column.ty)) {
+                column.ty = if column.ty.is_object_name() { PgType::Text } else { TEXT_ARRAY };
+            }
+            relation = self.cast_columns(relation, &columns)?;
+        }
+        let Relation { plan, columns } = relation;
+        let (parameters, volatility) = (self.context.parameters(), self.context.volatility());
+        Ok(Query { plan, columns, parameters, volatility })
+    }
+}
+
+pub(super) const TEXT_ARRAY: PgType = PgType::Array(&PgType::Text);
+
+fn columns_of(plan: &LogicalPlan) -> Vec<Column> {
+    let fields = plan.schema().fields().iter();
+    fields.map(|field| Column { name: field.name().clone(), ty: PgType::of(field) }).collect()
+}
+
+/// Compiles an expression from [`Planner::row_expression`].
+pub fn physical(expr: &Expr, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
+    let schema = Arc::new(DFSchema::try_from(schema.clone())?);
+    let simplifier =
+        ExprSimplifier::new(SimplifyContext::builder().with_schema(Arc::clone(&schema)).build());
+    let expr = simplifier.simplify(simplifier.coerce(expr.clone(), &schema)?)?;
+    Ok(create_physical_expr(&expr, &schema, &ExecutionProps::new(), &Default::default())?)
+}

@@ -1,0 +1,283 @@
+//! A query's outer clauses: WITH, ORDER BY and LIMIT.
+
+use std::cell::{Cell, OnceCell};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::ScalarValue;
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::functions_window::rank::rank_udwf;
+use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery, lit};
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::{Result, bail};
+use skein_base::types::PgType;
+
+use super::context::RELATION_COST;
+use super::from::rename_columns;
+use super::{Coercion, Planner, Relation, Typed, nodes};
+use crate::parser::identifier;
+
+/// A WITH clause. Its queries are planned afresh wherever they are named, except top lists.
+#[derive(Clone, Copy)]
+pub(super) struct With<'a> {
+    queries: &'a [ast::Cte],
+    /// For each query, whether it has been read and found to call a volatile function.
+    read_volatile: &'a [Cell<bool>],
+    /// For each query that is a top list and has been read, its plan and what planning it cost.
+    top_lists: &'a [OnceCell<(Relation, usize)>],
+    recursive: bool,
+    /// The recursive query being planned, if any.
+    working: Option<&'a Working<'a>>,
+    /// Where the clause stands.
+    place: Planner<'a>,
+}
+
+/// Whether the plan ends in a LIMIT and reads nothing of a query around it.
+fn is_top_list(plan: &LogicalPlan) -> bool {
+    let mut top = plan;
+    while let LogicalPlan::Projection(projection) = top {
+        top = &projection.input;
+    }
+    matches!(top, LogicalPlan::Limit(_)) && super::decorrelate::outer_columns(plan).is_empty()
+}
+
+/// What a recursive query's name means inside that query: the rows of the last round.
+struct Working<'a> {
+    name: &'a str,
+    rows: Relation,
+    is_read: Cell<bool>,
+}
+
+impl Planner<'_> {
+    /// Plans a query whose quoted literals and parameters take the types in `targets`.
+    pub(super) fn query_for(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
+        if !query.locks.is_empty() || query.for_clause.is_some() {
+            bail!(FeatureNotSupported, "FOR UPDATE and FOR SHARE are not supported");
+        }
+        self.with_queries(query.with.as_ref(), |planner| planner.limited(query, targets))
+    }
+
+    /// Plans something that may read the queries of a WITH clause.
+    pub(super) fn with_queries<T>(
+        &self,
+        clause: Option<&ast::With>,
+        plan: impl FnOnce(&Planner) -> Result<T>,
+    ) -> Result<T> {
+        self.context.descend(6, || {
+            let Some(clause) = clause else { return plan(self) };
+            let with = With {
+                queries: &clause.cte_tables,
+                read_volatile: &vec![Cell::new(false); clause.cte_tables.len()],
+                top_lists: &vec![OnceCell::new(); clause.cte_tables.len()],
+                recursive: clause.recursive,
+                working: None,
+                place: *self,
+            };
+            let changes_data = |cte: &ast::Cte| {
+                use ast::SetExpr::*;
+                matches!(*cte.query.body, Insert(_) | Update(_) | Delete(_) | Merge(_))
+            };
+            if with.queries.iter().any(changes_data) {
+                bail!(FeatureNotSupported, "a WITH query cannot change data");
+            }
+            plan(&Planner { with: Some(&with), ..*self })
+        })
+    }
+
+    /// The WITH query of this name, if there is one.
+    pub(super) fn with_query(&self, name: &str) -> Result<Option<Relation>> {
+        for with in std::iter::successors(self.with, |with| with.place.with) {
+            if let Some(working) = with.working.filter(|working| working.name == name) {
+                if working.is_read.replace(true) {
+                    bail!(InvalidRecursion, "\"{name}\" must not appear twice within itself");
+                }
+                return Ok(Some(working.rows.clone()));
+            }
+            if let Some(index) = with.queries.iter().position(|q| identifier(&q.alias.name) == name)
+            {
+                if let Some((relation, cost)) = with.top_lists[index].get() {
+                    self.context.spend(*cost)?;
+                    return self.renamed(relation).map(Some);
+                }
+                let (calls, spent) = (self.context.volatile_calls.get(), self.context.spent.get());
+                let relation = with.plan(index, name)?;
+                let is_volatile = self.context.volatile_calls.get() > calls;
+                if is_volatile && with.read_volatile[index].replace(true) {
+                    bail!(
+                        FeatureNotSupported,
+                        "\"{name}\" is volatile, so it can be read only once"
+                    );
+                }
+                if is_volatile || !is_top_list(&relation.plan) {
+                    return Ok(Some(relation));
+                }
+                // With one plan under every use, the splice can run it once for all of them.
+                let kept = (relation, self.context.spent.get() - spent);
+                return self.renamed(&with.top_lists[index].get_or_init(|| kept).0).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The same rows, under names in the plan that nothing else has.
+    fn renamed(&self, relation: &Relation) -> Result<Relation> {
+        let exprs = nodes::columns(&relation.plan).into_iter().zip(&relation.columns);
+        let exprs = exprs.map(|(expr, column)| expr.alias(self.context.fresh_name(&column.name)));
+        let plan = nodes::project(relation.plan.clone(), exprs.collect())?;
+        Ok(Relation { plan, columns: relation.columns.clone() })
+    }
+
+    fn limited(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
+        let Relation { plan, columns } = self.ordered(query, targets)?;
+        let (limit, offset) = match &query.limit_clause {
+            None => (None, None),
+            Some(ast::LimitClause::LimitOffset { limit, offset, .. }) => {
+                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
+            }
+            Some(_) => bail!(SyntaxError, "LIMIT #,# syntax is not supported"),
+        };
+        let fetch = match &query.fetch {
+            Some(fetch) if fetch.percent || limit.is_some() => bail!(SyntaxError, "invalid FETCH"),
+            Some(ast::Fetch { quantity: None, .. }) => Some(1),
+            Some(fetch) => self.row_count(fetch.quantity.as_ref(), "LIMIT")?,
+            None => self.row_count(limit, "LIMIT")?,
+        };
+        let skip = self.row_count(offset, "OFFSET")?.unwrap_or(0);
+        let plan = match fetch {
+            Some(fetch) if query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties) => {
+                nodes::limit(self.with_ties(plan, skip.saturating_add(fetch))?, skip, None)
+            }
+            _ => nodes::limit(plan, skip, fetch),
+        };
+        Ok(Relation { plan, columns })
+    }
+
+    fn ordered(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
+        self.context.spend(RELATION_COST)?;
+        let order = match query.order_by.as_ref().map(|order| &order.kind) {
+            None => &[][..],
+            Some(ast::OrderByKind::Expressions(keys)) => keys,
+            Some(ast::OrderByKind::All(_)) => bail!(SyntaxError, "syntax error at or near \"ALL\""),
+        };
+        match &*query.body {
+            ast::SetExpr::Select(select) => self.select(select, order, targets),
+            body if order.is_empty() => self.set_expression(body, targets),
+            body => self.sort_relation(self.set_expression(body, targets)?, order),
+        }
+    }
+
+    fn row_count(&self, count: Option<&ast::Expr>, clause: &str) -> Result<Option<i64>> {
+        let Some(count) = count else { return Ok(None) };
+        let scope = self.scope_of(vec![]);
+        let count = self.within(&scope).expression(count)?;
+        match self.constant(&self.cast(count, PgType::Int8, Coercion::Assignment)?)? {
+            ScalarValue::Int64(Some(..0)) if clause == "LIMIT" => {
+                bail!(InvalidRowCountInLimitClause, "LIMIT must not be negative")
+            }
+            ScalarValue::Int64(Some(..0)) => {
+                bail!(InvalidRowCountInResultOffsetClause, "OFFSET must not be negative")
+            }
+            ScalarValue::Int64(count) => Ok(count),
+            _ => Ok(None),
+        }
+    }
+
+    /// The first `count` rows and those that tie with the last of them.
+    fn with_ties(&self, plan: LogicalPlan, count: i64) -> Result<LogicalPlan> {
+        let shown = nodes::columns(&plan);
+        let (plan, order) = nodes::expose_order(plan)?;
+        if order.is_empty() {
+            bail!(SyntaxError, "WITH TIES cannot be specified without ORDER BY clause");
+        }
+        let (plan, rank) = self.number_rows(plan, rank_udwf(), vec![], order.clone())?;
+        let plan = nodes::filter(plan, rank.lt_eq(lit(count.unsigned_abs())))?;
+        nodes::project(nodes::sort(plan, order), shown)
+    }
+}
+
+impl With<'_> {
+    fn plan(&self, index: usize, name: &str) -> Result<Relation> {
+        let ast::Cte { alias, query, .. } = &self.queries[index];
+        let visible = if self.recursive { self.queries } else { &self.queries[..index] };
+        let with = With { queries: visible, working: None, ..*self };
+        let planner = Planner { with: Some(&with), ..self.place };
+        let mut relation = match &*query.body {
+            ast::SetExpr::SetOperation {
+                left,
+                op: ast::SetOperator::Union,
+                set_quantifier,
+                right,
+            } if self.recursive
+                && query.with.is_none()
+                && query.order_by.is_none()
+                && query.limit_clause.is_none() =>
+            {
+                let mut first = planner.context.descend(6, || planner.set_expression(left, &[]))?;
+                rename_columns(&mut first.columns, alias)?;
+                with.recur(name, first, right, *set_quantifier != ast::SetQuantifier::All)?
+            }
+            _ => planner.query(query)?,
+        };
+        rename_columns(&mut relation.columns, alias)?;
+        Ok(relation)
+    }
+
+    /// `first UNION next`, where `next` may read the rows that the round before it gave.
+    fn recur(
+        &self,
+        name: &str,
+        first: Relation,
+        next: &ast::SetExpr,
+        distinct: bool,
+    ) -> Result<Relation> {
+        let planner = self.place;
+        // A sum's scale can grow from round to round, so numerics take the type that holds any.
+        let types = first.columns.iter().map(|column| match column.ty {
+            PgType::Unknown => PgType::Text,
+            ty => ty.base(),
+        });
+        let types: Vec<_> = types.collect();
+        let names: Vec<_> =
+            first.columns.iter().map(|column| planner.context.fresh_name(&column.name)).collect();
+        let first = planner.conform(first, &types, &names)?;
+
+        let table = planner.context.fresh_name(name);
+        let fields = first.columns.iter().zip(&names).map(|(column, name)| column.ty.field(name));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let mut rows = planner.scan(&table, Arc::new(CteWorkTable::new(&table, schema)))?;
+        rows = planner.adopt(rows.plan)?;
+        rows.columns.clone_from(&first.columns);
+        let working = Working { name, rows, is_read: Cell::new(false) };
+        let with = With { working: Some(&working), ..*self };
+        let next = Planner { with: Some(&with), ..planner }.set_expression(next, &[])?;
+        if !working.is_read.get() {
+            return planner.union(vec![first, next], distinct);
+        }
+        let next = planner.conform(next, &types, &names)?;
+        let plan =
+            RecursiveQuery::try_new(table, Arc::new(first.plan), Arc::new(next.plan), distinct)?;
+        Ok(Relation { plan: LogicalPlan::RecursiveQuery(plan), columns: first.columns })
+    }
+}
+
+impl Planner<'_> {
+    /// Gives each column exactly the type in `types` and, in the plan, the name in `names`.
+    pub(super) fn conform(
+        &self,
+        relation: Relation,
+        types: &[PgType],
+        names: &[String],
+    ) -> Result<Relation> {
+        if relation.columns.len() != types.len() {
+            bail!(SyntaxError, "each UNION query must have the same number of columns");
+        }
+        let values = relation.values().into_iter().zip(types).zip(names);
+        let exprs = values.map(|((value, ty), name): ((Typed, _), _)| -> Result<Expr> {
+            Ok(self.represent(value, *ty)?.expr.alias(name))
+        });
+        let exprs = exprs.collect::<Result<_>>()?;
+        let Relation { plan, mut columns } = relation;
+        columns.iter_mut().zip(types).for_each(|(column, ty)| column.ty = *ty);
+        Ok(Relation { plan: nodes::project(plan, exprs)?, columns })
+    }
+}

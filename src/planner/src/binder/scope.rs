@@ -1,0 +1,222 @@
+//! The columns that a query can see, and what a column's name refers to.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
+use datafusion::common::{self, ExprSchema};
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::{Result, bail, error};
+use skein_base::types::PgType;
+use skein_functions as functions;
+
+use super::comparison::combine;
+use super::{Planner, Relation, Typed, nodes};
+
+/// A column of a FROM clause.
+#[derive(Clone, Debug)]
+pub(super) struct Item {
+    pub(super) table: Option<Arc<str>>,
+    pub(super) name: String,
+    pub(super) ty: PgType,
+    pub(super) column: common::Column,
+    pub(super) field: FieldRef,
+    /// Merged by USING, and so reached only through its table's name.
+    pub(super) merged: bool,
+    /// On the side of an outer join that may have no row.
+    pub(super) is_optional: bool,
+    /// The one column of a function in FROM, which the function's alias also names.
+    pub(super) is_function_value: bool,
+}
+
+impl Item {
+    pub(super) fn all(relation: &Relation, table: Option<&str>) -> Vec<Self> {
+        let table = table.map(Arc::from);
+        let fields = relation.plan.schema().iter().zip(&relation.columns);
+        let item =
+            |((qualifier, field), column): ((_, &FieldRef), &skein_base::types::Column)| Self {
+                table: table.clone(),
+                name: column.name.clone(),
+                ty: column.ty,
+                column: common::Column::from((qualifier, field)),
+                field: Arc::clone(field),
+                merged: false,
+                is_optional: false,
+                is_function_value: false,
+            };
+        fields.map(item).collect()
+    }
+
+    pub(super) fn value(&self) -> Typed {
+        Typed { expr: Expr::Column(self.column.clone()), ty: self.ty }
+    }
+
+    fn outer_value(&self) -> Typed {
+        let expr = Expr::OuterReferenceColumn(Arc::clone(&self.field), self.column.clone());
+        Typed { expr, ty: self.ty }
+    }
+
+    fn is_in(&self, table: Option<&str>) -> bool {
+        if table.is_some() { self.table.as_deref() == table } else { !self.merged }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Scope<'a> {
+    pub(super) items: Vec<Item>,
+    pub(super) windows: &'a [ast::NamedWindowDefinition],
+    /// The query that this one is inside.
+    pub(super) outer: Option<&'a Scope<'a>>,
+}
+
+impl Scope<'_> {
+    pub(super) fn of_row(schema: &Schema) -> Self {
+        let item = |field: &FieldRef| Item {
+            table: None,
+            name: field.name().clone(),
+            ty: PgType::of(field),
+            column: common::Column::new_unqualified(field.name()),
+            field: Arc::clone(field),
+            merged: false,
+            is_optional: false,
+            is_function_value: false,
+        };
+        Self { items: schema.fields().iter().map(item).collect(), ..Self::default() }
+    }
+
+    fn item_of(&self, column: &common::Column) -> Option<&Item> {
+        self.items.iter().find(|item| item.column == *column)
+    }
+}
+
+impl ExprSchema for Scope<'_> {
+    fn field_from_column(&self, column: &common::Column) -> common::Result<&FieldRef> {
+        let item = self.item_of(column);
+        Ok(&item.ok_or_else(|| error!(InternalError, "{column} is out of scope"))?.field)
+    }
+}
+
+/// The one item that `name` or `table.name` means.
+pub(super) fn find<'a>(
+    items: &'a [Item],
+    table: Option<&str>,
+    name: &str,
+) -> Result<Option<&'a Item>> {
+    let mut found = items.iter().filter(|item| item.name == name && item.is_in(table));
+    match (found.next(), found.next()) {
+        (Some(_), Some(_)) => bail!(AmbiguousColumn, "column reference \"{name}\" is ambiguous"),
+        (item, _) => Ok(item),
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// The scope of a query at this place.
+    pub(super) fn scope_of(&self, items: Vec<Item>) -> Scope<'a> {
+        Scope { items, windows: &[], outer: self.scope }
+    }
+
+    /// Each scope from the innermost out, with the way to refer to its items from here.
+    fn scopes(&self) -> impl Iterator<Item = (&'a [Item], fn(&Item) -> Typed)> {
+        std::iter::successors(self.scope, |scope| scope.outer).enumerate().map(|(level, scope)| {
+            let value: fn(&Item) -> Typed =
+                if level == 0 { Item::value } else { Item::outer_value };
+            (scope.items.as_slice(), value)
+        })
+    }
+
+    pub(super) fn column(&self, parts: &[String]) -> Result<Typed> {
+        let (table, name) = match parts {
+            [name] => (None, name),
+            [.., table, name] => (Some(table.as_str()), name),
+            [] => bail!(SyntaxError, "a column needs a name"),
+        };
+        for (items, value) in self.scopes() {
+            if let Some(item) = find(items, table, name)? {
+                return Ok(value(item));
+            }
+            if table.is_some() && items.iter().any(|item| item.is_in(table)) {
+                bail!(UndefinedColumn, "column {} does not exist", parts.join("."));
+            }
+        }
+        if let Some(table) = table.filter(|table| *table != self.function) {
+            return Err(missing_table(table));
+        }
+        let names_table = |items: &[Item]| items.iter().any(|item| item.is_in(Some(name)));
+        if table.is_none() && self.scopes().any(|(items, _)| names_table(items)) {
+            return self.whole_row(name);
+        }
+        match self.arguments.into_iter().flatten().find(|(argument, _)| argument == name) {
+            Some((_, value)) => self.copy(value),
+            None => bail!(UndefinedColumn, "column \"{name}\" does not exist"),
+        }
+    }
+
+    /// A table's name as a value. Where an outer join found no row, that is NULL.
+    pub(super) fn whole_row(&self, table: &str) -> Result<Typed> {
+        let mut fields = self.wildcard(Some(table))?;
+        let item = self.scopes().flat_map(|(items, _)| items).find(|item| item.is_in(Some(table)));
+        if item.is_some_and(|item| item.is_function_value) {
+            return Ok(fields.remove(0).1);
+        }
+        let found =
+            combine(fields.iter().map(|(_, f)| f.expr.clone().is_not_null()).collect(), false);
+        let row = functions::row(fields);
+        let is_optional = item.is_some_and(|item| item.is_optional);
+        Ok(if is_optional {
+            Typed { expr: nodes::case(vec![(found, row.expr)], None), ..row }
+        } else {
+            row
+        })
+    }
+
+    /// What `*` or `table.*` stands for.
+    pub(super) fn wildcard(&self, table: Option<&str>) -> Result<Vec<(String, Typed)>> {
+        for (items, value) in self.scopes() {
+            let found = items.iter().filter(|item| item.is_in(table));
+            let found: Vec<_> = found.map(|item| (item.name.clone(), value(item))).collect();
+            if table.is_none() || !found.is_empty() {
+                self.context.spend(found.len())?;
+                return Ok(found);
+            }
+        }
+        Err(missing_table(table.unwrap_or("*")))
+    }
+
+    /// The Arrow type of a value, which for a record says more than its own type does.
+    pub(super) fn data_type(&self, value: &Typed) -> Result<DataType> {
+        match (value.ty, self.scope) {
+            (PgType::Record, Some(scope)) => Ok(value.expr.get_type(scope)?),
+            (PgType::Record, None) => Ok(value.expr.get_type(&Scope::default())?),
+            (ty, _) => Ok(ty.data_type()),
+        }
+    }
+
+    /// A value of this query, as a subquery refers to it.
+    pub(super) fn as_outer(&self, mut value: Typed) -> Result<Typed> {
+        nodes::replace(&mut value.expr, &mut |expr| {
+            let Expr::Column(column) = expr else { return Ok(None) };
+            Ok(self.scope.and_then(|scope| scope.item_of(column)).map(|i| i.outer_value().expr))
+        })?;
+        Ok(value)
+    }
+
+    /// The inverse of [`Self::as_outer`].
+    pub(super) fn as_local(&self, mut expr: Expr) -> Result<Expr> {
+        nodes::replace(&mut expr, &mut |expr| {
+            let Expr::OuterReferenceColumn(_, column) = expr else { return Ok(None) };
+            Ok(self.scope.and_then(|scope| scope.item_of(column)).map(|item| item.value().expr))
+        })?;
+        Ok(expr)
+    }
+
+    /// Another use of a value, paid for, because uses of uses multiply.
+    pub(super) fn copy(&self, value: &Typed) -> Result<Typed> {
+        let size = self.context.expanded_size(&value.expr, false);
+        self.context.spend(size.saturating_mul(size.min(200)))?;
+        Ok(value.clone())
+    }
+}
+
+fn missing_table(table: &str) -> skein_base::error::Error {
+    error!(UndefinedTable, "missing FROM-clause entry for table \"{table}\"")
+}

@@ -1,0 +1,296 @@
+//! SELECT, whose clauses become nodes in the order of their meaning:
+//! FROM, WHERE, GROUP BY, HAVING, windows, functions that return sets, DISTINCT, ORDER BY.
+
+use std::collections::HashSet;
+
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use datafusion::sql::sqlparser::ast::{self, SelectItem};
+use skein_base::error::{Result, bail};
+use skein_base::types::{Column, PgType};
+
+use super::comparison::one_zero;
+use super::decorrelate::correlated_columns;
+use super::from::Source;
+use super::mentions::Mentions;
+use super::naming::column_name;
+use super::scope::{Item, Scope};
+use super::{Coercion, Planner, Relation, Typed, nodes};
+use crate::parser::{identifier, qualified_name};
+
+/// The select list, followed by whatever else ORDER BY and DISTINCT ON need.
+pub(super) struct Outputs {
+    pub(super) values: Vec<(String, Typed)>,
+    shown: usize,
+}
+
+impl Outputs {
+    /// The column that `1` or a bare name in a later clause stands for.
+    pub(super) fn referred_to(&self, key: &ast::Expr, clause: &str) -> Result<Option<usize>> {
+        let shown = &self.values[..self.shown];
+        match key {
+            ast::Expr::Nested(inner) => self.referred_to(inner, clause),
+            ast::Expr::Identifier(name) => {
+                let name = identifier(name);
+                let Some(first) = shown.iter().position(|(n, _)| *n == name) else {
+                    return Ok(None);
+                };
+                if shown.iter().any(|(n, value)| *n == name && value.expr != shown[first].1.expr) {
+                    bail!(AmbiguousColumn, "{clause} \"{name}\" is ambiguous");
+                }
+                Ok(Some(first))
+            }
+            ast::Expr::Value(value) => match &value.value {
+                ast::Value::Number(text, _) => match text.parse::<usize>() {
+                    Ok(position) if (1..=shown.len()).contains(&position) => Ok(Some(position - 1)),
+                    _ => bail!(
+                        InvalidColumnReference,
+                        "{clause} position {text} is not in select list"
+                    ),
+                },
+                ast::Value::Placeholder(_) => Ok(None),
+                _ => bail!(SyntaxError, "non-integer constant in {clause}"),
+            },
+            _ => Ok(None),
+        }
+    }
+
+    fn place_of(&mut self, key: &ast::Expr, clause: &str, planner: &Planner) -> Result<usize> {
+        if let Some(index) = self.referred_to(key, clause)? {
+            return Ok(index);
+        }
+        let value = planner.resolved(planner.expression(key)?)?;
+        Ok(self.values.iter().position(|(_, v)| v.expr == value.expr).unwrap_or_else(|| {
+            self.values.push((column_name(key), value));
+            self.values.len() - 1
+        }))
+    }
+
+    fn places_of(&mut self, order: &[ast::OrderByExpr], planner: &Planner) -> Result<Vec<usize>> {
+        order.iter().map(|key| self.place_of(&key.expr, "ORDER BY", planner)).collect()
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn select(
+        &self,
+        select: &ast::Select,
+        order: &[ast::OrderByExpr],
+        targets: &[PgType],
+    ) -> Result<Relation> {
+        if select.into.is_some() {
+            bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE AS");
+        }
+        let mentions = Mentions::of(select, order);
+        let from = Planner { mentions: mentions.as_ref(), ..*self };
+        let Source { mut plan, items } = from.sources(&select.from)?;
+        let scope = Scope { windows: &select.named_window, ..self.scope_of(items) };
+        let planner = self.within(&scope);
+        if let Some(condition) = &select.selection {
+            plan = self.filter(plan, planner.where_condition(condition)?)?;
+        }
+
+        let mut outputs = planner.select_list(select, targets)?;
+        let sorted = outputs.places_of(order, &planner)?;
+        let distinct_on = match &select.distinct {
+            Some(ast::Distinct::On(keys)) => {
+                keys.iter().map(|key| outputs.place_of(key, "DISTINCT ON", &planner)).collect()
+            }
+            _ => Ok(Vec::new()),
+        }?;
+
+        let mut exprs: Vec<_> = outputs.values.iter().map(|(_, v)| v.expr.clone()).collect();
+        plan = planner.group(plan, select, &outputs, &mut exprs)?;
+        plan = self.join_subqueries(plan, &mut exprs)?;
+        plan = self.add_windows(plan, &mut exprs)?;
+        plan = self.expand_sets(plan, &mut exprs)?;
+        outputs.values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
+        let mut relation = self.project(plan, outputs.values)?;
+
+        if select.distinct == Some(ast::Distinct::Distinct) {
+            if relation.columns.len() > outputs.shown {
+                bail!(
+                    InvalidColumnReference,
+                    "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
+                );
+            }
+            relation = self.distinct(relation)?;
+        } else if !distinct_on.is_empty() {
+            let leading = leading_keys(&distinct_on, &sorted)?;
+            let keys = self.sort_keys(&relation, &sorted[leading..], &order[leading..])?;
+            relation = self.first_rows(relation, &distinct_on, &keys)?;
+        }
+        let keys = self.sort_keys(&relation, &sorted, order)?;
+        sorted_and_trimmed(relation, keys, outputs.shown)
+    }
+
+    /// ORDER BY over the result of VALUES or a set operation.
+    pub(super) fn sort_relation(
+        &self,
+        relation: Relation,
+        order: &[ast::OrderByExpr],
+    ) -> Result<Relation> {
+        let scope = self.scope_of(Item::all(&relation, None));
+        let planner = self.within(&scope);
+        let mut outputs =
+            Outputs { values: planner.wildcard(None)?, shown: relation.columns.len() };
+        let sorted = outputs.places_of(order, &planner)?;
+        let relation = self.project(relation.plan, outputs.values)?;
+        let keys = self.sort_keys(&relation, &sorted, order)?;
+        sorted_and_trimmed(relation, keys, outputs.shown)
+    }
+
+    fn select_list(&self, select: &ast::Select, targets: &[PgType]) -> Result<Outputs> {
+        let values = self.select_items(&select.projection, !select.from.is_empty(), targets)?;
+        Ok(Outputs { shown: values.len(), values })
+    }
+
+    pub(super) fn select_items(
+        &self,
+        items: &[SelectItem],
+        has_tables: bool,
+        targets: &[PgType],
+    ) -> Result<Vec<(String, Typed)>> {
+        let mut values = Vec::new();
+        for item in items {
+            let (name, expr) = match item {
+                SelectItem::UnnamedExpr(expr) => (column_name(expr), expr),
+                SelectItem::ExprWithAlias { expr, alias } if alias.quote_style != Some('\'') => {
+                    (identifier(alias), expr)
+                }
+                SelectItem::Wildcard(_) if has_tables => {
+                    values.extend(self.wildcard(None)?);
+                    continue;
+                }
+                SelectItem::QualifiedWildcard(
+                    ast::SelectItemQualifiedWildcardKind::ObjectName(t),
+                    _,
+                ) => {
+                    values.extend(self.wildcard(qualified_name(t)?.last().map(String::as_str))?);
+                    continue;
+                }
+                _ => bail!(SyntaxError, "SELECT {item} is not valid here"),
+            };
+            let value = self.expression(expr)?;
+            let value = match targets.get(values.len()) {
+                Some(ty) if value.ty == PgType::Unknown => {
+                    self.cast(value, *ty, Coercion::Assignment)?
+                }
+                // A quoted literal may yet take its type from the other side of a UNION.
+                _ if value.as_literal().is_some() => value,
+                _ => self.resolved(value)?,
+            };
+            values.push((name, value));
+        }
+        Ok(values)
+    }
+
+    /// Keeps the rows that pass. Subqueries are run only for rows that pass the other conditions.
+    pub(super) fn filter(&self, mut plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
+        let (mut correlated, plain): (Vec<_>, _) = split_conjunction_owned(condition)
+            .into_iter()
+            .partition(|condition| correlated_columns(condition).is_some());
+        if let Some(plain) = nodes::balanced(plain, Expr::and) {
+            plan = nodes::filter(plan, plain)?;
+        }
+        plan = self.join_subqueries(plan, &mut correlated)?;
+        match nodes::balanced(correlated, Expr::and) {
+            Some(correlated) => nodes::filter(plan, correlated),
+            None => Ok(plan),
+        }
+    }
+
+    /// A relation of these values. A column whose name is already unique passes through unchanged.
+    pub(super) fn project(
+        &self,
+        plan: LogicalPlan,
+        values: Vec<(String, Typed)>,
+    ) -> Result<Relation> {
+        let mut passed = HashSet::new();
+        let (exprs, columns): (Vec<_>, Vec<_>) = values
+            .into_iter()
+            .map(|(name, Typed { expr, ty })| {
+                let passes = expr.try_as_col().is_some_and(|column| {
+                    (column.relation.is_some() || is_fresh(&column.name))
+                        && passed.insert(column.clone())
+                });
+                let expr = if passes { expr } else { self.context.define_column(&name, expr)? };
+                Ok((expr, Column { name, ty }))
+            })
+            .collect::<Result<_>>()?;
+        let is_same = exprs.len() == plan.schema().fields().len() && exprs == nodes::columns(&plan);
+        Ok(Relation { plan: if is_same { plan } else { nodes::project(plan, exprs)? }, columns })
+    }
+
+    fn sort_keys(
+        &self,
+        relation: &Relation,
+        places: &[usize],
+        order: &[ast::OrderByExpr],
+    ) -> Result<Vec<SortExpr>> {
+        let values = if places.is_empty() { vec![] } else { relation.values() };
+        let keys = places.iter().zip(order);
+        keys.map(|(place, key)| self.sort_key(values[*place].clone(), &key.options)).collect()
+    }
+
+    pub(super) fn sort_key(&self, value: Typed, options: &ast::OrderByOptions) -> Result<SortExpr> {
+        let ascending = options.asc.unwrap_or(true);
+        let key = self.ordering_key(one_zero(self.resolved(value)?))?;
+        Ok(SortExpr::new(key, ascending, options.nulls_first.unwrap_or(!ascending)))
+    }
+
+    pub(super) fn distinct(&self, relation: Relation) -> Result<Relation> {
+        if relation.columns.iter().all(|column| column.ty != PgType::Interval) {
+            return Ok(Relation { plan: nodes::distinct(relation.plan)?, ..relation });
+        }
+        let all: Vec<_> = (0..relation.columns.len()).collect();
+        self.first_rows(relation, &all, &[])
+    }
+
+    /// The first row, in the given order, of each group of rows equal in the columns `on`.
+    fn first_rows(&self, relation: Relation, on: &[usize], order: &[SortExpr]) -> Result<Relation> {
+        let (mut groups, mut firsts, mut shown) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, value) in relation.values().into_iter().enumerate() {
+            if on.contains(&place) {
+                let key = self.equality_key(value.clone())?;
+                groups.push(key.clone());
+                if key == value.expr {
+                    shown.push(key);
+                    continue;
+                }
+            }
+            let name = self.context.fresh_name(&relation.columns[place].name);
+            shown.push(nodes::named(&name));
+            firsts.push(nodes::first_value(value.expr, order.to_vec()).alias(name));
+        }
+        let plan = nodes::project(nodes::aggregate(relation.plan, groups, firsts)?, shown)?;
+        Ok(Relation { plan, columns: relation.columns })
+    }
+}
+
+/// How many of ORDER BY's keys are those of DISTINCT ON, which must come first.
+fn leading_keys(on: &[usize], sorted: &[usize]) -> Result<usize> {
+    let leading = sorted.iter().take_while(|place| on.contains(place)).count();
+    if leading < sorted.len() && !on.iter().all(|place| sorted[..leading].contains(place)) {
+        bail!(
+            InvalidColumnReference,
+            "SELECT DISTINCT ON expressions must match initial ORDER BY expressions"
+        );
+    }
+    Ok(leading)
+}
+
+fn is_fresh(name: &str) -> bool {
+    name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<usize>().is_ok())
+}
+
+fn sorted_and_trimmed(relation: Relation, keys: Vec<SortExpr>, shown: usize) -> Result<Relation> {
+    let Relation { plan, mut columns } = relation;
+    let mut plan = nodes::sort(plan, keys);
+    if columns.len() > shown {
+        columns.truncate(shown);
+        let exprs = nodes::columns(&plan).into_iter().take(shown).collect();
+        plan = nodes::project(plan, exprs)?;
+    }
+    Ok(Relation { plan, columns })
+}

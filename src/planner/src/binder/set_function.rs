@@ -1,0 +1,255 @@
+//! Functions that return sets, in FROM and in the select list.
+//!
+//! Each column of a set is computed as an array, and the arrays are unnested side by side, the
+//! shorter padded with NULLs. A constant series of integers is streamed instead, so it can be of
+//! any length.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{self, NullHandling, ScalarValue, UnnestOptions};
+use datafusion::functions_table::generate_series::{GenSeriesArgs, GenerateSeriesTable};
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, cast, expr};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
+use skein_base::error::{Result, bail};
+use skein_base::types::{Column, PgType};
+use skein_functions as functions;
+
+use super::call::{builtin_name, no_function, positional};
+use super::grouping::Clause;
+use super::{Coercion, Planner, Relation, Typed, nodes};
+use crate::parser::{identifier, qualified_name};
+
+/// A column of a set as an array, with its name if it has one of its own.
+type SetColumn = (Option<&'static str>, Typed);
+
+/// A function in FROM.
+pub(super) struct TableCall {
+    pub(super) name: Vec<String>,
+    args: Vec<FunctionArg>,
+    with_ordinality: bool,
+}
+
+impl TableCall {
+    pub(super) fn of(factor: &TableFactor) -> Result<(Self, &Option<ast::TableAlias>)> {
+        let (name, args, with_ordinality, alias) = match factor {
+            TableFactor::Table { name, args: Some(args), with_ordinality, alias, .. } => {
+                (qualified_name(name)?, args.args.clone(), with_ordinality, alias)
+            }
+            TableFactor::Function { name, args, with_ordinality, alias, .. } => {
+                (qualified_name(name)?, args.clone(), with_ordinality, alias)
+            }
+            TableFactor::UNNEST {
+                array_exprs, with_ordinality, alias, with_offset: false, ..
+            } => {
+                let args = array_exprs.iter().cloned().map(FunctionArgExpr::Expr);
+                (
+                    vec!["unnest".into()],
+                    args.map(FunctionArg::Unnamed).collect(),
+                    with_ordinality,
+                    alias,
+                )
+            }
+            _ => bail!(FeatureNotSupported, "this is not supported in FROM: {factor}"),
+        };
+        Ok((Self { name, args, with_ordinality: *with_ordinality }, alias))
+    }
+}
+
+/// An array's elements, as an expression that [`Planner::expand_sets`] turns into rows.
+fn elements(array: Typed) -> Typed {
+    let ty = array.ty.element().unwrap_or(array.ty);
+    Typed { expr: Expr::Unnest(expr::Unnest { expr: Box::new(array.expr), outer: false }), ty }
+}
+
+fn is_set(expr: &Expr) -> bool {
+    matches!(expr, Expr::Unnest(_))
+}
+
+impl Planner<'_> {
+    /// The columns of a built-in set, each an array. One with no name takes the function's.
+    fn set_columns(&self, name: &str, args: &[Typed]) -> Result<Option<Vec<SetColumn>>> {
+        let call =
+            |name: &str| self.builtin(name, args.to_vec()).map_err(|_| no_function(name, args));
+        let whole = || self.builtin(&format!("{name} as array"), args.to_vec());
+        Ok(Some(match name {
+            "unnest" if !args.is_empty() && args.iter().all(|arg| arg.ty.element().is_some()) => {
+                args.iter().map(|array| (None, array.clone())).collect()
+            }
+            "generate_series"
+            | "generate_subscripts"
+            | "regexp_matches"
+            | "json_object_keys"
+            | "jsonb_object_keys" => vec![(None, whole()?)],
+            "string_to_table" => vec![(None, call("string_to_array")?)],
+            "regexp_split_to_table" => vec![(None, call("regexp_split_to_array")?)],
+            "json_array_elements"
+            | "jsonb_array_elements"
+            | "json_array_elements_text"
+            | "jsonb_array_elements_text" => vec![(Some("value"), whole()?)],
+            "json_each" | "jsonb_each" | "json_each_text" | "jsonb_each_text" => {
+                let keys = if name.starts_with("jsonb") { "jsonb" } else { "json" };
+                let keys = call(&format!("{keys}_object_keys as array"))?;
+                vec![(Some("key"), keys), (Some("value"), whole()?)]
+            }
+            "_pg_expandarray" if args.len() == 1 => {
+                vec![(Some("x"), args[0].clone()), (Some("n"), self.places(&args[0])?)]
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// The numbers from 1 to an array's length.
+    fn places(&self, array: &Typed) -> Result<Typed> {
+        let length = self.builtin("cardinality", vec![array.clone()])?;
+        self.builtin("generate_series as array", vec![Typed::from(1), length])
+    }
+
+    /// A value for each column, in terms of the elements of its array.
+    fn set_values(
+        &self,
+        name: &str,
+        columns: Vec<(Option<&str>, Typed)>,
+        default: &str,
+    ) -> Result<Vec<(String, Typed)>> {
+        let values = columns.into_iter().map(|(column, array)| {
+            let value = match name {
+                // Arrays have one dimension, so each match travels as the text of its array.
+                "regexp_matches" => {
+                    self.cast(elements(array), super::planner::TEXT_ARRAY, Coercion::Explicit)?
+                }
+                _ => elements(array),
+            };
+            Ok((column.unwrap_or(default).to_owned(), value))
+        });
+        values.collect()
+    }
+
+    /// A call in the select list, if it is of a function that returns a set.
+    pub(super) fn set_call(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
+        let Some(columns) = self.set_columns(name, args)? else { return Ok(None) };
+        let mut values = self.set_values(name, columns, name)?;
+        Ok(if values.len() == 1 {
+            values.pop().map(|(_, value)| value)
+        } else {
+            Some(functions::row(values))
+        })
+    }
+
+    /// Gives a row for each element of the sets in `exprs`, and leaves a column in each one's
+    /// place.
+    pub(super) fn expand_sets(
+        &self,
+        mut plan: LogicalPlan,
+        exprs: &mut [Expr],
+    ) -> Result<LogicalPlan> {
+        while exprs.iter().any(|expr| nodes::contains(expr, is_set)) {
+            let mut arrays: Vec<(Expr, String)> = Vec::new();
+            for expr in exprs.iter_mut() {
+                nodes::replace(expr, &mut |part| match part {
+                    Expr::Unnest(set) if !nodes::contains(&set.expr, is_set) => {
+                        let name = self.context.fresh_name("element");
+                        arrays.push(((*set.expr).clone(), name.clone()));
+                        Ok(Some(nodes::named(&name)))
+                    }
+                    _ => Ok(None),
+                })?;
+            }
+            let columns =
+                arrays.iter().map(|(_, name)| common::Column::new_unqualified(name)).collect();
+            let input =
+                nodes::extend(plan, arrays.into_iter().map(|(a, name)| a.alias(name)).collect())?;
+            let options = UnnestOptions { null_handling: NullHandling::Drop, recursions: vec![] };
+            plan = LogicalPlan::Unnest(Unnest::try_new(Arc::new(input), columns, options)?);
+        }
+        Ok(plan)
+    }
+
+    /// A function in FROM. Its arguments may read the tables before it, as outer columns.
+    pub(super) fn table_call(
+        &self,
+        call: &TableCall,
+        alias: Option<&ast::TableAlias>,
+    ) -> Result<Relation> {
+        let scope = self.scope_of(vec![]);
+        let planner = self.within(&scope);
+        if let Some(relation) = self.names.table_function(&call.name, &call.args, &planner)? {
+            return if call.with_ordinality {
+                self.with_ordinality(relation)
+            } else {
+                Ok(relation)
+            };
+        }
+        let args = planner.expressions(positional(&call.args)?)?;
+        args.iter().try_for_each(|arg| Clause::Row("functions in FROM").check(&arg.expr))?;
+        let name = builtin_name(&call.name).unwrap_or_default();
+        let shown = alias.map(|alias| identifier(&alias.name)).or(call.name.last().cloned());
+        let shown = shown.unwrap_or_default();
+        if name == "generate_series"
+            && !call.with_ordinality
+            && let Some(series) = self.integer_series(&args, &shown)?
+        {
+            return Ok(series);
+        }
+        let (mut values, place) = match planner.set_columns(name, &args)? {
+            Some(columns) => {
+                let mut places = Vec::new();
+                for (_, array) in columns.iter().filter(|_| call.with_ordinality) {
+                    places.push(elements(planner.places(array)?));
+                }
+                (planner.set_values(name, columns, &shown)?, places)
+            }
+            None => (
+                vec![(shown, planner.resolved(planner.scalar_call(&call.name, args)?)?)],
+                vec![Typed::from(1)],
+            ),
+        };
+        if call.with_ordinality {
+            let place = planner.scalar_call(&["coalesce".into()], place)?;
+            values.push(("ordinality".into(), self.cast(place, PgType::Int8, Coercion::Implicit)?));
+        }
+        let mut exprs: Vec<_> = values.iter().map(|(_, value)| value.expr.clone()).collect();
+        let plan = self.join_subqueries(nodes::one_row(), &mut exprs)?;
+        let plan = self.expand_sets(plan, &mut exprs)?;
+        values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
+        self.project(plan, values)
+    }
+
+    fn with_ordinality(&self, relation: Relation) -> Result<Relation> {
+        let names = relation.columns.iter().map(|column| column.name.clone());
+        let mut values: Vec<_> = names.zip(relation.values()).collect();
+        let (plan, order) = nodes::expose_order(relation.plan)?;
+        let (plan, number) = self.number_rows(plan, row_number_udwf(), vec![], order)?;
+        let ty = PgType::Int8;
+        values.push(("ordinality".into(), Typed { expr: cast(number, ty.data_type()), ty }));
+        self.project(plan, values)
+    }
+
+    fn integer_series(&self, args: &[Typed], name: &str) -> Result<Option<Relation>> {
+        let integer = |arg: &Typed| match arg.as_literal() {
+            Some(ScalarValue::Int32(value)) => value.map(i64::from),
+            Some(ScalarValue::Int64(value)) => *value,
+            _ => None,
+        };
+        let (start, end, step) =
+            match args.iter().map(integer).collect::<Option<Vec<_>>>().as_deref() {
+                Some(&[start, end]) => (start, end, 1),
+                Some(&[start, end, step]) if step != 0 => (start, end, step),
+                _ => return Ok(None),
+            };
+        let series = GenSeriesArgs::Int64Args {
+            start,
+            end,
+            step,
+            include_end: true,
+            name: "generate_series",
+        };
+        let schema = Arc::new(Schema::new(vec![PgType::Int8.field("value")]));
+        let relation =
+            self.scan("generate_series", Arc::new(GenerateSeriesTable::new(schema, series)))?;
+        let is_wide = args.iter().any(|arg| arg.ty == PgType::Int8);
+        let ty = if is_wide { PgType::Int8 } else { PgType::Int4 };
+        self.cast_columns(relation, &[Column { name: name.into(), ty }]).map(Some)
+    }
+}

@@ -1,0 +1,198 @@
+//! Subqueries as values. Each kind is put as a subquery of at most one row and one column.
+
+use std::sync::Arc;
+
+use datafusion::functions::core::coalesce;
+use datafusion::functions_aggregate::array_agg::array_agg_udaf;
+use datafusion::logical_expr::expr::InSubquery;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery, lit};
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::{Result, bail};
+use skein_base::types::PgType;
+use skein_functions as functions;
+
+use super::decorrelate::outer_columns;
+use super::expression::{conjuncts, row_items};
+use super::grouping::Clause;
+use super::{Planner, Relation, Typed, nodes};
+
+fn subquery(plan: LogicalPlan) -> Subquery {
+    let outer_ref_columns = outer_columns(&plan).into_iter().map(Expr::Column).collect();
+    Subquery { subquery: Arc::new(plan), outer_ref_columns, spans: Default::default() }
+}
+
+/// The expression of a query that is just `SELECT expression`.
+fn bare_expression(plan: &LogicalPlan) -> Option<Expr> {
+    let LogicalPlan::Projection(projection) = plan else { return None };
+    let is_bare = matches!(*projection.input, LogicalPlan::EmptyRelation(_));
+    is_bare.then(|| projection.expr[0].clone().unalias())
+}
+
+fn is_one_row(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
+        LogicalPlan::Projection(projection) => is_one_row(&projection.input),
+        LogicalPlan::EmptyRelation(empty) => empty.produce_one_row,
+        _ => false,
+    }
+}
+
+impl Planner<'_> {
+    /// DataFusion's time grows steeply with subqueries inside subqueries, so each counts as deep.
+    pub(super) fn inner_query(&self, query: &ast::Query) -> Result<Relation> {
+        self.context.descend(30, || self.query(query))
+    }
+
+    fn one_column(&self, query: &ast::Query) -> Result<(LogicalPlan, Typed)> {
+        let relation = self.inner_query(query)?;
+        match <[Typed; 1]>::try_from(relation.values()) {
+            Ok([value]) => Ok((relation.plan, value)),
+            Err(_) => bail!(SyntaxError, "subquery must return only one column"),
+        }
+    }
+
+    /// The result of one aggregate call over a plan.
+    fn folded(&self, plan: LogicalPlan, call: Expr) -> Result<Expr> {
+        let call = call.alias(self.context.fresh_name("subquery"));
+        Ok(Expr::ScalarSubquery(subquery(nodes::aggregate(plan, vec![], vec![call])?)))
+    }
+
+    pub(super) fn scalar_subquery(&self, query: &ast::Query) -> Result<Typed> {
+        let (plan, value) = self.one_column(query)?;
+        match bare_expression(&plan).filter(|expr| !expr.is_volatile()) {
+            Some(expr) => Ok(Typed { expr: self.as_local(expr)?, ..value }),
+            None => self.only_value(plan, value),
+        }
+    }
+
+    /// The number of rows travels with the first of them, so that too many is an error only where
+    /// the value is used: a CASE may keep that from happening.
+    pub(super) fn only_value(&self, plan: LogicalPlan, value: Typed) -> Result<Typed> {
+        let (ty, is_correlated) = (value.ty, !outer_columns(&plan).is_empty());
+        if matches!(&plan, LogicalPlan::Projection(p) if is_one_row(&p.input)) {
+            return Ok(Typed { expr: Expr::ScalarSubquery(subquery(plan)), ty });
+        }
+        let [first, count] = ["first", "count"].map(|name| self.context.fresh_name(name));
+        let calls = vec![
+            nodes::first_value(value.expr, vec![]).alias(&first),
+            nodes::count_rows().alias(&count),
+        ];
+        let plan = if is_correlated { plan } else { nodes::limit(plan, 0, Some(2)) };
+        let fields = [(first, ty), (count, PgType::Int8)];
+        let both = functions::row(
+            fields.map(|(name, ty)| (name.clone(), Typed { expr: nodes::named(&name), ty })).into(),
+        );
+        let both = both.expr.alias(self.context.fresh_name("subquery"));
+        let plan = nodes::project(nodes::aggregate(plan, vec![], calls)?, vec![both])?;
+        Ok(Typed { expr: functions::only_row(Expr::ScalarSubquery(subquery(plan))), ty })
+    }
+
+    /// What a SQL function returns. A body of just `SELECT expression` is that expression.
+    pub(super) fn first_value(&self, query: &ast::Query) -> Result<Typed> {
+        let Relation { plan, columns } = self.query(query)?;
+        let [column] = &columns[..] else {
+            bail!(InvalidFunctionDefinition, "the function's query must return exactly one column");
+        };
+        if let Some(expr) = bare_expression(&plan) {
+            return Ok(Typed { expr, ty: column.ty });
+        }
+        let first = Typed { expr: nodes::columns(&plan).remove(0), ty: column.ty };
+        self.only_value(nodes::limit(plan, 0, Some(1)), first)
+    }
+
+    pub(super) fn exists(&self, plan: LogicalPlan) -> Result<Expr> {
+        let plan =
+            if outer_columns(&plan).is_empty() { nodes::limit(plan, 0, Some(1)) } else { plan };
+        Ok(self.folded(plan, nodes::count_rows())?.gt(lit(0_i64)))
+    }
+
+    /// `ARRAY(subquery)`.
+    pub(super) fn array_subquery(&self, query: &ast::Query) -> Result<Typed> {
+        let (plan, value) = self.one_column(query)?;
+        self.collected(plan, value)
+    }
+
+    fn collected(&self, plan: LogicalPlan, value: Typed) -> Result<Typed> {
+        let ty = super::coercion::array_of(value.ty)?;
+        let value = self.represent(value, ty.element().unwrap_or(ty))?;
+        let (plan, order) = nodes::expose_order(plan)?;
+        let array =
+            self.folded(plan, nodes::aggregate_call(array_agg_udaf(), value.expr, order))?;
+        let empty = self.represent(Typed::unknown("{}"), ty)?;
+        Ok(Typed { expr: coalesce().call(vec![array, empty.expr]), ty })
+    }
+
+    /// `left op ANY (subquery)`, or with `all`, `left op ALL (subquery)`.
+    pub(super) fn quantified_subquery(
+        &self,
+        left: &ast::Expr,
+        op: Operator,
+        query: &ast::Query,
+        all: bool,
+    ) -> Result<Expr> {
+        if let Some(items) = row_items(left) {
+            // ALL holds where ANY of the opposite does not.
+            let op = if all { op.negate().unwrap_or(op) } else { op };
+            let (plan, test) = self.row_test(&items, op, query)?;
+            let found = self.exists(nodes::filter(plan.clone(), test.clone())?)?;
+            let undecided = self.exists(nodes::filter(plan, test.is_null())?)?;
+            let null = Typed::null(PgType::Bool).expr;
+            return Ok(nodes::case(vec![(found, lit(!all)), (undecided, null)], Some(lit(all))));
+        }
+        let (plan, value) = self.one_column(query)?;
+        self.quantified_array(self.expression(left)?, op, self.collected(plan, value)?, all)
+    }
+
+    /// A subquery, and the comparison of a row of this query with one of its rows.
+    fn row_test(
+        &self,
+        items: &[&ast::Expr],
+        op: Operator,
+        query: &ast::Query,
+    ) -> Result<(LogicalPlan, Expr)> {
+        let relation = self.inner_query(query)?;
+        let left = items.iter().map(|item| self.as_outer(self.expression(item)?));
+        let test = self.compare_rows(left.collect::<Result<_>>()?, op, relation.values())?;
+        Ok((relation.plan, test))
+    }
+
+    /// A WHERE clause. Where NULL and false come to the same, IN can be a semi-join.
+    pub(super) fn where_condition(&self, condition: &ast::Expr) -> Result<Expr> {
+        let terms = conjuncts(condition, &ast::BinaryOperator::And).into_iter().map(|term| {
+            let term = match term {
+                ast::Expr::InSubquery { expr, subquery, negated } => {
+                    self.in_subquery(expr, subquery, *negated)?
+                }
+                ast::Expr::AnyOp { left, compare_op: ast::BinaryOperator::Eq, right, .. }
+                    if let ast::Expr::Subquery(subquery) = &**right =>
+                {
+                    self.in_subquery(left, subquery, false)?
+                }
+                _ => self.condition(term, "WHERE")?,
+            };
+            Clause::Row("WHERE").check(&term)?;
+            Ok(term)
+        });
+        self.in_order(terms.collect::<Result<_>>()?, true)
+    }
+
+    fn in_subquery(&self, left: &ast::Expr, query: &ast::Query, negated: bool) -> Result<Expr> {
+        let op = if negated { Operator::NotEq } else { Operator::Eq };
+        match row_items(left) {
+            Some(_) if negated => return self.quantified_subquery(left, op, query, true),
+            Some(items) => {
+                let (plan, test) = self.row_test(&items, op, query)?;
+                return self.exists(nodes::filter(plan, test)?);
+            }
+            None => {}
+        }
+        let (left, (plan, right)) = (self.expression(left)?, self.one_column(query)?);
+        if !outer_columns(&plan).is_empty() || left.expr.column_refs().is_empty() {
+            return self.quantified_array(left, op, self.collected(plan, right)?, negated);
+        }
+        let (left, right) = self.comparable(left, Operator::Eq, right)?;
+        // DataFusion takes the subquery's value from a projection at its top.
+        let plan = nodes::project(plan, vec![right.alias(self.context.fresh_name("key"))])?;
+        Ok(Expr::InSubquery(InSubquery::new(Box::new(left), subquery(plan), negated)))
+    }
+}

@@ -1,0 +1,313 @@
+//! Window functions and their OVER clauses.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::functions_window as df;
+use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::function::WindowUDFFieldArgs;
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    WindowFunctionDefinition, WindowUDF, cast, lit,
+};
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::{Result, bail, error};
+use skein_base::types::PgType::{self, *};
+use skein_functions as functions;
+
+use super::call::{no_function, typed_as};
+use super::comparison::one_zero;
+use super::grouping::{Clause, Computed, becoming};
+use super::{Coercion, Planner, Typed, nodes};
+use crate::parser::identifier;
+
+#[derive(Clone)]
+pub(super) struct Over {
+    partition: Vec<Expr>,
+    order: Vec<SortExpr>,
+    frame: WindowFrame,
+}
+
+impl Over {
+    fn new(partition: Vec<Expr>, order: Vec<SortExpr>) -> Self {
+        Self { partition, frame: WindowFrame::new((!order.is_empty()).then_some(false)), order }
+    }
+
+    /// Whether rows leave the frame as it moves, and it ends before the partition does.
+    pub(super) fn slides(&self) -> bool {
+        !self.frame.start_bound.is_unbounded() && !self.frame.end_bound.is_unbounded()
+    }
+
+    pub(super) fn call(
+        &self,
+        fun: WindowFunctionDefinition,
+        args: Vec<Expr>,
+        filter: Option<Box<Expr>>,
+    ) -> Expr {
+        let Self { partition: partition_by, order: order_by, frame: window_frame } = self.clone();
+        let params = WindowFunctionParams {
+            args,
+            partition_by,
+            order_by,
+            window_frame,
+            filter,
+            null_treatment: None,
+            distinct: false,
+        };
+        Expr::WindowFunction(Box::new(WindowFunction { fun, params }))
+    }
+}
+
+pub(super) fn window_function(name: &str) -> Option<Arc<WindowUDF>> {
+    Some(match name {
+        "row_number" => df::row_number::row_number_udwf(),
+        "rank" => df::rank::rank_udwf(),
+        "dense_rank" => df::rank::dense_rank_udwf(),
+        "percent_rank" => df::rank::percent_rank_udwf(),
+        "cume_dist" => df::cume_dist::cume_dist_udwf(),
+        "ntile" => df::ntile::ntile_udwf(),
+        "lag" => df::lead_lag::lag_udwf(),
+        "lead" => df::lead_lag::lead_udwf(),
+        "first_value" => df::nth_value::first_value_udwf(),
+        "last_value" => df::nth_value::last_value_udwf(),
+        "nth_value" => df::nth_value::nth_value_udwf(),
+        _ => return None,
+    })
+}
+
+impl Planner<'_> {
+    /// Plans a call, if it is of a function that exists only over a window.
+    pub(super) fn window_call(
+        &self,
+        name: &str,
+        call: &ast::Function,
+        args: &[Typed],
+    ) -> Result<Option<Typed>> {
+        let ours = || functions::window(name).filter(|_| call.over.is_some());
+        let Some(function) = window_function(name).or_else(ours) else { return Ok(None) };
+        if !call.within_group.is_empty() {
+            bail!(FeatureNotSupported, "{name} is not supported WITHIN GROUP");
+        }
+        let Some(over) = &call.over else {
+            bail!(WrongObjectType, "window function {name} requires an OVER clause");
+        };
+        let has_clauses =
+            matches!(&call.args, ast::FunctionArguments::List(l) if !l.clauses.is_empty());
+        if has_clauses || call.filter.is_some() || call.null_treatment.is_some() {
+            bail!(FeatureNotSupported, "{name} takes no FILTER, ORDER BY or IGNORE NULLS");
+        }
+        args.iter().try_for_each(|arg| Clause::Group("a window function").check(&arg.expr))?;
+        let over = self.over(over)?;
+        let apply = |args| over.call(Arc::clone(&function).into(), args, None);
+        let counted = |expr, ty: PgType| Typed { expr: cast(expr, ty.data_type()), ty };
+        Ok(Some(match (name, args) {
+            ("row_number" | "rank" | "dense_rank", []) => counted(apply(vec![]), Int8),
+            ("percent_rank" | "cume_dist", []) => Typed { expr: apply(vec![]), ty: Float8 },
+            ("ntile", [count]) => counted(apply(vec![self.count_argument(name, count, 1)?]), Int4),
+            ("first_value" | "last_value", [value]) | ("lag" | "lead", [value]) => {
+                let value = self.resolved(value.clone())?;
+                Typed { expr: apply(vec![value.expr]), ..value }
+            }
+            ("nth_value" | "lag" | "lead", [value, place]) => {
+                let value = self.resolved(value.clone())?;
+                let least = if name == "nth_value" { 1 } else { i64::MIN };
+                Typed {
+                    expr: apply(vec![value.expr, self.count_argument(name, place, least)?]),
+                    ..value
+                }
+            }
+            ("lag" | "lead", [value, offset, default]) => {
+                let offset = self.count_argument(name, offset, i64::MIN)?;
+                let (mut values, ty) = self.unify(vec![value.clone(), default.clone()], name)?;
+                let (default, value) = (values.remove(1), values.remove(0));
+                // DataFusion takes only a constant default.
+                let is_outside = apply(vec![value.clone().is_null(), offset.clone()]).is_null();
+                Typed {
+                    expr: nodes::case(
+                        vec![(is_outside, default)],
+                        Some(apply(vec![value, offset])),
+                    ),
+                    ty,
+                }
+            }
+            _ if window_function(name).is_some() => return Err(no_function(name, args)),
+            _ => {
+                let (exprs, fields) = self.udf_arguments(&*function, args.to_vec())?;
+                typed_as(apply(exprs), &*function.field(WindowUDFFieldArgs::new(&fields, name))?)
+            }
+        }))
+    }
+
+    fn count_argument(&self, name: &str, count: &Typed, least: i64) -> Result<Expr> {
+        let count = self.cast(
+            self.cast(count.clone(), Int4, Coercion::Implicit)?,
+            Int8,
+            Coercion::Implicit,
+        )?;
+        match self.constant(&count)? {
+            ScalarValue::Int64(Some(count)) if count >= least => Ok(lit(count)),
+            ScalarValue::Int64(None) if self.context.is_describing() => Ok(lit(1_i64)),
+            count => bail!(InvalidParameterValue, "{name} cannot take {count} as its count"),
+        }
+    }
+
+    pub(super) fn over(&self, over: &ast::WindowType) -> Result<Over> {
+        let specs = match over {
+            ast::WindowType::WindowSpec(spec) => self.window_specs(spec)?,
+            ast::WindowType::NamedWindow(name) => self.window_specs(self.named_window(name)?)?,
+        };
+        let partition = self.expressions(specs.iter().flat_map(|spec| &spec.partition_by))?;
+        let partition =
+            partition.into_iter().map(|key| self.equality_key(one_zero(self.resolved(key)?)));
+        let order = specs.iter().map(|spec| &spec.order_by[..]).find(|keys| !keys.is_empty());
+        let order = order.unwrap_or_default();
+        let mut over = Over::new(partition.collect::<Result<_>>()?, self.order_by(order)?);
+        for key in over.partition.iter().chain(over.order.iter().map(|key| &key.expr)) {
+            Clause::Group("window definitions").check(key)?;
+        }
+        if let Some(frame) = specs.iter().find_map(|spec| spec.window_frame.as_ref()) {
+            over.frame = self.frame(frame, order)?;
+            over.frame.regularize_order_bys(&mut over.order)?;
+        }
+        // DataFusion has no RANGE over these. Without an offset, which they cannot have, GROUPS is the same.
+        if let (WindowFrameUnits::Range, [first, ..]) = (over.frame.units, order)
+            && matches!(self.expression(&first.expr)?.ty, Bytea | Jsonb | Time)
+        {
+            over.frame.units = WindowFrameUnits::Groups;
+        }
+        Ok(over)
+    }
+
+    fn named_window(&self, name: &ast::Ident) -> Result<&ast::WindowSpec> {
+        let mut windows = self.scope.iter().flat_map(|scope| scope.windows);
+        match windows.find(|window| identifier(&window.0) == identifier(name)) {
+            Some(ast::NamedWindowDefinition(_, ast::NamedWindowExpr::WindowSpec(spec))) => Ok(spec),
+            _ => bail!(UndefinedObject, "window \"{}\" does not exist", identifier(name)),
+        }
+    }
+
+    /// A window and, in turn, those that it builds on.
+    fn window_specs<'s>(&'s self, spec: &'s ast::WindowSpec) -> Result<Vec<&'s ast::WindowSpec>> {
+        let mut specs = match &spec.window_name {
+            Some(name) => {
+                self.context.descend(8, || self.window_specs(self.named_window(name)?))?
+            }
+            None => vec![],
+        };
+        specs.insert(0, spec);
+        Ok(specs)
+    }
+
+    fn frame(&self, frame: &ast::WindowFrame, order: &[ast::OrderByExpr]) -> Result<WindowFrame> {
+        use ast::WindowFrameBound::*;
+        let units = match frame.units {
+            ast::WindowFrameUnits::Rows => WindowFrameUnits::Rows,
+            ast::WindowFrameUnits::Range => WindowFrameUnits::Range,
+            ast::WindowFrameUnits::Groups => WindowFrameUnits::Groups,
+        };
+        let offset = |offset: &Option<Box<ast::Expr>>| match (offset, units) {
+            (None, _) => Ok(ScalarValue::UInt64(None)),
+            (Some(offset), WindowFrameUnits::Range) => self.range_offset(offset, order),
+            (Some(offset), _) => {
+                let count = self.cast(self.expression(offset)?, Int8, Coercion::Assignment)?;
+                self.constant(&count)?.cast_to(&DataType::UInt64).map_err(|_| negative_offset())
+            }
+        };
+        let bound = |bound: &ast::WindowFrameBound| -> Result<_> {
+            Ok(match bound {
+                Preceding(count) => (0, WindowFrameBound::Preceding(offset(count)?)),
+                CurrentRow => (1, WindowFrameBound::CurrentRow),
+                Following(count) => (2, WindowFrameBound::Following(offset(count)?)),
+            })
+        };
+        let end = frame.end_bound.as_ref().unwrap_or(&CurrentRow);
+        let ((start_side, start), (end_side, finish)) = (bound(&frame.start_bound)?, bound(end)?);
+        if start_side > end_side || frame.start_bound == Following(None) || *end == Preceding(None)
+        {
+            bail!(WindowingError, "a frame cannot start after it ends");
+        }
+        Ok(WindowFrame::new_bounds(units, start, finish))
+    }
+
+    fn range_offset(&self, offset: &ast::Expr, order: &[ast::OrderByExpr]) -> Result<ScalarValue> {
+        let [key] = order else {
+            bail!(WindowingError, "RANGE with an offset requires exactly one ORDER BY column");
+        };
+        let key = self.expression(&key.expr)?.ty;
+        let is_time = matches!(key, Date | Timestamp | Timestamptz);
+        if !is_time && !key.is_number() {
+            bail!(FeatureNotSupported, "RANGE with an offset is not supported for type {key}");
+        }
+        let offset =
+            self.represent(self.expression(offset)?, if is_time { Interval } else { key })?;
+        match self.constant(&offset)? {
+            ScalarValue::IntervalMonthDayNano(Some(span))
+                if key == Date && span.nanoseconds != 0
+                    || key == Timestamptz
+                        && self.context.zone != skein_base::codec::Zone::UTC
+                        && (span.months, span.days) != (0, 0) =>
+            {
+                bail!(
+                    FeatureNotSupported,
+                    "give this RANGE offset in days for a date, and in hours for a timestamptz"
+                )
+            }
+            offset if offset < ScalarValue::new_zero(&offset.data_type())? && !offset.is_null() => {
+                Err(negative_offset())
+            }
+            offset => Ok(offset),
+        }
+    }
+
+    /// Computes the window calls in `exprs`, and leaves each one's column in its place.
+    pub(super) fn add_windows(
+        &self,
+        mut plan: LogicalPlan,
+        exprs: &mut [Expr],
+    ) -> Result<LogicalPlan> {
+        let mut computed = Computed::default();
+        computed.gather(exprs, |expr| matches!(expr, Expr::WindowFunction(_)), self);
+        if computed.entries.is_empty() {
+            return Ok(plan);
+        }
+        // Calls that want the same order share a node.
+        let mut groups: Vec<(_, Vec<Expr>)> = Vec::new();
+        for (call, column) in &computed.entries {
+            let Expr::WindowFunction(window) = call else { continue };
+            let order = (&window.params.partition_by, &window.params.order_by);
+            let call = becoming(call.clone(), column);
+            match groups.iter_mut().find(|(other, _)| *other == order) {
+                Some((_, calls)) => calls.push(call),
+                None => groups.push((order, vec![call])),
+            }
+        }
+        self.context.descend(2 * groups.len(), || Ok(()))?;
+        for (_, calls) in groups {
+            plan = LogicalPlan::Window(Window::try_new(calls, Arc::new(plan))?);
+        }
+        for expr in exprs {
+            nodes::replace(expr, &mut |part| Ok(computed.column_for(part)))?;
+        }
+        Ok(plan)
+    }
+
+    /// Adds a column that numbers or ranks the rows of each partition from 1, and names it.
+    pub(super) fn number_rows(
+        &self,
+        plan: LogicalPlan,
+        function: Arc<WindowUDF>,
+        partition: Vec<Expr>,
+        order: Vec<SortExpr>,
+    ) -> Result<(LogicalPlan, Expr)> {
+        let name = self.context.fresh_name(function.name());
+        // These functions ignore the frame, and one of ROWS suits a key of any type.
+        let over = Over { frame: WindowFrame::new(Some(true)), partition, order };
+        let call = over.call(function.into(), vec![], None).alias(&name);
+        Ok((LogicalPlan::Window(Window::try_new(vec![call], Arc::new(plan))?), nodes::named(&name)))
+    }
+}
+
+fn negative_offset() -> skein_base::error::Error {
+    error!(InvalidPrecedingOrFollowingSize, "a frame's offset must not be negative")
+}

@@ -1,0 +1,197 @@
+//! The statements that make roles and give them rights.
+
+use std::fmt;
+
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::command::{Assignment, Command, assignment, setting_or_all, unsupported};
+use super::words::{Parsed, Words};
+
+#[derive(Clone, Debug)]
+pub enum Access {
+    CreateRole {
+        name: String,
+        options: Vec<RoleOption>,
+    },
+    AlterRole {
+        name: String,
+        options: Vec<RoleOption>,
+    },
+    DropRoles {
+        names: Vec<String>,
+        if_exists: bool,
+    },
+    /// `GRANT` or `REVOKE` of privileges, by their lower-case names. None stands for `ALL`.
+    Privileges {
+        grant: bool,
+        privileges: Vec<String>,
+        on: Securables,
+        roles: Vec<String>,
+    },
+    /// `GRANT` or `REVOKE` of roles to roles.
+    Membership {
+        grant: bool,
+        groups: Vec<String>,
+        members: Vec<String>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum RoleOption {
+    Login(bool),
+    Superuser(bool),
+    Password(Option<Password>),
+    InRoles(Vec<String>),
+    /// A setting for its sessions to start with.
+    Set(Assignment),
+    ResetAll,
+}
+
+/// Does not show itself when printed.
+#[derive(Clone)]
+pub struct Password(pub String);
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Password(..)")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Securables {
+    Relations(Vec<Vec<String>>),
+    RelationsIn(Vec<String>),
+    Schemas(Vec<String>),
+    Databases(Vec<String>),
+}
+
+pub(super) fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
+    Ok(Some(if parser.eat("create role") || parser.eat("create group") {
+        role(parser, Vec::new(), |name, options| Access::CreateRole { name, options })?
+    } else if parser.eat("create user") {
+        let login = vec![RoleOption::Login(true)];
+        role(parser, login, |name, options| Access::CreateRole { name, options })?
+    } else if parser.eat("alter role") || parser.eat("alter user") {
+        role(parser, Vec::new(), |name, options| Access::AlterRole { name, options })?
+    } else if parser.eat("drop role") || parser.eat("drop user") || parser.eat("drop group") {
+        let if_exists = parser.eat("if exists");
+        Command::Access(Access::DropRoles { names: names(parser)?, if_exists })
+    } else if parser.eat("grant") {
+        grant(parser, true)?
+    } else if parser.eat("revoke") {
+        grant(parser, false)?
+    } else if parser.sees("alter default privileges") {
+        unsupported(parser, "ALTER DEFAULT PRIVILEGES (grant the role pg_read_all_data instead)")
+    } else {
+        return Ok(None);
+    }))
+}
+
+fn names(parser: &mut Parser) -> Parsed<Vec<String>> {
+    parser.parse_comma_separated(Words::name)
+}
+
+/// Never quotes what it cannot read, which could be a password.
+fn role(
+    parser: &mut Parser,
+    mut options: Vec<RoleOption>,
+    statement: fn(String, Vec<RoleOption>) -> Access,
+) -> Parsed<Command> {
+    const TRUE_OF_EVERY_ROLE: [&str; 5] =
+        ["inherit", "nocreatedb", "nocreaterole", "noreplication", "nobypassrls"];
+    let name = parser.name()?;
+    parser.eat("with");
+    while !parser.at_end() {
+        if TRUE_OF_EVERY_ROLE.iter().any(|word| parser.eat(word)) {
+            continue;
+        }
+        let no_limit = [Token::Minus, Token::Number("1".into(), false)];
+        if parser.eat("connection limit") && parser.consume_tokens(&no_limit) {
+            continue;
+        }
+        match role_option(parser)? {
+            Some(option) => options.push(option),
+            None => {
+                let what =
+                    "a role option other than LOGIN, SUPERUSER, PASSWORD 'text', IN ROLE or SET";
+                return Ok(unsupported(parser, what));
+            }
+        }
+    }
+    Ok(Command::Access(statement(name, options)))
+}
+
+fn role_option(parser: &mut Parser) -> Parsed<Option<RoleOption>> {
+    let flags = [
+        ("login", RoleOption::Login(true)),
+        ("nologin", RoleOption::Login(false)),
+        ("superuser", RoleOption::Superuser(true)),
+        ("nosuperuser", RoleOption::Superuser(false)),
+        ("password null", RoleOption::Password(None)),
+    ];
+    Ok(if let Some((_, option)) = flags.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
+        Some(option)
+    } else if parser.eat("password") || parser.eat("encrypted password") {
+        parser.string().map(|text| RoleOption::Password(Some(Password(text))))
+    } else if parser.eat("in role") || parser.eat("in group") {
+        Some(RoleOption::InRoles(names(parser)?))
+    } else if parser.eat("set") {
+        Some(RoleOption::Set(assignment(parser)?))
+    } else if parser.eat("reset") {
+        let default = |setting| RoleOption::Set(Assignment { setting, values: Vec::new() });
+        Some(setting_or_all(parser)?.map_or(RoleOption::ResetAll, default))
+    } else {
+        None
+    })
+}
+
+fn grant(parser: &mut Parser, grant: bool) -> Parsed<Command> {
+    if parser.sees("grant option") || parser.sees("admin option") {
+        return Ok(unsupported(parser, "passing rights on"));
+    }
+    let all = parser.eat("all privileges") || parser.eat("all");
+    let granted = if all { Vec::new() } else { names(parser)? };
+    if parser.peek_token_ref().token == Token::LParen {
+        return Ok(unsupported(parser, "a privilege on single columns"));
+    }
+    let on = match all || parser.sees("on") {
+        true => match securables(parser)? {
+            None => {
+                return Ok(unsupported(
+                    parser,
+                    "a privilege on anything but tables, views and schemas",
+                ));
+            }
+            on => on,
+        },
+        false => None,
+    };
+    parser.require(if grant { "to" } else { "from" })?;
+    let roles = names(parser)?;
+    if parser.sees("with") {
+        return Ok(unsupported(parser, "passing rights on"));
+    }
+    let _ = parser.eat("cascade") || parser.eat("restrict");
+    Ok(Command::Access(match on {
+        Some(on) => Access::Privileges { grant, privileges: granted, on, roles },
+        None => Access::Membership { grant, groups: granted, members: roles },
+    }))
+}
+
+fn securables(parser: &mut Parser) -> Parsed<Option<Securables>> {
+    parser.require("on")?;
+    let others = ["all", "function", "procedure", "routine", "sequence", "type", "language"];
+    Ok(Some(if parser.eat("all tables in schema") {
+        Securables::RelationsIn(names(parser)?)
+    } else if parser.eat("schema") {
+        Securables::Schemas(names(parser)?)
+    } else if parser.eat("database") {
+        Securables::Databases(names(parser)?)
+    } else if others.iter().any(|kind| parser.sees(kind)) {
+        return Ok(None);
+    } else {
+        parser.eat("table");
+        Securables::Relations(parser.parse_comma_separated(Words::dotted_name)?)
+    }))
+}

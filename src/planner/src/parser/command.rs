@@ -1,0 +1,365 @@
+//! The statements that steer a session: settings, transactions, comments and access.
+//!
+//! sqlparser reads only some of PostgreSQL's spellings of these, so they are parsed here.
+
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use skein_base::error::Result;
+
+use super::StatementKind;
+use super::access::{self, Access};
+use super::words::{Parsed, Words};
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    /// `SET` in all its forms. Transaction modes are settings too.
+    Set {
+        assignments: Vec<Assignment>,
+        local: bool,
+    },
+    /// `None` stands for `ALL`.
+    Reset(Option<String>),
+    /// `None` stands for `ALL`.
+    Show(Option<String>),
+    DiscardAll,
+    /// `REFRESH MATERIALIZED VIEW`.
+    Refresh(Vec<String>),
+    /// No table stands for all.
+    Vacuum {
+        full: bool,
+        tables: Vec<Vec<String>>,
+    },
+    /// Gives up something that skein never holds, such as a notification channel.
+    Nothing {
+        tag: &'static str,
+    },
+    Transaction(TransactionCommand),
+    Comment {
+        target: CommentTarget,
+        name: Vec<String>,
+        text: Option<String>,
+    },
+    Access(Access),
+    AlterTable(super::AlterTable),
+    Copy(Box<super::FileCopy>),
+    /// Valid in PostgreSQL but not built, by name.
+    Unsupported(&'static str),
+}
+
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub setting: String,
+    /// Empty for `DEFAULT`.
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum TransactionCommand {
+    Begin {
+        modes: Vec<Assignment>,
+        tag: &'static str,
+    },
+    /// With `chain`, another transaction of the same modes follows.
+    End {
+        commit: bool,
+        chain: bool,
+    },
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommentTarget {
+    Schema,
+    Table,
+    View,
+    MaterializedView,
+    Column,
+    Function,
+    Role,
+}
+
+/// Statements of PostgreSQL's that sqlparser would take for syntax errors.
+const UNREAD: [&str; 17] = [
+    "ALTER DATABASE",
+    "ALTER EXTENSION",
+    "ALTER MATERIALIZED VIEW",
+    "ALTER SEQUENCE",
+    "ALTER SYSTEM",
+    "CHECKPOINT",
+    "CLUSTER",
+    "CREATE AGGREGATE",
+    "CREATE FOREIGN",
+    "CREATE OR REPLACE PROCEDURE",
+    "CREATE PROCEDURE",
+    "CREATE RULE",
+    "CREATE UNLOGGED",
+    "DO",
+    "DROP OWNED",
+    "REASSIGN OWNED",
+    "REINDEX",
+];
+
+pub(super) fn command(parser: &mut Parser) -> Result<Option<StatementKind>> {
+    Ok(parse(parser)?.map(StatementKind::Command))
+}
+
+fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
+    Ok(Some(if parser.eat("set") {
+        set(parser)?
+    } else if parser.eat("reset") {
+        Command::Reset(setting_or_all(parser)?)
+    } else if parser.eat("show") {
+        Command::Show(setting_or_all(parser)?)
+    } else if parser.eat("discard") {
+        discard(parser)?
+    } else if parser.eat("vacuum") {
+        vacuum(parser)?
+    } else if parser.eat("unlisten") {
+        if !parser.consume_token(&Token::Mul) {
+            parser.name()?;
+        }
+        Command::Nothing { tag: "UNLISTEN" }
+    } else if parser.eat("comment on") {
+        comment(parser)?
+    } else if parser.eat("refresh materialized view") {
+        parser.eat("concurrently");
+        let name = parser.dotted_name()?;
+        parser.eat("with data");
+        Command::Refresh(name)
+    } else if let Some(kind) = UNREAD.into_iter().find(|kind| parser.sees(kind)) {
+        unsupported(parser, kind)
+    } else {
+        return match transaction(parser)? {
+            None => access::parse(parser),
+            command => Ok(command),
+        };
+    }))
+}
+
+/// Skips the rest of a statement that will be refused.
+pub(super) fn unsupported(parser: &mut Parser, what: &'static str) -> Command {
+    while !parser.at_end() {
+        parser.advance_token();
+    }
+    Command::Unsupported(what)
+}
+
+fn set(parser: &mut Parser) -> Parsed<Command> {
+    if parser.eat("session characteristics as transaction") {
+        return Ok(Command::Set { assignments: modes(parser, "default_")?, local: false });
+    }
+    let local = parser.eat("local");
+    if !local && !parser.sees("session authorization") {
+        parser.eat("session");
+    }
+    if parser.sees("transaction snapshot") {
+        return Ok(unsupported(parser, "SET TRANSACTION SNAPSHOT"));
+    }
+    if parser.eat("transaction") {
+        return Ok(Command::Set { assignments: modes(parser, "")?, local: true });
+    }
+    if parser.sees("constraints") {
+        return Ok(unsupported(parser, "SET CONSTRAINTS"));
+    }
+    Ok(Command::Set { assignments: vec![assignment(parser)?], local })
+}
+
+/// `name {TO | =} value, ...`, or one of the settings that have words of their own.
+pub(super) fn assignment(parser: &mut Parser) -> Parsed<Assignment> {
+    let worded = worded_setting(parser);
+    let setting = match worded {
+        Some(setting) => setting.to_owned(),
+        None => parser.dotted_name()?.join("."),
+    };
+    let linked = parser.eat("to") || parser.consume_token(&Token::Eq);
+    if !linked && worded.is_none() {
+        return parser.unexpected("TO or =");
+    }
+    let is_zone = worded == Some("timezone");
+    let values = if parser.eat("default") || (is_zone && parser.eat("local")) {
+        Vec::new()
+    } else if is_zone && parser.eat("interval") {
+        let offset = value(parser)?;
+        let _ = parser.eat("hour to minute") || parser.eat("hour");
+        vec![format!("interval {offset}")]
+    } else {
+        parser.parse_comma_separated(value)?
+    };
+    Ok(Assignment { setting, values })
+}
+
+fn worded_setting(parser: &mut Parser) -> Option<&'static str> {
+    if parser.peek_nth_token_ref(1).token == Token::Period {
+        return None;
+    }
+    let settings = [
+        ("time zone", "timezone"),
+        ("transaction isolation level", "transaction_isolation"),
+        ("session authorization", "session_authorization"),
+        ("names", "client_encoding"),
+        ("schema", "search_path"),
+        ("role", "role"),
+    ];
+    settings.into_iter().find(|(phrase, _)| parser.eat(phrase)).map(|(_, setting)| setting)
+}
+
+fn value(parser: &mut Parser) -> Parsed<String> {
+    if let Some(text) = parser.string() {
+        return Ok(text);
+    }
+    let sign = if parser.consume_token(&Token::Minus) { "-" } else { "" };
+    let _ = parser.consume_token(&Token::Plus);
+    match parser.peek_token().token {
+        Token::Number(digits, _) => {
+            parser.advance_token();
+            Ok(format!("{sign}{digits}"))
+        }
+        Token::Word(word) if word.value.is_empty() => {
+            parser.advance_token();
+            Ok(String::new())
+        }
+        _ if sign.is_empty() => parser.name(),
+        _ => parser.unexpected("a number"),
+    }
+}
+
+pub(super) fn setting_or_all(parser: &mut Parser) -> Parsed<Option<String>> {
+    if parser.eat("all") {
+        return Ok(None);
+    }
+    Ok(Some(match worded_setting(parser) {
+        Some(setting) => setting.to_owned(),
+        None => parser.dotted_name()?.join("."),
+    }))
+}
+
+fn discard(parser: &mut Parser) -> Parsed<Command> {
+    let tag = match parser.name()?.as_str() {
+        "all" => return Ok(Command::DiscardAll),
+        "plans" => "DISCARD PLANS",
+        "sequences" => "DISCARD SEQUENCES",
+        "temp" | "temporary" => "DISCARD TEMP",
+        _ => {
+            parser.prev_token();
+            return parser.unexpected("ALL, PLANS, SEQUENCES or TEMP");
+        }
+    };
+    Ok(Command::Nothing { tag })
+}
+
+/// Statistics are always current and rows never freeze, so of the options only `FULL` matters.
+fn vacuum(parser: &mut Parser) -> Parsed<Command> {
+    const OPTIONS: [&str; 6] = ["full", "freeze", "verbose", "analyze", "analyse", "skip_locked"];
+    let mut full = false;
+    let bracketed = parser.consume_token(&Token::LParen);
+    while let Some(option) = OPTIONS.into_iter().find(|option| parser.eat(option)) {
+        let mut eat_any = |words: [&str; 2]| bracketed && words.iter().any(|word| parser.eat(word));
+        let is_on = eat_any(["true", "on"]) || !eat_any(["false", "off"]);
+        full |= option == "full" && is_on;
+        if bracketed && !parser.consume_token(&Token::Comma) {
+            break;
+        }
+    }
+    if bracketed {
+        parser.expect_token(&Token::RParen)?;
+    }
+    let tables = match parser.at_end() {
+        true => Vec::new(),
+        false => parser.parse_comma_separated(Words::dotted_name)?,
+    };
+    Ok(Command::Vacuum { full, tables })
+}
+
+fn transaction(parser: &mut Parser) -> Parsed<Option<Command>> {
+    use TransactionCommand::{Begin, End, Release, RollbackTo, Savepoint};
+    let mut opens_with = |word| {
+        let seen = parser.eat(word);
+        let _ = seen && (parser.eat("work") || parser.eat("transaction"));
+        seen
+    };
+    let command = if opens_with("begin") {
+        Begin { modes: modes(parser, "")?, tag: "BEGIN" }
+    } else if opens_with("commit") || opens_with("end") {
+        End { commit: true, chain: chains(parser) }
+    } else if opens_with("rollback") || opens_with("abort") {
+        if parser.eat("to") {
+            RollbackTo(savepoint(parser)?)
+        } else {
+            End { commit: false, chain: chains(parser) }
+        }
+    } else if parser.eat("start transaction") {
+        Begin { modes: modes(parser, "")?, tag: "START TRANSACTION" }
+    } else if parser.eat("savepoint") {
+        Savepoint(parser.name()?)
+    } else if parser.eat("release") {
+        Release(savepoint(parser)?)
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(if parser.sees("prepared") {
+        unsupported(parser, "two-phase commit")
+    } else {
+        Command::Transaction(command)
+    }))
+}
+
+fn chains(parser: &mut Parser) -> bool {
+    !parser.eat("and no chain") && parser.eat("and chain")
+}
+
+fn savepoint(parser: &mut Parser) -> Parsed<String> {
+    if parser.eat("savepoint") && parser.at_end() { Ok("savepoint".into()) } else { parser.name() }
+}
+
+/// Transaction modes, as assignments to the settings whose names start with `prefix`.
+fn modes(parser: &mut Parser, prefix: &str) -> Parsed<Vec<Assignment>> {
+    const MODES: [(&str, &str, &str); 8] = [
+        ("isolation level read committed", "isolation", "read committed"),
+        ("isolation level read uncommitted", "isolation", "read uncommitted"),
+        ("isolation level repeatable read", "isolation", "repeatable read"),
+        ("isolation level serializable", "isolation", "serializable"),
+        ("read only", "read_only", "on"),
+        ("read write", "read_only", "off"),
+        ("deferrable", "deferrable", "on"),
+        ("not deferrable", "deferrable", "off"),
+    ];
+    let mut modes = Vec::new();
+    while !parser.at_end() {
+        let Some((_, mode, value)) = MODES.into_iter().find(|(phrase, ..)| parser.eat(phrase))
+        else {
+            return parser.unexpected("a transaction mode");
+        };
+        let setting = format!("{prefix}transaction_{mode}");
+        modes.push(Assignment { setting, values: vec![value.to_owned()] });
+        let _ = parser.consume_token(&Token::Comma);
+    }
+    Ok(modes)
+}
+
+fn comment(parser: &mut Parser) -> Parsed<Command> {
+    let targets = [
+        ("schema", CommentTarget::Schema),
+        ("table", CommentTarget::Table),
+        ("view", CommentTarget::View),
+        ("materialized view", CommentTarget::MaterializedView),
+        ("column", CommentTarget::Column),
+        ("function", CommentTarget::Function),
+        ("role", CommentTarget::Role),
+    ];
+    let Some((_, target)) = targets.into_iter().find(|(phrase, _)| parser.eat(phrase)) else {
+        return Ok(unsupported(parser, "COMMENT ON this kind of object"));
+    };
+    let name = parser.dotted_name()?;
+    // Functions are not overloaded, so the argument types add nothing.
+    while target == CommentTarget::Function && !parser.sees("is") && !parser.at_end() {
+        parser.advance_token();
+    }
+    parser.require("is")?;
+    let text = parser.string();
+    if text.is_none() {
+        parser.require("null")?;
+    }
+    Ok(Command::Comment { target, name, text: text.filter(|text| !text.is_empty()) })
+}

@@ -1,0 +1,67 @@
+//! `COPY`, through the connection or to and from the server's files.
+
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use skein_base::copy::CopySettings;
+use skein_base::error::{Result, bail};
+
+use super::client::{ClientCommand, bracketed, query};
+use super::copy_options::copy_settings;
+use super::words::Words;
+use super::{Command, StatementKind, identifier, qualified_name};
+
+#[derive(Clone, Debug)]
+pub struct FileCopy {
+    pub rows: Copied,
+    pub path: String,
+    /// What these mean depends on the file's name.
+    pub settings: CopySettings,
+}
+
+#[derive(Clone, Debug)]
+pub enum Copied {
+    Into { table: ast::ObjectName, columns: Vec<ast::Ident> },
+    OutOf { table: Vec<String>, columns: Vec<String> },
+    Query(Box<ast::Query>),
+}
+
+pub(super) fn copy(parser: &mut Parser) -> Result<Option<StatementKind>> {
+    if !parser.eat("copy") {
+        return Ok(None);
+    }
+    let rows = copied(parser)?;
+    if parser.sees("program") {
+        bail!(InsufficientPrivilege, "permission denied: skein runs no programs");
+    }
+    if let Some(path) = parser.string() {
+        let copy = FileCopy { rows, path, settings: copy_settings(parser)? };
+        return Ok(Some(StatementKind::Command(Command::Copy(Box::new(copy)))));
+    }
+    let is_input = matches!(rows, Copied::Into { .. });
+    parser.require(if is_input { "stdin" } else { "stdout" })?;
+    let options = copy_settings(parser)?.into_options(is_input)?;
+    Ok(Some(StatementKind::Client(Box::new(match rows {
+        Copied::Into { table, columns } => ClientCommand::CopyFrom { table, columns, options },
+        Copied::OutOf { table, columns } => ClientCommand::CopyTableTo { table, columns, options },
+        Copied::Query(source) => ClientCommand::CopyTo { query: query(*source), options },
+    }))))
+}
+
+/// Reads up to and including `FROM` or `TO`.
+fn copied(parser: &mut Parser) -> Result<Copied> {
+    if parser.consume_token(&Token::LParen) {
+        let query = parser.parse_query()?;
+        parser.expect_token(&Token::RParen)?;
+        parser.require("to")?;
+        return Ok(Copied::Query(query));
+    }
+    let table = parser.parse_object_name(false)?;
+    let columns = bracketed(parser, |parser| Ok(parser.parse_identifier()?))?;
+    if parser.eat("from") {
+        return Ok(Copied::Into { table, columns });
+    }
+    parser.require("to")?;
+    let columns = columns.iter().map(identifier).collect();
+    Ok(Copied::OutOf { table: qualified_name(&table)?, columns })
+}

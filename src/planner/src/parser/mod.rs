@@ -1,0 +1,168 @@
+//! The one parser: sqlparser, with what it lacks of PostgreSQL's grammar added around it.
+//!
+//! Text is parsed once and never printed back: what must be stored is stored as it was typed.
+//! Parsing takes linear time, and a statement too deep to walk safely is refused before any tree
+//! is built.
+
+mod access;
+mod client;
+mod command;
+mod copy;
+mod copy_options;
+mod dialect;
+mod function;
+mod merge;
+mod names;
+mod table;
+mod tokens;
+mod words;
+
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use itertools::Itertools;
+use skein_base::error::{Result, bail, error};
+use skein_base::types::Column;
+
+pub use access::{Access, Password, RoleOption, Securables};
+pub use client::ClientCommand;
+pub use command::{Assignment, Command, CommentTarget, TransactionCommand};
+pub use copy::{Copied, FileCopy};
+pub use function::{FunctionDefinition, Returns};
+pub use merge::does_nothing;
+pub use names::{identifier, pg_type, qualified_name};
+pub use table::{AlterTable, Alteration};
+pub use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM, longest_text};
+
+use dialect::Postgres;
+use words::Words;
+
+/// How deeply brackets, calls and subqueries may nest.
+const MAX_NESTING: usize = 200;
+
+#[derive(Clone, Debug)]
+pub struct Statement {
+    /// As it was typed, without the semicolon.
+    pub text: String,
+    pub kind: StatementKind,
+}
+
+#[derive(Clone, Debug)]
+pub enum StatementKind {
+    Sql(Box<ast::Statement>),
+    CreateFunction(FunctionDefinition),
+    Command(Command),
+    Client(Box<ClientCommand>),
+}
+
+impl Statement {
+    /// The statement as sqlparser has it, unless it is one of our own forms.
+    pub fn sql(&self) -> Option<&ast::Statement> {
+        match &self.kind {
+            StatementKind::Sql(sql) => Some(sql),
+            _ => None,
+        }
+    }
+
+    /// A statement that stands inside this one, and is known by the same text.
+    pub fn with_kind(&self, kind: StatementKind) -> Self {
+        Self { text: self.text.clone(), kind }
+    }
+
+    /// The text for logs and system views, which must never hold a password.
+    pub fn loggable(&self) -> &str {
+        use ast::Statement::{Insert, Query};
+        match &self.kind {
+            StatementKind::Command(Command::Access(Access::CreateRole { .. })) => "CREATE ROLE ...",
+            StatementKind::Command(Command::Access(Access::AlterRole { .. })) => "ALTER ROLE ...",
+            StatementKind::Command(Command::Unsupported(what)) => what,
+            StatementKind::Sql(sql) if matches!(**sql, Query(_) | Insert(_)) => &self.text,
+            // `PREPARE` and `EXPLAIN` may wrap anything, and many refused statements take a password.
+            _ => up_to_password(&self.text),
+        }
+    }
+}
+
+fn up_to_password(text: &str) -> &str {
+    const WORD: &[u8] = b"password";
+    let found = text.as_bytes().windows(WORD.len()).position(|at| at.eq_ignore_ascii_case(WORD));
+    found.map_or(text, |at| &text[..at + WORD.len()])
+}
+
+/// A statement form of our own. It gives `None`, having read nothing, if the statement is another.
+type Form = fn(&mut Parser) -> Result<Option<StatementKind>>;
+
+const FORMS: &[Form] = &[
+    command::command,
+    client::client_command,
+    copy::copy,
+    function::create_function,
+    table::alter_table,
+    table::create_table_as,
+];
+
+/// Every statement of a string. Comments and empty statements give none.
+pub fn parse(sql: &str) -> Result<Vec<Statement>> {
+    tokens::statements(sql)?
+        .into_iter()
+        .map(|(text, tokens)| {
+            Ok(Statement { text: text.to_owned(), kind: parse_all(tokens, statement)? })
+        })
+        .collect()
+}
+
+pub fn parse_query(sql: &str) -> Result<ast::Query> {
+    parse_all(tokens::single(sql)?, |parser| Ok(*parser.parse_query()?))
+}
+
+pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
+    parse_all(tokens::single(sql)?, |parser| Ok(parser.parse_expr()?))
+}
+
+pub fn parse_type(sql: &str) -> Result<ast::DataType> {
+    parse_all(tokens::single(sql)?, |parser| Ok(parser.parse_data_type()?))
+}
+
+/// A list such as `id bigint, price numeric(9, 2)`.
+pub fn parse_columns(sql: &str) -> Result<Vec<Column>> {
+    parse_all(tokens::single(sql)?, |parser| {
+        let column = |parser: &mut Parser| Ok((parser.name()?, parser.parse_data_type()?));
+        let columns = parser.parse_comma_separated(column)?;
+        if let Some(name) = columns.iter().map(|(name, _)| name).duplicates().next() {
+            bail!(DuplicateColumn, "column \"{name}\" specified more than once");
+        }
+        columns.into_iter().map(|(name, ty)| Ok(Column { name, ty: pg_type(&ty)? })).collect()
+    })
+}
+
+fn statement(parser: &mut Parser) -> Result<StatementKind> {
+    for form in FORMS {
+        if let Some(kind) = form(parser)? {
+            return Ok(kind);
+        }
+    }
+    Ok(StatementKind::Sql(Box::new(with_inside_insert(parser.parse_statement()?))))
+}
+
+/// `WITH ... INSERT INTO t query`, which sqlparser takes for a query, as `INSERT INTO t WITH ... query`.
+fn with_inside_insert(mut statement: ast::Statement) -> ast::Statement {
+    if let ast::Statement::Query(query) = &mut statement
+        && let ast::SetExpr::Insert(ast::Statement::Insert(insert)) = &mut *query.body
+        && let Some(source) = insert.source.as_mut().filter(|source| source.with.is_none())
+    {
+        source.with = query.with.take();
+        return ast::Statement::Insert(insert.clone());
+    }
+    statement
+}
+
+fn parse_all<T>(tokens: Vec<TokenWithSpan>, rule: fn(&mut Parser) -> Result<T>) -> Result<T> {
+    let dialect = Postgres::for_tokens(tokens.len());
+    let mut parser =
+        Parser::new(&dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
+    let parsed = rule(&mut parser)?;
+    match &parser.peek_token_ref().token {
+        Token::EOF => Ok(parsed),
+        token => Err(error!(SyntaxError, "syntax error at or near \"{token}\"")),
+    }
+}

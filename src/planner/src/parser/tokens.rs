@@ -1,0 +1,295 @@
+//! From text to the tokens of each statement, bounded in depth and respelled for sqlparser.
+
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use skein_base::error::{Result, bail, error};
+use skein_base::memory;
+
+use super::merge;
+
+/// sqlparser lets the right side of these run on over AND and OR, so they become operators.
+pub const DISTINCT_FROM: &str = "IS DISTINCT FROM";
+pub const NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
+
+const MAX_BYTES: usize = 64 << 20;
+
+/// Nothing can stop parsing and planning for the memory that they take. So each byte of text, which
+/// may turn out to be a token, needs so much of the memory limit, and then each token so much.
+const MEMORY_PER_BYTE: usize = 100;
+const MEMORY_PER_TOKEN: usize = 1000;
+
+/// The most tokens that may stand on one path from a statement's root to a leaf.
+const MAX_DEPTH: usize = 8000;
+
+/// The most SQL text, in bytes, that is parsed at once or kept parsed by one connection.
+pub fn longest_text() -> usize {
+    MAX_BYTES.min(memory::limit() / MEMORY_PER_BYTE)
+}
+
+/// The text and tokens of each statement that has any.
+pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
+    if sql.len() > longest_text() {
+        bail!(
+            ProgramLimitExceeded,
+            "SQL text is longer than {} bytes (a hundredth of --memory-limit, and at most {} MiB)",
+            longest_text(),
+            MAX_BYTES >> 20
+        );
+    }
+    let mut tokens = Tokenizer::new(&PostgreSqlDialect {}, sql)
+        .tokenize_with_location()
+        .map_err(|cause| error!(SyntaxError, "syntax error: {cause}"))?;
+    tokens.retain(|t| !matches!(t.token, Token::Whitespace(_)));
+    let most = memory::limit() / MEMORY_PER_TOKEN;
+    if tokens.len() > most {
+        bail!(
+            ProgramLimitExceeded,
+            "SQL text has more than the {most} tokens that --memory-limit allows: send rows by COPY"
+        );
+    }
+    let mut tokens = tokens.into_iter();
+    let mut cursor = Cursor { sql, offset: 0, location: Location::new(1, 1) };
+    let mut statements = Vec::new();
+    while let Some(first) = tokens.find(|t| t.token != Token::SemiColon) {
+        let start = cursor.advance_to(first.span.start);
+        let mut statement = vec![first];
+        statement.extend(tokens.by_ref().take_while(|t| t.token != Token::SemiColon));
+        drop_data_clause(&mut statement);
+        let end = cursor.advance_to(statement[statement.len() - 1].span.end);
+        check_depth(&statement)?;
+        statements.push((&sql[start..end], respell(statement)?));
+    }
+    Ok(statements)
+}
+
+pub(super) fn single(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut statements = statements(sql)?;
+    if statements.len() > 1 {
+        bail!(SyntaxError, "syntax error at or near \";\"");
+    }
+    Ok(statements.pop().map(|(_, tokens)| tokens).unwrap_or_default())
+}
+
+/// Turns the tokenizer's lines and columns, in rising order, into byte offsets.
+struct Cursor<'a> {
+    sql: &'a str,
+    offset: usize,
+    location: Location,
+}
+
+impl Cursor<'_> {
+    fn advance_to(&mut self, target: Location) -> usize {
+        for ch in self.sql[self.offset..].chars() {
+            if self.location >= target {
+                break;
+            }
+            let Location { line, column } = self.location;
+            self.offset += ch.len_utf8();
+            self.location = if ch == '\n' {
+                Location::new(line + 1, 1)
+            } else {
+                Location::new(line, column + 1)
+            };
+        }
+        self.offset
+    }
+}
+
+pub(super) fn keyword(token: &TokenWithSpan) -> Keyword {
+    match &token.token {
+        Token::Word(word) => word.keyword,
+        _ => Keyword::NoKeyword,
+    }
+}
+
+/// A bracketed group, as far as it has been read.
+#[derive(Default)]
+struct Group {
+    /// Set operators, which chain across commas.
+    operators: usize,
+    /// Tokens since the last comma, and the deepest group among them.
+    run: usize,
+    inner: usize,
+    deepest: usize,
+}
+
+impl Group {
+    fn depth(&self) -> usize {
+        self.operators + self.deepest.max(self.run + self.inner)
+    }
+}
+
+/// sqlparser limits nesting, but builds `a + b + c + ...` in a loop, to any depth. Dropping such a
+/// tree would overflow the stack, so its depth is estimated from the tokens first.
+fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
+    let mut enclosing = Vec::new();
+    let mut group = Group::default();
+    let mut open_runs = 0;
+    for token in tokens {
+        match (&token.token, keyword(token)) {
+            (Token::LParen | Token::LBracket, _) | (_, Keyword::CASE) => {
+                group.run += 1;
+                open_runs += group.run;
+                enclosing.push(std::mem::take(&mut group));
+            }
+            (Token::RParen | Token::RBracket, _) | (_, Keyword::END) => {
+                let depth = group.depth();
+                group = enclosing.pop().unwrap_or(group);
+                open_runs = open_runs.saturating_sub(group.run);
+                group.inner = group.inner.max(depth);
+            }
+            (Token::Comma, _) | (_, Keyword::WHEN) => {
+                group.deepest = group.deepest.max(group.run + group.inner);
+                (group.run, group.inner) = (0, 0);
+            }
+            (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT) => {
+                group.operators += 4;
+            }
+            _ => group.run += 1,
+        }
+        if open_runs + group.depth() > MAX_DEPTH {
+            bail!(StatementTooComplex, "statement chains too many operators: use a list instead");
+        }
+    }
+    Ok(())
+}
+
+/// Replaces what sqlparser cannot read, or misreads, with an equal spelling that it can.
+fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+    use Keyword::*;
+    move_table_options(&mut tokens);
+    free_names(&mut tokens);
+    let mut respelled = Vec::with_capacity(tokens.len());
+    let mut rest = tokens.into_iter();
+    while let Some(token) = rest.as_slice().first() {
+        let ahead = rest.as_slice();
+        let words = std::array::from_fn(|i| ahead.get(i).map_or(NoKeyword, keyword));
+        let operator = |name: &str| vec![Token::CustomBinaryOperator(name.into())];
+        let (length, replacement) = match words {
+            [IS, DISTINCT, FROM, _] => (3, operator(DISTINCT_FROM)),
+            [IS, NOT, DISTINCT, FROM] => (4, operator(NOT_DISTINCT_FROM)),
+            [LIKE, ANY | ALL | SOME, ..] => (1, vec![Token::DoubleTilde]),
+            [ILIKE, ANY | ALL | SOME, ..] => (1, vec![Token::DoubleTildeAsterisk]),
+            [NOT, LIKE, ANY | ALL | SOME, _] => (2, vec![Token::ExclamationMarkDoubleTilde]),
+            [NOT, ILIKE, ANY | ALL | SOME, _] => {
+                (2, vec![Token::ExclamationMarkDoubleTildeAsterisk])
+            }
+            [BOTH | LEADING | TRAILING, FROM, ..] => (2, vec![token.token.clone()]),
+            [TABLE, ..] if respelled.is_empty() => {
+                (1, vec![Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")])
+            }
+            [BETWEEN, SYMMETRIC, ..] => {
+                bail!(FeatureNotSupported, "BETWEEN SYMMETRIC is not supported")
+            }
+            [FROM | JOIN | UPDATE | INTO, ONLY, ..] => (2, vec![token.token.clone()]),
+            [EXCLUDE, CURRENT | GROUP | TIES, ..] => {
+                bail!(FeatureNotSupported, "a frame cannot have EXCLUDE")
+            }
+            [COLLATE, ..] => (collation_length(ahead)?, vec![]),
+            _ if let Some(action) = merge::respell(&respelled, words) => action,
+            _ if let Some((length, text)) = continued_string(ahead) => {
+                (length, vec![Token::SingleQuotedString(text)])
+            }
+            _ if let Token::CustomBinaryOperator(op) = &token.token
+                && let Some(arrow @ ("->" | "->>")) = op.strip_suffix('-') =>
+            {
+                (1, [operator(arrow), vec![Token::Minus]].concat())
+            }
+            _ if is_word(token, "isnull") => {
+                (1, vec![Token::make_keyword("IS"), Token::make_keyword("NULL")])
+            }
+            _ => {
+                respelled.extend(rest.next());
+                continue;
+            }
+        };
+        let span = token.span;
+        respelled.extend(replacement.into_iter().map(|token| TokenWithSpan::new(token, span)));
+        rest.nth(length - 1);
+    }
+    Ok(respelled)
+}
+
+/// Words that are keywords only in other dialects are ordinary names, as in `WITH top AS ..`.
+fn free_names(tokens: &mut [TokenWithSpan]) {
+    use Keyword::*;
+    let mut is_in_query = false;
+    for token in tokens {
+        let Token::Word(word) = &mut token.token else { continue };
+        match word.keyword {
+            SELECT => is_in_query = true,
+            ANTI | ASOF | CONVERT | DISTRIBUTE | DIV | MEMBER | MINUS | PIVOT | PREWHERE
+            | QUALIFY | REGEXP | RLIKE | SAMPLE | SEMI | SETTINGS | SORT | STRUCT | TOP
+            | UNPIVOT | XOR => {
+                word.keyword = NoKeyword;
+            }
+            CLUSTER | CONNECT | GLOBAL | MATCH | OPEN | START | VIEW if is_in_query => {
+                word.keyword = NoKeyword;
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Quoted strings that only line breaks part are one string. Gives their number and their text.
+fn continued_string(tokens: &[TokenWithSpan]) -> Option<(usize, String)> {
+    fn text(token: &TokenWithSpan) -> Option<&str> {
+        if let Token::SingleQuotedString(text) = &token.token { Some(text) } else { None }
+    }
+    let continues = |pair: &&[TokenWithSpan]| {
+        pair[0].span.end.line < pair[1].span.start.line && pair.iter().all(|t| text(t).is_some())
+    };
+    let length = 1 + tokens.windows(2).take_while(continues).count();
+    (length > 1).then(|| (length, tokens[..length].iter().filter_map(text).collect()))
+}
+
+/// A materialized view is always current, so `WITH [NO] DATA` says nothing.
+fn drop_data_clause(tokens: &mut Vec<TokenWithSpan>) {
+    use Keyword::{CREATE, DATA, MATERIALIZED, NO, WITH};
+    if tokens.iter().take(2).map(keyword).eq([CREATE, MATERIALIZED]) {
+        match tokens.iter().rev().take(3).map(keyword).collect::<Vec<_>>()[..] {
+            [DATA, NO, WITH] => tokens.truncate(tokens.len() - 3),
+            [DATA, WITH, _] => tokens.truncate(tokens.len() - 2),
+            _ => {}
+        }
+    }
+}
+
+fn is_word(token: &TokenWithSpan, text: &str) -> bool {
+    let Token::Word(word) = &token.token else { return false };
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text)
+}
+
+/// The length of a COLLATE clause that asks for the one order that text has, and so says nothing.
+fn collation_length(tokens: &[TokenWithSpan]) -> Result<usize> {
+    let length = if tokens.get(2).is_some_and(|t| t.token == Token::Period) { 4 } else { 2 };
+    let Some(Token::Word(name)) = tokens.get(length - 1).map(|t| &t.token) else {
+        bail!(SyntaxError, "syntax error at or near \"COLLATE\"");
+    };
+    match name.value.to_ascii_lowercase().as_str() {
+        "default" | "c" | "posix" | "ucs_basic" | "c.utf8" | "c.utf-8" => Ok(length),
+        _ => {
+            bail!(FeatureNotSupported, "collation {name} is not supported: text sorts by its bytes")
+        }
+    }
+}
+
+/// PostgreSQL has `PARTITION BY RANGE (..) WITH (..)`; sqlparser wants the two the other way round.
+fn move_table_options(tokens: &mut [TokenWithSpan]) -> Option<()> {
+    let head: Vec<_> = tokens.iter().take(4).map(keyword).collect();
+    if head[0] != Keyword::CREATE || !head.contains(&Keyword::TABLE) {
+        return None;
+    }
+    let close = |from| Some(from + tokens[from..].iter().position(|t| t.token == Token::RParen)?);
+    let start = tokens.windows(4).position(|w| {
+        [keyword(&w[0]), keyword(&w[1])] == [Keyword::PARTITION, Keyword::BY]
+            && w[3].token == Token::LParen
+    })?;
+    let options = close(start)? + 1;
+    if keyword(tokens.get(options)?) == Keyword::WITH {
+        let end = close(options)?;
+        tokens[start..=end].rotate_left(options - start);
+    }
+    Some(())
+}

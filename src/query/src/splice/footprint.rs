@@ -1,0 +1,59 @@
+//! Which segments a statement's answer rests on.
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::LogicalPlan;
+use skein_base::error::Result;
+use skein_catalog::{SegmentId, Snapshot, TableId};
+use skein_storage::scan::{Filter, SegmentTable};
+
+use super::Materialized;
+
+/// A write outside it, such as to a day that the statement prunes, leaves the answer standing.
+#[derive(Default)]
+pub struct Footprint(Vec<Read>);
+
+struct Read {
+    table: TableId,
+    /// Spares looking at the segments while the table has not changed at all.
+    data_id: u64,
+    filter: Filter,
+    segments: Vec<SegmentId>,
+}
+
+impl Footprint {
+    /// Adds what an optimised plan reads.
+    pub(super) fn add(&mut self, plan: &LogicalPlan) -> Result<()> {
+        plan.apply_with_subqueries(|node| {
+            let LogicalPlan::TableScan(scan) = node else { return Ok(TreeNodeRecursion::Continue) };
+            if let Some(view) = Materialized::of(scan) {
+                self.add(&view.body)?;
+            } else if let Some(SegmentTable { table, .. }) = SegmentTable::of(scan) {
+                let filter = Filter::new(&table.def, scan.filters.iter().cloned());
+                let segments = filter.segments(table).map(|segment| segment.id).collect();
+                self.0.push(Read {
+                    table: table.def.id,
+                    data_id: table.data_id(),
+                    filter,
+                    segments,
+                });
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(())
+    }
+
+    /// Whether the statement would read the very same segments in `snapshot`.
+    pub fn is_unchanged_in(&self, snapshot: &Snapshot) -> bool {
+        self.0.iter().all(|read| {
+            snapshot.table_by_id(read.table).is_some_and(|table| {
+                table.data_id() == read.data_id
+                    || read.filter.segments(table).map(|segment| &segment.id).eq(&read.segments)
+            })
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        let read = |read: &Read| size_of_val(read.segments.as_slice()) + read.filter.bytes();
+        self.0.iter().map(read).sum()
+    }
+}

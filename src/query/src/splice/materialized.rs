@@ -1,0 +1,161 @@
+//! A materialized view: a query whose aggregates over tables are [`Rollup`]s.
+//!
+//! It holds no rows. Like any query it reads one snapshot's segments, and so is always current; it
+//! only finds their states on the store. Its body is optimised alone, which makes its fragments the
+//! same in every statement.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::{Result as PlanResult, internal_datafusion_err};
+use datafusion::datasource::{DefaultTableSource, TableType};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{
+    Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan,
+    Volatility, ident,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use skein_base::error::{Result, bail};
+use skein_storage::scan::{SegmentTable, pushed_down};
+
+use super::Options;
+use super::fragment::is_mergeable;
+use super::rollup::Rollup;
+
+#[derive(Debug)]
+pub struct Materialized {
+    /// Its columns have distinct names.
+    pub body: LogicalPlan,
+    /// All the SQL that `body` was planned from, and the settings that it was read under.
+    pub definition: String,
+    pub volatility: Volatility,
+    pub use_cache: bool,
+}
+
+impl Materialized {
+    /// The view that a scan reads, if it is one of these.
+    pub fn of(scan: &TableScan) -> Option<&Self> {
+        scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
+    }
+
+    /// Its rollups, or the reason why they do not spare it every raw row.
+    pub fn rollups(&self, state: &SessionState) -> Result<Vec<Arc<Rollup>>> {
+        let (rest, rollups) = self.rolled_up(state)?;
+        let reason = match self.volatility {
+            Volatility::Immutable => obstacle(&rest),
+            _ => Some("it reads the clock, the session, a file or a random value"),
+        };
+        match reason.or(rollups.is_empty().then_some("it aggregates no table")) {
+            Some(reason) => bail!(FeatureNotSupported, "the view cannot be materialized: {reason}"),
+            None => Ok(rollups),
+        }
+    }
+
+    fn rolled_up(&self, state: &SessionState) -> Result<(LogicalPlan, Vec<Arc<Rollup>>)> {
+        let mut rollups = Vec::new();
+        let plan = state.optimize(&self.body)?.transform_down_with_subqueries(|node| {
+            let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
+            // Aggregates that print alike can differ, as in a time zone: their places tell them apart.
+            let definition = format!("{} {}", rollups.len(), self.definition);
+            Ok(match Rollup::new(aggregate, &definition)? {
+                Some(rollup) => Transformed::new(
+                    rollups.push_mut(rollup).plan()?,
+                    true,
+                    TreeNodeRecursion::Jump,
+                ),
+                None => Transformed::no(node),
+            })
+        })?;
+        Ok((plan.data, rollups))
+    }
+}
+
+/// Why a plan still reads raw rows, as told by the operator nearest to them.
+fn obstacle(plan: &LogicalPlan) -> Option<&'static str> {
+    let mut reason = None;
+    let mut reads_rows = false;
+    let _never_fails = plan.clone().transform_up_with_subqueries(|node| {
+        reason = match &node {
+            LogicalPlan::TableScan(scan) => {
+                reads_rows |= SegmentTable::of(scan).is_some();
+                None
+            }
+            _ if !reads_rows => None,
+            LogicalPlan::Aggregate(aggregate) => Some(unmergeable(aggregate)),
+            LogicalPlan::Join(_) | LogicalPlan::Subquery(_) => Some(
+                "it joins a table's rows, or filters them by a subquery; aggregate each table \
+                 first, and join in a plain view",
+            ),
+            LogicalPlan::Window(_) => Some("it has a window function over a table's rows"),
+            LogicalPlan::Union(_) => Some("it has a UNION of rows; aggregate each side"),
+            LogicalPlan::Unnest(_) => Some("it has a function that returns a set"),
+            _ => None,
+        };
+        let next =
+            if reason.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue };
+        Ok(Transformed::new(node, false, next))
+    });
+    reason.or(reads_rows.then_some("it gives a table's rows without an aggregate"))
+}
+
+fn unmergeable(aggregate: &Aggregate) -> &'static str {
+    if aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
+        "it has grouping sets; put ROLLUP or CUBE in a plain view over it"
+    } else if aggregate.aggr_expr.iter().all(|measure| is_mergeable(&measure.clone().unalias())) {
+        "only filters and expressions may stand between a table and its aggregate"
+    } else {
+        "an aggregate collects rows or depends on their order, as string_agg and percentiles do"
+    }
+}
+
+#[async_trait]
+impl TableProvider for Materialized {
+    fn schema(&self) -> SchemaRef {
+        // The optimiser may come to another view of what can be NULL.
+        let fields = self.body.schema().fields().iter();
+        let fields: Fields =
+            fields.map(|field| field.as_ref().clone().with_nullable(true)).collect();
+        Arc::new(Schema::new(fields))
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
+        Ok(pushed_down(filters, |_| true))
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let state = state.as_any().downcast_ref::<SessionState>();
+        let state = state.ok_or_else(|| internal_datafusion_err!("a session of another kind"))?;
+        // A function that the view calls may have been replaced by one that reads the clock.
+        let reads_clock = self.volatility != Volatility::Immutable;
+        let mut plan = LogicalPlanBuilder::from(match self.use_cache && !reads_clock {
+            true => self.rolled_up(state)?.0,
+            false => self.body.clone(),
+        });
+        if let Some(condition) = conjunction(filters.iter().cloned()) {
+            plan = plan.filter(condition)?;
+        }
+        if let Some(positions) = projection {
+            let schema = self.schema();
+            plan = plan.project(positions.iter().map(|&at| ident(schema.field(at).name())))?;
+        }
+        let options = Options { use_cache: self.use_cache, reads_clock, run_subqueries: false };
+        Ok(Box::pin(super::plan(plan.build()?, state, options)).await?.plan)
+    }
+}

@@ -1,0 +1,141 @@
+//! The splice cache: an aggregate is computed slice by slice, and the slices' states are kept.
+//!
+//! ```text
+//! Aggregate: GROUP BY page, count(*)          AggregateExec: mode=Final
+//!   Filter: ts >= '08-14 09:51'         =>      SpliceExec: 08-14 09:51 to 10:00   computed
+//!     TableScan: hits                                       08-14 10:00 to 12:00   cached
+//!                                                           08-14 from 12:00       cached
+//!                                                           08-15 to 08-19         cached as a run
+//!                                                           08-20, each segment    cached or new
+//! ```
+//!
+//! A [`fragment`] is what is computed, a [`slice`] the rows that it is computed over, and the two
+//! together are the key of the result. Segments never change, so no result is ever stale: new rows
+//! are new segments, and those are new keys.
+//!
+//! A [`materialized`] view is the same, with its slices' states also kept on a [`shelf`] in the store.
+//!
+//! Joins and whatever else a fragment cannot hold run above it, in DataFusion, every time.
+
+mod exec;
+mod footprint;
+mod fragment;
+mod key;
+mod materialized;
+mod program;
+mod recipe;
+mod rollup;
+mod seams;
+pub mod shelf;
+mod slice;
+mod subqueries;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use serde::{Deserialize, Serialize};
+use skein_base::error::Result;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+
+pub use exec::Splice;
+pub use footprint::Footprint;
+pub use materialized::Materialized;
+pub use recipe::Recipe;
+pub use rollup::Rollup;
+pub use slice::Slice;
+
+use fragment::Fragment;
+
+/// A plan with more expressions than this takes long enough that a client may want to stop it.
+const QUICK_TO_PLAN: usize = 2000;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Options {
+    /// Whether results are looked up and stored.
+    pub use_cache: bool,
+    /// Whether the clock is among the plan's literals. What depends on it is not worth storing.
+    pub reads_clock: bool,
+    /// Whether small subqueries may be run while planning. Plain `EXPLAIN` runs nothing.
+    pub run_subqueries: bool,
+}
+
+impl Options {
+    /// For the aggregates of a materialized view.
+    const STORED: Self = Self { use_cache: true, reads_clock: false, run_subqueries: false };
+}
+
+pub struct Spliced {
+    pub plan: Arc<dyn ExecutionPlan>,
+    /// The subqueries that have been run, and whose results are literals in `plan`.
+    pub subqueries: Vec<Arc<dyn ExecutionPlan>>,
+    pub footprint: Footprint,
+}
+
+/// Optimises a query, splices its aggregates and makes it physical.
+pub async fn plan(query: LogicalPlan, state: &SessionState, options: Options) -> Result<Spliced> {
+    let mut planner =
+        Planner { state, options, subqueries: Vec::new(), footprint: Footprint::default() };
+    let plan = planner.plan(query).await?;
+    Ok(Spliced { plan, subqueries: planner.subqueries, footprint: planner.footprint })
+}
+
+struct Planner<'a> {
+    state: &'a SessionState,
+    options: Options,
+    subqueries: Vec<Arc<dyn ExecutionPlan>>,
+    footprint: Footprint,
+}
+
+impl Planner<'_> {
+    async fn plan(&mut self, mut query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        if self.options.run_subqueries {
+            query = self.settle_subqueries(query).await?;
+        }
+        if !is_large(&query)? {
+            return self.optimize(query).await;
+        }
+        // DataFusion plans without a pause. On another thread, that keeps no cancel waiting.
+        let (state, options, runtime) = (self.state.clone(), self.options, Handle::current());
+        let footprint = std::mem::take(&mut self.footprint);
+        let apart = move || {
+            let mut planner = Planner { state: &state, options, subqueries: Vec::new(), footprint };
+            (runtime.block_on(planner.optimize(query)), planner.footprint)
+        };
+        let plan;
+        (plan, self.footprint) = spawn_blocking(apart).await?;
+        plan
+    }
+
+    async fn optimize(&mut self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        let optimized = self.state.optimize(&query)?;
+        self.footprint.add(&optimized)?;
+        let spliced = optimized.transform_down_with_subqueries(|node| {
+            let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
+            let Some(fragment) = Fragment::of(aggregate) else { return Ok(Transformed::no(node)) };
+            let spliced = exec::splice(fragment, aggregate, self.state, self.options)?;
+            Ok(Transformed::new(spliced, true, TreeNodeRecursion::Jump))
+        })?;
+        Ok(self.state.query_planner().create_physical_plan(&spliced.data, self.state).await?)
+    }
+}
+
+fn is_large(query: &LogicalPlan) -> Result<bool> {
+    let mut size = 0;
+    query.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            expr.apply(|_| {
+                size += 1;
+                Ok(if size > QUICK_TO_PLAN {
+                    TreeNodeRecursion::Stop
+                } else {
+                    TreeNodeRecursion::Continue
+                })
+            })
+        })
+    })?;
+    Ok(size > QUICK_TO_PLAN)
+}

@@ -1,0 +1,337 @@
+//! Computing one slice of a fragment.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, NullArray, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
+use datafusion::physical_expr::{PhysicalExprRef, create_physical_exprs};
+use itertools::Itertools;
+use skein_base::error::Result;
+use skein_base::types::{data_type, field};
+use skein_catalog::{ColumnDef, ColumnId, Segment, TableDef};
+use skein_storage::columnar::{
+    Aggregation, Column, Frame, Measure, Rows, Selection, Window, WindowOutput, arrange,
+};
+use skein_storage::scan::{Starts, TimeRange};
+
+use super::fragment::{Fragment, Grouping, MIDNIGHT, Operation, Regrouping};
+use super::seams::Pick;
+use super::slice::{Cut, Grain, Slice};
+
+/// With fewer chunks than this, a second core costs more in merging than it saves.
+const CHUNKS_PER_CORE: usize = 64;
+
+/// A fragment with its expressions made physical, once for all its slices.
+pub(super) struct Program {
+    pub(super) fragment: Fragment,
+    pub(super) columns: Vec<ColumnDef>,
+    /// Those that only a seam has to read.
+    unread: Vec<ColumnId>,
+    input: SchemaRef,
+    conditions: Vec<PhysicalExprRef>,
+    regroup: Option<Regroup>,
+    pub(super) aggregation: Aggregation,
+    /// What the aggregation reads.
+    pub(super) aggregated: SchemaRef,
+    /// What it yields: the keys, then each measure's state.
+    pub(super) states: SchemaRef,
+    /// The fields of the aggregate that it stands for.
+    pub(super) output: Fields,
+}
+
+struct Regroup {
+    operator: Operator,
+    schema: SchemaRef,
+    conditions: Vec<PhysicalExprRef>,
+}
+
+enum Operator {
+    Aggregate(Aggregation),
+    /// `is_stored_order` says that one segment's rows need no sorting.
+    Window {
+        window: Window,
+        order_by: Vec<usize>,
+        is_stored_order: bool,
+    },
+}
+
+impl Program {
+    pub(super) fn new(fragment: Fragment, output: &Fields, props: &ExecutionProps) -> Result<Self> {
+        let def = &fragment.source.table.def;
+        let columns = fragment.columns();
+        let input = input_schema(def, &columns);
+        let over_table = Compiler::new(&input, props)?;
+        let regroup = fragment
+            .steps
+            .regrouping
+            .as_ref()
+            .map(|step| over_table.regroup(step, fragment.is_in_stored_order()))
+            .transpose()?;
+
+        let aggregated = regroup.as_ref().map_or(&input, |regroup| &regroup.schema).clone();
+        let aggregation =
+            Compiler::new(&aggregated, props)?.aggregation(&fragment.steps.grouping, output)?;
+        let mut states = output[..aggregation.keys.len()].to_vec();
+        for measure in &aggregation.measures {
+            states.extend(measure.function.state_fields()?);
+        }
+        let conditions = over_table.exprs(&fragment.filter.conditions)?;
+        let unread = columns.iter().filter(|column| fragment.is_shown_by_layout(column));
+        Ok(Self {
+            unread: unread.map(|column| column.id).collect(),
+            states: Arc::new(Schema::new(states)),
+            output: output.clone(),
+            fragment,
+            columns,
+            input,
+            conditions,
+            regroup,
+            aggregation,
+            aggregated,
+        })
+    }
+
+    /// An aggregate that reads the time is taken to divide its states by it.
+    pub(super) fn grain(&self) -> Grain {
+        let time = self.fragment.source.table.def.partition_by;
+        let reads_time = self.columns.iter().any(|column| Some(column.id) == time);
+        if reads_time && matches!(self.fragment.cut, Cut::Anywhere) {
+            Grain::Fine
+        } else {
+            Grain::Coarse
+        }
+    }
+
+    /// The positions of the filter's conditions that some row of the slice may fail.
+    pub(super) fn undecided<'a>(&'a self, slice: &'a Slice) -> impl Iterator<Item = usize> + 'a {
+        let holds = |index| {
+            slice.parts.iter().all(|(segment, _)| self.fragment.filter.holds(index, segment))
+        };
+        (0..self.conditions.len()).filter(move |&index| !holds(index))
+    }
+
+    /// The slice's states, computed on up to `cores` cores.
+    pub(super) async fn run(
+        self: &Arc<Self>,
+        slice: &Slice,
+        cores: usize,
+    ) -> Result<Vec<RecordBatch>> {
+        let mut parts = Vec::new();
+        for (segment, pick) in &slice.parts {
+            parts.push(self.read(segment, pick, slice.range).await?);
+        }
+        if let Some(regroup) = &self.regroup {
+            let in_one_piece =
+                matches!(slice.parts[..], [(_, ref pick)] if !matches!(pick, Pick::Listed(_)));
+            let rows = match in_one_piece {
+                true => parts.swap_remove(0),
+                false => Selection::all(Selection::concat(&parts, self.input.clone())?),
+            };
+            return Ok(Vec::from_iter(
+                self.aggregate(&regroup.apply(rows, in_one_piece).await?).await?,
+            ));
+        }
+
+        let mut tasks = Vec::new();
+        for Selection { frame, chunks } in parts {
+            let share = chunks.len().div_ceil(cores).max(CHUNKS_PER_CORE);
+            for chunks in &chunks.into_iter().chunks(share) {
+                let (program, rows) =
+                    (self.clone(), Selection { frame: frame.clone(), chunks: chunks.collect() });
+                tasks.push(SpawnedTask::spawn(async move { program.aggregate(&rows).await }));
+            }
+        }
+        let mut states = Vec::new();
+        for task in tasks {
+            states.extend(task.await??);
+        }
+        Ok(states)
+    }
+
+    /// The rows of one segment that are in the slice and pass the filter.
+    async fn read(&self, segment: &Segment, pick: &Pick, range: TimeRange) -> Result<Selection> {
+        let Fragment { source, filter, cut, .. } = &self.fragment;
+        let (reader, def) = (&source.reader, &source.table.def);
+        let within = |rows| reader.restrict(def, segment, rows, range);
+        let mut rows = match cut {
+            Cut::BetweenClusters(time) => {
+                let starts = reader.starts(def, segment).await?;
+                let picked = pick.rows(&starts, reader.clusters(def, time, segment), range).await?;
+                let chunks = within(picked).await?;
+                match pick {
+                    Pick::Listed(_) => Selection::all(
+                        reader.excerpt(segment, &self.columns, Rows::concat(&chunks)).await?,
+                    ),
+                    _ => self.read_clusters(segment, &starts, chunks).await?,
+                }
+            }
+            _ => {
+                let frame = reader.frame(segment, &self.columns).await?;
+                Selection { chunks: within(Rows::chunks(0..frame.len).collect()).await?, frame }
+            }
+        };
+        rows.frame.columns.push(Column::constant(midnight(def, segment)?));
+        rows.frame.schema = self.input.clone();
+        for (index, condition) in self.conditions.iter().enumerate() {
+            if !filter.holds(index, segment) {
+                rows.filter(condition).await?;
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Whole clusters of one segment, with labels in place of the columns that need no reading.
+    /// A visitor's id costs more to decode than all else that counts visits.
+    async fn read_clusters(
+        &self,
+        segment: &Segment,
+        starts: &Starts,
+        chunks: Vec<Rows>,
+    ) -> Result<Selection> {
+        let source = &self.fragment.source;
+        let read = self.columns.iter().filter(|column| !self.unread.contains(&column.id));
+        let mut frame = source.reader.frame(segment, &read.cloned().collect_vec()).await?;
+        let span = chunks.first().zip(chunks.last());
+        let mut span = span.map(|(first, last)| first.span().start..last.span().end);
+        for (position, column) in self.columns.iter().enumerate() {
+            if self.unread.contains(&column.id) {
+                // One column of the key is enough to tell clusters apart.
+                let span = span.take_if(|_| source.table.def.cluster_by.contains(&column.id));
+                let blank = || Column::constant(Arc::new(NullArray::new(1)));
+                frame.columns.insert(position, span.map_or_else(blank, |span| starts.labels(span)));
+            }
+        }
+        Ok(Selection { frame, chunks })
+    }
+
+    async fn aggregate(&self, rows: &Selection) -> Result<Option<RecordBatch>> {
+        if rows.chunks.is_empty() {
+            return Ok(None);
+        }
+        let (columns, len) = self.aggregation.states(rows).await?;
+        Frame { schema: self.states.clone(), columns, len }.batch(&Rows::Range(0..len)).map(Some)
+    }
+}
+
+impl Regroup {
+    async fn apply(&self, mut rows: Selection, in_one_piece: bool) -> Result<Selection> {
+        if rows.chunks.is_empty() {
+            return Ok(rows);
+        }
+        let (columns, len) = match &self.operator {
+            Operator::Aggregate(aggregation) => aggregation.values(&rows).await?,
+            Operator::Window { window, order_by, is_stored_order } => {
+                if !(in_one_piece && *is_stored_order) {
+                    let frame = rows.frame.select(&Rows::concat(&rows.chunks))?;
+                    let columns =
+                        |at: &[usize]| at.iter().map(|&at| frame.columns[at].clone()).collect_vec();
+                    let order = arrange(
+                        frame.len,
+                        &columns(&window.partition_by),
+                        &columns(order_by),
+                        None,
+                    )?;
+                    rows = Selection { frame, chunks: vec![Rows::List(order)] };
+                }
+                window.evaluate(&rows)?
+            }
+        };
+        let mut regrouped = Selection::all(Frame { schema: self.schema.clone(), columns, len });
+        for condition in &self.conditions {
+            regrouped.filter(condition).await?;
+        }
+        Ok(regrouped)
+    }
+}
+
+/// The stored `columns`, then [`MIDNIGHT`].
+pub(super) fn input_schema(table: &TableDef, columns: &[ColumnDef]) -> SchemaRef {
+    let midnight = Field::new(MIDNIGHT, time_type(table), false);
+    Arc::new(Schema::new(columns.iter().map(field).chain([midnight]).collect::<Fields>()))
+}
+
+/// The value of [`MIDNIGHT`] in a segment.
+pub(super) fn midnight(table: &TableDef, segment: &Segment) -> Result<ArrayRef> {
+    let micros =
+        segment.day.unwrap_or_default().and_time(Default::default()).and_utc().timestamp_micros();
+    Ok(cast(&Int64Array::from(vec![micros]), &time_type(table))?)
+}
+
+fn time_type(table: &TableDef) -> DataType {
+    TimeRange::column(table).map_or(DataType::Int64, |time| data_type(&time.column_type))
+}
+
+/// Makes expressions over one schema physical.
+struct Compiler<'a> {
+    schema: DFSchema,
+    props: &'a ExecutionProps,
+}
+
+impl<'a> Compiler<'a> {
+    fn new(schema: &SchemaRef, props: &'a ExecutionProps) -> Result<Self> {
+        Ok(Self { schema: DFSchema::try_from(schema.clone())?, props })
+    }
+
+    fn exprs(&self, exprs: &[Expr]) -> Result<Vec<PhysicalExprRef>> {
+        Ok(create_physical_exprs(exprs, &self.schema, self.props, &Default::default())?)
+    }
+
+    fn aggregation(&self, grouping: &Grouping, output: &[Arc<Field>]) -> Result<Aggregation> {
+        let context = Default::default();
+        let measures =
+            grouping.measures.iter().zip(&output[grouping.keys.len()..]).map(|(measure, field)| {
+                let builder = LoweredAggregateBuilder::new(
+                    measure,
+                    &self.schema,
+                    self.schema.as_arrow(),
+                    self.props,
+                    &context,
+                );
+                let lowered = builder.with_name(field.name()).build()?;
+                Ok(Measure { function: lowered.aggregate, filter: lowered.filter })
+            });
+        Ok(Aggregation {
+            keys: self.exprs(&grouping.keys)?,
+            measures: measures.collect::<Result<_>>()?,
+        })
+    }
+
+    fn regroup(&self, regrouping: &Regrouping, is_stored_order: bool) -> Result<Regroup> {
+        let operator = match &regrouping.operation {
+            Operation::Aggregate(grouping) => {
+                Operator::Aggregate(self.aggregation(grouping, &regrouping.fields)?)
+            }
+            Operation::Window { partition_by, order_by, outputs } => {
+                let outputs = outputs.iter().map(|output| match output {
+                    WindowOutput::Shifted(value, by) => Ok(WindowOutput::Shifted(
+                        self.exprs(std::slice::from_ref(value))?.swap_remove(0),
+                        *by,
+                    )),
+                    WindowOutput::RowNumber => Ok(WindowOutput::RowNumber),
+                });
+                let window = Window {
+                    partition_by: self.positions(partition_by)?,
+                    outputs: outputs.collect::<Result<_>>()?,
+                };
+                Operator::Window { window, order_by: self.positions(order_by)?, is_stored_order }
+            }
+        };
+        let schema = Arc::new(Schema::new(regrouping.fields.clone()));
+        Ok(Regroup {
+            operator,
+            conditions: Self::new(&schema, self.props)?.exprs(&regrouping.conditions)?,
+            schema,
+        })
+    }
+
+    fn positions(&self, columns: &[Expr]) -> Result<Vec<usize>> {
+        let columns = columns.iter().filter_map(Expr::try_as_col);
+        Ok(columns.map(|column| self.schema.index_of_column(column)).try_collect()?)
+    }
+}

@@ -1,0 +1,177 @@
+//! One aggregate of a materialized view, as a table whose rows are merged from stored states.
+//!
+//! The optimiser cannot see into it, so whatever a query selects or filters, the fragment is the
+//! one whose states are on the shelf. A condition on its keys still prunes segments, and is applied
+//! to the states before they are merged.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result as PlanResult};
+use datafusion::datasource::{TableType, provider_as_source};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{
+    Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, ident,
+};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use futures::stream::{self, StreamExt, TryStreamExt};
+use itertools::Itertools;
+use object_store::path::Path;
+use skein_base::admission::cores;
+use skein_base::error::Result;
+use skein_catalog::Segment;
+use skein_storage::scan::{Filter, TimeRange, pushed_down};
+
+use super::fragment::{Fragment, MIDNIGHT};
+use super::program::Program;
+use super::shelf::Shelf;
+use super::slice::Grain;
+use super::{Options, exec};
+
+pub struct Rollup {
+    aggregate: Aggregate,
+    /// The aggregate's fields, each named by its position.
+    schema: SchemaRef,
+    program: Arc<Program>,
+    shelf: Arc<Shelf>,
+}
+
+impl Rollup {
+    /// `None` unless each segment's states depend on that segment alone.
+    pub(super) fn new(aggregate: &Aggregate, definition: &str) -> Result<Option<Arc<Self>>> {
+        let fragment = Fragment::of(aggregate).filter(|found| found.steps.regrouping.is_none());
+        let Some(fragment) = fragment else { return Ok(None) };
+        let fields = aggregate.schema.fields().iter().enumerate();
+        let fields = fields.map(|(at, field)| field.as_ref().clone().with_name(format!("#{at}")));
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
+        let program = Arc::new(Program::new(fragment, schema.fields(), &ExecutionProps::new())?);
+        let shelf = Arc::new(Shelf::new(definition, &program));
+        Ok(Some(Arc::new(Self { aggregate: aggregate.clone(), schema, program, shelf })))
+    }
+
+    /// What stands in a plan in place of the aggregate.
+    pub(super) fn plan(self: &Arc<Self>) -> PlanResult<LogicalPlan> {
+        let names = self.schema.fields().iter().zip(self.aggregate.schema.columns());
+        let columns =
+            names.map(|(own, was)| ident(own.name()).alias_qualified(was.relation, was.name));
+        let scan = LogicalPlanBuilder::scan("rollup", provider_as_source(self.clone()), None)?;
+        scan.project(columns)?.build()
+    }
+
+    /// The files that make it whole.
+    pub fn files(&self) -> impl Iterator<Item = Path> {
+        self.program.fragment.segments.iter().map(|segment| self.shelf.path(segment))
+    }
+
+    /// Computes and stores the states of the segments that are `wanted`, given with their file.
+    pub async fn store(&self, wanted: impl Fn(&Segment, &Path) -> bool) -> Result<()> {
+        let mut slices = self.program.fragment.slices(Grain::Whole).await?;
+        slices.retain(|slice| wanted(slice.segment(), &self.shelf.path(slice.segment())));
+        let cores_each = (cores() / slices.len().max(1)).max(1);
+        let spawn = |slice| {
+            let (program, shelf) = (self.program.clone(), self.shelf.clone());
+            let task = SpawnedTask::spawn(async move {
+                let states = program.run(&slice, cores_each).await?;
+                shelf.put(slice.segment(), &program.states, &states).await
+            });
+            async { task.await? }
+        };
+        stream::iter(slices).map(spawn).buffer_unordered(cores()).try_collect().await
+    }
+
+    /// The expression, over the table's columns, that one of the keys stands for.
+    fn key(&self, name: &str) -> Option<&Expr> {
+        self.program.fragment.steps.grouping.keys.get(self.schema.index_of(name).ok()?)
+    }
+
+    /// The program over only those segments that may have a key for which `condition` holds.
+    fn pruned(&self, condition: &Expr) -> Result<Arc<Program>> {
+        let Some(mut fragment) = Fragment::of(&self.aggregate) else {
+            return Ok(self.program.clone());
+        };
+        let def = &fragment.source.table.def;
+        let time = TimeRange::column(def).map(|time| ident(&time.name));
+        let over_keys = substitute(condition.clone(), |name| self.key(name))?;
+        let over_rows = substitute(over_keys, |name| time.as_ref().filter(|_| name == MIDNIGHT))?;
+        let schema = Arc::new(DFSchema::try_from(fragment.source.schema())?);
+        // It turns a comparison of days into one of times, which bounds can decide.
+        let simplifier =
+            ExprSimplifier::new(SimplifyContext::builder().with_schema(schema).build());
+        let filter = Filter::new(def, [simplifier.simplify(over_rows)?]);
+        fragment.segments.retain(|segment| filter.may_pass(segment, def));
+        Ok(Arc::new(Program::new(fragment, self.schema.fields(), &ExecutionProps::new())?))
+    }
+}
+
+fn substitute<'a>(expr: Expr, value: impl Fn(&str) -> Option<&'a Expr>) -> PlanResult<Expr> {
+    let substituted = expr.transform_up(|part| {
+        Ok(match part.try_as_col().and_then(|column| value(&column.name)) {
+            Some(value) => Transformed::yes(value.clone()),
+            None => Transformed::no(part),
+        })
+    });
+    Ok(substituted?.data)
+}
+
+#[async_trait]
+impl TableProvider for Rollup {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
+        let is_key = |name: &str| self.key(name).is_some();
+        Ok(pushed_down(filters, |filter| filter.column_refs().iter().all(|c| is_key(&c.name))))
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let condition = conjunction(filters.iter().cloned());
+        let program = match &condition {
+            Some(condition) => self.pruned(condition)?,
+            None => self.program.clone(),
+        };
+        let mut states = exec::states(&program, Options::STORED, Some(self.shelf.clone()));
+        if let Some(condition) = condition {
+            let test = state.create_physical_expr(condition, &states.schema().try_into()?)?;
+            states = Arc::new(FilterExec::try_new(test, states)?);
+        }
+        let merged = exec::merged(&program, states)?;
+        let Some(positions) = projection else { return Ok(merged) };
+        let column = |&at: &usize| {
+            let name = self.schema.field(at).name();
+            (Arc::new(Column::new(name, at)) as _, name.clone())
+        };
+        let columns: Vec<(_, String)> = positions.iter().map(column).collect();
+        Ok(Arc::new(ProjectionExec::try_new(columns, merged)?))
+    }
+}
+
+impl fmt::Debug for Rollup {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Rollup").field(&self.program.fragment.source).finish()
+    }
+}

@@ -1,0 +1,109 @@
+//! Slice states on the store, where they outlast the process and the cache's bound.
+//!
+//! A file is named by all that decides its content, as a cache key is, so the log need not list it
+//! and it is never stale. It is derived: one that is missing or damaged is computed again.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use object_store::path::Path;
+use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt};
+use ring::digest::{SHA256, digest};
+use skein_base::error::Result;
+use skein_catalog::Segment;
+use skein_storage::columnar::compact;
+
+use super::program::Program;
+
+const ROOT: &str = "states";
+
+/// The version of what a state file holds. Raise it when the layout of an aggregate's state changes,
+/// or when a function comes to give another value: files of other versions are computed again.
+pub const STATE_FORMAT: u32 = 1;
+
+/// The states of one aggregate of one materialized view, a file for each segment.
+pub(super) struct Shelf {
+    store: Arc<dyn ObjectStore>,
+    folder: Path,
+}
+
+impl Shelf {
+    /// `definition` holds the SQL that `program` was planned from.
+    pub(super) fn new(definition: &str, program: &Program) -> Self {
+        let fragment = &program.fragment;
+        let exprs = fragment.steps.exprs().chain(&fragment.filter.conditions);
+        let meaning = (
+            (STATE_FORMAT, datafusion::DATAFUSION_VERSION),
+            definition,
+            fragment.source.table.def.id,
+            program.columns.iter().map(|column| column.id).collect_vec(),
+            exprs.map(ToString::to_string).collect_vec(),
+        );
+        let name = hex::encode(&digest(&SHA256, format!("{meaning:?}").as_bytes()).as_ref()[..16]);
+        Self { store: fragment.source.reader.store.clone(), folder: Path::from_iter([ROOT, &name]) }
+    }
+
+    pub(super) fn path(&self, segment: &Segment) -> Path {
+        self.folder.clone().join(format!("{}.arrows.zst", segment.id.0))
+    }
+
+    pub(super) async fn get(&self, segment: &Segment) -> Result<Option<Vec<RecordBatch>>> {
+        let path = self.path(segment);
+        let packed = match async { self.store.get(&path).await?.bytes().await }.await {
+            Err(StoreError::NotFound { .. }) => return Ok(None),
+            read => read?,
+        };
+        match unpack(&packed) {
+            Ok(states) => Ok(Some(states)),
+            Err(error) => {
+                tracing::warn!(%path, %error, "damaged states are computed again");
+                Ok(remove(&*self.store, &path).await.ok().and(None))
+            }
+        }
+    }
+
+    pub(super) async fn put(
+        &self,
+        segment: &Segment,
+        schema: &Schema,
+        states: &[RecordBatch],
+    ) -> Result<()> {
+        self.store.put(&self.path(segment), pack(schema, states)?.into()).await?;
+        Ok(())
+    }
+}
+
+/// The files of every shelf.
+pub async fn files(store: &dyn ObjectStore) -> Result<Vec<Path>> {
+    Ok(store.list(Some(&ROOT.into())).map_ok(|file| file.location).try_collect().await?)
+}
+
+/// Safe at any time: a reader that misses the file computes its slice.
+pub async fn remove(store: &dyn ObjectStore, file: &Path) -> Result<()> {
+    match store.delete(file).await {
+        Err(StoreError::NotFound { .. }) => Ok(()),
+        removed => Ok(removed?),
+    }
+}
+
+fn pack(schema: &Schema, states: &[RecordBatch]) -> Result<Vec<u8>> {
+    let mut packer = zstd::Encoder::new(Vec::new(), 1)?;
+    packer.include_checksum(true)?;
+    let mut writer = StreamWriter::try_new(packer, schema)?;
+    for batch in states {
+        let columns = batch.columns().iter().cloned().map(compact).collect();
+        writer.write(&RecordBatch::try_new(batch.schema(), columns)?)?;
+    }
+    Ok(writer.into_inner()?.finish()?)
+}
+
+fn unpack(packed: &[u8]) -> Result<Vec<RecordBatch>> {
+    // Unpacked whole first, since the checksum comes last.
+    let plain = zstd::decode_all(packed)?;
+    Ok(StreamReader::try_new(plain.as_slice(), None)?.try_collect()?)
+}

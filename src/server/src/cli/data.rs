@@ -1,0 +1,57 @@
+//! The flags that name a store, which every command but `demo` has.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use skein_base::error::{Result, error};
+use skein_base::memory;
+use skein_engine::session::{Config, Engine};
+use skein_files::Access;
+use skein_storage::Location;
+use skein_storage::scan::{DiskCache, Reader};
+
+#[derive(clap::Args)]
+pub(super) struct StoreArgs {
+    /// The store: a directory, or s3://BUCKET/PREFIX with the usual AWS_* variables
+    #[arg(long, env = "SKEIN_DATA", value_name = "STORE", default_value = "./skein-data")]
+    #[arg(value_parser = Location::parse)]
+    pub(super) data: Location,
+
+    /// Disk space for what was read from S3; 0 keeps nothing
+    #[arg(long, env = "SKEIN_DISK_CACHE_LIMIT", value_name = "SIZE", help_heading = "Resources")]
+    #[arg(value_parser = memory::size, default_value = "10GB")]
+    disk_cache_limit: ByteSize,
+
+    /// Where it is kept [default: skein, in the user's cache directory]
+    #[arg(long, env = "SKEIN_DISK_CACHE_DIR", value_name = "DIR", help_heading = "Resources")]
+    disk_cache_dir: Option<PathBuf>,
+}
+
+impl StoreArgs {
+    /// For a command that acts with its caller's own access to files.
+    pub(super) async fn open(&self) -> Result<Arc<Engine>> {
+        self.open_with(Config { files: Access::Anywhere, ..Config::default() }).await
+    }
+
+    pub(super) async fn open_with(&self, config: Config) -> Result<Arc<Engine>> {
+        Engine::open(self.reader().await?, config).await.map_err(|error| error.at(&self.data))
+    }
+
+    pub(super) async fn reader(&self) -> Result<Arc<Reader>> {
+        Ok(Reader::new(self.data.open()?, self.disk_cache().await?))
+    }
+
+    async fn disk_cache(&self) -> Result<Option<DiskCache>> {
+        if !self.data.is_remote() || self.disk_cache_limit.0 == 0 {
+            return Ok(None);
+        }
+        let advice = "give --disk-cache-dir, or --disk-cache-limit 0";
+        let root = self.disk_cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("skein")));
+        let root = root.ok_or_else(|| error!(IoError, "the user has no home: {advice}"))?;
+        let opened = DiskCache::open(&root, self.disk_cache_limit.0).await;
+        opened.map(Some).map_err(|cause| {
+            error!(IoError, "cannot keep a disk cache in {}: {cause}; {advice}", root.display())
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! The command line: thin front ends on one engine. Every flag has a `SKEIN_*` variable.
+
+mod daemon;
+mod data;
+mod demo;
+mod load;
+mod serve;
+mod sql;
+mod store;
+mod table;
+mod worker;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use skein_base::admission::STACK_BYTES;
+use skein_base::error::Result;
+use skein_base::memory;
+use skein_storage::Location;
+
+use data::StoreArgs;
+
+/// An analytics database for web events and metric series, reached over the Postgres wire.
+#[derive(Parser)]
+#[command(name = "skein", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    limits: memory::Limits,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serves a throwaway store with a week of generated hits and metrics
+    Demo(demo::Args),
+    /// Serves a store over the Postgres wire
+    Serve {
+        #[command(flatten)]
+        store: StoreArgs,
+        #[command(flatten)]
+        args: serve::Args,
+        #[command(flatten)]
+        workers: serve::Workers,
+    },
+    /// Reads a store for the servers that name it in --workers
+    Worker(worker::Args),
+    /// Loads files into a table, all or nothing
+    Load(load::Args),
+    /// Runs SQL on a store, with no server
+    Sql(sql::Args),
+    /// Reads every file of a store, and names those that are damaged or missing
+    Check(StoreArgs),
+    /// Copies one snapshot of a store, which may be in use. Serving the copy restores it
+    Backup {
+        #[command(flatten)]
+        store: StoreArgs,
+        /// A directory, or s3://BUCKET/PREFIX, that is empty or missing
+        #[arg(value_name = "DEST", value_parser = Location::parse)]
+        destination: Location,
+    },
+}
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let Cli { command, limits } = Cli::parse();
+    match limits.apply().and_then(|()| run(command)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()?;
+    let outcome = runtime.block_on(runtime.spawn(async move {
+        match command {
+            Command::Demo(args) => demo::run(args).await,
+            Command::Serve { store, args, workers } => serve::run(store, args, workers).await,
+            Command::Worker(args) => worker::run(args).await,
+            Command::Load(args) => load::run(args).await,
+            Command::Sql(args) => sql::run(args).await,
+            Command::Check(store) => store::check(store).await,
+            Command::Backup { store, destination } => store::backup(store, &destination).await,
+        }
+    }));
+    // A query that is stuck must not hold up the exit.
+    runtime.shutdown_background();
+    outcome?
+}
+
+/// Writes to standard output, and returns whether it is still read: `head` stopping is no error.
+fn print(text: impl Display) -> Result<bool> {
+    match write!(io::stdout().lock(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
+    }
+}

@@ -1,0 +1,123 @@
+//! `skein sql`: statements from arguments, a file or standard input, stopping at the first error.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use datafusion::arrow::array::{RecordBatch, StringViewArray};
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use skein_base::codec::{self, Zone};
+use skein_base::error::{Error, Result};
+use skein_base::types::Column;
+use skein_engine::resolve::SUPERUSER;
+use skein_engine::session::{Outcome, Session};
+use skein_planner::parser::{self, Statement};
+
+use super::table::{self, Table};
+use super::{StoreArgs, print};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    store: StoreArgs,
+
+    /// The statements to run. May be repeated [default: those on standard input]
+    #[arg(short, long, env = "SKEIN_COMMAND", value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+
+    /// A file of statements to run
+    #[arg(short, long, env = "SKEIN_FILE", conflicts_with = "command")]
+    file: Option<PathBuf>,
+
+    /// Prints rows as CSV with a header, and nothing else
+    #[arg(long, env = "SKEIN_CSV", value_parser = clap::builder::BoolishValueParser::new())]
+    csv: bool,
+
+    /// The session's time zone
+    #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC")]
+    time_zone: String,
+}
+
+pub(super) async fn run(args: Args) -> Result<()> {
+    let statements = parser::parse(&args.script()?)?;
+    let engine = args.store.open().await?;
+    let script = async {
+        let mut session = engine.session(SUPERUSER, &[("TimeZone".into(), args.time_zone)]).await?;
+        for statement in &statements {
+            execute(&mut session, statement, args.csv).await?;
+        }
+        Ok(())
+    };
+    let outcome = script.await;
+    engine.close().await;
+    outcome
+}
+
+impl Args {
+    fn script(&self) -> Result<String> {
+        let text = match &self.file {
+            Some(path) if path.as_os_str() != "-" => std::fs::read_to_string(path)
+                .map_err(|error| Error::from(error).at(path.display()))?,
+            None if !self.command.is_empty() => self.command.join("\n;"),
+            _ => {
+                if io::stdin().is_terminal() {
+                    eprintln!(
+                        "Type SQL, then Ctrl-D. For a prompt, run `skein serve` and connect with psql."
+                    );
+                }
+                io::read_to_string(io::stdin())?
+            }
+        };
+        Ok(text.trim_start_matches('\u{feff}').into())
+    }
+}
+
+async fn execute(session: &mut Session, statement: &Statement, csv: bool) -> Result<()> {
+    let outcome = session.execute(statement, &[], Vec::new()).await;
+    for notice in session.take_notices() {
+        eprintln!("{}: {}", if notice.warning { "warning" } else { "notice" }, notice.message);
+    }
+    match outcome? {
+        Outcome::Done(_) if csv => Ok(()),
+        Outcome::Done(tag) => print(format_args!("{tag}\n")).map(drop),
+        Outcome::Rows { columns, stream, .. } if csv => {
+            print_csv(&columns, stream, session.zone()).await
+        }
+        Outcome::Rows { columns, stream, .. } => {
+            print_table(&columns, stream, session.zone()).await
+        }
+    }
+}
+
+async fn print_csv(
+    columns: &[Column],
+    mut stream: SendableRecordBatchStream,
+    zone: Zone,
+) -> Result<()> {
+    let mut text = table::csv_line(columns.iter().map(|column| Some(column.name.as_str())));
+    while let Some(batch) = stream.try_next().await? {
+        let texts = texts(&batch, columns, zone)?;
+        text.extend((0..batch.num_rows()).map(|row| table::csv_line(table::cells(&texts, row))));
+        if !print(std::mem::take(&mut text))? {
+            break;
+        }
+    }
+    print(text).map(drop)
+}
+
+async fn print_table(
+    columns: &[Column],
+    mut stream: SendableRecordBatchStream,
+    zone: Zone,
+) -> Result<()> {
+    let mut table = Table::new(columns);
+    while let Some(batch) = stream.try_next().await? {
+        table.add(batch.num_rows(), texts(&batch, columns, zone)?);
+    }
+    print(table).map(drop)
+}
+
+fn texts(batch: &RecordBatch, columns: &[Column], zone: Zone) -> Result<Vec<StringViewArray>> {
+    let values = batch.columns().iter().zip(columns);
+    values.map(|(values, column)| codec::to_text(values, column.ty, zone)).collect()
+}

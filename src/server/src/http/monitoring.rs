@@ -1,0 +1,116 @@
+//! `/health` for supervisors and `/metrics` for Prometheus.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use skein_base::cache::Usage;
+use skein_base::error::Result;
+use skein_base::{admission, memory};
+
+use super::request::Call;
+use super::{ErrorResponse, Shared, failure};
+use crate::listener::Tally;
+
+/// Whether a statement could begin. It takes no login, and so tells nothing more.
+pub(super) async fn health(State(shared): State<Shared>) -> Response {
+    match shared.engine.catalog().probe().await {
+        Ok(()) => Json(json!({ "status": "ok" })).into_response(),
+        Err(error) => {
+            tracing::warn!(%error, "the health check failed");
+            failure(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read")
+        }
+    }
+}
+
+pub(super) async fn metrics(
+    State(shared): State<Shared>,
+    _: Call,
+) -> Result<Response, ErrorResponse> {
+    let (engine, mut page) = (&shared.engine, Page::default());
+    let tally = shared.config.tally.lock().clone();
+    page.add_tally(&tally);
+    page.gauge("connections", "Clients on the wire", engine.activity().backends().len());
+
+    let (running, queued) = admission::heavy_queries();
+    page.gauge("heavy_queries_running", "Heavy queries that have a place", running);
+    page.gauge("heavy_queries_queued", "Heavy queries that wait for a place", queued);
+    if let Some(cluster) = engine.cluster() {
+        page.gauge("workers", "Workers that answer", cluster.live_workers());
+    }
+
+    let memory = memory::usage();
+    page.gauge("memory_limit_bytes", "The memory limit", memory::limit());
+    page.gauge("memory_resident_bytes", "Resident memory", memory.resident);
+    page.gauge("memory_reserved_bytes", "Memory that queries and writes hold", memory.reserved);
+    page.gauge("spill_bytes", "Spill space in use", memory.spilled);
+    page.add_cache(&engine.cache().usage());
+
+    let snapshot = engine.catalog().snapshot().await?;
+    let segments = || snapshot.tables().flat_map(|table| table.segments());
+    page.gauge("store_version", "The number of the latest commit record", snapshot.version());
+    page.gauge("store_segments", "Segments of all tables", segments().count());
+    page.gauge("store_rows", "Rows of all tables", segments().map(|s| s.rows).sum::<u64>());
+    page.gauge("store_bytes", "Bytes of all segments", segments().map(|s| s.bytes).sum::<u64>());
+
+    let format = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    Ok((format, page.0).into_response())
+}
+
+/// Prometheus's text format. No label holds text of a user's, so none needs escaping.
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn add_tally(&mut self, tally: &Tally) {
+        self.family("statement_seconds", "histogram", "How long statements took, rows sent");
+        let buckets = Tally::SECONDS.iter().map(f64::to_string).zip(tally.within);
+        let buckets = buckets.chain([("+Inf".into(), tally.statements)]);
+        self.labelled("statement_seconds_bucket", "le", buckets);
+        self.sample("statement_seconds_sum", tally.time.as_secs_f64());
+        self.sample("statement_seconds_count", tally.statements);
+
+        self.family("errors_total", "counter", "Errors that clients on the wire were sent");
+        self.labelled("errors_total", "sqlstate", &tally.errors);
+        self.family("http_requests_total", "counter", "HTTP requests that were answered");
+        self.labelled("http_requests_total", "status", &tally.http_requests);
+    }
+
+    fn add_cache(&mut self, kinds: &[Usage]) {
+        let mut add = |name, kind, help, value: fn(&Usage) -> u64| {
+            self.family(name, kind, help);
+            self.labelled(name, "kind", kinds.iter().map(|usage| (usage.kind, value(usage))));
+        };
+        add("cache_entries", "gauge", "Entries in the cache", |usage| usage.entries);
+        add("cache_bytes", "gauge", "Bytes in the cache", |usage| usage.bytes);
+        add("cache_hits_total", "counter", "Look-ups that found an entry", |usage| usage.hits);
+        add("cache_misses_total", "counter", "Look-ups that found none", |usage| usage.misses);
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, "gauge", help);
+        self.sample(name, value);
+    }
+
+    fn family(&mut self, name: &str, kind: &str, help: &str) {
+        self.0 += &format!("# HELP skein_{name} {help}.\n# TYPE skein_{name} {kind}\n");
+    }
+
+    fn labelled(
+        &mut self,
+        name: &str,
+        label: &str,
+        samples: impl IntoIterator<Item = (impl Display, impl Display)>,
+    ) {
+        for (labelled, value) in samples {
+            self.sample(&format!("{name}{{{label}=\"{labelled}\"}}"), value);
+        }
+    }
+
+    fn sample(&mut self, series: &str, value: impl Display) {
+        self.0 += &format!("skein_{series} {value}\n");
+    }
+}

@@ -1,0 +1,132 @@
+//! `/api/put`: the good points are stored in one commit, and the answer waits for it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use datafusion::arrow::array::{
+    ArrayRef, Float64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+};
+use datafusion::physical_plan::memory::MemoryStream;
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use skein_base::codec::parse_epoch_milliseconds;
+use skein_base::error::{Result, bail, error};
+use skein_engine::session::Session;
+use skein_functions::series::{Tags, tags_text};
+
+use super::ErrorResponse;
+use super::request::{Call, scalar_text};
+
+#[derive(Deserialize)]
+struct Given<'a> {
+    metric: String,
+    #[serde(borrow)]
+    timestamp: &'a RawValue,
+    value: &'a RawValue,
+    tags: Option<BTreeMap<String, &'a RawValue>>,
+}
+
+struct Point {
+    time: i64,
+    metric: String,
+    tags: String,
+    value: f64,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    success: usize,
+    failed: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    errors: Option<Vec<Refused>>,
+}
+
+#[derive(Serialize)]
+struct Refused {
+    datapoint: Box<RawValue>,
+    error: String,
+}
+
+pub(super) async fn put(mut call: Call) -> Result<Response, ErrorResponse> {
+    let is_list = call.body.trim_ascii_start().starts_with(b"[");
+    let given: Vec<&RawValue> = if is_list { call.json()? } else { vec![call.json()?] };
+    let (mut points, mut errors) = (Vec::new(), Vec::new());
+    for given in given {
+        match point(given) {
+            Ok(point) => points.push(point),
+            Err(error) => {
+                errors.push(Refused { datapoint: given.to_owned(), error: error.message })
+            }
+        }
+    }
+    store(&mut call.session, &points).await?;
+
+    let (success, failed) = (points.len(), errors.len());
+    if call.flag("details") || call.flag("summary") {
+        let status = if failed == 0 { StatusCode::OK } else { StatusCode::BAD_REQUEST };
+        let errors = call.flag("details").then_some(errors);
+        return Ok((status, Json(Summary { success, failed, errors })).into_response());
+    }
+    match errors.first() {
+        None => Ok(StatusCode::NO_CONTENT.into_response()),
+        Some(Refused { error, .. }) => bail!(
+            InvalidParameterValue,
+            "{success} points were stored and {failed} refused (add ?details for all): {error}"
+        ),
+    }
+}
+
+fn point(given: &RawValue) -> Result<Point> {
+    let invalid = |what, text| error!(InvalidParameterValue, "invalid {what} \"{text}\"");
+    let given: Given =
+        serde_json::from_str(given.get()).map_err(|e| error!(InvalidParameterValue, "{e}"))?;
+    let (time, value) = (scalar_text(given.timestamp), scalar_text(given.value));
+    let mut tags = Tags::new();
+    for (key, value) in given.tags.into_iter().flatten() {
+        if value.get() == "null" {
+            bail!(InvalidParameterValue, "the tag \"{key}\" has no value");
+        }
+        tags.insert(name("tag key", key)?, name("tag value", scalar_text(value))?);
+    }
+    Ok(Point {
+        time: parse_epoch_milliseconds(&time).ok_or_else(|| invalid("timestamp", &time))? * 1000,
+        metric: name("metric", given.metric)?,
+        tags: tags_text(&tags)?,
+        value: value
+            .parse()
+            .ok()
+            .filter(|v: &f64| v.is_finite())
+            .ok_or_else(|| invalid("value", &value))?,
+    })
+}
+
+fn name(what: &str, text: String) -> Result<String> {
+    // Many scripts write letters with combining marks, which `is_alphanumeric` leaves out.
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^[\p{L}\p{M}\p{N}_./-]+$").expect("the pattern is valid"));
+    if !NAME.is_match(&text) {
+        bail!(InvalidParameterValue, "invalid {what} \"{text}\": use letters, digits and -_./");
+    }
+    Ok(text)
+}
+
+async fn store(session: &mut Session, points: &[Point]) -> Result<()> {
+    let table = ObjectName::from(["public", "metrics"].map(Ident::new).to_vec());
+    let names = ["ts", "metric", "tags", "value"].map(Ident::new);
+    let schema = session.insert_columns(&table, &names).await?;
+    let times = TimestampMicrosecondArray::from_iter_values(points.iter().map(|point| point.time));
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(times.with_timezone("UTC")),
+        Arc::new(StringViewArray::from_iter_values(points.iter().map(|point| &point.metric))),
+        Arc::new(StringViewArray::from_iter_values(points.iter().map(|point| &point.tags))),
+        Arc::new(Float64Array::from_iter_values(points.iter().map(|point| point.value))),
+    ];
+    let rows =
+        MemoryStream::try_new(vec![RecordBatch::try_new(schema.clone(), columns)?], schema, None)?;
+    session.insert_stream(&table, &names, Box::pin(rows)).await.map(drop)
+}

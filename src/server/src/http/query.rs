@@ -1,0 +1,185 @@
+//! `/api/query`: from a URL or a JSON body to series expressions.
+
+use std::collections::BTreeMap;
+
+use axum::response::Response;
+use chrono::Utc;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use skein_base::codec::Zone;
+use skein_base::error::{Result, bail, error};
+use skein_engine::series::{Counter, Expression, Parser, Query, instant};
+use skein_functions::series::filter::{Filter, Selection};
+use skein_functions::series::time::Range;
+
+use super::ErrorResponse;
+use super::request::{Call, scalar_text, within};
+use super::results::{self, Asked, Layout};
+
+const MOST_SUBQUERIES: usize = 256;
+
+pub(super) async fn by_url(call: Call) -> Result<Response, ErrorResponse> {
+    let zone = zone(call.parameter("timezone").or(call.parameter("tz")))?;
+    let range = range(call.parameter("start"), call.parameter("end"), zone)?;
+    let texts = call.parameters.iter().filter(|(key, _)| key == "m" || key == "x");
+    check_count(texts.clone().count())?;
+    let mut subqueries = Vec::new();
+    for (key, text) in texts {
+        let expression = Parser::new(text, range, zone).whole_expression()?;
+        let mut echo = Map::from_iter([(key.clone(), text.as_str().into())]);
+        if let Expression::Query(query) = &expression {
+            echo.insert("metric".into(), query.metric.as_str().into());
+            echo.insert("aggregator".into(), text.trim().split(':').next().into());
+        }
+        subqueries.push((expression, Asked { echo, is_expression: key == "x" }));
+    }
+    let layout = layout(&call);
+    answer(call, subqueries, layout).await
+}
+
+pub(super) async fn by_body(call: Call) -> Result<Response, ErrorResponse> {
+    let body: Body = call.json()?;
+    let zone = zone(body.timezone.as_deref())?;
+    let (start, end) = (body.start.map(scalar_text), body.end.map(scalar_text));
+    let range = range(start.as_deref(), end.as_deref(), zone)?;
+    check_count(body.queries.len())?;
+    let mut subqueries = Vec::new();
+    for (index, echo) in body.queries.into_iter().enumerate() {
+        let query = Subquery::deserialize(&echo)
+            .map_err(|cause| error!(InvalidParameterValue, "{cause}"))
+            .and_then(|subquery| subquery.query(range, zone))
+            .map_err(|error| error.at(format_args!("queries[{index}]")))?;
+        subqueries.push((Expression::Query(query.into()), Asked { echo, is_expression: false }));
+    }
+    let mut layout = layout(&call);
+    layout.milliseconds |= body.ms_resolution == Some(true) || body.ms == Some(true);
+    layout.arrays |= body.arrays == Some(true);
+    layout.show_query |= body.show_query == Some(true);
+    answer(call, subqueries, layout).await
+}
+
+async fn answer(
+    mut call: Call,
+    subqueries: Vec<(Expression, Asked)>,
+    layout: Layout,
+) -> Result<Response, ErrorResponse> {
+    let (expressions, asked): (Vec<_>, Vec<_>) = subqueries.into_iter().unzip();
+    let found = within(call.session.statement_timeout(), call.session.series(&expressions)).await?;
+    Ok(results::respond(&expressions, asked, &found, layout))
+}
+
+fn layout(call: &Call) -> Layout {
+    let milliseconds = call.flag("ms") || call.flag("msResolution");
+    Layout { milliseconds, arrays: call.flag("arrays"), show_query: call.flag("show_query") }
+}
+
+fn range(start: Option<&str>, end: Option<&str>, zone: Zone) -> Result<Range> {
+    let now = Utc::now().timestamp_micros();
+    let read = |name, text: &str| {
+        instant(text.trim(), now, zone).ok_or_else(|| {
+            error!(
+                InvalidDatetimeFormat,
+                "invalid {name} \"{text}\": expected Unix seconds or milliseconds, a time such as \
+                 1h-ago, or yyyy/MM/dd[-HH:mm[:ss]]"
+            )
+        })
+    };
+    let start = start.ok_or_else(|| error!(InvalidParameterValue, "the request needs a start"))?;
+    let end = end.filter(|end| !end.is_empty()).map_or(Ok(now), |end| read("end", end))?;
+    Range::new(read("start", start)?, end)
+}
+
+fn zone(name: Option<&str>) -> Result<Zone> {
+    name.filter(|name| !name.is_empty()).map_or(Ok(Zone::UTC), |name| {
+        // Java, whose names OpenTSDB takes, counts `GMT+2` eastwards where POSIX counts westwards.
+        let zone = Zone::parse(name)?;
+        Ok(match zone {
+            Zone::Fixed(west) if name.contains(['+', '-']) => Zone::fixed(-west),
+            _ => zone,
+        })
+    })
+}
+
+fn check_count(subqueries: usize) -> Result<()> {
+    match subqueries {
+        0 => {
+            bail!(InvalidParameterValue, "the request needs a query: m or x, or queries in a body")
+        }
+        1..=MOST_SUBQUERIES => Ok(()),
+        _ => bail!(ProgramLimitExceeded, "a request may have at most {MOST_SUBQUERIES} queries"),
+    }
+}
+
+// Clients send null for what they leave unset, so nearly every field is an `Option`.
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Body<'a> {
+    #[serde(borrow)]
+    start: Option<&'a RawValue>,
+    #[serde(borrow)]
+    end: Option<&'a RawValue>,
+    timezone: Option<String>,
+    #[serde(default)]
+    queries: Vec<Map<String, Value>>,
+    ms_resolution: Option<bool>,
+    ms: Option<bool>,
+    arrays: Option<bool>,
+    show_query: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Subquery {
+    metric: String,
+    aggregator: String,
+    downsample: Option<String>,
+    rate: Option<bool>,
+    rate_options: Option<RateOptions>,
+    explicit_tags: Option<bool>,
+    tags: Option<BTreeMap<String, String>>,
+    filters: Option<Vec<TagFilter>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RateOptions {
+    counter: Option<bool>,
+    counter_max: Option<f64>,
+    reset_value: Option<f64>,
+    drop_resets: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TagFilter {
+    r#type: String,
+    tagk: String,
+    filter: String,
+    group_by: Option<bool>,
+}
+
+impl Subquery {
+    fn query(self, range: Range, zone: Zone) -> Result<Query> {
+        let tags = self.tags.iter().flatten().map(|(key, text)| Filter::parse(key, text, true));
+        let filters = self.filters.iter().flatten();
+        let filters =
+            filters.map(|f| Filter::new(&f.tagk, &f.r#type, &f.filter, f.group_by == Some(true)));
+        let selection = Selection::new(tags.chain(filters), self.explicit_tags == Some(true))?;
+        let downsample = self.downsample.as_deref().filter(|text| !text.is_empty());
+        let counter = self.rate_options.filter(|options| options.counter == Some(true));
+        Ok(Query {
+            metric: self.metric,
+            selection,
+            range,
+            downsample: downsample
+                .map(|text| Parser::new(text, range, zone).whole_downsample())
+                .transpose()?,
+            rate: self.rate == Some(true),
+            counter: counter
+                .map(|c| Counter::new(c.counter_max, c.reset_value, c.drop_resets == Some(true))),
+            aggregator: Parser::new(&self.aggregator, range, zone).whole_aggregator()?,
+        })
+    }
+}

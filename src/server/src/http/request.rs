@@ -1,0 +1,111 @@
+//! What every route takes: a logged-in session, the URL's parameters and the body.
+
+use std::io::Read;
+use std::time::Duration;
+
+use axum::body::{Bytes, to_bytes};
+use axum::extract::{FromRequest, Query, Request};
+use axum::http::{HeaderMap, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::MultiGzDecoder;
+use serde::Deserialize;
+use skein_base::error::{Error, Result, bail, error};
+use skein_engine::resolve::SUPERUSER;
+use skein_engine::session::Session;
+use skein_engine::system::activity::timed_out;
+
+use super::{ErrorResponse, Shared};
+
+/// Before and after unpacking.
+const LARGEST_BODY: usize = 32 << 20;
+const BODY_TIME: Duration = Duration::from_secs(60);
+
+pub(super) struct Call {
+    pub(super) session: Session,
+    pub(super) parameters: Vec<(String, String)>,
+    pub(super) body: Bytes,
+}
+
+impl FromRequest<Shared> for Call {
+    type Rejection = ErrorResponse;
+
+    /// Nothing of the body is read before the login has passed.
+    async fn from_request(request: Request, shared: &Shared) -> Result<Self, ErrorResponse> {
+        let (head, body) = request.into_parts();
+        // Any page may make a browser post here, with the browser's own access to this machine.
+        let is_foreign =
+            head.headers.get("sec-fetch-site").is_some_and(|from| from == "cross-site");
+        if is_foreign && !head.method.is_safe() {
+            bail!(InsufficientPrivilege, "a page on another site may not post to skein");
+        }
+        let (user, password) = credentials(&head.headers)?;
+        shared.config.logins.check_password(&user, &password).await?;
+        let session = shared.engine.session(&user, &[]).await?;
+
+        let Query(parameters) =
+            Query::try_from_uri(&head.uri).map_err(|cause| error!(ProtocolViolation, "{cause}"))?;
+        let body = tokio::time::timeout(BODY_TIME, to_bytes(body, LARGEST_BODY)).await;
+        let body =
+            body.map_err(|_| error!(ProtocolViolation, "the body took more than a minute"))?;
+        let body = unpack(body.map_err(|_| too_large())?, &head.headers)?;
+        Ok(Self { session, parameters, body })
+    }
+}
+
+impl Call {
+    pub(super) fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(super) fn flag(&self, name: &str) -> bool {
+        self.parameter(name).is_some_and(|value| !matches!(value, "false" | "0"))
+    }
+
+    /// Whatever the content type says.
+    pub(super) fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        serde_json::from_slice(&self.body)
+            .map_err(|cause| error!(InvalidTextRepresentation, "invalid request body: {cause}"))
+    }
+}
+
+/// Does `work` within a role's `statement_timeout`.
+pub(super) async fn within<T>(
+    timeout: Option<Duration>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let Some(timeout) = timeout else { return work.await };
+    tokio::time::timeout(timeout, work).await.map_err(|_| timed_out())?
+}
+
+/// Without any, the superuser with no password, which only a server that has none accepts.
+fn credentials(headers: &HeaderMap) -> Result<(String, String)> {
+    let Some(given) = headers.get(header::AUTHORIZATION) else {
+        return Ok((SUPERUSER.into(), String::new()));
+    };
+    let basic = || {
+        let (scheme, encoded) = given.to_str().ok()?.split_once(' ')?;
+        let text = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+        let (user, password) = text.split_once(':')?;
+        scheme.eq_ignore_ascii_case("basic").then(|| (user.into(), password.into()))
+    };
+    basic().ok_or_else(|| error!(InvalidAuthorizationSpecification, "use Basic authentication"))
+}
+
+fn unpack(body: Bytes, headers: &HeaderMap) -> Result<Bytes> {
+    if headers.get(header::CONTENT_ENCODING).is_none_or(|coding| coding != "gzip") {
+        return Ok(body);
+    }
+    let mut unpacked = Vec::new();
+    let read = MultiGzDecoder::new(&*body).take(LARGEST_BODY as u64 + 1).read_to_end(&mut unpacked);
+    read.map_err(|cause| error!(ProtocolViolation, "cannot unpack the body: {cause}"))?;
+    if unpacked.len() > LARGEST_BODY { Err(too_large()) } else { Ok(unpacked.into()) }
+}
+
+fn too_large() -> Error {
+    error!(ProgramLimitExceeded, "the body is cut short, or larger than {} MB", LARGEST_BODY >> 20)
+}
+
+/// The text of a JSON string, or of a number as it was written: clients send either.
+pub(super) fn scalar_text(value: &serde_json::value::RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
+}

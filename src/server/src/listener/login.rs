@@ -1,0 +1,63 @@
+//! Who may connect, for every listener.
+//!
+//! A role that has a password must always give it. A server that was started with a password asks
+//! one of everybody. One that was not trusts the other roles, and so listens only on loopback.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use skein_base::error::{Error, Result, bail, error};
+use skein_engine::password::Verifier;
+use skein_engine::resolve::SUPERUSER;
+use skein_engine::session::Engine;
+
+pub(crate) struct Logins {
+    engine: Arc<Engine>,
+    /// It stands in for any password that the superuser has in the store.
+    superuser: Option<Verifier>,
+    decoy_secret: [u8; 32],
+}
+
+impl Logins {
+    pub(crate) fn new(engine: Arc<Engine>, superuser_password: Option<&str>) -> Self {
+        let superuser = superuser_password.map(Verifier::new);
+        Self { engine, superuser, decoy_secret: rand::random() }
+    }
+
+    /// Refuses to open a server without a password to the network.
+    pub(crate) fn check_address(&self, address: SocketAddr) -> Result<()> {
+        if self.superuser.is_none() && !address.ip().to_canonical().is_loopback() {
+            bail!(
+                InvalidAuthorizationSpecification,
+                "without a password only loopback is served; set SKEIN_PASSWORD to listen on \
+                 {address}"
+            );
+        }
+        Ok(())
+    }
+
+    /// What a user's password must match, or `None` if the user is trusted.
+    pub(crate) async fn verifier(&self, user: &str) -> Result<Option<Verifier>> {
+        if user == SUPERUSER && self.superuser.is_some() {
+            return Ok(self.superuser.clone());
+        }
+        match self.engine.login(user).await? {
+            Some(stored) => stored.parse().map(Some),
+            None => Ok(self.superuser.as_ref().map(|_| Verifier::decoy(user, &self.decoy_secret))),
+        }
+    }
+
+    /// For a protocol that sends the password itself. A check takes some milliseconds of CPU.
+    pub(crate) async fn check_password(&self, user: &str, password: &str) -> Result<()> {
+        let Some(verifier) = self.verifier(user).await? else { return Ok(()) };
+        let password = password.to_owned();
+        match tokio::task::spawn_blocking(move || verifier.matches(&password)).await? {
+            true => Ok(()),
+            false => Err(refusal(user)),
+        }
+    }
+}
+
+pub(crate) fn refusal(user: &str) -> Error {
+    error!(InvalidPassword, "password authentication failed for user \"{user}\"")
+}

@@ -1,0 +1,35 @@
+//! What is counted of clients' statements, for `/metrics`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use skein_base::error::SqlState;
+
+#[derive(Clone, Default)]
+pub(crate) struct Tally {
+    pub(crate) statements: u64,
+    pub(crate) time: Duration,
+    /// How many statements took no longer than each of [`Self::SECONDS`].
+    pub(crate) within: [u64; Self::SECONDS.len()],
+    /// By SQLSTATE.
+    pub(crate) errors: BTreeMap<&'static str, u64>,
+    /// By status.
+    pub(crate) http_requests: BTreeMap<u16, u64>,
+}
+
+impl Tally {
+    pub(crate) const SECONDS: [f64; 11] =
+        [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0];
+
+    pub(crate) fn add_statement(&mut self, took: Duration) {
+        self.statements += 1;
+        self.time += took;
+        for (count, bound) in self.within.iter_mut().zip(Self::SECONDS) {
+            *count += u64::from(took.as_secs_f64() <= bound);
+        }
+    }
+
+    pub(crate) fn add_error(&mut self, state: SqlState) {
+        *self.errors.entry(state.code()).or_default() += 1;
+    }
+}

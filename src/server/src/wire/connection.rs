@@ -1,0 +1,399 @@
+//! One client's conversation: its turns, the simple protocol, and the path of every statement.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::common::ScalarValue;
+use futures::FutureExt;
+use skein_base::error::{Error, Result, SqlState, error};
+use skein_base::memory;
+use skein_base::types::PgType;
+use skein_engine::session::{Description, Outcome, Session, TransactionStatus};
+use skein_engine::system::activity::{Registration, State, terminated};
+use skein_planner::parser::{self, ClientCommand, Command, Statement, StatementKind};
+use tokio::runtime::Handle;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::CancellationToken;
+
+use super::cursor::Portals;
+use super::link::Link;
+use super::output::Bare;
+use super::prepared::Statements;
+use super::request::{Formats, Request};
+use super::rows::Rows;
+use crate::listener::{Config, unexpected};
+
+pub(super) struct Connection {
+    pub(super) link: Link,
+    pub(super) session: Session,
+    pub(super) backend: Registration,
+    pub(super) statements: Statements,
+    pub(super) portals: Portals,
+    /// Whether a string of several statements is running, which makes them a transaction block.
+    pub(super) is_in_block: bool,
+    /// After an error in the extended protocol, everything up to the next Sync is passed over.
+    skipping: bool,
+    /// Whether the last thing that the client was told is that the server is ready.
+    is_idle: bool,
+    /// When the statement that is running began.
+    began: Option<Instant>,
+    config: Arc<Config>,
+    /// Its place among the connections that the server allows.
+    _place: OwnedSemaphorePermit,
+}
+
+/// What is left to tell the client once a statement has run.
+pub(super) enum Reply {
+    Rows(Rows),
+    Done(String),
+}
+
+/// Whether the connection goes on, or ends with a reason or at the client's wish.
+type Next = ControlFlow<Option<Error>>;
+
+impl Connection {
+    pub(super) fn new(
+        link: Link,
+        session: Session,
+        backend: Registration,
+        config: Arc<Config>,
+        place: OwnedSemaphorePermit,
+    ) -> Self {
+        let (statements, portals) = Default::default();
+        let (is_in_block, skipping, is_idle) = (false, false, true);
+        Self {
+            link,
+            session,
+            backend,
+            statements,
+            portals,
+            is_in_block,
+            skipping,
+            is_idle,
+            began: None,
+            config,
+            _place: place,
+        }
+    }
+
+    /// Serves the client until it leaves or, once `draining`, until it is between statements.
+    /// The tasks that its queries spawn run on `queries`.
+    pub(super) async fn serve(mut self: Box<Self>, queries: Handle, draining: CancellationToken) {
+        self.link.output.cancel_key(self.backend.pid, self.backend.secret);
+        self.ready();
+        let mut next = self.flush().await;
+        while next.is_continue() {
+            if let Err(error) = self.wait(&draining).await {
+                next = Break(Some(error));
+                break;
+            }
+            let queries = queries.clone();
+            let turn = tokio::task::spawn_blocking(move || {
+                let next = queries.block_on(self.turn());
+                memory::rest();
+                (next, self)
+            });
+            let Ok(taken) = turn.await else { return };
+            (next, self) = taken;
+        }
+        let link = { self }.link;
+        link.close(next.break_value().flatten().as_ref()).await;
+    }
+
+    /// Waits for the client's next message.
+    async fn wait(&mut self, draining: &CancellationToken) -> Result<()> {
+        let in_transaction = self.session.transaction_status() != TransactionStatus::Idle;
+        let patience = self.session.settings().duration("idle_in_transaction_session_timeout");
+        let patience = patience.filter(|_| in_transaction && self.is_idle);
+        tokio::select! {
+            biased;
+            () = draining.cancelled(), if self.is_idle => Err(terminated()),
+            arrived = self.link.fill() => arrived,
+            () = tokio::time::sleep(patience.unwrap_or_default()), if patience.is_some() => Err(error!(
+                IdleInTransactionSessionTimeout,
+                "terminating connection due to idle-in-transaction timeout"
+            )),
+        }
+    }
+
+    /// Answers every message that has arrived.
+    async fn turn(&mut self) -> Next {
+        loop {
+            match self.link.take() {
+                Ok(Some((tag, body))) => self.answer(tag, &body).await?,
+                Ok(None) => return self.flush().await,
+                Err(error) => return Break(Some(error)),
+            }
+            if self.link.output.is_full() {
+                self.flush().await?;
+            }
+        }
+    }
+
+    async fn flush(&mut self) -> Next {
+        self.link.flush().await.map_or_else(|error| Break(Some(error)), Continue)
+    }
+
+    async fn answer(&mut self, tag: u8, body: &[u8]) -> Next {
+        let request = Request::decode(tag, body);
+        match request {
+            Ok(Request::Terminate) => return Break(None),
+            Ok(Request::Flush) => return self.flush().await,
+            // What a client still sends after its COPY has failed.
+            Ok(Request::CopyData(_) | Request::CopyDone | Request::CopyFail(_)) => {
+                return Continue(());
+            }
+            _ if self.skipping && tag != b'S' => return Continue(()),
+            _ => {}
+        }
+        if std::mem::take(&mut self.is_idle) {
+            self.backend.forget_cancel();
+        }
+        self.link.begin_statement(self.session.statement_timeout());
+        let handled = AssertUnwindSafe(async { self.handle(request?).await }).catch_unwind().await;
+        self.link.end_statement();
+        let handled = handled.unwrap_or_else(|_| Err(unexpected()));
+        if handled.is_err() || matches!(tag, b'Q' | b'E' | b'S') {
+            self.record(handled.as_ref().err());
+        }
+        if let Err(error) = handled {
+            if self.link.is_broken() {
+                return Break(Some(error));
+            }
+            self.fail(&error);
+        }
+        if matches!(tag, b'Q' | b'S' | b'F') {
+            self.ready();
+        }
+        Continue(())
+    }
+
+    async fn handle(&mut self, request: Request<'_>) -> Result<()> {
+        match request {
+            Request::Query(sql) => self.query(sql).await,
+            Request::Parse { name, sql, types } => self.parse(name, sql, &types).await,
+            Request::Bind(bind) => self.bind(bind).await,
+            Request::Describe(target) => self.describe_target(target).await,
+            Request::Execute { portal, limit } => self.execute(portal, limit).await,
+            Request::Close(target) => {
+                self.close(target);
+                Ok(())
+            }
+            _ => self.commit().await,
+        }
+    }
+
+    /// Counts the statement that has ended, and logs it if it was slow. Neither its parameters nor
+    /// its error's text are logged, since either may hold a secret.
+    fn record(&mut self, error: Option<&Error>) {
+        error.inspect(|error| self.config.tally.lock().add_error(error.state));
+        let Some(took) = self.began.take().map(|began| began.elapsed()) else { return };
+        self.config.tally.lock().add_statement(took);
+        if took >= self.config.slow_query_time {
+            tracing::info!(
+                milliseconds = took.as_millis() as u64,
+                pid = self.backend.pid,
+                user = self.backend.user,
+                sqlstate = error.map(|error| error.state.code()),
+                query = self.backend.query(),
+                "slow query"
+            );
+        }
+    }
+
+    fn fail(&mut self, error: &Error) {
+        if error.state == SqlState::InternalError {
+            tracing::error!(pid = self.backend.pid, ?error, "statement failed");
+        }
+        self.session.fail();
+        if self.session.transaction_status() == TransactionStatus::Idle {
+            self.portals.roll_back(0);
+        }
+        self.send_notices();
+        self.link.output.error(error);
+        self.skipping = true;
+    }
+
+    /// Ends the implicit transaction, if there is one. Nothing interrupts a commit.
+    async fn commit(&mut self) -> Result<()> {
+        self.session.end_implicit().await?;
+        if self.session.transaction_status() == TransactionStatus::Idle {
+            self.portals.commit();
+        }
+        Ok(())
+    }
+
+    fn ready(&mut self) {
+        for (name, value) in self.session.take_reported() {
+            self.link.output.setting(name, &value);
+            if name == "application_name" {
+                self.backend.name_application(value);
+            }
+        }
+        let status = self.session.transaction_status();
+        self.backend.enter(match status {
+            TransactionStatus::Idle => State::Idle,
+            TransactionStatus::Open => State::InTransaction,
+            TransactionStatus::Failed => State::InFailedTransaction,
+        });
+        self.link.output.ready(status);
+        (self.is_in_block, self.skipping, self.is_idle) = (false, false, true);
+    }
+
+    fn send_notices(&mut self) {
+        for notice in self.session.take_notices() {
+            self.link.output.notice(&notice);
+        }
+    }
+
+    /// The simple protocol. The statements of a string are one transaction unless they say
+    /// otherwise, and the last is not acknowledged until that is committed.
+    async fn query(&mut self, sql: &str) -> Result<()> {
+        self.statements.close("");
+        self.portals.close("");
+        let statements = parser::parse(sql)?;
+        if statements.is_empty() {
+            self.link.output.bare(Bare::EmptyQuery);
+            return self.commit().await;
+        }
+        self.is_in_block = statements.len() > 1;
+        for (index, statement) in statements.iter().enumerate() {
+            self.link.begin_statement(self.session.statement_timeout());
+            let tag = match self.run(statement, &[], Vec::new()).await? {
+                Reply::Done(tag) => tag,
+                Reply::Rows(mut rows) => {
+                    let (text, zone) = (Formats::default(), self.session.zone());
+                    self.link.output.columns(Some(&rows.columns), &text);
+                    let sent = rows.send_data(&mut self.link, u64::MAX, zone, &text).await?;
+                    rows.tag(sent)
+                }
+            };
+            if index + 1 == statements.len() {
+                self.commit().await?;
+            }
+            self.link.output.complete(&tag);
+        }
+        Ok(())
+    }
+
+    /// Runs a statement of either protocol, up to its first row.
+    pub(super) async fn run(
+        &mut self,
+        statement: &Statement,
+        types: &[PgType],
+        values: Vec<ScalarValue>,
+    ) -> Result<Reply> {
+        self.record(None);
+        self.began = Some(Instant::now());
+        self.backend.work(statement.loggable());
+        self.session.begin_implicit();
+        let StatementKind::Client(command) = &statement.kind else {
+            return self.run_in_session(statement, types, values).await;
+        };
+        self.session.check_usable()?;
+        let inner = |kind: &StatementKind| statement.with_kind(kind.clone());
+        let done = |tag: &str| Reply::Done(tag.to_owned());
+        Ok(match &**command {
+            ClientCommand::Prepare { name, types, body } => {
+                self.prepare(name, inner(body), types).await.map(|()| done("PREPARE"))?
+            }
+            ClientCommand::Execute { name, arguments } => {
+                self.execute_prepared(name, arguments.as_ref().map(inner), types, values).await?
+            }
+            ClientCommand::Deallocate(name) => done(self.statements.deallocate(name.as_deref())?),
+            ClientCommand::Declare { name, hold, query } => {
+                self.declare(name, *hold, &inner(query), types, values).await?;
+                done("DECLARE CURSOR")
+            }
+            ClientCommand::Fetch { name, count } => Reply::Rows(self.fetch(name, *count).await?),
+            ClientCommand::Move { name, count } => {
+                let mut rows = self.fetch(name, *count).await?;
+                Reply::Done(format!("MOVE {}", rows.skip(&mut self.link).await?))
+            }
+            ClientCommand::Close(name) => done(self.portals.close_cursor(name.as_deref())?),
+            ClientCommand::CopyFrom { table, columns, options } => {
+                Reply::Done(format!("COPY {}", self.copy_in(table, columns, options).await?))
+            }
+            ClientCommand::CopyTo { query, options } => {
+                let rows = self.open(&inner(query), types, values).await?;
+                Reply::Done(format!("COPY {}", self.copy_out(rows, options).await?))
+            }
+            ClientCommand::CopyTableTo { table, columns, options } => {
+                let rows = self.read_table(table, columns).await?;
+                Reply::Done(format!("COPY {}", self.copy_out(rows, options).await?))
+            }
+        })
+    }
+
+    pub(super) async fn run_in_session(
+        &mut self,
+        statement: &Statement,
+        types: &[PgType],
+        values: Vec<ScalarValue>,
+    ) -> Result<Reply> {
+        let running = self.session.execute(statement, types, values);
+        let outcome = match statement.kind {
+            StatementKind::Command(Command::Transaction(_)) => running.await?,
+            _ => self.link.guard(running).await?,
+        };
+        self.send_notices();
+        let tag = match outcome {
+            Outcome::Rows { columns, stream, tag } => {
+                return Ok(Reply::Rows(Rows::new(columns, stream, tag)?));
+            }
+            Outcome::Done(tag) => tag,
+        };
+        match tag.as_str() {
+            "COMMIT" => self.portals.commit(),
+            "ROLLBACK" => self.portals.roll_back(self.session.savepoints()),
+            "SAVEPOINT" | "RELEASE" => self.portals.keep_savepoints(self.session.savepoints()),
+            "DISCARD ALL" => (self.statements, self.portals) = Default::default(),
+            _ => {}
+        }
+        Ok(Reply::Done(tag))
+    }
+
+    /// Runs a statement that returns rows.
+    pub(super) async fn open(
+        &mut self,
+        query: &Statement,
+        types: &[PgType],
+        values: Vec<ScalarValue>,
+    ) -> Result<Rows> {
+        match self.run_in_session(query, types, values).await? {
+            Reply::Rows(rows) => Ok(rows),
+            Reply::Done(tag) => Err(error!(FeatureNotSupported, "{tag} returns no rows")),
+        }
+    }
+
+    /// What a statement takes and gives, without running it.
+    pub(super) async fn describe(
+        &mut self,
+        statement: &Statement,
+        declared: &[Option<PgType>],
+    ) -> Result<Description> {
+        let StatementKind::Client(command) = &statement.kind else {
+            return self.link.guard(self.session.describe(statement, declared)).await;
+        };
+        self.session.check_usable()?;
+        let (query, columns) = match &**command {
+            ClientCommand::Declare { query, .. } | ClientCommand::CopyTo { query, .. } => {
+                (Some(query), None)
+            }
+            ClientCommand::Fetch { name, .. } => (None, self.portal_columns(name).await?),
+            ClientCommand::Execute { name, arguments } => {
+                (arguments.as_ref(), self.statements.get(name)?.columns().map(<[_]>::to_vec))
+            }
+            _ => (None, None),
+        };
+        let parameters = match query.map(|query| statement.with_kind(query.clone())) {
+            Some(query) => {
+                self.link.guard(self.session.describe(&query, declared)).await?.parameters
+            }
+            None => declared.iter().map(|ty| ty.unwrap_or(PgType::Text)).collect(),
+        };
+        Ok(Description { parameters, columns })
+    }
+}

@@ -1,0 +1,238 @@
+//! A logged-in client's socket, and everything that can cut a statement short.
+
+use std::future::pending;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use skein_base::error::{Error, Result, bail, error};
+use skein_base::memory;
+use skein_engine::system::activity::Backend;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::runtime::Handle;
+use tokio::select;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::coop::unconstrained;
+
+use super::output::Output;
+use super::request::Request;
+
+const MAX_MESSAGE: usize = 64 << 20;
+const HEADER: usize = 5;
+
+/// How much is read at a time, and how far the socket is read ahead while a statement runs.
+const READ_SIZE: usize = 64 << 10;
+const READ_AHEAD: usize = 1 << 20;
+
+/// The bytes that all connections together may hold of messages longer than [`READ_AHEAD`] that
+/// have yet to arrive in full. Another such message waits in its socket.
+static LONG_MESSAGES: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(MAX_MESSAGE.max(memory::limit() / 8)));
+
+/// A client that takes nothing of its result, or sends nothing more of a long message, for this
+/// long is dropped.
+const STALL: Duration = Duration::from_secs(120);
+
+/// How long a client has to take the error that closes its connection.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
+
+pub(super) struct Link {
+    socket: Box<dyn Socket>,
+    input: BytesMut,
+    /// For the long message that is arriving.
+    room: Option<SemaphorePermit<'static>>,
+    pub(super) output: Output,
+    interrupts: Interrupts,
+    is_broken: bool,
+}
+
+impl Link {
+    /// To be called on the network runtime, whose timers keep time however busy the others are.
+    pub(super) fn new(socket: Box<dyn Socket>, output: Output, backend: Arc<Backend>) -> Self {
+        let timers = Handle::current();
+        let interrupts = Interrupts { backend, timers, in_statement: false };
+        Self { socket, input: BytesMut::new(), room: None, output, interrupts, is_broken: false }
+    }
+
+    /// Whether the connection must end with the error that was just given.
+    pub(super) fn is_broken(&self) -> bool {
+        self.is_broken || self.interrupts.backend.is_terminated()
+    }
+
+    pub(super) fn begin_statement(&mut self, timeout: Option<Duration>) {
+        self.interrupts.in_statement = true;
+        self.interrupts.backend.set_timeout(timeout);
+    }
+
+    pub(super) fn end_statement(&mut self) {
+        self.interrupts.in_statement = false;
+        self.interrupts.backend.set_timeout(None);
+    }
+
+    /// Does `work`, unless the statement is cut short or the client goes away first.
+    pub(super) async fn guard<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let closed = async {
+            while self.input.len() < READ_AHEAD {
+                if let Err(error) = read(&mut self.socket, &mut self.input).await {
+                    self.is_broken = true;
+                    return error;
+                }
+            }
+            pending().await
+        };
+        select! {
+            biased;
+            error = self.interrupts.next() => Err(error),
+            done = work => done,
+            // Busy work yields by using up the task's budget, which would starve this read.
+            error = unconstrained(closed) => Err(error),
+        }
+    }
+
+    /// The tag and body of the next message, if all of it has arrived.
+    pub(super) fn peek(&self) -> Result<Option<(u8, &[u8])>> {
+        let body = |(tag, length)| Some((tag, self.input[HEADER..].get(..length)?));
+        Ok(self.header()?.and_then(body))
+    }
+
+    /// The tag of the next message and the length of its body, if those have arrived.
+    fn header(&self) -> Result<Option<(u8, usize)>> {
+        let Some(&[tag, length @ ..]) = self.input.first_chunk::<HEADER>() else { return Ok(None) };
+        if !Request::TAGS.contains(&tag) {
+            bail!(ProtocolViolation, "invalid frontend message type {tag}");
+        }
+        match usize::try_from(i32::from_be_bytes(length)).ok().and_then(|n| n.checked_sub(4)) {
+            None => bail!(ProtocolViolation, "invalid message length"),
+            Some(length) if length > MAX_MESSAGE => {
+                bail!(ProgramLimitExceeded, "message is longer than {} MiB", MAX_MESSAGE >> 20)
+            }
+            Some(length) => Ok(Some((tag, length))),
+        }
+    }
+
+    /// Waits until [`Self::peek`] has something to say.
+    pub(super) async fn fill(&mut self) -> Result<()> {
+        while let Ok(None) = self.peek() {
+            self.make_room().await?;
+            select! {
+                biased;
+                error = self.interrupts.next() => return Err(error),
+                read = read(&mut self.socket, &mut self.input) => {
+                    read.inspect_err(|_| self.is_broken = true)?;
+                }
+                () = self.interrupts.sleep(STALL), if self.room.is_some() => {
+                    self.is_broken = true;
+                    bail!(ConnectionFailure, "the client has stopped in the middle of a message");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn make_room(&mut self) -> Result<()> {
+        if let Some((_, length)) = self.header()?
+            && length > READ_AHEAD
+            && self.room.is_none()
+        {
+            self.room = select! {
+                error = self.interrupts.next() => return Err(error),
+                room = LONG_MESSAGES.acquire_many(length as u32) => room.ok(),
+            };
+            // At once, since growing by steps would take twice as much.
+            self.input.reserve(length + READ_SIZE);
+        }
+        Ok(())
+    }
+
+    /// Takes the next message, if all of it has arrived.
+    pub(super) fn take(&mut self) -> Result<Option<(u8, Bytes)>> {
+        let next = self.peek().map(|next| next.map(|(tag, body)| (tag, body.len())));
+        let Some((tag, length)) = next.inspect_err(|_| self.is_broken = true)? else {
+            return Ok(None);
+        };
+        self.input.advance(HEADER);
+        let body = self.input.split_to(length).freeze();
+        if length > READ_AHEAD {
+            // Lets go of the room that a long message took.
+            (self.input, self.room) = (BytesMut::from(&self.input[..]), None);
+        }
+        Ok(Some((tag, body)))
+    }
+
+    pub(super) async fn flush(&mut self) -> Result<()> {
+        loop {
+            let sent = select! {
+                biased;
+                error = self.interrupts.next() => return Err(error),
+                sent = self.output.send_some(&mut self.socket) => sent.map_err(lost),
+                () = self.interrupts.sleep(STALL) => {
+                    Err(error!(ConnectionFailure, "the client has stopped reading"))
+                }
+            };
+            if !sent.inspect_err(|_| self.is_broken = true)? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Tells the client why its connection ends, if it still listens.
+    pub(super) async fn close(mut self, reason: Option<&Error>) {
+        reason.inspect(|reason| self.output.fatal(reason));
+        let send = async {
+            self.output.send(&mut self.socket).await?;
+            self.socket.shutdown().await
+        };
+        let _ = tokio::time::timeout(FAREWELL, send).await;
+    }
+}
+
+async fn read(socket: &mut Box<dyn Socket>, input: &mut BytesMut) -> Result<()> {
+    if input.capacity() - input.len() < READ_SIZE / 8 {
+        input.reserve(READ_SIZE);
+    }
+    match socket.read_buf(input).await.map_err(lost)? {
+        0 => Err(lost(std::io::ErrorKind::UnexpectedEof.into())),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn lost(cause: std::io::Error) -> Error {
+    error!(ConnectionFailure, "connection to the client was lost: {cause}")
+}
+
+struct Interrupts {
+    backend: Arc<Backend>,
+    timers: Handle,
+    /// A cancel that finds no statement does nothing.
+    in_statement: bool,
+}
+
+impl Interrupts {
+    async fn next(&self) -> Error {
+        loop {
+            match self.backend.time_left() {
+                None => self.backend.signalled(self.in_statement).await,
+                Some(Duration::ZERO) => {}
+                Some(left) => select! {
+                    () = self.backend.signalled(true) => {}
+                    () = self.sleep(left) => {}
+                },
+            }
+            if let Err(error) = self.backend.check() {
+                return error;
+            }
+        }
+    }
+
+    async fn sleep(&self, time: Duration) {
+        let timer = {
+            let _timers = self.timers.enter();
+            tokio::time::sleep(time)
+        };
+        timer.await;
+    }
+}

@@ -1,0 +1,87 @@
+//! The order of rows in a segment.
+//!
+//! Rows with one cluster key (a visit, say) lie together, in `order_by` order, and clusters lie in
+//! the order of their earliest times. So a visit is read in one piece and an hour in few.
+
+use datafusion::arrow::compute::{SortOptions, cast, rank};
+use datafusion::arrow::datatypes::DataType;
+use skein_base::error::Result;
+
+use super::column::{Codes, Column};
+use super::expression::Bound;
+use super::groups::Groups;
+use super::rows::Rows;
+
+/// The positions of `len` rows in stored order: upwards, NULLs last, and ties as they came. With
+/// neither clusters nor an order, that is by `time`.
+pub fn arrange(
+    len: usize,
+    cluster_by: &[Column],
+    order_by: &[Column],
+    time: Option<&Column>,
+) -> Result<Vec<u32>> {
+    let mut keys = order_by.iter().map(|column| ranks(column, len)).collect::<Result<Vec<_>>>()?;
+    if keys.is_empty() {
+        keys.extend(time.map(|time| ranks(time, len)).transpose()?);
+    }
+    if !cluster_by.is_empty() {
+        keys.insert(0, cluster_ranks(cluster_by, time, len)?);
+    }
+    // Each sort is stable, so the last has the first say.
+    Ok(keys.iter().rev().fold((0..len as u32).collect(), |rows, key| sorted(&rows, key)))
+}
+
+/// For each row a small integer that sorts as its value does.
+fn ranks(column: &Column, len: usize) -> Result<Vec<u32>> {
+    if matches!(column.codes, Some(Codes::Same)) {
+        return Ok(Vec::new());
+    }
+    // Arrow cannot rank views.
+    let values = match column.values.data_type() {
+        DataType::Utf8View => cast(&column.values, &DataType::LargeUtf8)?,
+        _ => column.values.clone(),
+    };
+    let ranks = rank(&values, Some(SortOptions { descending: false, nulls_first: false }))?;
+    Ok(match &column.codes {
+        Some(codes) => codes.map(&Rows::Range(0..len), |code| ranks[code as usize]),
+        None => ranks,
+    })
+}
+
+/// For each row, the place of its cluster among the clusters.
+fn cluster_ranks(cluster_by: &[Column], time: Option<&Column>, len: usize) -> Result<Vec<u32>> {
+    let keys: Vec<Bound> = cluster_by.iter().cloned().map(Bound::Column).collect();
+    let mut groups = Groups::new(&keys, len)?;
+    let Some(clusters) = groups.assign(&Rows::Range(0..len))? else { return Ok(Vec::new()) };
+    let Some(time) = time else { return Ok(clusters) };
+
+    let mut earliest = vec![u32::MAX; groups.len()];
+    for (&cluster, time) in clusters.iter().zip(ranks(time, len)?) {
+        earliest[cluster as usize] = earliest[cluster as usize].min(time);
+    }
+    let mut in_order: Vec<u32> = (0..groups.len() as u32).collect();
+    in_order.sort_by_key(|&cluster| earliest[cluster as usize]);
+    let mut places = vec![0; groups.len()];
+    for (place, cluster) in in_order.into_iter().enumerate() {
+        places[cluster as usize] = place as u32;
+    }
+    Ok(clusters.iter().map(|&cluster| places[cluster as usize]).collect())
+}
+
+/// A stable counting sort of `rows` by their `key`. An empty key is the same for all.
+fn sorted(rows: &[u32], key: &[u32]) -> Vec<u32> {
+    let Some(&greatest) = key.iter().max() else { return rows.to_vec() };
+    let mut next = vec![0_u32; greatest as usize + 1];
+    key.iter().for_each(|&value| next[value as usize] += 1);
+    let mut before = 0;
+    for slot in &mut next {
+        before += std::mem::replace(slot, before);
+    }
+    let mut sorted = vec![0; rows.len()];
+    for &row in rows {
+        let slot = &mut next[key[row as usize] as usize];
+        sorted[*slot as usize] = row;
+        *slot += 1;
+    }
+    sorted
+}

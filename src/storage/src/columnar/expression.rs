@@ -1,0 +1,194 @@
+//! Expressions bound to a frame: evaluated once per distinct value where that is possible and less work.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column as ColumnRef;
+use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
+use itertools::Itertools;
+use skein_base::error::Result;
+
+use super::column::{Codes, Column};
+use super::frame::Frame;
+use super::rows::{Rows, pack};
+
+/// The expression must not be volatile.
+pub(super) enum Bound {
+    /// One of the frame's own columns.
+    Column(Column),
+    /// The result for each of one column's codes. Unlike a column's values, results may repeat.
+    PerCode {
+        codes: Codes,
+        results: ArrayRef,
+    },
+    PerRow {
+        formula: Formula,
+        inputs: Vec<Column>,
+    },
+}
+
+impl Bound {
+    /// `rows` is how many rows will be asked for.
+    pub(super) fn new(expr: &PhysicalExprRef, frame: &Frame, rows: usize) -> Result<Self> {
+        if let Some(column) = expr.downcast_ref::<ColumnRef>() {
+            return Ok(Self::Column(frame.columns[column.index()].clone()));
+        }
+        let used: Vec<usize> = collect_columns(expr).iter().map(ColumnRef::index).collect();
+        let inputs: Vec<Column> = used.iter().map(|&index| frame.columns[index].clone()).collect();
+        let formula = Formula::new(expr, frame.schema.project(&used)?)?;
+        Ok(Self::per_code(&formula, &inputs, rows).unwrap_or(Self::PerRow { formula, inputs }))
+    }
+
+    /// Possible when all inputs but one are constant. A failure is not the query's: the value that
+    /// caused it may belong to no row that the query reads.
+    fn per_code(formula: &Formula, inputs: &[Column], rows: usize) -> Option<Self> {
+        let mut varying = inputs.iter().filter(|input| !matches!(input.codes, Some(Codes::Same)));
+        let (codes, distinct) = match (varying.next(), varying.next()) {
+            (None, _) => (Codes::Same, 1),
+            (Some(input), None) => (input.codes.clone()?, input.values.len()),
+            _ => return None,
+        };
+        if distinct > rows {
+            return None;
+        }
+        let values = inputs.iter().map(|input| match input.codes {
+            Some(Codes::Same) => input.take(&Rows::Range(0..distinct)).ok(),
+            _ => Some(input.values.clone()),
+        });
+        let results = formula.evaluate(values.collect::<Option<_>>()?, distinct).ok()?;
+        Some(Self::PerCode { codes, results })
+    }
+
+    /// The codes and the result for each, unless this is evaluated row by row.
+    pub(super) fn lookup(&self) -> Option<(&Codes, &ArrayRef)> {
+        match self {
+            Self::Column(column) => Some((column.codes.as_ref()?, &column.values)),
+            Self::PerCode { codes, results } => Some((codes, results)),
+            Self::PerRow { .. } => None,
+        }
+    }
+
+    pub(super) fn evaluate(&self, rows: &Rows) -> Result<ArrayRef> {
+        match self {
+            Self::Column(column) => column.take(rows),
+            Self::PerCode { codes, results } => {
+                Column::plain(results.clone()).take(&Rows::List(codes.map(rows, |code| code)))
+            }
+            Self::PerRow { formula, inputs } => {
+                let inputs = inputs.iter().map(|input| input.take(rows));
+                formula.evaluate(inputs.collect::<Result<_>>()?, rows.len())
+            }
+        }
+    }
+
+    /// The results as a column, which is still coded if it was a coded column.
+    pub(super) fn select(&self, rows: &Rows) -> Result<Column> {
+        match self {
+            Self::Column(column) => column.select(rows),
+            _ => self.evaluate(rows).map(Column::plain),
+        }
+    }
+}
+
+/// An expression over just the columns that it reads.
+pub(super) struct Formula {
+    expr: PhysicalExprRef,
+    schema: SchemaRef,
+}
+
+impl Formula {
+    fn new(expr: &PhysicalExprRef, schema: Schema) -> Result<Self> {
+        Ok(Self { expr: reassign_expr_columns(expr.clone(), &schema)?, schema: Arc::new(schema) })
+    }
+
+    fn evaluate(&self, inputs: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch = RecordBatch::try_new_with_options(self.schema.clone(), inputs, &options)?;
+        Ok(self.expr.evaluate(&batch)?.into_array(rows)?)
+    }
+}
+
+/// A condition bound to a frame. NULL does not pass.
+pub struct Predicate(Test);
+
+enum Test {
+    Always(bool),
+    /// The `count` codes from `first` pass, or all but those. Comparing vectorises where looking up
+    /// does not, and this covers one value, NULL, and a range of times that were stored in order.
+    Between {
+        codes: Codes,
+        first: u32,
+        count: u32,
+        inside: bool,
+    },
+    Lookup {
+        codes: Codes,
+        passes: Vec<u8>,
+    },
+    PerRow(Bound),
+}
+
+impl Predicate {
+    pub fn new(condition: &PhysicalExprRef, frame: &Frame, rows: usize) -> Result<Self> {
+        let bound = Bound::new(condition, frame, rows)?;
+        let Some((codes, results)) = bound.lookup() else {
+            return Ok(Self(Test::PerRow(bound)));
+        };
+        let passes = passing(results);
+        let between = |bits: &BooleanBuffer, inside| {
+            let (first, end) = bits.set_slices().exactly_one().ok()?;
+            let (first, count) = (first as u32, (end - first) as u32);
+            Some(Test::Between { codes: codes.clone(), first, count, inside })
+        };
+        Ok(Self(match passes.count_set_bits() {
+            0 => Test::Always(false),
+            all if all == passes.len() => Test::Always(true),
+            _ => {
+                between(&passes, true).or_else(|| between(&!&passes, false)).unwrap_or_else(|| {
+                    Test::Lookup {
+                        codes: codes.clone(),
+                        passes: passes.iter().map(u8::from).collect(),
+                    }
+                })
+            }
+        }))
+    }
+
+    pub(super) fn is_always_true(&self) -> bool {
+        matches!(self.0, Test::Always(true))
+    }
+
+    pub(super) fn mask(&self, rows: &Rows) -> Result<BooleanBuffer> {
+        Ok(match &self.0 {
+            Test::Always(true) => BooleanBuffer::new_set(rows.len()),
+            Test::Always(false) => BooleanBuffer::new_unset(rows.len()),
+            &Test::Between { ref codes, first, count, inside } => pack(
+                codes.map(rows, move |code| u8::from((code.wrapping_sub(first) < count) == inside)),
+            ),
+            Test::Lookup { codes, passes } => {
+                let passes = passes.as_slice();
+                pack(codes.map(rows, move |code| passes[code as usize]))
+            }
+            Test::PerRow(bound) => passing(&bound.evaluate(rows)?),
+        })
+    }
+
+    pub fn retain(&self, rows: &mut Rows) -> Result<()> {
+        if !self.is_always_true() {
+            *rows = rows.filter(&self.mask(rows)?);
+        }
+        Ok(())
+    }
+}
+
+fn passing(results: &ArrayRef) -> BooleanBuffer {
+    match (results.as_boolean_opt(), results.nulls()) {
+        (Some(results), Some(nulls)) => results.values() & nulls.inner(),
+        (Some(results), None) => results.values().clone(),
+        // The one other type that a condition can have is that of a bare NULL.
+        (None, _) => BooleanBuffer::new_unset(results.len()),
+    }
+}

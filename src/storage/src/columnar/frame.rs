@@ -1,0 +1,74 @@
+//! Columns side by side, and a choice of their rows.
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::physical_expr::PhysicalExprRef;
+use skein_base::error::Result;
+use tokio::task::coop::consume_budget;
+
+use super::column::{Column, compact};
+use super::expression::Predicate;
+use super::rows::Rows;
+
+/// What a record batch is to arrays, for columns.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub schema: SchemaRef,
+    pub columns: Vec<Column>,
+    pub len: usize,
+}
+
+impl Frame {
+    /// The rows as a batch that shares no dictionary with this frame.
+    pub fn batch(&self, rows: &Rows) -> Result<RecordBatch> {
+        let arrays = self.columns.iter().map(|column| column.take(rows).map(compact));
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        let arrays = arrays.collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
+    }
+
+    pub fn select(&self, rows: &Rows) -> Result<Self> {
+        let columns =
+            self.columns.iter().map(|column| column.select(rows)).collect::<Result<_>>()?;
+        Ok(Self { schema: self.schema.clone(), columns, len: rows.len() })
+    }
+}
+
+/// Some rows of a frame, in order and in chunks. Filtering copies no column.
+pub struct Selection {
+    pub frame: Frame,
+    pub chunks: Vec<Rows>,
+}
+
+impl Selection {
+    pub fn all(frame: Frame) -> Self {
+        Self { chunks: Rows::chunks(0..frame.len).collect(), frame }
+    }
+
+    /// One frame of the selected rows of several with the same schema.
+    pub fn concat(parts: &[Self], schema: SchemaRef) -> Result<Frame> {
+        let rows: Vec<Rows> = parts.iter().map(|part| Rows::concat(&part.chunks)).collect();
+        let columns = schema.fields().iter().enumerate().map(|(index, field)| {
+            let columns = parts.iter().map(|part| &part.frame.columns[index]);
+            Column::concat(&columns.zip(&rows).collect::<Vec<_>>(), field.data_type())
+        });
+        let columns = columns.collect::<Result<_>>()?;
+        Ok(Frame { schema, columns, len: rows.iter().map(Rows::len).sum() })
+    }
+
+    pub fn len(&self) -> usize {
+        self.chunks.iter().map(Rows::len).sum()
+    }
+
+    /// Keeps the rows that pass. A later condition never sees a row that an earlier one dropped.
+    pub async fn filter(&mut self, condition: &PhysicalExprRef) -> Result<()> {
+        let predicate = Predicate::new(condition, &self.frame, self.len())?;
+        for rows in &mut self.chunks {
+            predicate.retain(rows)?;
+            // Lets a cancel, or another query, have its turn.
+            consume_budget().await;
+        }
+        self.chunks.retain(|rows| !rows.is_empty());
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! What a scan's conditions say of a segment before it is opened.
+//!
+//! Each conjunct is judged alone. One that no row can satisfy prunes the segment. One that every
+//! row satisfies is neither evaluated nor part of the segment's cache key.
+
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use skein_base::types::data_type;
+use skein_catalog::{Bound, Bounds, ColumnId, Segment, Table, TableDef};
+
+use super::time_range::TimeRange;
+
+#[derive(Debug)]
+pub struct Filter {
+    /// What the conjuncts of the form `time <op> literal` leave.
+    pub range: TimeRange,
+    /// The other conjuncts, in the order given.
+    pub conditions: Vec<Expr>,
+    checks: Vec<Check>,
+}
+
+impl Filter {
+    pub fn new(table: &TableDef, conjuncts: impl IntoIterator<Item = Expr>) -> Self {
+        let time = TimeRange::column(table).map(|column| column.id);
+        let mut filter = Self { range: TimeRange::ALL, conditions: Vec::new(), checks: Vec::new() };
+        for conjunct in conjuncts.into_iter().flat_map(split_conjunction_owned) {
+            let check = Check::new(&conjunct, table).unwrap_or(Check::Unknown);
+            match time.and_then(|time| check.range_of(time)) {
+                Some(range) => filter.range = filter.range.intersection(range),
+                None => {
+                    filter.conditions.push(conjunct);
+                    filter.checks.push(check);
+                }
+            }
+        }
+        filter
+    }
+
+    /// The segments that may hold a row that passes, in the table's order.
+    pub fn segments<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Arc<Segment>> {
+        table.segments().filter(|segment| self.may_pass(segment, &table.def))
+    }
+
+    /// False only if no row of the segment passes.
+    pub fn may_pass(&self, segment: &Segment, table: &TableDef) -> bool {
+        self.range.overlaps(TimeRange::of(segment, table))
+            && self.checks.iter().all(|check| check.verdict(segment) != Verdict::Never)
+    }
+
+    /// Roughly what it costs to keep.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.conditions.iter().map(expression_bytes).sum::<usize>()
+    }
+
+    /// Whether the condition at `index` holds for every row of the segment.
+    pub fn holds(&self, index: usize, segment: &Segment) -> bool {
+        self.checks[index].verdict(segment) == Verdict::Always
+    }
+}
+
+/// Roughly what an expression costs to keep: its nodes and its literals.
+pub fn expression_bytes(expr: &Expr) -> usize {
+    let mut bytes = 0;
+    // The visit cannot fail, since this closure does not.
+    let _ = expr.apply(|node| {
+        bytes += size_of::<Expr>() + node.as_literal().map_or(0, ScalarValue::size);
+        Ok(TreeNodeRecursion::Continue)
+    });
+    bytes
+}
+
+/// For how many rows a condition is true. In this order, AND is the least and OR the greatest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Never,
+    Maybe,
+    Always,
+}
+
+/// As much of a condition as bounds can decide.
+#[derive(Debug)]
+enum Check {
+    Compare(ColumnId, Operator, Bound),
+    IsNull(ColumnId, bool),
+    All(Vec<Check>),
+    Any(Vec<Check>),
+    Unknown,
+}
+
+impl Check {
+    fn new(expr: &Expr, table: &TableDef) -> Option<Self> {
+        let column = |expr: &Expr| table.column(&expr.try_as_col()?.name);
+        let compare = |left: &Expr, op, right: &ScalarValue| {
+            let column = column(left)
+                .filter(|column| data_type(&column.column_type) == right.data_type())?;
+            Some(Self::Compare(column.id, op, bound(right)?))
+        };
+        let part = |expr: &Expr| Self::new(expr, table).unwrap_or(Self::Unknown);
+        match expr {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (op, right.as_literal()) {
+                (Operator::And, _) => Some(Self::All(vec![part(left), part(right)])),
+                (Operator::Or, _) => Some(Self::Any(vec![part(left), part(right)])),
+                (_, Some(value)) => compare(left, *op, value),
+                (_, None) => compare(right, op.swap()?, left.as_literal()?),
+            },
+            Expr::InList(InList { expr, list, negated: false }) => {
+                let choices =
+                    list.iter().map(|item| compare(expr, Operator::Eq, item.as_literal()?));
+                choices.collect::<Option<_>>().map(Self::Any)
+            }
+            Expr::IsNull(expr) => Some(Self::IsNull(column(expr)?.id, true)),
+            Expr::IsNotNull(expr) => Some(Self::IsNull(column(expr)?.id, false)),
+            Expr::Not(expr) => compare(expr, Operator::Eq, &false.into()),
+            _ => compare(expr, Operator::Eq, &true.into()),
+        }
+    }
+
+    /// The range that this is, if it is exactly a range of `time`.
+    fn range_of(&self, time: ColumnId) -> Option<TimeRange> {
+        let &Self::Compare(column, op, Bound::Integer(at)) = self else { return None };
+        let (all, after) = (TimeRange::ALL, at.saturating_add(1));
+        match op {
+            _ if column != time => None,
+            Operator::Eq => Some(TimeRange { start: at, end: after }),
+            Operator::GtEq => Some(TimeRange { start: at, ..all }),
+            Operator::Gt => Some(TimeRange { start: after, ..all }),
+            Operator::Lt => Some(TimeRange { end: at, ..all }),
+            Operator::LtEq => Some(TimeRange { end: after, ..all }),
+            _ => None,
+        }
+    }
+
+    fn verdict(&self, segment: &Segment) -> Verdict {
+        let decided = match self {
+            Self::All(parts) => {
+                return parts.iter().fold(Verdict::Always, |v, p| v.min(p.verdict(segment)));
+            }
+            Self::Any(parts) => {
+                return parts.iter().fold(Verdict::Never, |v, p| v.max(p.verdict(segment)));
+            }
+            Self::Compare(column, op, value) => {
+                segment.bounds.get(column).and_then(|bounds| compared(bounds, *op, value))
+            }
+            Self::IsNull(column, null) => segment.bounds.get(column).map(|bounds| {
+                let (all, none) = (bounds.nulls == segment.rows, bounds.nulls == 0);
+                if *null { (all, none) } else { (none, all) }
+            }),
+            Self::Unknown => None,
+        };
+        match decided {
+            Some((_, true)) => Verdict::Never,
+            Some((true, _)) => Verdict::Always,
+            _ => Verdict::Maybe,
+        }
+    }
+}
+
+/// Whether `column <op> value` is sure to be true for all rows, and for none.
+fn compared(bounds: &Bounds, op: Operator, value: &Bound) -> Option<(bool, bool)> {
+    // A column of NULLs alone has no range, and any will do: no comparison is true of it.
+    let (least, greatest) = bounds.range.as_ref().map_or((value, value), |(a, b)| (a, b));
+    let (only, outside) = (least == value && greatest == value, value < least || value > greatest);
+    let (all, none) = match op {
+        Operator::Eq => (only, outside),
+        Operator::NotEq => (outside, only),
+        Operator::Lt => (greatest < value, least >= value),
+        Operator::LtEq => (greatest <= value, least > value),
+        Operator::Gt => (least > value, greatest <= value),
+        Operator::GtEq => (least >= value, greatest < value),
+        _ => return None,
+    };
+    Some((all && bounds.nulls == 0, none || bounds.range.is_none()))
+}
+
+fn bound(value: &ScalarValue) -> Option<Bound> {
+    Some(match *value {
+        ScalarValue::Boolean(value) => Bound::Integer(value?.into()),
+        ScalarValue::Int16(value) => Bound::Integer(value?.into()),
+        ScalarValue::Int32(value) | ScalarValue::Date32(value) => Bound::Integer(value?.into()),
+        ScalarValue::Int64(value) | ScalarValue::TimestampMicrosecond(value, _) => {
+            Bound::Integer(value?)
+        }
+        ScalarValue::Utf8View(ref text) => Bound::Text(text.clone()?),
+        _ => return None,
+    })
+}

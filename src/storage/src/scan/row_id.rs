@@ -1,0 +1,68 @@
+//! The name of a stored row within one snapshot of its table.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Int64Array, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::logical_expr::Expr;
+use skein_base::error::Result;
+use skein_catalog::{SegmentId, Table};
+
+use crate::columnar::Rows;
+
+/// A plan carries it as a `bigint`.
+#[derive(Clone, Copy)]
+pub struct RowId {
+    /// The segment's place among the table's.
+    pub segment: usize,
+    pub row: u32,
+}
+
+impl From<i64> for RowId {
+    fn from(id: i64) -> Self {
+        Self { segment: (id >> 32) as usize, row: id as u32 }
+    }
+}
+
+impl RowId {
+    const COLUMN: &str = "skein.row_id#";
+
+    pub(super) fn field() -> Field {
+        Field::new(Self::COLUMN, DataType::Int64, false)
+    }
+
+    pub(super) fn is_read_by(expr: &Expr) -> bool {
+        expr.column_refs().iter().any(|column| column.name == Self::COLUMN)
+    }
+}
+
+/// Adds ids to the batches of a scan.
+pub(super) struct Numbering {
+    pub(super) schema: SchemaRef,
+    /// Where the ids stand in the schema.
+    column: usize,
+    places: HashMap<SegmentId, usize>,
+}
+
+impl Numbering {
+    /// `None` if a scan of `schema` needs none.
+    pub(super) fn new(table: &Table, schema: Schema) -> Option<Arc<Self>> {
+        let column = schema.column_with_name(RowId::COLUMN)?.0;
+        let places = table.segments().map(|segment| segment.id).zip(0..).collect();
+        Some(Arc::new(Self { schema: Arc::new(schema), column, places }))
+    }
+
+    pub(super) fn add(
+        &self,
+        batch: RecordBatch,
+        of: SegmentId,
+        rows: &Rows,
+    ) -> Result<RecordBatch> {
+        let first = (self.places[&of] as i64) << 32;
+        let ids = (0..rows.len()).map(|at| first | i64::from(rows.get(at)));
+        let (_, mut columns, _) = batch.into_parts();
+        columns.insert(self.column, Arc::new(Int64Array::from_iter_values(ids)));
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+}

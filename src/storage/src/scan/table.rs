@@ -1,0 +1,183 @@
+//! A table as DataFusion sees it.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result as PlanResult;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::{DefaultTableSource, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, Volatility};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::metrics::Count;
+use itertools::Itertools;
+use skein_base::exec::{LeafExec, projected};
+use skein_base::types::field;
+use skein_catalog::{ColumnDef, Table};
+
+use super::exec::Scan;
+use super::filter::Filter;
+use super::reader::Reader;
+use super::row_id::{Numbering, RowId};
+use super::time_range::TimeRange;
+
+/// One table in one snapshot.
+#[derive(Clone)]
+pub struct SegmentTable {
+    pub table: Arc<Table>,
+    pub reader: Arc<Reader>,
+    /// Where each of the schema's columns stands in the table.
+    positions: Arc<[usize]>,
+    schema: SchemaRef,
+}
+
+impl SegmentTable {
+    /// Shows a plan only the columns that are `wanted`.
+    pub fn new(
+        table: Arc<Table>,
+        reader: Arc<Reader>,
+        wanted: impl Fn(&ColumnDef) -> bool,
+    ) -> Self {
+        let columns = &table.def.columns;
+        let positions: Arc<[usize]> = columns.iter().positions(wanted).collect();
+        let fields: Fields = positions.iter().map(|&at| field(&columns[at])).collect();
+        Self { schema: Arc::new(Schema::new(fields)), positions, table, reader }
+    }
+
+    /// The stored column behind each of the schema's.
+    pub fn column(&self, index: usize) -> &ColumnDef {
+        &self.table.def.columns[self.positions[index]]
+    }
+
+    /// All the table's columns, and then each row's [`RowId`].
+    pub fn with_row_ids(table: Arc<Table>, reader: Arc<Reader>) -> Self {
+        let plain = Self::new(table, reader, |_| true);
+        let fields = plain.schema.fields().iter().cloned().chain([Arc::new(RowId::field())]);
+        Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..plain }
+    }
+
+    /// The table that a scan reads, if it is one of these.
+    pub fn of(scan: &TableScan) -> Option<&Self> {
+        scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
+    }
+
+    /// The columns that the expressions read, in the table's order.
+    pub fn columns_of<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<ColumnDef> {
+        let columns = exprs.into_iter().flat_map(Expr::column_refs);
+        let names: HashSet<&str> = columns.map(|column| column.name.as_str()).collect();
+        self.table
+            .def
+            .columns
+            .iter()
+            .filter(|column| names.contains(column.name.as_str()))
+            .cloned()
+            .collect()
+    }
+
+    /// For `EXPLAIN`: how `filter` left `kept` of the segments.
+    pub fn describe(&self, filter: &Filter, kept: usize, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "table={}, segments={kept} of {}",
+            self.table.def.name.name,
+            self.table.segments().count()
+        )?;
+        if filter.range != TimeRange::ALL {
+            write!(f, ", range={}", filter.range)?;
+        }
+        if !filter.conditions.is_empty() {
+            write!(
+                f,
+                ", filter={}",
+                filter.conditions.iter().map(Expr::human_display).join(" AND ")
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The counter of segments that were ruled out, when `kept` were not.
+    pub fn pruned(&self, kept: usize) -> (&'static str, Count) {
+        let pruned = Count::new();
+        pruned.add(self.table.segments().count().saturating_sub(kept));
+        ("slices_pruned", pruned)
+    }
+}
+
+/// Whether the same input always gives the same result. Only then may an expression be evaluated
+/// once per distinct value, or its result be kept.
+pub fn is_immutable(expr: &Expr) -> bool {
+    let varies = expr.exists(|expr| {
+        Ok(match expr {
+            Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Immutable,
+            Expr::AggregateFunction(call) => {
+                call.func.signature().volatility != Volatility::Immutable
+            }
+            Expr::ScalarSubquery(_)
+            | Expr::InSubquery(_)
+            | Expr::Exists(_)
+            | Expr::SetComparison(_) => true,
+            Expr::OuterReferenceColumn(..) | Expr::Placeholder(_) | Expr::ScalarVariable(..) => {
+                true
+            }
+            other => other.is_volatile_node(),
+        })
+    });
+    matches!(varies, Ok(false))
+}
+
+/// A provider's answer if it applies, exactly, the immutable filters that it `can`.
+pub fn pushed_down(
+    filters: &[&Expr],
+    can: impl Fn(&Expr) -> bool,
+) -> Vec<TableProviderFilterPushDown> {
+    let support = |filter: &&Expr| match is_immutable(filter) && can(filter) {
+        true => TableProviderFilterPushDown::Exact,
+        false => TableProviderFilterPushDown::Unsupported,
+    };
+    filters.iter().map(support).collect()
+}
+
+#[async_trait]
+impl TableProvider for SegmentTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
+        Ok(pushed_down(filters, |filter| !RowId::is_read_by(filter)))
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let def = &self.table.def;
+        let filter = Filter::new(def, filters.iter().cloned());
+        let segments = filter.segments(&self.table).cloned().collect();
+        let indexes = projected(projection, &self.schema);
+        let stored = indexes.iter().filter_map(|&at| self.positions.get(at));
+        let wanted = stored.map(|&position| def.columns[position].clone()).collect();
+        let mut scan = Scan::new(self.clone(), filter, segments, wanted, limit, state)?;
+        scan.numbering = Numbering::new(&self.table, self.schema.project(&indexes)?);
+        Ok(LeafExec::plan(scan.divided(state.config().target_partitions())))
+    }
+}
+
+impl fmt::Debug for SegmentTable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("SegmentTable").field(&self.table.def.name).finish()
+    }
+}

@@ -1,0 +1,108 @@
+//! Where in a segment the times lie.
+//!
+//! The index follows from the time column and is built when first needed, which keeps it out of
+//! the stored format.
+
+use std::ops::Range;
+use std::slice;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::TimestampMicrosecondType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{binary, col, lit};
+use skein_base::cache::{Key, Kind};
+use skein_base::error::Result;
+use skein_catalog::{Segment, SegmentId, TableDef};
+
+use super::reader::Reader;
+use super::time_range::TimeRange;
+use crate::columnar::{Column, Predicate, Rows};
+
+/// Rows sorted by series pass through the whole day again and again, so an hour is found only in
+/// zones much shorter than one series' run.
+const ZONE_ROWS: usize = 128;
+
+impl Reader {
+    /// Narrows `chunks`, each of which lists its rows upwards, to the rows in `range`.
+    pub async fn restrict(
+        &self,
+        table: &TableDef,
+        segment: &Segment,
+        chunks: Vec<Rows>,
+        range: TimeRange,
+    ) -> Result<Vec<Rows>> {
+        let range = range.relative_to(TimeRange::of(segment, table));
+        let Some(time) = TimeRange::column(table).filter(|_| range != TimeRange::ALL) else {
+            return Ok(chunks);
+        };
+        let frame = self.frame(segment, slice::from_ref(time)).await?;
+        let zones = async {
+            let starts = (0..frame.len).step_by(ZONE_ROWS);
+            extents(&frame.columns[0], starts.map(|start| start..frame.len.min(start + ZONE_ROWS)))
+        };
+        let zones = self.cache.get_or_compute(ZonesKey(segment.id), zones).await?;
+
+        let instant =
+            |micros| ScalarValue::Int64(Some(micros)).cast_to(frame.columns[0].data_type());
+        let bound = |op, micros| {
+            binary(col(&time.name, &frame.schema)?, op, lit(instant(micros)?), &frame.schema)
+        };
+        let (start, end) = (bound(Operator::GtEq, range.start)?, bound(Operator::Lt, range.end)?);
+        let within =
+            Predicate::new(&binary(start, Operator::And, end, &frame.schema)?, &frame, frame.len)?;
+
+        let mut kept = Vec::new();
+        for mut rows in chunks {
+            let span = rows.span();
+            let spanned = span.start / ZONE_ROWS..span.end.div_ceil(ZONE_ROWS);
+            if !zones[spanned.clone()].iter().all(|&zone| range.encloses(zone)) {
+                let touched: Vec<_> =
+                    spanned.clone().filter(|&at| range.overlaps(zones[at])).collect();
+                if touched.is_empty() {
+                    continue;
+                }
+                if matches!(rows, Rows::Range(_)) && 2 * touched.len() <= spanned.len() {
+                    let part = |at: &usize| {
+                        Rows::Range(
+                            span.start.max(at * ZONE_ROWS)..span.end.min((at + 1) * ZONE_ROWS),
+                        )
+                    };
+                    rows = Rows::concat(&touched.iter().map(part).collect::<Vec<_>>());
+                }
+                within.retain(&mut rows)?;
+            }
+            kept.extend(Some(rows).filter(|rows| !rows.is_empty()));
+        }
+        Ok(kept)
+    }
+}
+
+/// The times that each run holds. The runs lie end to end from row 0.
+pub(super) fn extents(
+    time: &Column,
+    runs: impl Iterator<Item = Range<usize>>,
+) -> Result<Vec<TimeRange>> {
+    let runs: Vec<_> = runs.collect();
+    let times = time.take(&Rows::Range(0..runs.last().map_or(0, |run| run.end)))?;
+    let times = times.as_primitive::<TimestampMicrosecondType>().values();
+    let extent = |run: &Range<usize>| {
+        let extremes = |(first, last): (i64, i64), &time: &i64| (first.min(time), last.max(time));
+        let (first, last) = times[run.clone()].iter().fold((i64::MAX, i64::MIN), extremes);
+        TimeRange::spanning(first, last)
+    };
+    Ok(runs.iter().map(extent).collect())
+}
+
+/// The times in each [`ZONE_ROWS`] rows.
+#[derive(PartialEq, Eq, Hash)]
+struct ZonesKey(SegmentId);
+
+impl Key for ZonesKey {
+    type Value = Vec<TimeRange>;
+    const KIND: Kind = Kind::Index;
+
+    fn bytes(&self, zones: &Self::Value) -> usize {
+        size_of_val(zones.as_slice())
+    }
+}

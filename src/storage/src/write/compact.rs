@@ -1,0 +1,89 @@
+//! Merging runs of segments into one sorted run.
+//!
+//! A merge is an ordinary write: readers keep the snapshot that they have, and if another commit
+//! removes one of its segments first, it is the merge that gives way. It takes its turn with updates
+//! and deletes, so that it is never the reason why one of them fails.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::UInt32Array;
+use datafusion::execution::memory_pool::MemoryReservation;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use skein_base::error::{Error, Result};
+use skein_base::memory;
+use skein_catalog::{Catalog, Change, Error as CatalogError, Segment, TableDef};
+use tokio::task::spawn_blocking;
+
+use super::buffer::Buffer;
+use super::target::Target;
+use super::tiers::Merge;
+use super::turn::turn_soon;
+
+/// A merge that unpacks to more than this, or than memory allows, leaves its other runs for the next.
+const MOST_BUFFERED: usize = 256 << 20;
+/// Small files are read ahead, since their time goes in waiting.
+const READS_AT_ONCE: usize = 8;
+
+pub async fn merge(catalog: &Catalog, def: &Arc<TableDef>, mut merge: Merge) -> Result<()> {
+    let Some(turn) = turn_soon(def.id).await else { return Ok(()) };
+    let Some(table) = catalog.snapshot().await?.table_by_id(def.id).cloned() else { return Ok(()) };
+    let is_free = |old: &Arc<Segment>| table.segment(old.id).is_some() && !turn.is_held(old.id);
+    merge.0.retain(|run| run.iter().all(is_free));
+    if merge.0.len() < 2 {
+        return Ok(());
+    }
+    let _writing = catalog.begin_write();
+    let target = Target { store: catalog.store().clone(), def: def.clone() };
+    let reserved = memory::reserve_spillable("compaction");
+    let (buffer, merged) = gather(&target, merge, &reserved).await?;
+    let Some(first) = merged.first() else { return Ok(()) };
+    let add = target.clone().put(buffer, first.day, first.origin.clone()).await?;
+    let remove = merged.iter().map(|segment| segment.id).collect();
+    match catalog.commit(vec![Change::Merge { table: def.id, remove, add: add.clone() }]).await {
+        Ok(_) => Ok(()),
+        Err(unknown @ CatalogError::Unknown(_)) => Err(unknown.into()),
+        Err(refused) => {
+            target.discard(&add).await;
+            if matches!(refused, CatalogError::Conflict(_)) { Ok(()) } else { Err(refused.into()) }
+        }
+    }
+}
+
+/// The rows of two runs or more, and the segments that they came from.
+async fn gather(
+    target: &Target,
+    Merge(runs): Merge,
+    reserved: &MemoryReservation,
+) -> Result<(Buffer, Vec<Arc<Segment>>)> {
+    let segments = runs.into_iter().enumerate().flat_map(|(number, run)| {
+        run.into_iter().enumerate().map(move |(at, segment)| (number >= 2 && at == 0, segment))
+    });
+    let reader = target.clone();
+    let read = move |(may_stop, segment): (bool, Arc<Segment>)| {
+        let reader = reader.clone();
+        async move {
+            let batches = reader.read(&segment, reader.def.columns.clone()).await?;
+            Ok::<_, Error>((may_stop, segment, batches))
+        }
+    };
+    let mut files = stream::iter(segments.collect_vec()).map(read).buffered(READS_AT_ONCE);
+    let (mut buffer, mut merged) = (Buffer::new(target.def.columns.len()), Vec::new());
+    while let Some((may_stop, segment, batches)) = files.try_next().await? {
+        if may_stop && buffer.bytes() > MOST_BUFFERED.min(memory::room(reserved) / 2) {
+            break;
+        }
+        let append = move || {
+            for batch in batches {
+                let batch = batch?;
+                buffer.append(&batch, &UInt32Array::from_iter_values(0..batch[0].len() as u32))?;
+            }
+            Ok::<_, Error>(buffer)
+        };
+        buffer = spawn_blocking(append).await??;
+        // Sorting and encoding take about half as much again.
+        reserved.resize(buffer.bytes() / 2 * 3);
+        merged.push(segment);
+    }
+    Ok((buffer, merged))
+}

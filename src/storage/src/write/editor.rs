@@ -1,0 +1,303 @@
+//! One statement's deletes, updates and inserts, in any order, as changes to a table's segments.
+//!
+//! A stored row is named by its [`RowId`]. What happens to a segment's rows is gathered until all
+//! are accounted for or the statement ends; the segment is then patched, in the background. One that
+//! loses every row is never opened, and one that is not touched stays.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array,
+};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{take_arrays, take_record_batch};
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::execution::memory_pool::MemoryReservation;
+use futures::TryStreamExt;
+use object_store::ObjectStore;
+use skein_base::error::Result;
+use skein_base::exec::Stash;
+use skein_base::memory;
+use skein_catalog::{Change, ColumnId, Segment, SegmentId, Snapshot, Table, Unmatched};
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::TableWriter;
+use super::patch::{Patch, Update};
+use super::target::Target;
+use crate::columnar::compact;
+use crate::scan::RowId;
+
+/// About what a row takes while one of its columns is decoded, changed and encoded.
+const PATCH_BYTES_PER_VALUE: usize = 48;
+
+pub struct TableEditor {
+    target: Target,
+    /// In the table's order, by which a [`RowId`] counts.
+    edits: Vec<Edit>,
+    inserted: TableWriter,
+    /// Rows that have left their segments, by the origin that they keep.
+    moved: BTreeMap<Option<String>, TableWriter>,
+    /// For the new values that wait in `edits`.
+    reserved: MemoryReservation,
+    patching: VecDeque<Patching>,
+    removed: Vec<SegmentId>,
+    added: Vec<Arc<Segment>>,
+}
+
+struct Patching {
+    bytes: usize,
+    task: JoinHandle<Result<Arc<Segment>>>,
+}
+
+/// What is to happen to one segment.
+struct Edit {
+    segment: Arc<Segment>,
+    claimed: RowSet,
+    deleted: RowSet,
+    updated: u64,
+    /// The batches of an [`Update`] for each set of columns.
+    updates: BTreeMap<Vec<ColumnId>, Stash>,
+}
+
+/// Some rows of a segment. It takes no room while it is empty.
+#[derive(Default)]
+struct RowSet {
+    words: Vec<u64>,
+    len: u64,
+}
+
+impl RowSet {
+    /// Whether the row is new to the set.
+    fn insert(&mut self, row: u32) -> bool {
+        let (word, bit) = (row as usize / 64, 1 << (row % 64));
+        if word >= self.words.len() {
+            self.words.resize(word + 1, 0);
+        }
+        let is_new = self.words[word] & bit == 0;
+        self.words[word] |= bit;
+        self.len += u64::from(is_new);
+        is_new
+    }
+
+    /// Which of a segment's `rows` are not in the set.
+    fn complement(mut self, rows: usize) -> BooleanBuffer {
+        self.words.resize(rows.div_ceil(64), 0);
+        BooleanBuffer::new(self.words.iter().map(|word| (!word).to_le()).collect(), 0, rows)
+    }
+}
+
+impl TableEditor {
+    pub fn new(store: Arc<dyn ObjectStore>, table: &Table) -> Self {
+        let untouched = |segment: &Arc<Segment>| {
+            let (claimed, deleted, updates) = Default::default();
+            Edit { segment: segment.clone(), claimed, deleted, updated: 0, updates }
+        };
+        let edits = table.segments().map(untouched).collect();
+        let inserted = TableWriter::new(store.clone(), table.def.clone());
+        let target = Target { store, def: table.def.clone() };
+        let (moved, patching, removed, added) = Default::default();
+        let reserved = memory::reserve_spillable("updated values");
+        Self { target, edits, inserted, moved, reserved, patching, removed, added }
+    }
+
+    /// For each row, whether this is the first time that it is named. Only then may it be changed.
+    pub fn claim(&mut self, rows: &[i64]) -> BooleanArray {
+        let mut firsts = BooleanBufferBuilder::new(rows.len());
+        for RowId { segment, row } in rows.iter().copied().map(RowId::from) {
+            firsts.append(self.edits[segment].claimed.insert(row));
+        }
+        firsts.finish().into()
+    }
+
+    /// Takes complete rows.
+    pub async fn insert(&mut self, rows: RecordBatch) -> Result<()> {
+        self.inserted.write(rows).await
+    }
+
+    pub async fn delete(&mut self, rows: &[i64]) -> Result<()> {
+        for run in rows.chunk_by(|a, b| RowId::from(*a).segment == RowId::from(*b).segment) {
+            let segment = RowId::from(run[0]).segment;
+            for id in run {
+                self.edits[segment].deleted.insert(RowId::from(*id).row);
+            }
+            self.patch_if_complete(segment).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives rows new `values` in `columns`, which must play no part in where a row is stored.
+    pub async fn update(
+        &mut self,
+        rows: &[i64],
+        columns: &[ColumnId],
+        values: &[ArrayRef],
+    ) -> Result<()> {
+        for (segment, places) in by_segment(rows) {
+            let mut arrays = match places.len() == rows.len() {
+                true => values.to_vec(),
+                false => take_arrays(values, &places, None)?,
+            };
+            let numbers = places.values().iter().map(|at| RowId::from(rows[*at as usize]).row);
+            arrays.push(Arc::new(UInt32Array::from_iter_values(numbers)));
+            let fields = arrays.iter().map(|array| Field::new("", array.data_type().clone(), true));
+            let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+            let batch = RecordBatch::try_new(schema, arrays.into_iter().map(compact).collect())?;
+            let edit = &mut self.edits[segment];
+            edit.updated += places.len() as u64;
+            let bytes = edit.updates.entry(columns.to_vec()).or_default().push(batch);
+            if self.reserved.try_grow(bytes).is_err() {
+                let mut stashes = self.edits.iter_mut().flat_map(|edit| edit.updates.values_mut());
+                stashes.try_for_each(Stash::spill)?;
+                self.reserved.free();
+            }
+            self.patch_if_complete(segment).await?;
+        }
+        Ok(())
+    }
+
+    /// Exchanges rows for complete ones that may belong elsewhere: in the order, or to another day.
+    pub async fn replace(&mut self, rows: &[i64], new: RecordBatch) -> Result<()> {
+        for (segment, places) in by_segment(rows) {
+            let Target { store, def } = &self.target;
+            let origin = self.edits[segment].segment.origin.clone();
+            let writer = self.moved.entry(origin).or_insert_with_key(|origin| {
+                origin.iter().fold(TableWriter::new(store.clone(), def.clone()), |writer, name| {
+                    writer.with_origin(name)
+                })
+            });
+            writer.write(take_record_batch(&new, &places)?).await?;
+        }
+        self.delete(rows).await
+    }
+
+    /// Stores what is left, and checks new keys against what remains of `view`. With `matched_by`,
+    /// the commit fails if others have since added a row that equals a new one in those columns.
+    pub async fn finish(
+        mut self,
+        view: &Snapshot,
+        matched_by: Option<Vec<ColumnId>>,
+    ) -> Result<Vec<Change>> {
+        if let Err(error) = self.patch_the_rest().await {
+            self.abandon().await;
+            return Err(error);
+        }
+        let (table, remove, add) = (self.target.def.id, self.removed, self.added.clone());
+        let mut changes = Vec::new();
+        if !remove.is_empty() {
+            changes.push(Change::Conform(self.target.def.clone()));
+            changes.push(Change::Rewrite { table, remove, add });
+        }
+        let written = match self.inserted.finish(&view.apply(&changes)?).await {
+            Ok(written) => written.changes,
+            Err(error) => {
+                self.target.discard(&self.added).await;
+                return Err(error);
+            }
+        };
+        for change in written {
+            if let (Change::Insert(insert), Some(columns)) = (&change, matched_by.clone()) {
+                let (checked_at, rows) = (view.version(), insert.segments.clone());
+                changes.push(Change::Unmatched(Unmatched { table, checked_at, rows, columns }));
+            }
+            changes.push(change);
+        }
+        Ok(changes)
+    }
+
+    /// Deletes the files written so far.
+    pub async fn abandon(mut self) {
+        while !self.patching.is_empty() {
+            self.await_oldest_patch().await.ok();
+        }
+        self.target.discard(&self.added).await;
+        for writer in self.moved.into_values().chain([self.inserted]) {
+            writer.abandon().await;
+        }
+    }
+
+    async fn patch_the_rest(&mut self) -> Result<()> {
+        for segment in 0..self.edits.len() {
+            if self.edits[segment].changed() > 0 {
+                self.patch(segment).await?;
+            }
+        }
+        while let Some((_, writer)) = self.moved.pop_first() {
+            self.inserted.absorb(writer).await?;
+        }
+        while !self.patching.is_empty() {
+            self.await_oldest_patch().await?;
+        }
+        Ok(())
+    }
+
+    async fn patch_if_complete(&mut self, segment: usize) -> Result<()> {
+        let edit = &self.edits[segment];
+        if edit.changed() == edit.segment.rows { self.patch(segment).await } else { Ok(()) }
+    }
+
+    async fn patch(&mut self, segment: usize) -> Result<()> {
+        let edit = &mut self.edits[segment];
+        let (old, deleted) = (edit.segment.clone(), std::mem::take(&mut edit.deleted));
+        let stashed = std::mem::take(&mut edit.updates);
+        edit.updated = 0;
+        self.removed.push(old.id);
+        if deleted.len == old.rows {
+            return Ok(());
+        }
+        let bytes = self.make_room(&old).await?;
+        self.reserved.shrink(stashed.values().map(Stash::bytes).sum());
+        let target = self.target.clone();
+        let task = tokio::spawn(async move {
+            let mut updates = Vec::new();
+            for (columns, stash) in stashed {
+                updates.push(Update { columns, batches: stash.batches().try_collect().await? });
+            }
+            let patch = Patch { kept: deleted.complement(old.rows as usize), updates };
+            let (def, segment, bytes) =
+                (target.def.clone(), old.clone(), target.fetch(&old).await?);
+            let file = spawn_blocking(move || patch.apply(&def, &segment, bytes)).await??;
+            target.store(file, old.day, old.origin.clone()).await
+        });
+        self.patching.push_back(Patching { bytes, task });
+        Ok(())
+    }
+
+    /// Waits until there is a thread and the memory to patch a segment, and says how much that is.
+    async fn make_room(&mut self, segment: &Segment) -> Result<usize> {
+        let threads = rayon::current_num_threads();
+        let values = segment.rows as usize * threads.min(self.target.def.columns.len());
+        let bytes = values * PATCH_BYTES_PER_VALUE + 3 * segment.bytes as usize;
+        let room = (memory::limit() / 5 * 3).saturating_sub(bytes);
+        while self.patching.len() >= threads
+            || self.patching.iter().map(|patch| patch.bytes).sum::<usize>() > room
+        {
+            self.await_oldest_patch().await?;
+        }
+        Ok(bytes)
+    }
+
+    async fn await_oldest_patch(&mut self) -> Result<()> {
+        if let Some(Patching { task, .. }) = self.patching.pop_front() {
+            self.added.push(task.await??);
+        }
+        Ok(())
+    }
+}
+
+impl Edit {
+    fn changed(&self) -> u64 {
+        self.deleted.len + self.updated
+    }
+}
+
+/// The places in `rows` of each segment's rows.
+fn by_segment(rows: &[i64]) -> Vec<(usize, UInt32Array)> {
+    let (mut places, mut start) = (BTreeMap::<usize, Vec<u32>>::new(), 0);
+    for run in rows.chunk_by(|a, b| RowId::from(*a).segment == RowId::from(*b).segment) {
+        let end = start + run.len() as u32;
+        places.entry(RowId::from(run[0]).segment).or_default().extend(start..end);
+        start = end;
+    }
+    places.into_iter().map(|(segment, places)| (segment, places.into())).collect()
+}

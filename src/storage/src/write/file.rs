@@ -1,0 +1,171 @@
+//! Sorted rows as a Parquet file of one row group, its columns encoded side by side.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::{ArrayRef, UInt32Array, new_null_array};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves,
+};
+use datafusion::parquet::arrow::{ArrowSchemaConverter, PARQUET_FIELD_ID_META_KEY};
+use datafusion::parquet::basic::{Compression, Encoding, Type, ZstdLevel};
+use datafusion::parquet::column::writer::ColumnCloseResult;
+use datafusion::parquet::file::properties::{
+    EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
+};
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use datafusion::parquet::schema::types::ColumnDescPtr;
+use rayon::prelude::*;
+use skein_base::error::{Result, error};
+use skein_base::types;
+use skein_catalog::{Bounds, ColumnDef, ColumnId, TableDef};
+
+use super::buffer::Column;
+use super::text_pages::Texts;
+use super::{bounds, columns_per_thread};
+use crate::scan::checksums;
+
+pub(super) const PAGE_ROWS: usize = 1 << 17;
+pub(super) const ZSTD_LEVEL: i32 = 3;
+
+/// Beyond this many, a column that plays no part in keys or order gets no bounds in the log, and no
+/// place in a file where it is all NULL: a feed has a thousand columns, most of them empty.
+const PROMINENT_COLUMNS: usize = 64;
+
+pub(super) struct File {
+    pub(super) bytes: Bytes,
+    pub(super) rows: usize,
+    pub(super) text_bytes: u64,
+    pub(super) bounds: BTreeMap<ColumnId, Bounds>,
+}
+
+pub(super) enum Chunk {
+    Encoded(Bytes, ColumnCloseResult),
+    Other(ArrowColumnChunk),
+}
+
+/// Encodes the rows of `columns` that `order` lists.
+pub(super) fn encode(def: &TableDef, columns: &[Column], order: &UInt32Array) -> Result<File> {
+    let is_absent = |position: usize| matches!(columns[position], Column::Null);
+    assemble(def, order.len(), is_absent, |position, field, leaf| {
+        encode_column(&columns[position], field, leaf, order)
+    })
+}
+
+/// A file of the chunks that `chunk` makes for the columns at each position.
+pub(super) fn assemble(
+    def: &TableDef,
+    rows: usize,
+    is_absent: impl Fn(usize) -> bool,
+    chunk: impl Fn(usize, &Field, &ColumnDescPtr) -> Result<(Chunk, Option<Bounds>)> + Sync,
+) -> Result<File> {
+    let prominent = |position: usize| {
+        let special = [&def.primary_key, &def.order_by, def.partition_by.as_slice()];
+        position < PROMINENT_COLUMNS
+            || special.iter().any(|ids| ids.contains(&def.columns[position].id))
+    };
+    let stored: Vec<usize> = (0..def.columns.len())
+        .filter(|&position| !is_absent(position) || prominent(position))
+        .collect();
+    let fields: Vec<Field> = stored.iter().map(|&position| field(&def.columns[position])).collect();
+    let schema = ArrowSchemaConverter::new().convert(&Schema::new(fields.clone()))?;
+
+    let chunks: Vec<_> = (stored.par_iter().zip(&fields).zip(schema.columns()))
+        .with_min_len(columns_per_thread(rows))
+        .map(|((&position, field), leaf)| chunk(position, field, leaf))
+        .collect::<Result<_>>()?;
+
+    let properties = Arc::new(properties()?.build());
+    let mut file = SerializedFileWriter::new(Vec::new(), schema.root_schema_ptr(), properties)?;
+    let mut row_group = file.next_row_group()?;
+    let mut bounds = BTreeMap::new();
+    for (position, (chunk, extent)) in stored.into_iter().zip(chunks) {
+        match chunk {
+            Chunk::Encoded(bytes, description) => row_group.append_column(&bytes, description)?,
+            Chunk::Other(chunk) => chunk.append_to_row_group(&mut row_group)?,
+        }
+        bounds
+            .extend(extent.filter(|_| prominent(position)).map(|b| (def.columns[position].id, b)));
+    }
+    let row_group = row_group.close()?;
+    file.flush()?;
+    file.append_key_value_metadata(checksums::of_columns(file.inner(), &row_group));
+    let texts = row_group.columns().iter().filter(|chunk| chunk.column_type() == Type::BYTE_ARRAY);
+    let text_bytes = texts.map(|chunk| chunk.uncompressed_size() as u64).max().unwrap_or(0);
+    Ok(File { bytes: file.into_inner()?.into(), rows, text_bytes, bounds })
+}
+
+fn field(column: &ColumnDef) -> Field {
+    let id = (PARQUET_FIELD_ID_META_KEY.into(), column.id.0.to_string());
+    types::field(column).with_metadata(HashMap::from([id]))
+}
+
+pub(super) fn encode_column(
+    column: &Column,
+    field: &Field,
+    leaf: &ColumnDescPtr,
+    order: &UInt32Array,
+) -> Result<(Chunk, Option<Bounds>)> {
+    let text = |texts: Texts| {
+        let bounds = texts.bounds();
+        let (bytes, description) = texts.encode(leaf.clone(), bounds.as_ref())?;
+        Ok((Chunk::Encoded(bytes, description), bounds))
+    };
+    let other = |values: ArrayRef| {
+        Ok((Chunk::Other(smallest_chunk(field, &values)?), bounds::of_values(&values)?))
+    };
+    match column {
+        Column::Text { values, codes } => {
+            text(Texts::gather(values, codes.by_row().values(), order.values()))
+        }
+        Column::Null if *field.data_type() == DataType::Utf8View => text(Texts::nulls(order.len())),
+        Column::Null => other(new_null_array(field.data_type(), order.len())),
+        Column::Other(values) => other(take(values, order, None)?),
+    }
+}
+
+/// Differences suit counters and regular times. Where they come out large, as for whole seconds
+/// counted in microseconds, a dictionary may do better.
+fn smallest_chunk(field: &Field, values: &ArrayRef) -> Result<ArrowColumnChunk> {
+    let by_dictionary = || chunk(field, values, properties()?);
+    if !bounds::is_integral(field.data_type()) {
+        return by_dictionary();
+    }
+    let deltas = properties()?.set_dictionary_enabled(false);
+    let deltas = chunk(field, values, deltas.set_encoding(Encoding::DELTA_BINARY_PACKED))?;
+    let size = |chunk: &ArrowColumnChunk| chunk.close().bytes_written as usize;
+    if size(&deltas) < 2 * values.len().max(PAGE_ROWS) {
+        return Ok(deltas);
+    }
+    Ok(std::cmp::min_by_key(deltas, by_dictionary()?, size))
+}
+
+/// One column's chunk. The crate fixes encodings for a whole file, so each gets a file of its own.
+fn chunk(
+    field: &Field,
+    values: &ArrayRef,
+    properties: WriterPropertiesBuilder,
+) -> Result<ArrowColumnChunk> {
+    let schema = Arc::new(Schema::new(vec![field.clone()]));
+    let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
+    let nowhere = SerializedFileWriter::new(std::io::sink(), root, properties.build().into())?;
+    let mut writers = ArrowRowGroupWriterFactory::new(&nowhere, schema).create_column_writers(0)?;
+    let mut writer = writers.pop().ok_or_else(|| error!(InternalError, "{field} has no leaf"))?;
+    for start in (0..values.len()).step_by(PAGE_ROWS) {
+        let page = values.slice(start, PAGE_ROWS.min(values.len() - start));
+        compute_leaves(field, &page)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+    }
+    Ok(writer.close()?)
+}
+
+fn properties() -> Result<WriterPropertiesBuilder> {
+    Ok(WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
+        .set_data_page_row_count_limit(PAGE_ROWS)
+        .set_write_batch_size(8192)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true))
+}

@@ -1,0 +1,251 @@
+//! Primary keys across segments.
+//!
+//! No two live segments hold the same key, so readers never merge or filter. A new segment is
+//! compared with those whose bounds could hold its keys, which for rows arriving in time order is
+//! next to none. Where a key repeats the write fails or, if the table replaces, the older segment is
+//! written again without that row.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, UInt32Array};
+use datafusion::arrow::compute::take_arrays;
+use datafusion::arrow::row::{RowConverter, Rows, SortField};
+use datafusion::arrow::util::display::array_value_to_string;
+use hashbrown::HashSet;
+use itertools::Itertools;
+use object_store::ObjectStore;
+use skein_base::error::{Error, Result, error};
+use skein_base::types;
+use skein_catalog::{
+    Bound, ColumnDef, ColumnId, Conflict, Insert, OnConflict, Segment, SegmentId, Snapshot,
+    TableDef, TableId, Unmatched,
+};
+use tokio::task::spawn_blocking;
+
+use super::bounds;
+use super::buffer::{Buffer, as_compared};
+use super::target::Target;
+
+/// Settles keys that repeat among new segments, given in input order. The older rows go.
+pub(super) async fn settle(target: &Target, new: Vec<Arc<Segment>>) -> Result<Vec<Arc<Segment>>> {
+    let mut losses = Losses::default();
+    for (index, segment) in new.iter().enumerate() {
+        losses.find(target, segment, new[..index].iter()).await?;
+    }
+    let (replaced, mut kept): (Vec<_>, Vec<_>) =
+        new.into_iter().partition(|segment| losses.0.contains_key(&segment.id));
+    kept.extend(losses.remnants(target).await?);
+    target.discard(&replaced).await;
+    Ok(kept)
+}
+
+/// The insertion of settled segments into `view`, and how many of its rows they replace.
+pub(super) async fn insertion(
+    store: &Arc<dyn ObjectStore>,
+    view: &Snapshot,
+    table: TableId,
+    segments: Vec<Arc<Segment>>,
+) -> Result<(Insert, u64)> {
+    let stored = view.table_by_id(table).ok_or(Conflict::TableDropped)?;
+    // The rows that are written again must keep columns that the writer has not heard of.
+    let target = Target { store: store.clone(), def: stored.def.clone() };
+    let mut losses = Losses::default();
+    for segment in &segments {
+        losses.find(&target, segment, stored.segments_in(segment.day..=segment.day)).await?;
+    }
+    let replaced = losses.0.values().flat_map(|(_, lost)| lost).filter(|lost| **lost).count();
+    let mut insert = Insert::new(table, segments, view.version());
+    insert.displaced = losses.0.keys().copied().collect();
+    insert.remnants = losses.remnants(&target).await?;
+    Ok((insert, replaced as u64))
+}
+
+/// The same claim as of `latest`, if the rows added since bear it out.
+pub(super) async fn still_unmatched(
+    store: &Arc<dyn ObjectStore>,
+    latest: &Snapshot,
+    claim: &Unmatched,
+) -> Result<Unmatched> {
+    let rivals: Vec<_> = claim.rivals(latest).cloned().collect();
+    if let Some(table) = latest.table_by_id(claim.table).filter(|_| !rivals.is_empty()) {
+        let (primary_key, on_conflict) = (claim.columns.clone(), OnConflict::Replace);
+        let def = Arc::new(TableDef { primary_key, on_conflict, ..TableDef::clone(&table.def) });
+        if claim.columns.is_empty() || key_columns(&def).len() < claim.columns.len() {
+            return Err(Conflict::Rows.into());
+        }
+        let (target, mut met) = (Target { store: store.clone(), def }, Losses::default());
+        for own in &claim.rows {
+            met.compare(&target, own, rivals.clone()).await?;
+        }
+        if !met.0.is_empty() {
+            return Err(Conflict::Rows.into());
+        }
+    }
+    Ok(Unmatched { checked_at: latest.version(), ..claim.clone() })
+}
+
+/// The error for the key at `row` of the `key` columns.
+pub(super) fn duplicate(def: &TableDef, key: &[ArrayRef], row: usize) -> Error {
+    let names = key_columns(def).into_iter().map(|column| column.name).join(", ");
+    let values =
+        key.iter().map(|key| array_value_to_string(key, row).unwrap_or_default()).join(", ");
+    error!(
+        UniqueViolation,
+        "duplicate key value violates unique constraint \"{}\": \
+         key ({names})=({values}) already exists",
+        def.key_constraint()
+    )
+}
+
+fn key_columns(def: &TableDef) -> Vec<ColumnDef> {
+    let positions = def.primary_key.iter().filter_map(|id| def.position(*id));
+    positions.map(|position| def.columns[position].clone()).collect()
+}
+
+/// The segments that lose rows, each with a flag for every row.
+#[derive(Default)]
+struct Losses(BTreeMap<SegmentId, (Arc<Segment>, Vec<bool>)>);
+
+impl Losses {
+    /// Marks the rows of `older` segments whose keys are in `new`.
+    async fn find(
+        &mut self,
+        target: &Target,
+        new: &Segment,
+        older: impl Iterator<Item = &Arc<Segment>>,
+    ) -> Result<()> {
+        let key = &target.def.primary_key;
+        if key.is_empty() {
+            return Ok(());
+        }
+        let rivals = older.filter(|old| old.may_share_key(new, key)).cloned().collect();
+        self.compare(target, new, rivals).await
+    }
+
+    async fn compare(
+        &mut self,
+        target: &Target,
+        new: &Segment,
+        rivals: Vec<Arc<Segment>>,
+    ) -> Result<()> {
+        let (def, key) = (&target.def, &target.def.primary_key);
+        if rivals.is_empty() {
+            return Ok(());
+        }
+        let window = Window::shared(key, new, &rivals);
+        let (batches, def) = (target.read(new, key_columns(def)).await?, def.clone());
+        let keys = Arc::new(spawn_blocking(move || Keys::collect(def, window, batches)).await??);
+        for old in rivals {
+            let (batches, keys) = (target.read(&old, key_columns(&keys.def)).await?, keys.clone());
+            for row in spawn_blocking(move || keys.rows_among(batches)).await?? {
+                let none = || (old.clone(), vec![false; old.rows as usize]);
+                self.0.entry(old.id).or_insert_with(none).1[row] = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores the rows that the segments keep.
+    async fn remnants(self, target: &Target) -> Result<Vec<Arc<Segment>>> {
+        let mut remnants = Vec::new();
+        for (old, lost) in self.0.into_values().filter(|(_, lost)| lost.contains(&false)) {
+            let batches = target.read(&old, target.def.columns.clone()).await?;
+            let mut buffer = Buffer::new(target.def.columns.len());
+            let keep = move || {
+                let mut lost = lost.into_iter();
+                for batch in batches {
+                    let batch = batch?;
+                    let kept = lost.by_ref().take(batch[0].len()).positions(|lost| !lost);
+                    buffer.append(&batch, &kept.map(|row| row as u32).collect())?;
+                }
+                Ok::<_, Error>(buffer)
+            };
+            let buffer = spawn_blocking(keep).await??;
+            remnants.extend(target.clone().put(buffer, old.day, old.origin.clone()).await?);
+        }
+        Ok(remnants)
+    }
+}
+
+/// For each key column, the integers outside which a new segment and its rivals cannot meet.
+struct Window(Vec<Option<(i64, i64)>>);
+
+impl Window {
+    fn shared(key: &[ColumnId], new: &Segment, rivals: &[Arc<Segment>]) -> Self {
+        let span = |column: &ColumnId| {
+            let range = |segment: &Segment| match segment.range(*column)? {
+                (Bound::Integer(least), Bound::Integer(greatest)) => Some((*least, *greatest)),
+                _ => None,
+            };
+            let mut theirs = rivals.iter().map(|rival| range(rival));
+            let theirs =
+                theirs.fold_options((i64::MAX, i64::MIN), |a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+            range(new).map(|ours| (ours.0.max(theirs.0), ours.1.min(theirs.1)))
+        };
+        Self(key.iter().map(span).collect())
+    }
+
+    fn rows_within(&self, key: &[ArrayRef]) -> Result<UInt32Array> {
+        let mut rows: Vec<u32> = (0..key[0].len() as u32).collect();
+        for (column, span) in key.iter().zip(&self.0) {
+            if let Some(((least, greatest), values)) = span.zip(bounds::as_integers(column)?) {
+                rows.retain(|row| (least..=greatest).contains(&values.value(*row as usize)));
+            }
+        }
+        Ok(rows.into())
+    }
+}
+
+/// The keys of a new segment that lie within a window.
+struct Keys {
+    def: Arc<TableDef>,
+    window: Window,
+    converter: RowConverter,
+    keys: HashSet<Box<[u8]>>,
+}
+
+impl Keys {
+    fn collect(
+        def: Arc<TableDef>,
+        window: Window,
+        batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
+    ) -> Result<Self> {
+        let field = |column: &ColumnDef| SortField::new(types::data_type(&column.column_type));
+        let converter = RowConverter::new(key_columns(&def).iter().map(field).collect())?;
+        let mut set = Self { def, window, converter, keys: HashSet::new() };
+        for batch in batches {
+            let (_, keys) = set.candidates(&batch?)?;
+            set.keys.extend(keys.iter().map(|key| Box::from(key.data())));
+        }
+        Ok(set)
+    }
+
+    /// The rows of another segment that have one of these keys.
+    fn rows_among(
+        &self,
+        batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
+    ) -> Result<Vec<usize>> {
+        let (mut found, mut start) = (Vec::new(), 0);
+        for batch in batches {
+            let batch = batch?;
+            let (rows, keys) = self.candidates(&batch)?;
+            for index in keys.iter().positions(|key| self.keys.contains(key.data())) {
+                let row = rows.value(index) as usize;
+                match self.def.on_conflict {
+                    OnConflict::Error => return Err(duplicate(&self.def, &batch, row)),
+                    OnConflict::Replace => found.push(start + row),
+                }
+            }
+            start += batch[0].len();
+        }
+        Ok(found)
+    }
+
+    fn candidates(&self, key: &[ArrayRef]) -> Result<(UInt32Array, Rows)> {
+        let rows = self.window.rows_within(key)?;
+        let key = take_arrays(key, &rows, None)?.iter().map(as_compared).collect_vec();
+        let keys = self.converter.convert_columns(&key)?;
+        Ok((rows, keys))
+    }
+}

@@ -1,0 +1,233 @@
+//! Any number of rows over any number of days, in bounded memory.
+//!
+//! Each day gathers in a buffer until it fills a segment, memory runs short or the input ends. Full
+//! buffers are sorted and encoded in the background while more rows arrive.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::memory_pool::MemoryReservation;
+use object_store::ObjectStore;
+use skein_base::error::{Error, Result, bail};
+use skein_base::{memory, types};
+use skein_catalog::{Change, Segment, Snapshot, TableDef};
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::buffer::Buffer;
+use super::days::{self, Day};
+use super::keys;
+use super::target::{BATCH_ROWS, Target};
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) segment_rows: usize,
+    /// Filling buffers are flushed beyond this.
+    pub(super) buffered_bytes: usize,
+    /// Input waits while buffers, with those being flushed, hold more than this.
+    pub(super) held_bytes: usize,
+}
+
+const LIMITS: Limits =
+    Limits { segment_rows: 4 << 20, buffered_bytes: 640 << 20, held_bytes: 896 << 20 };
+
+/// Enough to keep the cores busy while one flush sorts and another waits for the disk.
+const FLUSHES_AT_ONCE: usize = 4;
+
+pub struct TableWriter {
+    target: Target,
+    origin: Option<String>,
+    pub(super) limits: Limits,
+    reserved: MemoryReservation,
+    filling: BTreeMap<Day, Filling>,
+    /// Oldest first, which keeps `segments` in input order.
+    flushing: VecDeque<Flush>,
+    segments: Vec<Arc<Segment>>,
+    rows: u64,
+}
+
+struct Filling {
+    buffer: Buffer,
+    /// How many rows the writer had taken when this day last got one.
+    last_used: u64,
+}
+
+struct Flush {
+    bytes: usize,
+    task: JoinHandle<Result<Vec<Arc<Segment>>>>,
+}
+
+pub struct Written {
+    pub changes: Vec<Change>,
+    /// Every row given, replaced or not.
+    pub rows: u64,
+    /// Rows, stored or given, that lost their place to a later one with the same key.
+    pub replaced: u64,
+}
+
+impl TableWriter {
+    pub fn new(store: Arc<dyn ObjectStore>, def: Arc<TableDef>) -> Self {
+        let (filling, flushing, segments) = Default::default();
+        let target = Target { store, def };
+        let reserved = memory::reserve_spillable("write buffers");
+        Self {
+            target,
+            origin: None,
+            limits: LIMITS,
+            reserved,
+            filling,
+            flushing,
+            segments,
+            rows: 0,
+        }
+    }
+
+    /// Marks the rows as one delivery, which `Change::RemoveOrigin` can take out again.
+    pub fn with_origin(self, origin: impl Into<String>) -> Self {
+        Self { origin: Some(origin.into()), ..self }
+    }
+
+    /// Takes complete rows, in the table's schema. After an error the writer is of no further use.
+    pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        check(&self.target.def, &batch)?;
+        let step = BATCH_ROWS.min(self.limits.segment_rows);
+        for start in (0..batch.num_rows()).step_by(step) {
+            self.append(batch.slice(start, step.min(batch.num_rows() - start))).await?;
+            self.make_room().await?;
+        }
+        Ok(())
+    }
+
+    /// Stores what is left, and checks keys against `view`: the store as the transaction sees it.
+    pub async fn finish(mut self, view: &Snapshot) -> Result<Written> {
+        let written = self.complete(view).await;
+        if written.is_err() {
+            self.abandon().await;
+        }
+        written
+    }
+
+    /// Deletes the files written so far.
+    pub async fn abandon(mut self) {
+        while !self.flushing.is_empty() {
+            self.await_oldest_flush().await.ok();
+        }
+        self.target.discard(&self.segments).await;
+    }
+
+    /// Takes over the rows of another writer, so that the keys of both are checked together.
+    pub(super) async fn absorb(&mut self, mut other: Self) -> Result<()> {
+        let flushed = other.flush_all().await;
+        self.rows += other.rows;
+        self.segments.append(&mut other.segments);
+        flushed
+    }
+
+    async fn flush_all(&mut self) -> Result<()> {
+        while let Some(day) = self.filling.keys().next().copied() {
+            self.flush(day).await?;
+        }
+        while !self.flushing.is_empty() {
+            self.await_oldest_flush().await?;
+        }
+        Ok(())
+    }
+
+    async fn complete(&mut self, view: &Snapshot) -> Result<Written> {
+        self.flush_all().await?;
+        if self.segments.is_empty() {
+            return Ok(Written { changes: Vec::new(), rows: 0, replaced: 0 });
+        }
+        self.segments = keys::settle(&self.target, self.segments.clone()).await?;
+        let stored: u64 = self.segments.iter().map(|segment| segment.rows).sum();
+        let Target { store, def } = &self.target;
+        let (insert, displaced) =
+            keys::insertion(store, view, def.id, self.segments.clone()).await?;
+        let replaced = self.rows - stored + displaced;
+        let changes = vec![Change::Conform(def.clone()), Change::Insert(insert)];
+        Ok(Written { changes, rows: self.rows, replaced })
+    }
+
+    async fn append(&mut self, batch: RecordBatch) -> Result<()> {
+        self.rows += batch.num_rows() as u64;
+        let mut parts = Vec::new();
+        for (day, rows) in days::split(&self.target.def, &batch)? {
+            let held = self.filling.get(&day).map_or(0, |filling| filling.buffer.rows());
+            if held + rows.len() > self.limits.segment_rows {
+                self.flush(day).await?;
+            }
+            let buffer = self.filling.remove(&day).map(|filling| filling.buffer);
+            parts.push((day, rows, buffer.unwrap_or_else(|| Buffer::new(batch.num_columns()))));
+        }
+        let append = move || {
+            parts
+                .iter_mut()
+                .try_for_each(|(_, rows, buffer)| buffer.append(batch.columns(), rows))?;
+            Ok::<_, Error>(parts)
+        };
+        for (day, _, buffer) in spawn_blocking(append).await?? {
+            self.filling.insert(day, Filling { buffer, last_used: self.rows });
+        }
+        Ok(())
+    }
+
+    async fn make_room(&mut self) -> Result<()> {
+        // Sorting and encoding a buffer takes about half as much again.
+        let room = memory::room(&self.reserved) / 3 * 2;
+        let mut buffered: usize = self.filling.values().map(|day| day.buffer.bytes()).sum();
+        while buffered > self.limits.buffered_bytes.min(room / 4 * 3) {
+            // A large day that the input has moved on from is most likely complete.
+            let ripeness = |day: &Filling| {
+                let idle_batches = (self.rows - day.last_used) / BATCH_ROWS as u64;
+                day.buffer.bytes() as u64 * (1 + idle_batches)
+            };
+            let ripest = self.filling.iter().max_by_key(|(_, filling)| ripeness(filling));
+            let Some((&day, filling)) = ripest else { break };
+            buffered -= filling.buffer.bytes();
+            self.flush(day).await?;
+        }
+        let flushing = |writer: &Self| writer.flushing.iter().map(|f| f.bytes).sum::<usize>();
+        while buffered + flushing(self) > self.limits.held_bytes.min(room)
+            || self.flushing.front().is_some_and(|flush| flush.task.is_finished())
+        {
+            self.await_oldest_flush().await?;
+        }
+        self.reserved.resize((buffered + flushing(self)) / 2 * 3);
+        Ok(())
+    }
+
+    async fn flush(&mut self, day: Day) -> Result<()> {
+        if self.flushing.len() == FLUSHES_AT_ONCE {
+            self.await_oldest_flush().await?;
+        }
+        if let Some(Filling { buffer, .. }) = self.filling.remove(&day) {
+            let bytes = buffer.bytes();
+            let task = tokio::spawn(self.target.clone().put(buffer, day, self.origin.clone()));
+            self.flushing.push_back(Flush { bytes, task });
+        }
+        Ok(())
+    }
+
+    async fn await_oldest_flush(&mut self) -> Result<()> {
+        if let Some(flush) = self.flushing.pop_front() {
+            self.segments.extend(flush.task.await??);
+        }
+        Ok(())
+    }
+}
+
+/// A file that broke the table's schema could never be read again.
+fn check(def: &TableDef, batch: &RecordBatch) -> Result<()> {
+    let expected = def.columns.iter().map(|column| types::data_type(&column.column_type));
+    if !expected.eq(batch.columns().iter().map(|values| values.data_type().clone())) {
+        bail!(InternalError, "rows for table {} do not have its types", def.name);
+    }
+    let mut columns = def.columns.iter().zip(batch.columns());
+    match columns.find(|(column, values)| column.not_null && values.null_count() > 0) {
+        Some((column, _)) => {
+            let name = &column.name;
+            bail!(NotNullViolation, "null value in column \"{name}\" violates not-null constraint")
+        }
+        None => Ok(()),
+    }
+}
