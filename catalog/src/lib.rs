@@ -33,6 +33,6 @@ pub use definition::*;
 pub use error::{Conflict, Error, Result};
 pub use lease::Writing;
 pub use local::{LocalStore, WriteFailure};
-pub use segment::{Bound, Bounds, Load, Marks, Segment, SegmentId};
+pub use segment::{Bound, Bounds, LiveRowsId, Load, Marks, Segment, SegmentId};
 pub use snapshot::Snapshot;
 pub use table::Table;

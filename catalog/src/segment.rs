@@ -1,9 +1,11 @@
 //! Segments, and the loads that brought them.
 //!
-//! A segment never changes and no id is ever used twice, so an id stands for its content for ever:
-//! that is what lets results be cached without invalidation.
+//! A file never changes and no id is ever used twice, so an id stands for its content for ever: that
+//! is what lets results be cached without invalidation. A [`SegmentId`] names a file's bytes, and a
+//! [`LiveRowsId`] those of its rows that a query sees.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use bytes::Bytes;
 use chrono::{DateTime, NaiveDate, Utc};
@@ -18,6 +20,7 @@ use crate::{ColumnId, Error, Result, TableId, log};
 /// The folder of all segments.
 pub(crate) const DATA: &str = "data";
 
+/// The key of what depends on a file alone: its footer, decoded columns and indexes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SegmentId(pub Uuid);
 
@@ -45,6 +48,19 @@ impl SegmentId {
             return None;
         };
         table.parse::<Uuid>().and(file.strip_suffix(".parquet")?.parse()).ok().map(Self)
+    }
+}
+
+/// The key of what depends on which rows of a file are live: slice states, seams and answers.
+///
+/// Every row of a listed file is live, so the file's id is all that this holds. It is a type of its
+/// own so that no result can be keyed by the file, and outlive the deletion of a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LiveRowsId(SegmentId);
+
+impl fmt::Display for LiveRowsId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.0.fmt(f)
     }
 }
 
@@ -79,6 +95,10 @@ fn is_zero(bytes: &u64) -> bool {
 }
 
 impl Segment {
+    pub fn live_rows_id(&self) -> LiveRowsId {
+        LiveRowsId(self.id)
+    }
+
     /// Stores the file durably. It means nothing until a commit lists it.
     pub async fn put(&self, store: &dyn ObjectStore, bytes: Bytes) -> Result<()> {
         let mut options = PutOptions::default();

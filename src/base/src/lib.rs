@@ -18,4 +18,7 @@ pub mod copy;
 pub mod error;
 pub mod exec;
 pub mod memory;
+mod resources;
 pub mod types;
+
+pub use resources::Resources;

@@ -1,11 +1,11 @@
-//! The queue in which heavy queries wait for one of a few places.
+//! Admission control: heavy queries wait for one of a few slots, and run on threads of their own.
 //!
-//! Nobody judges a plan beforehand, since only its leaves know what the cache has. They [`admit`]
-//! the rows that they are about to work on, and wait once a query's rows make it heavy. So a query
-//! that the cache answers never queues, however large its tables.
+//! No plan is judged beforehand, since only its leaves know what the cache has. They [`admit`] the
+//! rows that they are about to work on, and wait once a query's rows make it heavy. So a query that
+//! the cache answers never queues, however large its tables.
 //!
-//! Nothing may wait here while it computes an entry of the cache: the holders of all places might
-//! be waiting for that entry.
+//! Nothing may wait here while it computes an entry of the cache: the holders of all slots might be
+//! waiting for that entry.
 
 mod threads;
 
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use datafusion::error::Result;
+use datafusion::error::Result as PlanResult;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, stream};
@@ -23,69 +23,116 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-/// Room for the deepest statement that the parser lets through. Only what is used is resident.
-pub const STACK_BYTES: usize = 64 << 20;
+use crate::error::Result;
+use crate::memory::Budget;
+use threads::HeavyThreads;
 
-/// Lets so many heavy queries run at once, on threads of their own. A server calls it once.
-pub fn share_cores(heavy_queries: usize) -> crate::error::Result<()> {
-    open(heavy_queries);
-    threads::start()
-}
+/// A query that works on more rows than this is heavy.
+const HEAVY_ROWS: usize = 1_000_000;
+
+/// A query that has had a thread for this long moves to the heavy threads, whatever its rows.
+const QUICK_TIME: Duration = Duration::from_millis(100);
+
+/// A query whose rows nobody asks for, such as an idle cursor's, gives up its slot after this long.
+const IDLE_TIME: Duration = Duration::from_secs(1);
 
 /// How many threads run the tasks of queries.
 pub fn cores() -> usize {
-    tokio::runtime::Handle::current().metrics().num_workers()
+    Handle::current().metrics().num_workers()
 }
 
-const HEAVY_ROWS: usize = 1_000_000;
-
-/// A query that has had a thread for this long is not quick, whatever its rows.
-const QUICK: Duration = Duration::from_millis(100);
-
-/// A query whose rows nobody asks for, such as an idle cursor's, gives up its place after this long.
-const ABSENCE: Duration = Duration::from_secs(1);
-
-/// Only a server has one.
-static QUEUE: OnceLock<Queue> = OnceLock::new();
-
-struct Queue {
-    places: usize,
+pub struct Admission {
+    slots: usize,
     free: Semaphore,
-    /// A task for each query that holds a place or waits for one.
-    members: TaskTracker,
+    /// A task for each query that holds a slot or waits for one.
+    queries: TaskTracker,
+    threads: HeavyThreads,
 }
 
-pub(super) fn open(places: usize) {
-    QUEUE.get_or_init(|| Queue {
-        places,
-        free: Semaphore::new(places),
-        members: TaskTracker::new(),
-    });
+impl Admission {
+    /// Lets `slots` heavy queries run at once.
+    pub fn start(slots: usize, memory: &Budget) -> Result<Arc<Self>> {
+        let (free, queries) = (Semaphore::new(slots), TaskTracker::new());
+        Ok(Arc::new(Self { slots, free, queries, threads: HeavyThreads::start(memory)? }))
+    }
+
+    /// How many heavy queries run, and how many wait.
+    pub fn heavy_queries(&self) -> (usize, usize) {
+        let running = self.slots - self.free.available_permits();
+        (running, self.queries.len().saturating_sub(running))
+    }
+
+    /// Starts a plan, and reads it, so that [`admit`] counts its rows. `is_queued` is true while the
+    /// plan waits for a slot.
+    pub fn run(
+        self: &Arc<Self>,
+        is_queued: Arc<AtomicBool>,
+        start: impl FnOnce() -> PlanResult<SendableRecordBatchStream>,
+    ) -> PlanResult<SendableRecordBatchStream> {
+        let (admission, (rows, thread_time, reader, admitted, slot)) =
+            (self.clone(), Default::default());
+        let ticket =
+            Arc::new(Ticket { admission, rows, thread_time, reader, is_queued, admitted, slot });
+        let mut rows = TICKET.sync_scope(ticket.clone(), start)?;
+        let schema = rows.schema();
+        let rows = stream::poll_fn(move |context| {
+            *ticket.reader.lock() = Reader::Waiting;
+            let _threads = ticket.heavy_threads().map(Handle::enter);
+            let next = TICKET.sync_scope(ticket.clone(), || rows.poll_next_unpin(context));
+            if next.is_ready() {
+                *ticket.reader.lock() = Reader::Served;
+            }
+            next
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+    }
+
+    /// Runs as a task of its own, because a slot that came to a stream which nobody polls would be
+    /// lost.
+    async fn hold_slot(self: Arc<Self>, ticket: Weak<Ticket>) {
+        ticket.upgrade().inspect(|ticket| ticket.is_queued.store(true, Relaxed));
+        let _slot = self.free.acquire().await;
+        if let Some(ticket) = ticket.upgrade() {
+            ticket.is_queued.store(false, Relaxed);
+            ticket.admitted.cancel();
+        }
+        while ticket.upgrade().is_some_and(|ticket| !ticket.is_idle()) {
+            tokio::time::sleep(IDLE_TIME).await;
+        }
+    }
 }
 
-/// How many heavy queries run, and how many wait.
-pub fn heavy_queries() -> (usize, usize) {
-    QUEUE.get().map_or((0, 0), |queue| {
-        let running = queue.places - queue.free.available_permits();
-        (running, queue.members.len().saturating_sub(running))
-    })
+/// Counts `rows` as work of the running query and, if that is heavy, waits until it has a slot.
+pub async fn admit(rows: usize) {
+    let Ok(ticket) = TICKET.try_with(Arc::clone) else { return };
+    // No more are counted than make a difference, so that the sum cannot wrap.
+    let rows = rows.min(HEAVY_ROWS + 1);
+    if ticket.rows.fetch_add(rows, Relaxed) + rows > HEAVY_ROWS {
+        ticket.slot.get_or_init(|| {
+            let hold = ticket.admission.clone().hold_slot(Arc::downgrade(&ticket));
+            AbortOnDropHandle::new(ticket.admission.queries.spawn(hold))
+        });
+        ticket.admitted.cancelled().await;
+    }
 }
 
 tokio::task_local! {
-    pub(super) static TICKET: Arc<Ticket>;
+    static TICKET: Arc<Ticket>;
 }
 
 /// What one running plan has cost so far. All of its tasks share it.
-#[derive(Default)]
-pub(super) struct Ticket {
+struct Ticket {
+    admission: Arc<Admission>,
     rows: AtomicUsize,
-    pub(super) thread_time: Mutex<Duration>,
+    thread_time: Mutex<Duration>,
     reader: Mutex<Reader>,
     is_queued: Arc<AtomicBool>,
+    /// Cancelled once the plan has a slot.
     admitted: CancellationToken,
-    place: OnceLock<AbortOnDropHandle<()>>,
+    slot: OnceLock<AbortOnDropHandle<()>>,
 }
 
+/// What the reader of a plan's rows last did.
 #[derive(Clone, Copy, Default)]
 enum Reader {
     Waiting,
@@ -95,12 +142,12 @@ enum Reader {
 }
 
 impl Ticket {
-    pub(super) fn is_quick(&self) -> bool {
-        self.rows.load(Relaxed) <= HEAVY_ROWS && *self.thread_time.lock() <= QUICK
+    fn is_quick(&self) -> bool {
+        self.rows.load(Relaxed) <= HEAVY_ROWS && *self.thread_time.lock() <= QUICK_TIME
     }
 
-    /// Whether the reader has not been back since the last call.
-    fn is_deserted(&self) -> bool {
+    /// Whether the reader has not asked for rows since the last call.
+    fn is_idle(&self) -> bool {
         let mut reader = self.reader.lock();
         match *reader {
             Reader::Waiting => {}
@@ -108,52 +155,5 @@ impl Ticket {
             Reader::Away => return true,
         }
         false
-    }
-}
-
-/// Starts a plan, and reads it, under a ticket of its own.
-pub fn ticketed(
-    is_queued: Arc<AtomicBool>,
-    start: impl FnOnce() -> Result<SendableRecordBatchStream>,
-) -> Result<SendableRecordBatchStream> {
-    let ticket = Arc::new(Ticket { is_queued, ..Ticket::default() });
-    let mut rows = TICKET.sync_scope(ticket.clone(), start)?;
-    let schema = rows.schema();
-    let rows = stream::poll_fn(move |context| {
-        *ticket.reader.lock() = Reader::Waiting;
-        let _threads = threads::apart(&ticket).map(Handle::enter);
-        let next = TICKET.sync_scope(ticket.clone(), || rows.poll_next_unpin(context));
-        if next.is_ready() {
-            *ticket.reader.lock() = Reader::Served;
-        }
-        next
-    });
-    Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
-}
-
-/// Counts `rows` as work of the running query and, if that is heavy, waits until it has a place.
-pub async fn admit(rows: usize) {
-    let (Some(queue), Ok(ticket)) = (QUEUE.get(), TICKET.try_with(Arc::clone)) else { return };
-    // No more are counted than make a difference, so that the sum cannot wrap.
-    let rows = rows.min(HEAVY_ROWS + 1);
-    if ticket.rows.fetch_add(rows, Relaxed) + rows > HEAVY_ROWS {
-        let join = || queue.members.spawn(queue.hold_place(Arc::downgrade(&ticket)));
-        ticket.place.get_or_init(|| AbortOnDropHandle::new(join()));
-        ticket.admitted.cancelled().await;
-    }
-}
-
-impl Queue {
-    /// A task of its own, because a place that came to a stream which nobody polls would be lost.
-    async fn hold_place(&self, ticket: Weak<Ticket>) {
-        ticket.upgrade().inspect(|ticket| ticket.is_queued.store(true, Relaxed));
-        let _place = self.free.acquire().await;
-        if let Some(ticket) = ticket.upgrade() {
-            ticket.is_queued.store(false, Relaxed);
-            ticket.admitted.cancel();
-        }
-        while ticket.upgrade().is_some_and(|ticket| !ticket.is_deserted()) {
-            tokio::time::sleep(ABSENCE).await;
-        }
     }
 }

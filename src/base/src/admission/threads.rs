@@ -7,54 +7,67 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Handle, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{STACK_BYTES, TICKET, Ticket, cores};
-use crate::error::{Result, error};
-
-/// Only a server has them.
-static THREADS: OnceLock<Runtime> = OnceLock::new();
+use super::{TICKET, Ticket, cores};
+use crate::error::Result;
+use crate::memory::Budget;
 
 thread_local! {
-    static IS_APART: Cell<bool> = const { Cell::new(false) };
+    static IS_HEAVY_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(super) fn start() -> Result<()> {
-    set_join_set_tracer(&Follower).map_err(|cause| error!(InternalError, "{cause}"))?;
-    let threads = Builder::new_multi_thread()
-        .worker_threads(cores())
-        .thread_stack_size(STACK_BYTES)
-        .thread_name("skein-heavy")
-        .on_thread_start(|| IS_APART.set(true))
-        .enable_all()
-        .build()?;
-    THREADS.get_or_init(|| threads);
-    Ok(())
+pub(super) struct HeavyThreads {
+    handle: Handle,
+    /// Taken only to be shut down.
+    runtime: Option<Runtime>,
 }
 
-/// Where the query's tasks belong, if that is not here.
-pub(super) fn apart(ticket: &Ticket) -> Option<&'static Handle> {
-    THREADS.get().filter(|_| !IS_APART.get() && !ticket.is_quick()).map(Runtime::handle)
+impl HeavyThreads {
+    pub(super) fn start(memory: &Budget) -> Result<Self> {
+        // DataFusion takes one tracer per process, so this fails for a second engine. The tracer
+        // has no state, and serves them all.
+        set_join_set_tracer(&TicketTracer).ok();
+        let mut builder = memory.runtime_builder("skein-heavy", || IS_HEAVY_THREAD.set(true));
+        let runtime = builder.worker_threads(cores()).build()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+}
+
+impl Drop for HeavyThreads {
+    fn drop(&mut self) {
+        // Dropping a runtime blocks, which a task may not do.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+impl Ticket {
+    /// The heavy threads, if the query's tasks belong there and this thread is not one of them.
+    pub(super) fn heavy_threads(&self) -> Option<&Handle> {
+        (!IS_HEAVY_THREAD.get() && !self.is_quick()).then_some(&self.admission.threads.handle)
+    }
 }
 
 /// DataFusion hands it every task that is spawned, which then shares the ticket of its parent.
-struct Follower;
+struct TicketTracer;
 
 type Output = Box<dyn Any + Send>;
 type Block = Box<dyn FnOnce() -> Output + Send>;
 
-impl JoinSetTracer for Follower {
+impl JoinSetTracer for TicketTracer {
     fn trace_future(&self, task: BoxFuture<'static, Output>) -> BoxFuture<'static, Output> {
         match TICKET.try_with(Arc::clone) {
-            Ok(ticket) => follow(ticket, task).boxed(),
+            Ok(ticket) => run_with_ticket(ticket, task).boxed(),
             Err(_) => task,
         }
     }
@@ -64,10 +77,10 @@ impl JoinSetTracer for Follower {
     }
 }
 
-async fn follow(ticket: Arc<Ticket>, task: BoxFuture<'static, Output>) -> Output {
+async fn run_with_ticket(ticket: Arc<Ticket>, task: BoxFuture<'static, Output>) -> Output {
     let mut task = Box::pin(TICKET.scope(ticket.clone(), task));
     let here = poll_fn(|context| {
-        if let Some(threads) = apart(&ticket) {
+        if let Some(threads) = ticket.heavy_threads() {
             return Poll::Ready(Err(threads));
         }
         let began = Instant::now();
@@ -77,7 +90,7 @@ async fn follow(ticket: Arc<Ticket>, task: BoxFuture<'static, Output>) -> Output
     });
     match here.await {
         Ok(output) => output,
-        // Those threads are never shut down, so only a panic ends a task that is awaited.
+        // The ticket keeps those threads alive, so only a panic ends a task that is awaited.
         Err(threads) => AbortOnDropHandle::new(threads.spawn(task))
             .await
             .unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic())),

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use super::leaf::{Leaf, LeafExec};
 use super::projected;
 use crate::error::Result;
-use crate::memory;
+use crate::memory::Budget;
 
 /// Batches of one schema, in order. Its owner reserves their memory.
 #[derive(Default)]
@@ -43,10 +43,10 @@ impl Stash {
         self.counter.memory_usage()
     }
 
-    pub fn spill(&mut self) -> Result<()> {
+    pub fn spill(&mut self, memory: &Budget) -> Result<()> {
         let Some(first) = self.held.first() else { return Ok(()) };
         let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
-        let spills = SpillManager::new(memory::runtime(), metrics, first.schema());
+        let spills = SpillManager::new(memory.runtime_env(), metrics, first.schema());
         let file = spills.spill_record_batch_and_finish(&self.held, "rows set aside")?;
         self.spilled.extend(file.map(|file| (spills, file)));
         (self.held, self.counter) = Default::default();
@@ -66,19 +66,20 @@ pub struct StashTable {
     schema: SchemaRef,
     stash: Arc<Mutex<Stash>>,
     reserved: Arc<MemoryReservation>,
+    memory: Arc<Budget>,
 }
 
 impl StashTable {
-    pub fn new(schema: SchemaRef) -> Self {
-        let reserved = Arc::new(memory::reserve_spillable("rows set aside"));
-        Self { schema, stash: Arc::default(), reserved }
+    pub fn new(schema: SchemaRef, memory: &Arc<Budget>) -> Self {
+        let reserved = Arc::new(memory.reserve_spillable("rows set aside"));
+        Self { schema, stash: Arc::default(), reserved, memory: memory.clone() }
     }
 
     pub fn push(&self, columns: Vec<ArrayRef>) -> Result<()> {
         let mut stash = self.stash.lock();
         let bytes = stash.push(RecordBatch::try_new(self.schema.clone(), columns)?);
         if self.reserved.try_grow(bytes).is_err() {
-            stash.spill()?;
+            stash.spill(&self.memory)?;
             self.reserved.free();
         }
         Ok(())

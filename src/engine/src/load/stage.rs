@@ -162,7 +162,7 @@ impl<'a> Stage<'a> {
             self.finish_writer().await?;
         }
         let (writer, _) = self.writer.get_or_insert_with(|| {
-            let writer = TableWriter::new(Arc::clone(self.engine.store()), Arc::clone(table));
+            let writer = TableWriter::new(self.engine.storage(), Arc::clone(table));
             match &origin {
                 Some(delivery) => (writer.with_origin(delivery), origin),
                 None => (writer, origin),
@@ -192,7 +192,7 @@ impl<'a> Stage<'a> {
                     table
                 }
             };
-            let mut writer = TableWriter::new(Arc::clone(self.engine.store()), Arc::clone(&table));
+            let mut writer = TableWriter::new(self.engine.storage(), Arc::clone(&table));
             writer.write(lookup.rows(&table).map_err(|error| error.at(&name))?).await?;
             self.add(writer.finish(&self.view).await?.changes)?;
             self.summary.lookups += 1;

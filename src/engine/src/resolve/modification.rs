@@ -91,14 +91,16 @@ impl Modification {
             }
             Ok::<_, skein_base::error::Error>(rows)
         };
+        let memory = environment.services.reader.memory();
         let (proposed, names_key) = match statement.input {
             Input::Proposed(insert) => {
-                (Some(StashTable::new(draft_schema(def))), names_key(def, insert)?)
+                (Some(StashTable::new(draft_schema(def), memory)), names_key(def, insert)?)
             }
             _ => (None, false),
         };
         let reader = environment.services.reader.clone();
         let operands = Operands {
+            memory,
             table: def,
             stored: scan(
                 &def.name.name,

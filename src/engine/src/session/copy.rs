@@ -56,7 +56,16 @@ impl Session {
         let spliced =
             self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
         let (rows, access) = (self.engine.run(spliced.plan)?, &environment.services.files);
-        copy::export(rows, planned.columns, &to.path, access, writing, self.zone()).await
+        copy::export(
+            rows,
+            planned.columns,
+            &to.path,
+            access,
+            writing,
+            self.zone(),
+            self.engine.memory(),
+        )
+        .await
     }
 
     async fn copy_from(

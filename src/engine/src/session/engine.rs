@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use datafusion::execution::SessionState;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
+use skein_base::Resources;
 use skein_base::cache::Cache;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
+use skein_base::memory::Budget;
 use skein_catalog::{
     Catalog, Change, ColumnId, Definition, Grant, ObjectName, Privilege, RoleDef, SchemaDef,
     TableDef,
@@ -19,6 +21,7 @@ use skein_planner::parser;
 use skein_query::cluster::{Cluster, Mode};
 use skein_query::runtime;
 use skein_storage::scan::Reader;
+use skein_storage::write::Storage;
 
 use super::Session;
 use crate::resolve::{Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
@@ -42,7 +45,7 @@ impl Default for Config {
 
 pub struct Engine {
     config: Config,
-    catalog: Catalog,
+    storage: Arc<Storage>,
     pub(super) services: Arc<Services>,
     /// Optimiser rules and options. It holds nothing of any session, so all use this one.
     pub(super) state: SessionState,
@@ -54,9 +57,13 @@ pub struct Engine {
 impl Engine {
     /// Opens the store that `reader` reads, or makes one there.
     pub async fn open(reader: Arc<Reader>, config: Config) -> Result<Arc<Self>> {
-        let state = runtime::state().with_query_planner(Arc::new(SeriesPlanner)).build();
+        let state =
+            runtime::state(&reader.resources).with_query_planner(Arc::new(SeriesPlanner)).build();
         let engine = Arc::new(Self {
-            catalog: Catalog::open(reader.store.clone()).await?,
+            storage: Storage::new(
+                Catalog::open(reader.store.clone()).await?,
+                reader.memory().clone(),
+            ),
             distributing: config.cluster.as_ref().map(|cluster| {
                 [Mode::Auto, Mode::Always].map(|mode| cluster.distribute(&state, mode))
             }),
@@ -83,7 +90,7 @@ impl Engine {
     }
 
     async fn is_new(&self) -> Result<bool> {
-        Ok(self.catalog.snapshot().await?.version() == 0)
+        Ok(self.catalog().snapshot().await?.version() == 0)
     }
 
     /// Makes the first commit: the superuser, the schema `public` and the shipped tables.
@@ -125,11 +132,23 @@ impl Engine {
 
     /// To be called before the process ends, so that others need not keep files for it.
     pub async fn close(&self) {
-        self.catalog.close().await;
+        self.catalog().close().await;
     }
 
     pub fn catalog(&self) -> &Catalog {
-        &self.catalog
+        &self.storage.catalog
+    }
+
+    pub fn storage(&self) -> &Arc<Storage> {
+        &self.storage
+    }
+
+    pub fn resources(&self) -> &Resources {
+        &self.services.reader.resources
+    }
+
+    pub fn memory(&self) -> &Arc<Budget> {
+        &self.resources().memory
     }
 
     pub fn cache(&self) -> &Cache {
@@ -145,17 +164,17 @@ impl Engine {
     }
 
     pub fn store(&self) -> &Arc<dyn ObjectStore> {
-        self.catalog.store()
+        self.catalog().store()
     }
 
     /// The password verifier of a role that has one and may log in.
     pub async fn login(&self, user: &str) -> Result<Option<String>> {
-        let snapshot = self.catalog.snapshot().await?;
+        let snapshot = self.catalog().snapshot().await?;
         Ok(snapshot.role(user).filter(|role| role.login).and_then(|role| role.verifier.clone()))
     }
 
     pub async fn role_id(&self, user: &str) -> Result<Option<u32>> {
-        Ok(self.catalog.snapshot().await?.oid(&ObjectName::Role(user.into())))
+        Ok(self.catalog().snapshot().await?.oid(&ObjectName::Role(user.into())))
     }
 
     /// A session for a user whose identity has been established, with the settings that it asked for.
@@ -164,7 +183,7 @@ impl Engine {
         user: &str,
         startup: &[(String, String)],
     ) -> Result<Session> {
-        let snapshot = self.catalog.snapshot().await?;
+        let snapshot = self.catalog().snapshot().await?;
         let Some(role) = snapshot.role(user) else {
             bail!(InvalidAuthorizationSpecification, "role \"{user}\" does not exist");
         };

@@ -16,7 +16,9 @@ use futures::TryStreamExt;
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
 use skein_base::error::{Result, SqlState};
+use skein_base::memory::{Budget, Limits};
 use skein_planner::parser;
+use skein_storage::scan::Reader;
 
 use super::{Config, Engine, Outcome};
 use crate::resolve::SUPERUSER;
@@ -35,7 +37,8 @@ const HISTORY: &str = "
 const OLD: &[i64] = &[1, 2, 3, 4];
 
 async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
-    Engine::open(skein_storage::scan::Reader::new(store, None), Config::default()).await.unwrap()
+    let memory = Budget::start(Limits::default()).unwrap();
+    Engine::open(Reader::new(store, None, memory.into()), Config::default()).await.unwrap()
 }
 
 /// Gives the first column of any rows.

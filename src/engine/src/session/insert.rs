@@ -79,7 +79,7 @@ impl Session {
         if self.repeats_batch(insertion.table.id) {
             return Ok(0);
         }
-        let mut writer = TableWriter::new(self.engine.store().clone(), insertion.table.clone());
+        let mut writer = TableWriter::new(self.engine.storage(), insertion.table.clone());
         let poured = async {
             for (source, completer) in &insertion.sources {
                 pour(self.engine.run(source.plan.clone())?, completer, &mut writer).await?;
@@ -141,7 +141,7 @@ impl Session {
         if self.repeats_batch(table.id) {
             return Ok(stream.try_fold(0, async |none, _| Ok(none)).await?);
         }
-        let mut writer = TableWriter::new(self.engine.store().clone(), table);
+        let mut writer = TableWriter::new(self.engine.storage(), table);
         let poured = pour(stream, &completer, &mut writer).await;
         self.keep(poured, writer, &environment).await
     }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use skein_base::error::Result;
 use skein_catalog::{Change, Definition, SegmentId, Snapshot, TableId, ViewDef};
 use skein_query::splice::{Rollup, shelf};
-use skein_storage::write;
 
 use super::drop::Kind;
 use super::{Engine, Outcome, Session};
@@ -41,7 +40,7 @@ impl Engine {
     pub async fn commit(self: &Arc<Self>, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
         let (tables, segments): (HashSet<TableId>, HashSet<SegmentId>) =
             changes.iter().flat_map(added).unzip();
-        let snapshot = write::commit(self.catalog(), changes).await?;
+        let snapshot = self.storage().commit(changes).await?;
         if segments.is_empty() || materialized_views(&snapshot).next().is_none() {
             return Ok(snapshot);
         }

@@ -110,6 +110,10 @@ impl Session {
         self.conclude(outcome).await
     }
 
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
     pub fn pid(&self) -> i32 {
         self.connection.pid
     }

@@ -12,7 +12,7 @@ use chrono::Utc;
 use skein_base::error::{Result, SqlState, bail, error};
 use skein_catalog::{Change, Snapshot, TableId, Unmatched, Writing};
 use skein_planner::parser::TransactionCommand;
-use skein_storage::write;
+use skein_storage::write::{ExpiringLock, SegmentPin, TableLock};
 
 use super::{Outcome, Session, batch};
 use crate::resolve::Environment;
@@ -43,9 +43,10 @@ pub(super) struct Transaction {
     writing: Option<Writing>,
     /// Whether it has turned out to be the retry of a batch that is stored.
     pub(super) is_retry: bool,
-    /// At the table that its last statement changed.
-    turn: Option<write::Lingering>,
-    holds: BTreeMap<TableId, write::Hold>,
+    /// The write lock on the last table changed, kept for a commit that is about to follow.
+    lock: Option<ExpiringLock>,
+    /// Keeps compaction away from each table that it has changed.
+    pins: BTreeMap<TableId, SegmentPin>,
 }
 
 struct Savepoint {
@@ -122,8 +123,8 @@ impl Session {
                 savepoints: Vec::new(),
                 writing: None,
                 is_retry: false,
-                turn: None,
-                holds: BTreeMap::new(),
+                lock: None,
+                pins: BTreeMap::new(),
             }
         })
     }
@@ -170,12 +171,12 @@ impl Session {
     }
 
     async fn view(&mut self, base: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
-        let store = self.engine.store().clone();
+        let storage = self.engine.storage().clone();
         let open = self.transaction();
         let view = match open.view.take() {
             Some(view) => view,
             None if open.changes.is_empty() => base,
-            None => match write::rebase(&store, &base, &mut open.changes).await {
+            None => match storage.rebase(&base, &mut open.changes).await {
                 Ok(view) => Arc::new(view),
                 Err(lost) => {
                     let tables = batch::changed_tables(&open.changes);
@@ -213,9 +214,9 @@ impl Session {
     }
 
     /// Waits until no other statement is changing the table's rows.
-    pub(super) async fn take_turn(&mut self, table: TableId) -> Result<write::Turn> {
-        self.transaction().turn = None;
-        let turn = write::turn(table).await;
+    pub(super) async fn lock_table(&mut self, table: TableId) -> Result<TableLock> {
+        self.transaction().lock = None;
+        let lock = self.engine.storage().locks.lock(table).await;
         if self.settings().of("transaction_isolation") == "repeatable read" {
             // The rows are the same, but segments that have been merged can no longer be exchanged.
             let latest = self.engine.catalog().snapshot().await?;
@@ -224,16 +225,17 @@ impl Session {
                 (open.base, open.view) = (Some(Arc::new(base)), None);
             }
         }
-        Ok(turn)
+        Ok(lock)
     }
 
     /// Keeps compaction away until the commit, and other writers too if that is about to follow.
-    pub(super) fn end_turn(&mut self, table: TableId, turn: write::Turn) {
+    pub(super) fn unlock_table(&mut self, table: TableId, lock: TableLock) {
+        let storage = self.engine.storage().clone();
         let open = self.transaction();
         if let Some(stored) = open.base.as_ref().and_then(|base| base.table_by_id(table)) {
-            open.holds.insert(table, turn.hold(stored));
+            open.pins.insert(table, storage.locks.pin(&lock, stored));
         }
-        open.turn = (open.status == TransactionStatus::Idle).then(|| turn.linger());
+        open.lock = (open.status == TransactionStatus::Idle).then(|| lock.expiring());
     }
 
     async fn commit(&mut self) -> Result<()> {

@@ -130,7 +130,7 @@ impl Upkeep {
             for merge in write::due_merges(&table, self.effort, Utc::now()) {
                 let day = (table.def.id, merge.day());
                 if !self.failed.contains(&day)
-                    && let Err(error) = write::merge(self.engine.catalog(), &table.def, merge).await
+                    && let Err(error) = self.engine.storage().compact(&table.def, merge).await
                 {
                     self.failed.insert(day);
                     outcome = outcome.and(Err(error));

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use skein_base::codec::Zone;
 use skein_base::error::{Error, Result};
-use skein_base::memory;
+use skein_base::memory::Budget;
 use skein_base::types::Column;
 use tokio::task::spawn_blocking;
 
@@ -35,11 +35,12 @@ pub async fn export(
     access: &Access,
     writing: Writing,
     zone: Zone,
+    memory: &Budget,
 ) -> Result<u64> {
     let blame = |error: Error| error.at(path);
     let mut files = Files::new(columns, path, access, writing, zone).map_err(blame)?;
-    let bound = MAX_GATHERED_BYTES.min(memory::limit() / 64);
-    let reservation = memory::reserve("COPY");
+    let bound = MAX_GATHERED_BYTES.min(memory.limit() / 64);
+    let reservation = memory.reserve("COPY");
     reservation.try_grow(bound * COPIES)?;
 
     // It also copies the rows that a filter has left out of the large buffers that they share.

@@ -24,7 +24,7 @@ const MAX_DEPTH: usize = 8000;
 
 /// The most SQL text, in bytes, that is parsed at once or kept parsed by one connection.
 pub fn longest_text() -> usize {
-    MAX_BYTES.min(memory::limit() / MEMORY_PER_BYTE)
+    MAX_BYTES.min(memory::thread_limit() / MEMORY_PER_BYTE)
 }
 
 /// The text and tokens of each statement that has any.
@@ -41,7 +41,7 @@ pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
         .tokenize_with_location()
         .map_err(|cause| error!(SyntaxError, "syntax error: {cause}"))?;
     tokens.retain(|t| !matches!(t.token, Token::Whitespace(_)));
-    let most = memory::limit() / MEMORY_PER_TOKEN;
+    let most = memory::thread_limit() / MEMORY_PER_TOKEN;
     if tokens.len() > most {
         bail!(
             ProgramLimitExceeded,

@@ -11,7 +11,7 @@ use skein_catalog::{ColumnDef, Segment, Table, TableDef};
 use skein_storage::scan::{Filter, Reader, Scan, SegmentTable, TimeRange};
 
 use super::expression::{Packed, unreadable};
-use super::{BUILD, Plan};
+use super::{Plan, version};
 use crate::splice::{Recipe, Slice};
 
 #[derive(Serialize, Deserialize)]
@@ -43,15 +43,15 @@ pub(super) struct Opened {
 
 impl Errand {
     pub(super) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = BUILD.into();
+        let mut bytes = version().into_bytes();
         serde_json::to_writer(&mut bytes, self).map_err(unreadable)?;
         Ok(bytes)
     }
 
     pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         // A worker may have been replaced since it was last asked for its build.
-        let Some(json) = bytes.strip_prefix(BUILD.as_bytes()) else {
-            bail!(SystemError, "it runs another build of skein, {BUILD}");
+        let Some(json) = bytes.strip_prefix(version().as_bytes()) else {
+            bail!(SystemError, "it runs another build of skein, {}", version());
         };
         serde_json::from_slice(json).map_err(unreadable)
     }

@@ -103,7 +103,7 @@ impl Gather {
             if self.work.is_repeatable() {
                 return Ok(rows);
             }
-            let held = StashTable::new(self.schema());
+            let held = StashTable::new(self.schema(), self.work.input().0.reader.memory());
             rows.try_for_each(|batch| std::future::ready(held.push(batch.into_parts().1))).await?;
             Ok(held.batches())
         };

@@ -25,8 +25,8 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::BUILD;
 use super::tls::require_loopback;
+use super::version;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
@@ -171,9 +171,9 @@ impl Member {
         let answer =
             timeout(PATIENCE, self.client().get_worker_info(GetWorkerInfoRequest {})).await;
         let fault = match answer {
-            Ok(Ok(worker)) if worker.version == BUILD => None,
+            Ok(Ok(worker)) if worker.version == version() => None,
             Ok(Ok(worker)) => {
-                Some(format!("it runs skein {}, and this is {BUILD}", worker.version))
+                Some(format!("it runs skein {}, and this is {}", worker.version, version()))
             }
             // A peer that turns TLS down, or is no worker, only hangs up.
             Ok(Err(error)) => Some(format!(

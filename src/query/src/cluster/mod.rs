@@ -32,6 +32,7 @@ use datafusion::error::Result as PlanResult;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use skein_base::Resources;
 use skein_base::error::Result;
 use skein_base::exec::LeafExec;
 use tokio_util::task::AbortOnDropHandle;
@@ -42,14 +43,17 @@ pub use tls::TlsFiles;
 pub use worker::Worker;
 
 use crate::runtime;
+use crate::splice::shelf::STATE_FORMAT;
 use gather::Gather;
 use members::Members;
 use work::Work;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Errands and states are laid out by the engine, so all nodes must be of one build.
-const BUILD: &str = env!("CARGO_PKG_VERSION");
+/// What all nodes must agree on, since workers compute the states that front ends merge.
+fn version() -> String {
+    format!("{}+states.{STATE_FORMAT}", env!("CARGO_PKG_VERSION"))
+}
 
 /// A front end's view of its workers.
 pub struct Cluster {
@@ -69,9 +73,13 @@ pub enum Mode {
 
 impl Cluster {
     /// Each name is a `HOST:PORT`, and stands for all the addresses that the host has.
-    pub async fn join(names: &[String], tls: &TlsFiles) -> Result<Arc<Self>> {
+    pub async fn join(
+        names: &[String],
+        tls: &TlsFiles,
+        resources: &Resources,
+    ) -> Result<Arc<Self>> {
         let members = Members::find(names, tls.client()?).await?;
-        let state = stage::with_hooks(runtime::state(), members.clone())?.build();
+        let state = stage::with_hooks(runtime::state(resources), members.clone())?.build();
         let _watch = AbortOnDropHandle::new(tokio::spawn(members.clone().watch()));
         Ok(Arc::new(Self { members, state, _watch }))
     }

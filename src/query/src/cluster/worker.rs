@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use datafusion_distributed::{DistributedExt, WorkerQueryContext};
 use skein_base::error::{Error, Result, error};
-use skein_base::memory;
 use skein_storage::scan::Reader;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use super::BUILD;
 use super::members::{PATIENCE, PING_EVERY, deepest_cause};
 use super::stage::Codec;
 use super::tls::{TlsFiles, require_loopback};
+use super::version;
 use crate::runtime;
 
 /// Past this many errands that are cancelled before they start, HTTP/2 takes a front end for a flood.
@@ -49,13 +48,15 @@ impl Worker {
     }
 
     pub async fn serve(self, reader: Arc<Reader>) -> Result<()> {
-        let codec = Codec::Worker { reader, state: Arc::new(runtime::state().build()) };
+        let state = Arc::new(runtime::state(&reader.resources).build());
+        let runtime_env = state.runtime_env().clone();
+        let codec = Codec::Worker { reader, state };
         let session = move |query: WorkerQueryContext| {
             std::future::ready(Ok(query.builder.with_distributed_user_codec(codec.clone()).build()))
         };
         let service = datafusion_distributed::Worker::from_session_builder(session)
-            .with_runtime_env(memory::runtime())
-            .with_version(BUILD)
+            .with_runtime_env(runtime_env)
+            .with_version(version())
             .into_worker_server();
         let served = self.server.serve_with_incoming(service, self.listener).await;
         served.map_err(|cause| error!(IoError, "{}", deepest_cause(&cause)))

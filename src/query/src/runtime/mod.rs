@@ -27,9 +27,10 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
-use skein_base::admission::{self, cores};
-use skein_base::error::Result;
-use skein_base::memory::{self, Account};
+use skein_base::Resources;
+use skein_base::admission::cores;
+use skein_base::error::{Result, error};
+use skein_base::memory::Account;
 
 pub use relay::is_relay;
 
@@ -37,24 +38,28 @@ type Plan = Arc<dyn ExecutionPlan>;
 type Rows = SendableRecordBatchStream;
 
 /// DataFusion, set up to make the plans that [`run`] takes.
-pub fn state() -> SessionStateBuilder {
-    let mut config = SessionConfig::new().with_target_partitions(cores());
+pub fn state(resources: &Resources) -> SessionStateBuilder {
+    let mut config = SessionConfig::new()
+        .with_target_partitions(cores())
+        .with_extension(Arc::new(resources.clone()));
     // No scan of ours takes one.
     config.options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
     // The budget keeps room for merging, which each sort then need not.
     config.options_mut().execution.sort_spill_reservation_bytes = 0;
     SessionStateBuilder::new()
         .with_config(config)
-        .with_runtime_env(memory::runtime())
+        .with_runtime_env(resources.memory.runtime_env())
         .with_default_features()
         .with_physical_optimizer_rule(Arc::new(Contain))
 }
 
 pub fn run(plan: Plan, state: &SessionState) -> Result<Rows> {
-    let account = Account::default();
+    let resources = state.config().get_extension::<Resources>();
+    let resources = resources.ok_or_else(|| error!(InternalError, "a plan has no resources"))?;
+    let account = Account::new(resources.memory.clone());
     // A physical plan looks up no function by name.
     let (scalar, higher_order, aggregate, window) = Default::default();
-    let (config, runtime) = (state.config().clone(), account.runtime());
+    let (config, runtime) = (state.config().clone(), account.runtime_env());
     let tasks = TaskContext::new(
         None,
         String::new(),
@@ -66,7 +71,10 @@ pub fn run(plan: Plan, state: &SessionState) -> Result<Rows> {
         runtime,
     );
     let start = || execute_stream(plan, Arc::new(tasks));
-    let rows = admission::ticketed(account.is_queued.clone(), start)?;
+    let rows = match &resources.admission {
+        Some(admission) => admission.run(account.is_queued.clone(), start)?,
+        None => start()?,
+    };
     Ok(account.watch(rows))
 }
 

@@ -21,7 +21,6 @@ use itertools::Itertools;
 use skein_base::admission::{admit, cores};
 use skein_base::error::Result;
 use skein_base::exec::{Leaf, LeafExec};
-use skein_base::memory;
 use skein_storage::columnar::CHUNK_ROWS;
 use skein_storage::scan::TimeRange;
 use tokio::sync::Mutex;
@@ -205,7 +204,8 @@ impl Splice {
         if self.shelf.is_none() && !key.clone().is_some_and(|key| source.reader.cache.has(key)) {
             admit(slice.rows(&source.table.def)).await;
         }
-        let _turn = if memory::is_tight() { Some(self.turn.lock().await) } else { None };
+        let _turn =
+            if source.reader.memory().is_tight() { Some(self.turn.lock().await) } else { None };
         let mut computed = false;
         let compute = async {
             if let Some(shelf) = &self.shelf

@@ -3,7 +3,7 @@
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use skein_base::error::Result;
-use skein_catalog::{SegmentId, Snapshot, TableId};
+use skein_catalog::{LiveRowsId, Snapshot, TableId};
 use skein_storage::scan::{Filter, SegmentTable};
 
 use super::Materialized;
@@ -17,7 +17,7 @@ struct Read {
     /// Spares looking at the segments while the table has not changed at all.
     data_id: u64,
     filter: Filter,
-    segments: Vec<SegmentId>,
+    segments: Vec<LiveRowsId>,
 }
 
 impl Footprint {
@@ -29,7 +29,8 @@ impl Footprint {
                 self.add(&view.body)?;
             } else if let Some(SegmentTable { table, .. }) = SegmentTable::of(scan) {
                 let filter = Filter::new(&table.def, scan.filters.iter().cloned());
-                let segments = filter.segments(table).map(|segment| segment.id).collect();
+                let segments =
+                    filter.segments(table).map(|segment| segment.live_rows_id()).collect();
                 self.0.push(Read {
                     table: table.def.id,
                     data_id: table.data_id(),
@@ -47,7 +48,11 @@ impl Footprint {
         self.0.iter().all(|read| {
             snapshot.table_by_id(read.table).is_some_and(|table| {
                 table.data_id() == read.data_id
-                    || read.filter.segments(table).map(|segment| &segment.id).eq(&read.segments)
+                    || read
+                        .filter
+                        .segments(table)
+                        .map(|segment| segment.live_rows_id())
+                        .eq(read.segments.iter().copied())
             })
         })
     }

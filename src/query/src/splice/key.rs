@@ -13,7 +13,7 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use skein_base::cache::{Key, Kind};
 use skein_base::error::Result;
-use skein_catalog::{ColumnId, SegmentId};
+use skein_catalog::{ColumnId, LiveRowsId};
 use skein_storage::scan::{TimeRange, expression_bytes};
 
 use super::fragment::Steps;
@@ -93,7 +93,7 @@ pub(super) struct SliceKey {
     steps: Arc<Hashed<Steps>>,
     /// Those that some row may fail, in an order that does not depend on how they were written.
     conditions: Vec<Arc<Hashed<Expr>>>,
-    parts: Vec<(SegmentId, Pick)>,
+    parts: Vec<(LiveRowsId, Pick)>,
     range: TimeRange,
 }
 
@@ -103,7 +103,11 @@ impl SliceKey {
         Self {
             steps: identity.steps.clone(),
             conditions: conditions.sorted_by_key(|condition| condition.hash).collect(),
-            parts: slice.parts.iter().map(|(segment, pick)| (segment.id, pick.clone())).collect(),
+            parts: slice
+                .parts
+                .iter()
+                .map(|(segment, pick)| (segment.live_rows_id(), pick.clone()))
+                .collect(),
             range: slice.range,
         }
     }

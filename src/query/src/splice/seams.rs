@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use skein_base::admission::cores;
 use skein_base::cache::{Key, Kind};
 use skein_base::error::Result;
-use skein_catalog::{ColumnDef, Segment, SegmentId};
+use skein_catalog::{ColumnDef, LiveRowsId, Segment};
 use skein_storage::columnar::Rows;
 use skein_storage::scan::{Clusters, SegmentTable, Starts, TimeRange};
 
@@ -243,11 +243,11 @@ fn maybe_repeated(indexes: &[Arc<Clusters>], known: &[Option<Listed>]) -> Vec<(u
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct SeamsKey(Vec<SegmentId>);
+struct SeamsKey(Vec<LiveRowsId>);
 
 impl SeamsKey {
     fn of(segments: &[Arc<Segment>]) -> Self {
-        Self(segments.iter().map(|segment| segment.id).collect())
+        Self(segments.iter().map(|segment| segment.live_rows_id()).collect())
     }
 }
 

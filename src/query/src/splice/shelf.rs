@@ -49,7 +49,7 @@ impl Shelf {
     }
 
     pub(super) fn path(&self, segment: &Segment) -> Path {
-        self.folder.clone().join(format!("{}.arrows.zst", segment.id.0))
+        self.folder.clone().join(format!("{}.arrows.zst", segment.live_rows_id()))
     }
 
     pub(super) async fn get(&self, segment: &Segment) -> Result<Option<Vec<RecordBatch>>> {

@@ -2,9 +2,12 @@
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
-use skein_base::admission;
+use skein_base::Resources;
+use skein_base::admission::{Admission, cores};
 use skein_base::error::{Error, Result, error};
+use skein_base::memory::Budget;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -45,10 +48,9 @@ impl Args {
         Ok(())
     }
 
-    pub(super) fn share_cores(&self) -> Result<()> {
-        admission::share_cores(
-            self.max_heavy_queries.map_or(admission::cores().max(4), usize::from),
-        )
+    pub(super) fn resources(&self, memory: Arc<Budget>) -> Result<Resources> {
+        let slots = self.max_heavy_queries.map_or(cores().max(4), usize::from);
+        Ok(Resources { admission: Some(Admission::start(slots, &memory)?), memory })
     }
 }
 

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
+use skein_base::Resources;
 use skein_base::error::{Result, error};
-use skein_base::memory;
+use skein_base::memory::{Budget, parse_size};
 use skein_engine::session::{Config, Engine};
 use skein_files::Access;
 use skein_storage::Location;
@@ -20,7 +21,7 @@ pub(super) struct StoreArgs {
 
     /// Disk space for what was read from S3; 0 keeps nothing
     #[arg(long, env = "SKEIN_DISK_CACHE_LIMIT", value_name = "SIZE", help_heading = "Resources")]
-    #[arg(value_parser = memory::size, default_value = "10GB")]
+    #[arg(value_parser = parse_size, default_value = "10GB")]
     disk_cache_limit: ByteSize,
 
     /// Where it is kept [default: skein, in the user's cache directory]
@@ -30,16 +31,22 @@ pub(super) struct StoreArgs {
 
 impl StoreArgs {
     /// For a command that acts with its caller's own access to files.
-    pub(super) async fn open(&self) -> Result<Arc<Engine>> {
-        self.open_with(Config { files: Access::Anywhere, ..Config::default() }).await
+    pub(super) async fn open(&self, memory: Arc<Budget>) -> Result<Arc<Engine>> {
+        self.open_with(Config { files: Access::Anywhere, ..Config::default() }, memory.into()).await
     }
 
-    pub(super) async fn open_with(&self, config: Config) -> Result<Arc<Engine>> {
-        Engine::open(self.reader().await?, config).await.map_err(|error| error.at(&self.data))
+    pub(super) async fn open_with(
+        &self,
+        config: Config,
+        resources: Resources,
+    ) -> Result<Arc<Engine>> {
+        Engine::open(self.reader(resources).await?, config)
+            .await
+            .map_err(|error| error.at(&self.data))
     }
 
-    pub(super) async fn reader(&self) -> Result<Arc<Reader>> {
-        Ok(Reader::new(self.data.open()?, self.disk_cache().await?))
+    pub(super) async fn reader(&self, resources: Resources) -> Result<Arc<Reader>> {
+        Ok(Reader::new(self.data.open()?, self.disk_cache().await?, resources))
     }
 
     async fn disk_cache(&self) -> Result<Option<DiskCache>> {

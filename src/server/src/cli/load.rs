@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use skein_base::error::Result;
+use skein_base::memory::Budget;
 use skein_catalog::Name;
 use skein_engine::load::{self, Event, Follower, Options};
 use skein_engine::session::Engine;
@@ -44,8 +45,8 @@ pub(super) struct Args {
     options: Options,
 }
 
-pub(super) async fn run(args: Args) -> Result<()> {
-    let engine = args.store.open().await?;
+pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
+    let engine = args.store.open(memory).await?;
     if args.follow {
         let outcome = follow(&engine, args).await;
         engine.close().await;

@@ -13,11 +13,11 @@ mod worker;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
-use skein_base::admission::STACK_BYTES;
 use skein_base::error::Result;
-use skein_base::memory;
+use skein_base::memory::{Budget, Limits};
 use skein_storage::Location;
 
 use data::StoreArgs;
@@ -30,7 +30,7 @@ struct Cli {
     command: Command,
 
     #[command(flatten)]
-    limits: memory::Limits,
+    limits: Limits,
 }
 
 #[derive(Subcommand)]
@@ -67,7 +67,7 @@ enum Command {
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
     let Cli { command, limits } = Cli::parse();
-    match limits.apply().and_then(|()| run(command)) {
+    match Budget::start(limits).and_then(|memory| run(command, memory)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -76,18 +76,17 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .thread_stack_size(STACK_BYTES)
-        .build()?;
+fn run(command: Command, memory: Arc<Budget>) -> Result<()> {
+    let runtime = memory.runtime_builder("skein", || ()).build()?;
     let outcome = runtime.block_on(runtime.spawn(async move {
         match command {
-            Command::Demo(args) => demo::run(args).await,
-            Command::Serve { store, args, workers } => serve::run(store, args, workers).await,
-            Command::Worker(args) => worker::run(args).await,
-            Command::Load(args) => load::run(args).await,
-            Command::Sql(args) => sql::run(args).await,
+            Command::Demo(args) => demo::run(args, memory).await,
+            Command::Serve { store, args, workers } => {
+                serve::run(store, args, workers, memory).await
+            }
+            Command::Worker(args) => worker::run(args, memory).await,
+            Command::Load(args) => load::run(args, memory).await,
+            Command::Sql(args) => sql::run(args, memory).await,
             Command::Check(store) => store::check(store).await,
             Command::Backup { store, destination } => store::backup(store, &destination).await,
         }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, OptionFuture};
+use skein_base::Resources;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, error};
-use skein_base::memory;
+use skein_base::memory::Budget;
 use skein_engine::session::{Config, Engine};
 use skein_files::Access;
 use skein_query::cluster::{self, Cluster, TlsFiles};
@@ -86,10 +87,11 @@ pub(super) struct Workers {
 
 impl Args {
     /// Starts the log, and says how an engine is to be set up.
-    pub(super) fn prepare(&self) -> Result<Config> {
+    pub(super) fn prepare(&self, memory: Arc<Budget>) -> Result<(Config, Resources)> {
         self.daemon.start_log()?;
         let files = Access::within(&self.allow_path).map_err(|error| error.at("--allow-path"))?;
-        Ok(Config { time_zone: self.time_zone, files, cluster: None })
+        let config = Config { time_zone: self.time_zone, files, cluster: None };
+        Ok((config, self.daemon.resources(memory)?))
     }
 }
 
@@ -101,16 +103,21 @@ pub(super) struct Server {
     upkeep_interval: Duration,
 }
 
-pub(super) async fn run(store: StoreArgs, mut args: Args, mut workers: Workers) -> Result<()> {
-    let mut config = args.prepare()?;
+pub(super) async fn run(
+    store: StoreArgs,
+    mut args: Args,
+    mut workers: Workers,
+    memory: Arc<Budget>,
+) -> Result<()> {
+    let (mut config, resources) = args.prepare(memory)?;
     workers.workers.retain(|name| !name.is_empty());
     if !workers.workers.is_empty() {
-        config.cluster = Some(Cluster::join(&workers.workers, &workers.tls).await?);
+        config.cluster = Some(Cluster::join(&workers.workers, &workers.tls, &resources).await?);
     }
     if store.data.is_remote() {
         args.upkeep_interval.get_or_insert(REMOTE_UPKEEP_INTERVAL);
     }
-    let engine = store.open_with(config).await?;
+    let engine = store.open_with(config, resources).await?;
     let serve = async {
         let server = start(engine.clone(), &args).await?;
         super::print(format_args!("skein is listening on {}\n", server.address()))?;
@@ -132,14 +139,13 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
         slow_query_time: args.slow_query_time,
         tally: Arc::default(),
     };
-    args.daemon.share_cores()?;
     let mut http = None;
     if let Some(address) = &args.http_listen {
         let config = listener::Config { address: resolve(address).await?, ..config.clone() };
         http = Some(http::Server::start(engine.clone(), config).await?);
     }
     let wire = wire::Server::start(engine.clone(), config).await?;
-    tracing::info!(address = %wire.address(), memory_limit = memory::limit(), "listening");
+    tracing::info!(address = %wire.address(), memory_limit = engine.memory().limit(), "listening");
     let upkeep_interval = args.upkeep_interval.unwrap_or(UPKEEP_INTERVAL);
     Ok(Server { wire, http, stop, engine, upkeep_interval })
 }

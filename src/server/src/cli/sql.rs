@@ -2,12 +2,14 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, StringViewArray};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use skein_base::codec::{self, Zone};
 use skein_base::error::{Error, Result};
+use skein_base::memory::Budget;
 use skein_base::types::Column;
 use skein_engine::resolve::SUPERUSER;
 use skein_engine::session::{Outcome, Session};
@@ -38,9 +40,9 @@ pub(super) struct Args {
     time_zone: String,
 }
 
-pub(super) async fn run(args: Args) -> Result<()> {
+pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
     let statements = parser::parse(&args.script()?)?;
-    let engine = args.store.open().await?;
+    let engine = args.store.open(memory).await?;
     let script = async {
         let mut session = engine.session(SUPERUSER, &[("TimeZone".into(), args.time_zone)]).await?;
         for statement in &statements {

@@ -1,7 +1,9 @@
 //! `skein worker`: reads a store's segments for front ends, until a signal stops it.
 
+use std::sync::Arc;
+
 use skein_base::error::Result;
-use skein_base::memory;
+use skein_base::memory::Budget;
 use skein_query::cluster::{TlsFiles, Worker};
 
 use super::{StoreArgs, daemon, print};
@@ -22,14 +24,14 @@ pub(super) struct Args {
     tls: TlsFiles,
 }
 
-pub(super) async fn run(args: Args) -> Result<()> {
+pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
     args.daemon.start_log()?;
-    args.daemon.share_cores()?;
+    let resources = args.daemon.resources(memory)?;
     let stop = daemon::stop_signal()?;
     let worker = Worker::bind(daemon::resolve(&args.listen).await?, &args.tls)?;
     args.store.data.require_reachable().await?;
-    let (reader, address) = (args.store.reader().await?, worker.address()?);
-    tracing::info!(%address, memory_limit = memory::limit(), "listening");
+    let (reader, address) = (args.store.reader(resources).await?, worker.address()?);
+    tracing::info!(%address, memory_limit = reader.memory().limit(), "listening");
     print(format_args!("skein worker is listening on {address}\n"))?;
     // Nothing is drained: front ends take what it was doing to other workers.
     tokio::select! {

@@ -9,7 +9,6 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use skein_base::cache::Usage;
 use skein_base::error::Result;
-use skein_base::{admission, memory};
 
 use super::request::Call;
 use super::{ErrorResponse, Shared, failure};
@@ -35,15 +34,16 @@ pub(super) async fn metrics(
     page.add_tally(&tally);
     page.gauge("connections", "Clients on the wire", engine.activity().backends().len());
 
-    let (running, queued) = admission::heavy_queries();
+    let admission = engine.resources().admission.as_ref();
+    let (running, queued) = admission.map_or((0, 0), |admission| admission.heavy_queries());
     page.gauge("heavy_queries_running", "Heavy queries that have a place", running);
     page.gauge("heavy_queries_queued", "Heavy queries that wait for a place", queued);
     if let Some(cluster) = engine.cluster() {
         page.gauge("workers", "Workers that answer", cluster.live_workers());
     }
 
-    let memory = memory::usage();
-    page.gauge("memory_limit_bytes", "The memory limit", memory::limit());
+    let memory = engine.memory().usage();
+    page.gauge("memory_limit_bytes", "The memory limit", engine.memory().limit());
     page.gauge("memory_resident_bytes", "Resident memory", memory.resident);
     page.gauge("memory_reserved_bytes", "Memory that queries and writes hold", memory.reserved);
     page.gauge("spill_bytes", "Spill space in use", memory.spilled);

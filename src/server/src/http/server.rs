@@ -44,8 +44,7 @@ impl Server {
     /// Listens on threads of its own. The caller's runtime runs the tasks of queries.
     pub(crate) async fn start(engine: Arc<Engine>, config: Config) -> Result<Self> {
         config.logins.check_address(config.address)?;
-        let (network, socket) =
-            Network::listen("skein-http", config.address, config.max_connections).await?;
+        let (network, socket) = Network::listen("skein-http", &config, engine.memory()).await?;
         let places = Arc::new(Semaphore::new(config.max_connections));
         let listener = Listener {
             tls: config.tls.as_ref().map(|tls| tls.acceptor("http/1.1")),

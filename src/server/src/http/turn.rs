@@ -6,7 +6,6 @@ use std::time::Instant;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use skein_base::memory;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -21,10 +20,10 @@ pub(super) async fn take(State(shared): State<Shared>, request: Request, next: N
     let left = CancellationToken::new();
     // hyper drops this future when the client leaves.
     let _waiting = left.clone().drop_guard();
-    let queries = shared.queries.clone();
+    let (queries, memory) = (shared.queries.clone(), shared.engine.memory().clone());
     let turn = move || {
         let response = queries.block_on(left.run_until_cancelled(next.run(request)));
-        memory::rest();
+        memory.trim_thread_heap();
         response
     };
     let answered = spawn_blocking(turn).await.ok().flatten();

@@ -2,10 +2,12 @@
 
 use std::net::SocketAddr;
 
-use skein_base::admission::STACK_BYTES;
 use skein_base::error::{Error, Result};
+use skein_base::memory::Budget;
 use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Handle, Runtime};
+
+use super::Config;
 
 pub(crate) struct Network {
     pub(crate) address: SocketAddr,
@@ -17,19 +19,17 @@ pub(crate) struct Network {
 impl Network {
     pub(crate) async fn listen(
         name: &str,
-        address: SocketAddr,
-        max_connections: usize,
+        &Config { address, max_connections, .. }: &Config,
+        memory: &Budget,
     ) -> Result<(Self, TcpListener)> {
         let cannot_listen = |cause| Error::from(cause).at(format!("cannot listen on {address}"));
         let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
         let (address, listener) = (listener.local_addr()?, listener.into_std()?);
-        let runtime = Builder::new_multi_thread()
+        let runtime = memory
+            .runtime_builder(name, || ())
             .worker_threads(1)
             // One for each connection's turn, and as many again for the file reads of logins.
             .max_blocking_threads(2 * max_connections)
-            .thread_stack_size(STACK_BYTES)
-            .thread_name(name)
-            .enable_all()
             .build()?;
         let handle = runtime.handle().clone();
         let network = Self { address, handle: handle.clone(), runtime: Some(runtime) };

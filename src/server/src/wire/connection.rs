@@ -8,7 +8,6 @@ use std::time::Instant;
 use datafusion::common::ScalarValue;
 use futures::FutureExt;
 use skein_base::error::{Error, Result, SqlState, error};
-use skein_base::memory;
 use skein_base::types::PgType;
 use skein_engine::session::{Description, Outcome, Session, TransactionStatus};
 use skein_engine::system::activity::{Registration, State, terminated};
@@ -92,7 +91,7 @@ impl Connection {
             let queries = queries.clone();
             let turn = tokio::task::spawn_blocking(move || {
                 let next = queries.block_on(self.turn());
-                memory::rest();
+                self.session.engine().memory().trim_thread_heap();
                 (next, self)
             });
             let Ok(taken) = turn.await else { return };

@@ -1,17 +1,17 @@
 //! A logged-in client's socket, and everything that can cut a statement short.
 
 use std::future::pending;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use skein_base::error::{Error, Result, bail, error};
-use skein_base::memory;
+use skein_base::memory::Budget;
 use skein_engine::system::activity::Backend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio::select;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::coop::unconstrained;
 
 use super::output::Output;
@@ -26,8 +26,9 @@ const READ_AHEAD: usize = 1 << 20;
 
 /// The bytes that all connections together may hold of messages longer than [`READ_AHEAD`] that
 /// have yet to arrive in full. Another such message waits in its socket.
-static LONG_MESSAGES: LazyLock<Semaphore> =
-    LazyLock::new(|| Semaphore::new(MAX_MESSAGE.max(memory::limit() / 8)));
+pub(super) fn long_message_bytes(memory: &Budget) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(MAX_MESSAGE.max(memory.limit() / 8)))
+}
 
 /// A client that takes nothing of its result, or sends nothing more of a long message, for this
 /// long is dropped.
@@ -44,7 +45,8 @@ pub(super) struct Link {
     socket: Box<dyn Socket>,
     input: BytesMut,
     /// For the long message that is arriving.
-    room: Option<SemaphorePermit<'static>>,
+    room: Option<OwnedSemaphorePermit>,
+    long_message_bytes: Arc<Semaphore>,
     pub(super) output: Output,
     interrupts: Interrupts,
     is_broken: bool,
@@ -52,10 +54,23 @@ pub(super) struct Link {
 
 impl Link {
     /// To be called on the network runtime, whose timers keep time however busy the others are.
-    pub(super) fn new(socket: Box<dyn Socket>, output: Output, backend: Arc<Backend>) -> Self {
+    pub(super) fn new(
+        socket: Box<dyn Socket>,
+        output: Output,
+        backend: Arc<Backend>,
+        long_message_bytes: Arc<Semaphore>,
+    ) -> Self {
         let timers = Handle::current();
         let interrupts = Interrupts { backend, timers, in_statement: false };
-        Self { socket, input: BytesMut::new(), room: None, output, interrupts, is_broken: false }
+        Self {
+            socket,
+            input: BytesMut::new(),
+            room: None,
+            long_message_bytes,
+            output,
+            interrupts,
+            is_broken: false,
+        }
     }
 
     /// Whether the connection must end with the error that was just given.
@@ -140,7 +155,7 @@ impl Link {
         {
             self.room = select! {
                 error = self.interrupts.next() => return Err(error),
-                room = LONG_MESSAGES.acquire_many(length as u32) => room.ok(),
+                room = self.long_message_bytes.clone().acquire_many_owned(length as u32) => room.ok(),
             };
             // At once, since growing by steps would take twice as much.
             self.input.reserve(length + READ_SIZE);

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::connection::Connection;
-use super::link::Link;
+use super::link::{self, Link};
 use super::startup::{Encryption, Greeting, Handshake};
 use crate::listener::{Config, Network, Tls};
 
@@ -40,6 +40,7 @@ struct Shared {
     config: Arc<Config>,
     tls: Option<Encryption>,
     places: Arc<Semaphore>,
+    long_message_bytes: Arc<Semaphore>,
     queries: Handle,
     connections: TaskTracker,
     draining: CancellationToken,
@@ -49,11 +50,11 @@ impl Server {
     /// Listens on threads of its own. The caller's runtime runs the tasks of queries.
     pub(crate) async fn start(engine: Arc<Engine>, config: Config) -> Result<Self> {
         config.logins.check_address(config.address)?;
-        let (network, listener) =
-            Network::listen("skein-wire", config.address, config.max_connections).await?;
+        let (network, listener) = Network::listen("skein-wire", &config, engine.memory()).await?;
         let encryption =
             |tls: Tls| Encryption { acceptor: tls.acceptor("postgresql"), scram: tls.scram };
         let shared = Arc::new(Shared {
+            long_message_bytes: link::long_message_bytes(engine.memory()),
             engine,
             tls: config.tls.clone().map(encryption),
             places: Arc::new(Semaphore::new(config.max_connections)),
@@ -127,7 +128,8 @@ impl Shared {
         match admitted {
             Ok(Some((user, session, place))) => {
                 let backend = self.engine.activity().register(session.pid(), user, peer);
-                let link = Link::new(socket, output, (*backend).clone());
+                let link =
+                    Link::new(socket, output, (*backend).clone(), self.long_message_bytes.clone());
                 let config = self.config.clone();
                 return Some(Box::new(Connection::new(link, session, backend, config, place)));
             }

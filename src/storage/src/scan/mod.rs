@@ -5,9 +5,10 @@
 
 pub mod checksums;
 mod clusters;
+mod decoder;
 mod disk;
 mod exec;
-mod file;
+mod fetch;
 mod filter;
 mod reader;
 mod row_id;
@@ -16,6 +17,7 @@ mod time_range;
 mod zones;
 
 pub use clusters::{Clusters, Starts};
+pub(crate) use decoder::SegmentFile;
 pub use disk::DiskCache;
 pub use exec::Scan;
 pub use filter::{Filter, expression_bytes};

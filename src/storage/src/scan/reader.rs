@@ -1,26 +1,23 @@
 //! Decoding a segment's columns, each once for as long as the cache keeps it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, StringViewArray, new_null_array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::parquet::errors::ParquetError;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use object_store::ObjectStore;
+use skein_base::Resources;
 use skein_base::cache::{Cache, Key, Kind};
 use skein_base::error::{Error, Result, error};
-use skein_base::memory;
+use skein_base::memory::Budget;
 use skein_base::types::{data_type, field};
 use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, Segment, SegmentId};
 
-use super::checksums;
+use super::decoder::Footer;
 use super::disk::DiskCache;
-use super::file::{Part, read_footer};
 use crate::columnar::{Column, Frame, Rows};
 
 /// A remote store takes about as long over this many requests as over one.
@@ -33,11 +30,25 @@ pub struct Reader {
     pub store: Arc<dyn ObjectStore>,
     pub(super) disk: Option<Arc<DiskCache>>,
     pub cache: Arc<Cache>,
+    pub resources: Resources,
 }
 
 impl Reader {
-    pub fn new(store: Arc<dyn ObjectStore>, disk: Option<DiskCache>) -> Arc<Self> {
-        Arc::new(Self { store, disk: disk.map(Arc::new), cache: memory::cache() })
+    pub fn new(
+        store: Arc<dyn ObjectStore>,
+        disk: Option<DiskCache>,
+        resources: Resources,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            disk: disk.map(Arc::new),
+            cache: resources.memory.new_cache(),
+            resources,
+        })
+    }
+
+    pub fn memory(&self) -> &Arc<Budget> {
+        &self.resources.memory
     }
 
     /// The given columns of all the segment's rows.
@@ -94,57 +105,17 @@ impl Reader {
     }
 
     async fn decode(&self, segment: &Segment, column: &ColumnDef, len: usize) -> Result<Column> {
-        let footer = self.cache.get_or_compute(FooterKey(segment.id), self.footer(segment)).await?;
-        let data_type = data_type(&column.column_type);
-        let Some(&position) = footer.positions.get(&column.id) else {
-            return Ok(Column::constant(new_null_array(&data_type, 1)));
+        let blame = |cause| unreadable(segment, cause);
+        let footer = async { self.fetch_footer(segment).await.map_err(blame) };
+        let footer = self.cache.get_or_compute(FooterKey(segment.id), footer).await?;
+        let decoded = async {
+            let Some((range, checksum)) = footer.locate(column.id) else { return Ok(None) };
+            footer.column(self.fetch_column(segment, range, checksum).await?, column, len)
         };
-        let read = async {
-            let metadata = footer.metadata.clone();
-            let projection = ProjectionMask::roots(metadata.parquet_schema(), [position]);
-            let part = Part::new(self, segment, footer.checksums.get(position).copied());
-            ParquetRecordBatchStreamBuilder::new_with_metadata(part, metadata)
-                .with_projection(projection)
-                .with_limit(len)
-                .with_batch_size(len)
-                .build()?
-                .try_next()
-                .await
-        };
-        let array = match read.await.map_err(|cause| unreadable(segment, cause))? {
-            Some(batch) if batch.num_rows() == len => batch.column(0).clone(),
-            _ => return Err(error!(DataCorrupted, "segment {} is missing rows", segment.path)),
-        };
-        match array.data_type() {
-            DataType::Dictionary(..) => Column::encode(&array),
-            _ => Column::encode(&cast(&array, &data_type)?),
+        match decoded.await.map_err(blame)? {
+            Some(values) => Column::encode(&values),
+            None => Ok(Column::constant(new_null_array(&data_type(&column.column_type), 1))),
         }
-    }
-
-    async fn footer(&self, segment: &Segment) -> Result<Footer> {
-        let read = async {
-            let stored = read_footer(self, segment).await?;
-            let plain = ArrowReaderMetadata::try_new(stored.into(), Default::default())?;
-            // Asking for dictionaries hands over the file's own codes, with no string looked at.
-            let coded = plain.schema().fields().iter().map(|field| match field.data_type() {
-                DataType::Utf8 | DataType::Utf8View => Field::clone(field).with_data_type(
-                    DataType::Dictionary(Box::new(DataType::UInt32), Box::new(DataType::Utf8)),
-                ),
-                _ => Field::clone(field),
-            });
-            let schema = Arc::new(Schema::new(coded.collect::<Vec<_>>()));
-            ArrowReaderMetadata::try_new(
-                plain.metadata().clone(),
-                ArrowReaderOptions::new().with_schema(schema),
-            )
-        };
-        let metadata = read.await.map_err(|cause| unreadable(segment, cause))?;
-        let fields = metadata.parquet_schema().root_schema().get_fields().iter().enumerate();
-        let positions = fields
-            .filter(|(_, field)| field.get_basic_info().has_id())
-            .map(|(position, field)| (ColumnId(field.get_basic_info().id() as u32), position));
-        let checksums = checksums::listed(metadata.metadata());
-        Ok(Footer { positions: positions.collect(), checksums, metadata })
     }
 }
 
@@ -207,13 +178,6 @@ impl Key for ExcerptKey {
     }
 }
 
-struct Footer {
-    metadata: ArrowReaderMetadata,
-    positions: HashMap<ColumnId, usize>,
-    /// By position.
-    checksums: Vec<u32>,
-}
-
 #[derive(PartialEq, Eq, Hash)]
 struct FooterKey(SegmentId);
 
@@ -222,6 +186,6 @@ impl Key for FooterKey {
     const KIND: Kind = Kind::Index;
 
     fn bytes(&self, footer: &Footer) -> usize {
-        footer.metadata.metadata().memory_size() + footer.metadata.schema().fields().size()
+        footer.bytes()
     }
 }

@@ -2,66 +2,60 @@
 //!
 //! Keys are checked against a snapshot, and the catalog refuses a commit if rows that may share them
 //! have arrived since. That is no reason to fail: the keys are checked again, against those rows, and
-//! the writers end as if they had taken turns.
+//! the writers end as if one had come after the other.
 
 use std::sync::Arc;
 
-use object_store::ObjectStore;
 use skein_base::error::Result;
-use skein_catalog::{Catalog, Change, Conflict, Error as CatalogError, Snapshot};
-use tokio::sync::Mutex;
+use skein_catalog::{Change, Conflict, Error as CatalogError, Snapshot};
 
-use super::keys;
+use super::{Storage, keys};
 
 /// How often a commit may lose a race for its keys before the client is told to try again.
 const ATTEMPTS: usize = 100;
 
-/// Makes all the changes or none, durably, and gives a snapshot that holds them.
-pub async fn commit(catalog: &Catalog, mut changes: Vec<Change>) -> Result<Arc<Snapshot>> {
-    // Those who lost a race retry one at a time, or each round would again have one winner.
-    static RETRYING: Mutex<()> = Mutex::const_new(());
-    let mut turn = None;
-    for _ in 0..ATTEMPTS {
-        match catalog.commit(changes.clone()).await {
-            Err(CatalogError::Conflict(Conflict::Rows)) => {}
-            outcome => return Ok(outcome?),
+impl Storage {
+    /// Makes all the changes or none, durably, and gives a snapshot that holds them.
+    pub async fn commit(&self, mut changes: Vec<Change>) -> Result<Arc<Snapshot>> {
+        let mut retrying = None;
+        for _ in 0..ATTEMPTS {
+            match self.catalog.commit(changes.clone()).await {
+                Err(CatalogError::Conflict(Conflict::Rows)) => {}
+                outcome => return Ok(outcome?),
+            }
+            if retrying.is_none() {
+                retrying = Some(self.retrying.lock().await);
+            }
+            let latest = self.catalog.snapshot().await?;
+            self.rebase(&latest, &mut changes).await?;
         }
-        if turn.is_none() {
-            turn = Some(RETRYING.lock().await);
-        }
-        let latest = catalog.snapshot().await?;
-        rebase(catalog.store(), &latest, &mut changes).await?;
+        Err(Conflict::Rows.into())
     }
-    Err(Conflict::Rows.into())
-}
 
-/// The store as a transaction sees it: its `changes` on top of `latest`, with their keys checked
-/// again if others have written near them. Each change keeps its place in the list.
-pub async fn rebase(
-    store: &Arc<dyn ObjectStore>,
-    latest: &Snapshot,
-    changes: &mut [Change],
-) -> Result<Snapshot> {
-    match latest.apply(changes) {
-        Err(Conflict::Rows) => {}
-        view => return Ok(view?),
+    /// The store as a transaction sees it: its `changes` on top of `latest`, with their keys checked
+    /// again if others have written near them. Each change keeps its place in the list.
+    pub async fn rebase(&self, latest: &Snapshot, changes: &mut [Change]) -> Result<Snapshot> {
+        match latest.apply(changes) {
+            Err(Conflict::Rows) => {}
+            view => return Ok(view?),
+        }
+        // All inserts or none are brought up to date: a later one relies on what the earlier ones keep.
+        let (store, mut rebased) = (self.catalog.store(), Vec::new());
+        for change in changes.iter() {
+            let change = match change {
+                Change::Insert(old) => {
+                    let (view, segments) = (latest.apply(&rebased)?, old.segments.clone());
+                    Change::Insert(keys::insertion(store, &view, old.table, segments).await?.0)
+                }
+                Change::Unmatched(claim) => {
+                    Change::Unmatched(keys::still_unmatched(store, latest, claim).await?)
+                }
+                other => other.clone(),
+            };
+            rebased.push(change);
+        }
+        let view = latest.apply(&rebased)?;
+        changes.swap_with_slice(&mut rebased);
+        Ok(view)
     }
-    // All inserts or none are brought up to date: a later one relies on what the earlier ones keep.
-    let mut rebased = Vec::new();
-    for change in changes.iter() {
-        let change = match change {
-            Change::Insert(old) => {
-                let (view, segments) = (latest.apply(&rebased)?, old.segments.clone());
-                Change::Insert(keys::insertion(store, &view, old.table, segments).await?.0)
-            }
-            Change::Unmatched(claim) => {
-                Change::Unmatched(keys::still_unmatched(store, latest, claim).await?)
-            }
-            other => other.clone(),
-        };
-        rebased.push(change);
-    }
-    let view = latest.apply(&rebased)?;
-    changes.swap_with_slice(&mut rebased);
-    Ok(view)
 }

@@ -1,8 +1,8 @@
 //! Merging runs of segments into one sorted run.
 //!
 //! A merge is an ordinary write: readers keep the snapshot that they have, and if another commit
-//! removes one of its segments first, it is the merge that gives way. It takes its turn with updates
-//! and deletes, so that it is never the reason why one of them fails.
+//! removes one of its segments first, it is the merge that gives way. It takes the table's lock, as
+//! updates and deletes do, so that it is never the reason why one of them fails.
 
 use std::sync::Arc;
 
@@ -11,41 +11,52 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
-use skein_base::memory;
-use skein_catalog::{Catalog, Change, Error as CatalogError, Segment, TableDef};
+use skein_base::memory::Budget;
+use skein_catalog::{Change, Error as CatalogError, Segment, TableDef};
 use tokio::task::spawn_blocking;
 
+use super::Storage;
 use super::buffer::Buffer;
 use super::target::Target;
 use super::tiers::Merge;
-use super::turn::turn_soon;
 
 /// A merge that unpacks to more than this, or than memory allows, leaves its other runs for the next.
 const MOST_BUFFERED: usize = 256 << 20;
 /// Small files are read ahead, since their time goes in waiting.
 const READS_AT_ONCE: usize = 8;
 
-pub async fn merge(catalog: &Catalog, def: &Arc<TableDef>, mut merge: Merge) -> Result<()> {
-    let Some(turn) = turn_soon(def.id).await else { return Ok(()) };
-    let Some(table) = catalog.snapshot().await?.table_by_id(def.id).cloned() else { return Ok(()) };
-    let is_free = |old: &Arc<Segment>| table.segment(old.id).is_some() && !turn.is_held(old.id);
-    merge.0.retain(|run| run.iter().all(is_free));
-    if merge.0.len() < 2 {
-        return Ok(());
-    }
-    let _writing = catalog.begin_write();
-    let target = Target { store: catalog.store().clone(), def: def.clone() };
-    let reserved = memory::reserve_spillable("compaction");
-    let (buffer, merged) = gather(&target, merge, &reserved).await?;
-    let Some(first) = merged.first() else { return Ok(()) };
-    let add = target.clone().put(buffer, first.day, first.origin.clone()).await?;
-    let remove = merged.iter().map(|segment| segment.id).collect();
-    match catalog.commit(vec![Change::Merge { table: def.id, remove, add: add.clone() }]).await {
-        Ok(_) => Ok(()),
-        Err(unknown @ CatalogError::Unknown(_)) => Err(unknown.into()),
-        Err(refused) => {
-            target.discard(&add).await;
-            if matches!(refused, CatalogError::Conflict(_)) { Ok(()) } else { Err(refused.into()) }
+impl Storage {
+    pub async fn compact(&self, def: &Arc<TableDef>, mut merge: Merge) -> Result<()> {
+        let Self { catalog, locks, memory, .. } = self;
+        let Some(_lock) = locks.lock_soon(def.id).await else { return Ok(()) };
+        let Some(table) = catalog.snapshot().await?.table_by_id(def.id).cloned() else {
+            return Ok(());
+        };
+        let is_free =
+            |old: &Arc<Segment>| table.segment(old.id).is_some() && !locks.is_pinned(old.id);
+        merge.0.retain(|run| run.iter().all(is_free));
+        if merge.0.len() < 2 {
+            return Ok(());
+        }
+        let _writing = catalog.begin_write();
+        let target = Target { store: catalog.store().clone(), def: def.clone() };
+        let reserved = memory.reserve_spillable("compaction");
+        let (buffer, merged) = gather(&target, merge, memory, &reserved).await?;
+        let Some(first) = merged.first() else { return Ok(()) };
+        let add = target.clone().put(buffer, first.day, first.origin.clone()).await?;
+        let remove = merged.iter().map(|segment| segment.id).collect();
+        match catalog.commit(vec![Change::Merge { table: def.id, remove, add: add.clone() }]).await
+        {
+            Ok(_) => Ok(()),
+            Err(unknown @ CatalogError::Unknown(_)) => Err(unknown.into()),
+            Err(refused) => {
+                target.discard(&add).await;
+                if matches!(refused, CatalogError::Conflict(_)) {
+                    Ok(())
+                } else {
+                    Err(refused.into())
+                }
+            }
         }
     }
 }
@@ -54,6 +65,7 @@ pub async fn merge(catalog: &Catalog, def: &Arc<TableDef>, mut merge: Merge) -> 
 async fn gather(
     target: &Target,
     Merge(runs): Merge,
+    memory: &Budget,
     reserved: &MemoryReservation,
 ) -> Result<(Buffer, Vec<Arc<Segment>>)> {
     let segments = runs.into_iter().enumerate().flat_map(|(number, run)| {
@@ -70,7 +82,7 @@ async fn gather(
     let mut files = stream::iter(segments.collect_vec()).map(read).buffered(READS_AT_ONCE);
     let (mut buffer, mut merged) = (Buffer::new(target.def.columns.len()), Vec::new());
     while let Some((may_stop, segment, batches)) = files.try_next().await? {
-        if may_stop && buffer.bytes() > MOST_BUFFERED.min(memory::room(reserved) / 2) {
+        if may_stop && buffer.bytes() > MOST_BUFFERED.min(memory.room(reserved) / 2) {
             break;
         }
         let append = move || {

@@ -15,23 +15,22 @@ use datafusion::arrow::compute::{take_arrays, take_record_batch};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
-use object_store::ObjectStore;
 use skein_base::error::Result;
 use skein_base::exec::Stash;
-use skein_base::memory;
 use skein_catalog::{Change, ColumnId, Segment, SegmentId, Snapshot, Table, Unmatched};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::TableWriter;
 use super::patch::{Patch, Update};
 use super::target::Target;
+use super::{Storage, TableWriter};
 use crate::columnar::compact;
-use crate::scan::RowId;
+use crate::scan::{RowId, SegmentFile};
 
 /// About what a row takes while one of its columns is decoded, changed and encoded.
 const PATCH_BYTES_PER_VALUE: usize = 48;
 
 pub struct TableEditor {
+    storage: Arc<Storage>,
     target: Target,
     /// In the table's order, by which a [`RowId`] counts.
     edits: Vec<Edit>,
@@ -88,17 +87,17 @@ impl RowSet {
 }
 
 impl TableEditor {
-    pub fn new(store: Arc<dyn ObjectStore>, table: &Table) -> Self {
+    pub fn new(storage: Arc<Storage>, table: &Table) -> Self {
         let untouched = |segment: &Arc<Segment>| {
             let (claimed, deleted, updates) = Default::default();
             Edit { segment: segment.clone(), claimed, deleted, updated: 0, updates }
         };
         let edits = table.segments().map(untouched).collect();
-        let inserted = TableWriter::new(store.clone(), table.def.clone());
-        let target = Target { store, def: table.def.clone() };
+        let inserted = TableWriter::new(&storage, table.def.clone());
+        let target = Target { store: storage.catalog.store().clone(), def: table.def.clone() };
         let (moved, patching, removed, added) = Default::default();
-        let reserved = memory::reserve_spillable("updated values");
-        Self { target, edits, inserted, moved, reserved, patching, removed, added }
+        let reserved = storage.memory.reserve_spillable("updated values");
+        Self { storage, target, edits, inserted, moved, reserved, patching, removed, added }
     }
 
     /// For each row, whether this is the first time that it is named. Only then may it be changed.
@@ -148,7 +147,7 @@ impl TableEditor {
             let bytes = edit.updates.entry(columns.to_vec()).or_default().push(batch);
             if self.reserved.try_grow(bytes).is_err() {
                 let mut stashes = self.edits.iter_mut().flat_map(|edit| edit.updates.values_mut());
-                stashes.try_for_each(Stash::spill)?;
+                stashes.try_for_each(|stash| stash.spill(&self.storage.memory))?;
                 self.reserved.free();
             }
             self.patch_if_complete(segment).await?;
@@ -159,10 +158,10 @@ impl TableEditor {
     /// Exchanges rows for complete ones that may belong elsewhere: in the order, or to another day.
     pub async fn replace(&mut self, rows: &[i64], new: RecordBatch) -> Result<()> {
         for (segment, places) in by_segment(rows) {
-            let Target { store, def } = &self.target;
+            let (storage, def) = (&self.storage, &self.target.def);
             let origin = self.edits[segment].segment.origin.clone();
             let writer = self.moved.entry(origin).or_insert_with_key(|origin| {
-                origin.iter().fold(TableWriter::new(store.clone(), def.clone()), |writer, name| {
+                origin.iter().fold(TableWriter::new(storage, def.clone()), |writer, name| {
                     writer.with_origin(name)
                 })
             });
@@ -254,9 +253,9 @@ impl TableEditor {
                 updates.push(Update { columns, batches: stash.batches().try_collect().await? });
             }
             let patch = Patch { kept: deleted.complement(old.rows as usize), updates };
-            let (def, segment, bytes) =
-                (target.def.clone(), old.clone(), target.fetch(&old).await?);
-            let file = spawn_blocking(move || patch.apply(&def, &segment, bytes)).await??;
+            let (def, segment, stored) =
+                (target.def.clone(), old.clone(), SegmentFile::fetch(&*target.store, &old).await?);
+            let file = spawn_blocking(move || patch.apply(&def, &segment, &stored)).await??;
             target.store(file, old.day, old.origin.clone()).await
         });
         self.patching.push_back(Patching { bytes, task });
@@ -268,7 +267,7 @@ impl TableEditor {
         let threads = rayon::current_num_threads();
         let values = segment.rows as usize * threads.min(self.target.def.columns.len());
         let bytes = values * PATCH_BYTES_PER_VALUE + 3 * segment.bytes as usize;
-        let room = (memory::limit() / 5 * 3).saturating_sub(bytes);
+        let room = (self.storage.memory.limit() / 5 * 3).saturating_sub(bytes);
         while self.patching.len() >= threads
             || self.patching.iter().map(|patch| patch.bytes).sum::<usize>() > room
         {

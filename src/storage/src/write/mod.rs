@@ -18,6 +18,7 @@ mod days;
 mod editor;
 mod file;
 mod keys;
+mod lock;
 mod patch;
 mod sort;
 mod target;
@@ -25,15 +26,33 @@ mod target;
 mod tests;
 mod text_pages;
 mod tiers;
-mod turn;
 mod writer;
 
-pub use commit::{commit, rebase};
-pub use compact::merge;
 pub use editor::TableEditor;
+pub use lock::{ExpiringLock, SegmentPin, TableLock, TableLocks};
 pub use tiers::{Effort, due_merges};
-pub use turn::{Hold, Lingering, Turn, turn};
 pub use writer::TableWriter;
+
+use std::sync::Arc;
+
+use skein_base::memory::Budget;
+use skein_catalog::Catalog;
+use tokio::sync::Mutex;
+
+/// An open store as one engine writes to it. Every write ends in [`Storage::commit`].
+pub struct Storage {
+    pub catalog: Catalog,
+    pub locks: TableLocks,
+    memory: Arc<Budget>,
+    /// Commits that lost a race retry one at a time, or each round would again have one winner.
+    retrying: Mutex<()>,
+}
+
+impl Storage {
+    pub fn new(catalog: Catalog, memory: Arc<Budget>) -> Arc<Self> {
+        Arc::new(Self { catalog, locks: TableLocks::default(), memory, retrying: Mutex::new(()) })
+    }
+}
 
 /// How many columns one thread takes at least: all of them, unless there are enough rows to pay for
 /// waking others.

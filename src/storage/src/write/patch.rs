@@ -5,25 +5,21 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array,
 };
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{cast, concat};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt32Type};
-use datafusion::parquet::arrow::ProjectionMask;
-use datafusion::parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
+use datafusion::arrow::datatypes::{DataType, Field, UInt32Type};
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::schema::types::ColumnDescPtr;
-use skein_base::error::{Result, bail};
-use skein_catalog::{ColumnId, Segment, TableDef};
+use skein_base::error::Result;
+use skein_catalog::{ColumnDef, ColumnId, Segment, TableDef};
 
 use super::buffer::{Buffer, Column};
 use super::codes::NULL;
 use super::file::{self, Chunk, File};
+use crate::scan::SegmentFile;
 
 pub(super) struct Patch {
     /// For each of the segment's rows, whether it stays.
@@ -39,22 +35,26 @@ pub(super) struct Update {
 }
 
 impl Patch {
-    pub(super) fn apply(&self, def: &TableDef, segment: &Segment, bytes: Bytes) -> Result<File> {
-        let old = Stored::open(bytes)?;
+    pub(super) fn apply(
+        &self,
+        def: &TableDef,
+        segment: &Segment,
+        old: &SegmentFile,
+    ) -> Result<File> {
         let kept = UInt32Array::from_iter_values(self.kept.set_indices_u32());
         let is_absent = |position: usize| {
             let id = def.columns[position].id;
-            old.place(id).is_none() && self.new_values(id).next().is_none()
+            old.footer.chunk(id).is_none() && self.new_values(id).next().is_none()
         };
         file::assemble(def, kept.len(), is_absent, |position, field, leaf| {
-            let id = def.columns[position].id;
+            let (column, id) = (&def.columns[position], def.columns[position].id);
             if self.new_values(id).next().is_some() {
-                let (column, order) = self.updated(&old, id, field, &kept)?;
-                return file::encode_column(&column, field, leaf, &order);
+                let (values, order) = self.updated(old, column, field, &kept)?;
+                return file::encode_column(&values, field, leaf, &order);
             }
-            match old.chunk(id, leaf).filter(|_| kept.len() == self.kept.len()) {
+            match encoded_chunk(old, id, leaf).filter(|_| kept.len() == self.kept.len()) {
                 Some(chunk) => Ok((chunk, segment.bounds.get(&id).cloned())),
-                None => file::encode_column(&old.column(id, field)?, field, leaf, &kept),
+                None => file::encode_column(&decoded(old, column)?, field, leaf, &kept),
             }
         })
     }
@@ -72,15 +72,15 @@ impl Patch {
     /// A column's old values followed by its new ones, and which of them each kept row has.
     fn updated(
         &self,
-        old: &Stored,
-        id: ColumnId,
+        old: &SegmentFile,
+        column: &ColumnDef,
         field: &Field,
         kept: &UInt32Array,
     ) -> Result<(Column, UInt32Array)> {
-        let (rows, new): (Vec<_>, Vec<_>) = self.new_values(id).unzip();
+        let (rows, new): (Vec<_>, Vec<_>) = self.new_values(column.id).unzip();
         let is_any_left = rows.iter().map(|rows| rows.len()).sum::<usize>() < kept.len();
         let (old, old_rows) = match is_any_left {
-            true => (old.column(id, field)?, self.kept.len()),
+            true => (decoded(old, column)?, self.kept.len()),
             false => (Column::Null, 0),
         };
         let mut sources: Vec<u32> = (0..self.kept.len() as u32).collect();
@@ -120,68 +120,31 @@ fn extended(old: Column, rows: usize, new: &[&ArrayRef], field: &Field) -> Resul
     })
 }
 
-/// The file that is being replaced.
-struct Stored {
-    bytes: Bytes,
-    footer: ArrowReaderMetadata,
+/// A column of the old file as it is encoded, unless it has since been renamed or its `NOT NULL`
+/// changed.
+fn encoded_chunk(old: &SegmentFile, id: ColumnId, leaf: &ColumnDescPtr) -> Option<Chunk> {
+    let metadata = old.footer.chunk(id).filter(|chunk| *chunk.column_descr() == **leaf)?.clone();
+    let description = ColumnCloseResult {
+        bytes_written: metadata.compressed_size() as u64,
+        rows_written: old.rows as u64,
+        metadata,
+        bloom_filter: None,
+        column_index: None,
+        offset_index: None,
+    };
+    Some(Chunk::Encoded(old.bytes.clone(), description))
 }
 
-impl Stored {
-    fn open(bytes: Bytes) -> Result<Self> {
-        let plain = ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())?;
-        let coded = plain.schema().fields().iter().map(|field| match field.data_type() {
-            DataType::Utf8 => Field::clone(field).with_data_type(DataType::Dictionary(
-                Box::new(DataType::UInt32),
-                Box::new(DataType::Utf8),
-            )),
-            _ => Field::clone(field),
-        });
-        let coded = Arc::new(Schema::new(coded.collect::<Vec<_>>()));
-        let options = ArrowReaderOptions::new().with_schema(coded);
-        Ok(Self { footer: ArrowReaderMetadata::try_new(plain.metadata().clone(), options)?, bytes })
-    }
-
-    fn place(&self, id: ColumnId) -> Option<usize> {
-        let fields = self.footer.parquet_schema().root_schema().get_fields();
-        fields.iter().position(|field| field.get_basic_info().id() == id.0 as i32)
-    }
-
-    /// The column as it is encoded, unless it has since been renamed or its `NOT NULL` changed.
-    fn chunk(&self, id: ColumnId, leaf: &ColumnDescPtr) -> Option<Chunk> {
-        let rows = self.footer.metadata().row_group(0);
-        let metadata = rows.column(self.place(id)?).clone();
-        (*metadata.column_descr() == **leaf).then(|| {
-            let description = ColumnCloseResult {
-                bytes_written: metadata.compressed_size() as u64,
-                rows_written: rows.num_rows() as u64,
-                metadata,
-                bloom_filter: None,
-                column_index: None,
-                offset_index: None,
-            };
-            Chunk::Encoded(self.bytes.clone(), description)
-        })
-    }
-
-    fn column(&self, id: ColumnId, field: &Field) -> Result<Column> {
-        let Some(place) = self.place(id) else { return Ok(Column::Null) };
-        let rows = self.footer.metadata().row_group(0).num_rows() as usize;
-        let (bytes, footer) = (self.bytes.clone(), self.footer.clone());
-        let mut batches = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, footer)
-            .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), [place]))
-            .with_batch_size(rows)
-            .build()?;
-        let Some(batch) = batches.next().transpose()?.filter(|all| all.num_rows() == rows) else {
-            bail!(DataCorrupted, "a segment is missing rows of column \"{}\"", field.name());
-        };
-        let Some(text) = batch.column(0).as_dictionary_opt::<UInt32Type>() else {
-            return Ok(Column::Other(cast(batch.column(0), field.data_type())?));
-        };
-        let values = cast(text.values(), &DataType::Utf8View)?.as_string_view().clone();
-        let codes = match text.null_count() {
-            0 => text.keys().clone(),
-            _ => UInt32Array::from_iter_values(text.keys().iter().map(|code| code.unwrap_or(NULL))),
-        };
-        Ok(Column::Text { values, codes: codes.into() })
-    }
+/// A column of the old file, as a write buffer would hold it.
+fn decoded(old: &SegmentFile, column: &ColumnDef) -> Result<Column> {
+    let Some(values) = old.column(column)? else { return Ok(Column::Null) };
+    let Some(text) = values.as_dictionary_opt::<UInt32Type>() else {
+        return Ok(Column::Other(values));
+    };
+    let values = cast(text.values(), &DataType::Utf8View)?.as_string_view().clone();
+    let codes = match text.null_count() {
+        0 => text.keys().clone(),
+        _ => UInt32Array::from_iter_values(text.keys().iter().map(|code| code.unwrap_or(NULL))),
+    };
+    Ok(Column::Text { values, codes: codes.into() })
 }

@@ -14,6 +14,7 @@ use object_store::memory::InMemory;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use skein_base::error::{Result, SqlState};
+use skein_base::memory::Budget;
 use skein_base::types;
 use skein_catalog::{
     Bound, Catalog, Change, ColumnId, ColumnType, Definition, Name, OnConflict, SchemaDef, Segment,
@@ -22,7 +23,7 @@ use skein_catalog::{
 
 use super::target::Target;
 use super::writer::{Limits, Written};
-use super::{Effort, TableWriter, commit, due_merges, rebase};
+use super::{Effort, Storage, TableWriter, due_merges};
 
 const HOUR: i64 = 3_600_000_000;
 const TIME: ColumnId = ColumnId(1);
@@ -39,6 +40,7 @@ fn row(hour: i64, name: &str, value: i64) -> Row {
 
 struct Fixture {
     catalog: Catalog,
+    storage: Arc<Storage>,
     def: Arc<TableDef>,
 }
 
@@ -55,7 +57,8 @@ impl Fixture {
         let catalog = Catalog::open(Arc::new(InMemory::new())).await.unwrap();
         let definitions = [Definition::Schema(schema.into()), Definition::Table(def.clone())];
         catalog.commit(definitions.map(Change::Create).into()).await.unwrap();
-        Self { catalog, def }
+        let storage = Storage::new(catalog.clone(), Budget::start(Default::default()).unwrap());
+        Self { catalog, storage, def }
     }
 
     async fn keyed(on_conflict: OnConflict) -> Self {
@@ -72,7 +75,7 @@ impl Fixture {
         limits: Option<Limits>,
         view: &Snapshot,
     ) -> Result<Written> {
-        let mut writer = TableWriter::new(self.catalog.store().clone(), self.def.clone());
+        let mut writer = TableWriter::new(&self.storage, self.def.clone());
         writer.limits = limits.unwrap_or(writer.limits);
         writer.write(self.batch(rows)).await?;
         writer.finish(view).await
@@ -93,7 +96,7 @@ impl Fixture {
     /// Commits the rows, and says how many they replaced.
     async fn insert(&self, rows: &[Row], limits: Option<Limits>) -> Result<u64> {
         let written = self.stage(rows, limits, &*self.catalog.snapshot().await?).await?;
-        commit(&self.catalog, written.changes).await?;
+        self.storage.commit(written.changes).await?;
         Ok(written.replaced)
     }
 
@@ -245,10 +248,9 @@ async fn writers_that_race_for_a_key_end_as_if_they_took_turns() {
         let mut commits = Vec::new();
         for writer in 0..8 {
             let rows = [row(1, "shared", writer), row(1, &format!("own{writer}"), writer)];
-            commits.push(commit(
-                &table.catalog,
-                table.stage(&rows, None, &before).await.unwrap().changes,
-            ));
+            commits.push(
+                table.storage.commit(table.stage(&rows, None, &before).await.unwrap().changes),
+            );
         }
         let errors = join_all(commits).await.into_iter().filter_map(Result::err);
         let states: Vec<_> = errors.map(|error| error.state).collect();
@@ -264,11 +266,11 @@ async fn a_transaction_replaces_its_own_rows_and_those_committed_meanwhile() {
     let mut pending = Vec::new();
     for rows in [[row(1, "a", 1), row(1, "b", 1)], [row(1, "b", 2), row(1, "c", 2)]] {
         let latest = table.catalog.snapshot().await.unwrap();
-        let view = rebase(table.catalog.store(), &latest, &mut pending).await.unwrap();
+        let view = table.storage.rebase(&latest, &mut pending).await.unwrap();
         pending.extend(table.stage(&rows, None, &view).await.unwrap().changes);
     }
     table.insert(&["a", "c", "d"].map(|name| row(1, name, 0)), None).await.unwrap();
-    commit(&table.catalog, pending).await.unwrap();
+    table.storage.commit(pending).await.unwrap();
 
     let expected = [row(1, "a", 1), row(1, "b", 2), row(1, "c", 2), row(1, "d", 0)];
     assert_eq!(table.sorted_rows().await, expected);
@@ -281,10 +283,10 @@ async fn a_rewritten_segment_keeps_a_column_that_the_writer_did_not_know() {
 
     let mut earlier = TableDef::clone(&table.def);
     earlier.columns.pop();
-    let mut writer = TableWriter::new(table.catalog.store().clone(), earlier.into());
+    let mut writer = TableWriter::new(&table.storage, earlier.into());
     writer.write(table.batch(&[row(1, "a", 9)]).project(&[0, 1]).unwrap()).await.unwrap();
     let written = writer.finish(&table.catalog.snapshot().await.unwrap()).await.unwrap();
-    commit(&table.catalog, written.changes).await.unwrap();
+    table.storage.commit(written.changes).await.unwrap();
     assert_eq!(table.sorted_rows().await[1], row(2, "a", 2));
 }
 

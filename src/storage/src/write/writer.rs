@@ -8,16 +8,16 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryReservation;
-use object_store::ObjectStore;
 use skein_base::error::{Error, Result, bail};
-use skein_base::{memory, types};
+use skein_base::memory::Budget;
+use skein_base::types;
 use skein_catalog::{Change, Segment, Snapshot, TableDef};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::buffer::Buffer;
 use super::days::{self, Day};
-use super::keys;
 use super::target::{BATCH_ROWS, Target};
+use super::{Storage, keys};
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -38,6 +38,7 @@ pub struct TableWriter {
     target: Target,
     origin: Option<String>,
     pub(super) limits: Limits,
+    memory: Arc<Budget>,
     reserved: MemoryReservation,
     filling: BTreeMap<Day, Filling>,
     /// Oldest first, which keeps `segments` in input order.
@@ -66,14 +67,16 @@ pub struct Written {
 }
 
 impl TableWriter {
-    pub fn new(store: Arc<dyn ObjectStore>, def: Arc<TableDef>) -> Self {
+    pub fn new(storage: &Storage, def: Arc<TableDef>) -> Self {
         let (filling, flushing, segments) = Default::default();
-        let target = Target { store, def };
-        let reserved = memory::reserve_spillable("write buffers");
+        let target = Target { store: storage.catalog.store().clone(), def };
+        let memory = storage.memory.clone();
+        let reserved = memory.reserve_spillable("write buffers");
         Self {
             target,
             origin: None,
             limits: LIMITS,
+            memory,
             reserved,
             filling,
             flushing,
@@ -173,7 +176,7 @@ impl TableWriter {
 
     async fn make_room(&mut self) -> Result<()> {
         // Sorting and encoding a buffer takes about half as much again.
-        let room = memory::room(&self.reserved) / 3 * 2;
+        let room = self.memory.room(&self.reserved) / 3 * 2;
         let mut buffered: usize = self.filling.values().map(|day| day.buffer.bytes()).sum();
         while buffered > self.limits.buffered_bytes.min(room / 4 * 3) {
             // A large day that the input has moved on from is most likely complete.

@@ -8,11 +8,10 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{Int32Type, Int64Type};
 use itertools::Itertools;
-use object_store::ObjectStore;
 use skein_base::error::{Error, Result, error};
 use skein_base::types;
 use skein_planner::binder::{Input, Matching, Modify};
-use skein_storage::write::TableEditor;
+use skein_storage::write::{Storage, TableEditor};
 
 use super::new_keys::NewKeys;
 use crate::resolve::{Deed, Effect, Modification};
@@ -29,7 +28,7 @@ pub(super) struct Applier<'a> {
 
 impl<'a> Applier<'a> {
     pub(super) fn new(
-        store: Arc<dyn ObjectStore>,
+        storage: Arc<Storage>,
         statement: &'a Modify,
         bound: &'a Modification,
     ) -> Result<Self> {
@@ -37,7 +36,7 @@ impl<'a> Applier<'a> {
             true => NewKeys::for_conflicts(statement, &bound.table.def)?,
             false => None,
         };
-        let editor = TableEditor::new(store, &bound.table);
+        let editor = TableEditor::new(storage, &bound.table);
         Ok(Self { statement, bound, added_keys, editor, rows: 0 })
     }
 

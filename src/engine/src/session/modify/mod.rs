@@ -70,7 +70,7 @@ impl Session {
         let table = Modification::table(&*self.writing(statement.verb).await?, statement)?.def.id;
         let only_appends =
             matches!(statement.input, Input::Proposed(insert) if insert.on.is_none());
-        let turn = if only_appends { None } else { Some(self.take_turn(table).await?) };
+        let lock = if only_appends { None } else { Some(self.lock_table(table).await?) };
         let mut attempts = 1..ATTEMPTS;
         loop {
             let environment = self.environment().await?;
@@ -83,8 +83,8 @@ impl Session {
             } else if !self.stage_unless_overtaken(changes).await? {
                 continue;
             }
-            if let Some(turn) = turn {
-                self.end_turn(table, turn);
+            if let Some(lock) = lock {
+                self.unlock_table(table, lock);
             }
             return Ok(modified);
         }
@@ -114,7 +114,7 @@ impl Session {
             plans = self.propose(environment, statement, insertion, proposed).await?;
         }
         let spliced = self.splice(environment, &bound.changes, true).await?;
-        let mut applier = Applier::new(self.engine.store().clone(), statement, &bound)?;
+        let mut applier = Applier::new(self.engine.storage().clone(), statement, &bound)?;
         let applied = async {
             let mut changes = self.engine.run(spliced.plan.clone())?;
             while let Some(batch) = changes.try_next().await? {
@@ -177,7 +177,7 @@ impl Session {
             return Ok(Outcome::Done(format!("{tag} {changed}")));
         };
         let mut batches = self.engine.run(self.splice(environment, query, true).await?.plan)?;
-        let rows = StashTable::new(batches.schema());
+        let rows = StashTable::new(batches.schema(), self.engine.memory());
         while let Some(batch) = batches.try_next().await? {
             rows.push(batch.columns().to_vec())?;
         }

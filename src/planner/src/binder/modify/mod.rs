@@ -13,10 +13,13 @@
 mod returning;
 mod syntax;
 
+use std::sync::Arc;
+
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::{Result, bail};
+use skein_base::memory::Budget;
 use skein_base::types::PgType;
 use skein_catalog::{ColumnId, TableDef};
 
@@ -32,6 +35,8 @@ use super::{Coercion, Planner, Relation, Typed, nodes};
 
 /// The rows that a statement starts from.
 pub struct Operands<'a> {
+    /// Where the rows that `RETURNING` reads are reserved.
+    pub memory: &'a Arc<Budget>,
     pub table: &'a TableDef,
     /// The table's columns, and then each row's id.
     pub stored: Relation,
@@ -135,7 +140,8 @@ impl Planner<'_> {
         let mut reads_table = sides.written.iter().any(|expr| reads(expr, &sides.target));
         let returning = match statement.returning {
             Some(list) => {
-                let (returning, passed, reads) = self.returning(list, statement, &sides)?;
+                let (returning, passed, reads) =
+                    self.returning(list, statement, &sides, operands.memory)?;
                 values.extend(passed);
                 reads_table |= reads;
                 Some(returning)

@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::Result;
 use skein_base::exec::StashTable;
+use skein_base::memory::Budget;
 use skein_base::types::PgType;
 
 use super::{Input, Modify, Sides, reads};
@@ -31,6 +32,7 @@ impl Planner<'_> {
         list: &[ast::SelectItem],
         statement: &Modify,
         sides: &Sides,
+        memory: &Arc<Budget>,
     ) -> Result<(Returning, Vec<Typed>, bool)> {
         let is_merge = matches!(statement.input, Input::Merged { .. });
         let source = match statement.input {
@@ -41,7 +43,7 @@ impl Planner<'_> {
         let fields = passed().map(|item| Field::clone(&item.field));
         let fields = fields.chain([PgType::Text.field(ACTION)]).enumerate();
         let fields = fields.map(|(at, field)| field.with_name(at.to_string()).with_nullable(true));
-        let changed = StashTable::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+        let changed = StashTable::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), memory);
         let rows = self.scan("changed", Arc::new(changed.clone()))?;
 
         let mut items = Item::all(&rows, Some(ACTION));

@@ -10,12 +10,13 @@ use chrono::Utc;
 use datafusion::arrow::array::RecordBatch;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, error};
+use skein_base::memory::Budget;
 use skein_catalog::{Change, Name};
 use skein_engine::resolve::Nulls;
 use skein_engine::session::Engine;
 use skein_storage::Location;
 use skein_storage::scan::Reader;
-use skein_storage::write::{self, TableWriter};
+use skein_storage::write::TableWriter;
 use tokio::task::spawn_blocking;
 
 use super::{print, serve};
@@ -34,16 +35,17 @@ pub(super) struct Args {
     serve: serve::Args,
 }
 
-pub(super) async fn run(args: Args) -> Result<()> {
+pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
     let store = tempfile::Builder::new().prefix("skein-demo-").tempdir()?;
-    let reader = Reader::new(Location::Directory(store.path().into()).open()?, None);
-    let engine = Engine::open(reader, args.serve.prepare()?).await?;
+    let (config, resources) = args.serve.prepare(memory)?;
+    let reader = Reader::new(Location::Directory(store.path().into()).open()?, None, resources);
+    let engine = Engine::open(reader, config).await?;
     let now = Utc::now().timestamp();
     let (hits, metrics) = tokio::try_join!(
         fill(&engine, "hits", move || hits::generate(args.visits, now)),
         fill(&engine, "metrics", move || metrics::generate(now)),
     )?;
-    write::commit(engine.catalog(), [hits, metrics].concat()).await?;
+    engine.commit([hits, metrics].concat()).await?;
     let server = serve::start(engine, &args.serve).await?;
     print(welcome(server.address()))?;
     server.wait().await
@@ -64,7 +66,7 @@ async fn fill(
         given.schema_ref().fields().iter().filter_map(|field| table.def.column(field.name()));
     let supplied: Vec<_> = columns.map(|column| column.id).collect();
     let completer = engine.row_completer(&table.def, &supplied, Zone::UTC, Nulls::Kept).await?;
-    let mut writer = TableWriter::new(Arc::clone(engine.store()), Arc::clone(&table.def));
+    let mut writer = TableWriter::new(engine.storage(), Arc::clone(&table.def));
     writer.write(spawn_blocking(move || completer.complete(given)).await??).await?;
     Ok(writer.finish(&snapshot).await?.changes)
 }

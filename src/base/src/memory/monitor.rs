@@ -12,7 +12,7 @@ use datafusion::execution::memory_pool::MemoryPool;
 use parking_lot::Mutex;
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::{Account, CROWDED, budget};
+use super::{Account, Budget, Gauges, PRESSURE_PERCENT};
 use crate::cache::Cache;
 use crate::error::Result;
 
@@ -22,21 +22,14 @@ const TICK: Duration = Duration::from_millis(20);
 /// failed query has to let go before another is chosen.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// In percent of the limit: past this there is no grace.
-const CEILING: usize = 110;
+/// Past this share of the limit a query is failed at once.
+const CEILING_PERCENT: usize = 110;
 
-/// In percent of the limit: the caches keep this much, which is a dashboard's results.
-const LEAST_CACHES: usize = 5;
+/// The caches always keep this share of the limit, which holds a dashboard's results.
+const MIN_CACHE_PERCENT: usize = 5;
 
-/// In percent of the limit: to fail a query that holds less would not help.
-const LEAST_GREED: usize = 5;
-
-#[derive(Default)]
-pub(super) struct Watched {
-    pub(super) caches: Mutex<Vec<Weak<Cache>>>,
-    /// Oldest first.
-    pub(super) accounts: Mutex<Vec<Weak<Account>>>,
-}
+/// To fail a query that holds less than this share of the limit would not help.
+const MIN_VICTIM_PERCENT: usize = 5;
 
 /// The memory of the machine or, if that is less, of the process's control group.
 pub(super) fn installed() -> Option<u64> {
@@ -53,19 +46,18 @@ fn measure(system: &mut System) -> Option<&Process> {
     system.process(pid)
 }
 
-pub(super) fn start() -> Result<()> {
+pub(super) fn start(budget: Weak<Budget>) -> Result<()> {
     let system = System::new().map_err(|error| std::io::Error::other(error.to_string()))?;
-    let watch = || {
-        let mut watcher = Watcher { system, unreserved: 0, over_since: None, last_failure: None };
-        loop {
-            watcher.look();
+    let run = move || {
+        let mut monitor = Monitor { system, unreserved: 0, over_since: None, last_failure: None };
+        while budget.upgrade().map(|budget| monitor.tick(&budget)).is_some() {
             std::thread::sleep(TICK);
         }
     };
-    Ok(std::thread::Builder::new().name("skein-memory".into()).spawn(watch).map(drop)?)
+    Ok(std::thread::Builder::new().name("skein-memory".into()).spawn(run).map(drop)?)
 }
 
-struct Watcher {
+struct Monitor {
     system: System,
     /// Resident memory that is neither cached nor reserved.
     unreserved: usize,
@@ -73,53 +65,57 @@ struct Watcher {
     last_failure: Option<Instant>,
 }
 
-impl Watcher {
-    fn look(&mut self) {
-        let budget = budget();
-        let caches = living(&budget.watched.caches);
-        let resident = self.relieve(&caches);
+impl Monitor {
+    fn tick(&mut self, budget: &Budget) {
+        let gauges = &*budget.gauges;
+        let caches = upgrade_all(&budget.caches);
+        let resident = self.relieve(gauges, &caches);
         let working = resident.saturating_sub(caches.iter().map(|cache| cache.bytes()).sum());
-        budget.resident.store(resident, Relaxed);
-        budget.working.store(working, Relaxed);
-        budget.is_short.store(working > budget.share(CROWDED - LEAST_CACHES), Relaxed);
+        gauges.resident.store(resident, Relaxed);
+        gauges.working.store(working, Relaxed);
+        gauges
+            .is_short
+            .store(working > gauges.percent(PRESSURE_PERCENT - MIN_CACHE_PERCENT), Relaxed);
 
-        let unreserved = working.saturating_sub(budget.reserved.load(Relaxed));
+        let unreserved = working.saturating_sub(gauges.reserved.load(Relaxed));
         let growth =
             unreserved as isize - std::mem::replace(&mut self.unreserved, unreserved) as isize;
-        let accounts = living(&budget.watched.accounts);
-        for account in accounts.iter().filter(|account| account.is_at_work()) {
+        let accounts = upgrade_all(&budget.accounts);
+        for account in accounts.iter().filter(|account| account.is_running()) {
             account.growth.store((account.growth.load(Relaxed) + growth).max(0), Relaxed);
         }
 
         // What the caches can still give is on its way back.
-        let needed = resident.min(working + budget.share(LEAST_CACHES));
+        let needed = resident.min(working + gauges.percent(MIN_CACHE_PERCENT));
         self.over_since =
-            (needed > budget.limit).then(|| self.over_since.unwrap_or_else(Instant::now));
+            (needed > gauges.limit).then(|| self.over_since.unwrap_or_else(Instant::now));
         let is_past = |moment: Instant| moment.elapsed() > GRACE;
-        if (self.over_since.is_some_and(is_past) || needed > budget.share(CEILING))
+        if (self.over_since.is_some_and(is_past) || needed > gauges.percent(CEILING_PERCENT))
             && self.last_failure.is_none_or(is_past)
-            && let Some(account) = greediest(&accounts)
+            && let Some(account) = largest(gauges, &accounts)
         {
-            tracing::warn!(resident, limit = budget.limit, "out of memory; failing a query");
+            tracing::warn!(resident, limit = gauges.limit, "out of memory; failing a query");
             account.close();
             self.last_failure = Some(Instant::now());
         }
     }
 
-    /// Frees what can be freed if memory is crowded, and says how much is resident then.
-    fn relieve(&mut self, caches: &[Arc<Cache>]) -> usize {
-        let (budget, resident) = (budget(), self.resident());
-        if resident <= budget.share(CROWDED) {
+    /// Frees what can be freed if memory is under pressure, and says how much is resident then.
+    fn relieve(&mut self, gauges: &Gauges, caches: &[Arc<Cache>]) -> usize {
+        let resident = self.resident();
+        if resident <= gauges.percent(PRESSURE_PERCENT) {
             return resident;
         }
-        // In KiB. Until now it has given back only whole huge pages, which is quicker.
+        // In KiB. By default mimalloc gives back only whole huge pages, which is quicker.
         mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
         mimalloc::collect(true);
-        if let excess @ 1.. = self.resident().saturating_sub(budget.share(CROWDED)) {
+        if let excess @ 1.. = self.resident().saturating_sub(gauges.percent(PRESSURE_PERCENT)) {
             for cache in caches {
                 // Somewhat more than is over, so that this is not needed at every tick.
-                let kept = cache.bytes().saturating_sub(excess + budget.share(2));
-                futures::executor::block_on(cache.shrink_to(kept.max(budget.share(LEAST_CACHES))));
+                let kept = cache.bytes().saturating_sub(excess + gauges.percent(2));
+                futures::executor::block_on(
+                    cache.shrink_to(kept.max(gauges.percent(MIN_CACHE_PERCENT))),
+                );
             }
             mimalloc::collect(true);
         }
@@ -131,22 +127,24 @@ impl Watcher {
     }
 }
 
-fn living<T>(all: &Mutex<Vec<Weak<T>>>) -> Vec<Arc<T>> {
+fn upgrade_all<T>(all: &Mutex<Vec<Weak<T>>>) -> Vec<Arc<T>> {
     let mut all = all.lock();
     all.retain(|one| one.strong_count() > 0);
     all.iter().filter_map(Weak::upgrade).collect()
 }
 
-/// Unreserved memory has no owner on record. It is put down to the youngest query that was at work
+/// The query that holds the most memory, if that is enough to be worth failing it.
+///
+/// Unreserved memory has no owner on record. It is counted for the youngest query that was running
 /// through nearly all of its growth: an older one ran for a while without causing any.
-fn greediest(accounts: &[Arc<Account>]) -> Option<&Arc<Account>> {
+fn largest<'a>(gauges: &Gauges, accounts: &'a [Arc<Account>]) -> Option<&'a Arc<Account>> {
     let open = || accounts.iter().filter(|account| !account.is_closed());
     let growth = |account: &Account| account.growth.load(Relaxed) as usize;
     let most = open().map(|account| growth(account)).max()?;
     let suspect = open().rfind(|account| growth(account) >= most / 10 * 9)?;
-    let greed = |account: &Arc<Account>| {
+    let size = |account: &Arc<Account>| {
         account.pool.reserved() + if Arc::ptr_eq(account, suspect) { growth(account) } else { 0 }
     };
-    let greediest = open().max_by_key(|account| greed(account))?;
-    (greed(greediest) >= budget().share(LEAST_GREED)).then_some(greediest)
+    let largest = open().max_by_key(|account| size(account))?;
+    (size(largest) >= gauges.percent(MIN_VICTIM_PERCENT)).then_some(largest)
 }

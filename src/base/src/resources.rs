@@ -1,0 +1,19 @@
+//! The memory and the threads that one engine or worker owns.
+
+use std::sync::Arc;
+
+use crate::admission::Admission;
+use crate::memory::Budget;
+
+#[derive(Clone)]
+pub struct Resources {
+    pub memory: Arc<Budget>,
+    /// Only what serves several clients needs it.
+    pub admission: Option<Arc<Admission>>,
+}
+
+impl From<Arc<Budget>> for Resources {
+    fn from(memory: Arc<Budget>) -> Self {
+        Self { memory, admission: None }
+    }
+}

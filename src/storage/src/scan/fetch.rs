@@ -1,0 +1,72 @@
+//! Fetching a segment's footer or one of its columns, verified, through the disk cache.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use datafusion::parquet::errors::{ParquetError, Result};
+use object_store::ObjectStoreExt;
+use skein_catalog::Segment;
+
+use super::checksums;
+use super::decoder::{FileRange, Footer};
+use super::reader::Reader;
+
+/// Most footers fit in this much of a file's end, and so take one request.
+const FOOTER_GUESS: usize = 16 << 10;
+
+impl Reader {
+    pub(super) async fn fetch_footer(&self, segment: &Segment) -> Result<Footer> {
+        let last = |length: usize| {
+            self.get_range(segment, segment.bytes.saturating_sub(length as u64)..segment.bytes)
+        };
+        let fetch = async {
+            let mut end = last(FOOTER_GUESS).await?;
+            let length = checksums::footer_length(&end)?;
+            if length > end.len() {
+                end = last(length).await?;
+            }
+            Ok(end.slice_ref(checksums::footer(&end)?))
+        };
+        // The disk cache keeps a footer under the file's length: its start is not known yet, and no
+        // column starts there.
+        Footer::decode(
+            &self.verified(segment, segment.bytes, segment.footer_checksum, fetch).await?,
+        )
+    }
+
+    pub(super) async fn fetch_column(
+        &self,
+        segment: &Segment,
+        range: Range<u64>,
+        checksum: Option<u32>,
+    ) -> Result<FileRange> {
+        let (start, fetch) = (range.start, self.get_range(segment, range));
+        Ok(FileRange { start, bytes: self.verified(segment, start, checksum, fetch).await? })
+    }
+
+    async fn verified(
+        &self,
+        segment: &Segment,
+        start: u64,
+        checksum: Option<u32>,
+        fetch: impl Future<Output = Result<Bytes>>,
+    ) -> Result<Bytes> {
+        let disk = self.disk.as_ref().zip(checksum);
+        if let Some((disk, checksum)) = disk
+            && let Some(bytes) = disk.get(segment.id, start, checksum).await
+        {
+            return Ok(bytes);
+        }
+        let bytes = fetch.await?;
+        checksums::verify(&bytes, checksum)?;
+        if let Some((disk, _)) = disk {
+            disk.clone().put(segment.id, start, bytes.clone()).await;
+        }
+        Ok(bytes)
+    }
+
+    async fn get_range(&self, segment: &Segment, range: Range<u64>) -> Result<Bytes> {
+        let read = self.store.get_range(&segment.path, range).await;
+        read.map_err(|error| ParquetError::External(error.into()))
+    }
+}
