@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 const ENTRY_OVERHEAD: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum CacheKind {
     /// A decoded column of one segment.
     Column,
     /// Where things are in segments: footers, the times of runs of rows, clusters and seams.
@@ -35,7 +35,7 @@ pub enum Kind {
     Answer,
 }
 
-impl Kind {
+impl CacheKind {
     const ALL: [Self; 5] = [Self::Column, Self::Index, Self::Slice, Self::Run, Self::Answer];
 
     fn name(self) -> &'static str {
@@ -44,15 +44,15 @@ impl Kind {
 }
 
 /// Everything that a value depends on. Keys are compared whole, never by hash alone.
-pub trait Key: Hash + Eq + Send + Sync + 'static {
+pub trait CacheKey: Hash + Eq + Send + Sync + 'static {
     type Value: Send + Sync + 'static;
-    const KIND: Kind;
+    const KIND: CacheKind;
 
     fn bytes(&self, value: &Self::Value) -> usize;
 }
 
 /// A row of `skein.cache`.
-pub struct Usage {
+pub struct CacheUsage {
     pub kind: &'static str,
     pub entries: u64,
     pub bytes: u64,
@@ -63,8 +63,8 @@ pub struct Usage {
 pub struct Cache {
     data: Pool,
     results: Pool,
-    hits: [AtomicU64; Kind::ALL.len()],
-    misses: [AtomicU64; Kind::ALL.len()],
+    hits: [AtomicU64; CacheKind::ALL.len()],
+    misses: [AtomicU64; CacheKind::ALL.len()],
     largest_result: usize,
     /// Counts the uses of entries.
     clock: AtomicU64,
@@ -98,7 +98,7 @@ impl Cache {
     }
 
     /// The value for `key`. Of concurrent callers only one computes it, and a failure is not kept.
-    pub fn get_or_compute<'a, K: Key>(
+    pub fn get_or_compute<'a, K: CacheKey>(
         &'a self,
         key: K,
         compute: impl Future<Output = Result<K::Value>> + Send + 'a,
@@ -114,7 +114,7 @@ impl Cache {
     async fn entry(
         &self,
         key: AnyKey,
-        kind: Kind,
+        kind: CacheKind,
         compute: BoxFuture<'_, Result<Arc<Entry>>>,
     ) -> Result<Arc<Entry>> {
         enum Unstored {
@@ -142,7 +142,7 @@ impl Cache {
     }
 
     /// The value for `key`, if there is one and it is `usable`.
-    pub async fn get<K: Key>(
+    pub async fn get<K: CacheKey>(
         &self,
         key: K,
         usable: impl FnOnce(&K::Value) -> bool,
@@ -154,11 +154,11 @@ impl Cache {
     }
 
     /// It does not count as a use.
-    pub fn has<K: Key>(&self, key: K) -> bool {
+    pub fn has<K: CacheKey>(&self, key: K) -> bool {
         self.pool(K::KIND).contains_key(&AnyKey(Arc::new(key)))
     }
 
-    pub async fn insert<K: Key>(&self, key: K, value: Arc<K::Value>) {
+    pub async fn insert<K: CacheKey>(&self, key: K, value: Arc<K::Value>) {
         let (entry, pool) = (Entry::new(&key, value), self.pool(K::KIND));
         if self.admits(&entry) {
             self.touch(&entry);
@@ -179,8 +179,8 @@ impl Cache {
         trim(&self.results, bytes.saturating_sub(self.data.weighted_size() as usize), now).await;
     }
 
-    pub fn usage(&self) -> Vec<Usage> {
-        let mut usage = Kind::ALL.map(|kind| Usage {
+    pub fn usage(&self) -> Vec<CacheUsage> {
+        let mut usage = CacheKind::ALL.map(|kind| CacheUsage {
             kind: kind.name(),
             entries: 0,
             bytes: 0,
@@ -194,14 +194,16 @@ impl Cache {
         usage.into()
     }
 
-    fn pool(&self, kind: Kind) -> &Pool {
+    fn pool(&self, kind: CacheKind) -> &Pool {
         match kind {
-            Kind::Column => &self.data,
-            Kind::Index | Kind::Slice | Kind::Run | Kind::Answer => &self.results,
+            CacheKind::Column => &self.data,
+            CacheKind::Index | CacheKind::Slice | CacheKind::Run | CacheKind::Answer => {
+                &self.results
+            }
         }
     }
 
-    fn value<K: Key>(&self, entry: &Entry) -> Arc<K::Value> {
+    fn value<K: CacheKey>(&self, entry: &Entry) -> Arc<K::Value> {
         self.touch(entry);
         entry.value.clone().downcast().expect("equal keys have one type, and so one type of value")
     }
@@ -211,10 +213,11 @@ impl Cache {
     }
 
     fn admits(&self, entry: &Entry) -> bool {
-        matches!(entry.kind, Kind::Column | Kind::Index) || entry.bytes <= self.largest_result
+        matches!(entry.kind, CacheKind::Column | CacheKind::Index)
+            || entry.bytes <= self.largest_result
     }
 
-    fn count(&self, kind: Kind, hit: bool) {
+    fn count(&self, kind: CacheKind, hit: bool) {
         let counters = if hit { &self.hits } else { &self.misses };
         counters[kind as usize].fetch_add(1, Ordering::Relaxed);
     }
@@ -241,14 +244,14 @@ async fn trim(pool: &Pool, bytes: usize, now: u64) {
 }
 
 struct Entry {
-    kind: Kind,
+    kind: CacheKind,
     bytes: usize,
     last_used: AtomicU64,
     value: Arc<dyn Any + Send + Sync>,
 }
 
 impl Entry {
-    fn new<K: Key>(key: &K, value: Arc<K::Value>) -> Arc<Self> {
+    fn new<K: CacheKey>(key: &K, value: Arc<K::Value>) -> Arc<Self> {
         let bytes = ENTRY_OVERHEAD + key.bytes(&value);
         Arc::new(Self { kind: K::KIND, bytes, last_used: AtomicU64::new(u64::MAX), value })
     }
@@ -259,7 +262,7 @@ struct AnyKey(Arc<dyn DynKey>);
 
 trait DynKey: Any + DynEq + DynHash + Send + Sync {}
 
-impl<K: Key> DynKey for K {}
+impl<K: CacheKey> DynKey for K {}
 
 impl PartialEq for AnyKey {
     fn eq(&self, other: &Self) -> bool {
@@ -286,17 +289,17 @@ mod tests {
     #[derive(PartialEq, Eq, Hash)]
     struct Sized(usize);
 
-    impl Key for Sized {
+    impl CacheKey for Sized {
         type Value = usize;
-        const KIND: Kind = Kind::Slice;
+        const KIND: CacheKind = CacheKind::Slice;
 
         fn bytes(&self, _: &usize) -> usize {
             self.0
         }
     }
 
-    fn slices(cache: &Cache) -> Usage {
-        cache.usage().swap_remove(Kind::Slice as usize)
+    fn slices(cache: &Cache) -> CacheUsage {
+        cache.usage().swap_remove(CacheKind::Slice as usize)
     }
 
     #[tokio::test]

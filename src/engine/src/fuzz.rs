@@ -17,10 +17,10 @@ use skein_base::types::{Column, PgType};
 use skein_catalog::{Catalog, Name, TableDef};
 use skein_files::adobe::Lookups;
 use skein_files::find::{Finder, Source};
-use skein_files::options::Format;
-use skein_files::read::{Job, LogFormat, Purpose, Reader, Rows};
-use skein_files::values::{Conversion, Survey};
-use skein_files::{Access, Extent, Options};
+use skein_files::options::FileFormat;
+use skein_files::read::{FileReader, FileRows, Job, LogFormat, Purpose};
+use skein_files::values::{Conversion, TypeInference};
+use skein_files::{Extent, FileAccess, ReadOptions};
 use skein_functions::series::time::Range;
 use skein_planner::parser::{self, ClientCommand, StatementKind};
 
@@ -44,7 +44,7 @@ pub fn series(data: &[u8]) -> bool {
 pub fn feeds(data: &[u8]) -> bool {
     let names = ["column_headers.tsv", "01-s_2024-03-01.tsv", "browser.tsv", "s_2024-03-01.txt"]
         .into_iter();
-    read(names.zip(data.split(|byte| *byte == FORM_FEED)), &Options::new(Zone::UTC))
+    read(names.zip(data.split(|byte| *byte == FORM_FEED)), &ReadOptions::new(Zone::UTC))
 }
 
 /// An access log, and perhaps its format.
@@ -53,20 +53,20 @@ pub fn logs(data: &[u8]) -> bool {
     let (log, format) = (texts.next().unwrap_or_default(), texts.next());
     let format = format.map(|format| LogFormat::parse(&String::from_utf8_lossy(format)));
     let Ok(log_format) = format.transpose() else { return false };
-    let options = Options { log_format, ..Options::new(Zone::UTC) };
+    let options = ReadOptions { log_format, ..ReadOptions::new(Zone::UTC) };
     crate::load::assert_growth_is_known(log, options.clone());
     read([("access.log", log)], &options)
 }
 
 /// A file, read as CSV, TSV, JSON Lines and OpenTSDB's lines.
 pub fn tables(data: &[u8]) -> bool {
-    let options = Options::new(Zone::UTC);
+    let options = ReadOptions::new(Zone::UTC);
     let taken = ["t.csv", "t.tsv", "t.jsonl", "t.tsdb"].map(|name| read([(name, data)], &options));
     taken.contains(&true)
 }
 
 /// Whether some row is good.
-fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &Options) -> bool {
+fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &ReadOptions) -> bool {
     let folder = tempfile::tempdir().expect("there is a temporary folder");
     for (name, content) in files {
         fs::write(folder.path().join(name), content).expect("it has room");
@@ -78,7 +78,7 @@ fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &Opti
             convert(rows, options)
         })
     };
-    let mut reader = Reader {
+    let mut reader = FileReader {
         options,
         table: None,
         purpose: &Purpose::Query { unread: Arc::default() },
@@ -86,7 +86,7 @@ fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &Opti
         submit: &mut submit,
         notes: &mut Vec::new(),
     };
-    let found = Finder::find(&[folder.path().into()], None, Format::Csv, &Access::Anywhere);
+    let found = Finder::find(&[folder.path().into()], None, FileFormat::Csv, &FileAccess::Anywhere);
     let outcome = found.and_then(|found| {
         found.sources.into_iter().try_for_each(|source| match source {
             Source::File(input, format) => reader.file(&input, format, &Extent::WHOLE),
@@ -100,9 +100,9 @@ fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &Opti
 }
 
 /// Guesses the columns' types, and reads the first few as every kind of type.
-fn convert(mut rows: Rows, options: &Options) -> Result<()> {
+fn convert(mut rows: FileRows, options: &ReadOptions) -> Result<()> {
     use PgType::{Array, Bool, Date, Float8, Int4, Jsonb, Numeric, Text, Timestamptz};
-    Survey::of(&rows).define(&mut TableDef::new(Name::new("", "t"), ""), &mut Vec::new());
+    TypeInference::of(&rows).define(&mut TableDef::new(Name::new("", "t"), ""), &mut Vec::new());
     for ty in [Int4, Float8, Numeric(Some((18, 4))), Bool, Date, Timestamptz, Jsonb, Array(&Text)] {
         let taken = (0..rows.batch.num_columns().min(6)).map(|place| (place, ty)).collect();
         let conversion = Conversion { taken, is_guessed: ty == Float8 };

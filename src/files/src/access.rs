@@ -14,14 +14,14 @@ use skein_base::error::{Error, Result, bail, error};
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 #[derive(Clone, Debug)]
-pub enum Access {
+pub enum FileAccess {
     /// Whatever the process can.
     Anywhere,
     /// These folders, with all below them. Relative paths start at the first.
     Within(Arc<[PathBuf]>),
 }
 
-impl Access {
+impl FileAccess {
     pub fn within(folders: &[PathBuf]) -> Result<Self> {
         let resolve = |folder: &PathBuf| {
             let resolved = folder.read_dir().and_then(|_| folder.canonicalize());

@@ -16,7 +16,7 @@ use skein_base::error::{Error, Result, error};
 use tempfile::TempDir;
 use zip::ZipArchive;
 
-use super::Access;
+use super::FileAccess;
 use super::inflation::Meter;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -29,7 +29,7 @@ pub struct Input {
     pub path: PathBuf,
     /// Keeps a copy of standard input, or an archive's members, on disk while they are needed.
     scratch: Option<Arc<TempDir>>,
-    pub access: Access,
+    pub access: FileAccess,
 }
 
 /// What tells that a file has changed, without reading it.
@@ -41,7 +41,7 @@ pub struct Stamp {
 }
 
 impl Input {
-    pub fn new(path: &Path, access: &Access) -> Self {
+    pub fn new(path: &Path, access: &FileAccess) -> Self {
         let name = path.to_string_lossy().into();
         Self { name, path: path.into(), scratch: None, access: access.clone() }
     }
@@ -49,7 +49,7 @@ impl Input {
     /// A copy that skein has made in `scratch`.
     pub fn copied(name: &str, path: PathBuf, scratch: TempDir) -> Self {
         let scratch = Some(Arc::new(scratch));
-        Self { name: name.into(), path, scratch, access: Access::Anywhere }
+        Self { name: name.into(), path, scratch, access: FileAccess::Anywhere }
     }
 
     pub fn is_copied(&self) -> bool {

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! `skein load` and `read_file` both go this way, so a file means the same to each. Every file is
-//! opened through an [`Access`], which knows the folders that its user may reach.
+//! opened through an [`FileAccess`], which knows the folders that its user may reach.
 
 mod access;
 pub mod adobe;
@@ -19,7 +19,7 @@ pub mod read;
 mod table;
 pub mod values;
 
-pub use access::Access;
-pub use options::Options;
+pub use access::FileAccess;
+pub use options::ReadOptions;
 pub use read::Extent;
 pub use table::FileTable;

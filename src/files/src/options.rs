@@ -13,10 +13,10 @@ use super::read::LogFormat;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "reading")]
-pub struct Options {
+pub struct ReadOptions {
     /// The format of the files, where their names do not tell
     #[arg(long, env = "SKEIN_FORMAT", ignore_case = true)]
-    pub format: Option<Format>,
+    pub format: Option<FileFormat>,
 
     /// An Apache LogFormat or nginx log_format string [default: Combined or Common]
     #[arg(long, env = "SKEIN_LOG_FORMAT", value_name = "STRING", value_parser = LogFormat::parse)]
@@ -56,7 +56,7 @@ pub struct Options {
     pub skip_bad_rows: bool,
 }
 
-impl Options {
+impl ReadOptions {
     pub fn new(time_zone: Zone) -> Self {
         Self {
             format: None,
@@ -92,8 +92,8 @@ impl Options {
         Ok(())
     }
 
-    pub fn asked_format(&self) -> Option<Format> {
-        self.format.or(self.log_format.as_ref().map(|_| Format::Log))
+    pub fn asked_format(&self) -> Option<FileFormat> {
+        self.format.or(self.log_format.as_ref().map(|_| FileFormat::Log))
     }
 }
 
@@ -106,7 +106,7 @@ fn one_of<T: ValueEnum>(value: &str) -> Result<T, String> {
 
 /// In the order in which they win in a folder that holds several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Format {
+pub enum FileFormat {
     #[value(aliases = ["adobe_feed", "adobe-feed", "feed"])]
     Adobe,
     #[value(aliases = ["access_log", "access-log", "combined", "common"])]
@@ -119,7 +119,7 @@ pub enum Format {
     Jsonl,
 }
 
-impl Format {
+impl FileFormat {
     /// The format that a file's name declares, looking past `.gz` and a log's rotation number.
     pub fn of(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();

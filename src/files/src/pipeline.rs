@@ -13,13 +13,13 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::Extent;
 use super::adobe::Lookups;
 use super::find::Source;
-use super::options::{Format, Options};
-use super::read::{Job, Purpose, Reader, Rows};
+use super::options::{FileFormat, ReadOptions};
+use super::read::{FileReader, FileRows, Job, Purpose};
 use super::values::{Constant, Spelling};
 
 /// The results of one job, and the place of its source among the pending ones.
 type Piece<T> = (usize, JoinHandle<Result<Vec<T>>>);
-type Work<T> = dyn Fn(Rows, &OnceLock<Spelling>) -> Result<T> + Send + Sync;
+type Work<T> = dyn Fn(FileRows, &OnceLock<Spelling>) -> Result<T> + Send + Sync;
 
 /// A source that is to be read.
 pub struct Pending {
@@ -31,7 +31,7 @@ pub struct Pending {
 #[derive(Clone)]
 pub struct Inputs {
     pub pending: Arc<[Pending]>,
-    pub options: Arc<Options>,
+    pub options: Arc<ReadOptions>,
     pub table: Option<Arc<TableDef>>,
     pub purpose: Purpose,
     pub progress: ProgressBar,
@@ -52,7 +52,7 @@ pub struct Pipeline<T> {
 impl<T: Send + 'static> Pipeline<T> {
     pub fn start(
         inputs: Inputs,
-        work: impl Fn(Rows, &OnceLock<Spelling>) -> Result<T> + Send + Sync + 'static,
+        work: impl Fn(FileRows, &OnceLock<Spelling>) -> Result<T> + Send + Sync + 'static,
     ) -> Self {
         let (sender, pieces) = channel(std::thread::available_parallelism().map_or(1, usize::from));
         inputs.progress.reset();
@@ -81,9 +81,9 @@ impl Inputs {
         &'a self,
         submit: &'a mut dyn FnMut(Job) -> Result<()>,
         notes: &'a mut Vec<String>,
-    ) -> Reader<'a> {
+    ) -> FileReader<'a> {
         let Self { options, table, purpose, progress, .. } = self;
-        Reader { options, table: table.as_deref(), purpose, progress, submit, notes }
+        FileReader { options, table: table.as_deref(), purpose, progress, submit, notes }
     }
 
     fn read<T: Send + 'static>(
@@ -99,7 +99,7 @@ impl Inputs {
             let mut submit = |job: Job| {
                 let running = first_running.take();
                 if running.is_none()
-                    && matches!(pending.source, Source::File(_, format) if format != Format::Parquet)
+                    && matches!(pending.source, Source::File(_, format) if format != FileFormat::Parquet)
                 {
                     // A text file's first piece settles its spelling, so the others wait for it.
                     first_ended.recv().ok();
@@ -108,7 +108,7 @@ impl Inputs {
                     (Arc::clone(&work), Arc::clone(&spelling), pending.constants.clone());
                 let piece = spawn_blocking(move || {
                     let _running = running;
-                    let shape = |mut rows: Rows| {
+                    let shape = |mut rows: FileRows| {
                         constants.iter().try_for_each(|constant| constant.add_to(&mut rows))?;
                         work(rows, &spelling)
                     };

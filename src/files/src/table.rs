@@ -26,11 +26,11 @@ use skein_base::types::{Column, PgType};
 use skein_catalog::{ColumnType, Name, TableDef};
 
 use super::find::{Finder, Source};
-use super::options::Format;
+use super::options::FileFormat;
 use super::pipeline::{Inputs, Pending, Pipeline};
-use super::read::{Job, Purpose, Reader, Rows, Severity, text_schema};
-use super::values::{ColumnFinder, Conversion, Spelling, Survey, folded};
-use super::{Access, Extent, Options};
+use super::read::{FileReader, FileRows, Job, Purpose, Severity, text_schema};
+use super::values::{ColumnFinder, Conversion, Spelling, TypeInference, folded};
+use super::{Extent, FileAccess, ReadOptions};
 
 /// How many files show the columns, unless all of them together are small.
 const SAMPLED_FILES: usize = 8;
@@ -55,8 +55,8 @@ impl FileTable {
     pub fn open(
         path: Option<&str>,
         columns: Option<Vec<Column>>,
-        options: Options,
-        access: &Access,
+        options: ReadOptions,
+        access: &FileAccess,
     ) -> Result<Self> {
         let pending = path.map(|path| sources(path, &options, access)).transpose()?;
         let inputs = Inputs {
@@ -80,13 +80,13 @@ impl FileTable {
     }
 }
 
-fn sources(path: &str, options: &Options, access: &Access) -> Result<Vec<Pending>> {
+fn sources(path: &str, options: &ReadOptions, access: &FileAccess) -> Result<Vec<Pending>> {
     let paths = access.expand(path).map_err(|error| error.at(path))?;
     let is_pipe = |path: &std::path::Path| path.exists() && !path.is_file() && !path.is_dir();
     if path == "-" || paths.iter().any(|path| is_pipe(path)) {
         bail!(WrongObjectType, "{path}: is not a file or folder; skein load reads pipes");
     }
-    let found = Finder::find(&paths, options.asked_format(), Format::Csv, access)?;
+    let found = Finder::find(&paths, options.asked_format(), FileFormat::Csv, access)?;
     let pending = found.sources.into_iter().map(|mut source| {
         if let Source::Delivery(delivery) = &mut source {
             delivery.open(None)?;
@@ -107,7 +107,7 @@ fn names_of(columns: &[Column]) -> Arc<TableDef> {
 /// What the beginnings of some files show.
 #[derive(Default)]
 struct Sample {
-    survey: Survey,
+    survey: TypeInference,
     /// The folded names of the columns seen.
     names: Vec<String>,
     /// Whether a file may have further columns below its first rows.
@@ -126,7 +126,8 @@ impl Sample {
                 Source::File(input, format) => (input, *format),
                 Source::Delivery(delivery) => {
                     let none = RecordBatch::new_empty(text_schema(&delivery.columns));
-                    sample.add(&Rows::new(delivery.name.as_str().into(), none, Vec::new()), true);
+                    sample
+                        .add(&FileRows::new(delivery.name.as_str().into(), none, Vec::new()), true);
                     continue;
                 }
             };
@@ -138,22 +139,19 @@ impl Sample {
                 }
                 Ok(())
             };
-            Reader { progress: &progress, ..inputs.reader(&mut submit, &mut Vec::new()) }.file(
-                input,
-                format,
-                &Extent::WHOLE,
-            )?;
+            FileReader { progress: &progress, ..inputs.reader(&mut submit, &mut Vec::new()) }
+                .file(input, format, &Extent::WHOLE)?;
             sample.stored_bytes += progress.position();
-            sample.is_open |= format == Format::Jsonl;
+            sample.is_open |= format == FileFormat::Jsonl;
         }
         Ok(sample)
     }
 
-    fn add(&mut self, rows: &Rows, wants_types: bool) {
+    fn add(&mut self, rows: &FileRows, wants_types: bool) {
         self.rows += rows.lines.len() as u64;
         self.names.extend(rows.batch.schema_ref().fields().iter().map(|f| folded(f.name())));
         if wants_types {
-            self.survey.merge(Survey::of(rows));
+            self.survey.merge(TypeInference::of(rows));
         }
     }
 
@@ -240,7 +238,7 @@ impl FileScan {
         Pipeline::start(inputs, move |rows, spelling| self.conform(rows, spelling))
     }
 
-    fn conform(&self, mut rows: Rows, spelling: &OnceLock<Spelling>) -> Result<RecordBatch> {
+    fn conform(&self, mut rows: FileRows, spelling: &OnceLock<Spelling>) -> Result<RecordBatch> {
         let FileTable { inputs: Inputs { options, .. }, schema, names, is_guessed, .. } =
             &self.table;
         let file = rows.batch.schema();

@@ -6,7 +6,7 @@ mod spill_buffer;
 use datafusion::arrow::datatypes::Schema;
 
 pub use leaf::{Leaf, LeafExec};
-pub use spill_buffer::{Stash, StashTable};
+pub use spill_buffer::{SpillBuffer, SpillTable};
 
 /// The positions of the columns that a scan is asked for.
 pub fn projected(projection: Option<&Vec<usize>>, schema: &Schema) -> Vec<usize> {

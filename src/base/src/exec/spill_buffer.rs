@@ -25,14 +25,14 @@ use crate::memory::Budget;
 
 /// Batches of one schema, in order. Its owner reserves their memory.
 #[derive(Default)]
-pub struct Stash {
+pub struct SpillBuffer {
     spilled: Vec<(SpillManager, Arc<dyn SpillFile>)>,
     held: Vec<RecordBatch>,
     counter: RecordBatchMemoryCounter,
     rows: usize,
 }
 
-impl Stash {
+impl SpillBuffer {
     /// Says by how many bytes it has grown.
     pub fn push(&mut self, batch: RecordBatch) -> usize {
         self.rows += batch.num_rows();
@@ -60,38 +60,38 @@ impl Stash {
     }
 }
 
-/// A stash that a plan can read. It may be filled after the statement is bound.
+/// A buffer that a plan can read. It may be filled after the statement is bound.
 #[derive(Clone)]
-pub struct StashTable {
+pub struct SpillTable {
     schema: SchemaRef,
-    stash: Arc<Mutex<Stash>>,
+    buffer: Arc<Mutex<SpillBuffer>>,
     reserved: Arc<MemoryReservation>,
     memory: Arc<Budget>,
 }
 
-impl StashTable {
+impl SpillTable {
     pub fn new(schema: SchemaRef, memory: &Arc<Budget>) -> Self {
         let reserved = Arc::new(memory.reserve_spillable("rows set aside"));
-        Self { schema, stash: Arc::default(), reserved, memory: memory.clone() }
+        Self { schema, buffer: Arc::default(), reserved, memory: memory.clone() }
     }
 
     pub fn push(&self, columns: Vec<ArrayRef>) -> Result<()> {
-        let mut stash = self.stash.lock();
-        let bytes = stash.push(RecordBatch::try_new(self.schema.clone(), columns)?);
+        let mut buffer = self.buffer.lock();
+        let bytes = buffer.push(RecordBatch::try_new(self.schema.clone(), columns)?);
         if self.reserved.try_grow(bytes).is_err() {
-            stash.spill(&self.memory)?;
+            buffer.spill(&self.memory)?;
             self.reserved.free();
         }
         Ok(())
     }
 
     pub fn batches(&self) -> BoxStream<'static, Result<RecordBatch>> {
-        self.stash.lock().batches()
+        self.buffer.lock().batches()
     }
 }
 
 #[async_trait]
-impl TableProvider for StashTable {
+impl TableProvider for SpillTable {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -109,31 +109,31 @@ impl TableProvider for StashTable {
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let wanted = projected(projection, &self.schema);
         let schema = Arc::new(self.schema.project(&wanted)?);
-        Ok(LeafExec::plan(StashScan { table: self.clone(), wanted, schema }))
+        Ok(LeafExec::plan(SpillTableScan { table: self.clone(), wanted, schema }))
     }
 }
 
-impl fmt::Debug for StashTable {
+impl fmt::Debug for SpillTable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("StashTable")
+        f.write_str("SpillTable")
     }
 }
 
-struct StashScan {
-    table: StashTable,
+struct SpillTableScan {
+    table: SpillTable,
     wanted: Vec<usize>,
     schema: SchemaRef,
 }
 
-impl Leaf for StashScan {
-    const NAME: &str = "StashExec";
+impl Leaf for SpillTableScan {
+    const NAME: &str = "SpillTableExec";
 
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
 
     fn rows(&self) -> usize {
-        self.table.stash.lock().rows
+        self.table.buffer.lock().rows
     }
 
     fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
@@ -142,7 +142,7 @@ impl Leaf for StashScan {
     }
 }
 
-impl fmt::Display for StashScan {
+impl fmt::Display for SpillTableScan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "columns={}", self.wanted.len())
     }

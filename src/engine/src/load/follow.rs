@@ -16,11 +16,11 @@ use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_catalog::Name;
 use skein_files::input::{Input, Stamp};
-use skein_files::options::Format;
-use skein_files::{Access, adobe, find};
+use skein_files::options::FileFormat;
+use skein_files::{FileAccess, adobe, find};
 use tokio::task::block_in_place;
 
-use super::{Options, Summary, load};
+use super::{LoadOptions, Summary, load};
 use crate::session::Engine;
 
 /// How many settling times to wait for a line to be ended, or for a log to rest.
@@ -47,7 +47,7 @@ pub struct Follower {
     engine: Arc<Engine>,
     table: Name,
     folders: Vec<Input>,
-    options: Options,
+    options: LoadOptions,
     /// How long a file must stay as it is.
     settle: Duration,
     files: HashMap<PathBuf, Watched>,
@@ -76,10 +76,11 @@ impl Follower {
         engine: Arc<Engine>,
         table: Name,
         folders: &[PathBuf],
-        options: Options,
+        options: LoadOptions,
         settle: Duration,
     ) -> Result<Self> {
-        let folders = folders.iter().map(|path| Input::new(path, &Access::Anywhere)).collect_vec();
+        let folders =
+            folders.iter().map(|path| Input::new(path, &FileAccess::Anywhere)).collect_vec();
         for folder in &folders {
             folder.path.read_dir().map_err(|error| folder.blame(error))?;
         }
@@ -160,7 +161,7 @@ impl Follower {
             if is_upload || file.stamp.length == 0 || settled.len() == FILES_PER_COMMIT {
                 continue;
             }
-            let format = Format::of(&input.path).or(asked);
+            let format = FileFormat::of(&input.path).or(asked);
             if is_at_rest(file) && !is_wanted(input, asked) {
                 report(Event::Skipped { file: &input.name });
                 file.state = State::Done;
@@ -194,7 +195,7 @@ impl Follower {
                 continue;
             }
             let (table, options) = (self.table.clone(), self.options.clone());
-            let options = Options { are_growing, is_following: true, ..options };
+            let options = LoadOptions { are_growing, is_following: true, ..options };
             match load(&self.engine, table, files.clone(), options, ProgressBar::hidden()).await {
                 Ok(summary) => {
                     let again = State::Waiting { since: Instant::now() };
@@ -234,31 +235,31 @@ impl Watched {
     }
 }
 
-fn is_wanted(file: &Input, asked: Option<Format>) -> bool {
-    let takes_feeds = asked.is_none_or(|format| format == Format::Adobe);
+fn is_wanted(file: &Input, asked: Option<FileFormat>) -> bool {
+    let takes_feeds = asked.is_none_or(|format| format == FileFormat::Adobe);
     // Loading it will say what is wrong with a file that cannot be read.
     let is_delivery = || !matches!(adobe::belongs_to(file, asked.is_some()), Ok(None));
-    match (Format::of(&file.path), asked) {
+    match (FileFormat::of(&file.path), asked) {
         _ if takes_feeds && is_delivery() || file.is_archive() => true,
-        (_, Some(Format::Adobe)) | (None, None) => false,
+        (_, Some(FileFormat::Adobe)) | (None, None) => false,
         (Some(declared), Some(asked)) => declared == asked,
         _ => true,
     }
 }
 
 /// Nothing else shows that plain text is incomplete. Other formats fail until they are whole.
-fn ends_inside_a_line(file: &Watched, format: Option<Format>) -> bool {
+fn ends_inside_a_line(file: &Watched, format: Option<FileFormat>) -> bool {
     let mut last = [0];
     let read = |open: File| open.read_exact_at(&mut last, file.stamp.length - 1);
     is_plain(&file.input)
-        && format.is_some_and(|format| format != Format::Parquet)
+        && format.is_some_and(|format| format != FileFormat::Parquet)
         && File::open(&file.input.path).and_then(read).is_ok()
         // In UTF-16 a line's last byte may be zero.
         && !b"\n\r\0".contains(&last[0])
 }
 
-fn is_live_log(file: &Input, format: Option<Format>, asked: Option<Format>) -> bool {
-    format == Some(Format::Log) && is_plain(file) && is_wanted(file, asked)
+fn is_live_log(file: &Input, format: Option<FileFormat>, asked: Option<FileFormat>) -> bool {
+    format == Some(FileFormat::Log) && is_plain(file) && is_wanted(file, asked)
 }
 
 fn is_plain(file: &Input) -> bool {

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use skein_base::error::error;
-use skein_files::read::{Fault, Rows};
+use skein_files::read::{FileRows, RowError};
 use skein_files::values::folded;
 use skein_functions::web::unreadable_amount;
 
@@ -10,7 +10,7 @@ use skein_functions::web::unreadable_amount;
 const IDS: [&str; 5] = ["visidhigh", "visidlow", "hitidhigh", "hitidlow", "purchaseid"];
 
 /// Marks the bad rows of one converted column, and tells what is doubtful in the others.
-pub(super) fn check(column: &str, values: &ArrayRef, rows: &mut Rows) -> Option<String> {
+pub(super) fn check(column: &str, values: &ArrayRef, rows: &mut FileRows) -> Option<String> {
     let texts = values.as_string_view_opt().filter(|texts| texts.null_count() < texts.len())?;
     let mut texts = texts.iter().enumerate().filter_map(|(row, text)| Some((row, text?)));
     let name = folded(column);
@@ -28,7 +28,7 @@ pub(super) fn check(column: &str, values: &ArrayRef, rows: &mut Rows) -> Option<
                 InvalidTextRepresentation,
                 "\"{text}\" has lost digits, as long numbers do in a spreadsheet"
             );
-            rows.faults.entry(row).or_insert_with(|| Fault::from(lost).in_column(column));
+            rows.faults.entry(row).or_insert_with(|| RowError::from(lost).in_column(column));
         }
     }
     None

@@ -17,13 +17,13 @@ use skein_files::Extent;
 use skein_files::adobe::Delivery;
 use skein_files::find::Source;
 use skein_files::input::{Input, Stamp, each_chunk};
-use skein_files::options::Format;
+use skein_files::options::FileFormat;
 use skein_files::read::{Ending, count_lines};
 use skein_files::values::Constant;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::overlap::Overlap;
-use super::{Options, Summary};
+use super::{LoadOptions, Summary};
 
 pub(super) struct Identity {
     /// The record to commit, once its rows are counted.
@@ -59,14 +59,14 @@ impl Identity {
 pub(super) struct History<'a> {
     loads: BTreeMap<String, Arc<Load>>,
     under_way: BTreeSet<String>,
-    options: &'a Options,
+    options: &'a LoadOptions,
     summary: &'a mut Summary,
 }
 
 impl<'a> History<'a> {
     pub(super) fn of(
         table: Option<&Table>,
-        options: &'a Options,
+        options: &'a LoadOptions,
         summary: &'a mut Summary,
     ) -> Self {
         let loads = table.into_iter().flat_map(Table::loads);
@@ -90,9 +90,9 @@ impl<'a> History<'a> {
         }
         let stamp = |input: &Input| Some((input.clone(), input.stamp()?));
         let stamps = source.inputs().iter().filter_map(stamp).collect();
-        let may_grow = matches!(source, Source::File(_, Format::Log));
+        let may_grow = matches!(source, Source::File(_, FileFormat::Log));
         let found = match source {
-            Source::File(input, Format::Log) => self.log(input, &seed)?,
+            Source::File(input, FileFormat::Log) => self.log(input, &seed)?,
             Source::File(input, _) => self.file(input, seed)?,
             Source::Delivery(delivery) => self.delivery(delivery, seed)?,
         };

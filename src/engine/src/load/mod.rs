@@ -25,15 +25,15 @@ use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_catalog::{Change, Definition, Name, Table};
 use skein_files::find::{Finder, Source};
-use skein_files::options::Format;
+use skein_files::options::FileFormat;
 use skein_files::pipeline::{Inputs, Pending};
 use skein_files::read::Purpose;
 use skein_files::values::Constant;
-use skein_files::{Access, adobe};
+use skein_files::{FileAccess, adobe};
 use tokio::task::spawn_blocking;
 
 pub use follow::{Event, Follower};
-pub use options::Options;
+pub use options::LoadOptions;
 pub use summary::Summary;
 
 use crate::session::Engine;
@@ -48,7 +48,7 @@ pub async fn load(
     engine: &Arc<Engine>,
     name: Name,
     paths: Vec<PathBuf>,
-    options: Options,
+    options: LoadOptions,
     progress: ProgressBar,
 ) -> Result<Summary> {
     let snapshot = engine.catalog().snapshot().await?;
@@ -106,11 +106,11 @@ fn unraced(table: &Table, pending: &[Pending]) -> Vec<Change> {
 }
 
 /// The format of a file whose name declares none.
-fn usual_format(table: &Name) -> Format {
+fn usual_format(table: &Name) -> FileFormat {
     match table.name.as_str() {
-        "access_log" => Format::Log,
-        "metrics" => Format::Opentsdb,
-        _ => Format::Csv,
+        "access_log" => FileFormat::Log,
+        "metrics" => FileFormat::Opentsdb,
+        _ => FileFormat::Csv,
     }
 }
 
@@ -118,15 +118,15 @@ fn pending(
     name: &Name,
     table: Option<&Table>,
     paths: &[PathBuf],
-    options: &Options,
+    options: &LoadOptions,
     summary: &mut Summary,
 ) -> Result<(Vec<Pending>, Vec<Identity>)> {
     let asked = options.reading.asked_format();
-    let mut found = Finder::find(paths, asked, usual_format(name), &Access::Anywhere)?;
+    let mut found = Finder::find(paths, asked, usual_format(name), &FileAccess::Anywhere)?;
     found.skipped.0.iter().for_each(|(file, why)| summary.skip_file(file, why));
     // A log is recognised within a longer one, and a delivery without a name by its named twin.
     found.sources.sort_by_cached_key(|source| match source {
-        Source::File(input, Format::Log) => input.size(),
+        Source::File(input, FileFormat::Log) => input.size(),
         Source::File(..) => 0,
         Source::Delivery(delivery) => delivery.period.is_none().into(),
     });
@@ -150,11 +150,11 @@ fn pending(
 }
 
 /// The values of `--set` and, for a series whose name is only in its file's, that name.
-fn constants(source: &Source, table: &Name, options: &Options) -> Vec<Constant> {
+fn constants(source: &Source, table: &Name, options: &LoadOptions) -> Vec<Constant> {
     let given = options.set.iter().cloned();
     let mut constants: Vec<_> =
         given.map(|(column, value)| Constant { column, value, overrides: true }).collect();
-    if let Source::File(input, Format::Csv | Format::Tsv) = source
+    if let Source::File(input, FileFormat::Csv | FileFormat::Tsv) = source
         && table.name == "metrics"
         && !constants.iter().any(|constant| constant.column == "metric")
         && let Some(value) = input.stem()

@@ -1,9 +1,9 @@
 //! What a user can say about a load.
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct Options {
+pub struct LoadOptions {
     #[command(flatten)]
-    pub(super) reading: skein_files::Options,
+    pub(super) reading: skein_files::ReadOptions,
 
     /// Gives every row this value, as in metric=cpu. May be repeated
     #[arg(long, env = "SKEIN_SET", value_name = "COLUMN=VALUE", value_parser = assignment)]

@@ -20,7 +20,7 @@ use skein_catalog::{Load, Marks};
 use skein_files::read::{Ending, MAX_RECORD_BYTES};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Options;
+use super::LoadOptions;
 use super::identity::Digest;
 
 const SAMPLES: usize = 16;
@@ -51,7 +51,7 @@ impl<'a> Overlap<'a> {
         mut log: impl BufRead,
         seed: &Digest,
         loads: &[&'a Load],
-        options: &Options,
+        options: &LoadOptions,
     ) -> io::Result<Self> {
         let by_first_line: HashMap<_, _> = (loads.iter().copied())
             .into_group_map_by(|load| load.marks.beginnings.first().copied())
@@ -216,10 +216,15 @@ impl<'a> Sampler<'a> {
 
 /// Whatever a log holds, once its first half is loaded just those lines are left out of the whole.
 #[cfg(any(fuzzing, test))]
-pub fn assert_growth_is_known(log: &[u8], reading: skein_files::Options) {
+pub fn assert_growth_is_known(log: &[u8], reading: skein_files::ReadOptions) {
     let Some(end) = memchr::memrchr(b'\n', &log[..log.len() / 2]) else { return };
-    let options =
-        Options { reading, set: Vec::new(), force: false, are_growing: false, is_following: false };
+    let options = LoadOptions {
+        reading,
+        set: Vec::new(),
+        force: false,
+        are_growing: false,
+        is_following: false,
+    };
     let (half, seed) = (&log[..=end], Digest::default());
     let Overlap { digest, marks, length, .. } =
         Overlap::find(half, &seed, &[], &options).expect("memory can be read");

@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 use skein_base::error::{Error, Result, bail, error};
 use skein_base::types::PgType;
 use skein_catalog::TableDef;
-use skein_files::Options;
+use skein_files::ReadOptions;
 use skein_files::options::DecimalMark;
-use skein_files::read::{Fault, Rows, Severity};
+use skein_files::read::{FileRows, RowError, Severity};
 use skein_files::values::{ColumnFinder, Conversion, Spelling, empty_as_null, is_json};
 use tokio::runtime::Handle;
 
 use super::hits;
-use crate::resolve::{Nulls, RowCompleter};
+use crate::resolve::{Nulls, RowBuilder};
 use crate::session::Engine;
 
 /// The good rows of a piece of a file, and what there is to say about it.
@@ -33,7 +33,7 @@ pub(super) struct Shaped {
 pub(super) struct Shaper {
     engine: Arc<Engine>,
     table: Arc<TableDef>,
-    options: Options,
+    options: ReadOptions,
     /// How many columns come from `--set`.
     constants: usize,
     mappings: Mutex<HashMap<SchemaRef, Arc<Mapping>>>,
@@ -41,20 +41,28 @@ pub(super) struct Shaper {
 
 /// What becomes of one list of columns.
 struct Mapping {
-    /// In the completer's order.
+    /// In the row_builder's order.
     conversion: Conversion,
     left_out: Vec<String>,
-    completer: RowCompleter,
+    row_builder: RowBuilder,
 }
 
 impl Shaper {
-    pub(super) fn new(engine: Arc<Engine>, table: Arc<TableDef>, options: &super::Options) -> Self {
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        table: Arc<TableDef>,
+        options: &super::LoadOptions,
+    ) -> Self {
         let (options, constants) = (options.reading.clone(), options.set.len());
         Self { engine, table, options, constants, mappings: Mutex::default() }
     }
 
     /// Blocks. `spelling` is that of the file, which the first piece of a text file settles.
-    pub(super) fn shape(&self, mut rows: Rows, spelling: &OnceLock<Spelling>) -> Result<Shaped> {
+    pub(super) fn shape(
+        &self,
+        mut rows: FileRows,
+        spelling: &OnceLock<Spelling>,
+    ) -> Result<Shaped> {
         let mut shaped = Shaped::default();
         // Where no JSON object could be read, there are no columns to match.
         if rows.batch.num_columns() > 0 {
@@ -64,7 +72,7 @@ impl Shaper {
                 *spelling.get_or_init(|| self.settle(&rows, &mapping, &mut shaped.notes));
             let converted = self.convert(&mut rows, &mapping, spelling, &mut shaped.notes)?;
             let mut completion = Completion {
-                completer: &mapping.completer,
+                row_builder: &mapping.row_builder,
                 faults: &mut rows.faults,
                 batches: &mut shaped.batches,
                 goes_on: self.options.skip_bad_rows,
@@ -135,12 +143,12 @@ impl Shaper {
         } else {
             Nulls::TakeDefault
         };
-        let completer = self.engine.row_completer(table, &supplied, self.options.time_zone, nulls);
+        let row_builder = self.engine.row_builder(table, &supplied, self.options.time_zone, nulls);
         let conversion = Conversion { taken, is_guessed: false };
-        Ok(Mapping { conversion, left_out, completer: Handle::current().block_on(completer)? })
+        Ok(Mapping { conversion, left_out, row_builder: Handle::current().block_on(row_builder)? })
     }
 
-    fn settle(&self, rows: &Rows, mapping: &Mapping, notes: &mut Vec<String>) -> Spelling {
+    fn settle(&self, rows: &FileRows, mapping: &Mapping, notes: &mut Vec<String>) -> Spelling {
         let spelling = mapping.conversion.settle(rows, &self.options);
         if spelling.mark == Some(DecimalMark::Comma) && self.options.decimal_mark.is_none() {
             notes.push(format!("{}: read commas as decimal marks", rows.file));
@@ -150,7 +158,7 @@ impl Shaper {
 
     fn convert(
         &self,
-        rows: &mut Rows,
+        rows: &mut FileRows,
         mapping: &Mapping,
         spelling: Spelling,
         notes: &mut Vec<String>,
@@ -166,14 +174,14 @@ impl Shaper {
             }
         }
         let size = RecordBatchOptions::new().with_row_count(Some(rows.lines.len()));
-        Ok(RecordBatch::try_new_with_options(mapping.completer.input_schema(), columns, &size)?)
+        Ok(RecordBatch::try_new_with_options(mapping.row_builder.input_schema(), columns, &size)?)
     }
 }
 
 /// Completes rows, halving any range that fails until the rows at fault stand alone.
 struct Completion<'a> {
-    completer: &'a RowCompleter,
-    faults: &'a mut BTreeMap<usize, Fault>,
+    row_builder: &'a RowBuilder,
+    faults: &'a mut BTreeMap<usize, RowError>,
     batches: &'a mut Vec<RecordBatch>,
     /// Whether rows after a bad one are of any use.
     goes_on: bool,
@@ -195,7 +203,7 @@ impl Completion<'_> {
         if good.num_rows() == 0 {
             return Ok(true);
         }
-        match self.completer.complete(good) {
+        match self.row_builder.complete(good) {
             Ok(batch) => self.batches.push(batch),
             Err(error) if range.len() == 1 => {
                 self.faults.insert(range.start, error.into());

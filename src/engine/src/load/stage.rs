@@ -10,7 +10,7 @@ use skein_files::pipeline::{Findings, Inputs, Pending, Pipeline};
 use skein_files::read::Severity;
 use skein_storage::write::TableWriter;
 
-use super::Options;
+use super::LoadOptions;
 use super::identity::Identity;
 use super::shape::{Shaped, Shaper};
 use super::summary::Summary;
@@ -27,7 +27,7 @@ pub(super) struct Stage<'a> {
     changes: Vec<Change>,
     /// The open writer, and the delivery whose rows it takes.
     writer: Option<(TableWriter, Option<String>)>,
-    pub(super) options: &'a Options,
+    pub(super) options: &'a LoadOptions,
     pub(super) summary: &'a mut Summary,
     _writing: Writing,
 }
@@ -44,7 +44,7 @@ impl<'a> Stage<'a> {
     pub(super) fn new(
         engine: &'a Arc<Engine>,
         snapshot: &Snapshot,
-        options: &'a Options,
+        options: &'a LoadOptions,
         summary: &'a mut Summary,
     ) -> Self {
         let _writing = engine.catalog().begin_write();

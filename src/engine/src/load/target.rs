@@ -11,7 +11,7 @@ use skein_catalog::{Change, ColumnType, Definition, Name, TableDef};
 use skein_files::find::Source;
 use skein_files::pipeline::{Inputs, Pipeline};
 use skein_files::read::Severity;
-use skein_files::values::{ColumnFinder, Survey};
+use skein_files::values::{ColumnFinder, TypeInference};
 
 use super::stage::Stage;
 use crate::resolve::SUPERUSER;
@@ -63,9 +63,9 @@ async fn from_files(stage: &mut Stage<'_>, name: Name, inputs: &Inputs) -> Resul
     }
     let skips = inputs.options.skip_bad_rows;
     let mut pieces = Pipeline::start(inputs.clone(), move |rows, _| {
-        rows.check(|severity| severity == Severity::Cut || skips).map(|()| Survey::of(&rows))
+        rows.check(|severity| severity == Severity::Cut || skips).map(|()| TypeInference::of(&rows))
     });
-    let mut survey = Survey::default();
+    let mut survey = TypeInference::default();
     while let Some((_, parts)) = pieces.next().await? {
         parts.into_iter().for_each(|part| survey.merge(part));
     }

@@ -10,10 +10,10 @@ use skein_base::cache::Cache;
 use skein_base::error::{Result, bail};
 use skein_base::types::Column;
 use skein_catalog::{Snapshot, ViewDef};
-use skein_files::Access;
-use skein_planner::binder::{Context, Parameters, Planner, Query};
-use skein_query::splice::Materialized;
-use skein_storage::scan::Reader;
+use skein_files::FileAccess;
+use skein_planner::binder::{BindContext, Binder, BoundQuery, Parameters};
+use skein_query::splice::MaterializedView;
+use skein_storage::scan::SegmentReader;
 
 use super::namespace::SUPERUSER;
 use super::resolver::{Reads, Resolver};
@@ -25,11 +25,11 @@ use crate::system::settings::{Scope, Settings, Values};
 /// What all connections share.
 pub struct Services {
     pub cache: Arc<Cache>,
-    pub reader: Arc<Reader>,
+    pub reader: Arc<SegmentReader>,
     pub inventory: InventoryCache,
     pub started: DateTime<Utc>,
     pub activity: Activity,
-    pub files: Access,
+    pub files: FileAccess,
 }
 
 /// What a running statement may read and change of its connection.
@@ -101,28 +101,28 @@ impl Environment {
         self: &Arc<Self>,
         query: &ast::Query,
         parameters: Parameters,
-    ) -> Result<Query> {
-        Ok(self.plan(parameters, |planner| planner.finish(planner.query(query)?))?.0)
+    ) -> Result<BoundQuery> {
+        Ok(self.plan(parameters, |binder| binder.finish(binder.query(query)?))?.0)
     }
 
-    /// Runs `work` with a planner that resolves names as the current user, and says what it read.
+    /// Runs `work` with a binder that resolves names as the current user, and says what it read.
     pub fn plan<T>(
         self: &Arc<Self>,
         parameters: Parameters,
-        work: impl FnOnce(&Planner) -> Result<T>,
+        work: impl FnOnce(&Binder) -> Result<T>,
     ) -> Result<(T, Reads)> {
-        self.resolve(self.user(), parameters, |_, planner| work(planner))
+        self.resolve(self.user(), parameters, |_, binder| work(binder))
     }
 
     /// A view's columns and what it reads, whoever asks.
     pub fn view_columns(self: &Arc<Self>, view: &Arc<ViewDef>) -> Result<(Vec<Column>, Reads)> {
-        self.resolve(SUPERUSER, Parameters::default(), |resolver, planner| {
-            Ok(resolver.view(view, planner)?.columns)
+        self.resolve(SUPERUSER, Parameters::default(), |resolver, binder| {
+            Ok(resolver.view(view, binder)?.columns)
         })
     }
 
     /// A materialized view as queries read it, and what it reads, whoever asks.
-    pub fn materialized(self: &Arc<Self>, view: &ViewDef) -> Result<(Materialized, Reads)> {
+    pub fn materialized(self: &Arc<Self>, view: &ViewDef) -> Result<(MaterializedView, Reads)> {
         self.resolve(SUPERUSER, Parameters::default(), |resolver, _| {
             Ok(resolver.materialized(view, SUPERUSER)?.0)
         })
@@ -132,12 +132,12 @@ impl Environment {
         self: &Arc<Self>,
         user: &str,
         parameters: Parameters,
-        work: impl FnOnce(&Resolver, &Planner) -> Result<T>,
+        work: impl FnOnce(&Resolver, &Binder) -> Result<T>,
     ) -> Result<(T, Reads)> {
         let reads = RefCell::default();
         let resolver = Resolver::new(self, user, &reads);
-        let context = Context::new(self.settings.zone, self.now, parameters);
-        let outcome = work(&resolver, &Planner::new(&resolver, &context))?;
+        let context = BindContext::new(self.settings.zone, self.now, parameters);
+        let outcome = work(&resolver, &Binder::new(&resolver, &context))?;
         Ok((outcome, reads.take()))
     }
 }

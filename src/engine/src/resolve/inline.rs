@@ -14,7 +14,7 @@ use itertools::Itertools;
 use skein_base::error::{Error, Result, bail, error};
 use skein_base::types::Column;
 use skein_catalog::{FunctionDef, ViewDef};
-use skein_planner::binder::{self, Coercion, Names, Parameters, Planner, Relation, Typed};
+use skein_planner::binder::{self, Binder, Coercion, NameResolver, Parameters, Relation, Typed};
 use skein_planner::parser::{self, FunctionDefinition, Returns};
 
 use super::environment::Environment;
@@ -24,8 +24,8 @@ use super::resolver::Reads;
 /// An argument as the caller gave it, with its name if it has one.
 type Given = (Option<String>, Typed);
 
-pub(super) fn view(view: &ViewDef, names: &dyn Names, planner: &Planner) -> Result<Relation> {
-    let mut relation = planner.body(&*parsed::view_query(view)?, names, "", &[])?;
+pub(super) fn view(view: &ViewDef, names: &dyn NameResolver, binder: &Binder) -> Result<Relation> {
+    let mut relation = binder.body(&*parsed::view_query(view)?, names, "", &[])?;
     if !view.query_columns.is_empty() && relation.columns.len() != view.query_columns.len() {
         relation = original_columns(view, relation)?;
     }
@@ -58,33 +58,33 @@ fn original_columns(view: &ViewDef, relation: Relation) -> Result<Relation> {
 pub(super) fn table_function(
     function: &FunctionDef,
     args: &[FunctionArg],
-    names: &dyn Names,
-    planner: &Planner,
+    names: &dyn NameResolver,
+    binder: &Binder,
 ) -> Result<Option<Relation>> {
     let (definition, name) = (function_definition(function)?, &function.name.name);
     let Returns::Table(columns) = &definition.returns else { return Ok(None) };
-    let arguments = arguments(name, &definition, given(args, planner)?, names, planner)?;
-    rows(name, &definition, columns, &arguments, names, planner).map(Some)
+    let arguments = arguments(name, &definition, given(args, binder)?, names, binder)?;
+    rows(name, &definition, columns, &arguments, names, binder).map(Some)
 }
 
 pub(super) fn scalar_function(
     function: &FunctionDef,
     given: Vec<Given>,
-    names: &dyn Names,
-    planner: &Planner,
+    names: &dyn NameResolver,
+    binder: &Binder,
 ) -> Result<Typed> {
     let (definition, name) = (function_definition(function)?, &function.name.name);
     let Returns::Scalar(ty) = definition.returns else {
         bail!(FeatureNotSupported, "{name} returns a table: use SELECT * FROM {name}(...)");
     };
-    let mut arguments = arguments(name, &definition, given, names, planner)?;
+    let mut arguments = arguments(name, &definition, given, names, binder)?;
     if arguments.iter().any(|(_, value)| value.expr.is_volatile()) {
         bail!(FeatureNotSupported, "an argument of {name} cannot be volatile");
     }
     let all_given =
         arguments.iter().map(|(_, value)| value.expr.clone().is_not_null()).reduce(Expr::and);
     let withheld = withhold_row_sets(&mut arguments);
-    let mut value = planner.scalar_body(&definition.body, names, name, &arguments)?;
+    let mut value = binder.scalar_body(&definition.body, names, name, &arguments)?;
     let restored = value.expr.transform_up(|part| match withheld.get(&part) {
         Some(argument) => Ok(Transformed::yes(argument.clone())),
         None if !withheld.is_empty() && matches!(part, Expr::ScalarSubquery(_)) => bail!(
@@ -94,7 +94,7 @@ pub(super) fn scalar_function(
         None => Ok(Transformed::no(part)),
     });
     value.expr = restored?.data;
-    let mut value = planner.cast(value, ty, Coercion::Assignment)?;
+    let mut value = binder.cast(value, ty, Coercion::Assignment)?;
     if let Some(all_given) = all_given.filter(|_| definition.strict) {
         value.expr = when(all_given, value.expr).end()?;
     }
@@ -128,28 +128,28 @@ pub fn check_function(
     if !definition.parameters.iter().filter_map(|p| p.name.as_ref()).all_unique() {
         bail!(InvalidFunctionDefinition, "a parameter name is used more than once");
     }
-    let check = |names: &dyn Names, planner: &Planner| {
+    let check = |names: &dyn NameResolver, binder: &Binder| {
         let mut nulls = Vec::new();
         for parameter in &definition.parameters {
             if let Some(default) = &parameter.default {
-                planner.cast(planner.expression(default)?, parameter.ty, Coercion::Assignment)?;
+                binder.cast(binder.expression(default)?, parameter.ty, Coercion::Assignment)?;
             }
             let null = Expr::Literal(ScalarValue::try_from(parameter.ty.data_type())?, None);
             nulls.push((None, Typed { expr: null, ty: parameter.ty }));
         }
-        let arguments = arguments(name, definition, nulls, names, planner)?;
+        let arguments = arguments(name, definition, nulls, names, binder)?;
         match &definition.returns {
             Returns::Table(columns) => {
-                rows(name, definition, columns, &arguments, names, planner).map(drop)
+                rows(name, definition, columns, &arguments, names, binder).map(drop)
             }
             Returns::Scalar(ty) => {
-                let value = planner.scalar_body(&definition.body, names, name, &arguments)?;
-                planner.cast(value, *ty, Coercion::Assignment).map(drop).map_err(mismatch)
+                let value = binder.scalar_body(&definition.body, names, name, &arguments)?;
+                binder.cast(value, *ty, Coercion::Assignment).map(drop).map_err(mismatch)
             }
         }
     };
     let user = environment.user();
-    Ok(environment.resolve(user, Parameters::default(), |names, planner| check(names, planner))?.1)
+    Ok(environment.resolve(user, Parameters::default(), |names, binder| check(names, binder))?.1)
 }
 
 fn mismatch(cause: Error) -> Error {
@@ -161,31 +161,31 @@ fn rows(
     definition: &FunctionDefinition,
     columns: &[Column],
     arguments: &[(String, Typed)],
-    names: &dyn Names,
-    planner: &Planner,
+    names: &dyn NameResolver,
+    binder: &Binder,
 ) -> Result<Relation> {
     if definition.strict {
         bail!(FeatureNotSupported, "a function that returns a table cannot be STRICT");
     }
-    let body = planner.body(&definition.body, names, name, arguments)?;
+    let body = binder.body(&definition.body, names, name, arguments)?;
     if body.columns.len() != columns.len() {
         let (gives, declares) = (body.columns.len(), columns.len());
         return Err(mismatch(error!(SyntaxError, "it gives {gives} columns, not {declares}")));
     }
-    planner.cast_columns(body, columns).map_err(mismatch)
+    binder.cast_columns(body, columns).map_err(mismatch)
 }
 
-pub(super) fn given(args: &[FunctionArg], planner: &Planner) -> Result<Vec<Given>> {
-    args.iter().map(|arg| one_given(arg, planner)).collect()
+pub(super) fn given(args: &[FunctionArg], binder: &Binder) -> Result<Vec<Given>> {
+    args.iter().map(|arg| one_given(arg, binder)).collect()
 }
 
-fn one_given(arg: &FunctionArg, planner: &Planner) -> Result<Given> {
+fn one_given(arg: &FunctionArg, binder: &Binder) -> Result<Given> {
     let (name, value) = match arg {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
         FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => (Some(name), value),
         _ => bail!(SyntaxError, "{arg} cannot be a function's argument"),
     };
-    Ok((name.map(parser::identifier), planner.expression(value)?))
+    Ok((name.map(parser::identifier), binder.expression(value)?))
 }
 
 /// A value of the declared type for each parameter, under the parameter's name.
@@ -193,8 +193,8 @@ fn arguments(
     function: &str,
     definition: &FunctionDefinition,
     given: Vec<Given>,
-    names: &dyn Names,
-    planner: &Planner,
+    names: &dyn NameResolver,
+    binder: &Binder,
 ) -> Result<Vec<(String, Typed)>> {
     let parameters = &definition.parameters;
     let call = given.iter().map(|(name, value)| match name {
@@ -225,10 +225,10 @@ fn arguments(
             (Some(value), _) if binder::is_castable(value.ty, parameter.ty, Coercion::Implicit) => {
                 value
             }
-            (None, Some(default)) => planner.expression_in(default, names)?,
+            (None, Some(default)) => binder.expression_in(default, names)?,
             _ => return Err(no_match()),
         };
-        let value = planner.cast(value, parameter.ty.base(), Coercion::Assignment)?;
+        let value = binder.cast(value, parameter.ty.base(), Coercion::Assignment)?;
         Ok((parameter.name.clone().unwrap_or_default(), value))
     });
     bound.collect()

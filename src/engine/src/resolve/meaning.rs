@@ -34,18 +34,18 @@ impl Meaning {
         environment: &Arc<Environment>,
         state: &SessionState,
     ) -> Option<Self> {
-        let planned = environment.resolve(SUPERUSER, Parameters::default(), |names, planner| {
+        let planned = environment.resolve(SUPERUSER, Parameters::default(), |names, binder| {
             let rows = match definition {
                 Definition::View(view) => {
                     let inlined = ViewDef { materialized: false, ..ViewDef::clone(view) };
-                    names.view(&Arc::new(inlined), planner)?
+                    names.view(&Arc::new(inlined), binder)?
                 }
                 Definition::Function(function) => {
-                    planner.query(&parser::parse_query(&call(function)?)?)?
+                    binder.query(&parser::parse_query(&call(function)?)?)?
                 }
                 _ => return Ok(None),
             };
-            planner.finish(rows).map(Some)
+            binder.finish(rows).map(Some)
         });
         let (query, reads) = planned.ok()?;
         let query = query?;

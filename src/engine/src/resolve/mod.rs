@@ -6,7 +6,6 @@
 //! resolves its names again, in an [`Environment`] that holds one snapshot.
 
 mod alteration;
-mod completer;
 mod environment;
 mod inline;
 mod meaning;
@@ -16,11 +15,11 @@ mod parsed;
 mod read_file;
 mod resolver;
 mod rights;
+mod row_builder;
 pub mod shipped;
 mod table_def;
 
 pub use alteration::alter_table;
-pub use completer::{Nulls, RowCompleter};
 pub use environment::{Connection, Environment, Services};
 pub use inline::check_function;
 pub use meaning::Meaning;
@@ -30,4 +29,5 @@ pub use parsed::{function_definition, view_query_text};
 pub use read_file::scan_files;
 pub use resolver::Reads;
 pub use rights::{EVERYONE, PREDEFINED_ROLES, PRIVILEGES, Rights, privilege_named};
+pub use row_builder::{Nulls, RowBuilder};
 pub use table_def::{column_type, define_table, define_table_as};

@@ -11,29 +11,31 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
-use skein_base::exec::StashTable;
+use skein_base::exec::SpillTable;
 use skein_base::types::PgType;
 use skein_catalog::{ColumnDef, ColumnId, Privilege, Table, TableDef};
-use skein_planner::binder::{Action, Input, Modified, Modify, Operands, Planner, Query, Value};
+use skein_planner::binder::{
+    Action, Binder, BoundModify, BoundQuery, Input, Modify, Operands, Value,
+};
 use skein_planner::parser;
 use skein_storage::scan::SegmentTable;
 
-use super::completer::{Nulls, RowCompleter, draft_schema};
+use super::row_builder::{Nulls, RowBuilder, draft_schema};
 use super::{Environment, Relation, parsed};
 
 /// A statement that changes rows, bound to its table.
 pub struct Modification {
     pub table: Arc<Table>,
     /// To be filled with the completed rows of an `INSERT`.
-    pub proposed: Option<StashTable>,
+    pub proposed: Option<SpillTable>,
     /// As [`Modified::changes`] has them.
-    pub changes: Query,
+    pub changes: BoundQuery,
     /// One for each clause.
     pub effects: Vec<Effect>,
     /// As [`Modified::matched_by`].
     pub matched_by: Option<Vec<ColumnId>>,
     /// Where the changed rows go, and the query over them.
-    pub returning: Option<(StashTable, Query)>,
+    pub returning: Option<(SpillTable, BoundQuery)>,
 }
 
 pub struct Effect {
@@ -41,7 +43,7 @@ pub struct Effect {
     /// Its values among the columns of the changes.
     pub values: Range<usize>,
     /// What makes new rows of them, unless they are the rows already.
-    pub completer: Option<RowCompleter>,
+    pub row_builder: Option<RowBuilder>,
 }
 
 pub enum Deed {
@@ -71,20 +73,20 @@ impl Modification {
         table?.ok_or_else(|| error!(InternalError, "the statement has no clause"))
     }
 
-    pub fn bind(environment: &Environment, statement: &Modify, planner: &Planner) -> Result<Self> {
+    pub fn bind(environment: &Environment, statement: &Modify, binder: &Binder) -> Result<Self> {
         let table = Self::table(environment, statement)?;
         let def = &*table.def;
-        let rows = Rows { table: def, planner, are_returned: statement.returning.is_some() };
+        let rows = Rows { table: def, binder, are_returned: statement.returning.is_some() };
         let (mut effects, mut values, mut next) = (Vec::new(), Vec::new(), 2);
         for when in &statement.clauses {
-            let (deed, needed, completer) = rows.effect(&when.action)?;
-            effects.push(Effect { deed, values: next..next + needed.len(), completer });
+            let (deed, needed, row_builder) = rows.effect(&when.action)?;
+            effects.push(Effect { deed, values: next..next + needed.len(), row_builder });
             next += needed.len();
             values.push(needed);
         }
 
         let scan = |name, provider| {
-            let mut rows = planner.scan(name, provider)?;
+            let mut rows = binder.scan(name, provider)?;
             // Arrow's types do not tell a `varchar(n)` from text.
             for (column, stored) in rows.columns.iter_mut().zip(&def.columns) {
                 column.ty = PgType::from(&stored.column_type);
@@ -94,7 +96,7 @@ impl Modification {
         let memory = environment.services.reader.memory();
         let (proposed, names_key) = match statement.input {
             Input::Proposed(insert) => {
-                (Some(StashTable::new(draft_schema(def), memory)), names_key(def, insert)?)
+                (Some(SpillTable::new(draft_schema(def), memory)), names_key(def, insert)?)
             }
             _ => (None, false),
         };
@@ -109,17 +111,17 @@ impl Modification {
             proposed: proposed.clone().map(|rows| scan("excluded", Arc::new(rows))).transpose()?,
             values,
         };
-        let Modified { changes, returning, reads_table, matched_by } =
-            planner.modify(statement, operands)?;
+        let BoundModify { changes, returning, reads_table, matched_by } =
+            binder.modify(statement, operands)?;
         if reads_table || names_key {
             Relation::Table(table.clone()).require(Privilege::Select, &environment.rights())?;
         }
         let returning = match returning {
-            Some(returning) => Some((returning.changed, planner.finish(returning.rows)?)),
+            Some(returning) => Some((returning.changed, binder.finish(returning.rows)?)),
             None => None,
         };
         Ok(Self {
-            changes: planner.finish(changes)?,
+            changes: binder.finish(changes)?,
             table,
             proposed,
             effects,
@@ -169,12 +171,12 @@ pub fn place_of(table: &TableDef, name: &str) -> Result<usize> {
 /// The rows of the table that a statement changes.
 struct Rows<'a> {
     table: &'a TableDef,
-    planner: &'a Planner<'a>,
+    binder: &'a Binder<'a>,
     are_returned: bool,
 }
 
 impl Rows<'_> {
-    fn effect<'v>(&self, action: &Action<'v>) -> Result<(Deed, Values<'v>, Option<RowCompleter>)> {
+    fn effect<'v>(&self, action: &Action<'v>) -> Result<(Deed, Values<'v>, Option<RowBuilder>)> {
         let whole = |value| (0..self.table.columns.len()).map(|place| (place, value)).collect();
         Ok(match action {
             Action::Nothing => (Deed::Nothing, Vec::new(), None),
@@ -183,12 +185,12 @@ impl Rows<'_> {
             Action::InsertProposed => (Deed::Insert, whole(Value::Proposed), None),
             Action::Insert(names, values) => {
                 let given = self.inserted(names, values)?;
-                let completer = self.completer(self.table, &given)?;
-                (Deed::Insert, given, Some(completer))
+                let row_builder = self.row_builder(self.table, &given)?;
+                (Deed::Insert, given, Some(row_builder))
             }
             Action::Update(assignments) => {
-                let (deed, needed, completer) = self.update(assignments)?;
-                (deed, needed, Some(completer))
+                let (deed, needed, row_builder) = self.update(assignments)?;
+                (deed, needed, Some(row_builder))
             }
         })
     }
@@ -213,7 +215,7 @@ impl Rows<'_> {
     fn update<'v>(
         &self,
         assignments: &[(String, Value<'v>)],
-    ) -> Result<(Deed, Values<'v>, RowCompleter)> {
+    ) -> Result<(Deed, Values<'v>, RowBuilder)> {
         let TableDef { columns, checks, primary_key, partition_by, cluster_by, order_by, .. } =
             self.table;
         let (values, mut needed) = self.new_values(assignments)?;
@@ -242,7 +244,7 @@ impl Rows<'_> {
 
         let given = needed.iter().map(|place| (*place, values[*place]));
         let given: Values = given.filter(|(_, value)| !matches!(value, Value::Default)).collect();
-        let completer = self.completer(&narrow, &given)?;
+        let row_builder = self.row_builder(&narrow, &given)?;
         let deed = match moves {
             true => Deed::Replace,
             false => Deed::Update(
@@ -250,7 +252,7 @@ impl Rows<'_> {
                 needed.iter().positions(|place| changed.contains(place)).collect(),
             ),
         };
-        Ok((deed, given, completer))
+        Ok((deed, given, row_builder))
     }
 
     /// What each column gets, and the columns that are read to compute those that get `DEFAULT`.
@@ -292,13 +294,13 @@ impl Rows<'_> {
     /// The places of the columns that one of the table's expressions reads.
     fn reads(&self, sql: &str) -> Result<Vec<usize>> {
         let row = draft_schema(self.table);
-        let value = self.planner.row_expression(&*parsed::expression(sql)?, &row)?;
+        let value = self.binder.row_expression(&*parsed::expression(sql)?, &row)?;
         value.expr.column_refs().iter().map(|read| place_of(self.table, &read.name)).collect()
     }
 
     /// Completes rows of `shape`, which has some or all of the table's columns.
-    fn completer(&self, shape: &TableDef, given: &Values) -> Result<RowCompleter> {
+    fn row_builder(&self, shape: &TableDef, given: &Values) -> Result<RowBuilder> {
         let supplied = given.iter().map(|(place, _)| self.table.columns[*place].id).collect_vec();
-        RowCompleter::new(shape, &supplied, Nulls::Kept, self.planner)
+        RowBuilder::new(shape, &supplied, Nulls::Kept, self.binder)
     }
 }

@@ -7,24 +7,24 @@ use datafusion::sql::sqlparser::ast::{FunctionArg, FunctionArgExpr};
 use itertools::Itertools;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
-use skein_files::{Access, FileTable, Options};
-use skein_planner::binder::{Coercion, Planner, Relation};
+use skein_files::{FileAccess, FileTable, ReadOptions};
+use skein_planner::binder::{Binder, Coercion, Relation};
 use skein_planner::parser;
 
 pub(super) const READ_FILE: &str = "read_file";
 
 pub(super) fn read_file(
     args: &[FunctionArg],
-    access: &Access,
-    planner: &Planner,
+    access: &FileAccess,
+    binder: &Binder,
 ) -> Result<Relation> {
     let arguments: Vec<_> =
-        args.iter().enumerate().map(|(place, arg)| argument(place, arg, planner)).try_collect()?;
+        args.iter().enumerate().map(|(place, arg)| argument(place, arg, binder)).try_collect()?;
     if let Some(name) = arguments.iter().map(|(name, _)| name).duplicates().next() {
         bail!(SyntaxError, "argument name \"{name}\" used more than once");
     }
     let (mut path, mut columns) = (None, None);
-    let mut options = Options::new(planner.context().zone);
+    let mut options = ReadOptions::new(binder.context().zone);
     for (name, value) in arguments {
         match (name.as_str(), value) {
             (_, None) => {}
@@ -40,21 +40,17 @@ pub(super) fn read_file(
             "read_file needs a path; if that is a parameter, also give columns => 'name type, ...'"
         );
     }
-    scan_files(FileTable::open(path.as_deref(), columns, options, access)?, planner)
+    scan_files(FileTable::open(path.as_deref(), columns, options, access)?, binder)
 }
 
-pub fn scan_files(files: FileTable, planner: &Planner) -> Result<Relation> {
+pub fn scan_files(files: FileTable, binder: &Binder) -> Result<Relation> {
     // No snapshot tells when a file has changed, so no answer that rests on one is kept.
-    planner.context().note(Volatility::Volatile);
-    planner.scan(READ_FILE, Arc::new(files))
+    binder.context().note(Volatility::Volatile);
+    binder.scan(READ_FILE, Arc::new(files))
 }
 
 /// An argument's name, and its value as text.
-fn argument(
-    place: usize,
-    arg: &FunctionArg,
-    planner: &Planner,
-) -> Result<(String, Option<String>)> {
+fn argument(place: usize, arg: &FunctionArg, binder: &Binder) -> Result<(String, Option<String>)> {
     let (name, value) = match arg {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) if place == 0 => ("path".into(), value),
         FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
@@ -62,6 +58,6 @@ fn argument(
         }
         _ => bail!(UndefinedFunction, "read_file takes a path, then options as name => value"),
     };
-    let text = planner.cast(planner.expression(value)?, PgType::Text, Coercion::Explicit)?;
-    Ok((name, planner.constant(&text)?.try_as_str().flatten().map(str::to_owned)))
+    let text = binder.cast(binder.expression(value)?, PgType::Text, Coercion::Explicit)?;
+    Ok((name, binder.constant(&text)?.try_as_str().flatten().map(str::to_owned)))
 }

@@ -1,4 +1,4 @@
-//! Answers the planner's questions about names, checking rights as it goes.
+//! Answers the binder's questions about names, checking rights as it goes.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -13,8 +13,8 @@ use skein_base::types::{Column, PgType};
 use skein_catalog::{
     ColumnDef, Definition, FunctionDef, Name, ObjectName, Privilege, Table, ViewDef,
 };
-use skein_planner::binder::{self, Context, Names, Parameters, Planner, Typed};
-use skein_query::splice::Materialized;
+use skein_planner::binder::{self, BindContext, Binder, NameResolver, Parameters, Typed};
+use skein_query::splice::MaterializedView;
 use skein_storage::scan::SegmentTable;
 
 use super::environment::Environment;
@@ -100,7 +100,7 @@ impl<'a> Resolver<'a> {
 
     /// A view reads with its owner's rights. One that ships with skein is also open to those who
     /// have no grant on it, and then reads with their own.
-    pub(super) fn view(&self, view: &Arc<ViewDef>, planner: &Planner) -> Result<binder::Relation> {
+    pub(super) fn view(&self, view: &Arc<ViewDef>, binder: &Binder) -> Result<binder::Relation> {
         let user = match Relation::View(view.clone()).require(Privilege::Select, &self.rights()) {
             Ok(()) => &view.owner,
             Err(_) if shipped::has_schema(&view.name.schema) => self.user,
@@ -108,13 +108,13 @@ impl<'a> Resolver<'a> {
         };
         if view.materialized {
             let (materialized, columns) = self.materialized(view, user)?;
-            planner.context().note(materialized.volatility);
-            let scan = planner.scan(&view.name.name, Arc::new(materialized))?;
+            binder.context().note(materialized.volatility);
+            let scan = binder.scan(&view.name.name, Arc::new(materialized))?;
             return Ok(binder::Relation { columns, ..scan });
         }
         let names = self.within(&view.name, &view.search_path, &view.depends_on, user);
         let written_in = view.time_zone.as_deref().map(Zone::parse_setting).transpose()?;
-        inline::view(view, &Resolver { written_in, ..names }, planner)
+        inline::view(view, &Resolver { written_in, ..names }, binder)
     }
 
     /// Plans a materialized view apart from the statement, and in the time zone that it was made
@@ -123,15 +123,15 @@ impl<'a> Resolver<'a> {
         &self,
         view: &ViewDef,
         user: &str,
-    ) -> Result<(Materialized, Vec<Column>)> {
+    ) -> Result<(MaterializedView, Vec<Column>)> {
         let own_reads = RefCell::default();
         let names = self.within(&view.name, &view.search_path, &view.depends_on, user);
         let names = Resolver { reads: &own_reads, invoker: user, ..names };
         let zone = view.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::parse_setting)?;
         let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
-        let context = Context::new(zone, self.environment.now, no_parameters);
-        let planner = Planner::new(&names, &context);
-        let rows = inline::view(view, &names, &planner)?;
+        let context = BindContext::new(zone, self.environment.now, no_parameters);
+        let binder = Binder::new(&names, &context);
+        let rows = inline::view(view, &names, &binder)?;
 
         let Reads { reached, tables, .. } = own_reads.take();
         let reached_sql =
@@ -140,11 +140,11 @@ impl<'a> Resolver<'a> {
                 Some(Definition::Function(function)) => format!("{function:?}"),
                 _ => name.to_string(),
             });
-        // Names that the statement's own planner never makes.
+        // Names that the statement's own binder never makes.
         let names = rows.columns.iter().map(|column| format!("{}#", column.name));
         let outputs =
             rows.values().into_iter().zip(names).map(|(value, name)| value.expr.alias(name));
-        let materialized = Materialized {
+        let materialized = MaterializedView {
             definition: reached_sql.chain([meaning(view)]).join("\n"),
             body: LogicalPlanBuilder::from(rows.plan.clone()).project(outputs)?.build()?,
             volatility: context.volatility(),
@@ -180,8 +180,8 @@ fn meaning(view: &ViewDef) -> String {
     format!("{:?}", (sql, columns, query_columns, time_zone, search_path))
 }
 
-impl Names for Resolver<'_> {
-    fn relation(&self, name: &[String], planner: &Planner) -> Result<binder::Relation> {
+impl NameResolver for Resolver<'_> {
+    fn relation(&self, name: &[String], binder: &Binder) -> Result<binder::Relation> {
         let found = self.environment.search_relation(self.search(), name)?;
         let relation = found.ok_or_else(|| no_relation(name))?;
         self.reach(relation.object(), &relation.name().schema)?;
@@ -190,19 +190,19 @@ impl Names for Resolver<'_> {
                 relation.require(Privilege::Select, &self.rights())?;
                 self.reads.borrow_mut().tables.push(table.clone());
                 let reader = self.environment.services.reader.clone();
-                let wanted = |column: &ColumnDef| planner.may_read(&column.name);
+                let wanted = |column: &ColumnDef| binder.may_read(&column.name);
                 let provider = Arc::new(SegmentTable::new(table.clone(), reader, wanted));
-                let mut rows = planner.scan(&table.def.name.name, provider.clone())?;
+                let mut rows = binder.scan(&table.def.name.name, provider.clone())?;
                 // Arrow's types do not tell a `varchar(n)` from text.
                 for (index, column) in rows.columns.iter_mut().enumerate() {
                     column.ty = PgType::from(&provider.column(index).column_type);
                 }
                 Ok(rows)
             }
-            Relation::View(view) => self.view(view, planner),
+            Relation::View(view) => self.view(view, binder),
             Relation::System(table) => {
-                planner.context().note(Volatility::Volatile);
-                planner.scan(&table.name.name, table.provider(self.environment))
+                binder.context().note(Volatility::Volatile);
+                binder.scan(&table.name.name, table.provider(self.environment))
             }
         }
     }
@@ -211,46 +211,41 @@ impl Names for Resolver<'_> {
         &self,
         name: &[String],
         args: &[ast::FunctionArg],
-        planner: &Planner,
+        binder: &Binder,
     ) -> Result<Option<binder::Relation>> {
         match self.sql_function(name)? {
             Some(function) => {
-                inline::table_function(&function, args, &self.calling(&function), planner)
+                inline::table_function(&function, args, &self.calling(&function), binder)
             }
             None if name == [READ_FILE] => {
                 for user in [self.caller, self.user] {
                     Rights::of(user, &self.environment.authority)
                         .require_superuser("read files")?;
                 }
-                read_file(args, &self.environment.services.files, planner).map(Some)
+                read_file(args, &self.environment.services.files, binder).map(Some)
             }
-            None => series::table_function(name, args, planner),
+            None => series::table_function(name, args, binder),
         }
     }
 
-    fn function(
-        &self,
-        name: &[String],
-        args: &[Typed],
-        planner: &Planner,
-    ) -> Result<Option<Typed>> {
-        if let Some(value) = system::call(self.environment, name, args, planner)? {
+    fn function(&self, name: &[String], args: &[Typed], binder: &Binder) -> Result<Option<Typed>> {
+        if let Some(value) = system::call(self.environment, name, args, binder)? {
             return Ok(Some(value));
         }
         let Some(function) = self.sql_function(name)? else { return Ok(None) };
         let given = args.iter().map(|arg| (None, arg.clone())).collect();
-        inline::scalar_function(&function, given, &self.calling(&function), planner).map(Some)
+        inline::scalar_function(&function, given, &self.calling(&function), binder).map(Some)
     }
 
     fn named_call(
         &self,
         name: &[String],
         args: &[ast::FunctionArg],
-        planner: &Planner,
+        binder: &Binder,
     ) -> Result<Option<Typed>> {
         let Some(function) = self.sql_function(name)? else { return Ok(None) };
-        let given = inline::given(args, planner)?;
-        inline::scalar_function(&function, given, &self.calling(&function), planner).map(Some)
+        let given = inline::given(args, binder)?;
+        inline::scalar_function(&function, given, &self.calling(&function), binder).map(Some)
     }
 
     fn object_id(&self, name: Typed, ty: PgType) -> Result<Expr> {

@@ -15,9 +15,9 @@ use skein_catalog::{
 use skein_planner::binder::Parameters;
 use skein_planner::parser;
 
-use super::completer::{Nulls, RowCompleter, draft_schema};
 use super::environment::Environment;
 use super::parsed;
+use super::row_builder::{Nulls, RowBuilder, draft_schema};
 use crate::system::names::split_names;
 
 /// As in PostgreSQL.
@@ -367,9 +367,9 @@ pub(super) fn check_expressions(environment: &Arc<Environment>, table: &TableDef
     let draft = draft_schema(table);
     for column in &table.columns {
         let Some(sql) = column.generated.as_ref().or(column.default.as_ref()) else { continue };
-        let ((value, volatility), reads) = environment.plan(Parameters::default(), |planner| {
-            let value = planner.row_expression(&*parsed::expression(sql)?, &draft)?;
-            Ok((value, planner.context().volatility()))
+        let ((value, volatility), reads) = environment.plan(Parameters::default(), |binder| {
+            let value = binder.row_expression(&*parsed::expression(sql)?, &draft)?;
+            Ok((value, binder.context().volatility()))
         })?;
         let name = &column.name;
         if value.expr.column_refs().iter().any(|read| read.name == *name) {
@@ -382,9 +382,8 @@ pub(super) fn check_expressions(environment: &Arc<Environment>, table: &TableDef
             bail!(InvalidObjectDefinition, "generation expression is not immutable");
         }
     }
-    let (_, reads) = environment.plan(Parameters::default(), |planner| {
-        RowCompleter::new(table, &[], Nulls::Kept, planner)
-    })?;
+    let (_, reads) = environment
+        .plan(Parameters::default(), |binder| RowBuilder::new(table, &[], Nulls::Kept, binder))?;
     match reads.named.first() {
         Some(object) => bail!(FeatureNotSupported, "a check constraint cannot use {object}"),
         None => Ok(()),

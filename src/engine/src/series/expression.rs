@@ -10,12 +10,12 @@ use skein_base::error::{Result, error};
 
 use super::function::Function;
 use super::points::{Series, without_empty};
-use super::query::Query;
+use super::query::MetricQuery;
 use super::read;
 
 #[derive(Clone, Debug)]
 pub enum Expression {
-    Query(Box<Query>),
+    Query(Box<MetricQuery>),
     Subquery(Box<Subquery>),
     Call(Function, Vec<Expression>),
 }
@@ -44,7 +44,7 @@ impl Expression {
         }
     }
 
-    pub fn has_query(&self, test: fn(&Query) -> bool) -> bool {
+    pub fn has_query(&self, test: fn(&MetricQuery) -> bool) -> bool {
         match self {
             Self::Query(query) => test(query),
             Self::Subquery(_) => false,

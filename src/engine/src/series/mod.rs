@@ -30,6 +30,6 @@ pub use expression::Expression;
 pub use instant::instant;
 pub use parser::Parser;
 pub use points::Series;
-pub use query::{Counter, Query};
+pub use query::{Counter, MetricQuery};
 pub use read::inputs;
 pub use sql::table_function;

@@ -10,14 +10,14 @@ use skein_base::codec::Zone;
 use skein_base::error::{Error, Result, bail, error};
 use skein_functions::series::aggregator::Aggregator;
 use skein_functions::series::buckets::Buckets;
-use skein_functions::series::filter::{Filter, MOST_FILTERS, Selection};
+use skein_functions::series::filter::{MOST_FILTERS, TagFilter, TagSelection};
 use skein_functions::series::time::{self, Range};
 
 use super::expression::Expression;
 use super::function::Function;
 use super::gaps::Fill;
 use super::points::Window;
-use super::query::{Counter, Downsample, Query};
+use super::query::{Counter, Downsample, MetricQuery};
 
 const LONGEST_TEXT: usize = 1 << 20;
 const DEEPEST_NESTING: usize = 64;
@@ -51,11 +51,11 @@ impl<'a> Parser<'a> {
     }
 
     /// A metric's name, which may be empty, and its filters.
-    pub fn lookup(text: &'a str) -> Result<(String, Selection)> {
+    pub fn lookup(text: &'a str) -> Result<(String, TagSelection)> {
         Self::new(text, Range::ALL, Zone::UTC).whole(|parser| {
             Ok((
                 parser.word().into(),
-                Selection { filters: parser.braces()?, explicit_tags: false },
+                TagSelection { filters: parser.braces()?, explicit_tags: false },
             ))
         })
     }
@@ -151,7 +151,7 @@ impl<'a> Parser<'a> {
         text.and_then(read).ok_or_else(|| self.expected(start, what))
     }
 
-    fn query(&mut self) -> Result<Query> {
+    fn query(&mut self) -> Result<MetricQuery> {
         self.queries += 1;
         if self.queries > MOST_QUERIES {
             bail!(
@@ -159,10 +159,10 @@ impl<'a> Parser<'a> {
                 "a series expression may have at most {MOST_QUERIES} queries"
             );
         }
-        let mut query = Query {
+        let mut query = MetricQuery {
             aggregator: self.grouping()?,
             metric: String::new(),
-            selection: Selection::default(),
+            selection: TagSelection::default(),
             range: self.range,
             downsample: None,
             rate: false,
@@ -188,7 +188,7 @@ impl<'a> Parser<'a> {
         ahead.rest.starts_with(':')
     }
 
-    fn option(&mut self, query: &mut Query) -> Result<()> {
+    fn option(&mut self, query: &mut MetricQuery) -> Result<()> {
         let start = self.rest;
         match self.word() {
             "explicit_tags" if !query.selection.explicit_tags => {
@@ -260,7 +260,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The filters that group, and then those that do not.
-    fn braces(&mut self) -> Result<Vec<Filter>> {
+    fn braces(&mut self) -> Result<Vec<TagFilter>> {
         let mut filters = Vec::new();
         for groups in [true, false] {
             if !self.eat('{') || self.eat('}') {
@@ -275,7 +275,7 @@ impl<'a> Parser<'a> {
         Ok(filters)
     }
 
-    fn filter(&mut self, groups: bool) -> Result<Filter> {
+    fn filter(&mut self, groups: bool) -> Result<TagFilter> {
         self.filters += 1;
         if self.filters > MOST_FILTERS {
             bail!(
@@ -292,7 +292,7 @@ impl<'a> Parser<'a> {
                 .ok_or_else(|| self.expected("", "\")\""))?;
         }
         let text = &start[..start.len() - self.rest.len()];
-        Filter::parse(key, text.trim_end(), groups).map_err(|error| self.locate(start, error))
+        TagFilter::parse(key, text.trim_end(), groups).map_err(|error| self.locate(start, error))
     }
 
     /// Reads the next word, which must be `what`.

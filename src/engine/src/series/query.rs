@@ -6,7 +6,7 @@ use std::ops;
 use skein_base::error::Result;
 use skein_functions::series::aggregator::{Aggregator, Gap, Reduction};
 use skein_functions::series::buckets::Buckets;
-use skein_functions::series::filter::Selection;
+use skein_functions::series::filter::TagSelection;
 use skein_functions::series::point::Point;
 use skein_functions::series::time::Range;
 
@@ -15,9 +15,9 @@ use super::gaps::{self, Fill};
 use super::points::{self, Series};
 
 #[derive(Clone, Debug)]
-pub struct Query {
+pub struct MetricQuery {
     pub metric: String,
-    pub selection: Selection,
+    pub selection: TagSelection,
     pub range: Range,
     pub downsample: Option<Downsample>,
     pub rate: bool,
@@ -49,7 +49,7 @@ impl Counter {
     }
 }
 
-impl Query {
+impl MetricQuery {
     /// The times of the points that count: those of every bucket that starts in the range.
     pub(super) fn times(&self) -> ops::Range<i64> {
         let Range { start, end } = self.range;

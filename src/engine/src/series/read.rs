@@ -12,35 +12,35 @@ use hashbrown::HashMap;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
 use skein_functions::series::downsample::{self, downsample};
-use skein_functions::series::filter::Selection;
+use skein_functions::series::filter::TagSelection;
 use skein_functions::series::point::{NULL, Point, check_size};
 use skein_functions::series::time::check_horizon;
 use skein_functions::series::{Tags, parse_tags, tags_text};
-use skein_planner::binder::{Planner, Relation};
+use skein_planner::binder::{Binder, Relation};
 
 use super::expression::Expression;
 use super::points::{Series, without_empty};
-use super::query::Query;
+use super::query::MetricQuery;
 
 /// A plan for each query and subquery of `expression`, from left to right.
-pub fn inputs(expression: &Expression, planner: &Planner) -> Result<Vec<LogicalPlan>> {
+pub fn inputs(expression: &Expression, binder: &Binder) -> Result<Vec<LogicalPlan>> {
     match expression {
-        Expression::Query(query) => Ok(vec![plan(query, metrics(planner)?)?]),
+        Expression::Query(query) => Ok(vec![plan(query, metrics(binder)?)?]),
         Expression::Subquery(subquery) => Ok(vec![subquery.plan.clone()]),
         Expression::Call(_, arguments) => {
-            let each = arguments.iter().map(|argument| inputs(argument, planner));
+            let each = arguments.iter().map(|argument| inputs(argument, binder));
             Ok(each.collect::<Result<Vec<_>>>()?.concat())
         }
     }
 }
 
 /// The table, if the user may read it.
-pub(super) fn metrics(planner: &Planner) -> Result<Relation> {
-    planner.relation(&["public".into(), "metrics".into()])
+pub(super) fn metrics(binder: &Binder) -> Result<Relation> {
+    binder.relation(&["public".into(), "metrics".into()])
 }
 
 /// Yields tags and buckets if the query is downsampled in slices, and else time, value and tags.
-fn plan(query: &Query, metrics: Relation) -> Result<LogicalPlan> {
+fn plan(query: &MetricQuery, metrics: Relation) -> Result<LogicalPlan> {
     let column = |name: &str, ty: PgType| -> Result<Expr> {
         let Some(position) = metrics.columns.iter().position(|c| c.name == name && c.ty == ty)
         else {
@@ -56,7 +56,7 @@ fn plan(query: &Query, metrics: Relation) -> Result<LogicalPlan> {
         .and(time.clone().gt_eq(instant(query.times().start)))
         .and(time.clone().lt(instant(query.times().end)))
         .and(value.clone().is_not_null());
-    if query.selection != Selection::default() {
+    if query.selection != TagSelection::default() {
         wanted = wanted.and(query.selection.predicate(tags.clone()));
     }
     let points = LogicalPlanBuilder::from(metrics.plan).filter(wanted)?;
@@ -71,7 +71,7 @@ fn plan(query: &Query, metrics: Relation) -> Result<LogicalPlan> {
 
 /// The series that a query's plan yields, in the order of their tags.
 pub(super) async fn members(
-    query: &Query,
+    query: &MetricQuery,
     mut input: SendableRecordBatchStream,
 ) -> Result<Vec<Series>> {
     if query.sliced().is_none() {

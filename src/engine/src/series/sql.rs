@@ -11,7 +11,7 @@ use skein_base::codec::parse_interval;
 use skein_base::error::{Error, Result, SqlState, bail, error};
 use skein_base::types::PgType;
 use skein_functions::series::time::{self, DAY, HORIZON, Range};
-use skein_planner::binder::{Coercion, Planner, Relation};
+use skein_planner::binder::{Binder, Coercion, Relation};
 use skein_planner::parser;
 
 use super::expression::{Expression, Subquery};
@@ -20,7 +20,7 @@ use super::gaps::{Fill, FillGaps};
 use super::instant::instant;
 use super::parser::Parser;
 use super::points::Window;
-use super::query::Query;
+use super::query::MetricQuery;
 use super::{exec, read};
 
 /// Each function, and how it is called.
@@ -44,14 +44,14 @@ const USAGES: [(&str, &str); 13] = [
 pub fn table_function(
     name: &[String],
     args: &[FunctionArg],
-    planner: &Planner,
+    binder: &Binder,
 ) -> Result<Option<Relation>> {
     let Some(name) = known(name) else { return Ok(None) };
-    let expression = Binder { planner }.call(name, args)?;
+    let expression = SeriesBinder { binder }.call(name, args)?;
     // Like PostgreSQL's strict functions, a call with a NULL argument yields no rows.
     let expression = expression.unwrap_or(Expression::Call(Function::Id, Vec::new()));
-    let inputs = read::inputs(&expression, planner)?;
-    planner.adopt(exec::plan(expression, inputs)?).map(Some)
+    let inputs = read::inputs(&expression, binder)?;
+    binder.adopt(exec::plan(expression, inputs)?).map(Some)
 }
 
 fn known(name: &[String]) -> Option<&'static str> {
@@ -64,11 +64,11 @@ fn usage(name: &str) -> Error {
 }
 
 /// Its methods give `None` for what is NULL, as a parameter is until it has a value.
-struct Binder<'a> {
-    planner: &'a Planner<'a>,
+struct SeriesBinder<'a> {
+    binder: &'a Binder<'a>,
 }
 
-impl Binder<'_> {
+impl SeriesBinder<'_> {
     fn call(&self, name: &str, args: &[FunctionArg]) -> Result<Option<Expression>> {
         if name == "series" {
             return self.series(args);
@@ -140,7 +140,7 @@ impl Binder<'_> {
         let [Some(text), since, until] = given else { return Err(usage("series")) };
         let text = self.text(text)?;
         let time = |given: Option<_>| given.map_or(Ok(None), |expr| self.time(expr));
-        let context = self.planner.context();
+        let context = self.binder.context();
         let since = time(since)?;
         let range = match (since, time(until)?) {
             (Some(since), Some(until)) => Range::new(since, until)?,
@@ -153,11 +153,14 @@ impl Binder<'_> {
         };
         if context.is_describing() {
             // A function depends on the table even if a NULL argument leaves nothing to read yet.
-            read::metrics(self.planner)?;
+            read::metrics(self.binder)?;
         }
         let Some(text) = text else { return Ok(None) };
         let expression = Parser::new(&text, range, context.zone).whole_expression()?;
-        if since.is_none() && !context.is_describing() && expression.has_query(Query::needs_start) {
+        if since.is_none()
+            && !context.is_describing()
+            && expression.has_query(MetricQuery::needs_start)
+        {
             bail!(InvalidParameterValue, "a query with a fill or with 0all needs a since");
         }
         Ok(Some(expression))
@@ -181,7 +184,7 @@ impl Binder<'_> {
             ),
         };
         let (Some(step), Some(since), Some(until)) = (step, since, until) else { return Ok(None) };
-        let zone = self.planner.context().zone;
+        let zone = self.binder.context().zone;
         Ok(Some(FillGaps { step, range: Range::new(since, until)?, fill, zone }))
     }
 
@@ -198,12 +201,12 @@ impl Binder<'_> {
     }
 
     fn subquery(&self, query: &ast::Query) -> Result<Expression> {
-        let relation = self.planner.query(query)?;
+        let relation = self.binder.query(query)?;
         if relation.plan.contains_outer_reference() {
             bail!(FeatureNotSupported, "a series cannot read the columns of an outer query");
         }
         let column = |place: usize, ty, coercion| -> Result<Expr> {
-            Ok(self.planner.cast(relation.values().swap_remove(place), ty, coercion)?.expr)
+            Ok(self.binder.cast(relation.values().swap_remove(place), ty, coercion)?.expr)
         };
         let width = relation.columns.len();
         let is_time = |ty| matches!(ty, PgType::Date | PgType::Timestamp | PgType::Timestamptz);
@@ -228,10 +231,10 @@ impl Binder<'_> {
     }
 
     fn constant(&self, expr: &ast::Expr, ty: PgType) -> Result<ScalarValue> {
-        let value = self.planner.expression(expr)?;
+        let value = self.binder.expression(expr)?;
         let coercion = if value.ty.is_string() { Coercion::Explicit } else { Coercion::Implicit };
-        let value = self.planner.cast(value, ty, coercion)?;
-        self.planner.constant(&value).map_err(|error| match error.state {
+        let value = self.binder.cast(value, ty, coercion)?;
+        self.binder.constant(&value).map_err(|error| match error.state {
             SqlState::FeatureNotSupported => error!(
                 FeatureNotSupported,
                 "a series function's parameters may use $1 and now(), but no column or subquery"
@@ -246,8 +249,8 @@ impl Binder<'_> {
 
     /// A timestamp or date, Unix time, or text as OpenTSDB or else PostgreSQL would spell one.
     fn time(&self, expr: &ast::Expr) -> Result<Option<i64>> {
-        let context = self.planner.context();
-        if self.planner.expression(expr)?.ty.is_integer() {
+        let context = self.binder.context();
+        if self.binder.expression(expr)?.ty.is_integer() {
             let ScalarValue::Int64(Some(number)) = self.constant(expr, PgType::Int8)? else {
                 return Ok(None);
             };
@@ -324,7 +327,7 @@ impl Binder<'_> {
     fn window(&self, expr: &ast::Expr) -> Result<Option<Window>> {
         let is_span = match self.is_text(expr)? {
             true => self.text(expr)?.is_some_and(|text| text.trim().parse::<f64>().is_err()),
-            false => self.planner.expression(expr)?.ty == PgType::Interval,
+            false => self.binder.expression(expr)?.ty == PgType::Interval,
         };
         Ok(if is_span {
             self.span(expr)?.map(Window::Span)
@@ -337,7 +340,7 @@ impl Binder<'_> {
     fn is_text(&self, expr: &ast::Expr) -> Result<bool> {
         let is_parameter =
             matches!(expr, ast::Expr::Value(v) if matches!(v.value, ast::Value::Placeholder(_)));
-        let ty = self.planner.expression(expr)?.ty;
+        let ty = self.binder.expression(expr)?.ty;
         Ok(ty.is_string() || ty == PgType::Unknown && !is_parameter)
     }
 }

@@ -11,11 +11,11 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{TryStreamExt, stream};
-use skein_base::cache::{Cache, Key, Kind};
+use skein_base::cache::{Cache, CacheKey, CacheKind};
 use skein_base::codec::Zone;
 use skein_base::types::{Column, PgType};
 use skein_planner::binder::Parameters;
-use skein_query::splice::Footprint;
+use skein_query::splice::ReadSet;
 use skein_storage::columnar::compact;
 
 use crate::resolve::Environment;
@@ -41,16 +41,16 @@ pub(super) struct Answer {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
     bytes: usize,
-    footprint: Footprint,
+    read_set: ReadSet,
 }
 
-impl Key for Question {
+impl CacheKey for Question {
     type Value = Answer;
-    const KIND: Kind = Kind::Answer;
+    const KIND: CacheKind = CacheKind::Answer;
 
     fn bytes(&self, answer: &Answer) -> usize {
         let values: usize = self.values.iter().flatten().map(ScalarValue::size).sum();
-        self.text.len() + values + answer.bytes + answer.footprint.bytes()
+        self.text.len() + values + answer.bytes + answer.read_set.bytes()
     }
 }
 
@@ -69,7 +69,7 @@ impl Question {
     }
 
     pub(super) async fn answer(&self, environment: &Environment) -> Option<Arc<Answer>> {
-        let is_current = |answer: &Answer| answer.footprint.is_unchanged_in(&environment.snapshot);
+        let is_current = |answer: &Answer| answer.read_set.is_unchanged_in(&environment.snapshot);
         environment.services.cache.get(self.clone(), is_current).await
     }
 
@@ -78,12 +78,12 @@ impl Question {
         self,
         cache: Arc<Cache>,
         columns: Vec<Column>,
-        footprint: Footprint,
+        read_set: ReadSet,
         rows: SendableRecordBatchStream,
     ) -> SendableRecordBatchStream {
         let schema = rows.schema();
         let answer =
-            Answer { columns, schema: schema.clone(), batches: Vec::new(), bytes: 0, footprint };
+            Answer { columns, schema: schema.clone(), batches: Vec::new(), bytes: 0, read_set };
         let recorded =
             stream::try_unfold((rows, Some((self, answer, cache))), |(mut rows, kept)| async {
                 let Some(batch) = rows.try_next().await? else {

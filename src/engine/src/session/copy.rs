@@ -44,14 +44,14 @@ impl Session {
     async fn copy_to(&mut self, source: &ast::Query, to: &FileCopy) -> Result<u64> {
         let writing = Writing::of(&to.path, to.settings.clone())?;
         let environment = self.environment().await?;
-        let (planned, _) = environment.plan(Parameters::default(), |planner| {
-            let rows = planner.query(source)?;
+        let (planned, _) = environment.plan(Parameters::default(), |binder| {
+            let rows = binder.query(source)?;
             let written = rows.columns.iter().map(|column| Column {
                 name: column.name.clone(),
                 ty: written_type(column.ty, &writing.encoding),
             });
             let written = written.collect_vec();
-            planner.finish(planner.cast_columns(rows, &written)?)
+            binder.finish(binder.cast_columns(rows, &written)?)
         })?;
         let spliced =
             self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
@@ -75,8 +75,8 @@ impl Session {
         from: &FileCopy,
     ) -> Result<u64> {
         let environment = self.writing("COPY FROM").await?;
-        let (table, completer) = copy_target(&environment, name, columns)?;
-        let (schema, access) = (completer.input_schema(), &environment.services.files);
+        let (table, row_builder) = copy_target(&environment, name, columns)?;
+        let (schema, access) = (row_builder.input_schema(), &environment.services.files);
         let options = match Reading::of(&from.path, from.settings.clone(), access, self.zone())? {
             Reading::ByName(options) => options,
             Reading::ByPosition(options) => {
@@ -88,11 +88,11 @@ impl Session {
         let wanted =
             wanted.map(|field| Column { name: field.name().clone(), ty: PgType::of(field) });
         let files = FileTable::open(Some(&from.path), Some(wanted.collect()), options, access)?;
-        let (source, _) = environment.plan(Parameters::default(), |planner| {
-            planner.finish(resolve::scan_files(files, planner)?)
+        let (source, _) = environment.plan(Parameters::default(), |binder| {
+            binder.finish(resolve::scan_files(files, binder)?)
         })?;
         let source = self.engine.splice(&environment, source.plan, source.volatility, true).await?;
-        let insertion = Insertion { table, sources: vec![(source, completer)] };
+        let insertion = Insertion { table, sources: vec![(source, row_builder)] };
         self.run_insert(&environment, &insertion).await
     }
 }

@@ -9,7 +9,7 @@ use skein_base::types::{Column, PgType};
 use skein_catalog::{
     Change, Conflict, Definition, FunctionDef, Name, ObjectName, SchemaDef, ViewDef,
 };
-use skein_planner::binder::{self, Parameters, Planner};
+use skein_planner::binder::{self, Binder, Parameters};
 use skein_planner::parser::{self, FunctionDefinition};
 
 use super::{Outcome, Session};
@@ -182,7 +182,7 @@ fn define_view(
     let query = parser::parse_query(sql)?;
     let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
     let (mut columns, reads) =
-        environment.plan(no_parameters, |planner: &Planner| Ok(planner.query(&query)?.columns))?;
+        environment.plan(no_parameters, |binder: &Binder| Ok(binder.query(&query)?.columns))?;
     let names = |columns: &[Column]| columns.iter().map(|column| column.name.clone()).collect_vec();
     let query_columns = names(&columns);
     if aliases.len() > columns.len() {

@@ -7,12 +7,12 @@ use itertools::Itertools;
 use skein_base::error::Result;
 use skein_base::types::{Column, PgType};
 use skein_catalog::{Definition, TableDef};
-use skein_planner::binder::{Parameters, Query};
+use skein_planner::binder::{BoundQuery, Parameters};
 use skein_planner::parser;
 
 use super::insert::Insertion;
 use super::{Description, Outcome, Session};
-use crate::resolve::{self, Environment, Nulls, RowCompleter};
+use crate::resolve::{self, Environment, Nulls, RowBuilder};
 
 impl Session {
     pub(super) async fn create_table_as(
@@ -27,10 +27,10 @@ impl Session {
         if let Some(existing) = environment.relation_named(&name) {
             return self.exists_already(existing.object(), create.if_not_exists, TAG);
         }
-        let (table, source, completer) = bind(&environment, create, source, parameters)?;
+        let (table, source, row_builder) = bind(&environment, create, source, parameters)?;
         let sources = vec![(
             self.engine.splice(&environment, source.plan, source.volatility, true).await?,
-            completer,
+            row_builder,
         )];
         self.define(&environment, None, Definition::Table(table.clone())).await?;
         let environment = self.environment().await?;
@@ -53,19 +53,19 @@ fn bind(
     create: &ast::CreateTable,
     source: &ast::Query,
     parameters: Parameters,
-) -> Result<(Arc<TableDef>, Query, RowCompleter)> {
+) -> Result<(Arc<TableDef>, BoundQuery, RowBuilder)> {
     let name = environment.new_name(&parser::qualified_name(&create.name)?)?;
-    let (bound, _) = environment.plan(parameters, |planner| {
-        let rows = planner.query(source)?;
+    let (bound, _) = environment.plan(parameters, |binder| {
+        let rows = binder.query(source)?;
         let table = resolve::define_table_as(environment, name, create, &rows.columns)?;
         let stored = table.columns.iter().map(|column| Column {
             name: column.name.clone(),
             ty: PgType::from(&column.column_type),
         });
-        let source = planner.finish(planner.cast_columns(rows, &stored.collect_vec())?)?;
+        let source = binder.finish(binder.cast_columns(rows, &stored.collect_vec())?)?;
         let all = table.columns.iter().map(|column| column.id).collect_vec();
-        let completer = RowCompleter::new(&table, &all, Nulls::Kept, planner)?;
-        Ok((Arc::new(table), source, completer))
+        let row_builder = RowBuilder::new(&table, &all, Nulls::Kept, binder)?;
+        Ok((Arc::new(table), source, row_builder))
     })?;
     Ok(bound)
 }

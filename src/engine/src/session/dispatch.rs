@@ -5,7 +5,7 @@ use itertools::Itertools;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
 use skein_planner::binder::{Modify, Parameters};
-use skein_planner::parser::{Access, Command, Statement, StatementKind, TransactionCommand};
+use skein_planner::parser::{AccessCommand, Command, Statement, StatementKind, TransactionCommand};
 
 use super::{Description, Outcome, Session, TransactionStatus, explain};
 
@@ -84,13 +84,17 @@ impl Session {
             Command::AlterTable(alter) => self.alter_table(alter).await,
             Command::Copy(copy) => Box::pin(self.copy(copy)).await,
             Command::Access(access) => match access {
-                Access::CreateRole { name, options } => self.create_role(name, options).await,
-                Access::AlterRole { name, options } => self.alter_role(name, options).await,
-                Access::DropRoles { names, if_exists } => self.drop_roles(names, *if_exists).await,
-                Access::Membership { grant, groups, members } => {
+                AccessCommand::CreateRole { name, options } => {
+                    self.create_role(name, options).await
+                }
+                AccessCommand::AlterRole { name, options } => self.alter_role(name, options).await,
+                AccessCommand::DropRoles { names, if_exists } => {
+                    self.drop_roles(names, *if_exists).await
+                }
+                AccessCommand::Membership { grant, groups, members } => {
                     self.change_membership(*grant, groups, members).await
                 }
-                Access::Privileges { grant, privileges, on, roles } => {
+                AccessCommand::Privileges { grant, privileges, on, roles } => {
                     self.change_privileges(*grant, privileges, on, roles).await
                 }
             },

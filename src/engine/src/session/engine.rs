@@ -15,36 +15,36 @@ use skein_catalog::{
     Catalog, Change, ColumnId, Definition, Grant, ObjectName, Privilege, RoleDef, SchemaDef,
     TableDef,
 };
-use skein_files::Access;
+use skein_files::FileAccess;
 use skein_planner::binder::Parameters;
 use skein_planner::parser;
 use skein_query::cluster::{Cluster, Mode};
 use skein_query::runtime;
-use skein_storage::scan::Reader;
+use skein_storage::scan::SegmentReader;
 use skein_storage::write::Storage;
 
 use super::Session;
-use crate::resolve::{Connection, EVERYONE, Nulls, RowCompleter, SUPERUSER, Services};
+use crate::resolve::{Connection, EVERYONE, Nulls, RowBuilder, SUPERUSER, Services};
 use crate::series::SeriesPlanner;
 use crate::system::activity::Activity;
 use crate::system::settings::{Scope, Settings};
 
-pub struct Config {
+pub struct EngineConfig {
     /// The zone of a session that sets none.
     pub time_zone: Zone,
     /// The files that a superuser's statements may reach.
-    pub files: Access,
+    pub files: FileAccess,
     pub cluster: Option<Arc<Cluster>>,
 }
 
-impl Default for Config {
+impl Default for EngineConfig {
     fn default() -> Self {
-        Self { time_zone: Zone::UTC, files: Access::Within(Arc::default()), cluster: None }
+        Self { time_zone: Zone::UTC, files: FileAccess::Within(Arc::default()), cluster: None }
     }
 }
 
 pub struct Engine {
-    config: Config,
+    config: EngineConfig,
     storage: Arc<Storage>,
     pub(super) services: Arc<Services>,
     /// Optimiser rules and options. It holds nothing of any session, so all use this one.
@@ -56,7 +56,7 @@ pub struct Engine {
 
 impl Engine {
     /// Opens the store that `reader` reads, or makes one there.
-    pub async fn open(reader: Arc<Reader>, config: Config) -> Result<Arc<Self>> {
+    pub async fn open(reader: Arc<SegmentReader>, config: EngineConfig) -> Result<Arc<Self>> {
         let state =
             runtime::state(&reader.resources).with_query_planner(Arc::new(SeriesPlanner)).build();
         let engine = Arc::new(Self {
@@ -215,19 +215,18 @@ impl Engine {
     }
 
     /// Completes rows of `table`, which need not be committed yet, outside any session.
-    pub async fn row_completer(
+    pub async fn row_builder(
         self: &Arc<Self>,
         table: &TableDef,
         supplied: &[ColumnId],
         zone: Zone,
         nulls: Nulls,
-    ) -> Result<RowCompleter> {
+    ) -> Result<RowBuilder> {
         let mut session = self.connect(SUPERUSER);
         *session.connection.settings.lock() = Settings::new(SUPERUSER, zone);
         let environment = session.environment().await?;
-        let completer = environment.plan(Parameters::default(), |planner| {
-            RowCompleter::new(table, supplied, nulls, planner)
-        });
-        Ok(completer?.0)
+        let row_builder = environment
+            .plan(Parameters::default(), |binder| RowBuilder::new(table, supplied, nulls, binder));
+        Ok(row_builder?.0)
     }
 }

@@ -14,7 +14,7 @@ use skein_base::types::Column;
 use skein_planner::binder::{Modify, Parameters};
 use skein_planner::parser;
 use skein_query::cluster;
-use skein_query::runtime::is_relay;
+use skein_query::runtime::is_passthrough;
 use skein_query::splice::Spliced;
 
 use super::{Outcome, Session, text_columns};
@@ -137,7 +137,8 @@ fn draw_operator(
     lines: &mut Vec<String>,
 ) {
     // These only keep the query within its share of the machine.
-    let is_shown = options.verbose || !(is_relay(operator) || operator.name() == "CooperativeExec");
+    let is_shown =
+        options.verbose || !(is_passthrough(operator) || operator.name() == "CooperativeExec");
     if is_shown {
         let text = DisplayableExecutionPlan::new(operator).one_line().to_string();
         let counts =

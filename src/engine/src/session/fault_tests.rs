@@ -18,9 +18,9 @@ use object_store::memory::InMemory;
 use skein_base::error::{Result, SqlState};
 use skein_base::memory::{Budget, Limits};
 use skein_planner::parser;
-use skein_storage::scan::Reader;
+use skein_storage::scan::SegmentReader;
 
-use super::{Config, Engine, Outcome};
+use super::{Engine, EngineConfig, Outcome};
 use crate::resolve::SUPERUSER;
 use faulty::{FAULTS, Fault, FaultyStore};
 
@@ -38,7 +38,9 @@ const OLD: &[i64] = &[1, 2, 3, 4];
 
 async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
     let memory = Budget::start(Limits::default()).unwrap();
-    Engine::open(Reader::new(store, None, memory.into()), Config::default()).await.unwrap()
+    Engine::open(SegmentReader::new(store, None, memory.into()), EngineConfig::default())
+        .await
+        .unwrap()
 }
 
 /// Gives the first column of any rows.

@@ -1,4 +1,4 @@
-//! `INSERT` and `COPY FROM`: rows stream from their source through a completer to a table writer.
+//! `INSERT` and `COPY FROM`: rows stream from their source through a row_builder to a table writer.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -12,19 +12,19 @@ use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType;
 use skein_catalog::{ColumnDef, Privilege, TableDef};
-use skein_planner::binder::{Parameters, Planner, Query, is_default};
+use skein_planner::binder::{Binder, BoundQuery, Parameters, is_default};
 use skein_planner::parser;
 use skein_query::splice::Spliced;
 use skein_storage::write::TableWriter;
 
 use super::{Description, Outcome, Session};
-use crate::resolve::{Environment, Nulls, RowCompleter, place_of};
+use crate::resolve::{Environment, Nulls, RowBuilder, place_of};
 
 /// An `INSERT`, planned. It has several sources if rows of its `VALUES` differ in where they say
 /// `DEFAULT`.
 pub(super) struct Insertion<Plan> {
     pub(super) table: Arc<TableDef>,
-    pub(super) sources: Vec<(Plan, RowCompleter)>,
+    pub(super) sources: Vec<(Plan, RowBuilder)>,
 }
 
 impl Session {
@@ -45,9 +45,9 @@ impl Session {
         parameters: Parameters,
     ) -> Result<Description> {
         let environment = self.environment().await?;
-        let (parameters, _) = environment.plan(parameters.clone(), |planner| {
-            bind(&environment, insert, &parameters, planner)?;
-            Ok(planner.context().parameters())
+        let (parameters, _) = environment.plan(parameters.clone(), |binder| {
+            bind(&environment, insert, &parameters, binder)?;
+            Ok(binder.context().parameters())
         })?;
         Ok(Description { parameters, columns: None })
     }
@@ -60,12 +60,12 @@ impl Session {
         runs: bool,
     ) -> Result<Insertion<Spliced>> {
         let (bound, _) = environment
-            .plan(parameters.clone(), |planner| bind(environment, insert, &parameters, planner))?;
+            .plan(parameters.clone(), |binder| bind(environment, insert, &parameters, binder))?;
         let mut sources = Vec::new();
-        for (source, completer) in bound.sources {
+        for (source, row_builder) in bound.sources {
             sources.push((
                 self.engine.splice(environment, source.plan, source.volatility, runs).await?,
-                completer,
+                row_builder,
             ));
         }
         Ok(Insertion { table: bound.table, sources })
@@ -81,8 +81,8 @@ impl Session {
         }
         let mut writer = TableWriter::new(self.engine.storage(), insertion.table.clone());
         let poured = async {
-            for (source, completer) in &insertion.sources {
-                pour(self.engine.run(source.plan.clone())?, completer, &mut writer).await?;
+            for (source, row_builder) in &insertion.sources {
+                pour(self.engine.run(source.plan.clone())?, row_builder, &mut writer).await?;
             }
             Ok(())
         };
@@ -134,26 +134,26 @@ impl Session {
         stream: SendableRecordBatchStream,
     ) -> Result<u64> {
         let environment = self.writing("COPY FROM").await?;
-        let (table, completer) = copy_target(&environment, table, columns)?;
-        if completer.input_schema() != stream.schema() {
+        let (table, row_builder) = copy_target(&environment, table, columns)?;
+        if row_builder.input_schema() != stream.schema() {
             bail!(SerializationFailure, "table {} was changed during COPY", table.name);
         }
         if self.repeats_batch(table.id) {
             return Ok(stream.try_fold(0, async |none, _| Ok(none)).await?);
         }
         let mut writer = TableWriter::new(self.engine.storage(), table);
-        let poured = pour(stream, &completer, &mut writer).await;
+        let poured = pour(stream, &row_builder, &mut writer).await;
         self.keep(poured, writer, &environment).await
     }
 }
 
 async fn pour(
     mut stream: SendableRecordBatchStream,
-    completer: &RowCompleter,
+    row_builder: &RowBuilder,
     writer: &mut TableWriter,
 ) -> Result<()> {
     while let Some(batch) = stream.try_next().await? {
-        writer.write(completer.complete(batch)?).await?;
+        writer.write(row_builder.complete(batch)?).await?;
     }
     Ok(())
 }
@@ -169,24 +169,24 @@ fn named_columns(table: &TableDef, names: Vec<String>) -> Result<Vec<&ColumnDef>
     names.iter().map(|name| Ok(&table.columns[place_of(table, name)?])).collect()
 }
 
-fn completer(table: &TableDef, supplied: &[&ColumnDef], planner: &Planner) -> Result<RowCompleter> {
+fn row_builder(table: &TableDef, supplied: &[&ColumnDef], binder: &Binder) -> Result<RowBuilder> {
     let supplied: Vec<_> = supplied.iter().map(|column| column.id).collect();
-    RowCompleter::new(table, &supplied, Nulls::Kept, planner)
+    RowBuilder::new(table, &supplied, Nulls::Kept, binder)
 }
 
 pub(super) fn copy_target(
     environment: &Arc<Environment>,
     name: &ast::ObjectName,
     columns: &[ast::Ident],
-) -> Result<(Arc<TableDef>, RowCompleter)> {
+) -> Result<(Arc<TableDef>, RowBuilder)> {
     let table = target(environment, name)?;
     let supplied = match columns {
         [] => table.columns.iter().filter(|column| column.generated.is_none()).collect(),
         _ => named_columns(&table, columns.iter().map(parser::identifier).collect())?,
     };
-    let (completer, _) =
-        environment.plan(Parameters::default(), |planner| completer(&table, &supplied, planner))?;
-    Ok((table, completer))
+    let (row_builder, _) =
+        environment.plan(Parameters::default(), |binder| row_builder(&table, &supplied, binder))?;
+    Ok((table, row_builder))
 }
 
 /// Gives the statement its meaning, and its parameters their types.
@@ -194,8 +194,8 @@ pub(super) fn bind(
     environment: &Arc<Environment>,
     insert: &ast::Insert,
     parameters: &Parameters,
-    planner: &Planner,
-) -> Result<Insertion<Query>> {
+    binder: &Binder,
+) -> Result<Insertion<BoundQuery>> {
     let table = target(environment, plain_target(insert)?)?;
     let source = insert.source.as_deref();
     let width = source.map_or(Ok(0), |source| width(environment, source, parameters))?;
@@ -213,10 +213,10 @@ pub(super) fn bind(
     for (query, supplied) in without_defaults(source, &columns) {
         let types: Vec<_> = supplied.iter().map(|c| PgType::from(&c.column_type)).collect();
         let relation = match query {
-            Some(query) => planner.query_as(&query, &types)?,
-            None => planner.adopt(LogicalPlanBuilder::empty(true).build()?)?,
+            Some(query) => binder.query_as(&query, &types)?,
+            None => binder.adopt(LogicalPlanBuilder::empty(true).build()?)?,
         };
-        sources.push((planner.finish(relation)?, completer(&table, &supplied, planner)?));
+        sources.push((binder.finish(relation)?, row_builder(&table, &supplied, binder)?));
     }
     Ok(Insertion { table, sources })
 }
@@ -254,7 +254,7 @@ fn width(
     parameters: &Parameters,
 ) -> Result<usize> {
     let Some(values) = listed_rows(source) else {
-        let count = |planner: &Planner| Ok(planner.query(source)?.columns.len());
+        let count = |binder: &Binder| Ok(binder.query(source)?.columns.len());
         return Ok(environment.plan(parameters.clone(), count)?.0);
     };
     let widths = values.rows.iter().map(|row| row.content.len()).all_equal_value();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use skein_base::error::Result;
 use skein_catalog::{Change, Definition, SegmentId, Snapshot, TableId, ViewDef};
-use skein_query::splice::{Rollup, shelf};
+use skein_query::splice::{Rollup, state_store};
 
 use super::drop::Kind;
 use super::{Engine, Outcome, Session};
@@ -59,7 +59,8 @@ impl Engine {
     /// Stores the states that are missing, and removes those of segments and views that are gone.
     pub(super) async fn tend_materialized_views(self: &Arc<Self>) -> Result<()> {
         // Listed first, so that the states of a commit that comes between are not taken for strays.
-        let mut strays: HashSet<_> = shelf::files(&**self.store()).await?.into_iter().collect();
+        let mut strays: HashSet<_> =
+            state_store::files(&**self.store()).await?.into_iter().collect();
         let stored = strays.clone();
         for rollup in self.rollups(|_| true).await? {
             for file in rollup.files() {
@@ -70,7 +71,7 @@ impl Engine {
             }
         }
         for file in strays {
-            shelf::remove(&**self.store(), &file).await?;
+            state_store::remove(&**self.store(), &file).await?;
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ use skein_base::types::{Column, PgType};
 use skein_planner::binder::Parameters;
 use skein_planner::parser::Statement;
 
-pub use engine::{Config, Engine};
+pub use engine::{Engine, EngineConfig};
 pub use transaction::TransactionStatus;
 
 use crate::resolve::Connection;

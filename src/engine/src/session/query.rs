@@ -38,7 +38,7 @@ impl Session {
         let mut stream = self.engine.run(spliced.plan)?;
         if let Some(question) = question.filter(|_| planned.volatility == Volatility::Immutable) {
             let cache = environment.services.cache.clone();
-            stream = question.record(cache, planned.columns.clone(), spliced.footprint, stream);
+            stream = question.record(cache, planned.columns.clone(), spliced.read_set, stream);
         }
         Ok(Outcome::Rows { columns: planned.columns, stream, tag: "SELECT" })
     }
@@ -53,7 +53,7 @@ impl Engine {
         volatility: Volatility,
         runs: bool,
     ) -> Result<Spliced> {
-        let options = splice::Options {
+        let options = splice::SpliceOptions {
             use_cache: environment.settings.is_on("skein.result_cache"),
             reads_clock: volatility != Volatility::Immutable,
             run_subqueries: runs,

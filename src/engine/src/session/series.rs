@@ -17,7 +17,7 @@ impl Session {
             let mut results = Vec::new();
             for expression in expressions {
                 let (plans, _) = environment
-                    .plan(Parameters::default(), |planner| series::inputs(expression, planner))?;
+                    .plan(Parameters::default(), |binder| series::inputs(expression, binder))?;
                 let mut inputs = Vec::new();
                 for plan in plans {
                     let spliced = self.engine.splice(&environment, plan, volatility, true).await?;

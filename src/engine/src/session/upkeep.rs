@@ -9,7 +9,7 @@ use std::time::Duration;
 use chrono::{NaiveDate, Utc};
 use skein_base::error::Result;
 use skein_catalog::{Change, Definition, Error as CatalogError, Table, TableId};
-use skein_storage::write::{self, Effort};
+use skein_storage::write::{self, CompactionEffort};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Engine;
@@ -44,14 +44,14 @@ struct Upkeep {
     engine: Arc<Engine>,
     /// `None` stands for all.
     tables: Option<Vec<TableId>>,
-    effort: Effort,
+    effort: CompactionEffort,
     failed: HashSet<(TableId, Option<NaiveDate>)>,
 }
 
 impl Engine {
     /// Does a round of upkeep every `interval`, until the handle is dropped. Zero does none.
     pub fn keep_up(self: &Arc<Self>, interval: Duration) -> AbortOnDropHandle<()> {
-        let mut upkeep = Upkeep::new(self, None, Effort::Background);
+        let mut upkeep = Upkeep::new(self, None, CompactionEffort::Background);
         AbortOnDropHandle::new(tokio::spawn(async move {
             for round in (0..).take_while(|_| !interval.is_zero()) {
                 tokio::time::sleep(interval).await;
@@ -73,7 +73,7 @@ impl Engine {
     pub(super) async fn vacuum(
         self: &Arc<Self>,
         tables: Vec<TableId>,
-        effort: Effort,
+        effort: CompactionEffort,
     ) -> Result<()> {
         let (mut upkeep, mut outcome) = (Upkeep::new(self, Some(tables), effort), Ok(()));
         for &(step, _) in STEPS {
@@ -84,7 +84,7 @@ impl Engine {
 }
 
 impl Upkeep {
-    fn new(engine: &Arc<Engine>, tables: Option<Vec<TableId>>, effort: Effort) -> Self {
+    fn new(engine: &Arc<Engine>, tables: Option<Vec<TableId>>, effort: CompactionEffort) -> Self {
         Self { engine: engine.clone(), tables, effort, failed: HashSet::new() }
     }
 

@@ -2,7 +2,7 @@
 
 use skein_base::error::{Result, bail};
 use skein_catalog::{ObjectName, Privilege, TableId};
-use skein_storage::write::Effort;
+use skein_storage::write::CompactionEffort;
 
 use super::{Outcome, Session};
 use crate::resolve::Environment;
@@ -15,7 +15,9 @@ impl Session {
         let tables = chosen(&*self.writing("VACUUM").await?, names)?;
         // Or the statement itself would hold the files that it is to remove.
         self.transaction().release();
-        self.engine.vacuum(tables, if full { Effort::Full } else { Effort::Now }).await?;
+        self.engine
+            .vacuum(tables, if full { CompactionEffort::Full } else { CompactionEffort::Now })
+            .await?;
         Ok(Outcome::done("VACUUM"))
     }
 }

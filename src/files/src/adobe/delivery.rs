@@ -15,7 +15,7 @@ use super::lookups::Lookups;
 use super::manifest::Manifest;
 use super::{COLUMN_HEADERS, FileName, HIT_DATA, MAX_LIST_MIB, original_name, read_whole};
 use crate::input::{Input, decode};
-use crate::read::{Reader, check_width};
+use crate::read::{FileReader, check_width};
 
 const FIRST_BYTES: u64 = 1 << 20;
 
@@ -98,7 +98,7 @@ impl Delivery {
         Ok(hits)
     }
 
-    pub fn read(&self, reader: &mut Reader, lookups: &mut Lookups) -> Result<()> {
+    pub fn read(&self, reader: &mut FileReader, lookups: &mut Lookups) -> Result<()> {
         self.verify()?;
         let columns = Arc::new(Columns::new(&self.columns, reader.table));
         let (encoding, progress) = (reader.options.encoding, reader.progress);

@@ -10,7 +10,7 @@ use skein_base::error::{Result, error};
 use skein_catalog::TableDef;
 
 use crate::input::Input;
-use crate::read::{Cells, Reader, text_schema};
+use crate::read::{Cells, FileReader, text_schema};
 
 const TIME: &str = "ts";
 
@@ -50,7 +50,7 @@ impl Columns {
 }
 
 pub(super) fn read(
-    reader: &mut Reader,
+    reader: &mut FileReader,
     input: &Input,
     text: impl Read,
     columns: &Arc<Columns>,

@@ -20,7 +20,7 @@ use super::Writing;
 use super::part::{Part, Shape};
 use super::split::{Row, Splitter};
 use super::staging::Staging;
-use crate::Access;
+use crate::FileAccess;
 
 const BATCH_ROWS: usize = 8192;
 const MAX_GATHERED_BYTES: usize = 64 << 20;
@@ -32,7 +32,7 @@ pub async fn export(
     mut rows: SendableRecordBatchStream,
     columns: Vec<Column>,
     path: &str,
-    access: &Access,
+    access: &FileAccess,
     writing: Writing,
     zone: Zone,
     memory: &Budget,
@@ -89,7 +89,7 @@ impl Files {
     fn new(
         columns: Vec<Column>,
         path: &str,
-        access: &Access,
+        access: &FileAccess,
         writing: Writing,
         zone: Zone,
     ) -> Result<Self> {

@@ -12,13 +12,13 @@ use skein_base::copy::{CopyOptions, Decoder};
 use skein_base::error::{Result, bail, error};
 
 use crate::input::Input;
-use crate::{Access, find};
+use crate::{FileAccess, find};
 
 const READ_BYTES: usize = 256 << 10;
 
 pub fn import(
     path: &str,
-    access: &Access,
+    access: &FileAccess,
     schema: SchemaRef,
     options: CopyOptions,
     zone: Zone,

@@ -7,27 +7,32 @@ use skein_base::codec::{Zone, parse_bool};
 use skein_base::copy::{CopyFormat, CopyOptions, CopySettings};
 use skein_base::error::{Result, bail};
 
-use crate::options::Format;
-use crate::{Access, Options};
+use crate::options::FileFormat;
+use crate::{FileAccess, ReadOptions};
 
 /// A file of such a name would not be what it says.
 const OTHER_PACKINGS: [&str; 8] = [".zip", ".zst", ".bz2", ".xz", ".lz4", ".tar", ".tgz", ".xlsx"];
 
 pub enum Reading {
     /// As `read_file` reads.
-    ByName(Options),
+    ByName(ReadOptions),
     /// As PostgreSQL reads.
     ByPosition(CopyOptions),
 }
 
 impl Reading {
-    pub fn of(path: &str, mut settings: CopySettings, access: &Access, zone: Zone) -> Result<Self> {
+    pub fn of(
+        path: &str,
+        mut settings: CopySettings,
+        access: &FileAccess,
+        zone: Zone,
+    ) -> Result<Self> {
         let first = access.expand(path).map_err(|error| error.at(path))?.swap_remove(0);
-        let (asked, named) = (settings.take_word("format"), Format::of(&first));
-        let mut options = Options::new(zone);
+        let (asked, named) = (settings.take_word("format"), FileFormat::of(&first));
+        let mut options = ReadOptions::new(zone);
         match (asked.as_deref(), named) {
             (Some(format @ ("text" | "csv" | "binary")), _) => settings.suggest("format", format),
-            (None, Some(Format::Csv)) if !settings.is_empty() => {
+            (None, Some(FileFormat::Csv)) if !settings.is_empty() => {
                 settings.suggest("format", "csv");
                 // Nobody has said that the first line may be dropped unseen.
                 settings.suggest("header", "match");
@@ -80,10 +85,10 @@ impl Writing {
             settings.take_word("overwrite").map_or(Ok(false), |word| parse_bool(&word))?;
         let compression = settings.take_word("compression");
         let asked = settings.take_word("format");
-        let format = asked.as_deref().unwrap_or(match Format::of(Path::new(&name)) {
-            Some(Format::Parquet) => "parquet",
-            Some(Format::Csv) => "csv",
-            Some(Format::Tsv) => "tsv",
+        let format = asked.as_deref().unwrap_or(match FileFormat::of(Path::new(&name)) {
+            Some(FileFormat::Parquet) => "parquet",
+            Some(FileFormat::Csv) => "csv",
+            Some(FileFormat::Tsv) => "tsv",
             _ if partition_by.is_empty() => "text",
             _ => "csv",
         });

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::{Writing, split};
-use crate::Access;
+use crate::FileAccess;
 
 pub(super) struct Staging {
     target: PathBuf,
@@ -21,7 +21,7 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    pub(super) fn new(path: &str, access: &Access, writing: &Writing) -> Result<Self> {
+    pub(super) fn new(path: &str, access: &FileAccess, writing: &Writing) -> Result<Self> {
         let mut target = std::path::absolute(access.resolve(&access.anchor(path))?)?;
         // A link is written through, not replaced.
         if target.exists() {

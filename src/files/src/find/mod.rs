@@ -14,17 +14,17 @@ use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use walkdir::{DirEntry, WalkDir};
 
-use super::Access;
+use super::FileAccess;
 use super::adobe::{self, Delivery};
 use super::input::Input;
-use super::options::Format;
+use super::options::FileFormat;
 use unpack::Room;
 
 const MAX_NESTED_ARCHIVES: usize = 3;
 
 #[derive(Debug)]
 pub enum Source {
-    File(Input, Format),
+    File(Input, FileFormat),
     Delivery(Box<Delivery>),
 }
 
@@ -53,9 +53,9 @@ impl Skipped {
 }
 
 pub struct Finder {
-    asked: Option<Format>,
+    asked: Option<FileFormat>,
     /// The format of a file whose name declares none.
-    usual: Format,
+    usual: FileFormat,
     /// The deliveries of files named so far, and the contents of their folders.
     named: HashSet<adobe::Id>,
     listings: HashMap<PathBuf, Vec<Input>>,
@@ -66,9 +66,9 @@ pub struct Finder {
 impl Finder {
     pub fn find(
         paths: &[PathBuf],
-        asked: Option<Format>,
-        usual: Format,
-        access: &Access,
+        asked: Option<FileFormat>,
+        usual: FileFormat,
+        access: &FileAccess,
     ) -> Result<Self> {
         let usual = asked.unwrap_or(usual);
         let (named, listings, sources, skipped) = Default::default();
@@ -113,14 +113,14 @@ impl Finder {
             let mut room = Room::of(&input);
             self.add_folder(&room.unpack(&input)?, Some(&mut room))?;
         } else {
-            let format = self.asked.or(Format::of(&input.path)).unwrap_or(self.usual);
+            let format = self.asked.or(FileFormat::of(&input.path)).unwrap_or(self.usual);
             self.sources.push(Source::File(input, format));
         }
         Ok(())
     }
 
     fn takes_feeds(&self) -> bool {
-        self.asked.is_none_or(|format| format == Format::Adobe)
+        self.asked.is_none_or(|format| format == FileFormat::Adobe)
     }
 
     fn delivery_of(&self, file: &Input) -> Result<Option<adobe::Id>> {
@@ -201,14 +201,14 @@ impl Finder {
 
     fn add_one_format(&mut self, folder: &Input, files: Vec<Input>) -> Result<()> {
         let declared: BTreeSet<_> =
-            files.iter().filter_map(|file| Format::of(&file.path)).collect();
+            files.iter().filter_map(|file| FileFormat::of(&file.path)).collect();
         let chosen = match self.asked {
             Some(asked) => declared.get(&asked).copied(),
             None => declared.first().copied(),
         };
         let before = self.sources.len();
         for file in files {
-            if Format::of(&file.path) == chosen && self.usual != Format::Adobe {
+            if FileFormat::of(&file.path) == chosen && self.usual != FileFormat::Adobe {
                 self.sources.push(Source::File(file, chosen.unwrap_or(self.usual)));
             } else {
                 self.skipped.add([&file], "another format");

@@ -25,7 +25,7 @@ pub fn check_width(columns: usize) -> Result<()> {
     Ok(())
 }
 
-pub struct Rows {
+pub struct FileRows {
     pub file: Arc<str>,
     pub batch: RecordBatch,
     /// Where each row starts in the file.
@@ -33,13 +33,13 @@ pub struct Rows {
     /// The file gives its columns types, and has rows and not lines.
     pub typed: bool,
     /// The first thing wrong with each row that cannot be loaded.
-    pub faults: BTreeMap<usize, Fault>,
+    pub faults: BTreeMap<usize, RowError>,
     /// Semicolons part the fields, as they do where the decimal mark is a comma.
     pub semicolons: bool,
 }
 
 #[derive(Clone)]
-pub struct Fault {
+pub struct RowError {
     pub column: Option<String>,
     pub error: Error,
     pub severity: Severity,
@@ -55,19 +55,19 @@ pub enum Severity {
     Ambiguous,
 }
 
-impl From<Error> for Fault {
+impl From<Error> for RowError {
     fn from(error: Error) -> Self {
         Self { column: None, error, severity: Severity::Bad }
     }
 }
 
-impl Fault {
+impl RowError {
     pub fn in_column(self, column: &str) -> Self {
         Self { column: Some(column.into()), ..self }
     }
 }
 
-impl Rows {
+impl FileRows {
     pub fn new(file: Arc<str>, batch: RecordBatch, lines: Vec<u64>) -> Self {
         Self { file, batch, lines, typed: false, faults: BTreeMap::new(), semicolons: false }
     }
@@ -139,7 +139,7 @@ pub struct Cells {
     /// How many of the columns have a value.
     used: usize,
     lines: Vec<u64>,
-    faults: BTreeMap<usize, Fault>,
+    faults: BTreeMap<usize, RowError>,
 }
 
 impl Cells {
@@ -168,7 +168,7 @@ impl Cells {
         match utf8(bytes) {
             Ok(text) => self.set_text(column, text),
             Err(error) => {
-                self.reject(Fault::from(error).in_column(self.schema.field(column).name()))
+                self.reject(RowError::from(error).in_column(self.schema.field(column).name()))
             }
         }
     }
@@ -188,11 +188,11 @@ impl Cells {
     }
 
     /// Marks the current row as one that cannot be loaded.
-    pub fn reject(&mut self, fault: impl Into<Fault>) {
+    pub fn reject(&mut self, fault: impl Into<RowError>) {
         self.faults.entry(self.lines.len() - 1).or_insert(fault.into());
     }
 
-    pub fn finish(self, file: Arc<str>) -> Result<Rows> {
+    pub fn finish(self, file: Arc<str>) -> Result<FileRows> {
         let rows = self.lines.len();
         if self.is_overfull() {
             let (first, last, used) = (self.lines[0], self.lines[rows - 1], self.used);
@@ -212,7 +212,7 @@ impl Cells {
         });
         let size = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(self.schema, columns.collect(), &size)?;
-        Ok(Rows { faults: self.faults, ..Rows::new(file, batch, self.lines) })
+        Ok(FileRows { faults: self.faults, ..FileRows::new(file, batch, self.lines) })
     }
 }
 

@@ -16,12 +16,16 @@ use skein_base::types::TYPE_NAME;
 
 use super::blocks::whole_lines;
 use super::cells::utf8;
-use super::{Blocks, Cells, Reader};
+use super::{Blocks, Cells, FileReader};
 use crate::input::Input;
 
 const MAX_KEYS: usize = 1600;
 
-pub(super) fn read(blocks: Blocks<impl Read>, reader: &mut Reader, input: &Input) -> Result<()> {
+pub(super) fn read(
+    blocks: Blocks<impl Read>,
+    reader: &mut FileReader,
+    input: &Input,
+) -> Result<()> {
     if blocks.head().trim_ascii_start().starts_with(b"[") {
         bail!(
             BadCopyFileFormat,

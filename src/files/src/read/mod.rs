@@ -22,14 +22,14 @@ use skein_base::error::{Result, bail};
 use skein_catalog::TableDef;
 
 pub use blocks::{Block, Blocks, MAX_RECORD_BYTES};
-pub use cells::{Cells, Fault, Rows, Severity, check_width, text_schema};
+pub use cells::{Cells, FileRows, RowError, Severity, check_width, text_schema};
 pub use log::{Ending, LogFormat};
 
 use super::input::{Input, decode};
-use super::options::{Format, Options};
+use super::options::{FileFormat, ReadOptions};
 use super::values::folded;
 
-pub type Job = Box<dyn FnOnce() -> Result<Vec<Rows>> + Send>;
+pub type Job = Box<dyn FnOnce() -> Result<Vec<FileRows>> + Send>;
 
 /// The part of a file to read.
 #[derive(Clone, Debug)]
@@ -66,8 +66,8 @@ impl Purpose {
     }
 }
 
-pub struct Reader<'a> {
-    pub options: &'a Options,
+pub struct FileReader<'a> {
+    pub options: &'a ReadOptions,
     /// `None` while the table is being worked out from the files.
     pub table: Option<&'a TableDef>,
     pub purpose: &'a Purpose,
@@ -77,25 +77,25 @@ pub struct Reader<'a> {
     pub notes: &'a mut Vec<String>,
 }
 
-impl Reader<'_> {
-    pub fn file(&mut self, input: &Input, format: Format, extent: &Extent) -> Result<()> {
+impl FileReader<'_> {
+    pub fn file(&mut self, input: &Input, format: FileFormat, extent: &Extent) -> Result<()> {
         let text = || {
             let text =
                 decode(input.content(self.progress)?.take(extent.length), self.options.encoding);
             let mut blocks = self.blocks(input, text)?.without(extent.loaded.clone());
-            if format != Format::Log {
+            if format != FileFormat::Log {
                 blocks.take_any_line_ends();
             }
             Ok::<_, skein_base::error::Error>(blocks)
         };
         match format {
-            Format::Parquet => parquet::read(self, input),
-            Format::Csv => csv::read(text()?, self, input, b','),
-            Format::Tsv => csv::read(text()?, self, input, b'\t'),
-            Format::Jsonl => json::read(text()?, self, input),
-            Format::Opentsdb => opentsdb::read(text()?, self, input),
-            Format::Log => log::read(text()?, self, input),
-            Format::Adobe => bail!(
+            FileFormat::Parquet => parquet::read(self, input),
+            FileFormat::Csv => csv::read(text()?, self, input, b','),
+            FileFormat::Tsv => csv::read(text()?, self, input, b'\t'),
+            FileFormat::Jsonl => json::read(text()?, self, input),
+            FileFormat::Opentsdb => opentsdb::read(text()?, self, input),
+            FileFormat::Log => log::read(text()?, self, input),
+            FileFormat::Adobe => bail!(
                 BadCopyFileFormat,
                 "{}: a delivery's hits are named like hit_data.tsv or 01-shop_2024-03-01.tsv.gz",
                 input.name
@@ -113,7 +113,7 @@ impl Reader<'_> {
         input: &Input,
         mut blocks: Blocks<impl Read>,
         whole: impl Fn(&[u8]) -> usize,
-        parse: impl Fn(Block, Arc<str>) -> Result<Rows> + Send + Sync + 'static,
+        parse: impl Fn(Block, Arc<str>) -> Result<FileRows> + Send + Sync + 'static,
     ) -> Result<()> {
         let parse = Arc::new(parse);
         while let Some(block) = blocks.next(&whole).map_err(|error| input.blame(error))? {
@@ -129,7 +129,7 @@ impl Reader<'_> {
 }
 
 /// How many lines the first `length` bytes of a text file have, with a last one that has no end.
-pub fn count_lines(input: &Input, length: u64, options: &Options) -> Result<u64> {
+pub fn count_lines(input: &Input, length: u64, options: &ReadOptions) -> Result<u64> {
     let text = decode(input.content(&ProgressBar::hidden())?.take(length), options.encoding);
     let mut blocks = Blocks::new(text, Purpose::Load.block_bytes())?;
     blocks.take_any_line_ends();

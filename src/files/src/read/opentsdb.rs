@@ -10,10 +10,14 @@ use skein_base::error::{Result, bail, error};
 
 use super::blocks::whole_lines;
 use super::cells::utf8;
-use super::{Blocks, Cells, Reader, text_schema};
+use super::{Blocks, Cells, FileReader, text_schema};
 use crate::input::Input;
 
-pub(super) fn read(blocks: Blocks<impl Read>, reader: &mut Reader, input: &Input) -> Result<()> {
+pub(super) fn read(
+    blocks: Blocks<impl Read>,
+    reader: &mut FileReader,
+    input: &Input,
+) -> Result<()> {
     let schema = text_schema(&["metric", "ts", "value", "tags"]);
     reader.each_block(input, blocks, whole_lines, move |block, name| {
         let mut cells = Cells::new(Arc::clone(&schema));

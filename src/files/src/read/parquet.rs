@@ -11,13 +11,13 @@ use datafusion::parquet::arrow::arrow_reader::{
 use itertools::Itertools;
 use skein_base::error::{Error, Result, error};
 
-use super::{Purpose, Reader, Rows};
+use super::{FileReader, FileRows, Purpose};
 use crate::input::Input;
 
 const CELLS_PER_BATCH: usize = 1 << 20;
 const MAX_CELLS_PER_JOB: usize = 16 << 20;
 
-pub(super) fn read(reader: &mut Reader, input: &Input) -> Result<()> {
+pub(super) fn read(reader: &mut FileReader, input: &Input) -> Result<()> {
     let file = Arc::new(ParquetFile::open(input, reader.purpose)?);
     let mut first_row = 1;
     let is_sample = matches!(reader.purpose, Purpose::Sample);
@@ -71,7 +71,7 @@ impl ParquetFile {
         &self,
         index: usize,
         mut first_row: u64,
-    ) -> Result<impl Iterator<Item = Result<Rows>>> {
+    ) -> Result<impl Iterator<Item = Result<FileRows>>> {
         let width = self.metadata.parquet_schema().num_columns().max(16);
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(
             self.input.open()?,
@@ -89,9 +89,9 @@ impl ParquetFile {
         }))
     }
 
-    fn rows(&self, batch: RecordBatch, first_row: u64) -> Rows {
+    fn rows(&self, batch: RecordBatch, first_row: u64) -> FileRows {
         let numbers = (first_row..first_row + batch.num_rows() as u64).collect();
-        Rows { typed: true, ..Rows::new(Arc::clone(&self.input.name), batch, numbers) }
+        FileRows { typed: true, ..FileRows::new(Arc::clone(&self.input.name), batch, numbers) }
     }
 }
 

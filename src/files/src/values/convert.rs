@@ -18,13 +18,13 @@ use skein_base::types::PgType;
 
 use super::spelling::Spelling;
 use super::{infer, plain};
-use crate::read::{Fault, Severity};
+use crate::read::{RowError, Severity};
 
 /// What exports write for a missing number or date.
 const NO_VALUE: [&str; 5] = ["", "NULL", "\\N", "NA", "N/A"];
 
 /// The values, with NULL for each row that has a fault.
-type Converted = (ArrayRef, Vec<(usize, Fault)>);
+type Converted = (ArrayRef, Vec<(usize, RowError)>);
 
 pub(super) fn is_no_value(text: &str) -> bool {
     NO_VALUE.iter().any(|word| word.eq_ignore_ascii_case(text))
@@ -154,7 +154,7 @@ impl Parser {
     }
 
     /// Returns whether the text held a value.
-    fn push(&self, text: &str, builder: &mut ColumnBuilder) -> Result<bool, Box<Fault>> {
+    fn push(&self, text: &str, builder: &mut ColumnBuilder) -> Result<bool, Box<RowError>> {
         if self.is_guessed && !infer::fits(text, self.from_json, self.ty) {
             let misfit = error!(
                 InvalidTextRepresentation,
@@ -162,7 +162,7 @@ impl Parser {
                 unquote(text),
                 self.ty
             );
-            return Err(Box::new(Fault { severity: Severity::Ambiguous, ..misfit.into() }));
+            return Err(Box::new(RowError { severity: Severity::Ambiguous, ..misfit.into() }));
         }
         let text = match self.ty {
             _ if !self.from_json => text.into(),

@@ -13,7 +13,7 @@ use skein_catalog::{ColumnType, TableDef};
 use super::convert::{is_json, is_no_value, unquote};
 use super::names::{folded, identifier};
 use super::spelling::{Date, Spelling, is_number};
-use crate::read::Rows;
+use crate::read::FileRows;
 
 /// With more texts than this in a block, it is no surprise that a column is text.
 const ENOUGH_TEXTS: usize = 1000;
@@ -46,7 +46,7 @@ fn is_absent(text: &str) -> bool {
 
 /// What has been seen of each column, in order of first sight.
 #[derive(Default)]
-pub struct Survey(Vec<Seen>);
+pub struct TypeInference(Vec<Seen>);
 
 #[derive(Default)]
 struct Seen {
@@ -59,8 +59,8 @@ struct Seen {
     first_text: Option<String>,
 }
 
-impl Survey {
-    pub fn of(rows: &Rows) -> Self {
+impl TypeInference {
+    pub fn of(rows: &FileRows) -> Self {
         let columns = rows.batch.schema_ref().fields().iter().zip(rows.batch.columns());
         Self(columns.map(|(field, values)| Seen::of(field, values, rows)).collect())
     }
@@ -92,7 +92,7 @@ impl Survey {
 }
 
 impl Seen {
-    fn of(field: &Field, values: &ArrayRef, rows: &Rows) -> Self {
+    fn of(field: &Field, values: &ArrayRef, rows: &FileRows) -> Self {
         let mut seen = Self { name: field.name().clone(), ..Self::default() };
         let Some(texts) = values.as_string_view_opt().filter(|_| !rows.typed) else {
             return Self { common: stored_type(field.data_type()), ..seen };

@@ -13,12 +13,12 @@ use skein_base::error::Result;
 use skein_base::types::PgType;
 
 pub use convert::{empty_as_null, is_json};
-pub use infer::{Survey, looks_like_data};
+pub use infer::{TypeInference, looks_like_data};
 pub use names::{ColumnFinder, folded};
 pub use spelling::Spelling;
 
-use super::Options;
-use super::read::Rows;
+use super::ReadOptions;
+use super::read::FileRows;
 use convert::Parser;
 
 /// The columns of a file that are wanted.
@@ -31,7 +31,7 @@ pub struct Conversion {
 
 impl Conversion {
     /// How the file that begins with `rows` writes numbers and dates.
-    pub fn settle(&self, rows: &Rows, options: &Options) -> Spelling {
+    pub fn settle(&self, rows: &FileRows, options: &ReadOptions) -> Spelling {
         let texts = |wanted: fn(PgType) -> bool| {
             let columns = self.taken.iter().filter(move |(_, ty)| wanted(*ty) && !rows.typed);
             columns.flat_map(|&(place, _)| {
@@ -45,7 +45,7 @@ impl Conversion {
     /// A value that cannot be read becomes NULL, and a fault of its row.
     pub fn convert(
         &self,
-        rows: &mut Rows,
+        rows: &mut FileRows,
         spelling: Spelling,
         zone: Zone,
     ) -> Result<Vec<ArrayRef>> {
@@ -76,7 +76,7 @@ pub struct Constant {
 }
 
 impl Constant {
-    pub fn add_to(&self, rows: &mut Rows) -> Result<()> {
+    pub fn add_to(&self, rows: &mut FileRows) -> Result<()> {
         let wanted = folded(&self.column);
         match rows
             .batch

@@ -11,15 +11,15 @@ use itertools::Itertools;
 use skein_base::codec;
 use skein_base::error::{Error, error};
 
-use crate::options::{DateOrder, DecimalMark, Options};
-use crate::read::{Fault, Severity};
+use crate::options::{DateOrder, DecimalMark, ReadOptions};
+use crate::read::{RowError, Severity};
 
 const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 
 /// Spreadsheets show longer whole numbers with an exponent, and save them without their last digits.
 const LONGEST_EXACT: i64 = 99_999_999_999;
 
-type Respelled<'a> = Result<Cow<'a, str>, Box<Fault>>;
+type Respelled<'a> = Result<Cow<'a, str>, Box<RowError>>;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spelling {
@@ -32,7 +32,7 @@ pub struct Spelling {
 impl Spelling {
     /// Takes what the options say, and else what the values show.
     pub(super) fn settle(
-        options: &Options,
+        options: &ReadOptions,
         semicolons: bool,
         numbers: impl Iterator<Item = impl AsRef<str>>,
         dates: impl Iterator<Item = impl AsRef<str>>,
@@ -168,15 +168,15 @@ impl Spelling {
     }
 }
 
-fn bad(error: Error) -> Box<Fault> {
+fn bad(error: Error) -> Box<RowError> {
     Box::new(error.into())
 }
 
-fn ambiguous(error: Error) -> Box<Fault> {
-    Box::new(Fault { severity: Severity::Ambiguous, ..error.into() })
+fn ambiguous(error: Error) -> Box<RowError> {
+    Box::new(RowError { severity: Severity::Ambiguous, ..error.into() })
 }
 
-fn unclear_mark(text: &str) -> Box<Fault> {
+fn unclear_mark(text: &str) -> Box<RowError> {
     ambiguous(error!(
         InvalidTextRepresentation,
         "the decimal mark of \"{text}\" is not clear; give --decimal-mark point or comma"

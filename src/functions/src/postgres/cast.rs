@@ -1,4 +1,4 @@
-//! Casts. The planner has already decided that the cast exists and is allowed.
+//! Casts. The binder has already decided that the cast exists and is allowed.
 
 use std::sync::Arc;
 

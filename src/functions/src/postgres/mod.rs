@@ -1,7 +1,7 @@
 //! PostgreSQL's scalar functions, operators and casts.
 //!
 //! Each overload is a row of a table: a name, SQL types and a kernel. An operator is a function
-//! named by its symbol. A name with a space in it is a helper of the planner's, out of SQL's reach.
+//! named by its symbol. A name with a space in it is a helper of the binder's, out of SQL's reach.
 //! Arithmetic is checked, and a function that depends on the time zone carries it.
 
 mod array;

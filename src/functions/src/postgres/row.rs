@@ -15,7 +15,7 @@ use skein_base::error::bail;
 use skein_base::types::PgType;
 
 use super::Typed;
-use crate::ANY_ARGUMENTS;
+use crate::udf::ANY_ARGUMENTS;
 
 /// A record of these fields.
 pub fn row(fields: Vec<(String, Typed)>) -> Typed {

@@ -4,7 +4,7 @@
 //! slices arrive, and its states can be cached and merged like those of `min` and `max`.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
+use std::sync::LazyLock;
 
 use datafusion::arrow::array::{Array, ArrayRef, make_comparator};
 use datafusion::arrow::compute::SortOptions;
@@ -12,29 +12,31 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility,
-};
+use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
+use serde::{Deserialize, Serialize};
 
-pub fn aggregates() -> Vec<Arc<AggregateUDF>> {
-    let function = |wins| ByTime { wins, signature: Signature::any(2, Volatility::Immutable) };
-    [Ordering::Less, Ordering::Greater].map(|wins| Arc::new(function(wins).into())).into()
+use crate::udf::Aggregate;
+
+static TWO_ARGUMENTS: LazyLock<Signature> =
+    LazyLock::new(|| Signature::any(2, Volatility::Immutable));
+
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum ByTime {
+    First,
+    Last,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct ByTime {
-    /// How the chosen row compares with the others.
-    wins: Ordering,
-    signature: Signature,
+impl Aggregate for ByTime {
+    const IS_MERGEABLE: bool = true;
 }
 
 impl AggregateUDFImpl for ByTime {
     fn name(&self) -> &str {
-        if self.wins.is_gt() { "last" } else { "first" }
+        if *self == Self::Last { "last" } else { "first" }
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &TWO_ARGUMENTS
     }
 
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
@@ -55,12 +57,14 @@ impl AggregateUDFImpl for ByTime {
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         let null = |place: usize| ScalarValue::try_from(args.expr_fields[place].data_type());
-        Ok(Box::new(Chosen { wins: self.wins, value: null(0)?, time: null(1)? }))
+        let wins = if *self == Self::Last { Ordering::Greater } else { Ordering::Less };
+        Ok(Box::new(Chosen { wins, value: null(0)?, time: null(1)? }))
     }
 }
 
 #[derive(Debug)]
 struct Chosen {
+    /// How the chosen row compares with the others.
     wins: Ordering,
     value: ScalarValue,
     /// NULL until there is a row.

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::aggregator::{Reduction, mean_and_squares};
 use super::buckets::Buckets;
 use super::point::{Point, check_size};
-use crate::ANY_ARGUMENTS;
+use crate::udf::{ANY_ARGUMENTS, Aggregate};
 
 /// The aggregate of a series' `time` and `value`, neither NULL. [`points`] reads its result.
 pub fn downsample(buckets: Buckets, reduction: Reduction, time: Expr, value: Expr) -> Expr {
@@ -115,6 +115,10 @@ fn decode(state: &[u8]) -> impl Iterator<Item = Bucket> {
 pub struct Downsample {
     buckets: Buckets,
     reduction: Reduction,
+}
+
+impl Aggregate for Downsample {
+    const IS_MERGEABLE: bool = true;
 }
 
 impl AggregateUDFImpl for Downsample {

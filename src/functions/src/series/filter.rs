@@ -16,8 +16,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use skein_base::error::{Result, bail, error};
 
 use super::{parse_tags, test_tags};
-use crate::ANY_ARGUMENTS;
 use crate::series::Tags;
+use crate::udf::ANY_ARGUMENTS;
 
 /// Each may be a regular expression to compile.
 pub const MOST_FILTERS: usize = 1024;
@@ -41,7 +41,7 @@ pub const FILTER_KINDS: [FilterKind; 7] = [
 
 /// A condition on one tag. A series that lacks the key fails it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Filter {
+pub struct TagFilter {
     pub key: String,
     /// Whether the key's values also tell groups apart.
     pub groups: bool,
@@ -56,7 +56,7 @@ enum Test {
     Pattern(Regex),
 }
 
-impl Filter {
+impl TagFilter {
     /// `kind` is the name of one of the [`FILTER_KINDS`].
     pub fn new(key: &str, kind: &str, text: &str, groups: bool) -> Result<Self> {
         let list = |ignore_case, negated| {
@@ -133,29 +133,32 @@ fn read_pattern<'de, D: Deserializer<'de>>(from: D) -> Result<Regex, D::Error> {
     Regex::new(&String::deserialize(from)?).map_err(de::Error::custom)
 }
 
-impl PartialEq for Filter {
+impl PartialEq for TagFilter {
     fn eq(&self, other: &Self) -> bool {
         self.identity() == other.identity()
     }
 }
 
-impl Eq for Filter {}
+impl Eq for TagFilter {}
 
-impl Hash for Filter {
+impl Hash for TagFilter {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.identity().hash(state);
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Selection {
-    pub filters: Vec<Filter>,
+pub struct TagSelection {
+    pub filters: Vec<TagFilter>,
     /// Whether a series may have no keys but those of the filters.
     pub explicit_tags: bool,
 }
 
-impl Selection {
-    pub fn new(filters: impl Iterator<Item = Result<Filter>>, explicit_tags: bool) -> Result<Self> {
+impl TagSelection {
+    pub fn new(
+        filters: impl Iterator<Item = Result<TagFilter>>,
+        explicit_tags: bool,
+    ) -> Result<Self> {
         let filters: Vec<_> = filters.take(MOST_FILTERS + 1).collect::<Result<_>>()?;
         if filters.len() > MOST_FILTERS {
             bail!(ProgramLimitExceeded, "a query may have at most {MOST_FILTERS} filters");
@@ -173,10 +176,10 @@ impl Selection {
 /// A selection as a predicate on `tags`, which the scan evaluates once per series.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HasTags {
-    selection: Selection,
+    selection: TagSelection,
 }
 
-impl Selection {
+impl TagSelection {
     /// The condition that the series with these `tags` is selected.
     pub fn predicate(&self, tags: Expr) -> Expr {
         ScalarUDF::from(HasTags { selection: self.clone() }).call(vec![tags])

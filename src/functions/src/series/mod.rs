@@ -12,7 +12,7 @@ mod scalar;
 pub mod time;
 mod window;
 
-pub use by_time::aggregates;
+pub(crate) use by_time::ByTime;
 pub use kernels::{SlidingMean, Tags, alias, divide, parse_tags, per_second, tags_text, test_tags};
 pub use scalar::scalars;
 pub use window::windows;

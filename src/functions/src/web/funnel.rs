@@ -8,27 +8,54 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
-    DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
+    DataType, Field, FieldRef, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    IntervalUnit,
 };
 use datafusion::common::ScalarValue;
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
+use serde::{Deserialize, Serialize};
 use skein_base::types;
 
-/// There is only one, since two would not compare equal, and nor would the cache keys that hold them.
-pub static FUNNEL_DEPTH: LazyLock<Arc<AggregateUDF>> = LazyLock::new(|| define().into());
+use crate::udf::Aggregate;
 
-fn define() -> AggregateUDF {
-    let numbers = DataType::new_list(DataType::Int64, true);
-    create_udaf(
-        "funnel_depth",
-        vec![types::timestamptz(), DataType::Int64, DataType::Interval(IntervalUnit::MonthDayNano)],
-        Arc::new(DataType::Int64),
-        Volatility::Immutable,
-        Arc::new(|_| Ok(Box::new(Funnel::default()))),
-        Arc::new(vec![numbers.clone(), numbers, DataType::Int64]),
-    )
+static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| {
+    let within = DataType::Interval(IntervalUnit::MonthDayNano);
+    Signature::exact(vec![types::timestamptz(), DataType::Int64, within], Volatility::Immutable)
+});
+
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FunnelDepth;
+
+impl Aggregate for FunnelDepth {
+    const IS_MERGEABLE: bool = true;
+}
+
+impl AggregateUDFImpl for FunnelDepth {
+    fn name(&self) -> &str {
+        "funnel_depth"
+    }
+
+    fn signature(&self) -> &Signature {
+        &SIGNATURE
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Int64)
+    }
+
+    fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        let numbers = DataType::new_list(DataType::Int64, true);
+        let parts = [("times", numbers.clone()), ("steps", numbers), ("within", DataType::Int64)];
+        let field = |(part, ty)| Field::new(format!("{}[{part}]", args.name), ty, true).into();
+        Ok(parts.map(field).into())
+    }
+
+    fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Funnel::default()))
+    }
 }
 
 #[derive(Debug, Default)]

@@ -26,7 +26,7 @@ use hashbrown::HashMap;
 use skein_base::error::error;
 use skein_base::types::TYPE_NAME;
 
-pub use funnel::FUNNEL_DEPTH;
+pub use funnel::FunnelDepth;
 pub use list::unreadable_amount;
 
 use list::{MONEY_PRECISION, MONEY_SCALE, ProductField};

@@ -4,7 +4,7 @@
 //! would round, wrap or differ in type. Those have grouped accumulators and mergeable states, so
 //! the splice cache serves them all: the average of integers is an exact sum over a count.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::functions_aggregate::{self as df, array_agg::array_agg_udaf, count::count_udaf};
@@ -13,13 +13,14 @@ use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, SortExpr, cast};
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType::{self, *};
+use skein_functions::web::FunnelDepth;
 use skein_functions::{self as functions, convert};
 
 use super::call::{no_function, typed_as};
 use super::coercion::array_of;
 use super::grouping::Clause;
 use super::window::Over;
-use super::{Coercion, Planner, Typed, nodes};
+use super::{Binder, Coercion, Typed, nodes};
 
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
@@ -39,24 +40,20 @@ fn is_moment(name: &str) -> bool {
     ["sum", "avg", "var", "stddev"].iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// One of DataFusion's aggregates.
-fn stock(name: &str) -> Result<Arc<AggregateUDF>> {
-    static ALL: LazyLock<Vec<Arc<AggregateUDF>>> =
-        LazyLock::new(df::all_default_aggregate_functions);
-    let found = ALL.iter().find(|function| function.name() == name);
-    found.cloned().ok_or_else(|| no_function(name, &[]))
+fn datafusion_aggregate(name: &str) -> Result<Arc<AggregateUDF>> {
+    functions::datafusion_aggregate(name).ok_or_else(|| no_function(name, &[]))
 }
 
 /// The clauses of one call, which every DataFusion aggregate that stands in for it shares.
 struct Call<'a> {
-    planner: &'a Planner<'a>,
+    binder: &'a Binder<'a>,
     distinct: bool,
     filter: Option<Expr>,
     order: Vec<SortExpr>,
     over: Option<Over>,
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     pub(super) fn aggregate_call(
         &self,
         name: &str,
@@ -64,7 +61,7 @@ impl Planner<'_> {
         args: Vec<Typed>,
     ) -> Result<Typed> {
         let mut folding = Call {
-            planner: self,
+            binder: self,
             distinct: false,
             filter: call.filter.as_ref().map(|f| self.row_condition(f, "FILTER")).transpose()?,
             order: vec![],
@@ -140,12 +137,12 @@ impl Call<'_> {
     }
 
     fn cast(&self, value: Typed, ty: PgType) -> Result<Typed> {
-        self.planner.cast(value, ty, Coercion::Assignment)
+        self.binder.cast(value, ty, Coercion::Assignment)
     }
 
     fn plain(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
-        let planner = self.planner;
-        let args = args.into_iter().map(|arg| planner.resolved(arg)).collect::<Result<Vec<_>>>()?;
+        let binder = self.binder;
+        let args = args.into_iter().map(|arg| binder.resolved(arg)).collect::<Result<Vec<_>>>()?;
         let exprs = || args.iter().map(|arg| arg.expr.clone()).collect();
         let is_summable = |ty: PgType| ty.is_number() || ty == Interval;
         Ok(match (name, &args[..]) {
@@ -161,7 +158,7 @@ impl Call<'_> {
                     && self.over.as_ref().is_some_and(Over::slides) =>
             {
                 // DataFusion subtracts what leaves a frame, and with floats that leaves a residue.
-                planner
+                binder
                     .builtin("moment of", vec![self.collect(value.clone())?, Typed::from(name)])?
             }
             ("sum", [value]) if is_summable(value.ty) => self.sum(value.clone())?,
@@ -182,12 +179,12 @@ impl Call<'_> {
                 self.fold(df::bool_and_or::bool_or_udaf(), exprs(), Bool)
             }
             ("bit_and" | "bit_or" | "bit_xor", [value]) if value.ty.is_integer() => {
-                self.fold(stock(name)?, exprs(), value.ty)
+                self.fold(datafusion_aggregate(name)?, exprs(), value.ty)
             }
             ("funnel_depth", [_, _, _]) => {
                 let typed = args.iter().zip([Timestamptz, Int8, Interval]);
                 let exprs = typed.map(|(arg, ty)| Ok(self.cast(arg.clone(), ty)?.expr));
-                self.fold(functions::web::FUNNEL_DEPTH.clone(), exprs.collect::<Result<_>>()?, Int8)
+                self.fold(Arc::new(FunnelDepth.into()), exprs.collect::<Result<_>>()?, Int8)
             }
             ("grouping", [_, ..]) => self.fold(df::grouping::grouping_udaf(), exprs(), Int4),
             ("any_value", [value]) => self.any_value(value.clone()),
@@ -208,7 +205,7 @@ impl Call<'_> {
             {
                 let args =
                     vec![self.cast(y.clone(), Float8)?.expr, self.cast(x.clone(), Float8)?.expr];
-                let result = self.fold(stock(name)?, args, Float8);
+                let result = self.fold(datafusion_aggregate(name)?, args, Float8);
                 match name {
                     "regr_count" => Typed { expr: cast(result.expr, DataType::Int64), ty: Int8 },
                     _ => result,
@@ -217,7 +214,7 @@ impl Call<'_> {
             _ => {
                 let function =
                     functions::aggregate(name).ok_or_else(|| no_function(name, &args))?;
-                let (exprs, fields) = planner.udf_arguments(&*function, args)?;
+                let (exprs, fields) = binder.udf_arguments(&*function, args)?;
                 let field = function.return_field(&fields)?;
                 typed_as(self.fold(function, exprs, Unknown).expr, &field)
             }
@@ -229,7 +226,7 @@ impl Call<'_> {
         let expr = match functions::row_fields(&value.expr) {
             _ if !self.distinct => return Ok(value.clone()),
             Some(fields) => functions::row_key(fields.to_vec()),
-            None => self.planner.equality_key(value.clone())?,
+            None => self.binder.equality_key(value.clone())?,
         };
         Ok(Typed { expr, ty: value.ty })
     }
@@ -237,7 +234,7 @@ impl Call<'_> {
     /// DataFusion's sum wraps round, so it is given a type too wide for that to happen.
     fn sum(&self, value: Typed) -> Result<Typed> {
         let sum = |expr, ty| self.fold(df::sum::sum_udaf(), vec![expr], ty);
-        let zone = self.planner.context.zone;
+        let zone = self.binder.context.zone;
         Ok(match value.ty {
             Int2 | Int4 => sum(self.cast(value, Int8)?.expr, Int8),
             Int8 => sum(cast(value.expr, DataType::Decimal128(28, 0)), Numeric(Some((38, 0)))),
@@ -245,7 +242,7 @@ impl Call<'_> {
                 sum(value.expr, Numeric(Some((precision + 10, scale))))
             }
             Numeric(digits) => {
-                let bounded = self.planner.builtin("summand", vec![value])?;
+                let bounded = self.binder.builtin("summand", vec![value])?;
                 let total = sum(convert(bounded, Numeric(None), zone).expr, Numeric(None));
                 convert(total, Numeric(digits.map(|(_, scale)| (38, scale))), zone)
             }
@@ -263,7 +260,7 @@ impl Call<'_> {
             Interval => self.divided_interval(value, count),
             _ => {
                 let sum = self.cast(self.sum(value)?, Numeric(None))?;
-                self.planner.builtin("/", vec![sum, count])
+                self.binder.builtin("/", vec![sum, count])
             }
         }
     }
@@ -275,26 +272,26 @@ impl Call<'_> {
             bail!(FeatureNotSupported, "DISTINCT is not supported in a sum of intervals");
         }
         let sum = |part| {
-            self.sum(self.planner.builtin("interval part", vec![value.clone(), Typed::from(part)])?)
+            self.sum(self.binder.builtin("interval part", vec![value.clone(), Typed::from(part)])?)
         };
-        self.planner.builtin("interval quotient", vec![sum(0)?, sum(1)?, sum(2)?, divisor])
+        self.binder.builtin("interval quotient", vec![sum(0)?, sum(1)?, sum(2)?, divisor])
     }
 
     fn extreme(&self, greatest: bool, value: Typed) -> Result<Typed> {
         let function = if greatest { df::min_max::max_udaf() } else { df::min_max::min_udaf() };
         match value.ty {
             Interval => {
-                let ranked = self.planner.builtin("ranked interval", vec![value])?;
-                self.planner.builtin(
+                let ranked = self.binder.builtin("ranked interval", vec![value])?;
+                self.binder.builtin(
                     "unranked interval",
                     vec![self.fold(function, vec![ranked.expr], Bytea)],
                 )
             }
             // DataFusion's grouped extremes of floats go wrong on NaN and the infinities.
             ty @ (Float4 | Float8) => {
-                let ranked = self.planner.builtin("ranked float", vec![value])?;
+                let ranked = self.binder.builtin("ranked float", vec![value])?;
                 let extreme = self.fold(function, vec![ranked.expr], Int8);
-                self.cast(self.planner.builtin("unranked float", vec![extreme])?, ty)
+                self.cast(self.binder.builtin("unranked float", vec![extreme])?, ty)
             }
             Varchar(_) | Name => Ok(self.fold(function, vec![value.expr], Text)),
             ty => Ok(self.fold(function, vec![value.expr], ty)),
@@ -307,7 +304,7 @@ impl Call<'_> {
             bail!(FeatureNotSupported, "DISTINCT is not supported in {name}");
         }
         if matches!(value.ty, Float4 | Float8) {
-            let function = stock(match name {
+            let function = datafusion_aggregate(match name {
                 "variance" | "var_samp" => "var",
                 "stddev_samp" => "stddev",
                 _ => name,
@@ -315,7 +312,7 @@ impl Call<'_> {
             return Ok(self.fold(function, vec![self.cast(value, Float8)?.expr], Float8));
         }
         let value = self.cast(value, Numeric(None))?;
-        let square = self.planner.builtin("*", vec![value.clone(), value.clone()])?;
+        let square = self.binder.builtin("*", vec![value.clone(), value.clone()])?;
         let args = vec![
             self.count(&value),
             self.sum(value)?,
@@ -323,7 +320,7 @@ impl Call<'_> {
             Typed::from(!name.ends_with("_pop")),
             Typed::from(name.starts_with("stddev")),
         ];
-        self.planner.builtin("numeric spread", args)
+        self.binder.builtin("numeric spread", args)
     }
 
     /// The first value that is not NULL, in the call's order if it has one.
@@ -336,7 +333,7 @@ impl Call<'_> {
 
     fn collect(&self, value: Typed) -> Result<Typed> {
         let ty = array_of(value.ty)?;
-        let value = self.planner.represent(value, ty.element().unwrap_or(ty))?;
+        let value = self.binder.represent(value, ty.element().unwrap_or(ty))?;
         if !self.distinct {
             return Ok(self.fold(array_agg_udaf(), vec![value.expr], ty));
         }
@@ -355,20 +352,20 @@ impl Call<'_> {
         if !nodes::is_constant(&delimiter.expr) {
             bail!(FeatureNotSupported, "the delimiter of string_agg must be a constant");
         }
-        self.planner.builtin("join texts", vec![self.collect(self.cast(value, Text)?)?, delimiter])
+        self.binder.builtin("join texts", vec![self.collect(self.cast(value, Text)?)?, delimiter])
     }
 
     fn json_agg(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let is_object = args.len() == 2;
         let is_nested = !is_object && (args[0].ty == Record || args[0].ty.element().is_some());
         let part =
-            self.planner.builtin(if is_object { "json member" } else { "json element" }, args)?;
+            self.binder.builtin(if is_object { "json member" } else { "json element" }, args)?;
         let joined = self.string_agg(part, Typed::from(if is_nested { ", \n " } else { ", " }))?;
         let [open, close] = if is_object { ["{ ", " }"] } else { ["[", "]"] }.map(Typed::from);
         let text = self
-            .planner
-            .builtin("||", vec![self.planner.builtin("||", vec![open, joined])?, close])?;
-        self.planner.cast(
+            .binder
+            .builtin("||", vec![self.binder.builtin("||", vec![open, joined])?, close])?;
+        self.binder.cast(
             text,
             if name.starts_with("jsonb") { Jsonb } else { Json },
             Coercion::Explicit,
@@ -382,7 +379,7 @@ impl Call<'_> {
         mut args: Vec<Typed>,
         key: &ast::OrderByExpr,
     ) -> Result<Typed> {
-        let mut value = self.planner.resolved(self.planner.expression(&key.expr)?)?;
+        let mut value = self.binder.resolved(self.binder.expression(&key.expr)?)?;
         self.check(std::slice::from_ref(&value))?;
         if self.over.is_some() {
             bail!(FeatureNotSupported, "OVER is not supported for ordered-set aggregate {name}");
@@ -391,7 +388,7 @@ impl Call<'_> {
             value = self.cast(value, Float8)?;
         }
         args.extend([self.collect(value)?, Typed::from(key.options.asc == Some(false))]);
-        self.planner.builtin(&format!("{name} of"), args)
+        self.binder.builtin(&format!("{name} of"), args)
     }
 }
 

@@ -12,10 +12,10 @@ use skein_base::error::{Error, Result, bail, error};
 use skein_base::types::PgType::{self, *};
 use skein_functions::{self as functions, Function, Param};
 
+use super::bind::TEXT_ARRAY;
 use super::coercion::{array_of, common, is_implicit};
 use super::comparison::no_operator;
-use super::planner::TEXT_ARRAY;
-use super::{Coercion, Planner, Typed, nodes};
+use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::{identifier, qualified_name};
 
 /// A call's arguments. `count(*)` has none.
@@ -44,7 +44,7 @@ pub(super) fn builtin_name(name: &[String]) -> Option<&str> {
         [schema, name] if schema == "pg_catalog" || schema == "information_schema" => name,
         _ => return None,
     };
-    // Other names belong to operators and to the planner's own helpers.
+    // Other names belong to operators and to the binder's own helpers.
     name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_').then_some(name)
 }
 
@@ -62,7 +62,7 @@ pub(super) fn no_function(name: &str, args: &[Typed]) -> Error {
     error!(UndefinedFunction, "function {name}({types}) does not exist")
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     pub(super) fn call(&self, call: &ast::Function) -> Result<Typed> {
         let name = qualified_name(&call.name)?;
         if let FunctionArguments::Subquery(query) = &call.args {
@@ -135,7 +135,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Functions that are rules of the planner's rather than kernels.
+    /// Functions that are rules of the binder's rather than kernels.
     fn special_form(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
         let clock = |ty| self.cast(self.now(), ty, Coercion::Explicit);
         Ok(Some(match (name, args) {

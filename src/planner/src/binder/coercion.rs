@@ -5,7 +5,7 @@ use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType::{self, *};
 use skein_functions::{common_numeric, convert};
 
-use super::{Planner, Typed};
+use super::{Binder, Typed};
 
 /// How plainly a cast has been asked for. Each allows all that those before it do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,7 +96,7 @@ pub(super) fn array_of(element: PgType) -> Result<PgType> {
         .ok_or_else(|| error!(FeatureNotSupported, "arrays of {element} are not supported"))
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// Casts a value. A plain `numeric` is no one Arrow type, so a cast to it keeps a known scale.
     pub fn cast(&self, value: Typed, to: PgType, coercion: Coercion) -> Result<Typed> {
         let from = value.ty;

@@ -18,7 +18,7 @@ use skein_base::types::PgType::{self, *};
 use skein_functions::{convert, is_partial, row_key};
 
 use super::coercion::{array_of, common};
-use super::{Coercion, Planner, Typed, nodes};
+use super::{Binder, Coercion, Typed, nodes};
 
 pub(super) fn no_operator(left: PgType, op: impl std::fmt::Display, right: PgType) -> Error {
     error!(UndefinedFunction, "operator does not exist: {} {op} {}", left.base(), right.base())
@@ -43,7 +43,7 @@ fn compared_as(left: PgType, op: Operator, right: PgType) -> Result<PgType> {
     }
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     pub(super) fn compare(&self, left: Typed, op: Operator, right: Typed) -> Result<Expr> {
         let (left, right) = self.settle_pair(left, op, right)?;
         if let Some(test) = self.compare_with_constant(&left, op, &right)? {
@@ -286,7 +286,7 @@ pub(super) fn combine(mut tests: Vec<Expr>, all: bool) -> Expr {
     nodes::balanced(tests, if all { Expr::and } else { Expr::or }).unwrap_or(lit(all))
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// DataFusion may try every term of an AND or OR on every row. People count on `n <> 0 AND x /
     /// n > 1` to stop early, so a term that can fail is tried only where the earlier terms about
     /// its columns have left the answer open.

@@ -30,7 +30,7 @@ pub struct Parameters {
     pub values: Option<Vec<ScalarValue>>,
 }
 
-pub struct Context {
+pub struct BindContext {
     pub zone: Zone,
     /// The start of the transaction, in microseconds.
     pub now: i64,
@@ -46,7 +46,7 @@ pub struct Context {
     pub(super) spent: Cell<usize>,
 }
 
-impl Context {
+impl BindContext {
     pub fn new(zone: Zone, now: i64, parameters: Parameters) -> Self {
         Self {
             zone,

@@ -32,7 +32,7 @@ use skein_functions::row_key;
 use super::context::RELATION_COST;
 use super::grouping::becoming;
 use super::set_operation::union_of;
-use super::{Planner, nodes};
+use super::{Binder, nodes};
 
 /// The columns of enclosing queries that a plan reads.
 pub(super) fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
@@ -71,7 +71,7 @@ pub(super) fn correlated_columns(expr: &Expr) -> Option<Vec<Column>> {
     (!columns.is_empty()).then_some(columns)
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// Joins each correlated subquery in `exprs` to the plan, and leaves its column in its place.
     pub(super) fn join_subqueries(
         &self,
@@ -143,7 +143,7 @@ impl Planner<'_> {
             bail!(FeatureNotSupported, "a subquery cannot be correlated with a volatile query");
         }
         let cost = RELATION_COST + 20 * size;
-        let domain = Domain { planner: self, outer, columns, cost, working: Vec::new() };
+        let domain = Domain { binder: self, outer, columns, cost, working: Vec::new() };
         let Carried { plan, keys } = domain.carry(&inner)?;
         let outer_keys = domain.columns.into_iter().map(Expr::Column).collect();
         Ok((plan, Some(row_key(outer_keys).eq(row_key(keys)))))
@@ -218,7 +218,7 @@ fn restate_all(
 
 #[derive(Clone)]
 struct Domain<'a> {
-    planner: &'a Planner<'a>,
+    binder: &'a Binder<'a>,
     outer: &'a LogicalPlan,
     columns: Vec<Column>,
     /// What each further copy of `outer` adds to the statement.
@@ -236,11 +236,11 @@ struct Carried {
 
 impl Domain<'_> {
     fn fresh_names(&self) -> Vec<String> {
-        self.columns.iter().map(|column| self.planner.context.fresh_name(&column.name)).collect()
+        self.columns.iter().map(|column| self.binder.context.fresh_name(&column.name)).collect()
     }
 
     fn values(&self) -> Result<Carried> {
-        self.planner.context.spend(self.cost)?;
+        self.binder.context.spend(self.cost)?;
         let names = self.columns.iter().zip(self.fresh_names());
         let exprs = names.map(|(column, name)| Expr::Column(column.clone()).alias(name)).collect();
         let plan = nodes::distinct(nodes::project(self.outer.clone(), exprs)?)?;
@@ -265,7 +265,7 @@ impl Domain<'_> {
                 keys,
             });
         }
-        self.planner.context.descend(1, || match node {
+        self.binder.context.descend(1, || match node {
             LogicalPlan::Aggregate(aggregate) => self.aggregate(node, aggregate),
             LogicalPlan::Window(window) => self.window(node, window),
             LogicalPlan::Limit(limit) => self.limit(limit),
@@ -336,7 +336,7 @@ impl Domain<'_> {
         let (input, order) = nodes::expose_order((*limit.input).clone())?;
         let Carried { plan, keys } = self.carry(&input)?;
         let (plan, number) =
-            self.planner.number_rows(plan, row_number_udwf(), keys.clone(), order)?;
+            self.binder.number_rows(plan, row_number_udwf(), keys.clone(), order)?;
         let last = fetch.map_or(u64::MAX, |fetch| (skip as u64).saturating_add(fetch as u64));
         let within = number.clone().gt(lit(skip as u64)).and(number.lt_eq(lit(last)));
         Ok(Carried { plan: nodes::filter(plan, within)?, keys })

@@ -14,7 +14,7 @@ use super::comparison::combine;
 use super::grouping::Clause;
 use super::literal::number;
 use super::naming::trim_function;
-use super::{Coercion, Planner, Typed, nodes};
+use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::{DISTINCT_FROM, NOT_DISTINCT_FROM, identifier, pg_type, qualified_name};
 
 /// The terms of a chain of AND or of OR, found without recursion, since it may be long.
@@ -67,7 +67,7 @@ fn negated_if(negated: bool, test: Expr) -> Expr {
     if negated { !test } else { test }
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     pub fn expression(&self, expr: &Sql) -> Result<Typed> {
         self.context.spend(1)?;
         self.context.descend(1, || match self.predicate(expr)? {

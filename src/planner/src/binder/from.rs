@@ -10,7 +10,7 @@ use skein_base::types::Column;
 use super::decorrelate::{correlated_columns, outer_columns};
 use super::scope::{Item, find};
 use super::set_function::TableCall;
-use super::{Planner, Relation, nodes};
+use super::{Binder, Relation, nodes};
 use crate::parser::{identifier, qualified_name};
 
 /// The search for a join order takes time that grows quickly with the number of tables.
@@ -22,7 +22,7 @@ pub(super) struct Source {
     pub(super) items: Vec<Item>,
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     pub(super) fn sources(&self, from: &[ast::TableWithJoins]) -> Result<Source> {
         let tables: usize = from.iter().map(|table| 1 + table.joins.len()).sum();
         self.context.descend(tables * LEVELS_PER_JOIN, || {
@@ -99,7 +99,7 @@ impl Planner<'_> {
 
     /// A relation with all its columns.
     pub fn relation(&self, name: &[String]) -> Result<Relation> {
-        Planner { mentions: None, ..*self }.narrow_relation(name)
+        Binder { mentions: None, ..*self }.narrow_relation(name)
     }
 
     /// A relation with at least the columns that the SELECT mentions.

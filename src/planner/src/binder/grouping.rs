@@ -20,7 +20,7 @@ use skein_base::types::PgType;
 use super::decorrelate::correlated_columns;
 use super::scope::find;
 use super::select::Outputs;
-use super::{Planner, Typed, nodes};
+use super::{Binder, Typed, nodes};
 use crate::parser::identifier;
 
 const MAX_GROUPING_SETS: usize = 4096;
@@ -70,12 +70,12 @@ pub(super) struct Computed {
 
 impl Computed {
     /// The distinct outermost parts of `exprs` that pass `test`.
-    pub(super) fn gather(&mut self, exprs: &[Expr], test: fn(&Expr) -> bool, planner: &Planner) {
+    pub(super) fn gather(&mut self, exprs: &[Expr], test: fn(&Expr) -> bool, binder: &Binder) {
         for expr in exprs {
             nodes::visit(expr, &mut |part| {
                 let is_wanted = test(part);
                 if is_wanted {
-                    self.add(part, planner);
+                    self.add(part, binder);
                 }
                 !is_wanted
             });
@@ -84,18 +84,18 @@ impl Computed {
 
     /// Some of DataFusion's rules pass over an aliased call, so its own name is used where that is
     /// unique. Casts and subqueries do not show in such names.
-    fn add(&mut self, expr: &Expr, planner: &Planner) {
+    fn add(&mut self, expr: &Expr, binder: &Binder) {
         if self.column_for(expr).is_some() {
             return;
         }
         let column = match expr {
             Expr::Column(_) => expr.clone(),
             Expr::Cast(_) | Expr::ScalarSubquery(_) => {
-                nodes::named(&planner.context.fresh_name("key"))
+                nodes::named(&binder.context.fresh_name("key"))
             }
             _ => Some(nodes::named(&expr.schema_name().to_string()))
                 .filter(|column| self.entries.iter().all(|(_, taken)| taken != column))
-                .unwrap_or_else(|| nodes::named(&planner.context.fresh_name("value"))),
+                .unwrap_or_else(|| nodes::named(&binder.context.fresh_name("value"))),
         };
         self.entries.push((expr.clone(), column));
     }
@@ -119,7 +119,7 @@ pub(super) fn becoming(expr: Expr, column: &Expr) -> Expr {
     }
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// Groups the rows, if the query asks for that, and restates `exprs` over the groups.
     pub(super) fn group(
         &self,

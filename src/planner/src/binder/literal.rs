@@ -12,7 +12,7 @@ use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType;
 use skein_functions::numeric_literal;
 
-use super::{Coercion, Planner, Typed};
+use super::{Binder, Coercion, Typed};
 
 /// The protocol counts parameters in 16 bits.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
@@ -25,7 +25,7 @@ pub(super) fn number(text: &str) -> Result<Typed> {
     })
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     pub(super) fn literal(&self, value: &Value) -> Result<Typed> {
         match value {
             Value::Number(text, _) => number(text),

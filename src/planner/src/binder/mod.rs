@@ -1,7 +1,7 @@
 //! PostgreSQL's meaning for a statement: from text to a DataFusion plan.
 //!
 //! DataFusion's own SQL front end has other rules for types, literals, names and arithmetic, so it
-//! is not used. [`Planner`] walks the syntax tree instead, and gives every expression its
+//! is not used. [`Binder`] walks the syntax tree instead, and gives every expression its
 //! PostgreSQL type as it goes. The plan that comes out asks DataFusion to decide nothing:
 //!
 //! - Both sides of an operator have one Arrow type, and where a column meets a constant it is the
@@ -14,6 +14,7 @@
 //! What PostgreSQL has and this module lacks is refused with 0A000.
 
 mod aggregate;
+mod bind;
 mod call;
 mod coercion;
 mod comparison;
@@ -27,7 +28,6 @@ mod mentions;
 mod modify;
 mod naming;
 mod nodes;
-mod planner;
 mod query;
 mod scope;
 mod select;
@@ -36,9 +36,9 @@ mod set_operation;
 mod subquery;
 mod window;
 
+pub use bind::{Binder, BoundQuery, NameResolver, Relation, physical};
 pub use call::is_builtin;
 pub use coercion::{Coercion, is_castable};
-pub use context::{Context, Parameters};
-pub use modify::{Action, Input, Matching, Modified, Modify, Operands, Value, is_default};
-pub use planner::{Names, Planner, Query, Relation, physical};
+pub use context::{BindContext, Parameters};
+pub use modify::{Action, BoundModify, Input, Matching, Modify, Operands, Value, is_default};
 pub use skein_functions::Typed;

@@ -14,7 +14,7 @@ use skein_base::types::PgType;
 
 use super::context::RELATION_COST;
 use super::from::rename_columns;
-use super::{Coercion, Planner, Relation, Typed, nodes};
+use super::{Binder, Coercion, Relation, Typed, nodes};
 use crate::parser::identifier;
 
 /// A WITH clause. Its queries are planned afresh wherever they are named, except top lists.
@@ -29,7 +29,7 @@ pub(super) struct With<'a> {
     /// The recursive query being planned, if any.
     working: Option<&'a Working<'a>>,
     /// Where the clause stands.
-    place: Planner<'a>,
+    place: Binder<'a>,
 }
 
 /// Whether the plan ends in a LIMIT and reads nothing of a query around it.
@@ -48,20 +48,20 @@ struct Working<'a> {
     is_read: Cell<bool>,
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// Plans a query whose quoted literals and parameters take the types in `targets`.
     pub(super) fn query_for(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
         if !query.locks.is_empty() || query.for_clause.is_some() {
             bail!(FeatureNotSupported, "FOR UPDATE and FOR SHARE are not supported");
         }
-        self.with_queries(query.with.as_ref(), |planner| planner.limited(query, targets))
+        self.with_queries(query.with.as_ref(), |binder| binder.limited(query, targets))
     }
 
     /// Plans something that may read the queries of a WITH clause.
     pub(super) fn with_queries<T>(
         &self,
         clause: Option<&ast::With>,
-        plan: impl FnOnce(&Planner) -> Result<T>,
+        plan: impl FnOnce(&Binder) -> Result<T>,
     ) -> Result<T> {
         self.context.descend(6, || {
             let Some(clause) = clause else { return plan(self) };
@@ -80,7 +80,7 @@ impl Planner<'_> {
             if with.queries.iter().any(changes_data) {
                 bail!(FeatureNotSupported, "a WITH query cannot change data");
             }
-            plan(&Planner { with: Some(&with), ..*self })
+            plan(&Binder { with: Some(&with), ..*self })
         })
     }
 
@@ -200,7 +200,7 @@ impl With<'_> {
         let ast::Cte { alias, query, .. } = &self.queries[index];
         let visible = if self.recursive { self.queries } else { &self.queries[..index] };
         let with = With { queries: visible, working: None, ..*self };
-        let planner = Planner { with: Some(&with), ..self.place };
+        let binder = Binder { with: Some(&with), ..self.place };
         let mut relation = match &*query.body {
             ast::SetExpr::SetOperation {
                 left,
@@ -212,11 +212,11 @@ impl With<'_> {
                 && query.order_by.is_none()
                 && query.limit_clause.is_none() =>
             {
-                let mut first = planner.context.descend(6, || planner.set_expression(left, &[]))?;
+                let mut first = binder.context.descend(6, || binder.set_expression(left, &[]))?;
                 rename_columns(&mut first.columns, alias)?;
                 with.recur(name, first, right, *set_quantifier != ast::SetQuantifier::All)?
             }
-            _ => planner.query(query)?,
+            _ => binder.query(query)?,
         };
         rename_columns(&mut relation.columns, alias)?;
         Ok(relation)
@@ -230,7 +230,7 @@ impl With<'_> {
         next: &ast::SetExpr,
         distinct: bool,
     ) -> Result<Relation> {
-        let planner = self.place;
+        let binder = self.place;
         // A sum's scale can grow from round to round, so numerics take the type that holds any.
         let types = first.columns.iter().map(|column| match column.ty {
             PgType::Unknown => PgType::Text,
@@ -238,29 +238,29 @@ impl With<'_> {
         });
         let types: Vec<_> = types.collect();
         let names: Vec<_> =
-            first.columns.iter().map(|column| planner.context.fresh_name(&column.name)).collect();
-        let first = planner.conform(first, &types, &names)?;
+            first.columns.iter().map(|column| binder.context.fresh_name(&column.name)).collect();
+        let first = binder.conform(first, &types, &names)?;
 
-        let table = planner.context.fresh_name(name);
+        let table = binder.context.fresh_name(name);
         let fields = first.columns.iter().zip(&names).map(|(column, name)| column.ty.field(name));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let mut rows = planner.scan(&table, Arc::new(CteWorkTable::new(&table, schema)))?;
-        rows = planner.adopt(rows.plan)?;
+        let mut rows = binder.scan(&table, Arc::new(CteWorkTable::new(&table, schema)))?;
+        rows = binder.adopt(rows.plan)?;
         rows.columns.clone_from(&first.columns);
         let working = Working { name, rows, is_read: Cell::new(false) };
         let with = With { working: Some(&working), ..*self };
-        let next = Planner { with: Some(&with), ..planner }.set_expression(next, &[])?;
+        let next = Binder { with: Some(&with), ..binder }.set_expression(next, &[])?;
         if !working.is_read.get() {
-            return planner.union(vec![first, next], distinct);
+            return binder.union(vec![first, next], distinct);
         }
-        let next = planner.conform(next, &types, &names)?;
+        let next = binder.conform(next, &types, &names)?;
         let plan =
             RecursiveQuery::try_new(table, Arc::new(first.plan), Arc::new(next.plan), distinct)?;
         Ok(Relation { plan: LogicalPlan::RecursiveQuery(plan), columns: first.columns })
     }
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// Gives each column exactly the type in `types` and, in the plan, the name in `names`.
     pub(super) fn conform(
         &self,

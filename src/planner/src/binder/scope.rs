@@ -11,7 +11,7 @@ use skein_base::types::PgType;
 use skein_functions as functions;
 
 use super::comparison::combine;
-use super::{Planner, Relation, Typed, nodes};
+use super::{Binder, Relation, Typed, nodes};
 
 /// A column of a FROM clause.
 #[derive(Clone, Debug)]
@@ -109,7 +109,7 @@ pub(super) fn find<'a>(
     }
 }
 
-impl<'a> Planner<'a> {
+impl<'a> Binder<'a> {
     /// The scope of a query at this place.
     pub(super) fn scope_of(&self, items: Vec<Item>) -> Scope<'a> {
         Scope { items, windows: &[], outer: self.scope }

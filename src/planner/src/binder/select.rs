@@ -15,7 +15,7 @@ use super::from::Source;
 use super::mentions::Mentions;
 use super::naming::column_name;
 use super::scope::{Item, Scope};
-use super::{Coercion, Planner, Relation, Typed, nodes};
+use super::{Binder, Coercion, Relation, Typed, nodes};
 use crate::parser::{identifier, qualified_name};
 
 /// The select list, followed by whatever else ORDER BY and DISTINCT ON need.
@@ -55,23 +55,23 @@ impl Outputs {
         }
     }
 
-    fn place_of(&mut self, key: &ast::Expr, clause: &str, planner: &Planner) -> Result<usize> {
+    fn place_of(&mut self, key: &ast::Expr, clause: &str, binder: &Binder) -> Result<usize> {
         if let Some(index) = self.referred_to(key, clause)? {
             return Ok(index);
         }
-        let value = planner.resolved(planner.expression(key)?)?;
+        let value = binder.resolved(binder.expression(key)?)?;
         Ok(self.values.iter().position(|(_, v)| v.expr == value.expr).unwrap_or_else(|| {
             self.values.push((column_name(key), value));
             self.values.len() - 1
         }))
     }
 
-    fn places_of(&mut self, order: &[ast::OrderByExpr], planner: &Planner) -> Result<Vec<usize>> {
-        order.iter().map(|key| self.place_of(&key.expr, "ORDER BY", planner)).collect()
+    fn places_of(&mut self, order: &[ast::OrderByExpr], binder: &Binder) -> Result<Vec<usize>> {
+        order.iter().map(|key| self.place_of(&key.expr, "ORDER BY", binder)).collect()
     }
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     pub(super) fn select(
         &self,
         select: &ast::Select,
@@ -82,25 +82,25 @@ impl Planner<'_> {
             bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE AS");
         }
         let mentions = Mentions::of(select, order);
-        let from = Planner { mentions: mentions.as_ref(), ..*self };
+        let from = Binder { mentions: mentions.as_ref(), ..*self };
         let Source { mut plan, items } = from.sources(&select.from)?;
         let scope = Scope { windows: &select.named_window, ..self.scope_of(items) };
-        let planner = self.within(&scope);
+        let binder = self.within(&scope);
         if let Some(condition) = &select.selection {
-            plan = self.filter(plan, planner.where_condition(condition)?)?;
+            plan = self.filter(plan, binder.where_condition(condition)?)?;
         }
 
-        let mut outputs = planner.select_list(select, targets)?;
-        let sorted = outputs.places_of(order, &planner)?;
+        let mut outputs = binder.select_list(select, targets)?;
+        let sorted = outputs.places_of(order, &binder)?;
         let distinct_on = match &select.distinct {
             Some(ast::Distinct::On(keys)) => {
-                keys.iter().map(|key| outputs.place_of(key, "DISTINCT ON", &planner)).collect()
+                keys.iter().map(|key| outputs.place_of(key, "DISTINCT ON", &binder)).collect()
             }
             _ => Ok(Vec::new()),
         }?;
 
         let mut exprs: Vec<_> = outputs.values.iter().map(|(_, v)| v.expr.clone()).collect();
-        plan = planner.group(plan, select, &outputs, &mut exprs)?;
+        plan = binder.group(plan, select, &outputs, &mut exprs)?;
         plan = self.join_subqueries(plan, &mut exprs)?;
         plan = self.add_windows(plan, &mut exprs)?;
         plan = self.expand_sets(plan, &mut exprs)?;
@@ -131,10 +131,9 @@ impl Planner<'_> {
         order: &[ast::OrderByExpr],
     ) -> Result<Relation> {
         let scope = self.scope_of(Item::all(&relation, None));
-        let planner = self.within(&scope);
-        let mut outputs =
-            Outputs { values: planner.wildcard(None)?, shown: relation.columns.len() };
-        let sorted = outputs.places_of(order, &planner)?;
+        let binder = self.within(&scope);
+        let mut outputs = Outputs { values: binder.wildcard(None)?, shown: relation.columns.len() };
+        let sorted = outputs.places_of(order, &binder)?;
         let relation = self.project(relation.plan, outputs.values)?;
         let keys = self.sort_keys(&relation, &sorted, order)?;
         sorted_and_trimmed(relation, keys, outputs.shown)

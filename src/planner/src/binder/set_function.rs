@@ -18,7 +18,7 @@ use skein_functions as functions;
 
 use super::call::{builtin_name, no_function, positional};
 use super::grouping::Clause;
-use super::{Coercion, Planner, Relation, Typed, nodes};
+use super::{Binder, Coercion, Relation, Typed, nodes};
 use crate::parser::{identifier, qualified_name};
 
 /// A column of a set as an array, with its name if it has one of its own.
@@ -57,7 +57,7 @@ impl TableCall {
     }
 }
 
-/// An array's elements, as an expression that [`Planner::expand_sets`] turns into rows.
+/// An array's elements, as an expression that [`Binder::expand_sets`] turns into rows.
 fn elements(array: Typed) -> Typed {
     let ty = array.ty.element().unwrap_or(array.ty);
     Typed { expr: Expr::Unnest(expr::Unnest { expr: Box::new(array.expr), outer: false }), ty }
@@ -67,7 +67,7 @@ fn is_set(expr: &Expr) -> bool {
     matches!(expr, Expr::Unnest(_))
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// The columns of a built-in set, each an array. One with no name takes the function's.
     fn set_columns(&self, name: &str, args: &[Typed]) -> Result<Option<Vec<SetColumn>>> {
         let call =
@@ -117,7 +117,7 @@ impl Planner<'_> {
             let value = match name {
                 // Arrays have one dimension, so each match travels as the text of its array.
                 "regexp_matches" => {
-                    self.cast(elements(array), super::planner::TEXT_ARRAY, Coercion::Explicit)?
+                    self.cast(elements(array), super::bind::TEXT_ARRAY, Coercion::Explicit)?
                 }
                 _ => elements(array),
             };
@@ -173,15 +173,15 @@ impl Planner<'_> {
         alias: Option<&ast::TableAlias>,
     ) -> Result<Relation> {
         let scope = self.scope_of(vec![]);
-        let planner = self.within(&scope);
-        if let Some(relation) = self.names.table_function(&call.name, &call.args, &planner)? {
+        let binder = self.within(&scope);
+        if let Some(relation) = self.names.table_function(&call.name, &call.args, &binder)? {
             return if call.with_ordinality {
                 self.with_ordinality(relation)
             } else {
                 Ok(relation)
             };
         }
-        let args = planner.expressions(positional(&call.args)?)?;
+        let args = binder.expressions(positional(&call.args)?)?;
         args.iter().try_for_each(|arg| Clause::Row("functions in FROM").check(&arg.expr))?;
         let name = builtin_name(&call.name).unwrap_or_default();
         let shown = alias.map(|alias| identifier(&alias.name)).or(call.name.last().cloned());
@@ -192,21 +192,21 @@ impl Planner<'_> {
         {
             return Ok(series);
         }
-        let (mut values, place) = match planner.set_columns(name, &args)? {
+        let (mut values, place) = match binder.set_columns(name, &args)? {
             Some(columns) => {
                 let mut places = Vec::new();
                 for (_, array) in columns.iter().filter(|_| call.with_ordinality) {
-                    places.push(elements(planner.places(array)?));
+                    places.push(elements(binder.places(array)?));
                 }
-                (planner.set_values(name, columns, &shown)?, places)
+                (binder.set_values(name, columns, &shown)?, places)
             }
             None => (
-                vec![(shown, planner.resolved(planner.scalar_call(&call.name, args)?)?)],
+                vec![(shown, binder.resolved(binder.scalar_call(&call.name, args)?)?)],
                 vec![Typed::from(1)],
             ),
         };
         if call.with_ordinality {
-            let place = planner.scalar_call(&["coalesce".into()], place)?;
+            let place = binder.scalar_call(&["coalesce".into()], place)?;
             values.push(("ordinality".into(), self.cast(place, PgType::Int8, Coercion::Implicit)?));
         }
         let mut exprs: Vec<_> = values.iter().map(|(_, value)| value.expr.clone()).collect();

@@ -14,9 +14,9 @@ use skein_functions as functions;
 use super::comparison::one_zero;
 use super::context::RELATION_COST;
 use super::grouping::Clause;
-use super::{Coercion, Planner, Relation, Typed, nodes};
+use super::{Binder, Coercion, Relation, Typed, nodes};
 
-impl Planner<'_> {
+impl Binder<'_> {
     pub(super) fn set_expression(&self, body: &SetExpr, targets: &[PgType]) -> Result<Relation> {
         match body {
             SetExpr::Select(select) => self.select(select, &[], targets),
@@ -118,19 +118,19 @@ impl Planner<'_> {
             bail!(SyntaxError, "VALUES lists must all be the same length");
         }
         let scope = self.scope_of(vec![]);
-        let planner = self.within(&scope);
+        let binder = self.within(&scope);
         let mut rows = vec![Vec::with_capacity(width); values.rows.len()];
         let mut columns = Vec::new();
         for index in 0..width {
             let cells = values.rows.iter().map(|row| {
-                let cell = planner.expression(&row[index])?;
+                let cell = binder.expression(&row[index])?;
                 Clause::Row("VALUES").check(&cell.expr)?;
                 match targets.get(index) {
-                    Some(ty) => planner.cast(cell, *ty, Coercion::Assignment),
+                    Some(ty) => binder.cast(cell, *ty, Coercion::Assignment),
                     None => Ok(cell),
                 }
             });
-            let (cells, ty) = planner.unify(cells.collect::<Result<_>>()?, "VALUES")?;
+            let (cells, ty) = binder.unify(cells.collect::<Result<_>>()?, "VALUES")?;
             rows.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell));
             columns.push(Column { name: format!("column{}", index + 1), ty });
         }

@@ -14,7 +14,7 @@ use skein_functions as functions;
 use super::decorrelate::outer_columns;
 use super::expression::{conjuncts, row_items};
 use super::grouping::Clause;
-use super::{Planner, Relation, Typed, nodes};
+use super::{Binder, Relation, Typed, nodes};
 
 fn subquery(plan: LogicalPlan) -> Subquery {
     let outer_ref_columns = outer_columns(&plan).into_iter().map(Expr::Column).collect();
@@ -37,7 +37,7 @@ fn is_one_row(plan: &LogicalPlan) -> bool {
     }
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// DataFusion's time grows steeply with subqueries inside subqueries, so each counts as deep.
     pub(super) fn inner_query(&self, query: &ast::Query) -> Result<Relation> {
         self.context.descend(30, || self.query(query))

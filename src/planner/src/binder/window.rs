@@ -19,7 +19,7 @@ use skein_functions as functions;
 use super::call::{no_function, typed_as};
 use super::comparison::one_zero;
 use super::grouping::{Clause, Computed, becoming};
-use super::{Coercion, Planner, Typed, nodes};
+use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::identifier;
 
 #[derive(Clone)]
@@ -76,7 +76,7 @@ pub(super) fn window_function(name: &str) -> Option<Arc<WindowUDF>> {
     })
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// Plans a call, if it is of a function that exists only over a window.
     pub(super) fn window_call(
         &self,

@@ -9,7 +9,7 @@ use super::command::{Assignment, Command, assignment, setting_or_all, unsupporte
 use super::words::{Parsed, Words};
 
 #[derive(Clone, Debug)]
-pub enum Access {
+pub enum AccessCommand {
     CreateRole {
         name: String,
         options: Vec<RoleOption>,
@@ -68,15 +68,15 @@ pub enum Securables {
 
 pub(super) fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
     Ok(Some(if parser.eat("create role") || parser.eat("create group") {
-        role(parser, Vec::new(), |name, options| Access::CreateRole { name, options })?
+        role(parser, Vec::new(), |name, options| AccessCommand::CreateRole { name, options })?
     } else if parser.eat("create user") {
         let login = vec![RoleOption::Login(true)];
-        role(parser, login, |name, options| Access::CreateRole { name, options })?
+        role(parser, login, |name, options| AccessCommand::CreateRole { name, options })?
     } else if parser.eat("alter role") || parser.eat("alter user") {
-        role(parser, Vec::new(), |name, options| Access::AlterRole { name, options })?
+        role(parser, Vec::new(), |name, options| AccessCommand::AlterRole { name, options })?
     } else if parser.eat("drop role") || parser.eat("drop user") || parser.eat("drop group") {
         let if_exists = parser.eat("if exists");
-        Command::Access(Access::DropRoles { names: names(parser)?, if_exists })
+        Command::Access(AccessCommand::DropRoles { names: names(parser)?, if_exists })
     } else if parser.eat("grant") {
         grant(parser, true)?
     } else if parser.eat("revoke") {
@@ -96,7 +96,7 @@ fn names(parser: &mut Parser) -> Parsed<Vec<String>> {
 fn role(
     parser: &mut Parser,
     mut options: Vec<RoleOption>,
-    statement: fn(String, Vec<RoleOption>) -> Access,
+    statement: fn(String, Vec<RoleOption>) -> AccessCommand,
 ) -> Parsed<Command> {
     const TRUE_OF_EVERY_ROLE: [&str; 5] =
         ["inherit", "nocreatedb", "nocreaterole", "noreplication", "nobypassrls"];
@@ -174,8 +174,8 @@ fn grant(parser: &mut Parser, grant: bool) -> Parsed<Command> {
     }
     let _ = parser.eat("cascade") || parser.eat("restrict");
     Ok(Command::Access(match on {
-        Some(on) => Access::Privileges { grant, privileges: granted, on, roles },
-        None => Access::Membership { grant, groups: granted, members: roles },
+        Some(on) => AccessCommand::Privileges { grant, privileges: granted, on, roles },
+        None => AccessCommand::Membership { grant, groups: granted, members: roles },
     }))
 }
 

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use skein_base::error::Result;
 
 use super::StatementKind;
-use super::access::{self, Access};
+use super::access::{self, AccessCommand};
 use super::words::{Parsed, Words};
 
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub enum Command {
         name: Vec<String>,
         text: Option<String>,
     },
-    Access(Access),
+    Access(AccessCommand),
     AlterTable(super::AlterTable),
     Copy(Box<super::FileCopy>),
     /// Valid in PostgreSQL but not built, by name.

@@ -24,7 +24,7 @@ use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_base::types::Column;
 
-pub use access::{Access, Password, RoleOption, Securables};
+pub use access::{AccessCommand, Password, RoleOption, Securables};
 pub use client::ClientCommand;
 pub use command::{Assignment, Command, CommentTarget, TransactionCommand};
 pub use copy::{Copied, FileCopy};
@@ -73,8 +73,12 @@ impl Statement {
     pub fn loggable(&self) -> &str {
         use ast::Statement::{Insert, Query};
         match &self.kind {
-            StatementKind::Command(Command::Access(Access::CreateRole { .. })) => "CREATE ROLE ...",
-            StatementKind::Command(Command::Access(Access::AlterRole { .. })) => "ALTER ROLE ...",
+            StatementKind::Command(Command::Access(AccessCommand::CreateRole { .. })) => {
+                "CREATE ROLE ..."
+            }
+            StatementKind::Command(Command::Access(AccessCommand::AlterRole { .. })) => {
+                "ALTER ROLE ..."
+            }
             StatementKind::Command(Command::Unsupported(what)) => what,
             StatementKind::Sql(sql) if matches!(**sql, Query(_) | Insert(_)) => &self.text,
             // `PREPARE` and `EXPLAIN` may wrap anything, and many refused statements take a password.

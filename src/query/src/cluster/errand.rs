@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use skein_base::error::{Result, bail};
 use skein_base::exec::{Leaf, LeafExec};
 use skein_catalog::{ColumnDef, Segment, Table, TableDef};
-use skein_storage::scan::{Filter, Reader, Scan, SegmentTable, TimeRange};
+use skein_storage::scan::{Scan, ScanFilter, SegmentReader, SegmentTable, TimeRange};
 
 use super::expression::{Packed, unreadable};
 use super::{Plan, version};
-use crate::splice::{Recipe, Slice};
+use crate::splice::{SerializedFragment, Slice};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Errand {
@@ -32,7 +32,7 @@ pub(super) struct Input {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
     Scan { wanted: Vec<ColumnDef>, limit: Option<usize>, segments: Vec<Arc<Segment>> },
-    Splice { recipe: Arc<Recipe<Packed>>, slices: Vec<Slice> },
+    Splice { recipe: Arc<SerializedFragment<Packed>>, slices: Vec<Slice> },
 }
 
 /// An errand, ready to run.
@@ -56,12 +56,12 @@ impl Errand {
         serde_json::from_slice(json).map_err(unreadable)
     }
 
-    pub(super) fn open(self, reader: Arc<Reader>, state: &SessionState) -> Result<Opened> {
+    pub(super) fn open(self, reader: Arc<SegmentReader>, state: &SessionState) -> Result<Opened> {
         let Input { table, range, conditions } = &*self.input;
         let stock = state.task_ctx();
         let unpack = |packed: &Packed| packed.unpack(&stock);
         let conditions = conditions.iter().map(unpack).collect::<Result<Vec<_>>>()?;
-        let mut filter = Filter::new(table, conditions);
+        let mut filter = ScanFilter::new(table, conditions);
         filter.range = *range;
         let source = SegmentTable::new(Arc::new(Table::new(table.clone())), reader, |_| true);
         Ok(match self.task {

@@ -3,7 +3,6 @@
 //! A function travels with all that it depends on, such as the session's time zone. An expression
 //! leaves only if it reads back as itself, so a worker never computes something slightly different.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -23,10 +22,7 @@ use datafusion_proto::protobuf::LogicalExprNode;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use skein_base::error::{Error, Result, bail, error};
-use skein_functions::series::downsample::Downsample;
-use skein_functions::series::filter::HasTags;
-use skein_functions::web::FUNNEL_DEPTH;
-use skein_functions::{self as functions, Builtin, OnlyRow, Row, RowKey};
+use skein_functions::SerializedUdf;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Packed(String);
@@ -66,64 +62,28 @@ pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
     error!(InternalError, "cannot pass work to a worker: {cause}")
 }
 
-/// Our scalar functions. DataFusion's go by name alone.
-#[derive(Serialize, Deserialize)]
-enum Scalar {
-    Builtin(Builtin),
-    HasTags(HasTags),
-    OnlyRow(OnlyRow),
-    Row(Row),
-    RowKey(RowKey),
-    Named,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Aggregate {
-    Downsample(Downsample),
-    FunnelDepth,
-    Named,
-}
-
+/// Carries skein's functions. DataFusion's go by name alone.
 #[derive(Debug)]
 struct Functions;
 
 impl LogicalExtensionCodec for Functions {
     fn try_encode_udf(&self, function: &ScalarUDF, to: &mut Vec<u8>) -> PlanResult<()> {
-        let inner = function.inner().as_ref() as &dyn Any;
-        let ours = (inner.downcast_ref().cloned().map(Scalar::Builtin))
-            .or(inner.downcast_ref().cloned().map(Scalar::HasTags))
-            .or(inner.downcast_ref().cloned().map(Scalar::OnlyRow))
-            .or(inner.downcast_ref().cloned().map(Scalar::Row))
-            .or(inner.downcast_ref().cloned().map(Scalar::RowKey))
-            .or(functions::scalar(function.name()).map(|_| Scalar::Named));
-        write(ours, to)
+        write(SerializedUdf::of_scalar(function), to)
     }
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> PlanResult<Arc<ScalarUDF>> {
-        Ok(Arc::new(match serde_json::from_slice(bytes).map_err(|_| unknown(name))? {
-            Scalar::Builtin(function) => function.into(),
-            Scalar::HasTags(function) => function.into(),
-            Scalar::OnlyRow(function) => function.into(),
-            Scalar::Row(function) => function.into(),
-            Scalar::RowKey(function) => function.into(),
-            Scalar::Named => functions::scalar(name).ok_or_else(|| unknown(name))?.clone(),
-        }))
+        read(bytes).and_then(|udf| udf.into_scalar(name)).map(Arc::new).ok_or_else(|| unknown(name))
     }
 
     fn try_encode_udaf(&self, function: &AggregateUDF, to: &mut Vec<u8>) -> PlanResult<()> {
-        let inner = function.inner().as_ref() as &dyn Any;
-        let ours = (inner.downcast_ref().cloned().map(Aggregate::Downsample))
-            .or((*function == **FUNNEL_DEPTH).then_some(Aggregate::FunnelDepth))
-            .or(functions::aggregate(function.name()).map(|_| Aggregate::Named));
-        write(ours, to)
+        write(SerializedUdf::of_aggregate(function), to)
     }
 
     fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> PlanResult<Arc<AggregateUDF>> {
-        match serde_json::from_slice(bytes).map_err(|_| unknown(name))? {
-            Aggregate::Downsample(function) => Ok(Arc::new(function.into())),
-            Aggregate::FunnelDepth => Ok(FUNNEL_DEPTH.clone()),
-            Aggregate::Named => functions::aggregate(name).ok_or_else(|| unknown(name)),
-        }
+        read(bytes)
+            .and_then(SerializedUdf::into_aggregate)
+            .map(Arc::new)
+            .ok_or_else(|| unknown(name))
     }
 
     fn try_encode(&self, _: &Extension, _: &mut Vec<u8>) -> PlanResult<()> {
@@ -154,9 +114,13 @@ impl LogicalExtensionCodec for Functions {
     }
 }
 
-fn write(function: Option<impl Serialize>, to: &mut Vec<u8>) -> PlanResult<()> {
+fn write(function: Option<SerializedUdf>, to: &mut Vec<u8>) -> PlanResult<()> {
     let Some(function) = function else { return Ok(()) };
     Ok(serde_json::to_writer(to, &function).map_err(unreadable)?)
+}
+
+fn read(bytes: &[u8]) -> Option<SerializedUdf> {
+    serde_json::from_slice(bytes).ok()
 }
 
 fn unknown(name: &str) -> datafusion::error::DataFusionError {

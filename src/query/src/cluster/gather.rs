@@ -16,7 +16,7 @@ use futures::{FutureExt, TryFutureExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use skein_base::error::{Error, Result, SqlState, bail};
-use skein_base::exec::{Leaf, LeafExec, StashTable};
+use skein_base::exec::{Leaf, LeafExec, SpillTable};
 use skein_catalog::{Segment, TableId};
 
 use super::members::{Member, owner};
@@ -103,7 +103,7 @@ impl Gather {
             if self.work.is_repeatable() {
                 return Ok(rows);
             }
-            let held = StashTable::new(self.schema(), self.work.input().0.reader.memory());
+            let held = SpillTable::new(self.schema(), self.work.input().0.reader.memory());
             rows.try_for_each(|batch| std::future::ready(held.push(batch.into_parts().1))).await?;
             Ok(held.batches())
         };

@@ -43,7 +43,7 @@ pub use tls::TlsFiles;
 pub use worker::Worker;
 
 use crate::runtime;
-use crate::splice::shelf::STATE_FORMAT;
+use crate::splice::state_store::STATE_FORMAT;
 use gather::Gather;
 use members::Members;
 use work::Work;

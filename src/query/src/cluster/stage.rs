@@ -25,7 +25,7 @@ use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use skein_base::error::{Error, Result, SqlState, error};
 use skein_base::exec::{Leaf, LeafExec};
-use skein_storage::scan::Reader;
+use skein_storage::scan::SegmentReader;
 
 use super::Plan;
 use super::errand::{Errand, Opened};
@@ -212,7 +212,7 @@ impl fmt::Display for Received {
 #[derive(Clone)]
 pub(super) enum Codec {
     FrontEnd,
-    Worker { reader: Arc<Reader>, state: Arc<SessionState> },
+    Worker { reader: Arc<SegmentReader>, state: Arc<SessionState> },
 }
 
 impl PhysicalExtensionCodec for Codec {

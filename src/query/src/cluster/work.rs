@@ -10,12 +10,12 @@ use hashbrown::HashSet;
 use skein_base::error::Result;
 use skein_base::exec::{Leaf, LeafExec};
 use skein_catalog::{ColumnDef, Segment, TableDef};
-use skein_storage::scan::{Filter, Scan, SegmentTable};
+use skein_storage::scan::{Scan, ScanFilter, SegmentTable};
 use tokio::sync::OnceCell;
 
 use super::errand::{Errand, Input, Task};
 use super::expression::Packed;
-use crate::splice::{Recipe, Slice, Splice};
+use crate::splice::{SerializedFragment, Slice, Splice};
 
 /// Fewer rows take less time than asking a worker does.
 const ROWS_WORTH_SENDING: usize = 1_000_000;
@@ -27,14 +27,14 @@ pub(super) enum Work {
 
 impl Work {
     pub(super) fn of(node: &dyn ExecutionPlan) -> Option<Self> {
-        // Rows with ids are about to be rewritten here, and a shelf is only read.
+        // Rows with ids are about to be rewritten here, and a state_store is only read.
         let scan = LeafExec::<Scan>::of(node).filter(|scan| !scan.has_row_ids());
         let splice = LeafExec::<Splice>::of(node).filter(|splice| !splice.is_shelved());
         let work = scan.cloned().map(Self::Scan).or(splice.cloned().map(Self::Splice))?;
         (!work.input().2.is_empty()).then_some(work)
     }
 
-    pub(super) fn input(&self) -> (&SegmentTable, &Filter, &[Arc<Segment>]) {
+    pub(super) fn input(&self) -> (&SegmentTable, &ScanFilter, &[Arc<Segment>]) {
         match self {
             Self::Scan(scan) => (&scan.source, &scan.filter, &scan.segments),
             Self::Splice(splice) => splice.input(),
@@ -117,7 +117,7 @@ enum Kind {
     Scan(Arc<Scan>),
     Splice {
         splice: Arc<Splice>,
-        recipe: Arc<Recipe<Packed>>,
+        recipe: Arc<SerializedFragment<Packed>>,
         /// Cut here, since only the front end sees which clusters lie in several workers' days.
         slices: OnceCell<Vec<Slice>>,
     },

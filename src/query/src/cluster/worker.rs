@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion_distributed::{DistributedExt, WorkerQueryContext};
 use skein_base::error::{Error, Result, error};
-use skein_storage::scan::Reader;
+use skein_storage::scan::SegmentReader;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
@@ -47,7 +47,7 @@ impl Worker {
         Ok(self.listener.local_addr()?)
     }
 
-    pub async fn serve(self, reader: Arc<Reader>) -> Result<()> {
+    pub async fn serve(self, reader: Arc<SegmentReader>) -> Result<()> {
         let state = Arc::new(runtime::state(&reader.resources).build());
         let runtime_env = state.runtime_env().clone();
         let codec = Codec::Worker { reader, state };

@@ -32,7 +32,7 @@ use skein_base::admission::cores;
 use skein_base::error::{Result, error};
 use skein_base::memory::Account;
 
-pub use relay::is_relay;
+pub use relay::is_passthrough;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Rows = SendableRecordBatchStream;

@@ -29,7 +29,7 @@ pub(super) fn relay(
     Arc::new(RelayExec { name, input, wrap: Arc::new(wrap) })
 }
 
-pub fn is_relay(node: &dyn ExecutionPlan) -> bool {
+pub fn is_passthrough(node: &dyn ExecutionPlan) -> bool {
     node.is::<RelayExec>()
 }
 

@@ -25,19 +25,19 @@ use skein_storage::columnar::CHUNK_ROWS;
 use skein_storage::scan::TimeRange;
 use tokio::sync::Mutex;
 
-use super::Options;
+use super::SpliceOptions;
 use super::fragment::Fragment;
 use super::key::{Identity, RunKey, SliceKey, States};
 use super::program::Program;
-use super::shelf::Shelf;
 use super::slice::{Cut, Grain, Slice};
+use super::state_store::StateStore;
 
 /// What stands in the logical plan in place of `aggregate`: a scan of its spliced result.
 pub(super) fn splice(
     fragment: Fragment,
     aggregate: &Aggregate,
     state: &SessionState,
-    options: Options,
+    options: SpliceOptions,
 ) -> Result<LogicalPlan> {
     let program =
         Arc::new(Program::new(fragment, aggregate.schema.fields(), state.execution_props())?);
@@ -50,10 +50,10 @@ pub(super) fn splice(
 /// The states of all the program's slices.
 pub(super) fn states(
     program: &Arc<Program>,
-    options: Options,
-    shelf: Option<Arc<Shelf>>,
+    options: SpliceOptions,
+    state_store: Option<Arc<StateStore>>,
 ) -> Arc<dyn ExecutionPlan> {
-    LeafExec::plan(Splice { shelf, ..Splice::new(program.clone(), options, None) })
+    LeafExec::plan(Splice { state_store, ..Splice::new(program.clone(), options, None) })
 }
 
 /// The aggregate's rows, from its `states`.
@@ -84,8 +84,8 @@ pub struct Splice {
     /// `None` if nothing is to be looked up or stored.
     identity: Option<Arc<Identity>>,
     /// Where a slice that the cache lacks is sought before it is computed.
-    pub(super) shelf: Option<Arc<Shelf>>,
-    pub(super) options: Options,
+    pub(super) state_store: Option<Arc<StateStore>>,
+    pub(super) options: SpliceOptions,
     /// A slice holds its columns whole and reserves nothing, so slices take turns if memory is tight.
     turn: Mutex<()>,
     cached: Count,
@@ -95,16 +95,20 @@ pub struct Splice {
 type StatesStream = BoxStream<'static, Result<Arc<States>>>;
 
 impl Splice {
-    pub(super) fn new(program: Arc<Program>, options: Options, share: Option<Vec<Slice>>) -> Self {
+    pub(super) fn new(
+        program: Arc<Program>,
+        options: SpliceOptions,
+        share: Option<Vec<Slice>>,
+    ) -> Self {
         let identity = Identity::new(&program);
         let identity = (options.use_cache && !(options.reads_clock && identity.has_instant()))
             .then(|| Arc::new(identity));
         let (turn, cached, computed) = Default::default();
-        Self { program, share, identity, shelf: None, options, turn, cached, computed }
+        Self { program, share, identity, state_store: None, options, turn, cached, computed }
     }
 
     pub async fn slices(&self) -> Result<Vec<Slice>> {
-        let are_kept = self.identity.is_some() && self.shelf.is_none();
+        let are_kept = self.identity.is_some() && self.state_store.is_none();
         let grain = if are_kept { self.program.grain() } else { Grain::Whole };
         match &self.share {
             Some(share) => Ok(share.clone()),
@@ -201,15 +205,17 @@ impl Splice {
         let is_kept = slice.is_aligned() || !self.options.reads_clock;
         let identity = self.identity.as_ref().filter(|_| is_kept);
         let key = identity.map(|identity| SliceKey::new(identity, &self.program, &slice));
-        if self.shelf.is_none() && !key.clone().is_some_and(|key| source.reader.cache.has(key)) {
+        if self.state_store.is_none()
+            && !key.clone().is_some_and(|key| source.reader.cache.has(key))
+        {
             admit(slice.rows(&source.table.def)).await;
         }
         let _turn =
             if source.reader.memory().is_tight() { Some(self.turn.lock().await) } else { None };
         let mut computed = false;
         let compute = async {
-            if let Some(shelf) = &self.shelf
-                && let Some(stored) = shelf.get(slice.segment()).await?
+            if let Some(state_store) = &self.state_store
+                && let Some(stored) = state_store.get(slice.segment()).await?
             {
                 return Ok(States::new(stored));
             }
@@ -274,7 +280,7 @@ impl fmt::Display for Splice {
         match cut {
             Cut::Anywhere => Ok(()),
             Cut::BetweenDays => write!(f, ", regrouped within days"),
-            Cut::BetweenClusters(_) => write!(f, ", regrouped within clusters"),
+            Cut::BetweenKeyGroups(_) => write!(f, ", regrouped within clusters"),
         }
     }
 }

@@ -22,7 +22,7 @@ use skein_base::types::data_type;
 use skein_catalog::{ColumnDef, ColumnType, Segment};
 use skein_functions::depends_only_on_utc_day;
 use skein_storage::columnar::WindowOutput;
-use skein_storage::scan::{Filter, SegmentTable, TimeRange, expression_bytes, is_immutable};
+use skein_storage::scan::{ScanFilter, SegmentTable, TimeRange, expression_bytes, is_immutable};
 
 use super::slice::{Cut, distinguishes_days};
 
@@ -35,7 +35,7 @@ const LARGEST_EXPRESSION: usize = 32 << 20;
 
 pub(super) struct Fragment {
     pub(super) source: SegmentTable,
-    pub(super) filter: Filter,
+    pub(super) filter: ScanFilter,
     /// Those that the filter leaves.
     pub(super) segments: Vec<Arc<Segment>>,
     pub(super) cut: Cut,
@@ -115,7 +115,7 @@ impl Fragment {
     /// Whether all that the regrouping learns from `column` is shown by where a segment's rows
     /// lie: that they are of one cluster, or which comes first.
     pub(super) fn is_shown_by_layout(&self, column: &ColumnDef) -> bool {
-        let (Cut::BetweenClusters(_), Some(regrouping)) = (&self.cut, &self.steps.regrouping)
+        let (Cut::BetweenKeyGroups(_), Some(regrouping)) = (&self.cut, &self.steps.regrouping)
         else {
             return false;
         };
@@ -249,7 +249,7 @@ impl Rows {
                 let rows = Self::of(&aggregate.input).filter(|rows| rows.regrouping.is_none())?;
                 let grouping = rows.grouping(aggregate)?;
                 let cut = rows
-                    .cut_between_clusters(&grouping.keys)
+                    .cut_between_key_groups(&grouping.keys)
                     .or_else(|| rows.cut_between_days(&grouping.keys))?;
                 Some(rows.regrouped(cut, Operation::Aggregate(grouping), plan.schema()))
             }
@@ -336,19 +336,19 @@ impl Rows {
             column.is_some_and(|column| !matches!(column.column_type, ColumnType::Array(_)))
         };
         let cut = self
-            .cut_between_clusters(&partition_by)
+            .cut_between_key_groups(&partition_by)
             .filter(|_| partition_by.iter().chain(&order_by).all(is_plain))?;
         Some((cut, Operation::Window { partition_by, order_by, outputs }))
     }
 
     /// Groups that lie within clusters.
-    fn cut_between_clusters(&self, keys: &[Expr]) -> Option<Cut> {
+    fn cut_between_key_groups(&self, keys: &[Expr]) -> Option<Cut> {
         let def = &self.source.table.def;
         let is_key =
             |&id| def.position(id).is_some_and(|at| keys.contains(&ident(&def.columns[at].name)));
         let time = TimeRange::column(def)?;
         (!def.cluster_by.is_empty() && def.cluster_by.iter().all(is_key))
-            .then(|| Cut::BetweenClusters(time.clone()))
+            .then(|| Cut::BetweenKeyGroups(time.clone()))
     }
 
     /// Groups that lie within days.
@@ -372,9 +372,9 @@ impl Rows {
         }
     }
 
-    fn pruned(&self) -> (Filter, Vec<Arc<Segment>>) {
+    fn pruned(&self) -> (ScanFilter, Vec<Arc<Segment>>) {
         let table = &self.source.table;
-        let filter = Filter::new(&table.def, self.conjuncts.iter().cloned());
+        let filter = ScanFilter::new(&table.def, self.conjuncts.iter().cloned());
         let segments = filter.segments(table).cloned().collect();
         (filter, segments)
     }
@@ -383,10 +383,7 @@ impl Rows {
 /// Whether an aggregate's result is the same however its rows are divided and ordered.
 pub(super) fn is_mergeable(measure: &Expr) -> bool {
     let Expr::AggregateFunction(call) = measure else { return false };
-    let name = call.func.name();
-    let follows_input_order = name.ends_with("_agg") || name.ends_with("_value");
-    let is_sketch_of_order = name.starts_with("approx_") && name != "approx_distinct";
-    call.params.order_by.is_empty() && !follows_input_order && !is_sketch_of_order
+    call.params.order_by.is_empty() && skein_functions::is_mergeable(&call.func)
 }
 
 fn window_output(call: &WindowFunction) -> Option<WindowOutput<Expr>> {

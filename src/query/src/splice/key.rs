@@ -11,7 +11,7 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
-use skein_base::cache::{Key, Kind};
+use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::error::Result;
 use skein_catalog::{ColumnId, LiveRowsId};
 use skein_storage::scan::{TimeRange, expression_bytes};
@@ -122,9 +122,9 @@ impl SliceKey {
     }
 }
 
-impl Key for SliceKey {
+impl CacheKey for SliceKey {
     type Value = States;
-    const KIND: Kind = Kind::Slice;
+    const KIND: CacheKind = CacheKind::Slice;
 
     fn bytes(&self, states: &States) -> usize {
         self.own_bytes() + self.expression_bytes() + states.bytes()
@@ -134,9 +134,9 @@ impl Key for SliceKey {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct RunKey(pub(super) Arc<[SliceKey]>);
 
-impl Key for RunKey {
+impl CacheKey for RunKey {
     type Value = States;
-    const KIND: Kind = Kind::Run;
+    const KIND: CacheKind = CacheKind::Run;
 
     fn bytes(&self, states: &States) -> usize {
         let shared = self.0.iter().map(SliceKey::expression_bytes).max().unwrap_or(0);

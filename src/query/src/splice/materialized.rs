@@ -22,12 +22,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use skein_base::error::{Result, bail};
 use skein_storage::scan::{SegmentTable, pushed_down};
 
-use super::Options;
+use super::SpliceOptions;
 use super::fragment::is_mergeable;
 use super::rollup::Rollup;
 
 #[derive(Debug)]
-pub struct Materialized {
+pub struct MaterializedView {
     /// Its columns have distinct names.
     pub body: LogicalPlan,
     /// All the SQL that `body` was planned from, and the settings that it was read under.
@@ -36,7 +36,7 @@ pub struct Materialized {
     pub use_cache: bool,
 }
 
-impl Materialized {
+impl MaterializedView {
     /// The view that a scan reads, if it is one of these.
     pub fn of(scan: &TableScan) -> Option<&Self> {
         scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
@@ -113,7 +113,7 @@ fn unmergeable(aggregate: &Aggregate) -> &'static str {
 }
 
 #[async_trait]
-impl TableProvider for Materialized {
+impl TableProvider for MaterializedView {
     fn schema(&self) -> SchemaRef {
         // The optimiser may come to another view of what can be NULL.
         let fields = self.body.schema().fields().iter();
@@ -155,7 +155,8 @@ impl TableProvider for Materialized {
             let schema = self.schema();
             plan = plan.project(positions.iter().map(|&at| ident(schema.field(at).name())))?;
         }
-        let options = Options { use_cache: self.use_cache, reads_clock, run_subqueries: false };
+        let options =
+            SpliceOptions { use_cache: self.use_cache, reads_clock, run_subqueries: false };
         Ok(Box::pin(super::plan(plan.build()?, state, options)).await?.plan)
     }
 }

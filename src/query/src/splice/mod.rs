@@ -13,21 +13,21 @@
 //! together are the key of the result. Segments never change, so no result is ever stale: new rows
 //! are new segments, and those are new keys.
 //!
-//! A [`materialized`] view is the same, with its slices' states also kept on a [`shelf`] in the store.
+//! A [`materialized`] view is the same, with its slices' states also kept on a [`state_store`] in the store.
 //!
 //! Joins and whatever else a fragment cannot hold run above it, in DataFusion, every time.
 
 mod exec;
-mod footprint;
 mod fragment;
 mod key;
 mod materialized;
 mod program;
+mod read_set;
 mod recipe;
 mod rollup;
 mod seams;
-pub mod shelf;
 mod slice;
+pub mod state_store;
 mod subqueries;
 
 use std::sync::Arc;
@@ -42,9 +42,9 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 pub use exec::Splice;
-pub use footprint::Footprint;
-pub use materialized::Materialized;
-pub use recipe::Recipe;
+pub use materialized::MaterializedView;
+pub use read_set::ReadSet;
+pub use recipe::SerializedFragment;
 pub use rollup::Rollup;
 pub use slice::Slice;
 
@@ -54,7 +54,7 @@ use fragment::Fragment;
 const QUICK_TO_PLAN: usize = 2000;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Options {
+pub struct SpliceOptions {
     /// Whether results are looked up and stored.
     pub use_cache: bool,
     /// Whether the clock is among the plan's literals. What depends on it is not worth storing.
@@ -63,7 +63,7 @@ pub struct Options {
     pub run_subqueries: bool,
 }
 
-impl Options {
+impl SpliceOptions {
     /// For the aggregates of a materialized view.
     const STORED: Self = Self { use_cache: true, reads_clock: false, run_subqueries: false };
 }
@@ -72,22 +72,26 @@ pub struct Spliced {
     pub plan: Arc<dyn ExecutionPlan>,
     /// The subqueries that have been run, and whose results are literals in `plan`.
     pub subqueries: Vec<Arc<dyn ExecutionPlan>>,
-    pub footprint: Footprint,
+    pub read_set: ReadSet,
 }
 
 /// Optimises a query, splices its aggregates and makes it physical.
-pub async fn plan(query: LogicalPlan, state: &SessionState, options: Options) -> Result<Spliced> {
+pub async fn plan(
+    query: LogicalPlan,
+    state: &SessionState,
+    options: SpliceOptions,
+) -> Result<Spliced> {
     let mut planner =
-        Planner { state, options, subqueries: Vec::new(), footprint: Footprint::default() };
+        Planner { state, options, subqueries: Vec::new(), read_set: ReadSet::default() };
     let plan = planner.plan(query).await?;
-    Ok(Spliced { plan, subqueries: planner.subqueries, footprint: planner.footprint })
+    Ok(Spliced { plan, subqueries: planner.subqueries, read_set: planner.read_set })
 }
 
 struct Planner<'a> {
     state: &'a SessionState,
-    options: Options,
+    options: SpliceOptions,
     subqueries: Vec<Arc<dyn ExecutionPlan>>,
-    footprint: Footprint,
+    read_set: ReadSet,
 }
 
 impl Planner<'_> {
@@ -100,19 +104,19 @@ impl Planner<'_> {
         }
         // DataFusion plans without a pause. On another thread, that keeps no cancel waiting.
         let (state, options, runtime) = (self.state.clone(), self.options, Handle::current());
-        let footprint = std::mem::take(&mut self.footprint);
+        let read_set = std::mem::take(&mut self.read_set);
         let apart = move || {
-            let mut planner = Planner { state: &state, options, subqueries: Vec::new(), footprint };
-            (runtime.block_on(planner.optimize(query)), planner.footprint)
+            let mut planner = Planner { state: &state, options, subqueries: Vec::new(), read_set };
+            (runtime.block_on(planner.optimize(query)), planner.read_set)
         };
         let plan;
-        (plan, self.footprint) = spawn_blocking(apart).await?;
+        (plan, self.read_set) = spawn_blocking(apart).await?;
         plan
     }
 
     async fn optimize(&mut self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let optimized = self.state.optimize(&query)?;
-        self.footprint.add(&optimized)?;
+        self.read_set.add(&optimized)?;
         let spliced = optimized.transform_down_with_subqueries(|node| {
             let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
             let Some(fragment) = Fragment::of(aggregate) else { return Ok(Transformed::no(node)) };

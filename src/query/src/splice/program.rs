@@ -16,9 +16,9 @@ use skein_base::error::Result;
 use skein_base::types::{data_type, field};
 use skein_catalog::{ColumnDef, ColumnId, Segment, TableDef};
 use skein_storage::columnar::{
-    Aggregation, Column, Frame, Measure, Rows, Selection, Window, WindowOutput, arrange,
+    Aggregation, Column, Frame, Measure, Positions, Selection, Window, WindowOutput, arrange,
 };
-use skein_storage::scan::{Starts, TimeRange};
+use skein_storage::scan::{KeyGroupStarts, TimeRange};
 
 use super::fragment::{Fragment, Grouping, MIDNIGHT, Operation, Regrouping};
 use super::seams::Pick;
@@ -160,20 +160,24 @@ impl Program {
         let (reader, def) = (&source.reader, &source.table.def);
         let within = |rows| reader.restrict(def, segment, rows, range);
         let mut rows = match cut {
-            Cut::BetweenClusters(time) => {
+            Cut::BetweenKeyGroups(time) => {
                 let starts = reader.starts(def, segment).await?;
-                let picked = pick.rows(&starts, reader.clusters(def, time, segment), range).await?;
+                let picked =
+                    pick.rows(&starts, reader.key_groups(def, time, segment), range).await?;
                 let chunks = within(picked).await?;
                 match pick {
                     Pick::Listed(_) => Selection::all(
-                        reader.excerpt(segment, &self.columns, Rows::concat(&chunks)).await?,
+                        reader.excerpt(segment, &self.columns, Positions::concat(&chunks)).await?,
                     ),
                     _ => self.read_clusters(segment, &starts, chunks).await?,
                 }
             }
             _ => {
                 let frame = reader.frame(segment, &self.columns).await?;
-                Selection { chunks: within(Rows::chunks(0..frame.len).collect()).await?, frame }
+                Selection {
+                    chunks: within(Positions::chunks(0..frame.len).collect()).await?,
+                    frame,
+                }
             }
         };
         rows.frame.columns.push(Column::constant(midnight(def, segment)?));
@@ -191,8 +195,8 @@ impl Program {
     async fn read_clusters(
         &self,
         segment: &Segment,
-        starts: &Starts,
-        chunks: Vec<Rows>,
+        starts: &KeyGroupStarts,
+        chunks: Vec<Positions>,
     ) -> Result<Selection> {
         let source = &self.fragment.source;
         let read = self.columns.iter().filter(|column| !self.unread.contains(&column.id));
@@ -215,7 +219,9 @@ impl Program {
             return Ok(None);
         }
         let (columns, len) = self.aggregation.states(rows).await?;
-        Frame { schema: self.states.clone(), columns, len }.batch(&Rows::Range(0..len)).map(Some)
+        Frame { schema: self.states.clone(), columns, len }
+            .batch(&Positions::Range(0..len))
+            .map(Some)
     }
 }
 
@@ -228,7 +234,7 @@ impl Regroup {
             Operator::Aggregate(aggregation) => aggregation.values(&rows).await?,
             Operator::Window { window, order_by, is_stored_order } => {
                 if !(in_one_piece && *is_stored_order) {
-                    let frame = rows.frame.select(&Rows::concat(&rows.chunks))?;
+                    let frame = rows.frame.select(&Positions::concat(&rows.chunks))?;
                     let columns =
                         |at: &[usize]| at.iter().map(|&at| frame.columns[at].clone()).collect_vec();
                     let order = arrange(
@@ -237,7 +243,7 @@ impl Regroup {
                         &columns(order_by),
                         None,
                     )?;
-                    rows = Selection { frame, chunks: vec![Rows::List(order)] };
+                    rows = Selection { frame, chunks: vec![Positions::List(order)] };
                 }
                 window.evaluate(&rows)?
             }

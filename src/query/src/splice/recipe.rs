@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, Segment};
 use skein_storage::columnar::WindowOutput;
-use skein_storage::scan::{Filter, SegmentTable};
+use skein_storage::scan::{ScanFilter, SegmentTable};
 
-use super::Options;
+use super::SpliceOptions;
 use super::exec::Splice;
 use super::fragment::{Fragment, Grouping, Operation, Regrouping, Steps};
 use super::program::Program;
@@ -22,19 +22,19 @@ use super::slice::{Cut, Slice};
 
 /// What is done with the rows that pass the filter, with expressions in the form `E`.
 #[derive(Serialize, Deserialize)]
-pub struct Recipe<E> {
+pub struct SerializedFragment<E> {
     cut: Cut,
     steps: Steps<E>,
     #[serde(with = "skein_base::types::portable_fields")]
     output: Vec<FieldRef>,
-    options: Options,
+    options: SpliceOptions,
 }
 
 type Convert<'a, E, F> = &'a dyn Fn(&E) -> Result<F>;
 
 impl Splice {
     /// Its table, its filter and the segments that the filter leaves.
-    pub fn input(&self) -> (&SegmentTable, &Filter, &[Arc<Segment>]) {
+    pub fn input(&self) -> (&SegmentTable, &ScanFilter, &[Arc<Segment>]) {
         let Fragment { source, filter, segments, .. } = &self.program.fragment;
         (source, filter, segments)
     }
@@ -45,22 +45,22 @@ impl Splice {
 
     /// Whether its states are on the store, and need only be read.
     pub fn is_shelved(&self) -> bool {
-        self.shelf.is_some()
+        self.state_store.is_some()
     }
 
-    pub fn recipe<E>(&self, pack: Convert<Expr, E>) -> Result<Recipe<E>> {
+    pub fn recipe<E>(&self, pack: Convert<Expr, E>) -> Result<SerializedFragment<E>> {
         let Program { fragment, output, .. } = &*self.program;
         let (cut, steps) = (fragment.cut.clone(), fragment.steps.convert(pack)?);
-        Ok(Recipe { cut, steps, output: output.to_vec(), options: self.options })
+        Ok(SerializedFragment { cut, steps, output: output.to_vec(), options: self.options })
     }
 }
 
-impl<E> Recipe<E> {
+impl<E> SerializedFragment<E> {
     /// The splice of just these `slices`.
     pub fn splice(
         &self,
         source: SegmentTable,
-        filter: Filter,
+        filter: ScanFilter,
         slices: Vec<Slice>,
         unpack: Convert<E, Expr>,
     ) -> Result<Splice> {

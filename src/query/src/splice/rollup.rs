@@ -1,7 +1,7 @@
 //! One aggregate of a materialized view, as a table whose rows are merged from stored states.
 //!
 //! The optimiser cannot see into it, so whatever a query selects or filters, the fragment is the
-//! one whose states are on the shelf. A condition on its keys still prunes segments, and is applied
+//! one whose states are on the state_store. A condition on its keys still prunes segments, and is applied
 //! to the states before they are merged.
 
 use std::fmt;
@@ -31,20 +31,20 @@ use object_store::path::Path;
 use skein_base::admission::cores;
 use skein_base::error::Result;
 use skein_catalog::Segment;
-use skein_storage::scan::{Filter, TimeRange, pushed_down};
+use skein_storage::scan::{ScanFilter, TimeRange, pushed_down};
 
 use super::fragment::{Fragment, MIDNIGHT};
 use super::program::Program;
-use super::shelf::Shelf;
 use super::slice::Grain;
-use super::{Options, exec};
+use super::state_store::StateStore;
+use super::{SpliceOptions, exec};
 
 pub struct Rollup {
     aggregate: Aggregate,
     /// The aggregate's fields, each named by its position.
     schema: SchemaRef,
     program: Arc<Program>,
-    shelf: Arc<Shelf>,
+    state_store: Arc<StateStore>,
 }
 
 impl Rollup {
@@ -56,8 +56,8 @@ impl Rollup {
         let fields = fields.map(|(at, field)| field.as_ref().clone().with_name(format!("#{at}")));
         let schema = Arc::new(Schema::new(fields.collect_vec()));
         let program = Arc::new(Program::new(fragment, schema.fields(), &ExecutionProps::new())?);
-        let shelf = Arc::new(Shelf::new(definition, &program));
-        Ok(Some(Arc::new(Self { aggregate: aggregate.clone(), schema, program, shelf })))
+        let state_store = Arc::new(StateStore::new(definition, &program));
+        Ok(Some(Arc::new(Self { aggregate: aggregate.clone(), schema, program, state_store })))
     }
 
     /// What stands in a plan in place of the aggregate.
@@ -71,19 +71,19 @@ impl Rollup {
 
     /// The files that make it whole.
     pub fn files(&self) -> impl Iterator<Item = Path> {
-        self.program.fragment.segments.iter().map(|segment| self.shelf.path(segment))
+        self.program.fragment.segments.iter().map(|segment| self.state_store.path(segment))
     }
 
     /// Computes and stores the states of the segments that are `wanted`, given with their file.
     pub async fn store(&self, wanted: impl Fn(&Segment, &Path) -> bool) -> Result<()> {
         let mut slices = self.program.fragment.slices(Grain::Whole).await?;
-        slices.retain(|slice| wanted(slice.segment(), &self.shelf.path(slice.segment())));
+        slices.retain(|slice| wanted(slice.segment(), &self.state_store.path(slice.segment())));
         let cores_each = (cores() / slices.len().max(1)).max(1);
         let spawn = |slice| {
-            let (program, shelf) = (self.program.clone(), self.shelf.clone());
+            let (program, state_store) = (self.program.clone(), self.state_store.clone());
             let task = SpawnedTask::spawn(async move {
                 let states = program.run(&slice, cores_each).await?;
-                shelf.put(slice.segment(), &program.states, &states).await
+                state_store.put(slice.segment(), &program.states, &states).await
             });
             async { task.await? }
         };
@@ -108,7 +108,7 @@ impl Rollup {
         // It turns a comparison of days into one of times, which bounds can decide.
         let simplifier =
             ExprSimplifier::new(SimplifyContext::builder().with_schema(schema).build());
-        let filter = Filter::new(def, [simplifier.simplify(over_rows)?]);
+        let filter = ScanFilter::new(def, [simplifier.simplify(over_rows)?]);
         fragment.segments.retain(|segment| filter.may_pass(segment, def));
         Ok(Arc::new(Program::new(fragment, self.schema.fields(), &ExecutionProps::new())?))
     }
@@ -154,7 +154,8 @@ impl TableProvider for Rollup {
             Some(condition) => self.pruned(condition)?,
             None => self.program.clone(),
         };
-        let mut states = exec::states(&program, Options::STORED, Some(self.shelf.clone()));
+        let mut states =
+            exec::states(&program, SpliceOptions::STORED, Some(self.state_store.clone()));
         if let Some(condition) = condition {
             let test = state.create_physical_expr(condition, &states.schema().try_into()?)?;
             states = Arc::new(FilterExec::try_new(test, states)?);

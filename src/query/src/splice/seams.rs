@@ -16,11 +16,11 @@ use hashbrown::HashMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use skein_base::admission::cores;
-use skein_base::cache::{Key, Kind};
+use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, LiveRowsId, Segment};
-use skein_storage::columnar::Rows;
-use skein_storage::scan::{Clusters, SegmentTable, Starts, TimeRange};
+use skein_storage::columnar::Positions;
+use skein_storage::scan::{KeyGroupStarts, KeyGroups, SegmentTable, TimeRange};
 
 /// A segment is small if the largest in range has over so many times its rows.
 const SMALL_SEGMENT: u64 = 16;
@@ -49,11 +49,11 @@ impl Pick {
     /// if the choice turns on their times.
     pub(super) async fn rows(
         &self,
-        starts: &Starts,
-        clusters: impl Future<Output = Result<Arc<Clusters>>>,
+        starts: &KeyGroupStarts,
+        clusters: impl Future<Output = Result<Arc<KeyGroups>>>,
         range: TimeRange,
-    ) -> Result<Vec<Rows>> {
-        let count = starts.clusters();
+    ) -> Result<Vec<Positions>> {
+        let count = starts.groups();
         let every = |picked| MutableBuffer::collect_bool(count, |_| picked);
         let (picked, exceptions, picks_them): (_, &[u32], _) = match self {
             Self::All => (every(true), &[], true),
@@ -77,8 +77,8 @@ impl Pick {
         let mut picked = BooleanBufferBuilder::new_from_buffer(picked, count);
         exceptions.iter().for_each(|&cluster| picked.set_bit(cluster as usize, picks_them));
         let picked = picked.finish();
-        Ok(Rows::coalesce(
-            picked.set_slices().flat_map(|(first, end)| Rows::chunks(starts.rows(first..end))),
+        Ok(Positions::coalesce(
+            picked.set_slices().flat_map(|(first, end)| Positions::chunks(starts.rows(first..end))),
         ))
     }
 
@@ -130,7 +130,7 @@ impl Seams {
         let index = |segment: Arc<Segment>| {
             let (source, time) = (source.clone(), time.clone());
             let task = SpawnedTask::spawn(async move {
-                source.reader.clusters(&source.table.def, &time, &segment).await
+                source.reader.key_groups(&source.table.def, &time, &segment).await
             });
             async { task.await? }
         };
@@ -161,7 +161,7 @@ impl Seams {
     /// `known` has, for some segments, what they share with each other. The rest are compared with all.
     fn between(
         segments: &[Arc<Segment>],
-        indexes: &[Arc<Clusters>],
+        indexes: &[Arc<KeyGroups>],
         known: &[Option<Listed>],
     ) -> Self {
         // For each fingerprint that may repeat: the first segment that has it, and how often it comes.
@@ -203,7 +203,7 @@ impl Seams {
 
 /// Each segment and cluster, in order, whose fingerprint may come more than once. Two bits per slot
 /// rule out most of the others at a fraction of a hash table's cost.
-fn maybe_repeated(indexes: &[Arc<Clusters>], known: &[Option<Listed>]) -> Vec<(usize, u32)> {
+fn maybe_repeated(indexes: &[Arc<KeyGroups>], known: &[Option<Listed>]) -> Vec<(usize, u32)> {
     let new = || known.iter().positions(Option::is_none).map(|at| (at, &indexes[at].fingerprints));
     // Sized for the new clusters, the slots fit the processor's cache. The floor keeps down the
     // known clusters that match one by chance.
@@ -251,9 +251,9 @@ impl SeamsKey {
     }
 }
 
-impl Key for SeamsKey {
+impl CacheKey for SeamsKey {
     type Value = Seams;
-    const KIND: Kind = Kind::Index;
+    const KIND: CacheKind = CacheKind::Index;
 
     fn bytes(&self, seams: &Seams) -> usize {
         // Each shared cluster is listed twice: for its segment and for its seam.

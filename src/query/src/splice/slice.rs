@@ -35,7 +35,7 @@ pub(super) enum Cut {
     Anywhere,
     BetweenDays,
     /// Holds the table's time column.
-    BetweenClusters(ColumnDef),
+    BetweenKeyGroups(ColumnDef),
 }
 
 /// How a segment that an end of the range falls in is cut.
@@ -107,7 +107,7 @@ impl Fragment {
                     });
                 }
             }
-            Cut::BetweenClusters(time) => {
+            Cut::BetweenKeyGroups(time) => {
                 let seams = Seams::of(&self.source, time, &self.segments).await?;
                 let newest = self.segments.iter().map(|segment| extent(segment).end).max();
                 for (segment, shared) in self.segments.iter().zip(&seams.shared) {

@@ -7,10 +7,10 @@ use bytesize::ByteSize;
 use skein_base::Resources;
 use skein_base::error::{Result, error};
 use skein_base::memory::{Budget, parse_size};
-use skein_engine::session::{Config, Engine};
-use skein_files::Access;
+use skein_engine::session::{Engine, EngineConfig};
+use skein_files::FileAccess;
 use skein_storage::Location;
-use skein_storage::scan::{DiskCache, Reader};
+use skein_storage::scan::{DiskCache, SegmentReader};
 
 #[derive(clap::Args)]
 pub(super) struct StoreArgs {
@@ -32,12 +32,16 @@ pub(super) struct StoreArgs {
 impl StoreArgs {
     /// For a command that acts with its caller's own access to files.
     pub(super) async fn open(&self, memory: Arc<Budget>) -> Result<Arc<Engine>> {
-        self.open_with(Config { files: Access::Anywhere, ..Config::default() }, memory.into()).await
+        self.open_with(
+            EngineConfig { files: FileAccess::Anywhere, ..EngineConfig::default() },
+            memory.into(),
+        )
+        .await
     }
 
     pub(super) async fn open_with(
         &self,
-        config: Config,
+        config: EngineConfig,
         resources: Resources,
     ) -> Result<Arc<Engine>> {
         Engine::open(self.reader(resources).await?, config)
@@ -45,8 +49,8 @@ impl StoreArgs {
             .map_err(|error| error.at(&self.data))
     }
 
-    pub(super) async fn reader(&self, resources: Resources) -> Result<Arc<Reader>> {
-        Ok(Reader::new(self.data.open()?, self.disk_cache().await?, resources))
+    pub(super) async fn reader(&self, resources: Resources) -> Result<Arc<SegmentReader>> {
+        Ok(SegmentReader::new(self.data.open()?, self.disk_cache().await?, resources))
     }
 
     async fn disk_cache(&self) -> Result<Option<DiskCache>> {

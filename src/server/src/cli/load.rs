@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use skein_base::error::Result;
 use skein_base::memory::Budget;
 use skein_catalog::Name;
-use skein_engine::load::{self, Event, Follower, Options};
+use skein_engine::load::{self, Event, Follower, LoadOptions};
 use skein_engine::session::Engine;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -42,7 +42,7 @@ pub(super) struct Args {
     settle: Duration,
 
     #[command(flatten)]
-    options: Options,
+    options: LoadOptions,
 }
 
 pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {

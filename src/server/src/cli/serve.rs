@@ -10,8 +10,8 @@ use skein_base::Resources;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, error};
 use skein_base::memory::Budget;
-use skein_engine::session::{Config, Engine};
-use skein_files::Access;
+use skein_engine::session::{Engine, EngineConfig};
+use skein_files::FileAccess;
 use skein_query::cluster::{self, Cluster, TlsFiles};
 
 use super::StoreArgs;
@@ -87,10 +87,11 @@ pub(super) struct Workers {
 
 impl Args {
     /// Starts the log, and says how an engine is to be set up.
-    pub(super) fn prepare(&self, memory: Arc<Budget>) -> Result<(Config, Resources)> {
+    pub(super) fn prepare(&self, memory: Arc<Budget>) -> Result<(EngineConfig, Resources)> {
         self.daemon.start_log()?;
-        let files = Access::within(&self.allow_path).map_err(|error| error.at("--allow-path"))?;
-        let config = Config { time_zone: self.time_zone, files, cluster: None };
+        let files =
+            FileAccess::within(&self.allow_path).map_err(|error| error.at("--allow-path"))?;
+        let config = EngineConfig { time_zone: self.time_zone, files, cluster: None };
         Ok((config, self.daemon.resources(memory)?))
     }
 }
@@ -131,17 +132,18 @@ pub(super) async fn run(
 pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
     let stop = Box::pin(daemon::stop_signal()?);
     let files = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
-    let config = listener::Config {
+    let config = listener::ListenerConfig {
         address: resolve(&args.listen).await?,
         max_connections: args.max_connections.into(),
         logins: Arc::new(Logins::new(engine.clone(), password()?.as_deref())),
         tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?,
         slow_query_time: args.slow_query_time,
-        tally: Arc::default(),
+        counters: Arc::default(),
     };
     let mut http = None;
     if let Some(address) = &args.http_listen {
-        let config = listener::Config { address: resolve(address).await?, ..config.clone() };
+        let config =
+            listener::ListenerConfig { address: resolve(address).await?, ..config.clone() };
         http = Some(http::Server::start(engine.clone(), config).await?);
     }
     let wire = wire::Server::start(engine.clone(), config).await?;

@@ -27,12 +27,12 @@ use tokio::runtime::Handle;
 
 pub(crate) use server::Server;
 
-use crate::listener::Config;
+use crate::listener::ListenerConfig;
 
 #[derive(Clone)]
 struct Shared {
     engine: Arc<Engine>,
-    config: Arc<Config>,
+    config: Arc<ListenerConfig>,
     queries: Handle,
 }
 

@@ -7,12 +7,12 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use skein_base::cache::Usage;
+use skein_base::cache::CacheUsage;
 use skein_base::error::Result;
 
 use super::request::Call;
 use super::{ErrorResponse, Shared, failure};
-use crate::listener::Tally;
+use crate::listener::Counters;
 
 /// Whether a statement could begin. It takes no login, and so tells nothing more.
 pub(super) async fn health(State(shared): State<Shared>) -> Response {
@@ -30,8 +30,8 @@ pub(super) async fn metrics(
     _: Call,
 ) -> Result<Response, ErrorResponse> {
     let (engine, mut page) = (&shared.engine, Page::default());
-    let tally = shared.config.tally.lock().clone();
-    page.add_tally(&tally);
+    let counters = shared.config.counters.lock().clone();
+    page.add_counters(&counters);
     page.gauge("connections", "Clients on the wire", engine.activity().backends().len());
 
     let admission = engine.resources().admission.as_ref();
@@ -65,22 +65,22 @@ pub(super) async fn metrics(
 struct Page(String);
 
 impl Page {
-    fn add_tally(&mut self, tally: &Tally) {
+    fn add_counters(&mut self, counters: &Counters) {
         self.family("statement_seconds", "histogram", "How long statements took, rows sent");
-        let buckets = Tally::SECONDS.iter().map(f64::to_string).zip(tally.within);
-        let buckets = buckets.chain([("+Inf".into(), tally.statements)]);
+        let buckets = Counters::SECONDS.iter().map(f64::to_string).zip(counters.within);
+        let buckets = buckets.chain([("+Inf".into(), counters.statements)]);
         self.labelled("statement_seconds_bucket", "le", buckets);
-        self.sample("statement_seconds_sum", tally.time.as_secs_f64());
-        self.sample("statement_seconds_count", tally.statements);
+        self.sample("statement_seconds_sum", counters.time.as_secs_f64());
+        self.sample("statement_seconds_count", counters.statements);
 
         self.family("errors_total", "counter", "Errors that clients on the wire were sent");
-        self.labelled("errors_total", "sqlstate", &tally.errors);
+        self.labelled("errors_total", "sqlstate", &counters.errors);
         self.family("http_requests_total", "counter", "HTTP requests that were answered");
-        self.labelled("http_requests_total", "status", &tally.http_requests);
+        self.labelled("http_requests_total", "status", &counters.http_requests);
     }
 
-    fn add_cache(&mut self, kinds: &[Usage]) {
-        let mut add = |name, kind, help, value: fn(&Usage) -> u64| {
+    fn add_cache(&mut self, kinds: &[CacheUsage]) {
+        let mut add = |name, kind, help, value: fn(&CacheUsage) -> u64| {
             self.family(name, kind, help);
             self.labelled(name, "kind", kinds.iter().map(|usage| (usage.kind, value(usage))));
         };

@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail, error};
-use skein_engine::series::{Counter, Expression, Parser, Query, instant};
-use skein_functions::series::filter::{Filter, Selection};
+use skein_engine::series::{Counter, Expression, MetricQuery, Parser, instant};
+use skein_functions::series::filter::{TagFilter, TagSelection};
 use skein_functions::series::time::Range;
 
 use super::ErrorResponse;
@@ -139,7 +139,7 @@ struct Subquery {
     rate_options: Option<RateOptions>,
     explicit_tags: Option<bool>,
     tags: Option<BTreeMap<String, String>>,
-    filters: Option<Vec<TagFilter>>,
+    filters: Option<Vec<FilterJson>>,
 }
 
 #[derive(Deserialize)]
@@ -153,7 +153,7 @@ struct RateOptions {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct TagFilter {
+struct FilterJson {
     r#type: String,
     tagk: String,
     filter: String,
@@ -161,15 +161,15 @@ struct TagFilter {
 }
 
 impl Subquery {
-    fn query(self, range: Range, zone: Zone) -> Result<Query> {
-        let tags = self.tags.iter().flatten().map(|(key, text)| Filter::parse(key, text, true));
+    fn query(self, range: Range, zone: Zone) -> Result<MetricQuery> {
+        let tags = self.tags.iter().flatten().map(|(key, text)| TagFilter::parse(key, text, true));
         let filters = self.filters.iter().flatten();
-        let filters =
-            filters.map(|f| Filter::new(&f.tagk, &f.r#type, &f.filter, f.group_by == Some(true)));
-        let selection = Selection::new(tags.chain(filters), self.explicit_tags == Some(true))?;
+        let filters = filters
+            .map(|f| TagFilter::new(&f.tagk, &f.r#type, &f.filter, f.group_by == Some(true)));
+        let selection = TagSelection::new(tags.chain(filters), self.explicit_tags == Some(true))?;
         let downsample = self.downsample.as_deref().filter(|text| !text.is_empty());
         let counter = self.rate_options.filter(|options| options.counter == Some(true));
-        Ok(Query {
+        Ok(MetricQuery {
             metric: self.metric,
             selection,
             range,

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
-use skein_engine::series::{Expression, Query, Series};
+use skein_engine::series::{Expression, MetricQuery, Series};
 use skein_functions::series::Tags;
 
 #[derive(Clone, Copy)]
@@ -44,7 +44,8 @@ pub(super) fn respond(
     let mut entries = Vec::new();
     for (index, (asked, all)) in asked.iter_mut().zip(found).enumerate() {
         asked.echo.insert("index".into(), index.into());
-        let (asked, null_is_nan) = (&*asked, expressions[index].has_query(Query::fills_with_nan));
+        let (asked, null_is_nan) =
+            (&*asked, expressions[index].has_query(MetricQuery::fills_with_nan));
         entries.extend(all.iter().map(|series| Entry {
             metric: &series.metric,
             tags: &series.tags,

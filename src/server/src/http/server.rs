@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Shared, routes};
-use crate::listener::{Config, Network};
+use crate::listener::{ListenerConfig, Network};
 
 /// How long a client may take over its TLS handshake, and over starting each request.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -42,7 +42,7 @@ struct Listener {
 
 impl Server {
     /// Listens on threads of its own. The caller's runtime runs the tasks of queries.
-    pub(crate) async fn start(engine: Arc<Engine>, config: Config) -> Result<Self> {
+    pub(crate) async fn start(engine: Arc<Engine>, config: ListenerConfig) -> Result<Self> {
         config.logins.check_address(config.address)?;
         let (network, socket) = Network::listen("skein-http", &config, engine.memory()).await?;
         let places = Arc::new(Semaphore::new(config.max_connections));

@@ -30,7 +30,7 @@ pub(super) async fn take(State(shared): State<Shared>, request: Request, next: N
     let response = answered.unwrap_or_else(|| ErrorResponse(unexpected()).into_response());
 
     let (took, status) = (began.elapsed(), response.status().as_u16());
-    *shared.config.tally.lock().http_requests.entry(status).or_default() += 1;
+    *shared.config.counters.lock().http_requests.entry(status).or_default() += 1;
     if took >= shared.config.slow_query_time {
         // The rest of a URL can hold a password.
         let target = uri.path_and_query().map_or("", |target| target.as_str());

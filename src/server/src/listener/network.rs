@@ -7,7 +7,7 @@ use skein_base::memory::Budget;
 use tokio::net::TcpListener;
 use tokio::runtime::{Handle, Runtime};
 
-use super::Config;
+use super::ListenerConfig;
 
 pub(crate) struct Network {
     pub(crate) address: SocketAddr,
@@ -19,7 +19,7 @@ pub(crate) struct Network {
 impl Network {
     pub(crate) async fn listen(
         name: &str,
-        &Config { address, max_connections, .. }: &Config,
+        &ListenerConfig { address, max_connections, .. }: &ListenerConfig,
         memory: &Budget,
     ) -> Result<(Self, TcpListener)> {
         let cannot_listen = |cause| Error::from(cause).at(format!("cannot listen on {address}"));

@@ -22,7 +22,7 @@ use super::output::Bare;
 use super::prepared::Statements;
 use super::request::{Formats, Request};
 use super::rows::Rows;
-use crate::listener::{Config, unexpected};
+use crate::listener::{ListenerConfig, unexpected};
 
 pub(super) struct Connection {
     pub(super) link: Link,
@@ -38,7 +38,7 @@ pub(super) struct Connection {
     is_idle: bool,
     /// When the statement that is running began.
     began: Option<Instant>,
-    config: Arc<Config>,
+    config: Arc<ListenerConfig>,
     /// Its place among the connections that the server allows.
     _place: OwnedSemaphorePermit,
 }
@@ -57,7 +57,7 @@ impl Connection {
         link: Link,
         session: Session,
         backend: Registration,
-        config: Arc<Config>,
+        config: Arc<ListenerConfig>,
         place: OwnedSemaphorePermit,
     ) -> Self {
         let (statements, portals) = Default::default();
@@ -187,9 +187,9 @@ impl Connection {
     /// Counts the statement that has ended, and logs it if it was slow. Neither its parameters nor
     /// its error's text are logged, since either may hold a secret.
     fn record(&mut self, error: Option<&Error>) {
-        error.inspect(|error| self.config.tally.lock().add_error(error.state));
+        error.inspect(|error| self.config.counters.lock().add_error(error.state));
         let Some(took) = self.began.take().map(|began| began.elapsed()) else { return };
-        self.config.tally.lock().add_statement(took);
+        self.config.counters.lock().add_statement(took);
         if took >= self.config.slow_query_time {
             tracing::info!(
                 milliseconds = took.as_millis() as u64,

@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 use super::connection::Connection;
 use super::link::{self, Link};
 use super::startup::{Encryption, Greeting, Handshake};
-use crate::listener::{Config, Network, Tls};
+use crate::listener::{ListenerConfig, Network, Tls};
 
 const LOGIN_TIME: Duration = Duration::from_secs(60);
 
@@ -37,7 +37,7 @@ pub(crate) struct Server {
 
 struct Shared {
     engine: Arc<Engine>,
-    config: Arc<Config>,
+    config: Arc<ListenerConfig>,
     tls: Option<Encryption>,
     places: Arc<Semaphore>,
     long_message_bytes: Arc<Semaphore>,
@@ -48,7 +48,7 @@ struct Shared {
 
 impl Server {
     /// Listens on threads of its own. The caller's runtime runs the tasks of queries.
-    pub(crate) async fn start(engine: Arc<Engine>, config: Config) -> Result<Self> {
+    pub(crate) async fn start(engine: Arc<Engine>, config: ListenerConfig) -> Result<Self> {
         config.logins.check_address(config.address)?;
         let (network, listener) = Network::listen("skein-wire", &config, engine.memory()).await?;
         let encryption =

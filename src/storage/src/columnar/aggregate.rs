@@ -21,7 +21,7 @@ use super::column::{Column, compact};
 use super::expression::{Bound, Predicate};
 use super::frame::Selection;
 use super::groups::Groups;
-use super::rows::Rows;
+use super::positions::Positions;
 
 #[derive(Debug)]
 pub struct Aggregation {
@@ -175,7 +175,7 @@ impl Tally {
     }
 
     /// `groups` is as [`Groups::assign`] gives it.
-    fn add(&mut self, rows: &Rows, groups: Option<&[u32]>, total_groups: usize) -> Result<()> {
+    fn add(&mut self, rows: &Positions, groups: Option<&[u32]>, total_groups: usize) -> Result<()> {
         let mask = self.mask(rows)?;
         match &mut self.total {
             Total::Count(counts) => {
@@ -194,7 +194,7 @@ impl Tally {
             }
             Total::Other(accumulator, inputs) => {
                 let group = |at: usize| groups.map_or(0, |groups| groups[at] as usize);
-                let (rows, groups): (Rows, Vec<usize>) = match &mask {
+                let (rows, groups): (Positions, Vec<usize>) = match &mask {
                     Some(mask) => (rows.filter(mask), mask.set_indices().map(group).collect()),
                     None => (rows.clone(), (0..rows.len()).map(group).collect()),
                 };
@@ -209,7 +209,7 @@ impl Tally {
     }
 
     /// Which rows count, unless all do. A condition sees only the rows that passed those before it.
-    fn mask(&self, rows: &Rows) -> Result<Option<BooleanBuffer>> {
+    fn mask(&self, rows: &Positions) -> Result<Option<BooleanBuffer>> {
         let Some((first, others)) = self.conditions.split_first() else { return Ok(None) };
         let mut mask = first.mask(rows)?;
         for condition in others {

@@ -10,7 +10,7 @@ use skein_base::error::Result;
 use super::column::{Codes, Column};
 use super::expression::Bound;
 use super::groups::Groups;
-use super::rows::Rows;
+use super::positions::Positions;
 
 /// The positions of `len` rows in stored order: upwards, NULLs last, and ties as they came. With
 /// neither clusters nor an order, that is by `time`.
@@ -43,7 +43,7 @@ fn ranks(column: &Column, len: usize) -> Result<Vec<u32>> {
     };
     let ranks = rank(&values, Some(SortOptions { descending: false, nulls_first: false }))?;
     Ok(match &column.codes {
-        Some(codes) => codes.map(&Rows::Range(0..len), |code| ranks[code as usize]),
+        Some(codes) => codes.map(&Positions::Range(0..len), |code| ranks[code as usize]),
         None => ranks,
     })
 }
@@ -52,7 +52,7 @@ fn ranks(column: &Column, len: usize) -> Result<Vec<u32>> {
 fn cluster_ranks(cluster_by: &[Column], time: Option<&Column>, len: usize) -> Result<Vec<u32>> {
     let keys: Vec<Bound> = cluster_by.iter().cloned().map(Bound::Column).collect();
     let mut groups = Groups::new(&keys, len)?;
-    let Some(clusters) = groups.assign(&Rows::Range(0..len))? else { return Ok(Vec::new()) };
+    let Some(clusters) = groups.assign(&Positions::Range(0..len))? else { return Ok(Vec::new()) };
     let Some(time) = time else { return Ok(clusters) };
 
     let mut earliest = vec![u32::MAX; groups.len()];

@@ -11,7 +11,7 @@ use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use skein_base::error::Result;
 
-use super::rows::Rows;
+use super::positions::Positions;
 
 /// Row `i` holds `values[codes[i]]`, or `values[i]` if there are no codes. Where there are codes,
 /// the values are distinct and NULL is one of them like any other, so equal codes mean equal values.
@@ -42,7 +42,7 @@ impl Codes {
     }
 
     /// `f` of each row's code.
-    pub(super) fn map<U: Clone>(&self, rows: &Rows, f: impl Fn(u32) -> U) -> Vec<U> {
+    pub(super) fn map<U: Clone>(&self, rows: &Positions, f: impl Fn(u32) -> U) -> Vec<U> {
         match self {
             Self::Same => vec![f(0); rows.len()],
             Self::U8(codes) => rows.map(codes, |code| f(code.into())),
@@ -51,7 +51,7 @@ impl Codes {
         }
     }
 
-    fn select(&self, rows: &Rows) -> Self {
+    fn select(&self, rows: &Positions) -> Self {
         match self {
             Self::Same => Self::Same,
             Self::U8(codes) => Self::U8(rows.map(codes, |code| code).into()),
@@ -105,7 +105,7 @@ impl Column {
         let mut encoder = Encoder::new(array.data_type())?;
         let mut codes = Vec::with_capacity(array.len());
         let plain = Self::plain(array.clone());
-        for rows in Rows::chunks(0..array.len()) {
+        for rows in Positions::chunks(0..array.len()) {
             codes.extend(encoder.encode(&plain.take(&rows)?)?);
             if encoder.len() > (array.len() / 4).max(256) {
                 return Ok(plain);
@@ -126,7 +126,7 @@ impl Column {
     }
 
     /// One column of the given rows of several.
-    pub fn concat(parts: &[(&Self, &Rows)], data_type: &DataType) -> Result<Self> {
+    pub fn concat(parts: &[(&Self, &Positions)], data_type: &DataType) -> Result<Self> {
         if !keeps_its_values(data_type) {
             let arrays = parts.iter().map(|(column, rows)| column.take(rows));
             let arrays = arrays.collect::<Result<Vec<_>>>()?;
@@ -155,17 +155,19 @@ impl Column {
     }
 
     /// The rows' values as an ordinary array.
-    pub fn take(&self, rows: &Rows) -> Result<ArrayRef> {
+    pub fn take(&self, rows: &Positions) -> Result<ArrayRef> {
         let positions = match (&self.codes, rows) {
-            (None, Rows::Range(range)) => return Ok(self.values.slice(range.start, range.len())),
-            (None, Rows::List(rows)) => rows.clone(),
+            (None, Positions::Range(range)) => {
+                return Ok(self.values.slice(range.start, range.len()));
+            }
+            (None, Positions::List(rows)) => rows.clone(),
             (Some(codes), _) => codes.map(rows, |code| code),
         };
         Ok(take(&self.values, &UInt32Array::from(positions), None)?)
     }
 
     /// The rows as a column that keeps these values.
-    pub fn select(&self, rows: &Rows) -> Result<Self> {
+    pub fn select(&self, rows: &Positions) -> Result<Self> {
         Ok(match &self.codes {
             Some(codes) => Self { values: self.values.clone(), codes: Some(codes.select(rows)) },
             None => Self::plain(self.take(rows)?),
@@ -177,7 +179,7 @@ impl Column {
         let Some(codes) = &self.codes else {
             return Ok(Self::plain(take(&self.values, rows, None)?));
         };
-        let codes = codes.map(&Rows::List(rows.values().to_vec()), |code| code);
+        let codes = codes.map(&Positions::List(rows.values().to_vec()), |code| code);
         Self::with_nulls(
             self.values.clone(),
             &UInt32Array::new(codes.into(), rows.nulls().cloned()),

@@ -13,7 +13,7 @@ use skein_base::error::Result;
 
 use super::column::{Codes, Column};
 use super::frame::Frame;
-use super::rows::{Rows, pack};
+use super::positions::{Positions, pack};
 
 /// The expression must not be volatile.
 pub(super) enum Bound {
@@ -55,7 +55,7 @@ impl Bound {
             return None;
         }
         let values = inputs.iter().map(|input| match input.codes {
-            Some(Codes::Same) => input.take(&Rows::Range(0..distinct)).ok(),
+            Some(Codes::Same) => input.take(&Positions::Range(0..distinct)).ok(),
             _ => Some(input.values.clone()),
         });
         let results = formula.evaluate(values.collect::<Option<_>>()?, distinct).ok()?;
@@ -71,11 +71,11 @@ impl Bound {
         }
     }
 
-    pub(super) fn evaluate(&self, rows: &Rows) -> Result<ArrayRef> {
+    pub(super) fn evaluate(&self, rows: &Positions) -> Result<ArrayRef> {
         match self {
             Self::Column(column) => column.take(rows),
             Self::PerCode { codes, results } => {
-                Column::plain(results.clone()).take(&Rows::List(codes.map(rows, |code| code)))
+                Column::plain(results.clone()).take(&Positions::List(codes.map(rows, |code| code)))
             }
             Self::PerRow { formula, inputs } => {
                 let inputs = inputs.iter().map(|input| input.take(rows));
@@ -85,7 +85,7 @@ impl Bound {
     }
 
     /// The results as a column, which is still coded if it was a coded column.
-    pub(super) fn select(&self, rows: &Rows) -> Result<Column> {
+    pub(super) fn select(&self, rows: &Positions) -> Result<Column> {
         match self {
             Self::Column(column) => column.select(rows),
             _ => self.evaluate(rows).map(Column::plain),
@@ -161,7 +161,7 @@ impl Predicate {
         matches!(self.0, Test::Always(true))
     }
 
-    pub(super) fn mask(&self, rows: &Rows) -> Result<BooleanBuffer> {
+    pub(super) fn mask(&self, rows: &Positions) -> Result<BooleanBuffer> {
         Ok(match &self.0 {
             Test::Always(true) => BooleanBuffer::new_set(rows.len()),
             Test::Always(false) => BooleanBuffer::new_unset(rows.len()),
@@ -176,7 +176,7 @@ impl Predicate {
         })
     }
 
-    pub fn retain(&self, rows: &mut Rows) -> Result<()> {
+    pub fn retain(&self, rows: &mut Positions) -> Result<()> {
         if !self.is_always_true() {
             *rows = rows.filter(&self.mask(rows)?);
         }

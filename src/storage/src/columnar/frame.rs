@@ -8,7 +8,7 @@ use tokio::task::coop::consume_budget;
 
 use super::column::{Column, compact};
 use super::expression::Predicate;
-use super::rows::Rows;
+use super::positions::Positions;
 
 /// What a record batch is to arrays, for columns.
 #[derive(Clone, Debug)]
@@ -20,14 +20,14 @@ pub struct Frame {
 
 impl Frame {
     /// The rows as a batch that shares no dictionary with this frame.
-    pub fn batch(&self, rows: &Rows) -> Result<RecordBatch> {
+    pub fn batch(&self, rows: &Positions) -> Result<RecordBatch> {
         let arrays = self.columns.iter().map(|column| column.take(rows).map(compact));
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         let arrays = arrays.collect::<Result<_>>()?;
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
     }
 
-    pub fn select(&self, rows: &Rows) -> Result<Self> {
+    pub fn select(&self, rows: &Positions) -> Result<Self> {
         let columns =
             self.columns.iter().map(|column| column.select(rows)).collect::<Result<_>>()?;
         Ok(Self { schema: self.schema.clone(), columns, len: rows.len() })
@@ -37,27 +37,28 @@ impl Frame {
 /// Some rows of a frame, in order and in chunks. Filtering copies no column.
 pub struct Selection {
     pub frame: Frame,
-    pub chunks: Vec<Rows>,
+    pub chunks: Vec<Positions>,
 }
 
 impl Selection {
     pub fn all(frame: Frame) -> Self {
-        Self { chunks: Rows::chunks(0..frame.len).collect(), frame }
+        Self { chunks: Positions::chunks(0..frame.len).collect(), frame }
     }
 
     /// One frame of the selected rows of several with the same schema.
     pub fn concat(parts: &[Self], schema: SchemaRef) -> Result<Frame> {
-        let rows: Vec<Rows> = parts.iter().map(|part| Rows::concat(&part.chunks)).collect();
+        let rows: Vec<Positions> =
+            parts.iter().map(|part| Positions::concat(&part.chunks)).collect();
         let columns = schema.fields().iter().enumerate().map(|(index, field)| {
             let columns = parts.iter().map(|part| &part.frame.columns[index]);
             Column::concat(&columns.zip(&rows).collect::<Vec<_>>(), field.data_type())
         });
         let columns = columns.collect::<Result<_>>()?;
-        Ok(Frame { schema, columns, len: rows.iter().map(Rows::len).sum() })
+        Ok(Frame { schema, columns, len: rows.iter().map(Positions::len).sum() })
     }
 
     pub fn len(&self) -> usize {
-        self.chunks.iter().map(Rows::len).sum()
+        self.chunks.iter().map(Positions::len).sum()
     }
 
     /// Keeps the rows that pass. A later condition never sees a row that an earlier one dropped.

@@ -9,7 +9,7 @@ use skein_base::error::Result;
 
 use super::column::{Codes, Encoder};
 use super::expression::Bound;
-use super::rows::Rows;
+use super::positions::Positions;
 
 const UNSEEN: u32 = u32::MAX;
 
@@ -44,7 +44,7 @@ impl<'a> Groups<'a> {
     }
 
     /// The group of each row, or `None` if every row of the frame is in group 0.
-    pub(super) fn assign(&mut self, rows: &Rows) -> Result<Option<Vec<u32>>> {
+    pub(super) fn assign(&mut self, rows: &Positions) -> Result<Option<Vec<u32>>> {
         let mut groups = None;
         for level in &mut self.levels {
             groups = Some(level.assign(rows, groups)?);
@@ -60,8 +60,8 @@ impl<'a> Groups<'a> {
     }
 
     /// Where each group's key values can be read.
-    pub(super) fn into_first_rows(mut self) -> Rows {
-        Rows::List(self.levels.pop().map_or(self.first_rows, |level| level.first_rows))
+    pub(super) fn into_first_rows(mut self) -> Positions {
+        Positions::List(self.levels.pop().map_or(self.first_rows, |level| level.first_rows))
     }
 }
 
@@ -86,7 +86,7 @@ impl<'a> Level<'a> {
         Self { digits, table, first_rows: Vec::new() }
     }
 
-    fn assign(&mut self, rows: &Rows, earlier: Option<Vec<u32>>) -> Result<Vec<u32>> {
+    fn assign(&mut self, rows: &Positions, earlier: Option<Vec<u32>>) -> Result<Vec<u32>> {
         let Self { digits, table, first_rows } = self;
         let mut new_group = |position| {
             first_rows.push(rows.get(position));
@@ -175,7 +175,7 @@ impl<'a> Digit<'a> {
         Ok(Self { base: base as u64, source })
     }
 
-    fn values(&mut self, rows: &Rows) -> Result<Vec<u32>> {
+    fn values(&mut self, rows: &Positions) -> Result<Vec<u32>> {
         match &mut self.source {
             Source::Codes(codes) => Ok(codes.map(rows, |code| code)),
             Source::Recoded(codes, recoded) => {

@@ -13,7 +13,7 @@ mod column;
 mod expression;
 mod frame;
 mod groups;
-mod rows;
+mod positions;
 mod window;
 
 pub use aggregate::{Aggregation, Measure};
@@ -21,5 +21,5 @@ pub use arrange::arrange;
 pub use column::{Column, compact};
 pub use expression::Predicate;
 pub use frame::{Frame, Selection};
-pub use rows::{CHUNK_ROWS, Rows};
+pub use positions::{CHUNK_ROWS, Positions};
 pub use window::{Window, WindowOutput, run_starts};

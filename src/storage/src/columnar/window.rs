@@ -12,7 +12,7 @@ use skein_base::error::Result;
 use super::column::{Codes, Column};
 use super::expression::Bound;
 use super::frame::Selection;
-use super::rows::{Rows, pack};
+use super::positions::{Positions, pack};
 
 #[derive(Debug)]
 pub struct Window {
@@ -32,7 +32,7 @@ pub enum WindowOutput<E> {
 impl Window {
     /// A column for each output, and their length.
     pub fn evaluate(&self, input: &Selection) -> Result<(Vec<Column>, usize)> {
-        let rows = Rows::concat(&input.chunks);
+        let rows = Positions::concat(&input.chunks);
         let keys: Vec<&Column> =
             self.partition_by.iter().map(|&key| &input.frame.columns[key]).collect();
         let starts = run_starts(&keys, &rows)?;
@@ -54,7 +54,7 @@ impl Window {
 }
 
 /// Which of `rows` differ in some key from the one before. The first always does.
-pub fn run_starts(keys: &[&Column], rows: &Rows) -> Result<BooleanBuffer> {
+pub fn run_starts(keys: &[&Column], rows: &Positions) -> Result<BooleanBuffer> {
     let mut starts = vec![0; rows.len()];
     let Some((first, others)) = starts.split_first_mut() else { return Ok(pack(starts)) };
     *first = 1;

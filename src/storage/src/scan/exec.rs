@@ -18,11 +18,11 @@ use skein_base::error::Result;
 use skein_base::exec::Leaf;
 use skein_catalog::{ColumnDef, Segment};
 
-use super::filter::Filter;
+use super::filter::ScanFilter;
 use super::reader::schema_of;
 use super::row_id::Numbering;
 use super::table::SegmentTable;
-use crate::columnar::{Rows, Selection};
+use crate::columnar::{Positions, Selection};
 
 /// Fewer rows are read by one partition, so that a small table comes out in stored order.
 const ROWS_PER_PARTITION: u64 = 1 << 17;
@@ -33,7 +33,7 @@ pub struct Scan {
     partitions: usize,
     pub wanted: Vec<ColumnDef>,
     pub(super) numbering: Option<Arc<Numbering>>,
-    pub filter: Filter,
+    pub filter: ScanFilter,
     /// The filter's conditions, over the `tested` columns.
     conditions: Vec<PhysicalExprRef>,
     pub tested: Vec<ColumnDef>,
@@ -45,7 +45,7 @@ impl Scan {
     /// It has one partition.
     pub fn new(
         source: SegmentTable,
-        filter: Filter,
+        filter: ScanFilter,
         segments: Vec<Arc<Segment>>,
         wanted: Vec<ColumnDef>,
         limit: Option<usize>,
@@ -107,7 +107,7 @@ impl Scan {
             needed = needed.saturating_sub(rows.len());
             before > 0
         });
-        let chunks = Rows::coalesce(chunks);
+        let chunks = Positions::coalesce(chunks);
         let Some(last) = chunks.last() else { return Ok(stream::empty().boxed()) };
         let frame = match last.span().end {
             end if needed == 0 && end <= passing.frame.len / 16 => {

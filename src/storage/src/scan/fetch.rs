@@ -9,12 +9,12 @@ use skein_catalog::Segment;
 
 use super::checksums;
 use super::decoder::{FileRange, Footer};
-use super::reader::Reader;
+use super::reader::SegmentReader;
 
 /// Most footers fit in this much of a file's end, and so take one request.
 const FOOTER_GUESS: usize = 16 << 10;
 
-impl Reader {
+impl SegmentReader {
     pub(super) async fn fetch_footer(&self, segment: &Segment) -> Result<Footer> {
         let last = |length: usize| {
             self.get_range(segment, segment.bytes.saturating_sub(length as u64)..segment.bytes)

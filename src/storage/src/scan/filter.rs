@@ -16,7 +16,7 @@ use skein_catalog::{Bound, Bounds, ColumnId, Segment, Table, TableDef};
 use super::time_range::TimeRange;
 
 #[derive(Debug)]
-pub struct Filter {
+pub struct ScanFilter {
     /// What the conjuncts of the form `time <op> literal` leave.
     pub range: TimeRange,
     /// The other conjuncts, in the order given.
@@ -24,7 +24,7 @@ pub struct Filter {
     checks: Vec<Check>,
 }
 
-impl Filter {
+impl ScanFilter {
     pub fn new(table: &TableDef, conjuncts: impl IntoIterator<Item = Expr>) -> Self {
         let time = TimeRange::column(table).map(|column| column.id);
         let mut filter = Self { range: TimeRange::ALL, conditions: Vec::new(), checks: Vec::new() };

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use object_store::ObjectStore;
 use skein_base::Resources;
-use skein_base::cache::{Cache, Key, Kind};
+use skein_base::cache::{Cache, CacheKey, CacheKind};
 use skein_base::error::{Error, Result, error};
 use skein_base::memory::Budget;
 use skein_base::types::{data_type, field};
@@ -18,7 +18,7 @@ use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, Segment, SegmentId};
 
 use super::decoder::Footer;
 use super::disk::DiskCache;
-use crate::columnar::{Column, Frame, Rows};
+use crate::columnar::{Column, Frame, Positions};
 
 /// A remote store takes about as long over this many requests as over one.
 const COLUMNS_AT_ONCE: usize = 8;
@@ -26,14 +26,14 @@ const COLUMNS_AT_ONCE: usize = 8;
 /// An excerpt of more than one row in this many is not worth keeping beside its column.
 const EXCERPT_ONE_IN: usize = 16;
 
-pub struct Reader {
+pub struct SegmentReader {
     pub store: Arc<dyn ObjectStore>,
     pub(super) disk: Option<Arc<DiskCache>>,
     pub cache: Arc<Cache>,
     pub resources: Resources,
 }
 
-impl Reader {
+impl SegmentReader {
     pub fn new(
         store: Arc<dyn ObjectStore>,
         disk: Option<DiskCache>,
@@ -76,7 +76,7 @@ impl Reader {
         &self,
         segment: &Segment,
         columns: &[ColumnDef],
-        rows: Rows,
+        rows: Positions,
     ) -> Result<Frame> {
         let (len, whole) = (rows.len(), segment.rows as usize);
         if len * EXCERPT_ONE_IN > whole {
@@ -157,9 +157,9 @@ fn unreadable(segment: &Segment, cause: ParquetError) -> Error {
 #[derive(PartialEq, Eq, Hash)]
 struct ColumnKey(SegmentId, ColumnId);
 
-impl Key for ColumnKey {
+impl CacheKey for ColumnKey {
     type Value = Column;
-    const KIND: Kind = Kind::Column;
+    const KIND: CacheKind = CacheKind::Column;
 
     fn bytes(&self, column: &Column) -> usize {
         column.bytes()
@@ -167,11 +167,11 @@ impl Key for ColumnKey {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct ExcerptKey(SegmentId, ColumnId, Arc<Rows>);
+struct ExcerptKey(SegmentId, ColumnId, Arc<Positions>);
 
-impl Key for ExcerptKey {
+impl CacheKey for ExcerptKey {
     type Value = Column;
-    const KIND: Kind = Kind::Index;
+    const KIND: CacheKind = CacheKind::Index;
 
     fn bytes(&self, column: &Column) -> usize {
         self.2.len() * size_of::<u32>() + column.bytes()
@@ -181,9 +181,9 @@ impl Key for ExcerptKey {
 #[derive(PartialEq, Eq, Hash)]
 struct FooterKey(SegmentId);
 
-impl Key for FooterKey {
+impl CacheKey for FooterKey {
     type Value = Footer;
-    const KIND: Kind = Kind::Index;
+    const KIND: CacheKind = CacheKind::Index;
 
     fn bytes(&self, footer: &Footer) -> usize {
         footer.bytes()

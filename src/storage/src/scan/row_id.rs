@@ -9,7 +9,7 @@ use datafusion::logical_expr::Expr;
 use skein_base::error::Result;
 use skein_catalog::{SegmentId, Table};
 
-use crate::columnar::Rows;
+use crate::columnar::Positions;
 
 /// A plan carries it as a `bigint`.
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ impl Numbering {
         &self,
         batch: RecordBatch,
         of: SegmentId,
-        rows: &Rows,
+        rows: &Positions,
     ) -> Result<RecordBatch> {
         let first = (self.places[&of] as i64) << 32;
         let ids = (0..rows.len()).map(|at| first | i64::from(rows.get(at)));

@@ -19,8 +19,8 @@ use skein_base::types::field;
 use skein_catalog::{ColumnDef, Table};
 
 use super::exec::Scan;
-use super::filter::Filter;
-use super::reader::Reader;
+use super::filter::ScanFilter;
+use super::reader::SegmentReader;
 use super::row_id::{Numbering, RowId};
 use super::time_range::TimeRange;
 
@@ -28,7 +28,7 @@ use super::time_range::TimeRange;
 #[derive(Clone)]
 pub struct SegmentTable {
     pub table: Arc<Table>,
-    pub reader: Arc<Reader>,
+    pub reader: Arc<SegmentReader>,
     /// Where each of the schema's columns stands in the table.
     positions: Arc<[usize]>,
     schema: SchemaRef,
@@ -38,7 +38,7 @@ impl SegmentTable {
     /// Shows a plan only the columns that are `wanted`.
     pub fn new(
         table: Arc<Table>,
-        reader: Arc<Reader>,
+        reader: Arc<SegmentReader>,
         wanted: impl Fn(&ColumnDef) -> bool,
     ) -> Self {
         let columns = &table.def.columns;
@@ -53,7 +53,7 @@ impl SegmentTable {
     }
 
     /// All the table's columns, and then each row's [`RowId`].
-    pub fn with_row_ids(table: Arc<Table>, reader: Arc<Reader>) -> Self {
+    pub fn with_row_ids(table: Arc<Table>, reader: Arc<SegmentReader>) -> Self {
         let plain = Self::new(table, reader, |_| true);
         let fields = plain.schema.fields().iter().cloned().chain([Arc::new(RowId::field())]);
         Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..plain }
@@ -78,7 +78,12 @@ impl SegmentTable {
     }
 
     /// For `EXPLAIN`: how `filter` left `kept` of the segments.
-    pub fn describe(&self, filter: &Filter, kept: usize, f: &mut fmt::Formatter) -> fmt::Result {
+    pub fn describe(
+        &self,
+        filter: &ScanFilter,
+        kept: usize,
+        f: &mut fmt::Formatter,
+    ) -> fmt::Result {
         write!(
             f,
             "table={}, segments={kept} of {}",
@@ -165,7 +170,7 @@ impl TableProvider for SegmentTable {
         limit: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let def = &self.table.def;
-        let filter = Filter::new(def, filters.iter().cloned());
+        let filter = ScanFilter::new(def, filters.iter().cloned());
         let segments = filter.segments(&self.table).cloned().collect();
         let indexes = projected(projection, &self.schema);
         let stored = indexes.iter().filter_map(|&at| self.positions.get(at));

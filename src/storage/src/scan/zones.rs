@@ -11,27 +11,27 @@ use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{binary, col, lit};
-use skein_base::cache::{Key, Kind};
+use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::error::Result;
 use skein_catalog::{Segment, SegmentId, TableDef};
 
-use super::reader::Reader;
+use super::reader::SegmentReader;
 use super::time_range::TimeRange;
-use crate::columnar::{Column, Predicate, Rows};
+use crate::columnar::{Column, Positions, Predicate};
 
 /// Rows sorted by series pass through the whole day again and again, so an hour is found only in
 /// zones much shorter than one series' run.
 const ZONE_ROWS: usize = 128;
 
-impl Reader {
+impl SegmentReader {
     /// Narrows `chunks`, each of which lists its rows upwards, to the rows in `range`.
     pub async fn restrict(
         &self,
         table: &TableDef,
         segment: &Segment,
-        chunks: Vec<Rows>,
+        chunks: Vec<Positions>,
         range: TimeRange,
-    ) -> Result<Vec<Rows>> {
+    ) -> Result<Vec<Positions>> {
         let range = range.relative_to(TimeRange::of(segment, table));
         let Some(time) = TimeRange::column(table).filter(|_| range != TimeRange::ALL) else {
             return Ok(chunks);
@@ -62,13 +62,13 @@ impl Reader {
                 if touched.is_empty() {
                     continue;
                 }
-                if matches!(rows, Rows::Range(_)) && 2 * touched.len() <= spanned.len() {
+                if matches!(rows, Positions::Range(_)) && 2 * touched.len() <= spanned.len() {
                     let part = |at: &usize| {
-                        Rows::Range(
+                        Positions::Range(
                             span.start.max(at * ZONE_ROWS)..span.end.min((at + 1) * ZONE_ROWS),
                         )
                     };
-                    rows = Rows::concat(&touched.iter().map(part).collect::<Vec<_>>());
+                    rows = Positions::concat(&touched.iter().map(part).collect::<Vec<_>>());
                 }
                 within.retain(&mut rows)?;
             }
@@ -84,7 +84,7 @@ pub(super) fn extents(
     runs: impl Iterator<Item = Range<usize>>,
 ) -> Result<Vec<TimeRange>> {
     let runs: Vec<_> = runs.collect();
-    let times = time.take(&Rows::Range(0..runs.last().map_or(0, |run| run.end)))?;
+    let times = time.take(&Positions::Range(0..runs.last().map_or(0, |run| run.end)))?;
     let times = times.as_primitive::<TimestampMicrosecondType>().values();
     let extent = |run: &Range<usize>| {
         let extremes = |(first, last): (i64, i64), &time: &i64| (first.min(time), last.max(time));
@@ -98,9 +98,9 @@ pub(super) fn extents(
 #[derive(PartialEq, Eq, Hash)]
 struct ZonesKey(SegmentId);
 
-impl Key for ZonesKey {
+impl CacheKey for ZonesKey {
     type Value = Vec<TimeRange>;
-    const KIND: Kind = Kind::Index;
+    const KIND: CacheKind = CacheKind::Index;
 
     fn bytes(&self, zones: &Self::Value) -> usize {
         size_of_val(zones.as_slice())

@@ -16,7 +16,7 @@ use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
 use skein_base::error::Result;
-use skein_base::exec::Stash;
+use skein_base::exec::SpillBuffer;
 use skein_catalog::{Change, ColumnId, Segment, SegmentId, Snapshot, Table, Unmatched};
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -56,7 +56,7 @@ struct Edit {
     deleted: RowSet,
     updated: u64,
     /// The batches of an [`Update`] for each set of columns.
-    updates: BTreeMap<Vec<ColumnId>, Stash>,
+    updates: BTreeMap<Vec<ColumnId>, SpillBuffer>,
 }
 
 /// Some rows of a segment. It takes no room while it is empty.
@@ -146,8 +146,8 @@ impl TableEditor {
             edit.updated += places.len() as u64;
             let bytes = edit.updates.entry(columns.to_vec()).or_default().push(batch);
             if self.reserved.try_grow(bytes).is_err() {
-                let mut stashes = self.edits.iter_mut().flat_map(|edit| edit.updates.values_mut());
-                stashes.try_for_each(|stash| stash.spill(&self.storage.memory))?;
+                let mut buffers = self.edits.iter_mut().flat_map(|edit| edit.updates.values_mut());
+                buffers.try_for_each(|buffer| buffer.spill(&self.storage.memory))?;
                 self.reserved.free();
             }
             self.patch_if_complete(segment).await?;
@@ -238,19 +238,19 @@ impl TableEditor {
     async fn patch(&mut self, segment: usize) -> Result<()> {
         let edit = &mut self.edits[segment];
         let (old, deleted) = (edit.segment.clone(), std::mem::take(&mut edit.deleted));
-        let stashed = std::mem::take(&mut edit.updates);
+        let buffered = std::mem::take(&mut edit.updates);
         edit.updated = 0;
         self.removed.push(old.id);
         if deleted.len == old.rows {
             return Ok(());
         }
         let bytes = self.make_room(&old).await?;
-        self.reserved.shrink(stashed.values().map(Stash::bytes).sum());
+        self.reserved.shrink(buffered.values().map(SpillBuffer::bytes).sum());
         let target = self.target.clone();
         let task = tokio::spawn(async move {
             let mut updates = Vec::new();
-            for (columns, stash) in stashed {
-                updates.push(Update { columns, batches: stash.batches().try_collect().await? });
+            for (columns, buffer) in buffered {
+                updates.push(Update { columns, batches: buffer.batches().try_collect().await? });
             }
             let patch = Patch { kept: deleted.complement(old.rows as usize), updates };
             let (def, segment, stored) =

@@ -30,7 +30,7 @@ mod writer;
 
 pub use editor::TableEditor;
 pub use lock::{ExpiringLock, SegmentPin, TableLock, TableLocks};
-pub use tiers::{Effort, due_merges};
+pub use tiers::{CompactionEffort, due_merges};
 pub use writer::TableWriter;
 
 use std::sync::Arc;

@@ -23,7 +23,7 @@ use skein_catalog::{
 
 use super::target::Target;
 use super::writer::{Limits, Written};
-use super::{Effort, Storage, TableWriter, due_merges};
+use super::{CompactionEffort, Storage, TableWriter, due_merges};
 
 const HOUR: i64 = 3_600_000_000;
 const TIME: ColumnId = ColumnId(1);
@@ -178,7 +178,7 @@ async fn a_large_sorted_day_is_cut_where_its_leading_column_changes() {
 }
 
 #[tokio::test]
-async fn much_distinct_text_is_cut_between_clusters_and_not_merged_again() {
+async fn much_distinct_text_is_cut_between_key_groups_and_not_merged_again() {
     // With its length each text takes a MiB, so the 33rd is the first too many.
     let text = |n: i64| Some(format!("{n:04}{}", "x".repeat((1 << 20) - 8)));
     type NameAndValue = fn(i64) -> (i64, i64);
@@ -199,7 +199,7 @@ async fn much_distinct_text_is_cut_between_clusters_and_not_merged_again() {
         assert!(stored.concat() == rows, "{case}");
         let snapshot = table.catalog.snapshot().await.unwrap();
         let table = snapshot.table_by_id(table.def.id).unwrap();
-        assert!(due_merges(table, Effort::Full, chrono::Utc::now()).is_empty(), "{case}");
+        assert!(due_merges(table, CompactionEffort::Full, chrono::Utc::now()).is_empty(), "{case}");
     }
 }
 

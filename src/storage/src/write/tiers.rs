@@ -27,7 +27,7 @@ const QUIET: TimeDelta = TimeDelta::minutes(1);
 const SMALL_ROWS: u64 = 1 << 14;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Effort {
+pub enum CompactionEffort {
     /// Waits for enough runs to gather.
     Background,
     /// Treats every day as quiet.
@@ -48,17 +48,17 @@ impl Merge {
 pub(super) type Run = Vec<Arc<Segment>>;
 
 /// Merges that have no segment in common. Each leaves fewer runs than it found.
-pub fn due_merges(table: &Table, effort: Effort, now: DateTime<Utc>) -> Vec<Merge> {
+pub fn due_merges(table: &Table, effort: CompactionEffort, now: DateTime<Utc>) -> Vec<Merge> {
     let mut merges = Vec::new();
     for (_, day) in &table.segments().chunk_by(|segment| segment.day) {
         // A resent delivery replaces the segments of its origin, so origins are never mixed.
         for segments in day.cloned().into_group_map_by(|s| s.origin.clone()).into_values() {
             let newest = segments.iter().filter_map(|segment| segment.id.time()).max();
             let is_busy = newest.is_some_and(|newest| (now - newest).abs() < QUIET);
-            let fewest = if effort == Effort::Background && is_busy { FAN_IN } else { 2 };
+            let fewest = if effort == CompactionEffort::Background && is_busy { FAN_IN } else { 2 };
             let runs = segments.chunk_by(|a, b| is_cut_between(&table.def, a, b));
             let mut runs: Vec<Run> = runs.map(<[_]>::to_vec).collect();
-            if effort != Effort::Full {
+            if effort != CompactionEffort::Full {
                 runs.retain(|run| share(&table.def, run) < 1.0 / FAN_IN as f64);
             }
             while !runs.is_empty() {
@@ -73,13 +73,13 @@ pub fn due_merges(table: &Table, effort: Effort, now: DateTime<Utc>) -> Vec<Merg
 }
 
 /// How many of the last runs go together.
-fn mergeable_tail(def: &TableDef, runs: &[Run], effort: Effort) -> usize {
+fn mergeable_tail(def: &TableDef, runs: &[Run], effort: CompactionEffort) -> usize {
     let (mut newer_rows, mut filled) = (0, 0.0);
     let joins = |run: &&Run| {
         let rows: u64 = run.iter().map(|segment| segment.rows).sum();
         let is_in_tier = newer_rows == 0 || rows <= 2 * newer_rows.max(SMALL_ROWS);
         (newer_rows, filled) = (newer_rows + rows, filled + share(def, run));
-        filled <= 1.0 && (is_in_tier || effort == Effort::Full)
+        filled <= 1.0 && (is_in_tier || effort == CompactionEffort::Full)
     };
     runs.iter().rev().take_while(joins).count()
 }

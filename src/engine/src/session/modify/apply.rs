@@ -65,8 +65,8 @@ impl<'a> Applier<'a> {
             }
         }
         let values = changes.project(&(1..=effect.values.len()).collect_vec())?;
-        let rows = match &effect.completer {
-            Some(completer) => completer.complete(values)?,
+        let rows = match &effect.row_builder {
+            Some(row_builder) => row_builder.complete(values)?,
             None => values,
         };
         let ids = row_ids(&changes).values();

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
 use skein_base::error::Result;
-use skein_base::exec::StashTable;
+use skein_base::exec::SpillTable;
 use skein_catalog::Change;
-use skein_planner::binder::{Input, Matching, Modify, Parameters, Query};
+use skein_planner::binder::{BoundQuery, Input, Matching, Modify, Parameters};
 use skein_query::splice::Spliced;
 
 use super::insert::{self, Insertion};
@@ -141,19 +141,19 @@ impl Session {
         &self,
         environment: &Environment,
         statement: &Modify<'_>,
-        insertion: Insertion<Query>,
-        proposed: &StashTable,
+        insertion: Insertion<BoundQuery>,
+        proposed: &SpillTable,
     ) -> Result<Vec<Spliced>> {
         let mut keys = match statement.acts_on(Matching::Both) {
             true => None,
             false => NewKeys::for_conflicts(statement, &insertion.table)?,
         };
         let mut plans = Vec::new();
-        for (source, completer) in insertion.sources {
+        for (source, row_builder) in insertion.sources {
             let spliced = self.splice(environment, &source, true).await?;
             let mut batches = self.engine.run(spliced.plan.clone())?;
             while let Some(batch) = batches.try_next().await? {
-                let mut rows = completer.complete(batch)?;
+                let mut rows = row_builder.complete(batch)?;
                 if let Some(keys) = &mut keys {
                     rows = keys.firsts(&rows)?;
                 }
@@ -177,7 +177,7 @@ impl Session {
             return Ok(Outcome::Done(format!("{tag} {changed}")));
         };
         let mut batches = self.engine.run(self.splice(environment, query, true).await?.plan)?;
-        let rows = StashTable::new(batches.schema(), self.engine.memory());
+        let rows = SpillTable::new(batches.schema(), self.engine.memory());
         while let Some(batch) = batches.try_next().await? {
             rows.push(batch.columns().to_vec())?;
         }
@@ -188,7 +188,7 @@ impl Session {
     async fn splice(
         &self,
         environment: &Environment,
-        query: &Query,
+        query: &BoundQuery,
         runs: bool,
     ) -> Result<Spliced> {
         self.engine.splice(environment, query.plan.clone(), query.volatility, runs).await
@@ -199,15 +199,13 @@ fn bind(
     environment: &Arc<Environment>,
     statement: &Modify,
     parameters: &Parameters,
-) -> Result<(Modification, Option<Insertion<Query>>)> {
-    let (bound, _) = environment.plan(parameters.clone(), |planner| {
+) -> Result<(Modification, Option<Insertion<BoundQuery>>)> {
+    let (bound, _) = environment.plan(parameters.clone(), |binder| {
         let insertion = match statement.input {
-            Input::Proposed(insert) => {
-                Some(insert::bind(environment, insert, parameters, planner)?)
-            }
+            Input::Proposed(insert) => Some(insert::bind(environment, insert, parameters, binder)?),
             _ => None,
         };
-        Ok((Modification::bind(environment, statement, planner)?, insertion))
+        Ok((Modification::bind(environment, statement, binder)?, insertion))
     })?;
     Ok(bound)
 }

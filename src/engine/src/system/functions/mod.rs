@@ -21,7 +21,7 @@ use datafusion::logical_expr::{
 use skein_base::codec::{self, ColumnBuilder};
 use skein_base::error::Result;
 use skein_base::types::PgType;
-use skein_planner::binder::{Coercion, Planner, Typed, is_castable};
+use skein_planner::binder::{Binder, Coercion, Typed, is_castable};
 
 use super::inventory::Inventory;
 use super::table::{Cell, numeric_form};
@@ -107,7 +107,7 @@ pub fn call(
     environment: &Arc<Environment>,
     name: &[String],
     args: &[Typed],
-    planner: &Planner,
+    binder: &Binder,
 ) -> Result<Option<Typed>> {
     let name = match name {
         [name] => name,
@@ -125,10 +125,10 @@ pub fn call(
     let Some(function) = lists.into_iter().flatten().find(fits) else { return Ok(None) };
     let cast = args.iter().zip(function.parameters).map(|(arg, &parameter)| {
         let (ty, coercion) = conversion(arg, parameter);
-        planner.cast(arg.clone(), ty, coercion)
+        binder.cast(arg.clone(), ty, coercion)
     });
     // An answer that depends on the session or the catalog is never reused.
-    planner.context().note(Volatility::Volatile);
+    binder.context().note(Volatility::Volatile);
     Ok(Some(function.apply(environment, cast.collect::<Result<_>>()?)))
 }
 

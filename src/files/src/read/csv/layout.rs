@@ -12,7 +12,7 @@ use skein_base::error::{Result, bail};
 use skein_catalog::TableDef;
 
 use super::split::{Record, Syntax};
-use crate::options::Options;
+use crate::options::ReadOptions;
 use crate::read::cells::utf8;
 use crate::values::{ColumnFinder, looks_like_data};
 
@@ -61,7 +61,7 @@ impl Layout {
         head: &[u8],
         declared: u8,
         table: Option<&TableDef>,
-        options: &Options,
+        options: &ReadOptions,
     ) -> Result<Self> {
         let finder = table.map(ColumnFinder::new);
         let named = |line: &Line| {
@@ -114,7 +114,7 @@ impl Layout {
 }
 
 /// Those to try, the likeliest first. Excel names its own on a line above the header.
-fn separators(head: &[u8], declared: u8, options: &Options) -> Vec<u8> {
+fn separators(head: &[u8], declared: u8, options: &ReadOptions) -> Vec<u8> {
     match (options.separator, head) {
         (Some(separator), _) | (_, &[b's', b'e', b'p', b'=', separator, b'\r' | b'\n', ..]) => {
             vec![separator]
@@ -123,7 +123,7 @@ fn separators(head: &[u8], declared: u8, options: &Options) -> Vec<u8> {
     }
 }
 
-fn lines<'a>(head: &'a [u8], separator: u8, options: &Options) -> Vec<Line<'a>> {
+fn lines<'a>(head: &'a [u8], separator: u8, options: &ReadOptions) -> Vec<Line<'a>> {
     let (mut lines, mut number, mut end) = (Vec::new(), 1, 0);
     while end < head.len() && lines.len() < LINES_SEARCHED {
         let mut record = Record::default();

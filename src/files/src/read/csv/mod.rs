@@ -10,7 +10,9 @@ use itertools::Itertools;
 use memchr::{memchr, memchr_iter, memchr2_iter};
 use skein_base::error::{Result, error};
 
-use super::{Block, Blocks, Cells, Fault, Reader, Rows, Severity, check_width, text_schema};
+use super::{
+    Block, Blocks, Cells, FileReader, FileRows, RowError, Severity, check_width, text_schema,
+};
 use crate::input::Input;
 use crate::values::looks_like_data;
 use layout::Layout;
@@ -20,7 +22,7 @@ const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 pub(super) fn read(
     mut blocks: Blocks<impl Read>,
-    reader: &mut Reader,
+    reader: &mut FileReader,
     input: &Input,
     declared: u8,
 ) -> Result<()> {
@@ -53,7 +55,7 @@ pub(super) fn read(
         move |block, name| {
             let mut cells = Cells::new(Arc::clone(&schema));
             parser.parse(&block, &mut cells);
-            Ok(Rows { semicolons: separator == b';', ..cells.finish(name)? })
+            Ok(FileRows { semicolons: separator == b';', ..cells.finish(name)? })
         },
     )
 }
@@ -140,13 +142,13 @@ impl Parser {
         taken
     }
 
-    fn fault(&self, record: &Record) -> Option<Fault> {
+    fn fault(&self, record: &Record) -> Option<RowError> {
         let (fields, width) = (&record.fields, self.columns.len());
-        let fault = |why: &str| Fault::from(error!(BadCopyFileFormat, "{why}"));
+        let fault = |why: &str| RowError::from(error!(BadCopyFileFormat, "{why}"));
         if record.may_hold_rows {
             let doubt = "quotes stand around lines with tabs, which may be one value or several rows; \
                  say whether they enclose fields or are text with --quotes";
-            Some(Fault { severity: Severity::Ambiguous, ..fault(doubt) })
+            Some(RowError { severity: Severity::Ambiguous, ..fault(doubt) })
         } else if record.stray_quote {
             Some(fault("a field opens with a quote but does not close with one"))
         } else if fields.len() < width || fields[width..].iter().any(|field| !field.is_empty()) {

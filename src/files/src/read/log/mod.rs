@@ -14,8 +14,8 @@ use skein_base::error::{Result, bail, error};
 pub use format::LogFormat;
 
 use super::blocks::whole_lines;
-use super::{Blocks, Cells, Fault, Reader, Severity, text_schema};
-use crate::Options;
+use super::{Blocks, Cells, FileReader, RowError, Severity, text_schema};
+use crate::ReadOptions;
 use crate::input::Input;
 
 const REQUEST_PARTS: [&str; 3] = ["method", "target", "protocol"];
@@ -27,7 +27,11 @@ static TIME_AND_REQUEST: LazyLock<Regex> = LazyLock::new(|| {
 static BEGUN_TIME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u) \[[0-9a-f]").expect("the pattern is valid"));
 
-pub(super) fn read(blocks: Blocks<impl Read>, reader: &mut Reader, input: &Input) -> Result<()> {
+pub(super) fn read(
+    blocks: Blocks<impl Read>,
+    reader: &mut FileReader,
+    input: &Input,
+) -> Result<()> {
     let parser = Parser::of(reader.options);
     let first = blocks.head().split(|byte| *byte == b'\n').next().unwrap_or_default().to_vec();
     // They would pass for one line that was cut again and again.
@@ -65,7 +69,7 @@ pub enum Ending {
 }
 
 impl Ending {
-    pub fn of(last: &[u8], first: &[u8], options: &Options) -> Self {
+    pub fn of(last: &[u8], first: &[u8], options: &ReadOptions) -> Self {
         let (parser, last) = (Parser::of(options), last.trim_ascii_end());
         let fitting = parser.formats.iter().find(|format| split(format, 0, last).is_ok());
         match fitting.and_then(|format| format.fields.last()) {
@@ -89,7 +93,7 @@ struct Parser {
 }
 
 impl Parser {
-    fn of(options: &Options) -> Self {
+    fn of(options: &ReadOptions) -> Self {
         Self::new(options.log_format.clone().map_or_else(LogFormat::usual, |format| vec![format]))
     }
 
@@ -135,7 +139,7 @@ impl Parser {
 
     /// The fields from the one at `from` on, by the first format that fits, or else why the first
     /// does not.
-    fn fields<'a>(&self, from: usize, line: &'a [u8]) -> Result<Vec<&'a [u8]>, Box<Fault>> {
+    fn fields<'a>(&self, from: usize, line: &'a [u8]) -> Result<Vec<&'a [u8]>, Box<RowError>> {
         split(&self.formats[0], from, line).or_else(|fault| {
             self.formats[1..].iter().find_map(|format| split(format, from, line).ok()).ok_or(fault)
         })
@@ -161,11 +165,15 @@ impl Parser {
     }
 }
 
-fn cut(what: &str) -> Box<Fault> {
-    Box::new(Fault { severity: Severity::Cut, ..error!(BadCopyFileFormat, "{what}").into() })
+fn cut(what: &str) -> Box<RowError> {
+    Box::new(RowError { severity: Severity::Cut, ..error!(BadCopyFileFormat, "{what}").into() })
 }
 
-fn split<'a>(format: &LogFormat, from: usize, line: &'a [u8]) -> Result<Vec<&'a [u8]>, Box<Fault>> {
+fn split<'a>(
+    format: &LogFormat,
+    from: usize,
+    line: &'a [u8],
+) -> Result<Vec<&'a [u8]>, Box<RowError>> {
     let unlike = |what: String| {
         Box::new(
             error!(BadCopyFileFormat, "{what}; describe the log's lines with --log-format").into(),

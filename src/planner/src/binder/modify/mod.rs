@@ -31,7 +31,7 @@ use super::decorrelate::correlated_columns;
 use super::from::Source;
 use super::grouping::Clause;
 use super::scope::Item;
-use super::{Coercion, Planner, Relation, Typed, nodes};
+use super::{Binder, Coercion, Relation, Typed, nodes};
 
 /// The rows that a statement starts from.
 pub struct Operands<'a> {
@@ -46,7 +46,7 @@ pub struct Operands<'a> {
     pub values: Vec<Vec<(usize, Value<'a>)>>,
 }
 
-pub struct Modified {
+pub struct BoundModify {
     /// A row for each change: the id of the stored row, if any; the number of the clause; each
     /// clause's values; and last the columns of the source that `RETURNING` reads.
     pub changes: Relation,
@@ -102,12 +102,12 @@ fn equated_names(condition: &ast::Expr) -> Vec<&ast::Expr> {
     names
 }
 
-impl Planner<'_> {
-    pub fn modify(&self, statement: &Modify, operands: Operands) -> Result<Modified> {
-        self.with_queries(statement.with, |planner| planner.changes(statement, operands))
+impl Binder<'_> {
+    pub fn modify(&self, statement: &Modify, operands: Operands) -> Result<BoundModify> {
+        self.with_queries(statement.with, |binder| binder.changes(statement, operands))
     }
 
-    fn changes(&self, statement: &Modify, operands: Operands) -> Result<Modified> {
+    fn changes(&self, statement: &Modify, operands: Operands) -> Result<BoundModify> {
         let mut sides = self.sides(statement, &operands)?;
         let clause = self.choose_clause(statement, &mut sides)?;
         let mut values = vec![
@@ -151,7 +151,7 @@ impl Planner<'_> {
         let named = values.into_iter().map(|value| ("value".to_owned(), value)).collect();
         let matched_by = self.matched_by(statement, operands.table, &sides);
         let changes = self.project_rows(sides.plan, named)?;
-        Ok(Modified { changes, returning, reads_table, matched_by })
+        Ok(BoundModify { changes, returning, reads_table, matched_by })
     }
 
     fn matched_by(
@@ -166,9 +166,9 @@ impl Planner<'_> {
             }
             Input::Merged { on, .. } if statement.acts_on(Matching::SourceOnly) => {
                 let scope = self.scope_of(sides.visible(Matching::Both));
-                let planner = self.within(&scope);
+                let binder = self.within(&scope);
                 let equated: Vec<_> = (equated_names(on).into_iter())
-                    .filter_map(|name| Some(planner.expression(name).ok()?.expr))
+                    .filter_map(|name| Some(binder.expression(name).ok()?.expr))
                     .collect();
                 let columns = table.columns.iter().zip(&sides.target);
                 let columns = columns.filter(|(_, item)| equated.contains(&item.value().expr));

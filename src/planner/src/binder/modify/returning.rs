@@ -6,14 +6,14 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::Result;
-use skein_base::exec::StashTable;
+use skein_base::exec::SpillTable;
 use skein_base::memory::Budget;
 use skein_base::types::PgType;
 
 use super::{Input, Modify, Sides, reads};
 use crate::binder::grouping::Clause;
 use crate::binder::scope::Item;
-use crate::binder::{Planner, Relation, Typed};
+use crate::binder::{Binder, Relation, Typed};
 use crate::parser::qualified_name;
 
 /// The column that `merge_action()` stands for.
@@ -21,11 +21,11 @@ const ACTION: &str = "merge_action";
 
 pub struct Returning {
     /// To be filled with each changed row: the table's columns, the source's, and what was done.
-    pub changed: StashTable,
+    pub changed: SpillTable,
     pub rows: Relation,
 }
 
-impl Planner<'_> {
+impl Binder<'_> {
     /// Also gives the source's values that it must be passed, and whether it reads the table's.
     pub(super) fn returning(
         &self,
@@ -43,7 +43,7 @@ impl Planner<'_> {
         let fields = passed().map(|item| Field::clone(&item.field));
         let fields = fields.chain([PgType::Text.field(ACTION)]).enumerate();
         let fields = fields.map(|(at, field)| field.with_name(at.to_string()).with_nullable(true));
-        let changed = StashTable::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), memory);
+        let changed = SpillTable::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), memory);
         let rows = self.scan("changed", Arc::new(changed.clone()))?;
 
         let mut items = Item::all(&rows, Some(ACTION));

@@ -15,7 +15,7 @@ use skein_catalog::{Change, Name};
 use skein_engine::resolve::Nulls;
 use skein_engine::session::Engine;
 use skein_storage::Location;
-use skein_storage::scan::Reader;
+use skein_storage::scan::SegmentReader;
 use skein_storage::write::TableWriter;
 use tokio::task::spawn_blocking;
 
@@ -38,7 +38,8 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
     let store = tempfile::Builder::new().prefix("skein-demo-").tempdir()?;
     let (config, resources) = args.serve.prepare(memory)?;
-    let reader = Reader::new(Location::Directory(store.path().into()).open()?, None, resources);
+    let reader =
+        SegmentReader::new(Location::Directory(store.path().into()).open()?, None, resources);
     let engine = Engine::open(reader, config).await?;
     let now = Utc::now().timestamp();
     let (hits, metrics) = tokio::try_join!(
@@ -65,9 +66,9 @@ async fn fill(
     let columns =
         given.schema_ref().fields().iter().filter_map(|field| table.def.column(field.name()));
     let supplied: Vec<_> = columns.map(|column| column.id).collect();
-    let completer = engine.row_completer(&table.def, &supplied, Zone::UTC, Nulls::Kept).await?;
+    let row_builder = engine.row_builder(&table.def, &supplied, Zone::UTC, Nulls::Kept).await?;
     let mut writer = TableWriter::new(engine.storage(), Arc::clone(&table.def));
-    writer.write(spawn_blocking(move || completer.complete(given)).await??).await?;
+    writer.write(spawn_blocking(move || row_builder.complete(given)).await??).await?;
     Ok(writer.finish(&snapshot).await?.changes)
 }
 

@@ -1,4 +1,4 @@
-//! The planner as its callers see it.
+//! The binder as its callers see it.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use super::grouping::Clause;
 use super::mentions::Mentions;
 use super::query::With;
 use super::scope::Scope;
-use super::{Coercion, Context, Typed, nodes};
+use super::{BindContext, Coercion, Typed, nodes};
 
 /// Rows: a plan, and what SQL calls each of its columns.
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ impl Relation {
 
 /// A planned query.
 #[derive(Clone, Debug)]
-pub struct Query {
+pub struct BoundQuery {
     pub plan: LogicalPlan,
     pub columns: Vec<Column>,
     pub parameters: Vec<PgType>,
@@ -48,27 +48,26 @@ pub struct Query {
 }
 
 /// The objects that a statement may name. A name is given as its parts, already folded.
-pub trait Names {
-    fn relation(&self, name: &[String], planner: &Planner) -> Result<Relation>;
+pub trait NameResolver {
+    fn relation(&self, name: &[String], binder: &Binder) -> Result<Relation>;
 
     /// Asked before the built-in functions that return sets.
     fn table_function(
         &self,
         name: &[String],
         args: &[ast::FunctionArg],
-        planner: &Planner,
+        binder: &Binder,
     ) -> Result<Option<Relation>>;
 
     /// Asked before the built-in scalar functions.
-    fn function(&self, name: &[String], args: &[Typed], planner: &Planner)
-    -> Result<Option<Typed>>;
+    fn function(&self, name: &[String], args: &[Typed], binder: &Binder) -> Result<Option<Typed>>;
 
     /// A call of a scalar function that gives some of its arguments by name.
     fn named_call(
         &self,
         name: &[String],
         args: &[ast::FunctionArg],
-        planner: &Planner,
+        binder: &Binder,
     ) -> Result<Option<Typed>>;
 
     /// Casts text to `regclass` or one of its kind.
@@ -83,9 +82,9 @@ pub trait Names {
 
 /// A place in a statement: everything that a name there can refer to.
 #[derive(Clone, Copy)]
-pub struct Planner<'a> {
-    pub(super) names: &'a dyn Names,
-    pub(super) context: &'a Context,
+pub struct Binder<'a> {
+    pub(super) names: &'a dyn NameResolver,
+    pub(super) context: &'a BindContext,
     pub(super) scope: Option<&'a Scope<'a>>,
     pub(super) with: Option<&'a With<'a>>,
     /// Inside a view or function, its arguments. `$1` is then the first of these.
@@ -96,8 +95,8 @@ pub struct Planner<'a> {
     pub(super) mentions: Option<&'a Mentions>,
 }
 
-impl<'a> Planner<'a> {
-    pub fn new(names: &'a dyn Names, context: &'a Context) -> Self {
+impl<'a> Binder<'a> {
+    pub fn new(names: &'a dyn NameResolver, context: &'a BindContext) -> Self {
         Self {
             names,
             context,
@@ -109,7 +108,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn context(&self) -> &'a Context {
+    pub fn context(&self) -> &'a BindContext {
         self.context
     }
 
@@ -118,13 +117,13 @@ impl<'a> Planner<'a> {
         self.mentions.is_none_or(|mentions| mentions.contains(column))
     }
 
-    /// A planner with the same names, for something that must not depend on this statement.
-    pub fn under<'b>(&'b self, context: &'b Context) -> Planner<'b> {
-        Planner::new(self.names, context)
+    /// A binder with the same names, for something that must not depend on this statement.
+    pub fn under<'b>(&'b self, context: &'b BindContext) -> Binder<'b> {
+        Binder::new(self.names, context)
     }
 
-    pub(super) fn within<'b>(&'b self, scope: &'b Scope<'b>) -> Planner<'b> {
-        Planner { scope: Some(scope), ..*self }
+    pub(super) fn within<'b>(&'b self, scope: &'b Scope<'b>) -> Binder<'b> {
+        Binder { scope: Some(scope), ..*self }
     }
 
     /// All of a table. Its columns' types are those that [`PgType::of`] finds.
@@ -189,37 +188,36 @@ impl<'a> Planner<'a> {
     pub fn body(
         &self,
         query: &ast::Query,
-        names: &dyn Names,
+        names: &dyn NameResolver,
         function: &str,
         arguments: &[(String, Typed)],
     ) -> Result<Relation> {
-        self.inside(names, function, arguments, |planner| planner.query(query))
+        self.inside(names, function, arguments, |binder| binder.query(query))
     }
 
     /// The first value of a function's query.
     pub fn scalar_body(
         &self,
         query: &ast::Query,
-        names: &dyn Names,
+        names: &dyn NameResolver,
         function: &str,
         arguments: &[(String, Typed)],
     ) -> Result<Typed> {
-        let value =
-            self.inside(names, function, arguments, |planner| planner.first_value(query))?;
+        let value = self.inside(names, function, arguments, |binder| binder.first_value(query))?;
         Ok(Typed { expr: self.as_local(value.expr)?, ..value })
     }
 
     /// An expression that is part of a definition, such as a parameter's default.
-    pub fn expression_in(&self, expr: &ast::Expr, names: &dyn Names) -> Result<Typed> {
-        self.inside(names, "", &[], |planner| planner.expression(expr))
+    pub fn expression_in(&self, expr: &ast::Expr, names: &dyn NameResolver) -> Result<Typed> {
+        self.inside(names, "", &[], |binder| binder.expression(expr))
     }
 
     fn inside<T>(
         &self,
-        names: &dyn Names,
+        names: &dyn NameResolver,
         function: &str,
         arguments: &[(String, Typed)],
-        plan: impl FnOnce(Planner) -> Result<T>,
+        plan: impl FnOnce(Binder) -> Result<T>,
     ) -> Result<T> {
         let arguments = arguments.iter().map(|(name, value)| {
             if value.expr.is_volatile() {
@@ -228,7 +226,7 @@ impl<'a> Planner<'a> {
             Ok((name.clone(), self.as_outer(value.clone())?))
         });
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        plan(Planner { arguments: Some(&arguments), function, ..Planner::new(names, self.context) })
+        plan(Binder { arguments: Some(&arguments), function, ..Binder::new(names, self.context) })
     }
 
     /// An expression over one row of `schema`, such as a default or a generated column.
@@ -260,7 +258,7 @@ impl<'a> Planner<'a> {
         Ok(ScalarValue::try_from_array(&array, 0)?)
     }
 
-    pub fn finish(&self, mut relation: Relation) -> Result<Query> {
+    pub fn finish(&self, mut relation: Relation) -> Result<BoundQuery> {
         let is_name = |ty: PgType| ty.element().unwrap_or(ty).is_object_name();
         if relation.columns.iter().any(|column| is_name(column.ty)) {
             let mut columns = relation.columns.clone();
@@ -271,7 +269,7 @@ impl<'a> Planner<'a> {
         }
         let Relation { plan, columns } = relation;
         let (parameters, volatility) = (self.context.parameters(), self.context.volatility());
-        Ok(Query { plan, columns, parameters, volatility })
+        Ok(BoundQuery { plan, columns, parameters, volatility })
     }
 }
 
@@ -282,7 +280,7 @@ fn columns_of(plan: &LogicalPlan) -> Vec<Column> {
     fields.map(|field| Column { name: field.name().clone(), ty: PgType::of(field) }).collect()
 }
 
-/// Compiles an expression from [`Planner::row_expression`].
+/// Compiles an expression from [`Binder::row_expression`].
 pub fn physical(expr: &Expr, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
     let schema = Arc::new(DFSchema::try_from(schema.clone())?);
     let simplifier =

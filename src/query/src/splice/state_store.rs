@@ -27,12 +27,12 @@ const ROOT: &str = "states";
 pub const STATE_FORMAT: u32 = 1;
 
 /// The states of one aggregate of one materialized view, a file for each segment.
-pub(super) struct Shelf {
+pub(super) struct StateStore {
     store: Arc<dyn ObjectStore>,
     folder: Path,
 }
 
-impl Shelf {
+impl StateStore {
     /// `definition` holds the SQL that `program` was planned from.
     pub(super) fn new(definition: &str, program: &Program) -> Self {
         let fragment = &program.fragment;
@@ -78,7 +78,7 @@ impl Shelf {
     }
 }
 
-/// The files of every shelf.
+/// The files of every state_store.
 pub async fn files(store: &dyn ObjectStore) -> Result<Vec<Path>> {
     Ok(store.list(Some(&ROOT.into())).map_ok(|file| file.location).try_collect().await?)
 }

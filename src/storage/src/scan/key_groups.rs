@@ -1,7 +1,7 @@
 //! Where in a segment the clusters lie: the runs of rows that share a cluster key.
 //!
 //! It all follows from the stored columns and knows nothing of any query. It is built when first
-//! needed, which keeps it out of the stored format. The [`Starts`] are small and are cached apart,
+//! needed, which keeps it out of the stored format. The [`KeyGroupStarts`] are small and are cached apart,
 //! so that whole clusters can be told from each other long after their keys have left the cache.
 
 use std::ops::Range;
@@ -10,25 +10,25 @@ use std::sync::Arc;
 
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use itertools::Itertools;
-use skein_base::cache::{Key, Kind};
+use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef};
 
-use super::reader::Reader;
+use super::reader::SegmentReader;
 use super::time_range::TimeRange;
 use super::zones::extents;
-use crate::columnar::{Column, Frame, Rows, run_starts};
+use crate::columnar::{Column, Frame, Positions, run_starts};
 
 /// The first row of each cluster, and then the number of rows.
-pub struct Starts(Vec<u32>);
+pub struct KeyGroupStarts(Vec<u32>);
 
-impl Starts {
+impl KeyGroupStarts {
     fn of(key: &Frame) -> Result<Self> {
-        let starts = run_starts(&key.columns.iter().collect_vec(), &Rows::Range(0..key.len))?;
+        let starts = run_starts(&key.columns.iter().collect_vec(), &Positions::Range(0..key.len))?;
         Ok(Self(starts.set_indices_u32().chain([key.len as u32]).collect()))
     }
 
-    pub fn clusters(&self) -> usize {
+    pub fn groups(&self) -> usize {
         self.0.len() - 1
     }
 
@@ -38,7 +38,7 @@ impl Starts {
 
     /// A stand-in for the key in the rows of `span`. It can be grouped by, and has no values.
     pub fn labels(&self, span: Range<usize>) -> Column {
-        let mut labels = vec![0; self.rows(0..self.clusters()).end];
+        let mut labels = vec![0; self.rows(0..self.groups()).end];
         let place = |row| self.0.partition_point(|&start| (start as usize) < row);
         let starts = &self.0[place(span.start)..place(span.end)];
         // Marking and summing has no branch to mispredict, as filling each short run would.
@@ -52,33 +52,33 @@ impl Starts {
 }
 
 /// Of each cluster, in stored order.
-pub struct Clusters {
+pub struct KeyGroups {
     pub extents: Vec<TimeRange>,
     /// Equal for equal keys, in any segment. Different keys rarely share one.
     pub fingerprints: Vec<u64>,
 }
 
 /// For a table that has a cluster key.
-impl Reader {
-    pub async fn starts(&self, table: &TableDef, segment: &Segment) -> Result<Arc<Starts>> {
-        let find = async { Starts::of(&self.cluster_key(table, segment).await?) };
+impl SegmentReader {
+    pub async fn starts(&self, table: &TableDef, segment: &Segment) -> Result<Arc<KeyGroupStarts>> {
+        let find = async { KeyGroupStarts::of(&self.cluster_key(table, segment).await?) };
         self.cache.get_or_compute(StartsKey(segment.id), find).await
     }
 
     /// `time` is the table's partition column.
-    pub async fn clusters(
+    pub async fn key_groups(
         &self,
         table: &TableDef,
         time: &ColumnDef,
         segment: &Segment,
-    ) -> Result<Arc<Clusters>> {
+    ) -> Result<Arc<KeyGroups>> {
         let build = async {
             let key = self.cluster_key(table, segment).await?;
             let times = self.frame(segment, slice::from_ref(time)).await?;
-            let find = async { Starts::of(&key) };
+            let find = async { KeyGroupStarts::of(&key) };
             let starts = self.cache.get_or_compute(StartsKey(segment.id), find).await?;
 
-            let first_rows = Rows::List(starts.0[..starts.clusters()].to_vec());
+            let first_rows = Positions::List(starts.0[..starts.groups()].to_vec());
             let values = key.columns.iter().map(|column| column.take(&first_rows));
             let mut fingerprints = vec![0; first_rows.len()];
             create_hashes(
@@ -86,10 +86,10 @@ impl Reader {
                 &RandomState::with_seed(0),
                 &mut fingerprints,
             )?;
-            let runs = (0..starts.clusters()).map(|cluster| starts.rows(cluster..cluster + 1));
-            Ok(Clusters { extents: extents(&times.columns[0], runs)?, fingerprints })
+            let runs = (0..starts.groups()).map(|cluster| starts.rows(cluster..cluster + 1));
+            Ok(KeyGroups { extents: extents(&times.columns[0], runs)?, fingerprints })
         };
-        self.cache.get_or_compute(ClustersKey(segment.id), build).await
+        self.cache.get_or_compute(KeyGroupsKey(segment.id), build).await
     }
 
     async fn cluster_key(&self, table: &TableDef, segment: &Segment) -> Result<Frame> {
@@ -101,24 +101,24 @@ impl Reader {
 #[derive(PartialEq, Eq, Hash)]
 struct StartsKey(SegmentId);
 
-impl Key for StartsKey {
-    type Value = Starts;
-    const KIND: Kind = Kind::Index;
+impl CacheKey for StartsKey {
+    type Value = KeyGroupStarts;
+    const KIND: CacheKind = CacheKind::Index;
 
-    fn bytes(&self, starts: &Starts) -> usize {
+    fn bytes(&self, starts: &KeyGroupStarts) -> usize {
         starts.0.capacity() * size_of::<u32>()
     }
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct ClustersKey(SegmentId);
+struct KeyGroupsKey(SegmentId);
 
-impl Key for ClustersKey {
-    type Value = Clusters;
+impl CacheKey for KeyGroupsKey {
+    type Value = KeyGroups;
     /// It is as large as one.
-    const KIND: Kind = Kind::Column;
+    const KIND: CacheKind = CacheKind::Column;
 
-    fn bytes(&self, clusters: &Clusters) -> usize {
+    fn bytes(&self, clusters: &KeyGroups) -> usize {
         size_of_val(clusters.extents.as_slice()) + size_of_val(clusters.fingerprints.as_slice())
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use skein_base::error::SqlState;
 
 #[derive(Clone, Default)]
-pub(crate) struct Tally {
+pub(crate) struct Counters {
     pub(crate) statements: u64,
     pub(crate) time: Duration,
     /// How many statements took no longer than each of [`Self::SECONDS`].
@@ -17,7 +17,7 @@ pub(crate) struct Tally {
     pub(crate) http_requests: BTreeMap<u16, u64>,
 }
 
-impl Tally {
+impl Counters {
     pub(crate) const SECONDS: [f64; 11] =
         [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0];
 

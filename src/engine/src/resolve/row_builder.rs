@@ -19,7 +19,7 @@ use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
 use skein_base::types::{self, PgType};
 use skein_catalog::{Check, ColumnDef, ColumnId, ColumnType, TableDef};
-use skein_planner::binder::{self, Coercion, Context, Parameters, Planner, Typed};
+use skein_planner::binder::{self, BindContext, Binder, Coercion, Parameters, Typed};
 
 use super::parsed;
 
@@ -34,7 +34,7 @@ pub enum Nulls {
     TakeAnyDefault,
 }
 
-pub struct RowCompleter {
+pub struct RowBuilder {
     table: String,
     input: SchemaRef,
     /// Where each supplied column stands in the table.
@@ -54,31 +54,30 @@ struct Step {
     only_nulls: bool,
 }
 
-impl RowCompleter {
+impl RowBuilder {
     pub fn new(
         table: &TableDef,
         supplied: &[ColumnId],
         nulls: Nulls,
-        planner: &Planner,
+        binder: &Binder,
     ) -> Result<Self> {
         let draft = draft_schema(table);
         let places: Vec<_> = supplied.iter().filter_map(|&id| table.position(id)).collect();
         let mut steps = Vec::new();
-        let in_utc = Context::new(Zone::UTC, planner.context().now, Parameters::default());
+        let in_utc = BindContext::new(Zone::UTC, binder.context().now, Parameters::default());
         for (place, column) in table.columns.iter().enumerate() {
             // A generated value must not depend on who inserts the row.
-            let planner =
-                if column.generated.is_some() { planner.under(&in_utc) } else { *planner };
+            let binder = if column.generated.is_some() { binder.under(&in_utc) } else { *binder };
             let mut step = |value: Typed, only_nulls| -> Result<()> {
                 let ty = PgType::from(&column.column_type);
-                let expr = planner.cast(value, ty, Coercion::Assignment)?.expr;
+                let expr = binder.cast(value, ty, Coercion::Assignment)?.expr;
                 let read = expr.column_refs().into_iter().map(|c| draft.index_of(&c.name));
                 let reads = read.collect::<Result<_, _>>()?;
                 let value = binder::physical(&expr, &draft)?;
                 steps.push(Step { place, value, reads, only_nulls });
                 Ok(())
             };
-            let planned = |sql| planner.row_expression(&*parsed::expression(sql)?, &draft);
+            let planned = |sql| binder.row_expression(&*parsed::expression(sql)?, &draft);
             match (&column.generated, &column.default, supplied.contains(&column.id)) {
                 (Some(_), _, true) => bail!(
                     GeneratedAlways,
@@ -103,8 +102,8 @@ impl RowCompleter {
             }
         }
         let check = |check: &Check| {
-            let condition = planner.row_expression(&*parsed::expression(&check.sql)?, &draft)?;
-            let condition = planner.cast(condition, PgType::Bool, Coercion::Implicit)?;
+            let condition = binder.row_expression(&*parsed::expression(&check.sql)?, &draft)?;
+            let condition = binder.cast(condition, PgType::Bool, Coercion::Implicit)?;
             Ok((check.name.clone(), binder::physical(&condition.expr, &draft)?))
         };
         Ok(Self {

@@ -8,12 +8,12 @@ use datafusion::arrow::buffer::BooleanBuffer;
 pub const CHUNK_ROWS: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Rows {
+pub enum Positions {
     Range(Range<usize>),
     List(Vec<u32>),
 }
 
-impl Rows {
+impl Positions {
     pub fn chunks(range: Range<usize>) -> impl Iterator<Item = Self> {
         let end = range.end;
         range.step_by(CHUNK_ROWS).map(move |start| Self::Range(start..end.min(start + CHUNK_ROWS)))

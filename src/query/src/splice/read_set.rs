@@ -4,31 +4,31 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use skein_base::error::Result;
 use skein_catalog::{LiveRowsId, Snapshot, TableId};
-use skein_storage::scan::{Filter, SegmentTable};
+use skein_storage::scan::{ScanFilter, SegmentTable};
 
-use super::Materialized;
+use super::MaterializedView;
 
 /// A write outside it, such as to a day that the statement prunes, leaves the answer standing.
 #[derive(Default)]
-pub struct Footprint(Vec<Read>);
+pub struct ReadSet(Vec<Read>);
 
 struct Read {
     table: TableId,
     /// Spares looking at the segments while the table has not changed at all.
     data_id: u64,
-    filter: Filter,
+    filter: ScanFilter,
     segments: Vec<LiveRowsId>,
 }
 
-impl Footprint {
+impl ReadSet {
     /// Adds what an optimised plan reads.
     pub(super) fn add(&mut self, plan: &LogicalPlan) -> Result<()> {
         plan.apply_with_subqueries(|node| {
             let LogicalPlan::TableScan(scan) = node else { return Ok(TreeNodeRecursion::Continue) };
-            if let Some(view) = Materialized::of(scan) {
+            if let Some(view) = MaterializedView::of(scan) {
                 self.add(&view.body)?;
             } else if let Some(SegmentTable { table, .. }) = SegmentTable::of(scan) {
-                let filter = Filter::new(&table.def, scan.filters.iter().cloned());
+                let filter = ScanFilter::new(&table.def, scan.filters.iter().cloned());
                 let segments =
                     filter.segments(table).map(|segment| segment.live_rows_id()).collect();
                 self.0.push(Read {
