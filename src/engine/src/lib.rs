@@ -4,14 +4,18 @@
 //! import only from left to right:
 //!
 //! ```text
-//! load -> session -> system -> resolve -> series
+//! load -> session -> resolve -> system, series -> environment -> settings, activity
 //! ```
 
+pub mod activity;
+pub mod environment;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
+mod identifiers;
 pub mod load;
 pub mod password;
 pub mod resolve;
 pub mod series;
 pub mod session;
-pub mod system;
+pub mod settings;
+mod system;

@@ -1,19 +1,20 @@
 //! Loads files into a table, all or nothing.
 //!
 //! ```text
-//! sources ─identity─► what is new ─(files)─► columns ─shape─► rows ─stage─► commit
+//! sources ─identity─► what is new ─(files)─► columns ─shape─► rows ─loader─► commit
 //! ```
 //!
 //! Nothing is visible before that commit, which also holds any new table or columns, the lookups, and
 //! the record by which each source is known next time.
 
+mod content;
 mod follow;
 mod hits;
 mod identity;
+mod loader;
 mod options;
 mod overlap;
 mod shape;
-mod stage;
 mod summary;
 mod target;
 
@@ -37,8 +38,9 @@ pub use options::LoadOptions;
 pub use summary::Summary;
 
 use crate::session::Engine;
+use content::Content;
 use identity::{History, Identity};
-use stage::Stage;
+use loader::Loader;
 
 #[cfg(any(fuzzing, test))]
 pub use overlap::assert_growth_is_known;
@@ -63,10 +65,10 @@ pub async fn load(
     let mut summary = Summary::default();
     summary.table = if name.schema == "public" { name.name.clone() } else { name.to_string() };
     let (pending, identities, mut summary) = {
-        let (name, existing, options) = (name.clone(), existing.clone(), options.clone());
+        let (existing, options) = (existing.clone(), options.clone());
         let find = move || {
             let (pending, identities) =
-                pending(&name, existing.as_deref(), &paths, &options, &mut summary)?;
+                pending(existing.as_deref(), &paths, &options, &mut summary)?;
             Ok::<_, Error>((pending, identities, summary))
         };
         spawn_blocking(find).await??
@@ -80,13 +82,15 @@ pub async fn load(
             purpose: Purpose::Load,
             progress,
         };
-        let mut stage = Stage::new(engine, &snapshot, &options, &mut summary);
-        stage.add(restored.into_iter().map(Definition::Table).map(Change::Create).collect())?;
-        stage.add(unraced)?;
-        let table = target::prepare(&mut stage, name, &inputs).await?;
-        stage.add_rows(table, inputs, &identities).await?;
+        let mut loader = Loader::begin(engine, &options, &mut summary).await?;
+        loader
+            .stage(restored.into_iter().map(Definition::Table).map(Change::Create).collect())
+            .await?;
+        loader.stage(unraced).await?;
+        let table = target::prepare(&mut loader, name, &inputs).await?;
+        loader.add_rows(table, inputs, &identities).await?;
         identities.iter().try_for_each(Identity::check_unchanged)?;
-        stage.commit().await?;
+        loader.commit().await?;
     }
     Ok(summary)
 }
@@ -105,24 +109,15 @@ fn unraced(table: &Table, pending: &[Pending]) -> Vec<Change> {
     files.map(require).collect()
 }
 
-/// The format of a file whose name declares none.
-fn usual_format(table: &Name) -> FileFormat {
-    match table.name.as_str() {
-        "access_log" => FileFormat::Log,
-        "metrics" => FileFormat::Opentsdb,
-        _ => FileFormat::Csv,
-    }
-}
-
 fn pending(
-    name: &Name,
     table: Option<&Table>,
     paths: &[PathBuf],
     options: &LoadOptions,
     summary: &mut Summary,
 ) -> Result<(Vec<Pending>, Vec<Identity>)> {
+    let content = Content::of(table.map(|table| &*table.def));
     let asked = options.reading.asked_format();
-    let mut found = Finder::find(paths, asked, usual_format(name), &FileAccess::Anywhere)?;
+    let mut found = Finder::find(paths, asked, content.default_format(), &FileAccess::Anywhere)?;
     found.skipped.0.iter().for_each(|(file, why)| summary.skip_file(file, why));
     // A log is recognised within a longer one, and a delivery without a name by its named twin.
     found.sources.sort_by_cached_key(|source| match source {
@@ -134,7 +129,7 @@ fn pending(
     let mut history = History::of(table, options, summary);
     let (mut pending, mut identities) = (Vec::new(), Vec::new());
     for mut source in found.sources {
-        let constants = constants(&source, name, options);
+        let constants = constants(&source, content, options);
         let Some((identity, extent)) = history.identify(&source, &constants)? else { continue };
         if let Source::Delivery(delivery) = &mut source {
             delivery.open(table.map(|table| &*table.def))?;
@@ -150,12 +145,12 @@ fn pending(
 }
 
 /// The values of `--set` and, for a series whose name is only in its file's, that name.
-fn constants(source: &Source, table: &Name, options: &LoadOptions) -> Vec<Constant> {
+fn constants(source: &Source, content: Content, options: &LoadOptions) -> Vec<Constant> {
     let given = options.set.iter().cloned();
     let mut constants: Vec<_> =
         given.map(|(column, value)| Constant { column, value, overrides: true }).collect();
     if let Source::File(input, FileFormat::Csv | FileFormat::Tsv) = source
-        && table.name == "metrics"
+        && content == Content::Metrics
         && !constants.iter().any(|constant| constant.column == "metric")
         && let Some(value) = input.stem()
     {

@@ -18,6 +18,7 @@ use skein_files::read::{FileRows, RowError, Severity};
 use skein_files::values::{ColumnFinder, Conversion, Spelling, empty_as_null, is_json};
 use tokio::runtime::Handle;
 
+use super::content::Content;
 use super::hits;
 use crate::resolve::{Nulls, RowBuilder};
 use crate::session::Engine;
@@ -33,6 +34,7 @@ pub(super) struct Shaped {
 pub(super) struct Shaper {
     engine: Arc<Engine>,
     table: Arc<TableDef>,
+    content: Content,
     options: ReadOptions,
     /// How many columns come from `--set`.
     constants: usize,
@@ -54,7 +56,14 @@ impl Shaper {
         options: &super::LoadOptions,
     ) -> Self {
         let (options, constants) = (options.reading.clone(), options.set.len());
-        Self { engine, table, options, constants, mappings: Mutex::default() }
+        Self {
+            engine,
+            content: Content::of(Some(&table)),
+            table,
+            options,
+            constants,
+            mappings: Mutex::default(),
+        }
     }
 
     /// Blocks. `spelling` is that of the file, which the first piece of a text file settles.
@@ -169,7 +178,7 @@ impl Shaper {
             notes.extend(hits::check(field.name(), values, rows));
             // Separated text has no empty strings to begin with, and `hits` wants none from anywhere.
             let may_be_empty = rows.typed || is_json(&field);
-            if may_be_empty && self.table.name.name == "hits" {
+            if may_be_empty && self.content == Content::Hits {
                 *values = empty_as_null(Arc::clone(values))?;
             }
         }

@@ -13,29 +13,29 @@ use skein_files::pipeline::{Inputs, Pipeline};
 use skein_files::read::Severity;
 use skein_files::values::{ColumnFinder, TypeInference};
 
-use super::stage::Stage;
-use crate::resolve::SUPERUSER;
+use super::loader::Loader;
+use crate::environment::SUPERUSER;
 
 /// PostgreSQL's limit, which its clients count on.
 const MAX_COLUMNS: usize = 1600;
 
 pub(super) async fn prepare(
-    stage: &mut Stage<'_>,
+    loader: &mut Loader<'_>,
     name: Name,
     inputs: &Inputs,
 ) -> Result<Arc<TableDef>> {
     let mut table = match &inputs.table {
         Some(existing) => TableDef::clone(existing),
-        None => from_files(stage, name, inputs).await?,
+        None => from_files(loader, name, inputs).await?,
     };
     add_brought_columns(&mut table, inputs);
-    check(&table, &stage.options.set)?;
+    check(&table, &loader.options.set)?;
     let table = Arc::new(table);
     let new = Definition::Table(Arc::clone(&table));
     let change = match &inputs.table {
         Some(old) if *old == table => return Ok(table),
         Some(old) => {
-            stage.summary.added_columns = table.columns.len() - old.columns.len();
+            loader.summary.added_columns = table.columns.len() - old.columns.len();
             Change::Alter { old: Definition::Table(Arc::clone(old)), new }
         }
         None => {
@@ -43,20 +43,20 @@ pub(super) async fn prepare(
                 .columns
                 .iter()
                 .map(|c| format!("{} {}", c.name, PgType::from(&c.column_type)));
-            stage.summary.created = Some(columns.format(", ").to_string());
+            loader.summary.created = Some(columns.format(", ").to_string());
             Change::Create(new)
         }
     };
-    stage.add(vec![change])?;
+    loader.stage(vec![change]).await?;
     Ok(table)
 }
 
 /// Reads the files once to learn their types. A feed's columns are all text.
-async fn from_files(stage: &mut Stage<'_>, name: Name, inputs: &Inputs) -> Result<TableDef> {
-    stage.require_schema(&name.schema)?;
+async fn from_files(loader: &mut Loader<'_>, name: Name, inputs: &Inputs) -> Result<TableDef> {
+    loader.require_schema(&name.schema)?;
     let mut table = TableDef::new(name, SUPERUSER);
     if inputs.pending.iter().all(|pending| matches!(pending.source, Source::Delivery(_))) {
-        for (column, _) in &stage.options.set {
+        for (column, _) in &loader.options.set {
             table.add_column(column, ColumnType::Text);
         }
         return Ok(table);
@@ -71,7 +71,7 @@ async fn from_files(stage: &mut Stage<'_>, name: Name, inputs: &Inputs) -> Resul
     }
     let mut notes = pieces.finish().await?.notes;
     survey.define(&mut table, &mut notes);
-    notes.into_iter().for_each(|note| stage.summary.note(note));
+    notes.into_iter().for_each(|note| loader.summary.note(note));
     Ok(table)
 }
 

@@ -10,7 +10,7 @@ use skein_planner::parser::{self, Alteration};
 
 use super::modification::place_of;
 use super::table_def::{add_column, add_constraint, check_expressions, check_layout, set_option};
-use super::{Environment, parsed};
+use crate::environment::{Environment, parsed};
 
 pub fn alter_table(
     environment: &Arc<Environment>,

@@ -17,9 +17,9 @@ use skein_catalog::{FunctionDef, ViewDef};
 use skein_planner::binder::{self, Binder, Coercion, NameResolver, Parameters, Relation, Typed};
 use skein_planner::parser::{self, FunctionDefinition, Returns};
 
-use super::environment::Environment;
-use super::parsed::{self, function_definition};
 use super::resolver::Reads;
+use crate::environment::Environment;
+use crate::environment::parsed::{self, function_definition};
 
 /// An argument as the caller gave it, with its name if it has one.
 type Given = (Option<String>, Typed);

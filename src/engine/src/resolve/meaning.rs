@@ -9,15 +9,17 @@ use std::sync::Arc;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::error::Result;
 use skein_base::types::Column;
 use skein_catalog::{ColumnId, Definition, FunctionDef, TableId, ViewDef};
 use skein_planner::binder::Parameters;
-use skein_planner::parser::{self, Returns};
+use skein_planner::parser::Returns;
+use skein_planner::parser::build::{self, Select};
 use skein_storage::scan::SegmentTable;
 
-use super::{Environment, SUPERUSER, function_definition};
+use crate::environment::{Environment, SUPERUSER, function_definition};
 
 #[derive(PartialEq)]
 pub struct Meaning {
@@ -40,9 +42,7 @@ impl Meaning {
                     let inlined = ViewDef { materialized: false, ..ViewDef::clone(view) };
                     names.view(&Arc::new(inlined), binder)?
                 }
-                Definition::Function(function) => {
-                    binder.query(&parser::parse_query(&call(function)?)?)?
-                }
+                Definition::Function(function) => binder.query(&call(function)?)?,
                 _ => return Ok(None),
             };
             binder.finish(rows).map(Some)
@@ -59,15 +59,19 @@ impl Meaning {
     }
 }
 
-fn call(function: &FunctionDef) -> Result<String> {
+/// A query that calls the function with a NULL for each argument.
+fn call(function: &FunctionDef) -> Result<ast::Query> {
     let definition = function_definition(function)?;
-    let parts = [&function.name.schema, &function.name.name];
-    let name = parts.map(|part| format!("\"{}\"", part.replace('"', "\"\""))).join(".");
-    let arguments = definition.parameters.iter().map(|_| "NULL").join(", ");
-    Ok(match definition.returns {
-        Returns::Table(_) => format!("SELECT * FROM {name}({arguments})"),
-        Returns::Scalar(_) => format!("SELECT {name}({arguments})"),
-    })
+    let name = [&function.name.schema, &function.name.name];
+    let args = vec![build::null(); definition.parameters.len()];
+    let (item, from) = match definition.returns {
+        Returns::Table(_) => (
+            ast::SelectItem::Wildcard(Default::default()),
+            Some(build::relation(&name, Some(args))),
+        ),
+        Returns::Scalar(_) => (ast::SelectItem::UnnamedExpr(build::call(&name, args)), None),
+    };
+    Ok(Select { items: vec![item], from, ..Select::default() }.into())
 }
 
 fn scans(plan: &LogicalPlan) -> Option<Vec<BTreeSet<ColumnId>>> {

@@ -21,7 +21,7 @@ use skein_planner::parser;
 use skein_storage::scan::SegmentTable;
 
 use super::row_builder::{Nulls, RowBuilder, draft_schema};
-use super::{Environment, Relation, parsed};
+use crate::environment::{Environment, Relation, parsed};
 
 /// A statement that changes rows, bound to its table.
 pub struct Modification {

@@ -17,11 +17,10 @@ use skein_planner::binder::{self, BindContext, Binder, NameResolver, Parameters,
 use skein_query::splice::MaterializedView;
 use skein_storage::scan::SegmentTable;
 
-use super::environment::Environment;
-use super::namespace::{Relation, Search, no_relation};
+use super::inline;
 use super::read_file::{READ_FILE, read_file};
-use super::rights::Rights;
-use super::{inline, shipped};
+use crate::environment::namespace::{Search, no_relation};
+use crate::environment::{Environment, Relation, Rights, shipped};
 use crate::{series, system};
 
 /// What a statement turned out to read.
@@ -148,7 +147,7 @@ impl<'a> Resolver<'a> {
             definition: reached_sql.chain([meaning(view)]).join("\n"),
             body: LogicalPlanBuilder::from(rows.plan.clone()).project(outputs)?.build()?,
             volatility: context.volatility(),
-            use_cache: self.environment.settings.is_on("skein.result_cache"),
+            use_cache: self.environment.settings.result_cache,
         };
         let mut reads = self.reads.borrow_mut();
         reads.reached.extend(reached);

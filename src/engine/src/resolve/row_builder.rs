@@ -21,7 +21,7 @@ use skein_base::types::{self, PgType};
 use skein_catalog::{Check, ColumnDef, ColumnId, ColumnType, TableDef};
 use skein_planner::binder::{self, BindContext, Binder, Coercion, Parameters, Typed};
 
-use super::parsed;
+use crate::environment::parsed;
 
 /// What a supplied NULL means in a column that has a default.
 #[derive(Clone, Copy, PartialEq)]

@@ -15,10 +15,9 @@ use skein_catalog::{
 use skein_planner::binder::Parameters;
 use skein_planner::parser;
 
-use super::environment::Environment;
-use super::parsed;
 use super::row_builder::{Nulls, RowBuilder, draft_schema};
-use crate::system::names::split_names;
+use crate::environment::{Environment, parsed};
+use crate::identifiers::split_names;
 
 /// As in PostgreSQL.
 const MOST_COLUMNS: usize = 1600;

@@ -6,16 +6,19 @@
 
 use std::sync::Arc;
 
+use datafusion::sql::sqlparser::ast::{Expr, SelectItem, TableFactor, UnaryOperator};
 use futures::TryStreamExt;
 use itertools::Itertools;
 use skein_base::error::{Result, SqlState, bail, error};
 use skein_catalog::{Change, ColumnDef, ColumnId, Definition, ObjectName, TableDef, Unmatched};
-use skein_planner::binder::{Modify, Parameters};
-use skein_planner::parser::{self, AlterTable, Alteration};
+use skein_planner::binder::{Modify, Parameters, Value};
+use skein_planner::parser::build::{self, Select, column};
+use skein_planner::parser::{AlterTable, Alteration};
 
 use super::drop::{Kind, dependents_first};
 use super::{Outcome, Session};
-use crate::resolve::{self, Environment};
+use crate::environment::{Environment, parsed};
+use crate::resolve;
 
 impl Session {
     pub(super) async fn alter_table(&mut self, alter: &AlterTable) -> Result<Outcome> {
@@ -66,12 +69,11 @@ impl Session {
         self.stage(changes).await?;
         let cascade = matches!(alteration, Alteration::DropColumn { cascade: true, .. });
         self.check_dependents(&before, &old, &new, cascade).await?;
-        if let Some(assignment) = renewal(&old, &new) {
-            for update in parser::parse(&format!("UPDATE {} SET {assignment}", name_of(&new)))? {
-                if let Some(update) = update.sql().map(Modify::of).transpose()?.flatten() {
-                    Box::pin(self.modify(&update, no_parameters())).await?;
-                }
-            }
+        if let Some((column, value)) = backfill(&old, &new) {
+            let (table, value) =
+                (relation(&new), value.as_ref().map_or(Value::Default, Value::from));
+            Box::pin(self.modify(&Modify::update_all(&table, column, value)?, no_parameters()))
+                .await?;
         }
         self.check_conditions(&old, &new).await?;
         self.check_key(&old, &new).await?;
@@ -80,11 +82,12 @@ impl Session {
 
     /// Comes before the new definition, under which a NULL could not even be read.
     async fn check_nulls(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
-        let (table, relation) = (name_of(old), &old.name.name);
+        let relation = &old.name.name;
         for (was, is) in same_columns(old, new).collect_vec() {
             let name = &was.name;
-            let nulls = format!("SELECT 1 FROM {table} WHERE {} IS NULL", quoted(name));
-            if is.not_null && !was.not_null && self.has_rows(&nulls).await? {
+            let nulls =
+                Select { filter: Some(Expr::IsNull(column(name).into())), ..Select::default() };
+            if is.not_null && !was.not_null && self.has_rows(old, nulls).await? {
                 bail!(
                     NotNullViolation,
                     "column \"{name}\" of relation \"{relation}\" contains null values"
@@ -95,9 +98,11 @@ impl Session {
     }
 
     async fn check_conditions(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
-        let (table, relation) = (name_of(new), &new.name.name);
+        let relation = &new.name.name;
         for check in new.checks.iter().skip(old.checks.len()) {
-            if self.has_rows(&format!("SELECT 1 FROM {table} WHERE NOT ({})", check.sql)).await? {
+            let expr = Box::new(Expr::clone(&*parsed::expression(&check.sql)?));
+            let filter = Some(Expr::UnaryOp { op: UnaryOperator::Not, expr });
+            if self.has_rows(new, Select { filter, ..Select::default() }).await? {
                 let name = &check.name;
                 bail!(
                     CheckViolation,
@@ -109,18 +114,22 @@ impl Session {
     }
 
     async fn check_key(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
-        let key = columns(new, &new.primary_key).map(|column| quoted(&column.name)).join(", ");
-        let repeats = format!("SELECT 1 FROM {} GROUP BY {key} HAVING count(*) > 1", name_of(new));
-        if old.primary_key.is_empty() && !key.is_empty() && self.has_rows(&repeats).await? {
+        let group_by = columns(new, &new.primary_key).map(|key| column(&key.name)).collect();
+        let repeats =
+            Select { group_by, having: Some(build::has_several_rows()), ..Select::default() };
+        let is_new = old.primary_key.is_empty() && !new.primary_key.is_empty();
+        if is_new && self.has_rows(new, repeats).await? {
             let name = new.key_constraint();
             bail!(UniqueViolation, "could not add primary key \"{name}\": a key is duplicated");
         }
         Ok(())
     }
 
-    async fn has_rows(&mut self, sql: &str) -> Result<bool> {
+    /// Whether a query of `table` with these clauses gives any row.
+    async fn has_rows(&mut self, table: &TableDef, clauses: Select) -> Result<bool> {
         let environment = self.environment().await?;
-        let query = parser::parse_query(&format!("{sql} LIMIT 1"))?;
+        let items = vec![SelectItem::UnnamedExpr(build::number(1))];
+        let query = Select { items, from: Some(relation(table)), limit: Some(1), ..clauses }.into();
         let planned = environment.plan_query(&query, no_parameters())?;
         let spliced =
             self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
@@ -177,19 +186,18 @@ fn excused(alteration: &Alteration) -> Option<SqlState> {
 }
 
 /// The assignment that brings stored rows in line with `new`, if they are not: it fills a new
-/// column, or has the rows sorted again.
-fn renewal(old: &TableDef, new: &TableDef) -> Option<String> {
+/// column, or has the rows sorted again. A value of `None` is `DEFAULT`.
+fn backfill<'a>(old: &TableDef, new: &'a TableDef) -> Option<(&'a str, Option<Expr>)> {
     if let Some(added) = new.columns.last().filter(|column| column.id > old.last_column) {
         let is_plain = added.default.is_none() && added.generated.is_none() && !added.not_null;
-        return (!is_plain).then(|| format!("{} = DEFAULT", quoted(&added.name)));
+        return (!is_plain).then_some((&added.name, None));
     }
     if (&old.cluster_by, &old.order_by) == (&new.cluster_by, &new.order_by) {
         return None;
     }
     let order = [&new.cluster_by, &new.order_by, new.partition_by.as_slice()].concat();
     let leading = columns(new, &order).next()?;
-    let name = quoted(&leading.name);
-    Some(format!("{name} = {}", if leading.generated.is_some() { "DEFAULT" } else { &name }))
+    Some((&leading.name, leading.generated.is_none().then(|| column(&leading.name))))
 }
 
 /// Comments go by a column's name.
@@ -221,12 +229,8 @@ fn same_columns<'a>(
     old.columns.iter().filter_map(|was| Some((was, &new.columns[new.position(was.id)?])))
 }
 
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-fn name_of(table: &TableDef) -> String {
-    format!("{}.{}", quoted(&table.name.schema), quoted(&table.name.name))
+fn relation(table: &TableDef) -> TableFactor {
+    build::relation(&[&table.name.schema, &table.name.name], None)
 }
 
 fn no_parameters() -> Parameters {

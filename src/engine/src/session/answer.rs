@@ -18,13 +18,13 @@ use skein_planner::binder::Parameters;
 use skein_query::splice::ReadSet;
 use skein_storage::columnar::compact;
 
-use crate::resolve::Environment;
+use crate::environment::Environment;
 
 /// A larger answer is an export, which is seldom asked for twice.
 const LARGEST_ANSWER: usize = 16 << 20;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Question {
+pub(super) struct AnswerKey {
     text: String,
     types: Vec<Option<PgType>>,
     values: Option<Vec<ScalarValue>>,
@@ -44,7 +44,7 @@ pub(super) struct Answer {
     read_set: ReadSet,
 }
 
-impl CacheKey for Question {
+impl CacheKey for AnswerKey {
     type Value = Answer;
     const KIND: CacheKind = CacheKind::Answer;
 
@@ -54,7 +54,7 @@ impl CacheKey for Question {
     }
 }
 
-impl Question {
+impl AnswerKey {
     pub(super) fn new(text: &str, parameters: &Parameters, environment: &Environment) -> Self {
         Self {
             text: text.to_owned(),
@@ -87,14 +87,13 @@ impl Question {
         let recorded =
             stream::try_unfold((rows, Some((self, answer, cache))), |(mut rows, kept)| async {
                 let Some(batch) = rows.try_next().await? else {
-                    if let Some((question, answer, cache)) = kept {
-                        cache.insert(question, Arc::new(answer)).await;
+                    if let Some((key, answer, cache)) = kept {
+                        cache.insert(key, Arc::new(answer)).await;
                     }
                     return Ok(None);
                 };
-                let kept = kept.and_then(|(question, answer, cache)| {
-                    Some((question, answer.with(&batch)?, cache))
-                });
+                let kept =
+                    kept.and_then(|(key, answer, cache)| Some((key, answer.with(&batch)?, cache)));
                 Ok(Some((batch, (rows, kept))))
             });
         Box::pin(RecordBatchStreamAdapter::new(schema, recorded))

@@ -10,19 +10,19 @@ use skein_base::error::{Error, Result, SqlState, error};
 use skein_catalog::{Change, TableId};
 
 use super::{Engine, Session};
-use crate::system::settings::BATCH_ID;
 
 impl Session {
     /// Whether a statement that would change `table` is part of a retry, and so must do nothing.
     pub(super) fn repeats_batch(&mut self, table: TableId) -> bool {
         let settings = self.settings();
-        let (name, open) = (settings.of(BATCH_ID), self.transaction());
+        let open = self.transaction();
+        let Some(name) = &settings.batch_id else { return open.is_retry };
         if !open.is_retry && open.follows_batch(table, name) {
             open.is_retry = true;
             self.notify(already_stored(name));
         }
         let open = self.transaction();
-        if !open.is_retry && !name.is_empty() {
+        if !open.is_retry {
             open.aim_at(table);
         }
         open.is_retry

@@ -6,7 +6,7 @@ use skein_planner::parser::CommentTarget;
 
 use super::drop::Kind;
 use super::{Outcome, Session};
-use crate::resolve::{Environment, Relation};
+use crate::environment::{Environment, Relation};
 
 impl Session {
     pub(super) async fn comment(

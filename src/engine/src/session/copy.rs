@@ -8,7 +8,8 @@ use skein_catalog::Privilege;
 use skein_files::FileTable;
 use skein_files::copy::{self, Encoding, Reading, Writing};
 use skein_planner::binder::Parameters;
-use skein_planner::parser::{self, Copied, FileCopy};
+use skein_planner::parser::build::{self, Select};
+use skein_planner::parser::{Copied, FileCopy};
 
 use super::insert::{Insertion, copy_target};
 use super::{Outcome, Session};
@@ -21,7 +22,7 @@ impl Session {
             Copied::Into { table, columns } => self.copy_from(table, columns, copy).await?,
             Copied::Query(query) => self.copy_to(query, copy).await?,
             Copied::OutOf { table, columns } => {
-                let query = parser::parse_query(&self.select_for_copy(table, columns).await?)?;
+                let query = self.select_for_copy(table, columns).await?;
                 self.copy_to(&query, copy).await?
             }
         };
@@ -29,16 +30,21 @@ impl Session {
     }
 
     /// Without `columns`, selects those that `COPY FROM` would take back: all but the generated.
-    pub async fn select_for_copy(&mut self, name: &[String], columns: &[String]) -> Result<String> {
+    pub async fn select_for_copy(
+        &mut self,
+        name: &[String],
+        columns: &[String],
+    ) -> Result<ast::Query> {
         let environment = self.environment().await?;
         let table = &environment.table(name, Privilege::Select)?.def;
-        let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
         let stored = table.columns.iter().filter(|column| column.generated.is_none());
-        let columns = match columns {
-            [] => stored.map(|column| quoted(&column.name)).join(", "),
-            named => named.iter().map(quoted).join(", "),
+        let names = match columns {
+            [] => stored.map(|column| &column.name).collect_vec(),
+            named => named.iter().collect(),
         };
-        Ok(format!("SELECT {columns} FROM {}", name.iter().map(quoted).join(".")))
+        let items = names.iter().map(|name| ast::SelectItem::UnnamedExpr(build::column(name)));
+        let from = Some(build::relation(name, None));
+        Ok(Select { items: items.collect(), from, ..Select::default() }.into())
     }
 
     async fn copy_to(&mut self, source: &ast::Query, to: &FileCopy) -> Result<u64> {

@@ -13,7 +13,8 @@ use skein_planner::binder::{self, Binder, Parameters};
 use skein_planner::parser::{self, FunctionDefinition};
 
 use super::{Outcome, Session};
-use crate::resolve::{self, Environment, Reads, Relation};
+use crate::environment::{Environment, Relation};
+use crate::resolve::{self, Reads};
 
 impl Session {
     pub(super) async fn create_schema(
@@ -90,7 +91,7 @@ impl Session {
             }
             Some(old) => return self.exists_already(old.object(), create.if_not_exists, tag),
         };
-        let sql = resolve::view_query_text(text)?;
+        let sql = crate::environment::view_query_text(text)?;
         let (mut view, columns) = define_view(&environment, name, sql, &create.columns)?;
         if let Some(old) = &old {
             check_same_columns(&environment, old, &columns)?;
@@ -122,7 +123,7 @@ impl Session {
         }
         let old = environment.snapshot.function(&name).cloned();
         if let Some(old) = &old {
-            check_same_signature(&name, &*resolve::function_definition(old)?, create)?;
+            check_same_signature(&name, &*crate::environment::function_definition(old)?, create)?;
         }
         let reads = resolve::check_function(&environment, &name.name, create)?;
         let function = FunctionDef {

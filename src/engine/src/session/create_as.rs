@@ -12,7 +12,8 @@ use skein_planner::parser;
 
 use super::insert::Insertion;
 use super::{Description, Outcome, Session};
-use crate::resolve::{self, Environment, Nulls, RowBuilder};
+use crate::environment::Environment;
+use crate::resolve::{self, Nulls, RowBuilder};
 
 impl Session {
     pub(super) async fn create_table_as(

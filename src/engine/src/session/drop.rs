@@ -6,7 +6,7 @@ use skein_catalog::{Change, Definition, ObjectName, Snapshot};
 use skein_planner::parser;
 
 use super::{Outcome, Session};
-use crate::resolve::{self, Environment};
+use crate::environment::Environment;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -142,7 +142,7 @@ fn takes_other_types(environment: &Environment, named: &ast::FunctionDesc) -> Re
     let found = environment.find_function(&parser::qualified_name(&named.name)?)?;
     let (Some(function), Some(args)) = (found, &named.args) else { return Ok(false) };
     let given = args.iter().map(|arg| Ok(parser::pg_type(&arg.data_type)?.base()));
-    let declared = resolve::function_definition(&function)?;
+    let declared = crate::environment::function_definition(&function)?;
     let declared = declared.parameters.iter().map(|parameter| parameter.ty.base());
     Ok(!declared.eq(given.collect::<Result<Vec<_>>>()?))
 }

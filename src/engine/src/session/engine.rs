@@ -24,10 +24,11 @@ use skein_storage::scan::SegmentReader;
 use skein_storage::write::Storage;
 
 use super::Session;
-use crate::resolve::{Connection, EVERYONE, Nulls, RowBuilder, SUPERUSER, Services};
+use crate::activity::Activity;
+use crate::environment::{Connection, EVERYONE, SUPERUSER, Services};
+use crate::resolve::{Nulls, RowBuilder};
 use crate::series::SeriesPlanner;
-use crate::system::activity::Activity;
-use crate::system::settings::{Scope, Settings};
+use crate::settings::{Scope, Settings};
 
 pub struct EngineConfig {
     /// The zone of a session that sets none.
@@ -73,6 +74,7 @@ impl Engine {
                 inventory: Default::default(),
                 started: chrono::Utc::now(),
                 activity: Activity::default(),
+                describe_view: crate::resolve::describe_view,
                 files: config.files.clone(),
             }),
             config,
@@ -200,7 +202,7 @@ impl Engine {
         Ok(session)
     }
 
-    pub(super) fn connect(self: &Arc<Self>, user: &str) -> Session {
+    pub(crate) fn connect(self: &Arc<Self>, user: &str) -> Session {
         let pid = self.last_pid.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
         let settings = Mutex::new(Settings::new(user, self.config.time_zone));
         Session {

@@ -21,7 +21,7 @@ use skein_planner::parser;
 use skein_storage::scan::SegmentReader;
 
 use super::{Engine, EngineConfig, Outcome};
-use crate::resolve::SUPERUSER;
+use crate::environment::SUPERUSER;
 use faulty::{FAULTS, Fault, FaultyStore};
 
 /// It leaves two checkpoints, a dead file, a day to merge and a day to expire.

@@ -8,8 +8,8 @@ use skein_planner::parser::Securables;
 
 use super::roles::role_name;
 use super::{Outcome, Session};
-use crate::resolve::shipped::SHIPPED;
-use crate::resolve::{DATABASE, EVERYONE, Environment, SUPERUSER, privilege_named};
+use crate::environment::shipped::SHIPPED;
+use crate::environment::{DATABASE, EVERYONE, Environment, SUPERUSER, privilege_named};
 
 impl Session {
     pub(super) async fn change_privileges(

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::sql::sqlparser::ast;
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -13,12 +15,13 @@ use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType;
 use skein_catalog::{ColumnDef, Privilege, TableDef};
 use skein_planner::binder::{Binder, BoundQuery, Parameters, is_default};
-use skein_planner::parser;
+use skein_planner::parser::{self, build};
 use skein_query::splice::Spliced;
 use skein_storage::write::TableWriter;
 
 use super::{Description, Outcome, Session};
-use crate::resolve::{Environment, Nulls, RowBuilder, place_of};
+use crate::environment::Environment;
+use crate::resolve::{Nulls, RowBuilder, place_of};
 
 /// An `INSERT`, planned. It has several sources if rows of its `VALUES` differ in where they say
 /// `DEFAULT`.
@@ -125,6 +128,21 @@ impl Session {
     ) -> Result<u64> {
         let outcome = self.copy_rows(table, columns, stream).await;
         self.conclude(outcome).await
+    }
+
+    /// Inserts rows that are already at hand, an array for each of the named columns.
+    pub async fn insert_arrays(
+        &mut self,
+        table: &[&str],
+        columns: &[impl AsRef<str>],
+        arrays: Vec<ArrayRef>,
+    ) -> Result<()> {
+        let table = build::object_name(table);
+        let columns: Vec<_> = columns.iter().map(|name| build::ident(name.as_ref())).collect();
+        let schema = self.insert_columns(&table, &columns).await?;
+        let rows = vec![RecordBatch::try_new(schema.clone(), arrays)?];
+        let rows = Box::pin(MemoryStream::try_new(rows, schema, None)?);
+        self.insert_stream(&table, &columns, rows).await.map(drop)
     }
 
     pub(super) async fn copy_rows(

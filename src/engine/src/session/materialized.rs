@@ -12,7 +12,7 @@ use skein_query::splice::{Rollup, state_store};
 
 use super::drop::Kind;
 use super::{Engine, Outcome, Session};
-use crate::resolve::{Environment, SUPERUSER};
+use crate::environment::{Environment, SUPERUSER};
 
 impl Session {
     /// Fills a view that is being created, or says why it cannot be kept.

@@ -48,8 +48,8 @@ use skein_planner::parser::Statement;
 pub use engine::{Engine, EngineConfig};
 pub use transaction::TransactionStatus;
 
-use crate::resolve::Connection;
-use crate::system::settings::{REPORTED, Values};
+use crate::environment::Connection;
+use crate::settings::{MessageLevel, Values};
 use transaction::Transaction;
 
 pub struct Session {
@@ -77,6 +77,30 @@ pub enum Outcome {
     Rows { columns: Vec<Column>, stream: SendableRecordBatchStream, tag: &'static str },
     /// With its command tag.
     Done(String),
+    /// The statement did something that a connection's portals and prepared statements must follow.
+    Control(Control),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Control {
+    Commit,
+    /// Of the transaction, or to a savepoint.
+    Rollback,
+    Savepoint,
+    Release,
+    DiscardAll,
+}
+
+impl Control {
+    pub fn command_tag(self) -> &'static str {
+        match self {
+            Self::Commit => "COMMIT",
+            Self::Rollback => "ROLLBACK",
+            Self::Savepoint => "SAVEPOINT",
+            Self::Release => "RELEASE",
+            Self::DiscardAll => "DISCARD ALL",
+        }
+    }
 }
 
 /// Something that the client should know but that is not an error.
@@ -131,18 +155,16 @@ impl Session {
     }
 
     pub fn statement_timeout(&self) -> Option<Duration> {
-        self.settings().duration("statement_timeout")
+        self.settings().statement_timeout
     }
 
     /// The reported settings that have changed since the last call: at first, all of them.
     pub fn take_reported(&mut self) -> Vec<(&'static str, String)> {
         let now = self.settings();
-        let before = self.reported.replace(now.clone());
-        let changed = |name: &&str| match &before {
-            Some(before) => !Arc::ptr_eq(before, &now) && before.of(name) != now.of(name),
-            None => true,
-        };
-        REPORTED.into_iter().filter(changed).map(|name| (name, now.of(name).to_owned())).collect()
+        match self.reported.replace(now.clone()) {
+            Some(before) if Arc::ptr_eq(&before, &now) => Vec::new(),
+            before => now.to_report(before.as_deref()),
+        }
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
@@ -155,14 +177,14 @@ impl Session {
     }
 
     fn notify(&mut self, notice: Error) {
-        if !matches!(self.settings().of("client_min_messages"), "warning" | "error") {
+        if self.settings().min_messages <= MessageLevel::Notice {
             let Error { state, message, .. } = notice;
             self.notices.push(Notice { state, warning: false, message });
         }
     }
 
     fn warn(&mut self, warning: Error) {
-        if self.settings().of("client_min_messages") != "error" {
+        if self.settings().min_messages <= MessageLevel::Warning {
             let Error { state, message, .. } = warning;
             self.notices.push(Notice { state, warning: true, message });
         }

@@ -8,12 +8,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::Result;
 use skein_planner::binder::Parameters;
+use skein_query::cluster::Mode;
 use skein_query::runtime;
 use skein_query::splice::{self, Spliced};
 
-use super::answer::Question;
+use super::answer::AnswerKey;
 use super::{Engine, Outcome, Session};
-use crate::resolve::Environment;
+use crate::environment::Environment;
 
 impl Session {
     pub(super) async fn query(
@@ -23,10 +24,10 @@ impl Session {
         parameters: Parameters,
     ) -> Result<Outcome> {
         let environment = self.environment().await?;
-        let use_cache = environment.settings.is_on("skein.result_cache");
-        let question = use_cache.then(|| Question::new(text, &parameters, &environment));
-        if let Some(question) = &question
-            && let Some(answer) = question.answer(&environment).await
+        let use_cache = environment.settings.result_cache;
+        let key = use_cache.then(|| AnswerKey::new(text, &parameters, &environment));
+        if let Some(key) = &key
+            && let Some(answer) = key.answer(&environment).await
         {
             let (columns, stream) = (answer.columns.clone(), answer.rows());
             return Ok(Outcome::Rows { columns, stream, tag: "SELECT" });
@@ -36,9 +37,9 @@ impl Session {
         let spliced =
             self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
         let mut stream = self.engine.run(spliced.plan)?;
-        if let Some(question) = question.filter(|_| planned.volatility == Volatility::Immutable) {
+        if let Some(key) = key.filter(|_| planned.volatility == Volatility::Immutable) {
             let cache = environment.services.cache.clone();
-            stream = question.record(cache, planned.columns.clone(), spliced.read_set, stream);
+            stream = key.record(cache, planned.columns.clone(), spliced.read_set, stream);
         }
         Ok(Outcome::Rows { columns: planned.columns, stream, tag: "SELECT" })
     }
@@ -54,13 +55,13 @@ impl Engine {
         runs: bool,
     ) -> Result<Spliced> {
         let options = splice::SpliceOptions {
-            use_cache: environment.settings.is_on("skein.result_cache"),
+            use_cache: environment.settings.result_cache,
             reads_clock: volatility != Volatility::Immutable,
             run_subqueries: runs,
         };
-        let state = match (&self.distributing, environment.settings.of("skein.distribute")) {
-            (Some([auto, _]), "auto") => auto,
-            (Some([_, always]), "always") => always,
+        let state = match (&self.distributing, environment.settings.distribute) {
+            (Some([auto, _]), Some(Mode::Auto)) => auto,
+            (Some([_, always]), Some(Mode::Always)) => always,
             _ => &self.state,
         };
         splice::plan(plan, state, options).await

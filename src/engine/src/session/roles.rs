@@ -9,16 +9,16 @@ use skein_catalog::{Change, Definition, ObjectName, RoleDef, Snapshot};
 use skein_planner::parser::{Assignment, Password, RoleOption};
 
 use super::{Outcome, Session};
+use crate::environment::{EVERYONE, Environment, Rights, SUPERUSER};
 use crate::password::Verifier;
-use crate::resolve::{EVERYONE, Environment, Rights, SUPERUSER};
-use crate::system::settings::{self, Scope, Settings};
+use crate::settings::{self, Scope, Settings};
 
 impl Session {
     /// Rights go by name. So a session may use a name only while it means the role that logged in,
     /// or one that this role could take on now.
     pub(super) fn check_roles(&self, authority: &Snapshot) -> Result<()> {
         let settings = self.settings();
-        let (login, user) = (settings.session_user(), settings.user());
+        let (login, user) = (settings.session_user.as_str(), settings.user());
         if self.role_id.is_some() && self.role_id != authority.oid(&ObjectName::Role(login.into()))
         {
             bail!(InvalidAuthorizationSpecification, "role \"{login}\" was dropped; log in again");
@@ -58,7 +58,9 @@ impl Session {
         let is_personal = |option: &_| {
             matches!(option, RoleOption::Password(_) | RoleOption::Set(_) | RoleOption::ResetAll)
         };
-        if !(options.iter().all(is_personal) && old.name == environment.settings.session_user()) {
+        if !(options.iter().all(is_personal)
+            && old.name == environment.settings.session_user.as_str())
+        {
             environment.rights().require_superuser("alter a role")?;
         }
         let mut role = RoleDef::clone(&old);
@@ -91,7 +93,7 @@ impl Session {
                 }
                 role => role?.name.clone(),
             };
-            if [SUPERUSER, environment.user(), environment.settings.session_user()]
+            if [SUPERUSER, environment.user(), environment.settings.session_user.as_str()]
                 .contains(&&*role)
             {
                 bail!(ObjectInUse, "role \"{role}\" is in use and cannot be dropped");
@@ -142,7 +144,7 @@ fn means_user(name: &str) -> bool {
 /// The role that `name` stands for where a statement takes one.
 pub(super) fn role_name<'a>(environment: &'a Environment, name: &'a str) -> &'a str {
     match name {
-        "session_user" => environment.settings.session_user(),
+        "session_user" => environment.settings.session_user.as_str(),
         _ if means_user(name) => environment.user(),
         _ => name,
     }

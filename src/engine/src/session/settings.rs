@@ -4,8 +4,8 @@ use skein_base::error::{Result, bail, error};
 use skein_base::types::Column;
 use skein_planner::parser::Assignment;
 
-use super::{Outcome, Session, TransactionStatus, text_columns};
-use crate::system::settings::{self, SETTINGS, Scope};
+use super::{Control, Outcome, Session, TransactionStatus, text_columns};
+use crate::settings::{self, SETTINGS, Scope};
 
 impl Session {
     pub(super) async fn set(&mut self, assignments: &[Assignment], local: bool) -> Result<Outcome> {
@@ -46,7 +46,7 @@ impl Session {
         }
         self.reset(Some("role")).await?;
         self.reset(None).await?;
-        Ok(Outcome::done("DISCARD ALL"))
+        Ok(Outcome::Control(Control::DiscardAll))
     }
 
     pub(super) fn show_columns(&self, name: Option<&str>) -> Result<Vec<Column>> {
@@ -60,9 +60,7 @@ impl Session {
         let values = self.settings();
         let rows = match name {
             Some(name) => vec![vec![values.get(name)?.1]],
-            None => {
-                SETTINGS.iter().map(|s| vec![s.name, values.of(s.name), s.description]).collect()
-            }
+            None => SETTINGS.iter().map(|s| vec![s.name, values.show(s), s.description]).collect(),
         };
         Outcome::texts("SHOW", self.show_columns(name)?, &rows)
     }

@@ -14,9 +14,9 @@ use skein_catalog::{Change, Snapshot, TableId, Unmatched, Writing};
 use skein_planner::parser::TransactionCommand;
 use skein_storage::write::{ExpiringLock, SegmentPin, TableLock};
 
-use super::{Outcome, Session, batch};
-use crate::resolve::Environment;
-use crate::system::settings::{BATCH_ID, Scope, Settings};
+use super::{Control, Outcome, Session, batch};
+use crate::environment::Environment;
+use crate::settings::{Scope, Settings};
 
 /// Each one keeps a copy of the settings.
 const MOST_SAVEPOINTS: usize = 100_000;
@@ -141,9 +141,7 @@ impl Session {
                 self.connection.settings.lock().fix_modes();
                 let base = match &open.base {
                     Some(base) if base.version() == latest.version() => base.clone(),
-                    Some(base) if settings.of("transaction_isolation") == "repeatable read" => {
-                        base.clone()
-                    }
+                    Some(base) if settings.is_repeatable_read => base.clone(),
                     _ => {
                         open.view = None;
                         open.base.insert(latest.clone()).clone()
@@ -164,7 +162,7 @@ impl Session {
         let catalog = self.engine.catalog().clone();
         self.transaction().writing.get_or_insert_with(|| catalog.begin_write());
         let environment = self.environment().await?;
-        if environment.settings.is_on("transaction_read_only") {
+        if environment.settings.is_read_only {
             bail!(ReadOnlySqlTransaction, "cannot execute {statement} in a read-only transaction");
         }
         Ok(environment)
@@ -189,13 +187,18 @@ impl Session {
 
     /// Adds to what the transaction will commit. Changes that do not fit what it sees fail now.
     pub async fn stage(&mut self, changes: Vec<Change>) -> Result<()> {
+        self.stage_and_view(changes).await.map(drop)
+    }
+
+    /// Like [`Self::stage`], and gives the store as the transaction then sees it.
+    pub async fn stage_and_view(&mut self, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
         let open = self.transaction();
         // Extending the view keeps a long transaction linear; a conflict is left to a full rebase.
         open.view = open.view.take().and_then(|view| view.apply(&changes).ok()).map(Arc::new);
         open.changes.extend(changes);
         match open.base.clone() {
-            Some(base) => self.view(base).await.map(drop),
-            None => self.environment().await.map(drop),
+            Some(base) => self.view(base).await,
+            None => Ok(self.environment().await?.snapshot.clone()),
         }
     }
 
@@ -217,7 +220,7 @@ impl Session {
     pub(super) async fn lock_table(&mut self, table: TableId) -> Result<TableLock> {
         self.transaction().lock = None;
         let lock = self.engine.storage().locks.lock(table).await;
-        if self.settings().of("transaction_isolation") == "repeatable read" {
+        if self.settings().is_repeatable_read {
             // The rows are the same, but segments that have been merged can no longer be exchanged.
             let latest = self.engine.catalog().snapshot().await?;
             let open = self.transaction();
@@ -246,10 +249,10 @@ impl Session {
         }
         // Until the commit is known to have happened, the settings are those of a rollback.
         let mut kept = self.restore(open.settings_before);
-        match kept.current().of(BATCH_ID) {
+        match &kept.current().batch_id {
             _ if open.is_retry => self.engine.catalog().make_durable().await?,
-            "" => drop(self.engine.commit(open.changes).await?),
-            name => {
+            None => drop(self.engine.commit(open.changes).await?),
+            Some(name) => {
                 if !batch::commit(&self.engine, open.changes, name).await? {
                     self.notify(batch::already_stored(name));
                 }
@@ -272,8 +275,7 @@ impl Session {
         std::mem::replace(&mut self.connection.settings.lock(), before)
     }
 
-    /// Gives the command tag.
-    async fn end(&mut self, commit: bool, chain: bool) -> Result<&'static str> {
+    async fn end(&mut self, commit: bool, chain: bool) -> Result<Control> {
         let modes = self.settings();
         if commit {
             self.commit().await?;
@@ -282,12 +284,9 @@ impl Session {
         }
         if chain {
             self.transaction().status = TransactionStatus::Open;
-            let mut settings = self.connection.settings.lock();
-            for mode in ["transaction_isolation", "transaction_read_only"] {
-                settings.set(mode, Some(modes.of(mode)), Scope::Transaction)?;
-            }
+            self.connection.settings.lock().chain_modes(&modes)?;
         }
-        Ok(if commit { "COMMIT" } else { "ROLLBACK" })
+        Ok(if commit { Control::Commit } else { Control::Rollback })
     }
 
     pub(super) async fn control(&mut self, command: &TransactionCommand) -> Result<Outcome> {
@@ -308,7 +307,7 @@ impl Session {
                 ),
             }
         }
-        Ok(Outcome::done(match command {
+        Ok(Outcome::Control(match command {
             Begin { modes, tag } => {
                 if status == TransactionStatus::Open {
                     self.warn(error!(
@@ -318,7 +317,7 @@ impl Session {
                 }
                 self.assign(modes, Scope::Transaction).await?;
                 self.transaction().status = TransactionStatus::Open;
-                tag
+                return Ok(Outcome::done(tag));
             }
             End { commit, chain } => {
                 self.end(*commit && status != TransactionStatus::Failed, *chain).await?
@@ -327,17 +326,17 @@ impl Session {
                 self.connection.settings.lock().fix_modes();
                 let settings = self.connection.settings.lock().clone();
                 self.transaction().save(name, settings)?;
-                "SAVEPOINT"
+                Control::Savepoint
             }
             Release(name) => {
                 let open = self.transaction();
                 open.savepoints.truncate(open.savepoint(name)?);
-                "RELEASE"
+                Control::Release
             }
             RollbackTo(name) => {
                 let settings = self.transaction().return_to(name)?;
                 self.connection.settings.lock().return_to(settings);
-                "ROLLBACK"
+                Control::Rollback
             }
         }))
     }

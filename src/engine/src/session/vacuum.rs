@@ -5,7 +5,7 @@ use skein_catalog::{ObjectName, Privilege, TableId};
 use skein_storage::write::CompactionEffort;
 
 use super::{Outcome, Session};
-use crate::resolve::Environment;
+use crate::environment::Environment;
 
 impl Session {
     pub(super) async fn vacuum(&mut self, full: bool, names: &[Vec<String>]) -> Result<Outcome> {

@@ -5,58 +5,21 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::TableType;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::codec::{ColumnBuilder, Zone};
 use skein_base::error::Result;
-use skein_base::types::{Column, PgType};
-use skein_catalog::Name;
-use skein_planner::parser;
+use skein_base::types::PgType;
 
 use super::tables;
-use crate::resolve::Environment;
-
-pub struct SystemTable {
-    pub name: Name,
-    /// PostgreSQL's, where clients know it by heart.
-    pub(super) oid: Option<u32>,
-    pub(super) columns: Vec<Column>,
-    defaults: Vec<Option<String>>,
-    schema: SchemaRef,
-}
+use crate::environment::{Environment, SystemTable};
 
 impl SystemTable {
-    pub fn declared(name: Name, create: &ast::CreateTable) -> Result<Self> {
-        let (mut columns, mut defaults) = (Vec::new(), Vec::new());
-        for column in &create.columns {
-            let ty = parser::pg_type(&column.data_type)?;
-            columns.push(Column { name: parser::identifier(&column.name), ty });
-            defaults.push(match column.options.first().map(|first| &first.option) {
-                Some(ast::ColumnOption::Default(value)) => constant(value),
-                _ if ty == PgType::Bool => Some("false".into()),
-                _ if ty.is_number() || ty == PgType::Oid || ty.is_object_name() => Some("0".into()),
-                _ => None,
-            });
-        }
-        let oid = match &create.table_options {
-            ast::CreateTableOptions::With(options) => {
-                options.iter().find_map(|option| match option {
-                    ast::SqlOption::KeyValue { value, .. } => constant(value)?.parse().ok(),
-                    _ => None,
-                })
-            }
-            _ => None,
-        };
-        let fields = columns.iter().map(|column| column.ty.field(&column.name)).collect_vec();
-        Ok(Self { name, oid, columns, defaults, schema: Arc::new(Schema::new(fields)) })
-    }
-
     pub fn provider(&'static self, environment: &Arc<Environment>) -> Arc<dyn TableProvider> {
         Arc::new(Provider { table: self, environment: environment.clone() })
     }
@@ -77,13 +40,6 @@ impl SystemTable {
             arrays.push(builder.finish());
         }
         Ok(RecordBatch::try_new(self.schema.clone(), arrays)?)
-    }
-}
-
-fn constant(value: &ast::Expr) -> Option<String> {
-    match value {
-        ast::Expr::Value(literal) if literal.value == ast::Value::Null => None,
-        _ => Some(value.to_string().trim_matches('\'').to_owned()),
     }
 }
 

@@ -5,6 +5,7 @@
 //! is built.
 
 mod access;
+pub mod build;
 mod client;
 mod command;
 mod copy;

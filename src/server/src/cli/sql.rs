@@ -11,7 +11,7 @@ use skein_base::codec::{self, Zone};
 use skein_base::error::{Error, Result};
 use skein_base::memory::Budget;
 use skein_base::types::Column;
-use skein_engine::resolve::SUPERUSER;
+use skein_engine::environment::SUPERUSER;
 use skein_engine::session::{Outcome, Session};
 use skein_planner::parser::{self, Statement};
 
@@ -80,8 +80,9 @@ async fn execute(session: &mut Session, statement: &Statement, csv: bool) -> Res
         eprintln!("{}: {}", if notice.warning { "warning" } else { "notice" }, notice.message);
     }
     match outcome? {
-        Outcome::Done(_) if csv => Ok(()),
+        Outcome::Done(_) | Outcome::Control(_) if csv => Ok(()),
         Outcome::Done(tag) => print(format_args!("{tag}\n")).map(drop),
+        Outcome::Control(control) => print(format_args!("{}\n", control.command_tag())).map(drop),
         Outcome::Rows { columns, stream, .. } if csv => {
             print_csv(&columns, stream, session.zone()).await
         }

@@ -7,10 +7,8 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use datafusion::arrow::array::{
-    ArrayRef, Float64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+    ArrayRef, Float64Array, StringViewArray, TimestampMicrosecondArray,
 };
-use datafusion::physical_plan::memory::MemoryStream;
-use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -116,9 +114,6 @@ fn name(what: &str, text: String) -> Result<String> {
 }
 
 async fn store(session: &mut Session, points: &[Point]) -> Result<()> {
-    let table = ObjectName::from(["public", "metrics"].map(Ident::new).to_vec());
-    let names = ["ts", "metric", "tags", "value"].map(Ident::new);
-    let schema = session.insert_columns(&table, &names).await?;
     let times = TimestampMicrosecondArray::from_iter_values(points.iter().map(|point| point.time));
     let columns: Vec<ArrayRef> = vec![
         Arc::new(times.with_timezone("UTC")),
@@ -126,7 +121,5 @@ async fn store(session: &mut Session, points: &[Point]) -> Result<()> {
         Arc::new(StringViewArray::from_iter_values(points.iter().map(|point| &point.tags))),
         Arc::new(Float64Array::from_iter_values(points.iter().map(|point| point.value))),
     ];
-    let rows =
-        MemoryStream::try_new(vec![RecordBatch::try_new(schema.clone(), columns)?], schema, None)?;
-    session.insert_stream(&table, &names, Box::pin(rows)).await.map(drop)
+    session.insert_arrays(&["public", "metrics"], &["ts", "metric", "tags", "value"], columns).await
 }

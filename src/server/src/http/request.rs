@@ -10,9 +10,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 use skein_base::error::{Error, Result, bail, error};
-use skein_engine::resolve::SUPERUSER;
+use skein_engine::activity::timed_out;
+use skein_engine::environment::SUPERUSER;
 use skein_engine::session::Session;
-use skein_engine::system::activity::timed_out;
 
 use super::{ErrorResponse, Shared};
 

@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use skein_base::error::{Error, Result, bail, error};
+use skein_engine::environment::SUPERUSER;
 use skein_engine::password::Verifier;
-use skein_engine::resolve::SUPERUSER;
 use skein_engine::session::Engine;
 
 pub(crate) struct Logins {

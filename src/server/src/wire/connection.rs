@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
 use skein_base::error::{Error, Result, SqlState, error};
 use skein_base::types::PgType;
-use skein_engine::session::{Description, Outcome, Session, TransactionStatus};
-use skein_engine::system::activity::{Registration, State, terminated};
+use skein_engine::activity::{Registration, State, terminated};
+use skein_engine::session::{Control, Description, Outcome, Session, TransactionStatus};
 use skein_planner::parser::{self, ClientCommand, Command, Statement, StatementKind};
 use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
@@ -104,7 +105,7 @@ impl Connection {
     /// Waits for the client's next message.
     async fn wait(&mut self, draining: &CancellationToken) -> Result<()> {
         let in_transaction = self.session.transaction_status() != TransactionStatus::Idle;
-        let patience = self.session.settings().duration("idle_in_transaction_session_timeout");
+        let patience = self.session.settings().idle_in_transaction_timeout;
         let patience = patience.filter(|_| in_transaction && self.is_idle);
         tokio::select! {
             biased;
@@ -225,11 +226,12 @@ impl Connection {
     }
 
     fn ready(&mut self) {
-        for (name, value) in self.session.take_reported() {
+        let reported = self.session.take_reported();
+        if !reported.is_empty() {
+            self.backend.name_application(self.session.settings().application_name.clone());
+        }
+        for (name, value) in reported {
             self.link.output.setting(name, &value);
-            if name == "application_name" {
-                self.backend.name_application(value);
-            }
         }
         let status = self.session.transaction_status();
         self.backend.enter(match status {
@@ -320,7 +322,9 @@ impl Connection {
                 Reply::Done(format!("COPY {}", self.copy_out(rows, options).await?))
             }
             ClientCommand::CopyTableTo { table, columns, options } => {
-                let rows = self.read_table(table, columns).await?;
+                let query = Box::new(self.session.select_for_copy(table, columns).await?);
+                let query = StatementKind::Sql(Box::new(ast::Statement::Query(query)));
+                let rows = self.open(&statement.with_kind(query), &[], Vec::new()).await?;
                 Reply::Done(format!("COPY {}", self.copy_out(rows, options).await?))
             }
         })
@@ -338,20 +342,25 @@ impl Connection {
             _ => self.link.guard(running).await?,
         };
         self.send_notices();
-        let tag = match outcome {
-            Outcome::Rows { columns, stream, tag } => {
-                return Ok(Reply::Rows(Rows::new(columns, stream, tag)?));
+        Ok(match outcome {
+            Outcome::Rows { columns, stream, tag } => Reply::Rows(Rows::new(columns, stream, tag)?),
+            Outcome::Done(tag) => Reply::Done(tag),
+            Outcome::Control(control) => {
+                self.follow(control);
+                Reply::Done(control.command_tag().into())
             }
-            Outcome::Done(tag) => tag,
-        };
-        match tag.as_str() {
-            "COMMIT" => self.portals.commit(),
-            "ROLLBACK" => self.portals.roll_back(self.session.savepoints()),
-            "SAVEPOINT" | "RELEASE" => self.portals.keep_savepoints(self.session.savepoints()),
-            "DISCARD ALL" => (self.statements, self.portals) = Default::default(),
-            _ => {}
+        })
+    }
+
+    /// Closes the portals and prepared statements whose life the statement has ended.
+    fn follow(&mut self, control: Control) {
+        let savepoints = self.session.savepoints();
+        match control {
+            Control::Commit => self.portals.commit(),
+            Control::Rollback => self.portals.roll_back(savepoints),
+            Control::Savepoint | Control::Release => self.portals.keep_savepoints(savepoints),
+            Control::DiscardAll => (self.statements, self.portals) = Default::default(),
         }
-        Ok(Reply::Done(tag))
     }
 
     /// Runs a statement that returns rows.

@@ -10,7 +10,6 @@ use futures::{SinkExt, StreamExt};
 use skein_base::codec::{ColumnWriter, Format};
 use skein_base::copy::{CopyOptions, Decoder, Encoder, value_format};
 use skein_base::error::{Result, bail, error};
-use skein_planner::parser;
 
 use super::connection::Connection;
 use super::link::Link;
@@ -43,11 +42,6 @@ impl Connection {
             },
             failed = &mut inserting => failed,
         }
-    }
-
-    pub(super) async fn read_table(&mut self, name: &[String], columns: &[String]) -> Result<Rows> {
-        let sql = self.session.select_for_copy(name, columns).await?;
-        self.open(&parser::parse(&sql)?[0], &[], Vec::new()).await
     }
 
     pub(super) async fn copy_out(&mut self, mut rows: Rows, options: &CopyOptions) -> Result<u64> {

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast;
 use skein_base::codec::ColumnBuilder;
 use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType;
-use skein_engine::system::activity::State;
+use skein_engine::activity::State;
 use skein_planner::binder;
 use skein_planner::parser::{self, Statement};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use skein_base::error::{Error, Result, bail, error};
 use skein_base::memory::Budget;
-use skein_engine::system::activity::Backend;
+use skein_engine::activity::Backend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio::select;

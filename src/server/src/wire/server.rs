@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skein_base::error::{Result, SqlState, bail, error};
-use skein_engine::resolve::DATABASE;
+use skein_engine::environment::DATABASE;
 use skein_engine::session::{Engine, Session};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};

@@ -18,7 +18,8 @@ use skein_query::splice::Spliced;
 
 use super::insert::{self, Insertion};
 use super::{Description, Outcome, Session};
-use crate::resolve::{Environment, Modification};
+use crate::environment::Environment;
+use crate::resolve::Modification;
 use apply::Applier;
 use new_keys::NewKeys;
 

@@ -7,8 +7,8 @@ use skein_base::error::{Result, bail};
 use skein_base::types::PgType::{Bool, Float8, Int4, Void};
 
 use super::{Call, Function, function, give};
-use crate::resolve::Rights;
-use crate::system::activity::Backend;
+use crate::activity::Backend;
+use crate::environment::Rights;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("pg_cancel_backend", &[Int4], Bool, |call| signal(call, Backend::cancel)).volatile(),

@@ -10,9 +10,9 @@ use skein_planner::parser::{FunctionDefinition, Returns};
 
 use super::objects::qualified;
 use super::{Call, Function, NAME_OR_OID, function, give};
-use crate::resolve::function_definition;
-use crate::system::inventory::{CONSTRAINT_OFFSET, Class, INDEX_OFFSET, key_places};
-use crate::system::names::quote;
+use crate::environment::function_definition;
+use crate::environment::inventory::{CONSTRAINT_OFFSET, Class, INDEX_OFFSET, key_places};
+use crate::identifiers::quote;
 use crate::system::tables::stored_size;
 
 /// The answer about a kind of object that skein does not have.

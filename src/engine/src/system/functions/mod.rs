@@ -23,9 +23,9 @@ use skein_base::error::Result;
 use skein_base::types::PgType;
 use skein_planner::binder::{Binder, Coercion, Typed, is_castable};
 
-use super::inventory::Inventory;
 use super::table::{Cell, numeric_form};
-use crate::resolve::Environment;
+use crate::environment::Environment;
+use crate::environment::inventory::Inventory;
 
 /// As a parameter's type: an object's name as text, or else its oid.
 const NAME_OR_OID: PgType = PgType::Unknown;
@@ -103,7 +103,7 @@ fn conversion(arg: &Typed, parameter: PgType) -> (PgType, Coercion) {
 }
 
 /// A call of one of these functions, or `None` if none of that name takes such arguments.
-pub fn call(
+pub(crate) fn call(
     environment: &Arc<Environment>,
     name: &[String],
     args: &[Typed],
@@ -133,12 +133,12 @@ pub fn call(
 }
 
 /// The cast of a name to one of the `reg*` types.
-pub fn object_id(environment: &Arc<Environment>, name: Typed, ty: PgType) -> Expr {
+pub(crate) fn object_id(environment: &Arc<Environment>, name: Typed, ty: PgType) -> Expr {
     function("to_oid", &[PgType::Text], ty, objects::id).apply(environment, vec![name]).expr
 }
 
 /// The cast of a `reg*` type to text.
-pub fn object_name(environment: &Arc<Environment>, id: Typed) -> Expr {
+pub(crate) fn object_name(environment: &Arc<Environment>, id: Typed) -> Expr {
     function("to_name", &[PgType::Oid], PgType::Text, objects::name)
         .apply(environment, vec![id])
         .expr

@@ -8,7 +8,7 @@ use skein_catalog::{Name, ObjectName};
 use skein_planner::parser;
 
 use super::{Call, Function, function, give};
-use crate::system::names::{quote, split_names};
+use crate::identifiers::{quote, split_names};
 use crate::system::tables::codecs;
 
 pub(super) const FUNCTIONS: &[Function] = &[

@@ -5,8 +5,8 @@ use skein_base::types::PgType::{self, Bool, Regclass, Text};
 use skein_catalog::Privilege;
 
 use super::{Call, Function, NAME_OR_OID, function, give};
-use crate::resolve::{EVERYONE, Rights, privilege_named, shipped};
-use crate::system::inventory::Class;
+use crate::environment::inventory::Class;
+use crate::environment::{EVERYONE, Rights, privilege_named, shipped};
 
 const ASKED: &[PgType] = &[NAME_OR_OID; 3];
 

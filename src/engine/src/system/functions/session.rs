@@ -4,8 +4,8 @@ use skein_base::error::Result;
 use skein_base::types::PgType::{Array, Bool, Int4, Name, Oid, Text, Timestamptz, Void};
 
 use super::{Call, Function, function, give};
-use crate::resolve::DATABASE;
-use crate::system::settings::{SERVER_VERSION, Scope};
+use crate::environment::DATABASE;
+use crate::settings::{SERVER_VERSION, Scope};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("current_catalog", &[], Name, |_| give(DATABASE)),
@@ -20,7 +20,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("pg_advisory_unlock_all", &[], Void, |_| give("")),
     function("pg_backend_pid", &[], Int4, |call| give(call.environment.connection.pid)),
     function("pg_client_encoding", &[], Name, |call| {
-        give(call.environment.settings.of("client_encoding"))
+        give(call.environment.settings.client_encoding.as_str())
     }),
     function("pg_is_in_recovery", &[], Bool, |_| give(false)),
     function("pg_is_other_temp_schema", &[Oid], Bool, |_| give(false)),
@@ -28,7 +28,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("pg_postmaster_start_time", &[], Timestamptz, |call| {
         give(call.environment.services.started)
     }),
-    function("session_user", &[], Name, |call| give(call.environment.settings.session_user())),
+    function("session_user", &[], Name, |call| {
+        give(call.environment.settings.session_user.as_str())
+    }),
     function("set_config", &[Text, Text, Bool], Text, set_config).taking_nulls().volatile(),
     function("user", &[], Name, current_user),
     function("version", &[], Text, version),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use skein_catalog::{ObjectName, Privilege, RoleDef};
 
-use crate::resolve::{DATABASE, EVERYONE, Environment, PRIVILEGES, SUPERUSER};
-use crate::system::inventory::{Class, Inventory};
-use crate::system::names::quote;
+use crate::environment::inventory::{Class, Inventory};
+use crate::environment::{DATABASE, EVERYONE, Environment, PRIVILEGES, SUPERUSER};
+use crate::identifiers::quote;
 use crate::system::table::{Row, row};
 
 const PG_AUTHID: u32 = 1260;

@@ -2,9 +2,9 @@
 
 use chrono::DateTime;
 
-use crate::resolve::{DATABASE, Environment};
-use crate::system::activity::{Backend, State};
-use crate::system::inventory::Inventory;
+use crate::activity::{Backend, State};
+use crate::environment::inventory::Inventory;
+use crate::environment::{DATABASE, Environment};
 use crate::system::table::{Row, row};
 
 pub(super) fn connections(inventory: &Inventory, environment: &Environment) -> Vec<Row> {

@@ -16,7 +16,7 @@ pub(super) use self::relations::stored_size;
 pub(super) use self::routines::codecs;
 
 use super::table::Row;
-use crate::resolve::Environment;
+use crate::environment::Environment;
 
 pub(super) fn rows(table: &Name, environment: &Arc<Environment>) -> Result<Vec<Row>> {
     let inventory = &*environment.inventory();

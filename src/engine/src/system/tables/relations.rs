@@ -8,9 +8,11 @@ use skein_catalog::{ColumnId, ObjectName, OnConflict, TableDef};
 use super::access::access_list;
 use super::routines::collation;
 use super::server::{KEY_METHOD, TABLE_METHOD};
-use crate::resolve::Environment;
-use crate::system::inventory::{CONSTRAINT_OFFSET, Class, INDEX_OFFSET, Inventory, key_places};
-use crate::system::names::quote;
+use crate::environment::Environment;
+use crate::environment::inventory::{
+    CONSTRAINT_OFFSET, Class, INDEX_OFFSET, Inventory, key_places,
+};
+use crate::identifiers::quote;
 use crate::system::table::{Row, row};
 
 const PAGE_BYTES: u64 = 8192;

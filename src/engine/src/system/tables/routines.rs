@@ -7,8 +7,8 @@ use skein_catalog::FunctionDef;
 use skein_planner::parser::Returns;
 
 use super::server::SQL_LANGUAGE;
-use crate::resolve::{SUPERUSER, function_definition};
-use crate::system::inventory::Inventory;
+use crate::environment::inventory::Inventory;
+use crate::environment::{SUPERUSER, function_definition};
 use crate::system::table::{Row, row};
 
 const DEFAULT_COLLATION: u32 = 100;

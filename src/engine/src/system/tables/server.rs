@@ -4,9 +4,9 @@ use chrono::{Offset, Utc};
 use chrono_tz::{OffsetComponents, TZ_VARIANTS};
 use skein_functions::KEYWORDS;
 
-use crate::resolve::{DATABASE, Environment, SUPERUSER};
-use crate::system::inventory::Inventory;
-use crate::system::settings::SETTINGS;
+use crate::environment::inventory::Inventory;
+use crate::environment::{DATABASE, Environment, SUPERUSER};
+use crate::settings::SETTINGS;
 use crate::system::table::{Row, row};
 
 /// PostgreSQL's oids for its heap and its B-tree, which clients take for granted.

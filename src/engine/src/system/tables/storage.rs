@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use skein_catalog::{Bound, ColumnType, Privilege, Segment, Table, TableDef};
 
-use crate::resolve::{Environment, Relation};
+use crate::environment::{Environment, Relation};
 use crate::system::table::{Row, row};
 
 /// The tables that the user may read, in order of name.

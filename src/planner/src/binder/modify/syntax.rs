@@ -105,6 +105,13 @@ impl<'a> Modify<'a> {
         }))
     }
 
+    /// `UPDATE table SET column = value`, for every row.
+    pub fn update_all(table: &'a ast::TableFactor, column: &str, value: Value<'a>) -> Result<Self> {
+        let input = Input::Joined { from: &[], condition: None };
+        let action = Action::Update(vec![(column.into(), value)]);
+        Self::new("UPDATE", table, input, vec![When::always(Matching::Both, action)], None)
+    }
+
     fn update(update: &'a ast::Update) -> Result<Self> {
         let from = match &update.from {
             None => &[][..],

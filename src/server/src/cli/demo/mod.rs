@@ -8,15 +8,12 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use datafusion::arrow::array::RecordBatch;
-use skein_base::codec::Zone;
-use skein_base::error::{Result, error};
+use skein_base::error::Result;
 use skein_base::memory::Budget;
-use skein_catalog::{Change, Name};
-use skein_engine::resolve::Nulls;
+use skein_engine::environment::SUPERUSER;
 use skein_engine::session::Engine;
 use skein_storage::Location;
 use skein_storage::scan::SegmentReader;
-use skein_storage::write::TableWriter;
 use tokio::task::spawn_blocking;
 
 use super::{print, serve};
@@ -42,34 +39,25 @@ pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
         SegmentReader::new(Location::Directory(store.path().into()).open()?, None, resources);
     let engine = Engine::open(reader, config).await?;
     let now = Utc::now().timestamp();
-    let (hits, metrics) = tokio::try_join!(
+    tokio::try_join!(
         fill(&engine, "hits", move || hits::generate(args.visits, now)),
         fill(&engine, "metrics", move || metrics::generate(now)),
     )?;
-    engine.commit([hits, metrics].concat()).await?;
     let server = serve::start(engine, &args.serve).await?;
     print(welcome(server.address()))?;
     server.wait().await
 }
 
-/// Writes generated columns to the table that has columns of those names.
+/// Inserts generated columns into the table that has columns of those names.
 async fn fill(
     engine: &Arc<Engine>,
     table: &str,
     generate: impl FnOnce() -> Result<RecordBatch> + Send + 'static,
-) -> Result<Vec<Change>> {
-    let given = spawn_blocking(generate).await??;
-    let snapshot = engine.catalog().snapshot().await?;
-    let table = snapshot
-        .table(&Name::new("public", table))
-        .ok_or_else(|| error!(UndefinedTable, "no table {table}"))?;
-    let columns =
-        given.schema_ref().fields().iter().filter_map(|field| table.def.column(field.name()));
-    let supplied: Vec<_> = columns.map(|column| column.id).collect();
-    let row_builder = engine.row_builder(&table.def, &supplied, Zone::UTC, Nulls::Kept).await?;
-    let mut writer = TableWriter::new(engine.storage(), Arc::clone(&table.def));
-    writer.write(spawn_blocking(move || row_builder.complete(given)).await??).await?;
-    Ok(writer.finish(&snapshot).await?.changes)
+) -> Result<()> {
+    let rows = spawn_blocking(generate).await??;
+    let names: Vec<_> = rows.schema().fields().iter().map(|field| field.name().clone()).collect();
+    let mut session = engine.session(SUPERUSER, &[]).await?;
+    session.insert_arrays(&["public", table], &names, rows.into_parts().1).await
 }
 
 /// How busy the shop is, from 0.1 on a weekend night to 1 on a weekday afternoon.

@@ -3,7 +3,7 @@
 use skein_base::codec::{self, Zone};
 use skein_base::error::{Error, Result, bail, error};
 
-use crate::system::names::split_names;
+use crate::identifiers::split_names;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {

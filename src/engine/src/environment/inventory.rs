@@ -10,17 +10,16 @@ use skein_catalog::{
     ViewDef,
 };
 
-use super::SystemTable;
-use crate::resolve::shipped::{SCHEMAS, SHIPPED};
-use crate::resolve::{Environment, PREDEFINED_ROLES, SUPERUSER};
+use super::{Environment, PREDEFINED_ROLES, SUPERUSER, SystemTable};
+use crate::environment::shipped::{SCHEMAS, SHIPPED};
 
 /// Shipped objects are numbered from here, below the stored ones.
 const FIRST_SHIPPED_OID: u32 = 10_000;
 
 /// A primary key is part of its table's definition, but PostgreSQL makes an index and a constraint
 /// of it. Their oids are the table's plus these.
-pub(super) const INDEX_OFFSET: u32 = 1 << 29;
-pub(super) const CONSTRAINT_OFFSET: u32 = 1 << 30;
+pub(crate) const INDEX_OFFSET: u32 = 1 << 29;
+pub(crate) const CONSTRAINT_OFFSET: u32 = 1 << 30;
 const CHECK_OFFSET: u32 = 1 << 31;
 
 /// The inventory of the definitions last asked about.
@@ -28,19 +27,19 @@ const CHECK_OFFSET: u32 = 1 << 31;
 pub struct InventoryCache(Mutex<Option<(u64, Arc<Inventory>)>>);
 
 #[derive(Default)]
-pub(super) struct Inventory {
-    pub(super) roles: BTreeMap<u32, Arc<RoleDef>>,
-    pub(super) schemas: BTreeMap<u32, Arc<SchemaDef>>,
-    pub(super) classes: BTreeMap<u32, Class>,
-    pub(super) functions: BTreeMap<u32, Arc<FunctionDef>>,
+pub(crate) struct Inventory {
+    pub(crate) roles: BTreeMap<u32, Arc<RoleDef>>,
+    pub(crate) schemas: BTreeMap<u32, Arc<SchemaDef>>,
+    pub(crate) classes: BTreeMap<u32, Class>,
+    pub(crate) functions: BTreeMap<u32, Arc<FunctionDef>>,
     oids: HashMap<ObjectName, u32>,
     /// Only planning a view tells its shape, so that is left until it is asked for.
-    shapes: Mutex<HashMap<Name, Arc<Shape>>>,
+    shapes: Mutex<HashMap<Name, Arc<ViewShape>>>,
 }
 
 /// A row of `pg_class`.
 #[derive(Clone)]
-pub(super) enum Class {
+pub(crate) enum Class {
     Table(Arc<TableDef>),
     View(Arc<ViewDef>),
     System(&'static SystemTable),
@@ -50,13 +49,13 @@ pub(super) enum Class {
 
 /// Empty for a view that can no longer be planned.
 #[derive(Default)]
-pub(super) struct Shape {
-    pub(super) columns: Vec<Column>,
-    pub(super) tables: Vec<Arc<TableDef>>,
+pub(crate) struct ViewShape {
+    pub(crate) columns: Vec<Column>,
+    pub(crate) tables: Vec<Arc<TableDef>>,
 }
 
 impl Environment {
-    pub(super) fn inventory(&self) -> Arc<Inventory> {
+    pub(crate) fn inventory(&self) -> Arc<Inventory> {
         let id = self.snapshot.definitions_id();
         let mut last = self.services.inventory.0.lock();
         match &*last {
@@ -112,7 +111,7 @@ impl Inventory {
     }
 
     /// Every `CHECK` constraint, with its own number and its table's.
-    pub(super) fn checks(&self) -> impl Iterator<Item = (u32, u32, &TableDef, &Check)> {
+    pub(crate) fn checks(&self) -> impl Iterator<Item = (u32, u32, &TableDef, &Check)> {
         let tables = self.classes.iter().filter_map(|(&oid, class)| match class {
             Class::Table(table) => Some((oid, &**table)),
             _ => None,
@@ -123,19 +122,19 @@ impl Inventory {
     }
 
     /// 0 for what does not exist, as in PostgreSQL's catalog.
-    pub(super) fn oid(&self, object: &ObjectName) -> u32 {
+    pub(crate) fn oid(&self, object: &ObjectName) -> u32 {
         self.oids.get(object).copied().unwrap_or(0)
     }
 
-    pub(super) fn role_oid(&self, role: &str) -> u32 {
+    pub(crate) fn role_oid(&self, role: &str) -> u32 {
         self.oid(&ObjectName::Role(role.into()))
     }
 
-    pub(super) fn schema_oid(&self, schema: &str) -> u32 {
+    pub(crate) fn schema_oid(&self, schema: &str) -> u32 {
         self.oid(&ObjectName::Schema(schema.into()))
     }
 
-    pub(super) fn object(&self, oid: u32) -> Option<ObjectName> {
+    pub(crate) fn object(&self, oid: u32) -> Option<ObjectName> {
         let role = || Some(ObjectName::Role(self.roles.get(&oid)?.name.clone()));
         let schema = || Some(ObjectName::Schema(self.schemas.get(&oid)?.name.clone()));
         let function = || Some(ObjectName::Function(self.functions.get(&oid)?.name.clone()));
@@ -143,27 +142,28 @@ impl Inventory {
     }
 
     /// The tables that have a primary key, with their oids and the key's name.
-    pub(super) fn keyed_tables(&self) -> impl Iterator<Item = (u32, &Name, &TableDef)> {
+    pub(crate) fn keyed_tables(&self) -> impl Iterator<Item = (u32, &Name, &TableDef)> {
         self.classes.iter().filter_map(|(oid, class)| match class {
             Class::Index(name, table) => Some((oid - INDEX_OFFSET, name, &**table)),
             _ => None,
         })
     }
 
-    pub(super) fn shape(&self, view: &Arc<ViewDef>, environment: &Arc<Environment>) -> Arc<Shape> {
+    pub(crate) fn shape(
+        &self,
+        view: &Arc<ViewDef>,
+        environment: &Arc<Environment>,
+    ) -> Arc<ViewShape> {
         if let Some(shape) = self.shapes.lock().get(&view.name) {
             return shape.clone();
         }
-        let shape = environment.view_columns(view).map(|(columns, reads)| Shape {
-            columns,
-            tables: reads.tables.iter().map(|table| table.def.clone()).collect(),
-        });
+        let shape = (environment.services.describe_view)(environment, view);
         let shape = Arc::new(shape.unwrap_or_default());
         self.shapes.lock().insert(view.name.clone(), shape.clone());
         shape
     }
 
-    pub(super) fn columns(&self, class: &Class, environment: &Arc<Environment>) -> Vec<Column> {
+    pub(crate) fn columns(&self, class: &Class, environment: &Arc<Environment>) -> Vec<Column> {
         let stored = |table: &TableDef, place: usize| {
             let column = &table.columns[place];
             Column { name: column.name.clone(), ty: PgType::from(&column.column_type) }
@@ -178,12 +178,12 @@ impl Inventory {
 }
 
 /// Where the columns of the primary key stand in the table.
-pub(super) fn key_places(table: &TableDef) -> impl Iterator<Item = usize> {
+pub(crate) fn key_places(table: &TableDef) -> impl Iterator<Item = usize> {
     table.primary_key.iter().filter_map(|&id| table.position(id))
 }
 
 impl Class {
-    pub(super) fn name(&self) -> &Name {
+    pub(crate) fn name(&self) -> &Name {
         match self {
             Self::Table(table) => &table.name,
             Self::View(view) => &view.name,
@@ -192,11 +192,11 @@ impl Class {
         }
     }
 
-    pub(super) fn object(&self) -> ObjectName {
+    pub(crate) fn object(&self) -> ObjectName {
         ObjectName::Relation(self.name().clone())
     }
 
-    pub(super) fn owner(&self) -> &str {
+    pub(crate) fn owner(&self) -> &str {
         match self {
             Self::Table(table) | Self::Index(_, table) => &table.owner,
             Self::View(view) => &view.owner,

@@ -3,7 +3,14 @@
 //! A setting either takes effect, or only tunes a part of PostgreSQL that skein does not have, or
 //! accepts just the value that skein works by. None is acknowledged and then ignored.
 
+use std::time::Duration;
+
+use skein_query::cluster::Mode;
+
+use super::kind;
 use super::kind::Kind::{self, *};
+use super::values::{MessageLevel, Values};
+use crate::identifiers::split_names;
 
 pub const SERVER_VERSION: &str = "15.0";
 
@@ -13,10 +20,12 @@ pub struct Setting {
     pub default: &'static str,
     pub(super) kind: Kind,
     pub description: &'static str,
+    /// Puts a canonical value into the field of [`Values`] that the engine reads, if there is one.
+    pub(super) apply: fn(&mut Values, &str),
 }
 
 /// The settings whose values the protocol sends to the client whenever they change.
-pub const REPORTED: [&str; 13] = [
+pub(super) const REPORTED: [&str; 13] = [
     "application_name",
     "client_encoding",
     "DateStyle",
@@ -39,22 +48,31 @@ const MESSAGE_LEVELS: &[&str] = &[
 const NO_EFFECT: &str = "Accepted for clients that set it; skein has nothing that it would tune.";
 
 macro_rules! settings {
-    ($($name:literal = $default:expr, $kind:expr, $description:expr;)+) => {
-        pub static SETTINGS: &[Setting] = &[
-            $(Setting { name: $name, default: $default, kind: $kind, description: $description }),+
-        ];
+    ($($name:literal = $default:expr, $kind:expr, $description:expr $(, $apply:expr)?;)+) => {
+        pub static SETTINGS: &[Setting] = &[$(Setting {
+            name: $name,
+            default: $default,
+            kind: $kind,
+            description: $description,
+            apply: settings!(@apply $($apply)?),
+        }),+];
     };
+    (@apply) => { |_, _| {} };
+    (@apply $apply:expr) => { $apply };
 }
 
 settings! {
-    "application_name" = "", Text, "The name that the client gives itself.";
+    "application_name" = "", Text, "The name that the client gives itself.",
+        |values, text| values.application_name = text.into();
     "array_nulls" = "on", Only(&["true"]), "An unquoted NULL in an array is the null value.";
     "backslash_quote" = "safe_encoding", Only(&["on"]), "An E'' string may escape a quote with a backslash.";
     "block_size" = "8192", Fixed, "The unit of pg_class.relpages.";
     "bytea_output" = "hex", Only(&[]), "How bytea is printed.";
     "check_function_bodies" = "on", Bool, "A function's body is always checked when it is created.";
-    "client_encoding" = "UTF8", Encoding, "The client's character set.";
-    "client_min_messages" = "notice", Choice(MESSAGE_LEVELS), "The least severe message that the client is sent.";
+    "client_encoding" = "UTF8", Encoding, "The client's character set.",
+        |values, text| values.client_encoding = text.into();
+    "client_min_messages" = "notice", Choice(MESSAGE_LEVELS), "The least severe message that the client is sent.",
+        |values, text| values.min_messages = MessageLevel::of(text);
     "DateStyle" = "ISO, MDY", DateStyle, "How dates and times are printed.";
     "default_table_access_method" = "parquet", Only(&["heap"]), "How tables are stored.";
     "default_tablespace" = "", Only(&[]), "There is one place for tables.";
@@ -71,12 +89,14 @@ settings! {
     "escape_string_warning" = "on", Bool, NO_EFFECT;
     "extra_float_digits" = "1", FloatDigits, "Floats are printed in their shortest exact form.";
     "geqo" = "on", Bool, NO_EFFECT;
-    "idle_in_transaction_session_timeout" = "0", Milliseconds, "The longest that a transaction may wait for its client; 0 is no limit.";
+    "idle_in_transaction_session_timeout" = "0", Milliseconds, "The longest that a transaction may wait for its client; 0 is no limit.",
+        |values, text| values.idle_in_transaction_timeout = timeout(text);
     "idle_session_timeout" = "0", Only(&[]), "An idle session is never ended.";
     "in_hot_standby" = "off", Fixed, "Whether this is a standby server.";
     "integer_datetimes" = "on", Fixed, "Times are whole microseconds.";
     "IntervalStyle" = "postgres", Only(&[]), "How intervals are printed.";
-    "is_superuser" = "off", Fixed, "Whether the current user is a superuser.";
+    "is_superuser" = "off", Fixed, "Whether the current user is a superuser.",
+        |values, text| values.is_superuser = text == "on";
     "jit" = "off", Bool, NO_EFFECT;
     "lc_collate" = "C", Fixed, "Text sorts by its bytes.";
     "lc_ctype" = "C.UTF-8", Fixed, "Case follows Unicode.";
@@ -93,29 +113,51 @@ settings! {
     "password_encryption" = "scram-sha-256", Only(&[]), "How passwords are stored.";
     "plan_cache_mode" = "auto", Choice(&["auto", "force_custom_plan", "force_generic_plan"]), "Every execution is planned anew, whatever this says.";
     "random_page_cost" = "4", Text, NO_EFFECT;
-    "role" = "none", Role, "The role whose rights apply, if not the one that logged in.";
+    "role" = "none", Role, "The role whose rights apply, if not the one that logged in.",
+        |values, text| values.role = (text != "none").then(|| text.into());
     "row_security" = "on", Bool, NO_EFFECT;
-    "search_path" = "public, analytics", SearchPath, "The schemas in which unqualified names are looked for.";
+    "search_path" = "public, analytics", SearchPath, "The schemas in which unqualified names are looked for.",
+        |values, text| values.search_path = split_names(text, ',').unwrap_or_default();
     "server_encoding" = "UTF8", Fixed, "The character set of stored text.";
     "server_version" = SERVER_VERSION, Fixed, "The version of PostgreSQL that skein answers as.";
     "server_version_num" = "150000", Fixed, "The same version as a number.";
-    "session_authorization" = "", Login, "The role that logged in.";
-    "skein.batch_id" = "", Text, "The name by which a retry of this transaction is known, and stores nothing.";
-    "skein.distribute" = "auto", Choice(&["auto", "always", "never"]), "Which tables a server with workers has them read: large ones, all or none.";
-    "skein.result_cache" = "on", Bool, "Whether stored results are used and kept.";
+    "session_authorization" = "", Login, "The role that logged in.",
+        |values, text| values.session_user = text.into();
+    "skein.batch_id" = "", Text, "The name by which a retry of this transaction is known, and stores nothing.",
+        |values, text| values.batch_id = (!text.is_empty()).then(|| text.into());
+    "skein.distribute" = "auto", Choice(&["auto", "always", "never"]), "Which tables a server with workers has them read: large ones, all or none.",
+        |values, text| values.distribute = distribute(text);
+    "skein.result_cache" = "on", Bool, "Whether stored results are used and kept.",
+        |values, text| values.result_cache = text == "on";
     "ssl_renegotiation_limit" = "0", Only(&[]), "TLS is never renegotiated.";
     "standard_conforming_strings" = "on", Only(&["true"]), "A backslash in a plain string is itself.";
-    "statement_timeout" = "0", Milliseconds, "The longest that a statement may take; 0 is no limit.";
+    "statement_timeout" = "0", Milliseconds, "The longest that a statement may take; 0 is no limit.",
+        |values, text| values.statement_timeout = timeout(text);
     "synchronize_seqscans" = "on", Bool, NO_EFFECT;
     "synchronous_commit" = "on", Choice(&["on", "off", "local", "remote_write", "remote_apply"]), "Every commit is durable, whatever this says.";
-    "TimeZone" = "UTC", TimeZone, "The zone in which times are read, printed and cut into days.";
+    "TimeZone" = "UTC", TimeZone, "The zone in which times are read, printed and cut into days.",
+        |values, text| values.zone = kind::zone(text).unwrap_or(values.zone);
     "transaction_deferrable" = "off", Bool, NO_EFFECT;
-    "transaction_isolation" = "read committed", Isolation, "The isolation level of this transaction.";
-    "transaction_read_only" = "off", Bool, "Whether this transaction refuses to write.";
+    "transaction_isolation" = "read committed", Isolation, "The isolation level of this transaction.",
+        |values, text| values.is_repeatable_read = text == "repeatable read";
+    "transaction_read_only" = "off", Bool, "Whether this transaction refuses to write.",
+        |values, text| values.is_read_only = text == "on";
     "work_mem" = "4MB", Text, NO_EFFECT;
     "xmloption" = "content", Choice(&["content", "document"]), NO_EFFECT;
 }
 
 pub(super) fn find(name: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name))
+}
+
+fn timeout(text: &str) -> Option<Duration> {
+    kind::milliseconds(text).filter(|&time| time > 0).map(Duration::from_millis)
+}
+
+fn distribute(text: &str) -> Option<Mode> {
+    match text {
+        "auto" => Some(Mode::Auto),
+        "always" => Some(Mode::Always),
+        _ => None,
+    }
 }

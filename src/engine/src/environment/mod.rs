@@ -1,26 +1,33 @@
-//! Everything that one statement can see.
+//! Everything that one statement can see: a snapshot, its objects by name and by oid, the user's
+//! rights and the connection's settings.
+//!
+//! Both name resolution and the system catalogs stand on this module. It binds no SQL itself.
 
-use std::cell::RefCell;
+pub(crate) mod inventory;
+pub(crate) mod namespace;
+pub(crate) mod parsed;
+mod rights;
+pub(crate) mod shipped;
+mod system_table;
+
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use datafusion::sql::sqlparser::ast;
 use parking_lot::Mutex;
 use skein_base::cache::Cache;
 use skein_base::error::{Result, bail};
-use skein_base::types::Column;
 use skein_catalog::{Snapshot, ViewDef};
 use skein_files::FileAccess;
-use skein_planner::binder::{BindContext, Binder, BoundQuery, Parameters};
-use skein_query::splice::MaterializedView;
 use skein_storage::scan::SegmentReader;
 
-use super::namespace::SUPERUSER;
-use super::resolver::{Reads, Resolver};
-use super::rights::Rights;
-use crate::system::InventoryCache;
-use crate::system::activity::Activity;
-use crate::system::settings::{Scope, Settings, Values};
+pub use namespace::{DATABASE, Relation, SUPERUSER};
+pub use parsed::{function_definition, view_query_text};
+pub use rights::{EVERYONE, PREDEFINED_ROLES, PRIVILEGES, Rights, privilege_named};
+pub use system_table::SystemTable;
+
+use crate::activity::Activity;
+use crate::settings::{Scope, Settings, Values};
+use inventory::{InventoryCache, ViewShape};
 
 /// What all connections share.
 pub struct Services {
@@ -30,6 +37,8 @@ pub struct Services {
     pub started: DateTime<Utc>,
     pub activity: Activity,
     pub files: FileAccess,
+    /// Binds a view to learn its columns, which the layer above does for the system catalogs.
+    pub(crate) describe_view: fn(&Arc<Environment>, &Arc<ViewDef>) -> Result<ViewShape>,
 }
 
 /// What a running statement may read and change of its connection.
@@ -62,7 +71,7 @@ impl Connection {
         snapshot: &Snapshot,
     ) -> Result<()> {
         let mut settings = self.settings.lock();
-        let login = settings.current().session_user().to_owned();
+        let login = settings.current().session_user.clone();
         match (name.to_ascii_lowercase().as_str(), value) {
             ("role", Some(role)) if role != "none" => {
                 if snapshot.role(role).is_none() {
@@ -95,49 +104,5 @@ impl Environment {
 
     pub fn rights(&self) -> Rights<'_> {
         Rights::of(self.user(), &self.authority)
-    }
-
-    pub fn plan_query(
-        self: &Arc<Self>,
-        query: &ast::Query,
-        parameters: Parameters,
-    ) -> Result<BoundQuery> {
-        Ok(self.plan(parameters, |binder| binder.finish(binder.query(query)?))?.0)
-    }
-
-    /// Runs `work` with a binder that resolves names as the current user, and says what it read.
-    pub fn plan<T>(
-        self: &Arc<Self>,
-        parameters: Parameters,
-        work: impl FnOnce(&Binder) -> Result<T>,
-    ) -> Result<(T, Reads)> {
-        self.resolve(self.user(), parameters, |_, binder| work(binder))
-    }
-
-    /// A view's columns and what it reads, whoever asks.
-    pub fn view_columns(self: &Arc<Self>, view: &Arc<ViewDef>) -> Result<(Vec<Column>, Reads)> {
-        self.resolve(SUPERUSER, Parameters::default(), |resolver, binder| {
-            Ok(resolver.view(view, binder)?.columns)
-        })
-    }
-
-    /// A materialized view as queries read it, and what it reads, whoever asks.
-    pub fn materialized(self: &Arc<Self>, view: &ViewDef) -> Result<(MaterializedView, Reads)> {
-        self.resolve(SUPERUSER, Parameters::default(), |resolver, _| {
-            Ok(resolver.materialized(view, SUPERUSER)?.0)
-        })
-    }
-
-    pub(super) fn resolve<T>(
-        self: &Arc<Self>,
-        user: &str,
-        parameters: Parameters,
-        work: impl FnOnce(&Resolver, &Binder) -> Result<T>,
-    ) -> Result<(T, Reads)> {
-        let reads = RefCell::default();
-        let resolver = Resolver::new(self, user, &reads);
-        let context = BindContext::new(self.settings.zone, self.now, parameters);
-        let outcome = work(&resolver, &Binder::new(&resolver, &context))?;
-        Ok((outcome, reads.take()))
     }
 }

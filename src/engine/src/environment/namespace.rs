@@ -5,10 +5,9 @@ use std::sync::Arc;
 use skein_base::error::{Error, Result, bail, error};
 use skein_catalog::{FunctionDef, Name, ObjectName, Privilege, Table, ViewDef};
 
-use super::environment::Environment;
 use super::rights::{PREDEFINED_ROLES, Rights};
 use super::shipped::{self, SHIPPED};
-use crate::system::SystemTable;
+use super::{Environment, SystemTable};
 
 /// The name of the one database.
 pub const DATABASE: &str = "skein";
@@ -66,11 +65,11 @@ impl Relation {
 
 /// Where an unqualified name is sought.
 #[derive(Clone, Copy)]
-pub(super) struct Search<'a> {
-    pub(super) schemas: &'a [String],
+pub(crate) struct Search<'a> {
+    pub(crate) schemas: &'a [String],
     /// In a stored definition, what its names meant when it was made. Objects that were made later,
     /// earlier on the path, do not capture them.
-    pub(super) among: Option<&'a [ObjectName]>,
+    pub(crate) among: Option<&'a [ObjectName]>,
 }
 
 impl Search<'_> {
@@ -108,7 +107,7 @@ fn split(parts: &[String]) -> Result<(Option<&str>, &str)> {
     }
 }
 
-pub(super) fn no_relation(parts: &[String]) -> Error {
+pub(crate) fn no_relation(parts: &[String]) -> Error {
     error!(UndefinedTable, "relation \"{}\" does not exist", parts.join("."))
 }
 
@@ -155,7 +154,7 @@ impl Environment {
         }
     }
 
-    pub(super) fn search_relation(
+    pub(crate) fn search_relation(
         &self,
         search: Search,
         name: &[String],
@@ -163,7 +162,7 @@ impl Environment {
         search.find(name, ObjectName::Relation, |name| self.relation_named(name))
     }
 
-    pub(super) fn search_function(
+    pub(crate) fn search_function(
         &self,
         search: Search,
         name: &[String],

@@ -3,12 +3,12 @@
 use skein_functions::quote_identifier;
 
 /// `name` as a statement would have to spell it.
-pub fn quote(name: &str) -> String {
+pub(crate) fn quote(name: &str) -> String {
     quote_identifier(name).into()
 }
 
 /// The names in `text` between `separator`s, folded to lower case unless quoted.
-pub fn split_names(text: &str, separator: char) -> Option<Vec<String>> {
+pub(crate) fn split_names(text: &str, separator: char) -> Option<Vec<String>> {
     let mut names = Vec::new();
     let mut rest = text.trim();
     while !rest.is_empty() {

@@ -36,12 +36,12 @@ impl<T> Memo<T> {
     }
 }
 
-pub(super) fn view_query(view: &ViewDef) -> Result<Arc<ast::Query>> {
+pub(crate) fn view_query(view: &ViewDef) -> Result<Arc<ast::Query>> {
     static QUERIES: Memo<ast::Query> = Memo::new();
     QUERIES.get(&view.sql, parser::parse_query)
 }
 
-pub(super) fn expression(sql: &str) -> Result<Arc<ast::Expr>> {
+pub(crate) fn expression(sql: &str) -> Result<Arc<ast::Expr>> {
     static EXPRESSIONS: Memo<ast::Expr> = Memo::new();
     EXPRESSIONS.get(sql, parser::parse_expression)
 }
@@ -67,7 +67,7 @@ pub fn view_query_text(statement: &str) -> Result<&str> {
 }
 
 /// Text that parses back to `expr`.
-pub(super) fn expression_text(expr: &ast::Expr) -> Result<String> {
+pub(crate) fn expression_text(expr: &ast::Expr) -> Result<String> {
     let reads_back = |text: &String| parser::parse_expression(text).is_ok_and(|e| e == *expr);
     if let Some(text) = Some(expr.to_string()).filter(reads_back) {
         return Ok(text);

@@ -6,25 +6,25 @@
 
 mod kind;
 mod list;
+mod values;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use itertools::Itertools;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
 
-pub use self::list::{REPORTED, SERVER_VERSION, SETTINGS, Setting};
+pub use self::list::{SERVER_VERSION, SETTINGS, Setting};
+pub use self::values::{MessageLevel, Values};
 
 use self::kind::Kind;
-use crate::system::names::{quote, split_names};
+use crate::identifiers::quote;
 
 /// So that a client cannot fill the server's memory with names of its own.
 const MOST_VALUES: usize = 1000;
 const LONGEST_VALUE: usize = 64 << 10;
 
-pub const BATCH_ID: &str = "skein.batch_id";
+const BATCH_ID: &str = "skein.batch_id";
 const LONGEST_BATCH_ID: usize = 200;
 
 #[derive(Clone)]
@@ -42,21 +42,11 @@ pub enum Scope {
     Transaction,
 }
 
-/// One layer: the values that were set, and the two that every statement needs, ready parsed.
-#[derive(Clone)]
-pub struct Values {
-    text: BTreeMap<String, String>,
-    pub zone: Zone,
-    pub search_path: Vec<String>,
-}
-
 impl Settings {
     /// The settings of a connection that has just logged in as `user`.
     pub fn new(user: &str, zone: Zone) -> Self {
-        let mut values = Values { text: BTreeMap::new(), zone, search_path: Vec::new() };
+        let mut values = Values::defaults(zone);
         values.put("session_authorization", user);
-        values.put("TimeZone", &zone.to_string());
-        values.put("search_path", values.clone().of("search_path"));
         let values = Arc::new(values);
         Self {
             initial: values.clone(),
@@ -89,14 +79,14 @@ impl Settings {
                 setting.kind.canonical(setting.name, setting.default, value)?,
             ),
             (Some(setting), None) if setting.kind != Kind::Fixed => {
-                (setting.name.to_owned(), self.initial.of(setting.name).to_owned())
+                (setting.name.to_owned(), self.initial.text_of(setting.name).to_owned())
             }
             (Some(_), None) => {
                 bail!(CantChangeRuntimeParam, "parameter \"{name}\" cannot be changed")
             }
             (None, value) => {
                 let name = self.custom_name(name)?;
-                let value = value.unwrap_or_else(|| self.initial.of(&name)).to_owned();
+                let value = value.unwrap_or_else(|| self.initial.text_of(&name)).to_owned();
                 (name, value)
             }
         };
@@ -108,7 +98,7 @@ impl Settings {
             "transaction_read_only" => self.modes_fixed && value == "off",
             _ => false,
         };
-        if is_too_late && self.current.of(&name) != value {
+        if is_too_late && self.current.text_of(&name) != value {
             bail!(ActiveSqlTransaction, "{name} must be set before any query");
         }
         self.put(
@@ -125,7 +115,7 @@ impl Settings {
             bail!(InvalidParameterValue, "{BATCH_ID} can be at most {LONGEST_BATCH_ID} bytes long");
         } else if scope == Scope::Session && !name.is_empty() {
             bail!(InvalidParameterValue, "{BATCH_ID} names one transaction: use SET LOCAL");
-        } else if !["", name].contains(&self.current.of(BATCH_ID)) {
+        } else if self.current.batch_id.as_ref().is_some_and(|given| given != name) {
             bail!(ActiveSqlTransaction, "this transaction already has a {BATCH_ID}");
         }
         Ok(())
@@ -152,7 +142,7 @@ impl Settings {
 
     /// Records what follows from the user, which no statement can set.
     pub fn note_superuser(&mut self, superuser: bool, scope: Scope) {
-        if self.current.is_on("is_superuser") != superuser {
+        if self.current.is_superuser != superuser {
             self.put("is_superuser", if superuser { "on" } else { "off" }, scope);
         }
     }
@@ -200,66 +190,24 @@ impl Settings {
         }
     }
 
+    /// Gives a transaction that `AND CHAIN` begins the modes of the one `before`.
+    pub fn chain_modes(&mut self, before: &Values) -> Result<()> {
+        let modes = ["transaction_isolation", "transaction_read_only"];
+        modes
+            .into_iter()
+            .try_for_each(|mode| self.set(mode, Some(before.text_of(mode)), Scope::Transaction))
+    }
+
     pub fn end_transaction(&mut self) {
         self.current = self.lasting.clone();
         self.modes_fixed = false;
     }
 }
 
-impl Values {
-    fn put(&mut self, name: &str, value: &str) {
-        match name {
-            "TimeZone" => self.zone = kind::zone(value).unwrap_or(self.zone),
-            "search_path" => self.search_path = split_names(value, ',').unwrap_or_default(),
-            _ => {}
-        }
-        self.text.insert(name.to_owned(), value.to_owned());
-    }
-
-    /// The value of a setting that is named exactly as in [`SETTINGS`].
-    pub fn of(&self, name: &str) -> &str {
-        match self.text.get(name) {
-            Some(value) => value,
-            None => list::find(name).map_or("", |setting| setting.default),
-        }
-    }
-
-    /// The proper name and the value of a setting that a user has named.
-    pub fn get(&self, name: &str) -> Result<(&str, &str)> {
-        if let Some(setting) = list::find(name) {
-            return Ok((setting.name, self.of(setting.name)));
-        }
-        match self.text.get_key_value(&name.to_ascii_lowercase()) {
-            Some((name, value)) => Ok((name, value)),
-            None => bail!(UndefinedObject, "unrecognized configuration parameter \"{name}\""),
-        }
-    }
-
-    pub fn is_on(&self, name: &str) -> bool {
-        self.of(name) == "on"
-    }
-
-    pub fn duration(&self, name: &str) -> Option<Duration> {
-        kind::milliseconds(self.of(name)).filter(|&time| time > 0).map(Duration::from_millis)
-    }
-
-    pub fn session_user(&self) -> &str {
-        self.of("session_authorization")
-    }
-
-    /// The role whose rights apply.
-    pub fn user(&self) -> &str {
-        match self.of("role") {
-            "none" => self.session_user(),
-            role => role,
-        }
-    }
-}
-
 impl Setting {
     /// The value in `values` as `pg_settings` has it: in its base unit, which comes second.
     pub fn in_base_unit(&self, values: &Values) -> (String, Option<&'static str>) {
-        let value = values.of(self.name);
+        let value = values.text_of(self.name);
         match self.kind {
             Kind::Milliseconds => (kind::milliseconds(value).unwrap_or(0).to_string(), Some("ms")),
             _ => (value.to_owned(), None),

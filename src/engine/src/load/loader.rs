@@ -1,9 +1,9 @@
-//! Gathers the changes of one load, and commits them together.
+//! Writes the rows, lookups and records of one load, in the transaction of a session of its own.
 
 use std::sync::Arc;
 
 use skein_base::error::{Error, Result, bail};
-use skein_catalog::{Change, Definition, Load, SchemaDef, Snapshot, TableDef, Writing};
+use skein_catalog::{Change, Definition, Load, SchemaDef, Snapshot, TableDef};
 use skein_files::adobe::Lookups;
 use skein_files::find::Source;
 use skein_files::pipeline::{Findings, Inputs, Pending, Pipeline};
@@ -14,54 +14,45 @@ use super::LoadOptions;
 use super::identity::Identity;
 use super::shape::{Shaped, Shaper};
 use super::summary::Summary;
-use crate::resolve::SUPERUSER;
-use crate::session::Engine;
+use crate::environment::SUPERUSER;
+use crate::session::{Engine, Session};
 
 /// If more lines than this are cut, and most of the log, the format is wrong and not the log.
 const PLAUSIBLE_CUT_LINES: u64 = 10;
 
-pub(super) struct Stage<'a> {
+pub(super) struct Loader<'a> {
     engine: &'a Arc<Engine>,
-    /// The store as it will be.
-    view: Snapshot,
-    changes: Vec<Change>,
+    session: Session,
+    /// The store with what has been staged.
+    view: Arc<Snapshot>,
     /// The open writer, and the delivery whose rows it takes.
     writer: Option<(TableWriter, Option<String>)>,
     pub(super) options: &'a LoadOptions,
     pub(super) summary: &'a mut Summary,
-    _writing: Writing,
 }
 
 /// What came of one source.
 #[derive(Clone, Default)]
-struct Tally {
+struct SourceCounts {
     rows: u64,
     faults: u64,
     first_fault: Option<(Severity, Error)>,
 }
 
-impl<'a> Stage<'a> {
-    pub(super) fn new(
+impl<'a> Loader<'a> {
+    pub(super) async fn begin(
         engine: &'a Arc<Engine>,
-        snapshot: &Snapshot,
         options: &'a LoadOptions,
         summary: &'a mut Summary,
-    ) -> Self {
-        let _writing = engine.catalog().begin_write();
-        Self {
-            engine,
-            view: snapshot.clone(),
-            changes: Vec::new(),
-            writer: None,
-            options,
-            summary,
-            _writing,
-        }
+    ) -> Result<Self> {
+        let mut session = engine.connect(SUPERUSER);
+        session.begin_implicit();
+        let view = session.writing("a load").await?.snapshot.clone();
+        Ok(Self { engine, session, view, writer: None, options, summary })
     }
 
-    pub(super) fn add(&mut self, changes: Vec<Change>) -> Result<()> {
-        self.view = self.view.apply(&changes)?;
-        self.changes.extend(changes);
+    pub(super) async fn stage(&mut self, changes: Vec<Change>) -> Result<()> {
+        self.view = self.session.stage_and_view(changes).await?;
         Ok(())
     }
 
@@ -80,23 +71,25 @@ impl<'a> Stage<'a> {
     ) -> Result<()> {
         for earlier in identities.iter().flat_map(|identity| &identity.superseded) {
             self.summary.resent_rows += earlier.rows;
-            self.add(vec![Change::RemoveOrigin { table: table.id, origin: earlier.key.clone() }])?;
+            self.stage(vec![Change::RemoveOrigin { table: table.id, origin: earlier.key.clone() }])
+                .await?;
         }
         let written = self.write(&table, inputs, identities).await;
         if let Some((writer, _)) = self.writer.take() {
             writer.abandon().await;
         }
-        let (tallies, findings) = written?;
+        let (counts, findings) = written?;
         findings.notes.into_iter().for_each(|note| self.summary.note(note));
-        for (identity, tally) in identities.iter().zip(tallies) {
-            let load = Arc::new(Load { rows: tally.rows, ..identity.record.clone() });
-            self.add(vec![Change::RecordLoad {
+        for (identity, count) in identities.iter().zip(counts) {
+            let load = Arc::new(Load { rows: count.rows, ..identity.record.clone() });
+            self.stage(vec![Change::RecordLoad {
                 table: table.id,
                 load,
                 replaces: identity.earlier.clone(),
-            }])?;
+            }])
+            .await?;
             self.summary.sources += 1;
-            self.summary.rows += tally.rows;
+            self.summary.rows += count.rows;
         }
         self.add_lookups(&findings.lookups).await
     }
@@ -106,22 +99,22 @@ impl<'a> Stage<'a> {
         table: &Arc<TableDef>,
         inputs: Inputs,
         identities: &[Identity],
-    ) -> Result<(Vec<Tally>, Findings)> {
+    ) -> Result<(Vec<SourceCounts>, Findings)> {
         let (pending, skips) = (Arc::clone(&inputs.pending), inputs.options.skip_bad_rows);
         let shaper = Shaper::new(Arc::clone(self.engine), Arc::clone(table), self.options);
         let mut pieces =
             Pipeline::start(inputs, move |rows, spelling| shaper.shape(rows, spelling));
-        let mut tallies = vec![Tally::default(); pending.len()];
+        let mut counts = vec![SourceCounts::default(); pending.len()];
         while let Some((source, parts)) = pieces.next().await? {
             for Shaped { batches, faults, notes } in parts {
                 notes.into_iter().for_each(|note| self.summary.note(note));
                 for (severity, error) in faults {
                     self.pass_over(severity, &error, skips)?;
-                    tallies[source].faults += 1;
-                    tallies[source].first_fault.get_or_insert((severity, error));
+                    counts[source].faults += 1;
+                    counts[source].first_fault.get_or_insert((severity, error));
                 }
                 for batch in batches {
-                    tallies[source].rows += batch.num_rows() as u64;
+                    counts[source].rows += batch.num_rows() as u64;
                     self.writer(table, identities[source].origin.clone())
                         .await?
                         .write(batch)
@@ -130,12 +123,9 @@ impl<'a> Stage<'a> {
             }
         }
         let findings = pieces.finish().await?;
-        pending
-            .iter()
-            .zip(&tallies)
-            .try_for_each(|(pending, tally)| tally.check(pending, skips))?;
+        pending.iter().zip(&counts).try_for_each(|(pending, count)| count.check(pending, skips))?;
         self.finish_writer().await?;
-        Ok((tallies, findings))
+        Ok((counts, findings))
     }
 
     fn pass_over(&mut self, severity: Severity, error: &Error, skips: bool) -> Result<()> {
@@ -175,37 +165,37 @@ impl<'a> Stage<'a> {
         let Some((writer, _)) = self.writer.take() else { return Ok(()) };
         let written = writer.finish(&self.view).await?;
         self.summary.repeated_keys += written.replaced;
-        self.add(written.changes)
+        self.stage(written.changes).await
     }
 
     async fn add_lookups(&mut self, lookups: &Lookups) -> Result<()> {
         for (name, lookup) in lookups.tables() {
             if self.view.schema(&name.schema).is_none() {
                 let schema = SchemaDef { name: name.schema.clone(), owner: SUPERUSER.into() };
-                self.add(vec![Change::Create(Definition::Schema(Arc::new(schema)))])?;
+                self.stage(vec![Change::Create(Definition::Schema(Arc::new(schema)))]).await?;
             }
             let table = match self.view.table(&name) {
                 Some(table) => Arc::clone(&table.def),
                 None => {
                     let table = Arc::new(lookup.define(name.clone(), SUPERUSER));
-                    self.add(vec![Change::Create(Definition::Table(Arc::clone(&table)))])?;
+                    self.stage(vec![Change::Create(Definition::Table(Arc::clone(&table)))]).await?;
                     table
                 }
             };
             let mut writer = TableWriter::new(self.engine.storage(), Arc::clone(&table));
             writer.write(lookup.rows(&table).map_err(|error| error.at(&name))?).await?;
-            self.add(writer.finish(&self.view).await?.changes)?;
+            self.stage(writer.finish(&self.view).await?.changes).await?;
             self.summary.lookups += 1;
         }
         Ok(())
     }
 
-    pub(super) async fn commit(self) -> Result<()> {
-        self.engine.commit(self.changes).await.map(drop)
+    pub(super) async fn commit(mut self) -> Result<()> {
+        self.session.end_implicit().await
     }
 }
 
-impl Tally {
+impl SourceCounts {
     fn check(&self, pending: &Pending, skips: bool) -> Result<()> {
         if let Source::Delivery(delivery) = &pending.source {
             delivery.check_count(self.rows + self.faults)?;

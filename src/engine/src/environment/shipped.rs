@@ -9,27 +9,27 @@ use skein_base::error::{Result, bail};
 use skein_catalog::{FunctionDef, Name, ObjectName, ViewDef};
 use skein_planner::parser::{self, Command, CommentTarget, Statement, StatementKind};
 
+use super::SystemTable;
 use super::namespace::{Relation, SUPERUSER};
 use super::parsed::view_query_text;
-use crate::system::SystemTable;
 
 /// The schemas, with their oids and comments.
-pub const SCHEMAS: [(&str, u32, &str); 4] = [
+pub(crate) const SCHEMAS: [(&str, u32, &str); 4] = [
     ("pg_catalog", 11, "PostgreSQL's system catalog"),
     ("information_schema", 12, "The SQL standard's views of the catalog"),
     ("skein", 13, "Partitions, segments, loads and the cache"),
     ("analytics", 14, "Named queries: each a view over all time and a function of a range"),
 ];
 
-pub fn has_schema(schema: &str) -> bool {
+pub(crate) fn has_schema(schema: &str) -> bool {
     SCHEMAS.iter().any(|(name, ..)| *name == schema)
 }
 
-pub static SHIPPED: LazyLock<Shipped> =
+pub(crate) static SHIPPED: LazyLock<Shipped> =
     LazyLock::new(|| Shipped::read().expect("the embedded SQL is valid"));
 
 #[derive(Default)]
-pub struct Shipped {
+pub(crate) struct Shipped {
     pub tables: BTreeMap<Name, SystemTable>,
     pub views: BTreeMap<Name, Arc<ViewDef>>,
     pub functions: BTreeMap<Name, Arc<FunctionDef>>,
@@ -91,14 +91,14 @@ impl Shipped {
         Ok(())
     }
 
-    pub(super) fn relation(&'static self, name: &Name) -> Option<Relation> {
+    pub(crate) fn relation(&'static self, name: &Name) -> Option<Relation> {
         match self.tables.get(name) {
             Some(table) => Some(Relation::System(table)),
             None => self.views.get(name).cloned().map(Relation::View),
         }
     }
 
-    pub(super) fn comment(&self, on: &ObjectName, column: Option<&str>) -> Option<&str> {
+    pub(crate) fn comment(&self, on: &ObjectName, column: Option<&str>) -> Option<&str> {
         if let ObjectName::Schema(schema) = on {
             return SCHEMAS.iter().find(|(name, ..)| name == schema).map(|(.., comment)| *comment);
         }

@@ -1,0 +1,48 @@
+//! What a table holds, as its definition shows.
+//!
+//! A load reads files a little differently for hits, metrics and access logs. That follows a table's
+//! definition and never its name: a renamed table keeps it, and a namesake does not gain it.
+
+use skein_catalog::TableDef;
+use skein_files::options::FileFormat;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Content {
+    /// Adobe's hits, in which an empty string from any format is NULL.
+    Hits,
+    /// Points of series, whose metric a file's name may give.
+    Metrics,
+    AccessLog,
+    Other,
+}
+
+impl Content {
+    /// A table that the load is yet to create is `Other`.
+    pub(super) fn of(table: Option<&TableDef>) -> Self {
+        let Some(table) = table else { return Self::Other };
+        let has = |names: &[&str]| names.iter().all(|name| table.column(name).is_some());
+        let is_generated = |name| table.column(name).is_some_and(|c| c.generated.is_some());
+        let point_key = ["metric", "tags", "ts"].map(|name| table.column(name).map(|c| c.id));
+        // Plain columns are not enough: a user's own table may happen to have them.
+        if has(&["post_visid_high", "post_visid_low"]) && is_generated("page") {
+            Self::Hits
+        } else if has(&["value"]) && table.primary_key.iter().copied().map(Some).eq(point_key) {
+            Self::Metrics
+        } else if has(&["request", "status"])
+            && ["browser", "referrer_domain"].into_iter().any(is_generated)
+        {
+            Self::AccessLog
+        } else {
+            Self::Other
+        }
+    }
+
+    /// The format of a file whose name declares none.
+    pub(super) fn default_format(self) -> FileFormat {
+        match self {
+            Self::AccessLog => FileFormat::Log,
+            Self::Metrics => FileFormat::Opentsdb,
+            Self::Hits | Self::Other => FileFormat::Csv,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Binding a statement or a view in an environment.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::Result;
+use skein_base::types::Column;
+use skein_catalog::ViewDef;
+use skein_planner::binder::{BindContext, Binder, BoundQuery, Parameters};
+use skein_query::splice::MaterializedView;
+
+use super::resolver::{Reads, Resolver};
+use crate::environment::inventory::ViewShape;
+use crate::environment::{Environment, SUPERUSER};
+
+impl Environment {
+    pub fn plan_query(
+        self: &Arc<Self>,
+        query: &ast::Query,
+        parameters: Parameters,
+    ) -> Result<BoundQuery> {
+        Ok(self.plan(parameters, |binder| binder.finish(binder.query(query)?))?.0)
+    }
+
+    /// Runs `work` with a binder that resolves names as the current user, and says what it read.
+    pub fn plan<T>(
+        self: &Arc<Self>,
+        parameters: Parameters,
+        work: impl FnOnce(&Binder) -> Result<T>,
+    ) -> Result<(T, Reads)> {
+        self.resolve(self.user(), parameters, |_, binder| work(binder))
+    }
+
+    /// A view's columns and what it reads, whoever asks.
+    pub fn view_columns(self: &Arc<Self>, view: &Arc<ViewDef>) -> Result<(Vec<Column>, Reads)> {
+        self.resolve(SUPERUSER, Parameters::default(), |resolver, binder| {
+            Ok(resolver.view(view, binder)?.columns)
+        })
+    }
+
+    /// A materialized view as queries read it, and what it reads, whoever asks.
+    pub fn materialized(self: &Arc<Self>, view: &ViewDef) -> Result<(MaterializedView, Reads)> {
+        self.resolve(SUPERUSER, Parameters::default(), |resolver, _| {
+            Ok(resolver.materialized(view, SUPERUSER)?.0)
+        })
+    }
+
+    pub(super) fn resolve<T>(
+        self: &Arc<Self>,
+        user: &str,
+        parameters: Parameters,
+        work: impl FnOnce(&Resolver, &Binder) -> Result<T>,
+    ) -> Result<(T, Reads)> {
+        let reads = RefCell::default();
+        let resolver = Resolver::new(self, user, &reads);
+        let context = BindContext::new(self.settings.zone, self.now, parameters);
+        let outcome = work(&resolver, &Binder::new(&resolver, &context))?;
+        Ok((outcome, reads.take()))
+    }
+}
+
+pub(crate) fn describe_view(
+    environment: &Arc<Environment>,
+    view: &Arc<ViewDef>,
+) -> Result<ViewShape> {
+    let (columns, reads) = environment.view_columns(view)?;
+    Ok(ViewShape { columns, tables: reads.tables.iter().map(|table| table.def.clone()).collect() })
+}

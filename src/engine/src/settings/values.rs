@@ -1,0 +1,125 @@
+//! The value of every setting at one moment.
+//!
+//! SQL sets and shows a setting by its name, as text. The engine reads only the typed fields, which
+//! the list of settings fills.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use skein_base::codec::Zone;
+use skein_base::error::{Result, bail};
+use skein_query::cluster::Mode;
+
+use super::list::{self, REPORTED, SETTINGS, Setting};
+
+#[derive(Clone)]
+pub struct Values {
+    /// The settings that have been set, under their names in the list.
+    pub(super) text: BTreeMap<String, String>,
+    pub application_name: String,
+    pub batch_id: Option<String>,
+    pub client_encoding: String,
+    /// `None` if workers are never used.
+    pub distribute: Option<Mode>,
+    pub idle_in_transaction_timeout: Option<Duration>,
+    pub is_read_only: bool,
+    pub is_repeatable_read: bool,
+    pub is_superuser: bool,
+    pub min_messages: MessageLevel,
+    pub result_cache: bool,
+    /// What `SET ROLE` has chosen.
+    pub role: Option<String>,
+    pub search_path: Vec<String>,
+    /// The role that logged in.
+    pub session_user: String,
+    pub statement_timeout: Option<Duration>,
+    pub zone: Zone,
+}
+
+/// The levels of `client_min_messages` that differ in what skein sends.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum MessageLevel {
+    Notice,
+    Warning,
+    Error,
+}
+
+impl MessageLevel {
+    pub(super) fn of(text: &str) -> Self {
+        match text {
+            "error" => Self::Error,
+            "warning" => Self::Warning,
+            _ => Self::Notice,
+        }
+    }
+}
+
+impl Values {
+    pub(super) fn defaults(zone: Zone) -> Self {
+        let mut values = Self {
+            text: BTreeMap::new(),
+            application_name: String::new(),
+            batch_id: None,
+            client_encoding: String::new(),
+            distribute: None,
+            idle_in_transaction_timeout: None,
+            is_read_only: false,
+            is_repeatable_read: false,
+            is_superuser: false,
+            min_messages: MessageLevel::Notice,
+            result_cache: false,
+            role: None,
+            search_path: Vec::new(),
+            session_user: String::new(),
+            statement_timeout: None,
+            zone,
+        };
+        SETTINGS.iter().for_each(|setting| (setting.apply)(&mut values, setting.default));
+        values.zone = zone;
+        values.put("TimeZone", &zone.to_string());
+        values
+    }
+
+    pub(super) fn put(&mut self, name: &str, value: &str) {
+        if let Some(setting) = list::find(name) {
+            (setting.apply)(self, value);
+        }
+        self.text.insert(name.to_owned(), value.to_owned());
+    }
+
+    /// The value of a setting that is named exactly as in the list.
+    pub(super) fn text_of(&self, name: &str) -> &str {
+        match self.text.get(name) {
+            Some(value) => value,
+            None => list::find(name).map_or("", |setting| setting.default),
+        }
+    }
+
+    /// The value as `SHOW` prints it.
+    pub fn show(&self, setting: &Setting) -> &str {
+        self.text_of(setting.name)
+    }
+
+    /// The proper name and the value of a setting that a user has named.
+    pub fn get(&self, name: &str) -> Result<(&str, &str)> {
+        if let Some(setting) = list::find(name) {
+            return Ok((setting.name, self.show(setting)));
+        }
+        match self.text.get_key_value(&name.to_ascii_lowercase()) {
+            Some((name, value)) => Ok((name, value)),
+            None => bail!(UndefinedObject, "unrecognized configuration parameter \"{name}\""),
+        }
+    }
+
+    /// The settings that the protocol reports, where they differ from those `before`.
+    pub fn to_report(&self, before: Option<&Self>) -> Vec<(&'static str, String)> {
+        let all = REPORTED.into_iter().map(|name| (name, self.text_of(name)));
+        let changed = all.filter(|(name, now)| before.is_none_or(|old| old.text_of(name) != *now));
+        changed.map(|(name, value)| (name, value.to_owned())).collect()
+    }
+
+    /// The role whose rights apply.
+    pub fn user(&self) -> &str {
+        self.role.as_ref().unwrap_or(&self.session_user)
+    }
+}
