@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    skein::fuzz::feeds(data);
+    skein_engine::fuzz::feeds(data);
 });
