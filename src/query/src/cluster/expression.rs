@@ -1,7 +1,7 @@
-//! Expressions as text that a worker reads back.
+//! Serializes expressions for workers.
 //!
 //! A function travels with all that it depends on, such as the session's time zone. An expression
-//! leaves only if it reads back as itself, so a worker never computes something slightly different.
+//! is sent only if it decodes to itself, so a worker never computes something slightly different.
 
 use std::sync::Arc;
 
@@ -24,31 +24,33 @@ use serde::{Deserialize, Serialize};
 use skein_base::error::{Error, Result, bail, error};
 use skein_functions::SerializedUdf;
 
+/// An expression in DataFusion's protobuf form, as Base64.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Packed(String);
+pub(super) struct SerializedExpr(String);
 
-impl Packed {
-    /// `stock` has DataFusion's own functions.
-    pub(super) fn new(expr: &Expr, stock: &TaskContext) -> Result<Self> {
-        let expr = &expr.clone().transform_up(plain_operands).data()?;
-        let message = serialize_expr(expr, &Functions).map_err(unreadable)?;
-        let packed = Self(BASE64_STANDARD.encode(message.encode_to_vec()));
-        if packed.unpack(stock)? != *expr {
+impl SerializedExpr {
+    /// Fails unless `expr` decodes to itself. `context` resolves DataFusion's own functions.
+    pub(super) fn new(expr: &Expr, context: &TaskContext) -> Result<Self> {
+        let expr = &expr.clone().transform_up(strip_operand_metadata).data()?;
+        let message = serialize_expr(expr, &UdfCodec).map_err(serialization_error)?;
+        let serialized = Self(BASE64_STANDARD.encode(message.encode_to_vec()));
+        if serialized.decode(context)? != *expr {
             bail!(FeatureNotSupported, "an expression does not read back as itself");
         }
-        Ok(packed)
+        Ok(serialized)
     }
 
-    pub(super) fn unpack(&self, stock: &TaskContext) -> Result<Expr> {
-        let bytes = BASE64_STANDARD.decode(&self.0).map_err(unreadable)?;
-        let message = LogicalExprNode::decode(bytes.as_slice()).map_err(unreadable)?;
-        parse_expr(&message, stock, &Functions).map_err(unreadable)
+    pub(super) fn decode(&self, context: &TaskContext) -> Result<Expr> {
+        let bytes = BASE64_STANDARD.decode(&self.0).map_err(serialization_error)?;
+        let message = LogicalExprNode::decode(bytes.as_slice()).map_err(serialization_error)?;
+        parse_expr(&message, context, &UdfCodec).map_err(serialization_error)
     }
 }
 
-/// A constant such as `current_user` has its PostgreSQL type as metadata, which the library does not
-/// send. A function might read that, but an operator never does.
-fn plain_operands(expr: Expr) -> PlanResult<Transformed<Expr>> {
+/// Strips the metadata from an operator's literal operands. A constant such as `current_user` has
+/// its PostgreSQL type as metadata, which datafusion-proto does not send. A function might read
+/// that metadata, but an operator never does.
+fn strip_operand_metadata(expr: Expr) -> PlanResult<Transformed<Expr>> {
     if !matches!(expr, Expr::BinaryExpr(_) | Expr::InList(_) | Expr::Like(_)) {
         return Ok(Transformed::no(expr));
     }
@@ -58,32 +60,35 @@ fn plain_operands(expr: Expr) -> PlanResult<Transformed<Expr>> {
     })
 }
 
-pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
+pub(super) fn serialization_error(cause: impl std::fmt::Display) -> Error {
     error!(InternalError, "cannot pass work to a worker: {cause}")
 }
 
-/// Carries skein's functions. DataFusion's go by name alone.
+/// Encodes skein's functions. DataFusion's go by name alone.
 #[derive(Debug)]
-struct Functions;
+struct UdfCodec;
 
-impl LogicalExtensionCodec for Functions {
+impl LogicalExtensionCodec for UdfCodec {
     fn try_encode_udf(&self, function: &ScalarUDF, to: &mut Vec<u8>) -> PlanResult<()> {
-        write(SerializedUdf::of_scalar(function), to)
+        encode_udf(SerializedUdf::of_scalar(function), to)
     }
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> PlanResult<Arc<ScalarUDF>> {
-        read(bytes).and_then(|udf| udf.into_scalar(name)).map(Arc::new).ok_or_else(|| unknown(name))
+        decode_udf(bytes)
+            .and_then(|udf| udf.into_scalar(name))
+            .map(Arc::new)
+            .ok_or_else(|| unknown_function(name))
     }
 
     fn try_encode_udaf(&self, function: &AggregateUDF, to: &mut Vec<u8>) -> PlanResult<()> {
-        write(SerializedUdf::of_aggregate(function), to)
+        encode_udf(SerializedUdf::of_aggregate(function), to)
     }
 
     fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> PlanResult<Arc<AggregateUDF>> {
-        read(bytes)
+        decode_udf(bytes)
             .and_then(SerializedUdf::into_aggregate)
             .map(Arc::new)
-            .ok_or_else(|| unknown(name))
+            .ok_or_else(|| unknown_function(name))
     }
 
     fn try_encode(&self, _: &Extension, _: &mut Vec<u8>) -> PlanResult<()> {
@@ -114,16 +119,16 @@ impl LogicalExtensionCodec for Functions {
     }
 }
 
-fn write(function: Option<SerializedUdf>, to: &mut Vec<u8>) -> PlanResult<()> {
+fn encode_udf(function: Option<SerializedUdf>, to: &mut Vec<u8>) -> PlanResult<()> {
     let Some(function) = function else { return Ok(()) };
-    Ok(serde_json::to_writer(to, &function).map_err(unreadable)?)
+    Ok(serde_json::to_writer(to, &function).map_err(serialization_error)?)
 }
 
-fn read(bytes: &[u8]) -> Option<SerializedUdf> {
+fn decode_udf(bytes: &[u8]) -> Option<SerializedUdf> {
     serde_json::from_slice(bytes).ok()
 }
 
-fn unknown(name: &str) -> datafusion::error::DataFusionError {
+fn unknown_function(name: &str) -> datafusion::error::DataFusionError {
     not_impl_datafusion_err!("workers do not have the function {name}")
 }
 

@@ -1,8 +1,8 @@
-//! The leaf that stands in for one whose work the workers do.
+//! `GatherExec`: the leaf that replaces one whose work the workers do.
 //!
-//! Every row comes exactly once, whichever workers are lost on the way. A lost worker's errand goes
-//! to the next in line. Rows that would come again in the same order are skipped then; any others
-//! are held back until their errand is complete.
+//! Every row comes exactly once, whichever workers are lost on the way. A lost worker's task goes
+//! to the next worker in hash order. If the retry yields the same rows in the same order, those
+//! already delivered are skipped. Otherwise rows are buffered until their task is complete.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,106 +19,119 @@ use skein_base::error::{Error, Result, SqlState, bail};
 use skein_base::exec::{Leaf, LeafExec, SpillTable};
 use skein_catalog::{Segment, TableId};
 
-use super::members::{Member, owner};
-use super::stage::{self, Tally};
-use super::work::{Errands, Work};
+use super::leaf::{DistributableLeaf, TaskBuilder};
+use super::pool::{RemoteWorker, owner};
+use super::stage::{self, StageMetrics};
 use super::{Distribute, Mode, Plan};
 use crate::runtime;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 pub(super) struct Gather {
-    work: Work,
-    errands: Errands,
-    shares: Vec<Arc<Share>>,
+    leaf: DistributableLeaf,
+    task_builder: TaskBuilder,
+    assignments: Vec<Arc<Assignment>>,
     schema: SchemaRef,
     partitions: usize,
-    how: Distribute,
+    rule: Distribute,
 }
 
 /// The segments of one partition that hash to one worker.
-struct Share {
+struct Assignment {
     partition: usize,
     segments: Vec<Arc<Segment>>,
-    /// Each that it was given to. `None` is the front end.
-    workers: Mutex<Vec<Option<Arc<Member>>>>,
+    /// Every node that has been given these segments, the current one last. `None` is the front
+    /// end.
+    workers: Mutex<Vec<Option<Arc<RemoteWorker>>>>,
     rows: Count,
-    tally: Arc<Tally>,
+    metrics: Arc<StageMetrics>,
 }
 
 impl Gather {
-    /// `None` if `node` is to do its work here after all.
-    pub(super) fn new(work: Work, node: &Plan, how: &Distribute) -> Result<Option<Self>> {
-        let live = how.cluster.members.live();
-        match how.mode {
+    /// Assigns the leaf's segments to the live workers. `None` if `node` has to run on the front
+    /// end.
+    pub(super) fn new(
+        leaf: DistributableLeaf,
+        node: &Plan,
+        rule: &Distribute,
+    ) -> Result<Option<Self>> {
+        let live = rule.cluster.pool.live();
+        match rule.mode {
             _ if !live.is_empty() => {}
             Mode::Auto => return Ok(None),
             Mode::Always => bail!(SystemError, "skein.distribute is always, and no worker answers"),
         }
-        let errands = work.errands(&how.cluster.state.task_ctx());
-        let Ok(errands) = errands.inspect_err(|error| tracing::debug!(%error, "work stays here"))
+        let task_builder = leaf.task_builder(&rule.cluster.state.task_ctx());
+        let Ok(task_builder) =
+            task_builder.inspect_err(|error| tracing::debug!(%error, "work stays here"))
         else {
             return Ok(None);
         };
-        let (table, partitions) = (table(&work), node.output_partitioning().partition_count());
-        let mut shares = Vec::new();
+        let (table_id, partitions) =
+            (table_id(&leaf), node.output_partitioning().partition_count());
+        let mut assignments = Vec::new();
         for partition in 0..partitions {
             let mut owned = vec![Vec::new(); live.len()];
-            let (segments, keeps_order) = (work.segments_of(partition), work.keeps_order());
+            let (segments, keeps_order) = (leaf.segments_of(partition), leaf.keeps_order());
             for segment in &segments {
-                let decisive = if keeps_order { &segments[0] } else { segment };
-                if let Some(owner) = owner(&live, table, decisive) {
+                let routed_by = if keeps_order { &segments[0] } else { segment };
+                if let Some(owner) = owner(&live, table_id, routed_by) {
                     owned[owner].push(segment.clone());
                 }
             }
             let owned = live.iter().zip(owned).filter(|(_, segments)| !segments.is_empty());
-            shares.extend(owned.map(|(worker, segments)| {
+            assignments.extend(owned.map(|(worker, segments)| {
                 let (workers, rows) = (Mutex::new(vec![Some(worker.clone())]), Count::new());
-                Arc::new(Share { partition, segments, workers, rows, tally: Arc::default() })
+                Arc::new(Assignment { partition, segments, workers, rows, metrics: Arc::default() })
             }));
         }
-        let (schema, how) = (node.schema(), how.clone());
-        Ok(Some(Self { work, errands, shares, schema, partitions, how }))
+        let (schema, rule) = (node.schema(), rule.clone());
+        Ok(Some(Self { leaf, task_builder, assignments, schema, partitions, rule }))
     }
 
-    /// The share's rows, from as many workers as it takes.
-    fn fetch(self: Arc<Self>, share: Arc<Share>) -> Batches {
-        let attempt = self.clone().attempt(share.clone());
-        let fetch = Fetch { gather: self, share, attempt, delivered: 0, received: 0 };
-        let next = |mut fetch: Fetch| async { Ok(fetch.next().await?.map(|batch| (batch, fetch))) };
+    /// The assignment's rows, retried on other workers as often as it takes.
+    fn fetch(self: Arc<Self>, assignment: Arc<Assignment>) -> Batches {
+        let attempt = self.clone().attempt(assignment.clone());
+        let fetch = RetryingFetch { gather: self, assignment, attempt, delivered: 0, received: 0 };
+        let next = |mut fetch: RetryingFetch| async {
+            Ok(fetch.next().await?.map(|batch| (batch, fetch)))
+        };
         stream::try_unfold(fetch, next).boxed()
     }
 
-    /// The share's rows from the last of its workers.
-    fn attempt(self: Arc<Self>, share: Arc<Share>) -> Batches {
+    /// The assignment's rows from its current worker.
+    fn attempt(self: Arc<Self>, assignment: Arc<Assignment>) -> Batches {
         let start = async move {
-            let (errand, state) =
-                (self.errands.of(&share.segments).await?, &self.how.cluster.state);
-            let worker = share.workers.lock().last().cloned().flatten();
+            let (task, state) =
+                (self.task_builder.build(&assignment.segments).await?, &self.rule.cluster.state);
+            let worker = assignment.workers.lock().last().cloned().flatten();
             let Some(worker) = worker else {
-                let opened = errand.open(self.work.input().0.reader.clone(), state)?;
-                return Ok(runtime::run(opened.plan, state)?.err_into().boxed());
+                let planned = task.into_plan(self.leaf.input().0.reader.clone(), state)?;
+                return Ok(runtime::run(planned.plan, state)?.err_into().boxed());
             };
-            let rows = stage::run(&errand, self.schema(), worker, state, share.tally.clone())?;
-            if self.work.is_repeatable() {
+            let rows = stage::run(&task, self.schema(), worker, state, assignment.metrics.clone())?;
+            if self.leaf.is_repeatable() {
                 return Ok(rows);
             }
-            let held = SpillTable::new(self.schema(), self.work.input().0.reader.memory());
-            rows.try_for_each(|batch| std::future::ready(held.push(batch.into_parts().1))).await?;
-            Ok(held.batches())
+            let buffer = SpillTable::new(self.schema(), self.leaf.input().0.reader.memory());
+            rows.try_for_each(|batch| std::future::ready(buffer.push(batch.into_parts().1)))
+                .await?;
+            Ok(buffer.batches())
         };
         start.try_flatten_stream().boxed()
     }
 
-    /// Gives the share to the next in line, or fails with the `loss` of the last.
-    fn reassign(&self, share: &Share, loss: Error) -> Result<()> {
-        let (mut tried, mut live) = (share.workers.lock(), self.how.cluster.members.live());
+    /// Gives the assignment to the next worker or, in `Auto` mode, at last to the front end. Fails
+    /// with `loss` if no node is left.
+    fn reassign(&self, assignment: &Assignment, loss: Error) -> Result<()> {
+        let (mut tried, mut live) = (assignment.workers.lock(), self.rule.cluster.pool.live());
         if tried.iter().any(Option::is_none) {
             return Err(loss);
         }
         live.retain(|worker| tried.iter().flatten().all(|tried| tried.address != worker.address));
-        let next = owner(&live, table(&self.work), &share.segments[0]).map(|at| live[at].clone());
-        if next.is_none() && self.how.mode == Mode::Always {
+        let next = owner(&live, table_id(&self.leaf), &assignment.segments[0])
+            .map(|index| live[index].clone());
+        if next.is_none() && self.rule.mode == Mode::Always {
             return Err(Error::new(loss.state, format!("{loss}, and no other worker is left")));
         }
         tracing::warn!(%loss, "a stage runs again elsewhere");
@@ -127,20 +140,22 @@ impl Gather {
     }
 }
 
-fn table(work: &Work) -> TableId {
-    work.input().0.table.def.id
+fn table_id(leaf: &DistributableLeaf) -> TableId {
+    leaf.input().0.table.def.id
 }
 
-struct Fetch {
+/// Reads one assignment across its attempts.
+struct RetryingFetch {
     gather: Arc<Gather>,
-    share: Arc<Share>,
+    assignment: Arc<Assignment>,
     attempt: Batches,
+    /// The rows passed on so far, over all attempts.
     delivered: usize,
-    /// In this attempt.
+    /// The rows received in the current attempt.
     received: usize,
 }
 
-impl Fetch {
+impl RetryingFetch {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
             match self.attempt.try_next().await {
@@ -148,14 +163,14 @@ impl Fetch {
                     self.received += batch.num_rows();
                     if let new @ 1.. = self.received.saturating_sub(self.delivered) {
                         self.delivered += new;
-                        self.share.rows.add(new);
+                        self.assignment.rows.add(new);
                         return Ok(Some(batch.slice(batch.num_rows() - new, new)));
                     }
                 }
                 // A store that one worker cannot read may be in reach of the next.
                 Err(loss) if matches!(loss.state, SqlState::SystemError | SqlState::IoError) => {
-                    self.gather.reassign(&self.share, loss)?;
-                    self.attempt = self.gather.clone().attempt(self.share.clone());
+                    self.gather.reassign(&self.assignment, loss)?;
+                    self.attempt = self.gather.clone().attempt(self.assignment.clone());
                     self.received = 0;
                 }
                 ended => return ended,
@@ -176,45 +191,48 @@ impl Leaf for Gather {
     }
 
     fn rows(&self) -> usize {
-        self.work.rows()
+        self.leaf.rows()
     }
 
     fn counters(&self) -> Vec<(&'static str, Count)> {
-        let (source, _, segments) = self.work.input();
+        let (source, _, segments) = self.leaf.input();
         vec![source.pruned(segments.len())]
     }
 
     fn read(self: Arc<Self>, partition: usize) -> Batches {
-        let shares = self.shares.iter().filter(|share| share.partition == partition);
-        let fetches = shares.map(|share| self.clone().fetch(share.clone())).collect_vec();
-        if self.work.is_repeatable() {
+        let assignments =
+            self.assignments.iter().filter(|assignment| assignment.partition == partition);
+        let fetches =
+            assignments.map(|assignment| self.clone().fetch(assignment.clone())).collect_vec();
+        if self.leaf.is_repeatable() {
             return stream::select_all(fetches).boxed();
         }
-        // All at once, but in one order, so that floats are summed the same way each time.
-        let begun = fetches.into_iter().map(|rows| {
+        // Start all tasks at once but read them in a fixed order, so that floats are summed the
+        // same way each time.
+        let started = fetches.into_iter().map(|rows| {
             rows.into_future().map(|(first, rest)| stream::iter(first).chain(rest)).boxed()
         });
-        begun.collect::<stream::FuturesOrdered<_>>().flatten().boxed()
+        started.collect::<stream::FuturesOrdered<_>>().flatten().boxed()
     }
 }
 
 impl fmt::Display for Gather {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.work.fmt(f)
+        self.leaf.fmt(f)
     }
 }
 
 /// For `EXPLAIN`: a line for each stage that `node` gathers, and what it counted if it has run.
 pub fn stages(node: &dyn ExecutionPlan) -> Vec<(String, String)> {
     let Some(gather) = LeafExec::<Gather>::of(node) else { return Vec::new() };
-    let describe = |(share, number): (&Arc<Share>, usize)| {
-        let name = |worker: &Option<Arc<Member>>| {
+    let describe = |(assignment, number): (&Arc<Assignment>, usize)| {
+        let name = |worker: &Option<Arc<RemoteWorker>>| {
             worker.as_ref().map_or("the front end".into(), |worker| worker.to_string())
         };
-        let workers = share.workers.lock().iter().map(name).join(", then on ");
-        let (work, segments) = (gather.work.name(), share.segments.len());
-        let counts = format!("rows={}{}", share.rows, share.tally);
-        (format!("Stage {number}: {work} on {workers}, segments={segments}"), counts)
+        let workers = assignment.workers.lock().iter().map(name).join(", then on ");
+        let (leaf, segments) = (gather.leaf.name(), assignment.segments.len());
+        let counts = format!("rows={}{}", assignment.rows, assignment.metrics);
+        (format!("Stage {number}: {leaf} on {workers}, segments={segments}"), counts)
     };
-    gather.shares.iter().zip(1..).map(describe).collect()
+    gather.assignments.iter().zip(1..).map(describe).collect()
 }

@@ -1,4 +1,4 @@
-//! Spreading the reading of tables over workers, on datafusion-distributed.
+//! Spreads the reading of tables over workers, on datafusion-distributed.
 //!
 //! ```text
 //! AggregateExec: mode=Final        AggregateExec: mode=Final
@@ -7,21 +7,22 @@
 //!                                      Stage 2: SpliceExec on another, 29 days
 //! ```
 //!
-//! A leaf that reads a table is [`work`] that can be divided by day. A [`gather`] sends each of the
-//! [`members`] an [`errand`] for the days that hash to it, which goes through the library as a
-//! [`stage`]. A day's columns and slices are then cached in one place, for all front ends. What stands
-//! above the leaves runs on the front end, so no worker talks to another.
+//! A leaf that reads a table can be divided by day (`leaf`). `GatherExec` replaces it (`gather`),
+//! and sends each live worker (`pool`) a task for the days that hash to it (`task`). The task
+//! travels through datafusion-distributed as a stage (`stage`). A day's columns and slices are thus
+//! cached on one worker, for all front ends. Everything above the leaves runs on the front end, so
+//! no worker talks to another.
 //!
-//! An errand names its segments, and the front end holds them until it is done. So a [`worker`]
-//! needs no catalog and no lease, and any worker can do any errand again.
+//! A task names its segments, and the front end pins them until the task is done. So a [`Worker`]
+//! needs no catalog and no lease, and any worker can retry any task.
 
-mod errand;
 mod expression;
 mod gather;
-mod members;
+mod leaf;
+mod pool;
 mod stage;
+mod task;
 mod tls;
-mod work;
 mod worker;
 
 use std::sync::Arc;
@@ -38,27 +39,29 @@ use skein_base::exec::LeafExec;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use gather::stages;
-pub use members::worker_name;
+pub use pool::worker_name;
 pub use tls::TlsFiles;
 pub use worker::Worker;
 
 use crate::runtime;
 use crate::splice::state_store::STATE_FORMAT;
 use gather::Gather;
-use members::Members;
-use work::Work;
+use leaf::DistributableLeaf;
+use pool::WorkerPool;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// What all nodes must agree on, since workers compute the states that front ends merge.
+/// The version that all nodes must agree on, since workers compute the states that front ends
+/// merge.
 fn version() -> String {
     format!("{}+states.{STATE_FORMAT}", env!("CARGO_PKG_VERSION"))
 }
 
 /// A front end's view of its workers.
 pub struct Cluster {
-    members: Arc<Members>,
-    /// For the functions and options of errands, and the library's hooks.
+    pool: Arc<WorkerPool>,
+    /// The session that tasks are encoded and sent in. It has their functions and options, and the
+    /// hooks for datafusion-distributed.
     state: SessionState,
     _watch: AbortOnDropHandle<()>,
 }
@@ -66,31 +69,33 @@ pub struct Cluster {
 /// The values of `skein.distribute` that use workers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
-    /// For what is large. The front end does the work itself if no worker can.
+    /// Sends only large leaves. The front end does the work itself if no worker can.
     Auto,
+    /// Sends every leaf that can be sent, and fails if no worker answers.
     Always,
 }
 
 impl Cluster {
-    /// Each name is a `HOST:PORT`, and stands for all the addresses that the host has.
+    /// Finds the workers, and keeps checking them. Each name is a `HOST:PORT`, and stands for all
+    /// the addresses that the host has.
     pub async fn join(
         names: &[String],
         tls: &TlsFiles,
         resources: &Resources,
     ) -> Result<Arc<Self>> {
-        let members = Members::find(names, tls.client()?).await?;
-        let state = stage::with_hooks(runtime::state(resources), members.clone())?.build();
-        let _watch = AbortOnDropHandle::new(tokio::spawn(members.clone().watch()));
-        Ok(Arc::new(Self { members, state, _watch }))
+        let pool = WorkerPool::find(names, tls.client()?).await?;
+        let state = stage::with_hooks(runtime::state(resources), pool.clone())?.build();
+        let _watch = AbortOnDropHandle::new(tokio::spawn(pool.clone().watch()));
+        Ok(Arc::new(Self { pool, state, _watch }))
     }
 
     pub fn live_workers(&self) -> usize {
-        self.members.live().len()
+        self.pool.live().len()
     }
 
     /// Makes the plans of `state` use the workers.
     pub fn distribute(self: &Arc<Self>, state: &SessionState, mode: Mode) -> SessionState {
-        // First, so that the other rules plan around the new leaves.
+        // The rule goes first, so that the others plan around the new leaves.
         let mut rules = state.physical_optimizers().to_vec();
         rules.insert(0, Arc::new(Distribute { cluster: self.clone(), mode }));
         let builder = SessionStateBuilder::new_from_existing(state.clone());
@@ -98,6 +103,7 @@ impl Cluster {
     }
 }
 
+/// The physical optimiser rule that replaces leaves with `GatherExec`.
 #[derive(Clone)]
 struct Distribute {
     cluster: Arc<Cluster>,
@@ -106,11 +112,11 @@ struct Distribute {
 
 impl Distribute {
     fn gathered(&self, node: &Plan) -> Result<Option<Plan>> {
-        let Some(work) = Work::of(&**node) else { return Ok(None) };
-        if self.mode == Mode::Auto && !work.is_worth_sending() {
+        let Some(leaf) = DistributableLeaf::of(&**node) else { return Ok(None) };
+        if self.mode == Mode::Auto && !leaf.is_worth_sending() {
             return Ok(None);
         }
-        Ok(Gather::new(work, node, self)?.map(LeafExec::plan))
+        Ok(Gather::new(leaf, node, self)?.map(LeafExec::plan))
     }
 }
 

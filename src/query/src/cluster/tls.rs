@@ -31,14 +31,16 @@ pub struct TlsFiles {
 
 impl TlsFiles {
     pub(super) fn client(&self) -> Result<Option<ClientTlsConfig>> {
-        let config =
-            |(own, authority)| ClientTlsConfig::new().identity(own).ca_certificate(authority);
+        let config = |(identity, authority)| {
+            ClientTlsConfig::new().identity(identity).ca_certificate(authority)
+        };
         Ok(self.read()?.map(config))
     }
 
     pub(super) fn server(&self) -> Result<Option<ServerTlsConfig>> {
-        let config =
-            |(own, authority)| ServerTlsConfig::new().identity(own).client_ca_root(authority);
+        let config = |(identity, authority)| {
+            ServerTlsConfig::new().identity(identity).client_ca_root(authority)
+        };
         Ok(self.read()?.map(config))
     }
 
@@ -48,12 +50,14 @@ impl TlsFiles {
         else {
             return Ok(None);
         };
-        let own = Identity::from_pem(pem::<CertificateDer>(chain)?, pem::<PrivateKeyDer>(key)?);
-        Ok(Some((own, Certificate::from_pem(pem::<CertificateDer>(authority)?))))
+        let identity =
+            Identity::from_pem(pem::<CertificateDer>(chain)?, pem::<PrivateKeyDer>(key)?);
+        Ok(Some((identity, Certificate::from_pem(pem::<CertificateDer>(authority)?))))
     }
 }
 
-/// A file that must hold a `T`. The transport would take an empty authority, and trust nobody.
+/// Reads a PEM file that must hold a `T`. tonic would accept an empty authority, and then trust
+/// nobody.
 fn pem<T: PemObject>(path: &Path) -> Result<Vec<u8>> {
     let unusable = |cause: &dyn Display| {
         error!(InvalidParameterValue, "cannot use {} for TLS: {cause}", path.display())
@@ -63,7 +67,7 @@ fn pem<T: PemObject>(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// For an address that is about to be used without TLS.
+/// Refuses an address that is about to be used without TLS, unless it is loopback.
 pub(super) fn require_loopback(address: SocketAddr) -> Result<()> {
     if !address.ip().to_canonical().is_loopback() {
         bail!(

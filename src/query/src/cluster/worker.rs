@@ -1,4 +1,4 @@
-//! The server that does errands. It holds nothing but caches, and may be killed at any time.
+//! The server that runs worker tasks. It holds nothing but caches, and may be killed at any time.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -9,14 +9,15 @@ use skein_storage::scan::SegmentReader;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use super::members::{PATIENCE, PING_EVERY, deepest_cause};
-use super::stage::Codec;
+use super::pool::{KEEPALIVE_INTERVAL, PEER_TIMEOUT, root_cause};
+use super::stage::TaskCodec;
 use super::tls::{TlsFiles, require_loopback};
 use super::version;
 use crate::runtime;
 
-/// Past this many errands that are cancelled before they start, HTTP/2 takes a front end for a flood.
-const CANCELS_AT_ONCE: usize = 10_000;
+/// If more tasks than this are cancelled before they start, HTTP/2 treats the front end as a reset
+/// flood.
+const MAX_PENDING_RESETS: usize = 10_000;
 
 pub struct Worker {
     server: Server,
@@ -24,15 +25,16 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// Listens on `address`, which must be loopback unless `tls` names certificates.
     pub fn bind(address: SocketAddr, tls: &TlsFiles) -> Result<Self> {
         let mut server = Server::builder()
-            .http2_keepalive_interval(Some(PING_EVERY))
-            .http2_keepalive_timeout(Some(PATIENCE))
-            .http2_max_pending_accept_reset_streams(Some(CANCELS_AT_ONCE));
+            .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
+            .http2_keepalive_timeout(Some(PEER_TIMEOUT))
+            .http2_max_pending_accept_reset_streams(Some(MAX_PENDING_RESETS));
         match tls.server()? {
             Some(tls) => {
-                server = server.tls_config(tls.timeout(PATIENCE)).map_err(|cause| {
-                    let cause = deepest_cause(&cause);
+                server = server.tls_config(tls.timeout(PEER_TIMEOUT)).map_err(|cause| {
+                    let cause = root_cause(&cause);
                     error!(InvalidParameterValue, "cannot use the cluster's files for TLS: {cause}")
                 })?;
             }
@@ -50,7 +52,7 @@ impl Worker {
     pub async fn serve(self, reader: Arc<SegmentReader>) -> Result<()> {
         let state = Arc::new(runtime::state(&reader.resources).build());
         let runtime_env = state.runtime_env().clone();
-        let codec = Codec::Worker { reader, state };
+        let codec = TaskCodec::Worker { reader, state };
         let session = move |query: WorkerQueryContext| {
             std::future::ready(Ok(query.builder.with_distributed_user_codec(codec.clone()).build()))
         };
@@ -59,6 +61,6 @@ impl Worker {
             .with_version(version())
             .into_worker_server();
         let served = self.server.serve_with_incoming(service, self.listener).await;
-        served.map_err(|cause| error!(IoError, "{}", deepest_cause(&cause)))
+        served.map_err(|cause| error!(IoError, "{}", root_cause(&cause)))
     }
 }

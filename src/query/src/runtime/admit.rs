@@ -1,4 +1,12 @@
-//! Counts for admission the rows that no leaf of ours yields.
+//! Counts for admission control the rows that joins and `generate_series` produce.
+//!
+//! skein's leaves count the rows that they read, but these operators make rows that no leaf has
+//! seen.
+//!
+//! ```text
+//! CrossJoinExec    =>    AdmitExec
+//!                          CrossJoinExec
+//! ```
 
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -7,17 +15,16 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
 use skein_base::admission::admit;
 
-use super::relay::relay;
-use super::stoppable::is_join;
-use super::{Plan, Rows};
+use super::cancellable::is_join;
+use super::passthrough::passthrough;
+use super::{BatchStream, Plan};
 
-/// Joins and `generate_series` make rows that no leaf of ours has counted.
-pub(super) fn mend(node: &Plan) -> Result<Option<Plan>> {
+pub(super) fn rewrite(node: &Plan) -> Result<Option<Plan>> {
     let makes_rows = is_join(node) || node.is::<LazyMemoryExec>();
-    Ok(makes_rows.then(|| relay("AdmitExec", node.clone(), admitted)))
+    Ok(makes_rows.then(|| passthrough("AdmitExec", node.clone(), admitted)))
 }
 
-fn admitted(rows: Rows, _: &TaskContext) -> Rows {
+fn admitted(rows: BatchStream, _: &TaskContext) -> BatchStream {
     let schema = rows.schema();
     let admitted = rows.and_then(async |batch| {
         admit(batch.num_rows()).await;

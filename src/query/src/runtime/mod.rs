@@ -1,19 +1,25 @@
-//! Running a physical plan so that it costs only itself.
+//! Runs a physical plan within the engine's limits, so that one query cannot starve the others.
 //!
-//! Every plan runs through [`run`], on an account of its own in the memory budget. The last rule of
-//! the optimiser mends the operators of DataFusion's that would not stop when told (`stoppable`),
-//! would not spill (`join`), would miscount their memory (`intake`) or would sort rows in vain
-//! (`sieve`). It changes no property of the plan.
+//! Every plan runs through [`run`], on an account of its own in the memory budget. The optimiser's
+//! last rule, `EnforceResourceLimits`, applies these rewrites in order. None changes a property of
+//! the plan.
 //!
-//! In a server, heavy queries also queue (`admission`) and keep off the others' `threads`.
+//! - `group_top_k` drops rows that would be sorted in vain.
+//! - `admit` counts the rows of joins and generators for admission control.
+//! - `cancellable` makes joins stop when their query is cancelled.
+//! - `spilling_join` makes hash joins spill.
+//! - `memory_accounting` corrects the memory that sorts and windows reserve.
+//!
+//! In a server, heavy queries also queue and run on threads of their own: see
+//! [`skein_base::admission`].
 
 mod admit;
-mod buckets;
-mod intake;
-mod join;
-mod relay;
-mod sieve;
-mod stoppable;
+mod cancellable;
+mod group_top_k;
+mod memory_accounting;
+mod passthrough;
+mod spill_partition;
+mod spilling_join;
 
 use std::sync::Arc;
 
@@ -32,35 +38,36 @@ use skein_base::admission::cores;
 use skein_base::error::{Result, error};
 use skein_base::memory::Account;
 
-pub use relay::is_passthrough;
+pub use passthrough::is_passthrough;
 
 type Plan = Arc<dyn ExecutionPlan>;
-type Rows = SendableRecordBatchStream;
+type BatchStream = SendableRecordBatchStream;
 
-/// DataFusion, set up to make the plans that [`run`] takes.
+/// A DataFusion session builder whose plans are fit for [`run`].
 pub fn state(resources: &Resources) -> SessionStateBuilder {
     let mut config = SessionConfig::new()
         .with_target_partitions(cores())
         .with_extension(Arc::new(resources.clone()));
-    // No scan of ours takes one.
+    // skein's scans take no dynamic filters.
     config.options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
-    // The budget keeps room for merging, which each sort then need not.
+    // The budget keeps headroom for merging spill files, so no sort needs to reserve its own.
     config.options_mut().execution.sort_spill_reservation_bytes = 0;
     SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(resources.memory.runtime_env())
         .with_default_features()
-        .with_physical_optimizer_rule(Arc::new(Contain))
+        .with_physical_optimizer_rule(Arc::new(EnforceResourceLimits))
 }
 
-pub fn run(plan: Plan, state: &SessionState) -> Result<Rows> {
+/// Executes `plan` on a new memory account, under admission control if the engine has any.
+pub fn run(plan: Plan, state: &SessionState) -> Result<BatchStream> {
     let resources = state.config().get_extension::<Resources>();
     let resources = resources.ok_or_else(|| error!(InternalError, "a plan has no resources"))?;
     let account = Account::new(resources.memory.clone());
     // A physical plan looks up no function by name.
     let (scalar, higher_order, aggregate, window) = Default::default();
     let (config, runtime) = (state.config().clone(), account.runtime_env());
-    let tasks = TaskContext::new(
+    let context = TaskContext::new(
         None,
         String::new(),
         config,
@@ -70,7 +77,7 @@ pub fn run(plan: Plan, state: &SessionState) -> Result<Rows> {
         window,
         runtime,
     );
-    let start = || execute_stream(plan, Arc::new(tasks));
+    let start = || execute_stream(plan, Arc::new(context));
     let rows = match &resources.admission {
         Some(admission) => admission.run(account.is_queued.clone(), start)?,
         None => start()?,
@@ -78,27 +85,35 @@ pub fn run(plan: Plan, state: &SessionState) -> Result<Rows> {
     Ok(account.watch(rows))
 }
 
-/// Has a plan run as a task of its own, which can then move to the threads of heavy queries.
-pub fn apart(plan: Plan) -> Plan {
-    relay::relay("ApartExec", plan, |rows, _| spawn_buffered(rows, 1))
+/// Wraps `plan` to run as a task of its own, which can then move to the threads of heavy queries.
+pub fn spawned(plan: Plan) -> Plan {
+    passthrough::passthrough("SpawnExec", plan, |rows, _| spawn_buffered(rows, 1))
 }
 
+/// The physical optimiser rule that applies the rewrites of this module.
 #[derive(Debug)]
-struct Contain;
+struct EnforceResourceLimits;
 
-impl PhysicalOptimizerRule for Contain {
+impl PhysicalOptimizerRule for EnforceResourceLimits {
     fn optimize(&self, mut plan: Plan, _: &ConfigOptions) -> PlanResult<Plan> {
-        for mend in [sieve::mend, admit::mend, stoppable::mend, join::mend, intake::mend] {
-            let mended = plan.transform_up(|node| {
-                Ok(mend(&node)?.map_or(Transformed::no(node), Transformed::yes))
+        let rewrites = [
+            group_top_k::rewrite,
+            admit::rewrite,
+            cancellable::rewrite,
+            spilling_join::rewrite,
+            memory_accounting::rewrite,
+        ];
+        for rewrite in rewrites {
+            let rewritten = plan.transform_up(|node| {
+                Ok(rewrite(&node)?.map_or(Transformed::no(node), Transformed::yes))
             });
-            plan = mended.data()?;
+            plan = rewritten.data()?;
         }
         Ok(plan)
     }
 
     fn name(&self) -> &str {
-        "Contain"
+        "EnforceResourceLimits"
     }
 
     fn schema_check(&self) -> bool {

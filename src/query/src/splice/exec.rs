@@ -26,46 +26,49 @@ use skein_storage::scan::TimeRange;
 use tokio::sync::Mutex;
 
 use super::SpliceOptions;
+use super::compiled::CompiledFragment;
 use super::fragment::Fragment;
-use super::key::{Identity, RunKey, SliceKey, States};
-use super::program::Program;
-use super::slice::{Cut, Grain, Slice};
+use super::key::{FragmentKey, RunKey, SliceKey, States};
+use super::slice::{Granularity, Slice, SliceBoundary};
 use super::state_store::StateStore;
 
-/// What stands in the logical plan in place of `aggregate`: a scan of its spliced result.
+/// The logical node that replaces `aggregate`: a scan of its spliced result.
 pub(super) fn splice(
     fragment: Fragment,
     aggregate: &Aggregate,
     state: &SessionState,
     options: SpliceOptions,
 ) -> Result<LogicalPlan> {
-    let program =
-        Arc::new(Program::new(fragment, aggregate.schema.fields(), state.execution_props())?);
-    let merged = merged(&program, states(&program, options, None))?;
-    let source = provider_as_source(Arc::new(Planned(merged)));
+    let compiled = Arc::new(CompiledFragment::new(
+        fragment,
+        aggregate.schema.fields(),
+        state.execution_props(),
+    )?);
+    let merged = merged(&compiled, states(&compiled, options, None))?;
+    let source = provider_as_source(Arc::new(PhysicalPlanTable(merged)));
     let scan = TableScanBuilder::new("splice", source).build()?;
     Ok(LogicalPlan::TableScan(TableScan { projected_schema: aggregate.schema.clone(), ..scan }))
 }
 
-/// The states of all the program's slices.
+/// A plan that yields the states of all the fragment's slices.
 pub(super) fn states(
-    program: &Arc<Program>,
+    compiled: &Arc<CompiledFragment>,
     options: SpliceOptions,
     state_store: Option<Arc<StateStore>>,
 ) -> Arc<dyn ExecutionPlan> {
-    LeafExec::plan(Splice { state_store, ..Splice::new(program.clone(), options, None) })
+    LeafExec::plan(Splice { state_store, ..Splice::new(compiled.clone(), options, None) })
 }
 
-/// The aggregate's rows, from its `states`.
+/// A plan that merges `states` into the aggregate's final rows.
 pub(super) fn merged(
-    program: &Program,
+    compiled: &CompiledFragment,
     states: Arc<dyn ExecutionPlan>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let keys = program.states.fields().iter().take(program.aggregation.keys.len()).enumerate();
-    let keys =
-        keys.map(|(at, key)| (Arc::new(Column::new(key.name(), at)) as _, key.name().clone()));
+    let keys = compiled.states.fields().iter().take(compiled.aggregation.keys.len()).enumerate();
+    let keys = keys
+        .map(|(index, key)| (Arc::new(Column::new(key.name(), index)) as _, key.name().clone()));
     let functions =
-        program.aggregation.measures.iter().map(|measure| measure.function.clone()).collect_vec();
+        compiled.aggregation.measures.iter().map(|measure| measure.function.clone()).collect_vec();
     let no_filters = vec![None; functions.len()];
     Ok(Arc::new(AggregateExec::try_new(
         AggregateMode::Final,
@@ -73,21 +76,23 @@ pub(super) fn merged(
         functions,
         no_filters,
         states,
-        program.aggregated.clone(),
+        compiled.aggregation_input.clone(),
     )?))
 }
 
+/// The leaf behind `SpliceExec`: yields the partial aggregate states of a fragment's slices.
 pub struct Splice {
-    pub(super) program: Arc<Program>,
-    /// Its part of the slices, if other processes have the rest.
-    share: Option<Vec<Slice>>,
-    /// `None` if nothing is to be looked up or stored.
-    identity: Option<Arc<Identity>>,
+    pub(super) compiled: Arc<CompiledFragment>,
+    /// The slices of one worker task. `None` if this leaf computes the whole fragment.
+    assigned: Option<Vec<Slice>>,
+    /// `None` if the cache is neither read nor written.
+    fragment_key: Option<Arc<FragmentKey>>,
     /// Where a slice that the cache lacks is sought before it is computed.
     pub(super) state_store: Option<Arc<StateStore>>,
     pub(super) options: SpliceOptions,
-    /// A slice holds its columns whole and reserves nothing, so slices take turns if memory is tight.
-    turn: Mutex<()>,
+    /// Lets one slice run at a time while memory is tight, since a slice holds its columns whole
+    /// and reserves nothing.
+    low_memory_lock: Mutex<()>,
     cached: Count,
     computed: Count,
 }
@@ -96,60 +101,79 @@ type StatesStream = BoxStream<'static, Result<Arc<States>>>;
 
 impl Splice {
     pub(super) fn new(
-        program: Arc<Program>,
+        compiled: Arc<CompiledFragment>,
         options: SpliceOptions,
-        share: Option<Vec<Slice>>,
+        assigned: Option<Vec<Slice>>,
     ) -> Self {
-        let identity = Identity::new(&program);
-        let identity = (options.use_cache && !(options.reads_clock && identity.has_instant()))
-            .then(|| Arc::new(identity));
-        let (turn, cached, computed) = Default::default();
-        Self { program, share, identity, state_store: None, options, turn, cached, computed }
+        let fragment_key = FragmentKey::new(&compiled);
+        let fragment_key = (options.use_cache
+            && !(options.reads_clock && fragment_key.has_instant()))
+        .then(|| Arc::new(fragment_key));
+        let (low_memory_lock, cached, computed) = Default::default();
+        Self {
+            compiled,
+            assigned,
+            fragment_key,
+            state_store: None,
+            options,
+            low_memory_lock,
+            cached,
+            computed,
+        }
     }
 
+    /// The slices that this leaf yields. A segment is subdivided only if the results will be
+    /// cached, and come from no state store.
     pub async fn slices(&self) -> Result<Vec<Slice>> {
-        let are_kept = self.identity.is_some() && self.state_store.is_none();
-        let grain = if are_kept { self.program.grain() } else { Grain::Whole };
-        match &self.share {
-            Some(share) => Ok(share.clone()),
-            None => self.program.fragment.slices(grain).await,
+        let are_cached = self.fragment_key.is_some() && self.state_store.is_none();
+        let granularity = if are_cached { self.compiled.granularity() } else { Granularity::Whole };
+        match &self.assigned {
+            Some(assigned) => Ok(assigned.clone()),
+            None => self.compiled.fragment.slices(granularity).await,
         }
     }
 
     async fn states(self: Arc<Self>) -> Result<StatesStream> {
         let slices = self.slices().await?;
-        let Some(identity) = self.identity.clone() else {
-            return match self.share {
-                // So that each group crosses the network once.
+        let Some(fragment_key) = self.fragment_key.clone() else {
+            return match self.assigned {
+                // A worker merges its slices, so that each group crosses the network once.
                 Some(_) if slices.len() > 1 => self.merge(slices, None).await,
-                _ => Ok(self.each(slices)),
+                _ => Ok(self.each_slice_states(slices)),
             };
         };
 
-        // The last day is where rows arrive, and a run would not outlive the next of them.
-        let last_day = self.program.fragment.segments.last().map(|segment| segment.day);
+        // The last day stays out of the run: rows arrive there, and each arrival would change the
+        // key.
+        let last_day = self.compiled.fragment.segments.last().map(|segment| segment.day);
         let (run, others): (Vec<_>, Vec<_>) = slices.into_iter().partition(|slice| {
             slice.range == TimeRange::ALL
                 && slice.parts.iter().all(|(segment, _)| Some(segment.day) < last_day)
         });
-        // On a task of its own, so that the other slices are computed meanwhile.
-        let (run, others) =
-            (SpawnedTask::spawn(self.clone().run(run, identity)), self.each(others));
+        // The run gets a task of its own, so that the other slices are computed meanwhile.
+        let (run, others) = (
+            SpawnedTask::spawn(self.clone().run_states(run, fragment_key)),
+            self.each_slice_states(others),
+        );
         Ok(others.chain(stream::once(async { run.await? }).try_flatten()).boxed())
     }
 
-    /// The states of slices that tend to be asked for together, merged once and kept as one.
-    async fn run(
+    /// The states of a run: slices that tend to be asked for together, merged once and cached as
+    /// one.
+    async fn run_states(
         self: Arc<Self>,
         slices: Vec<Slice>,
-        identity: Arc<Identity>,
+        fragment_key: Arc<FragmentKey>,
     ) -> Result<StatesStream> {
         if slices.len() < 2 {
-            return Ok(self.each(slices));
+            return Ok(self.each_slice_states(slices));
         }
-        let cache = &self.program.fragment.source.reader.cache;
+        let cache = &self.compiled.fragment.source.reader.cache;
         let key = RunKey(
-            slices.iter().map(|slice| SliceKey::new(&identity, &self.program, slice)).collect(),
+            slices
+                .iter()
+                .map(|slice| SliceKey::new(&fragment_key, &self.compiled, slice))
+                .collect(),
         );
         if let Some(merged) = cache.get(key.clone(), |_| true).await {
             self.cached.add(slices.len());
@@ -158,30 +182,33 @@ impl Splice {
         self.merge(slices, Some(key)).await
     }
 
-    /// The slices' states as one, which is kept if there is a `key`.
+    /// Merges the slices' states, and caches the result if there is a `key`.
     async fn merge(
         self: Arc<Self>,
         slices: Vec<Slice>,
         key: Option<RunKey>,
     ) -> Result<StatesStream> {
-        let cache = &self.program.fragment.source.reader.cache;
-        let (mut pending, mut held, mut bytes) = (self.clone().each(slices), Vec::new(), 0);
+        let cache = &self.compiled.fragment.source.reader.cache;
+        let (mut pending, mut buffered, mut bytes) =
+            (self.clone().each_slice_states(slices), Vec::new(), 0);
         while let Some(states) = pending.try_next().await? {
             bytes += states.bytes();
-            held.push(states);
+            buffered.push(states);
             if bytes > cache.largest_result() {
                 // Too large to merge here, where nothing can spill.
-                return Ok(stream::iter(held).map(Ok).chain(pending).boxed());
+                return Ok(stream::iter(buffered).map(Ok).chain(pending).boxed());
             }
         }
-        let schema = &self.program.states;
-        let batches =
-            held.iter().flat_map(|states| states.batches(schema)).collect::<Result<Vec<_>>>()?;
+        let schema = &self.compiled.states;
+        let batches = buffered
+            .iter()
+            .flat_map(|states| states.batches(schema))
+            .collect::<Result<Vec<_>>>()?;
         let merged = match batches.is_empty() {
             true => Arc::new(States::default()),
-            false => {
-                Arc::new(States::new(vec![self.program.aggregation.merge(schema, &batches).await?]))
-            }
+            false => Arc::new(States::new(vec![
+                self.compiled.aggregation.merge(schema, &batches).await?,
+            ])),
         };
         if let Some(key) = key {
             cache.insert(key, merged.clone()).await;
@@ -190,28 +217,33 @@ impl Splice {
     }
 
     /// The slices' states in order, computed on every core.
-    fn each(self: Arc<Self>, slices: Vec<Slice>) -> StatesStream {
+    fn each_slice_states(self: Arc<Self>, slices: Vec<Slice>) -> StatesStream {
         let cores_each = (cores() / slices.len().max(1)).max(1);
         let spawn = move |slice| {
-            let task = SpawnedTask::spawn(self.clone().one(slice, cores_each));
+            let task = SpawnedTask::spawn(self.clone().slice_states(slice, cores_each));
             async { task.await? }
         };
         // More than a task per core, or a core would idle while an early, large slice is awaited.
         stream::iter(slices).map(spawn).buffered(4 * cores()).boxed()
     }
 
-    async fn one(self: Arc<Self>, slice: Slice, cores: usize) -> Result<Arc<States>> {
-        let source = &self.program.fragment.source;
-        let is_kept = slice.is_aligned() || !self.options.reads_clock;
-        let identity = self.identity.as_ref().filter(|_| is_kept);
-        let key = identity.map(|identity| SliceKey::new(identity, &self.program, &slice));
+    /// The states of one slice: from the cache, else from the state store, else computed.
+    async fn slice_states(self: Arc<Self>, slice: Slice, cores: usize) -> Result<Arc<States>> {
+        let source = &self.compiled.fragment.source;
+        let is_cacheable = slice.is_aligned() || !self.options.reads_clock;
+        let fragment_key = self.fragment_key.as_ref().filter(|_| is_cacheable);
+        let key =
+            fragment_key.map(|fragment_key| SliceKey::new(fragment_key, &self.compiled, &slice));
         if self.state_store.is_none()
             && !key.clone().is_some_and(|key| source.reader.cache.has(key))
         {
             admit(slice.rows(&source.table.def)).await;
         }
-        let _turn =
-            if source.reader.memory().is_tight() { Some(self.turn.lock().await) } else { None };
+        let _guard = if source.reader.memory().is_tight() {
+            Some(self.low_memory_lock.lock().await)
+        } else {
+            None
+        };
         let mut computed = false;
         let compute = async {
             if let Some(state_store) = &self.state_store
@@ -220,7 +252,7 @@ impl Splice {
                 return Ok(States::new(stored));
             }
             computed = true;
-            self.program.run(&slice, cores).await.map(States::new)
+            self.compiled.compute(&slice, cores).await.map(States::new)
         };
         let states = match key {
             Some(key) => source.reader.cache.get_or_compute(key, compute).await?,
@@ -235,11 +267,11 @@ impl Leaf for Splice {
     const NAME: &str = "SpliceExec";
 
     fn schema(&self) -> SchemaRef {
-        self.program.states.clone()
+        self.compiled.states.clone()
     }
 
     fn rows(&self) -> usize {
-        self.program
+        self.compiled
             .fragment
             .segments
             .iter()
@@ -249,7 +281,7 @@ impl Leaf for Splice {
     }
 
     fn counters(&self) -> Vec<(&'static str, Count)> {
-        let fragment = &self.program.fragment;
+        let fragment = &self.compiled.fragment;
         let pruned = fragment.source.pruned(fragment.segments.len());
         vec![
             pruned,
@@ -270,27 +302,27 @@ impl Leaf for Splice {
 
 impl fmt::Display for Splice {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Fragment { source, filter, segments, cut, .. } = &self.program.fragment;
+        let Fragment { source, filter, segments, boundary, .. } = &self.compiled.fragment;
         source.describe(filter, segments.len(), f)?;
         write!(
             f,
             ", columns=[{}]",
-            self.program.columns.iter().map(|column| &column.name).join(", ")
+            self.compiled.columns.iter().map(|column| &column.name).join(", ")
         )?;
-        match cut {
-            Cut::Anywhere => Ok(()),
-            Cut::BetweenDays => write!(f, ", regrouped within days"),
-            Cut::BetweenKeyGroups(_) => write!(f, ", regrouped within clusters"),
+        match boundary {
+            SliceBoundary::Anywhere => Ok(()),
+            SliceBoundary::BetweenDays => write!(f, ", regrouped within days"),
+            SliceBoundary::BetweenKeyGroups(_) => write!(f, ", regrouped within clusters"),
         }
     }
 }
 
-/// A physical plan dressed as a table, which is how one is put into a logical plan.
+/// A table provider whose scan is a fixed physical plan, so that a logical plan can embed one.
 #[derive(Debug)]
-struct Planned(Arc<dyn ExecutionPlan>);
+struct PhysicalPlanTable(Arc<dyn ExecutionPlan>);
 
 #[async_trait]
-impl TableProvider for Planned {
+impl TableProvider for PhysicalPlanTable {
     fn schema(&self) -> SchemaRef {
         self.0.schema()
     }

@@ -24,52 +24,55 @@ use skein_functions::depends_only_on_utc_day;
 use skein_storage::columnar::WindowOutput;
 use skein_storage::scan::{ScanFilter, SegmentTable, TimeRange, expression_bytes, is_immutable};
 
-use super::slice::{Cut, distinguishes_days};
+use super::slice::{SliceBoundary, distinguishes_days};
 
-/// A column that holds the start of the segment's day, under a name that SQL cannot give. Functions
-/// of the day read it in place of the time, and so are evaluated once per segment.
-pub(super) const MIDNIGHT: &str = "";
+/// A virtual column that holds the start of the segment's day, under a name that SQL cannot spell.
+/// Functions of the day read it in place of the time, and so are evaluated once per segment.
+pub(super) const DAY_START: &str = "";
 
-/// Inlining can double an expression at each projection.
-const LARGEST_EXPRESSION: usize = 32 << 20;
+/// Bounds an inlined expression, since inlining can double its size at each projection.
+const MAX_EXPRESSION_BYTES: usize = 32 << 20;
 
 pub(super) struct Fragment {
     pub(super) source: SegmentTable,
     pub(super) filter: ScanFilter,
-    /// Those that the filter leaves.
+    /// The segments that `filter` does not prune.
     pub(super) segments: Vec<Arc<Segment>>,
-    pub(super) cut: Cut,
-    pub(super) steps: Steps,
+    pub(super) boundary: SliceBoundary,
+    pub(super) ops: FragmentOps,
 }
 
-/// What is done with the rows that pass the filter.
+/// The operations that a fragment applies to the rows that pass its filter. `E` is the form of its
+/// expressions: logical, or serialized for a worker.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Steps<E = Expr> {
+pub(super) struct FragmentOps<E = Expr> {
     pub(super) regrouping: Option<Regrouping<E>>,
-    /// Over the regrouping's outputs if there is one, else over the table's columns.
+    /// The aggregate, over the regrouping's outputs if there is one, else over the table's columns.
     pub(super) grouping: Grouping<E>,
 }
 
+/// The group keys and aggregate calls of one aggregate.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Grouping<E = Expr> {
     pub(super) keys: Vec<E>,
     pub(super) measures: Vec<E>,
 }
 
+/// An inner aggregate or window between the table and the fragment's aggregate.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Regrouping<E = Expr> {
-    pub(super) operation: Operation<E>,
-    /// Its outputs, each named by its position.
+    pub(super) operation: RegroupingOp<E>,
+    /// The operation's outputs, each named by its position.
     #[serde(with = "skein_base::types::portable_fields")]
     pub(super) fields: Vec<FieldRef>,
-    /// Conditions on its outputs.
+    /// Filters on the operation's outputs.
     pub(super) conditions: Vec<E>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Operation<E = Expr> {
+pub(super) enum RegroupingOp<E = Expr> {
     Aggregate(Grouping<E>),
-    /// Partitioned and ordered by plain columns, upwards with NULLs last.
+    /// A window that is partitioned and ordered by plain columns, ascending with NULLs last.
     Window {
         partition_by: Vec<E>,
         order_by: Vec<E>,
@@ -78,30 +81,31 @@ pub(super) enum Operation<E = Expr> {
 }
 
 impl Fragment {
+    /// The fragment that computes `aggregate`, or `None` if it cannot be computed slice by slice.
     pub(super) fn of(aggregate: &Aggregate) -> Option<Self> {
-        let rows = Rows::of(&aggregate.input)?;
-        let grouping = rows.grouping(aggregate)?;
-        let (filter, segments) = rows.pruned();
-        let (cut, regrouping) = rows.regrouping.unzip();
-        let mut steps = Steps { regrouping, grouping };
-        steps.drop_unread_outputs();
+        let input = FragmentInput::of(&aggregate.input)?;
+        let grouping = input.grouping(aggregate)?;
+        let (filter, segments) = input.pruned();
+        let (boundary, regrouping) = input.regrouping.unzip();
+        let mut ops = FragmentOps { regrouping, grouping };
+        ops.drop_unread_outputs();
         Some(Self {
-            source: rows.source,
+            source: input.source,
             filter,
             segments,
-            cut: cut.unwrap_or(Cut::Anywhere),
-            steps,
+            boundary: boundary.unwrap_or(SliceBoundary::Anywhere),
+            ops,
         })
     }
 
-    /// The stored columns that it reads.
+    /// The stored columns that the fragment reads.
     pub(super) fn columns(&self) -> Vec<ColumnDef> {
         self.source.columns_of(self.inputs())
     }
 
-    /// Whether a window finds the rows of one segment in its order.
+    /// Whether the regrouping is a window whose order a segment's rows are already stored in.
     pub(super) fn is_in_stored_order(&self) -> bool {
-        let Some(Operation::Window { partition_by, order_by, .. }) = self.steps.operation() else {
+        let Some(RegroupingOp::Window { partition_by, order_by, .. }) = self.ops.operation() else {
             return false;
         };
         let def = &self.source.table.def;
@@ -112,46 +116,48 @@ impl Fragment {
             && ids(order_by).is_some_and(|ids| def.order_by.starts_with(&ids))
     }
 
-    /// Whether all that the regrouping learns from `column` is shown by where a segment's rows
-    /// lie: that they are of one cluster, or which comes first.
-    pub(super) fn is_shown_by_layout(&self, column: &ColumnDef) -> bool {
-        let (Cut::BetweenKeyGroups(_), Some(regrouping)) = (&self.cut, &self.steps.regrouping)
+    /// Whether `column` need not be decoded, because the layout of a segment's rows shows all that
+    /// the regrouping learns from it: which rows form one key group, or which row comes first.
+    pub(super) fn is_implied_by_layout(&self, column: &ColumnDef) -> bool {
+        let (SliceBoundary::BetweenKeyGroups(_), Some(regrouping)) =
+            (&self.boundary, &self.ops.regrouping)
         else {
             return false;
         };
         let (def, name) = (&self.source.table.def, ident(&column.name));
         let key = || def.columns.iter().filter(|column| def.cluster_by.contains(&column.id));
-        // -0 and 0 are one group and two clusters.
+        // -0 and 0 are one SQL group but two key groups.
         let is_key = key().contains(column)
             && !key().any(|column| data_type(&column.column_type).is_floating());
-        let is_shown = match &regrouping.operation {
-            Operation::Aggregate(inner) => {
+        let is_implied = match &regrouping.operation {
+            RegroupingOp::Aggregate(inner) => {
                 let mut keys = inner.keys.iter().zip(&regrouping.fields);
-                let is_unread = |field: &FieldRef| readers(self.steps.outputs(), field.name()) == 0;
+                let is_unread =
+                    |field: &FieldRef| count_readers(self.ops.outputs(), field.name()) == 0;
                 is_key && keys.any(|(key, field)| *key == name && is_unread(field))
             }
-            Operation::Window { partition_by, order_by, .. } => {
+            RegroupingOp::Window { partition_by, order_by, .. } => {
                 match partition_by.contains(&name) {
                     true => is_key,
                     false => order_by.contains(&name) && self.is_in_stored_order(),
                 }
             }
         };
-        is_shown && readers(self.inputs(), &column.name) == 1
+        is_implied && count_readers(self.inputs(), &column.name) == 1
     }
 
     fn inputs(&self) -> impl Iterator<Item = &Expr> {
-        self.filter.conditions.iter().chain(self.steps.inputs())
+        self.filter.conditions.iter().chain(self.ops.inputs())
     }
 }
 
 /// How many of `exprs` read the column.
-fn readers<'a>(exprs: impl Iterator<Item = &'a Expr>, column: &str) -> usize {
+fn count_readers<'a>(exprs: impl Iterator<Item = &'a Expr>, column: &str) -> usize {
     exprs.filter(|expr| expr.column_refs().iter().any(|read| read.name == column)).count()
 }
 
-impl Steps {
-    fn operation(&self) -> Option<&Operation> {
+impl FragmentOps {
+    fn operation(&self) -> Option<&RegroupingOp> {
         self.regrouping.as_ref().map(|regrouping| &regrouping.operation)
     }
 
@@ -159,8 +165,8 @@ impl Steps {
     fn inputs(&self) -> Vec<&Expr> {
         match self.operation() {
             None => self.grouping.exprs().collect(),
-            Some(Operation::Aggregate(inner)) => inner.exprs().collect(),
-            Some(Operation::Window { partition_by, order_by, outputs }) => {
+            Some(RegroupingOp::Aggregate(inner)) => inner.exprs().collect(),
+            Some(RegroupingOp::Window { partition_by, order_by, outputs }) => {
                 let values = outputs.iter().filter_map(|output| match output {
                     WindowOutput::Shifted(value, _) => Some(value),
                     WindowOutput::RowNumber => None,
@@ -181,12 +187,14 @@ impl Steps {
         self.inputs().into_iter().chain(self.outputs())
     }
 
-    /// A window passes on all its input's columns, and copying one that nothing reads is waste.
+    /// Drops the window outputs that nothing reads. A window passes on all its input's columns, and
+    /// each costs a copy.
     fn drop_unread_outputs(&mut self) {
         let read: Vec<String> =
             self.outputs().flat_map(Expr::column_refs).map(|c| c.name.clone()).collect();
-        if let Some(Regrouping { operation: Operation::Window { outputs, .. }, fields, .. }) =
-            &mut self.regrouping
+        if let Some(Regrouping {
+            operation: RegroupingOp::Window { outputs, .. }, fields, ..
+        }) = &mut self.regrouping
         {
             let all = fields.drain(..).zip(outputs.drain(..));
             (*fields, *outputs) = all.filter(|(field, _)| read.contains(field.name())).unzip();
@@ -201,15 +209,15 @@ impl Grouping {
 }
 
 /// The rows that a plan node yields, traced back to a table.
-struct Rows {
+struct FragmentInput {
     source: SegmentTable,
     conjuncts: Vec<Expr>,
-    regrouping: Option<(Cut, Regrouping)>,
+    regrouping: Option<(SliceBoundary, Regrouping)>,
     /// Each of the node's columns, over the regrouping's outputs or else the table's columns.
     columns: Vec<Expr>,
 }
 
-impl Rows {
+impl FragmentInput {
     fn of(plan: &LogicalPlan) -> Option<Self> {
         match plan {
             LogicalPlan::TableScan(scan) if scan.fetch.is_none() => Some(Self {
@@ -229,40 +237,42 @@ impl Rows {
             }),
             LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
             LogicalPlan::Projection(projection) => {
-                let rows = Self::of(&projection.input)?;
+                let input = Self::of(&projection.input)?;
                 Some(Self {
-                    columns: rows.inline(&projection.expr, projection.input.schema())?,
-                    ..rows
+                    columns: input.inline(&projection.expr, projection.input.schema())?,
+                    ..input
                 })
             }
             LogicalPlan::Filter(filter) => {
-                let mut rows = Self::of(&filter.input)?;
+                let mut input = Self::of(&filter.input)?;
                 let conjuncts =
-                    rows.inline(split_conjunction(&filter.predicate), filter.input.schema())?;
-                match &mut rows.regrouping {
+                    input.inline(split_conjunction(&filter.predicate), filter.input.schema())?;
+                match &mut input.regrouping {
                     Some((_, regrouping)) => regrouping.conditions.extend(conjuncts),
-                    None => rows.conjuncts.extend(conjuncts),
+                    None => input.conjuncts.extend(conjuncts),
                 }
-                Some(rows)
+                Some(input)
             }
             LogicalPlan::Aggregate(aggregate) => {
-                let rows = Self::of(&aggregate.input).filter(|rows| rows.regrouping.is_none())?;
-                let grouping = rows.grouping(aggregate)?;
-                let cut = rows
-                    .cut_between_key_groups(&grouping.keys)
-                    .or_else(|| rows.cut_between_days(&grouping.keys))?;
-                Some(rows.regrouped(cut, Operation::Aggregate(grouping), plan.schema()))
+                let input =
+                    Self::of(&aggregate.input).filter(|input| input.regrouping.is_none())?;
+                let grouping = input.grouping(aggregate)?;
+                let boundary = input
+                    .key_group_boundary(&grouping.keys)
+                    .or_else(|| input.day_boundary(&grouping.keys))?;
+                Some(input.regrouped(boundary, RegroupingOp::Aggregate(grouping), plan.schema()))
             }
             LogicalPlan::Window(window) => {
-                let rows = Self::of(&window.input).filter(|rows| rows.regrouping.is_none())?;
-                let (cut, operation) = rows.window(window)?;
-                Some(rows.regrouped(cut, operation, plan.schema()))
+                let input = Self::of(&window.input).filter(|input| input.regrouping.is_none())?;
+                let (boundary, operation) = input.window(window)?;
+                Some(input.regrouped(boundary, operation, plan.schema()))
             }
             _ => None,
         }
     }
 
-    /// Rewrites expressions over `schema`, this node's, in terms of what its columns are.
+    /// Rewrites `exprs`, which are over this node's `schema`, by substituting the definition of
+    /// each column. `None` if a result is not immutable, or is too large.
     fn inline<'a>(
         &self,
         exprs: impl IntoIterator<Item = &'a Expr>,
@@ -276,7 +286,7 @@ impl Rows {
                 _ => Ok(Transformed::no(expr)),
             });
             let inlined = inlined.ok()?.data;
-            (is_immutable(&inlined) && expression_bytes(&inlined) < LARGEST_EXPRESSION)
+            (is_immutable(&inlined) && expression_bytes(&inlined) < MAX_EXPRESSION_BYTES)
                 .then_some(inlined)
         };
         exprs.into_iter().map(inline).collect()
@@ -291,13 +301,13 @@ impl Rows {
             return None;
         }
         Some(Grouping {
-            keys: keys.into_iter().map(|key| self.by_midnight(key)).collect::<Option<_>>()?,
+            keys: keys.into_iter().map(|key| self.with_day_start(key)).collect::<Option<_>>()?,
             measures,
         })
     }
 
-    /// Has functions of the day read [`MIDNIGHT`].
-    fn by_midnight(&self, key: Expr) -> Option<Expr> {
+    /// Rewrites the functions of the day in `key` to read [`DAY_START`].
+    fn with_day_start(&self, key: Expr) -> Option<Expr> {
         let time = TimeRange::column(&self.source.table.def).filter(|_| self.regrouping.is_none());
         let Some(time) = time.map(|time| ident(&time.name)) else { return Some(key) };
         let rewritten = key.transform_up(|expr| match expr {
@@ -305,7 +315,7 @@ impl Rows {
                 call.args
                     .iter_mut()
                     .filter(|arg| **arg == time)
-                    .for_each(|arg| *arg = ident(MIDNIGHT));
+                    .for_each(|arg| *arg = ident(DAY_START));
                 Ok(Transformed::yes(Expr::ScalarFunction(call)))
             }
             other => Ok(Transformed::no(other)),
@@ -313,7 +323,7 @@ impl Rows {
         Some(rewritten.ok()?.data)
     }
 
-    fn window(&self, window: &Window) -> Option<(Cut, Operation)> {
+    fn window(&self, window: &Window) -> Option<(SliceBoundary, RegroupingOp)> {
         let schema = window.input.schema();
         let mut outputs: Vec<_> =
             self.columns.iter().map(|own| WindowOutput::Shifted(own.clone(), 0)).collect();
@@ -335,38 +345,44 @@ impl Rows {
                 expr.try_as_col().and_then(|column| self.source.table.def.column(&column.name));
             column.is_some_and(|column| !matches!(column.column_type, ColumnType::Array(_)))
         };
-        let cut = self
-            .cut_between_key_groups(&partition_by)
+        let boundary = self
+            .key_group_boundary(&partition_by)
             .filter(|_| partition_by.iter().chain(&order_by).all(is_plain))?;
-        Some((cut, Operation::Window { partition_by, order_by, outputs }))
+        Some((boundary, RegroupingOp::Window { partition_by, order_by, outputs }))
     }
 
-    /// Groups that lie within clusters.
-    fn cut_between_key_groups(&self, keys: &[Expr]) -> Option<Cut> {
+    /// The boundary between key groups, if each group of `keys` lies within one key group.
+    fn key_group_boundary(&self, keys: &[Expr]) -> Option<SliceBoundary> {
         let def = &self.source.table.def;
-        let is_key =
-            |&id| def.position(id).is_some_and(|at| keys.contains(&ident(&def.columns[at].name)));
+        let is_key = |&id| {
+            def.position(id).is_some_and(|index| keys.contains(&ident(&def.columns[index].name)))
+        };
         let time = TimeRange::column(def)?;
         (!def.cluster_by.is_empty() && def.cluster_by.iter().all(is_key))
-            .then(|| Cut::BetweenKeyGroups(time.clone()))
+            .then(|| SliceBoundary::BetweenKeyGroups(time.clone()))
     }
 
-    /// Groups that lie within days.
-    fn cut_between_days(&self, keys: &[Expr]) -> Option<Cut> {
+    /// The boundary between days, if each group of `keys` lies within one day.
+    fn day_boundary(&self, keys: &[Expr]) -> Option<SliceBoundary> {
         let (_, segments) = self.pruned();
         keys.iter()
             .any(|key| distinguishes_days(key, &self.source, &segments))
-            .then_some(Cut::BetweenDays)
+            .then_some(SliceBoundary::BetweenDays)
     }
 
-    fn regrouped(self, cut: Cut, operation: Operation, schema: &DFSchema) -> Self {
+    fn regrouped(
+        self,
+        boundary: SliceBoundary,
+        operation: RegroupingOp,
+        schema: &DFSchema,
+    ) -> Self {
         let fields = schema.fields().iter().enumerate();
-        let fields =
-            fields.map(|(at, field)| Arc::new(field.as_ref().clone().with_name(format!("#{at}"))));
+        let fields = fields
+            .map(|(index, field)| Arc::new(field.as_ref().clone().with_name(format!("#{index}"))));
         let fields: Vec<FieldRef> = fields.collect();
         let columns = fields.iter().map(|field| ident(field.name())).collect();
         Self {
-            regrouping: Some((cut, Regrouping { operation, fields, conditions: Vec::new() })),
+            regrouping: Some((boundary, Regrouping { operation, fields, conditions: Vec::new() })),
             columns,
             ..self
         }

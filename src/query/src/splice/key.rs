@@ -1,6 +1,6 @@
-//! What a slice's states are kept under: everything that they depend on, and nothing else.
+//! The cache keys of slices: everything that a slice's states depend on, and nothing else.
 //!
-//! A session's time zone is not named here because it is part of any function that reads it.
+//! A session's time zone is not in the key, because it is part of any function that reads it.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -16,23 +16,23 @@ use skein_base::error::Result;
 use skein_catalog::{ColumnId, LiveRowsId};
 use skein_storage::scan::{TimeRange, expression_bytes};
 
-use super::fragment::Steps;
-use super::program::Program;
-use super::seams::Pick;
+use super::compiled::CompiledFragment;
+use super::fragment::FragmentOps;
+use super::seams::KeyGroupSubset;
 use super::slice::Slice;
 
 /// The part of the key that all of a fragment's slices share.
-pub(super) struct Identity {
-    steps: Arc<Hashed<Steps>>,
+pub(super) struct FragmentKey {
+    ops: Arc<Hashed<FragmentOps>>,
     conditions: Vec<Arc<Hashed<Expr>>>,
 }
 
-impl Identity {
-    pub(super) fn new(program: &Program) -> Self {
-        let (steps, conditions) = (&program.fragment.steps, &program.fragment.filter.conditions);
+impl FragmentKey {
+    pub(super) fn new(compiled: &CompiledFragment) -> Self {
+        let (ops, conditions) = (&compiled.fragment.ops, &compiled.fragment.filter.conditions);
         Self {
-            steps: Hashed::new(steps.clone(), steps.exprs(), program),
-            conditions: conditions.iter().map(|c| Hashed::new(c.clone(), [c], program)).collect(),
+            ops: Hashed::new(ops.clone(), ops.exprs(), compiled),
+            conditions: conditions.iter().map(|c| Hashed::new(c.clone(), [c], compiled)).collect(),
         }
     }
 
@@ -40,14 +40,11 @@ impl Identity {
     pub(super) fn has_instant(&self) -> bool {
         let is_instant = |expr: &Expr| {
             Ok(
-                matches!(expr.as_literal(), Some(ScalarValue::TimestampMicrosecond(Some(at), _)) if at % 1_000_000 != 0),
+                matches!(expr.as_literal(), Some(ScalarValue::TimestampMicrosecond(Some(micros), _)) if micros % 1_000_000 != 0),
             )
         };
-        let mut exprs = self
-            .steps
-            .value
-            .exprs()
-            .chain(self.conditions.iter().map(|condition| &condition.value));
+        let mut exprs =
+            self.ops.value.exprs().chain(self.conditions.iter().map(|condition| &condition.value));
         exprs.any(|expr| expr.exists(is_instant).unwrap_or(true))
     }
 }
@@ -57,9 +54,10 @@ impl Identity {
 struct Hashed<T> {
     hash: u64,
     value: T,
-    /// The columns that its names stand for.
+    /// The columns that the names in `value` refer to.
     columns: Vec<(String, ColumnId)>,
-    /// Literals that compare equal can differ in their time zone or sign, which their text shows.
+    /// The expressions as text. Literals that compare equal can differ in time zone or sign, which
+    /// their text shows.
     text: String,
     bytes: usize,
 }
@@ -68,12 +66,12 @@ impl<T: Hash> Hashed<T> {
     fn new<'a>(
         value: T,
         exprs: impl IntoIterator<Item = &'a Expr>,
-        program: &Program,
+        compiled: &CompiledFragment,
     ) -> Arc<Self> {
         let exprs = exprs.into_iter().collect_vec();
         let is_read =
             |name: &str| exprs.iter().flat_map(|expr| expr.column_refs()).any(|c| c.name == name);
-        let columns = program.columns.iter().filter(|column| is_read(&column.name));
+        let columns = compiled.columns.iter().filter(|column| is_read(&column.name));
         let columns = columns.map(|column| (column.name.clone(), column.id));
         let text = exprs.iter().join(", ");
         let bytes = text.len() + exprs.iter().copied().map(expression_bytes).sum::<usize>();
@@ -90,23 +88,30 @@ impl<T> Hash for Hashed<T> {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct SliceKey {
-    steps: Arc<Hashed<Steps>>,
-    /// Those that some row may fail, in an order that does not depend on how they were written.
+    ops: Arc<Hashed<FragmentOps>>,
+    /// The filter's conditions that some row of the slice may fail, in an order that does not
+    /// depend on how they were written.
     conditions: Vec<Arc<Hashed<Expr>>>,
-    parts: Vec<(LiveRowsId, Pick)>,
+    parts: Vec<(LiveRowsId, KeyGroupSubset)>,
     range: TimeRange,
 }
 
 impl SliceKey {
-    pub(super) fn new(identity: &Identity, program: &Program, slice: &Slice) -> Self {
-        let conditions = program.undecided(slice).map(|index| identity.conditions[index].clone());
+    pub(super) fn new(
+        fragment_key: &FragmentKey,
+        compiled: &CompiledFragment,
+        slice: &Slice,
+    ) -> Self {
+        let conditions = compiled
+            .undecided_conditions(slice)
+            .map(|index| fragment_key.conditions[index].clone());
         Self {
-            steps: identity.steps.clone(),
+            ops: fragment_key.ops.clone(),
             conditions: conditions.sorted_by_key(|condition| condition.hash).collect(),
             parts: slice
                 .parts
                 .iter()
-                .map(|(segment, pick)| (segment.live_rows_id(), pick.clone()))
+                .map(|(segment, subset)| (segment.live_rows_id(), subset.clone()))
                 .collect(),
             range: slice.range,
         }
@@ -118,7 +123,7 @@ impl SliceKey {
     }
 
     fn expression_bytes(&self) -> usize {
-        self.steps.bytes + self.conditions.iter().map(|condition| condition.bytes).sum::<usize>()
+        self.ops.bytes + self.conditions.iter().map(|condition| condition.bytes).sum::<usize>()
     }
 }
 
@@ -131,6 +136,7 @@ impl CacheKey for SliceKey {
     }
 }
 
+/// The key of a run: the merged states of several slices.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct RunKey(pub(super) Arc<[SliceKey]>);
 
@@ -144,7 +150,8 @@ impl CacheKey for RunKey {
     }
 }
 
-/// Group keys and aggregate states, by position: their names carry one query's aliases.
+/// The group keys and aggregate states of a slice or run. Columns go by position, since their names
+/// carry one query's aliases.
 #[derive(Default)]
 pub(super) struct States(Vec<Vec<ArrayRef>>);
 

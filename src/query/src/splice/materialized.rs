@@ -1,8 +1,8 @@
 //! A materialized view: a query whose aggregates over tables are [`Rollup`]s.
 //!
-//! It holds no rows. Like any query it reads one snapshot's segments, and so is always current; it
-//! only finds their states on the store. Its body is optimised alone, which makes its fragments the
-//! same in every statement.
+//! The view holds no rows. Like any query it reads one snapshot's segments, and so is always
+//! current; the difference is that it finds their states in the state store. Its body is optimised
+//! alone, which makes its fragments the same in every statement.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ use super::rollup::Rollup;
 
 #[derive(Debug)]
 pub struct MaterializedView {
-    /// Its columns have distinct names.
+    /// The view's query, whose columns have distinct names.
     pub body: LogicalPlan,
     /// All the SQL that `body` was planned from, and the settings that it was read under.
     pub definition: String,
@@ -37,16 +37,16 @@ pub struct MaterializedView {
 }
 
 impl MaterializedView {
-    /// The view that a scan reads, if it is one of these.
+    /// The materialized view that `scan` reads, if any.
     pub fn of(scan: &TableScan) -> Option<&Self> {
         scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
     }
 
-    /// Its rollups, or the reason why they do not spare it every raw row.
+    /// The view's rollups. Fails with the reason if the view would still have to read raw rows.
     pub fn rollups(&self, state: &SessionState) -> Result<Vec<Arc<Rollup>>> {
         let (rest, rollups) = self.rolled_up(state)?;
         let reason = match self.volatility {
-            Volatility::Immutable => obstacle(&rest),
+            Volatility::Immutable => raw_rows_reason(&rest),
             _ => Some("it reads the clock, the session, a file or a random value"),
         };
         match reason.or(rollups.is_empty().then_some("it aggregates no table")) {
@@ -55,11 +55,13 @@ impl MaterializedView {
         }
     }
 
+    /// The optimised body with each eligible aggregate replaced by a rollup, and those rollups.
     fn rolled_up(&self, state: &SessionState) -> Result<(LogicalPlan, Vec<Arc<Rollup>>)> {
         let mut rollups = Vec::new();
         let plan = state.optimize(&self.body)?.transform_down_with_subqueries(|node| {
             let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
-            // Aggregates that print alike can differ, as in a time zone: their places tell them apart.
+            // Aggregates that print alike can differ, as in a time zone, so each gets its index as
+            // well.
             let definition = format!("{} {}", rollups.len(), self.definition);
             Ok(match Rollup::new(aggregate, &definition)? {
                 Some(rollup) => Transformed::new(
@@ -74,8 +76,9 @@ impl MaterializedView {
     }
 }
 
-/// Why a plan still reads raw rows, as told by the operator nearest to them.
-fn obstacle(plan: &LogicalPlan) -> Option<&'static str> {
+/// Why `plan` still reads raw rows, judged by the operator nearest to the scan. `None` if it reads
+/// none.
+fn raw_rows_reason(plan: &LogicalPlan) -> Option<&'static str> {
     let mut reason = None;
     let mut reads_rows = false;
     let _never_fails = plan.clone().transform_up_with_subqueries(|node| {
@@ -85,7 +88,7 @@ fn obstacle(plan: &LogicalPlan) -> Option<&'static str> {
                 None
             }
             _ if !reads_rows => None,
-            LogicalPlan::Aggregate(aggregate) => Some(unmergeable(aggregate)),
+            LogicalPlan::Aggregate(aggregate) => Some(unmergeable_reason(aggregate)),
             LogicalPlan::Join(_) | LogicalPlan::Subquery(_) => Some(
                 "it joins a table's rows, or filters them by a subquery; aggregate each table \
                  first, and join in a plain view",
@@ -102,7 +105,7 @@ fn obstacle(plan: &LogicalPlan) -> Option<&'static str> {
     reason.or(reads_rows.then_some("it gives a table's rows without an aggregate"))
 }
 
-fn unmergeable(aggregate: &Aggregate) -> &'static str {
+fn unmergeable_reason(aggregate: &Aggregate) -> &'static str {
     if aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
         "it has grouping sets; put ROLLUP or CUBE in a plain view over it"
     } else if aggregate.aggr_expr.iter().all(|measure| is_mergeable(&measure.clone().unalias())) {
@@ -115,7 +118,7 @@ fn unmergeable(aggregate: &Aggregate) -> &'static str {
 #[async_trait]
 impl TableProvider for MaterializedView {
     fn schema(&self) -> SchemaRef {
-        // The optimiser may come to another view of what can be NULL.
+        // Every column is nullable, since optimising the body may change its nullability.
         let fields = self.body.schema().fields().iter();
         let fields: Fields =
             fields.map(|field| field.as_ref().clone().with_nullable(true)).collect();
@@ -153,7 +156,8 @@ impl TableProvider for MaterializedView {
         }
         if let Some(positions) = projection {
             let schema = self.schema();
-            plan = plan.project(positions.iter().map(|&at| ident(schema.field(at).name())))?;
+            plan =
+                plan.project(positions.iter().map(|&index| ident(schema.field(index).name())))?;
         }
         let options =
             SpliceOptions { use_cache: self.use_cache, reads_clock, run_subqueries: false };

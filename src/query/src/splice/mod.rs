@@ -9,23 +9,24 @@
 //!                                                           08-20, each segment    cached or new
 //! ```
 //!
-//! A [`fragment`] is what is computed, a [`slice`] the rows that it is computed over, and the two
+//! A `Fragment` is what is computed, a [`Slice`] the rows that it is computed over, and the two
 //! together are the key of the result. Segments never change, so no result is ever stale: new rows
 //! are new segments, and those are new keys.
 //!
-//! A [`materialized`] view is the same, with its slices' states also kept on a [`state_store`] in the store.
+//! A [`MaterializedView`] works the same way, and also keeps its slices' states in the object
+//! store: see [`state_store`].
 //!
 //! Joins and whatever else a fragment cannot hold run above it, in DataFusion, every time.
 
+mod compiled;
 mod exec;
 mod fragment;
 mod key;
 mod materialized;
-mod program;
 mod read_set;
-mod recipe;
 mod rollup;
 mod seams;
+mod serialized;
 mod slice;
 pub mod state_store;
 mod subqueries;
@@ -44,20 +45,22 @@ use tokio::task::spawn_blocking;
 pub use exec::Splice;
 pub use materialized::MaterializedView;
 pub use read_set::ReadSet;
-pub use recipe::SerializedFragment;
 pub use rollup::Rollup;
+pub use serialized::SerializedFragment;
 pub use slice::Slice;
 
 use fragment::Fragment;
 
-/// A plan with more expressions than this takes long enough that a client may want to stop it.
-const QUICK_TO_PLAN: usize = 2000;
+/// A plan with more expressions than this takes so long to optimise that a client may want to
+/// cancel it.
+const MAX_QUICK_PLAN_EXPRS: usize = 2000;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct SpliceOptions {
     /// Whether results are looked up and stored.
     pub use_cache: bool,
-    /// Whether the clock is among the plan's literals. What depends on it is not worth storing.
+    /// Whether the current time is among the plan's literals. A result that depends on it is not
+    /// worth caching.
     pub reads_clock: bool,
     /// Whether small subqueries may be run while planning. Plain `EXPLAIN` runs nothing.
     pub run_subqueries: bool,
@@ -68,6 +71,7 @@ impl SpliceOptions {
     const STORED: Self = Self { use_cache: true, reads_clock: false, run_subqueries: false };
 }
 
+/// A physical plan whose aggregates have been spliced.
 pub struct Spliced {
     pub plan: Arc<dyn ExecutionPlan>,
     /// The subqueries that have been run, and whose results are literals in `plan`.
@@ -97,20 +101,21 @@ struct Planner<'a> {
 impl Planner<'_> {
     async fn plan(&mut self, mut query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         if self.options.run_subqueries {
-            query = self.settle_subqueries(query).await?;
+            query = self.inline_subqueries(query).await?;
         }
         if !is_large(&query)? {
             return self.optimize(query).await;
         }
-        // DataFusion plans without a pause. On another thread, that keeps no cancel waiting.
+        // DataFusion never yields while it plans. Planning on another thread keeps the query
+        // cancellable.
         let (state, options, runtime) = (self.state.clone(), self.options, Handle::current());
         let read_set = std::mem::take(&mut self.read_set);
-        let apart = move || {
+        let optimize = move || {
             let mut planner = Planner { state: &state, options, subqueries: Vec::new(), read_set };
             (runtime.block_on(planner.optimize(query)), planner.read_set)
         };
         let plan;
-        (plan, self.read_set) = spawn_blocking(apart).await?;
+        (plan, self.read_set) = spawn_blocking(optimize).await?;
         plan
     }
 
@@ -133,7 +138,7 @@ fn is_large(query: &LogicalPlan) -> Result<bool> {
         node.apply_expressions(|expr| {
             expr.apply(|_| {
                 size += 1;
-                Ok(if size > QUICK_TO_PLAN {
+                Ok(if size > MAX_QUICK_PLAN_EXPRS {
                     TreeNodeRecursion::Stop
                 } else {
                     TreeNodeRecursion::Continue
@@ -141,5 +146,5 @@ fn is_large(query: &LogicalPlan) -> Result<bool> {
             })
         })
     })?;
-    Ok(size > QUICK_TO_PLAN)
+    Ok(size > MAX_QUICK_PLAN_EXPRS)
 }

@@ -1,4 +1,4 @@
-//! Which segments a statement's answer rests on.
+//! The segments that a statement's answer depends on.
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
@@ -8,13 +8,14 @@ use skein_storage::scan::{ScanFilter, SegmentTable};
 
 use super::MaterializedView;
 
-/// A write outside it, such as to a day that the statement prunes, leaves the answer standing.
+/// The segments that a statement reads, by table. A write to any others, such as those of a pruned
+/// day, leaves its answer valid.
 #[derive(Default)]
-pub struct ReadSet(Vec<Read>);
+pub struct ReadSet(Vec<TableRead>);
 
-struct Read {
+struct TableRead {
     table: TableId,
-    /// Spares looking at the segments while the table has not changed at all.
+    /// Saves comparing the segments while the table's data has not changed at all.
     data_id: u64,
     filter: ScanFilter,
     segments: Vec<LiveRowsId>,
@@ -31,7 +32,7 @@ impl ReadSet {
                 let filter = ScanFilter::new(&table.def, scan.filters.iter().cloned());
                 let segments =
                     filter.segments(table).map(|segment| segment.live_rows_id()).collect();
-                self.0.push(Read {
+                self.0.push(TableRead {
                     table: table.def.id,
                     data_id: table.data_id(),
                     filter,
@@ -58,7 +59,7 @@ impl ReadSet {
     }
 
     pub fn bytes(&self) -> usize {
-        let read = |read: &Read| size_of_val(read.segments.as_slice()) + read.filter.bytes();
+        let read = |read: &TableRead| size_of_val(read.segments.as_slice()) + read.filter.bytes();
         self.0.iter().map(read).sum()
     }
 }

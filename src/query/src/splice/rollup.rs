@@ -1,8 +1,8 @@
 //! One aggregate of a materialized view, as a table whose rows are merged from stored states.
 //!
-//! The optimiser cannot see into it, so whatever a query selects or filters, the fragment is the
-//! one whose states are on the state_store. A condition on its keys still prunes segments, and is applied
-//! to the states before they are merged.
+//! The optimiser cannot see into a rollup, so whatever a query selects or filters, the fragment
+//! stays the one whose states are stored. A condition on the group keys still prunes segments, and
+//! is applied to the states before they are merged.
 
 use std::fmt;
 use std::sync::Arc;
@@ -33,9 +33,9 @@ use skein_base::error::Result;
 use skein_catalog::Segment;
 use skein_storage::scan::{ScanFilter, TimeRange, pushed_down};
 
-use super::fragment::{Fragment, MIDNIGHT};
-use super::program::Program;
-use super::slice::Grain;
+use super::compiled::CompiledFragment;
+use super::fragment::{DAY_START, Fragment};
+use super::slice::Granularity;
 use super::state_store::StateStore;
 use super::{SpliceOptions, exec};
 
@@ -43,47 +43,51 @@ pub struct Rollup {
     aggregate: Aggregate,
     /// The aggregate's fields, each named by its position.
     schema: SchemaRef,
-    program: Arc<Program>,
+    compiled: Arc<CompiledFragment>,
     state_store: Arc<StateStore>,
 }
 
 impl Rollup {
     /// `None` unless each segment's states depend on that segment alone.
     pub(super) fn new(aggregate: &Aggregate, definition: &str) -> Result<Option<Arc<Self>>> {
-        let fragment = Fragment::of(aggregate).filter(|found| found.steps.regrouping.is_none());
+        let fragment = Fragment::of(aggregate).filter(|found| found.ops.regrouping.is_none());
         let Some(fragment) = fragment else { return Ok(None) };
         let fields = aggregate.schema.fields().iter().enumerate();
-        let fields = fields.map(|(at, field)| field.as_ref().clone().with_name(format!("#{at}")));
+        let fields =
+            fields.map(|(index, field)| field.as_ref().clone().with_name(format!("#{index}")));
         let schema = Arc::new(Schema::new(fields.collect_vec()));
-        let program = Arc::new(Program::new(fragment, schema.fields(), &ExecutionProps::new())?);
-        let state_store = Arc::new(StateStore::new(definition, &program));
-        Ok(Some(Arc::new(Self { aggregate: aggregate.clone(), schema, program, state_store })))
+        let compiled =
+            Arc::new(CompiledFragment::new(fragment, schema.fields(), &ExecutionProps::new())?);
+        let state_store = Arc::new(StateStore::new(definition, &compiled));
+        Ok(Some(Arc::new(Self { aggregate: aggregate.clone(), schema, compiled, state_store })))
     }
 
-    /// What stands in a plan in place of the aggregate.
+    /// The logical node that replaces the aggregate: a scan of this rollup.
     pub(super) fn plan(self: &Arc<Self>) -> PlanResult<LogicalPlan> {
         let names = self.schema.fields().iter().zip(self.aggregate.schema.columns());
-        let columns =
-            names.map(|(own, was)| ident(own.name()).alias_qualified(was.relation, was.name));
+        let columns = names.map(|(own, original)| {
+            ident(own.name()).alias_qualified(original.relation, original.name)
+        });
         let scan = LogicalPlanBuilder::scan("rollup", provider_as_source(self.clone()), None)?;
         scan.project(columns)?.build()
     }
 
-    /// The files that make it whole.
+    /// The state files that the rollup needs, one for each segment.
     pub fn files(&self) -> impl Iterator<Item = Path> {
-        self.program.fragment.segments.iter().map(|segment| self.state_store.path(segment))
+        self.compiled.fragment.segments.iter().map(|segment| self.state_store.path(segment))
     }
 
-    /// Computes and stores the states of the segments that are `wanted`, given with their file.
+    /// Computes and stores the states of each segment for which `wanted(segment, state file)`
+    /// holds.
     pub async fn store(&self, wanted: impl Fn(&Segment, &Path) -> bool) -> Result<()> {
-        let mut slices = self.program.fragment.slices(Grain::Whole).await?;
+        let mut slices = self.compiled.fragment.slices(Granularity::Whole).await?;
         slices.retain(|slice| wanted(slice.segment(), &self.state_store.path(slice.segment())));
         let cores_each = (cores() / slices.len().max(1)).max(1);
         let spawn = |slice| {
-            let (program, state_store) = (self.program.clone(), self.state_store.clone());
+            let (compiled, state_store) = (self.compiled.clone(), self.state_store.clone());
             let task = SpawnedTask::spawn(async move {
-                let states = program.run(&slice, cores_each).await?;
-                state_store.put(slice.segment(), &program.states, &states).await
+                let states = compiled.compute(&slice, cores_each).await?;
+                state_store.put(slice.segment(), &compiled.states, &states).await
             });
             async { task.await? }
         };
@@ -92,25 +96,27 @@ impl Rollup {
 
     /// The expression, over the table's columns, that one of the keys stands for.
     fn key(&self, name: &str) -> Option<&Expr> {
-        self.program.fragment.steps.grouping.keys.get(self.schema.index_of(name).ok()?)
+        self.compiled.fragment.ops.grouping.keys.get(self.schema.index_of(name).ok()?)
     }
 
-    /// The program over only those segments that may have a key for which `condition` holds.
-    fn pruned(&self, condition: &Expr) -> Result<Arc<Program>> {
+    /// The compiled fragment over only those segments that may have a key for which `condition`
+    /// holds.
+    fn pruned(&self, condition: &Expr) -> Result<Arc<CompiledFragment>> {
         let Some(mut fragment) = Fragment::of(&self.aggregate) else {
-            return Ok(self.program.clone());
+            return Ok(self.compiled.clone());
         };
         let def = &fragment.source.table.def;
         let time = TimeRange::column(def).map(|time| ident(&time.name));
         let over_keys = substitute(condition.clone(), |name| self.key(name))?;
-        let over_rows = substitute(over_keys, |name| time.as_ref().filter(|_| name == MIDNIGHT))?;
+        let over_rows = substitute(over_keys, |name| time.as_ref().filter(|_| name == DAY_START))?;
         let schema = Arc::new(DFSchema::try_from(fragment.source.schema())?);
-        // It turns a comparison of days into one of times, which bounds can decide.
+        // Simplifying turns a comparison of days into one of times, which a segment's bounds can
+        // decide.
         let simplifier =
             ExprSimplifier::new(SimplifyContext::builder().with_schema(schema).build());
         let filter = ScanFilter::new(def, [simplifier.simplify(over_rows)?]);
         fragment.segments.retain(|segment| filter.may_pass(segment, def));
-        Ok(Arc::new(Program::new(fragment, self.schema.fields(), &ExecutionProps::new())?))
+        Ok(Arc::new(CompiledFragment::new(fragment, self.schema.fields(), &ExecutionProps::new())?))
     }
 }
 
@@ -150,21 +156,21 @@ impl TableProvider for Rollup {
         _: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let condition = conjunction(filters.iter().cloned());
-        let program = match &condition {
+        let compiled = match &condition {
             Some(condition) => self.pruned(condition)?,
-            None => self.program.clone(),
+            None => self.compiled.clone(),
         };
         let mut states =
-            exec::states(&program, SpliceOptions::STORED, Some(self.state_store.clone()));
+            exec::states(&compiled, SpliceOptions::STORED, Some(self.state_store.clone()));
         if let Some(condition) = condition {
             let test = state.create_physical_expr(condition, &states.schema().try_into()?)?;
             states = Arc::new(FilterExec::try_new(test, states)?);
         }
-        let merged = exec::merged(&program, states)?;
+        let merged = exec::merged(&compiled, states)?;
         let Some(positions) = projection else { return Ok(merged) };
-        let column = |&at: &usize| {
-            let name = self.schema.field(at).name();
-            (Arc::new(Column::new(name, at)) as _, name.clone())
+        let column = |&index: &usize| {
+            let name = self.schema.field(index).name();
+            (Arc::new(Column::new(name, index)) as _, name.clone())
         };
         let columns: Vec<(_, String)> = positions.iter().map(column).collect();
         Ok(Arc::new(ProjectionExec::try_new(columns, merged)?))
@@ -173,6 +179,6 @@ impl TableProvider for Rollup {
 
 impl fmt::Debug for Rollup {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_tuple("Rollup").field(&self.program.fragment.source).finish()
+        f.debug_tuple("Rollup").field(&self.compiled.fragment.source).finish()
     }
 }

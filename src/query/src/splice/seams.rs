@@ -1,9 +1,10 @@
-//! Keeping each cluster whole, when a visit runs over midnight or its hits arrive apart.
+//! Keeps each key group whole, as when a visit runs over midnight or its hits arrive in several
+//! loads.
 //!
-//! Most clusters lie in one segment. The few that are *shared* by several are left out of those
-//! segments' own slices and gathered into *seams*, one for each day on which such clusters begin.
-//! Sharing is told by fingerprints. A false match only moves two clusters into a seam, where they
-//! are grouped by their true keys like all others, so the answer is exact.
+//! Most key groups lie in one segment. The few that are *shared* by several are left out of those
+//! segments' own slices and gathered into *seams*, one for each day on which such key groups begin.
+//! Sharing is detected by fingerprints. A false match only moves two key groups into a seam, where
+//! they are grouped by their true keys like all others, so the answer is exact.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,63 +23,65 @@ use skein_catalog::{ColumnDef, LiveRowsId, Segment};
 use skein_storage::columnar::Positions;
 use skein_storage::scan::{KeyGroupStarts, KeyGroups, SegmentTable, TimeRange};
 
-/// A segment is small if the largest in range has over so many times its rows.
-const SMALL_SEGMENT: u64 = 16;
+/// A segment is small if the largest in range has over this many times its rows.
+const SMALL_SEGMENT_RATIO: u64 = 16;
 
-/// Positions among a segment's clusters, upwards.
-type Listed = Arc<[u32]>;
+/// Indexes into a segment's key groups, in ascending order.
+type KeyGroupIndexes = Arc<[u32]>;
 
-/// Which of a segment's clusters a slice takes.
+/// Which of a segment's key groups belong to a slice.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Pick {
+pub(super) enum KeyGroupSubset {
     All,
-    /// Those that lie wholly in the slice's range.
+    /// The key groups that lie wholly in the slice's range, except the `shared` ones.
     Enclosed {
-        shared: Listed,
+        shared: KeyGroupIndexes,
     },
-    /// Those that reach into the slice's range and lie wholly in none of the `taken` ranges.
+    /// The key groups that overlap the slice's range, except the `shared` ones and those that lie
+    /// wholly in one of the `taken` ranges.
     Remaining {
-        shared: Listed,
+        shared: KeyGroupIndexes,
         taken: Vec<TimeRange>,
     },
-    Listed(Listed),
+    /// Exactly these key groups: the segment's part of a seam.
+    Listed(KeyGroupIndexes),
 }
 
-impl Pick {
-    /// The picked clusters' rows, some of which may lie outside `range`. `clusters` is awaited only
-    /// if the choice turns on their times.
+impl KeyGroupSubset {
+    /// The rows of the subset's key groups, some of which may lie outside `range`. `key_groups` is
+    /// awaited only if the subset depends on their times.
     pub(super) async fn rows(
         &self,
         starts: &KeyGroupStarts,
-        clusters: impl Future<Output = Result<Arc<KeyGroups>>>,
+        key_groups: impl Future<Output = Result<Arc<KeyGroups>>>,
         range: TimeRange,
     ) -> Result<Vec<Positions>> {
         let count = starts.groups();
-        let every = |picked| MutableBuffer::collect_bool(count, |_| picked);
-        let (picked, exceptions, picks_them): (_, &[u32], _) = match self {
+        let every = |selected| MutableBuffer::collect_bool(count, |_| selected);
+        let (selected, exceptions, selects_exceptions): (_, &[u32], _) = match self {
             Self::All => (every(true), &[], true),
             Self::Enclosed { shared } if range == TimeRange::ALL => (every(true), shared, false),
             Self::Enclosed { shared } => {
-                let extents = &clusters.await?.extents;
-                (
-                    MutableBuffer::collect_bool(count, |at| range.encloses(extents[at])),
-                    shared,
-                    false,
-                )
+                let extents = &key_groups.await?.extents;
+                (MutableBuffer::collect_bool(count, |i| range.encloses(extents[i])), shared, false)
             }
             Self::Remaining { shared, taken } => {
-                let extents = &clusters.await?.extents;
+                let extents = &key_groups.await?.extents;
                 let remains =
                     |extent| range.overlaps(extent) && !taken.iter().any(|t| t.encloses(extent));
-                (MutableBuffer::collect_bool(count, |at| remains(extents[at])), shared, false)
+                (MutableBuffer::collect_bool(count, |i| remains(extents[i])), shared, false)
             }
             Self::Listed(listed) => (every(false), listed, true),
         };
-        let mut picked = BooleanBufferBuilder::new_from_buffer(picked, count);
-        exceptions.iter().for_each(|&cluster| picked.set_bit(cluster as usize, picks_them));
-        let picked = picked.finish();
+        let mut selected = BooleanBufferBuilder::new_from_buffer(selected, count);
+        exceptions
+            .iter()
+            .for_each(|&key_group| selected.set_bit(key_group as usize, selects_exceptions));
+        let selected = selected.finish();
         Ok(Positions::coalesce(
-            picked.set_slices().flat_map(|(first, end)| Positions::chunks(starts.rows(first..end))),
+            selected
+                .set_slices()
+                .flat_map(|(first, end)| Positions::chunks(starts.rows(first..end))),
         ))
     }
 
@@ -92,32 +95,36 @@ impl Pick {
     }
 }
 
-/// How clusters lie across a list of segments. It depends on no query.
+/// How key groups lie across a list of segments. This depends on no query, and is cached.
 pub(super) struct Seams {
-    /// For each segment, its shared clusters.
-    pub(super) shared: Vec<Shared>,
+    /// For each segment, the key groups that it shares with others.
+    pub(super) shared: Vec<SharedKeyGroups>,
     pub(super) seams: Vec<Seam>,
 }
 
-pub(super) struct Shared {
-    pub(super) clusters: Listed,
+pub(super) struct SharedKeyGroups {
+    pub(super) key_groups: KeyGroupIndexes,
     extents: Vec<TimeRange>,
 }
 
-impl Shared {
-    /// Those that lie wholly in `range`. The others must not change the key of its slice.
-    pub(super) fn within(&self, range: TimeRange) -> Listed {
+impl SharedKeyGroups {
+    /// The shared key groups that lie wholly in `range`. The others must not affect the cache key
+    /// of that range's slice.
+    pub(super) fn within(&self, range: TimeRange) -> KeyGroupIndexes {
         if range == TimeRange::ALL {
-            return self.clusters.clone();
+            return self.key_groups.clone();
         }
-        let all = self.clusters.iter().zip(&self.extents);
-        all.filter(|(_, extent)| range.encloses(**extent)).map(|(cluster, _)| *cluster).collect()
+        let all = self.key_groups.iter().zip(&self.extents);
+        all.filter(|(_, extent)| range.encloses(**extent))
+            .map(|(key_group, _)| *key_group)
+            .collect()
     }
 }
 
+/// The shared key groups that begin on one day.
 pub(super) struct Seam {
-    /// Positions in the list of segments, with the clusters taken from each.
-    pub(super) parts: Vec<(usize, Listed)>,
+    /// Indexes into the list of segments, with the key groups taken from each.
+    pub(super) parts: Vec<(usize, KeyGroupIndexes)>,
     pub(super) extent: TimeRange,
 }
 
@@ -141,16 +148,19 @@ impl Seams {
             let mut known = vec![None; segments.len()];
 
             // Small segments come and go as rows arrive. What the large ones share is found once.
-            let most = segments.iter().map(|segment| segment.rows).max().unwrap_or(0);
-            let large = segments.iter().positions(|s| s.rows >= most / SMALL_SEGMENT).collect_vec();
+            let max_rows = segments.iter().map(|segment| segment.rows).max().unwrap_or(0);
+            let large = segments
+                .iter()
+                .positions(|s| s.rows >= max_rows / SMALL_SEGMENT_RATIO)
+                .collect_vec();
             if large.len() < segments.len() {
                 let (segments, indexes): (Vec<_>, Vec<_>) =
-                    large.iter().map(|&at| (segments[at].clone(), indexes[at].clone())).unzip();
+                    large.iter().map(|&i| (segments[i].clone(), indexes[i].clone())).unzip();
                 let find =
                     async { Ok(Self::between(&segments, &indexes, &vec![None; large.len()])) };
                 let among_large = cache.get_or_compute(SeamsKey::of(&segments), find).await?;
-                for (&at, shared) in large.iter().zip(&among_large.shared) {
-                    known[at] = Some(shared.clusters.clone());
+                for (&i, shared) in large.iter().zip(&among_large.shared) {
+                    known[i] = Some(shared.key_groups.clone());
                 }
             }
             Ok(Self::between(segments, &indexes, &known))
@@ -158,55 +168,62 @@ impl Seams {
         cache.get_or_compute(SeamsKey::of(segments), find).await
     }
 
-    /// `known` has, for some segments, what they share with each other. The rest are compared with all.
+    /// Finds the seams between `segments`. For some of them, `known` has the key groups that they
+    /// share with each other. The rest are compared with all.
     fn between(
         segments: &[Arc<Segment>],
         indexes: &[Arc<KeyGroups>],
-        known: &[Option<Listed>],
+        known: &[Option<KeyGroupIndexes>],
     ) -> Self {
-        // For each fingerprint that may repeat: the first segment that has it, and how often it comes.
+        // For each fingerprint that may repeat: the first segment that has it, and its count.
         let mut seen: HashMap<u64, (usize, u32), foldhash::fast::RandomState> = HashMap::default();
         let candidates = maybe_repeated(indexes, known);
-        for &(segment, cluster) in &candidates {
-            seen.entry(indexes[segment].fingerprints[cluster as usize])
+        for &(segment, key_group) in &candidates {
+            seen.entry(indexes[segment].fingerprints[key_group as usize])
                 .or_insert((segment, 0))
                 .1 += 1;
         }
 
         let mut shared = vec![Vec::new(); segments.len()];
         let mut by_day: BTreeMap<_, (BTreeMap<usize, Vec<u32>>, TimeRange)> = BTreeMap::new();
-        for (segment, cluster) in candidates {
-            let (first, times) = seen[&indexes[segment].fingerprints[cluster as usize]];
-            if times > 1 {
-                let extent = indexes[segment].extents[cluster as usize];
+        for (segment, key_group) in candidates {
+            let (first, count) = seen[&indexes[segment].fingerprints[key_group as usize]];
+            if count > 1 {
+                let extent = indexes[segment].extents[key_group as usize];
                 let (parts, hull) =
                     by_day.entry(segments[first].day).or_insert((BTreeMap::new(), extent));
-                parts.entry(segment).or_default().push(cluster);
+                parts.entry(segment).or_default().push(key_group);
                 *hull = hull.hull(extent);
-                shared[segment].push(cluster);
+                shared[segment].push(key_group);
             }
         }
         let seams = by_day.into_values().map(|(parts, extent)| Seam {
             parts: parts
                 .into_iter()
-                .map(|(segment, clusters)| (segment, clusters.into()))
+                .map(|(segment, key_groups)| (segment, key_groups.into()))
                 .collect(),
             extent,
         });
-        let shared = shared.into_iter().zip(indexes).map(|(clusters, index)| Shared {
-            extents: clusters.iter().map(|&cluster| index.extents[cluster as usize]).collect(),
-            clusters: clusters.into(),
+        let shared = shared.into_iter().zip(indexes).map(|(key_groups, index)| SharedKeyGroups {
+            extents: key_groups
+                .iter()
+                .map(|&key_group| index.extents[key_group as usize])
+                .collect(),
+            key_groups: key_groups.into(),
         });
         Self { shared: shared.collect(), seams: seams.collect() }
     }
 }
 
-/// Each segment and cluster, in order, whose fingerprint may come more than once. Two bits per slot
-/// rule out most of the others at a fraction of a hash table's cost.
-fn maybe_repeated(indexes: &[Arc<KeyGroups>], known: &[Option<Listed>]) -> Vec<(usize, u32)> {
-    let new = || known.iter().positions(Option::is_none).map(|at| (at, &indexes[at].fingerprints));
-    // Sized for the new clusters, the slots fit the processor's cache. The floor keeps down the
-    // known clusters that match one by chance.
+/// The (segment, key group) indexes, in order, whose fingerprint may occur more than once. A filter
+/// of two bits per slot rules out most others at a fraction of the cost of a hash table.
+fn maybe_repeated(
+    indexes: &[Arc<KeyGroups>],
+    known: &[Option<KeyGroupIndexes>],
+) -> Vec<(usize, u32)> {
+    let new = || known.iter().positions(Option::is_none).map(|i| (i, &indexes[i].fingerprints));
+    // Sized for the new key groups, the slots fit the processor's cache. The lower bound limits how
+    // many known key groups match a slot by chance.
     let all: usize = indexes.iter().map(|index| index.fingerprints.len()).sum();
     let words = (new().map(|(_, each)| each.len()).sum::<usize>() / 8).max(all / 128);
     let words = words.next_power_of_two();
@@ -221,22 +238,22 @@ fn maybe_repeated(indexes: &[Arc<KeyGroups>], known: &[Option<Listed>]) -> Vec<(
     let mut candidates = Vec::new();
     for (segment, shared) in known.iter().enumerate() {
         let Some(shared) = shared else { continue };
-        candidates.extend(shared.iter().map(|&at| (segment, at)));
-        for ((word, bit), at) in indexes[segment].fingerprints.iter().copied().map(slot).zip(0..) {
+        candidates.extend(shared.iter().map(|&i| (segment, i)));
+        for ((word, bit), i) in indexes[segment].fingerprints.iter().copied().map(slot).zip(0..) {
             let (once, twice) = &mut marks[word];
             if *once & bit != 0 {
                 *twice |= bit;
-                candidates.push((segment, at));
+                candidates.push((segment, i));
             }
         }
     }
     for (segment, fingerprints) in new() {
         let slots = fingerprints.iter().copied().map(slot).zip(0..);
         candidates.extend(
-            slots.filter(|&((word, bit), _)| marks[word].1 & bit != 0).map(|(_, at)| (segment, at)),
+            slots.filter(|&((word, bit), _)| marks[word].1 & bit != 0).map(|(_, i)| (segment, i)),
         );
     }
-    // A stable sort merges the runs that are in order already.
+    // A stable sort is fast here, since it merges the ranges that are already in order.
     candidates.sort();
     candidates.dedup();
     candidates
@@ -256,8 +273,8 @@ impl CacheKey for SeamsKey {
     const KIND: CacheKind = CacheKind::Index;
 
     fn bytes(&self, seams: &Seams) -> usize {
-        // Each shared cluster is listed twice: for its segment and for its seam.
-        let shared: usize = seams.shared.iter().map(|shared| shared.clusters.len()).sum();
+        // Each shared key group is listed twice: for its segment and for its seam.
+        let shared: usize = seams.shared.iter().map(|shared| shared.key_groups.len()).sum();
         size_of_val(self.0.as_slice()) + shared * (2 * size_of::<u32>() + size_of::<TimeRange>())
     }
 }

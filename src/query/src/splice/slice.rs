@@ -1,9 +1,9 @@
-//! Cutting a fragment's rows into slices that later queries will ask for again.
+//! Cuts a fragment's rows into slices that later queries will ask for again.
 //!
 //! Every row in range is in exactly one slice. A segment that lies wholly in range is one slice,
-//! with no bounds in its key. One that an end of the range falls in is cut at the next hour and the
-//! next quarter of the day, so that as the end moves only the minutes up to the hour are new.
-//! How finely the rest is cut is its [`Grain`].
+//! with no bounds in its key. A segment that holds an end of the range is cut at the next hour and
+//! the next quarter of the day, so that as the end moves only the minutes up to the hour are new.
+//! [`Granularity`] says how finely the rest is cut.
 
 use std::sync::Arc;
 
@@ -18,120 +18,142 @@ use skein_base::error::Result;
 use skein_catalog::{ColumnDef, Segment, TableDef};
 use skein_storage::scan::{SegmentTable, TimeRange, known_value};
 
+use super::compiled::{day_start, input_schema};
 use super::fragment::Fragment;
-use super::program::{input_schema, midnight};
-use super::seams::{Pick, Seams};
+use super::seams::{KeyGroupSubset, Seams};
 
 const HOUR: i64 = 3_600_000_000;
 const QUARTER_DAY: i64 = 6 * HOUR;
 const QUARTERS_IN_A_DAY: usize = 4;
 
-/// The segments of a day are held in memory together if they are to be one slice.
-const MOST_ROWS_IN_A_DAY: u64 = 1 << 24;
+/// Bounds a slice of a whole day, whose segments are held in memory together.
+const MAX_ROWS_PER_DAY: u64 = 1 << 24;
 
 /// Where a fragment allows its rows to be divided.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Cut {
+pub(super) enum SliceBoundary {
     Anywhere,
     BetweenDays,
-    /// Holds the table's time column.
+    /// Between key groups only. Holds the table's time column.
     BetweenKeyGroups(ColumnDef),
 }
 
-/// How a segment that an end of the range falls in is cut.
+/// How finely to cut a segment that holds an end of the range.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Grain {
-    /// Not at all, since nothing will be kept.
+pub(super) enum Granularity {
+    /// No cuts, since nothing will be cached.
     Whole,
-    /// Once at the hour and once at the quarter day: each slice may repeat every group, and so adds
-    /// to every merge.
+    /// One cut at the hour and one at the quarter day. Each slice may repeat every group, and so
+    /// adds to every merge.
     Coarse,
-    /// At each hour up to the quarter day, and at each quarter after. For states that are divided
-    /// by time, where more slices add little to a merge and leave less to compute when an hour turns.
+    /// A cut at each hour up to the quarter day, and at each quarter after. For states that are
+    /// grouped by time, where more slices add little to a merge and leave less to compute when a
+    /// new hour starts.
     Fine,
 }
 
+/// The rows that one cache entry covers: parts of segments, within a range of time.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Slice {
-    /// Not empty, and in the table's order.
-    pub(super) parts: Vec<(Arc<Segment>, Pick)>,
-    /// Only the bounds that leave out some row of the parts.
+    /// The slice's segments, each with the key groups taken from it. Not empty, and in the table's
+    /// order.
+    pub(super) parts: Vec<(Arc<Segment>, KeyGroupSubset)>,
+    /// The time range, with only those bounds that exclude some row of the parts.
     pub(super) range: TimeRange,
 }
 
 impl Slice {
-    /// Its first segment: the only one, where the fragment may be cut anywhere.
+    /// The slice's first segment, which is its only one if the fragment may be cut anywhere.
     pub fn segment(&self) -> &Segment {
         &self.parts[0].0
     }
 
     pub fn map_segments(&self, map: impl Fn(&Segment) -> Arc<Segment>) -> Self {
-        let parts = self.parts.iter().map(|(segment, pick)| (map(segment), pick.clone()));
+        let parts = self.parts.iter().map(|(segment, subset)| (map(segment), subset.clone()));
         Self { parts: parts.collect(), range: self.range }
     }
 
-    /// About how many rows it has. The leftovers of clusters are too few to count.
+    /// Estimates the slice's rows. Seams and remaining key groups have too few to count.
     pub(super) fn rows(&self, table: &TableDef) -> usize {
-        let rows = |(segment, pick): &(Arc<Segment>, Pick)| match pick {
-            Pick::All | Pick::Enclosed { .. } => self.range.rows_of(segment, table),
-            Pick::Remaining { .. } | Pick::Listed(_) => 0,
+        let rows = |(segment, subset): &(Arc<Segment>, KeyGroupSubset)| match subset {
+            KeyGroupSubset::All | KeyGroupSubset::Enclosed { .. } => {
+                self.range.rows_of(segment, table)
+            }
+            KeyGroupSubset::Remaining { .. } | KeyGroupSubset::Listed(_) => 0,
         };
         self.parts.iter().map(rows).sum()
     }
 
-    /// Whether it would be asked for again after the range has moved.
+    /// Whether the slice's bounds are whole hours, so that it is asked for again after the query's
+    /// range has moved.
     pub(super) fn is_aligned(&self) -> bool {
         is_aligned(self.range)
     }
 }
 
 impl Fragment {
-    pub(super) async fn slices(&self, grain: Grain) -> Result<Vec<Slice>> {
+    pub(super) async fn slices(&self, granularity: Granularity) -> Result<Vec<Slice>> {
         let extent = |segment: &Segment| TimeRange::of(segment, &self.source.table.def);
         let mut slices = Vec::new();
-        match &self.cut {
-            Cut::Anywhere => {
+        match &self.boundary {
+            SliceBoundary::Anywhere => {
                 for segment in &self.segments {
-                    let slice = |range| Slice { parts: vec![(segment.clone(), Pick::All)], range };
-                    let windows = windows(self.filter.range, extent(segment), grain);
-                    slices.extend(windows.into_iter().map(slice));
+                    let slice = |range| Slice {
+                        parts: vec![(segment.clone(), KeyGroupSubset::All)],
+                        range,
+                    };
+                    let ranges = split_range(self.filter.range, extent(segment), granularity);
+                    slices.extend(ranges.into_iter().map(slice));
                 }
             }
-            Cut::BetweenDays => {
+            SliceBoundary::BetweenDays => {
                 for day in self.segments.chunk_by(|a, b| a.day == b.day) {
                     let extent = day.iter().map(|segment| extent(segment)).reduce(TimeRange::hull);
                     let range = self.filter.range.relative_to(extent.unwrap_or(TimeRange::ALL));
                     slices.push(Slice {
-                        parts: day.iter().map(|segment| (segment.clone(), Pick::All)).collect(),
+                        parts: day
+                            .iter()
+                            .map(|segment| (segment.clone(), KeyGroupSubset::All))
+                            .collect(),
                         range,
                     });
                 }
             }
-            Cut::BetweenKeyGroups(time) => {
+            SliceBoundary::BetweenKeyGroups(time) => {
                 let seams = Seams::of(&self.source, time, &self.segments).await?;
                 let newest = self.segments.iter().map(|segment| extent(segment).end).max();
                 for (segment, shared) in self.segments.iter().zip(&seams.shared) {
-                    let slice = |pick, range| Slice { parts: vec![(segment.clone(), pick)], range };
+                    let slice =
+                        |subset, range| Slice { parts: vec![(segment.clone(), subset)], range };
                     let (extent, newest) = (extent(segment), newest.unwrap_or(i64::MAX));
                     let range = self.filter.range.relative_to(extent);
-                    let settled =
-                        if grain == Grain::Whole { range } else { settled(range, extent, newest) };
-                    let mut aligned = windows(settled, extent, grain);
-                    aligned.retain(|&window| is_aligned(window));
-                    slices.extend(aligned.iter().map(|&window| {
-                        slice(Pick::Enclosed { shared: shared.within(window) }, window)
+                    let stable = if granularity == Granularity::Whole {
+                        range
+                    } else {
+                        stable_range(range, extent, newest)
+                    };
+                    let mut aligned = split_range(stable, extent, granularity);
+                    aligned.retain(|&subrange| is_aligned(subrange));
+                    slices.extend(aligned.iter().map(|&subrange| {
+                        slice(
+                            KeyGroupSubset::Enclosed { shared: shared.within(subrange) },
+                            subrange,
+                        )
                     }));
-                    if settled != TimeRange::ALL {
-                        let shared = shared.clusters.clone();
-                        slices.push(slice(Pick::Remaining { shared, taken: aligned }, range));
+                    if stable != TimeRange::ALL {
+                        let shared = shared.key_groups.clone();
+                        slices.push(slice(
+                            KeyGroupSubset::Remaining { shared, taken: aligned },
+                            range,
+                        ));
                     }
                 }
                 for seam in
                     seams.seams.iter().filter(|seam| self.filter.range.overlaps(seam.extent))
                 {
                     let parts = seam.parts.iter();
-                    let parts = parts.map(|(at, clusters)| {
-                        (self.segments[*at].clone(), Pick::Listed(clusters.clone()))
+                    let parts = parts.map(|(index, key_groups)| {
+                        (self.segments[*index].clone(), KeyGroupSubset::Listed(key_groups.clone()))
                     });
                     slices.push(Slice {
                         parts: parts.collect(),
@@ -144,9 +166,10 @@ impl Fragment {
     }
 }
 
-/// The part of `range` whose clusters have likely ended, in a segment that newer rows follow.
-/// Each cluster that goes on changes its slice's key, so the last hour or so is kept apart.
-fn settled(range: TimeRange, extent: TimeRange, newest: i64) -> TimeRange {
+/// The part of `range` whose key groups have probably ended, in a segment that newer rows follow.
+/// Each key group that continues changes its slice's cache key, so the last hour or so gets a slice
+/// of its own.
+fn stable_range(range: TimeRange, extent: TimeRange, newest: i64) -> TimeRange {
     let end = newest.saturating_sub(HOUR / 2).div_euclid(HOUR).saturating_mul(HOUR);
     let rows = range.intersection(extent);
     match extent.end < newest && rows.start < end && end < rows.end {
@@ -155,31 +178,31 @@ fn settled(range: TimeRange, extent: TimeRange, newest: i64) -> TimeRange {
     }
 }
 
-/// Divides the part of `extent` that is in `range`.
-fn windows(range: TimeRange, extent: TimeRange, grain: Grain) -> Vec<TimeRange> {
+/// Splits the part of `extent` that is in `range` into the ranges of its slices.
+fn split_range(range: TimeRange, extent: TimeRange, granularity: Granularity) -> Vec<TimeRange> {
     let TimeRange { start, end } = range.relative_to(extent);
     let mut cuts = Vec::new();
     for (edge, inwards) in [(start, 1), (end, -1)] {
-        if grain == Grain::Whole || edge == i64::MIN || edge == i64::MAX {
+        if granularity == Granularity::Whole || edge == i64::MIN || edge == i64::MAX {
             continue;
         }
         let distance = |step: i64| (-inwards * edge).rem_euclid(step);
         let every = |step: i64| (0..).map(move |n| distance(step) + n * step);
-        let most = if grain == Grain::Fine { usize::MAX } else { 1 };
-        let hours = every(HOUR).take_while(|&hour| hour < distance(QUARTER_DAY)).take(most);
-        let quarters = every(QUARTER_DAY).take(most.min(QUARTERS_IN_A_DAY));
+        let max_cuts = if granularity == Granularity::Fine { usize::MAX } else { 1 };
+        let hours = every(HOUR).take_while(|&hour| hour < distance(QUARTER_DAY)).take(max_cuts);
+        let quarters = every(QUARTER_DAY).take(max_cuts.min(QUARTERS_IN_A_DAY));
         cuts.extend(hours.chain(quarters).map(|distance| edge + inwards * distance));
     }
     let cuts = cuts
         .into_iter()
-        .filter(|&cut| start < cut && cut < end)
+        .filter(|&point| start < point && point < end)
         .chain([start, end])
         .sorted()
         .dedup();
-    let windows = cuts.tuple_windows().map(|(start, end)| TimeRange { start, end });
-    windows
-        .filter(|window| window.overlaps(extent))
-        .map(|window| window.relative_to(extent))
+    let ranges = cuts.tuple_windows().map(|(start, end)| TimeRange { start, end });
+    ranges
+        .filter(|subrange| subrange.overlaps(extent))
+        .map(|subrange| subrange.relative_to(extent))
         .collect()
 }
 
@@ -196,7 +219,7 @@ pub(super) fn distinguishes_days(
 ) -> bool {
     let days: Vec<_> = segments.chunk_by(|a, b| a.day == b.day).collect();
     let fits = |day: &&[Arc<Segment>]| {
-        day.iter().map(|segment| segment.rows).sum::<u64>() <= MOST_ROWS_IN_A_DAY
+        day.iter().map(|segment| segment.rows).sum::<u64>() <= MAX_ROWS_PER_DAY
     };
     // Two days may be the ends of a range with nothing between, and then no slice would come again.
     if days.len() < 3 || !days.iter().all(fits) {
@@ -222,7 +245,7 @@ fn values_by_segment(
     let value = |segment: &Arc<Segment>| {
         let known = columns.iter().map(|column| known_value(segment, column).ok()?);
         let row: Vec<ArrayRef> =
-            known.chain([midnight(def, segment).ok()]).collect::<Option<_>>()?;
+            known.chain([day_start(def, segment).ok()]).collect::<Option<_>>()?;
         let value = key.evaluate(&RecordBatch::try_new(schema.clone(), row).ok()?).ok()?;
         ScalarValue::try_from_array(&value.into_array(1).ok()?, 0).ok()
     };
@@ -243,25 +266,25 @@ mod tests {
     #[test]
     fn an_edge_is_cut_at_the_hour_and_the_quarter_day() {
         let expected = [hours(9.5, 10.0), hours(10.0, 12.0), hours(12.0, f64::INFINITY)];
-        assert_eq!(windows(hours(9.5, 100.0), DAY, Grain::Coarse), expected);
+        assert_eq!(split_range(hours(9.5, 100.0), DAY, Granularity::Coarse), expected);
     }
 
     #[test]
-    fn a_fine_grain_cuts_at_each_hour_and_then_at_each_quarter() {
+    fn fine_granularity_cuts_at_each_hour_and_then_at_each_quarter() {
         let (past, future) = (f64::NEG_INFINITY, f64::INFINITY);
         let between = |cuts: &[f64]| cuts.array_windows().map(|&[a, b]| hours(a, b)).collect_vec();
-        let fine = |start, end| windows(hours(start, end), DAY, Grain::Fine);
+        let fine = |start, end| split_range(hours(start, end), DAY, Granularity::Fine);
         assert_eq!(fine(9.5, 100.0), between(&[9.5, 10.0, 11.0, 12.0, 18.0, future]));
         assert_eq!(fine(-50.0, 14.5), between(&[past, 6.0, 12.0, 13.0, 14.0, 14.5]));
     }
 
     #[test]
     fn a_segment_wholly_in_range_has_no_bounds() {
-        assert_eq!(windows(hours(-0.5, 24.5), DAY, Grain::Coarse), [TimeRange::ALL]);
+        assert_eq!(split_range(hours(-0.5, 24.5), DAY, Granularity::Coarse), [TimeRange::ALL]);
     }
 
     #[test]
     fn a_range_within_an_hour_is_not_cut() {
-        assert_eq!(windows(hours(9.25, 9.75), DAY, Grain::Coarse), [hours(9.25, 9.75)]);
+        assert_eq!(split_range(hours(9.25, 9.75), DAY, Granularity::Coarse), [hours(9.25, 9.75)]);
     }
 }

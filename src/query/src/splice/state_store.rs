@@ -1,7 +1,7 @@
-//! Slice states on the store, where they outlast the process and the cache's bound.
+//! Slice states in the object store, where they survive restarts and cache eviction.
 //!
-//! A file is named by all that decides its content, as a cache key is, so the log need not list it
-//! and it is never stale. It is derived: one that is missing or damaged is computed again.
+//! A file's name is derived from all that decides its content, as a cache key is, so the commit log
+//! need not list it and it is never stale. A file that is missing or damaged is computed again.
 
 use std::sync::Arc;
 
@@ -18,12 +18,12 @@ use skein_base::error::Result;
 use skein_catalog::Segment;
 use skein_storage::columnar::compact;
 
-use super::program::Program;
+use super::compiled::CompiledFragment;
 
 const ROOT: &str = "states";
 
-/// The version of what a state file holds. Raise it when the layout of an aggregate's state changes,
-/// or when a function comes to give another value: files of other versions are computed again.
+/// The version of a state file's content. Raise it when the layout of an aggregate's state changes,
+/// or when a function's results change: files of other versions are computed again.
 pub const STATE_FORMAT: u32 = 1;
 
 /// The states of one aggregate of one materialized view, a file for each segment.
@@ -33,18 +33,18 @@ pub(super) struct StateStore {
 }
 
 impl StateStore {
-    /// `definition` holds the SQL that `program` was planned from.
-    pub(super) fn new(definition: &str, program: &Program) -> Self {
-        let fragment = &program.fragment;
-        let exprs = fragment.steps.exprs().chain(&fragment.filter.conditions);
-        let meaning = (
+    /// `definition` holds the SQL that `compiled` was planned from.
+    pub(super) fn new(definition: &str, compiled: &CompiledFragment) -> Self {
+        let fragment = &compiled.fragment;
+        let exprs = fragment.ops.exprs().chain(&fragment.filter.conditions);
+        let identity = (
             (STATE_FORMAT, datafusion::DATAFUSION_VERSION),
             definition,
             fragment.source.table.def.id,
-            program.columns.iter().map(|column| column.id).collect_vec(),
+            compiled.columns.iter().map(|column| column.id).collect_vec(),
             exprs.map(ToString::to_string).collect_vec(),
         );
-        let name = hex::encode(&digest(&SHA256, format!("{meaning:?}").as_bytes()).as_ref()[..16]);
+        let name = hex::encode(&digest(&SHA256, format!("{identity:?}").as_bytes()).as_ref()[..16]);
         Self { store: fragment.source.reader.store.clone(), folder: Path::from_iter([ROOT, &name]) }
     }
 
@@ -52,13 +52,15 @@ impl StateStore {
         self.folder.clone().join(format!("{}.arrows.zst", segment.live_rows_id()))
     }
 
+    /// A segment's states, or `None` if their file is missing or damaged. A damaged file is
+    /// deleted.
     pub(super) async fn get(&self, segment: &Segment) -> Result<Option<Vec<RecordBatch>>> {
         let path = self.path(segment);
-        let packed = match async { self.store.get(&path).await?.bytes().await }.await {
+        let compressed = match async { self.store.get(&path).await?.bytes().await }.await {
             Err(StoreError::NotFound { .. }) => return Ok(None),
             read => read?,
         };
-        match unpack(&packed) {
+        match decode(&compressed) {
             Ok(states) => Ok(Some(states)),
             Err(error) => {
                 tracing::warn!(%path, %error, "damaged states are computed again");
@@ -73,17 +75,18 @@ impl StateStore {
         schema: &Schema,
         states: &[RecordBatch],
     ) -> Result<()> {
-        self.store.put(&self.path(segment), pack(schema, states)?.into()).await?;
+        self.store.put(&self.path(segment), encode(schema, states)?.into()).await?;
         Ok(())
     }
 }
 
-/// The files of every state_store.
+/// Lists the state files of all materialized views.
 pub async fn files(store: &dyn ObjectStore) -> Result<Vec<Path>> {
     Ok(store.list(Some(&ROOT.into())).map_ok(|file| file.location).try_collect().await?)
 }
 
-/// Safe at any time: a reader that misses the file computes its slice.
+/// Deletes a state file. This is safe at any time: a reader that misses the file computes its
+/// slice.
 pub async fn remove(store: &dyn ObjectStore, file: &Path) -> Result<()> {
     match store.delete(file).await {
         Err(StoreError::NotFound { .. }) => Ok(()),
@@ -91,10 +94,10 @@ pub async fn remove(store: &dyn ObjectStore, file: &Path) -> Result<()> {
     }
 }
 
-fn pack(schema: &Schema, states: &[RecordBatch]) -> Result<Vec<u8>> {
-    let mut packer = zstd::Encoder::new(Vec::new(), 1)?;
-    packer.include_checksum(true)?;
-    let mut writer = StreamWriter::try_new(packer, schema)?;
+fn encode(schema: &Schema, states: &[RecordBatch]) -> Result<Vec<u8>> {
+    let mut compressor = zstd::Encoder::new(Vec::new(), 1)?;
+    compressor.include_checksum(true)?;
+    let mut writer = StreamWriter::try_new(compressor, schema)?;
     for batch in states {
         let columns = batch.columns().iter().cloned().map(compact).collect();
         writer.write(&RecordBatch::try_new(batch.schema(), columns)?)?;
@@ -102,8 +105,8 @@ fn pack(schema: &Schema, states: &[RecordBatch]) -> Result<Vec<u8>> {
     Ok(writer.into_inner()?.finish()?)
 }
 
-fn unpack(packed: &[u8]) -> Result<Vec<RecordBatch>> {
-    // Unpacked whole first, since the checksum comes last.
-    let plain = zstd::decode_all(packed)?;
+fn decode(compressed: &[u8]) -> Result<Vec<RecordBatch>> {
+    // Decompress the whole file first, since the checksum comes last.
+    let plain = zstd::decode_all(compressed)?;
     Ok(StreamReader::try_new(plain.as_slice(), None)?.try_collect()?)
 }

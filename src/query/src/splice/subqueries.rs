@@ -1,11 +1,11 @@
-//! Running small subqueries first, so that what they filter can be pruned and spliced.
+//! Runs small subqueries while planning, so that the scans they filter can be pruned and spliced.
 //!
 //! ```text
 //! WHERE page IN (SELECT page FROM ... LIMIT 5)    =>    WHERE page IN ('a', 'b', 'c', 'd', 'e')
 //! WHERE ts > (SELECT max(ts) FROM hits) - ...     =>    WHERE ts > '2014-08-20 23:59:59' - ...
 //! ```
 //!
-//! Left alone the first would be a join, and an aggregate above a join is computed afresh each time.
+//! Otherwise the first would be a join, and an aggregate above a join is never cached.
 
 use std::sync::Arc;
 
@@ -22,11 +22,11 @@ use skein_storage::scan::SegmentTable;
 use super::Planner;
 use crate::runtime;
 
-/// The longest list that a subquery is turned into.
-const MOST_ROWS: i64 = 1000;
+/// The most rows that an `IN` subquery may have to be inlined as a list.
+const MAX_INLINED_ROWS: i64 = 1000;
 
-/// A subquery in a condition whose result is one column of `source`.
-struct Small {
+/// An uncorrelated scalar or `IN` subquery in a filter, whose result is one column of `source`.
+struct SmallSubquery {
     subquery: Subquery,
     source: LogicalPlan,
     column: usize,
@@ -34,7 +34,8 @@ struct Small {
 }
 
 impl Planner<'_> {
-    pub(super) async fn settle_subqueries(
+    /// Runs each small subquery of `query`, and replaces it with its result.
+    pub(super) async fn inline_subqueries(
         &mut self,
         mut query: LogicalPlan,
     ) -> Result<LogicalPlan> {
@@ -45,7 +46,7 @@ impl Planner<'_> {
         Ok(query)
     }
 
-    async fn run(&mut self, small: &Small) -> Result<Vec<Vec<ScalarValue>>> {
+    async fn run(&mut self, small: &SmallSubquery) -> Result<Vec<Vec<ScalarValue>>> {
         let plan = Box::pin(self.plan(small.source.clone())).await?;
         let mut batches = runtime::run(plan.clone(), self.state)?;
         let mut rows = Vec::new();
@@ -67,15 +68,15 @@ impl Planner<'_> {
     }
 }
 
-/// Some small subquery in a condition on stored rows.
-fn find(query: &LogicalPlan) -> Result<Option<Small>> {
+/// Finds a small subquery in a filter over stored rows.
+fn find(query: &LogicalPlan) -> Result<Option<SmallSubquery>> {
     let mut found = None;
     query.apply(|node| match node {
-        // Its working table has rows only while it runs.
+        // A recursive query's working table has rows only while it runs.
         LogicalPlan::RecursiveQuery(_) => Ok(TreeNodeRecursion::Jump),
         LogicalPlan::Filter(filter) => filter.predicate.apply(|expr| {
-            found = small(expr)
-                .filter(|small| stands_alone(&small.source) && reads_segments(&filter.input));
+            found = as_small(expr)
+                .filter(|small| is_self_contained(&small.source) && reads_segments(&filter.input));
             Ok(if found.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
         }),
         _ => Ok(TreeNodeRecursion::Continue),
@@ -83,7 +84,7 @@ fn find(query: &LogicalPlan) -> Result<Option<Small>> {
     Ok(found)
 }
 
-fn small(expr: &Expr) -> Option<Small> {
+fn as_small(expr: &Expr) -> Option<SmallSubquery> {
     let (subquery, is_scalar) = match expr {
         Expr::ScalarSubquery(subquery) => (subquery, true),
         Expr::InSubquery(InSubquery { subquery, .. }) => (subquery, false),
@@ -91,19 +92,20 @@ fn small(expr: &Expr) -> Option<Small> {
     };
     let (source, column) = match is_scalar {
         true => (&*subquery.subquery, 0),
-        false => limited(&subquery.subquery, 0)?,
+        false => limit_source(&subquery.subquery, 0)?,
     };
-    let small = Small { subquery: subquery.clone(), source: source.clone(), column, is_scalar };
+    let small =
+        SmallSubquery { subquery: subquery.clone(), source: source.clone(), column, is_scalar };
     subquery.outer_ref_columns.is_empty().then_some(small)
 }
 
-/// The small `LIMIT` that a column comes straight from, and its position there.
-fn limited(plan: &LogicalPlan, column: usize) -> Option<(&LogicalPlan, usize)> {
+/// The small `LIMIT` that `column` comes straight from, and the column's index there.
+fn limit_source(plan: &LogicalPlan, column: usize) -> Option<(&LogicalPlan, usize)> {
     match plan {
-        LogicalPlan::SubqueryAlias(alias) => limited(&alias.input, column),
+        LogicalPlan::SubqueryAlias(alias) => limit_source(&alias.input, column),
         LogicalPlan::Projection(projection) => {
             let source = projection.expr[column].clone().unalias();
-            limited(
+            limit_source(
                 &projection.input,
                 projection.input.schema().maybe_index_of_column(source.try_as_col()?)?,
             )
@@ -112,15 +114,15 @@ fn limited(plan: &LogicalPlan, column: usize) -> Option<(&LogicalPlan, usize)> {
             let fetch = ExprSimplifier::new(SimplifyContext::default())
                 .simplify(*limit.fetch.clone()?)
                 .ok()?;
-            matches!(fetch.as_literal()?, ScalarValue::Int64(Some(..=MOST_ROWS)))
+            matches!(fetch.as_literal()?, ScalarValue::Int64(Some(..=MAX_INLINED_ROWS)))
                 .then_some((plan, column))
         }
         _ => None,
     }
 }
 
-/// Whether every run of the plan, wherever it stands, gives the same rows.
-fn stands_alone(plan: &LogicalPlan) -> bool {
+/// Whether `plan` gives the same rows wherever and whenever it is executed.
+fn is_self_contained(plan: &LogicalPlan) -> bool {
     !any_node(plan, |node| {
         node.contains_outer_reference() || node.expressions().iter().any(Expr::is_volatile)
     })
@@ -140,22 +142,27 @@ fn any_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> bool {
     matches!(visit, Ok(TreeNodeRecursion::Stop))
 }
 
-/// Puts the rows in place of the subquery, and of its source wherever else the query reads that,
-/// as it does a `WITH` query that it both filters by and joins.
-fn replace(query: LogicalPlan, small: &Small, rows: &[Vec<ScalarValue>]) -> Result<LogicalPlan> {
+/// Replaces the subquery with `rows`, and also its source wherever else the query reads that, as
+/// with a `WITH` query that is both filtered by and joined.
+fn replace(
+    query: LogicalPlan,
+    small: &SmallSubquery,
+    rows: &[Vec<ScalarValue>],
+) -> Result<LogicalPlan> {
     let schema = small.source.schema();
     let literals = |row: &Vec<ScalarValue>| row.iter().cloned().map(lit).collect();
-    // The list is part of a cache key, which should outlast a change of places among its members.
+    // Sorted, because the list is part of a cache key, which should not change with the order of
+    // the rows.
     let mut list: Vec<Expr> = rows.iter().map(|row| lit(row[small.column].clone())).collect();
     list.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-    let is_ours = |subquery: &Subquery| Arc::ptr_eq(&subquery.subquery, &small.subquery.subquery);
+    let is_target = |subquery: &Subquery| Arc::ptr_eq(&subquery.subquery, &small.subquery.subquery);
 
-    let settle = |expr| match expr {
-        Expr::ScalarSubquery(subquery) if is_ours(&subquery) => {
+    let inline = |expr| match expr {
+        Expr::ScalarSubquery(subquery) if is_target(&subquery) => {
             let null = ScalarValue::try_from(schema.field(0).data_type())?;
             Ok(Transformed::yes(list.first().cloned().unwrap_or(lit(null))))
         }
-        Expr::InSubquery(InSubquery { expr, subquery, negated }) if is_ours(&subquery) => {
+        Expr::InSubquery(InSubquery { expr, subquery, negated }) if is_target(&subquery) => {
             Ok(Transformed::yes(if list.is_empty() {
                 lit(negated)
             } else {
@@ -175,13 +182,13 @@ fn replace(query: LogicalPlan, small: &Small, rows: &[Vec<ScalarValue>]) -> Resu
                 values: rows.iter().map(literals).collect(),
             }),
         })),
-        LogicalPlan::Filter(_) => node.map_expressions(|predicate| predicate.transform_up(settle)),
+        LogicalPlan::Filter(_) => node.map_expressions(|predicate| predicate.transform_up(inline)),
         _ => Ok(Transformed::no(node)),
     })?;
     Ok(replaced.data)
 }
 
-/// Equality of plans overlooks what their scans read, so that is compared too.
+/// Compares two plans, and also the tables that they scan, which `==` ignores.
 fn is_same(a: &LogicalPlan, b: &LogicalPlan) -> bool {
     let sources = |plan: &LogicalPlan| {
         let mut sources = Vec::new();

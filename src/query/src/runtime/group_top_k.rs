@@ -1,13 +1,15 @@
-//! Drops rows that cannot lead their group before they are sorted and numbered.
-//!
-//! A row that is not among the first few of its group in its own batch cannot be so overall. Those
-//! that pass are still numbered and filtered, so the sieve may let any row through.
+//! Drops rows that cannot be among the first k of their group, before they are sorted and numbered.
 //!
 //! ```text
 //! FilterExec: row_number() <= 3          FilterExec: row_number() <= 3
-//!   BoundedWindowAggExec            =>     BoundedWindowAggExec
-//!     SortExec                               SortExec > SieveExec
+//!   BoundedWindowAggExec                   BoundedWindowAggExec
+//!     SortExec                      =>       SortExec
+//!       input                                  GroupTopKFilterExec
+//!                                                input
 //! ```
+//!
+//! A row that is not among the first k of its group within its own batch cannot be so overall. The
+//! rows that pass are still numbered and filtered, so letting any row through is safe.
 //!
 //! DataFusion's own `enable_window_topn` cannot spill, and holds a heap for every group.
 
@@ -31,42 +33,43 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
 use futures::StreamExt;
 use hashbrown::HashMap;
 
-use super::relay::relay;
-use super::{Plan, Rows};
+use super::passthrough::passthrough;
+use super::{BatchStream, Plan};
 
-/// To let so many rows of a batch through says nothing yet about the size of groups.
-const FEW_ROWS: usize = 1024;
+/// A batch may pass this many rows without showing that its groups are too small to filter.
+const MIN_UNSELECTIVE_ROWS: usize = 1024;
 
-pub(super) fn mend(node: &Plan) -> Result<Option<Plan>> {
+pub(super) fn rewrite(node: &Plan) -> Result<Option<Plan>> {
     let Some(filter) = node.downcast_ref::<FilterExec>() else { return Ok(None) };
-    for (column, most) in split_conjunction(filter.predicate()).into_iter().filter_map(bound) {
-        if let Some(input) = sieved(filter.input(), column, most)? {
+    for (column, k) in split_conjunction(filter.predicate()).into_iter().filter_map(upper_bound) {
+        if let Some(input) = with_top_k_filter(filter.input(), column, k)? {
             return replace_children_if_necessary(node.clone(), vec![input]).map(Some);
         }
     }
     Ok(None)
 }
 
-/// The position of a column, and a number that it must not pass. For `<` that is one to spare.
-fn bound(condition: &PhysicalExprRef) -> Option<(usize, usize)> {
+/// The column index and inclusive upper bound of a condition such as `column <= 3`. For `<` the
+/// bound is one too high, which is safe.
+fn upper_bound(condition: &PhysicalExprRef) -> Option<(usize, usize)> {
     let binary = condition.downcast_ref::<BinaryExpr>()?;
     let column = binary.left().downcast_ref::<Column>()?.index();
     match (binary.op(), binary.right().downcast_ref::<Literal>()?.value()) {
-        (Operator::Lt | Operator::LtEq | Operator::Eq, ScalarValue::UInt64(Some(most))) => {
-            Some((column, usize::try_from(*most).ok()?))
+        (Operator::Lt | Operator::LtEq | Operator::Eq, ScalarValue::UInt64(Some(k))) => {
+            Some((column, usize::try_from(*k).ok()?))
         }
         _ => None,
     }
 }
 
-/// `node` with a sieve beneath, if its `column` is a row number.
-fn sieved(node: &Plan, column: usize, most: usize) -> Result<Option<Plan>> {
+/// Returns `node` with a top-k filter below its sort, if `column` is a row number.
+fn with_top_k_filter(node: &Plan, column: usize, k: usize) -> Result<Option<Plan>> {
     let input = if let Some(projection) = node.downcast_ref::<ProjectionExec>()
         && let Some(column) = projection.expr()[column].expr.downcast_ref::<Column>()
     {
-        sieved(projection.input(), column.index(), most)?
+        with_top_k_filter(projection.input(), column.index(), k)?
     } else if let Some(window) = node.downcast_ref::<BoundedWindowAggExec>()
-        // Any other function of the window would miss the rows.
+        // A second window function would need the dropped rows.
         && let [function] = window.window_expr()
         && column == window.input().schema().fields().len()
         && is_row_number(&**function)
@@ -74,14 +77,16 @@ fn sieved(node: &Plan, column: usize, most: usize) -> Result<Option<Plan>> {
         && let Some(sort) = window.input().downcast_ref::<SortExec>()
         // A limit counts the rows of all groups.
         && sort.fetch().is_none()
-        // Drawing `random()` twice would favour the rows of sparse batches.
+        // Evaluating `random()` twice would favour the rows of sparse batches.
         && !sort.expr().iter().any(|key| is_volatile(&key.expr))
     {
         let groups = function.partition_by().to_vec();
         let order = sort.expr().iter().filter(|key| !groups.contains(&key.expr)).cloned().collect();
-        let sieve = Sieve { groups, order, most };
-        let sieve = relay("SieveExec", sort.input().clone(), move |rows, _| sieve.clone().on(rows));
-        Some(replace_children_if_necessary(window.input().clone(), vec![sieve])?)
+        let top_k = GroupTopKFilter { groups, order, k };
+        let top_k = passthrough("GroupTopKFilterExec", sort.input().clone(), move |rows, _| {
+            top_k.clone().apply(rows)
+        });
+        Some(replace_children_if_necessary(window.input().clone(), vec![top_k])?)
     } else {
         None
     };
@@ -95,29 +100,31 @@ fn is_row_number(function: &dyn WindowExpr) -> bool {
 }
 
 #[derive(Clone)]
-struct Sieve {
+struct GroupTopKFilter {
     groups: Vec<PhysicalExprRef>,
     order: Vec<PhysicalSortExpr>,
-    most: usize,
+    k: usize,
 }
 
-impl Sieve {
-    /// It stands aside for good once a batch's groups prove too small to repay it.
-    fn on(self, rows: Rows) -> Rows {
-        let (schema, mut repays) = (rows.schema(), true);
+impl GroupTopKFilter {
+    /// Filters each batch of `rows`, and stops filtering for good once a batch's groups prove too
+    /// small to repay the work.
+    fn apply(self, rows: BatchStream) -> BatchStream {
+        let (schema, mut is_selective) = (rows.schema(), true);
         let passed = rows.map(move |batch| {
             let batch = batch?;
-            if !repays || batch.num_rows() <= self.most {
+            if !is_selective || batch.num_rows() <= self.k {
                 return Ok(batch);
             }
-            let leaders = self.leaders(&batch)?;
-            repays = leaders.len() <= FEW_ROWS.max(batch.num_rows() / 2);
-            Ok(take_record_batch(&batch, &leaders)?)
+            let top_rows = self.top_rows(&batch)?;
+            is_selective = top_rows.len() <= MIN_UNSELECTIVE_ROWS.max(batch.num_rows() / 2);
+            Ok(take_record_batch(&batch, &top_rows)?)
         });
         Box::pin(RecordBatchStreamAdapter::new(schema, passed))
     }
 
-    fn leaders(&self, batch: &RecordBatch) -> Result<UInt32Array> {
+    /// The indexes, in ascending order, of the first `k` rows of each group in `batch`.
+    fn top_rows(&self, batch: &RecordBatch) -> Result<UInt32Array> {
         let keys = self.groups.iter().map(|key| key.evaluate(batch)?.into_array(batch.num_rows()));
         let keys = keys.collect::<Result<Vec<ArrayRef>>>()?;
         let fields = keys.iter().map(|key| SortField::new(key.data_type().clone())).collect();
@@ -129,16 +136,16 @@ impl Sieve {
 
         let order = self.order.iter().map(|key| key.evaluate_to_sort_column(batch));
         let order = LexicographicalComparator::try_new(&order.collect::<Result<Vec<_>>>()?)?;
-        let mut leaders = Vec::new();
+        let mut top_rows = Vec::new();
         for mut rows in groups.into_values() {
-            if rows.len() > self.most {
-                rows.select_nth_unstable_by(self.most, |&a, &b| {
+            if rows.len() > self.k {
+                rows.select_nth_unstable_by(self.k, |&a, &b| {
                     order.compare(a as usize, b as usize).then(a.cmp(&b))
                 });
             }
-            leaders.extend(rows.into_iter().take(self.most));
+            top_rows.extend(rows.into_iter().take(self.k));
         }
-        leaders.sort_unstable();
-        Ok(leaders.into())
+        top_rows.sort_unstable();
+        Ok(top_rows.into())
     }
 }

@@ -1,4 +1,4 @@
-//! The leaves that can be divided among workers, and the errands that they make.
+//! The plan leaves that can be divided among workers, and how their tasks are built.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,27 +13,29 @@ use skein_catalog::{ColumnDef, Segment, TableDef};
 use skein_storage::scan::{Scan, ScanFilter, SegmentTable};
 use tokio::sync::OnceCell;
 
-use super::errand::{Errand, Input, Task};
-use super::expression::Packed;
+use super::expression::SerializedExpr;
+use super::task::{TaskInput, TaskKind, WorkerTask};
 use crate::splice::{SerializedFragment, Slice, Splice};
 
-/// Fewer rows take less time than asking a worker does.
-const ROWS_WORTH_SENDING: usize = 1_000_000;
+/// Reading fewer rows than this takes less time than asking a worker does.
+const MIN_ROWS_TO_SEND: usize = 1_000_000;
 
-pub(super) enum Work {
+pub(super) enum DistributableLeaf {
     Scan(Arc<Scan>),
     Splice(Arc<Splice>),
 }
 
-impl Work {
+impl DistributableLeaf {
     pub(super) fn of(node: &dyn ExecutionPlan) -> Option<Self> {
-        // Rows with ids are about to be rewritten here, and a state_store is only read.
+        // Rows with ids are about to be rewritten on the front end, and stored states need only be
+        // read.
         let scan = LeafExec::<Scan>::of(node).filter(|scan| !scan.has_row_ids());
-        let splice = LeafExec::<Splice>::of(node).filter(|splice| !splice.is_shelved());
-        let work = scan.cloned().map(Self::Scan).or(splice.cloned().map(Self::Splice))?;
-        (!work.input().2.is_empty()).then_some(work)
+        let splice = LeafExec::<Splice>::of(node).filter(|splice| !splice.has_state_store());
+        let leaf = scan.cloned().map(Self::Scan).or(splice.cloned().map(Self::Splice))?;
+        (!leaf.input().2.is_empty()).then_some(leaf)
     }
 
+    /// The leaf's table, its filter, and the segments that the filter does not prune.
     pub(super) fn input(&self) -> (&SegmentTable, &ScanFilter, &[Arc<Segment>]) {
         match self {
             Self::Scan(scan) => (&scan.source, &scan.filter, &scan.segments),
@@ -44,18 +46,18 @@ impl Work {
     pub(super) fn is_worth_sending(&self) -> bool {
         let (source, filter, segments) = self.input();
         let rows = segments.iter().map(|segment| filter.range.rows_of(segment, &source.table.def));
-        // Rows that all come back are more bytes than the files that they are read from.
+        // An unfiltered scan would send back more bytes than the files that it reads.
         let reduces = matches!(self, Self::Splice(_)) || !filter.conditions.is_empty();
-        reduces && !self.keeps_order() && rows.sum::<usize>() >= ROWS_WORTH_SENDING
+        reduces && !self.keeps_order() && rows.sum::<usize>() >= MIN_ROWS_TO_SEND
     }
 
-    /// Whether its rows come in stored order, and so must all come from one worker.
+    /// Whether the leaf's rows come in stored order, and so must all come from one worker.
     pub(super) fn keeps_order(&self) -> bool {
         matches!(self, Self::Scan(scan) if scan.useful_partitions() == 1)
     }
 
-    /// Whether an errand yields the same rows in the same order on any worker. How states are
-    /// merged depends on what is cached.
+    /// Whether a task yields the same rows in the same order on any worker. A splice does not: how
+    /// its states are merged depends on what is cached.
     pub(super) fn is_repeatable(&self) -> bool {
         matches!(self, Self::Scan(_))
     }
@@ -81,24 +83,33 @@ impl Work {
         }
     }
 
-    /// Fails if it has an expression that only the front end can evaluate.
-    pub(super) fn errands(&self, stock: &TaskContext) -> Result<Errands> {
+    /// Prepares the leaf's tasks. Fails if it has an expression that only the front end can
+    /// evaluate.
+    pub(super) fn task_builder(&self, context: &TaskContext) -> Result<TaskBuilder> {
         let (source, filter, _) = self.input();
-        let pack = |expr: &Expr| Packed::new(expr, stock);
-        let (columns, kind) = match self {
-            Self::Scan(scan) => ([&*scan.wanted, &*scan.tested].concat(), Kind::Scan(scan.clone())),
+        let encode = |expr: &Expr| SerializedExpr::new(expr, context);
+        let (columns, template) = match self {
+            Self::Scan(scan) => {
+                ([&*scan.wanted, &*scan.tested].concat(), TaskTemplate::Scan(scan.clone()))
+            }
             Self::Splice(splice) => {
-                let (recipe, slices) = (Arc::new(splice.recipe(&pack)?), OnceCell::new());
-                (splice.columns().to_vec(), Kind::Splice { splice: splice.clone(), recipe, slices })
+                let (fragment, slices) = (Arc::new(splice.serialize(&encode)?), OnceCell::new());
+                (
+                    splice.columns().to_vec(),
+                    TaskTemplate::Splice { splice: splice.clone(), fragment, slices },
+                )
             }
         };
         let table = Arc::new(narrowed(&source.table.def, &columns));
-        let conditions = filter.conditions.iter().map(pack).collect::<Result<_>>()?;
-        Ok(Errands { input: Arc::new(Input { table, range: filter.range, conditions }), kind })
+        let conditions = filter.conditions.iter().map(encode).collect::<Result<_>>()?;
+        Ok(TaskBuilder {
+            input: Arc::new(TaskInput { table, range: filter.range, conditions }),
+            template,
+        })
     }
 }
 
-impl fmt::Display for Work {
+impl fmt::Display for DistributableLeaf {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Scan(scan) => scan.fmt(f),
@@ -107,46 +118,47 @@ impl fmt::Display for Work {
     }
 }
 
-/// What the errands of one leaf have in common.
-pub(super) struct Errands {
-    input: Arc<Input>,
-    kind: Kind,
+/// Builds the tasks of one leaf, and holds what they have in common.
+pub(super) struct TaskBuilder {
+    input: Arc<TaskInput>,
+    template: TaskTemplate,
 }
 
-enum Kind {
+enum TaskTemplate {
     Scan(Arc<Scan>),
     Splice {
         splice: Arc<Splice>,
-        recipe: Arc<SerializedFragment<Packed>>,
-        /// Cut here, since only the front end sees which clusters lie in several workers' days.
+        fragment: Arc<SerializedFragment<SerializedExpr>>,
+        /// The slices are cut on the front end, since only it sees which key groups span several
+        /// workers' days.
         slices: OnceCell<Vec<Slice>>,
     },
 }
 
-impl Errands {
-    /// The errand for some of the leaf's segments. A slice of several goes with its first.
-    pub(super) async fn of(&self, segments: &[Arc<Segment>]) -> Result<Errand> {
+impl TaskBuilder {
+    /// The task for some of the leaf's segments. A slice of several segments goes with its first.
+    pub(super) async fn build(&self, segments: &[Arc<Segment>]) -> Result<WorkerTask> {
         let narrow = |segment: &Segment| {
             let columns = self.input.table.columns.iter();
             let bounds = columns.filter_map(|column| segment.bounds.get_key_value(&column.id));
             let bounds = bounds.map(|(id, bounds)| (*id, bounds.clone())).collect();
             Arc::new(Segment { path: segment.path.clone(), origin: None, bounds, ..*segment })
         };
-        let task = match &self.kind {
-            Kind::Scan(scan) => Task::Scan {
+        let kind = match &self.template {
+            TaskTemplate::Scan(scan) => TaskKind::Scan {
                 wanted: scan.wanted.clone(),
                 limit: scan.limit,
                 segments: segments.iter().map(|segment| narrow(segment)).collect(),
             },
-            Kind::Splice { splice, recipe, slices } => {
+            TaskTemplate::Splice { splice, fragment, slices } => {
                 let own: HashSet<_> = segments.iter().map(|segment| segment.id).collect();
                 let slices = slices.get_or_try_init(|| splice.slices()).await?.iter();
                 let slices = slices.filter(|slice| own.contains(&slice.segment().id));
                 let slices = slices.map(|slice| slice.map_segments(narrow)).collect();
-                Task::Splice { recipe: recipe.clone(), slices }
+                TaskKind::Splice { fragment: fragment.clone(), slices }
             }
         };
-        Ok(Errand { input: self.input.clone(), task })
+        Ok(WorkerTask { input: self.input.clone(), kind })
     }
 }
 

@@ -1,13 +1,17 @@
-//! Makes joins stop when their query is dropped, and share the threads until then.
-//!
-//! DataFusion stops a query when it next yields, and only scans yield. A join can spend hours on one
-//! batch of its input, so one that gives rows yields between them. One with a filter may give none
-//! for as long; it runs as a task of its own, and its filter looks whether anybody still waits:
+//! Makes joins stop when their query is dropped, and share their threads until then.
 //!
 //! ```text
-//! CrossJoinExec                      =>  CooperativeExec > CrossJoinExec
-//! NestedLoopJoinExec: filter=a+b<0   =>  StoppableExec > NestedLoopJoinExec: filter=watched(a+b<0)
+//! CrossJoinExec                       =>  CooperativeExec
+//!                                           CrossJoinExec
+//!
+//! NestedLoopJoinExec: filter=a+b<0    =>  CancellableExec
+//!                                           NestedLoopJoinExec: filter=cancellable(a+b<0)
 //! ```
+//!
+//! DataFusion stops a query when it next yields, and only scans yield. A join can spend hours on
+//! one batch of its input, so `CooperativeExec` makes it yield between output batches. A join with
+//! a filter may produce no output for just as long. It runs as a task of its own, and its filter
+//! checks whether the output still has a reader.
 
 use std::cell::Cell;
 use std::fmt;
@@ -31,15 +35,15 @@ use futures::StreamExt;
 use skein_base::error::bail;
 use tokio::sync::mpsc::Sender;
 
-use super::relay::relay;
-use super::{Plan, Rows};
+use super::passthrough::passthrough;
+use super::{BatchStream, Plan};
 
 /// A join that has not yielded for this long hands its thread's other tasks to another thread.
-const TURN: Duration = Duration::from_millis(10);
+const MAX_POLL_TIME: Duration = Duration::from_millis(10);
 
-pub(super) fn mend(node: &Plan) -> Result<Option<Plan>> {
-    Ok(match with_watched_filter(node)? {
-        Some(join) => Some(relay("StoppableExec", join, on_own_task)),
+pub(super) fn rewrite(node: &Plan) -> Result<Option<Plan>> {
+    Ok(match with_cancellable_filter(node)? {
+        Some(join) => Some(passthrough("CancellableExec", join, on_own_task)),
         None if is_join(node) => Some(Arc::new(CooperativeExec::new(node.clone()))),
         None => None,
     })
@@ -49,42 +53,44 @@ pub(super) fn is_join(node: &Plan) -> bool {
     node.is::<CrossJoinExec>() || node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>()
 }
 
-fn with_watched_filter(node: &Plan) -> Result<Option<Plan>> {
-    let watched = |filter: &JoinFilter| {
-        let expression = Arc::new(Watched(filter.expression().clone()));
+fn with_cancellable_filter(node: &Plan) -> Result<Option<Plan>> {
+    let cancellable = |filter: &JoinFilter| {
+        let expression = Arc::new(CancellableFilter(filter.expression().clone()));
         Some(JoinFilter::new(expression, filter.column_indices().into(), filter.schema().clone()))
     };
     if let Some(join) = node.downcast_ref::<HashJoinExec>()
         && let Some(filter) = join.filter()
     {
-        return join.builder().with_filter(watched(filter)).build_exec().map(Some);
+        return join.builder().with_filter(cancellable(filter)).build_exec().map(Some);
     }
     if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
         && let Some(filter) = join.filter()
     {
-        let join = NestedLoopJoinExecBuilder::from(join).with_filter(watched(filter)).build()?;
+        let join =
+            NestedLoopJoinExecBuilder::from(join).with_filter(cancellable(filter)).build()?;
         return Ok(Some(Arc::new(join)));
     }
     Ok(None)
 }
 
 tokio::task_local! {
-    static RUN: Run;
+    static JOIN_TASK: JoinTask;
 }
 
-/// One partition of a join, as its filter sees it.
-struct Run {
+/// The task that runs one partition of a join, as the filter sees it.
+struct JoinTask {
     output: Sender<Result<RecordBatch>>,
+    /// When the join was last polled.
     resumed: Cell<Instant>,
 }
 
-fn on_own_task(mut join: Rows, _: &TaskContext) -> Rows {
+fn on_own_task(mut join: BatchStream, _: &TaskContext) -> BatchStream {
     let mut stream = RecordBatchReceiverStream::builder(join.schema(), 1);
     let output = stream.tx();
-    let run = Run { output: output.clone(), resumed: Instant::now().into() };
-    stream.spawn(RUN.scope(run, async move {
+    let join_task = JoinTask { output: output.clone(), resumed: Instant::now().into() };
+    stream.spawn(JOIN_TASK.scope(join_task, async move {
         let mut next = |context: &mut std::task::Context| {
-            RUN.with(|run| run.resumed.set(Instant::now()));
+            JOIN_TASK.with(|join_task| join_task.resumed.set(Instant::now()));
             join.poll_next_unpin(context)
         };
         while let Some(batch) = poll_fn(&mut next).await {
@@ -98,30 +104,34 @@ fn on_own_task(mut join: Rows, _: &TaskContext) -> Rows {
     stream.build()
 }
 
+/// A join filter that fails once the output has no reader, and that lets other tasks leave its
+/// thread after [`MAX_POLL_TIME`].
 #[derive(Debug, Eq)]
-struct Watched(PhysicalExprRef);
+struct CancellableFilter(PhysicalExprRef);
 
-impl PartialEq for Watched {
+impl PartialEq for CancellableFilter {
     fn eq(&self, other: &Self) -> bool {
         *self.0 == *other.0
     }
 }
 
-impl std::hash::Hash for Watched {
+impl std::hash::Hash for CancellableFilter {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         self.0.hash(state);
     }
 }
 
-impl fmt::Display for Watched {
+impl fmt::Display for CancellableFilter {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl PhysicalExpr for Watched {
+impl PhysicalExpr for CancellableFilter {
     fn evaluate(&self, pairs: &RecordBatch) -> Result<ColumnarValue> {
-        match RUN.try_with(|run| (run.output.is_closed(), run.resumed.get().elapsed() > TURN)) {
+        match JOIN_TASK.try_with(|join_task| {
+            (join_task.output.is_closed(), join_task.resumed.get().elapsed() > MAX_POLL_TIME)
+        }) {
             Ok((true, _)) => bail!(QueryCanceled, "nobody waits for this join"),
             Ok((_, true)) => tokio::task::block_in_place(|| self.0.evaluate(pairs)),
             _ => self.0.evaluate(pairs),

@@ -1,4 +1,5 @@
-//! A plan node that hands on its input's rows in their order, and does something on the way.
+//! A plan node that wraps its input's streams, and keeps the input's schema, order and
+//! partitioning.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,43 +10,46 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
-use super::{Plan, Rows};
+use super::{BatchStream, Plan};
 
-/// Wraps the rows of one partition.
-type Wrap = dyn Fn(Rows, &TaskContext) -> Rows + Send + Sync;
+/// Wraps the stream of one partition.
+type WrapStream = dyn Fn(BatchStream, &TaskContext) -> BatchStream + Send + Sync;
 
 #[derive(Clone)]
-struct RelayExec {
+struct PassthroughExec {
     name: &'static str,
     input: Plan,
-    wrap: Arc<Wrap>,
+    wrap: Arc<WrapStream>,
 }
 
-pub(super) fn relay(
+/// A node that `EXPLAIN VERBOSE` shows as `name`, and that applies `wrap` to each partition of
+/// `input`.
+pub(super) fn passthrough(
     name: &'static str,
     input: Plan,
-    wrap: impl Fn(Rows, &TaskContext) -> Rows + Send + Sync + 'static,
+    wrap: impl Fn(BatchStream, &TaskContext) -> BatchStream + Send + Sync + 'static,
 ) -> Plan {
-    Arc::new(RelayExec { name, input, wrap: Arc::new(wrap) })
+    Arc::new(PassthroughExec { name, input, wrap: Arc::new(wrap) })
 }
 
+/// Whether `node` is one of the wrappers that the runtime adds, which plain `EXPLAIN` hides.
 pub fn is_passthrough(node: &dyn ExecutionPlan) -> bool {
-    node.is::<RelayExec>()
+    node.is::<PassthroughExec>()
 }
 
-impl fmt::Debug for RelayExec {
+impl fmt::Debug for PassthroughExec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple(self.name).field(&self.input).finish()
     }
 }
 
-impl DisplayAs for RelayExec {
+impl DisplayAs for PassthroughExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name)
     }
 }
 
-impl ExecutionPlan for RelayExec {
+impl ExecutionPlan for PassthroughExec {
     fn name(&self) -> &str {
         self.name
     }
@@ -69,7 +73,7 @@ impl ExecutionPlan for RelayExec {
         Ok(Arc::new(Self { input: children.swap_remove(0), ..Self::clone(&self) }))
     }
 
-    fn execute(&self, partition: usize, tasks: Arc<TaskContext>) -> Result<Rows> {
-        Ok((self.wrap)(self.input.execute(partition, tasks.clone())?, &tasks))
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
+        Ok((self.wrap)(self.input.execute(partition, context.clone())?, &context))
     }
 }

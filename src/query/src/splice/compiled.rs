@@ -1,4 +1,4 @@
-//! Computing one slice of a fragment.
+//! Compiles a fragment to physical expressions, and computes the states of one slice with them.
 
 use std::sync::Arc;
 
@@ -20,38 +20,40 @@ use skein_storage::columnar::{
 };
 use skein_storage::scan::{KeyGroupStarts, TimeRange};
 
-use super::fragment::{Fragment, Grouping, MIDNIGHT, Operation, Regrouping};
-use super::seams::Pick;
-use super::slice::{Cut, Grain, Slice};
+use super::fragment::{DAY_START, Fragment, Grouping, Regrouping, RegroupingOp};
+use super::seams::KeyGroupSubset;
+use super::slice::{Granularity, Slice, SliceBoundary};
 
 /// With fewer chunks than this, a second core costs more in merging than it saves.
-const CHUNKS_PER_CORE: usize = 64;
+const MIN_CHUNKS_PER_CORE: usize = 64;
 
 /// A fragment with its expressions made physical, once for all its slices.
-pub(super) struct Program {
+pub(super) struct CompiledFragment {
     pub(super) fragment: Fragment,
+    /// The stored columns that the fragment reads.
     pub(super) columns: Vec<ColumnDef>,
-    /// Those that only a seam has to read.
-    unread: Vec<ColumnId>,
+    /// The columns that only a seam has to decode. In other slices the segment's layout implies
+    /// them.
+    implied: Vec<ColumnId>,
     input: SchemaRef,
     conditions: Vec<PhysicalExprRef>,
-    regroup: Option<Regroup>,
+    regroup: Option<CompiledRegrouping>,
     pub(super) aggregation: Aggregation,
-    /// What the aggregation reads.
-    pub(super) aggregated: SchemaRef,
-    /// What it yields: the keys, then each measure's state.
+    /// The schema of the aggregation's input.
+    pub(super) aggregation_input: SchemaRef,
+    /// The schema of a slice's states: the group keys, then each measure's state.
     pub(super) states: SchemaRef,
-    /// The fields of the aggregate that it stands for.
+    /// The output fields of the aggregate that the fragment replaces.
     pub(super) output: Fields,
 }
 
-struct Regroup {
-    operator: Operator,
+struct CompiledRegrouping {
+    operator: RegroupingOperator,
     schema: SchemaRef,
     conditions: Vec<PhysicalExprRef>,
 }
 
-enum Operator {
+enum RegroupingOperator {
     Aggregate(Aggregation),
     /// `is_stored_order` says that one segment's rows need no sorting.
     Window {
@@ -61,30 +63,30 @@ enum Operator {
     },
 }
 
-impl Program {
+impl CompiledFragment {
     pub(super) fn new(fragment: Fragment, output: &Fields, props: &ExecutionProps) -> Result<Self> {
         let def = &fragment.source.table.def;
         let columns = fragment.columns();
         let input = input_schema(def, &columns);
         let over_table = Compiler::new(&input, props)?;
         let regroup = fragment
-            .steps
+            .ops
             .regrouping
             .as_ref()
-            .map(|step| over_table.regroup(step, fragment.is_in_stored_order()))
+            .map(|regrouping| over_table.regroup(regrouping, fragment.is_in_stored_order()))
             .transpose()?;
 
-        let aggregated = regroup.as_ref().map_or(&input, |regroup| &regroup.schema).clone();
-        let aggregation =
-            Compiler::new(&aggregated, props)?.aggregation(&fragment.steps.grouping, output)?;
+        let aggregation_input = regroup.as_ref().map_or(&input, |regroup| &regroup.schema).clone();
+        let aggregation = Compiler::new(&aggregation_input, props)?
+            .aggregation(&fragment.ops.grouping, output)?;
         let mut states = output[..aggregation.keys.len()].to_vec();
         for measure in &aggregation.measures {
             states.extend(measure.function.state_fields()?);
         }
         let conditions = over_table.exprs(&fragment.filter.conditions)?;
-        let unread = columns.iter().filter(|column| fragment.is_shown_by_layout(column));
+        let implied = columns.iter().filter(|column| fragment.is_implied_by_layout(column));
         Ok(Self {
-            unread: unread.map(|column| column.id).collect(),
+            implied: implied.map(|column| column.id).collect(),
             states: Arc::new(Schema::new(states)),
             output: output.clone(),
             fragment,
@@ -93,23 +95,26 @@ impl Program {
             conditions,
             regroup,
             aggregation,
-            aggregated,
+            aggregation_input,
         })
     }
 
-    /// An aggregate that reads the time is taken to divide its states by it.
-    pub(super) fn grain(&self) -> Grain {
+    /// How finely to slice. An aggregate that reads the time column is assumed to group by it.
+    pub(super) fn granularity(&self) -> Granularity {
         let time = self.fragment.source.table.def.partition_by;
         let reads_time = self.columns.iter().any(|column| Some(column.id) == time);
-        if reads_time && matches!(self.fragment.cut, Cut::Anywhere) {
-            Grain::Fine
+        if reads_time && matches!(self.fragment.boundary, SliceBoundary::Anywhere) {
+            Granularity::Fine
         } else {
-            Grain::Coarse
+            Granularity::Coarse
         }
     }
 
     /// The positions of the filter's conditions that some row of the slice may fail.
-    pub(super) fn undecided<'a>(&'a self, slice: &'a Slice) -> impl Iterator<Item = usize> + 'a {
+    pub(super) fn undecided_conditions<'a>(
+        &'a self,
+        slice: &'a Slice,
+    ) -> impl Iterator<Item = usize> + 'a {
         let holds = |index| {
             slice.parts.iter().all(|(segment, _)| self.fragment.filter.holds(index, segment))
         };
@@ -117,34 +122,33 @@ impl Program {
     }
 
     /// The slice's states, computed on up to `cores` cores.
-    pub(super) async fn run(
+    pub(super) async fn compute(
         self: &Arc<Self>,
         slice: &Slice,
         cores: usize,
     ) -> Result<Vec<RecordBatch>> {
         let mut parts = Vec::new();
-        for (segment, pick) in &slice.parts {
-            parts.push(self.read(segment, pick, slice.range).await?);
+        for (segment, subset) in &slice.parts {
+            parts.push(self.read(segment, subset, slice.range).await?);
         }
         if let Some(regroup) = &self.regroup {
-            let in_one_piece =
-                matches!(slice.parts[..], [(_, ref pick)] if !matches!(pick, Pick::Listed(_)));
-            let rows = match in_one_piece {
+            let is_contiguous = matches!(slice.parts[..], [(_, ref subset)] if !matches!(subset, KeyGroupSubset::Listed(_)));
+            let rows = match is_contiguous {
                 true => parts.swap_remove(0),
                 false => Selection::all(Selection::concat(&parts, self.input.clone())?),
             };
             return Ok(Vec::from_iter(
-                self.aggregate(&regroup.apply(rows, in_one_piece).await?).await?,
+                self.aggregate(&regroup.apply(rows, is_contiguous).await?).await?,
             ));
         }
 
         let mut tasks = Vec::new();
         for Selection { frame, chunks } in parts {
-            let share = chunks.len().div_ceil(cores).max(CHUNKS_PER_CORE);
-            for chunks in &chunks.into_iter().chunks(share) {
-                let (program, rows) =
+            let chunks_per_task = chunks.len().div_ceil(cores).max(MIN_CHUNKS_PER_CORE);
+            for chunks in &chunks.into_iter().chunks(chunks_per_task) {
+                let (compiled, rows) =
                     (self.clone(), Selection { frame: frame.clone(), chunks: chunks.collect() });
-                tasks.push(SpawnedTask::spawn(async move { program.aggregate(&rows).await }));
+                tasks.push(SpawnedTask::spawn(async move { compiled.aggregate(&rows).await }));
             }
         }
         let mut states = Vec::new();
@@ -155,21 +159,26 @@ impl Program {
     }
 
     /// The rows of one segment that are in the slice and pass the filter.
-    async fn read(&self, segment: &Segment, pick: &Pick, range: TimeRange) -> Result<Selection> {
-        let Fragment { source, filter, cut, .. } = &self.fragment;
+    async fn read(
+        &self,
+        segment: &Segment,
+        subset: &KeyGroupSubset,
+        range: TimeRange,
+    ) -> Result<Selection> {
+        let Fragment { source, filter, boundary, .. } = &self.fragment;
         let (reader, def) = (&source.reader, &source.table.def);
         let within = |rows| reader.restrict(def, segment, rows, range);
-        let mut rows = match cut {
-            Cut::BetweenKeyGroups(time) => {
+        let mut rows = match boundary {
+            SliceBoundary::BetweenKeyGroups(time) => {
                 let starts = reader.starts(def, segment).await?;
-                let picked =
-                    pick.rows(&starts, reader.key_groups(def, time, segment), range).await?;
-                let chunks = within(picked).await?;
-                match pick {
-                    Pick::Listed(_) => Selection::all(
+                let selected =
+                    subset.rows(&starts, reader.key_groups(def, time, segment), range).await?;
+                let chunks = within(selected).await?;
+                match subset {
+                    KeyGroupSubset::Listed(_) => Selection::all(
                         reader.excerpt(segment, &self.columns, Positions::concat(&chunks)).await?,
                     ),
-                    _ => self.read_clusters(segment, &starts, chunks).await?,
+                    _ => self.read_key_groups(segment, &starts, chunks).await?,
                 }
             }
             _ => {
@@ -180,7 +189,7 @@ impl Program {
                 }
             }
         };
-        rows.frame.columns.push(Column::constant(midnight(def, segment)?));
+        rows.frame.columns.push(Column::constant(day_start(def, segment)?));
         rows.frame.schema = self.input.clone();
         for (index, condition) in self.conditions.iter().enumerate() {
             if !filter.holds(index, segment) {
@@ -190,22 +199,23 @@ impl Program {
         Ok(rows)
     }
 
-    /// Whole clusters of one segment, with labels in place of the columns that need no reading.
-    /// A visitor's id costs more to decode than all else that counts visits.
-    async fn read_clusters(
+    /// Reads whole key groups of one segment, with labels in place of the columns that the layout
+    /// implies. A visitor's id costs more to decode than everything else that counting visits
+    /// needs.
+    async fn read_key_groups(
         &self,
         segment: &Segment,
         starts: &KeyGroupStarts,
         chunks: Vec<Positions>,
     ) -> Result<Selection> {
         let source = &self.fragment.source;
-        let read = self.columns.iter().filter(|column| !self.unread.contains(&column.id));
+        let read = self.columns.iter().filter(|column| !self.implied.contains(&column.id));
         let mut frame = source.reader.frame(segment, &read.cloned().collect_vec()).await?;
         let span = chunks.first().zip(chunks.last());
         let mut span = span.map(|(first, last)| first.span().start..last.span().end);
         for (position, column) in self.columns.iter().enumerate() {
-            if self.unread.contains(&column.id) {
-                // One column of the key is enough to tell clusters apart.
+            if self.implied.contains(&column.id) {
+                // Labels for one column of the cluster key are enough to distinguish key groups.
                 let span = span.take_if(|_| source.table.def.cluster_by.contains(&column.id));
                 let blank = || Column::constant(Arc::new(NullArray::new(1)));
                 frame.columns.insert(position, span.map_or_else(blank, |span| starts.labels(span)));
@@ -225,18 +235,19 @@ impl Program {
     }
 }
 
-impl Regroup {
-    async fn apply(&self, mut rows: Selection, in_one_piece: bool) -> Result<Selection> {
+impl CompiledRegrouping {
+    async fn apply(&self, mut rows: Selection, is_contiguous: bool) -> Result<Selection> {
         if rows.chunks.is_empty() {
             return Ok(rows);
         }
         let (columns, len) = match &self.operator {
-            Operator::Aggregate(aggregation) => aggregation.values(&rows).await?,
-            Operator::Window { window, order_by, is_stored_order } => {
-                if !(in_one_piece && *is_stored_order) {
+            RegroupingOperator::Aggregate(aggregation) => aggregation.values(&rows).await?,
+            RegroupingOperator::Window { window, order_by, is_stored_order } => {
+                if !(is_contiguous && *is_stored_order) {
                     let frame = rows.frame.select(&Positions::concat(&rows.chunks))?;
-                    let columns =
-                        |at: &[usize]| at.iter().map(|&at| frame.columns[at].clone()).collect_vec();
+                    let columns = |indexes: &[usize]| {
+                        indexes.iter().map(|&i| frame.columns[i].clone()).collect_vec()
+                    };
                     let order = arrange(
                         frame.len,
                         &columns(&window.partition_by),
@@ -256,14 +267,14 @@ impl Regroup {
     }
 }
 
-/// The stored `columns`, then [`MIDNIGHT`].
+/// The schema of a fragment's input: the stored `columns`, then [`DAY_START`].
 pub(super) fn input_schema(table: &TableDef, columns: &[ColumnDef]) -> SchemaRef {
-    let midnight = Field::new(MIDNIGHT, time_type(table), false);
-    Arc::new(Schema::new(columns.iter().map(field).chain([midnight]).collect::<Fields>()))
+    let day_start = Field::new(DAY_START, time_type(table), false);
+    Arc::new(Schema::new(columns.iter().map(field).chain([day_start]).collect::<Fields>()))
 }
 
-/// The value of [`MIDNIGHT`] in a segment.
-pub(super) fn midnight(table: &TableDef, segment: &Segment) -> Result<ArrayRef> {
+/// The value of [`DAY_START`] in a segment.
+pub(super) fn day_start(table: &TableDef, segment: &Segment) -> Result<ArrayRef> {
     let micros =
         segment.day.unwrap_or_default().and_time(Default::default()).and_utc().timestamp_micros();
     Ok(cast(&Int64Array::from(vec![micros]), &time_type(table))?)
@@ -308,12 +319,16 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn regroup(&self, regrouping: &Regrouping, is_stored_order: bool) -> Result<Regroup> {
+    fn regroup(
+        &self,
+        regrouping: &Regrouping,
+        is_stored_order: bool,
+    ) -> Result<CompiledRegrouping> {
         let operator = match &regrouping.operation {
-            Operation::Aggregate(grouping) => {
-                Operator::Aggregate(self.aggregation(grouping, &regrouping.fields)?)
+            RegroupingOp::Aggregate(grouping) => {
+                RegroupingOperator::Aggregate(self.aggregation(grouping, &regrouping.fields)?)
             }
-            Operation::Window { partition_by, order_by, outputs } => {
+            RegroupingOp::Window { partition_by, order_by, outputs } => {
                 let outputs = outputs.iter().map(|output| match output {
                     WindowOutput::Shifted(value, by) => Ok(WindowOutput::Shifted(
                         self.exprs(std::slice::from_ref(value))?.swap_remove(0),
@@ -325,11 +340,15 @@ impl<'a> Compiler<'a> {
                     partition_by: self.positions(partition_by)?,
                     outputs: outputs.collect::<Result<_>>()?,
                 };
-                Operator::Window { window, order_by: self.positions(order_by)?, is_stored_order }
+                RegroupingOperator::Window {
+                    window,
+                    order_by: self.positions(order_by)?,
+                    is_stored_order,
+                }
             }
         };
         let schema = Arc::new(Schema::new(regrouping.fields.clone()));
-        Ok(Regroup {
+        Ok(CompiledRegrouping {
             operator,
             conditions: Self::new(&schema, self.props)?.exprs(&regrouping.conditions)?,
             schema,
