@@ -15,13 +15,14 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 #[derive(Clone, Debug)]
 pub enum FileAccess {
-    /// Whatever the process can.
+    /// Any file that the process can open.
     Anywhere,
-    /// These folders, with all below them. Relative paths start at the first.
+    /// Only these folders and what is below them. Relative paths start at the first.
     Within(Arc<[PathBuf]>),
 }
 
 impl FileAccess {
+    /// Access to `folders` only. Fails if one of them cannot be listed.
     pub fn within(folders: &[PathBuf]) -> Result<Self> {
         let resolve = |folder: &PathBuf| {
             let resolved = folder.read_dir().and_then(|_| folder.canonicalize());
@@ -30,7 +31,7 @@ impl FileAccess {
         Ok(Self::Within(folders.iter().map(resolve).collect::<Result<_>>()?))
     }
 
-    /// Where a path that a user wrote starts from.
+    /// Joins a relative path that a user wrote to the first allowed folder, if there is one.
     pub(super) fn anchor(&self, path: impl AsRef<Path>) -> PathBuf {
         match self {
             Self::Within(folders) if !folders.is_empty() => folders[0].join(path),
@@ -38,14 +39,15 @@ impl FileAccess {
         }
     }
 
-    /// The path to open for `path`, which need not exist yet.
+    /// The path to open for `path`, which need not exist yet. Fails if it leads outside the allowed
+    /// folders.
     pub(super) fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let Self::Within(folders) = self else { return Ok(path.into()) };
         let resolved = path.ancestors().find_map(|ancestor| {
             Some((ancestor.canonicalize().ok()?, path.strip_prefix(ancestor).ok()?))
         });
         let allowed = resolved.filter(|(existing, rest)| {
-            // A link to nothing may come to lead anywhere.
+            // A dangling link is refused, since it may later lead anywhere.
             let is_link = |first: Component| existing.join(first).is_symlink();
             folders.iter().any(|folder| existing.starts_with(folder))
                 && rest.components().all(|part| matches!(part, Component::Normal(_)))
@@ -79,7 +81,7 @@ impl FileAccess {
             let found = found.map_err(|error| io::Error::from(error.error().kind()))?;
             let resolved = self.resolve(&found)?.canonicalize()?;
             let is_marker = found.ends_with("_SUCCESS");
-            // A folder that has matched brings its own files.
+            // Skip what is below a folder that has matched, since the folder brings its own files.
             if !is_marker && !resolved.ancestors().any(|above| seen.contains(above)) {
                 seen.insert(resolved);
                 paths.push(found);

@@ -17,14 +17,15 @@ use tempfile::TempDir;
 use zip::ZipArchive;
 
 use super::FileAccess;
-use super::inflation::Meter;
+use super::decompression_limit::RatioMeter;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const READ_SIZE: usize = 256 << 10;
 
+/// A file or folder, with its name for messages and the access under which it is opened.
 #[derive(Clone, Debug)]
 pub struct Input {
-    /// What messages call it.
+    /// The name that messages show.
     pub name: Arc<str>,
     pub path: PathBuf,
     /// Keeps a copy of standard input, or an archive's members, on disk while they are needed.
@@ -32,7 +33,7 @@ pub struct Input {
     pub access: FileAccess,
 }
 
-/// What tells that a file has changed, without reading it.
+/// The metadata that shows that a file has changed, without reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub inode: u64,
@@ -46,7 +47,7 @@ impl Input {
         Self { name, path: path.into(), scratch: None, access: access.clone() }
     }
 
-    /// A copy that skein has made in `scratch`.
+    /// A temporary copy that skein has made in `scratch`.
     pub fn copied(name: &str, path: PathBuf, scratch: TempDir) -> Self {
         let scratch = Some(Arc::new(scratch));
         Self { name: name.into(), path, scratch, access: FileAccess::Anywhere }
@@ -72,7 +73,7 @@ impl Input {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// The file's name without its endings, unless it is standard input.
+    /// The file's name without its extension and `.gz`. `None` for standard input.
     pub fn stem(&self) -> Option<String> {
         let name = self.file_name();
         let stem = Path::new(name.trim_end_matches(".gz")).file_stem()?;
@@ -89,12 +90,12 @@ impl Input {
         Some(Stamp { inode: file.ino(), length: file.len(), modified: file.modified().ok()? })
     }
 
-    /// Names this file in an error.
+    /// Prefixes `error` with this file's name.
     pub fn blame(&self, error: impl Into<Error>) -> Error {
         error.into().at(&self.name)
     }
 
-    /// Explains what a decompressor says.
+    /// Turns a decompressor's error into one that says that this file is damaged.
     pub fn damaged(&self, error: io::Error) -> Error {
         use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
         if matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) {
@@ -114,10 +115,11 @@ impl Input {
 
     /// The content, unzipped if it is gzipped.
     pub fn content(&self, progress: &ProgressBar) -> Result<Box<dyn Read>> {
-        // Counted as they are used, so that a file's first rows tell how many it has.
+        // Progress counts bytes as they are consumed, not as they are buffered, so that the first
+        // rows of a file give an estimate of its row count.
         let mut stored = progress.wrap_read(BufReader::with_capacity(READ_SIZE, self.open()?));
         if stored.fill_buf().map_err(|error| self.blame(error))?.starts_with(&GZIP_MAGIC) {
-            let meter = Meter::default();
+            let meter = RatioMeter::default();
             Ok(Box::new(meter.unpacked(MultiGzDecoder::new(meter.stored(stored)))))
         } else {
             Ok(Box::new(stored))
@@ -130,7 +132,7 @@ impl Input {
     }
 
     /// Visits the regular files of an archive in stored order, until `visit` breaks off.
-    pub fn members(
+    pub fn each_member(
         &self,
         progress: &ProgressBar,
         mut visit: impl FnMut(&Path, &mut dyn Read) -> Result<ControlFlow<()>>,
@@ -140,13 +142,13 @@ impl Input {
             let file = BufReader::with_capacity(READ_SIZE, progress.wrap_read(self.open()?));
             let mut archive = ZipArchive::new(file).map_err(|error| damaged(error.into()))?;
             // Members may overlap or misstate their sizes, so only the whole file's size counts.
-            let meter = Meter::default();
+            let meter = RatioMeter::default();
             meter.count_stored(self.size());
             for index in 0..archive.len() {
                 let member = archive.by_index(index).map_err(|error| damaged(error.into()))?;
                 let path = PathBuf::from(&*member.name().map_err(|error| damaged(error.into()))?);
                 let (is_file, stated) = (member.is_file(), member.size());
-                meter.foresee(stated).map_err(damaged)?;
+                meter.check_limit(stated).map_err(damaged)?;
                 if is_file && visit(&path, &mut meter.unpacked(member))?.is_break() {
                     break;
                 }
@@ -176,6 +178,7 @@ pub fn decode(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl Rea
         .build(bytes)
 }
 
+/// Reads `bytes` to the end, and passes each chunk to `visit`.
 pub fn each_chunk(mut bytes: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     let mut buffer = vec![0; 128 << 10];
     loop {

@@ -5,17 +5,20 @@
 //! ```
 //!
 //! `skein load` and `read_file` both go this way, so a file means the same to each. Every file is
-//! opened through an [`FileAccess`], which knows the folders that its user may reach.
+//! opened through a [`FileAccess`], which knows the folders that its user may reach.
 
 mod access;
 pub mod adobe;
 pub mod copy;
+mod decompression_limit;
 pub mod find;
-mod inflation;
 pub mod input;
+mod listing;
+mod log_format;
 pub mod options;
 pub mod pipeline;
 pub mod read;
+mod rows;
 mod table;
 pub mod values;
 

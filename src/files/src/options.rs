@@ -1,4 +1,4 @@
-//! What a user can say about files. Each option settles something that a file leaves open.
+//! The options for reading files. Each decides something that a file leaves open.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use itertools::Itertools;
 use skein_base::codec::{Zone, parse_bool, parse_integer};
 use skein_base::error::{bail, error};
 
-use super::read::LogFormat;
+use super::log_format::LogFormat;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "reading")]
@@ -72,7 +72,7 @@ impl ReadOptions {
         }
     }
 
-    /// Takes an option as SQL names it.
+    /// Sets an option by its name in `read_file`.
     pub fn set(&mut self, name: &str, value: &str) -> skein_base::error::Result<()> {
         let invalid = |why: &str| error!(InvalidParameterValue, "{name} => '{value}': {why}");
         let unlisted = |why: String| invalid(&why);
@@ -92,6 +92,7 @@ impl ReadOptions {
         Ok(())
     }
 
+    /// The format that the user gave, or implied by giving a log format.
     pub fn asked_format(&self) -> Option<FileFormat> {
         self.format.or(self.log_format.as_ref().map(|_| FileFormat::Log))
     }
@@ -104,7 +105,7 @@ fn one_of<T: ValueEnum>(value: &str) -> Result<T, String> {
     })
 }
 
-/// In the order in which they win in a folder that holds several.
+/// The formats, in order of precedence for a folder that holds several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum FileFormat {
     #[value(aliases = ["adobe_feed", "adobe-feed", "feed"])]
@@ -170,7 +171,8 @@ fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
     known.ok_or("not a known encoding; try UTF-8, ISO-8859-1, windows-1251, UTF-16LE or Shift_JIS")
 }
 
-/// An offset counts eastwards. In `UTC+2`, POSIX and most people disagree on the direction.
+/// Parses a zone name, or an offset east of UTC. `UTC+2` is refused, since POSIX and most people
+/// disagree on its direction.
 fn zone(name: &str) -> Result<Zone, &'static str> {
     let zone = match name.parse::<FixedOffset>() {
         Ok(offset) => Some(Zone::fixed(offset.local_minus_utc())),

@@ -1,6 +1,6 @@
-//! Reads sources on one thread, works on their pieces on every core, and yields results in order.
+//! Reads sources on one thread, parses their blocks on every core, and yields results in order.
 //!
-//! Only a few pieces are under way at once, so memory does not grow with the input.
+//! Only a few jobs are under way at once, so memory does not grow with the input.
 
 use std::sync::{Arc, OnceLock, mpsc};
 
@@ -17,9 +17,10 @@ use super::options::{FileFormat, ReadOptions};
 use super::read::{FileReader, FileRows, Job, Purpose};
 use super::values::{Constant, Spelling};
 
-/// The results of one job, and the place of its source among the pending ones.
-type Piece<T> = (usize, JoinHandle<Result<Vec<T>>>);
-type Work<T> = dyn Fn(FileRows, &OnceLock<Spelling>) -> Result<T> + Send + Sync;
+/// A started job: the index of its source in [`Inputs::pending`], and its results.
+type StartedJob<T> = (usize, JoinHandle<Result<Vec<T>>>);
+/// Turns parsed rows into a result. The cell holds the file's spelling, which its first job sets.
+type Transform<T> = dyn Fn(FileRows, &OnceLock<Spelling>) -> Result<T> + Send + Sync;
 
 /// A source that is to be read.
 pub struct Pending {
@@ -28,6 +29,7 @@ pub struct Pending {
     pub extent: Extent,
 }
 
+/// The sources of a load or a query, and how to read them.
 #[derive(Clone)]
 pub struct Inputs {
     pub pending: Arc<[Pending]>,
@@ -37,7 +39,7 @@ pub struct Inputs {
     pub progress: ProgressBar,
 }
 
-/// What reading finds besides rows.
+/// What reading finds besides rows: notes for the user, and the deliveries' lookups.
 #[derive(Default)]
 pub struct Findings {
     pub notes: Vec<String>,
@@ -45,34 +47,35 @@ pub struct Findings {
 }
 
 pub struct Pipeline<T> {
-    pieces: Receiver<Piece<T>>,
+    jobs: Receiver<StartedJob<T>>,
     reading: JoinHandle<Result<Findings>>,
 }
 
 impl<T: Send + 'static> Pipeline<T> {
     pub fn start(
         inputs: Inputs,
-        work: impl Fn(FileRows, &OnceLock<Spelling>) -> Result<T> + Send + Sync + 'static,
+        transform: impl Fn(FileRows, &OnceLock<Spelling>) -> Result<T> + Send + Sync + 'static,
     ) -> Self {
-        let (sender, pieces) = channel(std::thread::available_parallelism().map_or(1, usize::from));
+        let (sender, jobs) = channel(std::thread::available_parallelism().map_or(1, usize::from));
         inputs.progress.reset();
         inputs.progress.set_length(inputs.size());
-        Self { pieces, reading: spawn_blocking(move || inputs.read(Arc::new(work), &sender)) }
+        Self { jobs, reading: spawn_blocking(move || inputs.read(Arc::new(transform), &sender)) }
     }
 
+    /// The next job's results, with the index of its source. After `None`, call [`Self::finish`].
     pub async fn next(&mut self) -> Result<Option<(usize, Vec<T>)>> {
-        let Some((source, piece)) = self.pieces.recv().await else { return Ok(None) };
-        Ok(Some((source, piece.await??)))
+        let Some((source, handle)) = self.jobs.recv().await else { return Ok(None) };
+        Ok(Some((source, handle.await??)))
     }
 
-    /// Tells whether the pieces ended because all was read.
+    /// Waits for the reading thread, and fails if it stopped before the end of the input.
     pub async fn finish(self) -> Result<Findings> {
         self.reading.await?
     }
 }
 
 impl Inputs {
-    /// The bytes of the files as they are stored.
+    /// The total size of the files as they are stored.
     pub(super) fn size(&self) -> u64 {
         self.pending.iter().map(|pending| pending.source.size()).sum()
     }
@@ -88,8 +91,8 @@ impl Inputs {
 
     fn read<T: Send + 'static>(
         &self,
-        work: Arc<Work<T>>,
-        pieces: &Sender<Piece<T>>,
+        transform: Arc<Transform<T>>,
+        jobs: &Sender<StartedJob<T>>,
     ) -> Result<Findings> {
         let mut findings = Findings::default();
         for (index, pending) in self.pending.iter().enumerate() {
@@ -101,21 +104,20 @@ impl Inputs {
                 if running.is_none()
                     && matches!(pending.source, Source::File(_, format) if format != FileFormat::Parquet)
                 {
-                    // A text file's first piece settles its spelling, so the others wait for it.
+                    // A text file's first job detects its spelling, so the others wait for it.
                     first_ended.recv().ok();
                 }
-                let (work, spelling, constants) =
-                    (Arc::clone(&work), Arc::clone(&spelling), pending.constants.clone());
-                let piece = spawn_blocking(move || {
+                let (transform, spelling, constants) =
+                    (Arc::clone(&transform), Arc::clone(&spelling), pending.constants.clone());
+                let handle = spawn_blocking(move || {
                     let _running = running;
-                    let shape = |mut rows: FileRows| {
+                    let apply = |mut rows: FileRows| {
                         constants.iter().try_for_each(|constant| constant.add_to(&mut rows))?;
-                        work(rows, &spelling)
+                        transform(rows, &spelling)
                     };
-                    job()?.into_iter().map(shape).collect()
+                    job()?.into_iter().map(apply).collect()
                 });
-                pieces
-                    .blocking_send((index, piece))
+                jobs.blocking_send((index, handle))
                     .map_err(|_| error!(QueryCanceled, "the load has stopped"))
             };
             let mut reader = self.reader(&mut submit, &mut findings.notes);

@@ -1,8 +1,8 @@
-//! Files as a table.
+//! Files as a table, for `read_file` and `COPY FROM`.
 //!
 //! Planning reads only the first block of a few files, for the columns. Each execution then reads
-//! the files once, in order, and keeps nothing. A later value that a guessed type would change is an
-//! error, so a guess can fail a query but never alter its answer.
+//! the files once, in order, and keeps nothing. A later value that a guessed type would change is
+//! an error, so a guess can fail a query but never alter its answer.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -32,18 +32,18 @@ use super::read::{FileReader, FileRows, Job, Purpose, Severity, text_schema};
 use super::values::{ColumnFinder, Conversion, Spelling, TypeInference, folded};
 use super::{Extent, FileAccess, ReadOptions};
 
-/// How many files show the columns, unless all of them together are small.
+/// How many files are sampled for the columns, unless all of them together are small.
 const SAMPLED_FILES: usize = 8;
 const SMALL_BYTES: u64 = 4 << 20;
 
-const NAME_COLUMNS: &str = "give read_file columns => 'name type, ...'";
+const COLUMNS_HINT: &str = "give read_file columns => 'name type, ...'";
 
 #[derive(Clone)]
 pub struct FileTable {
     path: String,
     inputs: Inputs,
     schema: SchemaRef,
-    /// The columns' names, as a file's are matched with them.
+    /// The columns' names, in the form that a file's names are matched against.
     names: Arc<TableDef>,
     /// Whether the columns come from the files' first rows, and not from the user.
     is_guessed: bool,
@@ -51,7 +51,8 @@ pub struct FileTable {
 }
 
 impl FileTable {
-    /// With no path there are no rows.
+    /// Finds the files, and samples them to infer or check `columns`. With no path there are no
+    /// rows.
     pub fn open(
         path: Option<&str>,
         columns: Option<Vec<Column>>,
@@ -68,7 +69,7 @@ impl FileTable {
         };
         let (path, is_guessed) = (path.unwrap_or_default().to_owned(), columns.is_none());
         let sample = Sample::of(&inputs, is_guessed)?;
-        let estimated_rows = sample.rows_in(&inputs);
+        let estimated_rows = sample.estimate_rows(&inputs);
         let columns = match columns {
             Some(declared) => sample.check(&declared).map(|()| declared),
             None => sample.columns(),
@@ -104,14 +105,14 @@ fn names_of(columns: &[Column]) -> Arc<TableDef> {
     Arc::new(table)
 }
 
-/// What the beginnings of some files show.
+/// What the first blocks of the sampled files show.
 #[derive(Default)]
 struct Sample {
-    survey: TypeInference,
+    inference: TypeInference,
     /// The folded names of the columns seen.
     names: Vec<String>,
     /// Whether a file may have further columns below its first rows.
-    is_open: bool,
+    may_have_more_columns: bool,
     rows: u64,
     stored_bytes: u64,
 }
@@ -121,8 +122,8 @@ impl Sample {
         let mut sample = Self::default();
         let (all, skips) = (inputs.pending.len(), inputs.options.skip_bad_rows);
         let step = if inputs.size() <= SMALL_BYTES { 1 } else { all.div_ceil(SAMPLED_FILES) };
-        for place in (0..all).filter(|place| place % step == 0 || place + 1 == all) {
-            let (input, format) = match &inputs.pending[place].source {
+        for index in (0..all).filter(|index| index % step == 0 || index + 1 == all) {
+            let (input, format) = match &inputs.pending[index].source {
                 Source::File(input, format) => (input, *format),
                 Source::Delivery(delivery) => {
                     let none = RecordBatch::new_empty(text_schema(&delivery.columns));
@@ -142,7 +143,7 @@ impl Sample {
             FileReader { progress: &progress, ..inputs.reader(&mut submit, &mut Vec::new()) }
                 .file(input, format, &Extent::WHOLE)?;
             sample.stored_bytes += progress.position();
-            sample.is_open |= format == FileFormat::Jsonl;
+            sample.may_have_more_columns |= format == FileFormat::Jsonl;
         }
         Ok(sample)
     }
@@ -151,11 +152,11 @@ impl Sample {
         self.rows += rows.lines.len() as u64;
         self.names.extend(rows.batch.schema_ref().fields().iter().map(|f| folded(f.name())));
         if wants_types {
-            self.survey.merge(TypeInference::of(rows));
+            self.inference.merge(TypeInference::of(rows));
         }
     }
 
-    fn rows_in(&self, inputs: &Inputs) -> usize {
+    fn estimate_rows(&self, inputs: &Inputs) -> usize {
         const USUAL_ROW_BYTES: f64 = 32.0;
         let row_bytes = match self.rows {
             0 => USUAL_ROW_BYTES,
@@ -166,18 +167,19 @@ impl Sample {
 
     fn columns(self) -> Result<Vec<Column>> {
         let mut table = TableDef::new(Name::new("", ""), "");
-        self.survey.define(&mut table, &mut Vec::new());
+        self.inference.define(&mut table, &mut Vec::new());
         if table.columns.is_empty() {
-            bail!(BadCopyFileFormat, "has no rows to tell its columns; {NAME_COLUMNS}");
+            bail!(BadCopyFileFormat, "has no rows to tell its columns; {COLUMNS_HINT}");
         }
         let columns = table.columns.into_iter();
         Ok(columns.map(|c| Column { ty: PgType::from(&c.column_type), name: c.name }).collect())
     }
 
-    /// A misspelt column would otherwise be NULL throughout.
+    /// Refuses a declared column that no sampled file has. A misspelt name would otherwise be NULL
+    /// throughout.
     fn check(&self, declared: &[Column]) -> Result<()> {
         match declared.iter().find(|column| !self.names.contains(&folded(&column.name))) {
-            Some(Column { name, .. }) if !self.is_open && !self.names.is_empty() => {
+            Some(Column { name, .. }) if !self.may_have_more_columns && !self.names.is_empty() => {
                 bail!(UndefinedColumn, "has no column \"{name}\"")
             }
             _ => Ok(()),
@@ -220,8 +222,9 @@ impl fmt::Debug for FileTable {
 
 struct FileScan {
     table: FileTable,
-    /// The table's columns that are given out, and those that are converted.
+    /// The indexes of the columns that the scan yields.
     wanted: Vec<usize>,
+    /// The indexes of the columns that are converted, which include the `wanted` ones.
     read: HashSet<usize>,
     schema: SchemaRef,
 }
@@ -230,7 +233,7 @@ impl FileScan {
     fn start(self: Arc<Self>) -> Pipeline<RecordBatch> {
         let columns = self.table.names.columns.iter().map(|column| folded(&column.name));
         let (read, unread): (Vec<_>, Vec<_>) =
-            columns.enumerate().partition(|(place, _)| self.read.contains(place));
+            columns.enumerate().partition(|(index, _)| self.read.contains(index));
         let mut unread: HashSet<_> = unread.into_iter().map(|(_, name)| name).collect();
         read.iter().for_each(|(_, name)| _ = unread.remove(name));
         let purpose = Purpose::Query { unread: Arc::new(unread) };
@@ -238,17 +241,18 @@ impl FileScan {
         Pipeline::start(inputs, move |rows, spelling| self.conform(rows, spelling))
     }
 
+    /// Converts a file's rows to the scan's schema, without the bad rows that may be skipped.
     fn conform(&self, mut rows: FileRows, spelling: &OnceLock<Spelling>) -> Result<RecordBatch> {
         let FileTable { inputs: Inputs { options, .. }, schema, names, is_guessed, .. } =
             &self.table;
         let file = rows.batch.schema();
-        let places =
+        let indexes =
             ColumnFinder::new(names).places(&file).map_err(|error| error.at(&rows.file))?;
-        if let Some(new) = places.iter().position(Option::is_none).filter(|_| *is_guessed) {
+        if let Some(new) = indexes.iter().position(Option::is_none).filter(|_| *is_guessed) {
             let (file, name) = (&rows.file, file.field(new).name());
-            bail!(UndefinedColumn, "{file}: has \"{name}\", unlike the first rows; {NAME_COLUMNS}");
+            bail!(UndefinedColumn, "{file}: has \"{name}\", unlike the first rows; {COLUMNS_HINT}");
         }
-        let known = || places.iter().enumerate().filter_map(|(from, to)| Some((from, (*to)?)));
+        let known = || indexes.iter().enumerate().filter_map(|(from, to)| Some((from, (*to)?)));
         let typed = |(from, to)| (from, PgType::of(schema.field(to)));
         let conversion = |taken| Conversion { taken, is_guessed: *is_guessed };
         let spelling = *spelling
@@ -269,9 +273,11 @@ impl FileScan {
             columns[to] = Some(values);
         }
         let count = rows.lines.len();
-        let absent = |place: usize| new_null_array(schema.field(place).data_type(), count);
-        let columns =
-            self.wanted.iter().map(|&at| columns[at].clone().unwrap_or_else(|| absent(at)));
+        let absent = |index: usize| new_null_array(schema.field(index).data_type(), count);
+        let columns = self
+            .wanted
+            .iter()
+            .map(|&index| columns[index].clone().unwrap_or_else(|| absent(index)));
         let size = RecordBatchOptions::new().with_row_count(Some(count));
         let batch = RecordBatch::try_new_with_options(self.schema(), columns.collect(), &size)?;
         if rows.faults.is_empty() {
@@ -282,6 +288,7 @@ impl FileScan {
     }
 }
 
+/// The scan has one partition, so that rows keep their order. The pipeline itself uses every core.
 impl Leaf for FileScan {
     const NAME: &str = "ReadFileExec";
 
@@ -289,20 +296,19 @@ impl Leaf for FileScan {
         Arc::clone(&self.schema)
     }
 
-    /// Rows keep their order, and the pipeline itself uses every core.
     fn rows(&self) -> usize {
         self.table.estimated_rows
     }
 
     fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
-        let next = |mut pieces: Pipeline<RecordBatch>| async {
-            Ok::<_, Error>(match pieces.next().await? {
-                Some((_, batches)) => Some((stream::iter(batches).map(Ok), pieces)),
-                None => pieces.finish().await.map(|_| None)?,
+        let next = |mut pipeline: Pipeline<RecordBatch>| async {
+            Ok::<_, Error>(match pipeline.next().await? {
+                Some((_, batches)) => Some((stream::iter(batches).map(Ok), pipeline)),
+                None => pipeline.finish().await.map(|_| None)?,
             })
         };
         let started = stream::once(async { self.start() });
-        started.flat_map(move |pieces| stream::try_unfold(pieces, next)).try_flatten().boxed()
+        started.flat_map(move |pipeline| stream::try_unfold(pipeline, next)).try_flatten().boxed()
     }
 }
 

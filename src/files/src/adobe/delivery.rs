@@ -10,13 +10,14 @@ use indicatif::ProgressBar;
 use skein_base::error::{Result, bail, error};
 use skein_catalog::TableDef;
 
-use super::hits::Columns;
+use super::hits::HitColumns;
 use super::lookups::Lookups;
 use super::manifest::Manifest;
 use super::{COLUMN_HEADERS, FileName, HIT_DATA, MAX_LIST_MIB, original_name, read_whole};
 use crate::input::{Input, decode};
 use crate::read::{FileReader, check_width};
 
+/// How many bytes [`Delivery::first_hits`] returns at most.
 const FIRST_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
@@ -26,15 +27,15 @@ pub struct Delivery {
     pub period: Option<String>,
     /// The files that hold hits, in order.
     pub parts: Vec<Input>,
-    /// The archive of headers and lookups, or those files themselves. None if a part holds them.
+    /// The archive of headers and lookups, or those files themselves. Empty if a part holds them.
     pub companions: Vec<Input>,
     pub(super) manifest: Option<Manifest>,
-    /// Empty until the delivery is opened.
+    /// The names of the columns. Empty until the delivery is opened.
     pub columns: Vec<String>,
 }
 
 impl Delivery {
-    /// When the last of its files was written.
+    /// When the last of the delivery's files was written.
     pub fn modified(&self) -> Option<SystemTime> {
         let files = self.parts.iter().chain(&self.companions);
         files.filter_map(Input::stamp).map(|stamp| stamp.modified).max()
@@ -98,9 +99,10 @@ impl Delivery {
         Ok(hits)
     }
 
+    /// Verifies the files, submits the jobs that parse the hits, and adds the lookups to `lookups`.
     pub fn read(&self, reader: &mut FileReader, lookups: &mut Lookups) -> Result<()> {
         self.verify()?;
-        let columns = Arc::new(Columns::new(&self.columns, reader.table));
+        let columns = Arc::new(HitColumns::new(&self.columns, reader.table));
         let (encoding, progress) = (reader.options.encoding, reader.progress);
         for file in &self.companions {
             each_file(file, &ProgressBar::hidden(), |input, content| {
@@ -140,7 +142,8 @@ impl Delivery {
     }
 }
 
-/// A numbered archive holds one file of hits, named as the archive is.
+/// Whether `member` of `part` holds hits. A numbered archive has one such file, named as the
+/// archive is.
 fn is_hits(part: &Input, member: &Path) -> bool {
     !part.is_archive() || member.ends_with(HIT_DATA) || FileName::of(member).is_some()
 }
@@ -152,7 +155,7 @@ fn each_file(
     mut visit: impl FnMut(&Input, &mut dyn Read) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     if file.is_archive() {
-        file.members(progress, |path, member| visit(&file.join(path), member))
+        file.each_member(progress, |path, member| visit(&file.join(path), member))
     } else {
         visit(file, &mut file.content(progress)?).map(drop)
     }

@@ -4,24 +4,25 @@ use skein_base::error::{Result, bail};
 
 use super::manifest::{Manifest, md5};
 use super::{
-    COLUMN_HEADERS, Delivery, FileName, Id, UNFINISHED, is_companion, is_unfinished, original_name,
+    COLUMN_HEADERS, Delivery, DeliveryId, FileName, UNFINISHED, is_companion, is_unfinished,
+    original_name,
 };
-use crate::find::{self, Skipped};
 use crate::input::Input;
+use crate::listing::{self, Skipped};
 
-pub struct Files {
-    pub id: Id,
+pub struct DeliveryFiles {
+    pub id: DeliveryId,
     pub inputs: Vec<Input>,
 }
 
-impl Files {
+impl DeliveryFiles {
     /// Whether `file` holds headers or a lookup that lie unpacked beside this delivery's hits.
     pub fn has_lookup(&self, file: &Input) -> bool {
         is_companion(file)
             && self.inputs.iter().any(|input| input.path.parent() == file.path.parent())
     }
 
-    /// The delivery, or none if it is still arriving.
+    /// Builds the delivery, or returns `None` if it is still arriving.
     pub fn assemble(mut self, skipped: &mut Skipped) -> Result<Option<Delivery>> {
         let Some(first) = self.inputs.first().cloned() else { return Ok(None) };
         if self.inputs.iter().any(is_unfinished) {
@@ -31,7 +32,7 @@ impl Files {
         self.drop_copies(skipped)?;
         self.take(|name| name.extension == "fin");
         let manifest = self.take(|name| name.extension == "txt").pop();
-        let manifest = manifest.map(|file| self.follow(&file, skipped)).transpose()?;
+        let manifest = manifest.map(|file| self.apply_manifest(&file, skipped)).transpose()?;
         let mut companions = self.take(|name| name.is_lookups);
         let mut parts = self.inputs;
         if parts.is_empty() && manifest.is_none() {
@@ -39,15 +40,16 @@ impl Files {
             return Ok(None);
         }
         if companions.is_empty() && first.folder().path.join(COLUMN_HEADERS).exists() {
-            companions = find::list(&first.folder(), 1)?;
+            companions = listing::list(&first.folder(), 1)?;
             companions.retain(is_companion);
         }
         let (name, period) = name_and_period(self.id, &first);
-        put_in_order(&mut parts).map_err(|error| error.at(&name))?;
+        sort_parts(&mut parts).map_err(|error| error.at(&name))?;
         Ok(Some(Delivery { name, period, parts, companions, manifest, columns: Vec::new() }))
     }
 
-    /// Of `x.zip` and `x (1).zip`, keeps one if they are the same. Otherwise either may be the newer.
+    /// Of `x.zip` and `x (1).zip`, keeps one if they are the same. Fails if they differ, since
+    /// either may be the newer.
     fn drop_copies(&mut self, skipped: &mut Skipped) -> Result<()> {
         self.inputs.sort_by_key(|file| file.file_name().len());
         let mut kept: Vec<Input> = Vec::new();
@@ -72,13 +74,14 @@ impl Files {
     }
 
     /// Keeps exactly the files that a manifest lists. Others are left over from an earlier sending.
-    fn follow(&mut self, file: &Input, skipped: &mut Skipped) -> Result<Manifest> {
+    fn apply_manifest(&mut self, file: &Input, skipped: &mut Skipped) -> Result<Manifest> {
         let manifest = Manifest::read(file)?;
         let mut names: Vec<_> = manifest.files.iter().map(|listed| &listed.name).collect();
         let is_unlisted = |input: &mut Input| !names.contains(&&original_name(&input.path));
         let unlisted: Vec<_> = self.inputs.extract_if(.., is_unlisted).collect();
         let holds_hits = |file: &&Input| FileName::of(&file.path).is_some_and(|n| !n.is_lookups);
-        // Following it would delete the period's rows, though the manifest may be the leftover.
+        // Applying the manifest would delete the period's rows, though it may itself be the
+        // leftover.
         if let Some(hits) = unlisted.iter().find(holds_hits)
             && !self.inputs.iter().any(|file| holds_hits(&file))
         {
@@ -97,10 +100,12 @@ impl Files {
     }
 }
 
-fn name_and_period(id: Id, file: &Input) -> (String, Option<String>) {
+fn name_and_period(id: DeliveryId, file: &Input) -> (String, Option<String>) {
     match id {
-        Id::Named { period, .. } => (file.folder().join(&period).name.to_string(), Some(period)),
-        Id::Alone(_) => {
+        DeliveryId::Named { period, .. } => {
+            (file.folder().join(&period).name.to_string(), Some(period))
+        }
+        DeliveryId::Alone(_) => {
             // An unpacked delivery often lies in a folder named after its archive.
             let folder = FileName::of(&file.folder().path).filter(|_| !file.is_archive());
             (file.name.to_string(), folder.map(|name| name.period))
@@ -109,7 +114,7 @@ fn name_and_period(id: Id, file: &Input) -> (String, Option<String>) {
 }
 
 /// Sorts parts by number, and refuses a gap or two copies of the same hits.
-fn put_in_order(parts: &mut [Input]) -> Result<()> {
+fn sort_parts(parts: &mut [Input]) -> Result<()> {
     let number = |part: &Input| FileName::of(&part.path).and_then(|name| name.part).unwrap_or(1);
     parts.sort_by_key(number);
     if let Some([one, other]) =

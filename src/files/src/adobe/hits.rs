@@ -10,7 +10,7 @@ use skein_base::error::{Result, error};
 use skein_catalog::TableDef;
 
 use crate::input::Input;
-use crate::read::{Cells, FileReader, text_schema};
+use crate::read::{FileReader, TextRowsBuilder, text_schema};
 
 const TIME: &str = "ts";
 
@@ -22,27 +22,27 @@ pub(super) fn column_names(headers: &str, table: Option<&TableDef>) -> Vec<Strin
     };
     let mut taken = HashSet::new();
     let names =
-        headers.trim_end_matches(['\r', '\n']).split('\t').zip(1..).map(|(header, place)| {
+        headers.trim_end_matches(['\r', '\n']).split('\t').zip(1..).map(|(header, position)| {
             let mut name = header.trim().to_lowercase();
             if name.is_empty() {
-                name = format!("column_{place}");
+                name = format!("column_{position}");
             } else if is_derived(&name) {
                 name += "_id";
             }
             while !taken.insert(name.clone()) {
-                name += &format!("_{place}");
+                name += &format!("_{position}");
             }
             name
         });
     names.collect()
 }
 
-pub(super) struct Columns {
+pub(super) struct HitColumns {
     schema: SchemaRef,
     wants_time: bool,
 }
 
-impl Columns {
+impl HitColumns {
     pub(super) fn new(names: &[String], table: Option<&TableDef>) -> Self {
         let wants_time = table.is_some_and(|table| table.column(TIME).is_some());
         Self { schema: text_schema(names), wants_time }
@@ -53,13 +53,13 @@ pub(super) fn read(
     reader: &mut FileReader,
     input: &Input,
     text: impl Read,
-    columns: &Arc<Columns>,
+    columns: &Arc<HitColumns>,
 ) -> Result<()> {
     let columns = Arc::clone(columns);
     let blocks = reader.blocks(input, text)?;
     let crlf = has_windows_line_ends(blocks.head());
     reader.each_block(input, blocks, whole_hits, move |block, name| {
-        let mut cells = Cells::new(Arc::clone(&columns.schema));
+        let mut cells = TextRowsBuilder::new(Arc::clone(&columns.schema));
         split(&block.bytes, block.first_line, crlf, &mut cells);
         let mut rows = cells.finish(name)?;
         if let Some(times) = local_times(&rows.batch).filter(|_| columns.wants_time) {
@@ -69,20 +69,20 @@ pub(super) fn read(
     })
 }
 
-/// CR is data, unless it ends line after line: then the file has been through a Windows editor.
+/// Whether every line ends in CRLF, as after a Windows editor. Otherwise CR is data.
 fn has_windows_line_ends(head: &[u8]) -> bool {
     let line_ends = || memchr::memchr_iter(b'\n', head);
     line_ends().nth(1).is_some() && line_ends().all(|at| head[..at].ends_with(b"\r"))
 }
 
-/// How many leading bytes are whole hits. An odd run of backslashes before LF makes it data.
+/// How many leading bytes are whole hits. An odd number of backslashes before LF makes it data.
 fn whole_hits(bytes: &[u8]) -> usize {
     let ends_hit =
         |&at: &usize| bytes[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0;
     memchr::memrchr_iter(b'\n', bytes).find(ends_hit).map_or(0, |at| at + 1)
 }
 
-fn split(mut bytes: &[u8], mut line: u64, crlf: bool, cells: &mut Cells) {
+fn split(mut bytes: &[u8], mut line: u64, crlf: bool, cells: &mut TextRowsBuilder) {
     let width = cells.width();
     let mut unescaped = Vec::new();
     while !bytes.is_empty() {
@@ -139,7 +139,8 @@ fn unescape<'a>(mut bytes: &'a [u8], field: &mut Vec<u8>) -> &'a [u8] {
     }
 }
 
-/// Gives `date_time` as the time of hits that have no Unix time. The others get the table's default.
+/// `date_time` for the hits that have no Unix time, and NULL for the others, which get the table's
+/// default.
 fn local_times(batch: &RecordBatch) -> Option<StringViewArray> {
     let column = |name| batch.column_by_name(name).map(|column| column.as_string_view());
     let mut times: Vec<_> = column("date_time")?.iter().collect();
@@ -161,7 +162,7 @@ mod tests {
     use crate::read::testing::{seeded, table_of};
 
     fn parse(bytes: &[u8], crlf: bool) -> (Vec<Vec<String>>, Vec<u64>) {
-        let mut cells = Cells::new(text_schema(&["a", "b", "c"]));
+        let mut cells = TextRowsBuilder::new(text_schema(&["a", "b", "c"]));
         split(bytes, 1, crlf, &mut cells);
         table_of(cells)
     }

@@ -47,12 +47,13 @@ pub struct Lookups(BTreeMap<&'static str, Lookup>);
 #[derive(Default)]
 pub struct Lookup {
     lines: BTreeMap<String, String>,
-    /// The file as it last came. It seldom changes, and comes every hour.
+    /// The text of the latest file, to skip parsing it again: it comes every hour and seldom
+    /// changes.
     last: String,
 }
 
 impl Lookups {
-    /// Takes in a file if it is a lookup.
+    /// Adds the lines of a file, if it is a lookup.
     pub(super) fn add(
         &mut self,
         input: &Input,
@@ -77,7 +78,8 @@ impl Lookups {
 }
 
 impl Lookup {
-    /// Ids are text, as are the columns of a feed that hold them.
+    /// Defines the table for this lookup. Ids are text, as are the columns of a feed that hold
+    /// them.
     pub fn define(&self, name: Name, owner: &str) -> TableDef {
         let mut table = TableDef::new(name, owner);
         let id = table.add_column("id", ColumnType::Text);
@@ -89,17 +91,17 @@ impl Lookup {
             table.add_column("type", ColumnType::Text);
         }
         let width = self.lines.values().map(|rest| rest.split('\t').count() + 1).max().unwrap_or(0);
-        for place in table.columns.len()..width {
-            table.add_column(format!("column_{}", place + 1), ColumnType::Text);
+        for index in table.columns.len()..width {
+            table.add_column(format!("column_{}", index + 1), ColumnType::Text);
         }
         table
     }
 
-    /// The fields go into the table's columns by position.
+    /// The lookup's rows, whose fields go into the table's columns by position.
     pub fn rows(&self, table: &TableDef) -> Result<RecordBatch> {
         let ids: ArrayRef = Arc::new(StringViewArray::from_iter_values(self.lines.keys()));
-        let others = (1..table.columns.len()).map(|place| {
-            let fields = self.lines.values().map(|rest| rest.split('\t').nth(place - 1));
+        let others = (1..table.columns.len()).map(|index| {
+            let fields = self.lines.values().map(|rest| rest.split('\t').nth(index - 1));
             let values = fields.map(|field| field.filter(|field| !field.is_empty()));
             Arc::new(values.collect::<StringViewArray>()) as ArrayRef
         });

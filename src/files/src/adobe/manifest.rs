@@ -10,12 +10,12 @@ pub(super) const FIRST_KEY: &str = "Datafeed-Manifest-Version";
 
 #[derive(Debug, Default)]
 pub(super) struct Manifest {
-    pub(super) files: Vec<Listed>,
+    pub(super) files: Vec<ManifestEntry>,
     pub(super) records: Option<u64>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Listed {
+pub(super) struct ManifestEntry {
     pub(super) name: String,
     md5: Option<String>,
     size: Option<u64>,
@@ -42,7 +42,9 @@ impl Manifest {
                 ("Lookup-Files" | "Data-Files", _) => promised = promised.saturating_add(number()?),
                 ("Total-Records", _) => manifest.records = Some(number()?),
                 ("Lookup-File" | "Data-File", _) => {
-                    manifest.files.push(Listed { name: value.into(), ..Listed::default() });
+                    manifest
+                        .files
+                        .push(ManifestEntry { name: value.into(), ..ManifestEntry::default() });
                 }
                 ("MD5-Digest", Some(file)) => file.md5 = Some(value.to_lowercase()),
                 ("File-Size", Some(file)) => file.size = Some(number()?),
@@ -71,7 +73,7 @@ impl Manifest {
     }
 }
 
-impl Listed {
+impl ManifestEntry {
     pub(super) fn verify(&self, file: &Input) -> Result<()> {
         if let Some(size) = self.size.filter(|size| *size != file.size()) {
             bail!(

@@ -1,7 +1,8 @@
 //! Adobe Analytics data feeds.
 //!
 //! A delivery is the hits of one report suite for one period, with the names of its columns and its
-//! lookups. It comes in one of three layouts, the first two with an optional manifest, `shop_when.txt`:
+//! lookups. It comes in one of three layouts, the first two with an optional manifest,
+//! `shop_when.txt`:
 //!
 //! ```text
 //! shop_when.tar.gz (or .zip)                            hit_data.tsv, column_headers.tsv, lookups
@@ -27,15 +28,16 @@ use regex::Regex;
 use skein_base::error::{Result, bail, error};
 
 pub use delivery::Delivery;
-pub use files::Files;
+pub use files::DeliveryFiles;
 pub use lookups::Lookups;
 
 use super::input::Input;
 
+/// The reason given for skipping a file whose upload has not ended.
 pub const UNFINISHED: &str = "still being uploaded";
 const HIT_DATA: &str = "hit_data.tsv";
 const COLUMN_HEADERS: &str = "column_headers.tsv";
-/// For a manifest and for the names of the columns.
+/// The size limit of a manifest and of `column_headers.tsv`.
 const MAX_LIST_MIB: u64 = 1;
 
 static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -79,9 +81,9 @@ impl FileName {
     }
 }
 
-/// What the files of one delivery have in common.
+/// Identifies the delivery that a file belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Id {
+pub enum DeliveryId {
     Named {
         folder: PathBuf,
         period: String,
@@ -96,16 +98,17 @@ pub fn period_of(file: &Input) -> Option<String> {
 }
 
 /// Reads a manifest, a lookup or the names of columns.
-fn read_whole(input: &Input, text: impl Read, most_mib: u64) -> Result<String> {
+fn read_whole(input: &Input, text: impl Read, max_mib: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    text.take((most_mib << 20) + 1).read_to_end(&mut bytes).map_err(|e| input.damaged(e))?;
-    if bytes.len() as u64 > most_mib << 20 {
-        bail!(ProgramLimitExceeded, "{}: such a file may have {most_mib} MiB at most", input.name);
+    text.take((max_mib << 20) + 1).read_to_end(&mut bytes).map_err(|e| input.damaged(e))?;
+    if bytes.len() as u64 > max_mib << 20 {
+        bail!(ProgramLimitExceeded, "{}: such a file may have {max_mib} MiB at most", input.name);
     }
     String::from_utf8(bytes)
         .map_err(|_| error!(CharacterNotInRepertoire, "{}: is not UTF-8", input.name))
 }
 
+/// Whether `file` is still being uploaded, as its `.part` extension shows.
 pub fn is_unfinished(file: &Input) -> bool {
     file.path.extension().is_some_and(|extension| extension == "part")
 }
@@ -115,14 +118,14 @@ fn is_companion(file: &Input) -> bool {
     file.path.ends_with(COLUMN_HEADERS) || lookups::table_of(&file.path).is_some()
 }
 
-/// The unpacked hits whose headers or lookup `file` is.
+/// The `hit_data.tsv` beside `file`, if `file` is an unpacked delivery's headers or lookup.
 pub fn hits_beside(file: &Input) -> Option<Input> {
     let (folder, hits) = (file.folder(), file.folder().join(HIT_DATA));
     let is_delivery = hits.path.exists() && folder.path.join(COLUMN_HEADERS).exists();
     (is_companion(file) && is_delivery).then_some(hits)
 }
 
-/// Warns of a day that has come both whole and by the hour.
+/// A warning for each day that has been delivered both whole and by the hour.
 pub fn overlaps<'a>(periods: &'a BTreeSet<&str>) -> impl Iterator<Item = String> + 'a {
     periods.iter().filter_map(|daily| {
         let (suite, day) = daily.rsplit_once('_').filter(|(_, day)| day.len() == "2024-03-01".len())?;
@@ -135,13 +138,13 @@ pub fn overlaps<'a>(periods: &'a BTreeSet<&str>) -> impl Iterator<Item = String>
 }
 
 /// The delivery that a file is part of. `declared` is whether the user said that these are feeds.
-pub fn belongs_to(file: &Input, declared: bool) -> Result<Option<Id>> {
+pub fn belongs_to(file: &Input, declared: bool) -> Result<Option<DeliveryId>> {
     let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
     let Some(name) = FileName::of(&file.path).filter(|name| !name.extension.is_empty()) else {
         let is_hits = file.file_name().trim_end_matches(".gz") == HIT_DATA
             && (declared || folder.join(COLUMN_HEADERS).exists());
         let is_feed = is_hits || file.is_archive() && holds_hits(file)?;
-        return Ok(is_feed.then(|| Id::Alone(file.path.clone())));
+        return Ok(is_feed.then(|| DeliveryId::Alone(file.path.clone())));
     };
     let is_feed = is_unfinished(file)
         || name.part.is_some()
@@ -159,7 +162,7 @@ pub fn belongs_to(file: &Input, declared: bool) -> Result<Option<Id>> {
                     || lookups.iter().any(|file| has_beside(file))
             }
         };
-    Ok(is_feed.then_some(Id::Named { folder, period: name.period }))
+    Ok(is_feed.then_some(DeliveryId::Named { folder, period: name.period }))
 }
 
 fn is_manifest(file: &Input) -> Result<bool> {
@@ -170,7 +173,7 @@ fn is_manifest(file: &Input) -> Result<bool> {
 
 fn holds_hits(archive: &Input) -> Result<bool> {
     let mut found = false;
-    archive.members(&ProgressBar::hidden(), |path, _| {
+    archive.each_member(&ProgressBar::hidden(), |path, _| {
         found = path.ends_with(HIT_DATA);
         Ok(if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;

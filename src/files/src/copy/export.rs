@@ -1,6 +1,6 @@
 //! Writes rows to a file, or to a folder of files. Each file has its rows in the query's order.
 //!
-//! Rows gather up to a bound and are then encoded on every core.
+//! Rows are buffered up to a bound and are then encoded on every core.
 
 use std::collections::HashMap;
 
@@ -17,17 +17,17 @@ use skein_base::types::Column;
 use tokio::task::spawn_blocking;
 
 use super::Writing;
-use super::part::{Part, Shape};
-use super::split::{Row, Splitter};
+use super::output_file::{OutputFile, OutputFormat};
+use super::partition::{Partitioner, RowIndex};
 use super::staging::Staging;
 use crate::FileAccess;
 
 const BATCH_ROWS: usize = 8192;
-const MAX_GATHERED_BYTES: usize = 64 << 20;
-/// Gathered rows are held as they came, parted by file, and encoded.
+const MAX_BUFFERED_BYTES: usize = 64 << 20;
+/// Buffered rows are in memory three times: as they came, partitioned by file, and encoded.
 const COPIES: usize = 3;
 
-/// Gives the number of rows. After a failure, `path` is as it was.
+/// Writes `rows` to `path`, and returns their number. After a failure, `path` is as it was.
 pub async fn export(
     mut rows: SendableRecordBatchStream,
     columns: Vec<Column>,
@@ -37,55 +37,56 @@ pub async fn export(
     zone: Zone,
     memory: &Budget,
 ) -> Result<u64> {
-    let blame = |error: Error| error.at(path);
-    let mut files = Files::new(columns, path, access, writing, zone).map_err(blame)?;
-    let bound = MAX_GATHERED_BYTES.min(memory.limit() / 64);
+    let with_path = |error: Error| error.at(path);
+    let mut exporter = Exporter::new(columns, path, access, writing, zone).map_err(with_path)?;
+    let bound = MAX_BUFFERED_BYTES.min(memory.limit() / 64);
     let reservation = memory.reserve("COPY");
     reservation.try_grow(bound * COPIES)?;
 
-    // It also copies the rows that a filter has left out of the large buffers that they share.
+    // Coalescing also copies filtered rows out of the large buffers that they share.
     let mut coalescer = BatchCoalescer::new(rows.schema(), BATCH_ROWS);
-    let (mut gathered, mut bytes, mut count) = (Vec::new(), 0, 0);
+    let (mut buffered, mut bytes, mut count) = (Vec::new(), 0, 0);
     while let Some(batch) = rows.try_next().await? {
         count += batch.num_rows() as u64;
         coalescer.push_batch(batch)?;
         while let Some(batch) = coalescer.next_completed_batch() {
             bytes += batch.get_array_memory_size();
-            gathered.push(batch);
+            buffered.push(batch);
         }
         if bytes >= bound {
-            let batches = std::mem::take(&mut gathered);
-            let append = move || files.append(&batches).map(|()| files);
-            (files, bytes) = (spawn_blocking(append).await?.map_err(blame)?, 0);
+            let batches = std::mem::take(&mut buffered);
+            let append = move || exporter.append(&batches).map(|()| exporter);
+            (exporter, bytes) = (spawn_blocking(append).await?.map_err(with_path)?, 0);
         }
     }
     coalescer.finish_buffered_batch()?;
-    gathered.extend(coalescer.next_completed_batch());
-    let close = move || files.append(&gathered).and_then(|()| files.close());
-    let staging = spawn_blocking(close).await?.map_err(blame)?;
-    // With no wait between this and the end, a statement that is cancelled has published nothing.
-    staging.publish().map_err(blame)?;
+    buffered.extend(coalescer.next_completed_batch());
+    let close = move || exporter.append(&buffered).and_then(|()| exporter.close());
+    let staging = spawn_blocking(close).await?.map_err(with_path)?;
+    // Nothing is awaited from here on, so a statement that is cancelled has published nothing.
+    staging.publish().map_err(with_path)?;
     Ok(count)
 }
 
-struct Files {
-    shape: Shape,
+struct Exporter {
+    output_format: OutputFormat,
     staging: Staging,
     outputs: Outputs,
 }
 
 enum Outputs {
-    One(Part),
-    Split {
-        splitter: Splitter,
+    Single(OutputFile),
+    Partitioned {
+        partitioner: Partitioner,
         file_name: String,
-        /// By folder: every file so far, and the rows that it is yet to get.
-        parts: HashMap<String, Part>,
-        rows: HashMap<String, Vec<Row>>,
+        /// Every file so far, by folder.
+        files: HashMap<String, OutputFile>,
+        /// The rows that each file is yet to get, by folder.
+        rows: HashMap<String, Vec<RowIndex>>,
     },
 }
 
-impl Files {
+impl Exporter {
     fn new(
         columns: Vec<Column>,
         path: &str,
@@ -95,48 +96,53 @@ impl Files {
     ) -> Result<Self> {
         let staging = Staging::new(path, access, &writing)?;
         let Writing { encoding, partition_by, file_name, .. } = writing;
-        let splitter = Splitter::new(&partition_by, &columns, zone)?;
-        let shape = Shape::new(encoding, columns, zone)?;
+        let partitioner = Partitioner::new(&partition_by, &columns, zone)?;
+        let output_format = OutputFormat::new(encoding, columns, zone)?;
         let outputs = if partition_by.is_empty() {
-            Outputs::One(Part::create(staging.path(), &shape)?)
+            Outputs::Single(OutputFile::create(staging.path(), &output_format)?)
         } else {
-            Outputs::Split { splitter, file_name, parts: HashMap::new(), rows: HashMap::new() }
+            Outputs::Partitioned {
+                partitioner,
+                file_name,
+                files: HashMap::new(),
+                rows: HashMap::new(),
+            }
         };
-        Ok(Self { shape, staging, outputs })
+        Ok(Self { output_format, staging, outputs })
     }
 
     fn append(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        let Self { shape, staging, outputs } = self;
+        let Self { output_format, staging, outputs } = self;
         match outputs {
-            Outputs::One(part) => part.append(batches, shape),
-            Outputs::Split { splitter, file_name, parts, rows } => {
-                splitter.split(batches, rows)?;
+            Outputs::Single(file) => file.append(batches, output_format),
+            Outputs::Partitioned { partitioner, file_name, files, rows } => {
+                partitioner.partition(batches, rows)?;
                 for folder in rows.keys() {
-                    if !parts.contains_key(folder) {
+                    if !files.contains_key(folder) {
                         let path = staging.path().join(folder).join(&file_name);
-                        parts.insert(folder.clone(), Part::create(path, shape)?);
+                        files.insert(folder.clone(), OutputFile::create(path, output_format)?);
                     }
                 }
                 let batches = batches.iter().collect_vec();
-                let work = parts.iter_mut().filter_map(|(folder, part)| {
-                    Some((part, std::mem::take(rows.get_mut(folder)?)))
+                let work = files.iter_mut().filter_map(|(folder, file)| {
+                    Some((file, std::mem::take(rows.get_mut(folder)?)))
                 });
                 let work = work.filter(|(_, rows)| !rows.is_empty()).collect_vec();
-                work.into_par_iter().try_for_each(|(part, rows)| {
-                    let pick = |rows| interleave_record_batch(&batches, rows);
-                    let picked: Vec<_> = rows.chunks(BATCH_ROWS).map(pick).try_collect()?;
-                    part.append(&picked, shape)
+                work.into_par_iter().try_for_each(|(file, rows)| {
+                    let take = |rows| interleave_record_batch(&batches, rows);
+                    let taken: Vec<_> = rows.chunks(BATCH_ROWS).map(take).try_collect()?;
+                    file.append(&taken, output_format)
                 })
             }
         }
     }
 
     fn close(self) -> Result<Staging> {
-        let Self { shape, staging, outputs } = self;
+        let Self { output_format, staging, outputs } = self;
         match outputs {
-            Outputs::One(part) => part.close(&shape)?,
-            Outputs::Split { parts, .. } => {
-                parts.into_par_iter().try_for_each(|(_, part)| part.close(&shape))?;
+            Outputs::Single(file) => file.close(&output_format)?,
+            Outputs::Partitioned { files, .. } => {
+                files.into_par_iter().try_for_each(|(_, file)| file.close(&output_format))?;
             }
         }
         staging.sync().map(|()| staging)

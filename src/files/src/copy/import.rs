@@ -12,10 +12,11 @@ use skein_base::copy::{CopyOptions, Decoder};
 use skein_base::error::{Result, bail, error};
 
 use crate::input::Input;
-use crate::{FileAccess, find};
+use crate::{FileAccess, listing};
 
 const READ_BYTES: usize = 256 << 10;
 
+/// Streams the rows of the files that `path` names, which may be a folder or a glob.
 pub fn import(
     path: &str,
     access: &FileAccess,
@@ -29,7 +30,7 @@ pub fn import(
         if path.exists() && !path.is_file() && !path.is_dir() {
             bail!(WrongObjectType, "{}: is not a file or folder", input.name);
         }
-        files.extend(if path.is_dir() { find::list(&input, usize::MAX)? } else { vec![input] });
+        files.extend(if path.is_dir() { listing::list(&input, usize::MAX)? } else { vec![input] });
     }
     let mut stream = RecordBatchReceiverStreamBuilder::new(schema.clone(), 1);
     let batches = stream.tx();

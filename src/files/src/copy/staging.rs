@@ -1,6 +1,6 @@
 //! Makes a file or a folder appear whole, or not at all.
 //!
-//! It is written in a hidden folder beside its place, synced, and renamed.
+//! The output is written in a hidden folder beside its target, synced, and renamed.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -9,13 +9,13 @@ use skein_base::error::{Result, bail, error};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::{Writing, split};
+use super::{Writing, partition};
 use crate::FileAccess;
 
 pub(super) struct Staging {
     target: PathBuf,
     folder: PathBuf,
-    is_split: bool,
+    is_partitioned: bool,
     overwrite: bool,
     scratch: TempDir,
 }
@@ -32,23 +32,23 @@ impl Staging {
             bail!(UndefinedFile, "its folder does not exist");
         }
         let scratch = tempfile::Builder::new().prefix(".skein-").tempdir_in(&folder)?;
-        let (is_split, overwrite) = (!writing.partition_by.is_empty(), writing.overwrite);
-        let staging = Self { target, folder, is_split, overwrite, scratch };
+        let (is_partitioned, overwrite) = (!writing.partition_by.is_empty(), writing.overwrite);
+        let staging = Self { target, folder, is_partitioned, overwrite, scratch };
         staging.check_target()?;
-        if is_split {
+        if is_partitioned {
             fs::create_dir(staging.path())?;
         }
         Ok(staging)
     }
 
-    /// Where to write meanwhile.
+    /// The path to write to until [`Self::publish`].
     pub(super) fn path(&self) -> PathBuf {
         self.scratch.path().join("new")
     }
 
     fn check_target(&self) -> Result<()> {
         let Ok(present) = self.target.metadata() else { return Ok(()) };
-        match self.is_split {
+        match self.is_partitioned {
             false if present.is_file() => Ok(()),
             false => bail!(WrongObjectType, "is not a regular file"),
             true if !present.is_dir() => {
@@ -58,7 +58,7 @@ impl Staging {
                 let entry = entry?;
                 if !self.overwrite {
                     bail!(DuplicateFile, "is not empty; OVERWRITE replaces an earlier export");
-                } else if !split::is_exported(&entry) {
+                } else if !partition::is_exported(&entry) {
                     let name = entry.file_name().display();
                     bail!(DuplicateFile, "holds {name}, which COPY did not write");
                 }
@@ -71,6 +71,7 @@ impl Staging {
         entries(&self.path()).try_for_each(|entry| Ok(File::open(entry?.path())?.sync_all()?))
     }
 
+    /// Renames the output to its target, replacing what is there.
     pub(super) fn publish(self) -> Result<()> {
         let (new, old) = (self.path(), self.scratch.path().join("old"));
         self.check_target()?;

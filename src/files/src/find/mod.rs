@@ -1,7 +1,7 @@
-//! From the paths that a user gave to the sources to load.
+//! Turns the paths that a user gave into the sources to load.
 //!
-//! A file that is named always loads. Of a folder, or an archive, only one format does, and every
-//! file left out is listed with the reason.
+//! A file that is named always loads. Of the files in a folder or an archive, only those of one
+//! format do, and every file left out is listed with the reason.
 
 mod unpack;
 
@@ -12,16 +12,18 @@ use std::path::{Path, PathBuf};
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
-use walkdir::{DirEntry, WalkDir};
+
+pub use super::listing::{Skipped, list, walk};
 
 use super::FileAccess;
 use super::adobe::{self, Delivery};
 use super::input::Input;
 use super::options::FileFormat;
-use unpack::Room;
+use unpack::UnpackBudget;
 
 const MAX_NESTED_ARCHIVES: usize = 3;
 
+/// A unit of loading: one file, or one Adobe delivery.
 #[derive(Debug)]
 pub enum Source {
     File(Input, FileFormat),
@@ -29,7 +31,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// The files that hold its rows.
+    /// The files that hold the source's rows.
     pub fn inputs(&self) -> &[Input] {
         match self {
             Self::File(input, _) => std::slice::from_ref(input),
@@ -42,41 +44,35 @@ impl Source {
     }
 }
 
-/// Files left out, and why.
-#[derive(Default)]
-pub struct Skipped(pub Vec<(String, &'static str)>);
-
-impl Skipped {
-    pub fn add<'a>(&mut self, files: impl IntoIterator<Item = &'a Input>, why: &'static str) {
-        self.0.extend(files.into_iter().map(|file| (file.name.to_string(), why)));
-    }
-}
-
+/// The sources found under some paths, and the files that were left out.
 pub struct Finder {
     asked: Option<FileFormat>,
     /// The format of a file whose name declares none.
-    usual: FileFormat,
-    /// The deliveries of files named so far, and the contents of their folders.
-    named: HashSet<adobe::Id>,
+    default_format: FileFormat,
+    /// The deliveries that the files named so far belong to.
+    named: HashSet<adobe::DeliveryId>,
+    /// The files in each of those deliveries' folders, so that a folder is listed once.
     listings: HashMap<PathBuf, Vec<Input>>,
     pub sources: Vec<Source>,
     pub skipped: Skipped,
 }
 
 impl Finder {
+    /// Searches `paths`. `asked` is the format that the user gave, and `default_format` that of a
+    /// file whose name declares none.
     pub fn find(
         paths: &[PathBuf],
         asked: Option<FileFormat>,
-        usual: FileFormat,
+        default_format: FileFormat,
         access: &FileAccess,
     ) -> Result<Self> {
-        let usual = asked.unwrap_or(usual);
+        let default_format = asked.unwrap_or(default_format);
         let (named, listings, sources, skipped) = Default::default();
-        let mut finder = Self { asked, usual, named, listings, sources, skipped };
+        let mut finder = Self { asked, default_format, named, listings, sources, skipped };
         for path in paths {
             let first = finder.sources.len();
             finder.add_path(Input::new(path, access))?;
-            // In whole seconds, so that names decide among files that were copied together.
+            // Rank by whole seconds, so that names decide among files that were copied together.
             finder.keep_one_of_each_delivery(first, |delivery| {
                 delivery.modified().map(|time| DateTime::<Utc>::from(time).timestamp())
             });
@@ -107,33 +103,34 @@ impl Finder {
             self.skipped.add([&input], adobe::UNFINISHED);
         } else if let Some(id) = self.delivery_of(&input)? {
             self.add_named_delivery(id, input)?;
-        } else if let Some(hits) = adobe::hits_beside(&input).filter(|_| self.takes_feeds()) {
+        } else if let Some(hits) = adobe::hits_beside(&input).filter(|_| self.accepts_feeds()) {
             self.add_file(hits)?;
         } else if input.is_archive() {
-            let mut room = Room::of(&input);
-            self.add_folder(&room.unpack(&input)?, Some(&mut room))?;
+            let mut budget = UnpackBudget::of(&input);
+            self.add_folder(&budget.unpack(&input)?, Some(&mut budget))?;
         } else {
-            let format = self.asked.or(FileFormat::of(&input.path)).unwrap_or(self.usual);
+            let format = self.asked.or(FileFormat::of(&input.path)).unwrap_or(self.default_format);
             self.sources.push(Source::File(input, format));
         }
         Ok(())
     }
 
-    fn takes_feeds(&self) -> bool {
+    fn accepts_feeds(&self) -> bool {
         self.asked.is_none_or(|format| format == FileFormat::Adobe)
     }
 
-    fn delivery_of(&self, file: &Input) -> Result<Option<adobe::Id>> {
-        if self.takes_feeds() { adobe::belongs_to(file, self.asked.is_some()) } else { Ok(None) }
+    fn delivery_of(&self, file: &Input) -> Result<Option<adobe::DeliveryId>> {
+        if self.accepts_feeds() { adobe::belongs_to(file, self.asked.is_some()) } else { Ok(None) }
     }
 
-    /// One file of a delivery stands for all of it: alone, it would replace the rest.
-    fn add_named_delivery(&mut self, id: adobe::Id, named: Input) -> Result<()> {
+    /// Adds the whole delivery that `named` belongs to. Loaded alone, one file would replace the
+    /// rest.
+    fn add_named_delivery(&mut self, id: adobe::DeliveryId, named: Input) -> Result<()> {
         if !self.named.insert(id.clone()) {
             return Ok(());
         }
-        let adobe::Id::Named { folder, period } = &id else {
-            return self.add_delivery(adobe::Files { id, inputs: vec![named] });
+        let adobe::DeliveryId::Named { folder, period } = &id else {
+            return self.add_delivery(adobe::DeliveryFiles { id, inputs: vec![named] });
         };
         if !self.listings.contains_key(folder) {
             self.listings.insert(folder.clone(), list(&named.folder(), 1)?);
@@ -144,18 +141,18 @@ impl Finder {
                 inputs.push(file.clone());
             }
         }
-        self.add_delivery(adobe::Files { id, inputs })
+        self.add_delivery(adobe::DeliveryFiles { id, inputs })
     }
 
-    fn add_delivery(&mut self, files: adobe::Files) -> Result<()> {
+    fn add_delivery(&mut self, files: adobe::DeliveryFiles) -> Result<()> {
         let delivery = files.assemble(&mut self.skipped)?;
         self.sources.extend(delivery.map(|delivery| Source::Delivery(Box::new(delivery))));
         Ok(())
     }
 
-    fn add_folder(&mut self, folder: &Input, room: Option<&mut Room>) -> Result<()> {
+    fn add_folder(&mut self, folder: &Input, budget: Option<&mut UnpackBudget>) -> Result<()> {
         let (mut deliveries, mut others) = (Vec::new(), Vec::new());
-        self.sort_out(folder, room, &mut deliveries, &mut others)?;
+        self.classify(folder, budget, &mut deliveries, &mut others)?;
         if deliveries.is_empty() {
             return self.add_one_format(folder, others);
         }
@@ -165,33 +162,34 @@ impl Finder {
         deliveries.into_iter().try_for_each(|files| self.add_delivery(files))
     }
 
-    /// Parts a folder's files into deliveries and the rest, opening archives on the way.
-    /// `room` is that of the archive that the folder came from.
-    fn sort_out(
+    /// Divides a folder's files into deliveries and the rest, unpacking archives on the way.
+    /// `budget` is that of the archive that the folder came from, if any.
+    fn classify(
         &mut self,
         folder: &Input,
-        mut room: Option<&mut Room>,
-        deliveries: &mut Vec<adobe::Files>,
+        mut budget: Option<&mut UnpackBudget>,
+        deliveries: &mut Vec<adobe::DeliveryFiles>,
         others: &mut Vec<Input>,
     ) -> Result<()> {
         for file in list(folder, usize::MAX)? {
             if let Some(id) = self.delivery_of(&file)? {
                 match deliveries.iter_mut().rfind(|files| files.id == id) {
                     Some(files) => files.inputs.push(file),
-                    None => deliveries.push(adobe::Files { id, inputs: vec![file] }),
+                    None => deliveries.push(adobe::DeliveryFiles { id, inputs: vec![file] }),
                 }
             } else if adobe::is_unfinished(&file) {
                 self.skipped.add([&file], adobe::UNFINISHED);
             } else if file.is_archive() {
-                let mut own = Room::of(&file);
-                let (is_nested, room) = (room.is_some(), room.as_deref_mut().unwrap_or(&mut own));
-                room.depth += usize::from(is_nested);
-                if room.depth == MAX_NESTED_ARCHIVES {
-                    let (name, most) = (&file.name, MAX_NESTED_ARCHIVES);
-                    bail!(ProgramLimitExceeded, "{name}: archives nest more than {most} deep");
+                let mut own = UnpackBudget::of(&file);
+                let (is_nested, budget) =
+                    (budget.is_some(), budget.as_deref_mut().unwrap_or(&mut own));
+                budget.depth += usize::from(is_nested);
+                if budget.depth == MAX_NESTED_ARCHIVES {
+                    let (name, max) = (&file.name, MAX_NESTED_ARCHIVES);
+                    bail!(ProgramLimitExceeded, "{name}: archives nest more than {max} deep");
                 }
-                self.sort_out(&room.unpack(&file)?, Some(room), deliveries, others)?;
-                room.depth -= usize::from(is_nested);
+                self.classify(&budget.unpack(&file)?, Some(budget), deliveries, others)?;
+                budget.depth -= usize::from(is_nested);
             } else {
                 others.push(file);
             }
@@ -208,8 +206,8 @@ impl Finder {
         };
         let before = self.sources.len();
         for file in files {
-            if FileFormat::of(&file.path) == chosen && self.usual != FileFormat::Adobe {
-                self.sources.push(Source::File(file, chosen.unwrap_or(self.usual)));
+            if FileFormat::of(&file.path) == chosen && self.default_format != FileFormat::Adobe {
+                self.sources.push(Source::File(file, chosen.unwrap_or(self.default_format)));
             } else {
                 self.skipped.add([&file], "another format");
             }
@@ -221,18 +219,19 @@ impl Finder {
         Ok(())
     }
 
-    /// Among the sources from `first` on, the version that ranks highest stays, or of equals the last.
+    /// Keeps one version of each delivery among the sources from index `first` on: the one that
+    /// ranks highest, or of equals the last.
     fn keep_one_of_each_delivery<R: Ord>(&mut self, first: usize, rank: impl Fn(&Delivery) -> R) {
         let sources = self.sources.split_off(first);
-        let versions = sources.iter().enumerate().filter_map(|(place, source)| match source {
-            Source::Delivery(delivery) => Some((delivery.period.clone()?, (rank(delivery), place))),
+        let versions = sources.iter().enumerate().filter_map(|(index, source)| match source {
+            Source::Delivery(delivery) => Some((delivery.period.clone()?, (rank(delivery), index))),
             Source::File(..) => None,
         });
         let best = versions.into_grouping_map().max();
-        for (place, source) in sources.into_iter().enumerate() {
+        for (index, source) in sources.into_iter().enumerate() {
             match &source {
                 Source::Delivery(delivery)
-                    if delivery.period.as_ref().is_some_and(|period| best[period].1 != place) =>
+                    if delivery.period.as_ref().is_some_and(|period| best[period].1 != index) =>
                 {
                     let why = "the same delivery comes again later";
                     self.skipped.0.push((delivery.name.clone(), why));
@@ -241,28 +240,4 @@ impl Finder {
             }
         }
     }
-}
-
-/// A folder's files by name, without hidden ones and markers such as `_SUCCESS`.
-pub fn list(folder: &Input, depth: usize) -> Result<Vec<Input>> {
-    walk(folder, depth).collect()
-}
-
-/// The same, going on past what cannot be listed.
-pub fn walk(folder: &Input, depth: usize) -> impl Iterator<Item = Result<Input>> {
-    let root = Path::new(".").join(&folder.path);
-    let walk =
-        WalkDir::new(&root).min_depth(1).max_depth(depth).follow_links(true).sort_by_file_name();
-    let entries = walk.into_iter().filter_entry(|entry| {
-        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with(['.', '_'])
-    });
-    let file = move |entry: Result<DirEntry, walkdir::Error>| {
-        let entry = entry.map_err(|error| folder.blame(io::Error::from(error)))?;
-        let found = folder.join(entry.path().strip_prefix(&root).unwrap_or(entry.path()));
-        if entry.path_is_symlink() {
-            found.access.resolve(&found.path).map_err(|error| found.blame(error))?;
-        }
-        Ok(entry.file_type().is_file().then_some(found))
-    };
-    entries.map(file).filter_map(Result::transpose)
 }

@@ -1,4 +1,4 @@
-//! Copies of what cannot be read twice where it is: pipes, and the members of archives.
+//! Temporary copies of what cannot be read twice where it is: pipes, and the members of archives.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -8,12 +8,13 @@ use std::path::{Component, PathBuf};
 use indicatif::ProgressBar;
 use skein_base::error::{Result, error};
 
-use crate::inflation;
+use crate::decompression_limit;
 use crate::input::Input;
 
 const MAX_UNPACKED_GIB: u64 = 64;
 const MAX_MEMBERS: usize = 100_000;
 
+/// Copies a pipe to a temporary file.
 pub(super) fn spool(mut pipe: impl Read, name: &str, file_name: &str) -> Result<Input> {
     let scratch = tempfile::tempdir()?;
     let path = scratch.path().join(file_name);
@@ -22,30 +23,31 @@ pub(super) fn spool(mut pipe: impl Read, name: &str, file_name: &str) -> Result<
     Ok(input)
 }
 
-/// What an archive may still unpack to, together with the archives inside it.
-pub(super) struct Room {
+/// The bytes and files that an archive may still unpack to, together with the archives inside it.
+pub(super) struct UnpackBudget {
     bytes: u64,
     files: usize,
-    /// How many of those are open.
+    /// How many nested archives are open.
     pub(super) depth: usize,
     is_bound_by_ratio: bool,
 }
 
-impl Room {
+impl UnpackBudget {
     pub(super) fn of(archive: &Input) -> Self {
-        let (by_ratio, most) = (inflation::allowance(archive.size()), MAX_UNPACKED_GIB << 30);
-        let (bytes, is_bound_by_ratio) = (by_ratio.min(most), by_ratio < most);
+        let (by_ratio, max) =
+            (decompression_limit::max_unpacked_bytes(archive.size()), MAX_UNPACKED_GIB << 30);
+        let (bytes, is_bound_by_ratio) = (by_ratio.min(max), by_ratio < max);
         Self { bytes, files: MAX_MEMBERS, depth: 0, is_bound_by_ratio }
     }
 
-    /// A folder of the archive's files that goes by the archive's name.
+    /// Unpacks `archive` into a temporary folder, which messages call by the archive's name.
     pub(super) fn unpack(&mut self, archive: &Input) -> Result<Input> {
         let scratch = tempfile::tempdir()?;
-        let refusal = |most: String| {
+        let refusal = |max: String| {
             let advice = "unpack it and load the folder";
-            archive.blame(error!(ProgramLimitExceeded, "holds more than {most}; {advice}"))
+            archive.blame(error!(ProgramLimitExceeded, "holds more than {max}; {advice}"))
         };
-        archive.members(&ProgressBar::hidden(), |name, member| {
+        archive.each_member(&ProgressBar::hidden(), |name, member| {
             let too_many = || refusal(format!("{MAX_MEMBERS} files"));
             self.files = self.files.checked_sub(1).ok_or_else(too_many)?;
             let inside = name.components().filter(|part| matches!(part, Component::Normal(_)));
@@ -55,7 +57,7 @@ impl Room {
             });
             let copied = copied.map_err(|error| archive.join(name).blame(error))?;
             let too_large = || match self.is_bound_by_ratio {
-                true => archive.blame(inflation::excess()),
+                true => archive.blame(decompression_limit::limit_error()),
                 false => refusal(format!("{MAX_UNPACKED_GIB} GiB")),
             };
             self.bytes = self.bytes.checked_sub(copied).ok_or_else(too_large)?;

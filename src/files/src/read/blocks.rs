@@ -1,4 +1,4 @@
-//! Cuts a stream of text into blocks of whole records that can be parsed apart.
+//! Cuts a stream of text into blocks of whole records that can be parsed independently.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -13,7 +13,7 @@ pub struct Block {
     pub first_line: u64,
     pub(super) is_first: bool,
     pub(super) is_last: bool,
-    /// The lines of the file that are not wanted.
+    /// The lines of the file to leave out, because an earlier load took them.
     pub(super) loaded: Arc<[Range<u64>]>,
 }
 
@@ -33,6 +33,7 @@ pub(super) fn whole_lines(bytes: &[u8]) -> usize {
     memchr::memrchr(b'\n', bytes).map_or(0, |at| at + 1)
 }
 
+/// Reads a stream of text block by block.
 pub struct Blocks<R> {
     text: R,
     block_bytes: usize,
@@ -62,14 +63,15 @@ impl<R: Read> Blocks<R> {
         Ok(blocks)
     }
 
-    /// For text that people edit, whose lines may end in CR alone.
-    pub(super) fn take_any_line_ends(&mut self) {
+    /// Accepts lines that end in CR alone, as text that people edit may have.
+    pub(super) fn accept_cr_line_ends(&mut self) {
         let head = self.pending.trim_ascii_end();
         self.lines_end_in_cr = !head.contains(&b'\n') && head.contains(&b'\r');
-        self.mend_line_ends(0);
+        self.normalize_line_ends(0);
     }
 
-    /// Passes over blocks of only these lines, but for the first, which shows the file's spelling.
+    /// Skips the blocks that hold only `loaded` lines, except the first, which shows the file's
+    /// spelling.
     pub(super) fn without(self, loaded: Vec<Range<u64>>) -> Self {
         Self { loaded: loaded.into(), ..self }
     }
@@ -89,6 +91,7 @@ impl<R: Read> Blocks<R> {
         Block { bytes, first_line, is_first, is_last, loaded: Arc::clone(&self.loaded) }
     }
 
+    /// The next block. `whole` says how many leading bytes are whole records.
     pub(super) fn next(&mut self, whole: impl Fn(&[u8]) -> usize) -> Result<Option<Block>> {
         loop {
             if self.pending.len() < self.block_bytes / 2 {
@@ -96,7 +99,7 @@ impl<R: Read> Blocks<R> {
             }
             match if self.ended { self.pending.len() } else { whole(&self.pending) } {
                 0 if self.ended => return Ok(None),
-                0 => self.read_on()?,
+                0 => self.read_more()?,
                 length => {
                     let block = self.take(length);
                     let covers = |lines: &Range<u64>| {
@@ -111,15 +114,15 @@ impl<R: Read> Blocks<R> {
     }
 
     /// Reads until the head holds a whole line, so that a long header is not cut in two.
-    pub(super) fn await_a_line(&mut self) -> Result<()> {
+    pub(super) fn fill_first_line(&mut self) -> Result<()> {
         while !self.ended && whole_lines(&self.pending) == 0 {
-            self.read_on()?;
+            self.read_more()?;
         }
         Ok(())
     }
 
     /// Reads more of a record that has not ended.
-    fn read_on(&mut self) -> Result<()> {
+    fn read_more(&mut self) -> Result<()> {
         if self.pending.len() >= MAX_RECORD_BYTES {
             bail!(
                 ProgramLimitExceeded,
@@ -138,12 +141,12 @@ impl<R: Read> Blocks<R> {
             self.pending.reserve_exact(wanted);
             let read = (&mut self.text).take(wanted as u64).read_to_end(&mut self.pending)?;
             self.ended = read < wanted;
-            self.mend_line_ends(start);
+            self.normalize_line_ends(start);
         }
         Ok(())
     }
 
-    fn mend_line_ends(&mut self, start: usize) {
+    fn normalize_line_ends(&mut self, start: usize) {
         if self.lines_end_in_cr {
             self.pending[start..]
                 .iter_mut()
@@ -171,8 +174,8 @@ mod tests {
 
     #[test]
     fn an_endless_record_is_refused() {
-        let refusal =
+        let error =
             Blocks::new(io::repeat(b'x'), 8 << 20).unwrap().next(whole_lines).err().unwrap();
-        assert!(refusal.message.contains("more than 16 MiB"), "{refusal}");
+        assert!(error.message.contains("more than 16 MiB"), "{error}");
     }
 }

@@ -1,21 +1,19 @@
-//! Rows as a file gives them, and the builder that text formats fill.
+//! The builder of text columns that the readers of text formats fill.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayBuilder, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, StringViewArray,
-    StringViewBuilder,
+    ArrayBuilder, ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, StringViewBuilder,
 };
-use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use itertools::Itertools;
-use skein_base::error::{Error, Result, bail, error};
+use skein_base::error::{Result, bail, error};
 
-/// As many as a spreadsheet has.
+use crate::rows::{FileRows, RowError, with_field};
+
+/// As many columns as a spreadsheet has.
 const MAX_FILE_COLUMNS: usize = 16_384;
-/// A column costs memory for every row of a block, however few of them have a value in it.
+/// Bounds a sparse block: a column costs memory for every row, however few have a value in it.
 const MAX_BLOCK_CELLS: usize = 64_000_000;
 
 pub fn check_width(columns: usize) -> Result<()> {
@@ -25,101 +23,9 @@ pub fn check_width(columns: usize) -> Result<()> {
     Ok(())
 }
 
-pub struct FileRows {
-    pub file: Arc<str>,
-    pub batch: RecordBatch,
-    /// Where each row starts in the file.
-    pub lines: Vec<u64>,
-    /// The file gives its columns types, and has rows and not lines.
-    pub typed: bool,
-    /// The first thing wrong with each row that cannot be loaded.
-    pub faults: BTreeMap<usize, RowError>,
-    /// Semicolons part the fields, as they do where the decimal mark is a comma.
-    pub semicolons: bool,
-}
-
-#[derive(Clone)]
-pub struct RowError {
-    pub column: Option<String>,
-    pub error: Error,
-    pub severity: Severity,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Severity {
-    /// A log line that stops short. It is reported, and the rest loads.
-    Cut,
-    /// Stops the load, unless bad rows are skipped.
-    Bad,
-    /// A value with two readings. Skipping it would drop good rows, so it always stops the load.
-    Ambiguous,
-}
-
-impl From<Error> for RowError {
-    fn from(error: Error) -> Self {
-        Self { column: None, error, severity: Severity::Bad }
-    }
-}
-
-impl RowError {
-    pub fn in_column(self, column: &str) -> Self {
-        Self { column: Some(column.into()), ..self }
-    }
-}
-
-impl FileRows {
-    pub fn new(file: Arc<str>, batch: RecordBatch, lines: Vec<u64>) -> Self {
-        Self { file, batch, lines, typed: false, faults: BTreeMap::new(), semicolons: false }
-    }
-
-    pub fn add_column(&mut self, name: &str, values: ArrayRef) -> Result<()> {
-        let schema =
-            with_field(self.batch.schema_ref(), Field::new(name, values.data_type().clone(), true));
-        self.batch = RecordBatch::try_new(schema, [self.batch.columns(), &[values]].concat())?;
-        Ok(())
-    }
-
-    /// Without the rows that start on these lines.
-    pub(super) fn without(mut self, lines: &[Range<u64>]) -> Result<Self> {
-        if lines.is_empty() {
-            return Ok(self);
-        }
-        let is_kept = |line: &u64| !lines.iter().any(|lines| lines.contains(line));
-        let kept: Vec<_> = self.lines.iter().positions(is_kept).collect();
-        let filter: BooleanArray = self.lines.iter().map(is_kept).collect();
-        self.batch = filter_record_batch(&self.batch, &filter)?;
-        self.lines.retain(is_kept);
-        let renumbered = |(row, fault)| Some((kept.binary_search(&row).ok()?, fault));
-        Ok(Self { faults: self.faults.into_iter().filter_map(renumbered).collect(), ..self })
-    }
-
-    /// Fails with the first fault that may not pass.
-    pub fn check(&self, passes: impl Fn(Severity) -> bool) -> Result<()> {
-        let mut faults = self.located_faults();
-        faults.find(|(severity, _)| !passes(*severity)).map_or(Ok(()), |(_, error)| Err(error))
-    }
-
-    pub fn place(&self, row: usize) -> String {
-        format!("{}, {} {}", self.file, if self.typed { "row" } else { "line" }, self.lines[row])
-    }
-
-    /// Each fault's error, led by its file, line and column.
-    pub fn located_faults(&self) -> impl Iterator<Item = (Severity, Error)> {
-        self.faults.iter().map(|(row, fault)| {
-            let column =
-                fault.column.as_ref().map(|name| format!(", column {name}")).unwrap_or_default();
-            (fault.severity, fault.error.clone().at(self.place(*row) + &column))
-        })
-    }
-}
-
+/// A schema of nullable text columns.
 pub fn text_schema(names: &[impl AsRef<str>]) -> SchemaRef {
     let fields = names.iter().map(|name| Field::new(name.as_ref(), DataType::Utf8View, true));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-fn with_field(schema: &Schema, field: Field) -> SchemaRef {
-    let fields = schema.fields().iter().cloned().chain([Arc::new(field)]);
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
@@ -133,7 +39,7 @@ pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
 }
 
 /// Text columns, filled row by row. A cell that is never set is NULL and costs next to nothing.
-pub struct Cells {
+pub struct TextRowsBuilder {
     schema: SchemaRef,
     columns: Vec<Option<Box<StringViewBuilder>>>,
     /// How many of the columns have a value.
@@ -142,7 +48,7 @@ pub struct Cells {
     faults: BTreeMap<usize, RowError>,
 }
 
-impl Cells {
+impl TextRowsBuilder {
     pub fn new(schema: SchemaRef) -> Self {
         let columns = schema.fields().iter().map(|_| None).collect();
         Self { schema, columns, used: 0, lines: Vec::new(), faults: BTreeMap::new() }
@@ -152,7 +58,7 @@ impl Cells {
         self.columns.len()
     }
 
-    /// Adds a column, NULL so far, and returns its place.
+    /// Adds a column that is NULL so far, and returns its index.
     pub(super) fn add_column(&mut self, field: Field) -> usize {
         self.schema = with_field(&self.schema, field);
         self.columns.push(None);
@@ -163,7 +69,8 @@ impl Cells {
         self.lines.push(line);
     }
 
-    /// Sets a cell of the current row, at most once. Empty is NULL.
+    /// Sets a cell of the current row, at most once. An empty value is NULL, and invalid UTF-8
+    /// rejects the row.
     pub fn set(&mut self, column: usize, bytes: &[u8]) {
         match utf8(bytes) {
             Ok(text) => self.set_text(column, text),

@@ -1,4 +1,4 @@
-//! JSON Lines: an object to a line, a column to a key.
+//! JSON Lines: one object on each line, and one column for each key.
 //!
 //! Values stay JSON text, so that no digit of a number is lost before the column's type is known.
 
@@ -16,7 +16,7 @@ use skein_base::types::TYPE_NAME;
 
 use super::blocks::whole_lines;
 use super::cells::utf8;
-use super::{Blocks, Cells, FileReader};
+use super::{Blocks, FileReader, TextRowsBuilder};
 use crate::input::Input;
 
 const MAX_KEYS: usize = 1600;
@@ -34,11 +34,11 @@ pub(super) fn read(
         );
     }
     reader.each_block(input, blocks, whole_lines, |block, name| {
-        let mut cells = Cells::new(Arc::new(Schema::empty()));
-        let mut places = HashMap::new();
+        let mut cells = TextRowsBuilder::new(Arc::new(Schema::empty()));
+        let mut columns = HashMap::new();
         for (line, text) in block.lines() {
             cells.start_row(line);
-            if let Err(error) = add_object(text, line, &mut places, &mut cells) {
+            if let Err(error) = add_object(text, line, &mut columns, &mut cells) {
                 cells.reject(error);
             }
         }
@@ -46,22 +46,23 @@ pub(super) fn read(
     })
 }
 
-/// `places` holds each key's column, and the last line that set it.
+/// Adds one line's object to `cells`. `columns` has each key's column index, and the last line that
+/// set it.
 fn add_object<'a>(
     text: &'a [u8],
     line: u64,
-    places: &mut HashMap<Cow<'a, str>, (usize, u64)>,
-    cells: &mut Cells,
+    columns: &mut HashMap<Cow<'a, str>, (usize, u64)>,
+    cells: &mut TextRowsBuilder,
 ) -> Result<()> {
     let Members(members) = serde_json::from_str(utf8(text)?).map_err(|error| {
         let cause = error.to_string().replace("line 1 column", "character");
         error!(BadCopyFileFormat, "is not one JSON object: {cause}")
     })?;
     for (Key(key), value) in members {
-        if cells.width() == MAX_KEYS && !places.contains_key(&key) {
+        if cells.width() == MAX_KEYS && !columns.contains_key(&key) {
             bail!(ProgramLimitExceeded, "the objects have more than {MAX_KEYS} different keys");
         }
-        let (column, last_line) = places.entry(key.clone()).or_insert_with(|| {
+        let (column, last_line) = columns.entry(key.clone()).or_insert_with(|| {
             let json = [(TYPE_NAME.into(), "jsonb".into())].into();
             (cells.add_column(Field::new(&*key, DataType::Utf8View, true).with_metadata(json)), 0)
         });

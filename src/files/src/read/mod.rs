@@ -1,8 +1,8 @@
-//! Readers, one to a format: from a file's bytes to named columns.
+//! One reader for each format, from a file's bytes to named columns.
 //!
-//! A reader only cuts its file into pieces, on the one thread that reads. Parsing a piece is a
-//! [`Job`] for any core. Text formats give text, since types are the table's to say. A record that
-//! cannot be read stays among the rows, marked as a fault.
+//! A reader only cuts its file into blocks, on the one thread that reads. Parsing a block is a
+//! [`Job`] for any core. Text formats give text columns, since the table decides the types. A
+//! record that cannot be read stays among the rows, marked with a [`RowError`].
 
 mod blocks;
 mod cells;
@@ -22,19 +22,24 @@ use skein_base::error::{Result, bail};
 use skein_catalog::TableDef;
 
 pub use blocks::{Block, Blocks, MAX_RECORD_BYTES};
-pub use cells::{Cells, FileRows, RowError, Severity, check_width, text_schema};
-pub use log::{Ending, LogFormat};
+pub use cells::{TextRowsBuilder, check_width, text_schema};
+pub use log::Ending;
+
+pub use super::log_format::LogFormat;
+pub use super::rows::{FileRows, RowError, Severity};
 
 use super::input::{Input, decode};
 use super::options::{FileFormat, ReadOptions};
 use super::values::folded;
 
+/// Parses one block or row group. It may run on any thread.
 pub type Job = Box<dyn FnOnce() -> Result<Vec<FileRows>> + Send>;
 
 /// The part of a file to read.
 #[derive(Clone, Debug)]
 pub struct Extent {
-    /// How many bytes of its content. What is appended meanwhile is left for the next load.
+    /// How many bytes of the file's content to read. What is appended meanwhile is left for the
+    /// next load.
     pub length: u64,
     /// The lines to leave out, because an earlier load took them.
     pub loaded: Vec<Range<u64>>,
@@ -44,6 +49,7 @@ impl Extent {
     pub const WHOLE: Self = Self { length: u64::MAX, loaded: Vec::new() };
 }
 
+/// Why a file is read, which decides the block size and how much of it is parsed.
 #[derive(Clone)]
 pub enum Purpose {
     Load,
@@ -66,25 +72,27 @@ impl Purpose {
     }
 }
 
+/// Cuts files into jobs, and passes each to `submit`.
 pub struct FileReader<'a> {
     pub options: &'a ReadOptions,
-    /// `None` while the table is being worked out from the files.
+    /// The target table. `None` while its columns are being inferred from the files.
     pub table: Option<&'a TableDef>,
     pub purpose: &'a Purpose,
     pub progress: &'a ProgressBar,
     pub submit: &'a mut dyn FnMut(Job) -> Result<()>,
-    /// Choices made on the user's behalf.
+    /// Messages about the choices made on the user's behalf.
     pub notes: &'a mut Vec<String>,
 }
 
 impl FileReader<'_> {
+    /// Submits the jobs that read `extent` of one file.
     pub fn file(&mut self, input: &Input, format: FileFormat, extent: &Extent) -> Result<()> {
         let text = || {
             let text =
                 decode(input.content(self.progress)?.take(extent.length), self.options.encoding);
             let mut blocks = self.blocks(input, text)?.without(extent.loaded.clone());
             if format != FileFormat::Log {
-                blocks.take_any_line_ends();
+                blocks.accept_cr_line_ends();
             }
             Ok::<_, skein_base::error::Error>(blocks)
         };
@@ -128,11 +136,12 @@ impl FileReader<'_> {
     }
 }
 
-/// How many lines the first `length` bytes of a text file have, with a last one that has no end.
+/// Counts the lines in the first `length` bytes of a text file, including a last one without a line
+/// end.
 pub fn count_lines(input: &Input, length: u64, options: &ReadOptions) -> Result<u64> {
     let text = decode(input.content(&ProgressBar::hidden())?.take(length), options.encoding);
     let mut blocks = Blocks::new(text, Purpose::Load.block_bytes())?;
-    blocks.take_any_line_ends();
+    blocks.accept_cr_line_ends();
     let mut lines = 0;
     while let Some(block) = blocks.next(blocks::whole_lines).map_err(|error| input.blame(error))? {
         lines += block.bytes.split_inclusive(|byte| *byte == b'\n').count() as u64;
@@ -145,14 +154,14 @@ pub mod testing {
     use datafusion::arrow::array::AsArray;
     use proptest::test_runner::{Config, RngSeed};
 
-    use super::Cells;
+    use super::TextRowsBuilder;
 
     pub fn seeded() -> Config {
         Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
     }
 
     /// The good rows, with NULL as empty text, and the lines of the others.
-    pub fn table_of(cells: Cells) -> (Vec<Vec<String>>, Vec<u64>) {
+    pub fn table_of(cells: TextRowsBuilder) -> (Vec<Vec<String>>, Vec<u64>) {
         let rows = cells.finish("test".into()).unwrap();
         let good = (0..rows.lines.len()).filter(|row| !rows.faults.contains_key(row));
         let values = |row| {

@@ -10,7 +10,7 @@ use skein_base::error::{Result, bail, error};
 
 use super::blocks::whole_lines;
 use super::cells::utf8;
-use super::{Blocks, Cells, FileReader, text_schema};
+use super::{Blocks, FileReader, TextRowsBuilder, text_schema};
 use crate::input::Input;
 
 pub(super) fn read(
@@ -20,7 +20,7 @@ pub(super) fn read(
 ) -> Result<()> {
     let schema = text_schema(&["metric", "ts", "value", "tags"]);
     reader.each_block(input, blocks, whole_lines, move |block, name| {
-        let mut cells = Cells::new(Arc::clone(&schema));
+        let mut cells = TextRowsBuilder::new(Arc::clone(&schema));
         for (line, text) in block.lines() {
             cells.start_row(line);
             if let Err(error) = add_point(text, &mut cells) {
@@ -31,7 +31,7 @@ pub(super) fn read(
     })
 }
 
-fn add_point(line: &[u8], cells: &mut Cells) -> Result<()> {
+fn add_point(line: &[u8], cells: &mut TextRowsBuilder) -> Result<()> {
     let mut words = utf8(line)?.split_ascii_whitespace().peekable();
     let is_command =
         words.clone().nth(1).is_some_and(|second| parse_epoch_milliseconds(second).is_none());

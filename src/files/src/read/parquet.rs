@@ -1,4 +1,4 @@
-//! Parquet files. Row groups are decoded side by side, unless one is too large to hold decoded.
+//! Parquet files. Row groups are decoded in parallel, unless one is too large to hold decoded.
 
 use std::sync::Arc;
 
@@ -28,9 +28,9 @@ pub(super) fn read(reader: &mut FileReader, input: &Input) -> Result<()> {
     for (index, group) in file.metadata.metadata().row_groups().iter().enumerate() {
         if (group.num_rows() as usize).saturating_mul(group.num_columns()) <= MAX_CELLS_PER_JOB {
             let file = Arc::clone(&file);
-            (reader.submit)(Box::new(move || file.group(index, first_row)?.collect()))?;
+            (reader.submit)(Box::new(move || file.read_row_group(index, first_row)?.collect()))?;
         } else {
-            for rows in file.group(index, first_row)? {
+            for rows in file.read_row_group(index, first_row)? {
                 (reader.submit)(Box::new(|| Ok(vec![rows?])))?;
             }
         }
@@ -67,7 +67,7 @@ impl ParquetFile {
         })
     }
 
-    fn group(
+    fn read_row_group(
         &self,
         index: usize,
         mut first_row: u64,

@@ -1,7 +1,7 @@
-//! One column of a file, in the type of the table's column.
+//! Converts one column of a file to the type of the table's column.
 //!
-//! Whatever is not plainly the right value already goes through text, so that each bad value is found
-//! by row and read by the same rules in every format.
+//! Whatever is not plainly the right value already goes through text, so that each bad value is
+//! found by row and read by the same rules in every format.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -17,13 +17,13 @@ use skein_base::error::{Result, error};
 use skein_base::types::PgType;
 
 use super::spelling::Spelling;
-use super::{infer, plain};
-use crate::read::{RowError, Severity};
+use super::{fast_numbers, infer};
+use crate::rows::{RowError, Severity};
 
 /// What exports write for a missing number or date.
 const NO_VALUE: [&str; 5] = ["", "NULL", "\\N", "NA", "N/A"];
 
-/// The values, with NULL for each row that has a fault.
+/// The converted values, with NULL for each bad row, and the errors of those rows.
 type Converted = (ArrayRef, Vec<(usize, RowError)>);
 
 pub(super) fn is_no_value(text: &str) -> bool {
@@ -87,7 +87,7 @@ pub fn empty_as_null(values: ArrayRef) -> Result<ArrayRef> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Parser {
+pub(super) struct ColumnConverter {
     pub(super) ty: PgType,
     pub(super) spelling: Spelling,
     pub(super) zone: Zone,
@@ -95,11 +95,11 @@ pub(super) struct Parser {
     pub(super) is_guessed: bool,
 }
 
-impl Parser {
+impl ColumnConverter {
     pub(super) fn convert(self, field: &FieldRef, values: &ArrayRef) -> Result<Converted> {
         let (from, to) = (values.data_type(), self.ty.data_type());
         if *from == DataType::Utf8View {
-            return self.column(values);
+            return self.parse_column(values);
         }
         let strict = CastOptions { safe: false, ..CastOptions::default() };
         if casts_exactly(from, &to, self.zone)
@@ -112,21 +112,25 @@ impl Parser {
         } else {
             cast_with_options(values, &DataType::Utf8View, &strict)?
         };
-        Self { spelling: Spelling::plain(), from_json: from.is_nested(), ..self }.column(&texts)
+        Self { spelling: Spelling::plain(), from_json: from.is_nested(), ..self }
+            .parse_column(&texts)
     }
 
-    fn column(&self, texts: &ArrayRef) -> Result<Converted> {
+    fn parse_column(&self, texts: &ArrayRef) -> Result<Converted> {
         match self.ty {
             PgType::Text if !self.from_json => Ok((Arc::clone(texts), Vec::new())),
-            PgType::Jsonb => self.each_distinct(texts),
-            ty => match plain::numbers(texts.as_string_view(), ty, self.spelling.has_points()) {
-                Some(numbers) => Ok((numbers, Vec::new())),
-                None => self.each(texts.as_string_view()),
-            },
+            PgType::Jsonb => self.parse_distinct(texts),
+            ty => {
+                match fast_numbers::numbers(texts.as_string_view(), ty, self.spelling.has_points())
+                {
+                    Some(numbers) => Ok((numbers, Vec::new())),
+                    None => self.parse_each(texts.as_string_view()),
+                }
+            }
         }
     }
 
-    fn each(&self, texts: &StringViewArray) -> Result<Converted> {
+    fn parse_each(&self, texts: &StringViewArray) -> Result<Converted> {
         let mut builder = ColumnBuilder::new(self.ty, self.zone)?;
         let mut faults = Vec::new();
         for (row, text) in texts.iter().enumerate() {
@@ -140,29 +144,31 @@ impl Parser {
         Ok((builder.finish(), faults))
     }
 
-    /// Parsing JSON is slow, and a series repeats its tags on every row.
-    fn each_distinct(&self, texts: &ArrayRef) -> Result<Converted> {
+    /// Parses each distinct value once: parsing JSON is slow, and a series repeats its tags on
+    /// every row.
+    fn parse_distinct(&self, texts: &ArrayRef) -> Result<Converted> {
         let coded =
             cast(texts, &DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()))?;
         let coded = coded.as_dictionary::<Int32Type>();
         let (values, faults) =
-            self.each(cast(coded.values(), &DataType::Utf8View)?.as_string_view())?;
+            self.parse_each(cast(coded.values(), &DataType::Utf8View)?.as_string_view())?;
         let faults: HashMap<_, _> = faults.into_iter().collect();
         let rows = coded.keys_iter().enumerate();
         let faults = rows.filter_map(|(row, key)| Some((row, faults.get(&key?)?.clone())));
         Ok((take(&values, coded.keys(), None)?, faults.collect()))
     }
 
-    /// Returns whether the text held a value.
+    /// Appends the value of `text` to `builder`. Returns `false`, and appends nothing, if it stands
+    /// for NULL.
     fn push(&self, text: &str, builder: &mut ColumnBuilder) -> Result<bool, Box<RowError>> {
         if self.is_guessed && !infer::fits(text, self.from_json, self.ty) {
-            let misfit = error!(
+            let mismatch = error!(
                 InvalidTextRepresentation,
                 "\"{}\" is no {}, as the first rows' values are; give read_file columns => 'name type, ...'",
                 unquote(text),
                 self.ty
             );
-            return Err(Box::new(RowError { severity: Severity::Ambiguous, ..misfit.into() }));
+            return Err(Box::new(RowError { severity: Severity::Ambiguous, ..mismatch.into() }));
         }
         let text = match self.ty {
             _ if !self.from_json => text.into(),

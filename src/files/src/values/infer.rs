@@ -1,4 +1,4 @@
-//! The columns of a new table, from every value of the files.
+//! Infers the columns of a new table from every value of the files.
 //!
 //! A column gets a type only if all its values have it. Otherwise it is text, which loses nothing.
 
@@ -12,11 +12,11 @@ use skein_catalog::{ColumnType, TableDef};
 
 use super::convert::{is_json, is_no_value, unquote};
 use super::names::{folded, identifier};
-use super::spelling::{Date, Spelling, is_number};
-use crate::read::FileRows;
+use super::spelling::{DateParts, Spelling, is_number};
+use crate::rows::FileRows;
 
-/// With more texts than this in a block, it is no surprise that a column is text.
-const ENOUGH_TEXTS: usize = 1000;
+/// Inference stops after this many text values in a block: the column is plainly text.
+const MAX_TEXTS_EXAMINED: usize = 1000;
 
 /// Whether a text is a number or a date, which no header is.
 pub fn looks_like_data(text: &str) -> bool {
@@ -26,7 +26,7 @@ pub fn looks_like_data(text: &str) -> bool {
 /// Whether a column would still have been given the type `ty` had this value been seen.
 pub(super) fn fits(text: &str, is_json: bool, ty: PgType) -> bool {
     let guess = match (ty, text.as_bytes()) {
-        // Reading it will tell, and working out a date's type is slow.
+        // Parsing the value will check it, and inferring a date's type is slow.
         (PgType::Date, [_, _, _, _, b'-', _, _, b'-', _, _]) => return true,
         (PgType::Timestamptz, [_, _, _, _, b'-', _, _, b'-', ..]) => return true,
         (PgType::Bool, _) => ColumnType::Boolean,
@@ -44,46 +44,49 @@ fn is_absent(text: &str) -> bool {
     is_no_value(text) || text == "\"\""
 }
 
-/// What has been seen of each column, in order of first sight.
+/// The evidence for the type of each column, in order of first appearance.
 #[derive(Default)]
-pub struct TypeInference(Vec<Seen>);
+pub struct TypeInference(Vec<ColumnEvidence>);
 
 #[derive(Default)]
-struct Seen {
+struct ColumnEvidence {
     name: String,
     /// The type that holds every value so far.
     common: Option<ColumnType>,
     values: usize,
-    /// How many values only text can hold, and where the first is.
+    /// How many values only text can hold.
     texts: usize,
+    /// The first such value and its location, for a note to the user.
     first_text: Option<String>,
 }
 
 impl TypeInference {
     pub fn of(rows: &FileRows) -> Self {
         let columns = rows.batch.schema_ref().fields().iter().zip(rows.batch.columns());
-        Self(columns.map(|(field, values)| Seen::of(field, values, rows)).collect())
+        Self(columns.map(|(field, values)| ColumnEvidence::of(field, values, rows)).collect())
     }
 
     pub fn merge(&mut self, later: Self) {
-        let known = self.0.iter().enumerate().map(|(place, seen)| (folded(&seen.name), place));
-        let mut places: HashMap<_, _> = known.collect();
+        let known =
+            self.0.iter().enumerate().map(|(index, evidence)| (folded(&evidence.name), index));
+        let mut indexes: HashMap<_, _> = known.collect();
         for other in later.0 {
-            let place = *places.entry(folded(&other.name)).or_insert(self.0.len());
-            match self.0.get_mut(place) {
-                Some(seen) => seen.merge(other),
+            let index = *indexes.entry(folded(&other.name)).or_insert(self.0.len());
+            match self.0.get_mut(index) {
+                Some(evidence) => evidence.merge(other),
                 None => self.0.push(other),
             }
         }
     }
 
-    /// Adds the columns, and notes those that a few odd values have made text.
+    /// Adds the columns to `table`, and notes those that a few odd values have made text.
     pub fn define(self, table: &mut TableDef, notes: &mut Vec<String>) {
-        for seen in self.0 {
-            let name = identifier(&seen.name);
-            let column_type = seen.common.unwrap_or(ColumnType::Text);
-            let is_surprise = column_type == ColumnType::Text && seen.texts * 2 <= seen.values;
-            if let Some(example) = seen.first_text.filter(|_| is_surprise) {
+        for evidence in self.0 {
+            let name = identifier(&evidence.name);
+            let column_type = evidence.common.unwrap_or(ColumnType::Text);
+            let is_surprise =
+                column_type == ColumnType::Text && evidence.texts * 2 <= evidence.values;
+            if let Some(example) = evidence.first_text.filter(|_| is_surprise) {
                 notes.push(format!("column {name} is text, because {example}"));
             }
             table.add_column(name, column_type);
@@ -91,11 +94,11 @@ impl TypeInference {
     }
 }
 
-impl Seen {
+impl ColumnEvidence {
     fn of(field: &Field, values: &ArrayRef, rows: &FileRows) -> Self {
-        let mut seen = Self { name: field.name().clone(), ..Self::default() };
+        let mut evidence = Self { name: field.name().clone(), ..Self::default() };
         let Some(texts) = values.as_string_view_opt().filter(|_| !rows.typed) else {
-            return Self { common: stored_type(field.data_type()), ..seen };
+            return Self { common: stored_type(field.data_type()), ..evidence };
         };
         let type_of = if is_json(field) { type_of_json } else { type_of_text };
         for (row, text) in
@@ -105,20 +108,20 @@ impl Seen {
                 continue;
             };
             // The column is text now, whatever else it holds.
-            if seen.texts > ENOUGH_TEXTS && !is_json(field) {
+            if evidence.texts > MAX_TEXTS_EXAMINED && !is_json(field) {
                 break;
             }
             let column_type = type_of(text);
             if column_type == ColumnType::Text {
-                seen.texts += 1;
-                seen.first_text.get_or_insert_with(|| {
+                evidence.texts += 1;
+                evidence.first_text.get_or_insert_with(|| {
                     format!("{}, line {} holds \"{}\"", rows.file, rows.lines[row], unquote(text))
                 });
             }
-            seen.values += 1;
-            seen.widen(Some(column_type));
+            evidence.values += 1;
+            evidence.widen(Some(column_type));
         }
-        seen
+        evidence
     }
 
     fn merge(&mut self, later: Self) {
@@ -158,7 +161,7 @@ fn type_of_json(json: &str) -> ColumnType {
     }
 }
 
-/// A leading zero or plus belongs to a code or a telephone number.
+/// Whether `text` has a leading zero or plus, as a code or a telephone number has.
 pub(super) fn is_code(text: &str) -> bool {
     matches!(text.as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..])
 }
@@ -185,7 +188,8 @@ fn is_dotted_address(text: &str) -> bool {
 }
 
 fn type_of_time(text: &str) -> Option<ColumnType> {
-    let date = Date::split(text).filter(|date| date.is_unmistakable() || text.contains('/'))?;
+    let date =
+        DateParts::split(text).filter(|date| date.is_unmistakable() || text.contains('/'))?;
     let is_valid = |spelling: Spelling| {
         spelling.time(text).is_ok_and(|time| codec::parse_timestamp(&time).is_ok())
     };

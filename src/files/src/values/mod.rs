@@ -1,9 +1,9 @@
-//! From the columns of a file to values of known types, under names that a table has.
+//! Converts a file's columns to values of known types, and matches their names with a table's.
 
 mod convert;
+mod fast_numbers;
 mod infer;
 mod names;
-mod plain;
 mod spelling;
 
 use datafusion::arrow::array::ArrayRef;
@@ -18,31 +18,31 @@ pub use names::{ColumnFinder, folded};
 pub use spelling::Spelling;
 
 use super::ReadOptions;
-use super::read::FileRows;
-use convert::Parser;
+use super::rows::FileRows;
+use convert::ColumnConverter;
 
-/// The columns of a file that are wanted.
+/// Converts the wanted columns of a file to given types.
 pub struct Conversion {
-    /// Each one's place in the file, and the type that it is to have.
+    /// Each wanted column's index in the file, and its target type.
     pub taken: Vec<(usize, PgType)>,
     /// Whether the types come from only some of the rows.
     pub is_guessed: bool,
 }
 
 impl Conversion {
-    /// How the file that begins with `rows` writes numbers and dates.
+    /// Detects how the file that begins with `rows` writes numbers and dates.
     pub fn settle(&self, rows: &FileRows, options: &ReadOptions) -> Spelling {
         let texts = |wanted: fn(PgType) -> bool| {
             let columns = self.taken.iter().filter(move |(_, ty)| wanted(*ty) && !rows.typed);
-            columns.flat_map(|&(place, _)| {
-                convert::texts(rows.batch.schema_ref().field(place), rows.batch.column(place))
+            columns.flat_map(|&(index, _)| {
+                convert::texts(rows.batch.schema_ref().field(index), rows.batch.column(index))
             })
         };
         let is_time = |ty| matches!(ty, PgType::Date | PgType::Timestamp | PgType::Timestamptz);
-        Spelling::settle(options, rows.semicolons, texts(PgType::is_number), texts(is_time))
+        Spelling::detect(options, rows.semicolons, texts(PgType::is_number), texts(is_time))
     }
 
-    /// A value that cannot be read becomes NULL, and a fault of its row.
+    /// Converts the columns. A value that cannot be read becomes NULL, and an error of its row.
     pub fn convert(
         &self,
         rows: &mut FileRows,
@@ -50,12 +50,13 @@ impl Conversion {
         zone: Zone,
     ) -> Result<Vec<ArrayRef>> {
         let mut columns = Vec::new();
-        for &(place, ty) in &self.taken {
-            let field = &rows.batch.schema_ref().fields()[place];
+        for &(index, ty) in &self.taken {
+            let field = &rows.batch.schema_ref().fields()[index];
             let is_guessed = self.is_guessed && !rows.typed;
-            let parser = Parser { ty, spelling, zone, from_json: is_json(field), is_guessed };
-            let (values, faults) = parser
-                .convert(field, rows.batch.column(place))
+            let converter =
+                ColumnConverter { ty, spelling, zone, from_json: is_json(field), is_guessed };
+            let (values, faults) = converter
+                .convert(field, rows.batch.column(index))
                 .map_err(|error| error.at(format!("{}, column {}", rows.file, field.name())))?;
             for (row, fault) in faults {
                 rows.faults.entry(row).or_insert_with(|| fault.in_column(field.name()));
@@ -71,7 +72,7 @@ impl Conversion {
 pub struct Constant {
     pub column: String,
     pub value: String,
-    /// Whether it also takes the place of a column that the file has.
+    /// Whether the value also replaces a column of that name in the file.
     pub overrides: bool,
 }
 
@@ -86,7 +87,7 @@ impl Constant {
             .position(|field| folded(field.name()) == wanted)
         {
             Some(_) if !self.overrides => return Ok(()),
-            Some(place) => drop(rows.batch.remove_column(place)),
+            Some(index) => drop(rows.batch.remove_column(index)),
             None => {}
         }
         let value = ScalarValue::Utf8View(Some(self.value.clone()));

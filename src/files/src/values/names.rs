@@ -26,6 +26,7 @@ pub(super) fn identifier(name: &str) -> String {
         .unwrap_or(name.into())
 }
 
+/// Finds a table's columns by exact name, or else by [`folded`] name.
 pub struct ColumnFinder<'a> {
     table: &'a TableDef,
     exact: HashMap<&'a str, usize>,
@@ -35,37 +36,37 @@ pub struct ColumnFinder<'a> {
 impl<'a> ColumnFinder<'a> {
     pub fn new(table: &'a TableDef) -> Self {
         let names = || table.columns.iter().map(|column| column.name.as_str()).enumerate().rev();
-        let exact = names().map(|(place, name)| (name, place)).collect();
-        Self { table, exact, folded: names().map(|(place, name)| (folded(name), place)).collect() }
+        let exact = names().map(|(index, name)| (name, index)).collect();
+        Self { table, exact, folded: names().map(|(index, name)| (folded(name), index)).collect() }
     }
 
-    /// The column's place in the table.
+    /// The index in the table of the column called `name`.
     pub fn find(&self, name: &str) -> Option<usize> {
         self.exact.get(name).or_else(|| self.folded.get(&folded(name))).copied()
     }
 
-    /// The table's place for each column of a file.
+    /// For each column of a file, its index in the table. Fails if two name the same column.
     pub fn places(&self, file: &Schema) -> Result<Vec<Option<usize>>> {
         let names: Vec<_> = file.fields().iter().map(|field| field.name()).collect();
-        let mut places: Vec<_> = names.iter().map(|name| self.find(name)).collect();
+        let mut indexes: Vec<_> = names.iter().map(|name| self.find(name)).collect();
         let time = self.table.partition_by.and_then(|id| self.table.position(id));
-        if time.is_some() && !places.contains(&time) {
+        if time.is_some() && !indexes.contains(&time) {
             let unmatched = |wanted: &str| {
-                (0..names.len()).find(|&at| places[at].is_none() && folded(names[at]) == wanted)
+                (0..names.len()).find(|&i| indexes[i].is_none() && folded(names[i]) == wanted)
             };
-            if let Some(at) = TIME_NAMES.into_iter().find_map(unmatched) {
-                places[at] = time;
+            if let Some(i) = TIME_NAMES.into_iter().find_map(unmatched) {
+                indexes[i] = time;
             }
         }
-        if let Some(&twice) = places.iter().flatten().duplicates().next() {
-            let rivals = names.iter().zip(&places).filter(|(_, place)| **place == Some(twice));
+        if let Some(&twice) = indexes.iter().flatten().duplicates().next() {
+            let duplicates = names.iter().zip(&indexes).filter(|(_, index)| **index == Some(twice));
             bail!(
                 DuplicateColumn,
                 "\"{}\" each name the column {}; rename all but one",
-                rivals.map(|(name, _)| name).join("\", \""),
+                duplicates.map(|(name, _)| name).join("\", \""),
                 self.table.columns[twice].name
             );
         }
-        Ok(places)
+        Ok(indexes)
     }
 }

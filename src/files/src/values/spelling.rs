@@ -1,6 +1,6 @@
 //! Numbers and dates as people and spreadsheets write them, respelled as PostgreSQL reads them.
 //!
-//! `1,234` and `01/02/2024` each have two readings. A file's first rows often settle which is meant,
+//! `1,234` and `01/02/2024` each have two readings. A file's first rows often show which is meant,
 //! by a `12,5` or a `31/01/2024`. If neither they nor an option does, the value is refused.
 
 use std::borrow::Cow;
@@ -12,15 +12,16 @@ use skein_base::codec;
 use skein_base::error::{Error, error};
 
 use crate::options::{DateOrder, DecimalMark, ReadOptions};
-use crate::read::{RowError, Severity};
+use crate::rows::{RowError, Severity};
 
 const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 
-/// Spreadsheets show longer whole numbers with an exponent, and save them without their last digits.
-const LONGEST_EXACT: i64 = 99_999_999_999;
+/// Spreadsheets show larger integers with an exponent, and save them without their last digits.
+const MAX_EXACT_INTEGER: i64 = 99_999_999_999;
 
 type Respelled<'a> = Result<Cow<'a, str>, Box<RowError>>;
 
+/// How one file writes numbers and dates: its decimal mark and its date order, where known.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spelling {
     pub mark: Option<DecimalMark>,
@@ -30,8 +31,8 @@ pub struct Spelling {
 }
 
 impl Spelling {
-    /// Takes what the options say, and else what the values show.
-    pub(super) fn settle(
+    /// Takes the decimal mark and date order from the options, or else from the values.
+    pub(super) fn detect(
         options: &ReadOptions,
         semicolons: bool,
         numbers: impl Iterator<Item = impl AsRef<str>>,
@@ -41,7 +42,8 @@ impl Spelling {
             let marks = numbers.filter_map(|number| only_mark(number.as_ref()));
             marks.find_or_first(|mark| *mark == DecimalMark::Point)
         };
-        let order = || dates.filter_map(|date| Date::split(date.as_ref())?.only_order()).next();
+        let order =
+            || dates.filter_map(|date| DateParts::split(date.as_ref())?.only_order()).next();
         Self {
             mark: options.decimal_mark.or_else(mark),
             order: options.date_order.or_else(order),
@@ -50,12 +52,12 @@ impl Spelling {
         }
     }
 
-    /// For values that a program has printed.
+    /// The spelling of values that a program has printed.
     pub(super) fn plain() -> Self {
         Self { mark: Some(DecimalMark::Point), ..Self::default() }
     }
 
-    /// One of these reads any date.
+    /// A day-first and a month-first spelling, one of which reads any date.
     pub(super) fn either_order() -> [Self; 2] {
         [DateOrder::Dmy, DateOrder::Mdy].map(|order| Self {
             order: Some(order),
@@ -64,7 +66,7 @@ impl Spelling {
         })
     }
 
-    /// Whether `1.234` is a little more than one.
+    /// Whether a point is the decimal mark, so that `1.234` is a little more than one.
     pub(super) fn has_points(self) -> bool {
         self.mark.map_or(!self.semicolons, |mark| mark == DecimalMark::Point)
     }
@@ -96,7 +98,7 @@ impl Spelling {
         }
     }
 
-    /// Takes `12.0` and `1.2e3` too.
+    /// Respells an integer, which may also be written as `12.0` or `1.2e3`.
     pub(super) fn integer(self, text: &str) -> Respelled<'_> {
         if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
             return Ok(text.into());
@@ -110,7 +112,9 @@ impl Spelling {
         let number = self.number(text)?;
         let exact = codec::parse_numeric(&number).ok().filter(BigDecimal::is_integer);
         match exact.and_then(|exact| exact.to_i64()) {
-            Some(whole) if text.contains(['e', 'E']) && whole.saturating_abs() > LONGEST_EXACT => {
+            Some(whole)
+                if text.contains(['e', 'E']) && whole.saturating_abs() > MAX_EXACT_INTEGER =>
+            {
                 Err(bad(error!(
                     InvalidTextRepresentation,
                     "\"{text}\" has lost digits, as long numbers do in a spreadsheet"
@@ -121,12 +125,12 @@ impl Spelling {
         }
     }
 
-    /// A date, perhaps with a time, or Unix seconds or milliseconds.
+    /// Respells a date, perhaps with a time, or Unix seconds or milliseconds.
     pub(super) fn time(self, text: &str) -> Respelled<'_> {
         if matches!(text.as_bytes(), [b'0'..=b'9', b'0'..=b'9', _, _, b'-', _, _, b'-', ..]) {
             return Ok(text.into());
         }
-        match (Date::split(text), text.parse::<f64>()) {
+        match (DateParts::split(text), text.parse::<f64>()) {
             (Some(date), _) => self.iso_date(&date).map(Cow::from).ok_or_else(|| {
                 ambiguous(error!(
                     InvalidDatetimeFormat,
@@ -142,7 +146,7 @@ impl Spelling {
         }
     }
 
-    fn iso_date(self, date: &Date) -> Option<String> {
+    fn iso_date(self, date: &DateParts) -> Option<String> {
         let [first, second, third] = date.parts;
         let order = match (first.len(), month_number(first), month_number(second)) {
             (_, Some(_), _) => DateOrder::Mdy,
@@ -205,7 +209,7 @@ fn read_number(text: &str, mark: DecimalMark) -> Option<String> {
     is_number.then(|| [sign, &whole, point, fraction, exponent].concat())
 }
 
-/// Whether a float holds the text under either mark.
+/// Whether `text` is a finite number under either decimal mark.
 pub(super) fn is_number(text: &str) -> bool {
     text.parse().is_ok_and(f64::is_finite)
         || text.starts_with(|c: char| c.is_ascii_digit() || "-−".contains(c))
@@ -215,7 +219,7 @@ pub(super) fn is_number(text: &str) -> bool {
                 .any(f64::is_finite)
 }
 
-/// The mark that this number proves.
+/// The decimal mark of `text`, if it is well formed with only one of the two.
 fn only_mark(text: &str) -> Option<DecimalMark> {
     MARKS
         .into_iter()
@@ -224,7 +228,8 @@ fn only_mark(text: &str) -> Option<DecimalMark> {
         .ok()
 }
 
-/// Seconds or milliseconds, told apart by length. `202403011200` is a date without separators.
+/// Respells Unix seconds or milliseconds, distinguished by length. `202403011200` is neither, but a
+/// date without separators.
 fn unix_time(text: &str) -> Option<String> {
     let micros_per_unit = match text.find('.').unwrap_or(text.len()) {
         9 | 10 if !text.starts_with("20") => 1_000_000,
@@ -240,13 +245,13 @@ fn month_number(name: &str) -> Option<u32> {
 }
 
 /// The three parts of a date as written, and whatever follows them.
-pub(super) struct Date<'a> {
+pub(super) struct DateParts<'a> {
     parts: [&'a str; 3],
     dotted: bool,
     pub(super) clock: &'a str,
 }
 
-impl<'a> Date<'a> {
+impl<'a> DateParts<'a> {
     pub(super) fn split(text: &'a str) -> Option<Self> {
         let mut rest = text;
         let mut part = || {
@@ -276,7 +281,8 @@ impl<'a> Date<'a> {
         })
     }
 
-    /// `1.2.10` is more likely a version, and `12-05-33` a code.
+    /// Whether the parts are surely a date. `1.2.10` is more likely a version, and `12-05-33` a
+    /// code.
     pub(super) fn is_unmistakable(&self) -> bool {
         self.parts.iter().any(|part| part.len() > 2)
     }
@@ -286,7 +292,7 @@ impl<'a> Date<'a> {
         (year.len() == 4).then_some((first.parse().ok()?, second.parse().ok()?))
     }
 
-    /// The order that this date proves.
+    /// The order of day and month, if this date is valid in only one.
     fn only_order(&self) -> Option<DateOrder> {
         match self.day_and_month()? {
             (13.., ..=12) => Some(DateOrder::Dmy),

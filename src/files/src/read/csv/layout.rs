@@ -1,7 +1,7 @@
 //! Finds the separator and the header from the first lines of a file.
 //!
-//! For a table that exists, the header is the line that names most of its columns. For a new one it is
-//! the first line as wide as the data, and only what plainly is a title may stand above it.
+//! For a table that exists, the header is the line that names most of its columns. For a new table
+//! it is the first line as wide as the data, and only what is plainly a title may stand above it.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -17,7 +17,7 @@ use crate::read::cells::utf8;
 use crate::values::{ColumnFinder, looks_like_data};
 
 const SEPARATORS: [u8; 4] = *b"\t;,|";
-const LINES_SEARCHED: usize = 60;
+const MAX_LINES_SEARCHED: usize = 60;
 
 pub(super) struct Layout {
     pub(super) separator: u8,
@@ -42,10 +42,10 @@ impl Line<'_> {
     }
 
     fn names(&self) -> Result<Vec<String>> {
-        let names = self.record.fields[..self.width()].iter().zip(1..).map(|(name, place)| {
+        let names = self.record.fields[..self.width()].iter().zip(1..).map(|(name, position)| {
             let name =
                 utf8(name).map_err(|error| error.at(format!("line {}", self.number)))?.trim();
-            Ok(if name.is_empty() { format!("column_{place}") } else { name.into() })
+            Ok(if name.is_empty() { format!("column_{position}") } else { name.into() })
         });
         names.collect()
     }
@@ -69,35 +69,37 @@ impl Layout {
                 finder.iter().flat_map(|finder| line.texts().filter_map(|name| finder.find(&name)));
             columns.collect::<HashSet<_>>().len()
         };
-        let readings = separators(head, declared, options)
+        let candidates = separators(head, declared, options)
             .into_iter()
             .map(|separator| (separator, lines(head, separator, options)));
-        let best = readings
-            .min_by_key(|(_, lines)| Reverse((lines.iter().map(named).max(), evenness(lines))));
+        let best = candidates.min_by_key(|(_, lines)| {
+            Reverse((lines.iter().map(named).max(), consistent_lines(lines)))
+        });
         if let Some((separator, lines)) = best.as_ref().filter(|_| options.header_line == Some(0)) {
             return Ok(Self::without_header(*separator, lines, table));
         }
         let Some((separator, lines)) = best.filter(|(_, lines)| !lines.is_empty()) else {
             bail!(BadCopyFileFormat, "is empty: not even a header names its columns");
         };
-        let place = match (options.header_line, table) {
+        let index = match (options.header_line, table) {
             (Some(_), _) => 0,
             (None, None) => header_of_new_table(&lines)?,
             (None, Some(_)) => {
                 lines.iter().position_min_by_key(|line| Reverse(named(line))).unwrap_or(0)
             }
         };
-        let header = &lines[place];
+        let header = &lines[index];
         Ok(Self {
             separator,
             columns: header.names()?,
             header_line: header.number,
-            has_title: place > 0,
+            has_title: index > 0,
             data_start: header.end,
         })
     }
 
-    /// The fields are the table's columns in order, or else are numbered.
+    /// The layout of a file without a header. Its fields are the table's columns in order, or are
+    /// numbered if there is no table.
     fn without_header(separator: u8, lines: &[Line], table: Option<&TableDef>) -> Self {
         let columns = match table {
             Some(table) => {
@@ -106,14 +108,14 @@ impl Layout {
             }
             None => {
                 let width = lines.first().map_or(0, |line| line.record.fields.len());
-                (1..=width).map(|place| format!("column_{place}")).collect()
+                (1..=width).map(|position| format!("column_{position}")).collect()
             }
         };
         Self { separator, columns, header_line: 0, has_title: false, data_start: 0 }
     }
 }
 
-/// Those to try, the likeliest first. Excel names its own on a line above the header.
+/// The separators to try, the likeliest first. Excel names its own on a line above the header.
 fn separators(head: &[u8], declared: u8, options: &ReadOptions) -> Vec<u8> {
     match (options.separator, head) {
         (Some(separator), _) | (_, &[b's', b'e', b'p', b'=', separator, b'\r' | b'\n', ..]) => {
@@ -125,7 +127,7 @@ fn separators(head: &[u8], declared: u8, options: &ReadOptions) -> Vec<u8> {
 
 fn lines<'a>(head: &'a [u8], separator: u8, options: &ReadOptions) -> Vec<Line<'a>> {
     let (mut lines, mut number, mut end) = (Vec::new(), 1, 0);
-    while end < head.len() && lines.len() < LINES_SEARCHED {
+    while end < head.len() && lines.len() < MAX_LINES_SEARCHED {
         let mut record = Record::default();
         record.read(&head[end..], Syntax { separator, quotes: options.quotes });
         let text = &head[end..end + record.length];
@@ -142,12 +144,13 @@ fn lines<'a>(head: &'a [u8], separator: u8, options: &ReadOptions) -> Vec<Line<'
 }
 
 /// How many lines agree on a number of fields above one.
-fn evenness(lines: &[Line]) -> usize {
-    let parted =
+fn consistent_lines(lines: &[Line]) -> usize {
+    let separated =
         lines.iter().filter(|line| line.record.fields.len() > 1 && !line.record.stray_quote);
-    parted.counts_by(|line| line.record.fields.len()).into_values().max().unwrap_or(0)
+    separated.counts_by(|line| line.record.fields.len()).into_values().max().unwrap_or(0)
 }
 
+/// The index of the header among `lines`. Fails if the choice is in doubt.
 fn header_of_new_table(lines: &[Line]) -> Result<usize> {
     let filled = |line: &Line| line.record.filled().count();
     let usual =
@@ -158,23 +161,24 @@ fn header_of_new_table(lines: &[Line]) -> Result<usize> {
         filled(line) >= usual
             || filled(line) + 1 == usual && filled(line) > 1 && line.width() == usual
     };
-    let place = lines.iter().position(is_wide).unwrap_or(0);
-    let header = &lines[place];
+    let index = lines.iter().position(is_wide).unwrap_or(0);
+    let header = &lines[index];
     let follows_data =
         |above: &&Line| above.number + 1 == header.number && filled(above) > (usual / 2).max(1);
-    let doubt = if let Some(value) = header.texts().find(|text| looks_like_data(text)) {
+    let problem = if let Some(value) = header.texts().find(|text| looks_like_data(text)) {
         format!("line {} holds \"{value}\", so it looks like data and not a header", header.number)
-    } else if let Some(above) = lines[..place].last().filter(follows_data) {
+    } else if let Some(above) = lines[..index].last().filter(follows_data) {
         format!("line {} has fewer fields than the lines below it", above.number)
-    } else if let Some(rival) = later_header(&lines[place..], filled(header)) {
-        format!("lines {} and {} both look like a header", header.number, rival.number)
+    } else if let Some(other) = later_header(&lines[index..], filled(header)) {
+        format!("lines {} and {} both look like a header", header.number, other.number)
     } else {
-        return Ok(place);
+        return Ok(index);
     };
-    bail!(BadCopyFileFormat, "{doubt}; say which line names the columns with --header-line")
+    bail!(BadCopyFileFormat, "{problem}; say which line names the columns with --header-line")
 }
 
-/// Details of an export can be as wide as the table. An empty line then sets them off from its header.
+/// A second candidate for the header, below an empty line. An export's preamble can be as wide as
+/// the table, and an empty line then sets it off from the real header.
 fn later_header<'a>(lines: &'a [Line<'a>], width: usize) -> Option<&'a Line<'a>> {
     let is_header = |line: &Line| {
         line.texts().count() >= width && !line.texts().any(|text| looks_like_data(&text))

@@ -11,7 +11,8 @@ use memchr::{memchr, memchr_iter, memchr2_iter};
 use skein_base::error::{Result, error};
 
 use super::{
-    Block, Blocks, Cells, FileReader, FileRows, RowError, Severity, check_width, text_schema,
+    Block, Blocks, FileReader, FileRows, RowError, Severity, TextRowsBuilder, check_width,
+    text_schema,
 };
 use crate::input::Input;
 use crate::values::looks_like_data;
@@ -26,7 +27,7 @@ pub(super) fn read(
     input: &Input,
     declared: u8,
 ) -> Result<()> {
-    blocks.await_a_line().map_err(|error| input.blame(error))?;
+    blocks.fill_first_line().map_err(|error| input.blame(error))?;
     let layout = Layout::find(blocks.head(), declared, reader.table, reader.options);
     let Layout { separator, columns, header_line, has_title, data_start } =
         layout.map_err(|error| input.blame(error))?;
@@ -40,37 +41,37 @@ pub(super) fn read(
     blocks.take(data_start);
     let schema = text_schema(&columns);
     // A file of no rows still has columns, to be checked or to make a table of.
-    let header_only = Cells::new(Arc::clone(&schema)).finish(Arc::clone(&input.name))?;
+    let header_only = TextRowsBuilder::new(Arc::clone(&schema)).finish(Arc::clone(&input.name))?;
     if blocks.head().is_empty() {
         (reader.submit)(Box::new(|| Ok(vec![header_only])))?;
     }
     let wanted = columns.iter().positions(|column| reader.purpose.reads(column)).collect();
     let is_all_data = reader.options.header_line.is_some();
     let syntax = Syntax { separator, quotes: reader.options.quotes };
-    let parser = Parser { syntax, columns, wanted, is_all_data };
+    let parser = CsvParser { syntax, columns, wanted, is_all_data };
     reader.each_block(
         input,
         blocks,
         |text| whole_records(text, syntax),
         move |block, name| {
-            let mut cells = Cells::new(Arc::clone(&schema));
+            let mut cells = TextRowsBuilder::new(Arc::clone(&schema));
             parser.parse(&block, &mut cells);
             Ok(FileRows { semicolons: separator == b';', ..cells.finish(name)? })
         },
     )
 }
 
-struct Parser {
+struct CsvParser {
     syntax: Syntax,
     columns: Vec<String>,
     wanted: Vec<usize>,
-    /// Even what looks like totals, or a second header.
+    /// Whether every row is data, even one that looks like totals or a second header.
     is_all_data: bool,
 }
 
-impl Parser {
-    fn parse(&self, block: &Block, cells: &mut Cells) {
-        // All of the first block shows how the file writes numbers and dates.
+impl CsvParser {
+    fn parse(&self, block: &Block, cells: &mut TextRowsBuilder) {
+        // Keep every column of the first block, which shows how the file writes numbers and dates.
         let all = (0..self.columns.len()).collect_vec();
         let wanted = if block.is_first { &all } else { &self.wanted };
         let (mut start, mut line) = (0, block.first_line);
@@ -83,7 +84,7 @@ impl Parser {
                     || start + memchr(b'"', &block.bytes[start..]).unwrap_or(text.len() - start);
                 let quote =
                     *next_quote.insert(next_quote.filter(|at| *at >= start).unwrap_or_else(find));
-                let end = self.add_plain(&text[start..quote], wanted, &mut line, cells);
+                let end = self.add_unquoted(&text[start..quote], wanted, &mut line, cells);
                 last_start = end.map(|(last, _)| start + last).or(last_start);
                 start += end.map_or(0, |(_, end)| end);
             }
@@ -93,7 +94,7 @@ impl Parser {
                 cells.start_row(line);
                 match self.fault(&record) {
                     Some(fault) => cells.reject(fault),
-                    None => wanted.iter().for_each(|&at| cells.set(at, &record.fields[at])),
+                    None => wanted.iter().for_each(|&i| cells.set(i, &record.fields[i])),
                 }
                 last_start = Some(start);
             }
@@ -111,14 +112,14 @@ impl Parser {
         }
     }
 
-    /// The quick way through text without quotes. It stops before a line that is in any way unusual,
-    /// and gives where the last line that it took starts and ends.
-    fn add_plain(
+    /// The fast path for text without quotes. Stops before a line that is in any way unusual, and
+    /// returns the start and end of the last line that it took.
+    fn add_unquoted(
         &self,
         text: &str,
         wanted: &[usize],
         line: &mut u64,
-        cells: &mut Cells,
+        cells: &mut TextRowsBuilder,
     ) -> Option<(usize, usize)> {
         let mut fields = Vec::new();
         let (mut taken, mut start) = (None, 0);
@@ -133,7 +134,7 @@ impl Parser {
                     break;
                 }
                 cells.start_row(*line);
-                wanted.iter().for_each(|&at| cells.set_text(at, fields[at]));
+                wanted.iter().for_each(|&i| cells.set_text(i, fields[i]));
                 taken = Some((taken.map_or(0, |(_, end)| end), start));
                 *line += 1;
                 fields.clear();
@@ -146,9 +147,9 @@ impl Parser {
         let (fields, width) = (&record.fields, self.columns.len());
         let fault = |why: &str| RowError::from(error!(BadCopyFileFormat, "{why}"));
         if record.may_hold_rows {
-            let doubt = "quotes stand around lines with tabs, which may be one value or several rows; \
+            let message = "quotes stand around lines with tabs, which may be one value or several rows; \
                  say whether they enclose fields or are text with --quotes";
-            Some(RowError { severity: Severity::Ambiguous, ..fault(doubt) })
+            Some(RowError { severity: Severity::Ambiguous, ..fault(message) })
         } else if record.stray_quote {
             Some(fault("a field opens with a quote but does not close with one"))
         } else if fields.len() < width || fields[width..].iter().any(|field| !field.is_empty()) {
@@ -165,7 +166,7 @@ impl Parser {
     }
 }
 
-/// A label such as "Total", then nothing but numbers.
+/// Whether `record` is a label such as "Total", then nothing but numbers.
 fn is_totals(record: &Record) -> bool {
     let mut texts = record.filled().map(String::from_utf8_lossy);
     let is_label = |text: &str| {

@@ -2,8 +2,8 @@
 //!
 //! The `csv` crate reads on after a stray quote, which joins rows silently, and cannot tell where a
 //! block may be cut. Here a quote that does not close its field is an error or, between tabs, where
-//! most programs write quotes as they are, plain text. Where both readings hold, the user must choose.
-//! Spaces around a field are not part of it.
+//! most programs write quotes as they are, plain text. Where both readings hold, the user must
+//! choose. Spaces around a field are not part of it.
 
 use std::borrow::Cow;
 
@@ -12,7 +12,7 @@ use memchr::{memchr, memchr2};
 use crate::options::Quotes;
 use crate::read::blocks::whole_lines;
 
-/// Between tabs, a quote that stays open this long, and past its line, opened nothing.
+/// In TSV, a quote that stays open for this many bytes, and past its line, is plain text.
 const MAX_QUOTED_BETWEEN_TABS: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
@@ -24,34 +24,35 @@ pub(super) struct Syntax {
 #[derive(Default)]
 pub(super) struct Record<'a> {
     pub(super) fields: Vec<Cow<'a, [u8]>>,
-    /// The bytes that it takes up, with its line end.
+    /// The record's length in bytes, with its line end.
     pub(super) length: usize,
+    /// Whether a field opens with a quote but does not close with one.
     pub(super) stray_quote: bool,
-    /// A field may instead be several rows between two stray quotes.
+    /// Whether a quoted field may instead be several rows between two stray quotes.
     pub(super) may_hold_rows: bool,
-    /// More text could change how it reads.
-    is_open: bool,
+    /// Whether more text could change how the record is read.
+    is_incomplete: bool,
 }
 
 impl<'a> Record<'a> {
-    /// Becomes the first record of `text`.
+    /// Parses the first record of `text` into `self`.
     pub(super) fn read(&mut self, text: &'a [u8], syntax: Syntax) {
         self.fields.clear();
-        (self.stray_quote, self.may_hold_rows, self.is_open) = (false, false, false);
+        (self.stray_quote, self.may_hold_rows, self.is_incomplete) = (false, false, false);
         let mut rest = text;
         loop {
             let (field, after) = self.field(rest, syntax);
             self.fields.push(field);
             rest = after.get(1..).unwrap_or_default();
             if after.first() != Some(&syntax.separator) {
-                self.is_open |= after.is_empty();
+                self.is_incomplete |= after.is_empty();
                 self.length = text.len() - rest.len();
                 return;
             }
         }
     }
 
-    /// A field, and the text from the byte that ends it.
+    /// Parses one field, and returns it with the text from the byte that ends it.
     fn field(&mut self, text: &'a [u8], syntax: Syntax) -> (Cow<'a, [u8]>, &'a [u8]) {
         let Syntax { separator, quotes } = syntax;
         if quotes != Some(Quotes::Text)
@@ -62,12 +63,12 @@ impl<'a> Record<'a> {
             let value = &inside[..end.unwrap_or(inside.len())];
             let holds = |byte| memchr(byte, value).is_some();
             if !(may_be_text && value.len() >= MAX_QUOTED_BETWEEN_TABS && holds(b'\n')) {
-                self.is_open |= end.is_none();
+                self.is_incomplete |= end.is_none();
                 if let Some(after) = end.map(|end| skip_spaces(&inside[end + 1..], separator))
                     && after.first().is_none_or(|byte| [separator, b'\n'].contains(byte))
                 {
                     self.may_hold_rows |= may_be_text && holds(b'\n') && holds(b'\t');
-                    return (undouble(value), after);
+                    return (unescape_quotes(value), after);
                 }
             }
             self.stray_quote |= !may_be_text;
@@ -76,6 +77,7 @@ impl<'a> Record<'a> {
         (field.trim_ascii().into(), after)
     }
 
+    /// The fields that are not empty.
     pub(super) fn filled(&self) -> impl Iterator<Item = &[u8]> {
         self.fields.iter().map(|field| &**field).filter(|field| !field.is_empty())
     }
@@ -97,7 +99,7 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
     }
 }
 
-fn undouble(text: &[u8]) -> Cow<'_, [u8]> {
+fn unescape_quotes(text: &[u8]) -> Cow<'_, [u8]> {
     if memchr(b'"', text).is_none() {
         return text.into();
     }
@@ -117,7 +119,7 @@ pub(super) fn whole_records(text: &[u8], syntax: Syntax) -> usize {
     while let Some(quote) = memchr(b'"', &text[whole..]) {
         whole += whole_lines(&text[whole..whole + quote]);
         record.read(&text[whole..], syntax);
-        if record.is_open {
+        if record.is_incomplete {
             return whole;
         }
         whole += record.length;
@@ -178,8 +180,8 @@ mod tests {
             [(vec!["\"Sale".into(), "27\" screen".into()], false)]
         );
         assert_eq!(records(b"1\t\"a\nb\"\n", b'\t')[0].0, ["1", "a\nb"]);
-        let strays: Vec<_> =
+        let has_stray_quote: Vec<_> =
             records(b"\"open,1\n\"b\",2\n", b',').into_iter().map(|(_, stray)| stray).collect();
-        assert_eq!(strays, [true, false]);
+        assert_eq!(has_stray_quote, [true, false]);
     }
 }

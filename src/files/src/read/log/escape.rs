@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 /// The length of `\xhh`.
-const HEX: usize = 4;
+const HEX_ESCAPE_LEN: usize = 4;
 
-pub(super) fn undo(field: &[u8]) -> Cow<'_, [u8]> {
+pub(super) fn unescape(field: &[u8]) -> Cow<'_, [u8]> {
     if !field.contains(&b'\\') {
         return field.into();
     }
@@ -14,7 +14,7 @@ pub(super) fn undo(field: &[u8]) -> Cow<'_, [u8]> {
         let (byte, length) = match rest {
             [] => return plain.into(),
             _ if hex_byte(rest).is_some() => {
-                rest = undo_hex_run(rest, &mut plain);
+                rest = unescape_hex(rest, &mut plain);
                 continue;
             }
             [b'\\', byte @ (b'"' | b'\\'), ..] => (*byte, 2),
@@ -36,12 +36,13 @@ fn hex_byte(text: &[u8]) -> Option<u8> {
 }
 
 /// Decodes the escapes that spell UTF-8, keeps the others as written, and returns what follows.
-fn undo_hex_run<'a>(mut text: &'a [u8], plain: &mut Vec<u8>) -> &'a [u8] {
-    let bytes: Vec<u8> = text.chunks(HEX).map_while(hex_byte).collect();
+fn unescape_hex<'a>(mut text: &'a [u8], plain: &mut Vec<u8>) -> &'a [u8] {
+    let bytes: Vec<u8> = text.chunks(HEX_ESCAPE_LEN).map_while(hex_byte).collect();
     for chunk in bytes.utf8_chunks() {
         plain.extend(chunk.valid().as_bytes());
         let written;
-        (written, text) = text[chunk.valid().len() * HEX..].split_at(chunk.invalid().len() * HEX);
+        (written, text) = text[chunk.valid().len() * HEX_ESCAPE_LEN..]
+            .split_at(chunk.invalid().len() * HEX_ESCAPE_LEN);
         plain.extend(written);
     }
     text
@@ -54,7 +55,7 @@ mod tests {
     #[test]
     fn escapes_that_spell_no_text_stay() {
         assert_eq!(
-            undo(br"caf\xC3\xa9 \xe4\xe5\x22 \x00 \q \x4"),
+            unescape(br"caf\xC3\xa9 \xe4\xe5\x22 \x00 \q \x4"),
             r#"café \xe4\xe5" \x00 \q \x4"#.as_bytes()
         );
     }

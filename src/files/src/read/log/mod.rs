@@ -1,7 +1,6 @@
 //! Web server access logs.
 
 mod escape;
-mod format;
 
 use std::io::Read;
 use std::sync::{Arc, LazyLock};
@@ -11,12 +10,11 @@ use itertools::Itertools;
 use regex::bytes::Regex;
 use skein_base::error::{Result, bail, error};
 
-pub use format::LogFormat;
-
 use super::blocks::whole_lines;
-use super::{Blocks, Cells, FileReader, RowError, Severity, text_schema};
+use super::{Blocks, FileReader, RowError, Severity, TextRowsBuilder, text_schema};
 use crate::ReadOptions;
 use crate::input::Input;
+use crate::log_format::LogFormat;
 
 const REQUEST_PARTS: [&str; 3] = ["method", "target", "protocol"];
 
@@ -24,7 +22,7 @@ static TIME_AND_REQUEST: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?-u)\[\d\d/\w{3}/\d{4}(?::\d\d){3} [+-]\d{4}\] ""#)
         .expect("the pattern is valid")
 });
-static BEGUN_TIME: LazyLock<Regex> =
+static TIME_START: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u) \[[0-9a-f]").expect("the pattern is valid"));
 
 pub(super) fn read(
@@ -32,9 +30,9 @@ pub(super) fn read(
     reader: &mut FileReader,
     input: &Input,
 ) -> Result<()> {
-    let parser = Parser::of(reader.options);
+    let parser = LogParser::of(reader.options);
     let first = blocks.head().split(|byte| *byte == b'\n').next().unwrap_or_default().to_vec();
-    // They would pass for one line that was cut again and again.
+    // Lines that end in CR alone would pass for one line that was truncated again and again.
     if first.len() + 1 >= blocks.head().len() && first.trim_ascii().contains(&b'\r') {
         bail!(
             BadCopyFileFormat,
@@ -43,14 +41,15 @@ pub(super) fn read(
         );
     }
     reader.each_block(input, blocks, whole_lines, move |block, name| {
-        let mut cells = Cells::new(Arc::clone(&parser.schema));
-        let unended = &block.bytes[whole_lines(&block.bytes)..];
-        let is_cut = !unended.trim_ascii().is_empty() && parser.is_shortened(unended, &first);
+        let mut cells = TextRowsBuilder::new(Arc::clone(&parser.schema));
+        let unterminated = &block.bytes[whole_lines(&block.bytes)..];
+        let is_truncated =
+            !unterminated.trim_ascii().is_empty() && parser.is_shortened(unterminated, &first);
         let mut lines = block.lines().peekable();
         while let Some((line, text)) = lines.next() {
-            if is_cut && lines.peek().is_none() {
+            if is_truncated && lines.peek().is_none() {
                 cells.start_row(line);
-                cells.reject(*cut("is cut short"));
+                cells.reject(*truncated("is cut short"));
             } else {
                 parser.add_line(line, text, &mut cells);
             }
@@ -59,18 +58,19 @@ pub(super) fn read(
     })
 }
 
-/// What a log's last line is, when no line end follows it.
+/// How complete a log's last line is, when no line end follows it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Whole,
-    /// It loads, but nothing closes its last field.
+    /// The line loads, but no terminator shows that its last field is complete.
     Unsure,
     Cut,
 }
 
 impl Ending {
+    /// Judges the `last` line of a log. Its `first` line shows which format the log has.
     pub fn of(last: &[u8], first: &[u8], options: &ReadOptions) -> Self {
-        let (parser, last) = (Parser::of(options), last.trim_ascii_end());
+        let (parser, last) = (LogParser::of(options), last.trim_ascii_end());
         let fitting = parser.formats.iter().find(|format| split(format, 0, last).is_ok());
         match fitting.and_then(|format| format.fields.last()) {
             Some(_) if parser.is_shortened(last, first) => Self::Cut,
@@ -81,20 +81,22 @@ impl Ending {
     }
 }
 
-struct Parser {
-    /// Tried in turn. Each starts as the first does, so they share its columns.
+struct LogParser {
+    /// The formats to try, in order. Each starts as the first does, so they share its columns.
     formats: Vec<LogFormat>,
     schema: SchemaRef,
-    /// The column of each field.
-    places: Vec<Option<usize>>,
+    /// The column index of each field, or `None` if it is not kept.
+    columns_of_fields: Vec<Option<usize>>,
     request: Option<usize>,
     /// The columns of the request's parts, where the format does not log them itself.
     request_parts: [Option<usize>; 3],
 }
 
-impl Parser {
+impl LogParser {
     fn of(options: &ReadOptions) -> Self {
-        Self::new(options.log_format.clone().map_or_else(LogFormat::usual, |format| vec![format]))
+        Self::new(
+            options.log_format.clone().map_or_else(LogFormat::defaults, |format| vec![format]),
+        )
     }
 
     fn new(formats: Vec<LogFormat>) -> Self {
@@ -102,62 +104,67 @@ impl Parser {
         let request = logged.iter().position(|column| *column == "request");
         let parts = REQUEST_PARTS.into_iter().filter(|_| request.is_some());
         let schema = text_schema(&logged.iter().copied().chain(parts).unique().collect::<Vec<_>>());
-        let place = |column: &str| schema.index_of(column).ok();
-        let places = formats[0].fields.iter().map(|field| place(field.column.as_ref()?)).collect();
+        let index = |column: &str| schema.index_of(column).ok();
+        let columns_of_fields =
+            formats[0].fields.iter().map(|field| index(field.column.as_ref()?)).collect();
         let request_parts =
-            REQUEST_PARTS.map(|part| place(part).filter(|place| *place >= logged.len()));
-        Self { formats, schema, places, request, request_parts }
+            REQUEST_PARTS.map(|part| index(part).filter(|index| *index >= logged.len()));
+        Self { formats, schema, columns_of_fields, request, request_parts }
     }
 
-    fn add_line(&self, number: u64, line: &[u8], cells: &mut Cells) {
+    fn add_line(&self, number: u64, line: &[u8], cells: &mut TextRowsBuilder) {
         cells.start_row(number);
         let (from, fields) = match self.second_time(line) {
             None => (0, self.fields(0, line)),
             // Where one line stops and the next one's address starts cannot be told.
-            Some((from, at)) => {
-                cells.reject(*cut("is cut short and runs into the next, which loses its client"));
+            Some((from, offset)) => {
+                cells.reject(*truncated(
+                    "is cut short and runs into the next, which loses its client",
+                ));
                 cells.start_row(number);
-                (from, self.fields(from, &line[at..]))
+                (from, self.fields(from, &line[offset..]))
             }
         };
         let fields = match fields {
             Ok(fields) => fields,
             Err(fault) => return cells.reject(*fault),
         };
-        for (field, place) in fields.into_iter().zip(&self.places[from..]) {
-            let Some(place) = place.filter(|_| !matches!(field, b"-" | b"\"\"")) else { continue };
-            let value = escape::undo(field);
-            cells.set(place, &value);
-            if Some(place) == self.request {
+        for (field, index) in fields.into_iter().zip(&self.columns_of_fields[from..]) {
+            let Some(index) = index.filter(|_| !matches!(field, b"-" | b"\"\"")) else { continue };
+            let value = escape::unescape(field);
+            cells.set(index, &value);
+            if Some(index) == self.request {
                 let parts = str::from_utf8(&value).ok().and_then(split_request).unwrap_or_default();
-                for (part, place) in parts.into_iter().zip(self.request_parts) {
-                    place.inspect(|place| cells.set(*place, part.as_bytes()));
+                for (part, index) in parts.into_iter().zip(self.request_parts) {
+                    index.inspect(|index| cells.set(*index, part.as_bytes()));
                 }
             }
         }
     }
 
-    /// The fields from the one at `from` on, by the first format that fits, or else why the first
-    /// does not.
+    /// Splits `line` into the fields from index `from` on, by the first format that fits. If none
+    /// does, fails with the error of the first.
     fn fields<'a>(&self, from: usize, line: &'a [u8]) -> Result<Vec<&'a [u8]>, Box<RowError>> {
         split(&self.formats[0], from, line).or_else(|fault| {
             self.formats[1..].iter().find_map(|format| split(format, from, line).ok()).ok_or(fault)
         })
     }
 
-    /// A Combined line that stops at its size looks like a Common one.
+    /// Whether `last` fits only a shorter format than `first` does. A Combined line that is
+    /// truncated after its size looks like a Common one.
     fn is_shortened(&self, last: &[u8], first: &[u8]) -> bool {
         let is_full = |line: &[u8]| split(&self.formats[0], 0, line.trim_ascii_end()).is_ok();
         is_full(first) && !is_full(last) && self.fields(0, last.trim_ascii_end()).is_ok()
     }
 
-    /// The time's field and where it starts, if a line holds the beginning of another as well.
+    /// If `line` holds a truncated line and then another, the index of the time field and the
+    /// offset at which the second line's time starts.
     fn second_time(&self, line: &[u8]) -> Option<(usize, usize)> {
         let bracket = memchr::memrchr(b'[', line)?;
         memchr::memchr(b'[', &line[..bracket])?;
         // A quote inside a field is escaped, so no client can forge this.
         let time = TIME_AND_REQUEST.find_iter(line).last()?.start();
-        let earlier = BEGUN_TIME.is_match(&line[..time]);
+        let earlier = TIME_START.is_match(&line[..time]);
         let from = self.formats[0].fields.iter().position(|field| field.is("ts"))?;
         let has_one =
             self.formats[0].fields.iter().filter(|f| f.terminator.starts_with(']')).count() == 1;
@@ -165,7 +172,7 @@ impl Parser {
     }
 }
 
-fn cut(what: &str) -> Box<RowError> {
+fn truncated(what: &str) -> Box<RowError> {
     Box::new(RowError { severity: Severity::Cut, ..error!(BadCopyFileFormat, "{what}").into() })
 }
 
@@ -174,20 +181,21 @@ fn split<'a>(
     from: usize,
     line: &'a [u8],
 ) -> Result<Vec<&'a [u8]>, Box<RowError>> {
-    let unlike = |what: String| {
+    let mismatch = |what: String| {
         Box::new(
             error!(BadCopyFileFormat, "{what}; describe the log's lines with --log-format").into(),
         )
     };
     let start = if from == 0 { line.strip_prefix(format.prefix.as_bytes()) } else { Some(line) };
-    let mut rest = start.ok_or_else(|| unlike(format!("does not start with {}", format.prefix)))?;
+    let mut rest =
+        start.ok_or_else(|| mismatch(format!("does not start with {}", format.prefix)))?;
     let mut fields = Vec::with_capacity(format.fields.len());
-    for (place, field) in format.fields.iter().enumerate().skip(from) {
+    for (index, field) in format.fields.iter().enumerate().skip(from) {
         let terminator = field.terminator.as_bytes();
         let mut ends = possible_ends(rest, terminator);
-        let mut end = ends.next().ok_or_else(|| cut("is cut short"))?;
+        let mut end = ends.next().ok_or_else(|| truncated("is cut short"))?;
         // Old servers leave the quotes in a request as they are. The status shows where it ends.
-        if field.is("request") && format.fields.get(place + 1).is_some_and(|next| next.is("status"))
+        if field.is("request") && format.fields.get(index + 1).is_some_and(|next| next.is("status"))
         {
             let leads_to_digit =
                 |end: &usize| rest.get(end + terminator.len()).is_some_and(u8::is_ascii_digit);
@@ -197,15 +205,15 @@ fn split<'a>(
         if !field.fits(value) {
             let column = field.column.as_deref().unwrap_or_default();
             let what = format!("has {} in the place of {column}", excerpt(value));
-            // What is left of a line that was cut before its time shifts the next one's user.
-            return Err(if field.is("remote_user") { cut(&what) } else { unlike(what) });
+            // A line that was truncated before its time shifts the user field of the next.
+            return Err(if field.is("remote_user") { truncated(&what) } else { mismatch(what) });
         }
         fields.push(value);
         rest = &rest[end + terminator.len()..];
     }
     match rest {
         [] => Ok(fields),
-        more => Err(unlike(format!("goes on after its last field, with {}", excerpt(more)))),
+        more => Err(mismatch(format!("goes on after its last field, with {}", excerpt(more)))),
     }
 }
 
@@ -213,10 +221,10 @@ fn excerpt(text: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(text[..text.len().min(40)].trim_ascii()))
 }
 
-/// Where the terminator stands unescaped. An empty one is the end of the line.
+/// The offsets at which `terminator` occurs unescaped. An empty terminator is the end of the line.
 fn possible_ends(text: &[u8], terminator: &[u8]) -> impl Iterator<Item = usize> {
-    let ends_field = move |&at: &usize| {
-        let (before, after) = text.split_at(at);
+    let ends_field = move |&offset: &usize| {
+        let (before, after) = text.split_at(offset);
         let backslashes = before.iter().rev().take_while(|byte| **byte == b'\\').count();
         // A list of forwarding addresses has a space after each comma, and may have no quotes.
         let in_list = after.starts_with(b" ") && before.ends_with(b",");
@@ -248,8 +256,8 @@ mod tests {
     const TIME: &str = "01/Mar/2024:12:00:00 +0530";
 
     fn parse(formats: Vec<LogFormat>, line: &[u8]) -> Option<Vec<String>> {
-        let parser = Parser::new(formats);
-        let mut cells = Cells::new(Arc::clone(&parser.schema));
+        let parser = LogParser::new(formats);
+        let mut cells = TextRowsBuilder::new(Arc::clone(&parser.schema));
         parser.add_line(1, line, &mut cells);
         table_of(cells).0.pop()
     }
@@ -283,10 +291,10 @@ mod tests {
             let expected = [
                 "::1", &user, TIME, &request, "200", "5", referrer, agent, "GET", target, "HTTP/1.1",
             ];
-            prop_assert_eq!(parse(LogFormat::usual(), line.as_bytes()).unwrap(), expected);
+            prop_assert_eq!(parse(LogFormat::defaults(), line.as_bytes()).unwrap(), expected);
 
             let beginning = line.as_bytes()[..cut.index(line.len())].trim_ascii_end();
-            let fault = Parser::new(LogFormat::usual()).fields(0, beginning).err();
+            let fault = LogParser::new(LogFormat::defaults()).fields(0, beginning).err();
             prop_assert_ne!(fault.map(|fault| fault.severity), Some(Severity::Bad));
         }
 
@@ -305,8 +313,11 @@ mod tests {
     #[test]
     fn an_unescaped_quote_stays_in_its_request_and_a_leading_host_is_refused() {
         let line = format!(r#"192.0.2.1 - - [{TIME}] "GET /a" b HTTP/1.0" 404 -"#);
-        assert_eq!(parse(LogFormat::usual(), line.as_bytes()).unwrap()[9], r#"/a" b"#);
-        assert_eq!(parse(LogFormat::usual(), format!("shop.example:80 {line}").as_bytes()), None);
+        assert_eq!(parse(LogFormat::defaults(), line.as_bytes()).unwrap()[9], r#"/a" b"#);
+        assert_eq!(
+            parse(LogFormat::defaults(), format!("shop.example:80 {line}").as_bytes()),
+            None
+        );
     }
 
     #[test]

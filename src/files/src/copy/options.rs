@@ -10,13 +10,15 @@ use skein_base::error::{Result, bail};
 use crate::options::FileFormat;
 use crate::{FileAccess, ReadOptions};
 
-/// A file of such a name would not be what it says.
-const OTHER_PACKINGS: [&str; 8] = [".zip", ".zst", ".bz2", ".xz", ".lz4", ".tar", ".tgz", ".xlsx"];
+/// Extensions of formats that `COPY` does not write, so that a file of such a name would mislead.
+const UNSUPPORTED_EXTENSIONS: [&str; 8] =
+    [".zip", ".zst", ".bz2", ".xz", ".lz4", ".tar", ".tgz", ".xlsx"];
 
+/// How `COPY FROM` reads its files.
 pub enum Reading {
-    /// As `read_file` reads.
+    /// Matches columns by name, as `read_file` does.
     ByName(ReadOptions),
-    /// As PostgreSQL reads.
+    /// Matches columns by position, as PostgreSQL does.
     ByPosition(CopyOptions),
 }
 
@@ -34,7 +36,8 @@ impl Reading {
             (Some(format @ ("text" | "csv" | "binary")), _) => settings.suggest("format", format),
             (None, Some(FileFormat::Csv)) if !settings.is_empty() => {
                 settings.suggest("format", "csv");
-                // Nobody has said that the first line may be dropped unseen.
+                // The user did not ask for a header, so check the first line instead of dropping it
+                // unseen.
                 settings.suggest("header", "match");
             }
             (None, None) if !first.is_dir() || !settings.is_empty() => {}
@@ -54,15 +57,17 @@ impl Reading {
     }
 }
 
+/// How `COPY TO` writes its files.
 pub struct Writing {
     pub encoding: Encoding,
     /// The columns whose values name a folder for each file.
     pub(super) partition_by: Vec<String>,
     pub(super) overwrite: bool,
-    /// What a file in such a folder is called.
+    /// The name of the file in each of those folders.
     pub(super) file_name: String,
 }
 
+/// The format of an export's files: Parquet, or one of PostgreSQL's row formats.
 pub enum Encoding {
     Parquet(Compression),
     Rows { options: CopyOptions, gzip: bool },
@@ -72,7 +77,8 @@ impl Writing {
     pub fn of(path: &str, mut settings: CopySettings) -> Result<Self> {
         let name = path.trim_end_matches('/').to_lowercase();
         let unzipped = name.trim_end_matches(".gz");
-        if let Some(ending) = OTHER_PACKINGS.into_iter().find(|end| unzipped.ends_with(end)) {
+        if let Some(ending) = UNSUPPORTED_EXTENSIONS.into_iter().find(|end| unzipped.ends_with(end))
+        {
             bail!(FeatureNotSupported, "COPY does not write {ending} files; try .csv.gz");
         }
         let partition_by = match settings.take("partition_by") {

@@ -13,57 +13,57 @@ use skein_base::types::Column;
 use walkdir::DirEntry;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
-/// What file systems allow.
+/// The longest name that file systems allow.
 const MAX_NAME_BYTES: usize = 255;
 const MAX_FILES: usize = 10_000;
 
-/// The place of a batch, and of a row in it.
-pub(super) type Row = (usize, usize);
+/// The index of a batch, and of a row in it.
+pub(super) type RowIndex = (usize, usize);
 
-pub(super) struct Splitter {
-    /// Each column's place, and how its folders' names begin.
+pub(super) struct Partitioner {
+    /// Each partition column's index and definition, and the `name=` prefix of its folders.
     columns: Vec<(usize, Column, String)>,
     zone: Zone,
 }
 
-impl Splitter {
+impl Partitioner {
     pub(super) fn new(by: &[String], columns: &[Column], zone: Zone) -> Result<Self> {
         let find = |name: &String| {
-            let place = match columns.iter().positions(|c| c.name == *name).at_most_one() {
-                Ok(Some(place)) => place,
+            let column_index = match columns.iter().positions(|c| c.name == *name).at_most_one() {
+                Ok(Some(column_index)) => column_index,
                 Ok(None) => bail!(UndefinedColumn, "PARTITION_BY names no column: \"{name}\""),
                 Err(_) => bail!(AmbiguousColumn, "PARTITION_BY \"{name}\" is ambiguous"),
             };
-            let mut start = String::new();
-            // Readers pass over names that start with these.
+            let mut prefix = String::new();
+            // Readers ignore names that start with a dot or an underscore, so those are escaped.
             let visible = name.trim_start_matches(['.', '_']);
-            name[..name.len() - visible.len()].bytes().for_each(|byte| escape(byte, &mut start));
-            encode(visible, &mut start);
-            Ok((place, columns[place].clone(), start + "="))
+            name[..name.len() - visible.len()].bytes().for_each(|byte| escape(byte, &mut prefix));
+            encode(visible, &mut prefix);
+            Ok((column_index, columns[column_index].clone(), prefix + "="))
         };
         Ok(Self { columns: by.iter().map(find).collect::<Result<_>>()?, zone })
     }
 
     /// Adds each row to the list of its folder.
-    pub(super) fn split(
+    pub(super) fn partition(
         &self,
         batches: &[RecordBatch],
-        folders: &mut HashMap<String, Vec<Row>>,
+        folders: &mut HashMap<String, Vec<RowIndex>>,
     ) -> Result<()> {
         let mut folder = String::new();
         for (index, batch) in batches.iter().enumerate() {
-            let text = |(place, column, _): &(usize, Column, String)| {
-                codec::to_text(batch.column(*place), column.ty, self.zone)
+            let text = |(column_index, column, _): &(usize, Column, String)| {
+                codec::to_text(batch.column(*column_index), column.ty, self.zone)
             };
             let texts: Vec<_> = self.columns.iter().map(text).try_collect()?;
             let mut values = texts.iter().map(IntoIterator::into_iter).collect_vec();
             for row in 0..batch.num_rows() {
                 folder.clear();
-                for ((_, Column { name, .. }, start), values) in
+                for ((_, Column { name, .. }, prefix), values) in
                     self.columns.iter().zip(&mut values)
                 {
                     let (from, value) = (folder.len(), values.next().flatten().unwrap_or(NULL));
-                    folder.push_str(start);
+                    folder.push_str(prefix);
                     encode(value, &mut folder);
                     if folder.len() - from > MAX_NAME_BYTES {
                         bail!(

@@ -1,7 +1,7 @@
 //! One file of an export.
 //!
-//! Between appends it holds no open file and no rows, so an export can have thousands: each append is
-//! whole gzip members or whole row groups.
+//! Between appends an [`OutputFile`] holds no file handle and no rows, so an export can have
+//! thousands. Each append writes whole gzip members or whole row groups.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -25,15 +25,15 @@ use skein_base::types::Column;
 
 use super::Encoding;
 
-/// What the files of an export have in common.
-pub(super) struct Shape {
+/// The format and columns that all files of an export share.
+pub(super) struct OutputFormat {
     encoding: Encoding,
     columns: Vec<Column>,
     schema: SchemaRef,
     zone: Zone,
 }
 
-impl Shape {
+impl OutputFormat {
     pub(super) fn new(encoding: Encoding, columns: Vec<Column>, zone: Zone) -> Result<Self> {
         let twice = columns.iter().map(|column| &column.name).duplicates().next();
         match (&encoding, twice) {
@@ -48,7 +48,7 @@ impl Shape {
         Ok(Self { encoding, columns, schema: Arc::new(Schema::new(fields)), zone })
     }
 
-    fn rows(&self, batch: &RecordBatch, options: &CopyOptions) -> Result<Vec<u8>> {
+    fn encode_rows(&self, batch: &RecordBatch, options: &CopyOptions) -> Result<Vec<u8>> {
         let (encoder, format) = (Encoder::new(options, &self.columns)?, value_format(options));
         let columns = batch.columns().iter().zip(&self.columns);
         let writers: Vec<_> = columns
@@ -56,10 +56,10 @@ impl Shape {
             .try_collect()?;
         let mut bytes = Vec::new();
         (0..batch.num_rows()).for_each(|row| encoder.put_row(&mut bytes, &writers, row));
-        self.pack(bytes)
+        self.compress(bytes)
     }
 
-    fn pack(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+    fn compress(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
         if !matches!(self.encoding, Encoding::Rows { gzip: true, .. }) {
             return Ok(bytes);
         }
@@ -68,7 +68,7 @@ impl Shape {
         Ok(member.finish()?)
     }
 
-    fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+    fn cast_to_schema(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let exact = CastOptions { safe: false, ..CastOptions::default() };
         let columns = batch.columns().iter().zip(self.schema.fields());
         let columns =
@@ -77,63 +77,68 @@ impl Shape {
     }
 }
 
-pub(super) struct Part {
+pub(super) struct OutputFile {
     path: PathBuf,
-    body: Body,
+    file_writer: FileWriter,
 }
 
-enum Body {
+enum FileWriter {
     Parquet(Box<ArrowWriter<Vec<u8>>>),
     Rows { options: Box<CopyOptions>, closing: &'static [u8] },
 }
 
-impl Part {
-    pub(super) fn create(path: PathBuf, shape: &Shape) -> Result<Self> {
+impl OutputFile {
+    pub(super) fn create(path: PathBuf, output_format: &OutputFormat) -> Result<Self> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut file = File::create_new(&path)?;
-        let body = match &shape.encoding {
+        let file_writer = match &output_format.encoding {
             Encoding::Parquet(compression) => {
                 let properties = WriterProperties::builder().set_compression(*compression).build();
                 // Arrow's own schema would name types that older readers lack.
                 let options = ArrowWriterOptions::new()
                     .with_properties(properties)
                     .with_skip_arrow_metadata(true);
-                let schema = Arc::clone(&shape.schema);
-                Body::Parquet(
+                let schema = Arc::clone(&output_format.schema);
+                FileWriter::Parquet(
                     ArrowWriter::try_new_with_options(Vec::new(), schema, options)?.into(),
                 )
             }
             Encoding::Rows { options, .. } => {
-                let encoder = Encoder::new(options, &shape.columns)?;
-                file.write_all(&shape.pack(encoder.opening())?)?;
-                Body::Rows { options: options.clone().into(), closing: encoder.closing() }
+                let encoder = Encoder::new(options, &output_format.columns)?;
+                file.write_all(&output_format.compress(encoder.opening())?)?;
+                FileWriter::Rows { options: options.clone().into(), closing: encoder.closing() }
             }
         };
-        Ok(Self { path, body })
+        Ok(Self { path, file_writer })
     }
 
-    pub(super) fn append(&mut self, batches: &[RecordBatch], shape: &Shape) -> Result<()> {
-        let pieces = match &mut self.body {
-            Body::Parquet(writer) => {
+    pub(super) fn append(
+        &mut self,
+        batches: &[RecordBatch],
+        output_format: &OutputFormat,
+    ) -> Result<()> {
+        let pieces = match &mut self.file_writer {
+            FileWriter::Parquet(writer) => {
                 for batch in batches {
-                    writer.write(&shape.conform(batch)?)?;
+                    writer.write(&output_format.cast_to_schema(batch)?)?;
                 }
                 writer.flush()?;
                 vec![std::mem::take(writer.inner_mut())]
             }
-            Body::Rows { options, .. } => {
-                batches.par_iter().map(|batch| shape.rows(batch, options)).collect::<Result<_>>()?
-            }
+            FileWriter::Rows { options, .. } => batches
+                .par_iter()
+                .map(|batch| output_format.encode_rows(batch, options))
+                .collect::<Result<_>>()?,
         };
         let mut file = File::options().append(true).open(&self.path)?;
         Ok(pieces.iter().try_for_each(|piece| file.write_all(piece))?)
     }
 
-    pub(super) fn close(self, shape: &Shape) -> Result<()> {
-        let rest = match self.body {
-            Body::Parquet(writer) => writer.into_inner()?,
-            Body::Rows { closing: [], .. } => return Ok(()),
-            Body::Rows { closing, .. } => shape.pack(closing.into())?,
+    pub(super) fn close(self, output_format: &OutputFormat) -> Result<()> {
+        let rest = match self.file_writer {
+            FileWriter::Parquet(writer) => writer.into_inner()?,
+            FileWriter::Rows { closing: [], .. } => return Ok(()),
+            FileWriter::Rows { closing, .. } => output_format.compress(closing.into())?,
         };
         Ok(File::options().append(true).open(&self.path)?.write_all(&rest)?)
     }

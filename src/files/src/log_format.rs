@@ -1,6 +1,6 @@
 //! Apache's and nginx's format strings, as fields with the text that ends each.
 //!
-//! Apache's directives are first respelled as nginx's variables, so there is one grammar.
+//! Apache's directives are first translated to nginx's variables, so there is one grammar.
 
 use std::sync::LazyLock;
 
@@ -34,11 +34,12 @@ impl LogField {
         self.column.as_deref() == Some(column)
     }
 
-    /// Catches a line whose fields are not those of the format.
+    /// Whether `value` is plausible for this field, which catches a line of another format.
     pub(super) fn fits(&self, value: &[u8]) -> bool {
         match self.column.as_deref() {
             Some("status" | "bytes") => value == b"-" || value.iter().all(u8::is_ascii_digit),
-            // A user may hold spaces, and so would swallow any field that the format leaves out.
+            // A user name may hold spaces, and so would swallow any field that the format leaves
+            // out.
             Some("remote_user") => !value.starts_with(b"- ") && !value.ends_with(b" -"),
             _ => true,
         }
@@ -46,20 +47,21 @@ impl LogField {
 }
 
 impl LogFormat {
-    /// What a line may be when no format is given.
-    pub(super) fn usual() -> Vec<Self> {
+    /// The formats to try when none is given.
+    pub(super) fn defaults() -> Vec<Self> {
         [COMBINED, COMMON].into_iter().flat_map(Self::parse).collect()
     }
 
+    /// Parses a format string of either server, or `common`, `combined` or `vhost_combined`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = match text {
             "common" => COMMON.into(),
             "combined" => COMBINED.into(),
             "vhost_combined" => format!("%v:%p {COMBINED}"),
-            // As copied from a configuration file.
+            // Undo the escapes of a string that was copied from a configuration file.
             text => text.replace("\\\"", "\"").replace("\\t", "\t"),
         };
-        let text = if VARIABLE.is_match(&text) { text } else { respell(&text) };
+        let text = if VARIABLE.is_match(&text) { text } else { apache_to_nginx(&text) };
         let mut between = VARIABLE.split(text.trim_end());
         let prefix = between.next().unwrap_or_default().into();
         let mut fields: Vec<LogField> = Vec::new();
@@ -87,9 +89,9 @@ impl LogFormat {
     }
 }
 
-fn respell(apache: &str) -> String {
+fn apache_to_nginx(apache: &str) -> String {
     let apache = apache.replace("%U%q", "${request_uri}");
-    let respelled = DIRECTIVE.replace_all(&apache, |directive: &Captures| {
+    let translated = DIRECTIVE.replace_all(&apache, |directive: &Captures| {
         let argument = directive.get(1).map(|name| name.as_str().to_lowercase());
         let argument = argument.map(|name| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
         let name = match (&directive[2], argument) {
@@ -104,7 +106,7 @@ fn respell(apache: &str) -> String {
         };
         format!("${{{name}}}")
     });
-    respelled.into_owned()
+    translated.into_owned()
 }
 
 fn variable_of(directive: &str) -> &'static str {

@@ -1,4 +1,4 @@
-//! The quick way for a column whose numbers are all written as programs write them.
+//! The fast path for a column whose numbers are all written as programs write them.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -14,23 +14,24 @@ use super::infer::is_code;
 /// An `i64` holds any number of this many digits.
 const MAX_DIGITS: usize = 18;
 
-/// `None` if any value needs a closer look. `has_points` is whether a point is a decimal mark.
+/// Parses a column of numbers, or returns `None` if any value needs the general path. `has_points`
+/// is whether a point is a decimal mark.
 pub(super) fn numbers(texts: &StringViewArray, ty: PgType, has_points: bool) -> Option<ArrayRef> {
     Some(match ty {
-        PgType::Int2 => Arc::new(each::<Int16Type>(texts, integer)?),
-        PgType::Int4 => Arc::new(each::<Int32Type>(texts, integer)?),
-        PgType::Int8 => Arc::new(each::<Int64Type>(texts, integer)?),
-        PgType::Float8 if has_points => Arc::new(each::<Float64Type>(texts, float)?),
+        PgType::Int2 => Arc::new(parse_all::<Int16Type>(texts, integer)?),
+        PgType::Int4 => Arc::new(parse_all::<Int32Type>(texts, integer)?),
+        PgType::Int8 => Arc::new(parse_all::<Int64Type>(texts, integer)?),
+        PgType::Float8 if has_points => Arc::new(parse_all::<Float64Type>(texts, float)?),
         PgType::Numeric(Some((precision, scale))) if has_points => {
             let (bound, scale) = (10_u128.checked_pow(precision.into())?, scale.try_into().ok()?);
             let fits = |text: &str| decimal(text, scale).filter(|n| n.unsigned_abs() < bound);
-            Arc::new(each::<Decimal128Type>(texts, fits)?.with_data_type(ty.data_type()))
+            Arc::new(parse_all::<Decimal128Type>(texts, fits)?.with_data_type(ty.data_type()))
         }
         _ => return None,
     })
 }
 
-fn each<T: ArrowPrimitiveType>(
+fn parse_all<T: ArrowPrimitiveType>(
     texts: &StringViewArray,
     parse: impl Fn(&str) -> Option<T::Native>,
 ) -> Option<PrimitiveArray<T>> {
@@ -59,7 +60,7 @@ fn is_zero(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b'0' | b'.' | b'-'))
 }
 
-/// In units of the last of `scale` places, if that needs no rounding.
+/// The unscaled value of a decimal with `scale` fractional digits, if that needs no rounding.
 fn decimal(text: &str, scale: u32) -> Option<i128> {
     let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
     if digits.len() > MAX_DIGITS || !digits.starts_with(|c: char| c.is_ascii_digit()) {
@@ -73,6 +74,9 @@ fn decimal(text: &str, scale: u32) -> Option<i128> {
             _ => return None,
         }
     }
-    let places = point.map_or(0, |at| digits.len() - at - 1) as u32;
-    Some(i128::from(sign * value) * i128::from(10_i64.checked_pow(scale.checked_sub(places)?)?))
+    let fraction_digits = point.map_or(0, |at| digits.len() - at - 1) as u32;
+    Some(
+        i128::from(sign * value)
+            * i128::from(10_i64.checked_pow(scale.checked_sub(fraction_digits)?)?),
+    )
 }
