@@ -25,7 +25,7 @@ const ENTRY_OVERHEAD: usize = 512;
 pub enum CacheKind {
     /// A decoded column of one segment.
     Column,
-    /// Where things are in segments: footers, the times of runs of rows, clusters and seams.
+    /// An index into a segment: its footer, zone map, key groups or seams.
     Index,
     /// Aggregate states of one slice.
     Slice,
@@ -66,17 +66,18 @@ pub struct Cache {
     hits: [AtomicU64; CacheKind::ALL.len()],
     misses: [AtomicU64; CacheKind::ALL.len()],
     largest_result: usize,
-    /// Counts the uses of entries.
+    /// A logical clock that ticks at each use of an entry.
     clock: AtomicU64,
 }
 
-type Pool = moka::future::Cache<AnyKey, Arc<Entry>>;
+type Pool = moka::future::Cache<AnyKey, Arc<CacheEntry>>;
 
 impl Cache {
     pub fn new(bytes: u64) -> Arc<Self> {
         let pool = |bytes| {
-            let weigher =
-                |_: &AnyKey, entry: &Arc<Entry>| u32::try_from(entry.bytes).unwrap_or(u32::MAX);
+            let weigher = |_: &AnyKey, entry: &Arc<CacheEntry>| {
+                u32::try_from(entry.bytes).unwrap_or(u32::MAX)
+            };
             // TinyLFU would turn away the newest slices and columns, which are asked for next.
             let policy = EvictionPolicy::lru();
             Pool::builder().max_capacity(bytes).weigher(weigher).eviction_policy(policy).build()
@@ -92,7 +93,7 @@ impl Cache {
         })
     }
 
-    /// A larger result is passed on without being stored.
+    /// The size in bytes above which a result is passed on without being stored.
     pub fn largest_result(&self) -> usize {
         self.largest_result
     }
@@ -104,21 +105,21 @@ impl Cache {
         compute: impl Future<Output = Result<K::Value>> + Send + 'a,
     ) -> impl Future<Output = Result<Arc<K::Value>>> {
         let key = Arc::new(key);
-        let named = AnyKey(key.clone());
+        let any_key = AnyKey(key.clone());
         // moka's future holds many copies of the one that it is given, and entries are computed
         // from other entries. Unboxed, a slice's future would take megabytes.
-        let compute = compute.map_ok(move |value| Entry::new(&*key, Arc::new(value))).boxed();
-        self.entry(named, K::KIND, compute).map_ok(|entry| self.value::<K>(&entry))
+        let compute = compute.map_ok(move |value| CacheEntry::new(&*key, Arc::new(value))).boxed();
+        self.entry(any_key, K::KIND, compute).map_ok(|entry| self.value::<K>(&entry))
     }
 
     async fn entry(
         &self,
         key: AnyKey,
         kind: CacheKind,
-        compute: BoxFuture<'_, Result<Arc<Entry>>>,
-    ) -> Result<Arc<Entry>> {
+        compute: BoxFuture<'_, Result<Arc<CacheEntry>>>,
+    ) -> Result<Arc<CacheEntry>> {
         enum Unstored {
-            TooLarge(Arc<Entry>),
+            TooLarge(Arc<CacheEntry>),
             Failed(Error),
         }
 
@@ -153,13 +154,13 @@ impl Cache {
         value
     }
 
-    /// It does not count as a use.
+    /// Whether `key` is cached. Asking does not count as a use of the entry.
     pub fn has<K: CacheKey>(&self, key: K) -> bool {
         self.pool(K::KIND).contains_key(&AnyKey(Arc::new(key)))
     }
 
     pub async fn insert<K: CacheKey>(&self, key: K, value: Arc<K::Value>) {
-        let (entry, pool) = (Entry::new(&key, value), self.pool(K::KIND));
+        let (entry, pool) = (CacheEntry::new(&key, value), self.pool(K::KIND));
         if self.admits(&entry) {
             self.touch(&entry);
             pool.insert(AnyKey(Arc::new(key)), entry).await;
@@ -171,7 +172,8 @@ impl Cache {
         (self.data.weighted_size() + self.results.weighted_size()) as usize
     }
 
-    /// Results save more work for their size, so they may have up to half of what is left.
+    /// Evicts down to `bytes`. Results save more work for their size than columns, so they may keep
+    /// up to half.
     pub async fn shrink_to(&self, bytes: usize) {
         let results = (self.results.weighted_size() as usize).min(bytes / 2);
         let now = self.clock.load(Ordering::Relaxed);
@@ -203,16 +205,16 @@ impl Cache {
         }
     }
 
-    fn value<K: CacheKey>(&self, entry: &Entry) -> Arc<K::Value> {
+    fn value<K: CacheKey>(&self, entry: &CacheEntry) -> Arc<K::Value> {
         self.touch(entry);
         entry.value.clone().downcast().expect("equal keys have one type, and so one type of value")
     }
 
-    fn touch(&self, entry: &Entry) {
+    fn touch(&self, entry: &CacheEntry) {
         entry.last_used.store(self.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
     }
 
-    fn admits(&self, entry: &Entry) -> bool {
+    fn admits(&self, entry: &CacheEntry) -> bool {
         matches!(entry.kind, CacheKind::Column | CacheKind::Index)
             || entry.bytes <= self.largest_result
     }
@@ -223,12 +225,13 @@ impl Cache {
     }
 }
 
-/// moka's own bound cannot be changed once it is set. What goes first is what has held the most
-/// bytes unused for longest: by age alone, one ad hoc query's states would push out every panel's.
+/// Evicts a pool down to `bytes`, since moka's own bound cannot be changed. The entries with the
+/// largest product of size and idle time go first: by age alone, one ad hoc query's states would
+/// push out every dashboard panel's.
 async fn trim(pool: &Pool, bytes: usize, now: u64) {
     let mut excess = (pool.weighted_size() as usize).saturating_sub(bytes);
     if excess > 0 {
-        let waste = |(key, entry): (_, Arc<Entry>)| {
+        let waste = |(key, entry): (_, Arc<CacheEntry>)| {
             let age = now.saturating_sub(entry.last_used.load(Ordering::Relaxed));
             (Reverse(age.saturating_mul(entry.bytes as u64)), entry.bytes, key)
         };
@@ -243,14 +246,14 @@ async fn trim(pool: &Pool, bytes: usize, now: u64) {
     pool.run_pending_tasks().await;
 }
 
-struct Entry {
+struct CacheEntry {
     kind: CacheKind,
     bytes: usize,
     last_used: AtomicU64,
     value: Arc<dyn Any + Send + Sync>,
 }
 
-impl Entry {
+impl CacheEntry {
     fn new<K: CacheKey>(key: &K, value: Arc<K::Value>) -> Arc<Self> {
         let bytes = ENTRY_OVERHEAD + key.bytes(&value);
         Arc::new(Self { kind: K::KIND, bytes, last_used: AtomicU64::new(u64::MAX), value })
@@ -285,11 +288,11 @@ mod tests {
     use super::*;
     use crate::error::error;
 
-    /// Names a result of so many bytes.
+    /// The key of a result of this many bytes.
     #[derive(PartialEq, Eq, Hash)]
-    struct Sized(usize);
+    struct SizedKey(usize);
 
-    impl CacheKey for Sized {
+    impl CacheKey for SizedKey {
         type Value = usize;
         const KIND: CacheKind = CacheKind::Slice;
 
@@ -306,7 +309,7 @@ mod tests {
     async fn concurrent_identical_work_is_done_once() {
         let cache = Cache::new(1 << 20);
         let ask = |caller| {
-            cache.get_or_compute(Sized(10), async move {
+            cache.get_or_compute(SizedKey(10), async move {
                 tokio::task::yield_now().await;
                 Ok(caller)
             })
@@ -320,21 +323,21 @@ mod tests {
     async fn results_keep_within_their_share_of_the_bound() {
         let cache = Cache::new(1 << 20);
         for bytes in 10_000..10_200 {
-            cache.get_or_compute(Sized(bytes), async { Ok(bytes) }).await.unwrap();
+            cache.get_or_compute(SizedKey(bytes), async { Ok(bytes) }).await.unwrap();
             assert!(slices(&cache).bytes <= 1 << 18);
         }
-        assert!(cache.get(Sized(10_199), |_| true).await.is_some());
+        assert!(cache.get(SizedKey(10_199), |_| true).await.is_some());
     }
 
     #[tokio::test]
     async fn a_large_result_gives_way_before_small_older_ones() {
         let cache = Cache::new(1 << 20);
         for bytes in [10, 11, 12, 30_000] {
-            cache.get_or_compute(Sized(bytes), async { Ok(bytes) }).await.unwrap();
+            cache.get_or_compute(SizedKey(bytes), async { Ok(bytes) }).await.unwrap();
         }
         cache.shrink_to(31_000).await;
         assert_eq!(
-            [10, 11, 12, 30_000].map(|bytes| cache.has(Sized(bytes))),
+            [10, 11, 12, 30_000].map(|bytes| cache.has(SizedKey(bytes))),
             [true, true, true, false]
         );
     }
@@ -342,9 +345,10 @@ mod tests {
     #[tokio::test]
     async fn neither_failures_nor_oversized_results_are_kept() {
         let cache = Cache::new(1 << 20);
-        let failed = cache.get_or_compute(Sized(1), async { Err(error!(IoError, "unreadable")) });
+        let failed =
+            cache.get_or_compute(SizedKey(1), async { Err(error!(IoError, "unreadable")) });
         assert_eq!(failed.await.unwrap_err().message, "unreadable");
-        assert_eq!(*cache.get_or_compute(Sized(1 << 17), async { Ok(7) }).await.unwrap(), 7);
+        assert_eq!(*cache.get_or_compute(SizedKey(1 << 17), async { Ok(7) }).await.unwrap(), 7);
         assert_eq!(slices(&cache).entries, 0);
     }
 }

@@ -8,7 +8,7 @@ use crate::memory::Budget;
 #[derive(Clone)]
 pub struct Resources {
     pub memory: Arc<Budget>,
-    /// Only what serves several clients needs it.
+    /// `None` unless the process serves several clients.
     pub admission: Option<Arc<Admission>>,
 }
 

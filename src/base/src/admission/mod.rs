@@ -62,8 +62,8 @@ impl Admission {
         (running, self.queries.len().saturating_sub(running))
     }
 
-    /// Starts a plan, and reads it, so that [`admit`] counts its rows. `is_queued` is true while the
-    /// plan waits for a slot.
+    /// Starts a plan and wraps its stream, so that [`admit`] counts its rows. `is_queued` is true
+    /// while the plan waits for a slot.
     pub fn run(
         self: &Arc<Self>,
         is_queued: Arc<AtomicBool>,
@@ -120,7 +120,7 @@ tokio::task_local! {
     static TICKET: Arc<Ticket>;
 }
 
-/// What one running plan has cost so far. All of its tasks share it.
+/// What one running plan has cost so far. All of the plan's tasks share one ticket.
 struct Ticket {
     admission: Arc<Admission>,
     rows: AtomicUsize,

@@ -58,7 +58,7 @@ impl Ticket {
     }
 }
 
-/// DataFusion hands it every task that is spawned, which then shares the ticket of its parent.
+/// Gives each task that DataFusion spawns the ticket of its parent.
 struct TicketTracer;
 
 type Output = Box<dyn Any + Send>;

@@ -21,7 +21,7 @@ pub fn parse_array(text: &str) -> Result<Vec<Option<String>>> {
     Ok(elements)
 }
 
-/// `None` if the element is malformed.
+/// Reads one element, which is `Some(None)` for NULL. Returns `None` if it is malformed.
 fn read_element(rest: &mut &str) -> Option<Option<String>> {
     let quoted = rest.starts_with('"');
     let mut chars = rest[usize::from(quoted)..].chars();
@@ -56,7 +56,7 @@ pub(super) fn quote_element(start: usize, out: &mut Vec<u8>) {
     }
 }
 
-/// The same for a field of a record, in which a quote or backslash is doubled.
+/// Like [`quote_element`] for a field of a record, in which a quote or backslash is doubled.
 pub(super) fn quote_field(start: usize, out: &mut Vec<u8>) {
     if needs_quotes(&out[start..], b"()") {
         quote(start, |byte| byte, out);

@@ -109,7 +109,7 @@ pub(super) fn read_array(bytes: &[u8], element: PgType) -> Result<Vec<Option<&[u
     reader.finish().map(|()| elements)
 }
 
-/// What precedes the elements of an array.
+/// Writes the header that precedes the elements of an array.
 pub(super) fn write_array_header(ty: PgType, count: usize, has_nulls: bool, out: &mut Vec<u8>) {
     let element = ty.element().map_or(0, PgType::oid);
     let first_index = u32::from(matches!(ty, PgType::Array(_)));

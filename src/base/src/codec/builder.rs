@@ -24,7 +24,8 @@ use super::{
 use crate::error::{Result, bail};
 use crate::types::{FREE_SCALE, PgType};
 
-/// After a value fails, the builder is either dropped or given a NULL in that value's place.
+/// Builds a column of one type. After a value fails to parse, the caller must drop the builder or
+/// push a NULL instead.
 pub struct ColumnBuilder {
     ty: PgType,
     zone: Zone,
@@ -32,7 +33,7 @@ pub struct ColumnBuilder {
 }
 
 impl ColumnBuilder {
-    /// `zone` is that of a `timestamptz` whose text names none.
+    /// `zone` applies to a `timestamptz` whose text names none.
     pub fn new(ty: PgType, zone: Zone) -> Result<Self> {
         if ty == PgType::Record {
             bail!(FeatureNotSupported, "input of anonymous composite types is not implemented");
@@ -43,15 +44,15 @@ impl ColumnBuilder {
     /// Takes a value as a client sends it.
     pub fn push(&mut self, bytes: Option<&[u8]>, format: Format) -> Result<()> {
         let input = match (bytes, format) {
-            (None, _) => Input::Null,
-            (Some(bytes), Format::Text) => Input::Text(utf8(bytes)?),
-            (Some(bytes), Format::Binary) => Input::Binary(bytes),
+            (None, _) => EncodedValue::Null,
+            (Some(bytes), Format::Text) => EncodedValue::Text(utf8(bytes)?),
+            (Some(bytes), Format::Binary) => EncodedValue::Binary(bytes),
         };
         input.append_to(&mut *self.values, self.ty, self.zone)
     }
 
     pub fn push_text(&mut self, text: &str) -> Result<()> {
-        Input::Text(text).append_to(&mut *self.values, self.ty, self.zone)
+        EncodedValue::Text(text).append_to(&mut *self.values, self.ty, self.zone)
     }
 
     pub fn push_null(&mut self) {
@@ -65,13 +66,13 @@ impl ColumnBuilder {
 }
 
 #[derive(Clone, Copy)]
-enum Input<'a> {
+enum EncodedValue<'a> {
     Null,
     Text(&'a str),
     Binary(&'a [u8]),
 }
 
-impl<'a> Input<'a> {
+impl<'a> EncodedValue<'a> {
     fn read<T>(
         self,
         text: impl FnOnce(&'a str) -> Result<T>,
@@ -161,18 +162,22 @@ impl<'a> Input<'a> {
         element: PgType,
         zone: Zone,
     ) -> Result<()> {
-        let mut append = |input: Input| input.append_to(&mut **list.values(), element, zone);
+        let mut append = |input: EncodedValue| input.append_to(&mut **list.values(), element, zone);
         match self {
             Self::Null => {}
-            Self::Text(text) if matches!(ty, PgType::Array(_)) => parse_array(text)?
-                .iter()
-                .try_for_each(|text| append(text.as_deref().map_or(Input::Null, Input::Text)))?,
-            Self::Text(vector) => {
-                vector.split_ascii_whitespace().map(Input::Text).try_for_each(append)?;
+            Self::Text(text) if matches!(ty, PgType::Array(_)) => {
+                parse_array(text)?.iter().try_for_each(|text| {
+                    append(text.as_deref().map_or(EncodedValue::Null, EncodedValue::Text))
+                })?
             }
-            Self::Binary(bytes) => binary::read_array(bytes, element)?
-                .into_iter()
-                .try_for_each(|bytes| append(bytes.map_or(Input::Null, Input::Binary)))?,
+            Self::Text(vector) => {
+                vector.split_ascii_whitespace().map(EncodedValue::Text).try_for_each(append)?;
+            }
+            Self::Binary(bytes) => {
+                binary::read_array(bytes, element)?.into_iter().try_for_each(|bytes| {
+                    append(bytes.map_or(EncodedValue::Null, EncodedValue::Binary))
+                })?
+            }
         }
         list.append(!matches!(self, Self::Null));
         Ok(())

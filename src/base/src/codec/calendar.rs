@@ -22,7 +22,7 @@ pub(super) fn write_date(days: i32, out: &mut Vec<u8>) {
     }
 }
 
-/// With a zone, this writes a `timestamptz`.
+/// Writes a `timestamp` or, given a zone, a `timestamptz`.
 pub(super) fn write_timestamp(micros: i64, zone: Option<Zone>, out: &mut Vec<u8>) {
     if is_infinite(micros) {
         return out.extend_from_slice(if micros < 0 { b"-infinity" } else { b"infinity" });
@@ -67,7 +67,7 @@ pub(super) fn write_offset(seconds_east: i32, out: &mut Vec<u8>) {
     }
 }
 
-/// Returns the era, which goes after any time and offset.
+/// Writes a date and returns its era suffix, which goes after any time and offset.
 fn write_day(days: i64, out: &mut Vec<u8>) -> &'static [u8] {
     let (year, month, day) = civil(days);
     write_padded(if year > 0 { year } else { 1 - year }, 4, out);
@@ -78,8 +78,9 @@ fn write_day(days: i64, out: &mut Vec<u8>) -> &'static [u8] {
     if year > 0 { b"" } else { b" BC" }
 }
 
-/// Year, month and day. Unlike chrono's, this is defined for every value that a column can hold.
-/// It counts in 400-year cycles whose years begin in March, which puts the leap day last.
+/// The year, month and day of a date. Unlike chrono's, this conversion is defined for every value
+/// that a column can hold. It counts in 400-year cycles whose years begin in March, which puts the
+/// leap day last.
 fn civil(days_since_1970: i64) -> (i64, i64, i64) {
     const CYCLE: i64 = 146_097;
     let days = days_since_1970 + 719_468;

@@ -1,6 +1,7 @@
 //! The timestamp of an OpenTSDB point, in `/api/put` and in import files.
 
-/// Below 2^32 a point's timestamp is seconds, which may have three decimals. Otherwise it is milliseconds.
+/// Parses a point's timestamp to milliseconds. Below 2^32 it counts seconds, which may have three
+/// decimals, and otherwise milliseconds.
 pub fn parse_epoch_milliseconds(text: &str) -> Option<i64> {
     let number =
         |digits: &str| digits.parse::<u64>().ok().filter(|_| digits.len() <= 13).map(|n| n as i64);

@@ -3,14 +3,14 @@
 use datafusion::arrow::datatypes::IntervalMonthDayNano;
 
 use super::calendar::{DAY, HOUR, MINUTE, SECOND, write_time};
-use super::datetime::{Cursor, Fault, number};
+use super::datetime::{Cursor, ParseError, number};
 use super::number::write_integer;
 use crate::error::Result;
 use crate::types::PgType;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Unit {
-    /// So many years, of which a fraction is rounded to months.
+    /// A number of years. A fraction is rounded to months.
     Years(i64),
     Month,
     Days(i64),
@@ -35,15 +35,15 @@ const UNITS: &[(Unit, &[&str])] = &[
 ];
 
 pub fn parse_interval(text: &str) -> Result<IntervalMonthDayNano> {
-    let mut sum = Sum::default();
+    let mut parts = IntervalParts::default();
     let read = match text.strip_prefix('P') {
-        Some(iso) => sum.read_iso(Cursor(iso)),
-        None => sum.read_words(Cursor(text)),
+        Some(iso) => parts.read_iso(Cursor(iso)),
+        None => parts.read_words(Cursor(text)),
     };
-    read.and_then(|()| sum.finish()).map_err(|fault| fault.explain(text, PgType::Interval))
+    read.and_then(|()| parts.finish()).map_err(|error| error.into_error(text, PgType::Interval))
 }
 
-/// A signed number, with its fraction kept apart so that large whole numbers stay exact.
+/// A signed number, with its fraction kept separately so that large whole numbers stay exact.
 #[derive(Clone, Copy)]
 struct Amount {
     whole: i128,
@@ -55,7 +55,7 @@ impl Amount {
         Self { whole: whole.into(), fraction: 0.0 }
     }
 
-    fn read(sign: i64, digits: &str, cursor: &mut Cursor) -> Result<Self, Fault> {
+    fn read(sign: i64, digits: &str, cursor: &mut Cursor) -> Result<Self, ParseError> {
         let whole = if digits.is_empty() && cursor.peek() == Some(b'.') { "0" } else { digits };
         let whole = (sign * number(whole)?).into();
         Ok(Self { whole, fraction: sign as f64 * cursor.fraction() })
@@ -63,15 +63,15 @@ impl Amount {
 }
 
 #[derive(Default)]
-struct Sum {
+struct IntervalParts {
     months: i128,
     days: i128,
     micros: i128,
     seen: Vec<Unit>,
 }
 
-impl Sum {
-    fn read_words(&mut self, mut cursor: Cursor) -> Result<(), Fault> {
+impl IntervalParts {
+    fn read_words(&mut self, mut cursor: Cursor) -> Result<(), ParseError> {
         let is_blank = |byte: u8| byte.is_ascii_whitespace() || byte == b'@' || byte == b',';
         loop {
             cursor.take(is_blank);
@@ -92,10 +92,10 @@ impl Sum {
             } else if cursor.eat(b'-') {
                 let months = Some(number(cursor.digits())?).filter(|months| *months < 12);
                 if !cursor.peek().is_none_or(is_blank) {
-                    return Err(Fault::Syntax);
+                    return Err(ParseError::Syntax);
                 }
                 self.add(Amount::whole(sign * number(digits)?), Unit::Years(1))?;
-                self.add(Amount::whole(sign * months.ok_or(Fault::Range)?), Unit::Month)?;
+                self.add(Amount::whole(sign * months.ok_or(ParseError::Range)?), Unit::Month)?;
             } else {
                 let amount = Amount::read(sign, digits, &mut cursor)?;
                 cursor.take(is_blank);
@@ -104,7 +104,7 @@ impl Sum {
         }
     }
 
-    fn read_iso(&mut self, mut cursor: Cursor) -> Result<(), Fault> {
+    fn read_iso(&mut self, mut cursor: Cursor) -> Result<(), ParseError> {
         let mut in_time = false;
         while cursor.peek().is_some() {
             if cursor.eat(b'T') {
@@ -127,15 +127,15 @@ impl Sum {
                 ],
             };
             let unit = units.iter().find(|(letter, _)| cursor.eat(*letter));
-            self.add(amount, unit.ok_or(Fault::Syntax)?.1)?;
+            self.add(amount, unit.ok_or(ParseError::Syntax)?.1)?;
         }
         Ok(())
     }
 
-    /// A fraction spills into smaller units, at 30 days to the month and 24 hours to the day.
-    fn add(&mut self, Amount { whole, fraction }: Amount, unit: Unit) -> Result<(), Fault> {
+    /// A fraction carries over into smaller units, at 30 days to the month and 24 hours to the day.
+    fn add(&mut self, Amount { whole, fraction }: Amount, unit: Unit) -> Result<(), ParseError> {
         if self.seen.contains(&unit) {
-            return Err(Fault::Syntax);
+            return Err(ParseError::Syntax);
         }
         self.seen.push(unit);
         let scaled = |by: i64| whole * i128::from(by) + rounded(fraction * by as f64);
@@ -159,11 +159,11 @@ impl Sum {
         self.micros += rounded(days.fract() * DAY as f64);
     }
 
-    fn finish(&self) -> Result<IntervalMonthDayNano, Fault> {
+    fn finish(&self) -> Result<IntervalMonthDayNano, ParseError> {
         match (self.months.try_into(), self.days.try_into(), (self.micros * 1000).try_into()) {
-            _ if self.seen.is_empty() => Err(Fault::Syntax),
+            _ if self.seen.is_empty() => Err(ParseError::Syntax),
             (Ok(months), Ok(days), Ok(nanos)) => Ok(IntervalMonthDayNano::new(months, days, nanos)),
-            _ => Err(Fault::Range),
+            _ => Err(ParseError::Range),
         }
     }
 }
@@ -179,20 +179,20 @@ fn read_sign(cursor: &mut Cursor) -> i64 {
 }
 
 /// A number without a unit is seconds at the end, and days before a clock time.
-fn read_unit(cursor: &mut Cursor) -> Result<Unit, Fault> {
+fn read_unit(cursor: &mut Cursor) -> Result<Unit, ParseError> {
     let word = cursor.take(|byte| byte.is_ascii_alphabetic());
     if word.is_empty() {
         return match cursor.0.split_ascii_whitespace().next() {
             None => Ok(Unit::Micros(SECOND)),
             Some(next) if next.contains(':') => Ok(Unit::Days(1)),
-            Some(_) => Err(Fault::Syntax),
+            Some(_) => Err(ParseError::Syntax),
         };
     }
     let named = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(word));
-    UNITS.iter().find(|(_, names)| named(names)).map(|(unit, _)| *unit).ok_or(Fault::Syntax)
+    UNITS.iter().find(|(_, names)| named(names)).map(|(unit, _)| *unit).ok_or(ParseError::Syntax)
 }
 
-/// A positive part that follows a negative one shows its sign.
+/// Writes an interval. A positive part that follows a negative one shows its sign.
 pub(super) fn write_interval(interval: IntervalMonthDayNano, out: &mut Vec<u8>) {
     let IntervalMonthDayNano { months, days, nanoseconds } = interval;
     let start = out.len();

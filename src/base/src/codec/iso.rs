@@ -1,13 +1,14 @@
-//! The quick way for a timestamp that is written as programs write it: `2026-03-02 09:00:00.5+01`.
+//! The fast path for a timestamp that is written as programs write it: `2026-03-02 09:00:00.5+01`.
 //!
-//! Whatever is written in another way, or is at the edge of its range, is left to the full reader.
+//! Any other spelling, or a field at the edge of its range, is left to the full parser in
+//! `datetime`.
 
 use chrono::NaiveDate;
 
 use super::Zone;
 use super::calendar::{DAY, HOUR, MINUTE, SECOND};
 
-/// The time on the clock, in microseconds since 1970, and the zone if the text names one.
+/// The local time in microseconds since 1970, and the zone if the text names one.
 pub(super) fn read(text: &str) -> Option<(i64, Option<Zone>)> {
     let (fixed, rest) = text.as_bytes().split_first_chunk::<19>()?;
     let marks = [fixed[4], fixed[7], fixed[10], fixed[13], fixed[16]];
@@ -34,12 +35,13 @@ pub(super) fn read(text: &str) -> Option<(i64, Option<Zone>)> {
     Some((time + micros, Some(Zone::fixed(minutes as i32 * if sign == b'-' { -60 } else { 60 }))))
 }
 
+/// The number that two digits spell, if it is below `limit`.
 fn below(limit: u32, tens: u8, ones: u8) -> Option<u32> {
     Some(char::from(tens).to_digit(10)? * 10 + char::from(ones).to_digit(10)?)
         .filter(|n| *n < limit)
 }
 
-/// A point and up to six digits, in microseconds, and what follows them.
+/// Reads a decimal point and up to six digits as microseconds, and returns the rest of the text.
 fn fraction(text: &[u8]) -> (i64, &[u8]) {
     let [b'.', rest @ ..] = text else { return (0, text) };
     let (mut micros, mut rest) = (0, rest);

@@ -10,8 +10,8 @@ use crate::memory::check_size;
 
 const MAX_DEPTH: usize = 128;
 
-/// Keys go by length and then bytewise, the last of a repeated key wins, and numbers keep every
-/// digit but lose their exponent.
+/// Normalizes a JSON text. Keys are sorted by length and then bytewise, the last of a repeated key
+/// wins, and numbers keep every digit but lose their exponent.
 pub fn canonical_json(text: &str) -> Result<String> {
     check_parts(text)?;
     let mut out = String::with_capacity(text.len() + text.len() / 4);
@@ -19,7 +19,7 @@ pub fn canonical_json(text: &str) -> Result<String> {
     Ok(out)
 }
 
-/// Refuses to take apart a text whose parts, at 16 bytes or more each, would not fit in memory.
+/// Refuses to parse a JSON text whose elements, at 16 bytes or more each, would not fit in memory.
 pub fn check_parts(text: &str) -> Result<()> {
     let by_commas = |_| check_size(32 * memchr::memchr_iter(b',', text.as_bytes()).count());
     check_size(16 * text.len()).or_else(by_commas)
@@ -29,8 +29,8 @@ pub(super) fn check_json(text: &str) -> Result<&RawValue> {
     serde_json::from_str(text).map_err(invalid)
 }
 
-fn invalid(fault: serde_json::Error) -> Error {
-    error!(InvalidTextRepresentation, "invalid input syntax for type json: {fault}")
+fn invalid(cause: serde_json::Error) -> Error {
+    error!(InvalidTextRepresentation, "invalid input syntax for type json: {cause}")
 }
 
 fn write_value(value: &RawValue, depth: usize, out: &mut String) -> Result<()> {
@@ -68,7 +68,7 @@ fn write_value(value: &RawValue, depth: usize, out: &mut String) -> Result<()> {
         Some(b'-' | b'0'..=b'9') => out.push_str(&parse_numeric(text)?.to_plain_string()),
         _ => out.push_str(text),
     }
-    // An exponent of a few digits becomes thousands.
+    // An exponent of a few digits can expand to thousands of digits.
     check_size(out.len())
 }
 

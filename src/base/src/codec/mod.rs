@@ -1,9 +1,9 @@
 //! PostgreSQL's text and binary forms of values, in both directions.
 //!
 //! Results, parameters, `COPY`, loads and casts to and from text all come here, so a value has one
-//! spelling everywhere. Work is by column: a [`ColumnWriter`] or [`ColumnBuilder`] settles the type
-//! once and then takes a row at a time. Text is written as PostgreSQL does with its default
-//! settings (`DateStyle = 'ISO, MDY'`, `IntervalStyle = postgres`, `bytea_output = hex`).
+//! spelling everywhere. Work is by column: a [`ColumnWriter`] or [`ColumnBuilder`] dispatches on
+//! the type once and then takes a row at a time. Text is written as PostgreSQL does with its
+//! default settings (`DateStyle = 'ISO, MDY'`, `IntervalStyle = postgres`, `bytea_output = hex`).
 
 mod array;
 mod binary;

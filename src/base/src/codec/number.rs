@@ -44,7 +44,7 @@ impl Float for f64 {
     const PLAIN: std::ops::Range<f64> = 1e-4..1e15;
 }
 
-/// Takes `true`, `yes`, `on`, `1`, their opposites, and any beginning that tells them apart.
+/// Takes `true`, `yes`, `on`, `1`, their opposites, and any unambiguous prefix of these.
 pub fn parse_bool(text: &str) -> Result<bool> {
     let word = text.trim_ascii();
     let begins = |name: &str| name.get(..word.len()).is_some_and(|n| n.eq_ignore_ascii_case(word));
@@ -55,7 +55,7 @@ pub fn parse_bool(text: &str) -> Result<bool> {
 }
 
 pub fn parse_integer<T: Integer>(text: &str) -> Result<T> {
-    text.trim_ascii().parse().map_err(|fault: ParseIntError| match fault.kind() {
+    text.trim_ascii().parse().map_err(|cause: ParseIntError| match cause.kind() {
         IntErrorKind::PosOverflow | IntErrorKind::NegOverflow => {
             error!(NumericValueOutOfRange, "value \"{text}\" is out of range for type {}", T::TYPE)
         }
@@ -79,7 +79,7 @@ pub(super) fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
-/// The fewest digits that read back as the same value.
+/// Writes the fewest digits that read back as the same value.
 pub(super) fn write_float<T: Float>(value: T, out: &mut Vec<u8>) {
     let wide: f64 = value.into();
     if wide == 0.0 || T::PLAIN.contains(&wide.abs()) {

@@ -15,14 +15,14 @@ const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
 
 /// A number as it was written: its digits, times ten to the `exponent`.
-struct Written<'a> {
+struct DecimalLiteral<'a> {
     negative: bool,
     whole: &'a str,
     fraction: &'a str,
     exponent: i64,
 }
 
-impl<'a> Written<'a> {
+impl<'a> DecimalLiteral<'a> {
     fn read(text: &'a str) -> Result<Self> {
         let invalid = || invalid_text(PgType::Numeric(None), text);
         let signed = text.trim_ascii();
@@ -31,24 +31,24 @@ impl<'a> Written<'a> {
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         let exponent = i64::from(exponent.parse::<i32>().map_err(|_| invalid())?);
         let exponent = exponent - fraction.len() as i64;
-        let written = Self { negative: signed.starts_with('-'), whole, fraction, exponent };
+        let literal = Self { negative: signed.starts_with('-'), whole, fraction, exponent };
         if ["nan", "inf", "infinity"].iter().any(|word| word.eq_ignore_ascii_case(unsigned)) {
             return Err(not_finite());
         }
-        if written.digits().next().is_none() || !written.digits().all(|d| d.is_ascii_digit()) {
+        if literal.digits().next().is_none() || !literal.digits().all(|d| d.is_ascii_digit()) {
             return Err(invalid());
         }
         if exponent.abs().max(whole.len() as i64) > MAX_EXPONENT {
             bail!(NumericValueOutOfRange, "value overflows numeric format");
         }
-        Ok(written)
+        Ok(literal)
     }
 
     fn digits(&self) -> impl Iterator<Item = u8> {
         self.whole.bytes().chain(self.fraction.bytes())
     }
 
-    /// Rounds half away from zero.
+    /// The unscaled value at this precision and scale, rounded half away from zero.
     fn fit(&self, precision: u8, scale: i8) -> Result<i256> {
         let ten = i256::from_i128(10);
         let digits = self.digits().skip_while(|digit| *digit == b'0').map(|digit| digit - b'0');
@@ -78,9 +78,9 @@ fn not_finite() -> Error {
     error!(FeatureNotSupported, "numeric cannot hold NaN or infinity; use double precision")
 }
 
-/// The exact value, with the places that were written.
+/// Parses the exact value, with as many decimal places as were written.
 pub fn parse_numeric(text: &str) -> Result<BigDecimal> {
-    let Written { negative, whole, fraction, exponent } = Written::read(text)?;
+    let DecimalLiteral { negative, whole, fraction, exponent } = DecimalLiteral::read(text)?;
     let sign = if negative { "-" } else { "" };
     let digits = format!("{sign}{whole}{fraction}").parse();
     let digits = digits.map_err(|_| invalid_text(PgType::Numeric(None), text))?;
@@ -88,10 +88,10 @@ pub fn parse_numeric(text: &str) -> Result<BigDecimal> {
 }
 
 pub(super) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Result<i256> {
-    Written::read(text)?.fit(precision, scale)
+    DecimalLiteral::read(text)?.fit(precision, scale)
 }
 
-/// The binary form holds digits in base 10,000, and the weight of the first.
+/// Reads the binary form, which holds digits in base 10,000, and the weight of the first.
 pub(super) fn read_decimal(bytes: &[u8], precision: u8, scale: i8) -> Result<i256> {
     let mut reader = Reader(bytes);
     let count = u16::from_be_bytes(reader.take()?);
@@ -110,7 +110,7 @@ pub(super) fn read_decimal(bytes: &[u8], precision: u8, scale: i8) -> Result<i25
     }
     reader.finish()?;
     let exponent = 4 * (i64::from(weight) + 1 - i64::from(count));
-    Written { negative: sign == NEGATIVE, whole: &whole, fraction: "", exponent }
+    DecimalLiteral { negative: sign == NEGATIVE, whole: &whole, fraction: "", exponent }
         .fit(precision, scale)
 }
 

@@ -11,7 +11,7 @@ pub fn utf8(bytes: &[u8]) -> Result<&str> {
     let bad = match str::from_utf8(bytes) {
         Ok(text) if memchr::memchr(0, bytes).is_none() => return Ok(text),
         Ok(_) => 0,
-        Err(fault) => bytes[fault.valid_up_to()],
+        Err(cause) => bytes[cause.valid_up_to()],
     };
     bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\": {bad:#04x}")
 }
@@ -35,7 +35,7 @@ pub fn parse_bytea(text: &str) -> Result<Vec<u8>> {
     if let Some(digits) = text.strip_prefix("\\x") {
         let digits: String = digits.split_ascii_whitespace().collect();
         return hex::decode(digits)
-            .map_err(|fault| error!(InvalidParameterValue, "invalid hexadecimal data: {fault}"));
+            .map_err(|cause| error!(InvalidParameterValue, "invalid hexadecimal data: {cause}"));
     }
     let mut bytes = Vec::with_capacity(text.len());
     let mut rest = text.as_bytes();

@@ -7,7 +7,7 @@ use super::*;
 use crate::types::PgType::*;
 
 /// Reads a text, takes the value through its binary form, and writes it again.
-fn respell(text: &str, ty: PgType, zone: Zone) -> Result<String> {
+fn round_trip(text: &str, ty: PgType, zone: Zone) -> Result<String> {
     let mut builder = ColumnBuilder::new(ty, zone)?;
     builder.push_text(text)?;
     let value = builder.finish();
@@ -19,7 +19,7 @@ fn respell(text: &str, ty: PgType, zone: Zone) -> Result<String> {
 
 fn check(zone: Zone, cases: &[(PgType, &str, &str)]) {
     for (ty, text, expected) in cases {
-        let answer = respell(text, *ty, zone).unwrap_or_else(|error| error.state.code().into());
+        let answer = round_trip(text, *ty, zone).unwrap_or_else(|error| error.state.code().into());
         assert_eq!(answer, *expected, "{ty} from {text:?}");
     }
 }
@@ -255,8 +255,8 @@ proptest! {
         bytes in prop::collection::vec(prop::sample::select(vec![0, 0, 1, 64, 127, 255]), 0..17),
     ) {
         for ty in PgType::all().filter(|ty| *ty != Record) {
-            if let Ok(first) = respell(&text, ty, Zone::UTC) {
-                prop_assert_eq!(respell(&first, ty, Zone::UTC).unwrap(), first);
+            if let Ok(first) = round_trip(&text, ty, Zone::UTC) {
+                prop_assert_eq!(round_trip(&first, ty, Zone::UTC).unwrap(), first);
             }
             let mut builder = ColumnBuilder::new(ty, Zone::UTC).unwrap();
             if builder.push(Some(&bytes), Format::Binary).is_ok() {
@@ -274,9 +274,9 @@ proptest! {
         ..ProptestConfig::default()
     })]
 
-    /// A trailing space sends a text to the full reader.
+    /// A trailing space sends a text to the full parser.
     #[test]
-    fn the_quick_way_to_a_timestamp_agrees_with_the_full_one(
+    fn the_timestamp_fast_path_agrees_with_the_full_parser(
         text in "(000|00[0-9]|[12][09][0-9])[0-9]-[01][0-9]-[0-3][0-9][ T][0-2][0-9]:[0-6][0-9]:[0-6][0-9]\
                  (\\.[0-9]{0,7})?(Z|[+-][01][0-9](:[0-6][0-9])?)?"
     ) {

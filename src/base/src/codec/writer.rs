@@ -18,11 +18,11 @@ use crate::error::{Result, bail};
 use crate::types::PgType;
 
 /// Appends the value of a row that is not NULL.
-type Write = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync>;
+type WriteFn = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync>;
 
 pub struct ColumnWriter {
     nulls: Option<NullBuffer>,
-    write: Write,
+    write: WriteFn,
 }
 
 impl ColumnWriter {
@@ -58,7 +58,7 @@ impl ColumnWriter {
     }
 }
 
-/// Gives values the Arrow type of `ty`, except where their own says more about how they look.
+/// Casts values to the Arrow type of `ty`, unless their own type says more about how they print.
 fn conform(values: &ArrayRef, ty: PgType) -> Result<ArrayRef> {
     let wanted = match (values.data_type(), ty) {
         (DataType::Decimal128(..) | DataType::Decimal256(..), PgType::Numeric(_))
@@ -73,7 +73,7 @@ fn conform(values: &ArrayRef, ty: PgType) -> Result<ArrayRef> {
 fn each<T: ArrowPrimitiveType>(
     values: &ArrayRef,
     write: impl Fn(T::Native, &mut Vec<u8>) + Send + Sync + 'static,
-) -> Write {
+) -> WriteFn {
     let values = values.as_primitive::<T>().values().clone();
     Box::new(move |row, out| write(values[row], out))
 }
@@ -81,12 +81,12 @@ fn each<T: ArrowPrimitiveType>(
 fn each_text(
     values: &ArrayRef,
     write: impl Fn(&str, &mut Vec<u8>) + Send + Sync + 'static,
-) -> Write {
+) -> WriteFn {
     let values = values.as_string_view().clone();
     Box::new(move |row, out| write(values.value(row), out))
 }
 
-fn text_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<Write> {
+fn text_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<WriteFn> {
     Ok(match values.data_type() {
         DataType::Utf8View => match ty {
             PgType::Bpchar(Some(width)) => each_text(values, move |text, out| {
@@ -130,7 +130,7 @@ fn text_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<Write> {
     })
 }
 
-fn binary_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<Write> {
+fn binary_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<WriteFn> {
     macro_rules! big_endian {
         ($arrow:ty) => {
             each::<$arrow>(values, |value, out| out.extend_from_slice(&value.to_be_bytes()))
@@ -194,7 +194,7 @@ fn element_writer(
     ColumnWriter::new(list.values(), element, format, zone)
 }
 
-fn array_text(list: &ListArray, ty: PgType, zone: Zone) -> Result<Write> {
+fn array_text(list: &ListArray, ty: PgType, zone: Zone) -> Result<WriteFn> {
     let elements = element_writer(list, ty, Format::Text, zone)?;
     let offsets = list.offsets().clone();
     let is_nested = matches!(list.value_type(), DataType::List(_));
@@ -220,7 +220,7 @@ fn array_text(list: &ListArray, ty: PgType, zone: Zone) -> Result<Write> {
     }))
 }
 
-fn array_binary(list: &ListArray, ty: PgType, zone: Zone) -> Result<Write> {
+fn array_binary(list: &ListArray, ty: PgType, zone: Zone) -> Result<WriteFn> {
     if matches!(list.value_type(), DataType::List(_) | DataType::Struct(_)) {
         bail!(FeatureNotSupported, "arrays of arrays or of records have no binary form here");
     }
@@ -244,7 +244,7 @@ fn field_writers(
     types.zip(record.columns()).map(writer).collect()
 }
 
-fn record_text(record: &StructArray, zone: Zone) -> Result<Write> {
+fn record_text(record: &StructArray, zone: Zone) -> Result<WriteFn> {
     let fields = field_writers(record, Format::Text, zone)?;
     Ok(Box::new(move |row, out| {
         out.push(b'(');
@@ -260,7 +260,7 @@ fn record_text(record: &StructArray, zone: Zone) -> Result<Write> {
     }))
 }
 
-fn record_binary(record: &StructArray, zone: Zone) -> Result<Write> {
+fn record_binary(record: &StructArray, zone: Zone) -> Result<WriteFn> {
     let fields = field_writers(record, Format::Binary, zone)?;
     Ok(Box::new(move |row, out| {
         out.extend_from_slice(&(fields.len() as u32).to_be_bytes());

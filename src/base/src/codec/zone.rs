@@ -114,8 +114,8 @@ impl Zone {
         shift(utc_micros, self.offset_at(utc_micros))
     }
 
-    /// The instant of a clock time. One that occurs twice is the later instant, and one that is
-    /// skipped is read by the clock as it was before the change.
+    /// The instant of a local time. An ambiguous time is the later instant, and a skipped time is
+    /// read with the offset from before the change.
     pub fn to_utc(self, local_micros: i64) -> i64 {
         let after = self.offset_at(local_micros.saturating_add(DAY));
         let instant = shift(local_micros, -after);
@@ -130,8 +130,8 @@ fn shift(micros: i64, seconds: i32) -> i64 {
     if is_infinite(micros) { micros } else { micros.saturating_add(i64::from(seconds) * SECOND) }
 }
 
-/// A zone's last rule holds for ever, so a far year changes clocks like a listed one that has the
-/// same calendar.
+/// Moves a time beyond [`LAST_LISTED_YEAR`] to a listed year with the same calendar. A zone's last
+/// rule holds for ever, so both years change clocks alike.
 fn in_listed_year(time: NaiveDateTime) -> NaiveDateTime {
     if time.year() <= LAST_LISTED_YEAR {
         return time;

@@ -3,7 +3,7 @@
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 
-use super::delimited::{BYTE_ORDER_MARK, END_MARK, LineFinder, next_field, plain};
+use super::delimited::{BYTE_ORDER_MARK, END_MARKER, LineFinder, next_field, plain_line};
 use super::{binary, selected};
 use crate::codec::{ColumnBuilder, Format, Zone};
 use crate::copy::{CopyFormat, CopyHeader, CopyOptions};
@@ -17,7 +17,7 @@ const BATCH_BYTES: usize = 8 << 20;
 pub struct Decoder<'a> {
     options: &'a CopyOptions,
     schema: SchemaRef,
-    columns: Vec<Column>,
+    columns: Vec<ColumnDecoder>,
     /// The beginning of a row whose end has not arrived.
     pending: Vec<u8>,
     lines: LineFinder,
@@ -31,7 +31,7 @@ pub struct Decoder<'a> {
     batches: Vec<RecordBatch>,
 }
 
-struct Column {
+struct ColumnDecoder {
     name: String,
     values: ColumnBuilder,
     never_null: bool,
@@ -41,7 +41,7 @@ struct Column {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Header,
-    Rows,
+    Data,
     Ended,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Decoder<'a> {
         let null_when_quoted = selected(&options.force_null, &names)?;
         let mut columns = Vec::new();
         for (index, field) in schema.fields().iter().enumerate() {
-            columns.push(Column {
+            columns.push(ColumnDecoder {
                 name: field.name().clone(),
                 values: ColumnBuilder::new(PgType::of(field), zone)?,
                 never_null: never_null[index],
@@ -67,7 +67,7 @@ impl<'a> Decoder<'a> {
             pending: Vec::new(),
             lines: LineFinder::default(),
             scratch: Vec::new(),
-            stage: if has_header { Stage::Header } else { Stage::Rows },
+            stage: if has_header { Stage::Header } else { Stage::Data },
             line: 0,
             rows: 0,
             bytes: 0,
@@ -92,7 +92,7 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    /// Takes a last line that has no newline.
+    /// Ends the input. Accepts a last line that has no newline.
     pub fn finish(&mut self) -> Result<()> {
         let rest = std::mem::take(&mut self.pending);
         if self.options.format == CopyFormat::Binary {
@@ -102,7 +102,7 @@ impl<'a> Decoder<'a> {
         } else if !rest.is_empty() {
             self.read(&rest)?;
         }
-        if self.rows > 0 { self.cut_batch() } else { Ok(()) }
+        if self.rows > 0 { self.finish_batch() } else { Ok(()) }
     }
 
     pub fn take_batches(&mut self) -> Vec<RecordBatch> {
@@ -128,26 +128,30 @@ impl<'a> Decoder<'a> {
         if self.line == 0 {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         }
-        let is_end = if is_binary { record == binary::CLOSING } else { line == END_MARK };
+        let is_end = if is_binary { record == binary::TRAILER } else { line == END_MARKER };
         let read = match self.stage {
             Stage::Ended if line.is_empty() => Ok(Stage::Ended),
-            // PostgreSQL drops such rows without a word.
+            // PostgreSQL drops such rows silently.
             Stage::Ended => Err(error!(BadCopyFileFormat, "data follows the end-of-copy marker")),
             _ if is_end => Ok(Stage::Ended),
             Stage::Header if is_binary => {
-                self.stage = Stage::Rows;
+                self.stage = Stage::Data;
                 return Ok(());
             }
-            Stage::Header => self.read_header(line).map(|()| Stage::Rows),
-            Stage::Rows => {
+            Stage::Header => self.read_header(line).map(|()| Stage::Data),
+            Stage::Data => {
                 (self.rows, self.bytes) = (self.rows + 1, self.bytes + record.len());
                 let row = if is_binary { self.read_binary(record) } else { self.read_line(line) };
-                row.map(|()| Stage::Rows)
+                row.map(|()| Stage::Data)
             }
         };
         self.stage = read.map_err(|error| self.locate(error))?;
         self.line += 1;
-        if self.rows >= BATCH_ROWS || self.bytes >= BATCH_BYTES { self.cut_batch() } else { Ok(()) }
+        if self.rows >= BATCH_ROWS || self.bytes >= BATCH_BYTES {
+            self.finish_batch()
+        } else {
+            Ok(())
+        }
     }
 
     fn read_header(&mut self, line: &[u8]) -> Result<()> {
@@ -155,7 +159,7 @@ impl<'a> Decoder<'a> {
             return Ok(());
         }
         let mut line = Some(line);
-        for Column { name, .. } in &self.columns {
+        for ColumnDecoder { name, .. } in &self.columns {
             let field = next_field(&mut line, self.options, &mut self.scratch)?;
             if field.is_none_or(|field| field.value != name.as_bytes()) {
                 bail!(
@@ -165,11 +169,11 @@ impl<'a> Decoder<'a> {
                 );
             }
         }
-        no_more(line)
+        expect_end_of_line(line)
     }
 
     fn read_line(&mut self, line: &[u8]) -> Result<()> {
-        if let Some(text) = plain(line, self.options) {
+        if let Some(text) = plain_line(line, self.options) {
             return self.read_plain(text);
         }
         let mut line = Some(line);
@@ -183,10 +187,10 @@ impl<'a> Decoder<'a> {
             };
             column.push((!is_null).then_some(field.value), Format::Text)?;
         }
-        no_more(line)
+        expect_end_of_line(line)
     }
 
-    /// Most lines have nothing to unquote or unescape, and so need only be cut.
+    /// Most lines have nothing to unquote or unescape, and so need only be split.
     fn read_plain(&mut self, line: &str) -> Result<()> {
         let mut ends = memchr::memchr_iter(self.options.delimiter, line.as_bytes());
         let mut start = 0;
@@ -203,7 +207,7 @@ impl<'a> Decoder<'a> {
             }
             start = end + 1;
         }
-        no_more(line.as_bytes().get(start..))
+        expect_end_of_line(line.as_bytes().get(start..))
     }
 
     fn read_binary(&mut self, row: &[u8]) -> Result<()> {
@@ -211,7 +215,7 @@ impl<'a> Decoder<'a> {
         fields.try_for_each(|(column, value)| column.push(value, Format::Binary))
     }
 
-    fn cut_batch(&mut self) -> Result<()> {
+    fn finish_batch(&mut self) -> Result<()> {
         let columns = self.columns.iter_mut().map(|column| column.values.finish()).collect();
         let size = RecordBatchOptions::new().with_row_count(Some(self.rows));
         self.batches.push(RecordBatch::try_new_with_options(self.schema.clone(), columns, &size)?);
@@ -220,7 +224,7 @@ impl<'a> Decoder<'a> {
     }
 }
 
-impl Column {
+impl ColumnDecoder {
     fn push(&mut self, value: Option<&[u8]>, format: Format) -> Result<()> {
         self.values.push(value, format).map_err(|error| self.locate(error))
     }
@@ -234,6 +238,6 @@ impl Column {
     }
 }
 
-fn no_more(line: Option<&[u8]>) -> Result<()> {
+fn expect_end_of_line(line: Option<&[u8]>) -> Result<()> {
     line.map_or(Ok(()), |_| Err(error!(BadCopyFileFormat, "extra data after last expected column")))
 }

@@ -9,9 +9,10 @@ use crate::copy::{CopyFormat, CopyOptions};
 use crate::error::{Result, bail};
 
 /// A line that holds only this ends the data.
-pub(super) const END_MARK: &[u8] = b"\\.";
+pub(super) const END_MARKER: &[u8] = b"\\.";
 
-/// Skipped where the data begins, so a value that begins with it is quoted or escaped.
+/// A byte order mark is skipped at the start of the data, so a value that begins with one is quoted
+/// or escaped.
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// The bytes that the text format writes as a backslash and a letter.
@@ -55,18 +56,18 @@ impl LineFinder {
 
 pub(super) struct Field<'a> {
     pub(super) value: &'a [u8],
-    /// Whether it is the NULL string, as it stands and without quotes.
+    /// Whether the field is the NULL string, unquoted and unescaped.
     pub(super) is_null: bool,
 }
 
-/// The byte after which a field is not what it seems.
-fn special(options: &CopyOptions) -> u8 {
+/// The byte that starts quoting in CSV, or an escape in the text format.
+fn special_byte(options: &CopyOptions) -> u8 {
     if options.format == CopyFormat::Csv { options.quote } else { b'\\' }
 }
 
-/// The line as text, if each of its fields is its own value.
-pub(super) fn plain<'a>(line: &'a [u8], options: &CopyOptions) -> Option<&'a str> {
-    let is_plain = memchr::memchr3(special(options), b'\r', 0, line).is_none();
+/// The line as text, if no field needs unquoting or unescaping.
+pub(super) fn plain_line<'a>(line: &'a [u8], options: &CopyOptions) -> Option<&'a str> {
+    let is_plain = memchr::memchr3(special_byte(options), b'\r', 0, line).is_none();
     str::from_utf8(line).ok().filter(|_| is_plain)
 }
 
@@ -77,7 +78,7 @@ pub(super) fn next_field<'a: 'b, 'b>(
     scratch: &'b mut Vec<u8>,
 ) -> Result<Option<Field<'b>>> {
     let Some(text) = *line else { return Ok(None) };
-    let special = special(options);
+    let special = special_byte(options);
     let plain = memchr::memchr3(options.delimiter, special, b'\r', text).unwrap_or(text.len());
     let (length, value) = if text.get(plain).is_none_or(|byte| *byte == options.delimiter) {
         (plain, &text[..plain])
@@ -120,9 +121,9 @@ fn unquote<'a>(mut rest: &'a [u8], options: &CopyOptions, out: &mut Vec<u8>) -> 
     }
 }
 
-/// Reads what follows a backslash and gives what follows that.
+/// Reads the escape sequence after a backslash, and returns the rest of the line.
 fn unescape<'a>(rest: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
-    let (digits, radix, most) = match rest {
+    let (digits, radix, max_digits) = match rest {
         [] => return rest,
         [b'0'..=b'7', ..] => (rest, 8, 3),
         [b'x', next, ..] if next.is_ascii_hexdigit() => (&rest[1..], 16, 2),
@@ -131,15 +132,16 @@ fn unescape<'a>(rest: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
             return rest;
         }
     };
-    let values = digits.iter().take(most).map_while(|digit| char::from(*digit).to_digit(radix));
+    let values =
+        digits.iter().take(max_digits).map_while(|digit| char::from(*digit).to_digit(radix));
     let (count, value) =
         values.fold((0, 0), |(count, sum), digit| (count + 1, sum * radix + digit));
     out.push(value as u8);
     &digits[count..]
 }
 
-/// Writes lines.
-pub(super) struct Quoter<'a> {
+/// Writes text or CSV lines, quoting and escaping values as needed.
+pub(super) struct LineWriter<'a> {
     options: &'a CopyOptions,
     /// For each column, whether its values are always quoted.
     forced: Vec<bool>,
@@ -148,7 +150,7 @@ pub(super) struct Quoter<'a> {
     special: [bool; 256],
 }
 
-impl<'a> Quoter<'a> {
+impl<'a> LineWriter<'a> {
     pub(super) fn new(
         options: &'a CopyOptions,
         columns: &[&str],
@@ -202,17 +204,17 @@ impl<'a> Quoter<'a> {
         }
         let value = &out[start..];
         let has_special = value.iter().any(|byte| self.special[usize::from(*byte)]);
-        let is_marked = value.starts_with(BYTE_ORDER_MARK);
+        let has_bom = value.starts_with(BYTE_ORDER_MARK);
         if format == CopyFormat::Csv {
-            let ends_data = self.forced.len() == 1 && value == END_MARK;
+            let ends_data = self.forced.len() == 1 && value == END_MARKER;
             // Many readers drop the spaces around a field that has no quotes.
             let is_padded = self.options.is_for_tools && value.trim_ascii() != value;
             // With no second column to show the separator, readers guess it.
-            let seems_parted = self.options.is_for_tools
+            let has_separator = self.options.is_for_tools
                 && self.forced.len() == 1
                 && value.iter().any(|byte| b"\t;,|".contains(byte));
-            let is_unclear = is_padded || seems_parted || ends_data || value == null.as_bytes();
-            if forced || has_special || is_marked || is_unclear {
+            let is_ambiguous = is_padded || has_separator || ends_data || value == null.as_bytes();
+            if forced || has_special || has_bom || is_ambiguous {
                 let value = out.split_off(start);
                 out.push(quote);
                 for byte in value {
@@ -221,9 +223,9 @@ impl<'a> Quoter<'a> {
                 }
                 out.push(quote);
             }
-        } else if has_special || is_marked {
+        } else if has_special || has_bom {
             let value = out.split_off(start);
-            out.extend(is_marked.then_some(b'\\'));
+            out.extend(has_bom.then_some(b'\\'));
             for byte in value {
                 out.extend(self.special[usize::from(byte)].then_some(b'\\'));
                 out.push(ESCAPES.iter().find(|(b, _)| *b == byte).map_or(byte, |(_, l)| *l));

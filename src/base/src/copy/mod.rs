@@ -12,28 +12,28 @@ pub use options::{CopyFormat, CopyHeader, CopyOptions, CopySetting, CopySettings
 use crate::codec::{ColumnWriter, Format};
 use crate::error::{Result, bail};
 use crate::types::Column;
-use delimited::Quoter;
+use delimited::LineWriter;
 
-/// The data of a `COPY TO` is an opening, the rows and a closing.
+/// Encodes the data of a `COPY TO`: a header, the rows and a trailer.
 pub struct Encoder<'a> {
     options: &'a CopyOptions,
     names: Vec<&'a str>,
-    quoter: Quoter<'a>,
+    lines: LineWriter<'a>,
 }
 
 impl<'a> Encoder<'a> {
     pub fn new(options: &'a CopyOptions, columns: &'a [Column]) -> Result<Self> {
         let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
         let is_text = columns.iter().map(|column| column.ty.is_string()).collect();
-        Ok(Self { options, quoter: Quoter::new(options, &names, is_text)?, names })
+        Ok(Self { options, lines: LineWriter::new(options, &names, is_text)?, names })
     }
 
     pub fn opening(&self) -> Vec<u8> {
         let mut opening = Vec::new();
         if self.options.format == CopyFormat::Binary {
-            opening.extend_from_slice(binary::OPENING);
+            opening.extend_from_slice(binary::HEADER);
         } else if self.options.has_header() {
-            self.quoter.put_header(&mut opening, &self.names);
+            self.lines.put_header(&mut opening, &self.names);
         }
         opening
     }
@@ -41,16 +41,17 @@ impl<'a> Encoder<'a> {
     /// The `columns` must write in the [`value_format`].
     pub fn put_row(&self, out: &mut Vec<u8>, columns: &[ColumnWriter], row: usize) {
         match value_format(self.options) {
-            Format::Text => self.quoter.put_row(out, columns, row),
+            Format::Text => self.lines.put_row(out, columns, row),
             Format::Binary => binary::put_row(out, columns, row),
         }
     }
 
     pub fn closing(&self) -> &'static [u8] {
-        if self.options.format == CopyFormat::Binary { binary::CLOSING } else { b"" }
+        if self.options.format == CopyFormat::Binary { binary::TRAILER } else { b"" }
     }
 }
 
+/// Whether a `COPY` with these options has its values in text or in binary form.
 pub fn value_format(options: &CopyOptions) -> Format {
     if options.format == CopyFormat::Binary { Format::Binary } else { Format::Text }
 }

@@ -1,4 +1,4 @@
-//! The options of `COPY`: as they were written, and what they come to.
+//! The options of `COPY`: as they were written, and resolved against the defaults.
 
 use itertools::Itertools;
 
@@ -60,7 +60,7 @@ impl CopySettings {
         self.0.extract_if(.., |(given, _)| given == name).next().map(|(_, values)| values)
     }
 
-    /// In lower case. An option without a value is `true`.
+    /// Removes an option and returns its value in lower case. An option without a value is `true`.
     pub fn take_word(&mut self, name: &str) -> Option<String> {
         self.take(name).map(|values| values.first().map_or("true".into(), |v| v.to_lowercase()))
     }
@@ -72,8 +72,9 @@ impl CopySettings {
         }
     }
 
+    /// Fails if any option has not been taken.
     pub fn refuse_the_rest(self) -> Result<()> {
-        self.0.first().map_or(Ok(()), |(name, _)| Err(misplaced(name)))
+        self.0.first().map_or(Ok(()), |(name, _)| Err(not_applicable(name)))
     }
 
     pub fn into_options(mut self, is_input: bool) -> Result<CopyOptions> {
@@ -151,7 +152,7 @@ impl CopyOptions {
                 "header" | "delimiter" | "null" | "quote" | "escape" | "force_quote"
                 | "force_not_null" | "force_null" | "escape_formulas",
                 _,
-            ) => return Err(misplaced(name)),
+            ) => return Err(not_applicable(name)),
             _ => bail!(SyntaxError, "option \"{name}\" not recognized"),
         }
         Ok(())
@@ -160,11 +161,11 @@ impl CopyOptions {
     /// Refuses choices under which a line could be read in two ways.
     fn check(&self) -> Result<()> {
         let is_csv = self.format == CopyFormat::Csv;
-        let is_taken = match is_csv {
+        let is_reserved = match is_csv {
             true => self.delimiter == self.quote,
             false => matches!(self.delimiter, b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9'),
         };
-        if is_taken {
+        if is_reserved {
             bail!(InvalidParameterValue, "COPY delimiter cannot be \"{}\"", self.delimiter as char);
         }
         let separates = |byte| [b'\r', b'\n', self.delimiter].contains(&byte);
@@ -175,6 +176,6 @@ impl CopyOptions {
     }
 }
 
-fn misplaced(option: &str) -> Error {
+fn not_applicable(option: &str) -> Error {
     error!(FeatureNotSupported, "COPY {option} does not go with this format or direction")
 }

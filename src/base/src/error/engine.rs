@@ -14,7 +14,7 @@ impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         let mut chain =
             std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-        if let Some(ours) = chain.find_map(ours) {
+        if let Some(ours) = chain.find_map(as_skein_error) {
             return ours.clone();
         }
         let (state, message) = classify(error.find_root());
@@ -22,8 +22,9 @@ impl From<DataFusionError> for Error {
     }
 }
 
-/// An I/O error leaves what it wraps out of its chain of sources.
-fn ours<'a>(cause: &'a (dyn std::error::Error + 'static)) -> Option<&'a Error> {
+/// Finds our own error in `cause`. An I/O error is unwrapped, since it leaves what it wraps out of
+/// its chain of sources.
+fn as_skein_error<'a>(cause: &'a (dyn std::error::Error + 'static)) -> Option<&'a Error> {
     cause
         .downcast_ref()
         .or_else(|| cause.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref())

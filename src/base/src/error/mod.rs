@@ -54,9 +54,9 @@ impl Error {
         Self { cause: Some(Arc::new(cause)), ..self }
     }
 
-    /// Says where it happened, such as a file and line.
-    pub fn at(self, place: impl std::fmt::Display) -> Self {
-        Self { message: format!("{place}: {}", self.message), ..self }
+    /// Prefixes the message with where the error happened, such as a file and line.
+    pub fn at(self, location: impl std::fmt::Display) -> Self {
+        Self { message: format!("{location}: {}", self.message), ..self }
     }
 }
 

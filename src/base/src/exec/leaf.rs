@@ -28,7 +28,7 @@ use futures::{FutureExt, TryStreamExt};
 use crate::admission::admit;
 use crate::error::Result;
 
-/// Its `Display` is what `EXPLAIN` shows.
+/// A source of batches that [`LeafExec`] turns into a plan node. `EXPLAIN` shows its `Display`.
 pub trait Leaf: fmt::Display + Send + Sync + 'static {
     const NAME: &str;
 
@@ -38,12 +38,13 @@ pub trait Leaf: fmt::Display + Send + Sync + 'static {
         1
     }
 
-    /// A guess, by which joins choose their sides and heavy queries are known.
+    /// The estimated row count, by which joins choose their sides and admission finds heavy
+    /// queries.
     fn rows(&self) -> usize {
         0
     }
 
-    /// What `EXPLAIN ANALYZE` shows, by name.
+    /// The named counters that `EXPLAIN ANALYZE` shows.
     fn counters(&self) -> Vec<(&'static str, Count)> {
         Vec::new()
     }
@@ -74,7 +75,7 @@ impl<L: Leaf> LeafExec<L> {
         Arc::new(Self { leaf: Arc::new(leaf), properties, metrics })
     }
 
-    /// The leaf of a node, if it is one of these.
+    /// The leaf of `node`, if that is a `LeafExec<L>`.
     pub fn of(node: &dyn ExecutionPlan) -> Option<&Arc<L>> {
         node.downcast_ref::<Self>().map(|node| &node.leaf)
     }

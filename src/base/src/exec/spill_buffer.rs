@@ -23,20 +23,20 @@ use super::projected;
 use crate::error::Result;
 use crate::memory::Budget;
 
-/// Batches of one schema, in order. Its owner reserves their memory.
+/// Batches of one schema, in order. The buffer's owner reserves their memory.
 #[derive(Default)]
 pub struct SpillBuffer {
     spilled: Vec<(SpillManager, Arc<dyn SpillFile>)>,
-    held: Vec<RecordBatch>,
+    in_memory: Vec<RecordBatch>,
     counter: RecordBatchMemoryCounter,
     rows: usize,
 }
 
 impl SpillBuffer {
-    /// Says by how many bytes it has grown.
+    /// Returns the number of bytes by which the buffer grew.
     pub fn push(&mut self, batch: RecordBatch) -> usize {
         self.rows += batch.num_rows();
-        self.counter.count_batch(self.held.push_mut(batch))
+        self.counter.count_batch(self.in_memory.push_mut(batch))
     }
 
     pub fn bytes(&self) -> usize {
@@ -44,23 +44,24 @@ impl SpillBuffer {
     }
 
     pub fn spill(&mut self, memory: &Budget) -> Result<()> {
-        let Some(first) = self.held.first() else { return Ok(()) };
+        let Some(first) = self.in_memory.first() else { return Ok(()) };
         let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
         let spills = SpillManager::new(memory.runtime_env(), metrics, first.schema());
-        let file = spills.spill_record_batch_and_finish(&self.held, "rows set aside")?;
+        let file = spills.spill_record_batch_and_finish(&self.in_memory, "rows set aside")?;
         self.spilled.extend(file.map(|file| (spills, file)));
-        (self.held, self.counter) = Default::default();
+        (self.in_memory, self.counter) = Default::default();
         Ok(())
     }
 
     pub fn batches(&self) -> BoxStream<'static, Result<RecordBatch>> {
         let spilled = stream::iter(self.spilled.clone())
             .map(|(spills, file)| spills.read_spill_as_stream_unbuffered(file, None));
-        spilled.try_flatten().err_into().chain(stream::iter(self.held.clone()).map(Ok)).boxed()
+        spilled.try_flatten().err_into().chain(stream::iter(self.in_memory.clone()).map(Ok)).boxed()
     }
 }
 
-/// A buffer that a plan can read. It may be filled after the statement is bound.
+/// A [`SpillBuffer`] as a table that a plan can read. It may be filled after the statement is
+/// bound.
 #[derive(Clone)]
 pub struct SpillTable {
     schema: SchemaRef,
@@ -107,9 +108,9 @@ impl TableProvider for SpillTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let wanted = projected(projection, &self.schema);
-        let schema = Arc::new(self.schema.project(&wanted)?);
-        Ok(LeafExec::plan(SpillTableScan { table: self.clone(), wanted, schema }))
+        let projection = projected(projection, &self.schema);
+        let schema = Arc::new(self.schema.project(&projection)?);
+        Ok(LeafExec::plan(SpillTableScan { table: self.clone(), projection, schema }))
     }
 }
 
@@ -121,7 +122,7 @@ impl fmt::Debug for SpillTable {
 
 struct SpillTableScan {
     table: SpillTable,
-    wanted: Vec<usize>,
+    projection: Vec<usize>,
     schema: SchemaRef,
 }
 
@@ -138,12 +139,12 @@ impl Leaf for SpillTableScan {
 
     fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
         let batches = self.table.batches();
-        batches.map(move |batch| Ok(batch?.project(&self.wanted)?)).boxed()
+        batches.map(move |batch| Ok(batch?.project(&self.projection)?)).boxed()
     }
 }
 
 impl fmt::Display for SpillTableScan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "columns={}", self.wanted.len())
+        write!(f, "columns={}", self.projection.len())
     }
 }

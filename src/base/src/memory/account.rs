@@ -23,7 +23,7 @@ pub struct Account {
     pub(super) pool: Arc<Pool>,
     /// By how much memory that nobody reserved has grown while this plan was running.
     pub(super) growth: AtomicIsize,
-    /// Whether the plan's reader is waiting for a batch. That of an idle cursor is not.
+    /// Whether the plan's reader is waiting for a batch. An idle cursor's reader is not.
     is_awaited: AtomicBool,
     /// Whether the plan waits for admission, and so cannot be what makes memory grow.
     pub is_queued: Arc<AtomicBool>,

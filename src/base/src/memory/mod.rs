@@ -9,8 +9,8 @@
 //! | `PRESSURE_PERCENT` | The caches shrink, whatever has taken the memory (`monitor`)        |
 //! | The limit          | The largest query fails, even if it reserved nothing (`monitor`)    |
 //!
-//! Each engine has a [`Budget`] of its own. Resident memory can be measured only for a whole process,
-//! so engines that share a process each count the others' against their limit.
+//! Each engine has a [`Budget`] of its own. Resident memory can be measured only for a whole
+//! process, so engines that share a process each count the others' against their limit.
 
 mod account;
 mod limits;
@@ -47,21 +47,22 @@ const PRESSURE_PERCENT: usize = 85;
 const DEFAULT_LIMIT_PERCENT: u64 = 75;
 
 /// A merge of spill files takes all the memory that it is granted, and leaves none to its reader.
-/// So each core merges one file at a time for this much of the limit: twice what a file of rows of a
-/// kilobyte reserves.
+/// So each core merges one file at a time for this much of the limit: twice what a file of rows of
+/// a kilobyte reserves.
 const MEMORY_PER_SPILL_FILE: usize = 64 << 20;
 
 pub struct Budget {
     gauges: Arc<Gauges>,
-    spill: Arc<spill::Space>,
-    /// Its pool holds the reservations that belong to no query.
+    spill: Arc<spill::SpillSpace>,
+    /// Has the pool for the reservations that belong to no query.
     runtime_env: Arc<RuntimeEnv>,
     caches: Mutex<Vec<Weak<Cache>>>,
-    /// Those of running plans, oldest first.
+    /// The accounts of running plans, oldest first.
     accounts: Mutex<Vec<Weak<Account>>>,
 }
 
-/// The limit and the figures that are held against it, in bytes. Every pool of a budget shares them.
+/// The limit and the figures that are held against it, in bytes. Every pool of a budget shares
+/// them.
 #[derive(Debug, Default)]
 struct Gauges {
     limit: usize,
@@ -94,10 +95,10 @@ impl Budget {
         let gauges = Arc::new(Gauges { limit, ..Gauges::default() });
 
         let directory = limits.spill_dir.unwrap_or_else(std::env::temp_dir);
-        let spill = Arc::new(spill::Space::new(directory, limits.spill_limit));
+        let spill = Arc::new(spill::SpillSpace::new(directory, limits.spill_limit));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let disk = DiskManager::builder()
-            .with_temp_file_factory(Arc::new(spill::Files(spill.clone())))
+            .with_temp_file_factory(Arc::new(spill::SpillFileFactory(spill.clone())))
             .with_max_spill_merge_fan_in((limit / cores / MEMORY_PER_SPILL_FILE).max(2));
         let runtime_env = RuntimeEnvBuilder::new()
             .with_memory_pool(Pool::new(gauges.clone()))

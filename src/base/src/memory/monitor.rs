@@ -140,8 +140,8 @@ fn upgrade_all<T>(all: &Mutex<Vec<Weak<T>>>) -> Vec<Arc<T>> {
 fn largest<'a>(gauges: &Gauges, accounts: &'a [Arc<Account>]) -> Option<&'a Arc<Account>> {
     let open = || accounts.iter().filter(|account| !account.is_closed());
     let growth = |account: &Account| account.growth.load(Relaxed) as usize;
-    let most = open().map(|account| growth(account)).max()?;
-    let suspect = open().rfind(|account| growth(account) >= most / 10 * 9)?;
+    let max_growth = open().map(|account| growth(account)).max()?;
+    let suspect = open().rfind(|account| growth(account) >= max_growth / 10 * 9)?;
     let size = |account: &Arc<Account>| {
         account.pool.reserved() + if Arc::ptr_eq(account, suspect) { growth(account) } else { 0 }
     };

@@ -1,8 +1,8 @@
 //! Which reservations are granted.
 //!
 //! A reservation that can spill may hold twice what it leaves free. So one alone gets most of the
-//! memory, several settle at equal shares, and a new one always finds room, with no list of who is
-//! asking. A reservation that cannot spill is refused only when resident memory is high as well,
+//! memory, several converge on equal shares, and a new one always finds room, with no list of who
+//! is asking. A reservation that cannot spill is refused only when resident memory is high as well,
 //! since DataFusion counts a shared buffer once for every batch that points into it.
 
 use std::fmt;
@@ -16,7 +16,7 @@ use super::limits::BASELINE_BYTES;
 use super::{Gauges, RESERVE_PERCENT, SPILL_PERCENT};
 
 /// With less than this, an operator could not even merge what it has spilled.
-const FEW_BATCHES: usize = 40 << 20;
+const MIN_SPILLABLE_BYTES: usize = 40 << 20;
 
 /// One query's reservations in a budget.
 #[derive(Debug)]
@@ -38,8 +38,8 @@ impl Gauges {
         let of_others = self.reserved.load(Relaxed).saturating_sub(reservation.size());
         let of_all = (self.limit - BASELINE_BYTES) / 100 * SPILL_PERCENT;
         let room = of_all.saturating_sub(of_others) / 3 * 2;
-        let most = if self.is_short.load(Relaxed) { self.percent(3) } else { usize::MAX };
-        room.min(most).max(FEW_BATCHES.min(self.percent(10)))
+        let cap = if self.is_short.load(Relaxed) { self.percent(3) } else { usize::MAX };
+        room.min(cap).max(MIN_SPILLABLE_BYTES.min(self.percent(10)))
     }
 
     fn grants(&self, reservation: &MemoryReservation, more: usize) -> bool {

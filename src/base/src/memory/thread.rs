@@ -1,7 +1,7 @@
 //! The threads of an engine, each of which knows the engine's memory limit.
 //!
-//! A function's kernel and the parser reserve nothing, cannot be stopped and are handed no budget. So
-//! they bound what they allocate by the limit of the engine that started their thread.
+//! A function's kernel and the parser reserve nothing, cannot be stopped and are handed no budget.
+//! So they bound what they allocate by the limit of the engine that started their thread.
 
 use std::cell::Cell;
 
@@ -45,10 +45,10 @@ pub fn thread_limit() -> usize {
 /// Refuses a function's result of this size. To be called before it is allocated, or as it grows.
 #[inline]
 pub fn check_size(bytes: usize) -> Result<()> {
-    let most = || MAX_OUTPUT_BYTES.min(thread_limit() / 4);
-    if bytes > SMALL_OUTPUT_BYTES && bytes > most() {
-        let most = ByteSize(most() as u64).display().si();
-        bail!(ProgramLimitExceeded, "a function needs more than {most} (see --memory-limit)");
+    let max = || MAX_OUTPUT_BYTES.min(thread_limit() / 4);
+    if bytes > SMALL_OUTPUT_BYTES && bytes > max() {
+        let max = ByteSize(max() as u64).display().si();
+        bail!(ProgramLimitExceeded, "a function needs more than {max} (see --memory-limit)");
     }
     Ok(())
 }

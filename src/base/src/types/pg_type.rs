@@ -13,7 +13,7 @@ use skein_catalog::ColumnType;
 
 use crate::types::{self, TYPE_NAME};
 
-/// The places kept by a `numeric` that declares none.
+/// The scale of a `numeric` that declares none.
 pub const FREE_SCALE: i8 = 38;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ pub enum PgType {
     Int8,
     Float4,
     Float8,
-    /// With its precision and scale, if it has them.
+    /// `numeric`, with its precision and scale if it declares them.
     Numeric(Option<(u8, i8)>),
     Text,
     Varchar(Option<u32>),
@@ -56,11 +56,12 @@ pub enum PgType {
     Void,
     /// A quoted literal, a NULL or a parameter whose context has not given it a type yet.
     Unknown,
-    /// One dimension, of an element type with no modifier but a scale. Made by [`PgType::array`].
+    /// A one-dimensional array, whose element type has no modifier but a scale. Made by
+    /// [`PgType::array`].
     Array(&'static PgType),
 }
 
-/// As the catalog would give it or, for an array, its element.
+/// A type is serialized as its oid and modifier, or an array as those of its element.
 impl Serialize for PgType {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let (ty, is_array) = if let Self::Array(ty) = self { (*ty, true) } else { (self, false) };
@@ -78,7 +79,7 @@ impl<'de> Deserialize<'de> for PgType {
 }
 
 /// A row of `pg_type`.
-struct Entry {
+struct TypeEntry {
     ty: PgType,
     oid: u32,
     array_oid: u32,
@@ -89,13 +90,13 @@ struct Entry {
 
 macro_rules! entries {
     ($($ty:expr, $oid:literal, $array:literal, $name:literal, $sql:literal, $length:literal;)+) => {
-        &[$(Entry {
+        &[$(TypeEntry {
             ty: $ty, oid: $oid, array_oid: $array, name: $name, sql_name: $sql, length: $length,
         }),+]
     };
 }
 
-static ENTRIES: &[Entry] = entries! {
+static ENTRIES: &[TypeEntry] = entries! {
     PgType::Unknown, 705, 0, "unknown", "unknown", -2;
     PgType::Text, 25, 1009, "text", "text", -1;
     PgType::Bool, 16, 1000, "bool", "boolean", 1;
@@ -152,7 +153,7 @@ impl PgType {
         Some(if entry.oid == oid { entry.ty } else { Self::Array(&entry.ty) })
     }
 
-    /// From `pg_type.typname`, such as `int4` or `_text`.
+    /// Looks a type up by its `pg_type.typname`, such as `int4` or `_text`.
     pub fn from_name(name: &str) -> Option<Self> {
         match name.strip_prefix('_') {
             Some(element) => Self::from_name(element)?.array(),
@@ -161,7 +162,7 @@ impl PgType {
     }
 
     /// The entry of this type or, for an array, of its element.
-    fn entry(self) -> &'static Entry {
+    fn entry(self) -> &'static TypeEntry {
         let base = if let Self::Array(element) = self { *element } else { self }.base();
         ENTRIES.iter().find(|entry| entry.ty == base).unwrap_or(&ENTRIES[0])
     }
@@ -208,7 +209,7 @@ impl PgType {
         self.with_modifier(-1)
     }
 
-    /// The type of arrays of this, if there is one.
+    /// The array type whose element is this type, if there is one.
     pub fn array(self) -> Option<Self> {
         if let Self::Numeric(Some((_, scale))) = self {
             return FIXED_NUMERICS.get(scale as usize).map(Self::Array);
@@ -285,6 +286,7 @@ impl PgType {
         field.with_metadata(HashMap::from([(TYPE_NAME.into(), name)]))
     }
 
+    /// The type that a field's metadata names, or else the plainest one for its Arrow type.
     pub fn of(field: &Field) -> Self {
         let named = field.metadata().get(TYPE_NAME).and_then(|name| match name.split_once('(') {
             Some((name, length)) => {

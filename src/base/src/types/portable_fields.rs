@@ -1,4 +1,4 @@
-//! Arrow fields in a form that workers can be sent, for `#[serde(with)]`.
+//! Serializes Arrow fields to send them to workers, for `#[serde(with)]`.
 
 use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion_proto::protobuf;
