@@ -1,8 +1,8 @@
 //! Segments in and out of a store.
 //!
-//! [`write`](mod@write) turns rows into sorted Parquet segments and commits them. [`scan`] prunes segments and
-//! decodes their columns, and [`columnar`] filters and groups those. Nothing here knows SQL text,
-//! sessions or rights.
+//! [`write`](mod@write) turns rows into sorted Parquet segments and commits them. [`scan`] prunes
+//! segments and decodes their columns, and [`columnar`] filters and groups those. Nothing here
+//! knows SQL text, sessions or rights.
 
 pub mod columnar;
 mod location;

@@ -14,9 +14,9 @@ use tokio::runtime::Handle;
 use tonic::transport::Uri;
 use url::Url;
 
-/// The library's three minutes are too long to keep a client waiting for an error.
-const RETRY_FOR: Duration = Duration::from_secs(30);
-const RETRIES: usize = 6;
+/// `object_store`'s default of three minutes is too long to keep a client waiting for an error.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_RETRIES: usize = 6;
 
 #[derive(Clone)]
 pub enum Location {
@@ -29,8 +29,8 @@ impl Location {
         match text.split_once("://") {
             None => Ok(Self::Directory(text.into())),
             Some(("file", directory)) => Ok(Self::Directory(directory.into())),
-            Some(("s3", place)) => {
-                let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+            Some(("s3", rest)) => {
+                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
                 let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
                 match object_store::path::Path::parse(prefix) {
                     Ok(prefix) if !bucket.is_empty() && bucket.chars().all(is_plain) => {
@@ -50,7 +50,7 @@ impl Location {
         matches!(self, Self::S3 { .. })
     }
 
-    /// A missing directory is made.
+    /// Opens the store, and creates its directory if that is missing.
     pub fn open(&self) -> Result<Arc<dyn ObjectStore>> {
         let opened: Result<Arc<dyn ObjectStore>> = match self {
             Self::Directory(file) if file.is_file() => {
@@ -66,7 +66,8 @@ impl Location {
         opened.map_err(|error| error.at(self))
     }
 
-    /// For commands that only read: a mistyped name must not make a folder.
+    /// Fails if the directory is missing, so that a read-only command does not create a mistyped
+    /// one.
     pub fn require_existing(&self) -> Result<&Self> {
         match self {
             Self::Directory(directory) if !directory.is_dir() => {
@@ -76,7 +77,8 @@ impl Location {
         }
     }
 
-    /// For a worker, which would otherwise learn of a wrong key or bucket from its first errand.
+    /// Fails unless the store can be listed. Otherwise a worker would learn of a wrong key or
+    /// bucket only from its first task.
     pub async fn require_reachable(&self) -> Result<()> {
         let listed = self.require_existing()?.open()?.list_with_delimiter(None).await;
         listed.map(drop).map_err(|error| Error::from(error).at(self))
@@ -107,24 +109,27 @@ impl std::fmt::Display for Location {
     }
 }
 
-/// A client as the `AWS_*` variables describe it.
+/// An S3 client configured by the `AWS_*` variables.
 fn s3(bucket: &str) -> Result<AmazonS3> {
     let client = AmazonS3Builder::from_env().with_bucket_name(bucket);
     check_variables(&client)?;
     let endpoint = [Key::S3Endpoint, Key::Endpoint].iter().find_map(|k| client.get_config_value(k));
     let client = match endpoint {
-        // Whoever writes `http://` means it, as AWS's own tools take it.
+        // An explicit `http://` endpoint allows plain HTTP, as in AWS's own tools.
         Some(endpoint) if endpoint.starts_with("http://") => client.with_allow_http(true),
         _ => client,
     };
-    let retry =
-        RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_FOR, ..Default::default() };
+    let retry = RetryConfig {
+        max_retries: MAX_RETRIES,
+        retry_timeout: RETRY_TIMEOUT,
+        ..Default::default()
+    };
     // Connections are shared, so none may live on the threads of heavy queries.
     let connector = SpawnedReqwestConnector::new(Handle::current());
     Ok(client.with_retry(retry).with_http_connector(connector).build()?)
 }
 
-/// The library panics on a value that cannot go into a request.
+/// Refuses values that cannot go into a request, on which `object_store` would panic.
 fn check_variables(client: &AmazonS3Builder) -> Result<()> {
     let is_word: fn(&str) -> bool = |text| text.bytes().all(|byte| byte.is_ascii_graphic());
     let is_url = |text: &str| {
@@ -136,15 +141,15 @@ fn check_variables(client: &AmazonS3Builder) -> Result<()> {
     let word = (is_word, "has a space, a line break or another character that no key has");
     let url = (is_url as _, "is not of the form http://HOST:PORT or https://HOST");
     let region = (is_region as _, "is not the name of a region");
-    for (key, variable, (is_sound, fault)) in [
+    for (key, variable, (is_valid, problem)) in [
         (Key::AccessKeyId, "AWS_ACCESS_KEY_ID", word),
         (Key::Token, "AWS_SESSION_TOKEN", word),
         (Key::Region, "AWS_REGION or AWS_DEFAULT_REGION", region),
         (Key::Endpoint, "AWS_ENDPOINT_URL", url),
         (Key::S3Endpoint, "AWS_ENDPOINT_URL_S3", url),
     ] {
-        if client.get_config_value(&key).is_some_and(|value| !is_sound(&value)) {
-            bail!(InvalidParameterValue, "{variable} {fault}");
+        if client.get_config_value(&key).is_some_and(|value| !is_valid(&value)) {
+            bail!(InvalidParameterValue, "{variable} {problem}");
         }
     }
     Ok(())

@@ -18,11 +18,12 @@ use skein_base::error::Result;
 use tokio::task::coop::consume_budget;
 
 use super::column::{Column, compact};
-use super::expression::{Bound, Predicate};
+use super::expression::{BoundExpr, Predicate};
 use super::frame::Selection;
 use super::groups::Groups;
 use super::positions::Positions;
 
+/// A `GROUP BY`: its keys and its aggregate calls.
 #[derive(Debug)]
 pub struct Aggregation {
     pub keys: Vec<PhysicalExprRef>,
@@ -53,15 +54,15 @@ impl Aggregation {
         emit: fn(&mut dyn GroupsAccumulator) -> Result<Vec<ArrayRef>>,
     ) -> Result<(Vec<Column>, usize)> {
         let len = input.len();
-        let keys = self.keys.iter().map(|key| Bound::new(key, &input.frame, len));
+        let keys = self.keys.iter().map(|key| BoundExpr::new(key, &input.frame, len));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let tallies = self.measures.iter().map(|measure| Tally::new(self, measure, input));
-        let mut tallies = tallies.collect::<Result<Vec<_>>>()?;
+        let states = self.measures.iter().map(|measure| MeasureState::new(self, measure, input));
+        let mut states = states.collect::<Result<Vec<_>>>()?;
         let mut groups = Groups::new(&keys, len)?;
         for rows in &input.chunks {
             let assigned = groups.assign(rows)?;
-            for tally in &mut tallies {
-                tally.add(rows, assigned.as_deref(), groups.len())?;
+            for state in &mut states {
+                state.add(rows, assigned.as_deref(), groups.len())?;
             }
             consume_budget().await;
         }
@@ -69,12 +70,12 @@ impl Aggregation {
         let first_rows = groups.into_first_rows();
         let mut columns =
             keys.iter().map(|key| key.select(&first_rows)).collect::<Result<Vec<_>>>()?;
-        for tally in tallies {
-            match tally.total {
-                Total::Count(counts) => {
+        for state in states {
+            match state.accumulator {
+                MeasureAccumulator::Count(counts) => {
                     columns.push(Column::plain(Arc::new(Int64Array::from(counts))))
                 }
-                Total::Other(mut accumulator, _) => {
+                MeasureAccumulator::Other(mut accumulator, _) => {
                     columns.extend(emit(accumulator.as_mut())?.into_iter().map(Column::plain));
                 }
             }
@@ -127,19 +128,20 @@ impl Aggregation {
     }
 }
 
-/// A measure in progress.
-struct Tally {
-    /// The rows that count: those that pass its `FILTER` and, where NULLs are ignored, are not NULL.
+/// The running state of one measure over one frame.
+struct MeasureState {
+    /// The conditions for a row to count: the measure's `FILTER` and, where NULLs are ignored,
+    /// `IS NOT NULL`.
     conditions: Vec<Predicate>,
-    total: Total,
+    accumulator: MeasureAccumulator,
 }
 
-enum Total {
+enum MeasureAccumulator {
     Count(Vec<i64>),
-    Other(Box<dyn GroupsAccumulator>, Vec<Bound>),
+    Other(Box<dyn GroupsAccumulator>, Vec<BoundExpr>),
 }
 
-impl Tally {
+impl MeasureState {
     fn new(aggregation: &Aggregation, measure: &Measure, input: &Selection) -> Result<Self> {
         let (frame, len) = (&input.frame, input.len());
         let (function, arguments) =
@@ -157,7 +159,7 @@ impl Tally {
                 conditions.push(is_not_null(argument)?);
                 continue;
             }
-            let input = Bound::new(&argument, frame, len)?;
+            let input = BoundExpr::new(&argument, frame, len)?;
             // Comparing codes is cheaper than decoding a column that is mostly NULL.
             if ignores_nulls && input.lookup().is_some() {
                 conditions.push(is_not_null(argument)?);
@@ -167,18 +169,18 @@ impl Tally {
         let conditions = conditions.iter().map(|condition| Predicate::new(condition, frame, len));
         let mut conditions = conditions.collect::<Result<Vec<_>>>()?;
         conditions.retain(|condition| !condition.is_always_true());
-        let total = match is_count {
-            true => Total::Count(Vec::new()),
-            false => Total::Other(aggregation.accumulator(measure)?, inputs),
+        let accumulator = match is_count {
+            true => MeasureAccumulator::Count(Vec::new()),
+            false => MeasureAccumulator::Other(aggregation.accumulator(measure)?, inputs),
         };
-        Ok(Self { conditions, total })
+        Ok(Self { conditions, accumulator })
     }
 
-    /// `groups` is as [`Groups::assign`] gives it.
+    /// Accumulates `rows`, whose `groups` come from [`Groups::assign`].
     fn add(&mut self, rows: &Positions, groups: Option<&[u32]>, total_groups: usize) -> Result<()> {
         let mask = self.mask(rows)?;
-        match &mut self.total {
-            Total::Count(counts) => {
+        match &mut self.accumulator {
+            MeasureAccumulator::Count(counts) => {
                 counts.resize(total_groups, 0);
                 let counts = counts.as_mut_slice();
                 match (groups, mask) {
@@ -192,7 +194,7 @@ impl Tally {
                     }
                 }
             }
-            Total::Other(accumulator, inputs) => {
+            MeasureAccumulator::Other(accumulator, inputs) => {
                 let group = |at: usize| groups.map_or(0, |groups| groups[at] as usize);
                 let (rows, groups): (Positions, Vec<usize>) = match &mask {
                     Some(mask) => (rows.filter(mask), mask.set_indices().map(group).collect()),

@@ -1,6 +1,6 @@
 //! The order of rows in a segment.
 //!
-//! Rows with one cluster key (a visit, say) lie together, in `order_by` order, and clusters lie in
+//! The rows of a key group (a visit, say) lie together, in `order_by` order, and key groups lie in
 //! the order of their earliest times. So a visit is read in one piece and an hour in few.
 
 use datafusion::arrow::compute::{SortOptions, cast, rank};
@@ -8,12 +8,12 @@ use datafusion::arrow::datatypes::DataType;
 use skein_base::error::Result;
 
 use super::column::{Codes, Column};
-use super::expression::Bound;
+use super::expression::BoundExpr;
 use super::groups::Groups;
 use super::positions::Positions;
 
-/// The positions of `len` rows in stored order: upwards, NULLs last, and ties as they came. With
-/// neither clusters nor an order, that is by `time`.
+/// The positions of `len` rows in stored order: ascending, NULLs last, and ties in input order.
+/// With neither a cluster key nor `order_by`, rows are ordered by `time`.
 pub fn arrange(
     len: usize,
     cluster_by: &[Column],
@@ -25,9 +25,9 @@ pub fn arrange(
         keys.extend(time.map(|time| ranks(time, len)).transpose()?);
     }
     if !cluster_by.is_empty() {
-        keys.insert(0, cluster_ranks(cluster_by, time, len)?);
+        keys.insert(0, key_group_ranks(cluster_by, time, len)?);
     }
-    // Each sort is stable, so the last has the first say.
+    // Each sort is stable, so the most significant key is sorted last.
     Ok(keys.iter().rev().fold((0..len as u32).collect(), |rows, key| sorted(&rows, key)))
 }
 
@@ -48,24 +48,24 @@ fn ranks(column: &Column, len: usize) -> Result<Vec<u32>> {
     })
 }
 
-/// For each row, the place of its cluster among the clusters.
-fn cluster_ranks(cluster_by: &[Column], time: Option<&Column>, len: usize) -> Result<Vec<u32>> {
-    let keys: Vec<Bound> = cluster_by.iter().cloned().map(Bound::Column).collect();
+/// For each row, the rank of its key group.
+fn key_group_ranks(cluster_by: &[Column], time: Option<&Column>, len: usize) -> Result<Vec<u32>> {
+    let keys: Vec<BoundExpr> = cluster_by.iter().cloned().map(BoundExpr::Column).collect();
     let mut groups = Groups::new(&keys, len)?;
-    let Some(clusters) = groups.assign(&Positions::Range(0..len))? else { return Ok(Vec::new()) };
-    let Some(time) = time else { return Ok(clusters) };
+    let Some(assigned) = groups.assign(&Positions::Range(0..len))? else { return Ok(Vec::new()) };
+    let Some(time) = time else { return Ok(assigned) };
 
     let mut earliest = vec![u32::MAX; groups.len()];
-    for (&cluster, time) in clusters.iter().zip(ranks(time, len)?) {
-        earliest[cluster as usize] = earliest[cluster as usize].min(time);
+    for (&group, time) in assigned.iter().zip(ranks(time, len)?) {
+        earliest[group as usize] = earliest[group as usize].min(time);
     }
     let mut in_order: Vec<u32> = (0..groups.len() as u32).collect();
-    in_order.sort_by_key(|&cluster| earliest[cluster as usize]);
-    let mut places = vec![0; groups.len()];
-    for (place, cluster) in in_order.into_iter().enumerate() {
-        places[cluster as usize] = place as u32;
+    in_order.sort_by_key(|&group| earliest[group as usize]);
+    let mut group_ranks = vec![0; groups.len()];
+    for (group_rank, group) in in_order.into_iter().enumerate() {
+        group_ranks[group as usize] = group_rank as u32;
     }
-    Ok(clusters.iter().map(|&cluster| places[cluster as usize]).collect())
+    Ok(assigned.iter().map(|&group| group_ranks[group as usize]).collect())
 }
 
 /// A stable counting sort of `rows` by their `key`. An empty key is the same for all.

@@ -14,14 +14,16 @@ use skein_base::error::Result;
 use super::positions::Positions;
 
 /// Row `i` holds `values[codes[i]]`, or `values[i]` if there are no codes. Where there are codes,
-/// the values are distinct and NULL is one of them like any other, so equal codes mean equal values.
+/// the values are distinct and NULL is one of them like any other, so equal codes mean equal
+/// values.
 #[derive(Clone, Debug)]
 pub struct Column {
     pub(super) values: ArrayRef,
     pub(super) codes: Option<Codes>,
 }
 
-/// As narrow as the number of values allows: a scan is bound by the bytes that it reads.
+/// A code for each row, as narrow as the number of values allows: a scan is bound by the bytes that
+/// it reads.
 #[derive(Clone, Debug)]
 pub(super) enum Codes {
     /// Every row holds the one value.
@@ -99,7 +101,7 @@ impl Column {
             };
             return Self::with_nulls(values, dictionary.keys());
         }
-        if !keeps_its_values(array.data_type()) {
+        if !survives_grouping(array.data_type()) {
             return Ok(Self::plain(array.clone()));
         }
         let mut encoder = Encoder::new(array.data_type())?;
@@ -127,7 +129,7 @@ impl Column {
 
     /// One column of the given rows of several.
     pub fn concat(parts: &[(&Self, &Positions)], data_type: &DataType) -> Result<Self> {
-        if !keeps_its_values(data_type) {
+        if !survives_grouping(data_type) {
             let arrays = parts.iter().map(|(column, rows)| column.take(rows));
             let arrays = arrays.collect::<Result<Vec<_>>>()?;
             return Ok(Self::plain(concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?));
@@ -166,7 +168,7 @@ impl Column {
         Ok(take(&self.values, &UInt32Array::from(positions), None)?)
     }
 
-    /// The rows as a column that keeps these values.
+    /// The rows as a column that shares this column's dictionary, if it has one.
     pub fn select(&self, rows: &Positions) -> Result<Self> {
         Ok(match &self.codes {
             Some(codes) => Self { values: self.values.clone(), codes: Some(codes.select(rows)) },
@@ -188,7 +190,7 @@ impl Column {
 }
 
 /// Whether a value comes back from grouping as it went in. Floats may not: -0 groups with 0.
-fn keeps_its_values(data_type: &DataType) -> bool {
+fn survives_grouping(data_type: &DataType) -> bool {
     !data_type.is_floating() && !data_type.is_nested() && !data_type.is_null()
 }
 
@@ -203,7 +205,7 @@ fn including_null(values: ArrayRef) -> Result<(ArrayRef, u32)> {
     }
 }
 
-/// Cuts text loose from the dictionary that it was taken from, which would otherwise be kept alive
+/// Copies text out of the dictionary that it was taken from, which would otherwise be kept alive
 /// and be counted in full against memory limits for every batch.
 pub fn compact(array: ArrayRef) -> ArrayRef {
     match array.as_string_view_opt() {

@@ -1,4 +1,5 @@
-//! Expressions bound to a frame: evaluated once per distinct value where that is possible and less work.
+//! Expressions bound to a frame: evaluated once per distinct value where that is possible and less
+//! work.
 
 use std::sync::Arc;
 
@@ -15,8 +16,8 @@ use super::column::{Codes, Column};
 use super::frame::Frame;
 use super::positions::{Positions, pack};
 
-/// The expression must not be volatile.
-pub(super) enum Bound {
+/// An expression bound to a frame. It must not be volatile.
+pub(super) enum BoundExpr {
     /// One of the frame's own columns.
     Column(Column),
     /// The result for each of one column's codes. Unlike a column's values, results may repeat.
@@ -25,26 +26,27 @@ pub(super) enum Bound {
         results: ArrayRef,
     },
     PerRow {
-        formula: Formula,
+        projected: ProjectedExpr,
         inputs: Vec<Column>,
     },
 }
 
-impl Bound {
-    /// `rows` is how many rows will be asked for.
+impl BoundExpr {
+    /// `rows` is the total number of rows that will be evaluated.
     pub(super) fn new(expr: &PhysicalExprRef, frame: &Frame, rows: usize) -> Result<Self> {
         if let Some(column) = expr.downcast_ref::<ColumnRef>() {
             return Ok(Self::Column(frame.columns[column.index()].clone()));
         }
         let used: Vec<usize> = collect_columns(expr).iter().map(ColumnRef::index).collect();
         let inputs: Vec<Column> = used.iter().map(|&index| frame.columns[index].clone()).collect();
-        let formula = Formula::new(expr, frame.schema.project(&used)?)?;
-        Ok(Self::per_code(&formula, &inputs, rows).unwrap_or(Self::PerRow { formula, inputs }))
+        let projected = ProjectedExpr::new(expr, frame.schema.project(&used)?)?;
+        Ok(Self::per_code(&projected, &inputs, rows).unwrap_or(Self::PerRow { projected, inputs }))
     }
 
-    /// Possible when all inputs but one are constant. A failure is not the query's: the value that
-    /// caused it may belong to no row that the query reads.
-    fn per_code(formula: &Formula, inputs: &[Column], rows: usize) -> Option<Self> {
+    /// Evaluates once per code, which is possible when all inputs but one are constant. An error
+    /// gives `None` and does not fail the query: the value that caused it may belong to no row that
+    /// the query reads.
+    fn per_code(projected: &ProjectedExpr, inputs: &[Column], rows: usize) -> Option<Self> {
         let mut varying = inputs.iter().filter(|input| !matches!(input.codes, Some(Codes::Same)));
         let (codes, distinct) = match (varying.next(), varying.next()) {
             (None, _) => (Codes::Same, 1),
@@ -58,7 +60,7 @@ impl Bound {
             Some(Codes::Same) => input.take(&Positions::Range(0..distinct)).ok(),
             _ => Some(input.values.clone()),
         });
-        let results = formula.evaluate(values.collect::<Option<_>>()?, distinct).ok()?;
+        let results = projected.evaluate(values.collect::<Option<_>>()?, distinct).ok()?;
         Some(Self::PerCode { codes, results })
     }
 
@@ -77,9 +79,9 @@ impl Bound {
             Self::PerCode { codes, results } => {
                 Column::plain(results.clone()).take(&Positions::List(codes.map(rows, |code| code)))
             }
-            Self::PerRow { formula, inputs } => {
+            Self::PerRow { projected, inputs } => {
                 let inputs = inputs.iter().map(|input| input.take(rows));
-                formula.evaluate(inputs.collect::<Result<_>>()?, rows.len())
+                projected.evaluate(inputs.collect::<Result<_>>()?, rows.len())
             }
         }
     }
@@ -94,12 +96,12 @@ impl Bound {
 }
 
 /// An expression over just the columns that it reads.
-pub(super) struct Formula {
+pub(super) struct ProjectedExpr {
     expr: PhysicalExprRef,
     schema: SchemaRef,
 }
 
-impl Formula {
+impl ProjectedExpr {
     fn new(expr: &PhysicalExprRef, schema: Schema) -> Result<Self> {
         Ok(Self { expr: reassign_expr_columns(expr.clone(), &schema)?, schema: Arc::new(schema) })
     }
@@ -112,12 +114,13 @@ impl Formula {
 }
 
 /// A condition bound to a frame. NULL does not pass.
-pub struct Predicate(Test);
+pub struct Predicate(PredicateTest);
 
-enum Test {
+enum PredicateTest {
     Always(bool),
-    /// The `count` codes from `first` pass, or all but those. Comparing vectorises where looking up
-    /// does not, and this covers one value, NULL, and a range of times that were stored in order.
+    /// The `count` codes from `first` pass, or, unless `inside`, all the others. Comparing
+    /// vectorises where looking up does not, and this covers one value, NULL, and a range of times
+    /// that were stored in order.
     Between {
         codes: Codes,
         first: u32,
@@ -128,27 +131,27 @@ enum Test {
         codes: Codes,
         passes: Vec<u8>,
     },
-    PerRow(Bound),
+    PerRow(BoundExpr),
 }
 
 impl Predicate {
     pub fn new(condition: &PhysicalExprRef, frame: &Frame, rows: usize) -> Result<Self> {
-        let bound = Bound::new(condition, frame, rows)?;
+        let bound = BoundExpr::new(condition, frame, rows)?;
         let Some((codes, results)) = bound.lookup() else {
-            return Ok(Self(Test::PerRow(bound)));
+            return Ok(Self(PredicateTest::PerRow(bound)));
         };
         let passes = passing(results);
         let between = |bits: &BooleanBuffer, inside| {
             let (first, end) = bits.set_slices().exactly_one().ok()?;
             let (first, count) = (first as u32, (end - first) as u32);
-            Some(Test::Between { codes: codes.clone(), first, count, inside })
+            Some(PredicateTest::Between { codes: codes.clone(), first, count, inside })
         };
         Ok(Self(match passes.count_set_bits() {
-            0 => Test::Always(false),
-            all if all == passes.len() => Test::Always(true),
+            0 => PredicateTest::Always(false),
+            all if all == passes.len() => PredicateTest::Always(true),
             _ => {
                 between(&passes, true).or_else(|| between(&!&passes, false)).unwrap_or_else(|| {
-                    Test::Lookup {
+                    PredicateTest::Lookup {
                         codes: codes.clone(),
                         passes: passes.iter().map(u8::from).collect(),
                     }
@@ -158,21 +161,21 @@ impl Predicate {
     }
 
     pub(super) fn is_always_true(&self) -> bool {
-        matches!(self.0, Test::Always(true))
+        matches!(self.0, PredicateTest::Always(true))
     }
 
     pub(super) fn mask(&self, rows: &Positions) -> Result<BooleanBuffer> {
         Ok(match &self.0 {
-            Test::Always(true) => BooleanBuffer::new_set(rows.len()),
-            Test::Always(false) => BooleanBuffer::new_unset(rows.len()),
-            &Test::Between { ref codes, first, count, inside } => pack(
+            PredicateTest::Always(true) => BooleanBuffer::new_set(rows.len()),
+            PredicateTest::Always(false) => BooleanBuffer::new_unset(rows.len()),
+            &PredicateTest::Between { ref codes, first, count, inside } => pack(
                 codes.map(rows, move |code| u8::from((code.wrapping_sub(first) < count) == inside)),
             ),
-            Test::Lookup { codes, passes } => {
+            PredicateTest::Lookup { codes, passes } => {
                 let passes = passes.as_slice();
                 pack(codes.map(rows, move |code| passes[code as usize]))
             }
-            Test::PerRow(bound) => passing(&bound.evaluate(rows)?),
+            PredicateTest::PerRow(bound) => passing(&bound.evaluate(rows)?),
         })
     }
 

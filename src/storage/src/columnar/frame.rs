@@ -10,7 +10,7 @@ use super::column::{Column, compact};
 use super::expression::Predicate;
 use super::positions::Positions;
 
-/// What a record batch is to arrays, for columns.
+/// [`Column`]s of one length under a schema, as a record batch is for arrays.
 #[derive(Clone, Debug)]
 pub struct Frame {
     pub schema: SchemaRef,
@@ -66,7 +66,7 @@ impl Selection {
         let predicate = Predicate::new(condition, &self.frame, self.len())?;
         for rows in &mut self.chunks {
             predicate.retain(rows)?;
-            // Lets a cancel, or another query, have its turn.
+            // Yields, so that a cancellation or another query can run.
             consume_budget().await;
         }
         self.chunks.retain(|rows| !rows.is_empty());

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use skein_base::error::Result;
 
 use super::column::{Codes, Encoder};
-use super::expression::Bound;
+use super::expression::BoundExpr;
 use super::positions::Positions;
 
 const UNSEEN: u32 = u32::MAX;
@@ -20,8 +20,8 @@ pub(super) struct Groups<'a> {
 }
 
 impl<'a> Groups<'a> {
-    /// `rows` is how many rows will be given.
-    pub(super) fn new(keys: &'a [Bound], rows: usize) -> Result<Self> {
+    /// `rows` is the total number of rows that will be assigned.
+    pub(super) fn new(keys: &'a [BoundExpr], rows: usize) -> Result<Self> {
         let mut levels = Vec::new();
         let (mut digits, mut numbers) = (Vec::new(), 1_u64);
         for key in keys {
@@ -59,7 +59,7 @@ impl<'a> Groups<'a> {
         self.levels.last().map_or(&self.first_rows, |level| &level.first_rows).len()
     }
 
-    /// Where each group's key values can be read.
+    /// The first row of each group, from which its key values can be read.
     pub(super) fn into_first_rows(mut self) -> Positions {
         Positions::List(self.levels.pop().map_or(self.first_rows, |level| level.first_rows))
     }
@@ -67,11 +67,11 @@ impl<'a> Groups<'a> {
 
 struct Level<'a> {
     digits: Vec<Digit<'a>>,
-    table: Table,
+    table: GroupTable,
     first_rows: Vec<u32>,
 }
 
-enum Table {
+enum GroupTable {
     Dense(Vec<u32>),
     Hashed(HashMap<u64, u32, foldhash::fast::RandomState>),
 }
@@ -80,8 +80,8 @@ impl<'a> Level<'a> {
     fn new(digits: Vec<Digit<'a>>, numbers: u64, rows: usize) -> Self {
         // Clearing a slot costs about a twentieth of hashing a row.
         let table = match numbers <= (rows as u64 * 16).min(1 << 22) {
-            true => Table::Dense(vec![UNSEEN; numbers as usize]),
-            false => Table::Hashed(HashMap::default()),
+            true => GroupTable::Dense(vec![UNSEEN; numbers as usize]),
+            false => GroupTable::Hashed(HashMap::default()),
         };
         Self { digits, table, first_rows: Vec::new() }
     }
@@ -97,7 +97,7 @@ impl<'a> Level<'a> {
             None => (digits[0].values(rows)?, &mut digits[1..]),
         };
         match table {
-            Table::Dense(table) => {
+            GroupTable::Dense(table) => {
                 for digit in digits {
                     let base = digit.base as u32;
                     let values = digit.values(rows)?;
@@ -111,7 +111,7 @@ impl<'a> Level<'a> {
                     *group = *slot;
                 }
             }
-            Table::Hashed(table) => {
+            GroupTable::Hashed(table) => {
                 let mut numbers: Vec<u64> = groups.iter().map(|&n| n.into()).collect();
                 for digit in digits {
                     let base = digit.base;
@@ -121,7 +121,7 @@ impl<'a> Level<'a> {
                         .zip(values)
                         .for_each(|(n, value)| *n = *n * base + u64::from(value));
                 }
-                by_runs(&numbers, &mut groups, |position, number| {
+                assign_by_ranges(&numbers, &mut groups, |position, number| {
                     *table.entry(number).or_insert_with(|| new_group(position))
                 });
             }
@@ -130,59 +130,62 @@ impl<'a> Level<'a> {
     }
 }
 
-/// Sets `groups` to `find` of each number, called once for each run of equal ones: stored order puts
-/// equal keys together. Runs are found without a branch, since their ends cannot be predicted.
-fn by_runs(numbers: &[u64], groups: &mut [u32], mut find: impl FnMut(usize, u64) -> u32) {
+/// Sets `groups` to `find` of each number, called once for each range of equal numbers: stored
+/// order puts equal keys together. Ranges are found without a branch, since their ends cannot be
+/// predicted.
+fn assign_by_ranges(numbers: &[u64], groups: &mut [u32], mut find: impl FnMut(usize, u64) -> u32) {
     let Some(first) = numbers.first() else { return };
     let mut starts = vec![0; numbers.len() + 1];
-    let (mut runs, mut previous) = (0, !first);
-    for (position, (&number, run)) in numbers.iter().zip(&mut *groups).enumerate() {
-        starts[runs] = position as u32;
-        runs += usize::from(number != previous);
-        *run = runs as u32 - 1;
+    let (mut ranges, mut previous) = (0, !first);
+    for (position, (&number, range)) in numbers.iter().zip(&mut *groups).enumerate() {
+        starts[ranges] = position as u32;
+        ranges += usize::from(number != previous);
+        *range = ranges as u32 - 1;
         previous = number;
     }
-    for start in &mut starts[..runs] {
+    for start in &mut starts[..ranges] {
         *start = find(*start as usize, numbers[*start as usize]);
     }
-    groups.iter_mut().for_each(|run| *run = starts[*run as usize]);
+    groups.iter_mut().for_each(|range| *range = starts[*range as usize]);
 }
 
 /// One key as integers below `base`, equal where the key's values are.
 struct Digit<'a> {
     base: u64,
-    source: Source<'a>,
+    source: DigitSource<'a>,
 }
 
-enum Source<'a> {
+enum DigitSource<'a> {
     Codes(&'a Codes),
     /// Many codes may give one result, as the seconds of a day give one of 24 hours.
     Recoded(&'a Codes, Vec<u32>),
-    Encoded(&'a Bound, Option<Encoder>),
+    Encoded(&'a BoundExpr, Option<Encoder>),
 }
 
 impl<'a> Digit<'a> {
-    fn new(key: &'a Bound, rows: usize) -> Result<Self> {
+    fn new(key: &'a BoundExpr, rows: usize) -> Result<Self> {
         let (base, source) = match (key, key.lookup()) {
-            (Bound::Column(_), Some((codes, values))) => (values.len(), Source::Codes(codes)),
+            (BoundExpr::Column(_), Some((codes, values))) => {
+                (values.len(), DigitSource::Codes(codes))
+            }
             (_, Some((codes, results))) => {
                 let mut encoder = Encoder::new(results.data_type())?;
                 let recoded = encoder.encode(results)?;
-                (encoder.len(), Source::Recoded(codes, recoded))
+                (encoder.len(), DigitSource::Recoded(codes, recoded))
             }
-            (_, None) => (rows.max(2), Source::Encoded(key, None)),
+            (_, None) => (rows.max(2), DigitSource::Encoded(key, None)),
         };
         Ok(Self { base: base as u64, source })
     }
 
     fn values(&mut self, rows: &Positions) -> Result<Vec<u32>> {
         match &mut self.source {
-            Source::Codes(codes) => Ok(codes.map(rows, |code| code)),
-            Source::Recoded(codes, recoded) => {
+            DigitSource::Codes(codes) => Ok(codes.map(rows, |code| code)),
+            DigitSource::Recoded(codes, recoded) => {
                 let recoded = recoded.as_slice();
                 Ok(codes.map(rows, move |code| recoded[code as usize]))
             }
-            Source::Encoded(key, encoder) => {
+            DigitSource::Encoded(key, encoder) => {
                 let values = key.evaluate(rows)?;
                 match encoder {
                     Some(encoder) => encoder.encode(&values),

@@ -22,4 +22,4 @@ pub use column::{Column, compact};
 pub use expression::Predicate;
 pub use frame::{Frame, Selection};
 pub use positions::{CHUNK_ROWS, Positions};
-pub use window::{Window, WindowOutput, run_starts};
+pub use window::{Window, WindowOutput, group_starts};

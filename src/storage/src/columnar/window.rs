@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use skein_base::error::Result;
 
 use super::column::{Codes, Column};
-use super::expression::Bound;
+use super::expression::BoundExpr;
 use super::frame::Selection;
 use super::positions::{Positions, pack};
 
@@ -23,8 +23,8 @@ pub struct Window {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum WindowOutput<E> {
-    /// The value so many rows earlier in the partition: `lag`, `lead` if negative, and the row's
-    /// own if 0.
+    /// The value this many rows earlier in the partition: `lag` if positive, `lead` if negative,
+    /// and the row's own if 0.
     Shifted(E, i64),
     RowNumber,
 }
@@ -35,10 +35,10 @@ impl Window {
         let rows = Positions::concat(&input.chunks);
         let keys: Vec<&Column> =
             self.partition_by.iter().map(|&key| &input.frame.columns[key]).collect();
-        let starts = run_starts(&keys, &rows)?;
+        let starts = group_starts(&keys, &rows)?;
         let outputs = self.outputs.iter().map(|output| match output {
             WindowOutput::Shifted(value, by) => {
-                let values = Bound::new(value, &input.frame, rows.len())?.select(&rows)?;
+                let values = BoundExpr::new(value, &input.frame, rows.len())?.select(&rows)?;
                 if *by == 0 { Ok(values) } else { values.select_or_null(&shifted(&starts, *by)) }
             }
             WindowOutput::RowNumber => {
@@ -54,7 +54,7 @@ impl Window {
 }
 
 /// Which of `rows` differ in some key from the one before. The first always does.
-pub fn run_starts(keys: &[&Column], rows: &Positions) -> Result<BooleanBuffer> {
+pub fn group_starts(keys: &[&Column], rows: &Positions) -> Result<BooleanBuffer> {
     let mut starts = vec![0; rows.len()];
     let Some((first, others)) = starts.split_first_mut() else { return Ok(pack(starts)) };
     *first = 1;

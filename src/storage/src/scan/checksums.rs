@@ -1,7 +1,7 @@
 //! Checksums of a segment's parts, since a query reads only some of them.
 //!
-//! The log has that of the footer, and the footer that of each column. So no byte is decoded before
-//! it has been verified.
+//! The log holds the footer's checksum, and the footer holds each column's. So no byte is decoded
+//! before it has been verified.
 
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::FOOTER_SIZE;
@@ -34,13 +34,13 @@ pub fn of_footer(file: &[u8]) -> Result<u32> {
 
 /// How many bytes the footer takes up, in a file that has this `end`.
 pub(super) fn footer_length(end: &[u8]) -> Result<usize> {
-    let tail = FooterTail::try_new(end.last_chunk().ok_or_else(cut_short)?)?;
+    let tail = FooterTail::try_new(end.last_chunk().ok_or_else(truncated)?)?;
     Ok(tail.metadata_length() + FOOTER_SIZE)
 }
 
 /// The Parquet metadata in a file's `end`.
 pub(super) fn footer(end: &[u8]) -> Result<&[u8]> {
-    let start = end.len().checked_sub(footer_length(end)?).ok_or_else(cut_short)?;
+    let start = end.len().checked_sub(footer_length(end)?).ok_or_else(truncated)?;
     Ok(&end[start..end.len() - FOOTER_SIZE])
 }
 
@@ -51,6 +51,6 @@ pub(super) fn verify(bytes: &[u8], checksum: Option<u32>) -> Result<()> {
     }
 }
 
-fn cut_short() -> ParquetError {
+fn truncated() -> ParquetError {
     ParquetError::General("its footer is cut short".into())
 }

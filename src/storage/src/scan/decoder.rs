@@ -1,7 +1,8 @@
 //! The one decoder of segments' Parquet, for scans and for rewrites.
 //!
-//! It does no I/O, and takes bytes that have been verified. A column is found by its id and never by
-//! its name, so a file outlives any `ALTER TABLE`. A column that a file lacks is NULL in every row.
+//! It does no I/O, and takes bytes that have been verified. A column is found by its id and never
+//! by its name, so a file outlives any `ALTER TABLE`. A column that a file lacks is NULL in every
+//! row.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -27,11 +28,11 @@ use super::checksums;
 
 /// A segment's Parquet metadata.
 pub(crate) struct Footer {
-    /// Set to read text as dictionaries, which hands over the file's own codes with no string
-    /// looked at.
+    /// Set to read text as dictionaries, which hands over the file's own codes without touching a
+    /// string.
     metadata: ArrowReaderMetadata,
     positions: HashMap<ColumnId, usize>,
-    /// By position.
+    /// Each column's checksum, by its position in the file.
     checksums: Vec<u32>,
 }
 

@@ -1,4 +1,4 @@
-//! Parts of segments from a remote store, kept on local disk within a bound.
+//! A bounded cache on local disk for the parts of remote segments: footers and column chunks.
 //!
 //! A part never changes and its checksum is known, so a file here is used only if it matches.
 //! Nothing is synced, a failure is only a miss, and the folder may be deleted at any time.
@@ -17,13 +17,13 @@ use moka::policy::EvictionPolicy;
 use skein_base::error::Result;
 use skein_catalog::SegmentId;
 
-/// A file takes whole blocks.
-const BLOCK: u64 = 4096;
+/// Files are weighed in whole disk blocks.
+const BLOCK_BYTES: u64 = 4096;
 
 const SUFFIX: &str = ".part";
 
-/// The folder holds rows that other users of the machine have no right to.
-const PRIVATE: u32 = 0o700;
+/// Owner only: the folder holds rows that other users of the machine may not read.
+const FOLDER_MODE: u32 = 0o700;
 
 pub struct DiskCache {
     folder: PathBuf,
@@ -33,7 +33,7 @@ pub struct DiskCache {
 }
 
 impl DiskCache {
-    /// Takes the first folder under `root` that no other process has, with what it holds.
+    /// Takes over the first folder under `root` that no other process has locked, with its files.
     pub async fn open(root: &Path, bytes: u64) -> Result<Self> {
         let (folder, lock) = claim(root)?;
         let home = folder.clone();
@@ -43,8 +43,8 @@ impl DiskCache {
             }
         };
         let files = Cache::builder()
-            .max_capacity(bytes / BLOCK)
-            .weigher(|_, length: &u64| length.div_ceil(BLOCK).try_into().unwrap_or(u32::MAX))
+            .max_capacity(bytes / BLOCK_BYTES)
+            .weigher(|_, length: &u64| length.div_ceil(BLOCK_BYTES).try_into().unwrap_or(u32::MAX))
             .eviction_policy(EvictionPolicy::lru())
             .eviction_listener(remove)
             .build();
@@ -64,13 +64,13 @@ impl DiskCache {
     }
 
     pub(super) async fn put(self: Arc<Self>, segment: SegmentId, start: u64, bytes: Bytes) {
-        // On a task of its own, so that a cancelled query leaves no file that is not counted.
+        // The write is a task of its own, so that a cancelled query leaves no uncounted file.
         let keep = async move {
             let name = name(segment, start);
             let write = async {
                 tokio::fs::DirBuilder::new()
                     .recursive(true)
-                    .mode(PRIVATE)
+                    .mode(FOLDER_MODE)
                     .create(&self.folder)
                     .await?;
                 tokio::fs::write(self.folder.join(&name), &bytes).await
@@ -89,12 +89,12 @@ fn name(segment: SegmentId, start: u64) -> String {
     format!("{}-{start}{SUFFIX}", segment.0)
 }
 
-/// A folder, and the lock that keeps it this process's until it ends.
+/// The first unlocked folder under `root`, and the lock that reserves it for this process.
 fn claim(root: &Path) -> io::Result<(PathBuf, File)> {
     let mut number = 1;
     loop {
         let folder = root.join(format!("parts-{number}"));
-        DirBuilder::new().recursive(true).mode(PRIVATE).create(&folder)?;
+        DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(&folder)?;
         let lock = File::create(folder.join("lock"))?;
         match lock.try_lock() {
             Ok(()) => return Ok((folder, lock)),
@@ -119,10 +119,10 @@ mod tests {
 
     use super::*;
 
-    const PART: [u8; BLOCK as usize] = [7; _];
+    const PART: [u8; BLOCK_BYTES as usize] = [7; _];
 
     async fn open(root: &TempDir, parts: u64) -> Arc<DiskCache> {
-        Arc::new(DiskCache::open(root.path(), parts * BLOCK).await.unwrap())
+        Arc::new(DiskCache::open(root.path(), parts * BLOCK_BYTES).await.unwrap())
     }
 
     async fn has(cache: &DiskCache, segment: SegmentId, start: u64) -> bool {

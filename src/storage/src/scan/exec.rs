@@ -20,29 +20,32 @@ use skein_catalog::{ColumnDef, Segment};
 
 use super::filter::ScanFilter;
 use super::reader::schema_of;
-use super::row_id::Numbering;
+use super::row_id::RowIdAppender;
 use super::table::SegmentTable;
 use crate::columnar::{Positions, Selection};
 
 /// Fewer rows are read by one partition, so that a small table comes out in stored order.
 const ROWS_PER_PARTITION: u64 = 1 << 17;
 
+/// A scan of some segments of one table, with its filter and projection.
 pub struct Scan {
     pub source: SegmentTable,
     pub segments: Vec<Arc<Segment>>,
     partitions: usize,
+    /// The columns to output.
     pub wanted: Vec<ColumnDef>,
-    pub(super) numbering: Option<Arc<Numbering>>,
+    pub(super) row_ids: Option<Arc<RowIdAppender>>,
     pub filter: ScanFilter,
     /// The filter's conditions, over the `tested` columns.
     conditions: Vec<PhysicalExprRef>,
+    /// The columns that the filter's conditions read.
     pub tested: Vec<ColumnDef>,
     /// No more rows than this are needed. A limit above this node enforces it.
     pub limit: Option<usize>,
 }
 
 impl Scan {
-    /// It has one partition.
+    /// A scan with one partition.
     pub fn new(
         source: SegmentTable,
         filter: ScanFilter,
@@ -55,13 +58,13 @@ impl Scan {
         let schema = DFSchema::try_from(schema_of(&tested))?;
         let conditions = filter.conditions.iter().cloned();
         let conditions = conditions.map(|condition| state.create_physical_expr(condition, &schema));
-        let (conditions, partitions, numbering) = (conditions.try_collect()?, 1, None);
+        let (conditions, partitions, row_ids) = (conditions.try_collect()?, 1, None);
         Ok(Self {
             source,
             segments,
             partitions,
             wanted,
-            numbering,
+            row_ids,
             filter,
             conditions,
             tested,
@@ -69,11 +72,11 @@ impl Scan {
         })
     }
 
-    pub(super) fn divided(self, most_partitions: usize) -> Self {
-        Self { partitions: most_partitions.min(self.useful_partitions()), ..self }
+    pub(super) fn with_partitions(self, max_partitions: usize) -> Self {
+        Self { partitions: max_partitions.min(self.useful_partitions()), ..self }
     }
 
-    /// With one, the rows come in stored order.
+    /// How many partitions are worth using. With one, the rows come in stored order.
     pub fn useful_partitions(&self) -> usize {
         let rows: u64 = self.segments.iter().map(|segment| segment.rows).sum();
         match self.limit {
@@ -84,7 +87,7 @@ impl Scan {
     }
 
     pub fn has_row_ids(&self) -> bool {
-        self.numbering.is_some()
+        self.row_ids.is_some()
     }
 
     pub fn segments_of(&self, partition: usize) -> Vec<Arc<Segment>> {
@@ -115,9 +118,9 @@ impl Scan {
             }
             _ => reader.frame(segment, &self.wanted).await?,
         };
-        let (numbering, segment) = (self.numbering.clone(), segment.id);
-        let batch = move |rows| match &numbering {
-            Some(numbering) => numbering.add(frame.batch(&rows)?, segment, &rows),
+        let (row_ids, segment) = (self.row_ids.clone(), segment.id);
+        let batch = move |rows| match &row_ids {
+            Some(row_ids) => row_ids.add(frame.batch(&rows)?, segment, &rows),
             None => frame.batch(&rows),
         };
         Ok(stream::iter(chunks).map(batch).boxed())
@@ -128,7 +131,7 @@ impl Leaf for Scan {
     const NAME: &str = "ScanExec";
 
     fn schema(&self) -> SchemaRef {
-        self.numbering.as_ref().map_or_else(|| schema_of(&self.wanted), |ids| ids.schema.clone())
+        self.row_ids.as_ref().map_or_else(|| schema_of(&self.wanted), |ids| ids.schema.clone())
     }
 
     fn partitions(&self) -> usize {

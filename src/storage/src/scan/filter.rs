@@ -17,11 +17,12 @@ use super::time_range::TimeRange;
 
 #[derive(Debug)]
 pub struct ScanFilter {
-    /// What the conjuncts of the form `time <op> literal` leave.
+    /// The time range that the conjuncts of the form `time <op> literal` allow.
     pub range: TimeRange,
     /// The other conjuncts, in the order given.
     pub conditions: Vec<Expr>,
-    checks: Vec<Check>,
+    /// One check for each of `conditions`.
+    checks: Vec<BoundsCheck>,
 }
 
 impl ScanFilter {
@@ -29,7 +30,7 @@ impl ScanFilter {
         let time = TimeRange::column(table).map(|column| column.id);
         let mut filter = Self { range: TimeRange::ALL, conditions: Vec::new(), checks: Vec::new() };
         for conjunct in conjuncts.into_iter().flat_map(split_conjunction_owned) {
-            let check = Check::new(&conjunct, table).unwrap_or(Check::Unknown);
+            let check = BoundsCheck::new(&conjunct, table).unwrap_or(BoundsCheck::Unknown);
             match time.and_then(|time| check.range_of(time)) {
                 Some(range) => filter.range = filter.range.intersection(range),
                 None => {
@@ -52,7 +53,7 @@ impl ScanFilter {
             && self.checks.iter().all(|check| check.verdict(segment) != Verdict::Never)
     }
 
-    /// Roughly what it costs to keep.
+    /// The filter's approximate size in memory.
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.conditions.iter().map(expression_bytes).sum::<usize>()
     }
@@ -63,7 +64,7 @@ impl ScanFilter {
     }
 }
 
-/// Roughly what an expression costs to keep: its nodes and its literals.
+/// An expression's approximate size in memory: its nodes and its literals.
 pub fn expression_bytes(expr: &Expr) -> usize {
     let mut bytes = 0;
     // The visit cannot fail, since this closure does not.
@@ -84,15 +85,15 @@ enum Verdict {
 
 /// As much of a condition as bounds can decide.
 #[derive(Debug)]
-enum Check {
+enum BoundsCheck {
     Compare(ColumnId, Operator, Bound),
     IsNull(ColumnId, bool),
-    All(Vec<Check>),
-    Any(Vec<Check>),
+    All(Vec<BoundsCheck>),
+    Any(Vec<BoundsCheck>),
     Unknown,
 }
 
-impl Check {
+impl BoundsCheck {
     fn new(expr: &Expr, table: &TableDef) -> Option<Self> {
         let column = |expr: &Expr| table.column(&expr.try_as_col()?.name);
         let compare = |left: &Expr, op, right: &ScalarValue| {
@@ -120,7 +121,7 @@ impl Check {
         }
     }
 
-    /// The range that this is, if it is exactly a range of `time`.
+    /// The range that this check selects, if it is exactly a range of `time`.
     fn range_of(&self, time: ColumnId) -> Option<TimeRange> {
         let &Self::Compare(column, op, Bound::Integer(at)) = self else { return None };
         let (all, after) = (TimeRange::ALL, at.saturating_add(1));
@@ -144,7 +145,7 @@ impl Check {
                 return parts.iter().fold(Verdict::Never, |v, p| v.max(p.verdict(segment)));
             }
             Self::Compare(column, op, value) => {
-                segment.bounds.get(column).and_then(|bounds| compared(bounds, *op, value))
+                segment.bounds.get(column).and_then(|bounds| compare_bounds(bounds, *op, value))
             }
             Self::IsNull(column, null) => segment.bounds.get(column).map(|bounds| {
                 let (all, none) = (bounds.nulls == segment.rows, bounds.nulls == 0);
@@ -161,7 +162,7 @@ impl Check {
 }
 
 /// Whether `column <op> value` is sure to be true for all rows, and for none.
-fn compared(bounds: &Bounds, op: Operator, value: &Bound) -> Option<(bool, bool)> {
+fn compare_bounds(bounds: &Bounds, op: Operator, value: &Bound) -> Option<(bool, bool)> {
     // A column of NULLs alone has no range, and any will do: no comparison is true of it.
     let (least, greatest) = bounds.range.as_ref().map_or((value, value), |(a, b)| (a, b));
     let (only, outside) = (least == value && greatest == value, value < least || value > greatest);

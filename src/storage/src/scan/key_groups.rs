@@ -1,8 +1,9 @@
-//! Where in a segment the clusters lie: the runs of rows that share a cluster key.
+//! Where in a segment the key groups lie: the consecutive rows that share a cluster key.
 //!
-//! It all follows from the stored columns and knows nothing of any query. It is built when first
-//! needed, which keeps it out of the stored format. The [`KeyGroupStarts`] are small and are cached apart,
-//! so that whole clusters can be told from each other long after their keys have left the cache.
+//! These indexes follow from the stored columns and know nothing of any query. They are built when
+//! first needed, which keeps them out of the stored format. The [`KeyGroupStarts`] are small and
+//! are cached separately, so that whole key groups can be told from each other long after their
+//! keys have left the cache.
 
 use std::ops::Range;
 use std::slice;
@@ -17,14 +18,15 @@ use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef};
 use super::reader::SegmentReader;
 use super::time_range::TimeRange;
 use super::zones::extents;
-use crate::columnar::{Column, Frame, Positions, run_starts};
+use crate::columnar::{Column, Frame, Positions, group_starts};
 
-/// The first row of each cluster, and then the number of rows.
+/// The first row of each key group, and then the number of rows.
 pub struct KeyGroupStarts(Vec<u32>);
 
 impl KeyGroupStarts {
     fn of(key: &Frame) -> Result<Self> {
-        let starts = run_starts(&key.columns.iter().collect_vec(), &Positions::Range(0..key.len))?;
+        let starts =
+            group_starts(&key.columns.iter().collect_vec(), &Positions::Range(0..key.len))?;
         Ok(Self(starts.set_indices_u32().chain([key.len as u32]).collect()))
     }
 
@@ -32,16 +34,17 @@ impl KeyGroupStarts {
         self.0.len() - 1
     }
 
-    pub fn rows(&self, clusters: Range<usize>) -> Range<usize> {
-        self.0[clusters.start] as usize..self.0[clusters.end] as usize
+    /// The rows of a range of key groups.
+    pub fn rows(&self, groups: Range<usize>) -> Range<usize> {
+        self.0[groups.start] as usize..self.0[groups.end] as usize
     }
 
     /// A stand-in for the key in the rows of `span`. It can be grouped by, and has no values.
     pub fn labels(&self, span: Range<usize>) -> Column {
         let mut labels = vec![0; self.rows(0..self.groups()).end];
-        let place = |row| self.0.partition_point(|&start| (start as usize) < row);
-        let starts = &self.0[place(span.start)..place(span.end)];
-        // Marking and summing has no branch to mispredict, as filling each short run would.
+        let index_of = |row| self.0.partition_point(|&start| (start as usize) < row);
+        let starts = &self.0[index_of(span.start)..index_of(span.end)];
+        // Marking and summing has no branch to mispredict, as filling each short group would.
         starts.iter().for_each(|&start| labels[start as usize] = 1);
         labels[span].iter_mut().fold(0, |before, label| {
             *label += before;
@@ -51,21 +54,22 @@ impl KeyGroupStarts {
     }
 }
 
-/// Of each cluster, in stored order.
+/// The time range and the key's hash of each key group of a segment, in stored order.
 pub struct KeyGroups {
     pub extents: Vec<TimeRange>,
-    /// Equal for equal keys, in any segment. Different keys rarely share one.
+    /// Hashes of the keys, comparable across segments. Different keys rarely share one.
     pub fingerprints: Vec<u64>,
 }
 
-/// For a table that has a cluster key.
+/// These methods need a table that has a cluster key.
 impl SegmentReader {
+    /// Where the segment's key groups start.
     pub async fn starts(&self, table: &TableDef, segment: &Segment) -> Result<Arc<KeyGroupStarts>> {
         let find = async { KeyGroupStarts::of(&self.cluster_key(table, segment).await?) };
         self.cache.get_or_compute(StartsKey(segment.id), find).await
     }
 
-    /// `time` is the table's partition column.
+    /// The segment's key groups. `time` is the table's partition column.
     pub async fn key_groups(
         &self,
         table: &TableDef,
@@ -86,8 +90,8 @@ impl SegmentReader {
                 &RandomState::with_seed(0),
                 &mut fingerprints,
             )?;
-            let runs = (0..starts.groups()).map(|cluster| starts.rows(cluster..cluster + 1));
-            Ok(KeyGroups { extents: extents(&times.columns[0], runs)?, fingerprints })
+            let ranges = (0..starts.groups()).map(|group| starts.rows(group..group + 1));
+            Ok(KeyGroups { extents: extents(&times.columns[0], ranges)?, fingerprints })
         };
         self.cache.get_or_compute(KeyGroupsKey(segment.id), build).await
     }
@@ -115,10 +119,10 @@ struct KeyGroupsKey(SegmentId);
 
 impl CacheKey for KeyGroupsKey {
     type Value = KeyGroups;
-    /// It is as large as one.
+    /// Cached with the columns, because the value is as large as a column.
     const KIND: CacheKind = CacheKind::Column;
 
-    fn bytes(&self, clusters: &KeyGroups) -> usize {
-        size_of_val(clusters.extents.as_slice()) + size_of_val(clusters.fingerprints.as_slice())
+    fn bytes(&self, groups: &KeyGroups) -> usize {
+        size_of_val(groups.extents.as_slice()) + size_of_val(groups.fingerprints.as_slice())
     }
 }

@@ -1,7 +1,7 @@
 //! Reading segments: which ones a query needs, and their decoded columns.
 //!
-//! Planning opens no file: a [`ScanFilter`] judges segments by the bounds in the catalog. Whatever is
-//! then read goes through the [`SegmentReader`], a column at a time, and stays in the cache.
+//! Planning opens no file: a [`ScanFilter`] judges segments by the bounds in the catalog. Whatever
+//! is then read goes through the [`SegmentReader`], a column at a time, and stays in the cache.
 
 pub mod checksums;
 mod decoder;

@@ -6,7 +6,6 @@ use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, StringViewArray
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::parquet::errors::ParquetError;
-use futures::TryStreamExt;
 use futures::future::try_join_all;
 use object_store::ObjectStore;
 use skein_base::Resources;
@@ -21,11 +20,12 @@ use super::disk::DiskCache;
 use crate::columnar::{Column, Frame, Positions};
 
 /// A remote store takes about as long over this many requests as over one.
-const COLUMNS_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_COLUMNS: usize = 8;
 
-/// An excerpt of more than one row in this many is not worth keeping beside its column.
-const EXCERPT_ONE_IN: usize = 16;
+/// An excerpt is cached only if its segment has at least this many times as many rows.
+const MIN_EXCERPT_RATIO: usize = 16;
 
+/// Reads the columns of segments through the memory cache and, if there is one, the disk cache.
 pub struct SegmentReader {
     pub store: Arc<dyn ObjectStore>,
     pub(super) disk: Option<Arc<DiskCache>>,
@@ -64,14 +64,15 @@ impl SegmentReader {
         len: usize,
     ) -> Result<Frame> {
         let mut decoded = Vec::with_capacity(columns.len());
-        for some in columns.chunks(COLUMNS_AT_ONCE) {
+        for some in columns.chunks(MAX_CONCURRENT_COLUMNS) {
             let reads = some.iter().map(|column| self.column(segment, column, len));
             decoded.extend(try_join_all(reads).await?);
         }
         Ok(Frame { schema: schema_of(columns), columns: decoded, len })
     }
 
-    /// Just the given rows. If they are few they are kept apart, and outlast their columns.
+    /// The given columns of just the given rows. A few rows are cached as an excerpt of their own,
+    /// which outlives the cached columns.
     pub async fn excerpt(
         &self,
         segment: &Segment,
@@ -79,7 +80,7 @@ impl SegmentReader {
         rows: Positions,
     ) -> Result<Frame> {
         let (len, whole) = (rows.len(), segment.rows as usize);
-        if len * EXCERPT_ONE_IN > whole {
+        if len * MIN_EXCERPT_RATIO > whole {
             return self.frame(segment, columns).await?.select(&rows);
         }
         let rows = Arc::new(rows);
@@ -105,14 +106,14 @@ impl SegmentReader {
     }
 
     async fn decode(&self, segment: &Segment, column: &ColumnDef, len: usize) -> Result<Column> {
-        let blame = |cause| unreadable(segment, cause);
-        let footer = async { self.fetch_footer(segment).await.map_err(blame) };
+        let read_error = |cause| unreadable(segment, cause);
+        let footer = async { self.fetch_footer(segment).await.map_err(read_error) };
         let footer = self.cache.get_or_compute(FooterKey(segment.id), footer).await?;
         let decoded = async {
             let Some((range, checksum)) = footer.locate(column.id) else { return Ok(None) };
             footer.column(self.fetch_column(segment, range, checksum).await?, column, len)
         };
-        match decoded.await.map_err(blame)? {
+        match decoded.await.map_err(read_error)? {
             Some(values) => Column::encode(&values),
             None => Ok(Column::constant(new_null_array(&data_type(&column.column_type), 1))),
         }
@@ -142,13 +143,14 @@ pub fn known_value(segment: &Segment, column: &ColumnDef) -> Result<Option<Array
     Ok(Some(cast(&value, &data_type)?))
 }
 
-/// Names the segment by its place in the store. The cause may hold a server path, and goes to the log.
+/// The error for a segment that cannot be read, named by its path within the store. The cause may
+/// hold a server path, and goes to the log.
 fn unreadable(segment: &Segment, cause: ParquetError) -> Error {
     let path = &segment.path;
     tracing::error!(segment = %path, %cause, "cannot read a segment");
-    let of_store =
+    let is_store_error =
         matches!(&cause, ParquetError::External(cause) if cause.is::<object_store::Error>());
-    match of_store {
+    match is_store_error {
         true => error!(IoError, "could not read segment {path}").caused_by(cause),
         false => error!(DataCorrupted, "segment {path} is damaged: {cause}").caused_by(cause),
     }

@@ -1,4 +1,4 @@
-//! The name of a stored row within one snapshot of its table.
+//! Row ids, which identify a stored row within one snapshot of its table.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use skein_catalog::{SegmentId, Table};
 
 use crate::columnar::Positions;
 
-/// A plan carries it as a `bigint`.
+/// A row's segment and its position there. A plan carries the pair as one `bigint`.
 #[derive(Clone, Copy)]
 pub struct RowId {
-    /// The segment's place among the table's.
+    /// The segment's index among the table's segments.
     pub segment: usize,
     pub row: u32,
 }
@@ -38,19 +38,19 @@ impl RowId {
 }
 
 /// Adds ids to the batches of a scan.
-pub(super) struct Numbering {
+pub(super) struct RowIdAppender {
     pub(super) schema: SchemaRef,
-    /// Where the ids stand in the schema.
+    /// The position of the id column in the schema.
     column: usize,
-    places: HashMap<SegmentId, usize>,
+    indexes: HashMap<SegmentId, usize>,
 }
 
-impl Numbering {
-    /// `None` if a scan of `schema` needs none.
+impl RowIdAppender {
+    /// Returns `None` if `schema` has no row id column.
     pub(super) fn new(table: &Table, schema: Schema) -> Option<Arc<Self>> {
         let column = schema.column_with_name(RowId::COLUMN)?.0;
-        let places = table.segments().map(|segment| segment.id).zip(0..).collect();
-        Some(Arc::new(Self { schema: Arc::new(schema), column, places }))
+        let indexes = table.segments().map(|segment| segment.id).zip(0..).collect();
+        Some(Arc::new(Self { schema: Arc::new(schema), column, indexes }))
     }
 
     pub(super) fn add(
@@ -59,7 +59,7 @@ impl Numbering {
         of: SegmentId,
         rows: &Positions,
     ) -> Result<RecordBatch> {
-        let first = (self.places[&of] as i64) << 32;
+        let first = (self.indexes[&of] as i64) << 32;
         let ids = (0..rows.len()).map(|at| first | i64::from(rows.get(at)));
         let (_, mut columns, _) = batch.into_parts();
         columns.insert(self.column, Arc::new(Int64Array::from_iter_values(ids)));

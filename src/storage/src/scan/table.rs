@@ -21,7 +21,7 @@ use skein_catalog::{ColumnDef, Table};
 use super::exec::Scan;
 use super::filter::ScanFilter;
 use super::reader::SegmentReader;
-use super::row_id::{Numbering, RowId};
+use super::row_id::{RowId, RowIdAppender};
 use super::time_range::TimeRange;
 
 /// One table in one snapshot.
@@ -29,7 +29,7 @@ use super::time_range::TimeRange;
 pub struct SegmentTable {
     pub table: Arc<Table>,
     pub reader: Arc<SegmentReader>,
-    /// Where each of the schema's columns stands in the table.
+    /// The position in the table of each of the schema's columns.
     positions: Arc<[usize]>,
     schema: SchemaRef,
 }
@@ -47,7 +47,7 @@ impl SegmentTable {
         Self { schema: Arc::new(Schema::new(fields)), positions, table, reader }
     }
 
-    /// The stored column behind each of the schema's.
+    /// The stored column at `index` of the schema.
     pub fn column(&self, index: usize) -> &ColumnDef {
         &self.table.def.columns[self.positions[index]]
     }
@@ -59,7 +59,7 @@ impl SegmentTable {
         Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..plain }
     }
 
-    /// The table that a scan reads, if it is one of these.
+    /// The table that a scan reads, if it is a `SegmentTable`.
     pub fn of(scan: &TableScan) -> Option<&Self> {
         scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
     }
@@ -77,7 +77,8 @@ impl SegmentTable {
             .collect()
     }
 
-    /// For `EXPLAIN`: how `filter` left `kept` of the segments.
+    /// Writes for `EXPLAIN` the table, its `filter`, and that `kept` of its segments survived
+    /// pruning.
     pub fn describe(
         &self,
         filter: &ScanFilter,
@@ -103,7 +104,7 @@ impl SegmentTable {
         Ok(())
     }
 
-    /// The counter of segments that were ruled out, when `kept` were not.
+    /// The `EXPLAIN ANALYZE` counter of pruned segments, given that `kept` were not pruned.
     pub fn pruned(&self, kept: usize) -> (&'static str, Count) {
         let pruned = Count::new();
         pruned.add(self.table.segments().count().saturating_sub(kept));
@@ -133,7 +134,8 @@ pub fn is_immutable(expr: &Expr) -> bool {
     matches!(varies, Ok(false))
 }
 
-/// A provider's answer if it applies, exactly, the immutable filters that it `can`.
+/// `supports_filters_pushdown` for a provider that applies exactly the immutable filters that `can`
+/// accepts.
 pub fn pushed_down(
     filters: &[&Expr],
     can: impl Fn(&Expr) -> bool,
@@ -176,8 +178,8 @@ impl TableProvider for SegmentTable {
         let stored = indexes.iter().filter_map(|&at| self.positions.get(at));
         let wanted = stored.map(|&position| def.columns[position].clone()).collect();
         let mut scan = Scan::new(self.clone(), filter, segments, wanted, limit, state)?;
-        scan.numbering = Numbering::new(&self.table, self.schema.project(&indexes)?);
-        Ok(LeafExec::plan(scan.divided(state.config().target_partitions())))
+        scan.row_ids = RowIdAppender::new(&self.table, self.schema.project(&indexes)?);
+        Ok(LeafExec::plan(scan.with_partitions(state.config().target_partitions())))
     }
 }
 

@@ -43,6 +43,7 @@ impl TimeRange {
         }
     }
 
+    /// The range from `first` to `last`, both included.
     pub fn spanning(first: i64, last: i64) -> Self {
         Self { start: first, end: last.saturating_add(1) }
     }
@@ -51,6 +52,7 @@ impl TimeRange {
         Self { start: self.start.max(other.start), end: self.end.min(other.end) }
     }
 
+    /// The smallest range that encloses both.
     pub fn hull(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }
     }
@@ -64,8 +66,8 @@ impl TimeRange {
         self.start <= other.start && other.end <= self.end
     }
 
-    /// Without the bounds that all of `extent` satisfies. Two ranges that pick the same part of it
-    /// for that reason come out equal, and so share a cache key.
+    /// This range without the bounds that all of `extent` satisfies. Two ranges that differ only in
+    /// such bounds come out equal, and so share a cache key.
     pub fn relative_to(self, extent: Self) -> Self {
         Self {
             start: if self.start <= extent.start { i64::MIN } else { self.start },

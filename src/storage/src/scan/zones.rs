@@ -1,4 +1,4 @@
-//! Where in a segment the times lie.
+//! A segment's zone map: the time range of every [`ZONE_ROWS`] consecutive rows.
 //!
 //! The index follows from the time column and is built when first needed, which keeps it out of
 //! the stored format.
@@ -20,11 +20,11 @@ use super::time_range::TimeRange;
 use crate::columnar::{Column, Positions, Predicate};
 
 /// Rows sorted by series pass through the whole day again and again, so an hour is found only in
-/// zones much shorter than one series' run.
+/// zones much shorter than one series' rows.
 const ZONE_ROWS: usize = 128;
 
 impl SegmentReader {
-    /// Narrows `chunks`, each of which lists its rows upwards, to the rows in `range`.
+    /// Narrows `chunks`, each of which lists its rows in ascending order, to the rows in `range`.
     pub async fn restrict(
         &self,
         table: &TableDef,
@@ -78,23 +78,23 @@ impl SegmentReader {
     }
 }
 
-/// The times that each run holds. The runs lie end to end from row 0.
+/// The time range of each range of rows. The ranges lie end to end from row 0.
 pub(super) fn extents(
     time: &Column,
-    runs: impl Iterator<Item = Range<usize>>,
+    ranges: impl Iterator<Item = Range<usize>>,
 ) -> Result<Vec<TimeRange>> {
-    let runs: Vec<_> = runs.collect();
-    let times = time.take(&Positions::Range(0..runs.last().map_or(0, |run| run.end)))?;
+    let ranges: Vec<_> = ranges.collect();
+    let times = time.take(&Positions::Range(0..ranges.last().map_or(0, |rows| rows.end)))?;
     let times = times.as_primitive::<TimestampMicrosecondType>().values();
-    let extent = |run: &Range<usize>| {
+    let extent = |rows: &Range<usize>| {
         let extremes = |(first, last): (i64, i64), &time: &i64| (first.min(time), last.max(time));
-        let (first, last) = times[run.clone()].iter().fold((i64::MAX, i64::MIN), extremes);
+        let (first, last) = times[rows.clone()].iter().fold((i64::MAX, i64::MIN), extremes);
         TimeRange::spanning(first, last)
     };
-    Ok(runs.iter().map(extent).collect())
+    Ok(ranges.iter().map(extent).collect())
 }
 
-/// The times in each [`ZONE_ROWS`] rows.
+/// The cache key of a segment's zone map.
 #[derive(PartialEq, Eq, Hash)]
 struct ZonesKey(SegmentId);
 

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Int64Type};
 use skein_base::error::Result;
 use skein_catalog::{Bound, Bounds};
 
-const LONGEST_TEXT: usize = 200;
+const MAX_TEXT_BOUND_BYTES: usize = 200;
 
 pub(super) fn all_null(rows: usize) -> Bounds {
     Bounds { range: None, nulls: rows as u64 }
@@ -21,7 +21,7 @@ pub(super) fn of_text<'a>(
     let Some((least, greatest)) = distinct.clone().min().zip(distinct.max()) else {
         return Some(all_null(nulls));
     };
-    (least.len().max(greatest.len()) <= LONGEST_TEXT).then(|| Bounds {
+    (least.len().max(greatest.len()) <= MAX_TEXT_BOUND_BYTES).then(|| Bounds {
         range: Some((Bound::Text(least.into()), Bound::Text(greatest.into()))),
         nulls: nulls as u64,
     })
@@ -37,7 +37,7 @@ pub(super) fn of_values(values: &ArrayRef) -> Result<Option<Bounds>> {
     }))
 }
 
-/// The values as [`Bound::Integer`] counts them, if it does.
+/// The values as the integers of [`Bound::Integer`], if their type has such bounds.
 pub(super) fn as_integers(values: &ArrayRef) -> Result<Option<Int64Array>> {
     if !is_integral(values.data_type()) && *values.data_type() != DataType::Boolean {
         return Ok(None);

@@ -17,21 +17,21 @@ use hashbrown::HashTable;
 use rayon::prelude::*;
 use skein_base::error::{Result, bail};
 
-use super::codes::{Codes, CodesBuilder, NULL};
+use super::codes::{Codes, CodesBuilder, NULL_CODE};
 use super::columns_per_thread;
 
 /// A column's distinct texts become one Parquet page, whose size is a signed 32-bit number.
 const MAX_DICTIONARY_BYTES: usize = 1536 << 20;
 
-pub(super) struct Buffer {
+pub(super) struct WriteBuffer {
     rows: usize,
     bytes: usize,
-    columns: Vec<Growing>,
+    columns: Vec<ColumnBuffer>,
 }
 
-impl Buffer {
+impl WriteBuffer {
     pub(super) fn new(columns: usize) -> Self {
-        Self { rows: 0, bytes: 0, columns: (0..columns).map(|_| Growing::Null).collect() }
+        Self { rows: 0, bytes: 0, columns: (0..columns).map(|_| ColumnBuffer::Null).collect() }
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -39,7 +39,7 @@ impl Buffer {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.bytes + self.columns.len() * size_of::<Growing>()
+        self.bytes + self.columns.len() * size_of::<ColumnBuffer>()
     }
 
     /// Copies some rows of a batch, so that the batch itself can be freed.
@@ -53,27 +53,33 @@ impl Buffer {
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<Vec<Column>> {
+    pub(super) fn finish(self) -> Result<Vec<BufferedColumn>> {
         let columns = self.columns.into_par_iter().with_min_len(columns_per_thread(self.rows));
-        columns.map(Growing::finish).collect()
+        columns.map(ColumnBuffer::finish).collect()
     }
 }
 
-enum Growing {
+enum ColumnBuffer {
     Null,
     Text(Box<Dictionary>, Box<CodesBuilder>),
     Other(Vec<ArrayRef>),
 }
 
-impl Growing {
-    /// Adds `rows` of `values` to the `held` ones, and says by how many bytes the column grew.
-    fn append(&mut self, held: usize, values: &ArrayRef, rows: &UInt32Array) -> Result<usize> {
+impl ColumnBuffer {
+    /// Adds `rows` of `values` after the `existing_rows`, and returns by how many bytes the column
+    /// grew.
+    fn append(
+        &mut self,
+        existing_rows: usize,
+        values: &ArrayRef,
+        rows: &UInt32Array,
+    ) -> Result<usize> {
         match self {
             Self::Null if values.null_count() == values.len() => Ok(0),
             Self::Null => {
-                let (started, bytes) = Self::nulls(values.data_type(), held);
+                let (started, bytes) = Self::nulls(values.data_type(), existing_rows);
                 *self = started;
-                Ok(bytes + self.append(held, values, rows)?)
+                Ok(bytes + self.append(existing_rows, values, rows)?)
             }
             Self::Text(dictionary, codes) => {
                 let before = dictionary.bytes() + codes.bytes();
@@ -97,21 +103,21 @@ impl Growing {
         (Self::Other(vec![nulls]), bytes)
     }
 
-    fn finish(self) -> Result<Column> {
+    fn finish(self) -> Result<BufferedColumn> {
         Ok(match self {
-            Self::Null => Column::Null,
+            Self::Null => BufferedColumn::Null,
             Self::Text(dictionary, codes) => {
-                Column::Text { values: dictionary.finish()?, codes: codes.finish() }
+                BufferedColumn::Text { values: dictionary.finish()?, codes: codes.finish() }
             }
-            Self::Other(chunks) => {
-                Column::Other(concat(&chunks.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
-            }
+            Self::Other(chunks) => BufferedColumn::Other(concat(
+                &chunks.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
+            )?),
         })
     }
 }
 
 /// A buffered column, in input order.
-pub(super) enum Column {
+pub(super) enum BufferedColumn {
     Null,
     /// `values` are distinct.
     Text {
@@ -121,14 +127,14 @@ pub(super) enum Column {
     Other(ArrayRef),
 }
 
-impl Column {
+impl BufferedColumn {
     /// An array that sorts as the column does.
     pub(super) fn sortable(&self, rows: usize) -> Result<ArrayRef> {
         let Self::Text { values, codes } = self else { return Ok(self.comparable(rows)) };
         let codes = codes.by_row();
-        let keys = if codes.values().contains(&NULL) {
-            let valid: NullBuffer = codes.values().iter().map(|code| *code != NULL).collect();
-            let keys = codes.values().iter().map(|&code| if code == NULL { 0 } else { code });
+        let keys = if codes.values().contains(&NULL_CODE) {
+            let valid: NullBuffer = codes.values().iter().map(|code| *code != NULL_CODE).collect();
+            let keys = codes.values().iter().map(|&code| if code == NULL_CODE { 0 } else { code });
             UInt32Array::new(keys.collect(), Some(valid))
         } else {
             codes
@@ -141,13 +147,13 @@ impl Column {
         match self {
             Self::Null => Arc::new(UInt32Array::from(vec![0; rows])),
             Self::Text { codes, .. } => Arc::new(codes.by_row()),
-            Self::Other(values) => as_compared(values),
+            Self::Other(values) => normalize_floats(values),
         }
     }
 }
 
-/// Arrow compares floats by their bits. SQL has one zero and one NaN.
-pub(super) fn as_compared(values: &ArrayRef) -> ArrayRef {
+/// Gives floats one zero and one NaN, as SQL has, since Arrow compares them by their bits.
+pub(super) fn normalize_floats(values: &ArrayRef) -> ArrayRef {
     let plain = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
     if let Some(floats) = values.as_primitive_opt::<Float64Type>() {
         Arc::new(floats.unary::<_, Float64Type>(plain))
@@ -163,12 +169,12 @@ pub(super) fn as_compared(values: &ArrayRef) -> ArrayRef {
 struct Dictionary {
     text: Vec<u8>,
     ends: Vec<u32>,
-    entries: HashTable<Entry>,
+    entries: HashTable<DictionaryEntry>,
     hasher: foldhash::fast::RandomState,
 }
 
-/// Holds all that a look-up needs but the text, to spare it cache misses.
-struct Entry {
+/// A hash table entry. It holds all that a look-up needs but the text, to avoid cache misses.
+struct DictionaryEntry {
     hash: u32,
     code: u32,
     start: u32,
@@ -186,7 +192,7 @@ impl Dictionary {
         rows: &[u32],
         codes: &mut CodesBuilder,
     ) -> Result<()> {
-        // Equal views are equal texts, and runs of them are common.
+        // Equal views are equal texts, and consecutive rows often repeat one.
         let mut last = None;
         for row in rows.iter().map(|row| *row as usize) {
             let view = values.views()[row];
@@ -203,7 +209,7 @@ impl Dictionary {
         // The table takes its slot from the low bits and its tag from the high ones.
         let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
         let hash = self.hasher.hash_one(value) as u32;
-        let text = |entry: &Entry| &self.text[entry.start as usize..entry.end as usize];
+        let text = |entry: &DictionaryEntry| &self.text[entry.start as usize..entry.end as usize];
         if let Some(entry) = self.entries.find(widen(hash), |entry| text(entry) == value) {
             return Ok(entry.code);
         }
@@ -216,8 +222,9 @@ impl Dictionary {
         let (code, start) = (self.ends.len() as u32, self.text.len() as u32);
         self.text.extend_from_slice(value);
         let end = *self.ends.push_mut(self.text.len() as u32);
-        self.entries
-            .insert_unique(widen(hash), Entry { hash, code, start, end }, |e| widen(e.hash));
+        self.entries.insert_unique(widen(hash), DictionaryEntry { hash, code, start, end }, |e| {
+            widen(e.hash)
+        });
         Ok(code)
     }
 

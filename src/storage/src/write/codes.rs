@@ -7,7 +7,7 @@ use datafusion::arrow::array::{NullBufferBuilder, UInt32Array};
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 
 /// The code of a NULL text.
-pub(super) const NULL: u32 = u32::MAX;
+pub(super) const NULL_CODE: u32 = u32::MAX;
 
 pub(super) struct CodesBuilder {
     present: Vec<u32>,
@@ -39,21 +39,21 @@ impl CodesBuilder {
 
 pub(super) struct Codes {
     present: ScalarBuffer<u32>,
-    /// Which rows those belong to, unless it is all of them.
+    /// Which rows have a code in `present`, or `None` if all do.
     valid: Option<NullBuffer>,
 }
 
 impl Codes {
-    /// A code for every row, with [`NULL`] among them.
+    /// A code for every row, with [`NULL_CODE`] among them.
     pub(super) fn by_row(&self) -> UInt32Array {
         let Some(valid) = &self.valid else { return UInt32Array::new(self.present.clone(), None) };
-        let mut codes = vec![NULL; valid.len()];
+        let mut codes = vec![NULL_CODE; valid.len()];
         valid.valid_indices().zip(self.present.iter()).for_each(|(row, code)| codes[row] = *code);
         codes.into()
     }
 }
 
-/// From a code for every row.
+/// Takes a code for every row, which may be [`NULL_CODE`].
 impl From<UInt32Array> for Codes {
     fn from(codes: UInt32Array) -> Self {
         Self { present: codes.values().clone(), valid: None }

@@ -1,8 +1,8 @@
 //! The one commit path.
 //!
-//! Keys are checked against a snapshot, and the catalog refuses a commit if rows that may share them
-//! have arrived since. That is no reason to fail: the keys are checked again, against those rows, and
-//! the writers end as if one had come after the other.
+//! Keys are checked against a snapshot, and the catalog refuses a commit if rows that may share
+//! them have arrived since. That is no reason to fail: the keys are checked again, against those
+//! rows, and the writers end as if one had come after the other.
 
 use std::sync::Arc;
 
@@ -12,13 +12,13 @@ use skein_catalog::{Change, Conflict, Error as CatalogError, Snapshot};
 use super::{Storage, keys};
 
 /// How often a commit may lose a race for its keys before the client is told to try again.
-const ATTEMPTS: usize = 100;
+const MAX_ATTEMPTS: usize = 100;
 
 impl Storage {
     /// Makes all the changes or none, durably, and gives a snapshot that holds them.
     pub async fn commit(&self, mut changes: Vec<Change>) -> Result<Arc<Snapshot>> {
         let mut retrying = None;
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             match self.catalog.commit(changes.clone()).await {
                 Err(CatalogError::Conflict(Conflict::Rows)) => {}
                 outcome => return Ok(outcome?),
@@ -32,14 +32,15 @@ impl Storage {
         Err(Conflict::Rows.into())
     }
 
-    /// The store as a transaction sees it: its `changes` on top of `latest`, with their keys checked
-    /// again if others have written near them. Each change keeps its place in the list.
+    /// The store as a transaction sees it: its `changes` on top of `latest`, with their keys
+    /// checked again if others have written near them. Each change keeps its position in the list.
     pub async fn rebase(&self, latest: &Snapshot, changes: &mut [Change]) -> Result<Snapshot> {
         match latest.apply(changes) {
             Err(Conflict::Rows) => {}
             view => return Ok(view?),
         }
-        // All inserts or none are brought up to date: a later one relies on what the earlier ones keep.
+        // All inserts or none are brought up to date: a later one relies on what the earlier ones
+        // keep.
         let (store, mut rebased) = (self.catalog.store(), Vec::new());
         for change in changes.iter() {
             let change = match change {

@@ -1,4 +1,4 @@
-//! Merging runs of segments into one sorted run.
+//! Compaction: merging several sorted runs of segments into one.
 //!
 //! A merge is an ordinary write: readers keep the snapshot that they have, and if another commit
 //! removes one of its segments first, it is the merge that gives way. It takes the table's lock, as
@@ -16,16 +16,19 @@ use skein_catalog::{Change, Error as CatalogError, Segment, TableDef};
 use tokio::task::spawn_blocking;
 
 use super::Storage;
-use super::buffer::Buffer;
-use super::target::Target;
+use super::buffer::WriteBuffer;
+use super::table_files::TableFiles;
 use super::tiers::Merge;
 
-/// A merge that unpacks to more than this, or than memory allows, leaves its other runs for the next.
-const MOST_BUFFERED: usize = 256 << 20;
+/// A merge that unpacks to more than this, or than memory allows, leaves its other sorted runs for
+/// the next merge.
+const MAX_BUFFERED_BYTES: usize = 256 << 20;
 /// Small files are read ahead, since their time goes in waiting.
-const READS_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_READS: usize = 8;
 
 impl Storage {
+    /// Carries out a merge. Does nothing if the table is busy, or if fewer than two of the sorted
+    /// runs are still live and unpinned.
     pub async fn compact(&self, def: &Arc<TableDef>, mut merge: Merge) -> Result<()> {
         let Self { catalog, locks, memory, .. } = self;
         let Some(_lock) = locks.lock_soon(def.id).await else { return Ok(()) };
@@ -39,18 +42,18 @@ impl Storage {
             return Ok(());
         }
         let _writing = catalog.begin_write();
-        let target = Target { store: catalog.store().clone(), def: def.clone() };
+        let files = TableFiles { store: catalog.store().clone(), def: def.clone() };
         let reserved = memory.reserve_spillable("compaction");
-        let (buffer, merged) = gather(&target, merge, memory, &reserved).await?;
+        let (buffer, merged) = read_runs(&files, merge, memory, &reserved).await?;
         let Some(first) = merged.first() else { return Ok(()) };
-        let add = target.clone().put(buffer, first.day, first.origin.clone()).await?;
+        let add = files.clone().put(buffer, first.day, first.origin.clone()).await?;
         let remove = merged.iter().map(|segment| segment.id).collect();
         match catalog.commit(vec![Change::Merge { table: def.id, remove, add: add.clone() }]).await
         {
             Ok(_) => Ok(()),
             Err(unknown @ CatalogError::Unknown(_)) => Err(unknown.into()),
             Err(refused) => {
-                target.discard(&add).await;
+                files.discard(&add).await;
                 if matches!(refused, CatalogError::Conflict(_)) {
                     Ok(())
                 } else {
@@ -61,17 +64,17 @@ impl Storage {
     }
 }
 
-/// The rows of two runs or more, and the segments that they came from.
-async fn gather(
-    target: &Target,
+/// The rows of two or more sorted runs, and the segments that they came from.
+async fn read_runs(
+    files: &TableFiles,
     Merge(runs): Merge,
     memory: &Budget,
     reserved: &MemoryReservation,
-) -> Result<(Buffer, Vec<Arc<Segment>>)> {
+) -> Result<(WriteBuffer, Vec<Arc<Segment>>)> {
     let segments = runs.into_iter().enumerate().flat_map(|(number, run)| {
         run.into_iter().enumerate().map(move |(at, segment)| (number >= 2 && at == 0, segment))
     });
-    let reader = target.clone();
+    let reader = files.clone();
     let read = move |(may_stop, segment): (bool, Arc<Segment>)| {
         let reader = reader.clone();
         async move {
@@ -79,10 +82,10 @@ async fn gather(
             Ok::<_, Error>((may_stop, segment, batches))
         }
     };
-    let mut files = stream::iter(segments.collect_vec()).map(read).buffered(READS_AT_ONCE);
-    let (mut buffer, mut merged) = (Buffer::new(target.def.columns.len()), Vec::new());
-    while let Some((may_stop, segment, batches)) = files.try_next().await? {
-        if may_stop && buffer.bytes() > MOST_BUFFERED.min(memory.room(reserved) / 2) {
+    let mut reads = stream::iter(segments.collect_vec()).map(read).buffered(MAX_CONCURRENT_READS);
+    let (mut buffer, mut merged) = (WriteBuffer::new(files.def.columns.len()), Vec::new());
+    while let Some((may_stop, segment, batches)) = reads.try_next().await? {
+        if may_stop && buffer.bytes() > MAX_BUFFERED_BYTES.min(memory.room(reserved) / 2) {
             break;
         }
         let append = move || {

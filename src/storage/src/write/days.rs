@@ -11,7 +11,7 @@ use skein_catalog::TableDef;
 
 const MICROSECONDS_PER_DAY: i64 = 86_400_000_000;
 
-/// `None` is the one partition of a table without days.
+/// A UTC day, or `None` for the one partition of an unpartitioned table.
 pub(super) type Day = Option<NaiveDate>;
 
 /// The positions of each day's rows, in input order.
@@ -30,9 +30,9 @@ pub(super) fn split(def: &TableDef, batch: &RecordBatch) -> Result<Vec<(Day, UIn
 
     let mut rows_by_day = BTreeMap::<i64, Vec<u32>>::new();
     let mut start = 0;
-    for run in days.chunk_by(PartialEq::eq) {
-        let end = start + run.len() as u32;
-        rows_by_day.entry(run[0]).or_default().extend(start..end);
+    for same_day in days.chunk_by(PartialEq::eq) {
+        let end = start + same_day.len() as u32;
+        rows_by_day.entry(same_day[0]).or_default().extend(start..end);
         start = end;
     }
     let dated = |(day, rows): (i64, Vec<u32>)| {

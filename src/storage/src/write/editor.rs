@@ -1,8 +1,8 @@
 //! One statement's deletes, updates and inserts, in any order, as changes to a table's segments.
 //!
 //! A stored row is named by its [`RowId`]. What happens to a segment's rows is gathered until all
-//! are accounted for or the statement ends; the segment is then patched, in the background. One that
-//! loses every row is never opened, and one that is not touched stays.
+//! are accounted for or the statement ends; the segment is then patched, in the background. A
+//! segment that loses every row is never opened, and an untouched one stays.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use skein_base::exec::SpillBuffer;
 use skein_catalog::{Change, ColumnId, Segment, SegmentId, Snapshot, Table, Unmatched};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::patch::{Patch, Update};
-use super::target::Target;
+use super::patch::{ColumnUpdate, Patch};
+use super::table_files::TableFiles;
 use super::{Storage, TableWriter};
 use crate::columnar::compact;
 use crate::scan::{RowId, SegmentFile};
@@ -31,31 +31,31 @@ const PATCH_BYTES_PER_VALUE: usize = 48;
 
 pub struct TableEditor {
     storage: Arc<Storage>,
-    target: Target,
-    /// In the table's order, by which a [`RowId`] counts.
-    edits: Vec<Edit>,
+    files: TableFiles,
+    /// One edit for each segment, in the table's order, so that a [`RowId`] indexes it.
+    edits: Vec<SegmentEdit>,
     inserted: TableWriter,
     /// Rows that have left their segments, by the origin that they keep.
     moved: BTreeMap<Option<String>, TableWriter>,
-    /// For the new values that wait in `edits`.
+    /// Memory for the new values that wait in `edits`.
     reserved: MemoryReservation,
-    patching: VecDeque<Patching>,
+    patching: VecDeque<PatchTask>,
     removed: Vec<SegmentId>,
     added: Vec<Arc<Segment>>,
 }
 
-struct Patching {
+struct PatchTask {
     bytes: usize,
     task: JoinHandle<Result<Arc<Segment>>>,
 }
 
-/// What is to happen to one segment.
-struct Edit {
+/// The pending changes to one segment.
+struct SegmentEdit {
     segment: Arc<Segment>,
     claimed: RowSet,
     deleted: RowSet,
     updated: u64,
-    /// The batches of an [`Update`] for each set of columns.
+    /// The batches of an [`ColumnUpdate`] for each set of columns.
     updates: BTreeMap<Vec<ColumnId>, SpillBuffer>,
 }
 
@@ -90,17 +90,18 @@ impl TableEditor {
     pub fn new(storage: Arc<Storage>, table: &Table) -> Self {
         let untouched = |segment: &Arc<Segment>| {
             let (claimed, deleted, updates) = Default::default();
-            Edit { segment: segment.clone(), claimed, deleted, updated: 0, updates }
+            SegmentEdit { segment: segment.clone(), claimed, deleted, updated: 0, updates }
         };
         let edits = table.segments().map(untouched).collect();
         let inserted = TableWriter::new(&storage, table.def.clone());
-        let target = Target { store: storage.catalog.store().clone(), def: table.def.clone() };
+        let files = TableFiles { store: storage.catalog.store().clone(), def: table.def.clone() };
         let (moved, patching, removed, added) = Default::default();
         let reserved = storage.memory.reserve_spillable("updated values");
-        Self { storage, target, edits, inserted, moved, reserved, patching, removed, added }
+        Self { storage, files, edits, inserted, moved, reserved, patching, removed, added }
     }
 
-    /// For each row, whether this is the first time that it is named. Only then may it be changed.
+    /// For each row id, whether this statement names it for the first time. Only then may the row
+    /// be changed.
     pub fn claim(&mut self, rows: &[i64]) -> BooleanArray {
         let mut firsts = BooleanBufferBuilder::new(rows.len());
         for RowId { segment, row } in rows.iter().copied().map(RowId::from) {
@@ -109,15 +110,15 @@ impl TableEditor {
         firsts.finish().into()
     }
 
-    /// Takes complete rows.
+    /// Inserts rows that have all of the table's columns.
     pub async fn insert(&mut self, rows: RecordBatch) -> Result<()> {
         self.inserted.write(rows).await
     }
 
     pub async fn delete(&mut self, rows: &[i64]) -> Result<()> {
-        for run in rows.chunk_by(|a, b| RowId::from(*a).segment == RowId::from(*b).segment) {
-            let segment = RowId::from(run[0]).segment;
-            for id in run {
+        for ids in rows.chunk_by(|a, b| RowId::from(*a).segment == RowId::from(*b).segment) {
+            let segment = RowId::from(ids[0]).segment;
+            for id in ids {
                 self.edits[segment].deleted.insert(RowId::from(*id).row);
             }
             self.patch_if_complete(segment).await?;
@@ -132,18 +133,18 @@ impl TableEditor {
         columns: &[ColumnId],
         values: &[ArrayRef],
     ) -> Result<()> {
-        for (segment, places) in by_segment(rows) {
-            let mut arrays = match places.len() == rows.len() {
+        for (segment, positions) in by_segment(rows) {
+            let mut arrays = match positions.len() == rows.len() {
                 true => values.to_vec(),
-                false => take_arrays(values, &places, None)?,
+                false => take_arrays(values, &positions, None)?,
             };
-            let numbers = places.values().iter().map(|at| RowId::from(rows[*at as usize]).row);
+            let numbers = positions.values().iter().map(|at| RowId::from(rows[*at as usize]).row);
             arrays.push(Arc::new(UInt32Array::from_iter_values(numbers)));
             let fields = arrays.iter().map(|array| Field::new("", array.data_type().clone(), true));
             let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
             let batch = RecordBatch::try_new(schema, arrays.into_iter().map(compact).collect())?;
             let edit = &mut self.edits[segment];
-            edit.updated += places.len() as u64;
+            edit.updated += positions.len() as u64;
             let bytes = edit.updates.entry(columns.to_vec()).or_default().push(batch);
             if self.reserved.try_grow(bytes).is_err() {
                 let mut buffers = self.edits.iter_mut().flat_map(|edit| edit.updates.values_mut());
@@ -155,17 +156,17 @@ impl TableEditor {
         Ok(())
     }
 
-    /// Exchanges rows for complete ones that may belong elsewhere: in the order, or to another day.
+    /// Replaces rows with complete new ones, which may sort elsewhere or belong to another day.
     pub async fn replace(&mut self, rows: &[i64], new: RecordBatch) -> Result<()> {
-        for (segment, places) in by_segment(rows) {
-            let (storage, def) = (&self.storage, &self.target.def);
+        for (segment, positions) in by_segment(rows) {
+            let (storage, def) = (&self.storage, &self.files.def);
             let origin = self.edits[segment].segment.origin.clone();
             let writer = self.moved.entry(origin).or_insert_with_key(|origin| {
                 origin.iter().fold(TableWriter::new(storage, def.clone()), |writer, name| {
                     writer.with_origin(name)
                 })
             });
-            writer.write(take_record_batch(&new, &places)?).await?;
+            writer.write(take_record_batch(&new, &positions)?).await?;
         }
         self.delete(rows).await
     }
@@ -177,20 +178,20 @@ impl TableEditor {
         view: &Snapshot,
         matched_by: Option<Vec<ColumnId>>,
     ) -> Result<Vec<Change>> {
-        if let Err(error) = self.patch_the_rest().await {
+        if let Err(error) = self.patch_remaining().await {
             self.abandon().await;
             return Err(error);
         }
-        let (table, remove, add) = (self.target.def.id, self.removed, self.added.clone());
+        let (table, remove, add) = (self.files.def.id, self.removed, self.added.clone());
         let mut changes = Vec::new();
         if !remove.is_empty() {
-            changes.push(Change::Conform(self.target.def.clone()));
+            changes.push(Change::Conform(self.files.def.clone()));
             changes.push(Change::Rewrite { table, remove, add });
         }
         let written = match self.inserted.finish(&view.apply(&changes)?).await {
             Ok(written) => written.changes,
             Err(error) => {
-                self.target.discard(&self.added).await;
+                self.files.discard(&self.added).await;
                 return Err(error);
             }
         };
@@ -209,13 +210,13 @@ impl TableEditor {
         while !self.patching.is_empty() {
             self.await_oldest_patch().await.ok();
         }
-        self.target.discard(&self.added).await;
+        self.files.discard(&self.added).await;
         for writer in self.moved.into_values().chain([self.inserted]) {
             writer.abandon().await;
         }
     }
 
-    async fn patch_the_rest(&mut self) -> Result<()> {
+    async fn patch_remaining(&mut self) -> Result<()> {
         for segment in 0..self.edits.len() {
             if self.edits[segment].changed() > 0 {
                 self.patch(segment).await?;
@@ -246,26 +247,28 @@ impl TableEditor {
         }
         let bytes = self.make_room(&old).await?;
         self.reserved.shrink(buffered.values().map(SpillBuffer::bytes).sum());
-        let target = self.target.clone();
+        let files = self.files.clone();
         let task = tokio::spawn(async move {
             let mut updates = Vec::new();
             for (columns, buffer) in buffered {
-                updates.push(Update { columns, batches: buffer.batches().try_collect().await? });
+                updates
+                    .push(ColumnUpdate { columns, batches: buffer.batches().try_collect().await? });
             }
             let patch = Patch { kept: deleted.complement(old.rows as usize), updates };
             let (def, segment, stored) =
-                (target.def.clone(), old.clone(), SegmentFile::fetch(&*target.store, &old).await?);
+                (files.def.clone(), old.clone(), SegmentFile::fetch(&*files.store, &old).await?);
             let file = spawn_blocking(move || patch.apply(&def, &segment, &stored)).await??;
-            target.store(file, old.day, old.origin.clone()).await
+            files.store(file, old.day, old.origin.clone()).await
         });
-        self.patching.push_back(Patching { bytes, task });
+        self.patching.push_back(PatchTask { bytes, task });
         Ok(())
     }
 
-    /// Waits until there is a thread and the memory to patch a segment, and says how much that is.
+    /// Waits until there is a thread and the memory to patch a segment, and returns the bytes that
+    /// the patch needs.
     async fn make_room(&mut self, segment: &Segment) -> Result<usize> {
         let threads = rayon::current_num_threads();
-        let values = segment.rows as usize * threads.min(self.target.def.columns.len());
+        let values = segment.rows as usize * threads.min(self.files.def.columns.len());
         let bytes = values * PATCH_BYTES_PER_VALUE + 3 * segment.bytes as usize;
         let room = (self.storage.memory.limit() / 5 * 3).saturating_sub(bytes);
         while self.patching.len() >= threads
@@ -277,26 +280,26 @@ impl TableEditor {
     }
 
     async fn await_oldest_patch(&mut self) -> Result<()> {
-        if let Some(Patching { task, .. }) = self.patching.pop_front() {
+        if let Some(PatchTask { task, .. }) = self.patching.pop_front() {
             self.added.push(task.await??);
         }
         Ok(())
     }
 }
 
-impl Edit {
+impl SegmentEdit {
     fn changed(&self) -> u64 {
         self.deleted.len + self.updated
     }
 }
 
-/// The places in `rows` of each segment's rows.
+/// For each segment, the positions in `rows` of its row ids.
 fn by_segment(rows: &[i64]) -> Vec<(usize, UInt32Array)> {
-    let (mut places, mut start) = (BTreeMap::<usize, Vec<u32>>::new(), 0);
-    for run in rows.chunk_by(|a, b| RowId::from(*a).segment == RowId::from(*b).segment) {
-        let end = start + run.len() as u32;
-        places.entry(RowId::from(run[0]).segment).or_default().extend(start..end);
+    let (mut positions, mut start) = (BTreeMap::<usize, Vec<u32>>::new(), 0);
+    for ids in rows.chunk_by(|a, b| RowId::from(*a).segment == RowId::from(*b).segment) {
+        let end = start + ids.len() as u32;
+        positions.entry(RowId::from(ids[0]).segment).or_default().extend(start..end);
         start = end;
     }
-    places.into_iter().map(|(segment, places)| (segment, places.into())).collect()
+    positions.into_iter().map(|(segment, positions)| (segment, positions.into())).collect()
 }

@@ -23,33 +23,37 @@ use skein_base::error::{Result, error};
 use skein_base::types;
 use skein_catalog::{Bounds, ColumnDef, ColumnId, TableDef};
 
-use super::buffer::Column;
-use super::text_pages::Texts;
+use super::buffer::BufferedColumn;
+use super::text_pages::TextColumn;
 use super::{bounds, columns_per_thread};
 use crate::scan::checksums;
 
 pub(super) const PAGE_ROWS: usize = 1 << 17;
 pub(super) const ZSTD_LEVEL: i32 = 3;
 
-/// Beyond this many, a column that plays no part in keys or order gets no bounds in the log, and no
-/// place in a file where it is all NULL: a feed has a thousand columns, most of them empty.
-const PROMINENT_COLUMNS: usize = 64;
+/// A column past this many that plays no part in keys or order gets no bounds in the log, and is
+/// left out of a file where it is all NULL: a feed has a thousand columns, most of them empty.
+const MAX_TRACKED_COLUMNS: usize = 64;
 
-pub(super) struct File {
+pub(super) struct EncodedFile {
     pub(super) bytes: Bytes,
     pub(super) rows: usize,
     pub(super) text_bytes: u64,
     pub(super) bounds: BTreeMap<ColumnId, Bounds>,
 }
 
-pub(super) enum Chunk {
+pub(super) enum ColumnChunk {
     Encoded(Bytes, ColumnCloseResult),
     Other(ArrowColumnChunk),
 }
 
 /// Encodes the rows of `columns` that `order` lists.
-pub(super) fn encode(def: &TableDef, columns: &[Column], order: &UInt32Array) -> Result<File> {
-    let is_absent = |position: usize| matches!(columns[position], Column::Null);
+pub(super) fn encode(
+    def: &TableDef,
+    columns: &[BufferedColumn],
+    order: &UInt32Array,
+) -> Result<EncodedFile> {
+    let is_absent = |position: usize| matches!(columns[position], BufferedColumn::Null);
     assemble(def, order.len(), is_absent, |position, field, leaf| {
         encode_column(&columns[position], field, leaf, order)
     })
@@ -60,15 +64,15 @@ pub(super) fn assemble(
     def: &TableDef,
     rows: usize,
     is_absent: impl Fn(usize) -> bool,
-    chunk: impl Fn(usize, &Field, &ColumnDescPtr) -> Result<(Chunk, Option<Bounds>)> + Sync,
-) -> Result<File> {
-    let prominent = |position: usize| {
+    chunk: impl Fn(usize, &Field, &ColumnDescPtr) -> Result<(ColumnChunk, Option<Bounds>)> + Sync,
+) -> Result<EncodedFile> {
+    let is_tracked = |position: usize| {
         let special = [&def.primary_key, &def.order_by, def.partition_by.as_slice()];
-        position < PROMINENT_COLUMNS
+        position < MAX_TRACKED_COLUMNS
             || special.iter().any(|ids| ids.contains(&def.columns[position].id))
     };
     let stored: Vec<usize> = (0..def.columns.len())
-        .filter(|&position| !is_absent(position) || prominent(position))
+        .filter(|&position| !is_absent(position) || is_tracked(position))
         .collect();
     let fields: Vec<Field> = stored.iter().map(|&position| field(&def.columns[position])).collect();
     let schema = ArrowSchemaConverter::new().convert(&Schema::new(fields.clone()))?;
@@ -84,18 +88,20 @@ pub(super) fn assemble(
     let mut bounds = BTreeMap::new();
     for (position, (chunk, extent)) in stored.into_iter().zip(chunks) {
         match chunk {
-            Chunk::Encoded(bytes, description) => row_group.append_column(&bytes, description)?,
-            Chunk::Other(chunk) => chunk.append_to_row_group(&mut row_group)?,
+            ColumnChunk::Encoded(bytes, description) => {
+                row_group.append_column(&bytes, description)?
+            }
+            ColumnChunk::Other(chunk) => chunk.append_to_row_group(&mut row_group)?,
         }
         bounds
-            .extend(extent.filter(|_| prominent(position)).map(|b| (def.columns[position].id, b)));
+            .extend(extent.filter(|_| is_tracked(position)).map(|b| (def.columns[position].id, b)));
     }
     let row_group = row_group.close()?;
     file.flush()?;
     file.append_key_value_metadata(checksums::of_columns(file.inner(), &row_group));
     let texts = row_group.columns().iter().filter(|chunk| chunk.column_type() == Type::BYTE_ARRAY);
     let text_bytes = texts.map(|chunk| chunk.uncompressed_size() as u64).max().unwrap_or(0);
-    Ok(File { bytes: file.into_inner()?.into(), rows, text_bytes, bounds })
+    Ok(EncodedFile { bytes: file.into_inner()?.into(), rows, text_bytes, bounds })
 }
 
 fn field(column: &ColumnDef) -> Field {
@@ -104,31 +110,34 @@ fn field(column: &ColumnDef) -> Field {
 }
 
 pub(super) fn encode_column(
-    column: &Column,
+    column: &BufferedColumn,
     field: &Field,
     leaf: &ColumnDescPtr,
     order: &UInt32Array,
-) -> Result<(Chunk, Option<Bounds>)> {
-    let text = |texts: Texts| {
+) -> Result<(ColumnChunk, Option<Bounds>)> {
+    let text = |texts: TextColumn| {
         let bounds = texts.bounds();
         let (bytes, description) = texts.encode(leaf.clone(), bounds.as_ref())?;
-        Ok((Chunk::Encoded(bytes, description), bounds))
+        Ok((ColumnChunk::Encoded(bytes, description), bounds))
     };
     let other = |values: ArrayRef| {
-        Ok((Chunk::Other(smallest_chunk(field, &values)?), bounds::of_values(&values)?))
+        Ok((ColumnChunk::Other(smallest_chunk(field, &values)?), bounds::of_values(&values)?))
     };
     match column {
-        Column::Text { values, codes } => {
-            text(Texts::gather(values, codes.by_row().values(), order.values()))
+        BufferedColumn::Text { values, codes } => {
+            text(TextColumn::gather(values, codes.by_row().values(), order.values()))
         }
-        Column::Null if *field.data_type() == DataType::Utf8View => text(Texts::nulls(order.len())),
-        Column::Null => other(new_null_array(field.data_type(), order.len())),
-        Column::Other(values) => other(take(values, order, None)?),
+        BufferedColumn::Null if *field.data_type() == DataType::Utf8View => {
+            text(TextColumn::nulls(order.len()))
+        }
+        BufferedColumn::Null => other(new_null_array(field.data_type(), order.len())),
+        BufferedColumn::Other(values) => other(take(values, order, None)?),
     }
 }
 
-/// Differences suit counters and regular times. Where they come out large, as for whole seconds
-/// counted in microseconds, a dictionary may do better.
+/// Encodes a column in the smaller of two ways. Delta encoding suits counters and regular times.
+/// Where the deltas are large, as for whole seconds counted in microseconds, a dictionary may do
+/// better.
 fn smallest_chunk(field: &Field, values: &ArrayRef) -> Result<ArrowColumnChunk> {
     let by_dictionary = || chunk(field, values, properties()?);
     if !bounds::is_integral(field.data_type()) {
@@ -143,7 +152,8 @@ fn smallest_chunk(field: &Field, values: &ArrayRef) -> Result<ArrowColumnChunk> 
     Ok(std::cmp::min_by_key(deltas, by_dictionary()?, size))
 }
 
-/// One column's chunk. The crate fixes encodings for a whole file, so each gets a file of its own.
+/// One column's chunk. The Parquet crate fixes encodings for a whole file, so each column gets a
+/// file of its own.
 fn chunk(
     field: &Field,
     values: &ArrayRef,
@@ -151,8 +161,8 @@ fn chunk(
 ) -> Result<ArrowColumnChunk> {
     let schema = Arc::new(Schema::new(vec![field.clone()]));
     let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
-    let nowhere = SerializedFileWriter::new(std::io::sink(), root, properties.build().into())?;
-    let mut writers = ArrowRowGroupWriterFactory::new(&nowhere, schema).create_column_writers(0)?;
+    let sink = SerializedFileWriter::new(std::io::sink(), root, properties.build().into())?;
+    let mut writers = ArrowRowGroupWriterFactory::new(&sink, schema).create_column_writers(0)?;
     let mut writer = writers.pop().ok_or_else(|| error!(InternalError, "{field} has no leaf"))?;
     for start in (0..values.len()).step_by(PAGE_ROWS) {
         let page = values.slice(start, PAGE_ROWS.min(values.len() - start));

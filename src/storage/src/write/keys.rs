@@ -2,8 +2,8 @@
 //!
 //! No two live segments hold the same key, so readers never merge or filter. A new segment is
 //! compared with those whose bounds could hold its keys, which for rows arriving in time order is
-//! next to none. Where a key repeats the write fails or, if the table replaces, the older segment is
-//! written again without that row.
+//! next to none. Where a key repeats the write fails or, if the table replaces, the older segment
+//! is written again without that row.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,23 +24,26 @@ use skein_catalog::{
 use tokio::task::spawn_blocking;
 
 use super::bounds;
-use super::buffer::{Buffer, as_compared};
-use super::target::Target;
+use super::buffer::{WriteBuffer, normalize_floats};
+use super::table_files::TableFiles;
 
-/// Settles keys that repeat among new segments, given in input order. The older rows go.
-pub(super) async fn settle(target: &Target, new: Vec<Arc<Segment>>) -> Result<Vec<Arc<Segment>>> {
-    let mut losses = Losses::default();
+/// Resolves keys that repeat among new segments, given in input order. The older rows are dropped.
+pub(super) async fn deduplicate(
+    files: &TableFiles,
+    new: Vec<Arc<Segment>>,
+) -> Result<Vec<Arc<Segment>>> {
+    let mut displaced = DisplacedRows::default();
     for (index, segment) in new.iter().enumerate() {
-        losses.find(target, segment, new[..index].iter()).await?;
+        displaced.find(files, segment, new[..index].iter()).await?;
     }
     let (replaced, mut kept): (Vec<_>, Vec<_>) =
-        new.into_iter().partition(|segment| losses.0.contains_key(&segment.id));
-    kept.extend(losses.remnants(target).await?);
-    target.discard(&replaced).await;
+        new.into_iter().partition(|segment| displaced.0.contains_key(&segment.id));
+    kept.extend(displaced.remnants(files).await?);
+    files.discard(&replaced).await;
     Ok(kept)
 }
 
-/// The insertion of settled segments into `view`, and how many of its rows they replace.
+/// The insertion of deduplicated segments into `view`, and how many stored rows they replace.
 pub(super) async fn insertion(
     store: &Arc<dyn ObjectStore>,
     view: &Snapshot,
@@ -49,36 +52,37 @@ pub(super) async fn insertion(
 ) -> Result<(Insert, u64)> {
     let stored = view.table_by_id(table).ok_or(Conflict::TableDropped)?;
     // The rows that are written again must keep columns that the writer has not heard of.
-    let target = Target { store: store.clone(), def: stored.def.clone() };
-    let mut losses = Losses::default();
+    let files = TableFiles { store: store.clone(), def: stored.def.clone() };
+    let mut displaced = DisplacedRows::default();
     for segment in &segments {
-        losses.find(&target, segment, stored.segments_in(segment.day..=segment.day)).await?;
+        displaced.find(&files, segment, stored.segments_in(segment.day..=segment.day)).await?;
     }
-    let replaced = losses.0.values().flat_map(|(_, lost)| lost).filter(|lost| **lost).count();
+    let replaced = displaced.0.values().flat_map(|(_, lost)| lost).filter(|lost| **lost).count();
     let mut insert = Insert::new(table, segments, view.version());
-    insert.displaced = losses.0.keys().copied().collect();
-    insert.remnants = losses.remnants(&target).await?;
+    insert.displaced = displaced.0.keys().copied().collect();
+    insert.remnants = displaced.remnants(&files).await?;
     Ok((insert, replaced as u64))
 }
 
-/// The same claim as of `latest`, if the rows added since bear it out.
+/// Checks `claim` against the rows added since it was made, and returns it as of `latest`.
 pub(super) async fn still_unmatched(
     store: &Arc<dyn ObjectStore>,
     latest: &Snapshot,
     claim: &Unmatched,
 ) -> Result<Unmatched> {
-    let rivals: Vec<_> = claim.rivals(latest).cloned().collect();
-    if let Some(table) = latest.table_by_id(claim.table).filter(|_| !rivals.is_empty()) {
+    let overlapping: Vec<_> = claim.possible_matches(latest).cloned().collect();
+    if let Some(table) = latest.table_by_id(claim.table).filter(|_| !overlapping.is_empty()) {
         let (primary_key, on_conflict) = (claim.columns.clone(), OnConflict::Replace);
         let def = Arc::new(TableDef { primary_key, on_conflict, ..TableDef::clone(&table.def) });
         if claim.columns.is_empty() || key_columns(&def).len() < claim.columns.len() {
             return Err(Conflict::Rows.into());
         }
-        let (target, mut met) = (Target { store: store.clone(), def }, Losses::default());
+        let (files, mut matches) =
+            (TableFiles { store: store.clone(), def }, DisplacedRows::default());
         for own in &claim.rows {
-            met.compare(&target, own, rivals.clone()).await?;
+            matches.compare(&files, own, overlapping.clone()).await?;
         }
-        if !met.0.is_empty() {
+        if !matches.0.is_empty() {
             return Err(Conflict::Rows.into());
         }
     }
@@ -103,41 +107,42 @@ fn key_columns(def: &TableDef) -> Vec<ColumnDef> {
     positions.map(|position| def.columns[position].clone()).collect()
 }
 
-/// The segments that lose rows, each with a flag for every row.
+/// The segments that lose rows to newer ones with the same key, each with a flag for every row.
 #[derive(Default)]
-struct Losses(BTreeMap<SegmentId, (Arc<Segment>, Vec<bool>)>);
+struct DisplacedRows(BTreeMap<SegmentId, (Arc<Segment>, Vec<bool>)>);
 
-impl Losses {
+impl DisplacedRows {
     /// Marks the rows of `older` segments whose keys are in `new`.
     async fn find(
         &mut self,
-        target: &Target,
+        files: &TableFiles,
         new: &Segment,
         older: impl Iterator<Item = &Arc<Segment>>,
     ) -> Result<()> {
-        let key = &target.def.primary_key;
+        let key = &files.def.primary_key;
         if key.is_empty() {
             return Ok(());
         }
-        let rivals = older.filter(|old| old.may_share_key(new, key)).cloned().collect();
-        self.compare(target, new, rivals).await
+        let overlapping = older.filter(|old| old.may_share_key(new, key)).cloned().collect();
+        self.compare(files, new, overlapping).await
     }
 
     async fn compare(
         &mut self,
-        target: &Target,
+        files: &TableFiles,
         new: &Segment,
-        rivals: Vec<Arc<Segment>>,
+        overlapping: Vec<Arc<Segment>>,
     ) -> Result<()> {
-        let (def, key) = (&target.def, &target.def.primary_key);
-        if rivals.is_empty() {
+        let (def, key) = (&files.def, &files.def.primary_key);
+        if overlapping.is_empty() {
             return Ok(());
         }
-        let window = Window::shared(key, new, &rivals);
-        let (batches, def) = (target.read(new, key_columns(def)).await?, def.clone());
-        let keys = Arc::new(spawn_blocking(move || Keys::collect(def, window, batches)).await??);
-        for old in rivals {
-            let (batches, keys) = (target.read(&old, key_columns(&keys.def)).await?, keys.clone());
+        let key_bounds = KeyBounds::intersection(key, new, &overlapping);
+        let (batches, def) = (files.read(new, key_columns(def)).await?, def.clone());
+        let keys =
+            Arc::new(spawn_blocking(move || KeySet::collect(def, key_bounds, batches)).await??);
+        for old in overlapping {
+            let (batches, keys) = (files.read(&old, key_columns(&keys.def)).await?, keys.clone());
             for row in spawn_blocking(move || keys.rows_among(batches)).await?? {
                 let none = || (old.clone(), vec![false; old.rows as usize]);
                 self.0.entry(old.id).or_insert_with(none).1[row] = true;
@@ -147,11 +152,11 @@ impl Losses {
     }
 
     /// Stores the rows that the segments keep.
-    async fn remnants(self, target: &Target) -> Result<Vec<Arc<Segment>>> {
+    async fn remnants(self, files: &TableFiles) -> Result<Vec<Arc<Segment>>> {
         let mut remnants = Vec::new();
         for (old, lost) in self.0.into_values().filter(|(_, lost)| lost.contains(&false)) {
-            let batches = target.read(&old, target.def.columns.clone()).await?;
-            let mut buffer = Buffer::new(target.def.columns.len());
+            let batches = files.read(&old, files.def.columns.clone()).await?;
+            let mut buffer = WriteBuffer::new(files.def.columns.len());
             let keep = move || {
                 let mut lost = lost.into_iter();
                 for batch in batches {
@@ -162,23 +167,24 @@ impl Losses {
                 Ok::<_, Error>(buffer)
             };
             let buffer = spawn_blocking(keep).await??;
-            remnants.extend(target.clone().put(buffer, old.day, old.origin.clone()).await?);
+            remnants.extend(files.clone().put(buffer, old.day, old.origin.clone()).await?);
         }
         Ok(remnants)
     }
 }
 
-/// For each key column, the integers outside which a new segment and its rivals cannot meet.
-struct Window(Vec<Option<(i64, i64)>>);
+/// For each integer key column, the range outside which a new segment and the segments that overlap
+/// it cannot share a key.
+struct KeyBounds(Vec<Option<(i64, i64)>>);
 
-impl Window {
-    fn shared(key: &[ColumnId], new: &Segment, rivals: &[Arc<Segment>]) -> Self {
+impl KeyBounds {
+    fn intersection(key: &[ColumnId], new: &Segment, overlapping: &[Arc<Segment>]) -> Self {
         let span = |column: &ColumnId| {
             let range = |segment: &Segment| match segment.range(*column)? {
                 (Bound::Integer(least), Bound::Integer(greatest)) => Some((*least, *greatest)),
                 _ => None,
             };
-            let mut theirs = rivals.iter().map(|rival| range(rival));
+            let mut theirs = overlapping.iter().map(|other| range(other));
             let theirs =
                 theirs.fold_options((i64::MAX, i64::MIN), |a, b| (a.0.min(b.0), a.1.max(b.1)))?;
             range(new).map(|ours| (ours.0.max(theirs.0), ours.1.min(theirs.1)))
@@ -197,23 +203,23 @@ impl Window {
     }
 }
 
-/// The keys of a new segment that lie within a window.
-struct Keys {
+/// The keys of a new segment that lie within its [`KeyBounds`].
+struct KeySet {
     def: Arc<TableDef>,
-    window: Window,
+    key_bounds: KeyBounds,
     converter: RowConverter,
     keys: HashSet<Box<[u8]>>,
 }
 
-impl Keys {
+impl KeySet {
     fn collect(
         def: Arc<TableDef>,
-        window: Window,
+        key_bounds: KeyBounds,
         batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
     ) -> Result<Self> {
         let field = |column: &ColumnDef| SortField::new(types::data_type(&column.column_type));
         let converter = RowConverter::new(key_columns(&def).iter().map(field).collect())?;
-        let mut set = Self { def, window, converter, keys: HashSet::new() };
+        let mut set = Self { def, key_bounds, converter, keys: HashSet::new() };
         for batch in batches {
             let (_, keys) = set.candidates(&batch?)?;
             set.keys.extend(keys.iter().map(|key| Box::from(key.data())));
@@ -243,8 +249,8 @@ impl Keys {
     }
 
     fn candidates(&self, key: &[ArrayRef]) -> Result<(UInt32Array, Rows)> {
-        let rows = self.window.rows_within(key)?;
-        let key = take_arrays(key, &rows, None)?.iter().map(as_compared).collect_vec();
+        let rows = self.key_bounds.rows_within(key)?;
+        let key = take_arrays(key, &rows, None)?.iter().map(normalize_floats).collect_vec();
         let keys = self.converter.convert_columns(&key)?;
         Ok((rows, keys))
     }

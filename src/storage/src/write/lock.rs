@@ -1,8 +1,8 @@
 //! A write lock for each table, within one engine.
 //!
-//! Of two writers that replace one segment, the second to commit has worked in vain. They queue here
-//! instead, and compaction also leaves alone what an open transaction has changed. No answer depends
-//! on these locks: the commit still finds every conflict, also with other processes.
+//! Of two writers that replace one segment, the second to commit has worked in vain. They queue
+//! here instead, and compaction also leaves alone what an open transaction has changed. No answer
+//! depends on these locks: the commit still finds every conflict, also with other processes.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

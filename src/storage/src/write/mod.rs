@@ -21,7 +21,7 @@ mod keys;
 mod lock;
 mod patch;
 mod sort;
-mod target;
+mod table_files;
 #[cfg(test)]
 mod tests;
 mod text_pages;
@@ -54,8 +54,8 @@ impl Storage {
     }
 }
 
-/// How many columns one thread takes at least: all of them, unless there are enough rows to pay for
-/// waking others.
+/// The fewest columns to give one thread: all of them, unless there are enough rows to pay for
+/// waking other threads.
 fn columns_per_thread(rows: usize) -> usize {
     if rows < 2048 { usize::MAX } else { 1 }
 }

@@ -1,4 +1,4 @@
-//! A segment written again with some rows left out and some values exchanged.
+//! A segment written again with some rows left out and some values replaced.
 //!
 //! No row moves, so nothing is sorted and no key is compared. The work is done a column at a time:
 //! one that has not changed is copied as the bytes that it is, and text keeps the file's own codes.
@@ -16,21 +16,21 @@ use datafusion::parquet::schema::types::ColumnDescPtr;
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, ColumnId, Segment, TableDef};
 
-use super::buffer::{Buffer, Column};
-use super::codes::NULL;
-use super::file::{self, Chunk, File};
+use super::buffer::{BufferedColumn, WriteBuffer};
+use super::codes::NULL_CODE;
+use super::file::{self, ColumnChunk, EncodedFile};
 use crate::scan::SegmentFile;
 
 pub(super) struct Patch {
     /// For each of the segment's rows, whether it stays.
     pub(super) kept: BooleanBuffer,
-    pub(super) updates: Vec<Update>,
+    pub(super) updates: Vec<ColumnUpdate>,
 }
 
 /// New values for some columns of some rows.
-pub(super) struct Update {
+pub(super) struct ColumnUpdate {
     pub(super) columns: Vec<ColumnId>,
-    /// Each holds a value for each of the columns, and last the number of the row.
+    /// Each batch holds the new values of `columns`, and last the rows' positions in the segment.
     pub(super) batches: Vec<RecordBatch>,
 }
 
@@ -40,7 +40,7 @@ impl Patch {
         def: &TableDef,
         segment: &Segment,
         old: &SegmentFile,
-    ) -> Result<File> {
+    ) -> Result<EncodedFile> {
         let kept = UInt32Array::from_iter_values(self.kept.set_indices_u32());
         let is_absent = |position: usize| {
             let id = def.columns[position].id;
@@ -59,12 +59,12 @@ impl Patch {
         })
     }
 
-    /// Runs of row numbers, each with the values that those rows get in one column.
+    /// The updates to one column: batches of row positions, each with those rows' new values.
     fn new_values(&self, id: ColumnId) -> impl Iterator<Item = (&UInt32Array, &ArrayRef)> {
-        self.updates.iter().flat_map(move |Update { columns, batches }| {
-            let place = columns.iter().position(|column| *column == id);
+        self.updates.iter().flat_map(move |ColumnUpdate { columns, batches }| {
+            let position = columns.iter().position(|column| *column == id);
             batches.iter().filter_map(move |batch| {
-                Some((batch.column(columns.len()).as_primitive(), batch.column(place?)))
+                Some((batch.column(columns.len()).as_primitive(), batch.column(position?)))
             })
         })
     }
@@ -76,12 +76,12 @@ impl Patch {
         column: &ColumnDef,
         field: &Field,
         kept: &UInt32Array,
-    ) -> Result<(Column, UInt32Array)> {
+    ) -> Result<(BufferedColumn, UInt32Array)> {
         let (rows, new): (Vec<_>, Vec<_>) = self.new_values(column.id).unzip();
         let is_any_left = rows.iter().map(|rows| rows.len()).sum::<usize>() < kept.len();
         let (old, old_rows) = match is_any_left {
             true => (decoded(old, column)?, self.kept.len()),
-            false => (Column::Null, 0),
+            false => (BufferedColumn::Null, 0),
         };
         let mut sources: Vec<u32> = (0..self.kept.len() as u32).collect();
         for (row, source) in rows.iter().flat_map(|rows| rows.values()).zip(old_rows as u32..) {
@@ -93,36 +93,43 @@ impl Patch {
 }
 
 /// The `rows` of `old`, and then those of `new`.
-fn extended(old: Column, rows: usize, new: &[&ArrayRef], field: &Field) -> Result<Column> {
+fn extended(
+    old: BufferedColumn,
+    rows: usize,
+    new: &[&ArrayRef],
+    field: &Field,
+) -> Result<BufferedColumn> {
     if *field.data_type() != DataType::Utf8View {
         let old = match old {
-            Column::Other(values) => values,
+            BufferedColumn::Other(values) => values,
             _ => new_null_array(field.data_type(), rows),
         };
         let parts: Vec<_> = [&old].into_iter().chain(new.iter().copied()).map(|a| &**a).collect();
-        return Ok(Column::Other(concat(&parts)?));
+        return Ok(BufferedColumn::Other(concat(&parts)?));
     }
     let (distinct, mut codes): (ArrayRef, _) = match old {
-        Column::Text { values, codes } => (Arc::new(values), codes.by_row().values().to_vec()),
-        _ => (new_null_array(field.data_type(), 0), vec![NULL; rows]),
+        BufferedColumn::Text { values, codes } => {
+            (Arc::new(values), codes.by_row().values().to_vec())
+        }
+        _ => (new_null_array(field.data_type(), 0), vec![NULL_CODE; rows]),
     };
     // Texts are numbered as they arrive, so the old ones keep their codes.
-    let mut texts = Buffer::new(1);
+    let mut texts = WriteBuffer::new(1);
     for part in [&distinct].into_iter().chain(new.iter().copied()) {
         texts.append(std::slice::from_ref(part), &(0..part.len() as u32).collect())?;
     }
     Ok(match texts.finish()?.pop() {
-        Some(Column::Text { values, codes: all }) => {
+        Some(BufferedColumn::Text { values, codes: all }) => {
             codes.extend(&all.by_row().values()[distinct.len()..]);
-            Column::Text { values, codes: UInt32Array::from(codes).into() }
+            BufferedColumn::Text { values, codes: UInt32Array::from(codes).into() }
         }
-        _ => Column::Null,
+        _ => BufferedColumn::Null,
     })
 }
 
 /// A column of the old file as it is encoded, unless it has since been renamed or its `NOT NULL`
 /// changed.
-fn encoded_chunk(old: &SegmentFile, id: ColumnId, leaf: &ColumnDescPtr) -> Option<Chunk> {
+fn encoded_chunk(old: &SegmentFile, id: ColumnId, leaf: &ColumnDescPtr) -> Option<ColumnChunk> {
     let metadata = old.footer.chunk(id).filter(|chunk| *chunk.column_descr() == **leaf)?.clone();
     let description = ColumnCloseResult {
         bytes_written: metadata.compressed_size() as u64,
@@ -132,19 +139,21 @@ fn encoded_chunk(old: &SegmentFile, id: ColumnId, leaf: &ColumnDescPtr) -> Optio
         column_index: None,
         offset_index: None,
     };
-    Some(Chunk::Encoded(old.bytes.clone(), description))
+    Some(ColumnChunk::Encoded(old.bytes.clone(), description))
 }
 
 /// A column of the old file, as a write buffer would hold it.
-fn decoded(old: &SegmentFile, column: &ColumnDef) -> Result<Column> {
-    let Some(values) = old.column(column)? else { return Ok(Column::Null) };
+fn decoded(old: &SegmentFile, column: &ColumnDef) -> Result<BufferedColumn> {
+    let Some(values) = old.column(column)? else { return Ok(BufferedColumn::Null) };
     let Some(text) = values.as_dictionary_opt::<UInt32Type>() else {
-        return Ok(Column::Other(values));
+        return Ok(BufferedColumn::Other(values));
     };
     let values = cast(text.values(), &DataType::Utf8View)?.as_string_view().clone();
     let codes = match text.null_count() {
         0 => text.keys().clone(),
-        _ => UInt32Array::from_iter_values(text.keys().iter().map(|code| code.unwrap_or(NULL))),
+        _ => {
+            UInt32Array::from_iter_values(text.keys().iter().map(|code| code.unwrap_or(NULL_CODE)))
+        }
     };
-    Ok(Column::Text { values, codes: codes.into() })
+    Ok(BufferedColumn::Text { values, codes: codes.into() })
 }

@@ -5,19 +5,20 @@ use datafusion::arrow::compute::SortOptions;
 use skein_base::error::Result;
 use skein_catalog::{ColumnId, OnConflict, TableDef};
 
-use super::buffer::Column;
+use super::buffer::BufferedColumn;
 use super::{bounds, keys};
 use crate::columnar::{self, arrange};
 
 /// The rows of one buffer.
-pub(super) struct Rows<'a> {
+pub(super) struct BufferedRows<'a> {
     pub(super) def: &'a TableDef,
-    pub(super) columns: &'a [Column],
+    pub(super) columns: &'a [BufferedColumn],
     pub(super) count: usize,
 }
 
-impl Rows<'_> {
-    /// The positions of the rows to store, in stored order. Of those with one key, the last stays.
+impl BufferedRows<'_> {
+    /// The positions of the rows to store, in stored order. Of rows with the same primary key, the
+    /// last stays.
     pub(super) fn order(&self) -> Result<UInt32Array> {
         let TableDef { cluster_by, order_by, primary_key, partition_by, .. } = self.def;
         let order = if cluster_by.is_empty() && order_by.is_empty() && self.came_in_time_order()? {
@@ -62,6 +63,7 @@ impl Rows<'_> {
         Ok(superseded)
     }
 
+    /// A test of whether two rows are equal in the columns `ids`.
     pub(super) fn equality(&self, ids: &[ColumnId]) -> Result<impl Fn(u32, u32) -> bool + use<>> {
         let mut comparators = Vec::new();
         for column in self.select(ids) {
@@ -80,7 +82,7 @@ impl Rows<'_> {
         self.select(ids).map(|column| column.sortable(self.count)).collect()
     }
 
-    fn select(&self, ids: &[ColumnId]) -> impl Iterator<Item = &Column> {
+    fn select(&self, ids: &[ColumnId]) -> impl Iterator<Item = &BufferedColumn> {
         ids.iter().filter_map(|id| self.def.position(*id)).map(|position| &self.columns[position])
     }
 }

@@ -21,15 +21,16 @@ use skein_catalog::{
     Snapshot, TableDef,
 };
 
-use super::target::Target;
-use super::writer::{Limits, Written};
+use super::table_files::TableFiles;
+use super::writer::{WriteOutcome, WriterLimits};
 use super::{CompactionEffort, Storage, TableWriter, due_merges};
 
 const HOUR: i64 = 3_600_000_000;
 const TIME: ColumnId = ColumnId(1);
 const NAME: ColumnId = ColumnId(2);
 const VALUE: ColumnId = ColumnId(3);
-const TIGHT: Limits = Limits { segment_rows: 64, buffered_bytes: 8 << 10, held_bytes: 12 << 10 };
+const TIGHT: WriterLimits =
+    WriterLimits { segment_rows: 64, buffered_bytes: 8 << 10, total_bytes: 12 << 10 };
 
 /// Time, name and value.
 type Row = (i64, Option<String>, i64);
@@ -72,9 +73,9 @@ impl Fixture {
     async fn stage(
         &self,
         rows: &[Row],
-        limits: Option<Limits>,
+        limits: Option<WriterLimits>,
         view: &Snapshot,
-    ) -> Result<Written> {
+    ) -> Result<WriteOutcome> {
         let mut writer = TableWriter::new(&self.storage, self.def.clone());
         writer.limits = limits.unwrap_or(writer.limits);
         writer.write(self.batch(rows)).await?;
@@ -94,19 +95,19 @@ impl Fixture {
     }
 
     /// Commits the rows, and says how many they replaced.
-    async fn insert(&self, rows: &[Row], limits: Option<Limits>) -> Result<u64> {
+    async fn insert(&self, rows: &[Row], limits: Option<WriterLimits>) -> Result<u64> {
         let written = self.stage(rows, limits, &*self.catalog.snapshot().await?).await?;
         self.storage.commit(written.changes).await?;
         Ok(written.replaced)
     }
 
     async fn segments(&self) -> Vec<(Arc<Segment>, Vec<Row>)> {
-        let target = Target { store: self.catalog.store().clone(), def: self.def.clone() };
+        let files = TableFiles { store: self.catalog.store().clone(), def: self.def.clone() };
         let snapshot = self.catalog.snapshot().await.unwrap();
         let mut segments = Vec::new();
         for segment in snapshot.table_by_id(self.def.id).unwrap().segments() {
             let mut rows = Vec::new();
-            for batch in target.read(segment, self.def.columns.clone()).await.unwrap() {
+            for batch in files.read(segment, self.def.columns.clone()).await.unwrap() {
                 let batch = batch.unwrap();
                 let times = batch[0].as_primitive::<TimestampMicrosecondType>().values();
                 let names = batch[1].as_string_view().iter().map(|name| name.map(String::from));
@@ -132,7 +133,8 @@ fn sorted(mut rows: Vec<Row>) -> Vec<Row> {
 async fn rows_come_back_sorted_within_their_days_and_bounds() {
     for seed in 0..24 {
         let mut random = StdRng::seed_from_u64(seed);
-        let (names, run) = (1 << random.random_range(0..12), 1 << random.random_range(0..7));
+        let (names, max_repeats) =
+            (1 << random.random_range(0..12), 1 << random.random_range(0..7));
         let (hours, nulls) =
             (1 << random.random_range(0..9), [0.0, 0.02, 0.5, 1.0][seed as usize % 4]);
         let mut rows = Vec::new();
@@ -141,7 +143,7 @@ async fn rows_come_back_sorted_within_their_days_and_bounds() {
             let name = format!("{name}{}", random.random_range(0..names));
             let name = (!random.random_bool(nulls)).then_some(name);
             let row = (random.random_range(-hours..hours) * HOUR, name, random.random());
-            rows.extend(std::iter::repeat_n(row, random.random_range(1..=run)));
+            rows.extend(std::iter::repeat_n(row, random.random_range(1..=max_repeats)));
         }
         let table = Fixture::new(|_| ()).await;
         table.insert(&rows, (seed % 3 == 0).then_some(TIGHT)).await.unwrap();
@@ -183,10 +185,10 @@ async fn much_distinct_text_is_cut_between_key_groups_and_not_merged_again() {
     let text = |n: i64| Some(format!("{n:04}{}", "x".repeat((1 << 20) - 8)));
     type NameAndValue = fn(i64) -> (i64, i64);
     let cases: [(_, _, NameAndValue, &[u64]); 4] = [
-        ("no clusters", vec![], |n| (n, 0), &[33, 33, 4]),
+        ("no key groups", vec![], |n| (n, 0), &[33, 33, 4]),
         ("repeated texts", vec![], |n| (n / 2, 0), &[65, 5]),
-        ("clusters of ten", vec![VALUE], |n| (n, n / 10), &[40, 30]),
-        ("one cluster", vec![VALUE], |n| (n, 0), &[65, 5]),
+        ("key groups of ten", vec![VALUE], |n| (n, n / 10), &[40, 30]),
+        ("one key group", vec![VALUE], |n| (n, 0), &[65, 5]),
     ];
     for (case, cluster_by, name_and_value, expected) in cases {
         let table = Fixture::new(|def| def.cluster_by = cluster_by).await;
@@ -225,13 +227,14 @@ async fn the_last_row_of_a_key_replaces_the_others() {
 }
 
 #[tokio::test]
-async fn a_repeated_key_is_refused_wherever_its_twin_is_and_leaves_no_file() {
+async fn a_duplicate_key_is_refused_wherever_it_is_and_leaves_no_file() {
     let table = Fixture::keyed(OnConflict::Error).await;
     let stored = [row(1, "a", 0), row(3, "c", 0)];
     table.insert(&stored, None).await.unwrap();
 
-    let far_apart: Vec<Row> = (0..=100).map(|n| row(5, &format!("n{}", n % 100), 0)).collect();
-    for rows in [vec![row(3, "c", 1)], vec![row(2, "b", 1), row(2, "b", 2)], far_apart] {
+    let distant_duplicate: Vec<Row> =
+        (0..=100).map(|n| row(5, &format!("n{}", n % 100), 0)).collect();
+    for rows in [vec![row(3, "c", 1)], vec![row(2, "b", 1), row(2, "b", 2)], distant_duplicate] {
         let error = table.insert(&rows, Some(TIGHT)).await.unwrap_err();
         assert_eq!(error.state, SqlState::UniqueViolation, "{error}");
     }
@@ -241,7 +244,7 @@ async fn a_repeated_key_is_refused_wherever_its_twin_is_and_leaves_no_file() {
 }
 
 #[tokio::test]
-async fn writers_that_race_for_a_key_end_as_if_they_took_turns() {
+async fn writers_that_race_for_a_key_end_as_if_serialized() {
     for (on_conflict, winners) in [(OnConflict::Replace, 8), (OnConflict::Error, 1)] {
         let table = Fixture::keyed(on_conflict).await;
         let before = table.catalog.snapshot().await.unwrap();

@@ -1,7 +1,7 @@
 //! A text column as Parquet pages, straight from its codes.
 //!
 //! The Parquet crate would hash every row's text again to rebuild the dictionary that the buffer
-//! already has, and it writes a run only from eight equal values, where visits give shorter ones.
+//! already has, and it run-length encodes only eight or more equal values, where visits give fewer.
 
 use bytes::Bytes;
 use datafusion::arrow::array::{Array, StringViewArray};
@@ -16,27 +16,27 @@ use skein_base::error::Result;
 use skein_catalog::{Bound, Bounds};
 
 use super::bounds;
-use super::codes::NULL;
+use super::codes::NULL_CODE;
 use super::file::{PAGE_ROWS, ZSTD_LEVEL};
 
 /// The texts of one segment's rows, in stored order.
-pub(super) struct Texts<'a> {
-    /// Only those in use, in order of first appearance.
+pub(super) struct TextColumn<'a> {
+    /// The distinct texts that these rows use, in order of first appearance.
     distinct: Vec<&'a str>,
     codes: Vec<u32>,
 }
 
-impl<'a> Texts<'a> {
+impl<'a> TextColumn<'a> {
     pub(super) fn nulls(rows: usize) -> Self {
-        Self { distinct: Vec::new(), codes: vec![NULL; rows] }
+        Self { distinct: Vec::new(), codes: vec![NULL_CODE; rows] }
     }
 
     pub(super) fn gather(values: &'a StringViewArray, codes: &[u32], order: &[u32]) -> Self {
         let mut codes: Vec<u32> = order.iter().map(|row| codes[*row as usize]).collect();
-        let (mut renumbered, mut distinct) = (vec![NULL; values.len()], Vec::new());
-        for code in codes.iter_mut().filter(|code| **code != NULL) {
+        let (mut renumbered, mut distinct) = (vec![NULL_CODE; values.len()], Vec::new());
+        for code in codes.iter_mut().filter(|code| **code != NULL_CODE) {
             let new = &mut renumbered[*code as usize];
-            if *new == NULL {
+            if *new == NULL_CODE {
                 *new = distinct.len() as u32;
                 distinct.push(values.value(*code as usize));
             }
@@ -46,7 +46,7 @@ impl<'a> Texts<'a> {
     }
 
     pub(super) fn bounds(&self) -> Option<Bounds> {
-        let nulls = self.codes.iter().filter(|code| **code == NULL).count();
+        let nulls = self.codes.iter().filter(|code| **code == NULL_CODE).count();
         bounds::of_text(self.distinct.iter().copied(), nulls)
     }
 
@@ -117,13 +117,14 @@ impl<'a> Texts<'a> {
     fn data_page(&self, codes: &[u32], nullable: bool) -> Vec<u8> {
         let mut page = Vec::new();
         if nullable {
-            let present: Vec<u32> = codes.iter().map(|code| u32::from(*code != NULL)).collect();
+            let present: Vec<u32> =
+                codes.iter().map(|code| u32::from(*code != NULL_CODE)).collect();
             let mut levels = Vec::new();
             write_hybrid(&present, 1, &mut levels);
             page.extend((levels.len() as u32).to_le_bytes());
             page.append(&mut levels);
         }
-        let codes: Vec<u32> = codes.iter().copied().filter(|code| *code != NULL).collect();
+        let codes: Vec<u32> = codes.iter().copied().filter(|code| *code != NULL_CODE).collect();
         let width = self.distinct.len().next_power_of_two().ilog2().max(1);
         page.push(width as u8);
         write_hybrid(&codes, width, &mut page);
@@ -141,7 +142,8 @@ fn statistics(bounds: &Bounds) -> Statistics {
     Statistics::byte_array(least, greatest, None, Some(bounds.nulls), false)
 }
 
-/// Parquet's hybrid of runs and bit packing: wholly as runs if that is much the shorter.
+/// Writes Parquet's hybrid of run-length encoding and bit packing: wholly run-length encoded if
+/// that is much shorter, and otherwise wholly packed.
 fn write_hybrid(values: &[u32], width: u32, to: &mut Vec<u8>) {
     let value_bytes = width.div_ceil(8) as usize;
     let runs = 1 + values.iter().zip(values.iter().skip(1)).filter(|(a, b)| a != b).count();
@@ -159,7 +161,7 @@ fn write_hybrid(values: &[u32], width: u32, to: &mut Vec<u8>) {
     }
 }
 
-/// Lowest bit first, and padded with zeros to a whole word.
+/// Bit-packs values, lowest bit first, and pads with zeros to a whole word.
 fn write_packed(values: &[u32], width: u32, to: &mut Vec<u8>) {
     let (mut word, mut filled) = (0u64, 0);
     for value in values {

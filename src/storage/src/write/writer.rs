@@ -1,4 +1,4 @@
-//! Any number of rows over any number of days, in bounded memory.
+//! Writing any number of rows over any number of days, in bounded memory.
 //!
 //! Each day gathers in a buffer until it fills a segment, memory runs short or the input ends. Full
 //! buffers are sorted and encoded in the background while more rows arrive.
@@ -14,66 +14,67 @@ use skein_base::types;
 use skein_catalog::{Change, Segment, Snapshot, TableDef};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::buffer::Buffer;
+use super::buffer::WriteBuffer;
 use super::days::{self, Day};
-use super::target::{BATCH_ROWS, Target};
+use super::table_files::{BATCH_ROWS, TableFiles};
 use super::{Storage, keys};
 
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct WriterLimits {
     pub(super) segment_rows: usize,
-    /// Filling buffers are flushed beyond this.
+    /// A buffer is flushed when those being filled together hold more than this.
     pub(super) buffered_bytes: usize,
-    /// Input waits while buffers, with those being flushed, hold more than this.
-    pub(super) held_bytes: usize,
+    /// Input waits while all buffers, including those being flushed, hold more than this.
+    pub(super) total_bytes: usize,
 }
 
-const LIMITS: Limits =
-    Limits { segment_rows: 4 << 20, buffered_bytes: 640 << 20, held_bytes: 896 << 20 };
+const LIMITS: WriterLimits =
+    WriterLimits { segment_rows: 4 << 20, buffered_bytes: 640 << 20, total_bytes: 896 << 20 };
 
 /// Enough to keep the cores busy while one flush sorts and another waits for the disk.
-const FLUSHES_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_FLUSHES: usize = 4;
 
 pub struct TableWriter {
-    target: Target,
+    files: TableFiles,
     origin: Option<String>,
-    pub(super) limits: Limits,
+    pub(super) limits: WriterLimits,
     memory: Arc<Budget>,
     reserved: MemoryReservation,
-    filling: BTreeMap<Day, Filling>,
-    /// Oldest first, which keeps `segments` in input order.
-    flushing: VecDeque<Flush>,
+    filling: BTreeMap<Day, DayBuffer>,
+    /// Flushes under way, oldest first, which keeps `segments` in input order.
+    flushing: VecDeque<FlushTask>,
     segments: Vec<Arc<Segment>>,
     rows: u64,
 }
 
-struct Filling {
-    buffer: Buffer,
+struct DayBuffer {
+    buffer: WriteBuffer,
     /// How many rows the writer had taken when this day last got one.
     last_used: u64,
 }
 
-struct Flush {
+struct FlushTask {
     bytes: usize,
     task: JoinHandle<Result<Vec<Arc<Segment>>>>,
 }
 
-pub struct Written {
+/// The changes that commit a finished write, and its row counts.
+pub struct WriteOutcome {
     pub changes: Vec<Change>,
-    /// Every row given, replaced or not.
+    /// How many rows were written, including those that were replaced.
     pub rows: u64,
-    /// Rows, stored or given, that lost their place to a later one with the same key.
+    /// How many rows, stored or new, were replaced by a later row with the same key.
     pub replaced: u64,
 }
 
 impl TableWriter {
     pub fn new(storage: &Storage, def: Arc<TableDef>) -> Self {
         let (filling, flushing, segments) = Default::default();
-        let target = Target { store: storage.catalog.store().clone(), def };
+        let files = TableFiles { store: storage.catalog.store().clone(), def };
         let memory = storage.memory.clone();
         let reserved = memory.reserve_spillable("write buffers");
         Self {
-            target,
+            files,
             origin: None,
             limits: LIMITS,
             memory,
@@ -92,7 +93,7 @@ impl TableWriter {
 
     /// Takes complete rows, in the table's schema. After an error the writer is of no further use.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        check(&self.target.def, &batch)?;
+        check(&self.files.def, &batch)?;
         let step = BATCH_ROWS.min(self.limits.segment_rows);
         for start in (0..batch.num_rows()).step_by(step) {
             self.append(batch.slice(start, step.min(batch.num_rows() - start))).await?;
@@ -102,7 +103,7 @@ impl TableWriter {
     }
 
     /// Stores what is left, and checks keys against `view`: the store as the transaction sees it.
-    pub async fn finish(mut self, view: &Snapshot) -> Result<Written> {
+    pub async fn finish(mut self, view: &Snapshot) -> Result<WriteOutcome> {
         let written = self.complete(view).await;
         if written.is_err() {
             self.abandon().await;
@@ -115,7 +116,7 @@ impl TableWriter {
         while !self.flushing.is_empty() {
             self.await_oldest_flush().await.ok();
         }
-        self.target.discard(&self.segments).await;
+        self.files.discard(&self.segments).await;
     }
 
     /// Takes over the rows of another writer, so that the keys of both are checked together.
@@ -136,31 +137,35 @@ impl TableWriter {
         Ok(())
     }
 
-    async fn complete(&mut self, view: &Snapshot) -> Result<Written> {
+    async fn complete(&mut self, view: &Snapshot) -> Result<WriteOutcome> {
         self.flush_all().await?;
         if self.segments.is_empty() {
-            return Ok(Written { changes: Vec::new(), rows: 0, replaced: 0 });
+            return Ok(WriteOutcome { changes: Vec::new(), rows: 0, replaced: 0 });
         }
-        self.segments = keys::settle(&self.target, self.segments.clone()).await?;
+        self.segments = keys::deduplicate(&self.files, self.segments.clone()).await?;
         let stored: u64 = self.segments.iter().map(|segment| segment.rows).sum();
-        let Target { store, def } = &self.target;
+        let TableFiles { store, def } = &self.files;
         let (insert, displaced) =
             keys::insertion(store, view, def.id, self.segments.clone()).await?;
         let replaced = self.rows - stored + displaced;
         let changes = vec![Change::Conform(def.clone()), Change::Insert(insert)];
-        Ok(Written { changes, rows: self.rows, replaced })
+        Ok(WriteOutcome { changes, rows: self.rows, replaced })
     }
 
     async fn append(&mut self, batch: RecordBatch) -> Result<()> {
         self.rows += batch.num_rows() as u64;
         let mut parts = Vec::new();
-        for (day, rows) in days::split(&self.target.def, &batch)? {
-            let held = self.filling.get(&day).map_or(0, |filling| filling.buffer.rows());
-            if held + rows.len() > self.limits.segment_rows {
+        for (day, rows) in days::split(&self.files.def, &batch)? {
+            let buffered_rows = self.filling.get(&day).map_or(0, |filling| filling.buffer.rows());
+            if buffered_rows + rows.len() > self.limits.segment_rows {
                 self.flush(day).await?;
             }
             let buffer = self.filling.remove(&day).map(|filling| filling.buffer);
-            parts.push((day, rows, buffer.unwrap_or_else(|| Buffer::new(batch.num_columns()))));
+            parts.push((
+                day,
+                rows,
+                buffer.unwrap_or_else(|| WriteBuffer::new(batch.num_columns())),
+            ));
         }
         let append = move || {
             parts
@@ -169,7 +174,7 @@ impl TableWriter {
             Ok::<_, Error>(parts)
         };
         for (day, _, buffer) in spawn_blocking(append).await?? {
-            self.filling.insert(day, Filling { buffer, last_used: self.rows });
+            self.filling.insert(day, DayBuffer { buffer, last_used: self.rows });
         }
         Ok(())
     }
@@ -180,17 +185,17 @@ impl TableWriter {
         let mut buffered: usize = self.filling.values().map(|day| day.buffer.bytes()).sum();
         while buffered > self.limits.buffered_bytes.min(room / 4 * 3) {
             // A large day that the input has moved on from is most likely complete.
-            let ripeness = |day: &Filling| {
+            let flush_priority = |day: &DayBuffer| {
                 let idle_batches = (self.rows - day.last_used) / BATCH_ROWS as u64;
                 day.buffer.bytes() as u64 * (1 + idle_batches)
             };
-            let ripest = self.filling.iter().max_by_key(|(_, filling)| ripeness(filling));
-            let Some((&day, filling)) = ripest else { break };
+            let next = self.filling.iter().max_by_key(|(_, filling)| flush_priority(filling));
+            let Some((&day, filling)) = next else { break };
             buffered -= filling.buffer.bytes();
             self.flush(day).await?;
         }
         let flushing = |writer: &Self| writer.flushing.iter().map(|f| f.bytes).sum::<usize>();
-        while buffered + flushing(self) > self.limits.held_bytes.min(room)
+        while buffered + flushing(self) > self.limits.total_bytes.min(room)
             || self.flushing.front().is_some_and(|flush| flush.task.is_finished())
         {
             self.await_oldest_flush().await?;
@@ -200,13 +205,13 @@ impl TableWriter {
     }
 
     async fn flush(&mut self, day: Day) -> Result<()> {
-        if self.flushing.len() == FLUSHES_AT_ONCE {
+        if self.flushing.len() == MAX_CONCURRENT_FLUSHES {
             self.await_oldest_flush().await?;
         }
-        if let Some(Filling { buffer, .. }) = self.filling.remove(&day) {
+        if let Some(DayBuffer { buffer, .. }) = self.filling.remove(&day) {
             let bytes = buffer.bytes();
-            let task = tokio::spawn(self.target.clone().put(buffer, day, self.origin.clone()));
-            self.flushing.push_back(Flush { bytes, task });
+            let task = tokio::spawn(self.files.clone().put(buffer, day, self.origin.clone()));
+            self.flushing.push_back(FlushTask { bytes, task });
         }
         Ok(())
     }
@@ -219,7 +224,8 @@ impl TableWriter {
     }
 }
 
-/// A file that broke the table's schema could never be read again.
+/// Checks a batch's types and `NOT NULL`s: a file that broke the table's schema could never be read
+/// again.
 fn check(def: &TableDef, batch: &RecordBatch) -> Result<()> {
     let expected = def.columns.iter().map(|column| types::data_type(&column.column_type));
     if !expected.eq(batch.columns().iter().map(|values| values.data_type().clone())) {

@@ -8,25 +8,25 @@ use skein_base::error::Result;
 use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef};
 use tokio::task::spawn_blocking;
 
-use super::buffer::Buffer;
+use super::buffer::WriteBuffer;
 use super::days::Day;
-use super::file::{self, File};
-use super::sort::Rows;
+use super::file::{self, EncodedFile};
+use super::sort::BufferedRows;
 use crate::scan::{SegmentFile, checksums};
 
 pub(super) const BATCH_ROWS: usize = 1 << 16;
 
 #[derive(Clone)]
-pub(super) struct Target {
+pub(super) struct TableFiles {
     pub(super) store: Arc<dyn ObjectStore>,
     pub(super) def: Arc<TableDef>,
 }
 
-impl Target {
+impl TableFiles {
     /// Sorts a buffer and stores it as one segment or several.
     pub(super) async fn put(
         self,
-        buffer: Buffer,
+        buffer: WriteBuffer,
         day: Day,
         origin: Option<String>,
     ) -> Result<Vec<Arc<Segment>>> {
@@ -40,7 +40,7 @@ impl Target {
 
     pub(super) async fn store(
         &self,
-        File { bytes, rows, text_bytes, bounds }: File,
+        EncodedFile { bytes, rows, text_bytes, bounds }: EncodedFile,
         day: Day,
         origin: Option<String>,
     ) -> Result<Arc<Segment>> {
@@ -79,10 +79,10 @@ impl Target {
     }
 }
 
-fn encode(def: &TableDef, buffer: Buffer) -> Result<Vec<File>> {
+fn encode(def: &TableDef, buffer: WriteBuffer) -> Result<Vec<EncodedFile>> {
     let count = buffer.rows();
     let columns = buffer.finish()?;
-    let rows = Rows { def, columns: &columns, count };
+    let rows = BufferedRows { def, columns: &columns, count };
     let order = rows.order()?;
     let cuts = rows.cuts(order.values())?.into_iter();
     cuts.map(|cut| file::encode(def, &columns, &order.slice(cut.start, cut.len()))).collect()
