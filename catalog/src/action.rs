@@ -10,7 +10,7 @@ use crate::{Definition, Grant, Load, ObjectName, Segment, SegmentId, TableId};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Action {
-    /// Makes an object, or gives the one of this number a new definition.
+    /// Makes an object, or gives the object with this oid a new definition.
     Define {
         oid: u32,
         definition: Definition,
@@ -40,7 +40,8 @@ pub(crate) enum Action {
         table: TableId,
         segment: SegmentId,
     },
-    /// Puts the same rows, in other segments, in the place of the last of those removed.
+    /// Replaces segments with others that hold the same rows, at the position of the last one
+    /// removed.
     MergeSegments {
         table: TableId,
         remove: Vec<SegmentId>,

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStore;
 
-use crate::check::FILES_AT_ONCE;
+use crate::check::MAX_CONCURRENT_FILES;
 use crate::log::Log;
 use crate::{Catalog, Error, Result, Segment, Snapshot};
 
-/// Gives the snapshot that was copied. Other processes may use `source` meanwhile.
+/// Copies the latest snapshot to an empty store, and returns it. Other processes may use `source`
+/// meanwhile.
 pub async fn back_up(
     source: Arc<dyn ObjectStore>,
     destination: Arc<dyn ObjectStore>,
@@ -30,7 +31,7 @@ async fn copy(catalog: &Catalog, destination: Log) -> Result<Arc<Snapshot>> {
     let snapshot = catalog.snapshot().await?;
     let (from, to) = (&**catalog.store(), &*destination.store);
     let copies: Vec<_> = snapshot.segments().map(|s| copy_segment(s, from, to)).collect();
-    stream::iter(copies).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
+    stream::iter(copies).buffer_unordered(MAX_CONCURRENT_FILES).try_collect::<()>().await?;
     destination.write_checkpoint(&snapshot).await?;
     Ok(snapshot)
 }

@@ -1,19 +1,20 @@
-//! The names of the batches that a table has taken lately, so that a retry is known for one.
+//! The names of the batches that a table has taken lately, so that a retried batch is recognised.
 
 use std::sync::Arc;
 
 use imbl::{OrdSet, Vector};
 
-/// Part of the format: every process must forget a name at the same record.
-const REMEMBERED: usize = 100_000;
+/// How many names a table remembers. This is part of the format: every process must forget a name
+/// at the same record.
+const MAX_BATCH_NAMES: usize = 100_000;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Batches {
+pub(crate) struct BatchNames {
     pub(crate) oldest_first: Vector<Arc<str>>,
     names: OrdSet<Arc<str>>,
 }
 
-impl Batches {
+impl BatchNames {
     pub(crate) fn contains(&self, name: &str) -> bool {
         self.names.contains(name)
     }
@@ -22,7 +23,7 @@ impl Batches {
         if self.names.insert(name.clone()).is_none() {
             self.oldest_first.push_back(name);
         }
-        if self.oldest_first.len() > REMEMBERED
+        if self.oldest_first.len() > MAX_BATCH_NAMES
             && let Some(oldest) = self.oldest_first.pop_front()
         {
             self.names.remove(&oldest);

@@ -3,8 +3,8 @@
 //! Commits wait in a queue while a record is being written, and all that have gathered share the
 //! next record. Each is checked on its own, so one that conflicts does not fail the others.
 //!
-//! Old records are deleted, so that a record's absence shows the log's end only to a process whose
-//! lease has been running since it last looked. Any other asks the checkpoints as well.
+//! Old records are deleted, so a record's absence shows the log's end only to a process whose lease
+//! has been running since it last looked. Any other process asks the checkpoints as well.
 
 use std::sync::{Arc, Weak};
 
@@ -13,57 +13,58 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, oneshot};
 
-use crate::lease::{Holds, Lease, RENEWAL, Term, Writing};
-use crate::log::{Log, Race};
-use crate::sweep::{self, Condemned};
+use crate::lease::{Lease, LeaseTerm, RENEWAL_INTERVAL, SegmentsInUse, Writing};
+use crate::log::{AppendOutcome, Log};
+use crate::sweep::{self, Garbage};
 use crate::{Change, Conflict, Error, Result, SegmentId, Snapshot};
 
 /// The fewest records between checkpoints.
-const CHECKPOINT_INTERVAL: u64 = 100;
+const MIN_CHECKPOINT_INTERVAL: u64 = 100;
 /// Reading a record takes about as long as this many lines of a checkpoint.
 const LINES_PER_RECORD: u64 = 20;
 
 /// A handle on one store's catalog. Clones share their state.
 #[derive(Clone, Debug)]
-pub struct Catalog(Arc<Shared>);
+pub struct Catalog(Arc<CatalogState>);
 
 #[derive(Debug)]
-struct Shared {
+struct CatalogState {
     log: Log,
     latest: Mutex<Arc<Snapshot>>,
-    queue: Mutex<Vec<Waiting>>,
+    queue: Mutex<Vec<PendingCommit>>,
     /// Held while a record is written. It guards the version of the last checkpoint.
     writing: tokio::sync::Mutex<u64>,
     /// Set once the store has shown that it can be written safely.
     exclusive: OnceCell<()>,
-    holds: Mutex<Holds>,
+    in_use: Mutex<SegmentsInUse>,
     lease_path: Path,
     /// Held while the lease is written. It guards whether the lease has been given back.
     leasing: tokio::sync::Mutex<bool>,
-    term: Mutex<Option<Term>>,
-    condemned: tokio::sync::Mutex<Condemned>,
+    term: Mutex<Option<LeaseTerm>>,
+    garbage: tokio::sync::Mutex<Garbage>,
 }
 
 #[derive(Debug)]
-struct Waiting {
+struct PendingCommit {
     changes: Vec<Change>,
     reply: oneshot::Sender<Result<Arc<Snapshot>>>,
 }
 
 impl Catalog {
-    /// Reads the store, and takes a lease on it if it can be written. An empty store is at version 0.
+    /// Reads the store, and takes a lease on it if it can be written. An empty store is at version
+    /// 0.
     pub async fn open(store: Arc<dyn ObjectStore>) -> Result<Self> {
-        let catalog = Self(Arc::new(Shared {
+        let catalog = Self(Arc::new(CatalogState {
             log: Log { store },
             latest: Mutex::default(),
             queue: Mutex::default(),
             writing: Default::default(),
             exclusive: OnceCell::new(),
-            holds: Mutex::default(),
+            in_use: Mutex::default(),
             lease_path: Lease::fresh_path(),
             leasing: Default::default(),
             term: Mutex::default(),
-            condemned: Default::default(),
+            garbage: Default::default(),
         }));
         let read = async {
             catalog.renew().await?;
@@ -84,17 +85,18 @@ impl Catalog {
         sweep::delete(self.store(), vec![self.0.lease_path.clone()]).await.ok();
     }
 
-    /// To be held from before a segment is written until it is committed or given up.
+    /// Protects new segment files from sweeps. Keep the guard from before a segment is written
+    /// until it is committed or given up.
     pub fn begin_write(&self) -> Writing {
-        self.0.holds.lock().begin_write()
+        self.0.in_use.lock().begin_write()
     }
 
     pub fn store(&self) -> &Arc<dyn ObjectStore> {
         &self.0.log.store
     }
 
-    /// Holds every commit that any process had acknowledged before the call. When nothing has
-    /// changed, it costs one look for a file that is not there.
+    /// The latest snapshot, with every commit that any process had acknowledged before the call.
+    /// When nothing has changed, it costs one look for a file that is not there.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
         let (term, mut latest) = (self.term(), self.latest());
         while let Some(next) = self.0.log.read_next(&latest).await? {
@@ -131,8 +133,9 @@ impl Catalog {
         self.0.latest.lock().clone()
     }
 
-    /// To be taken before the work that relies on it: a later term does not cover a stall.
-    fn term(&self) -> Option<Term> {
+    /// The current lease term. Read it before the work that relies on it: a later term does not
+    /// cover a stall.
+    fn term(&self) -> Option<LeaseTerm> {
         *self.0.term.lock()
     }
 
@@ -143,7 +146,7 @@ impl Catalog {
         if *closed {
             return Ok(());
         }
-        let term = Term::from_now();
+        let term = LeaseTerm::from_now();
         let written = self.own_lease().write(self.store(), &self.0.lease_path).await;
         if !is_running(self.term()) {
             self.reload().await?;
@@ -157,7 +160,7 @@ impl Catalog {
 
     fn own_lease(&self) -> Lease {
         let latest = self.0.latest.lock();
-        self.0.holds.lock().lease(latest.version)
+        self.0.in_use.lock().lease(latest.version)
     }
 
     /// What every process needs at this moment, this one included.
@@ -170,8 +173,8 @@ impl Catalog {
         &self.0.log
     }
 
-    pub(crate) fn condemned(&self) -> &tokio::sync::Mutex<Condemned> {
-        &self.0.condemned
+    pub(crate) fn garbage(&self) -> &tokio::sync::Mutex<Garbage> {
+        &self.0.garbage
     }
 
     /// Writes a checkpoint now, unless the newest is of the latest snapshot.
@@ -190,16 +193,17 @@ impl Catalog {
     /// Once polled, the commit runs to its end even if this future is dropped.
     pub async fn commit(&self, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
         let (reply, outcome) = oneshot::channel();
-        self.0.queue.lock().push(Waiting { changes, reply });
+        self.0.queue.lock().push(PendingCommit { changes, reply });
         tokio::spawn(self.clone().commit_queue());
         outcome.await.unwrap_or_else(|_| Err(Error::Unknown("it was interrupted".into())))
     }
 
-    /// Makes sure that all that has been read is durable. A record can be read a moment before it is
-    /// synced, and its writer may die in that moment; a record that follows it settles the matter.
+    /// Makes sure that all that has been read is durable. A record can be read a moment before it
+    /// is synced, and its writer may die in that moment; a record that follows it proves it
+    /// durable.
     pub async fn make_durable(&self) -> Result<()> {
-        let bars_nothing = Change::Fence { before: SegmentId(uuid::Uuid::nil()) };
-        self.commit(vec![bars_nothing]).await.map(drop)
+        let empty_fence = Change::Fence { before: SegmentId(uuid::Uuid::nil()) };
+        self.commit(vec![empty_fence]).await.map(drop)
     }
 
     async fn commit_queue(self) {
@@ -210,10 +214,11 @@ impl Catalog {
         }
         let outcome = self.write_record(&group).await;
         if let Ok((snapshot, _)) = &outcome {
-            // Before the replies, or processes that exit after one commit would never finish one.
+            // Checkpoint before replying, or processes that exit after one commit would never
+            // finish a checkpoint.
             self.checkpoint_if_due(snapshot, &mut checkpointed).await;
         }
-        for (index, waiting) in group.into_iter().enumerate() {
+        for (index, pending) in group.into_iter().enumerate() {
             let reply = match &outcome {
                 Ok((snapshot, conflicts)) => match conflicts[index].clone() {
                     Some(conflict) => Err(conflict.into()),
@@ -221,32 +226,33 @@ impl Catalog {
                 },
                 Err(error) => Err(error.clone()),
             };
-            waiting.reply.send(reply).ok();
+            pending.reply.send(reply).ok();
         }
     }
 
-    /// Commits those of the group that can be, and says why each of the others cannot.
+    /// Commits the transactions of the group that do not conflict, and returns the conflict of each
+    /// other one.
     async fn write_record(
         &self,
-        group: &[Waiting],
+        group: &[PendingCommit],
     ) -> Result<(Arc<Snapshot>, Vec<Option<Conflict>>)> {
         loop {
             let term = self.term();
             let base = self.snapshot().await?;
             let (mut next, mut actions) = (Snapshot::clone(&base), Vec::new());
-            let mut stage = |waiting: &Waiting| {
-                let (staged, more) = next.stage(&waiting.changes)?;
+            let mut stage = |pending: &PendingCommit| {
+                let (staged, more) = next.stage(&pending.changes)?;
                 next = staged;
                 actions.extend(more);
                 Ok(())
             };
-            let conflicts = group.iter().map(|waiting| stage(waiting).err()).collect();
+            let conflicts = group.iter().map(|pending| stage(pending).err()).collect();
             if actions.is_empty() {
                 return Ok((base, conflicts));
             }
             self.0.exclusive.get_or_try_init(|| self.0.log.require_exclusive_creation()).await?;
             next.version += 1;
-            if self.0.log.append(&next, &actions).await? == Race::Won {
+            if self.0.log.append(&next, &actions).await? == AppendOutcome::Won {
                 if !is_running(term) {
                     self.confirm(next.version).await?;
                 }
@@ -255,8 +261,9 @@ impl Catalog {
         }
     }
 
-    /// A writer that stalled past its lease may have created a number that had been used and
-    /// deleted. Nobody reads such a record, and only numbers below both checkpoints are deleted.
+    /// Checks a commit made without a running lease. A writer that stalled past its lease may have
+    /// created a number that had been used and deleted. Nobody reads such a record, and only
+    /// numbers below both checkpoints are deleted.
     async fn confirm(&self, version: u64) -> Result<()> {
         match self.0.log.checkpoints().await.as_deref() {
             Ok([.., older, _]) if version < *older => {
@@ -267,11 +274,11 @@ impl Catalog {
         }
     }
 
-    /// Offers a snapshot as the latest, and gives whichever is.
+    /// Makes a snapshot the latest unless a newer one is known, and returns the latest.
     fn publish(&self, mut snapshot: Snapshot) -> Arc<Snapshot> {
         let mut latest = self.0.latest.lock();
         if snapshot.version > latest.version {
-            self.0.holds.lock().retire(std::mem::take(&mut snapshot.retired).into_iter());
+            self.0.in_use.lock().retire(std::mem::take(&mut snapshot.retired).into_iter());
             *latest = snapshot.into();
         }
         latest.clone()
@@ -281,7 +288,7 @@ impl Catalog {
     async fn checkpoint_if_due(&self, snapshot: &Snapshot, checkpointed: &mut u64) {
         let records = snapshot.version.saturating_sub(*checkpointed);
         let lines = || snapshot.tables().map(|table| table.size() as u64).sum::<u64>();
-        if records < CHECKPOINT_INTERVAL || records * LINES_PER_RECORD < lines() {
+        if records < MIN_CHECKPOINT_INTERVAL || records * LINES_PER_RECORD < lines() {
             return;
         }
         *checkpointed = snapshot.version;
@@ -291,15 +298,15 @@ impl Catalog {
     }
 }
 
-fn is_running(term: Option<Term>) -> bool {
+fn is_running(term: Option<LeaseTerm>) -> bool {
     term.is_some_and(|term| term.is_running())
 }
 
 /// Moves the lease along with the log, for as long as the catalog is in use.
-async fn keep_renewing(shared: Weak<Shared>) {
+async fn keep_renewing(state: Weak<CatalogState>) {
     loop {
-        tokio::time::sleep(RENEWAL).await;
-        let Some(catalog) = shared.upgrade().map(Catalog) else { return };
+        tokio::time::sleep(RENEWAL_INTERVAL).await;
+        let Some(catalog) = state.upgrade().map(Catalog) else { return };
         if let Err(error) = catalog.snapshot().await.map(drop).and(catalog.renew().await) {
             tracing::warn!(%error, "could not read the log");
         }

@@ -1,8 +1,8 @@
 //! What a transaction asks for, and when it must be refused.
 //!
 //! A change carries what its author relied on: the definition it read, the segments it rewrote, the
-//! version up to which it checked keys. If another commit has made that untrue, the whole list fails
-//! with a [`Conflict`]. Changes that do not touch, such as two appends, never conflict.
+//! version up to which it checked keys. If another commit has made that untrue, the whole list
+//! fails with a [`Conflict`]. Changes that do not touch, such as two appends, never conflict.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -23,15 +23,15 @@ pub enum Change {
     Conform(Arc<TableDef>),
     /// Changes nothing, but fails if others may have added a row that was found missing.
     Unmatched(Unmatched),
-    /// The name must be free, and its schema must exist.
+    /// Creates an object. Its name must be free, and its schema must exist.
     Create(Definition),
-    /// `old` must still be the definition, and `new` the same object. Grants and comments follow a
-    /// new name.
+    /// Redefines an object. `old` must still be the definition, and `new` the same object. Grants
+    /// and comments follow a new name.
     Alter {
         old: Definition,
         new: Definition,
     },
-    /// Takes the object's grants, comments and rows with it. Nothing may still depend on it.
+    /// Drops an object with its grants, comments and rows. Nothing may still depend on it.
     Drop(ObjectName),
     Grant {
         on: ObjectName,
@@ -41,7 +41,7 @@ pub enum Change {
         on: ObjectName,
         grant: Grant,
     },
-    /// No text removes the comment.
+    /// Sets a comment, or removes it if `text` is `None`.
     Comment {
         on: ObjectName,
         column: Option<String>,
@@ -73,21 +73,22 @@ pub enum Change {
         table: TableId,
         origin: String,
     },
-    /// `replaces` must be what the table holds under the load's key, so that of two writers with
-    /// one input only the first commits.
+    /// Remembers a loaded input. `replaces` must be what the table holds under the load's key, so
+    /// that of two writers with one input only the first commits.
     RecordLoad {
         table: TableId,
         load: Arc<Load>,
         replaces: Option<Arc<Load>>,
     },
-    /// The table has had just so many loads from `source`. Of two writers who found one file at
-    /// different lengths, only the first commits.
+    /// Changes nothing, but fails unless the table has exactly `count` loads from `source`. Of two
+    /// writers that found one file at different lengths, only the first commits.
     RequireLoads {
         table: TableId,
         source: String,
         count: usize,
     },
-    /// Names the changes before it. No table whose rows they change may have had that name.
+    /// Gives a batch name to the changes before it. Fails if a table whose rows they change already
+    /// has that name.
     NameBatch(Arc<str>),
     /// Refuses, from now on, every segment with a lower id.
     Fence {
@@ -95,7 +96,7 @@ pub enum Change {
     },
 }
 
-/// New rows, and the old rows that their keys push out.
+/// New rows, and the old rows that their keys displace.
 #[derive(Clone, Debug)]
 pub struct Insert {
     pub table: TableId,
@@ -104,18 +105,19 @@ pub struct Insert {
     pub checked_at: u64,
     /// Segments that held some of the same keys.
     pub displaced: Vec<SegmentId>,
-    /// The other rows of those segments.
+    /// The rows of the `displaced` segments that stay, as new segments.
     pub remnants: Vec<Arc<Segment>>,
 }
 
 impl Insert {
-    /// Rows that push out no others.
+    /// An insert that displaces no rows.
     pub fn new(table: TableId, segments: Vec<Arc<Segment>>, checked_at: u64) -> Self {
         Self { table, segments, checked_at, displaced: Vec::new(), remnants: Vec::new() }
     }
 }
 
-/// That a table had no row equal in `columns` to one of `rows`. With no columns, any new row counts.
+/// The claim that a table had no row equal in `columns` to one of `rows`. With no columns, any new
+/// row breaks the claim.
 #[derive(Clone, Debug)]
 pub struct Unmatched {
     pub table: TableId,
@@ -125,13 +127,16 @@ pub struct Unmatched {
 }
 
 impl Unmatched {
-    /// That no row at all has been added since `checked_at`.
+    /// The claim that no row at all has been added since `checked_at`.
     pub fn any(table: TableId, checked_at: u64) -> Self {
         Self { table, checked_at, rows: Vec::new(), columns: Vec::new() }
     }
 
-    /// The segments added since the check that may hold such a row.
-    pub fn rivals<'a>(&'a self, latest: &'a Snapshot) -> impl Iterator<Item = &'a Arc<Segment>> {
+    /// The segments added since the check that may hold a matching row.
+    pub fn possible_matches<'a>(
+        &'a self,
+        latest: &'a Snapshot,
+    ) -> impl Iterator<Item = &'a Arc<Segment>> {
         let table = latest.table_by_id(self.table).into_iter();
         table.flat_map(|table| table.newer_than(self.checked_at)).filter(|new| {
             self.columns.is_empty() || self.rows.iter().any(|own| own.overlaps(new, &self.columns))
@@ -144,21 +149,22 @@ type Checked<T = ()> = Result<T, Conflict>;
 impl Snapshot {
     /// Checks one transaction's changes, and gives their outcome and the actions that lead to it.
     pub(crate) fn stage(&self, changes: &[Change]) -> Checked<(Snapshot, Vec<Action>)> {
-        let (actions, own, targets) = Default::default();
-        let mut staging = Staging { base: self, view: self.clone(), actions, own, targets };
+        let (actions, own, changed_tables) = Default::default();
+        let mut staging = Staging { base: self, view: self.clone(), actions, own, changed_tables };
         changes.iter().try_for_each(|change| staging.change(change.clone()))?;
         Ok((staging.view, staging.actions))
     }
 }
 
+/// One transaction's changes being checked: `view` is `base` with the `actions` so far.
 struct Staging<'a> {
     base: &'a Snapshot,
     view: Snapshot,
     actions: Vec<Action>,
     /// The segments of this transaction, whose keys its later inserts have already checked.
     own: HashSet<SegmentId>,
-    /// The tables whose segments it exchanges, be it none for none.
-    targets: BTreeSet<TableId>,
+    /// The tables whose segments this transaction replaces, even if it removes and adds none.
+    changed_tables: BTreeSet<TableId>,
 }
 
 impl Staging<'_> {
@@ -170,41 +176,43 @@ impl Staging<'_> {
                 false => Err(Conflict::Altered(ObjectName::Relation(def.name.clone()))),
             },
             Change::Unmatched(rows) => {
-                rows.rivals(self.base).next().map_or(Ok(()), |_| Err(Conflict::Rows))
+                rows.possible_matches(self.base).next().map_or(Ok(()), |_| Err(Conflict::Rows))
             }
             Change::Create(definition) => self.create(definition),
             Change::Alter { old, new } => self.alter(&old, new),
             Change::Drop(name) => self.drop(name),
-            Change::Grant { on, grant } => self.act(Action::Grant { on, grant }),
-            Change::Revoke { on, grant } => self.act(Action::Revoke { on, grant }),
-            Change::Comment { on, column, text } => self.act(Action::Comment { on, column, text }),
+            Change::Grant { on, grant } => self.push_action(Action::Grant { on, grant }),
+            Change::Revoke { on, grant } => self.push_action(Action::Revoke { on, grant }),
+            Change::Comment { on, column, text } => {
+                self.push_action(Action::Comment { on, column, text })
+            }
             Change::Insert(insert) => self.insert(insert),
-            Change::Rewrite { table, remove, add } => self.exchange(table, remove, add),
+            Change::Rewrite { table, remove, add } => self.replace_segments(table, remove, add),
             Change::Merge { table, remove, add } => {
                 add.iter().try_for_each(|segment| self.check_fence(segment))?;
-                self.act(Action::MergeSegments { table, remove, add })
+                self.push_action(Action::MergeSegments { table, remove, add })
             }
             Change::Expire { table, before } => {
                 let old = self.table(table)?;
                 let expired = old.segments().take_while(|s| s.day.is_some_and(|day| day < before));
-                self.exchange(table, expired.map(|segment| segment.id), [])
+                self.replace_segments(table, expired.map(|segment| segment.id), [])
             }
             Change::NameBatch(name) => self.name_batch(name),
-            Change::Fence { before } => self.act(Action::Fence { before }),
+            Change::Fence { before } => self.push_action(Action::Fence { before }),
             Change::Truncate(table) => {
                 let old = self.table(table)?;
                 if !old.batches.oldest_first.is_empty() {
-                    self.act(Action::ForgetBatches { table })?;
+                    self.push_action(Action::ForgetBatches { table })?;
                 }
                 for load in old.loads() {
-                    self.act(Action::RemoveLoad { table, key: load.key.clone() })?;
+                    self.push_action(Action::RemoveLoad { table, key: load.key.clone() })?;
                 }
-                self.exchange(table, old.segments().map(|segment| segment.id), [])
+                self.replace_segments(table, old.segments().map(|segment| segment.id), [])
             }
             Change::RemoveOrigin { table, origin } => {
                 let old = self.table(table)?;
                 let delivered = old.segments().filter(|s| s.origin.as_ref() == Some(&origin));
-                self.exchange(table, delivered.map(|segment| segment.id), [])
+                self.replace_segments(table, delivered.map(|segment| segment.id), [])
             }
             Change::RequireLoads { table, source, count } => {
                 let found = self.table(table)?.loads().filter(|load| load.source == source).count();
@@ -214,12 +222,12 @@ impl Staging<'_> {
                 if self.table(table)?.load(&load.key) != replaces.as_ref() {
                     return Err(Conflict::Load(load.source.clone()));
                 }
-                self.act(Action::AddLoad { table, load })
+                self.push_action(Action::AddLoad { table, load })
             }
         }
     }
 
-    fn act(&mut self, action: Action) -> Checked {
+    fn push_action(&mut self, action: Action) -> Checked {
         self.actions.push(action.clone());
         self.view.replay(action)
     }
@@ -228,7 +236,7 @@ impl Staging<'_> {
         self.view.table_by_id(id).cloned().ok_or(Conflict::TableDropped)
     }
 
-    /// The object's number, if it is still so defined.
+    /// The object's oid, if the object is still so defined.
     fn require(&self, definition: &Definition) -> Checked<u32> {
         let name = definition.name();
         let unchanged = self.view.definition(&name) == Some(definition);
@@ -237,7 +245,7 @@ impl Staging<'_> {
 
     fn create(&mut self, definition: Definition) -> Checked {
         self.claim_name(&definition)?;
-        self.act(Action::Define { oid: self.view.next_oid, definition })
+        self.push_action(Action::Define { oid: self.view.next_oid, definition })
     }
 
     fn alter(&mut self, old: &Definition, new: Definition) -> Checked {
@@ -248,7 +256,7 @@ impl Staging<'_> {
             self.claim_name(&new)?;
             self.move_annotations(&old_name, Some(&new_name))?;
         }
-        self.act(Action::Define { oid, definition: new })
+        self.push_action(Action::Define { oid, definition: new })
     }
 
     fn drop(&mut self, name: ObjectName) -> Checked {
@@ -258,10 +266,10 @@ impl Staging<'_> {
         if let ObjectName::Role(role) = &name {
             let before = self.view.clone();
             for (on, grant) in before.all_grants().filter(|(_, grant)| grant.role == *role) {
-                self.act(Action::Revoke { on: on.clone(), grant: grant.clone() })?;
+                self.push_action(Action::Revoke { on: on.clone(), grant: grant.clone() })?;
             }
         }
-        self.act(Action::Undefine { oid })
+        self.push_action(Action::Undefine { oid })
     }
 
     fn claim_name(&mut self, definition: &Definition) -> Checked {
@@ -292,15 +300,19 @@ impl Staging<'_> {
     /// Takes the grants and comments off one name, and puts them on another if there is one.
     fn move_annotations(&mut self, from: &ObjectName, to: Option<&ObjectName>) -> Checked {
         for grant in self.view.grants.get(from).cloned().unwrap_or_default() {
-            self.act(Action::Revoke { on: from.clone(), grant: grant.clone() })?;
+            self.push_action(Action::Revoke { on: from.clone(), grant: grant.clone() })?;
             if let Some(to) = to {
-                self.act(Action::Grant { on: to.clone(), grant })?;
+                self.push_action(Action::Grant { on: to.clone(), grant })?;
             }
         }
         for (column, text) in self.view.comments.get(from).cloned().unwrap_or_default() {
-            self.act(Action::Comment { on: from.clone(), column: column.clone(), text: None })?;
+            self.push_action(Action::Comment {
+                on: from.clone(),
+                column: column.clone(),
+                text: None,
+            })?;
             if let Some(to) = to {
-                self.act(Action::Comment { on: to.clone(), column, text: Some(text) })?;
+                self.push_action(Action::Comment { on: to.clone(), column, text: Some(text) })?;
             }
         }
         Ok(())
@@ -317,16 +329,16 @@ impl Staging<'_> {
         if !key.is_empty() && segments.iter().any(races) {
             return Err(Conflict::Rows);
         }
-        self.exchange(table, displaced, remnants.into_iter().chain(segments))
+        self.replace_segments(table, displaced, remnants.into_iter().chain(segments))
     }
 
     fn name_batch(&mut self, name: Arc<str>) -> Checked {
-        for table in self.targets.clone() {
+        for table in self.changed_tables.clone() {
             if self.base.table_by_id(table).is_some_and(|table| table.has_batch(&name)) {
                 return Err(Conflict::Batch);
             }
             if self.view.table_by_id(table).is_some() {
-                self.act(Action::AddBatches { table, names: vec![name.clone()] })?;
+                self.push_action(Action::AddBatches { table, names: vec![name.clone()] })?;
             }
         }
         Ok(())
@@ -336,20 +348,20 @@ impl Staging<'_> {
         if Some(segment.id) < self.view.fence { Err(Conflict::Swept) } else { Ok(()) }
     }
 
-    fn exchange(
+    fn replace_segments(
         &mut self,
         table: TableId,
         remove: impl IntoIterator<Item = SegmentId>,
         add: impl IntoIterator<Item = Arc<Segment>>,
     ) -> Checked {
-        self.targets.insert(table);
+        self.changed_tables.insert(table);
         for segment in remove {
-            self.act(Action::RemoveSegment { table, segment })?;
+            self.push_action(Action::RemoveSegment { table, segment })?;
         }
         for segment in add {
             self.check_fence(&segment)?;
             self.own.insert(segment.id);
-            self.act(Action::AddSegment { table, segment })?;
+            self.push_action(Action::AddSegment { table, segment })?;
         }
         Ok(())
     }

@@ -9,17 +9,18 @@ use crate::log::Log;
 use crate::{Catalog, Error, Result, Snapshot};
 
 /// How many segments are held in memory at once.
-pub(crate) const FILES_AT_ONCE: usize = 4;
+pub(crate) const MAX_CONCURRENT_FILES: usize = 4;
 
 #[derive(Debug)]
 pub struct Report {
-    /// What was checked, unless the log is too damaged to tell.
+    /// The snapshot that was checked, or `None` if the log is too damaged to give one.
     pub snapshot: Option<Arc<Snapshot>>,
-    /// One for each file that is damaged, missing or unreadable.
+    /// An error for each file that is damaged, missing or unreadable.
     pub problems: Vec<Error>,
 }
 
-/// Goes on past damage. Other processes may use the store meanwhile.
+/// Verifies the log and every live segment, and goes on past damage. Other processes may use the
+/// store meanwhile.
 pub async fn check(store: Arc<dyn ObjectStore>) -> Result<Report> {
     let log = Log { store: store.clone() };
     log.require_store().await?;
@@ -42,7 +43,7 @@ pub async fn check(store: Arc<dyn ObjectStore>) -> Result<Report> {
 async fn check_segments(catalog: &Catalog, problems: &mut Vec<Error>) -> Result<Arc<Snapshot>> {
     let snapshot = catalog.snapshot().await?;
     let reads: Vec<_> = snapshot.segments().map(|s| s.fetch(&**catalog.store())).collect();
-    let mut reads = stream::iter(reads).buffered(FILES_AT_ONCE);
+    let mut reads = stream::iter(reads).buffered(MAX_CONCURRENT_FILES);
     while let Some(read) = reads.next().await {
         problems.extend(read.err());
     }

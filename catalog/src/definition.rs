@@ -1,6 +1,6 @@
 //! What DDL makes: schemas, roles, tables, views and functions.
 //!
-//! These types are written to the log as they are; `tests/catalog/format.rs` pins their stored form.
+//! These types go into the log as they are; `tests/catalog/format.rs` pins their stored form.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -71,7 +71,7 @@ impl Definition {
         }
     }
 
-    /// The schema that holds it.
+    /// The schema that holds the object.
     pub fn schema(&self) -> Option<&str> {
         match self {
             Self::Role(_) | Self::Schema(_) => None,
@@ -81,7 +81,7 @@ impl Definition {
         }
     }
 
-    /// The relations and functions that it reads.
+    /// The relations and functions that the object reads.
     pub fn depends_on(&self) -> &[ObjectName] {
         match self {
             Self::View(view) => &view.depends_on,
@@ -90,7 +90,7 @@ impl Definition {
         }
     }
 
-    /// The role that owns it.
+    /// The role that owns the object.
     pub fn owner(&self) -> Option<&str> {
         match self {
             Self::Role(_) => None,
@@ -111,7 +111,7 @@ pub struct RoleDef {
     pub verifier: Option<String>,
     /// The roles whose rights this one also has.
     pub member_of: Vec<String>,
-    /// The settings that its sessions start with.
+    /// The settings that the role's sessions start with.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
 }
@@ -148,22 +148,22 @@ pub struct SchemaDef {
 pub struct ViewDef {
     pub name: Name,
     pub owner: String,
-    /// Whether its aggregates' states are kept on the store.
+    /// Whether the states of the view's aggregates are kept in the store.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub materialized: bool,
     /// The query.
     pub sql: String,
-    /// The names of its columns.
+    /// The names of the view's columns.
     pub columns: Vec<String>,
-    /// The query's own names for them, by which they are found again once a `*` means more.
+    /// The query's own names for those columns, to find them again once a `*` expands to more.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub query_columns: Vec<String>,
-    /// The zone of the query's times that name none.
+    /// The time zone for the query's timestamp literals that name none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
     /// The schemas in which the query's unqualified names are sought.
     pub search_path: Vec<String>,
-    /// The relations and functions that it reads.
+    /// The relations and functions that the query reads.
     pub depends_on: Vec<ObjectName>,
 }
 
@@ -175,11 +175,11 @@ pub struct FunctionDef {
     pub sql: String,
     /// The schemas in which the body's unqualified names are sought.
     pub search_path: Vec<String>,
-    /// The relations and functions that it reads.
+    /// The relations and functions that the body reads.
     pub depends_on: Vec<ObjectName>,
 }
 
-/// Never used twice, even for a table that is dropped and made again.
+/// A table's identity. It is never reused, even for a table that is dropped and made again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableId(pub Uuid);
 
@@ -197,11 +197,11 @@ pub struct TableDef {
     pub last_column: ColumnId,
     /// The time column whose UTC day is a row's partition.
     pub partition_by: Option<ColumnId>,
-    /// Within a segment, rows equal in these columns lie together, earliest cluster first.
+    /// The cluster key. In a segment, the rows of a key group lie together, earliest group first.
     pub cluster_by: Vec<ColumnId>,
-    /// The order of rows within a cluster or, without clusters, a segment: upwards, NULLs last.
+    /// Row order within a key group or, without a cluster key, a segment: ascending, NULLs last.
     pub order_by: Vec<ColumnId>,
-    /// Empty without a key. Key columns are NOT NULL and include `partition_by`.
+    /// The primary key's columns, if there is one. They are NOT NULL and include `partition_by`.
     pub primary_key: Vec<ColumnId>,
     /// The name that the key was given, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -254,10 +254,11 @@ impl TableDef {
         self.key_name.clone().unwrap_or_else(|| format!("{}_pkey", self.name.name))
     }
 
-    /// Whether all rows that were right under `other` are, as they are stored, right under this.
+    /// Whether all rows that were valid under `other` are, as they are stored, valid under this
+    /// definition.
     pub fn admits_rows_of(&self, other: &Self) -> bool {
         let admits = |column: &ColumnDef| match other.position(column.id) {
-            Some(place) => other.columns[place].not_null || !column.not_null,
+            Some(position) => other.columns[position].not_null || !column.not_null,
             None => !column.not_null && column.default.is_none() && column.generated.is_none(),
         };
         self == other
@@ -271,7 +272,7 @@ impl TableDef {
         self.columns.iter().find(|column| column.name == name)
     }
 
-    /// Where the column stands in `columns`.
+    /// The column's index in `columns`.
     pub fn position(&self, id: ColumnId) -> Option<usize> {
         self.columns.iter().position(|column| column.id == id)
     }
@@ -285,7 +286,7 @@ pub struct Retention {
 }
 
 impl Retention {
-    /// `None` if it reaches back beyond the calendar.
+    /// The oldest day that is kept, or `None` if that lies before the calendar begins.
     pub fn first_day_kept(self, today: NaiveDate) -> Option<NaiveDate> {
         let day = today.checked_sub_months(Months::new(self.months))?;
         day.checked_sub_days(Days::new(self.days.into()))
@@ -349,7 +350,7 @@ pub enum ColumnType {
     Varchar {
         length: Option<u32>,
     },
-    /// Stored without its padding.
+    /// `character(n)`, stored without its padding.
     Char {
         length: Option<u32>,
     },

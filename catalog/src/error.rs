@@ -35,12 +35,13 @@ pub enum Error {
     NoStore,
     #[error("a backup's destination must be empty")]
     NotEmpty,
-    #[error("{}", plainly(.0))]
+    #[error("{}", store_message(.0))]
     Store(#[source] Arc<object_store::Error>),
 }
 
-/// Without the wrapping that a failed write needs to pass through a store's interface.
-fn plainly(error: &object_store::Error) -> String {
+/// A store error's message, without the wrapping that a failed write needs to pass through
+/// `ObjectStore`.
+fn store_message(error: &object_store::Error) -> String {
     WriteFailure::within(error).map_or_else(|| error.to_string(), ToString::to_string)
 }
 

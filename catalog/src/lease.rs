@@ -1,7 +1,8 @@
 //! How processes that share a store tell each other what they still need.
 //!
-//! Each keeps a small file under `leases/`, writes it anew every few seconds and deletes it when it
-//! ends. Nothing that a current lease covers is removed. The lease of a process that died runs out.
+//! Each process keeps a small file under `leases/`, writes it anew every few seconds and deletes it
+//! when it ends. Nothing that a current lease covers is removed. The lease of a process that died
+//! runs out.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
@@ -17,24 +18,24 @@ use crate::{Result, Segment, SegmentId};
 
 const LEASES: &str = "leases";
 
-pub(crate) const RENEWAL: Duration = Duration::from_secs(10);
+pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 /// Others honour a lease for this long, and its holder relies on it for much less, so that their
 /// clocks may differ by minutes.
-pub(crate) const HONOURED: chrono::Duration = chrono::Duration::minutes(5);
-const RELIED_ON: Duration = Duration::from_secs(60);
+pub(crate) const LEASE_TTL: chrono::Duration = chrono::Duration::minutes(5);
+const HOLDER_TTL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Lease {
     /// The holder may read this snapshot and any later one, and the records that follow it.
     pub(crate) version: u64,
-    /// It may yet commit segments from this id on.
+    /// The holder may yet commit segments from this id on.
     pub(crate) writes_from: SegmentId,
-    /// The segments of earlier snapshots that it is still using.
+    /// The segments of earlier snapshots that the holder is still using.
     pub(crate) held: Vec<SegmentId>,
 }
 
 impl Lease {
-    /// What must be assumed of a lease that cannot be read.
+    /// A lease that covers everything, which must be assumed of one that cannot be read.
     fn on_everything() -> Self {
         Self { version: 0, writes_from: SegmentId(uuid::Uuid::nil()), held: Vec::new() }
     }
@@ -54,7 +55,7 @@ impl Lease {
         let mut leases = Vec::new();
         let is_other = |path: &Path| path != own && is_named_by_id(path, ".json");
         for file in files.into_iter().filter(|file| is_other(&file.location)) {
-            if Utc::now() - file.last_modified > HONOURED {
+            if Utc::now() - file.last_modified > LEASE_TTL {
                 store.delete(&file.location).await.ok();
             } else if let Some(bytes) = crate::log::read(store, &file.location).await? {
                 leases.push(serde_json::from_slice(&bytes).unwrap_or(Self::on_everything()));
@@ -67,31 +68,32 @@ impl Lease {
 /// When a lease was written, by both clocks: one stops while the machine sleeps, and the other can
 /// be set back.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Term(Instant, SystemTime);
+pub(crate) struct LeaseTerm(Instant, SystemTime);
 
-impl Term {
+impl LeaseTerm {
     pub(crate) fn from_now() -> Self {
         Self(Instant::now(), SystemTime::now())
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.0.elapsed() < RELIED_ON && self.1.elapsed().is_ok_and(|time| time < RELIED_ON)
+        self.0.elapsed() < HOLDER_TTL && self.1.elapsed().is_ok_and(|time| time < HOLDER_TTL)
     }
 }
 
-/// While it exists, no clean-up takes a segment written since for an orphan.
+/// The guard of a write in progress. While it exists, no sweep takes a segment written since for an
+/// orphan.
 #[derive(Clone, Debug)]
 pub struct Writing(#[expect(dead_code, reason = "it is held, not read")] Arc<SegmentId>);
 
 /// What this process uses beyond the latest snapshot. Whoever reads a segment has an `Arc` of it,
-/// so a hold ends by itself, however its statement ends.
+/// so its use ends by itself, however the statement ends.
 #[derive(Debug, Default)]
-pub(crate) struct Holds {
+pub(crate) struct SegmentsInUse {
     retired: Vec<(SegmentId, Weak<Segment>)>,
     writes: Vec<Weak<SegmentId>>,
 }
 
-impl Holds {
+impl SegmentsInUse {
     pub(crate) fn retire(&mut self, segments: impl Iterator<Item = (SegmentId, Weak<Segment>)>) {
         self.retired.extend(segments);
     }

@@ -1,8 +1,9 @@
 //! A folder as an object store whose writes survive a power cut.
 //!
-//! `LocalFileSystem` never syncs. Here a put writes a staging file, syncs it, links it into place
-//! and syncs the folder, so a name never stands for less than its whole content, and is on disk
-//! before the put returns. An [`Unlisted`] file needs only the last, and is written in place.
+//! `LocalFileSystem` never syncs. Here a put writes a staging file, syncs it, links it under its
+//! name and syncs the folder, so a name never stands for less than its whole content, and is on
+//! disk before the put returns. An [`Unlisted`] file needs only the last guarantee, and is written
+//! in place.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -33,11 +34,11 @@ pub struct LocalStore {
     folders: Arc<Folders>,
 }
 
-/// A put's extension for a fresh name that nobody reads before the put has returned.
+/// A put option for a fresh name that nobody reads before the put has returned.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Unlisted;
 
-/// Unlike a remote store, a disk always tells how far a failed write got.
+/// How far a failed write got. Unlike a remote store, a disk always tells.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteFailure {
     #[error("could not write {0}: {1}")]
@@ -64,7 +65,7 @@ impl From<WriteFailure> for Error {
 }
 
 impl LocalStore {
-    /// Makes the folder if it is missing.
+    /// Opens a folder as a store, and creates it if it is missing.
     pub fn open(root: impl AsRef<FilePath>) -> io::Result<Self> {
         let root = std::path::absolute(root)?;
         let missing: Vec<_> = root.ancestors().take_while(|folder| !folder.exists()).collect();
@@ -76,7 +77,7 @@ impl LocalStore {
         Ok(Self { files, folders: Arc::new(Folders { root, synced: Mutex::default() }) })
     }
 
-    /// Writes in place, and syncs the file and its folder side by side.
+    /// Writes in place, and syncs the file and its folder concurrently.
     async fn put_unlisted(&self, file: PathBuf, data: PutPayload) -> io::Result<()> {
         let folders = self.folders.clone();
         let write = move || {
@@ -95,7 +96,8 @@ impl LocalStore {
 #[derive(Debug)]
 struct Folders {
     root: PathBuf,
-    /// Existing is not enough: whoever made a folder may not have synced it yet.
+    /// The folders known to be durable. That one exists is not enough: whoever made it may not have
+    /// synced it yet.
     synced: Mutex<HashSet<PathBuf>>,
 }
 
@@ -120,7 +122,8 @@ impl Folders {
         self.prepare(file)?;
         let mut created = File::create_new(file)?;
         let written = payload.iter().try_for_each(|part| created.write_all(part));
-        // On a full disk, what did fit is in the way of everything else.
+        // Remove a partial file, which on a full disk would keep everything else from being
+        // written.
         written.inspect_err(|_| drop(fs::remove_file(file))).map(|()| created)
     }
 

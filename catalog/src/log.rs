@@ -17,8 +17,8 @@ use crate::{Error, Result, SegmentId, Snapshot, record, sweep};
 const RECORDS: &str = "log";
 const CHECKPOINTS: &str = "checkpoints";
 
-/// How often a record is put before its fate is declared unknown.
-const PUT_ATTEMPTS: u32 = 3;
+/// How often a record is put before its outcome is declared unknown.
+const MAX_PUT_ATTEMPTS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
@@ -26,9 +26,9 @@ pub(crate) struct Log {
     pub(crate) store: Arc<dyn ObjectStore>,
 }
 
-/// Who got a record's number.
+/// Whether this process or another created the record of a number.
 #[derive(PartialEq)]
-pub(crate) enum Race {
+pub(crate) enum AppendOutcome {
     Won,
     Lost,
 }
@@ -37,7 +37,7 @@ fn path(folder: &str, version: u64) -> Path {
     Path::from(format!("{folder}/{version:020}.jsonl"))
 }
 
-/// `None` if there is no such file.
+/// Reads a whole file, or returns `None` if there is no such file.
 pub(crate) async fn read(store: &dyn ObjectStore, path: &Path) -> Result<Option<Bytes>> {
     match async { store.get(path).await?.bytes().await }.await {
         Ok(bytes) => Ok(Some(bytes)),
@@ -55,7 +55,7 @@ impl Log {
     pub(crate) async fn read_checkpoint(&self) -> Result<Snapshot> {
         while let Some(version) = self.checkpoints().await?.pop() {
             let path = path(CHECKPOINTS, version);
-            // It may be gone already, if another process has written newer ones.
+            // The checkpoint may be gone already, if another process has written newer ones.
             if let Some(bytes) = self.read(&path).await? {
                 return record::replay(&Snapshot::default(), version, &path, &bytes);
             }
@@ -83,7 +83,7 @@ impl Log {
     /// Whether nothing was ever committed. Segments without a log are damage: were the store taken
     /// for a new one, they would be swept away as orphans.
     pub(crate) async fn is_new(&self) -> Result<bool> {
-        // Looked for first, since the first record comes before any segment.
+        // Segments are listed before records, since the first record is written before any segment.
         let files = self.store.list(Some(&DATA.into()));
         let mut segments = files.try_filter(|f| ready(SegmentId::of_file(&f.location).is_some()));
         let has_segments = segments.try_next().await?.is_some();
@@ -149,14 +149,18 @@ impl Log {
     /// Tries to create the record that leads to `outcome`.
     ///
     /// A put that fails may have landed all the same, or may land later, and a client's own retry
-    /// can report our record as someone else's. So only reading the record back settles the race.
-    pub(crate) async fn append(&self, outcome: &Snapshot, actions: &[Action]) -> Result<Race> {
+    /// can report our record as someone else's. So only reading the record back decides the race.
+    pub(crate) async fn append(
+        &self,
+        outcome: &Snapshot,
+        actions: &[Action],
+    ) -> Result<AppendOutcome> {
         let path = path(RECORDS, outcome.version);
         let ours = Bytes::from(record::encode(outcome, actions));
         let mut attempt = 1;
         loop {
             let put = self.store.put_opts(&path, ours.clone().into(), PutMode::Create.into());
-            let Err(error) = put.await else { return Ok(Race::Won) };
+            let Err(error) = put.await else { return Ok(AppendOutcome::Won) };
             match WriteFailure::within(&error) {
                 Some(WriteFailure::NotWritten(..)) if attempt == 1 => return Err(error.into()),
                 // Reading would find the record, and yet a power cut could lose it.
@@ -164,8 +168,14 @@ impl Log {
                 _ => {}
             }
             match self.read(&path).await {
-                Ok(Some(found)) => return Ok(if found == ours { Race::Won } else { Race::Lost }),
-                _ if attempt == PUT_ATTEMPTS => return Err(Error::Unknown(error.to_string())),
+                Ok(Some(found)) => {
+                    return Ok(if found == ours {
+                        AppendOutcome::Won
+                    } else {
+                        AppendOutcome::Lost
+                    });
+                }
+                _ if attempt == MAX_PUT_ATTEMPTS => return Err(Error::Unknown(error.to_string())),
                 _ => tokio::time::sleep(RETRY_PAUSE * attempt).await,
             }
             attempt += 1;
@@ -180,7 +190,7 @@ impl Log {
         sweep::delete(&*self.store, old.map(|old| path(CHECKPOINTS, old)).collect()).await
     }
 
-    /// Their versions, upwards.
+    /// The versions of the checkpoints, ascending.
     pub(crate) async fn checkpoints(&self) -> Result<Vec<u64>> {
         self.versions(CHECKPOINTS, 0).await
     }
@@ -194,7 +204,7 @@ impl Log {
         read(&*self.store, path).await
     }
 
-    /// The versions above `after` that have a file in `folder`, upwards.
+    /// The versions above `after` that have a file in `folder`, ascending.
     async fn versions(&self, folder: &str, after: u64) -> Result<Vec<u64>> {
         let listing = self.store.list_with_offset(Some(&folder.into()), &path(folder, after));
         let files: Vec<_> = listing.try_collect().await?;

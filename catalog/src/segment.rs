@@ -1,8 +1,8 @@
 //! Segments, and the loads that brought them.
 //!
-//! A file never changes and no id is ever used twice, so an id stands for its content for ever: that
-//! is what lets results be cached without invalidation. A [`SegmentId`] names a file's bytes, and a
-//! [`LiveRowsId`] those of its rows that a query sees.
+//! A file never changes and no id is ever used twice, so an id stands for its content for ever:
+//! that is what lets results be cached without invalidation. A [`SegmentId`] names a file's bytes,
+//! and a [`LiveRowsId`] those of its rows that a query sees.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,7 +25,7 @@ pub(crate) const DATA: &str = "data";
 pub struct SegmentId(pub Uuid);
 
 impl SegmentId {
-    /// Ids rise with time, and strictly so within a process.
+    /// A new id. Ids rise with time, and strictly so within a process.
     pub fn fresh() -> Self {
         Self(Uuid::now_v7())
     }
@@ -42,7 +42,7 @@ impl SegmentId {
         format!("{DATA}/{}/{folder}/{}.parquet", table.0, self.0).into()
     }
 
-    /// `None` for a file that is not named like a segment.
+    /// The id in a file's path, or `None` if the file is not named like a segment.
     pub(crate) fn of_file(path: &Path) -> Option<Self> {
         let [DATA, table, _, file] = path.as_ref().split('/').collect::<Vec<_>>()[..] else {
             return None;
@@ -75,15 +75,15 @@ pub struct Segment {
     pub day: Option<NaiveDate>,
     pub rows: u64,
     pub bytes: u64,
-    /// What its largest column of text or bytes takes uncompressed, or 0 if that is not known.
+    /// The uncompressed size of the largest column of text or bytes, or 0 if that is not known.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub text_bytes: u64,
     /// The CRC-32 of the whole file.
     pub checksum: u32,
-    /// The CRC-32 of the Parquet metadata, which holds that of each column.
+    /// The CRC-32 of the Parquet metadata, which holds each column's checksum.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub footer_checksum: Option<u32>,
-    /// The delivery that all its rows came from, if a later one may replace them.
+    /// The delivery that all the rows came from, if a later one may replace them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
     /// What is known of columns without opening the file. A column that is absent here is unknown.
@@ -120,7 +120,7 @@ impl Segment {
         self.day == other.day && self.overlaps(other, key)
     }
 
-    /// The same for columns that need not decide a row's day.
+    /// Like [`Self::may_share_key`], for columns that need not decide a row's day.
     pub(crate) fn overlaps(&self, other: &Segment, columns: &[ColumnId]) -> bool {
         let overlap = |column: &ColumnId| match (self.range(*column), other.range(*column)) {
             (Some(ours), Some(theirs)) => ours.0 <= theirs.1 && theirs.0 <= ours.1,
@@ -153,16 +153,16 @@ pub enum Bound {
     Text(String),
 }
 
-/// What a table remembers of an input, so as not to take it twice.
+/// What a table remembers of an input, so as not to load it twice.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
-    /// The input's identity. A table has one load to a key.
+    /// The input's identity. A table has at most one load for each key.
     pub key: String,
-    /// What the user called it.
+    /// The input's name as the user gave it.
     pub source: String,
     pub loaded_at: DateTime<Utc>,
     pub rows: u64,
-    /// How many bytes were read, and their digest, by which a file that has grown since is known.
+    /// How many bytes were read, and their digest, which recognise a file that has grown since.
     pub length: u64,
     pub digest: String,
     #[serde(default, skip_serializing_if = "Marks::is_empty")]
@@ -172,11 +172,11 @@ pub struct Load {
 /// Hashes of parts of an input, by which another input is found to overlap it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marks {
-    /// Of its beginnings, from short to long.
+    /// Hashes of the input's prefixes, from short to long.
     pub beginnings: Vec<u64>,
-    /// Of a few lines from anywhere.
+    /// Hashes of a few lines from anywhere in the input.
     pub samples: Vec<u64>,
-    /// The digests of the earlier versions that it has replaced.
+    /// The digests of the earlier versions that this input has replaced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
 }

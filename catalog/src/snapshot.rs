@@ -14,7 +14,7 @@ use crate::{
     Segment, SegmentId, Table, TableId, ViewDef,
 };
 
-/// PostgreSQL's first number for objects that users make.
+/// PostgreSQL's first oid for objects that users make.
 const FIRST_OID: u32 = 16_384;
 
 #[derive(Clone, Debug)]
@@ -60,13 +60,13 @@ impl Default for Snapshot {
 }
 
 impl Snapshot {
-    /// The number of the last log record in it; 0 in a new store.
+    /// The number of the last log record applied; 0 in a new store.
     pub fn version(&self) -> u64 {
         self.version
     }
 
-    /// Changes with any definition, grant or comment but not with data, and never repeats within
-    /// this process, even for changes that are not committed.
+    /// An id that changes with any definition, grant or comment but not with data. It never repeats
+    /// within this process, even for changes that are not committed.
     pub fn definitions_id(&self) -> u64 {
         self.definitions_id
     }
@@ -79,13 +79,13 @@ impl Snapshot {
     /// This snapshot with a table's segments as they are `later`, if merges are all that has
     /// happened to it since.
     pub fn with_merges(&self, table: TableId, later: &Snapshot) -> Option<Snapshot> {
-        let (was, is) = (self.table_by_id(table)?, later.table_by_id(table)?);
-        let is_merged = was.data_id() != is.data_id() && was.rows_id == is.rows_id;
-        (is_merged && was.def == is.def)
-            .then(|| Self { tables: self.tables.update(table, is.clone()), ..self.clone() })
+        let (old, new) = (self.table_by_id(table)?, later.table_by_id(table)?);
+        let is_merged = old.data_id() != new.data_id() && old.rows_id == new.rows_id;
+        (is_merged && old.def == new.def)
+            .then(|| Self { tables: self.tables.update(table, new.clone()), ..self.clone() })
     }
 
-    /// Every object with its number, oldest first. A number survives renaming and is never reused.
+    /// Every object with its oid, oldest first. An oid survives renaming and is never reused.
     pub fn definitions(&self) -> impl Iterator<Item = (u32, &Definition)> {
         self.objects.iter().map(|(oid, definition)| (*oid, definition))
     }
@@ -178,8 +178,8 @@ impl Snapshot {
                 names.into_iter().for_each(|name| batches.add(name));
             }
             Action::ForgetBatches { table } => self.table_mut(table)?.batches = Default::default(),
-            // A file that we write after seeing the fence cannot have been condemned with it, so a
-            // clock that was once ahead does not stop all writing.
+            // A file that we write after seeing the fence cannot have been marked as garbage under
+            // it, so a clock that was once ahead does not stop all writing.
             Action::Fence { before } => {
                 self.fence = self.fence.max(Some(before.min(SegmentId::fresh())));
             }

@@ -6,22 +6,23 @@ use std::sync::Arc;
 use chrono::NaiveDate;
 use imbl::OrdMap;
 
-use crate::batches::Batches;
+use crate::batches::BatchNames;
 use crate::snapshot::fresh_id;
 use crate::{Load, Segment, SegmentId, TableDef};
 
-/// A segment's day, then the version that added it, then its order of arrival. Merged segments
-/// inherit these, and the last number sets them apart.
-type Place = (Option<NaiveDate>, u64, u64, u64);
+/// Orders a table's segments: by day, then the version that added them, then order of arrival.
+/// Merged segments inherit these three, and the last number keeps their keys distinct.
+type SortKey = (Option<NaiveDate>, u64, u64, u64);
 
-/// Cloning is cheap: successive snapshots share whatever did not change between them.
+/// A table's definition and contents. Cloning is cheap: successive snapshots share whatever did not
+/// change between them.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub def: Arc<TableDef>,
-    segments: OrdMap<Place, Arc<Segment>>,
-    places: OrdMap<SegmentId, Place>,
+    segments: OrdMap<SortKey, Arc<Segment>>,
+    sort_keys: OrdMap<SegmentId, SortKey>,
     pub(crate) loads: OrdMap<String, Arc<Load>>,
-    pub(crate) batches: Batches,
+    pub(crate) batches: BatchNames,
     data_id: u64,
     /// Like `data_id`, but a merge keeps it.
     pub(crate) rows_id: u64,
@@ -30,29 +31,30 @@ pub struct Table {
 impl Table {
     /// A table with no rows.
     pub fn new(def: Arc<TableDef>) -> Self {
-        let (segments, places, loads, batches) = Default::default();
-        Self { def, segments, places, loads, batches, data_id: fresh_id(), rows_id: fresh_id() }
+        let (segments, sort_keys, loads, batches) = Default::default();
+        Self { def, segments, sort_keys, loads, batches, data_id: fresh_id(), rows_id: fresh_id() }
     }
 
-    /// By day, and within a day in the order of their commits.
+    /// The live segments by day, and within a day in the order of their commits.
     pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
         self.segments.values()
     }
 
-    /// The segments of some days, in the same order. `None` is the one day of an unpartitioned table.
+    /// The segments of some days, in the same order. `None` is the one day of an unpartitioned
+    /// table.
     pub fn segments_in(
         &self,
         days: RangeInclusive<Option<NaiveDate>>,
     ) -> impl Iterator<Item = &Arc<Segment>> {
-        let places = (*days.start(), 0, 0, 0)..=(*days.end(), u64::MAX, u64::MAX, u64::MAX);
-        self.segments.range(places).map(|(_, segment)| segment)
+        let sort_keys = (*days.start(), 0, 0, 0)..=(*days.end(), u64::MAX, u64::MAX, u64::MAX);
+        self.segments.range(sort_keys).map(|(_, segment)| segment)
     }
 
     pub fn segment(&self, id: SegmentId) -> Option<&Arc<Segment>> {
-        self.segments.get(self.places.get(&id)?)
+        self.segments.get(self.sort_keys.get(&id)?)
     }
 
-    /// Changes whenever the segments do, and never repeats within this process.
+    /// An id that changes whenever the segments do, and never repeats within this process.
     pub fn data_id(&self) -> u64 {
         self.data_id
     }
@@ -76,13 +78,16 @@ impl Table {
         day: Option<NaiveDate>,
         version: u64,
     ) -> impl Iterator<Item = &Arc<Segment>> {
-        let places = (day, version + 1, 0, 0)..=(day, u64::MAX, u64::MAX, u64::MAX);
-        self.segments.range(places).map(|(_, segment)| segment)
+        let sort_keys = (day, version + 1, 0, 0)..=(day, u64::MAX, u64::MAX, u64::MAX);
+        self.segments.range(sort_keys).map(|(_, segment)| segment)
     }
 
-    /// The same for all days.
+    /// The segments of all days that were added after `version`.
     pub(crate) fn newer_than(&self, version: u64) -> impl Iterator<Item = &Arc<Segment>> {
-        self.segments.iter().filter(move |(place, _)| place.1 > version).map(|(_, segment)| segment)
+        self.segments
+            .iter()
+            .filter(move |(sort_key, _)| sort_key.1 > version)
+            .map(|(_, segment)| segment)
     }
 
     pub(crate) fn add(&mut self, segment: Arc<Segment>, version: u64) {
@@ -90,23 +95,25 @@ impl Table {
         self.add_at(segment, version, fresh_id());
     }
 
-    /// Gives the segments that were removed. The rows keep their place among the day's others, and
-    /// count as no newer than they were, so a merge makes no writer check its keys again.
+    /// Swaps merged segments in, and returns the removed ones. The rows keep their position among
+    /// the day's others, and count as no newer than they were, so a merge makes no writer check its
+    /// keys again.
     pub(crate) fn merge(
         &mut self,
         remove: &[SegmentId],
         add: Vec<Arc<Segment>>,
     ) -> Option<Vec<Arc<Segment>>> {
-        let &(_, version, arrival, _) = remove.iter().filter_map(|id| self.places.get(id)).max()?;
+        let &(_, version, arrival, _) =
+            remove.iter().filter_map(|id| self.sort_keys.get(id)).max()?;
         add.into_iter().for_each(|segment| self.add_at(segment, version, arrival));
         remove.iter().map(|id| self.take_out(*id)).collect()
     }
 
     fn add_at(&mut self, segment: Arc<Segment>, version: u64, arrival: u64) {
         self.data_id = fresh_id();
-        let place = (segment.day, version, arrival, self.data_id);
-        self.places.insert(segment.id, place);
-        self.segments.insert(place, segment);
+        let sort_key = (segment.day, version, arrival, self.data_id);
+        self.sort_keys.insert(segment.id, sort_key);
+        self.segments.insert(sort_key, segment);
     }
 
     pub(crate) fn remove(&mut self, id: SegmentId) -> Option<Arc<Segment>> {
@@ -116,10 +123,10 @@ impl Table {
 
     fn take_out(&mut self, id: SegmentId) -> Option<Arc<Segment>> {
         self.data_id = fresh_id();
-        self.segments.remove(&self.places.remove(&id)?)
+        self.segments.remove(&self.sort_keys.remove(&id)?)
     }
 
-    /// About how many lines it takes to write the table's contents down.
+    /// About how many lines the table's contents take in a checkpoint.
     pub(crate) fn size(&self) -> usize {
         self.segments.len() + self.loads.len() + self.batches.oldest_first.len() / 20
     }

@@ -1,4 +1,4 @@
-//! Every request of a commit fails in turn, and the caller is never told anything untrue.
+//! Each request of a commit is made to fail, and the caller is never told anything untrue.
 
 use std::sync::Arc;
 

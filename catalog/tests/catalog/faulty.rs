@@ -37,11 +37,11 @@ pub(crate) const FAULTS: [Fault; 5] =
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FaultyStore {
     pub(crate) files: Arc<InMemory>,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<FaultState>>,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct FaultState {
     requests: usize,
     plan: Option<(Range<usize>, Fault)>,
     /// What a power cut undoes. A put that succeeds syncs its folder; a delete syncs nothing.

@@ -1,4 +1,5 @@
-//! Format 1, as stores in the field hold it. `format-1.jsonl` has every kind of line and never changes.
+//! Format 1, as stores in the field hold it. `format-1.jsonl` has every kind of line and never
+//! changes.
 
 use std::sync::Arc;
 

@@ -13,20 +13,20 @@ use tempfile::TempDir;
 
 use crate::support::{create, ids, insert, record, segment, table};
 
-struct Store {
+struct Fixture {
     folder: TempDir,
     def: TableDef,
     sweeper: Catalog,
 }
 
-impl Store {
+impl Fixture {
     async fn new() -> Self {
         let (folder, def) = (TempDir::new().unwrap(), table("t"));
         let sweeper = create(Arc::new(LocalStore::open(folder.path()).unwrap()), &def).await;
         Self { folder, def, sweeper }
     }
 
-    /// As another process would.
+    /// Opens the store as another process would.
     async fn open(&self) -> Result<Catalog, Error> {
         Catalog::open(Arc::new(LocalStore::open(self.folder.path()).unwrap())).await
     }
@@ -58,7 +58,7 @@ impl Store {
 
 #[tokio::test]
 async fn a_dead_segment_stays_while_any_process_reads_it() {
-    let store = Store::new().await;
+    let store = Fixture::new().await;
     let segment = store.put().await;
     let own = store.sweeper.commit(store.adding(&segment)).await.unwrap();
     let other = store.open().await.unwrap();
@@ -78,7 +78,7 @@ async fn a_dead_segment_stays_while_any_process_reads_it() {
 
 #[tokio::test]
 async fn a_dead_segment_stays_while_the_sweeping_process_reads_it() {
-    let store = Store::new().await;
+    let store = Fixture::new().await;
     let segment = store.put().await;
     let read = store.sweeper.commit(store.adding(&segment)).await.unwrap();
     assert!(store.outlasts_a_sweep(&segment).await);
@@ -94,7 +94,7 @@ async fn a_dead_segment_stays_while_the_sweeping_process_reads_it() {
 
 #[tokio::test]
 async fn a_write_keeps_its_files_until_its_lease_runs_out_and_then_cannot_commit_them() {
-    let store = Store::new().await;
+    let store = Fixture::new().await;
     let writer = store.open().await.unwrap();
     let _writing = writer.begin_write();
     let (prompt, stalled) = (store.put().await, store.put().await);
@@ -111,7 +111,7 @@ async fn a_write_keeps_its_files_until_its_lease_runs_out_and_then_cannot_commit
 
 #[tokio::test]
 async fn records_go_when_two_checkpoints_and_every_process_are_past_them() {
-    let store = Store::new().await;
+    let store = Fixture::new().await;
     let behind = store.open().await.unwrap();
     behind.renew().await.unwrap();
     for id in 2..=5 {
@@ -127,14 +127,14 @@ async fn records_go_when_two_checkpoints_and_every_process_are_past_them() {
     behind.close().await;
     assert_eq!(kept().await, [4, 5]);
 
-    // Without a lease, it does not take the missing record 2 for the log's end.
+    // Without a lease, a process does not take the missing record 2 for the log's end.
     let latest = behind.commit(insert(&store.def, 6)).await.unwrap();
     assert_eq!((latest.version(), ids(&latest, &store.def)), (6, vec![2, 3, 4, 5, 6]));
 }
 
 #[tokio::test]
 async fn files_that_are_not_the_stores_own_are_left_alone() {
-    let store = Store::new().await;
+    let store = Fixture::new().await;
     let id = SegmentId::fresh().0;
     let foreign = [format!("data/{id}.parquet"), "staging/notes".into(), "leases/flat.json".into()];
     let abandoned = format!("staging/{id}");
@@ -150,7 +150,7 @@ async fn files_that_are_not_the_stores_own_are_left_alone() {
 
 #[tokio::test]
 async fn segments_without_a_log_are_not_a_new_store() {
-    let store = Store::new().await;
+    let store = Fixture::new().await;
     store.sweeper.commit(store.adding(&store.put().await)).await.unwrap();
     fs::remove_dir_all(store.folder.path().join("log")).unwrap();
     assert!(matches!(store.open().await, Err(Error::Damaged { path, .. }) if path == record(1)));
