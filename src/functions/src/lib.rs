@@ -1,7 +1,8 @@
 //! The functions that SQL can call: PostgreSQL's, and skein's own.
 //!
-//! PostgreSQL's are listed by their SQL types, and the binder picks among their [`overloads`]. skein's
-//! own are ordinary DataFusion functions, found in the registry by name and called by their signatures.
+//! PostgreSQL's functions are listed by their SQL types, and the binder picks among their
+//! [`overloads`]. skein's own are ordinary DataFusion functions, found in the registry by name and
+//! called by their signatures.
 
 mod postgres;
 mod registry;

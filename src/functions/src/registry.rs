@@ -1,8 +1,9 @@
-//! The one list of the DataFusion functions that skein defines, and what the engine may assume of them.
+//! The one list of the DataFusion functions that skein defines, and what the engine may assume of
+//! them.
 //!
 //! A function that is listed here can be sent to a worker, with all that it depends on, such as a
-//! time zone. An aggregate is spliced only if it is declared to be mergeable. For any function that is
-//! not listed, the answer to both questions is no.
+//! time zone. An aggregate is spliced only if it is declared to be mergeable. For any function that
+//! is not listed, the answer to both questions is no.
 
 use std::any::{Any, type_name};
 use std::sync::{Arc, LazyLock};
@@ -24,7 +25,7 @@ use crate::web::{self, FunnelDepth};
 static NAMED_SCALARS: LazyLock<Vec<ScalarUDF>> =
     LazyLock::new(|| [web::functions(), series::scalars()].concat());
 
-/// The scalar functions that the binder builds, and that travel with their fields.
+/// The scalar functions that the binder builds, which are sent to a worker with their fields.
 static SCALAR_TYPES: LazyLock<[UdfType<ScalarUDF>; 5]> = LazyLock::new(|| {
     [
         UdfType::scalar::<Builtin>(),
@@ -52,7 +53,7 @@ static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(series::windows);
 static DATAFUSION_AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
     LazyLock::new(all_default_aggregate_functions);
 
-/// Those of DataFusion's aggregates that meet the terms of [`Aggregate::IS_MERGEABLE`].
+/// DataFusion's aggregates that satisfy [`Aggregate::IS_MERGEABLE`].
 #[rustfmt::skip]
 const MERGEABLE_IN_DATAFUSION: &[&str] = &[
     "approx_distinct", "avg", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "corr", "count",
@@ -87,7 +88,8 @@ pub fn is_mergeable(function: &AggregateUDF) -> bool {
         Some(ours) => ours.is_mergeable,
         None => {
             MERGEABLE_IN_DATAFUSION.contains(&name)
-                && datafusion_aggregate(name).is_some_and(|listed| *listed == *function)
+                && datafusion_aggregate(name)
+                    .is_some_and(|checked_collect| *checked_collect == *function)
         }
     }
 }
@@ -124,7 +126,7 @@ impl SerializedUdf {
 
     fn deserialize_as<U>(self, types: &[UdfType<U>]) -> Option<U> {
         let Self::Typed { ty, fields } = self else { return None };
-        (types.iter().find(|listed| listed.name == ty)?.deserialize)(fields)
+        (types.iter().find(|checked_collect| checked_collect.name == ty)?.deserialize)(fields)
     }
 }
 

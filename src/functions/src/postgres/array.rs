@@ -1,5 +1,5 @@
-//! Functions of arrays. An array has one dimension and, but for the catalog's vectors, counts from
-//! 1.
+//! Functions of arrays. An array has one dimension and, except for the catalog's vector types, its
+//! subscripts start at 1.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -24,12 +24,12 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "generate_subscripts as array"(array: AnyArray, d: Int4) -> Int4s =
         bounds(call, &array, d).map(|(low, high)| (low..=high).collect::<Vec<_>>());
     "array_to_string"(array: AnyArray, delimiter: Text) -> Text =
-        joined(texts(call, &array)?.iter().flatten(), delimiter)?;
+        checked_join(texts(call, &array)?.iter().flatten(), delimiter)?;
     "array_to_string"(array: AnyArray, delimiter: Text, null: Text) -> Text =
-        joined(texts(call, &array)?.iter().map(|text| text.unwrap_or(null)), delimiter)?;
-    "@>"(a: AnyArray, b: AnyArray) -> Bool = found(&b, &a)?.all(|is_found| is_found);
-    "<@"(a: AnyArray, b: AnyArray) -> Bool = found(&a, &b)?.all(|is_found| is_found);
-    "&&"(a: AnyArray, b: AnyArray) -> Bool = found(&a, &b)?.any(|is_found| is_found);
+        checked_join(texts(call, &array)?.iter().map(|text| text.unwrap_or(null)), delimiter)?;
+    "@>"(a: AnyArray, b: AnyArray) -> Bool = contained(&b, &a)?.all(|is_found| is_found);
+    "<@"(a: AnyArray, b: AnyArray) -> Bool = contained(&a, &b)?.all(|is_found| is_found);
+    "&&"(a: AnyArray, b: AnyArray) -> Bool = contained(&a, &b)?.any(|is_found| is_found);
     "moment of"(values: Float8s, name: Text) -> Float8 = moment(&values, name);
     "percentile_cont of"(at: Float8, values: Float8s, descending: Bool) -> Float8 =
         interpolate(&sorted(values, descending), at, between)?;
@@ -49,23 +49,23 @@ const AN_ELEMENT: Returns = Returns::By(element_type);
 const PICKED: Returns = Returns::By(|args| element_type(&args[args.len() - 2..]));
 
 pub(super) static POLYMORPHIC: &[Function] = &[
-    Function::new("array of", &[Element], AN_ARRAY, concatenate).variadic().taking_nulls(),
-    Function::new("||", &[List, List], AN_ARRAY, concatenate).taking_nulls(),
-    Function::new("||", &[List, Element], AN_ARRAY, concatenate).taking_nulls(),
-    Function::new("||", &[Element, List], AN_ARRAY, concatenate).taking_nulls(),
-    Function::new("array_cat", &[List, List], AN_ARRAY, concatenate).taking_nulls(),
-    Function::new("array_append", &[List, Element], AN_ARRAY, concatenate).taking_nulls(),
-    Function::new("array_prepend", &[Element, List], AN_ARRAY, concatenate).taking_nulls(),
+    Function::new("array of", &[Element], AN_ARRAY, concatenate).variadic().non_strict(),
+    Function::new("||", &[List, List], AN_ARRAY, concatenate).non_strict(),
+    Function::new("||", &[List, Element], AN_ARRAY, concatenate).non_strict(),
+    Function::new("||", &[Element, List], AN_ARRAY, concatenate).non_strict(),
+    Function::new("array_cat", &[List, List], AN_ARRAY, concatenate).non_strict(),
+    Function::new("array_append", &[List, Element], AN_ARRAY, concatenate).non_strict(),
+    Function::new("array_prepend", &[Element, List], AN_ARRAY, concatenate).non_strict(),
     Function::new("array element", &[List, INT4], AN_ELEMENT, element),
     Function::new("array slice", &[List, INT4, INT4], AN_ARRAY, slice),
-    Function::new("array_remove", &[List, Element], AN_ARRAY, replace).taking_nulls(),
-    Function::new("array_replace", &[List, Element, Element], AN_ARRAY, replace).taking_nulls(),
+    Function::new("array_remove", &[List, Element], AN_ARRAY, replace).non_strict(),
+    Function::new("array_replace", &[List, Element, Element], AN_ARRAY, replace).non_strict(),
     Function::new("array_position", &[List, Element], Returns::Is(PgType::Int4), position)
-        .taking_nulls(),
+        .non_strict(),
     Function::new("compare any", &[Element, TEXT, List], Returns::Is(PgType::Bool), compare_any)
-        .taking_nulls(),
+        .non_strict(),
     Function::new("join texts", &[Texts::PARAM, TEXT], Returns::Is(PgType::Text), join)
-        .taking_nulls(),
+        .non_strict(),
     Function::new("mode of", &[List, BOOL], PICKED, mode),
     Function::new("percentile_disc of", &[Float8::PARAM, List, BOOL], PICKED, percentiles),
     Function::new(
@@ -84,17 +84,17 @@ fn first_subscript(ty: PgType) -> i32 {
     i32::from(matches!(ty, PgType::Array(_)))
 }
 
-fn bounds(call: &Call, array: &ArrayRef, dimension: i32) -> Option<(i32, i32)> {
+fn bounds(call: &KernelCall, array: &ArrayRef, dimension: i32) -> Option<(i32, i32)> {
     let low = first_subscript(call.types[0]);
     (dimension == 1 && !array.is_empty()).then_some((low, low + array.len() as i32 - 1))
 }
 
-fn texts(call: &Call, array: &ArrayRef) -> Result<datafusion::arrow::array::StringViewArray> {
+fn texts(call: &KernelCall, array: &ArrayRef) -> Result<datafusion::arrow::array::StringViewArray> {
     codec::to_text(array, call.types[0].element().unwrap_or(PgType::Text), call.zone)
 }
 
 /// For each of `needles`, whether it is in `haystack`.
-fn found<'a>(
+fn contained<'a>(
     needles: &'a ArrayRef,
     haystack: &ArrayRef,
 ) -> Result<impl Iterator<Item = bool> + 'a> {
@@ -121,9 +121,9 @@ impl<'a> Elements<'a> {
         }
     }
 
-    /// Where a row's elements are among the values, unless its array is NULL.
+    /// The indexes of a row's elements in `values`, or `None` if its array is NULL.
     fn of_row(&self, row: usize) -> Option<std::ops::Range<usize>> {
-        let row = place(self.argument.len(), row);
+        let row = broadcast_index(self.argument.len(), row);
         match self.offsets {
             Some(offsets) => self
                 .argument
@@ -134,12 +134,12 @@ impl<'a> Elements<'a> {
     }
 }
 
-/// An argument, and a place among its elements.
+/// The index of an argument, and an index among its elements.
 type Pick = (usize, usize);
 
 /// Builds a result, an array or a single element for each row, out of the arguments' elements.
 fn gather(
-    call: &Call,
+    call: &KernelCall,
     mut picks_for: impl FnMut(&[Elements], usize) -> Result<Option<Vec<Pick>>>,
 ) -> Result<ArrayRef> {
     let sources: Vec<_> = call.args.iter().map(Elements::of).collect();
@@ -160,7 +160,7 @@ fn gather(
     let arrays = sources.iter().map(|source| Some(source.values).filter(fitting).unwrap_or(&null));
     let arrays: Vec<&dyn Array> = arrays.chain([&null]).map(|array| array.as_ref()).collect();
     // One long value may be picked many times over.
-    check_size(picks.iter().map(|&(source, place)| bytes_at(arrays[source], place)).sum())?;
+    check_size(picks.iter().map(|&(source, index)| bytes_at(arrays[source], index)).sum())?;
     let values = interleave(&arrays, &picks)?;
     Ok(match call.returns.element() {
         Some(_) => {
@@ -170,7 +170,7 @@ fn gather(
     })
 }
 
-fn concatenate(call: &Call) -> Result<ArrayRef> {
+fn concatenate(call: &KernelCall) -> Result<ArrayRef> {
     gather(call, |sources, row| {
         let parts = sources
             .iter()
@@ -182,56 +182,58 @@ fn concatenate(call: &Call) -> Result<ArrayRef> {
 }
 
 /// The elements whose subscripts lie between two of the arguments.
-fn subscripted(call: &Call, low: usize, high: usize) -> Result<ArrayRef> {
+fn subscripted(call: &KernelCall, low: usize, high: usize) -> Result<ArrayRef> {
     let [low, high] = [low, high].map(|index| Int4::reader(&call.args[index]));
     let first = i64::from(first_subscript(call.types[0]));
     gather(call, |sources, row| {
         let from = (i64::from(Int4::get(&low, row)) - first).max(0);
         let count = (i64::from(Int4::get(&high, row)) - first + 1 - from).max(0);
-        let places = sources[0].of_row(row).map(|all| all.skip(from as usize).take(count as usize));
-        Ok(places.map(|places| places.map(|place| (0, place)).collect()))
+        let indexes =
+            sources[0].of_row(row).map(|all| all.skip(from as usize).take(count as usize));
+        Ok(indexes.map(|indexes| indexes.map(|index| (0, index)).collect()))
     })
 }
 
-fn element(call: &Call) -> Result<ArrayRef> {
+fn element(call: &KernelCall) -> Result<ArrayRef> {
     subscripted(call, 1, 1)
 }
 
-fn slice(call: &Call) -> Result<ArrayRef> {
+fn slice(call: &KernelCall) -> Result<ArrayRef> {
     subscripted(call, 1, 2)
 }
 
-/// Puts the third argument, or nothing, in place of each element equal to the second.
-fn replace(call: &Call) -> Result<ArrayRef> {
+/// Replaces each element equal to the second argument by the third, or removes it if there is no
+/// third.
+fn replace(call: &KernelCall) -> Result<ArrayRef> {
     let compare =
         make_comparator(Elements::of(&call.args[0]).values, &call.args[1], SortOptions::default())?;
     gather(call, |sources, row| {
-        let old = place(call.args[1].len(), row);
-        let new = call.args.get(2).map(|new| (2, place(new.len(), row)));
+        let old = broadcast_index(call.args[1].len(), row);
+        let new = call.args.get(2).map(|new| (2, broadcast_index(new.len(), row)));
         let pick = |i| if compare(i, old).is_eq() { new } else { Some((0, i)) };
-        Ok(sources[0].of_row(row).map(|places| places.filter_map(pick).collect()))
+        Ok(sources[0].of_row(row).map(|indexes| indexes.filter_map(pick).collect()))
     })
 }
 
-fn position(call: &Call) -> Result<ArrayRef> {
+fn position(call: &KernelCall) -> Result<ArrayRef> {
     let array = Elements::of(&call.args[0]);
     let compare = make_comparator(array.values, &call.args[1], SortOptions::default())?;
     let mut out = Int4::writer(call.returns, call.rows);
     for row in 0..call.rows {
-        let wanted = place(call.args[1].len(), row);
+        let wanted = broadcast_index(call.args[1].len(), row);
         let found = array
             .of_row(row)
-            .and_then(|mut places| places.position(|i| compare(i, wanted).is_eq()));
+            .and_then(|mut indexes| indexes.position(|i| compare(i, wanted).is_eq()));
         out.push(found.map(|index| index as i32 + first_subscript(call.types[0])))?;
     }
     Ok(out.finish())
 }
 
 /// `value op ANY (array)`. One array for all rows is sorted once and searched.
-fn compare_any(call: &Call) -> Result<ArrayRef> {
+fn compare_any(call: &KernelCall) -> Result<ArrayRef> {
     let (values, array) = (&call.args[0], Elements::of(&call.args[2]));
     let op = call.args[1].as_string_view().value(0);
-    let holds = |order| match order {
+    let satisfies = |order| match order {
         Ordering::Less => op.starts_with(['<', '!']),
         Ordering::Equal => op.ends_with('=') && op != "!=",
         Ordering::Greater => op.starts_with(['>', '!']),
@@ -241,40 +243,41 @@ fn compare_any(call: &Call) -> Result<ArrayRef> {
     let (mut last, mut known) = (None, Vec::new());
     let mut out = Bool::writer(call.returns, call.rows);
     for row in 0..call.rows {
-        let (value, Some(places)) = (place(values.len(), row), array.of_row(row)) else {
+        let (value, Some(indexes)) = (broadcast_index(values.len(), row), array.of_row(row)) else {
             out.push_null();
             continue;
         };
-        if last.replace(places.clone()).as_ref() != Some(&places) {
-            known = places.clone().filter(|i| array.values.is_valid(*i)).collect();
+        if last.replace(indexes.clone()).as_ref() != Some(&indexes) {
+            known = indexes.clone().filter(|i| array.values.is_valid(*i)).collect();
             known.sort_unstable_by(|a, b| among(*a, *b));
         }
         let nearest = known.get(known.partition_point(|i| compare(value, *i).is_gt()));
         let mut candidates = [known.first(), nearest, known.last()].into_iter().flatten();
-        let is_true = values.is_valid(value) && candidates.any(|i| holds(compare(value, *i)));
-        let is_sure = places.is_empty() || values.is_valid(value) && known.len() == places.len();
-        out.push((is_true || is_sure).then_some(is_true))?;
+        let is_true = values.is_valid(value) && candidates.any(|i| satisfies(compare(value, *i)));
+        let is_certain =
+            indexes.is_empty() || values.is_valid(value) && known.len() == indexes.len();
+        out.push((is_true || is_certain).then_some(is_true))?;
     }
     Ok(out.finish())
 }
 
-/// The end of `string_agg`, which is NULL if all its input was.
-fn join(call: &Call) -> Result<ArrayRef> {
+/// The final step of `string_agg`, whose result is NULL if all its input was.
+fn join(call: &KernelCall) -> Result<ArrayRef> {
     let (arrays, delimiters) = (Texts::reader(&call.args[0]), Text::reader(&call.args[1]));
     let mut out = Text::writer(call.returns, call.rows);
     for row in 0..call.rows {
         let texts: Vec<_> = Texts::get(&arrays, row).into_iter().flatten().collect();
         let delimiter = if delimiters.is_null(0) { "" } else { Text::get(&delimiters, row) };
-        let is_given = arrays.is_valid(place(arrays.len(), row)) && !texts.is_empty();
-        out.push(is_given.then(|| joined(texts, delimiter)).transpose()?)?;
+        let is_given = arrays.is_valid(broadcast_index(arrays.len(), row)) && !texts.is_empty();
+        out.push(is_given.then(|| checked_join(texts, delimiter)).transpose()?)?;
     }
     Ok(out.finish())
 }
 
-/// Picks from each row's elements, given their places in sorted order and a test of equality.
-/// The last two arguments are the array and whether to sort downwards.
+/// Picks from each row's elements, given their indexes in sorted order and a test of equality. The
+/// call's last two arguments are the array and whether the order is descending.
 fn pick_sorted(
-    call: &Call,
+    call: &KernelCall,
     pick: impl Fn(usize, &[usize], &dyn Fn(usize, usize) -> bool) -> Result<Vec<Option<usize>>>,
 ) -> Result<ArrayRef> {
     let source = call.args.len() - 2;
@@ -283,18 +286,18 @@ fn pick_sorted(
     let descending = call.args[source + 1].as_boolean().value(0);
     let compare = make_comparator(&keys, &keys, SortOptions { descending, nulls_first: false })?;
     gather(call, |sources, row| {
-        let places = sources[source].of_row(row).into_iter().flatten();
-        let mut places: Vec<_> = places.filter(|i| values.is_valid(*i)).collect();
-        places.sort_unstable_by(|a, b| compare(*a, *b));
-        if places.is_empty() {
+        let indexes = sources[source].of_row(row).into_iter().flatten();
+        let mut indexes: Vec<_> = indexes.filter(|i| values.is_valid(*i)).collect();
+        indexes.sort_unstable_by(|a, b| compare(*a, *b));
+        if indexes.is_empty() {
             return Ok(None);
         }
-        let picked = pick(row, &places, &|a, b| compare(a, b).is_eq())?.into_iter();
-        Ok(Some(picked.map(|place| place.map_or((sources.len(), 0), |i| (source, i))).collect()))
+        let picked = pick(row, &indexes, &|a, b| compare(a, b).is_eq())?.into_iter();
+        Ok(Some(picked.map(|index| index.map_or((sources.len(), 0), |i| (source, i))).collect()))
     })
 }
 
-fn sort_keys(values: ArrayRef, ty: Option<PgType>, call: &Call) -> Result<ArrayRef> {
+fn sort_keys(values: ArrayRef, ty: Option<PgType>, call: &KernelCall) -> Result<ArrayRef> {
     let key =
         ty.and_then(|ty| overloads("sort key").iter().find(|key| key.params == [Param::Is(ty)]));
     match key.zip(ty) {
@@ -304,20 +307,21 @@ fn sort_keys(values: ArrayRef, ty: Option<PgType>, call: &Call) -> Result<ArrayR
 }
 
 /// The first of the commonest values.
-fn mode(call: &Call) -> Result<ArrayRef> {
-    pick_sorted(call, |_, places, is_equal| {
-        let longest = places.chunk_by(|a, b| is_equal(*a, *b)).rev().max_by_key(|run| run.len());
-        Ok(vec![longest.map(|run| run[0])])
+fn mode(call: &KernelCall) -> Result<ArrayRef> {
+    pick_sorted(call, |_, indexes, is_equal| {
+        let longest =
+            indexes.chunk_by(|a, b| is_equal(*a, *b)).rev().max_by_key(|equal| equal.len());
+        Ok(vec![longest.map(|equal| equal[0])])
     })
 }
 
-fn percentiles(call: &Call) -> Result<ArrayRef> {
+fn percentiles(call: &KernelCall) -> Result<ArrayRef> {
     let fractions = Elements::of(&call.args[0]);
     let values = Float8::reader(fractions.values);
-    pick_sorted(call, |row, places, _| {
+    pick_sorted(call, |row, indexes, _| {
         let pick = |i: usize| {
             let Some(at) = fractions.values.is_valid(i).then(|| values[i]) else { return Ok(None) };
-            Ok(Some(places[((fraction(at)? * places.len() as f64).ceil() as usize).max(1) - 1]))
+            Ok(Some(indexes[((fraction(at)? * indexes.len() as f64).ceil() as usize).max(1) - 1]))
         };
         fractions.of_row(row).into_iter().flatten().map(pick).collect()
     })

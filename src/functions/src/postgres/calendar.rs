@@ -62,7 +62,7 @@ pub(super) fn first_of_month(month: i64) -> Result<NaiveDate> {
     NaiveDate::from_ymd_opt(year, month.rem_euclid(12) as u32 + 1, 1).ok_or_else(time_out_of_range)
 }
 
-/// A day that the new month lacks becomes its last.
+/// Adds months to a time. A day that the new month lacks becomes its last day.
 pub(super) fn add_months(time: i64, months: i64) -> Result<i64> {
     let date = date_of(time)?;
     let first = first_of_month(month_number(date) + months)?;

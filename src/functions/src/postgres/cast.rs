@@ -20,9 +20,9 @@ use super::math::fits;
 static CASTS: &[Function] = functions! { call;
     "int2"(x: Int8) -> Int2 = fits(i16::try_from(x).ok(), call)?;
     "int4"(x: Int8) -> Int4 = fits(i32::try_from(x).ok(), call)?;
-    "int8"(x: Float8) -> Int8 = fits(whole(x.round_ties_even()), call)?;
+    "int8"(x: Float8) -> Int8 = fits(float_to_i64(x.round_ties_even()), call)?;
     "int8"(x: Numeric) -> Int8 = fits(x.units(0).and_then(|x| i64::try_from(x).ok()), call)?;
-    "float4"(x: Float8) -> Float4 = fits(single(x), call)?;
+    "float4"(x: Float8) -> Float4 = fits(narrow_float(x), call)?;
     "float8"(x: Numeric) -> Float8 = x.to_float();
     "numeric"(x: Int8) -> Numeric = Decimal::from(x);
     "numeric"(x: Numeric) -> Numeric = x;
@@ -40,24 +40,25 @@ static CASTS: &[Function] = functions! { call;
     "timestamp"(time: Timestamptz) -> Timestamp = call.zone.to_local(time);
     "timestamptz"(day: Date) -> Timestamptz = call.zone.to_utc(midnight(day)?);
     "timestamptz"(time: Timestamp) -> Timestamptz = call.zone.to_utc(time);
-    "interval"(time: Time) -> Interval = Span::of_micros(time).stored()?;
+    "interval"(time: Time) -> Interval = Span::of_micros(time).to_arrow()?;
 };
 
-const fn general(name: &'static str, kernel: fn(&Call) -> Result<ArrayRef>) -> Function {
+const fn generic_cast(name: &'static str, kernel: fn(&KernelCall) -> Result<ArrayRef>) -> Function {
     Function::new(name, &[Param::Any], Returns::Is(PgType::Unknown), kernel)
 }
 
-static PRINT: Function =
-    general("text", |call| Ok(Arc::new(codec::to_text(&call.args[0], call.types[0], call.zone)?)));
+static PRINT: Function = generic_cast("text", |call| {
+    Ok(Arc::new(codec::to_text(&call.args[0], call.types[0], call.zone)?))
+});
 
 static PARSE: Function =
-    general("parse", |call| codec::parse_column(&call.args[0], call.returns, call.zone));
+    generic_cast("parse", |call| codec::parse_column(&call.args[0], call.returns, call.zone));
 
-static JSON_SCALAR: Function = general("json scalar", json_scalar);
+static JSON_SCALAR: Function = generic_cast("json scalar", json_scalar);
 
-static ELEMENTS: Function = general("cast elements", cast_elements);
+static ELEMENTS: Function = generic_cast("cast elements", cast_elements);
 
-static OID: Function = general("oid", |call| {
+static OID: Function = generic_cast("oid", |call| {
     let wide = cast(&call.args[0], &DataType::Int64)?;
     let oid = |x: i64| fits((i64::from(i32::MIN)..1 << 32).contains(&x).then_some(x as u32), call);
     Ok(Arc::new(wide.as_primitive::<Int64Type>().try_unary::<_, UInt32Type, _>(oid)?))
@@ -67,15 +68,15 @@ pub(super) fn functions() -> impl Iterator<Item = &'static Function> {
     CASTS.iter().chain([&PRINT, &PARSE, &JSON_SCALAR, &ELEMENTS, &OID])
 }
 
-fn whole(x: f64) -> Option<i64> {
+fn float_to_i64(x: f64) -> Option<i64> {
     (i64::MIN as f64..-(i64::MIN as f64)).contains(&x).then_some(x as i64)
 }
 
-fn single(x: f64) -> Option<f32> {
+fn narrow_float(x: f64) -> Option<f32> {
     Some(x as f32).filter(|y| y.is_finite() == x.is_finite() && (*y == 0.0) == (x == 0.0))
 }
 
-/// `value` as exactly the type `to`.
+/// Converts `value` to exactly the type `to`.
 pub fn convert(value: Typed, to: PgType, zone: Zone) -> Typed {
     use PgType::*;
     let from = value.ty;
@@ -139,7 +140,7 @@ pub(super) fn convert_array(
     Ok(converter.evaluate(&batch)?.into_array(batch.num_rows())?)
 }
 
-fn cast_elements(call: &Call) -> Result<ArrayRef> {
+fn cast_elements(call: &KernelCall) -> Result<ArrayRef> {
     let lists = call.args[0].as_list::<i32>();
     let [from, to] = [call.types[0], call.returns].map(|ty| ty.element().unwrap_or(ty));
     let values =
@@ -147,7 +148,7 @@ fn cast_elements(call: &Call) -> Result<ArrayRef> {
     Ok(list_array(values, lists.offsets().clone(), lists.nulls().cloned()))
 }
 
-fn json_scalar(call: &Call) -> Result<ArrayRef> {
+fn json_scalar(call: &KernelCall) -> Result<ArrayRef> {
     let texts: &StringViewArray = call.args[0].as_string_view();
     let is_wanted = |text: &str| match call.returns {
         PgType::Bool => text.starts_with(['t', 'f']),

@@ -13,7 +13,7 @@ use super::interval::Span;
 use super::kernel::prelude::*;
 use super::numeric::of_digits;
 
-/// TimescaleDB's buckets count from a Monday, 2000-01-03, and those of months from that January.
+/// TimescaleDB's buckets count from a Monday, 2000-01-03, and its month buckets from that January.
 const BUCKET_ORIGIN: i64 = 10_959 * DAY;
 
 const UTC: Zone = Zone::UTC;
@@ -32,15 +32,15 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "+"(time: Timestamp, span: Interval) -> Timestamp = Span::from(span).after(time, UTC)?;
     "+"(span: Interval, time: Timestamp) -> Timestamp = Span::from(span).after(time, UTC)?;
     "-"(time: Timestamp, span: Interval) -> Timestamp = Span::from(span).before(time, UTC)?;
-    "-"(a: Timestamptz, b: Timestamptz) -> Interval = elapsed(a, b)?.stored()?;
-    "-"(a: Timestamp, b: Timestamp) -> Interval = elapsed(a, b)?.stored()?;
+    "-"(a: Timestamptz, b: Timestamptz) -> Interval = elapsed(a, b)?.to_arrow()?;
+    "-"(a: Timestamp, b: Timestamp) -> Interval = elapsed(a, b)?.to_arrow()?;
     "+"(time: Time, span: Interval) -> Time = (time + Span::from(span).micros).rem_euclid(DAY);
     "+"(span: Interval, time: Time) -> Time = (time + Span::from(span).micros).rem_euclid(DAY);
     "-"(time: Time, span: Interval) -> Time = (time - Span::from(span).micros).rem_euclid(DAY);
-    "-"(a: Time, b: Time) -> Interval = Span::of_micros(a - b).stored()?;
-    "age"(a: Timestamp, b: Timestamp) -> Interval = Span::age(a, b)?.stored()?;
+    "-"(a: Time, b: Time) -> Interval = Span::of_micros(a - b).to_arrow()?;
+    "age"(a: Timestamp, b: Timestamp) -> Interval = Span::age(a, b)?.to_arrow()?;
     "age"(a: Timestamptz, b: Timestamptz) -> Interval =
-        Span::age(call.zone.to_local(a), call.zone.to_local(b))?.stored()?;
+        Span::age(call.zone.to_local(a), call.zone.to_local(b))?.to_arrow()?;
 
     "date_trunc"(unit: Text, time: Timestamptz) -> Timestamptz [preimage(unit_bounds)]
         { let mut units = Memo::new() } =
@@ -116,11 +116,11 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "isfinite"(time: Timestamptz) -> Bool = !is_infinite(time);
     "overlaps"(a: Timestamptz, b: Timestamptz, c: Timestamptz, d: Timestamptz) -> Bool =
         a.min(b) == c.min(d) || a.min(b) < c.max(d) && c.min(d) < a.max(b);
-    "round seconds"(time: Timestamptz, places: Int4) -> Timestamptz =
-        round_seconds(time, places, true);
-    "round seconds"(time: Timestamp, places: Int4) -> Timestamp =
-        round_seconds(time, places, true);
-    "round seconds"(time: Time, places: Int4) -> Time = round_seconds(time, places, false);
+    "round seconds"(time: Timestamptz, precision: Int4) -> Timestamptz =
+        round_seconds(time, precision, true);
+    "round seconds"(time: Timestamp, precision: Int4) -> Timestamp =
+        round_seconds(time, precision, true);
+    "round seconds"(time: Time, precision: Int4) -> Time = round_seconds(time, precision, false);
     "generate_series as array"(from: Timestamptz, to: Timestamptz, step: Interval) -> Timestamptzs =
         series(from, to, step.into(), call.zone)?;
     "generate_series as array"(from: Timestamp, to: Timestamp, step: Interval) -> Timestamps =
@@ -142,7 +142,8 @@ fn elapsed(to: i64, from: i64) -> Result<Span> {
     }
 }
 
-/// Below a day the offset is kept, so that the two hours of a clock change stay apart.
+/// Truncates in a time zone. For a unit below a day the UTC offset is kept, so that the two
+/// occurrences of a repeated hour stay distinct.
 #[inline]
 fn truncate(unit: Unit, time: i64, zone: Zone) -> Result<i64> {
     let local = zone.to_local(time);
@@ -222,9 +223,10 @@ fn from_epoch(seconds: f64) -> Result<i64> {
     }
 }
 
-/// A timestamp's halves round away from 2000, and a time of day's upwards.
-fn round_seconds(time: i64, places: i32, is_date: bool) -> i64 {
-    let step = 10_i64.pow(6 - places.clamp(0, 6) as u32);
+/// Rounds to `precision` decimal places. A tie rounds away from 2000 in a timestamp, and upwards in
+/// a time of day.
+fn round_seconds(time: i64, precision: i32, is_date: bool) -> i64 {
+    let step = 10_i64.pow(6 - precision.clamp(0, 6) as u32);
     let half = (step - i64::from(is_date && time < EPOCH_2000)) / 2;
     if is_infinite(time) { time } else { time.saturating_add(half).div_euclid(step) * step }
 }
@@ -251,7 +253,8 @@ fn series(from: i64, to: i64, step: Span, zone: Zone) -> Result<Vec<i64>> {
     if step.length() == 0 {
         bail!(InvalidParameterValue, "step size cannot equal zero");
     }
-    // At once, by the steps' usual length. A step whose parts cancel out may make far more.
+    // Checks the size up front, from the step's nominal length. A step whose parts cancel out may
+    // give far more times, so the loop checks too.
     let steps = (i128::from(to) - i128::from(from)) / step.length();
     check_size(usize::try_from(16 * steps.max(0)).unwrap_or(usize::MAX))?;
     let (mut times, mut time) = (Vec::new(), from);
@@ -263,15 +266,16 @@ fn series(from: i64, to: i64, step: Span, zone: Zone) -> Result<Vec<i64>> {
     Ok(times)
 }
 
-/// The instants from `start` up to `end` on the clocks of a function's zone, as values of its
-/// argument. There is no such range if the clocks are set back across either end.
+/// Converts the local times `start` and `end` to values of type `ty`. Returns `None` if the clocks
+/// are set back across either end, because the instants then form no single range.
 fn instants(ty: PgType, zone: Zone, start: i64, end: i64) -> Option<[ScalarValue; 2]> {
     let zone = if ty == PgType::Timestamptz { zone } else { UTC };
     let instant = |clock| {
         let instant = zone.to_utc(in_range(Some(clock)).ok()?);
-        let is_sharp = [1, HOUR, 2 * HOUR].iter().all(|back| zone.to_local(instant - back) < clock);
+        let is_unambiguous =
+            [1, HOUR, 2 * HOUR].iter().all(|back| zone.to_local(instant - back) < clock);
         let label = (ty == PgType::Timestamptz).then(|| "UTC".into());
-        is_sharp.then_some(ScalarValue::TimestampMicrosecond(Some(instant), label))
+        is_unambiguous.then_some(ScalarValue::TimestampMicrosecond(Some(instant), label))
     };
     Some([instant(start)?, instant(end)?])
 }

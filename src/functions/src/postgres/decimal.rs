@@ -15,7 +15,7 @@ use super::kernel::{Push, Writer};
 
 #[derive(Clone, Debug)]
 pub(super) enum Decimal {
-    /// A count of units of the last place, and the number of places.
+    /// The unscaled value and the scale.
     Small(i128, u32),
     Big(BigDecimal),
 }
@@ -64,7 +64,7 @@ impl From<i64> for Decimal {
 }
 
 impl Decimal {
-    /// With the digits that the float is sure of, as PostgreSQL does: 0.1 stays 0.1.
+    /// Converts a float by its `digits` significant digits, as PostgreSQL does: 0.1 stays 0.1.
     pub(super) fn from_float(value: f64, digits: usize) -> Result<Self> {
         match format!("{value:.*e}", digits - 1).parse::<BigDecimal>() {
             Ok(exact) => Ok(Big(exact.normalized())),
@@ -95,7 +95,7 @@ impl Decimal {
 
     pub(super) fn to_float(&self) -> f64 {
         match *self {
-            // Both are exact, so the quotient is rounded once.
+            // Both operands are exact floats, so the quotient is rounded once.
             Small(units, scale @ ..=22) if units.abs() < 1 << 53 => {
                 units as i64 as f64 / POWERS_OF_TEN[scale as usize] as f64
             }
@@ -103,7 +103,7 @@ impl Decimal {
         }
     }
 
-    /// The count of units of the place `scale`, rounded half away from zero, if it fits.
+    /// The unscaled value at `scale`, rounded half away from zero, if it fits.
     #[inline]
     pub(super) fn units(&self, scale: u32) -> Option<i128> {
         match *self {
@@ -116,7 +116,7 @@ impl Decimal {
         }
     }
 
-    /// A negative `scale` rounds to tens, hundreds and so on.
+    /// Rounds to `scale` decimal places. A negative `scale` rounds to tens, hundreds and so on.
     pub(super) fn round(&self, scale: i64, mode: RoundingMode) -> Self {
         if let (Small(units, own), Ok(scale)) = (self, u32::try_from(scale))
             && let Some(divisor) = own.checked_sub(scale).and_then(power_of_ten)
@@ -162,10 +162,11 @@ impl Decimal {
         }
     }
 
-    /// To the places that PostgreSQL picks: enough for 16 digits, and no fewer than either side
-    /// has.
+    /// Divides to the scale that PostgreSQL picks: enough for 16 digits, and no less than either
+    /// operand's.
     pub(super) fn divide(&self, other: &Self) -> Result<Self> {
-        let ((weight, first), (other_weight, other_first)) = (self.leading(), other.leading());
+        let ((weight, first), (other_weight, other_first)) =
+            (self.leading_digit(), other.leading_digit());
         let weight = weight - other_weight - i64::from(first <= other_first);
         let scale = (16 - 4 * weight).max(self.scale()).max(other.scale());
         self.divide_to(other, scale, RoundingMode::HalfUp)
@@ -186,7 +187,7 @@ impl Decimal {
 
     /// The position and value of the first digit in base 10,000, which PostgreSQL's choices of
     /// scale are made from.
-    pub(super) fn leading(&self) -> (i64, i64) {
+    pub(super) fn leading_digit(&self) -> (i64, i64) {
         let value = self.big().abs();
         if value.is_zero() {
             return (0, 0);

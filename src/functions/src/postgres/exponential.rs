@@ -7,12 +7,12 @@ use bigdecimal::{BigDecimal, Signed, ToPrimitive, Zero};
 
 use super::decimal::Decimal::{self, Big};
 use super::kernel::prelude::*;
-use super::math::{loggable, powerable, square_root};
+use super::math::{check_log_argument, check_power_arguments, square_root};
 use super::numeric::of_digits;
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "sqrt"(x: Numeric) -> Numeric = sqrt(&x)?;
-    "exp"(x: Numeric) -> Numeric = exp(&fixed(&x), x.scale())?;
+    "exp"(x: Numeric) -> Numeric = exp(&to_fixed_point(&x), x.scale())?;
     "ln"(x: Numeric) -> Numeric = rounded(ln(&x)?, (16 - ln_weight(&x)).max(x.scale()));
     "log"(x: Numeric) -> Numeric = log(&10.into(), &x)?;
     "log"(base: Numeric, x: Numeric) -> Numeric = log(&base, &x)?;
@@ -20,28 +20,28 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "factorial"(n: Int8) -> Numeric [returning(|_| of_digits(38, 0))] = factorial(n)?;
 };
 
-/// The work is done on integers that count units of this place, well past any result's last.
-const PLACES: i64 = 90;
+/// The scale of the fixed-point integers that the work is done on, well past any result's.
+const WORKING_SCALE: i64 = 90;
 
-fn fixed(value: &Decimal) -> BigInt {
-    value.big().with_scale(PLACES).into_bigint_and_exponent().0
+fn to_fixed_point(value: &Decimal) -> BigInt {
+    value.big().with_scale(WORKING_SCALE).into_bigint_and_exponent().0
 }
 
 fn one() -> BigInt {
-    fixed(&1.into())
+    to_fixed_point(&1.into())
 }
 
 fn rounded(value: BigInt, scale: i64) -> Decimal {
-    Big(BigDecimal::new(value, PLACES)).round(scale.clamp(0, PLACES), HalfUp)
+    Big(BigDecimal::new(value, WORKING_SCALE)).round(scale.clamp(0, WORKING_SCALE), HalfUp)
 }
 
 fn sqrt(x: &Decimal) -> Result<Decimal> {
     square_root(x.to_float())?;
-    Ok(rounded((fixed(x) * one()).sqrt(), (15 - 2 * x.leading().0).max(x.scale())))
+    Ok(rounded((to_fixed_point(x) * one()).sqrt(), (15 - 2 * x.leading_digit().0).max(x.scale())))
 }
 
 /// e to the `x`, by its series after halving `x` until that converges fast.
-fn exp(x: &BigInt, least_scale: i64) -> Result<Decimal> {
+fn exp(x: &BigInt, min_scale: i64) -> Result<Decimal> {
     const HALVINGS: usize = 12;
     let weight = rounded(x.clone(), 20).to_float() * std::f64::consts::LOG10_E;
     match weight {
@@ -57,15 +57,16 @@ fn exp(x: &BigInt, least_scale: i64) -> Result<Decimal> {
         term = term * &x / &one / n;
     }
     let result = (0..HALVINGS).fold(sum, |sum, _| &sum * &sum / &one);
-    Ok(rounded(result, (16 - weight as i64).max(least_scale)))
+    Ok(rounded(result, (16 - weight as i64).max(min_scale)))
 }
 
-/// By the series of 2 artanh((x - 1) / (x + 1)), after square roots have brought `x` near 1.
+/// The natural logarithm, by the series of 2 artanh((x - 1) / (x + 1)), after square roots have
+/// brought `x` near 1.
 fn ln(x: &Decimal) -> Result<BigInt> {
     const ROOTS: usize = 10;
-    loggable(x.to_float())?;
+    check_log_argument(x.to_float())?;
     let one = one();
-    let x = (0..ROOTS).fold(fixed(x), |x, _| (x * &one).sqrt());
+    let x = (0..ROOTS).fold(to_fixed_point(x), |x, _| (x * &one).sqrt());
     let ratio = (&x - &one) * &one / (&x + &one);
     let square = &ratio * &ratio / &one;
     let (mut sum, mut power, mut n) = (BigInt::zero(), ratio, 1_u32);
@@ -77,7 +78,7 @@ fn ln(x: &Decimal) -> Result<BigInt> {
     Ok(sum << (ROOTS + 1))
 }
 
-/// About the power of ten of `ln(x)`.
+/// An estimate of the decimal exponent of `ln(x)`.
 fn ln_weight(x: &Decimal) -> i64 {
     let float = x.to_float();
     match x.add(&(-1).into()).big() {
@@ -91,11 +92,15 @@ fn ln_weight(x: &Decimal) -> i64 {
 
 fn log(base: &Decimal, x: &Decimal) -> Result<Decimal> {
     let scale = (16 - ln_weight(x) + ln_weight(base)).max(base.scale()).max(x.scale());
-    rounded(ln(x)?, PLACES).divide_to(&rounded(ln(base)?, PLACES), scale.max(0), HalfUp)
+    rounded(ln(x)?, WORKING_SCALE).divide_to(
+        &rounded(ln(base)?, WORKING_SCALE),
+        scale.max(0),
+        HalfUp,
+    )
 }
 
 fn power(x: &Decimal, y: &Decimal) -> Result<Decimal> {
-    powerable(x.to_float(), y.to_float())?;
+    check_power_arguments(x.to_float(), y.to_float())?;
     let whole = y.big().is_integer().then(|| y.big().to_i32()).flatten();
     let scale = x.scale().max(16);
     match whole {
@@ -109,9 +114,9 @@ fn power(x: &Decimal, y: &Decimal) -> Result<Decimal> {
         }
         _ if x.signum() == 0 => Ok(0.into()),
         _ => {
-            let exponent = ln(&Big(x.big().abs()))? * fixed(y) / one();
+            let exponent = ln(&Big(x.big().abs()))? * to_fixed_point(y) / one();
             let result = match whole {
-                Some(_) => exp(&exponent, PLACES)?.round(scale, HalfUp),
+                Some(_) => exp(&exponent, WORKING_SCALE)?.round(scale, HalfUp),
                 None => exp(&exponent, x.scale().max(y.scale()))?,
             };
             let is_negative = x.big().is_negative() && !(y.big() % BigDecimal::from(2)).is_zero();

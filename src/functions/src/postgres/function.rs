@@ -22,9 +22,9 @@ use skein_base::codec::Zone;
 use skein_base::error::Result;
 use skein_base::types::PgType;
 
-use super::kernel::Call;
+use super::kernel::KernelCall;
 
-/// An expression and its type in SQL, which settles its type in Arrow.
+/// An expression and its SQL type, which determines its Arrow type.
 #[derive(Clone, Debug)]
 pub struct Typed {
     pub expr: Expr,
@@ -72,29 +72,32 @@ literals! {
     &str => Utf8View, Text;
 }
 
+/// The type that a parameter accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Param {
     Is(PgType),
     Any,
-    /// These two share one element type throughout a call.
+    /// `Element` and `Array` parameters share one element type throughout a call.
     Element,
     Array,
 }
 
+/// A function's return type: fixed, or computed from its arguments.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Returns {
     Is(PgType),
     By(fn(&[Typed]) -> PgType),
 }
 
-type Kernel = fn(&Call) -> Result<ArrayRef>;
+type Kernel = fn(&KernelCall) -> Result<ArrayRef>;
 
 /// For `f(args) = result`, the argument that varies and the range of it that gives that result.
 type Preimage = fn(&Builtin, &[Expr], &ScalarValue) -> Option<(Expr, ScalarValue, ScalarValue)>;
 
-/// A cheaper expression of the same value.
-type Shortcut = fn(&Builtin, &[Expr]) -> Option<Expr>;
+/// Rewrites a call as a cheaper expression of the same value, if there is one.
+type Simplifier = fn(&Builtin, &[Expr]) -> Option<Expr>;
 
+/// One overload of a built-in function or operator.
 #[derive(Debug)]
 pub struct Function {
     pub(super) name: &'static str,
@@ -107,7 +110,7 @@ pub struct Function {
     /// Any NULL argument makes the result NULL.
     is_strict: bool,
     preimage: Option<Preimage>,
-    shortcut: Option<Shortcut>,
+    simplifier: Option<Simplifier>,
 }
 
 impl Function {
@@ -126,7 +129,7 @@ impl Function {
             is_variadic: false,
             is_strict: true,
             preimage: None,
-            shortcut: None,
+            simplifier: None,
         }
     }
 
@@ -138,7 +141,7 @@ impl Function {
         Self { is_variadic: true, ..self }
     }
 
-    pub(super) const fn taking_nulls(self) -> Self {
+    pub(super) const fn non_strict(self) -> Self {
         Self { is_strict: false, ..self }
     }
 
@@ -150,10 +153,11 @@ impl Function {
         Self { preimage: Some(preimage), ..self }
     }
 
-    pub(super) const fn shortcut(self, shortcut: Shortcut) -> Self {
-        Self { shortcut: Some(shortcut), ..self }
+    pub(super) const fn simplifier(self, simplifier: Simplifier) -> Self {
+        Self { simplifier: Some(simplifier), ..self }
     }
 
+    /// Whether the function can be called with `count` arguments.
     pub fn takes(&self, count: usize) -> bool {
         count == self.params.len() || self.is_variadic && count + 1 >= self.params.len()
     }
@@ -171,8 +175,8 @@ impl Function {
         self.call_as(args, returns, zone)
     }
 
-    /// A constant call is made at once. If it fails it is left in the plan, which may never reach
-    /// it.
+    /// A call with the given return type. A constant call is evaluated at once. If that fails the
+    /// call is left in the plan, which may never reach it.
     pub(super) fn call_as(&'static self, args: Vec<Typed>, returns: PgType, zone: Zone) -> Typed {
         let (exprs, types): (Vec<_>, _) = args.into_iter().map(|arg| (arg.expr, arg.ty)).unzip();
         let builtin = Builtin::new(self, types, returns, zone);
@@ -211,18 +215,18 @@ pub struct Builtin {
     signature: Signature,
 }
 
-/// A function is known by its place among all, which is the same throughout one build.
+/// A function is serialized as its index among all functions, which is stable within one build.
 impl Serialize for Builtin {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let place = super::every_function().position(|other| std::ptr::eq(other, self.function));
-        (place, &self.types, self.returns, self.zone).serialize(to)
+        let index = super::every_function().position(|other| std::ptr::eq(other, self.function));
+        (index, &self.types, self.returns, self.zone).serialize(to)
     }
 }
 
 impl<'de> Deserialize<'de> for Builtin {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let (place, types, returns, zone) = Deserialize::deserialize(from)?;
-        let function = super::every_function().nth(place);
+        let (index, types, returns, zone) = Deserialize::deserialize(from)?;
+        let function = super::every_function().nth(index);
         let function = function.ok_or_else(|| de::Error::custom("no such function"))?;
         Ok(Self::new(function, types, returns, zone))
     }
@@ -269,7 +273,7 @@ impl Builtin {
             }
             _ => {
                 let (types, returns, zone) = (&self.types[..], self.returns, self.zone);
-                (self.function.kernel)(&Call { args, types, returns, zone, rows, nulls })?
+                (self.function.kernel)(&KernelCall { args, types, returns, zone, rows, nulls })?
             }
         };
         Ok(match is_constant {
@@ -280,7 +284,7 @@ impl Builtin {
 }
 
 /// Whether this is a call that fails on some ordinary values, as division does on zero.
-pub fn is_partial(expr: &Expr) -> bool {
+pub fn is_fallible(expr: &Expr) -> bool {
     let Expr::ScalarFunction(call) = expr else { return false };
     if call.name() == "only row" {
         return true;
@@ -293,7 +297,8 @@ pub fn is_partial(expr: &Expr) -> bool {
     }
 }
 
-const NAMED_DEPTH: usize = 12;
+/// The deepest argument that is spelled out in a call's schema name.
+const MAX_NAMED_DEPTH: usize = 12;
 
 fn is_deeper_than(expr: &Expr, depth: usize) -> bool {
     let Some(depth) = depth.checked_sub(1) else { return true };
@@ -312,10 +317,10 @@ impl ScalarUDFImpl for Builtin {
         self.function.name
     }
 
-    /// DataFusion names every part of an expression whenever it asks for a type, so whole names
-    /// would make a deep expression take minutes to plan.
+    /// Abbreviates deep arguments. DataFusion names every part of an expression whenever it asks
+    /// for a type, so full names would make a deep expression take minutes to plan.
     fn schema_name(&self, args: &[Expr]) -> common::Result<String> {
-        if args.iter().any(|arg| is_deeper_than(arg, NAMED_DEPTH)) {
+        if args.iter().any(|arg| is_deeper_than(arg, MAX_NAMED_DEPTH)) {
             return Ok(format!("{}(..)", self.name()));
         }
         Ok(format!("{}({})", self.name(), args.iter().map(Expr::schema_name).join(",")))
@@ -338,7 +343,7 @@ impl ScalarUDFImpl for Builtin {
     }
 
     fn simplify(&self, args: Vec<Expr>, _: &SimplifyContext) -> common::Result<ExprSimplifyResult> {
-        Ok(match self.function.shortcut.and_then(|shortcut| shortcut(self, &args)) {
+        Ok(match self.function.simplifier.and_then(|simplifier| simplifier(self, &args)) {
             Some(cheaper) => ExprSimplifyResult::Simplified(cheaper),
             None => ExprSimplifyResult::Original(args),
         })

@@ -1,4 +1,5 @@
-//! Intervals: months, days and microseconds, kept apart because only a date says how they convert.
+//! Intervals: months, days and microseconds, kept separate because only a date says how they
+//! convert.
 
 use chrono::Datelike;
 use datafusion::arrow::array::{Array, ArrayRef};
@@ -12,26 +13,26 @@ use super::kernel::prelude::*;
 use super::numeric::of_digits;
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
-    "+"(a: Interval, b: Interval) -> Interval = Span::from(a).plus(b.into(), 1)?.stored()?;
-    "-"(a: Interval, b: Interval) -> Interval = Span::from(a).plus(b.into(), -1)?.stored()?;
-    "-"(a: Interval) -> Interval = Span::default().plus(a.into(), -1)?.stored()?;
-    "*"(a: Interval, k: Float8) -> Interval = Span::from(a).scaled(|x| x * k)?.stored()?;
-    "*"(k: Float8, a: Interval) -> Interval = Span::from(a).scaled(|x| x * k)?.stored()?;
-    "/"(a: Interval, k: Float8) -> Interval = Span::from(a).divided(k)?.stored()?;
-    "justify_hours"(a: Interval) -> Interval = Span::from(a).justified(false, true)?.stored()?;
-    "justify_days"(a: Interval) -> Interval = Span::from(a).justified(true, false)?.stored()?;
-    "justify_interval"(a: Interval) -> Interval = Span::from(a).justified(true, true)?.stored()?;
+    "+"(a: Interval, b: Interval) -> Interval = Span::from(a).plus(b.into(), 1)?.to_arrow()?;
+    "-"(a: Interval, b: Interval) -> Interval = Span::from(a).plus(b.into(), -1)?.to_arrow()?;
+    "-"(a: Interval) -> Interval = Span::default().plus(a.into(), -1)?.to_arrow()?;
+    "*"(a: Interval, k: Float8) -> Interval = Span::from(a).scaled(|x| x * k)?.to_arrow()?;
+    "*"(k: Float8, a: Interval) -> Interval = Span::from(a).scaled(|x| x * k)?.to_arrow()?;
+    "/"(a: Interval, k: Float8) -> Interval = Span::from(a).divided(k)?.to_arrow()?;
+    "justify_hours"(a: Interval) -> Interval = Span::from(a).justified(false, true)?.to_arrow()?;
+    "justify_days"(a: Interval) -> Interval = Span::from(a).justified(true, false)?.to_arrow()?;
+    "justify_interval"(a: Interval) -> Interval = Span::from(a).justified(true, true)?.to_arrow()?;
     "extract"(unit: Text, a: Interval) -> Numeric [returning(field_type)]
         { let mut units = Memo::new() } = Span::from(a).field(*units.get(unit, Unit::parse)?)?;
     "date_part"(unit: Text, a: Interval) -> Float8 { let mut units = Memo::new() } =
         Span::from(a).field(*units.get(unit, Unit::parse)?)?.to_float();
     "date_trunc"(unit: Text, a: Interval) -> Interval =
-        Span::from(a).truncated(Unit::parse(unit)?)?.stored()?;
+        Span::from(a).truncated(Unit::parse(unit)?)?.to_arrow()?;
     "make_interval"(y: Int4, m: Int4, w: Int4, d: Int4, h: Int4, min: Int4, s: Float8)
         -> Interval = {
         let [y, m, w, d, h, min] = [y, m, w, d, h, min].map(i128::from);
         let micros = (h * 60 + min) * i128::from(MINUTE) + i128::from((s * 1e6).round() as i64);
-        Span::new(y * 12 + m, w * 7 + d, micros)?.stored()?
+        Span::new(y * 12 + m, w * 7 + d, micros)?.to_arrow()?
     };
 
     "sort key"(a: Interval) -> Numeric [returning(|_| of_digits(38, 0))] =
@@ -43,38 +44,43 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "interval quotient"(months: Numeric, days: Numeric, micros: Numeric, count: Int8)
         -> Interval = {
         let whole = |total: Decimal| total.units(0).unwrap_or(i128::MAX);
-        Span::new(whole(months), whole(days), whole(micros))?.divided(count as f64)?.stored()?
+        Span::new(whole(months), whole(days), whole(micros))?.divided(count as f64)?.to_arrow()?
     };
     "percentile_cont of"(at: Float8, spans: Intervals, descending: Bool) -> Interval = {
         let mut spans: Vec<Span> = spans.into_iter().flatten().map(Span::from).collect();
         spans.sort_by_key(|span| if descending { -span.length() } else { span.length() });
         let between = |a: Span, b: Span, k| a.plus(b.plus(a, -1)?.scaled(|x| x * k)?, 1);
-        super::array::interpolate(&spans, at, between)?.map(Span::stored).transpose()?
+        super::array::interpolate(&spans, at, between)?.map(Span::to_arrow).transpose()?
     };
 };
 
-pub(super) static CHOICES: &[Function] = &[
-    Function::new("greatest interval", INTERVALS, Returns::Is(PgType::Interval), |c| extreme(c, 1))
-        .variadic()
-        .taking_nulls(),
-    Function::new("least interval", INTERVALS, Returns::Is(PgType::Interval), |c| extreme(c, -1))
-        .variadic()
-        .taking_nulls(),
+pub(super) static GREATEST_LEAST: &[Function] = &[
+    Function::new("greatest interval", INTERVALS, Returns::Is(PgType::Interval), |c| {
+        greatest_or_least(c, 1)
+    })
+    .variadic()
+    .non_strict(),
+    Function::new("least interval", INTERVALS, Returns::Is(PgType::Interval), |c| {
+        greatest_or_least(c, -1)
+    })
+    .variadic()
+    .non_strict(),
 ];
 
 const INTERVALS: &[Param] = &[Interval::PARAM];
 
-fn extreme(call: &Call, direction: i128) -> Result<ArrayRef> {
+fn greatest_or_least(call: &KernelCall, direction: i128) -> Result<ArrayRef> {
     let mut out = Interval::writer(call.returns, call.rows);
     for row in 0..call.rows {
-        let given = call.args.iter().rev().filter(|arg| arg.is_valid(place(arg.len(), row)));
+        let given =
+            call.args.iter().rev().filter(|arg| arg.is_valid(broadcast_index(arg.len(), row)));
         let spans = given.map(|arg| Interval::get(&Interval::reader(arg), row));
         out.push(spans.max_by_key(|span| Span::from(*span).length() * direction))?;
     }
     Ok(out.finish())
 }
 
-/// Bytes that sort as the interval does and from which it can be had back, for `min` and `max`.
+/// Encodes an interval as bytes that sort as it does and can be decoded, for `min` and `max`.
 fn ranked(span: IntervalMonthDayNano) -> Vec<u8> {
     let length = (Span::from(span).length() ^ i128::MIN).to_be_bytes();
     [
@@ -93,6 +99,7 @@ fn unranked(bytes: &[u8]) -> Option<IntervalMonthDayNano> {
     Some(IntervalMonthDayNano::new(i32::from_be_bytes(*months), i32::from_be_bytes(*days), nanos))
 }
 
+/// An interval in PostgreSQL's form. Arrow's has nanoseconds, and so a smaller range.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Span {
     pub(super) months: i32,
@@ -126,12 +133,12 @@ impl Span {
         [self.months.into(), self.days.into(), self.micros.into()]
     }
 
-    pub(super) fn stored(self) -> Result<IntervalMonthDayNano> {
+    pub(super) fn to_arrow(self) -> Result<IntervalMonthDayNano> {
         let nanos = self.micros.checked_mul(1000).ok_or_else(out_of_range)?;
         Ok(IntervalMonthDayNano::new(self.months, self.days, nanos))
     }
 
-    /// In microseconds, with months of 30 days: what intervals are compared by.
+    /// The length in microseconds, with months of 30 days. Intervals are compared by it.
     pub(super) fn length(self) -> i128 {
         let [months, days, micros] = self.parts();
         (months * 30 + days) * i128::from(DAY) + micros
@@ -142,7 +149,8 @@ impl Span {
         Self::new(a + sign * x, b + sign * y, c + sign * z)
     }
 
-    /// Months and days move the zone's calendar, and the rest is elapsed time.
+    /// Adds the interval to `time`. Months and days move the zone's calendar, and the rest is
+    /// elapsed time.
     #[inline]
     pub(super) fn after(self, mut time: i64, zone: Zone) -> Result<i64> {
         if is_infinite(time) {
@@ -163,13 +171,14 @@ impl Span {
         Self::default().plus(self, -1)?.after(time, zone)
     }
 
-    /// What is left of a month spills into days, and what is left of a day into time.
+    /// Scales each part. A fraction of a month carries into days, and a fraction of a day into
+    /// time.
     fn scaled(self, scale: impl Fn(f64) -> f64) -> Result<Self> {
-        let tidy = |x: f64| (x * 1e6).round_ties_even() / 1e6;
+        let round_to_micros = |x: f64| (x * 1e6).round_ties_even() / 1e6;
         let (months, days) = (scale(self.months.into()), scale(self.days.into()));
-        let spilt_days = tidy(months.fract() * 30.0);
-        let seconds = tidy((days.fract() + spilt_days.fract()) * 86_400.0);
-        let whole_days = days.trunc() + spilt_days.trunc() + (seconds / 86_400.0).trunc();
+        let carried_days = round_to_micros(months.fract() * 30.0);
+        let seconds = round_to_micros((days.fract() + carried_days.fract()) * 86_400.0);
+        let whole_days = days.trunc() + carried_days.trunc() + (seconds / 86_400.0).trunc();
         let micros = (scale(self.micros as f64) + seconds % 86_400.0 * 1e6).round_ties_even();
         if !(months + whole_days + micros).is_finite() {
             return Err(out_of_range());

@@ -1,7 +1,7 @@
 //! Functions of `json` and `jsonb`.
 //!
-//! Both are held as text, `jsonb` in its one canonical spelling. A part of canonical text is
-//! canonical, so what is extracted from a value is a slice of it, and nothing is rebuilt.
+//! Both types are stored as text, `jsonb` in its one canonical spelling. A part of canonical text
+//! is canonical, so what is extracted from a value is a substring of it, and nothing is rebuilt.
 
 use std::borrow::Cow;
 
@@ -19,14 +19,14 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "->"(json: Jsonb, index: Int4) -> Jsonb = item(json, index)?;
     "->>"(json: Jsonb, key: Text) -> Text = as_text(member(json, key)?)?;
     "->>"(json: Jsonb, index: Int4) -> Text = as_text(item(json, index)?)?;
-    "#>"(json: Jsonb, path: Texts) -> Jsonb = follow(json, &path)?;
-    "#>>"(json: Jsonb, path: Texts) -> Text = as_text(follow(json, &path)?)?;
+    "#>"(json: Jsonb, path: Texts) -> Jsonb = at_path(json, &path)?;
+    "#>>"(json: Jsonb, path: Texts) -> Text = as_text(at_path(json, &path)?)?;
     "->"(json: Json, key: Text) -> Json = member(json, key)?;
     "->"(json: Json, index: Int4) -> Json = item(json, index)?;
     "->>"(json: Json, key: Text) -> Text = as_text(member(json, key)?)?;
     "->>"(json: Json, index: Int4) -> Text = as_text(item(json, index)?)?;
-    "#>"(json: Json, path: Texts) -> Json = follow(json, &path)?;
-    "#>>"(json: Json, path: Texts) -> Text = as_text(follow(json, &path)?)?;
+    "#>"(json: Json, path: Texts) -> Json = at_path(json, &path)?;
+    "#>>"(json: Json, path: Texts) -> Text = as_text(at_path(json, &path)?)?;
     // A series' tags are text, because Grafana cannot plot a result that has a jsonb column.
     "->>"(json: Text, key: Text) -> Text = as_text(member(parsed::<&RawValue>(json)?.get(), key)?)?;
     "->"(json: Text, key: Text) -> Jsonb = member(&canonical_json(json)?, key)?.map(String::from);
@@ -71,7 +71,7 @@ const fn builder(
     name: &'static str,
     params: &'static [Param],
     ty: PgType,
-    kernel: fn(&Call) -> Result<ArrayRef>,
+    kernel: fn(&KernelCall) -> Result<ArrayRef>,
 ) -> Function {
     Function::new(name, params, Returns::Is(ty), kernel)
 }
@@ -81,25 +81,24 @@ const JSON_PATH: &[Param] = &[Json::PARAM, Text::PARAM];
 const JSONB_PATH: &[Param] = &[Jsonb::PARAM, Text::PARAM];
 
 pub(super) static BUILDERS: &[Function] = &[
-    builder("to_json", ANY, PgType::Json, single),
-    builder("to_jsonb", ANY, PgType::Jsonb, single),
-    builder("row_to_json", ANY, PgType::Json, single),
-    builder("array_to_json", ANY, PgType::Json, single),
-    builder("json element", ANY, PgType::Text, single).taking_nulls(),
-    builder("json member", &[Param::Any; 2], PgType::Text, |call| build(call, pairs))
-        .taking_nulls(),
-    builder("json_build_array", ANY, PgType::Json, build_array).variadic().taking_nulls(),
-    builder("jsonb_build_array", ANY, PgType::Jsonb, build_array).variadic().taking_nulls(),
-    builder("json_build_object", ANY, PgType::Json, build_object).variadic().taking_nulls(),
-    builder("jsonb_build_object", ANY, PgType::Jsonb, build_object).variadic().taking_nulls(),
+    builder("to_json", ANY, PgType::Json, build_single),
+    builder("to_jsonb", ANY, PgType::Jsonb, build_single),
+    builder("row_to_json", ANY, PgType::Json, build_single),
+    builder("array_to_json", ANY, PgType::Json, build_single),
+    builder("json element", ANY, PgType::Text, build_single).non_strict(),
+    builder("json member", &[Param::Any; 2], PgType::Text, |call| build(call, pairs)).non_strict(),
+    builder("json_build_array", ANY, PgType::Json, build_array).variadic().non_strict(),
+    builder("jsonb_build_array", ANY, PgType::Jsonb, build_array).variadic().non_strict(),
+    builder("json_build_object", ANY, PgType::Json, build_object).variadic().non_strict(),
+    builder("jsonb_build_object", ANY, PgType::Jsonb, build_object).variadic().non_strict(),
     builder("json_extract_path", JSON_PATH, PgType::Json, extract_path).variadic(),
     builder("jsonb_extract_path", JSONB_PATH, PgType::Jsonb, extract_path).variadic(),
     builder("json_extract_path_text", JSON_PATH, PgType::Text, extract_path).variadic(),
     builder("jsonb_extract_path_text", JSONB_PATH, PgType::Text, extract_path).variadic(),
 ];
 
-fn invalid(fault: serde_json::Error) -> Error {
-    error!(InvalidTextRepresentation, "invalid input syntax for type json: {fault}")
+fn invalid(cause: serde_json::Error) -> Error {
+    error!(InvalidTextRepresentation, "invalid input syntax for type json: {cause}")
 }
 
 fn parsed<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T> {
@@ -189,7 +188,7 @@ fn member<'a>(json: &'a str, key: &str) -> Result<Option<&'a str>> {
     Ok(members(json)?.into_iter().rfind(|(name, _)| name == key).map(|(_, value)| value))
 }
 
-/// A negative index counts from the end.
+/// The offset of an array index, if it is in range. A negative index counts from the end.
 fn offset(index: i32, length: usize) -> Option<usize> {
     let offset =
         if index < 0 { length.checked_sub(index.unsigned_abs() as usize)? } else { index as usize };
@@ -201,7 +200,7 @@ fn item(json: &str, index: i32) -> Result<Option<&str>> {
     Ok(offset(index, items.len()).map(|offset| items[offset]))
 }
 
-fn follow<'a>(json: &'a str, path: &[Option<&str>]) -> Result<Option<&'a str>> {
+fn at_path<'a>(json: &'a str, path: &[Option<&str>]) -> Result<Option<&'a str>> {
     path.iter().try_fold(Some(json), |json, step| match json.zip(*step) {
         Some((json, step)) if kind(json) == "array" => {
             step.parse().map_or(Ok(None), |i| item(json, i))
@@ -258,8 +257,10 @@ fn merge(a: &str, b: &str) -> Result<String> {
 
 fn remove(json: &str, keys: &[Option<&str>]) -> Result<String> {
     if kind(json) == "array" {
-        let gone: Vec<_> = keys.iter().flatten().map(|key| quoted(key)).collect();
-        return Ok(array(items(json)?.into_iter().filter(|item| !gone.iter().any(|g| g == item))));
+        let removed: Vec<_> = keys.iter().flatten().map(|key| quoted(key)).collect();
+        return Ok(array(
+            items(json)?.into_iter().filter(|item| !removed.iter().any(|g| g == item)),
+        ));
     }
     object(members(json)?.into_iter().filter(|(key, _)| !keys.contains(&Some(key))))
 }
@@ -282,13 +283,13 @@ fn set(json: &str, path: &[Option<&str>], new: Option<&str>, create: bool) -> Re
         "array" => {
             let mut items: Vec<String> = items(json)?.into_iter().map(String::from).collect();
             let index = codec::parse_integer::<i32>(step)?;
-            let place = match offset(index, items.len()) {
+            let range = match offset(index, items.len()) {
                 Some(offset) => offset..offset + 1,
                 None if index < 0 => 0..0,
                 None => items.len()..items.len(),
             };
-            let new = changed(items[place.clone()].first().map(String::as_str))?;
-            items.splice(place, new);
+            let new = changed(items[range.clone()].first().map(String::as_str))?;
+            items.splice(range, new);
             Ok(array(items))
         }
         _ => Ok(json.into()),
@@ -322,7 +323,10 @@ fn pretty(json: &str, indent: &str) -> Result<String> {
     let inner = format!("{indent}    ");
     let line = |(label, value)| pretty(value, &inner).map(|text| format!("\n{inner}{label}{text}"));
     let lines = parts.into_iter().map(line);
-    Ok(format!("{open}{}\n{indent}{close}", lines.process_results(|lines| joined(lines, ","))??))
+    Ok(format!(
+        "{open}{}\n{indent}{close}",
+        lines.process_results(|lines| checked_join(lines, ","))??
+    ))
 }
 
 /// Bytes in PostgreSQL's order of `jsonb`: by kind, then by size, then part by part.
@@ -391,14 +395,15 @@ fn encode_scalar(text: &str, ty: PgType) -> String {
 }
 
 /// Makes each row's result from its arguments as JSON.
-fn build(call: &Call, assemble: fn(&[&str]) -> Result<String>) -> Result<ArrayRef> {
+fn build(call: &KernelCall, assemble: fn(&[&str]) -> Result<String>) -> Result<ArrayRef> {
     let bytes = |arg: &ArrayRef| (0..arg.len()).map(|row| bytes_at(arg, row)).sum::<usize>();
     check_size(call.args.iter().map(bytes).sum())?;
     let columns = call.args.iter().zip(call.types).map(|(arg, ty)| encode(arg, *ty, call.zone));
     let columns = columns.collect::<Result<Vec<_>>>()?;
     let mut out = Text::writer(call.returns, call.rows);
     for row in 0..call.rows {
-        let parts: Vec<_> = columns.iter().map(|c| c[place(c.len(), row)].as_str()).collect();
+        let parts: Vec<_> =
+            columns.iter().map(|c| c[broadcast_index(c.len(), row)].as_str()).collect();
         let json = assemble(&parts)?;
         let json = if call.returns == PgType::Jsonb { canonical_json(&json)? } else { json };
         out.push((!call.is_null(row)).then_some(json))?;
@@ -406,15 +411,15 @@ fn build(call: &Call, assemble: fn(&[&str]) -> Result<String>) -> Result<ArrayRe
     Ok(out.finish())
 }
 
-fn single(call: &Call) -> Result<ArrayRef> {
+fn build_single(call: &KernelCall) -> Result<ArrayRef> {
     build(call, |parts| Ok(parts.concat()))
 }
 
-fn build_array(call: &Call) -> Result<ArrayRef> {
+fn build_array(call: &KernelCall) -> Result<ArrayRef> {
     build(call, |parts| Ok(array(parts)))
 }
 
-fn build_object(call: &Call) -> Result<ArrayRef> {
+fn build_object(call: &KernelCall) -> Result<ArrayRef> {
     build(call, |parts| Ok(format!("{{{}}}", pairs(parts)?)))
 }
 
@@ -429,13 +434,13 @@ fn pairs(parts: &[&str]) -> Result<String> {
     Ok(parts.chunks(2).map(pair).collect::<Result<Vec<_>>>()?.join(", "))
 }
 
-fn extract_path(call: &Call) -> Result<ArrayRef> {
+fn extract_path(call: &KernelCall) -> Result<ArrayRef> {
     let columns: Vec<StringViewArray> =
         call.args.iter().map(|a| a.as_string_view().clone()).collect();
     let mut out = Text::writer(call.returns, call.rows);
     for row in 0..call.rows {
         let args = row_of(&columns, row);
-        let found = args[0].map_or(Ok(None), |json| follow(json, &args[1..]))?;
+        let found = args[0].map_or(Ok(None), |json| at_path(json, &args[1..]))?;
         out.push(if call.returns == PgType::Text {
             as_text(found)?
         } else {

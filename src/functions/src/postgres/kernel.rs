@@ -1,4 +1,4 @@
-//! What turns a formula for one row into a loop over columns.
+//! Turns a formula for one row into a loop over columns.
 //!
 //! In [`functions!`], each SQL type is named by a marker from this module. The marker says how a
 //! column of that type is read, as `i32` or `&str` for instance, and how one is written.
@@ -22,8 +22,9 @@ pub(super) use skein_base::memory::check_size;
 use super::decimal::{Decimal, DecimalReader, DecimalWriter};
 use super::function::Param;
 
-/// For parts that may be far more, or far longer, than what they were made from.
-pub(super) fn joined(
+/// Joins strings within the result size limit, for parts that may be far more numerous, or far
+/// longer, than their input.
+pub(super) fn checked_join(
     parts: impl IntoIterator<Item = impl AsRef<str>>,
     delimiter: &str,
 ) -> Result<String> {
@@ -35,20 +36,21 @@ pub(super) fn joined(
     Ok(out)
 }
 
-/// The same for the elements of an array, each of which is held twice before it is written.
-pub(super) fn listed<T>(elements: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
+/// Collects an array's elements within the result size limit. Each counts twice, because it is in
+/// memory twice before it is written.
+pub(super) fn checked_collect<T>(elements: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
     let checked = |(count, element)| check_size(2 * size_of::<T>() * count).map(|()| element);
     elements.into_iter().enumerate().map(checked).collect()
 }
 
-/// The length of a text or of bytes. Other values are small.
+/// The length in bytes of a text or binary value. Other values are small, and count as 0.
 pub(super) fn bytes_at(values: &dyn Array, row: usize) -> usize {
     let text = values.as_string_view_opt().map(|texts| texts.value(row).len());
     text.or_else(|| Some(values.as_binary_opt::<i32>()?.value(row).len())).unwrap_or(0)
 }
 
 /// One call over a batch. A constant argument is an array of one row.
-pub(super) struct Call<'a> {
+pub(super) struct KernelCall<'a> {
     pub(super) args: Vec<ArrayRef>,
     pub(super) types: &'a [PgType],
     pub(super) returns: PgType,
@@ -58,16 +60,16 @@ pub(super) struct Call<'a> {
     pub(super) nulls: Option<NullBuffer>,
 }
 
-impl Call<'_> {
+impl KernelCall<'_> {
     #[inline]
     pub(super) fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 }
 
-/// Where a row's value is in an argument, which may be a constant.
+/// The index of a row's value in an argument of this `length`, which is 1 for a constant.
 #[inline]
-pub(super) fn place(length: usize, row: usize) -> usize {
+pub(super) fn broadcast_index(length: usize, row: usize) -> usize {
     if length == 1 { 0 } else { row }
 }
 
@@ -81,8 +83,8 @@ macro_rules! functions {
         &[$(
             Function::new(
                 $name,
-                &[$(<$ty as Input>::PARAM),*],
-                Returns::Is(<$returns as Output>::TYPE),
+                &[$(<$ty as ArgumentType>::PARAM),*],
+                Returns::Is(<$returns as ResultType>::TYPE),
                 |$call| {
                     let mut _index = 0..;
                     $(let $arg = $ty::reader(&$call.args[_index.next().unwrap_or(0)]);)*
@@ -113,7 +115,8 @@ pub(super) mod prelude {
     pub(in super::super) use skein_base::types::PgType;
 }
 
-pub(super) trait Input {
+/// How a column of a SQL type is read as an argument.
+pub(super) trait ArgumentType {
     const PARAM: Param;
     type Reader<'a>;
     type Value<'a>;
@@ -121,13 +124,14 @@ pub(super) trait Input {
     fn get<'a>(reader: &Self::Reader<'a>, row: usize) -> Self::Value<'a>;
 }
 
-pub(super) trait Output {
+/// How a column of a SQL type is written as a result.
+pub(super) trait ResultType {
     const TYPE: PgType;
     type Writer: Writer;
     fn writer(ty: PgType, rows: usize) -> Self::Writer;
 }
 
-/// Values go in through [`Push`], for each Rust type that suits the column.
+/// Builds a result column. Values go in through [`Push`], for each Rust type that suits the column.
 pub(super) trait Writer {
     fn push_null(&mut self);
     fn len(&self) -> usize;
@@ -143,7 +147,7 @@ macro_rules! marker {
     ) => {
         pub(super) struct $name;
 
-        impl Input for $name {
+        impl ArgumentType for $name {
             const PARAM: Param = Param::Is($ty);
             type Reader<'a> = $reader;
             type Value<'a> = $value;
@@ -156,11 +160,11 @@ macro_rules! marker {
             #[inline]
             fn get<'a>(reader: &Self::Reader<'a>, row: usize) -> Self::Value<'a> {
                 let get: fn(&$reader, usize) -> $value = $get;
-                get(reader, place(reader.len(), row))
+                get(reader, broadcast_index(reader.len(), row))
             }
         }
 
-        impl Output for $name {
+        impl ResultType for $name {
             const TYPE: PgType = $ty;
             type Writer = $writer;
 
@@ -181,9 +185,10 @@ macro_rules! primitives {
             |array| array.as_primitive::<arrow::$arrow>().values(),
             <arrow::$arrow as ArrowPrimitiveType>::Native,
             |values, row| values[row],
-            Column<PrimitiveBuilder<arrow::$arrow>>,
+            SizedBuilder<PrimitiveBuilder<arrow::$arrow>>,
             |ty, rows| {
-                Column(PrimitiveBuilder::with_capacity(rows).with_data_type(ty.data_type()), 0)
+                let builder = PrimitiveBuilder::with_capacity(rows).with_data_type(ty.data_type());
+                SizedBuilder(builder, 0)
             }
         );
     )+};
@@ -208,7 +213,8 @@ macro_rules! texts {
             $name, PgType::$name,
             &'a StringViewArray, |array| array.as_string_view(),
             &'a str, |texts, row| texts.value(row),
-            Column<StringViewBuilder>, |_, rows| Column(StringViewBuilder::with_capacity(rows), 0)
+            SizedBuilder<StringViewBuilder>,
+            |_, rows| SizedBuilder(StringViewBuilder::with_capacity(rows), 0)
         );
     )+};
 }
@@ -219,14 +225,14 @@ marker! {
     Bool, PgType::Bool,
     &'a BooleanArray, |array| array.as_boolean(),
     bool, |values, row| values.value(row),
-    Column<BooleanBuilder>, |_, rows| Column(BooleanBuilder::with_capacity(rows), 0)
+    SizedBuilder<BooleanBuilder>, |_, rows| SizedBuilder(BooleanBuilder::with_capacity(rows), 0)
 }
 
 marker! {
     Bytea, PgType::Bytea,
     &'a BinaryArray, |array| array.as_binary(),
     &'a [u8], |values, row| values.value(row),
-    Column<BinaryBuilder>, |_, _| Column(BinaryBuilder::new(), 0)
+    SizedBuilder<BinaryBuilder>, |_, _| SizedBuilder(BinaryBuilder::new(), 0)
 }
 
 marker! {
@@ -239,17 +245,17 @@ marker! {
 macro_rules! arrays {
     ($($name:ident of $element:ident,)+) => {$(
         marker!(
-            $name, PgType::Array(&<$element as Output>::TYPE),
+            $name, PgType::Array(&<$element as ResultType>::TYPE),
             &'a ListArray, |array| array.as_list(),
-            Vec<Option<<$element as Input>::Value<'a>>>,
+            Vec<Option<<$element as ArgumentType>::Value<'a>>>,
             |lists, row| {
                 let (values, offsets) = (lists.values(), lists.value_offsets());
                 let reader = $element::reader(values);
-                let places = offsets[row] as usize..offsets[row + 1] as usize;
-                places.map(|i| values.is_valid(i).then(|| $element::get(&reader, i))).collect()
+                let indexes = offsets[row] as usize..offsets[row + 1] as usize;
+                indexes.map(|i| values.is_valid(i).then(|| $element::get(&reader, i))).collect()
             },
-            Lists<<$element as Output>::Writer>,
-            |ty, rows| Lists {
+            ListWriter<<$element as ResultType>::Writer>,
+            |ty, rows| ListWriter {
                 elements: $element::writer(ty.element().unwrap_or(ty), rows),
                 offsets: vec![0],
                 nulls: NullBufferBuilder::new(rows),
@@ -274,7 +280,7 @@ arrays! {
 /// An array of any type, read as the Arrow array of its elements.
 pub(super) struct AnyArray;
 
-impl Input for AnyArray {
+impl ArgumentType for AnyArray {
     const PARAM: Param = Param::Array;
     type Reader<'a> = &'a ListArray;
     type Value<'a> = ArrayRef;
@@ -284,12 +290,12 @@ impl Input for AnyArray {
     }
 
     fn get<'a>(lists: &Self::Reader<'a>, row: usize) -> Self::Value<'a> {
-        lists.value(place(lists.len(), row))
+        lists.value(broadcast_index(lists.len(), row))
     }
 }
 
-/// One of Arrow's builders, and the bytes of variable length that it has taken.
-pub(super) struct Column<B>(B, usize);
+/// An Arrow builder, and the number of variable-length bytes appended to it.
+pub(super) struct SizedBuilder<B>(B, usize);
 
 pub(super) trait Push<V> {
     fn push(&mut self, value: V) -> Result<()>;
@@ -297,7 +303,7 @@ pub(super) trait Push<V> {
 
 macro_rules! writers {
     ($($builder:ty $(where $parameter:ident)?;)+) => {$(
-        impl$(<$parameter: ArrowPrimitiveType>)? Writer for Column<$builder> {
+        impl$(<$parameter: ArrowPrimitiveType>)? Writer for SizedBuilder<$builder> {
             #[inline]
             fn push_null(&mut self) {
                 self.0.append_null();
@@ -323,7 +329,7 @@ writers! {
 
 macro_rules! pushes {
     ($($builder:ty: $($value:ty),+ => $size:expr;)+) => {$($(
-        impl Push<$value> for Column<$builder> {
+        impl Push<$value> for SizedBuilder<$builder> {
             #[inline]
             fn push(&mut self, value: $value) -> Result<()> {
                 let size: fn(&$value) -> usize = $size;
@@ -334,7 +340,7 @@ macro_rules! pushes {
             }
         }
 
-        impl Push<Option<$value>> for Column<$builder> {
+        impl Push<Option<$value>> for SizedBuilder<$builder> {
             #[inline]
             fn push(&mut self, value: Option<$value>) -> Result<()> {
                 let Some(value) = value else {
@@ -363,13 +369,13 @@ pushes! {
 }
 
 /// Writes arrays, each from a `Vec` of what its elements' writer takes.
-pub(super) struct Lists<W> {
+pub(super) struct ListWriter<W> {
     elements: W,
     offsets: Vec<i32>,
     nulls: NullBufferBuilder,
 }
 
-impl<V, W: Writer + Push<V>> Push<Vec<V>> for Lists<W> {
+impl<V, W: Writer + Push<V>> Push<Vec<V>> for ListWriter<W> {
     fn push(&mut self, elements: Vec<V>) -> Result<()> {
         check_size(16 * (self.elements.len() + elements.len()))?;
         elements.into_iter().try_for_each(|element| self.elements.push(element))?;
@@ -379,7 +385,7 @@ impl<V, W: Writer + Push<V>> Push<Vec<V>> for Lists<W> {
     }
 }
 
-impl<V, W: Writer + Push<V>> Push<Option<Vec<V>>> for Lists<W> {
+impl<V, W: Writer + Push<V>> Push<Option<Vec<V>>> for ListWriter<W> {
     fn push(&mut self, elements: Option<Vec<V>>) -> Result<()> {
         let Some(elements) = elements else {
             self.push_null();
@@ -389,7 +395,7 @@ impl<V, W: Writer + Push<V>> Push<Option<Vec<V>>> for Lists<W> {
     }
 }
 
-impl<W: Writer> Writer for Lists<W> {
+impl<W: Writer> Writer for ListWriter<W> {
     fn push_null(&mut self) {
         self.offsets.push(self.elements.len() as i32);
         self.nulls.append_null();
@@ -417,7 +423,8 @@ pub(super) fn list_array(
     Arc::new(ListArray::new(item, offsets, values, nulls))
 }
 
-/// What was last made from a text argument, such as a compiled pattern. It is seldom a new one.
+/// Caches what was last made from a text argument, such as a compiled pattern. The argument seldom
+/// changes between rows.
 pub(super) struct Memo<T>(Option<(String, T)>);
 
 impl<T> Memo<T> {

@@ -15,7 +15,7 @@ fn divisor<T: PartialEq + Default>(value: T) -> Result<T> {
 }
 
 #[inline]
-pub(super) fn fits<T>(value: Option<T>, call: &Call) -> Result<T> {
+pub(super) fn fits<T>(value: Option<T>, call: &KernelCall) -> Result<T> {
     value.ok_or_else(|| out_of_range(call.returns))
 }
 
@@ -55,14 +55,14 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "generate_series as array"(from: Int8, to: Int8) -> Int8s = series(from, to, 1)?;
     "generate_series as array"(from: Int8, to: Int8, by: Int8) -> Int8s = series(from, to, by)?;
 
-    "+"(a: Float8, b: Float8) -> Float8 = finite(a + b, a, b)?;
-    "-"(a: Float8, b: Float8) -> Float8 = finite(a - b, a, b)?;
-    "*"(a: Float8, b: Float8) -> Float8 = finite(a * b, a, b)?;
-    "/"(a: Float8, b: Float8) -> Float8 = finite(a / divisor(b)?, a, b)?;
-    "+"(a: Float4, b: Float4) -> Float4 = finite(a + b, a, b)?;
-    "-"(a: Float4, b: Float4) -> Float4 = finite(a - b, a, b)?;
-    "*"(a: Float4, b: Float4) -> Float4 = finite(a * b, a, b)?;
-    "/"(a: Float4, b: Float4) -> Float4 = finite(a / divisor(b)?, a, b)?;
+    "+"(a: Float8, b: Float8) -> Float8 = check_overflow(a + b, a, b)?;
+    "-"(a: Float8, b: Float8) -> Float8 = check_overflow(a - b, a, b)?;
+    "*"(a: Float8, b: Float8) -> Float8 = check_overflow(a * b, a, b)?;
+    "/"(a: Float8, b: Float8) -> Float8 = check_overflow(a / divisor(b)?, a, b)?;
+    "+"(a: Float4, b: Float4) -> Float4 = check_overflow(a + b, a, b)?;
+    "-"(a: Float4, b: Float4) -> Float4 = check_overflow(a - b, a, b)?;
+    "*"(a: Float4, b: Float4) -> Float4 = check_overflow(a * b, a, b)?;
+    "/"(a: Float4, b: Float4) -> Float4 = check_overflow(a / divisor(b)?, a, b)?;
     "+"(a: Float8) -> Float8 = a;
     "-"(a: Float8) -> Float8 = if a.is_nan() { a } else { -a };
     "-"(a: Float4) -> Float4 = if a.is_nan() { a } else { -a };
@@ -75,26 +75,27 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "trunc"(a: Float8) -> Float8 = a.trunc();
     "sqrt"(a: Float8) -> Float8 = square_root(a)?;
     "cbrt"(a: Float8) -> Float8 = a.cbrt();
-    "exp"(a: Float8) -> Float8 = finite(a.exp(), a, a)?;
-    "ln"(a: Float8) -> Float8 = loggable(a)?.ln();
-    "log"(a: Float8) -> Float8 = loggable(a)?.log10();
-    "power"(a: Float8, b: Float8) -> Float8 = finite(powerable(a, b)?.powf(b), a, b)?;
+    "exp"(a: Float8) -> Float8 = check_overflow(a.exp(), a, a)?;
+    "ln"(a: Float8) -> Float8 = check_log_argument(a)?.ln();
+    "log"(a: Float8) -> Float8 = check_log_argument(a)?.log10();
+    "power"(a: Float8, b: Float8) -> Float8 =
+        check_overflow(check_power_arguments(a, b)?.powf(b), a, b)?;
     "pi"() -> Float8 = PI;
     "degrees"(a: Float8) -> Float8 = a / (PI / 180.0);
     "radians"(a: Float8) -> Float8 = a * (PI / 180.0);
-    "sin"(a: Float8) -> Float8 = defined(a.sin(), a)?;
-    "cos"(a: Float8) -> Float8 = defined(a.cos(), a)?;
-    "tan"(a: Float8) -> Float8 = defined(a.tan(), a)?;
-    "cot"(a: Float8) -> Float8 = defined(1.0 / a.tan(), a)?;
-    "asin"(a: Float8) -> Float8 = defined(a.asin(), a)?;
-    "acos"(a: Float8) -> Float8 = defined(a.acos(), a)?;
+    "sin"(a: Float8) -> Float8 = check_domain(a.sin(), a)?;
+    "cos"(a: Float8) -> Float8 = check_domain(a.cos(), a)?;
+    "tan"(a: Float8) -> Float8 = check_domain(a.tan(), a)?;
+    "cot"(a: Float8) -> Float8 = check_domain(1.0 / a.tan(), a)?;
+    "asin"(a: Float8) -> Float8 = check_domain(a.asin(), a)?;
+    "acos"(a: Float8) -> Float8 = check_domain(a.acos(), a)?;
     "atan"(a: Float8) -> Float8 = a.atan();
     "atan2"(a: Float8, b: Float8) -> Float8 = a.atan2(b);
     "sinh"(a: Float8) -> Float8 = a.sinh();
     "cosh"(a: Float8) -> Float8 = a.cosh();
     "asinh"(a: Float8) -> Float8 = a.asinh();
-    "acosh"(a: Float8) -> Float8 = defined(a.acosh(), a)?;
-    "atanh"(a: Float8) -> Float8 = defined(a.atanh(), a)?;
+    "acosh"(a: Float8) -> Float8 = check_domain(a.acosh(), a)?;
+    "atanh"(a: Float8) -> Float8 = check_domain(a.atanh(), a)?;
     "tanh"(a: Float8) -> Float8 = a.tanh();
     "width_bucket"(x: Float8, low: Float8, high: Float8, count: Int4) -> Int4 =
         width_bucket(x, low, high, count)?;
@@ -104,10 +105,10 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "random"() -> Float8 [volatile()] = rand::random::<f64>();
 };
 
-/// Refuses an infinity that the operands did not bring. Arrow sorts a NaN by its sign bit, and
-/// PostgreSQL puts every NaN last, so the bit is cleared.
+/// Refuses an infinite result of finite operands. Also clears a NaN's sign bit: Arrow sorts a NaN
+/// by that bit, and PostgreSQL puts every NaN last.
 #[inline]
-fn finite<T: Copy + Into<f64> + From<f32>>(result: T, a: T, b: T) -> Result<T> {
+fn check_overflow<T: Copy + Into<f64> + From<f32>>(result: T, a: T, b: T) -> Result<T> {
     match result.into() {
         value if value.is_finite() => Ok(result),
         value if value.is_nan() => Ok(f32::NAN.into()),
@@ -122,7 +123,7 @@ fn flip_negative(bits: i64) -> i64 {
     if bits < 0 { bits ^ i64::MAX } else { bits }
 }
 
-fn defined(result: f64, argument: f64) -> Result<f64> {
+fn check_domain(result: f64, argument: f64) -> Result<f64> {
     if result.is_nan() && !argument.is_nan() {
         bail!(NumericValueOutOfRange, "input is out of range");
     }
@@ -136,7 +137,7 @@ pub(super) fn square_root(value: f64) -> Result<f64> {
     Ok(value.sqrt())
 }
 
-pub(super) fn loggable(value: f64) -> Result<f64> {
+pub(super) fn check_log_argument(value: f64) -> Result<f64> {
     if value <= 0.0 {
         let what = if value == 0.0 { "zero" } else { "a negative number" };
         bail!(InvalidArgumentForLogarithm, "cannot take logarithm of {what}");
@@ -144,7 +145,7 @@ pub(super) fn loggable(value: f64) -> Result<f64> {
     Ok(value)
 }
 
-pub(super) fn powerable(base: f64, exponent: f64) -> Result<f64> {
+pub(super) fn check_power_arguments(base: f64, exponent: f64) -> Result<f64> {
     if base == 0.0 && exponent < 0.0 {
         bail!(InvalidArgumentForPower, "zero raised to a negative power is undefined");
     }

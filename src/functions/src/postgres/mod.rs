@@ -1,8 +1,8 @@
 //! PostgreSQL's scalar functions, operators and casts.
 //!
 //! Each overload is a row of a table: a name, SQL types and a kernel. An operator is a function
-//! named by its symbol. A name with a space in it is a helper of the binder's, out of SQL's reach.
-//! Arithmetic is checked, and a function that depends on the time zone carries it.
+//! named by its symbol. A name with a space in it is a helper for the binder, which SQL cannot
+//! call. Arithmetic is checked, and a function that depends on the time zone carries it.
 
 mod array;
 mod calendar;
@@ -27,7 +27,7 @@ use std::sync::LazyLock;
 
 pub use cast::convert;
 pub use datetime::depends_only_on_utc_day;
-pub use function::{Builtin, Function, Param, Typed, is_partial};
+pub use function::{Builtin, Function, Param, Typed, is_fallible};
 pub use numeric::{common_numeric, numeric_literal};
 pub use row::{OnlyRow, Row, RowKey, only_row, row, row_fields, row_key};
 pub use text::{KEYWORDS, quote_identifier};
@@ -38,7 +38,7 @@ static TABLES: &[&[Function]] = &[
     datetime::FUNCTIONS,
     exponential::FUNCTIONS,
     interval::FUNCTIONS,
-    interval::CHOICES,
+    interval::GREATEST_LEAST,
     json::FUNCTIONS,
     json::BUILDERS,
     math::SMALLINT,
@@ -67,7 +67,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("||/", "cbrt"),
 ];
 
-/// Every function of this name. Of two that fit a call equally well, the earlier is meant.
+/// Every overload of this name. Of two that fit a call equally well, the earlier wins.
 pub fn overloads(name: &str) -> &'static [&'static Function] {
     static BY_NAME: LazyLock<HashMap<&str, Vec<&Function>>> = LazyLock::new(|| {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();

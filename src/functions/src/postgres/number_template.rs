@@ -23,14 +23,14 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
 };
 
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum TemplateItem {
     /// `9`, or `0`, which makes leading zeros show from there on.
     Digit {
         is_zero: bool,
     },
     Point,
     Comma,
-    /// `MI`, `PL` or `SG`: what stands there for a negative number, and for any other.
+    /// `MI`, `PL` or `SG`: the character printed for a negative number, and for any other.
     Sign(char, char),
     Ordinal {
         is_upper: bool,
@@ -46,15 +46,15 @@ enum Sign {
     Before,
     After,
     Brackets,
-    Placed,
+    Explicit,
 }
 
 #[derive(Default)]
 struct Template {
-    parts: Vec<Part>,
+    parts: Vec<TemplateItem>,
     sign: Sign,
     /// `FM`: no padding.
-    is_bare: bool,
+    is_fill_mode: bool,
     whole: usize,
     places: usize,
 }
@@ -70,7 +70,7 @@ impl Template {
                     is_quoted = !is_quoted;
                     None
                 }
-                _ if is_quoted => Some(Part::Literal(c)),
+                _ if is_quoted => Some(TemplateItem::Literal(c)),
                 ['F', 'M'] | ['M', 'I'] | ['P', 'L' | 'R'] | ['S', 'G'] | ['T', 'H'] => {
                     chars.next();
                     template.pair(pair, c.is_uppercase())
@@ -88,38 +88,38 @@ impl Template {
         Ok(template)
     }
 
-    fn pair(&mut self, pair: [char; 2], is_upper: bool) -> Option<Part> {
+    fn pair(&mut self, pair: [char; 2], is_upper: bool) -> Option<TemplateItem> {
         match pair {
-            ['F', 'M'] => self.is_bare = true,
+            ['F', 'M'] => self.is_fill_mode = true,
             ['P', 'R'] => self.sign = Sign::Brackets,
-            ['T', 'H'] => return Some(Part::Ordinal { is_upper }),
-            ['P', 'L'] => return Some(Part::Sign(' ', '+')),
+            ['T', 'H'] => return Some(TemplateItem::Ordinal { is_upper }),
+            ['P', 'L'] => return Some(TemplateItem::Sign(' ', '+')),
             _ => {
-                self.sign = Sign::Placed;
-                return Some(Part::Sign('-', if pair[0] == 'S' { '+' } else { ' ' }));
+                self.sign = Sign::Explicit;
+                return Some(TemplateItem::Sign('-', if pair[0] == 'S' { '+' } else { ' ' }));
             }
         }
         None
     }
 
-    fn single(&mut self, c: char) -> Option<Part> {
+    fn single(&mut self, c: char) -> Option<TemplateItem> {
         Some(match c.to_ascii_uppercase() {
             '9' | '0' => {
-                *if self.parts.contains(&Part::Point) {
+                *if self.parts.contains(&TemplateItem::Point) {
                     &mut self.places
                 } else {
                     &mut self.whole
                 } += 1;
-                Part::Digit { is_zero: c == '0' }
+                TemplateItem::Digit { is_zero: c == '0' }
             }
-            '.' | 'D' => Part::Point,
-            ',' | 'G' => Part::Comma,
-            'L' => Part::Literal(' '),
+            '.' | 'D' => TemplateItem::Point,
+            ',' | 'G' => TemplateItem::Comma,
+            'L' => TemplateItem::Literal(' '),
             'S' => {
                 self.sign = if self.whole + self.places == 0 { Sign::Before } else { Sign::After };
                 return None;
             }
-            _ => Part::Literal(c),
+            _ => TemplateItem::Literal(c),
         })
     }
 
@@ -128,7 +128,7 @@ impl Template {
         self.print(&rounded.to_plain_string())
     }
 
-    /// Places beyond a float's `precision` are left out.
+    /// Prints a float, leaving out the decimal places beyond its `precision`.
     fn print_float(&self, value: f64, precision: usize) -> Result<String> {
         if !value.is_finite() {
             bail!(FeatureNotSupported, "to_char does not print NaN or infinity");
@@ -139,8 +139,9 @@ impl Template {
 
     /// One character for each digit of the template, or `None` where it shows nothing.
     fn digits(&self, whole: &str, fraction: &str) -> Vec<Option<char>> {
-        let zeros = self.parts.iter().filter(|part| matches!(part, Part::Digit { .. }));
-        let zeros: Vec<_> = zeros.map(|part| *part == Part::Digit { is_zero: true }).collect();
+        let zeros = self.parts.iter().filter(|part| matches!(part, TemplateItem::Digit { .. }));
+        let zeros: Vec<_> =
+            zeros.map(|part| *part == TemplateItem::Digit { is_zero: true }).collect();
         let whole = if whole == "0" && self.places > 0 { "" } else { whole };
         let Some(blanks) = self.whole.checked_sub(whole.len()) else {
             return vec![Some('#'); zeros.len()];
@@ -148,7 +149,7 @@ impl Template {
         let leading = (0..blanks).map(|at| zeros[..=at].contains(&true).then_some('0'));
         let forced =
             zeros[self.whole..].iter().rposition(|is_zero| *is_zero).map_or(0, |at| at + 1);
-        let kept = if self.is_bare {
+        let kept = if self.is_fill_mode {
             fraction.trim_end_matches('0').len().max(forced)
         } else {
             usize::MAX
@@ -165,7 +166,7 @@ impl Template {
     fn print(&self, number: &str) -> String {
         let (unsigned, is_negative) = (number.trim_start_matches('-'), number.starts_with('-'));
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-        let blank = if self.is_bare { "" } else { " " };
+        let blank = if self.is_fill_mode { "" } else { " " };
         let (before, after) = match (self.sign, is_negative) {
             (Sign::MinusOrSpace | Sign::Before, true) => ("-", ""),
             (Sign::MinusOrSpace, false) => (blank, ""),
@@ -173,17 +174,20 @@ impl Template {
             (Sign::After, _) => ("", if is_negative { "-" } else { "+" }),
             (Sign::Brackets, true) => ("<", ">"),
             (Sign::Brackets, false) => (blank, blank),
-            (Sign::Placed, _) => ("", ""),
+            (Sign::Explicit, _) => ("", ""),
         };
-        let is_numeral = |part: &Part| matches!(part, Part::Digit { .. } | Part::Point);
+        let is_numeral =
+            |part: &TemplateItem| matches!(part, TemplateItem::Digit { .. } | TemplateItem::Point);
         let last = self.parts.iter().rposition(is_numeral);
         let (mut digits, mut out, mut has_begun) =
             (self.digits(whole, fraction).into_iter(), String::new(), false);
         for (index, part) in self.parts.iter().enumerate() {
             let numeral = match *part {
-                Part::Digit { .. } => digits.next().flatten(),
-                Part::Point => Some('.').filter(|_| self.places == 0 || !fraction.is_empty()),
-                Part::Comma => has_begun.then_some(','),
+                TemplateItem::Digit { .. } => digits.next().flatten(),
+                TemplateItem::Point => {
+                    Some('.').filter(|_| self.places == 0 || !fraction.is_empty())
+                }
+                TemplateItem::Comma => has_begun.then_some(','),
                 _ => None,
             };
             match (numeral, *part) {
@@ -191,19 +195,21 @@ impl Template {
                     out += if std::mem::replace(&mut has_begun, true) { "" } else { before };
                     out.push(numeral);
                 }
-                (_, Part::Literal(c)) => out.push(c),
-                (_, Part::Sign(minus, plus)) => match if is_negative { minus } else { plus } {
-                    ' ' => out += blank,
-                    sign => out.push(sign),
-                },
-                (_, Part::Ordinal { is_upper })
+                (_, TemplateItem::Literal(c)) => out.push(c),
+                (_, TemplateItem::Sign(minus, plus)) => {
+                    match if is_negative { minus } else { plus } {
+                        ' ' => out += blank,
+                        sign => out.push(sign),
+                    }
+                }
+                (_, TemplateItem::Ordinal { is_upper })
                     if !is_negative && self.places == 0 && whole.len() <= self.whole =>
                 {
                     let suffix =
                         ordinal_suffix(whole[whole.len().saturating_sub(2)..].parse().unwrap_or(0));
                     out += &if is_upper { suffix.to_uppercase() } else { suffix.into() };
                 }
-                (_, Part::Digit { .. } | Part::Comma) if !has_begun => out += blank,
+                (_, TemplateItem::Digit { .. } | TemplateItem::Comma) if !has_begun => out += blank,
                 _ => {}
             }
             out += if Some(index) == last { after } else { "" };
@@ -211,7 +217,8 @@ impl Template {
         out
     }
 
-    /// Takes the digits, the point and the sign. Digits past the template's would be lost.
+    /// Parses a number's digits, point and sign. More whole digits than the template has is an
+    /// error, since they would be lost.
     fn read(&self, text: &str) -> Result<Decimal> {
         let digits: String = text.chars().filter(|c| c.is_ascii_digit() || *c == '.').collect();
         let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));

@@ -2,7 +2,7 @@
 //!
 //! In PostgreSQL each value has its own scale; in Arrow a column has one. So a result has a fixed
 //! scale where its arguments' types tell what PostgreSQL's would be, as for a sum or a product.
-//! Otherwise it is computed to PostgreSQL's scale and held in the form that has room for any.
+//! Otherwise it is computed to PostgreSQL's scale and stored as an unconstrained `numeric`.
 
 use bigdecimal::RoundingMode::{Ceiling, Down, Floor, HalfUp};
 use bigdecimal::{BigDecimal, ToPrimitive};
@@ -28,7 +28,7 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "div"(a: Numeric, b: Numeric) -> Numeric [returning(|_| of_digits(38, 0))] =
         a.divide_whole(&b, Down)?;
     "floor of quotient"(a: Numeric, b: Numeric) -> Numeric = a.divide_whole(&b, Floor)?;
-    "floor"(a: Numeric) -> Numeric [returning(rounded_type).shortcut(floor_of_quotient)] =
+    "floor"(a: Numeric) -> Numeric [returning(rounded_type).simplifier(floor_of_quotient)] =
         a.round(0, Floor);
     "ceil"(a: Numeric) -> Numeric [returning(rounded_type)] = a.round(0, Ceiling);
     "round"(a: Numeric) -> Numeric [returning(rounded_type)] = a.round(0, HalfUp);
@@ -46,7 +46,7 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         [returning(series_type)] = series(&from, &to, &step)?;
     "summand"(a: Numeric) -> Numeric [returning(first_type)] = summand(a)?;
     "numeric spread"(n: Numeric, sum: Numeric, squares: Numeric, sample: Bool, root: Bool)
-        -> Numeric = spread(&n, &sum, &squares, sample, root)?;
+        -> Numeric = variance_or_stddev(&n, &sum, &squares, sample, root)?;
 };
 
 /// The digits before and after the point, if the type fixes them.
@@ -62,7 +62,8 @@ fn digits(ty: PgType) -> Option<(i32, i32)> {
     }
 }
 
-/// The type for numbers of so many digits. Past 38 in all, few places leave room enough.
+/// The type for numbers with these digits before and after the point. Past 38 in all, the type is
+/// unconstrained, unless a scale of at most 10 leaves room enough for the whole part.
 pub(super) fn of_digits(whole: i32, places: i32) -> PgType {
     let fits = whole + places <= 38 || places <= 10;
     PgType::Numeric(fits.then(|| ((whole + places).clamp(1, 38) as u8, places as i8)))
@@ -106,7 +107,8 @@ fn rounded_type(args: &[Typed]) -> PgType {
     }
 }
 
-/// A number with the places that it was written with. One beyond any numeric's reach is a float.
+/// A numeric literal, with the scale that it was written with. A number that no numeric can
+/// represent becomes a float.
 pub fn numeric_literal(value: &BigDecimal) -> Result<Typed> {
     let places = value.fractional_digit_count().max(0);
     let whole = (value.digits() as i64 - value.fractional_digit_count()).max(0);
@@ -121,7 +123,7 @@ pub fn numeric_literal(value: &BigDecimal) -> Result<Typed> {
     Ok(Typed::literal(ScalarValue::try_from_array(&writer.finish(), 0)?, ty))
 }
 
-/// `floor(a / b)` is how dashboards bucket time, and needs none of the quotient's places.
+/// Simplifies `floor(a / b)`, with which dashboards bucket time, to skip the quotient's fraction.
 fn floor_of_quotient(floor: &Builtin, args: &[Expr]) -> Option<Expr> {
     let [Expr::ScalarFunction(call)] = args else { return None };
     let division = Builtin::of(call).filter(|inner| inner.function.name == "/")?;
@@ -130,9 +132,11 @@ fn floor_of_quotient(floor: &Builtin, args: &[Expr]) -> Option<Expr> {
     Some(overloads("floor of quotient").first()?.call_as(args, floor.returns, floor.zone).expr)
 }
 
-/// Lets through only numbers of which no table holds enough to overflow a sum.
+/// Refuses a number so large that summing a table of them could overflow.
 fn summand(value: Decimal) -> Result<Decimal> {
-    if matches!(value, Small(units, _) if units.abs() < 10_i128.pow(28)) || value.leading().0 < 7 {
+    if matches!(value, Small(units, _) if units.abs() < 10_i128.pow(28))
+        || value.leading_digit().0 < 7
+    {
         return Ok(value);
     }
     bail!(NumericValueOutOfRange, "numeric field overflow: only values below 10^28 can be summed")
@@ -162,7 +166,7 @@ fn series(from: &Decimal, to: &Decimal, step: &Decimal) -> Result<Vec<Decimal>> 
 }
 
 /// Variance, or with `root` the standard deviation, from the count, the sum and the sum of squares.
-fn spread(
+fn variance_or_stddev(
     n: &Decimal,
     sum: &Decimal,
     squares: &Decimal,

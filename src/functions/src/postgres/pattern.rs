@@ -1,6 +1,6 @@
 //! Regular expressions, and the patterns of LIKE and SIMILAR TO.
 //!
-//! PostgreSQL's syntax is respelled for the `regex` crate, which matches in linear time and so has
+//! PostgreSQL's syntax is translated for the `regex` crate, which matches in linear time and so has
 //! no back references or lookaround: a pattern with those is refused.
 
 use std::borrow::Cow;
@@ -10,48 +10,50 @@ use regex::{Captures, Regex, RegexBuilder};
 use super::kernel::prelude::*;
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
-    "~"(text: Text, re: Text) -> Bool { let mut last = Last::new() } =
-        last.get(re, "")?.is_match(text);
-    "~*"(text: Text, re: Text) -> Bool { let mut last = Last::new() } =
-        last.get(re, "i")?.is_match(text);
-    "regexp_like"(text: Text, re: Text) -> Bool { let mut last = Last::new() } =
-        last.get(re, "")?.is_match(text);
-    "regexp_like"(text: Text, re: Text, flags: Text) -> Bool { let mut last = Last::new() } =
-        last.get(re, flags)?.is_match(text);
-    "regexp_count"(text: Text, re: Text) -> Int4 { let mut last = Last::new() } =
-        last.get(re, "")?.find_iter(text).count() as i32;
-    "regexp_instr"(text: Text, re: Text) -> Int4 { let mut last = Last::new() } =
-        last.get(re, "")?.find(text).map_or(0, |m| text[..m.start()].chars().count() as i32 + 1);
-    "regexp_substr"(text: Text, re: Text) -> Text { let mut last = Last::new() } =
-        last.get(re, "")?.find(text).map(|found| found.as_str());
+    "~"(text: Text, re: Text) -> Bool { let mut cache = RegexCache::new() } =
+        cache.get(re, "")?.is_match(text);
+    "~*"(text: Text, re: Text) -> Bool { let mut cache = RegexCache::new() } =
+        cache.get(re, "i")?.is_match(text);
+    "regexp_like"(text: Text, re: Text) -> Bool { let mut cache = RegexCache::new() } =
+        cache.get(re, "")?.is_match(text);
+    "regexp_like"(text: Text, re: Text, flags: Text) -> Bool { let mut cache = RegexCache::new() } =
+        cache.get(re, flags)?.is_match(text);
+    "regexp_count"(text: Text, re: Text) -> Int4 { let mut cache = RegexCache::new() } =
+        cache.get(re, "")?.find_iter(text).count() as i32;
+    "regexp_instr"(text: Text, re: Text) -> Int4 { let mut cache = RegexCache::new() } =
+        cache.get(re, "")?.find(text).map_or(0, |m| text[..m.start()].chars().count() as i32 + 1);
+    "regexp_substr"(text: Text, re: Text) -> Text { let mut cache = RegexCache::new() } =
+        cache.get(re, "")?.find(text).map(|found| found.as_str());
     "regexp_substr"(text: Text, re: Text, from: Int4, n: Int4) -> Text
-        { let mut last = Last::new() } = nth_match(last.get(re, "")?, text, from, n)?;
-    "substring"(text: Text, re: Text) -> Text { let mut last = Last::new() } =
-        last.get(re, "")?.captures(text).and_then(|found| groups(&found)[0]);
-    "regexp_match"(text: Text, re: Text) -> Texts { let mut last = Last::new() } =
-        last.get(re, "")?.captures(text).map(|found| groups(&found));
-    "regexp_match"(text: Text, re: Text, flags: Text) -> Texts { let mut last = Last::new() } =
-        last.get(re, flags)?.captures(text).map(|found| groups(&found));
-    "regexp_matches as array"(text: Text, re: Text) -> Texts { let mut last = Last::new() } =
-        matches(last.get(re, "")?, text, "")?;
+        { let mut cache = RegexCache::new() } = nth_match(cache.get(re, "")?, text, from, n)?;
+    "substring"(text: Text, re: Text) -> Text { let mut cache = RegexCache::new() } =
+        cache.get(re, "")?.captures(text).and_then(|found| groups(&found)[0]);
+    "regexp_match"(text: Text, re: Text) -> Texts { let mut cache = RegexCache::new() } =
+        cache.get(re, "")?.captures(text).map(|found| groups(&found));
+    "regexp_match"(text: Text, re: Text, flags: Text) -> Texts
+        { let mut cache = RegexCache::new() } =
+        cache.get(re, flags)?.captures(text).map(|found| groups(&found));
+    "regexp_matches as array"(text: Text, re: Text) -> Texts { let mut cache = RegexCache::new() } =
+        matches(cache.get(re, "")?, text, "")?;
     "regexp_matches as array"(text: Text, re: Text, flags: Text) -> Texts
-        { let mut last = Last::new() } = matches(last.get(re, flags)?, text, flags)?;
-    "regexp_replace"(text: Text, re: Text, new: Text) -> Text { let mut last = Last::new() } =
-        replace(last.get(re, "")?, text, new, "")?;
+        { let mut cache = RegexCache::new() } = matches(cache.get(re, flags)?, text, flags)?;
+    "regexp_replace"(text: Text, re: Text, new: Text) -> Text
+        { let mut cache = RegexCache::new() } =
+        replace(cache.get(re, "")?, text, new, "")?;
     "regexp_replace"(text: Text, re: Text, new: Text, flags: Text) -> Text
-        { let mut last = Last::new() } = replace(last.get(re, flags)?, text, new, flags)?;
-    "regexp_split_to_array"(text: Text, re: Text) -> Texts { let mut last = Last::new() } =
-        split(last.get(re, "")?, text)?;
+        { let mut cache = RegexCache::new() } = replace(cache.get(re, flags)?, text, new, flags)?;
+    "regexp_split_to_array"(text: Text, re: Text) -> Texts { let mut cache = RegexCache::new() } =
+        split(cache.get(re, "")?, text)?;
     "regexp_split_to_array"(text: Text, re: Text, flags: Text) -> Texts
-        { let mut last = Last::new() } = split(last.get(re, flags)?, text)?;
+        { let mut cache = RegexCache::new() } = split(cache.get(re, flags)?, text)?;
     "like_escape"(pattern: Text, escape: Text) -> Text = like_pattern(pattern, escape_of(escape)?);
     "similar_to_escape"(pattern: Text, escape: Text) -> Text = similar(pattern, escape_of(escape)?);
 };
 
 /// The expression compiled last, with its pattern and flags.
-struct Last(Memo<Regex>, String);
+struct RegexCache(Memo<Regex>, String);
 
-impl Last {
+impl RegexCache {
     fn new() -> Self {
         Self(Memo::new(), String::new())
     }
@@ -69,22 +71,26 @@ fn compile(pattern: &str, flags: &str) -> Result<Regex> {
         bail!(InvalidParameterValue, "invalid regular expression option: \"{flag}\"");
     }
     let by_line = flags.contains(['n', 'm']);
-    RegexBuilder::new(&if flags.contains('q') { regex::escape(pattern) } else { respell(pattern) })
-        .case_insensitive(flags.rfind('i') > flags.rfind('c'))
-        .dot_matches_new_line(!by_line)
-        .multi_line(by_line)
-        .ignore_whitespace(flags.contains('x'))
-        .build()
-        .map_err(|fault| {
-            let fault = fault.to_string();
-            let cause = fault.rsplit("error: ").next().unwrap_or_default();
-            error!(InvalidRegularExpression, "invalid regular expression: {cause}")
-        })
+    RegexBuilder::new(&if flags.contains('q') {
+        regex::escape(pattern)
+    } else {
+        translate_syntax(pattern)
+    })
+    .case_insensitive(flags.rfind('i') > flags.rfind('c'))
+    .dot_matches_new_line(!by_line)
+    .multi_line(by_line)
+    .ignore_whitespace(flags.contains('x'))
+    .build()
+    .map_err(|failure| {
+        let failure = failure.to_string();
+        let cause = failure.rsplit("error: ").next().unwrap_or_default();
+        error!(InvalidRegularExpression, "invalid regular expression: {cause}")
+    })
 }
 
-fn respell(pattern: &str) -> String {
+fn translate_syntax(pattern: &str) -> String {
     let (mut out, mut chars) = (String::new(), pattern.chars());
-    // The length of the output where the bracket that is open began.
+    // The offset in `out` at which the open bracket expression began.
     let mut bracket = None;
     while let Some(c) = chars.next() {
         match (c, bracket) {
@@ -156,7 +162,7 @@ fn matches(regex: &Regex, text: &str, flags: &str) -> Result<Vec<String>> {
     };
     let mut bytes = 0;
     let array = |found| {
-        let array = format!("{{{}}}", joined(groups(&found).into_iter().map(quoted), ",")?);
+        let array = format!("{{{}}}", checked_join(groups(&found).into_iter().map(quoted), ",")?);
         bytes += 2 * size_of::<String>() + array.len();
         check_size(bytes).map(|()| array)
     };
@@ -187,7 +193,7 @@ fn replace<'a>(regex: &Regex, text: &'a str, new: &str, flags: &str) -> Result<C
     Ok(if out.is_empty() { text[copied..].into() } else { (out + &text[copied..]).into() })
 }
 
-/// An empty match splits only between two characters that are still together.
+/// Splits text at each match. An empty match splits only between two characters of the same part.
 fn split<'a>(regex: &Regex, text: &'a str) -> Result<Vec<&'a str>> {
     let (mut parts, mut start) = (Vec::new(), 0);
     for found in regex.find_iter(text) {

@@ -1,4 +1,4 @@
-//! Several values as one: a record, and a key that is equal where they are not distinct.
+//! Functions that pack several values into one: records, and keys for `IS NOT DISTINCT FROM`.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub fn row(fields: Vec<(String, Typed)>) -> Typed {
     Typed { expr: ScalarUDF::new_from_impl(Row { fields }).call(exprs), ty: PgType::Record }
 }
 
-/// The fields of a record that is built in place.
+/// The field expressions, if `expr` is a record constructor.
 pub fn row_fields(expr: &Expr) -> Option<&[Expr]> {
     match expr {
         Expr::ScalarFunction(call) if call.name() == "row" => Some(&call.args),
@@ -32,7 +32,7 @@ pub fn row_fields(expr: &Expr) -> Option<&[Expr]> {
     }
 }
 
-/// Bytes that are never NULL, so that a plain equality join on them matches NULL with NULL.
+/// Encodes values as bytes that are never NULL, so that an equality join matches NULL with NULL.
 pub fn row_key(values: Vec<Expr>) -> Expr {
     if values.is_empty() {
         return lit(true);

@@ -21,9 +21,9 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "upper"(text: Text) -> Text = text.chars().map(upper).collect::<String>();
     "initcap"(text: Text) -> Text = initcap(text);
     "reverse"(text: Text) -> Text = text.chars().rev().collect::<String>();
-    "left"(text: Text, n: Int4) -> Text = &text[..cut(text, n.into())];
+    "left"(text: Text, n: Int4) -> Text = &text[..byte_offset(text, n.into())];
     "right"(text: Text, n: Int4) -> Text =
-        if n == 0 { "" } else { &text[cut(text, -i64::from(n))..] };
+        if n == 0 { "" } else { &text[byte_offset(text, -i64::from(n))..] };
     "substr"(text: Text, from: Int4) -> Text = substring(text, from, None)?;
     "substr"(text: Text, from: Int4, count: Int4) -> Text = substring(text, from, Some(count))?;
     "substring"(text: Text, from: Int4) -> Text = substring(text, from, None)?;
@@ -77,65 +77,69 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
 const TEXT: Param = Text::PARAM;
 const A_TEXT: Returns = Returns::Is(PgType::Text);
 
-/// These take any type as its text, or give NULL a meaning.
+/// The functions that take any type as its text, or that give NULL a meaning.
 pub(super) static VARIADIC: &[Function] = &[
     Function::new("concat", &[Param::Any], A_TEXT, |call| {
-        of_texts(call, |texts| joined(texts.iter().flatten(), "").map(Some))
+        of_texts(call, |texts| checked_join(texts.iter().flatten(), "").map(Some))
     })
     .variadic()
-    .taking_nulls(),
+    .non_strict(),
     Function::new("concat_ws", &[TEXT, Param::Any], A_TEXT, |call| {
         of_texts(call, |texts| {
-            texts[0].map(|separator| joined(texts[1..].iter().flatten(), separator)).transpose()
+            texts[0]
+                .map(|separator| checked_join(texts[1..].iter().flatten(), separator))
+                .transpose()
         })
     })
     .variadic()
-    .taking_nulls(),
+    .non_strict(),
     Function::new("format", &[TEXT, Param::Any], A_TEXT, |call| {
-        of_texts(call, |texts| texts[0].map(|template| fill(template, &texts[1..])).transpose())
+        of_texts(call, |texts| {
+            texts[0].map(|template| format_template(template, &texts[1..])).transpose()
+        })
     })
     .variadic()
-    .taking_nulls(),
+    .non_strict(),
     Function::new("quote_literal", &[Param::Any], A_TEXT, |call| {
         of_texts(call, |texts| Ok(texts[0].map(|text| quote_literal(Some(text)))))
     }),
     Function::new("quote_nullable", &[Param::Any], A_TEXT, |call| {
         of_texts(call, |texts| Ok(Some(quote_literal(texts[0]))))
     })
-    .taking_nulls(),
-    Function::new("string_to_array", &[TEXT, TEXT], Returns::Is(Texts::TYPE), split).taking_nulls(),
-    Function::new("string_to_array", &[TEXT; 3], Returns::Is(Texts::TYPE), split).taking_nulls(),
+    .non_strict(),
+    Function::new("string_to_array", &[TEXT, TEXT], Returns::Is(Texts::TYPE), split).non_strict(),
+    Function::new("string_to_array", &[TEXT; 3], Returns::Is(Texts::TYPE), split).non_strict(),
 ];
 
-pub(super) fn printed(call: &Call) -> Result<Vec<StringViewArray>> {
+pub(super) fn args_as_text(call: &KernelCall) -> Result<Vec<StringViewArray>> {
     call.args.iter().zip(call.types).map(|(arg, ty)| codec::to_text(arg, *ty, call.zone)).collect()
 }
 
 pub(super) fn row_of(columns: &[StringViewArray], row: usize) -> Vec<Option<&str>> {
-    let places = columns.iter().map(|column| (column, place(column.len(), row)));
-    places.map(|(column, row)| column.is_valid(row).then(|| column.value(row))).collect()
+    let cells = columns.iter().map(|column| (column, broadcast_index(column.len(), row)));
+    cells.map(|(column, row)| column.is_valid(row).then(|| column.value(row))).collect()
 }
 
 fn of_texts(
-    call: &Call,
+    call: &KernelCall,
     formula: fn(&[Option<&str>]) -> Result<Option<String>>,
 ) -> Result<ArrayRef> {
-    let (columns, mut out) = (printed(call)?, Text::writer(call.returns, call.rows));
+    let (columns, mut out) = (args_as_text(call)?, Text::writer(call.returns, call.rows));
     for row in 0..call.rows {
         out.push(formula(&row_of(&columns, row))?)?;
     }
     Ok(out.finish())
 }
 
-fn split(call: &Call) -> Result<ArrayRef> {
-    let (columns, mut out) = (printed(call)?, Texts::writer(call.returns, call.rows));
+fn split(call: &KernelCall) -> Result<ArrayRef> {
+    let (columns, mut out) = (args_as_text(call)?, Texts::writer(call.returns, call.rows));
     for row in 0..call.rows {
         let args = row_of(&columns, row);
         let parts = args[0].map(|text| match args[1] {
             _ if text.is_empty() => Ok(vec![]),
             Some("") => Ok(vec![text]),
-            Some(delimiter) => listed(text.split(delimiter)),
-            None => listed(text.split_inclusive(|_| true)),
+            Some(delimiter) => checked_collect(text.split(delimiter)),
+            None => checked_collect(text.split_inclusive(|_| true)),
         });
         let parts = parts.transpose()?;
         let null = args.get(2).copied().flatten();
@@ -145,7 +149,7 @@ fn split(call: &Call) -> Result<ArrayRef> {
     Ok(out.finish())
 }
 
-/// One character for one, as the C library maps them.
+/// Lower-cases one character to exactly one, as the C library does.
 fn lower(c: char) -> char {
     c.to_lowercase().next().unwrap_or(c)
 }
@@ -163,7 +167,7 @@ fn initcap(text: &str) -> String {
 }
 
 /// The byte offset `n` characters from the start or, if `n` is negative, from the end.
-fn cut(text: &str, n: i64) -> usize {
+fn byte_offset(text: &str, n: i64) -> usize {
     let mut starts = text.char_indices().map(|(at, _)| at);
     match usize::try_from(n) {
         Ok(n) => starts.nth(n).unwrap_or(text.len()),
@@ -175,10 +179,10 @@ fn substring(text: &str, from: i32, count: Option<i32>) -> Result<&str> {
     let skip = i64::from(from) - 1;
     let end = match count {
         Some(..0) => bail!(SubstringError, "negative substring length not allowed"),
-        Some(count) => cut(text, (skip + i64::from(count)).max(0)),
+        Some(count) => byte_offset(text, (skip + i64::from(count)).max(0)),
         None => text.len(),
     };
-    Ok(&text[cut(text, skip.max(0)).min(end)..end])
+    Ok(&text[byte_offset(text, skip.max(0)).min(end)..end])
 }
 
 fn overlay(text: &str, new: &str, from: i32, count: i32) -> Result<String> {
@@ -189,7 +193,7 @@ fn overlay(text: &str, new: &str, from: i32, count: i32) -> Result<String> {
 fn pad(text: &str, width: i32, fill: &str, at_start: bool) -> Result<String> {
     let width = width.max(0) as usize;
     check_size(width * 4)?;
-    let text = &text[..cut(text, width as i64)];
+    let text = &text[..byte_offset(text, width as i64)];
     let padding: String = fill.chars().cycle().take(width - text.chars().count()).collect();
     Ok(if at_start { padding + text } else { [text, &padding].concat() })
 }
@@ -216,7 +220,7 @@ fn split_part<'a>(text: &'a str, delimiter: &str, n: i32) -> Result<&'a str> {
         0 => bail!(InvalidParameterValue, "field position must not be zero"),
         _ if delimiter.is_empty() => (index == 1).then_some(text),
         1.. => text.split(delimiter).nth(index - 1),
-        _ => listed(text.split(delimiter))?.into_iter().nth_back(index - 1),
+        _ => checked_collect(text.split(delimiter))?.into_iter().nth_back(index - 1),
     };
     Ok(part.unwrap_or_default())
 }
@@ -289,7 +293,7 @@ fn parse_identifier(name: &str, strict: bool) -> Result<Vec<String>> {
 
 /// `format`: each `%[position$][-][width]kind` takes an argument as a string, identifier or
 /// literal.
-fn fill(template: &str, args: &[Option<&str>]) -> Result<String> {
+fn format_template(template: &str, args: &[Option<&str>]) -> Result<String> {
     let (mut out, mut rest, mut next) = (String::new(), template, 0);
     while let Some((plain, after)) = rest.split_once('%') {
         out += plain;
@@ -316,9 +320,9 @@ fn fill(template: &str, args: &[Option<&str>]) -> Result<String> {
             }
             _ => bail!(InvalidParameterValue, "format() knows %s, %I, %L and %%"),
         };
-        let least =
+        let min_width =
             width.trim_start_matches('-').parse().unwrap_or(0).max(text.chars().count() as i32);
-        out += &pad(&text, least, " ", !width.starts_with('-'))?;
+        out += &pad(&text, min_width, " ", !width.starts_with('-'))?;
         check_size(out.len())?;
     }
     Ok(out + rest)

@@ -13,14 +13,15 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "to_char"(time: Timestamp, template: Text) -> Text { let mut last = Memo::new() } =
         print_time(last.get(template, parts)?, time, None)?;
     "to_char"(span: Interval, template: Text) -> Text { let mut last = Memo::new() } =
-        print(last.get(template, parts)?, &Subject::Span(span.into()))?;
+        print(last.get(template, parts)?, &TimeValue::Span(span.into()))?;
     "to_timestamp"(text: Text, template: Text) -> Timestamptz { let mut last = Memo::new() } =
         read(last.get(template, parts)?, text)?.instant(text, call.zone)?;
     "to_date"(text: Text, template: Text) -> Date { let mut last = Memo::new() } =
         read(last.get(template, parts)?, text)?.date(text)?.to_epoch_days();
 };
 
-/// The template's fields, each before any that begins it. Those with names keep their case.
+/// The field names of a template, each listed before any that is a prefix of it. A field that
+/// prints a word follows the template's case.
 const FIELDS: &str = "A.D. A.M. AD AM B.C. BC CC DAY DDD DD DY D FF1 FF2 FF3 FF4 FF5 FF6 HH24 \
     HH12 HH IDDD ID IW IYYY IYY IY I J MI MM MONTH MON MS OF P.M. PM Q RM SSSSS SSSS SS TZH TZM \
     TZ US WW W Y,YYY YYYY YYY YY Y";
@@ -30,7 +31,7 @@ const MONTHS: &str = "January February March April May June July August Septembe
 const DAYS: &str = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday";
 const ROMAN_MONTHS: &str = "I II III IV V VI VII VIII IX X XI XII";
 
-enum Part {
+enum TemplateItem {
     Literal(char),
     Field(Field),
 }
@@ -38,17 +39,17 @@ enum Part {
 struct Field {
     name: &'static str,
     case: fn(&str) -> String,
-    /// Written after `FM`: no padding.
-    is_bare: bool,
-    /// Written before `th` or `TH`.
+    /// Whether the field has the prefix `FM`, which turns padding off.
+    is_fill_mode: bool,
+    /// The case of the ordinal suffix, if the field is followed by `th` or `TH`.
     ordinal: Option<fn(&str) -> String>,
 }
 
-fn parts(template: &str) -> Result<Vec<Part>> {
+fn parts(template: &str) -> Result<Vec<TemplateItem>> {
     let (mut parts, mut rest, mut is_quoted) = (Vec::new(), template, false);
     loop {
         if !is_quoted && let Some((field, after)) = field_at(rest) {
-            parts.push(Part::Field(field));
+            parts.push(TemplateItem::Field(field));
             rest = after;
             continue;
         }
@@ -57,9 +58,9 @@ fn parts(template: &str) -> Result<Vec<Part>> {
             None => return Ok(parts),
             Some('"') => is_quoted = !is_quoted,
             Some('\\') if is_quoted || chars.as_str().starts_with('"') => {
-                parts.extend(chars.next().map(Part::Literal));
+                parts.extend(chars.next().map(TemplateItem::Literal));
             }
-            Some(c) => parts.push(Part::Literal(c)),
+            Some(c) => parts.push(TemplateItem::Literal(c)),
         }
         rest = chars.as_str();
     }
@@ -85,46 +86,49 @@ fn field_at(template: &str) -> Option<(Field, &str)> {
         Some("th") => Some(str::to_owned),
         _ => None,
     };
-    let is_bare = prefix.is_some_and(|prefix| !prefix.eq_ignore_ascii_case("fx"));
-    Some((Field { name, case, is_bare, ordinal }, &rest[if ordinal.is_some() { 2 } else { 0 }..]))
+    let is_fill_mode = prefix.is_some_and(|prefix| !prefix.eq_ignore_ascii_case("fx"));
+    Some((
+        Field { name, case, is_fill_mode, ordinal },
+        &rest[if ordinal.is_some() { 2 } else { 0 }..],
+    ))
 }
 
-enum Subject {
+enum TimeValue {
     Time { date: NaiveDate, of_day: i64, instant: Option<(i64, Zone)> },
     Span(Span),
 }
 
 /// What a field shows, and the width that it is padded to.
-enum Shown {
+enum FieldValue {
     Number(i64, usize),
     Word(String, usize),
 }
 
-fn print_time(parts: &[Part], time: i64, zone: Option<Zone>) -> Result<Option<String>> {
+fn print_time(parts: &[TemplateItem], time: i64, zone: Option<Zone>) -> Result<Option<String>> {
     if is_infinite(time) {
         return Ok(None);
     }
     let clock = zone.map_or(time, |zone| zone.to_local(time));
     let (date, of_day) = (date_of(clock)?, clock.rem_euclid(DAY));
-    print(parts, &Subject::Time { date, of_day, instant: zone.map(|zone| (time, zone)) })
+    print(parts, &TimeValue::Time { date, of_day, instant: zone.map(|zone| (time, zone)) })
 }
 
-fn print(parts: &[Part], subject: &Subject) -> Result<Option<String>> {
+fn print(parts: &[TemplateItem], subject: &TimeValue) -> Result<Option<String>> {
     let mut out = String::new();
     for part in parts {
         let field = match part {
-            Part::Field(field) => field,
-            Part::Literal(c) => {
+            TemplateItem::Field(field) => field,
+            TemplateItem::Literal(c) => {
                 out.push(*c);
                 continue;
             }
         };
-        let padding = |width| if field.is_bare { 0 } else { width };
+        let padding = |width| if field.is_fill_mode { 0 } else { width };
         match subject.show(field.name)? {
-            Shown::Word(word, width) => {
+            FieldValue::Word(word, width) => {
                 out += &format!("{:1$}", (field.case)(&word), padding(width))
             }
-            Shown::Number(number, width) => {
+            FieldValue::Number(number, width) => {
                 out += &format!("{number:00$}", padding(width + usize::from(number < 0)));
                 out.extend(field.ordinal.map(|case| case(ordinal_suffix(number))));
             }
@@ -148,21 +152,21 @@ fn word(words: &'static str, index: u32) -> &'static str {
 }
 
 /// A year in as many digits as its field has letters.
-fn year_digits(year: i64, name: &str) -> Shown {
-    Shown::Number(
+fn year_digits(year: i64, name: &str) -> FieldValue {
+    FieldValue::Number(
         if name.len() == 4 { year } else { year % 10_i64.pow(name.len() as u32) },
         name.len(),
     )
 }
 
-impl Subject {
-    fn show(&self, name: &str) -> Result<Shown> {
-        use Shown::*;
+impl TimeValue {
+    fn show(&self, name: &str) -> Result<FieldValue> {
+        use FieldValue::*;
         let (Self::Time { of_day: micros, .. } | Self::Span(Span { micros, .. })) = *self;
         let fraction = |places: u32| {
             Word(format!("{:01$}", micros % SECOND / 10_i64.pow(6 - places), places as usize), 0)
         };
-        let is_late = micros / HOUR % 24 >= 12;
+        let is_pm = micros / HOUR % 24 >= 12;
         Ok(match (name, self) {
             ("HH24", _) => Number(micros / HOUR, 2),
             ("HH12" | "HH", _) => {
@@ -174,8 +178,8 @@ impl Subject {
             ("MS", _) => fraction(3),
             ("US", _) => fraction(6),
             _ if let Some(Ok(places)) = name.strip_prefix("FF").map(str::parse) => fraction(places),
-            ("AM" | "PM", _) => Word(if is_late { "PM" } else { "AM" }.into(), 0),
-            ("A.M." | "P.M.", _) => Word(if is_late { "P.M." } else { "A.M." }.into(), 0),
+            ("AM" | "PM", _) => Word(if is_pm { "PM" } else { "AM" }.into(), 0),
+            ("A.M." | "P.M.", _) => Word(if is_pm { "P.M." } else { "A.M." }.into(), 0),
             ("OF" | "TZ" | "TZH" | "TZM", Self::Time { instant, .. }) => {
                 Word(show_zone(name, *instant), 0)
             }
@@ -190,8 +194,8 @@ impl Subject {
     }
 }
 
-fn show_date(name: &str, date: NaiveDate) -> Shown {
-    use Shown::*;
+fn show_date(name: &str, date: NaiveDate) -> FieldValue {
+    use FieldValue::*;
     let number = |value: u32, width| Number(value.into(), width);
     let (is_ad, year) = date.year_ce();
     let (weekday, week) = (date.weekday(), date.iso_week());
@@ -222,26 +226,26 @@ fn show_date(name: &str, date: NaiveDate) -> Shown {
 }
 
 fn show_zone(name: &str, instant: Option<(i64, Zone)>) -> String {
-    let east = instant.map_or(0, |(time, zone)| zone.offset_at(time));
-    let hours = format!("{}{:02}", if east < 0 { '-' } else { '+' }, east.abs() / 3600);
-    let minutes = format!("{:02}", east.abs() / 60 % 60);
+    let utc_offset = instant.map_or(0, |(time, zone)| zone.offset_at(time));
+    let hours = format!("{}{:02}", if utc_offset < 0 { '-' } else { '+' }, utc_offset.abs() / 3600);
+    let minutes = format!("{:02}", utc_offset.abs() / 60 % 60);
     match (name, instant) {
         ("TZ", None) => String::new(),
         ("TZ", Some((time, Zone::Named(zone)))) => match zone.timestamp_micros(time).single() {
-            Some(time) if time.offset().fix().local_minus_utc() == east => {
+            Some(time) if time.offset().fix().local_minus_utc() == utc_offset => {
                 time.offset().to_string()
             }
             _ => hours,
         },
         ("TZM", _) => minutes,
-        _ if name == "TZH" || east % 3600 == 0 => hours,
+        _ if name == "TZH" || utc_offset % 3600 == 0 => hours,
         _ => format!("{hours}:{minutes}"),
     }
 }
 
 /// The fields found in a text.
 #[derive(Default)]
-struct Found {
+struct ParsedFields {
     year: Option<i64>,
     month: Option<i64>,
     day: Option<i64>,
@@ -254,29 +258,30 @@ struct Found {
     second: i64,
     micros: i64,
     /// On a twelve-hour clock, whether it is after noon.
-    is_late: Option<bool>,
-    east: Option<i64>,
+    is_pm: Option<bool>,
+    utc_offset: Option<i64>,
 }
 
-fn read(parts: &[Part], text: &str) -> Result<Found> {
-    let (mut found, mut rest) = (Found::default(), text);
+fn read(parts: &[TemplateItem], text: &str) -> Result<ParsedFields> {
+    let (mut found, mut rest) = (ParsedFields::default(), text);
     for (index, part) in parts.iter().enumerate() {
         match part {
             _ if rest.is_empty() => break,
-            Part::Field(field) => {
+            TemplateItem::Field(field) => {
                 let is_last_number = !matches!(parts.get(index + 1),
-                    Some(Part::Field(next)) if !is_word(next.name));
-                rest = found.take(field, rest.trim_start(), field.is_bare || is_last_number)?;
+                    Some(TemplateItem::Field(next)) if !is_word(next.name));
+                rest =
+                    found.take(field, rest.trim_start(), field.is_fill_mode || is_last_number)?;
                 rest =
                     if field.ordinal.is_some() { rest.get(2..).unwrap_or_default() } else { rest };
             }
-            Part::Literal(c) if c.is_alphanumeric() => {
+            TemplateItem::Literal(c) if c.is_alphanumeric() => {
                 rest = rest.strip_prefix(|_| true).unwrap_or(rest)
             }
-            Part::Literal(_) => {
+            TemplateItem::Literal(_) => {
                 // A separator stands for any separator, or for none, but a zone keeps its sign.
                 let is_before_zone =
-                    matches!(parts.get(index + 1), Some(Part::Field(f)) if f.name == "TZH");
+                    matches!(parts.get(index + 1), Some(TemplateItem::Field(f)) if f.name == "TZH");
                 let is_separator =
                     |c: char| !(c.is_alphanumeric() || is_before_zone && "+-".contains(c));
                 rest = rest.strip_prefix(is_separator).unwrap_or(rest);
@@ -299,7 +304,7 @@ fn take_word<'a>(words: &str, length: usize, text: &'a str) -> Option<(i64, &'a 
     })
 }
 
-impl Found {
+impl ParsedFields {
     /// Reads one field. A number runs to its last digit, unless another follows it directly.
     fn take<'a>(&mut self, field: &Field, text: &'a str, is_unbounded: bool) -> Result<&'a str> {
         let name = field.name;
@@ -316,7 +321,7 @@ impl Found {
             match words {
                 MONTHS => self.month = Some(number),
                 DAYS => {}
-                _ => self.is_late = Some(number == 2),
+                _ => self.is_pm = Some(number == 2),
             }
             return Ok(rest);
         }
@@ -353,7 +358,7 @@ impl Found {
             "J" => self.julian = Some(number),
             "Q" | "D" => {}
             "HH24" => self.hour = number,
-            "HH12" | "HH" => (self.hour, self.is_late) = (number, self.is_late.or(Some(false))),
+            "HH12" | "HH" => (self.hour, self.is_pm) = (number, self.is_pm.or(Some(false))),
             "MI" => self.minute = number,
             "SS" => self.second = number,
             "SSSS" | "SSSSS" => {
@@ -364,10 +369,13 @@ impl Found {
                 let places = if name == "MS" { digits.min(3) } else { digits.min(6) };
                 self.micros = number * 10_i64.pow(6 - places);
             }
-            // The sign is kept in a stray second, because the hours may be zero.
-            "TZH" => self.east = Some((number * 3600 + 1) * if is_negative { -1 } else { 1 }),
+            // An extra second carries the sign, because the hours may be zero.
+            "TZH" => self.utc_offset = Some((number * 3600 + 1) * if is_negative { -1 } else { 1 }),
             "TZM" => {
-                self.east = self.east.or(Some(1)).map(|east| east + east.signum() * number * 60)
+                self.utc_offset = self
+                    .utc_offset
+                    .or(Some(1))
+                    .map(|utc_offset| utc_offset + utc_offset.signum() * number * 60)
             }
             _ => bail!(FeatureNotSupported, "the field {name} is supported only in to_char"),
         }
@@ -391,16 +399,14 @@ impl Found {
     }
 
     fn instant(&self, text: &str, zone: Zone) -> Result<i64> {
-        let hour = match self.is_late {
-            Some(is_late) if (1..=12).contains(&self.hour) => {
-                self.hour % 12 + 12 * i64::from(is_late)
-            }
+        let hour = match self.is_pm {
+            Some(is_pm) if (1..=12).contains(&self.hour) => self.hour % 12 + 12 * i64::from(is_pm),
             Some(_) => {
                 bail!(InvalidDatetimeFormat, "hour {} is invalid for the 12-hour clock", self.hour)
             }
             None => self.hour,
         };
-        let is_east_valid = self.east.is_none_or(|east| east.abs() < 16 * 3600);
+        let is_east_valid = self.utc_offset.is_none_or(|utc_offset| utc_offset.abs() < 16 * 3600);
         if hour > 23
             || self.minute > 59
             || self.second > 59
@@ -410,7 +416,9 @@ impl Found {
             return Err(field_overflow(text));
         }
         let of_day = hour * HOUR + self.minute * MINUTE + self.second * SECOND + self.micros;
-        let zone = self.east.map_or(zone, |east| Zone::fixed((east - east.signum()) as i32));
+        let zone = self
+            .utc_offset
+            .map_or(zone, |utc_offset| Zone::fixed((utc_offset - utc_offset.signum()) as i32));
         Ok(zone.to_utc(start_of(self.date(text)?) + of_day))
     }
 }

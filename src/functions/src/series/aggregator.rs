@@ -21,7 +21,7 @@ pub enum Reduction {
     Count,
     First,
     Last,
-    /// In thousandths.
+    /// A percentile, in thousandths.
     Percentile(u16, Estimate),
 }
 
@@ -36,7 +36,7 @@ pub enum Estimate {
     R7,
 }
 
-/// What a series gives to its group at a time between two of its points.
+/// What a series contributes to its group at a time between two of its points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Gap {
     Interpolated,
@@ -45,7 +45,7 @@ pub enum Gap {
     Nothing,
 }
 
-/// Every name but `none`, which aggregates nothing.
+/// The aggregators by name. `none`, which aggregates nothing, is not listed.
 pub const AGGREGATORS: [(&str, Aggregator); 30] = {
     use Estimate::{R3, R6, R7};
     use Gap::{Interpolated, Nothing, Zero};
@@ -97,7 +97,7 @@ impl Aggregator {
 }
 
 impl Reduction {
-    /// None of the `values` may be null.
+    /// Reduces `values`, none of which may be null.
     pub fn of(self, values: &[f64]) -> f64 {
         let (count, each) = (values.len() as f64, values.iter().copied());
         match self {
@@ -124,7 +124,7 @@ pub fn mean_and_squares(values: &[f64]) -> (f64, f64) {
 }
 
 fn percentile(values: &[f64], thousandths: u16, estimate: Estimate) -> f64 {
-    // Multiplying first keeps a position that is a whole or a half exact.
+    // Multiplying before dividing keeps whole and half positions exact.
     let (count, share) = (values.len() as f64, |of: f64| of * f64::from(thousandths) / 1000.0);
     let position = match estimate {
         Estimate::R3 => share(count).round_ties_even(),

@@ -1,4 +1,4 @@
-//! Ways of cutting time into buckets, each named by its start.
+//! Ways of dividing time into buckets. A bucket is identified by its start.
 
 use std::ops;
 
@@ -8,24 +8,24 @@ use skein_base::codec::Zone;
 
 use super::time::{DAY, MONTH, WEEK, YEAR};
 
-/// 4 January 1970, as days since the first.
+/// 4 January 1970, in days since the epoch.
 const FIRST_SUNDAY: i64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Buckets {
-    /// One that holds all time.
+    /// A single bucket for all time.
     All,
-    /// Of one length, with one starting at `origin`.
+    /// Buckets of one length, of which one starts at `origin`.
     Fixed {
         length: i64,
         origin: i64,
     },
-    /// Of one length, counted afresh from each local midnight.
+    /// Buckets of one length, counted afresh from each local midnight.
     WithinDays {
         length: i64,
         zone: Zone,
     },
-    /// Of whole local days, with one starting on day number `origin`.
+    /// Buckets of whole local days, of which one starts on day number `origin`.
     Days {
         count: i64,
         origin: i64,
@@ -38,7 +38,8 @@ pub enum Buckets {
 }
 
 impl Buckets {
-    /// `count` of a `unit` as the calendar has them. More than a day must be whole days.
+    /// Calendar buckets of `count` times `unit`. `None` if they are longer than a day but not whole
+    /// days.
     pub fn calendar(count: i64, unit: i64, zone: Zone) -> Option<Self> {
         let length = count * unit;
         Some(match unit {
@@ -51,6 +52,7 @@ impl Buckets {
         })
     }
 
+    /// The bucket that contains `time`.
     pub fn around(self, time: i64) -> ops::Range<i64> {
         match self {
             Self::All => i64::MIN..i64::MAX,
@@ -65,11 +67,13 @@ impl Buckets {
             }
             Self::Days { count, origin, zone } => {
                 let guess = (local_day(time, zone) - origin).div_euclid(count);
-                holding(time, guess, |index| zone.to_utc((index * count + origin) * DAY))
+                bucket_containing(time, guess, |index| zone.to_utc((index * count + origin) * DAY))
             }
             Self::Months { count, zone } => {
                 let guess = month_of(local_day(time, zone)).div_euclid(count);
-                holding(time, guess, |index| zone.to_utc(first_day_of(index * count) * DAY))
+                bucket_containing(time, guess, |index| {
+                    zone.to_utc(first_day_of(index * count) * DAY)
+                })
             }
         }
     }
@@ -87,12 +91,14 @@ impl Buckets {
     }
 }
 
+/// The local date of `time`, in days since the epoch.
 pub fn local_day(time: i64, zone: Zone) -> i64 {
     zone.to_local(time).div_euclid(DAY)
 }
 
-/// The bucket that holds `time`. The guess is off where clocks change at midnight.
-fn holding(time: i64, mut index: i64, start: impl Fn(i64) -> i64) -> ops::Range<i64> {
+/// The bucket that contains `time`, searched from a guess at its `index`. The guess is off where
+/// clocks change at midnight.
+fn bucket_containing(time: i64, mut index: i64, start: impl Fn(i64) -> i64) -> ops::Range<i64> {
     while start(index) > time {
         index -= 1;
     }

@@ -1,7 +1,7 @@
 //! `first(value, time)` and `last(value, time)`: the value of the earliest or latest row.
 //!
-//! Rows at one time are ordered by value, so the answer does not depend on the order in which rows or
-//! slices arrive, and its states can be cached and merged like those of `min` and `max`.
+//! Rows at one time are ordered by value, so the answer does not depend on the order in which rows
+//! or slices arrive, and its states can be cached and merged like those of `min` and `max`.
 
 use std::cmp::Ordering;
 use std::sync::LazyLock;
@@ -43,7 +43,7 @@ impl AggregateUDFImpl for ByTime {
         Ok(args[0].clone())
     }
 
-    /// With the argument's metadata, which is what tells `jsonb` from text.
+    /// Keeps the argument's metadata, which distinguishes `jsonb` from text.
     fn return_field(&self, args: &[FieldRef]) -> Result<FieldRef> {
         Ok(Field::clone(&args[0]).with_name(self.name()).with_nullable(true).into())
     }
@@ -56,14 +56,14 @@ impl AggregateUDFImpl for ByTime {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let null = |place: usize| ScalarValue::try_from(args.expr_fields[place].data_type());
+        let null = |index: usize| ScalarValue::try_from(args.expr_fields[index].data_type());
         let wins = if *self == Self::Last { Ordering::Greater } else { Ordering::Less };
-        Ok(Box::new(Chosen { wins, value: null(0)?, time: null(1)? }))
+        Ok(Box::new(ByTimeAccumulator { wins, value: null(0)?, time: null(1)? }))
     }
 }
 
 #[derive(Debug)]
-struct Chosen {
+struct ByTimeAccumulator {
     /// How the chosen row compares with the others.
     wins: Ordering,
     value: ScalarValue,
@@ -71,7 +71,7 @@ struct Chosen {
     time: ScalarValue,
 }
 
-impl Accumulator for Chosen {
+impl Accumulator for ByTimeAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let (values, times) = (&columns[0], &columns[1]);
         let by_time = make_comparator(times, times, SortOptions::default())?;

@@ -1,8 +1,9 @@
 //! Downsampling as an ordinary aggregate, so that the splice cache slices it and keeps its states.
 //!
-//! It groups by series alone, and a series' state is the list of its buckets. Grouping by bucket as
-//! well would hash every point, and every bucket again at each merge; points lie in order of series
-//! and time, so here a bucket is one pass over a run of values and a merge is mostly a copy.
+//! The aggregate groups by series alone, and a series' state is the list of its buckets. Grouping
+//! by bucket as well would hash every point, and every bucket again at each merge. Points lie in
+//! order of series and time, so here a bucket is one pass over consecutive values and a merge is
+//! mostly a copy.
 
 use std::sync::Arc;
 
@@ -28,32 +29,33 @@ pub fn downsample(buckets: Buckets, reduction: Reduction, time: Expr, value: Exp
     AggregateUDF::from(Downsample { buckets, reduction }).call(vec![time, value])
 }
 
+/// Decodes one series' result of [`downsample`].
 pub fn points(result: &[u8]) -> impl Iterator<Item = Point> {
-    words(result).iter().map(|&[time, value]| Point {
+    as_records(result).iter().map(|&[time, value]| Point {
         time: i64::from_le_bytes(time),
         value: f64::from_le_bytes(value),
     })
 }
 
 /// States and results are lists of records of `N` eight-byte numbers.
-fn words<const N: usize>(bytes: &[u8]) -> &[[[u8; 8]; N]] {
+fn as_records<const N: usize>(bytes: &[u8]) -> &[[[u8; 8]; N]] {
     bytes.as_chunks().0.as_chunks().0
 }
 
-/// Some or all of the points of one bucket of one series.
+/// The aggregate state of some or all of the points in one bucket of one series.
 #[derive(Clone, Copy)]
-struct Bucket {
+struct BucketState {
     start: i64,
-    /// The reduction of the points so far, or for a mean their sum, for a deviation their mean.
+    /// The reduction of the points so far. For a mean it is their sum, for a deviation their mean.
     value: f64,
-    /// How many points there are, or for the first or last its time.
+    /// The number of points. For `First` and `Last` it is the chosen point's time.
     weight: i64,
     /// For a deviation, the sum of squared distances from the mean.
     squares: f64,
 }
 
-impl Bucket {
-    /// `times` go upwards.
+impl BucketState {
+    /// The state of some points of one bucket. `times` must be ascending.
     fn of(start: i64, times: &[i64], values: &[f64], reduction: Reduction) -> Self {
         let (value, squares) = match reduction {
             Reduction::Mean => (Reduction::Sum.of(values), 0.0),
@@ -68,7 +70,7 @@ impl Bucket {
         Self { start, value, weight, squares }
     }
 
-    fn absorb(&mut self, other: Self, reduction: Reduction) {
+    fn merge(&mut self, other: Self, reduction: Reduction) {
         match reduction {
             Reduction::First if other.weight < self.weight => *self = other,
             Reduction::Last if other.weight > self.weight => *self = other,
@@ -102,8 +104,8 @@ impl Bucket {
     }
 }
 
-fn decode(state: &[u8]) -> impl Iterator<Item = Bucket> {
-    words(state).iter().map(|&[start, value, weight, squares]| Bucket {
+fn decode(state: &[u8]) -> impl Iterator<Item = BucketState> {
+    as_records(state).iter().map(|&[start, value, weight, squares]| BucketState {
         start: i64::from_le_bytes(start),
         value: f64::from_le_bytes(value),
         weight: i64::from_le_bytes(weight),
@@ -147,82 +149,84 @@ impl AggregateUDFImpl for Downsample {
     }
 
     fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(States::new(self.buckets, self.reduction)))
+        Ok(Box::new(DownsampleAccumulator::new(self.buckets, self.reduction)))
     }
 }
 
-struct States {
+struct DownsampleAccumulator {
     buckets: Buckets,
     reduction: Reduction,
-    series: Vec<Parts>,
-    /// How many buckets they hold in all.
-    held: usize,
+    series: Vec<SeriesBuckets>,
+    /// The number of buckets in all the series.
+    bucket_count: usize,
 }
 
 /// One series' buckets, among which a start may repeat until they are emitted.
 #[derive(Default)]
-struct Parts {
-    own: Vec<Bucket>,
+struct SeriesBuckets {
+    local: Vec<BucketState>,
     /// The states of other slices, which are shared with the cache and not copied.
     merged: Vec<Buffer>,
 }
 
-impl Parts {
+impl SeriesBuckets {
     fn len(&self) -> usize {
-        self.own.len() + self.merged.iter().map(Buffer::len).sum::<usize>() / size_of::<Bucket>()
+        self.local.len()
+            + self.merged.iter().map(Buffer::len).sum::<usize>() / size_of::<BucketState>()
     }
 
-    /// Leaves each bucket once in `whole`, in order of time.
-    fn join(mut self, whole: &mut Vec<Bucket>, reduction: Reduction) {
-        whole.clear();
-        whole.append(&mut self.own);
+    /// Fills `buckets` with one state per bucket, in order of time.
+    fn merge_into(mut self, buckets: &mut Vec<BucketState>, reduction: Reduction) {
+        buckets.clear();
+        buckets.append(&mut self.local);
         self.merged.sort_by_key(|state| decode(state).next().map(|first| first.start));
-        self.merged.iter().for_each(|state| whole.extend(decode(state)));
-        whole.sort_by_key(|bucket| bucket.start);
-        whole.dedup_by(|part, kept| {
+        self.merged.iter().for_each(|state| buckets.extend(decode(state)));
+        buckets.sort_by_key(|bucket| bucket.start);
+        buckets.dedup_by(|part, kept| {
             let is_same = part.start == kept.start;
             if is_same {
-                kept.absorb(*part, reduction);
+                kept.merge(*part, reduction);
             }
             is_same
         });
     }
 }
 
-impl States {
+impl DownsampleAccumulator {
     fn new(buckets: Buckets, reduction: Reduction) -> Self {
-        Self { buckets, reduction, series: Vec::new(), held: 0 }
+        Self { buckets, reduction, series: Vec::new(), bucket_count: 0 }
     }
 
     fn add_points(&mut self, series: usize, mut times: &[i64], mut values: &[f64]) {
         while let Some(&first) = times.first() {
             let bucket = self.buckets.around(first);
-            let goes_on = |[before, next]: &[i64; 2]| before <= next && *next < bucket.end;
-            let run = 1 + times.array_windows().take_while(|pair| goes_on(pair)).count();
-            let part = Bucket::of(bucket.start, &times[..run], &values[..run], self.reduction);
-            match self.series[series].own.last_mut() {
-                Some(last) if last.start == part.start => last.absorb(part, self.reduction),
+            let continues = |[before, next]: &[i64; 2]| before <= next && *next < bucket.end;
+            let length = 1 + times.array_windows().take_while(|pair| continues(pair)).count();
+            let part =
+                BucketState::of(bucket.start, &times[..length], &values[..length], self.reduction);
+            match self.series[series].local.last_mut() {
+                Some(last) if last.start == part.start => last.merge(part, self.reduction),
                 _ => {
-                    self.series[series].own.push(part);
-                    self.held += 1;
+                    self.series[series].local.push(part);
+                    self.bucket_count += 1;
                 }
             }
-            (times, values) = (&times[run..], &values[run..]);
+            (times, values) = (&times[length..], &values[length..]);
         }
     }
 
     fn emit<const N: usize>(
         &mut self,
         emit_to: EmitTo,
-        record: impl Fn(&Bucket) -> [[u8; 8]; N],
+        record: impl Fn(&BucketState) -> [[u8; 8]; N],
     ) -> ArrayRef {
         let emitted = emit_to.take_needed(&mut self.series);
-        let count: usize = emitted.iter().map(Parts::len).sum();
-        self.held -= count;
+        let count: usize = emitted.iter().map(SeriesBuckets::len).sum();
+        self.bucket_count -= count;
         let mut lists = LargeBinaryBuilder::with_capacity(emitted.len(), count * N * 8);
         let (mut buckets, mut records) = (Vec::new(), Vec::new());
         for parts in emitted {
-            parts.join(&mut buckets, self.reduction);
+            parts.merge_into(&mut buckets, self.reduction);
             records.clear();
             records.extend(buckets.iter().map(&record));
             lists.append_value(records.as_flattened().as_flattened());
@@ -231,7 +235,7 @@ impl States {
     }
 }
 
-impl GroupsAccumulator for States {
+impl GroupsAccumulator for DownsampleAccumulator {
     fn update_batch(
         &mut self,
         columns: &[ArrayRef],
@@ -239,16 +243,16 @@ impl GroupsAccumulator for States {
         _: Option<&BooleanArray>,
         total_groups: usize,
     ) -> Result<()> {
-        self.series.resize_with(total_groups, Parts::default);
+        self.series.resize_with(total_groups, SeriesBuckets::default);
         let times = columns[0].as_primitive::<TimestampMicrosecondType>().values();
         let values = columns[1].as_primitive::<Float64Type>().values();
         let mut start = 0;
-        for run in groups.chunk_by(PartialEq::eq) {
-            let rows = start..start + run.len();
+        for same_series in groups.chunk_by(PartialEq::eq) {
+            let rows = start..start + same_series.len();
             start = rows.end;
-            self.add_points(run[0], &times[rows.clone()], &values[rows]);
+            self.add_points(same_series[0], &times[rows.clone()], &values[rows]);
         }
-        Ok(check_size(self.held)?)
+        Ok(check_size(self.bucket_count)?)
     }
 
     fn merge_batch(
@@ -257,14 +261,14 @@ impl GroupsAccumulator for States {
         groups: &[usize],
         total_groups: usize,
     ) -> Result<()> {
-        self.series.resize_with(total_groups, Parts::default);
+        self.series.resize_with(total_groups, SeriesBuckets::default);
         let states = states[0].as_binary::<i64>();
         for (&[start, end], group) in states.value_offsets().array_windows().zip(groups) {
             let state = states.values().slice_with_length(start as usize, (end - start) as usize);
-            self.held += state.len() / size_of::<Bucket>();
+            self.bucket_count += state.len() / size_of::<BucketState>();
             self.series[*group].merged.push(state);
         }
-        Ok(check_size(self.held)?)
+        Ok(check_size(self.bucket_count)?)
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
@@ -275,7 +279,7 @@ impl GroupsAccumulator for States {
     }
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(vec![self.emit(emit_to, Bucket::encode)])
+        Ok(vec![self.emit(emit_to, BucketState::encode)])
     }
 
     fn convert_to_state(
@@ -283,12 +287,12 @@ impl GroupsAccumulator for States {
         columns: &[ArrayRef],
         _: Option<&BooleanArray>,
     ) -> Result<Vec<ArrayRef>> {
-        let (mut apart, rows) = (Self::new(self.buckets, self.reduction), columns[0].len());
-        apart.update_batch(columns, &Vec::from_iter(0..rows), None, rows)?;
-        apart.state(EmitTo::All)
+        let (mut per_row, rows) = (Self::new(self.buckets, self.reduction), columns[0].len());
+        per_row.update_batch(columns, &Vec::from_iter(0..rows), None, rows)?;
+        per_row.state(EmitTo::All)
     }
 
     fn size(&self) -> usize {
-        size_of_val(self.series.as_slice()) + self.held * size_of::<Bucket>()
+        size_of_val(self.series.as_slice()) + self.bucket_count * size_of::<BucketState>()
     }
 }

@@ -19,9 +19,10 @@ use super::{parse_tags, test_tags};
 use crate::series::Tags;
 use crate::udf::ANY_ARGUMENTS;
 
-/// Each may be a regular expression to compile.
+/// The most filters in one query. Each may be a regular expression to compile.
 pub const MOST_FILTERS: usize = 1024;
 
+/// A kind of tag filter, as described to clients.
 pub struct FilterKind {
     pub name: &'static str,
     pub example: &'static str,
@@ -43,13 +44,13 @@ pub const FILTER_KINDS: [FilterKind; 7] = [
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TagFilter {
     pub key: String,
-    /// Whether the key's values also tell groups apart.
+    /// Whether the query also groups by the key's values.
     pub groups: bool,
-    test: Test,
+    test: TagTest,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Test {
+enum TagTest {
     /// Where case is ignored, the values are in lower case.
     List { values: BTreeSet<String>, ignore_case: bool, negated: bool },
     #[serde(serialize_with = "write_pattern", deserialize_with = "read_pattern")]
@@ -57,11 +58,11 @@ enum Test {
 }
 
 impl TagFilter {
-    /// `kind` is the name of one of the [`FILTER_KINDS`].
+    /// Builds a filter. `kind` is the name of one of the [`FILTER_KINDS`].
     pub fn new(key: &str, kind: &str, text: &str, groups: bool) -> Result<Self> {
         let list = |ignore_case, negated| {
             let text = if ignore_case { text.to_lowercase() } else { text.into() };
-            Test::List {
+            TagTest::List {
                 values: text.split('|').map(|v| v.trim().into()).collect(),
                 ignore_case,
                 negated,
@@ -102,27 +103,28 @@ impl TagFilter {
 
     fn passes(&self, tags: &Tags) -> bool {
         tags.get(&self.key).is_some_and(|value| match &self.test {
-            Test::List { values, ignore_case: true, negated } => {
+            TagTest::List { values, ignore_case: true, negated } => {
                 values.contains(&value.to_lowercase()) != *negated
             }
-            Test::List { values, negated, .. } => values.contains(value) != *negated,
-            Test::Pattern(pattern) => pattern.is_match(value),
+            TagTest::List { values, negated, .. } => values.contains(value) != *negated,
+            TagTest::Pattern(pattern) => pattern.is_match(value),
         })
     }
 
-    /// All that decides which series pass. Grouping does not, so it is no part of a cache key.
-    fn identity(&self) -> impl Eq + Hash {
+    /// Everything that decides which series pass. Grouping does not, so it is no part of a cache
+    /// key.
+    fn comparison_key(&self) -> impl Eq + Hash {
         let test = match &self.test {
-            Test::List { values, ignore_case, negated } => Ok((values, ignore_case, negated)),
-            Test::Pattern(pattern) => Err(pattern.as_str()),
+            TagTest::List { values, ignore_case, negated } => Ok((values, ignore_case, negated)),
+            TagTest::Pattern(pattern) => Err(pattern.as_str()),
         };
         (&self.key, test)
     }
 }
 
-fn pattern(text: &str) -> Result<Test> {
+fn pattern(text: &str) -> Result<TagTest> {
     let compiled = RegexBuilder::new(text).size_limit(1 << 20).build();
-    compiled.map(Test::Pattern).map_err(|cause| error!(InvalidRegularExpression, "{cause}"))
+    compiled.map(TagTest::Pattern).map_err(|cause| error!(InvalidRegularExpression, "{cause}"))
 }
 
 fn write_pattern<S: Serializer>(pattern: &Regex, to: S) -> Result<S::Ok, S::Error> {
@@ -135,7 +137,7 @@ fn read_pattern<'de, D: Deserializer<'de>>(from: D) -> Result<Regex, D::Error> {
 
 impl PartialEq for TagFilter {
     fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
+        self.comparison_key() == other.comparison_key()
     }
 }
 
@@ -143,10 +145,11 @@ impl Eq for TagFilter {}
 
 impl Hash for TagFilter {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
+        self.comparison_key().hash(state);
     }
 }
 
+/// The filters that a series must all pass to be read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TagSelection {
     pub filters: Vec<TagFilter>,

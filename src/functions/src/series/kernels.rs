@@ -1,4 +1,4 @@
-//! The arithmetic that the functions of rows share with the functions of whole series.
+//! Kernels shared by the row functions and the functions of whole series.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +33,7 @@ pub fn test_tags(
     tags.iter().map(|tags| tags.map(&mut passes).transpose()).collect()
 }
 
-/// Puts a tag's value for each `@key`. The longest key that fits wins, and any other `@` stays.
+/// Replaces each `@key` by the tag's value. The longest matching key wins, and any other `@` stays.
 pub fn alias(tags: &Tags, template: &str) -> String {
     let (mut name, mut rest) = (String::new(), template);
     while let Some((before, after)) = rest.split_once('@') {
@@ -54,25 +54,26 @@ pub fn per_second(change: f64, microseconds: i64) -> f64 {
     change / (microseconds as f64 / 1e6)
 }
 
-/// The mean of a queue of values, in which a null takes a place and has no weight.
+/// The mean of a queue of values, in which a null occupies a position but has no weight.
 ///
-/// It never subtracts, since a running sum would keep the rounding error of a spike long after the
-/// spike had left. The older values are instead held as sums of each with all that came after it.
+/// Nothing is ever subtracted, since a running sum would keep the rounding error of a spike long
+/// after the spike had left. Each older value is instead stored as its sum with the later ones in
+/// `older`.
 #[derive(Default)]
 pub struct SlidingMean {
     /// The oldest value's sum is on top.
-    older: Vec<Total>,
+    older: Vec<SumAndCount>,
     newer: Vec<Option<f64>>,
-    newer_total: Total,
+    newer_total: SumAndCount,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Total {
+struct SumAndCount {
     sum: f64,
     count: usize,
 }
 
-impl Total {
+impl SumAndCount {
     fn with(self, value: Option<f64>) -> Self {
         value.map_or(self, |value| Self { sum: self.sum + value, count: self.count + 1 })
     }
@@ -87,12 +88,12 @@ impl SlidingMean {
     /// Drops the oldest value.
     pub fn pop(&mut self) {
         if self.older.is_empty() {
-            let mut total = Total::default();
+            let mut total = SumAndCount::default();
             for value in self.newer.drain(..).rev() {
                 total = total.with(value);
                 self.older.push(total);
             }
-            self.newer_total = Total::default();
+            self.newer_total = SumAndCount::default();
         }
         self.older.pop();
     }

@@ -2,11 +2,11 @@
 
 use skein_base::error::{Result, bail};
 
-/// The value of a bucket that was filled with nothing. Arithmetic carries it along by itself, and no
+/// The value of a bucket that was filled with null. Arithmetic propagates NaN by itself, and no
 /// stored point is NaN.
 pub const NULL: f64 = f64::NAN;
 
-/// What one query of an expression may read or fill: 800 MB of points.
+/// The most points that one query of an expression may read or fill, which take 800 MB.
 pub const MOST_POINTS: usize = 50_000_000;
 
 pub fn check_size(points: usize) -> Result<()> {

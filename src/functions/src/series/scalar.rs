@@ -1,4 +1,4 @@
-//! Functions of one row's values.
+//! The scalar functions for metric rows, such as `divide` and `alias`.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 use super::kernels::{alias, divide, parse_tags, test_tags};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Kind {
+enum ScalarKind {
     Absolute,
     Alias,
     Difference,
@@ -28,20 +28,20 @@ pub fn scalars() -> Vec<ScalarUDF> {
         ScalarUDF::from(RowFunction { name, kind, signature, result })
     };
     vec![
-        function("absolute", Kind::Absolute, vec![Float64], Float64),
-        function("alias", Kind::Alias, vec![Utf8View; 2], Utf8View),
-        function("difference", Kind::Difference, vec![Float64; 2], Float64),
-        function("divide", Kind::Divide, vec![Float64; 2], Float64),
-        function("is_tags", Kind::IsTags, vec![Utf8View], Boolean),
-        function("multiply", Kind::Product, vec![Float64; 2], Float64),
-        function("scale", Kind::Product, vec![Float64; 2], Float64),
+        function("absolute", ScalarKind::Absolute, vec![Float64], Float64),
+        function("alias", ScalarKind::Alias, vec![Utf8View; 2], Utf8View),
+        function("difference", ScalarKind::Difference, vec![Float64; 2], Float64),
+        function("divide", ScalarKind::Divide, vec![Float64; 2], Float64),
+        function("is_tags", ScalarKind::IsTags, vec![Utf8View], Boolean),
+        function("multiply", ScalarKind::Product, vec![Float64; 2], Float64),
+        function("scale", ScalarKind::Product, vec![Float64; 2], Float64),
     ]
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct RowFunction {
     name: &'static str,
-    kind: Kind,
+    kind: ScalarKind,
     signature: Signature,
     result: DataType,
 }
@@ -62,19 +62,21 @@ impl ScalarUDFImpl for RowFunction {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let args = call.args.into_iter().map(|argument| argument.into_array(call.number_rows));
         let args = args.collect::<Result<Vec<_>>>()?;
-        let floats = |place: usize| args[place].as_primitive::<Float64Type>();
-        let texts = |place: usize| args[place].as_string_view();
+        let floats = |index: usize| args[index].as_primitive::<Float64Type>();
+        let texts = |index: usize| args[index].as_string_view();
         let pairwise = |operation: fn(f64, f64) -> Option<f64>| -> ArrayRef {
             let pairs = floats(0).iter().zip(floats(1));
             Arc::new(pairs.map(|(a, b)| operation(a?, b?)).collect::<Float64Array>())
         };
         let result = match self.kind {
-            Kind::Absolute => Arc::new(floats(0).unary::<_, Float64Type>(f64::abs)),
-            Kind::Difference => pairwise(|a, b| Some(a - b)),
-            Kind::Divide => pairwise(divide),
-            Kind::Product => pairwise(|a, b| Some(a * b)),
-            Kind::IsTags => Arc::new(test_tags(texts(0), |tags| Ok(parse_tags(tags).is_ok()))?),
-            Kind::Alias => {
+            ScalarKind::Absolute => Arc::new(floats(0).unary::<_, Float64Type>(f64::abs)),
+            ScalarKind::Difference => pairwise(|a, b| Some(a - b)),
+            ScalarKind::Divide => pairwise(divide),
+            ScalarKind::Product => pairwise(|a, b| Some(a * b)),
+            ScalarKind::IsTags => {
+                Arc::new(test_tags(texts(0), |tags| Ok(parse_tags(tags).is_ok()))?)
+            }
+            ScalarKind::Alias => {
                 let rows = texts(0).iter().zip(texts(1)).map(|(tags, text)| tags.zip(text));
                 let name = |(tags, template)| parse_tags(tags).map(|tags| alias(&tags, template));
                 let names = rows.map(|row| row.map(name).transpose());

@@ -11,10 +11,11 @@ pub const WEEK: i64 = 7 * DAY;
 pub const MONTH: i64 = 30 * DAY;
 pub const YEAR: i64 = 365 * DAY;
 
-/// No time lies further from 1970 and no duration is longer, so sums of a few cannot overflow.
+/// The bound on a time's distance from 1970 and on a duration, so that sums of a few cannot
+/// overflow.
 pub const HORIZON: i64 = 10_000 * YEAR;
 
-/// Both ends are included.
+/// A range of time that includes both its ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Range {
     pub start: i64,
@@ -69,16 +70,17 @@ pub fn duration(text: &str) -> Option<i64> {
     count_and_unit(text).map(|(count, unit)| count * unit)
 }
 
+/// Parses a duration such as `10m` into its count and the length of its unit.
 pub fn count_and_unit(text: &str) -> Option<(i64, i64)> {
-    measure(text, &UNITS)
+    parse_with_units(text, &UNITS)
 }
 
 /// The length of a duration, or of Splicer's spelling of one, such as `10min`.
 pub fn span(text: &str) -> Option<i64> {
-    duration(text).or_else(|| measure(text, &SPAN_UNITS).map(|(count, unit)| count * unit))
+    duration(text).or_else(|| parse_with_units(text, &SPAN_UNITS).map(|(count, unit)| count * unit))
 }
 
-fn measure(text: &str, units: &[(&str, i64)]) -> Option<(i64, i64)> {
+fn parse_with_units(text: &str, units: &[(&str, i64)]) -> Option<(i64, i64)> {
     let (count, name) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
     let (_, unit) = units.iter().find(|(known, _)| *known == name)?;
     count.parse().ok().filter(|count| (1..=HORIZON / unit).contains(count)).map(|n| (n, *unit))

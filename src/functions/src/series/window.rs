@@ -1,5 +1,5 @@
-//! `moving_average(value, n)` and `rate(value, ts)` over a window's rows. Like `lag`, they follow the
-//! window's order and ignore its frame.
+//! `moving_average(value, n)` and `rate(value, ts)` over a window's rows. Like `lag`, they follow
+//! the window's order and ignore its frame.
 
 use std::sync::Arc;
 
@@ -22,26 +22,29 @@ pub fn windows() -> Vec<Arc<WindowUDF>> {
         let signature = Signature::exact(vec![DataType::Float64, second], Volatility::Immutable);
         Arc::new(WindowFunction { kind, signature }.into())
     };
-    vec![function(Kind::MovingAverage, DataType::Int64), function(Kind::Rate, timestamptz())]
+    vec![
+        function(WindowKind::MovingAverage, DataType::Int64),
+        function(WindowKind::Rate, timestamptz()),
+    ]
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Kind {
+enum WindowKind {
     MovingAverage,
     Rate,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct WindowFunction {
-    kind: Kind,
+    kind: WindowKind,
     signature: Signature,
 }
 
 impl WindowUDFImpl for WindowFunction {
     fn name(&self) -> &str {
         match self.kind {
-            Kind::MovingAverage => "moving_average",
-            Kind::Rate => "rate",
+            WindowKind::MovingAverage => "moving_average",
+            WindowKind::Rate => "rate",
         }
     }
 
@@ -61,7 +64,7 @@ impl WindowUDFImpl for WindowFunction {
     }
 }
 
-impl PartitionEvaluator for Kind {
+impl PartitionEvaluator for WindowKind {
     fn evaluate_all(&mut self, args: &[ArrayRef], _: usize) -> Result<ArrayRef> {
         let values = args[0].as_primitive::<Float64Type>();
         Ok(Arc::new(match self {
@@ -81,7 +84,7 @@ impl PartitionEvaluator for Kind {
     }
 }
 
-/// NULL until the window is full.
+/// The mean of each row's last `n` values, which is NULL until there are `n` rows.
 fn moving_average(values: &Float64Array, counts: &Int64Array) -> Result<Float64Array> {
     let Some(first) = counts.iter().next() else { return Ok(values.clone()) };
     let count = match first {

@@ -1,6 +1,7 @@
 //! What a user agent says about its sender.
 //!
-//! woothee's rules do the work. Around them are the editions that it does not know, and our names.
+//! woothee's rules do the parsing. This module adds the browser variants that woothee does not
+//! know, and maps its names to skein's.
 
 use std::sync::LazyLock;
 
@@ -10,8 +11,8 @@ use woothee::parser::Parser;
 const UNKNOWN: &str = "Other";
 const FAMILIES: [&str; 6] = ["Chrome", "Safari", "Firefox", "Edge", "Opera", "Internet Explorer"];
 
-/// Editions that would otherwise pass for the browser whose engine they borrow.
-const EDITIONS: [(&str, &str); 8] = [
+/// Browser variants that would otherwise be taken for the browser whose engine they use.
+const VARIANTS: [(&str, &str); 8] = [
     ("OPR/", "Opera"),
     ("OPX/", "Opera"),
     ("OPT/", "Opera"),
@@ -39,7 +40,7 @@ pub(super) fn browser(agent: &str) -> &'static str {
     if parsed.category == "crawler" {
         return UNKNOWN;
     }
-    if let Some((_, family)) = EDITIONS.iter().find(|(token, _)| agent.contains(token)) {
+    if let Some((_, family)) = VARIANTS.iter().find(|(token, _)| agent.contains(token)) {
         return family;
     }
     match parsed.name {
@@ -48,7 +49,7 @@ pub(super) fn browser(agent: &str) -> &'static str {
         "Yandex Browser" => "Yandex Browser",
         "Webview" | "UNKNOWN" | "" if agent.contains("Chrome/") => "Chrome",
         "Safari" if agent.contains("HeadlessChrome") => "Chrome",
-        // Android's old stock browser also signs as Safari.
+        // Android's old built-in browser also identifies itself as Safari.
         "Safari" if parsed.os == "Android" => UNKNOWN,
         "Webview" => "Safari",
         name => FAMILIES.into_iter().find(|family| *family == name).unwrap_or(UNKNOWN),
@@ -71,7 +72,7 @@ pub(super) fn system(agent: &str) -> &'static str {
 }
 
 pub(super) fn is_bot(agent: &str) -> bool {
-    // Cubot makes phones.
+    // "Cubot" is a phone maker, not a robot.
     let says_so = ROBOT
         .find_iter(agent)
         .any(|found| !agent[..found.start()].to_ascii_lowercase().ends_with("cu"));

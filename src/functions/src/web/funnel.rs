@@ -54,19 +54,19 @@ impl AggregateUDFImpl for FunnelDepth {
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Funnel::default()))
+        Ok(Box::new(FunnelAccumulator::default()))
     }
 }
 
 #[derive(Debug, Default)]
-struct Funnel {
-    /// Times and steps.
+struct FunnelAccumulator {
+    /// Each row's time and step.
     rows: Vec<(i64, i64)>,
-    /// In microseconds. `None` is no limit.
+    /// The time limit, in microseconds. `None` means no limit.
     within: Option<i64>,
 }
 
-impl Funnel {
+impl FunnelAccumulator {
     fn add(&mut self, times: &ArrayRef, steps: &ArrayRef) {
         let rows = times.as_primitive::<Int64Type>().iter().zip(steps.as_primitive::<Int64Type>());
         self.rows.extend(rows.filter_map(|(time, step)| time.zip(step)));
@@ -77,7 +77,7 @@ impl Funnel {
     }
 }
 
-impl Accumulator for Funnel {
+impl Accumulator for FunnelAccumulator {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
         self.add(&cast(&arguments[0], &DataType::Int64)?, &arguments[1]);
         self.limit(
@@ -87,7 +87,7 @@ impl Accumulator for Funnel {
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        let lists = |place: usize| states[place].as_list::<i32>().iter().flatten();
+        let lists = |index: usize| states[index].as_list::<i32>().iter().flatten();
         lists(0).zip(lists(1)).for_each(|(times, steps)| self.add(&times, &steps));
         self.limit(states[2].as_primitive::<Int64Type>().iter().flatten());
         Ok(())
@@ -107,16 +107,16 @@ impl Accumulator for Funnel {
         // For each step reached, the latest start that reaches it, which leaves the most time.
         let mut starts: Vec<i64> = Vec::new();
         for &(time, step) in &self.rows {
-            let Some(place) = usize::try_from(step).ok().and_then(|step| step.checked_sub(1))
+            let Some(index) = usize::try_from(step).ok().and_then(|step| step.checked_sub(1))
             else {
                 continue;
             };
-            let start = if place == 0 { Some(time) } else { starts.get(place - 1).copied() };
+            let start = if index == 0 { Some(time) } else { starts.get(index - 1).copied() };
             match start.filter(|start| {
-                place == 0 || self.within.is_none_or(|within| time.saturating_sub(*start) <= within)
+                index == 0 || self.within.is_none_or(|within| time.saturating_sub(*start) <= within)
             }) {
-                Some(start) if place == starts.len() => starts.push(start),
-                Some(start) => starts[place] = start,
+                Some(start) if index == starts.len() => starts.push(start),
+                Some(start) => starts[index] = start,
                 None => {}
             }
         }
@@ -128,7 +128,7 @@ impl Accumulator for Funnel {
     }
 }
 
-/// As PostgreSQL compares intervals: a month is 30 days of 24 hours.
+/// An interval in microseconds, as PostgreSQL compares intervals: a month is 30 days of 24 hours.
 fn micros(interval: IntervalMonthDayNano) -> i64 {
     let days = i64::from(interval.months) * 30 + i64::from(interval.days);
     days.saturating_mul(86_400_000_000).saturating_add(interval.nanoseconds / 1000)

@@ -5,8 +5,9 @@
 //! products  category;name;quantity;price;201=1.50|202=3;101=red,category;name;…
 //! ```
 //!
-//! A caret makes the next separator data. Splitting keeps carets, so one item is itself a valid list;
-//! they go only when a value is handed out. As in Adobe's reports, what is no number counts as none.
+//! A caret escapes the next separator. Splitting keeps carets, so one item is itself a valid list;
+//! they are removed only when a value is returned. As in Adobe's reports, an amount that is not a
+//! number counts as missing.
 
 use std::collections::BTreeMap;
 
@@ -70,7 +71,7 @@ fn value(text: &str) -> Option<String> {
     }
 }
 
-/// A plain decimal, in units of the last place of [`MONEY_SCALE`].
+/// Parses a plain decimal into an unscaled integer at [`MONEY_SCALE`].
 fn amount(text: &str) -> Option<i128> {
     let text = text.trim();
     if text.contains(['e', 'E', '_']) {
@@ -132,12 +133,12 @@ pub(super) fn total_quantity(products: &str) -> Option<i64> {
     (total(products, ProductField::Quantity)? / 10_i128.pow(MONEY_SCALE as u32)).try_into().ok()
 }
 
-/// Prices are already the totals of their lines.
+/// The sum of the prices. Each is already its line's total, so quantities play no part.
 pub(super) fn total_price(products: &str) -> Option<i128> {
     total(products, ProductField::Price)
 }
 
-/// The first price or quantity that is written but is no number.
+/// The first price or quantity that is present but is not a number.
 pub fn unreadable_amount(products: &str) -> Option<&str> {
     let is_plain = |text: &str| {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));

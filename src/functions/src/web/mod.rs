@@ -1,7 +1,8 @@
 //! Functions of web data: user agents, URLs, and Adobe's product and event lists.
 //!
-//! Each is a plain function of text in its own file; this one gives them their SQL names. Hits repeat
-//! their agents and referrers, so a function of one argument runs once per distinct value of a batch.
+//! The submodules have plain functions of text, and this module gives them their SQL names. Hits
+//! repeat their agents and referrers, so a function of one argument runs once per distinct value of
+//! a batch.
 
 mod agent;
 mod funnel;
@@ -81,7 +82,7 @@ type Kernel = fn(&[ArrayRef]) -> Result<ArrayRef>;
 
 #[derive(Debug)]
 struct WebFunction {
-    /// Named as the function is.
+    /// The result's field, which has the function's name.
     result: FieldRef,
     signature: Signature,
     kernel: Kernel,
@@ -139,16 +140,16 @@ fn per_distinct<'a, A, T>(
 where
     A: Array + FromIterator<Option<T>>,
 {
-    let mut places = HashMap::new();
+    let mut indexes = HashMap::new();
     let mut results = Vec::new();
-    let mut place = |value| {
-        *places.entry(value).or_insert_with(|| {
+    let mut index_of = |value| {
+        *indexes.entry(value).or_insert_with(|| {
             results.push(function(value));
             results.len() as u32 - 1
         })
     };
     let rows: UInt32Array =
-        args[0].as_string_view().iter().map(|row| row.map(&mut place)).collect();
+        args[0].as_string_view().iter().map(|row| row.map(&mut index_of)).collect();
     // A NULL row still points at the first result, so there must be one.
     results.push(None);
     Ok(take(&A::from_iter(results), &rows, None)?)

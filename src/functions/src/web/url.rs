@@ -80,7 +80,7 @@ pub(super) fn parameter(url: &str, name: &str) -> Option<String> {
     pairs.find(|(key, _)| !key.is_empty() && decode(key) == name).map(|(_, value)| decode(value))
 }
 
-/// Escapes that do not spell text stay as written.
+/// Decodes form-encoded text. Percent escapes stay as written if they do not decode to valid text.
 fn decode(text: &str) -> String {
     let text = text.replace('+', " ");
     match percent_decode_str(&text).decode_utf8() {

@@ -1,8 +1,9 @@
 //! PostgreSQL's aggregates, as expressions over DataFusion's.
 //!
-//! Each is put in terms of `count`, `sum`, `min`, `max` or `array_agg` where DataFusion's own
-//! would round, wrap or differ in type. Those have grouped accumulators and mergeable states, so
-//! the splice cache serves them all: the average of integers is an exact sum over a count.
+//! An aggregate is rewritten with `count`, `sum`, `min`, `max` or `array_agg` where DataFusion's
+//! own would round, wrap or differ in type. Those five have grouped accumulators and mergeable
+//! states, so the splice cache serves them all: the average of integers is an exact sum over a
+//! count.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use skein_functions::{self as functions, convert};
 use super::call::{no_function, typed_as};
 use super::coercion::array_of;
 use super::grouping::Clause;
-use super::window::Over;
+use super::window::OverClause;
 use super::{Binder, Coercion, Typed, nodes};
 
 #[rustfmt::skip]
@@ -45,12 +46,12 @@ fn datafusion_aggregate(name: &str) -> Result<Arc<AggregateUDF>> {
 }
 
 /// The clauses of one call, which every DataFusion aggregate that stands in for it shares.
-struct Call<'a> {
+struct AggregateCall<'a> {
     binder: &'a Binder<'a>,
     distinct: bool,
     filter: Option<Expr>,
     order: Vec<SortExpr>,
-    over: Option<Over>,
+    over: Option<OverClause>,
 }
 
 impl Binder<'_> {
@@ -60,7 +61,7 @@ impl Binder<'_> {
         call: &ast::Function,
         args: Vec<Typed>,
     ) -> Result<Typed> {
-        let mut folding = Call {
+        let mut aggregate = AggregateCall {
             binder: self,
             distinct: false,
             filter: call.filter.as_ref().map(|f| self.row_condition(f, "FILTER")).transpose()?,
@@ -68,21 +69,22 @@ impl Binder<'_> {
             over: call.over.as_ref().map(|over| self.over(over)).transpose()?,
         };
         if let ast::FunctionArguments::List(list) = &call.args {
-            folding.distinct = list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
+            aggregate.distinct =
+                list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
             for clause in &list.clauses {
                 match clause {
                     ast::FunctionArgumentClause::OrderBy(keys) => {
-                        folding.order = self.order_by(keys)?
+                        aggregate.order = self.order_by(keys)?
                     }
                     other => bail!(SyntaxError, "syntax error at or near \"{other}\""),
                 }
             }
         }
-        folding.check(&args)?;
+        aggregate.check(&args)?;
         let is_ordered_set = matches!(name, "mode" | "percentile_cont" | "percentile_disc");
         match &call.within_group[..] {
-            [] if !is_ordered_set => folding.plain(name, args),
-            [key] if is_ordered_set => folding.ordered_set(name, args, key),
+            [] if !is_ordered_set => aggregate.regular(name, args),
+            [key] if is_ordered_set => aggregate.ordered_set(name, args, key),
             _ => bail!(
                 WrongObjectType,
                 "WITHIN GROUP goes with mode and the percentiles, and only them"
@@ -95,7 +97,7 @@ impl Binder<'_> {
     }
 }
 
-impl Call<'_> {
+impl AggregateCall<'_> {
     fn check(&self, args: &[Typed]) -> Result<()> {
         let inputs =
             || args.iter().map(|arg| &arg.expr).chain(self.order.iter().map(|key| &key.expr));
@@ -117,7 +119,7 @@ impl Call<'_> {
         inputs().try_for_each(|input| Clause::Row("an aggregate's arguments").check(input))
     }
 
-    fn fold(&self, function: Arc<AggregateUDF>, args: Vec<Expr>, ty: PgType) -> Typed {
+    fn apply(&self, function: Arc<AggregateUDF>, args: Vec<Expr>, ty: PgType) -> Typed {
         let filter = self.filter.clone().map(Box::new);
         let expr = match &self.over {
             Some(over) => over.call(function.into(), args, filter),
@@ -133,62 +135,63 @@ impl Call<'_> {
     }
 
     fn count(&self, value: &Typed) -> Typed {
-        self.fold(count_udaf(), vec![value.expr.clone()], Int8)
+        self.apply(count_udaf(), vec![value.expr.clone()], Int8)
     }
 
     fn cast(&self, value: Typed, ty: PgType) -> Result<Typed> {
         self.binder.cast(value, ty, Coercion::Assignment)
     }
 
-    fn plain(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+    fn regular(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let binder = self.binder;
-        let args = args.into_iter().map(|arg| binder.resolved(arg)).collect::<Result<Vec<_>>>()?;
+        let args =
+            args.into_iter().map(|arg| binder.resolve_unknown(arg)).collect::<Result<Vec<_>>>()?;
         let exprs = || args.iter().map(|arg| arg.expr.clone()).collect();
         let is_summable = |ty: PgType| ty.is_number() || ty == Interval;
         Ok(match (name, &args[..]) {
             ("count", []) => self.count(&Typed::from(1_i64)),
-            ("count", [value]) => self.count(&self.identity(value)?),
+            ("count", [value]) => self.count(&self.distinct_key(value)?),
             ("approx_count_distinct", [_]) => {
-                let count = self.fold(df::approx_distinct::approx_distinct_udaf(), exprs(), Int8);
+                let count = self.apply(df::approx_distinct::approx_distinct_udaf(), exprs(), Int8);
                 Typed { expr: cast(count.expr, DataType::Int64), ty: Int8 }
             }
             (_, [value])
                 if value.ty == Float8
                     && is_moment(name)
-                    && self.over.as_ref().is_some_and(Over::slides) =>
+                    && self.over.as_ref().is_some_and(OverClause::is_sliding) =>
             {
                 // DataFusion subtracts what leaves a frame, and with floats that leaves a residue.
                 binder
-                    .builtin("moment of", vec![self.collect(value.clone())?, Typed::from(name)])?
+                    .builtin("moment of", vec![self.array_agg(value.clone())?, Typed::from(name)])?
             }
             ("sum", [value]) if is_summable(value.ty) => self.sum(value.clone())?,
             ("avg", [value]) if is_summable(value.ty) => self.average(value.clone())?,
             ("min" | "max", [value]) if !matches!(value.ty, Bool | Json | Jsonb | Record) => {
-                self.extreme(name == "max", value.clone())?
+                self.min_or_max(name == "max", value.clone())?
             }
-            // DataFusion's own cannot slide with a window's frame.
+            // DataFusion's `bool_and` and `bool_or` do not support sliding frames.
             ("bool_and" | "every" | "bool_or", [value])
                 if value.ty == Bool && self.over.is_some() =>
             {
-                self.extreme(name == "bool_or", value.clone())?
+                self.min_or_max(name == "bool_or", value.clone())?
             }
             ("bool_and" | "every", [Typed { ty: Bool, .. }]) => {
-                self.fold(df::bool_and_or::bool_and_udaf(), exprs(), Bool)
+                self.apply(df::bool_and_or::bool_and_udaf(), exprs(), Bool)
             }
             ("bool_or", [Typed { ty: Bool, .. }]) => {
-                self.fold(df::bool_and_or::bool_or_udaf(), exprs(), Bool)
+                self.apply(df::bool_and_or::bool_or_udaf(), exprs(), Bool)
             }
             ("bit_and" | "bit_or" | "bit_xor", [value]) if value.ty.is_integer() => {
-                self.fold(datafusion_aggregate(name)?, exprs(), value.ty)
+                self.apply(datafusion_aggregate(name)?, exprs(), value.ty)
             }
             ("funnel_depth", [_, _, _]) => {
                 let typed = args.iter().zip([Timestamptz, Int8, Interval]);
                 let exprs = typed.map(|(arg, ty)| Ok(self.cast(arg.clone(), ty)?.expr));
-                self.fold(Arc::new(FunnelDepth.into()), exprs.collect::<Result<_>>()?, Int8)
+                self.apply(Arc::new(FunnelDepth.into()), exprs.collect::<Result<_>>()?, Int8)
             }
-            ("grouping", [_, ..]) => self.fold(df::grouping::grouping_udaf(), exprs(), Int4),
+            ("grouping", [_, ..]) => self.apply(df::grouping::grouping_udaf(), exprs(), Int4),
             ("any_value", [value]) => self.any_value(value.clone()),
-            ("array_agg", [value]) => self.collect(value.clone())?,
+            ("array_agg", [value]) => self.array_agg(value.clone())?,
             ("string_agg", [value, delimiter]) if value.ty.is_string() => {
                 self.string_agg(value.clone(), delimiter.clone())?
             }
@@ -196,7 +199,7 @@ impl Call<'_> {
                 self.json_agg(name, args)?
             }
             (_, [value]) if value.ty.is_number() && is_moment(name) => {
-                self.spread(name, value.clone())?
+                self.variance_or_stddev(name, value.clone())?
             }
             (_, [y, x])
                 if y.ty.is_number()
@@ -205,7 +208,7 @@ impl Call<'_> {
             {
                 let args =
                     vec![self.cast(y.clone(), Float8)?.expr, self.cast(x.clone(), Float8)?.expr];
-                let result = self.fold(datafusion_aggregate(name)?, args, Float8);
+                let result = self.apply(datafusion_aggregate(name)?, args, Float8);
                 match name {
                     "regr_count" => Typed { expr: cast(result.expr, DataType::Int64), ty: Int8 },
                     _ => result,
@@ -216,13 +219,13 @@ impl Call<'_> {
                     functions::aggregate(name).ok_or_else(|| no_function(name, &args))?;
                 let (exprs, fields) = binder.udf_arguments(&*function, args)?;
                 let field = function.return_field(&fields)?;
-                typed_as(self.fold(function, exprs, Unknown).expr, &field)
+                typed_as(self.apply(function, exprs, Unknown).expr, &field)
             }
         })
     }
 
-    /// What DISTINCT should tell apart in place of a value.
-    fn identity(&self, value: &Typed) -> Result<Typed> {
+    /// The key that DISTINCT compares instead of the value itself.
+    fn distinct_key(&self, value: &Typed) -> Result<Typed> {
         let expr = match functions::row_fields(&value.expr) {
             _ if !self.distinct => return Ok(value.clone()),
             Some(fields) => functions::row_key(fields.to_vec()),
@@ -231,9 +234,9 @@ impl Call<'_> {
         Ok(Typed { expr, ty: value.ty })
     }
 
-    /// DataFusion's sum wraps round, so it is given a type too wide for that to happen.
+    /// DataFusion's sum wraps on overflow, so it is given a type too wide to overflow.
     fn sum(&self, value: Typed) -> Result<Typed> {
-        let sum = |expr, ty| self.fold(df::sum::sum_udaf(), vec![expr], ty);
+        let sum = |expr, ty| self.apply(df::sum::sum_udaf(), vec![expr], ty);
         let zone = self.binder.context.zone;
         Ok(match value.ty {
             Int2 | Int4 => sum(self.cast(value, Int8)?.expr, Int8),
@@ -246,7 +249,7 @@ impl Call<'_> {
                 let total = sum(convert(bounded, Numeric(None), zone).expr, Numeric(None));
                 convert(total, Numeric(digits.map(|(_, scale)| (38, scale))), zone)
             }
-            Interval => self.divided_interval(value, Typed::from(1_i64))?,
+            Interval => self.divided_interval_sum(value, Typed::from(1_i64))?,
             ty => convert(sum(self.cast(value, Float8)?.expr, Float8), ty, zone),
         })
     }
@@ -254,10 +257,12 @@ impl Call<'_> {
     fn average(&self, value: Typed) -> Result<Typed> {
         let count = self.count(&value);
         match value.ty {
-            Float4 | Float8 => {
-                Ok(self.fold(df::average::avg_udaf(), vec![self.cast(value, Float8)?.expr], Float8))
-            }
-            Interval => self.divided_interval(value, count),
+            Float4 | Float8 => Ok(self.apply(
+                df::average::avg_udaf(),
+                vec![self.cast(value, Float8)?.expr],
+                Float8,
+            )),
+            Interval => self.divided_interval_sum(value, count),
             _ => {
                 let sum = self.cast(self.sum(value)?, Numeric(None))?;
                 self.binder.builtin("/", vec![sum, count])
@@ -265,9 +270,9 @@ impl Call<'_> {
         }
     }
 
-    /// Sums months, days and microseconds apart: the total of many short spans passes Arrow's
-    /// range.
-    fn divided_interval(&self, value: Typed, divisor: Typed) -> Result<Typed> {
+    /// The sum of intervals over `divisor`. Months, days and microseconds are summed separately,
+    /// because the total of many short intervals can exceed Arrow's range.
+    fn divided_interval_sum(&self, value: Typed, divisor: Typed) -> Result<Typed> {
         if self.distinct {
             bail!(FeatureNotSupported, "DISTINCT is not supported in a sum of intervals");
         }
@@ -277,29 +282,29 @@ impl Call<'_> {
         self.binder.builtin("interval quotient", vec![sum(0)?, sum(1)?, sum(2)?, divisor])
     }
 
-    fn extreme(&self, greatest: bool, value: Typed) -> Result<Typed> {
+    fn min_or_max(&self, greatest: bool, value: Typed) -> Result<Typed> {
         let function = if greatest { df::min_max::max_udaf() } else { df::min_max::min_udaf() };
         match value.ty {
             Interval => {
                 let ranked = self.binder.builtin("ranked interval", vec![value])?;
                 self.binder.builtin(
                     "unranked interval",
-                    vec![self.fold(function, vec![ranked.expr], Bytea)],
+                    vec![self.apply(function, vec![ranked.expr], Bytea)],
                 )
             }
-            // DataFusion's grouped extremes of floats go wrong on NaN and the infinities.
+            // DataFusion's grouped `min` and `max` of floats go wrong on NaN and the infinities.
             ty @ (Float4 | Float8) => {
                 let ranked = self.binder.builtin("ranked float", vec![value])?;
-                let extreme = self.fold(function, vec![ranked.expr], Int8);
+                let extreme = self.apply(function, vec![ranked.expr], Int8);
                 self.cast(self.binder.builtin("unranked float", vec![extreme])?, ty)
             }
-            Varchar(_) | Name => Ok(self.fold(function, vec![value.expr], Text)),
-            ty => Ok(self.fold(function, vec![value.expr], ty)),
+            Varchar(_) | Name => Ok(self.apply(function, vec![value.expr], Text)),
+            ty => Ok(self.apply(function, vec![value.expr], ty)),
         }
     }
 
     /// Variance and standard deviation, which are exact for exact input.
-    fn spread(&self, name: &str, value: Typed) -> Result<Typed> {
+    fn variance_or_stddev(&self, name: &str, value: Typed) -> Result<Typed> {
         if self.distinct {
             bail!(FeatureNotSupported, "DISTINCT is not supported in {name}");
         }
@@ -309,7 +314,7 @@ impl Call<'_> {
                 "stddev_samp" => "stddev",
                 _ => name,
             })?;
-            return Ok(self.fold(function, vec![self.cast(value, Float8)?.expr], Float8));
+            return Ok(self.apply(function, vec![self.cast(value, Float8)?.expr], Float8));
         }
         let value = self.cast(value, Numeric(None))?;
         let square = self.binder.builtin("*", vec![value.clone(), value.clone()])?;
@@ -327,32 +332,33 @@ impl Call<'_> {
     fn any_value(&self, value: Typed) -> Typed {
         let filter = self.filter.iter().cloned().fold(value.expr.clone().is_not_null(), Expr::and);
         let (order, over) = (self.order.clone(), self.over.clone());
-        let present = Call { filter: Some(filter), distinct: false, order, over, ..*self };
-        present.fold(df::first_last::first_value_udaf(), vec![value.expr], value.ty)
+        let non_null =
+            AggregateCall { filter: Some(filter), distinct: false, order, over, ..*self };
+        non_null.apply(df::first_last::first_value_udaf(), vec![value.expr], value.ty)
     }
 
-    fn collect(&self, value: Typed) -> Result<Typed> {
+    fn array_agg(&self, value: Typed) -> Result<Typed> {
         let ty = array_of(value.ty)?;
-        let value = self.binder.represent(value, ty.element().unwrap_or(ty))?;
+        let value = self.binder.cast_exact(value, ty.element().unwrap_or(ty))?;
         if !self.distinct {
-            return Ok(self.fold(array_agg_udaf(), vec![value.expr], ty));
+            return Ok(self.apply(array_agg_udaf(), vec![value.expr], ty));
         }
-        // PostgreSQL finds distinct values by sorting, and queries lean on that order.
+        // PostgreSQL finds distinct values by sorting, and queries rely on that order.
         let (ascending, nulls_first) = match &self.order[..] {
             [] => (true, false),
             [key] => (key.asc, key.nulls_first),
             _ => bail!(InvalidColumnReference, "with DISTINCT, ORDER BY must name the argument"),
         };
         let order = vec![SortExpr::new(value.expr.clone(), ascending, nulls_first)];
-        let sorted = Call { order, filter: self.filter.clone(), over: None, ..*self };
-        Ok(sorted.fold(array_agg_udaf(), vec![value.expr], ty))
+        let sorted = AggregateCall { order, filter: self.filter.clone(), over: None, ..*self };
+        Ok(sorted.apply(array_agg_udaf(), vec![value.expr], ty))
     }
 
     fn string_agg(&self, value: Typed, delimiter: Typed) -> Result<Typed> {
         if !nodes::is_constant(&delimiter.expr) {
             bail!(FeatureNotSupported, "the delimiter of string_agg must be a constant");
         }
-        self.binder.builtin("join texts", vec![self.collect(self.cast(value, Text)?)?, delimiter])
+        self.binder.builtin("join texts", vec![self.array_agg(self.cast(value, Text)?)?, delimiter])
     }
 
     fn json_agg(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
@@ -379,7 +385,7 @@ impl Call<'_> {
         mut args: Vec<Typed>,
         key: &ast::OrderByExpr,
     ) -> Result<Typed> {
-        let mut value = self.binder.resolved(self.binder.expression(&key.expr)?)?;
+        let mut value = self.binder.resolve_unknown(self.binder.expression(&key.expr)?)?;
         self.check(std::slice::from_ref(&value))?;
         if self.over.is_some() {
             bail!(FeatureNotSupported, "OVER is not supported for ordered-set aggregate {name}");
@@ -387,12 +393,12 @@ impl Call<'_> {
         if name == "percentile_cont" && value.ty.is_number() {
             value = self.cast(value, Float8)?;
         }
-        args.extend([self.collect(value)?, Typed::from(key.options.asc == Some(false))]);
+        args.extend([self.array_agg(value)?, Typed::from(key.options.asc == Some(false))]);
         self.binder.builtin(&format!("{name} of"), args)
     }
 }
 
-/// Hands the order of sorted input to the `array_agg` calls that give none, as in
+/// Passes the order of sorted input to the `array_agg` calls that have none, as in
 /// `SELECT string_agg(x, ',') FROM (SELECT x FROM t ORDER BY x) sorted`.
 pub(super) fn keep_input_order(plan: LogicalPlan, calls: &mut [Expr]) -> Result<LogicalPlan> {
     let mut unordered = calls.iter_mut().filter_map(|call| match call {

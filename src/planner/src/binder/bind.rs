@@ -1,4 +1,4 @@
-//! The binder as its callers see it.
+//! The binder's public interface.
 
 use std::sync::Arc;
 
@@ -18,12 +18,12 @@ use skein_base::types::{Column, PgType};
 
 use super::context::RELATION_COST;
 use super::grouping::Clause;
-use super::mentions::Mentions;
-use super::query::With;
+use super::query::WithScope;
+use super::referenced_names::ReferencedNames;
 use super::scope::Scope;
 use super::{BindContext, Coercion, Typed, nodes};
 
-/// Rows: a plan, and what SQL calls each of its columns.
+/// A plan, with the SQL name and type of each of its columns.
 #[derive(Clone, Debug)]
 pub struct Relation {
     pub plan: LogicalPlan,
@@ -38,7 +38,7 @@ impl Relation {
     }
 }
 
-/// A planned query.
+/// A fully bound query, ready to be optimised.
 #[derive(Clone, Debug)]
 pub struct BoundQuery {
     pub plan: LogicalPlan,
@@ -47,11 +47,11 @@ pub struct BoundQuery {
     pub volatility: Volatility,
 }
 
-/// The objects that a statement may name. A name is given as its parts, already folded.
+/// Resolves the objects that a statement may name. A name is given as its parts, case-folded.
 pub trait NameResolver {
     fn relation(&self, name: &[String], binder: &Binder) -> Result<Relation>;
 
-    /// Asked before the built-in functions that return sets.
+    /// Resolves a function in FROM. Takes precedence over the built-in set-returning functions.
     fn table_function(
         &self,
         name: &[String],
@@ -59,10 +59,10 @@ pub trait NameResolver {
         binder: &Binder,
     ) -> Result<Option<Relation>>;
 
-    /// Asked before the built-in scalar functions.
+    /// Resolves a scalar function. Takes precedence over the built-in ones.
     fn function(&self, name: &[String], args: &[Typed], binder: &Binder) -> Result<Option<Typed>>;
 
-    /// A call of a scalar function that gives some of its arguments by name.
+    /// Resolves a scalar function call that has named arguments.
     fn named_call(
         &self,
         name: &[String],
@@ -70,41 +70,41 @@ pub trait NameResolver {
         binder: &Binder,
     ) -> Result<Option<Typed>>;
 
-    /// Casts text to `regclass` or one of its kind.
+    /// Casts text to `regclass` or another object identifier type.
     fn object_id(&self, name: Typed, ty: PgType) -> Result<Expr>;
 
-    /// Casts `regclass` or one of its kind to text.
+    /// Casts `regclass` or another object identifier type to text.
     fn object_name(&self, id: Typed) -> Result<Expr>;
 
-    /// The zone in which the text was written, if that is not the session's now.
+    /// The time zone for literals in a stored definition. `None` means the session's.
     fn written_in(&self) -> Option<Zone>;
 }
 
-/// A place in a statement: everything that a name there can refer to.
+/// Binds syntax at one point of a statement, and knows everything that a name there can refer to.
 #[derive(Clone, Copy)]
 pub struct Binder<'a> {
-    pub(super) names: &'a dyn NameResolver,
+    pub(super) resolver: &'a dyn NameResolver,
     pub(super) context: &'a BindContext,
     pub(super) scope: Option<&'a Scope<'a>>,
-    pub(super) with: Option<&'a With<'a>>,
-    /// Inside a view or function, its arguments. `$1` is then the first of these.
+    pub(super) with: Option<&'a WithScope<'a>>,
+    /// The arguments of the view or function being expanded. `$1` is then the first of them.
     pub(super) arguments: Option<&'a [(String, Typed)]>,
-    /// The name of that function, which may qualify theirs.
+    /// The name of the function being expanded, which may qualify its arguments' names.
     pub(super) function: &'a str,
-    /// In a FROM clause, the names that its SELECT holds. `None` stands for all.
-    pub(super) mentions: Option<&'a Mentions>,
+    /// In a FROM clause, the names that its SELECT references. `None` means any column may be read.
+    pub(super) referenced: Option<&'a ReferencedNames>,
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(names: &'a dyn NameResolver, context: &'a BindContext) -> Self {
+    pub fn new(resolver: &'a dyn NameResolver, context: &'a BindContext) -> Self {
         Self {
-            names,
+            resolver,
             context,
             scope: None,
             with: None,
             arguments: None,
             function: "",
-            mentions: None,
+            referenced: None,
         }
     }
 
@@ -112,27 +112,29 @@ impl<'a> Binder<'a> {
         self.context
     }
 
-    /// False only if the table that is being resolved can do without this column.
+    /// Whether the query may read this column of the table being resolved. If not, the resolver can
+    /// leave the column out.
     pub fn may_read(&self, column: &str) -> bool {
-        self.mentions.is_none_or(|mentions| mentions.contains(column))
+        self.referenced.is_none_or(|referenced| referenced.contains(column))
     }
 
-    /// A binder with the same names, for something that must not depend on this statement.
+    /// A binder with the same resolver and another context, for something that must not depend on
+    /// this statement.
     pub fn under<'b>(&'b self, context: &'b BindContext) -> Binder<'b> {
-        Binder::new(self.names, context)
+        Binder::new(self.resolver, context)
     }
 
-    pub(super) fn within<'b>(&'b self, scope: &'b Scope<'b>) -> Binder<'b> {
+    pub(super) fn with_scope<'b>(&'b self, scope: &'b Scope<'b>) -> Binder<'b> {
         Binder { scope: Some(scope), ..*self }
     }
 
-    /// All of a table. Its columns' types are those that [`PgType::of`] finds.
+    /// Scans a whole table. The columns' types come from [`PgType::of`].
     pub fn scan(&self, table: &str, provider: Arc<dyn TableProvider>) -> Result<Relation> {
-        self.context.spend(RELATION_COST)?;
-        let mut scans = self.context.scans.borrow_mut();
-        let is_taken = scans.iter().any(|name| name == table);
+        self.context.charge(RELATION_COST)?;
+        let mut scan_names = self.context.scan_names.borrow_mut();
+        let is_taken = scan_names.iter().any(|name| name == table);
         let name = if is_taken { self.context.fresh_name(table) } else { table.to_owned() };
-        scans.push(name.clone());
+        scan_names.push(name.clone());
         let source = provider_as_source(provider);
         let plan = LogicalPlanBuilder::scan(TableReference::bare(name), source, None)?.build()?;
         let columns = columns_of(&plan);
@@ -143,7 +145,8 @@ impl<'a> Binder<'a> {
         self.adopt(plan)
     }
 
-    /// Takes in a plan that was built by hand, whatever its names and Arrow types.
+    /// Wraps a plan built outside the binder, giving it unique column names and canonical Arrow
+    /// types.
     pub fn adopt(&self, plan: LogicalPlan) -> Result<Relation> {
         let columns = columns_of(&plan);
         let fields = nodes::columns(&plan).into_iter().zip(plan.schema().fields()).zip(&columns);
@@ -163,7 +166,7 @@ impl<'a> Binder<'a> {
         Ok(relation)
     }
 
-    /// A query whose columns are assigned to `targets`, as far as there are both.
+    /// Binds a query and casts its leading columns to `targets`, as an assignment would.
     pub fn query_as(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
         let relation = self.query_for(query, targets)?;
         let mut columns = relation.columns.clone();
@@ -184,37 +187,39 @@ impl<'a> Binder<'a> {
         self.project(relation.plan, outputs)
     }
 
-    /// The query of a view or function, which sees its arguments and nothing else of the caller's.
+    /// Binds the query of a view or function, which sees its arguments and nothing else of the
+    /// caller's.
     pub fn body(
         &self,
         query: &ast::Query,
-        names: &dyn NameResolver,
+        resolver: &dyn NameResolver,
         function: &str,
         arguments: &[(String, Typed)],
     ) -> Result<Relation> {
-        self.inside(names, function, arguments, |binder| binder.query(query))
+        self.in_definition(resolver, function, arguments, |binder| binder.query(query))
     }
 
-    /// The first value of a function's query.
+    /// Binds a scalar function's query, and returns its first value.
     pub fn scalar_body(
         &self,
         query: &ast::Query,
-        names: &dyn NameResolver,
+        resolver: &dyn NameResolver,
         function: &str,
         arguments: &[(String, Typed)],
     ) -> Result<Typed> {
-        let value = self.inside(names, function, arguments, |binder| binder.first_value(query))?;
+        let value =
+            self.in_definition(resolver, function, arguments, |binder| binder.first_value(query))?;
         Ok(Typed { expr: self.as_local(value.expr)?, ..value })
     }
 
-    /// An expression that is part of a definition, such as a parameter's default.
-    pub fn expression_in(&self, expr: &ast::Expr, names: &dyn NameResolver) -> Result<Typed> {
-        self.inside(names, "", &[], |binder| binder.expression(expr))
+    /// Binds an expression that is part of a definition, such as a parameter's default.
+    pub fn expression_in(&self, expr: &ast::Expr, resolver: &dyn NameResolver) -> Result<Typed> {
+        self.in_definition(resolver, "", &[], |binder| binder.expression(expr))
     }
 
-    fn inside<T>(
+    fn in_definition<T>(
         &self,
-        names: &dyn NameResolver,
+        resolver: &dyn NameResolver,
         function: &str,
         arguments: &[(String, Typed)],
         plan: impl FnOnce(Binder) -> Result<T>,
@@ -226,13 +231,17 @@ impl<'a> Binder<'a> {
             Ok((name.clone(), self.as_outer(value.clone())?))
         });
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        plan(Binder { arguments: Some(&arguments), function, ..Binder::new(names, self.context) })
+        plan(Binder {
+            arguments: Some(&arguments),
+            function,
+            ..Binder::new(resolver, self.context)
+        })
     }
 
-    /// An expression over one row of `schema`, such as a default or a generated column.
+    /// Binds an expression over one row of `schema`, such as a default or a generated column.
     pub fn row_expression(&self, expr: &ast::Expr, schema: &Schema) -> Result<Typed> {
         let scope = Scope::of_row(schema);
-        let value = self.within(&scope).expression(expr)?;
+        let value = self.with_scope(&scope).expression(expr)?;
         Clause::Row("a column's expression").check(&value.expr)?;
         if nodes::contains(&value.expr, |e| matches!(e, Expr::ScalarSubquery(_))) {
             bail!(FeatureNotSupported, "cannot use a subquery in a column's expression");
@@ -243,7 +252,7 @@ impl<'a> Binder<'a> {
     /// The value of an expression that reads no row.
     pub fn constant(&self, value: &Typed) -> Result<ScalarValue> {
         if value.ty == PgType::Unknown {
-            return self.constant(&self.resolved(value.clone())?);
+            return self.constant(&self.resolve_unknown(value.clone())?);
         }
         if let Some(literal) = value.as_literal() {
             return Ok(literal.clone());
@@ -258,6 +267,7 @@ impl<'a> Binder<'a> {
         Ok(ScalarValue::try_from_array(&array, 0)?)
     }
 
+    /// Completes a statement's result. Columns of `regclass` and similar types become text.
     pub fn finish(&self, mut relation: Relation) -> Result<BoundQuery> {
         let is_name = |ty: PgType| ty.element().unwrap_or(ty).is_object_name();
         if relation.columns.iter().any(|column| is_name(column.ty)) {

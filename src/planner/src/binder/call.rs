@@ -37,7 +37,7 @@ pub(super) fn positional(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
     exprs.collect()
 }
 
-/// The name of a built-in, if this could be one.
+/// The unqualified name, if `name` could be that of a built-in function.
 pub(super) fn builtin_name(name: &[String]) -> Option<&str> {
     let name = match name {
         [name] => name,
@@ -74,7 +74,7 @@ impl Binder<'_> {
         if let FunctionArguments::List(list) = &call.args
             && list.args.iter().any(|arg| matches!(arg, FunctionArg::Named { .. }))
             && (call.over.is_none() && call.filter.is_none() && list.duplicate_treatment.is_none())
-            && let Some(value) = self.names.named_call(&name, &list.args, self)?
+            && let Some(value) = self.resolver.named_call(&name, &list.args, self)?
         {
             return Ok(value);
         }
@@ -112,8 +112,9 @@ impl Binder<'_> {
         }
     }
 
+    /// Calls a scalar function by name: the resolver's if it has one, or else a built-in.
     pub fn scalar_call(&self, name: &[String], args: Vec<Typed>) -> Result<Typed> {
-        if let Some(value) = self.names.function(name, &args, self)? {
+        if let Some(value) = self.resolver.function(name, &args, self)? {
             return Ok(value);
         }
         let Some(name) = builtin_name(name) else {
@@ -135,13 +136,13 @@ impl Binder<'_> {
         }
     }
 
-    /// Functions that are rules of the binder's rather than kernels.
+    /// Binds the functions that the binder implements itself, without a kernel.
     fn special_form(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
         let clock = |ty| self.cast(self.now(), ty, Coercion::Explicit);
         Ok(Some(match (name, args) {
-            ("coalesce", [_, ..]) => self.choice(&coalesce(), args, "COALESCE")?,
-            ("greatest", [_, ..]) => self.choice(&greatest(), args, "GREATEST")?,
-            ("least", [_, ..]) => self.choice(&least(), args, "LEAST")?,
+            ("coalesce", [_, ..]) => self.unifying_call(&coalesce(), args, "COALESCE")?,
+            ("greatest", [_, ..]) => self.unifying_call(&greatest(), args, "GREATEST")?,
+            ("least", [_, ..]) => self.unifying_call(&least(), args, "LEAST")?,
             ("nullif", [value, other]) => self.nullif(value, other)?,
             ("num_nulls" | "num_nonnulls", [_, ..]) => {
                 self.count_nulls(args, name == "num_nulls")?
@@ -151,11 +152,11 @@ impl Binder<'_> {
             ("current_date", []) => clock(Date)?,
             ("localtimestamp", []) => clock(Timestamp)?,
             ("localtime", []) => clock(Time)?,
-            ("current_timestamp", [places]) => {
-                self.builtin("round seconds", vec![self.now(), places.clone()])?
+            ("current_timestamp", [precision]) => {
+                self.builtin("round seconds", vec![self.now(), precision.clone()])?
             }
-            ("localtimestamp", [places]) => {
-                self.builtin("round seconds", vec![clock(Timestamp)?, places.clone()])?
+            ("localtimestamp", [precision]) => {
+                self.builtin("round seconds", vec![clock(Timestamp)?, precision.clone()])?
             }
             ("current_time", _) => {
                 bail!(FeatureNotSupported, "time with time zone is not supported")
@@ -173,7 +174,8 @@ impl Binder<'_> {
             ("pg_typeof", [value]) => {
                 let oid = datafusion::common::ScalarValue::UInt32(Some(value.ty.oid()));
                 let ty = Typed::literal(oid, Regtype);
-                // An aggregate or a set still decides the query's rows, so it stays in the plan.
+                // An aggregate or set-returning call decides the query's rows, so it stays in the
+                // plan.
                 match nodes::contains(&value.expr, |e| {
                     matches!(e, Expr::AggregateFunction(_) | Expr::Unnest(_))
                 }) {
@@ -188,23 +190,28 @@ impl Binder<'_> {
         }))
     }
 
-    /// A function whose result is one of its arguments.
-    fn choice(&self, udf: &Arc<ScalarUDF>, args: &[Typed], construct: &str) -> Result<Typed> {
+    /// Calls a function whose result is one of its arguments, which are cast to a common type.
+    fn unifying_call(
+        &self,
+        udf: &Arc<ScalarUDF>,
+        args: &[Typed],
+        construct: &str,
+    ) -> Result<Typed> {
         let (exprs, ty) = self.unify(args.to_vec(), construct)?;
         if ty == Interval && construct != "COALESCE" {
             let args = exprs.into_iter().map(|expr| Typed { expr, ty }).collect();
             return self.builtin(&format!("{} interval", udf.name()), args);
         }
         // DataFusion repeats each argument of coalesce, so nested calls multiply.
-        args.iter().try_for_each(|arg| self.copy(arg).map(drop))?;
+        args.iter().try_for_each(|arg| self.duplicate(arg).map(drop))?;
         self.folded_if_constant(udf.call(exprs), ty)
     }
 
     fn nullif(&self, value: &Typed, other: &Typed) -> Result<Typed> {
-        let same = self.compare(self.copy(value)?, Operator::Eq, other.clone())?;
+        let same = self.compare(self.duplicate(value)?, Operator::Eq, other.clone())?;
         let value = match common(value.ty, other.ty) {
             Some(ty) if value.ty == Unknown && ty != Unknown => {
-                self.settle(value.clone(), ty.base())?
+                self.coerce_unknown(value.clone(), ty.base())?
             }
             Some(ty @ (Numeric(_) | Float8)) => {
                 self.cast(value.clone(), ty.base(), Coercion::Implicit)?
@@ -212,7 +219,7 @@ impl Binder<'_> {
             _ if matches!(value.ty, Varchar(_)) => {
                 self.cast(value.clone(), Text, Coercion::Implicit)?
             }
-            _ => self.resolved(value.clone())?,
+            _ => self.resolve_unknown(value.clone())?,
         };
         let expr = nodes::case(vec![(same, Typed::null(value.ty).expr)], Some(value.expr));
         self.folded_if_constant(expr, value.ty)
@@ -222,19 +229,19 @@ impl Binder<'_> {
         let test = if nulls { Expr::is_null } else { Expr::is_not_null };
         let ones = args
             .iter()
-            .map(|arg| Ok(cast(test(self.resolved(arg.clone())?.expr), Int4.data_type())));
+            .map(|arg| Ok(cast(test(self.resolve_unknown(arg.clone())?.expr), Int4.data_type())));
         let sum = nodes::balanced(ones.collect::<Result<_>>()?, |a, b| a + b);
         self.folded_if_constant(sum.unwrap_or_default(), Int4)
     }
 
-    /// The one built-in that is commonly called with named arguments.
+    /// Binds `make_interval`, the one built-in that is commonly called with named arguments.
     fn make_interval(&self, call: &ast::Function) -> Result<Typed> {
         const NAMES: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
         let mut args = vec![Typed::from(0); NAMES.len()];
         let given =
             if let FunctionArguments::List(list) = &call.args { &list.args[..] } else { &[] };
         for (position, arg) in given.iter().enumerate() {
-            let (place, arg) = match arg {
+            let (index, arg) = match arg {
                 FunctionArg::Named { name, arg, .. } => {
                     (NAMES.iter().position(|n| *n == identifier(name)), arg)
                 }
@@ -242,7 +249,7 @@ impl Binder<'_> {
                     (Some(position), arg)
                 }
             };
-            match (place.and_then(|place| args.get_mut(place)), arg) {
+            match (index.and_then(|index| args.get_mut(index)), arg) {
                 (Some(slot), FunctionArgExpr::Expr(expr)) => *slot = self.expression(expr)?,
                 _ => bail!(UndefinedFunction, "make_interval takes {}", NAMES.join(", ")),
             }
@@ -253,27 +260,27 @@ impl Binder<'_> {
     /// An operator other than a comparison.
     pub(super) fn infix(&self, left: Typed, op: &str, right: Typed) -> Result<Typed> {
         let types = (left.ty, right.ty);
-        // These stand for PostgreSQL's overloads that mix two types.
+        // These casts stand in for PostgreSQL's overloads that mix two types.
         let widen = |value: Typed, other: PgType| match (value.ty, other) {
             (Float4, Int2 | Int4 | Int8 | Numeric(_)) => {
                 self.cast(value, Float8, Coercion::Implicit)
             }
             (Date, Interval | Time) => self.cast(value, Timestamp, Coercion::Implicit),
             (Unknown, other) if op == "||" && other.element().is_some() => {
-                self.settle(value, other)
+                self.coerce_unknown(value, other)
             }
             _ => Ok(value),
         };
         let mut args = vec![widen(left, types.1)?, widen(right, types.0)?];
         // An untyped operand is first tried as the type of the other.
         let same = if types.0 == Unknown { types.1 } else { types.0 }.base();
-        let alike = functions::overloads(op).iter().find(|f| f.params == [Param::Is(same); 2]);
-        let alike = alike.filter(|_| types.0 == Unknown || types.1 == Unknown).copied();
-        // Two values that are no arrays are not joined into one, though a literal could spell one.
+        let same_typed = functions::overloads(op).iter().find(|f| f.params == [Param::Is(same); 2]);
+        let same_typed = same_typed.filter(|_| types.0 == Unknown || types.1 == Unknown).copied();
+        // `||` on two non-arrays never builds an array, though a literal could spell one.
         let has_array = args.iter().any(|arg| arg.ty.element().is_some());
         let best =
             || best_overload(op, &args).filter(|f| has_array || !f.params.contains(&Param::Array));
-        if let Some(function) = alike.or_else(best) {
+        if let Some(function) = same_typed.or_else(best) {
             return self.apply(function, args);
         }
         if op != "||" || !args.iter().any(|arg| arg.ty.is_string() || arg.ty == Unknown) {
@@ -284,6 +291,7 @@ impl Binder<'_> {
         self.builtin(op, args)
     }
 
+    /// Calls the best overload of a built-in function, operator or binder helper.
     pub fn builtin(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         match best_overload(name, &args) {
             Some(function) => self.apply(function, args),
@@ -292,28 +300,28 @@ impl Binder<'_> {
     }
 
     fn apply(&self, function: &'static Function, args: Vec<Typed>) -> Result<Typed> {
-        self.note_call(function.volatility);
+        self.record_call(function.volatility);
         let array = array_of(element_type(function, &args).unwrap_or(Text))?;
         let args = args.into_iter().enumerate().map(|(index, arg)| match function.param(index) {
             Param::Is(ty) => self.cast(arg, ty, Coercion::Implicit),
-            Param::Element => self.represent(arg, array.element().unwrap_or(Text)),
+            Param::Element => self.cast_exact(arg, array.element().unwrap_or(Text)),
             Param::Array if arg.ty.element() == array.element() => Ok(arg),
-            Param::Array => self.represent(arg, array),
+            Param::Array => self.cast_exact(arg, array),
             Param::Any if arg.ty.is_object_name() => self.cast(arg, Text, Coercion::Explicit),
-            Param::Any => self.resolved(arg),
+            Param::Any => self.resolve_unknown(arg),
         });
         Ok(function.call(args.try_collect()?, self.context.zone))
     }
 
-    fn note_call(&self, volatility: Volatility) {
+    fn record_call(&self, volatility: Volatility) {
         self.context.note(volatility);
         let calls = &self.context.volatile_calls;
         calls.set(calls.get() + usize::from(volatility == Volatility::Volatile));
     }
 
-    /// Calls a function that declares its arguments to DataFusion.
+    /// Calls a DataFusion function, casting the arguments as its signature asks.
     pub fn udf_call(&self, udf: &ScalarUDF, args: Vec<Typed>) -> Result<Typed> {
-        self.note_call(udf.signature().volatility);
+        self.record_call(udf.signature().volatility);
         let (exprs, arg_fields) = self.udf_arguments(udf, args)?;
         let scalar_arguments: Vec<_> = exprs.iter().map(Expr::as_literal).collect();
         let field = udf.return_field_from_args(ReturnFieldArgs {
@@ -362,8 +370,8 @@ fn element_type(function: &Function, args: &[Typed]) -> Option<PgType> {
     if ty == Unknown { TEXT_ARRAY.element() } else { ty.array()?.element() }
 }
 
-/// PostgreSQL's choice: the overload with the most exact matches, then with the most conversions
-/// to a preferred type, then with the most quoted literals read as text, or as a preferred type.
+/// Picks an overload as PostgreSQL does: by the most exact matches, then the most conversions to a
+/// preferred type, then the most quoted literals read as text, or else as a preferred type.
 fn best_overload(name: &str, args: &[Typed]) -> Option<&'static Function> {
     let score = |function: &Function| {
         let mut score = [0; 4];

@@ -1,4 +1,4 @@
-//! Which type may become which, and where: PostgreSQL's rules for casts and common types.
+//! PostgreSQL's rules for casts and common types.
 
 use datafusion::logical_expr::Expr;
 use skein_base::error::{Result, bail, error};
@@ -7,12 +7,12 @@ use skein_functions::{common_numeric, convert};
 
 use super::{Binder, Typed};
 
-/// How plainly a cast has been asked for. Each allows all that those before it do.
+/// The context of a cast. Each context allows every cast that the earlier ones do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Coercion {
-    /// Not at all: an operator or function needs it.
+    /// An operator or function needs the cast.
     Implicit,
-    /// By storing the value in a column.
+    /// The value is stored in a column.
     Assignment,
     Explicit,
 }
@@ -25,8 +25,8 @@ fn is_oid(ty: PgType) -> bool {
     ty == Oid || ty.is_object_name()
 }
 
-/// The least that allows a cast, if anything does.
-pub(super) fn needed(from: PgType, to: PgType) -> Option<Coercion> {
+/// The weakest context that allows a cast, or `None` if there is no such cast.
+pub(super) fn required_coercion(from: PgType, to: PgType) -> Option<Coercion> {
     use Coercion::*;
     let widening = |is_wider| if is_wider { Implicit } else { Assignment };
     Some(match (from.base(), to.base()) {
@@ -42,22 +42,23 @@ pub(super) fn needed(from: PgType, to: PgType) -> Option<Coercion> {
         (Json, Jsonb) | (Jsonb, Json) => Assignment,
         (Bool, Int4) | (Int4, Bool) => Explicit,
         (Jsonb, to) if to.is_number() || to == Bool => Explicit,
-        (from, Array(to)) if let Some(from) = from.element() => needed(from, *to)?,
+        (from, Array(to)) if let Some(from) = from.element() => required_coercion(from, *to)?,
         _ if to.is_string() => Assignment,
         _ if from.is_string() && to != Record => Explicit,
         _ => return None,
     })
 }
 
+/// Whether a cast is allowed in the given context.
 pub fn is_castable(from: PgType, to: PgType, coercion: Coercion) -> bool {
-    needed(from, to).is_some_and(|needed| needed <= coercion)
+    required_coercion(from, to).is_some_and(|needed| needed <= coercion)
 }
 
 pub(super) fn is_implicit(from: PgType, to: PgType) -> bool {
-    needed(from, to) == Some(Coercion::Implicit)
+    required_coercion(from, to) == Some(Coercion::Implicit)
 }
 
-/// The type that two can both become, if there is one.
+/// The common type of two types, if there is one.
 pub(super) fn common(a: PgType, b: PgType) -> Option<PgType> {
     let wider = match (a, b) {
         _ if a == b => return Some(a),
@@ -97,7 +98,8 @@ pub(super) fn array_of(element: PgType) -> Result<PgType> {
 }
 
 impl Binder<'_> {
-    /// Casts a value. A plain `numeric` is no one Arrow type, so a cast to it keeps a known scale.
+    /// Casts a value. An unconstrained `numeric` has no single Arrow type, so a cast to it keeps a
+    /// known scale.
     pub fn cast(&self, value: Typed, to: PgType, coercion: Coercion) -> Result<Typed> {
         let from = value.ty;
         if from == to {
@@ -116,26 +118,27 @@ impl Binder<'_> {
                 let cut = self.builtin("left", vec![text, Typed::from(length as i32)])?;
                 Ok(convert(cut, to, self.context.zone))
             }
-            (Unknown, _) => self.settle(value, to),
+            (Unknown, _) => self.coerce_unknown(value, to),
             (Numeric(_), Numeric(None)) => Ok(value),
             (Int2 | Int4 | Int8, Numeric(None)) => {
                 Ok(convert(value, common_numeric(from, from), self.context.zone))
             }
             (_, Numeric(None)) if from.is_string() && value.as_literal().is_some() => {
-                self.settle(value, to)
+                self.coerce_unknown(value, to)
             }
-            _ if from.is_string() && to.is_object_name() => {
-                Ok(Typed { expr: self.names.object_id(Typed { ty: Text, ..value }, to)?, ty: to })
-            }
+            _ if from.is_string() && to.is_object_name() => Ok(Typed {
+                expr: self.resolver.object_id(Typed { ty: Text, ..value }, to)?,
+                ty: to,
+            }),
             _ if from.is_object_name() && to.is_string() => {
-                self.cast(Typed { expr: self.names.object_name(value)?, ty: Text }, to, coercion)
+                self.cast(Typed { expr: self.resolver.object_name(value)?, ty: Text }, to, coercion)
             }
             _ => Ok(convert(value, to, self.context.zone)),
         }
     }
 
-    /// An implicit cast to the very Arrow type of `to`.
-    pub(super) fn represent(&self, value: Typed, to: PgType) -> Result<Typed> {
+    /// An implicit cast to exactly the Arrow type of `to`.
+    pub(super) fn cast_exact(&self, value: Typed, to: PgType) -> Result<Typed> {
         Ok(convert(self.cast(value, to, Coercion::Implicit)?, to, self.context.zone))
     }
 
@@ -145,13 +148,13 @@ impl Binder<'_> {
         let mut ty = common_type(types(&values), construct)?;
         let mut values = values;
         if let Numeric(_) = ty {
-            // A quoted number keeps its own places, which may be more than the others have.
+            // A quoted number keeps its own scale, which may be greater than the others'.
             for value in values.iter_mut().filter(|v| v.ty == Unknown && v.as_text().is_some()) {
-                *value = self.settle(value.clone(), Numeric(None))?;
+                *value = self.coerce_unknown(value.clone(), Numeric(None))?;
             }
             ty = common_type(types(&values), construct)?;
         }
-        let exprs = values.into_iter().map(|value| Ok(self.represent(value, ty)?.expr));
+        let exprs = values.into_iter().map(|value| Ok(self.cast_exact(value, ty)?.expr));
         Ok((exprs.collect::<Result<_>>()?, ty))
     }
 }

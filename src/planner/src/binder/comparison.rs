@@ -15,7 +15,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator, binary_expr, li
 use skein_base::codec::Zone;
 use skein_base::error::{Error, Result, bail, error};
 use skein_base::types::PgType::{self, *};
-use skein_functions::{convert, is_partial, row_key};
+use skein_functions::{convert, is_fallible, row_key};
 
 use super::coercion::{array_of, common};
 use super::{Binder, Coercion, Typed, nodes};
@@ -45,7 +45,7 @@ fn compared_as(left: PgType, op: Operator, right: PgType) -> Result<PgType> {
 
 impl Binder<'_> {
     pub(super) fn compare(&self, left: Typed, op: Operator, right: Typed) -> Result<Expr> {
-        let (left, right) = self.settle_pair(left, op, right)?;
+        let (left, right) = self.coerce_unknown_pair(left, op, right)?;
         if let Some(test) = self.compare_with_constant(&left, op, &right)? {
             return Ok(test);
         }
@@ -67,15 +67,20 @@ impl Binder<'_> {
         Ok(binary_expr(left, op, right))
     }
 
-    fn settle_pair(&self, left: Typed, op: Operator, right: Typed) -> Result<(Typed, Typed)> {
+    fn coerce_unknown_pair(
+        &self,
+        left: Typed,
+        op: Operator,
+        right: Typed,
+    ) -> Result<(Typed, Typed)> {
         let ty = compared_as(left.ty, op, right.ty)?;
-        let settle = |value: Typed| match value.ty {
-            // A `"char"` would keep only the literal's first byte, and a name is likelier a
-            // mistake.
-            Unknown => self.settle(value, if ty == Char { Text } else { ty.base() }),
+        let coerce_unknown = |value: Typed| match value.ty {
+            // A `"char"` would keep only the literal's first byte, and a longer literal is more
+            // likely a mistake.
+            Unknown => self.coerce_unknown(value, if ty == Char { Text } else { ty.base() }),
             _ => Ok(value),
         };
-        Ok((settle(left)?, settle(right)?))
+        Ok((coerce_unknown(left)?, coerce_unknown(right)?))
     }
 
     /// Two values in forms that Arrow compares as PostgreSQL would.
@@ -85,21 +90,22 @@ impl Binder<'_> {
         op: Operator,
         right: Typed,
     ) -> Result<(Expr, Expr)> {
-        let (left, right) = self.settle_pair(left, op, right)?;
+        let (left, right) = self.coerce_unknown_pair(left, op, right)?;
         let ty = compared_as(left.ty, op, right.ty)?;
-        let key = |value| match self.represent(value, ty)? {
+        let key = |value| match self.cast_exact(value, ty)? {
             value if is_equality(op) => self.equality_key(value),
             value => self.ordering_key(value),
         };
         Ok((key(left)?, key(right)?))
     }
 
-    /// What to match in place of a value that has several forms, as `1 day` and `24 hours` do.
+    /// The key to test for equality, for a value that has several forms, such as `1 day` and
+    /// `24 hours`.
     pub(super) fn equality_key(&self, value: Typed) -> Result<Expr> {
         if value.ty == Interval { self.ordering_key(value) } else { Ok(value.expr) }
     }
 
-    /// What to sort in place of a value whose Arrow form has another order.
+    /// The key to sort by, for a value whose Arrow form sorts differently.
     pub(super) fn ordering_key(&self, value: Typed) -> Result<Expr> {
         match value.ty {
             Interval | Jsonb => Ok(self.builtin("sort key", vec![value])?.expr),
@@ -118,7 +124,7 @@ impl Binder<'_> {
         constant: &Typed,
     ) -> Result<Option<Expr>> {
         let zone = self.context.zone;
-        // Widening must keep every two values apart, and in order.
+        // Widening must keep distinct values distinct, and in order.
         let keeps_order = match (value.ty, constant.as_literal()) {
             (_, None) => false,
             (Int2 | Int4 | Int8, Some(ScalarValue::Float64(Some(float)))) => {
@@ -174,7 +180,8 @@ impl Binder<'_> {
                     }
                     (Some(rest), _) if is_equality(op) => self.compare(a, op, b)?.or(rest),
                     (Some(rest), _) => {
-                        let tied = self.compare(self.copy(&a)?, Operator::Eq, self.copy(&b)?)?;
+                        let tied =
+                            self.compare(self.duplicate(&a)?, Operator::Eq, self.duplicate(&b)?)?;
                         self.compare(a, strict, b)?.or(tied.and(rest))
                     }
                 });
@@ -191,7 +198,7 @@ impl Binder<'_> {
         items: Vec<Typed>,
         all: bool,
     ) -> Result<Expr> {
-        let tests = items.into_iter().map(|item| self.compare(self.copy(left)?, op, item));
+        let tests = items.into_iter().map(|item| self.compare(self.duplicate(left)?, op, item));
         let tests = tests.collect::<Result<Vec<_>>>()?;
         let constant = |test: &Expr| match test {
             Expr::BinaryExpr(BinaryExpr { left: l, right, .. }) if **l == left.expr => {
@@ -203,7 +210,7 @@ impl Binder<'_> {
             && op == if all { Operator::NotEq } else { Operator::Eq }
             && let Some(mut list) = tests.iter().map(constant).collect::<Option<Vec<_>>>()
         {
-            // A list is searched by bits, in which the two zeros differ.
+            // DataFusion searches an IN list by bit pattern, in which 0 and -0 differ.
             for zeros in [[lit(0.0_f64), lit(-0.0_f64)], [lit(0.0_f32), lit(-0.0_f32)]] {
                 if zeros.iter().any(|zero| list.contains(zero)) {
                     list.extend(zeros);
@@ -221,8 +228,10 @@ impl Binder<'_> {
         array: Typed,
     ) -> Result<(Typed, Option<Vec<Typed>>)> {
         let array = match array.ty {
-            Unknown if left == Unknown || left.is_string() => self.settle(array, Array(&Text))?,
-            Unknown => self.settle(array, array_of(left.base())?)?,
+            Unknown if left == Unknown || left.is_string() => {
+                self.coerce_unknown(array, Array(&Text))?
+            }
+            Unknown => self.coerce_unknown(array, array_of(left.base())?)?,
             _ => array,
         };
         let Some(ty) = array.ty.element() else {
@@ -251,15 +260,16 @@ impl Binder<'_> {
             return self.quantified_list(&left, op, elements, all);
         }
         let element = array.ty.element().unwrap_or(Text);
-        let left = if left.ty == Unknown { self.settle(left, element.base())? } else { left };
+        let left =
+            if left.ty == Unknown { self.coerce_unknown(left, element.base())? } else { left };
         let ty = array_of(compared_as(left.ty, op, element)?)?;
         if ty == Array(&Interval) || ty == Array(&Jsonb) && !is_equality(op) {
             bail!(FeatureNotSupported, "ANY and ALL are not supported for type {element}");
         }
-        // ALL holds where ANY of the opposite does not.
+        // `op ALL` is the negation of ANY with the opposite operator.
         let op = if all { op.negate().unwrap_or(op) } else { op };
-        let left = self.represent(left, ty.element().unwrap_or(ty))?;
-        let args = vec![left, Typed::from(op.to_string().as_str()), self.represent(array, ty)?];
+        let left = self.cast_exact(left, ty.element().unwrap_or(ty))?;
+        let args = vec![left, Typed::from(op.to_string().as_str()), self.cast_exact(array, ty)?];
         let any = self.builtin("compare any", args)?.expr;
         Ok(if all { !any } else { any })
     }
@@ -280,19 +290,19 @@ impl Binder<'_> {
     }
 }
 
-/// Whether any of the tests hold or, with `all`, whether all do.
+/// The OR of the tests or, with `all`, their AND.
 pub(super) fn combine(mut tests: Vec<Expr>, all: bool) -> Expr {
     tests.retain(|test| test.as_literal() != Some(&ScalarValue::from(all)));
     nodes::balanced(tests, if all { Expr::and } else { Expr::or }).unwrap_or(lit(all))
 }
 
 impl Binder<'_> {
-    /// DataFusion may try every term of an AND or OR on every row. People count on `n <> 0 AND x /
-    /// n > 1` to stop early, so a term that can fail is tried only where the earlier terms about
-    /// its columns have left the answer open.
-    pub(super) fn in_order(&self, mut terms: Vec<Expr>, all: bool) -> Result<Expr> {
+    /// Combines terms with OR or, with `all`, AND. DataFusion may evaluate every term on every row,
+    /// but users expect `n <> 0 AND x / n > 1` to stop early. So a term that can fail is evaluated
+    /// only where the earlier terms on its columns have left the result open.
+    pub(super) fn short_circuit(&self, mut terms: Vec<Expr>, all: bool) -> Result<Expr> {
         for index in (1..terms.len()).rev() {
-            if !nodes::contains(&terms[index], is_partial) && !repeats_list(&terms[..=index]) {
+            if !nodes::contains(&terms[index], is_fallible) && !repeats_list(&terms[..=index]) {
                 continue;
             }
             let (earlier, columns) = (&terms[..index], terms[index].column_refs());
@@ -300,29 +310,31 @@ impl Binder<'_> {
                 !term.column_refs().is_disjoint(&columns)
                     && !nodes::contains(term, |part| matches!(part, Expr::InSubquery(_)))
             });
-            let guards =
-                guards.map(|term| Ok(self.copy(&Typed { expr: term.clone(), ty: Bool })?.expr));
+            let guards = guards
+                .map(|term| Ok(self.duplicate(&Typed { expr: term.clone(), ty: Bool })?.expr));
             let guards = guards.collect::<Result<Vec<_>>>()?;
             if !guards.is_empty() && !matches!(terms[index], Expr::InSubquery(_)) {
                 let guard = combine(guards, all);
                 let is_open = if all { guard.is_not_false() } else { guard.is_not_true() };
-                terms[index] =
-                    nodes::lazy_test(vec![(is_open, std::mem::take(&mut terms[index]))], None);
+                terms[index] = nodes::lazy_boolean_case(
+                    vec![(is_open, std::mem::take(&mut terms[index]))],
+                    None,
+                );
             }
         }
         Ok(combine(terms, all))
     }
 }
 
-/// Whether the last term tests against a list what an earlier one does too. DataFusion would merge
-/// the lists, and if nothing is left of them forget that the value may be NULL.
+/// Whether the last term is an IN list on the same expression as an earlier one. DataFusion would
+/// merge the lists and, if nothing is left of them, forget that the value may be NULL.
 fn repeats_list(terms: &[Expr]) -> bool {
     let [earlier @ .., Expr::InList(last)] = terms else { return false };
     earlier.iter().any(|term| matches!(term, Expr::InList(list) if list.expr == last.expr))
 }
 
-/// Makes -0 into 0. Sorts and windows go by a float's bits, and would tell the two apart.
-pub(super) fn one_zero(value: Typed) -> Typed {
+/// Turns -0 into 0. Sorts and windows compare a float's bits, and would distinguish the two.
+pub(super) fn normalize_zero(value: Typed) -> Typed {
     match value.ty {
         Float4 => Typed { expr: value.expr + lit(0.0_f32), ..value },
         Float8 => Typed { expr: value.expr + lit(0.0_f64), ..value },

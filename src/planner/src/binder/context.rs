@@ -1,4 +1,4 @@
-//! What one statement is planned under, and what is learnt and spent while planning it.
+//! The context in which one statement is bound: its inputs, findings and complexity limits.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -13,15 +13,17 @@ use skein_base::types::PgType;
 /// DataFusion walks plans and expressions recursively, so their depth is bounded.
 const MAX_DEPTH: usize = 400;
 
-/// Views, functions and WITH queries are expanded where they are used, which can double a
-/// statement at every level. This bounds the result, in units of one expression.
-const BUDGET: usize = 4_000_000;
+/// Bound on a statement's expanded size, in units of one expression. Views, functions and WITH
+/// queries are expanded where they are used, which can double a statement at every level.
+const MAX_COST: usize = 4_000_000;
 
+/// The most expression nodes in one computed column, with the columns that it reads inlined.
 const MAX_COLUMN_SIZE: usize = 200_000;
 
 /// A relation costs the optimiser far more than an expression does.
 pub(super) const RELATION_COST: usize = 1000;
 
+/// A statement's `$n` parameters.
 #[derive(Clone, Debug, Default)]
 pub struct Parameters {
     /// The types that the client declared, or that describing the statement found.
@@ -30,6 +32,7 @@ pub struct Parameters {
     pub values: Option<Vec<ScalarValue>>,
 }
 
+/// State shared by every [`Binder`](super::Binder) of one statement.
 pub struct BindContext {
     pub zone: Zone,
     /// The start of the transaction, in microseconds.
@@ -37,13 +40,15 @@ pub struct BindContext {
     pub(super) parameter_types: RefCell<Vec<Option<PgType>>>,
     pub(super) parameter_values: Option<Vec<ScalarValue>>,
     volatility: Cell<Volatility>,
-    /// How many calls to functions such as `random()` have been planned.
+    /// How many calls to volatile functions, such as `random()`, have been bound.
     pub(super) volatile_calls: Cell<usize>,
-    pub(super) scans: RefCell<Vec<String>>,
+    /// The name of each table scan so far, so that no two are the same.
+    pub(super) scan_names: RefCell<Vec<String>>,
+    /// The expanded size of each computed column, by its name in the plan.
     column_sizes: RefCell<HashMap<String, usize>>,
-    names: Cell<usize>,
+    name_counter: Cell<usize>,
     depth: Cell<usize>,
-    pub(super) spent: Cell<usize>,
+    pub(super) cost: Cell<usize>,
 }
 
 impl BindContext {
@@ -55,15 +60,15 @@ impl BindContext {
             parameter_values: parameters.values,
             volatility: Cell::new(Volatility::Immutable),
             volatile_calls: Cell::default(),
-            scans: RefCell::default(),
+            scan_names: RefCell::default(),
             column_sizes: RefCell::default(),
-            names: Cell::default(),
+            name_counter: Cell::default(),
             depth: Cell::default(),
-            spent: Cell::default(),
+            cost: Cell::default(),
         }
     }
 
-    /// Records that the answer depends on more than the tables, the parameters and the zone.
+    /// Records that the result depends on more than the tables, the parameters and the time zone.
     pub fn note(&self, volatility: Volatility) {
         self.volatility.set(self.volatility.get().max(volatility));
     }
@@ -77,27 +82,27 @@ impl BindContext {
         self.parameter_values.is_none()
     }
 
-    /// Each parameter's type so far. One that nothing has given a type is text.
+    /// Each parameter's type so far. A parameter that has no type yet is text.
     pub fn parameters(&self) -> Vec<PgType> {
         self.parameter_types.borrow().iter().map(|ty| ty.unwrap_or(PgType::Text)).collect()
     }
 
     /// A name like `hint` that nothing else in the statement has.
     pub(super) fn fresh_name(&self, hint: &str) -> String {
-        self.names.set(self.names.get() + 1);
-        format!("{hint}#{}", self.names.get())
+        self.name_counter.set(self.name_counter.get() + 1);
+        format!("{hint}#{}", self.name_counter.get())
     }
 
-    pub(super) fn spend(&self, cost: usize) -> Result<()> {
-        self.spent.set(self.spent.get().saturating_add(cost));
-        if self.spent.get() > BUDGET {
+    pub(super) fn charge(&self, cost: usize) -> Result<()> {
+        self.cost.set(self.cost.get().saturating_add(cost));
+        if self.cost.get() > MAX_COST {
             bail!(StatementTooComplex, "statement is too large once its parts are expanded");
         }
         Ok(())
     }
 
-    /// An expression's nodes once DataFusion has written out `coalesce`, which repeats its
-    /// arguments, and with `inlined` also each computed column's own expression.
+    /// Counts an expression's nodes after DataFusion expands `coalesce`, which repeats its
+    /// arguments. With `inlined`, a computed column counts as its whole expression.
     pub(super) fn expanded_size(&self, expr: &Expr, inlined: bool) -> usize {
         let mut size = 1_usize;
         let _never_fails = expr.apply_children(|child| {
@@ -113,8 +118,8 @@ impl BindContext {
         }
     }
 
-    /// Names a computed column. A filter above it is pushed down by writing the expression out, so
-    /// columns built on columns can double at every level.
+    /// Names a computed column and bounds its size. Filter pushdown inlines the column's
+    /// expression, so columns built on columns can double at every level.
     pub(super) fn define_column(&self, hint: &str, expr: Expr) -> Result<Expr> {
         let (name, size) = (self.fresh_name(hint), self.expanded_size(&expr, true));
         if size > MAX_COLUMN_SIZE {
@@ -129,7 +134,7 @@ impl BindContext {
         Ok(expr.alias(name))
     }
 
-    /// Plans something that lies `levels` deeper in the result.
+    /// Runs `plan` at `levels` more depth, failing beyond [`MAX_DEPTH`].
     pub(super) fn descend<T>(&self, levels: usize, plan: impl FnOnce() -> Result<T>) -> Result<T> {
         let depth = self.depth.get();
         if depth + levels > MAX_DEPTH {

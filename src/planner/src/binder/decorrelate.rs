@@ -1,10 +1,10 @@
 //! Correlated subqueries and LATERAL, as joins.
 //!
-//! DataFusion can do this only for a few shapes. The method here works for any, after Neumann and
+//! DataFusion decorrelates only a few plan shapes. The method here works for any, after Neumann and
 //! Kemper, "Unnesting Arbitrary Queries" (2015). The *domain* is the distinct values of the outer
-//! columns that the subquery reads. It is joined in at the bottom of the subquery and carried to
-//! the top, as an extra key of every grouping, window and limit on the way. The subquery has then
-//! been answered for every outer row at once, and an ordinary join hands each row its answer:
+//! columns that the subquery reads. It is joined in at the bottom of the subquery and passed to the
+//! top, as an extra key of every grouping, window and limit on the way. The subquery is then
+//! evaluated for every outer row at once, and an ordinary join gives each row its result:
 //!
 //! ```text
 //! SELECT (SELECT max(v) FROM u WHERE u.id < t.id) FROM t
@@ -30,7 +30,7 @@ use skein_base::error::{Result, bail, error};
 use skein_functions::row_key;
 
 use super::context::RELATION_COST;
-use super::grouping::becoming;
+use super::grouping::alias_as;
 use super::set_operation::union_of;
 use super::{Binder, nodes};
 
@@ -72,7 +72,7 @@ pub(super) fn correlated_columns(expr: &Expr) -> Option<Vec<Column>> {
 }
 
 impl Binder<'_> {
-    /// Joins each correlated subquery in `exprs` to the plan, and leaves its column in its place.
+    /// Joins each correlated subquery in `exprs` to the plan, and replaces it by its result column.
     pub(super) fn join_subqueries(
         &self,
         plan: LogicalPlan,
@@ -82,12 +82,12 @@ impl Binder<'_> {
         for expr in exprs.iter_mut().filter(|expr| correlated_columns(expr).is_some()) {
             nodes::replace(expr, &mut |part| match part {
                 Expr::ScalarSubquery(subquery) if !subquery.outer_ref_columns.is_empty() => {
-                    let answer = nodes::columns(&subquery.subquery).remove(0);
+                    let value = nodes::columns(&subquery.subquery).remove(0);
                     let name = self.context.fresh_name("subquery");
                     let inner = (*subquery.subquery).clone();
-                    let inner = nodes::project(inner, vec![answer.alias(&name)])?;
-                    let (answers, matches) = self.answer_for_all(&plan, inner)?;
-                    joined = nodes::join(joined.clone(), answers, JoinType::Left, matches)?;
+                    let inner = nodes::project(inner, vec![value.alias(&name)])?;
+                    let (inner_rows, matches) = self.decorrelate(&plan, inner)?;
+                    joined = nodes::join(joined.clone(), inner_rows, JoinType::Left, matches)?;
                     Ok(Some(nodes::named(&name)))
                 }
                 _ => Ok(None),
@@ -110,7 +110,7 @@ impl Binder<'_> {
             );
         }
         if kind == JoinType::Inner && is_row_by_row(&right) {
-            let plan = graft(left, &right)?;
+            let plan = apply_per_row(left, &right)?;
             return condition.into_iter().try_fold(plan, |plan, c| self.filter(plan, c));
         }
         if condition.as_ref().and_then(correlated_columns).is_some() {
@@ -119,12 +119,12 @@ impl Binder<'_> {
                 "a LATERAL join's condition cannot have a correlated subquery"
             );
         }
-        let (answers, matches) = self.answer_for_all(&left, right)?;
-        nodes::join(left, answers, kind, matches.into_iter().chain(condition).reduce(Expr::and))
+        let (inner_rows, matches) = self.decorrelate(&left, right)?;
+        nodes::join(left, inner_rows, kind, matches.into_iter().chain(condition).reduce(Expr::and))
     }
 
     /// `inner`'s rows for every row of `outer`, and the condition that pairs the two.
-    fn answer_for_all(
+    fn decorrelate(
         &self,
         outer: &LogicalPlan,
         inner: LogicalPlan,
@@ -143,8 +143,8 @@ impl Binder<'_> {
             bail!(FeatureNotSupported, "a subquery cannot be correlated with a volatile query");
         }
         let cost = RELATION_COST + 20 * size;
-        let domain = Domain { binder: self, outer, columns, cost, working: Vec::new() };
-        let Carried { plan, keys } = domain.carry(&inner)?;
+        let domain = Domain { binder: self, outer, columns, cost, work_tables: Vec::new() };
+        let KeyedPlan { plan, keys } = domain.push_down(&inner)?;
         let outer_keys = domain.columns.into_iter().map(Expr::Column).collect();
         Ok((plan, Some(row_key(outer_keys).eq(row_key(keys)))))
     }
@@ -161,16 +161,16 @@ fn is_row_by_row(plan: &LogicalPlan) -> bool {
     }
 }
 
-/// Runs such a plan on each row of `left`, which needs no join at all.
-fn graft(left: LogicalPlan, right: &LogicalPlan) -> Result<LogicalPlan> {
+/// Runs a plan that [`is_row_by_row`] on each row of `left`, which needs no join.
+fn apply_per_row(left: LogicalPlan, right: &LogicalPlan) -> Result<LogicalPlan> {
     let Some(input) = right.inputs().pop() else { return Ok(left) };
     let (kept, columns) = (nodes::columns(&left), left.schema().columns());
-    let input = graft(left, input)?;
+    let input = apply_per_row(left, input)?;
     rebuild(right, input, &columns, &kept)
 }
 
-/// A projection, filter or unnest over a new input, with each of `columns` read from `keys`, which
-/// are also passed on.
+/// Rebuilds a projection, filter or unnest over a new input. Outer references to `columns` are read
+/// from `keys`, which are also passed on.
 fn rebuild(
     node: &LogicalPlan,
     input: LogicalPlan,
@@ -179,11 +179,11 @@ fn rebuild(
 ) -> Result<LogicalPlan> {
     match node {
         LogicalPlan::Projection(projection) => {
-            let exprs = restate_all(&projection.expr, node, 0, columns, keys)?;
+            let exprs = rewrite_outputs(&projection.expr, node, 0, columns, keys)?;
             nodes::project(input, exprs.into_iter().chain(keys.iter().cloned()).collect())
         }
         LogicalPlan::Filter(filter) => {
-            nodes::filter(input, restate(&filter.predicate, columns, keys)?)
+            nodes::filter(input, rewrite_outer_refs(&filter.predicate, columns, keys)?)
         }
         LogicalPlan::Unnest(Unnest { exec_columns, options, .. }) => {
             let unnest = Unnest::try_new(Arc::new(input), exec_columns.clone(), options.clone())?;
@@ -195,7 +195,7 @@ fn rebuild(
     }
 }
 
-fn restate(expr: &Expr, columns: &[Column], keys: &[Expr]) -> Result<Expr> {
+fn rewrite_outer_refs(expr: &Expr, columns: &[Column], keys: &[Expr]) -> Result<Expr> {
     let mut expr = expr.clone();
     nodes::replace(&mut expr, &mut |part| {
         let Expr::OuterReferenceColumn(_, column) = part else { return Ok(None) };
@@ -204,8 +204,9 @@ fn restate(expr: &Expr, columns: &[Column], keys: &[Expr]) -> Result<Expr> {
     Ok(expr)
 }
 
-/// Restates the expressions that give `node` its columns from `first` on, keeping their names.
-fn restate_all(
+/// Rewrites the outer references in `exprs`, which give `node` its columns from `first` on, keeping
+/// the columns' names.
+fn rewrite_outputs(
     exprs: &[Expr],
     node: &LogicalPlan,
     first: usize,
@@ -213,9 +214,12 @@ fn restate_all(
     keys: &[Expr],
 ) -> Result<Vec<Expr>> {
     let named = exprs.iter().zip(nodes::columns(node).into_iter().skip(first));
-    named.map(|(expr, name)| Ok(becoming(restate(expr, columns, keys)?, &name))).collect()
+    named
+        .map(|(expr, name)| Ok(alias_as(rewrite_outer_refs(expr, columns, keys)?, &name)))
+        .collect()
 }
 
+/// The distinct values of the outer `columns` that a subquery reads.
 #[derive(Clone)]
 struct Domain<'a> {
     binder: &'a Binder<'a>,
@@ -223,13 +227,13 @@ struct Domain<'a> {
     columns: Vec<Column>,
     /// What each further copy of `outer` adds to the statement.
     cost: usize,
-    /// The work tables of the recursive queries on the way here, which have been given keys.
-    working: Vec<(String, Carried)>,
+    /// The work tables of the enclosing recursive queries, already extended with keys.
+    work_tables: Vec<(String, KeyedPlan)>,
 }
 
 /// A plan's rows for every value of the domain, and the columns that say which value.
 #[derive(Clone)]
-struct Carried {
+struct KeyedPlan {
     plan: LogicalPlan,
     keys: Vec<Expr>,
 }
@@ -239,12 +243,12 @@ impl Domain<'_> {
         self.columns.iter().map(|column| self.binder.context.fresh_name(&column.name)).collect()
     }
 
-    fn values(&self) -> Result<Carried> {
-        self.binder.context.spend(self.cost)?;
+    fn values(&self) -> Result<KeyedPlan> {
+        self.binder.context.charge(self.cost)?;
         let names = self.columns.iter().zip(self.fresh_names());
         let exprs = names.map(|(column, name)| Expr::Column(column.clone()).alias(name)).collect();
         let plan = nodes::distinct(nodes::project(self.outer.clone(), exprs)?)?;
-        Ok(Carried { keys: nodes::columns(&plan), plan })
+        Ok(KeyedPlan { keys: nodes::columns(&plan), plan })
     }
 
     fn is_read_by(&self, plan: &LogicalPlan) -> bool {
@@ -252,15 +256,19 @@ impl Domain<'_> {
             || plan.exists(|node| Ok(self.work_table(node).is_some())).unwrap_or(false)
     }
 
-    fn work_table(&self, node: &LogicalPlan) -> Option<&Carried> {
+    fn work_table(&self, node: &LogicalPlan) -> Option<&KeyedPlan> {
         let LogicalPlan::TableScan(scan) = node else { return None };
-        self.working.iter().find(|(name, _)| name == scan.table_name.table()).map(|(_, rows)| rows)
+        self.work_tables
+            .iter()
+            .find(|(name, _)| name == scan.table_name.table())
+            .map(|(_, rows)| rows)
     }
 
-    fn carry(&self, node: &LogicalPlan) -> Result<Carried> {
+    /// Rewrites `node` to give its rows for every value of the domain.
+    fn push_down(&self, node: &LogicalPlan) -> Result<KeyedPlan> {
         if !self.is_read_by(node) {
-            let Carried { plan, keys } = self.values()?;
-            return Ok(Carried {
+            let KeyedPlan { plan, keys } = self.values()?;
+            return Ok(KeyedPlan {
                 plan: nodes::join(node.clone(), plan, JoinType::Inner, None)?,
                 keys,
             });
@@ -273,28 +281,28 @@ impl Domain<'_> {
             LogicalPlan::Union(union) => self.union(node, &union.inputs),
             LogicalPlan::RecursiveQuery(query) => self.recursive(query),
             _ if let Some(rows) = self.work_table(node) => Ok(rows.clone()),
-            // Whatever depends on this order has taken a copy of it.
-            LogicalPlan::Sort(sort) => self.carry(&sort.input),
+            // The sort can be dropped: whatever depends on its order has its own copy of the keys.
+            LogicalPlan::Sort(sort) => self.push_down(&sort.input),
             _ => {
                 let input = node.inputs().pop().ok_or_else(|| error!(InternalError, "no input"))?;
-                let Carried { plan, keys } = self.carry(input)?;
-                Ok(Carried { plan: rebuild(node, plan, &self.columns, &keys)?, keys })
+                let KeyedPlan { plan, keys } = self.push_down(input)?;
+                Ok(KeyedPlan { plan: rebuild(node, plan, &self.columns, &keys)?, keys })
             }
         })
     }
 
-    fn aggregate(&self, node: &LogicalPlan, aggregate: &Aggregate) -> Result<Carried> {
+    fn aggregate(&self, node: &LogicalPlan, aggregate: &Aggregate) -> Result<KeyedPlan> {
         let Aggregate { group_expr, aggr_expr, input, .. } = aggregate;
         if matches!(group_expr[..], [Expr::GroupingSet(_)]) {
             bail!(FeatureNotSupported, "a correlated subquery cannot have grouping sets");
         }
-        let Carried { plan, keys } = self.carry(input)?;
-        let mut groups = restate_all(group_expr, node, 0, &self.columns, &keys)?;
-        let calls = restate_all(aggr_expr, node, groups.len(), &self.columns, &keys)?;
+        let KeyedPlan { plan, keys } = self.push_down(input)?;
+        let mut groups = rewrite_outputs(group_expr, node, 0, &self.columns, &keys)?;
+        let calls = rewrite_outputs(aggr_expr, node, groups.len(), &self.columns, &keys)?;
         groups.extend(keys.iter().cloned());
         let plan = nodes::aggregate(plan, groups, calls)?;
         if !group_expr.is_empty() {
-            return Ok(Carried { plan, keys });
+            return Ok(KeyedPlan { plan, keys });
         }
         // Without GROUP BY there is a row even where there was no input, and its counts are zero.
         let all = self.values()?;
@@ -303,17 +311,17 @@ impl Domain<'_> {
         let results = aggr_expr.iter().zip(nodes::columns(node)).map(|(call, column)| {
             match call.clone().unalias() {
                 Expr::AggregateFunction(call) if call.func.name() == "count" => {
-                    becoming(coalesce().call(vec![column.clone(), lit(0_i64)]), &column)
+                    alias_as(coalesce().call(vec![column.clone(), lit(0_i64)]), &column)
                 }
                 _ => column,
             }
         });
         let exprs = results.chain(all.keys.iter().cloned()).collect();
-        Ok(Carried { plan: nodes::project(plan, exprs)?, keys: all.keys })
+        Ok(KeyedPlan { plan: nodes::project(plan, exprs)?, keys: all.keys })
     }
 
-    fn window(&self, node: &LogicalPlan, window: &Window) -> Result<Carried> {
-        let Carried { plan, keys } = self.carry(&window.input)?;
+    fn window(&self, node: &LogicalPlan, window: &Window) -> Result<KeyedPlan> {
+        let KeyedPlan { plan, keys } = self.push_down(&window.input)?;
         let mut calls = Vec::new();
         for call in &window.window_expr {
             let mut call = call.clone().unalias();
@@ -323,55 +331,56 @@ impl Domain<'_> {
             calls.push(call);
         }
         let first = window.input.schema().fields().len();
-        let calls = restate_all(&calls, node, first, &self.columns, &keys)?;
-        Ok(Carried { plan: LogicalPlan::Window(Window::try_new(calls, Arc::new(plan))?), keys })
+        let calls = rewrite_outputs(&calls, node, first, &self.columns, &keys)?;
+        Ok(KeyedPlan { plan: LogicalPlan::Window(Window::try_new(calls, Arc::new(plan))?), keys })
     }
 
-    fn limit(&self, limit: &Limit) -> Result<Carried> {
+    fn limit(&self, limit: &Limit) -> Result<KeyedPlan> {
         let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
             (limit.get_skip_type()?, limit.get_fetch_type()?)
         else {
             bail!(FeatureNotSupported, "LIMIT must be a constant");
         };
         let (input, order) = nodes::expose_order((*limit.input).clone())?;
-        let Carried { plan, keys } = self.carry(&input)?;
+        let KeyedPlan { plan, keys } = self.push_down(&input)?;
         let (plan, number) =
             self.binder.number_rows(plan, row_number_udwf(), keys.clone(), order)?;
         let last = fetch.map_or(u64::MAX, |fetch| (skip as u64).saturating_add(fetch as u64));
         let within = number.clone().gt(lit(skip as u64)).and(number.lt_eq(lit(last)));
-        Ok(Carried { plan: nodes::filter(plan, within)?, keys })
+        Ok(KeyedPlan { plan: nodes::filter(plan, within)?, keys })
     }
 
-    fn join(&self, join: &Join) -> Result<Carried> {
+    fn join(&self, join: &Join) -> Result<KeyedPlan> {
         let Join { left, right, join_type, filter, .. } = join;
         let (left, right, keys, matches) = match join_type {
             JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti
                 if !self.is_read_by(right) =>
             {
-                let left = self.carry(left)?;
+                let left = self.push_down(left)?;
                 (left.plan, (**right).clone(), left.keys, None)
             }
             JoinType::Full => {
                 bail!(FeatureNotSupported, "a correlated subquery cannot have FULL JOIN")
             }
             _ => {
-                let (left, right) = (self.carry(left)?, self.carry(right)?);
+                let (left, right) = (self.push_down(left)?, self.push_down(right)?);
                 let matches = row_key(left.keys.clone()).eq(row_key(right.keys.clone()));
                 let keys = if *join_type == JoinType::Right { right.keys } else { left.keys };
                 (left.plan, right.plan, keys, Some(matches))
             }
         };
-        let filter = filter.as_ref().map(|f| restate(f, &self.columns, &keys)).transpose()?;
+        let filter =
+            filter.as_ref().map(|f| rewrite_outer_refs(f, &self.columns, &keys)).transpose()?;
         let on = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
         let condition = on.chain(matches).chain(filter).reduce(Expr::and);
-        Ok(Carried { plan: nodes::join(left, right, *join_type, condition)?, keys })
+        Ok(KeyedPlan { plan: nodes::join(left, right, *join_type, condition)?, keys })
     }
 
-    /// The keys go round with the rows, as more columns of the work table.
-    fn recursive(&self, query: &RecursiveQuery) -> Result<Carried> {
+    /// Pushes the domain into a recursive query. The keys become extra columns of the work table.
+    fn recursive(&self, query: &RecursiveQuery) -> Result<KeyedPlan> {
         let RecursiveQuery { name, static_term, recursive_term, is_distinct, .. } = query;
         let names = self.fresh_names();
-        let first = self.carry_as(static_term, nodes::columns(static_term), &names)?;
+        let first = self.push_down_as(static_term, nodes::columns(static_term), &names)?;
         let fields = first.schema().fields().iter().map(|f| Field::clone(f).with_nullable(true));
         let table = CteWorkTable::new(name, Arc::new(Schema::new(fields.collect::<Vec<_>>())));
         let source = provider_as_source(Arc::new(table));
@@ -379,29 +388,30 @@ impl Domain<'_> {
             LogicalPlanBuilder::scan(TableReference::bare(name.as_str()), source, None)?.build()?;
         let keys = nodes::columns(&plan).split_off(static_term.schema().fields().len());
         let mut inside = self.clone();
-        inside.working.push((name.clone(), Carried { plan, keys }));
-        let next = inside.carry_as(recursive_term, nodes::columns(recursive_term), &names)?;
+        inside.work_tables.push((name.clone(), KeyedPlan { plan, keys }));
+        let next = inside.push_down_as(recursive_term, nodes::columns(recursive_term), &names)?;
         let query = RecursiveQuery::try_new(name.clone(), first.into(), next.into(), *is_distinct)?;
         let keys = names.iter().map(|name| nodes::named(name)).collect();
-        Ok(Carried { plan: LogicalPlan::RecursiveQuery(query), keys })
+        Ok(KeyedPlan { plan: LogicalPlan::RecursiveQuery(query), keys })
     }
 
-    /// `columns` of a carried plan, and then its keys under `names`.
-    fn carry_as(
+    /// Pushes the domain into `node`, and projects `columns` followed by the keys under `names`.
+    fn push_down_as(
         &self,
         node: &LogicalPlan,
         columns: Vec<Expr>,
         names: &[String],
     ) -> Result<LogicalPlan> {
-        let Carried { plan, keys } = self.carry(node)?;
+        let KeyedPlan { plan, keys } = self.push_down(node)?;
         let keys = keys.into_iter().zip(names).map(|(key, name)| key.alias(name));
         nodes::project(plan, columns.into_iter().chain(keys).collect())
     }
 
-    fn union(&self, node: &LogicalPlan, inputs: &[Arc<LogicalPlan>]) -> Result<Carried> {
+    fn union(&self, node: &LogicalPlan, inputs: &[Arc<LogicalPlan>]) -> Result<KeyedPlan> {
         let names = self.fresh_names();
-        let inputs = inputs.iter().map(|input| self.carry_as(input, nodes::columns(node), &names));
+        let inputs =
+            inputs.iter().map(|input| self.push_down_as(input, nodes::columns(node), &names));
         let plan = union_of(inputs.collect::<Result<_>>()?)?;
-        Ok(Carried { plan, keys: names.iter().map(|name| nodes::named(name)).collect() })
+        Ok(KeyedPlan { plan, keys: names.iter().map(|name| nodes::named(name)).collect() })
     }
 }

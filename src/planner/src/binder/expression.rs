@@ -18,11 +18,13 @@ use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::{DISTINCT_FROM, NOT_DISTINCT_FROM, identifier, pg_type, qualified_name};
 
 /// The terms of a chain of AND or of OR, found without recursion, since it may be long.
-pub(super) fn conjuncts<'a>(expr: &'a Sql, joint: &BinaryOperator) -> Vec<&'a Sql> {
+pub(super) fn flatten_chain<'a>(expr: &'a Sql, connective: &BinaryOperator) -> Vec<&'a Sql> {
     let (mut terms, mut pending) = (Vec::new(), vec![expr]);
     while let Some(expr) = pending.pop() {
         match expr {
-            Sql::BinaryOp { left, op, right } if op == joint => pending.extend([&**right, &**left]),
+            Sql::BinaryOp { left, op, right } if op == connective => {
+                pending.extend([&**right, &**left])
+            }
             Sql::Nested(inner) => pending.push(inner),
             term => terms.push(term),
         }
@@ -69,7 +71,7 @@ fn negated_if(negated: bool, test: Expr) -> Expr {
 
 impl Binder<'_> {
     pub fn expression(&self, expr: &Sql) -> Result<Typed> {
-        self.context.spend(1)?;
+        self.context.charge(1)?;
         self.context.descend(1, || match self.predicate(expr)? {
             Some(expr) => Ok(Typed { expr, ty: PgType::Bool }),
             None => self.value(expr),
@@ -98,13 +100,14 @@ impl Binder<'_> {
         Ok(condition)
     }
 
-    /// The forms that can only be true, false or NULL.
+    /// Binds the forms that can only be true, false or NULL. Returns `None` for any other.
     fn predicate(&self, expr: &Sql) -> Result<Option<Expr>> {
         Ok(Some(match expr {
             Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
                 let name = op.to_string();
-                let terms = conjuncts(expr, op).into_iter().map(|term| self.condition(term, &name));
-                self.in_order(terms.collect::<Result<_>>()?, *op == BinaryOperator::And)?
+                let terms =
+                    flatten_chain(expr, op).into_iter().map(|term| self.condition(term, &name));
+                self.short_circuit(terms.collect::<Result<_>>()?, *op == BinaryOperator::And)?
             }
             Sql::UnaryOp { op: UnaryOperator::Not, expr } => !self.condition(expr, "NOT")?,
             Sql::IsTrue(test) => self.condition(test, "IS TRUE")?.is_true(),
@@ -118,7 +121,7 @@ impl Binder<'_> {
             Sql::Between { expr, negated, low, high } => {
                 let value = self.expression(expr)?;
                 let above =
-                    self.compare(self.copy(&value)?, Operator::GtEq, self.expression(low)?)?;
+                    self.compare(self.duplicate(&value)?, Operator::GtEq, self.expression(low)?)?;
                 let below = self.compare(value, Operator::LtEq, self.expression(high)?)?;
                 negated_if(*negated, above.and(below))
             }
@@ -236,9 +239,9 @@ impl Binder<'_> {
     fn cast_to(&self, value: Typed, ty: &ast::DataType) -> Result<Typed> {
         let value = self.cast(value, pg_type(ty)?, Coercion::Explicit)?;
         match ty {
-            ast::DataType::Timestamp(Some(places @ ..6), _)
-            | ast::DataType::Time(Some(places @ ..6), _) => {
-                self.builtin("round seconds", vec![value, Typed::from(*places as i32)])
+            ast::DataType::Timestamp(Some(precision @ ..6), _)
+            | ast::DataType::Time(Some(precision @ ..6), _) => {
+                self.builtin("round seconds", vec![value, Typed::from(*precision as i32)])
             }
             _ => Ok(value),
         }
@@ -284,7 +287,7 @@ impl Binder<'_> {
         let mut tests = Vec::new();
         for field in fields {
             tests.push(match (&field.expr, self.data_type(&field)?) {
-                // A parameter may yet get its type elsewhere, as in `$1 IS NULL OR x = $1`.
+                // A parameter may still get its type elsewhere, as in `$1 IS NULL OR x = $1`.
                 (Expr::Placeholder(_), _) => lit(true),
                 (Expr::Literal(value, _), _) => lit(value.is_null() == is_null),
                 (_, DataType::Struct(names)) => {
@@ -328,7 +331,7 @@ impl Binder<'_> {
                     }
                     _ => bail!(FeatureNotSupported, "{op} ANY and ALL need a constant array"),
                 };
-                let test = |pattern| Ok(self.operator(self.copy(&left)?, &op, pattern)?.expr);
+                let test = |pattern| Ok(self.operator(self.duplicate(&left)?, &op, pattern)?.expr);
                 Ok(combine(patterns.into_iter().map(test).collect::<Result<_>>()?, all))
             }
         }
@@ -341,11 +344,13 @@ impl Binder<'_> {
         otherwise: Option<&Sql>,
     ) -> Result<Typed> {
         let operand =
-            operand.map(|operand| self.resolved(self.expression(operand)?)).transpose()?;
+            operand.map(|operand| self.resolve_unknown(self.expression(operand)?)).transpose()?;
         let tests = branches.iter().map(|branch| match &operand {
-            Some(operand) => {
-                self.compare(self.copy(operand)?, Operator::Eq, self.expression(&branch.condition)?)
-            }
+            Some(operand) => self.compare(
+                self.duplicate(operand)?,
+                Operator::Eq,
+                self.expression(&branch.condition)?,
+            ),
             None => self.condition(&branch.condition, "CASE/WHEN"),
         });
         let tests = tests.collect::<Result<Vec<_>>>()?;
@@ -355,12 +360,12 @@ impl Binder<'_> {
         let otherwise = otherwise.map(|_| results.remove(0));
         let mut parts = tests.iter().chain(&results).chain(&otherwise);
         let can_fail =
-            ty == PgType::Bool && parts.any(|part| nodes::contains(part, functions::is_partial));
-        let case = if can_fail { nodes::lazy_test } else { nodes::case };
+            ty == PgType::Bool && parts.any(|part| nodes::contains(part, functions::is_fallible));
+        let case = if can_fail { nodes::lazy_boolean_case } else { nodes::case };
         self.folded_if_constant(case(tests.into_iter().zip(results).collect(), otherwise), ty)
     }
 
-    /// Folds one of DataFusion's expressions, so that what is built on it sees a literal.
+    /// Folds a constant DataFusion expression, so that what is built on it sees a literal.
     pub(super) fn folded_if_constant(&self, expr: Expr, ty: PgType) -> Result<Typed> {
         let is_varying = |part: &Expr| {
             use Expr::*;
@@ -388,14 +393,16 @@ impl Binder<'_> {
         }
         match (items.is_empty(), element) {
             (true, None) => bail!(IndeterminateDatatype, "cannot determine type of empty array"),
-            (true, Some(ty)) => self.settle(Typed::unknown("{}"), array_of(ty)?),
+            (true, Some(ty)) => self.coerce_unknown(Typed::unknown("{}"), array_of(ty)?),
             (false, _) => self.builtin("array of", items),
         }
     }
 
     pub(super) fn row(&self, fields: Vec<Typed>) -> Result<Typed> {
-        let named =
-            fields.into_iter().zip(1..).map(|(f, n)| Ok((format!("f{n}"), self.resolved(f)?)));
+        let named = fields
+            .into_iter()
+            .zip(1..)
+            .map(|(f, n)| Ok((format!("f{n}"), self.resolve_unknown(f)?)));
         Ok(functions::row(named.collect::<Result<_>>()?))
     }
 

@@ -8,82 +8,89 @@ use skein_base::error::{Result, bail, error};
 use skein_base::types::Column;
 
 use super::decorrelate::{correlated_columns, outer_columns};
-use super::scope::{Item, find};
+use super::scope::{ScopeItem, find};
 use super::set_function::TableCall;
 use super::{Binder, Relation, nodes};
 use crate::parser::{identifier, qualified_name};
 
-/// The search for a join order takes time that grows quickly with the number of tables.
+/// The depth charged for each table, because join ordering slows quickly as tables are added.
 const LEVELS_PER_JOIN: usize = 3;
 
-/// A plan, and the columns of it that have names.
-pub(super) struct Source {
+/// A bound FROM clause or part of one: a plan, and those of its columns that SQL can name.
+pub(super) struct BoundFrom {
     pub(super) plan: LogicalPlan,
-    pub(super) items: Vec<Item>,
+    pub(super) items: Vec<ScopeItem>,
 }
 
 impl Binder<'_> {
-    pub(super) fn sources(&self, from: &[ast::TableWithJoins]) -> Result<Source> {
+    pub(super) fn bind_from(&self, from: &[ast::TableWithJoins]) -> Result<BoundFrom> {
         let tables: usize = from.iter().map(|table| 1 + table.joins.len()).sum();
         self.context.descend(tables * LEVELS_PER_JOIN, || {
-            let mut all: Option<Source> = None;
+            let mut all: Option<BoundFrom> = None;
             for table in from {
-                let next = self.joined(table, all.as_ref().map_or(&[], |all| &all.items))?;
+                let next =
+                    self.table_with_joins(table, all.as_ref().map_or(&[], |all| &all.items))?;
                 all = Some(match all {
                     Some(all) => self.join(all, next, JoinType::Inner, &JoinConstraint::None)?,
                     None => next,
                 });
             }
-            Ok(all.unwrap_or_else(|| Source { plan: nodes::one_row(), items: vec![] }))
+            Ok(all.unwrap_or_else(|| BoundFrom { plan: nodes::one_row(), items: vec![] }))
         })
     }
 
-    /// `before` is what LATERAL can see to the left of this part of the clause.
-    fn joined(&self, table: &ast::TableWithJoins, before: &[Item]) -> Result<Source> {
-        let mut left = self.factor(&table.relation, [before, &[]])?;
+    /// Binds a table and its joins. `before` is the columns to their left, which LATERAL can read.
+    fn table_with_joins(
+        &self,
+        table: &ast::TableWithJoins,
+        before: &[ScopeItem],
+    ) -> Result<BoundFrom> {
+        let mut left = self.table_factor(&table.relation, [before, &[]])?;
         for join in &table.joins {
             let (kind, constraint) = kind_and_constraint(&join.join_operator)?;
-            let right = self.factor(&join.relation, [before, &left.items])?;
+            let right = self.table_factor(&join.relation, [before, &left.items])?;
             left = self.join(left, right, kind, constraint)?;
         }
         Ok(left)
     }
 
-    fn factor(&self, factor: &TableFactor, before: [&[Item]; 2]) -> Result<Source> {
+    fn table_factor(&self, factor: &TableFactor, before: [&[ScopeItem]; 2]) -> Result<BoundFrom> {
         let lateral = || self.scope_of(before.concat());
         let mut is_function_value = false;
         let (mut relation, name, alias) = match factor {
             TableFactor::Table { name, alias, args: None, sample: None, .. } => {
                 let mut name = qualified_name(name)?;
-                let called = alias.as_ref().map(|alias| identifier(&alias.name));
-                // Its name alone is the whole row, and an alias renames its columns by position.
-                let is_whole = self.may_read(called.as_ref().or(name.last()).map_or("", |n| n))
+                let alias_name = alias.as_ref().map(|alias| identifier(&alias.name));
+                // A table's bare name reads the whole row, and an alias renames columns by
+                // position.
+                let is_whole = self.may_read(alias_name.as_ref().or(name.last()).map_or("", |n| n))
                     || alias.as_ref().is_some_and(|alias| !alias.columns.is_empty());
                 let rows =
-                    if is_whole { self.relation(&name) } else { self.narrow_relation(&name) };
+                    if is_whole { self.relation(&name) } else { self.pruned_relation(&name) };
                 (rows?, name.pop(), alias)
             }
             TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
                 (self.query(subquery)?, None, alias)
             }
             TableFactor::Derived { lateral: true, subquery, alias, sample: None } => {
-                (self.within(&lateral()).query(subquery)?, None, alias)
+                (self.with_scope(&lateral()).query(subquery)?, None, alias)
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 let before = before.concat();
                 let levels = (1 + table_with_joins.joins.len()) * LEVELS_PER_JOIN;
-                let source =
-                    self.context.descend(levels, || self.joined(table_with_joins, &before))?;
+                let source = self
+                    .context
+                    .descend(levels, || self.table_with_joins(table_with_joins, &before))?;
                 if alias.is_none() {
                     return Ok(source);
                 }
-                let shown = source.items.iter().filter(|item| !item.merged);
-                let shown = shown.map(|item| (item.name.clone(), item.value())).collect();
-                (self.project(source.plan, shown)?, None, alias)
+                let visible = source.items.iter().filter(|item| !item.merged);
+                let visible = visible.map(|item| (item.name.clone(), item.value())).collect();
+                (self.project(source.plan, visible)?, None, alias)
             }
             _ => {
                 let (call, alias) = TableCall::of(factor)?;
-                let relation = self.within(&lateral()).table_call(&call, alias.as_ref())?;
+                let relation = self.with_scope(&lateral()).table_call(&call, alias.as_ref())?;
                 is_function_value = relation.columns.len() == 1;
                 (relation, call.name.last().cloned(), alias)
             }
@@ -92,33 +99,33 @@ impl Binder<'_> {
             rename_columns(&mut relation.columns, alias)?;
         }
         let name = alias.as_ref().map(|alias| identifier(&alias.name)).or(name);
-        let mut items = Item::all(&relation, name.as_deref());
+        let mut items = ScopeItem::all(&relation, name.as_deref());
         items.iter_mut().for_each(|item| item.is_function_value = is_function_value);
-        Ok(Source { items, plan: relation.plan })
+        Ok(BoundFrom { items, plan: relation.plan })
     }
 
-    /// A relation with all its columns.
+    /// Resolves a relation, with all its columns.
     pub fn relation(&self, name: &[String]) -> Result<Relation> {
-        Binder { mentions: None, ..*self }.narrow_relation(name)
+        Binder { referenced: None, ..*self }.pruned_relation(name)
     }
 
-    /// A relation with at least the columns that the SELECT mentions.
-    fn narrow_relation(&self, name: &[String]) -> Result<Relation> {
+    /// Resolves a relation, with at least the columns that the SELECT references.
+    fn pruned_relation(&self, name: &[String]) -> Result<Relation> {
         if let [name] = name
             && let Some(relation) = self.with_query(name)?
         {
             return Ok(relation);
         }
-        self.names.relation(name, self)
+        self.resolver.relation(name, self)
     }
 
     fn join(
         &self,
-        mut left: Source,
-        mut right: Source,
+        mut left: BoundFrom,
+        mut right: BoundFrom,
         kind: JoinType,
         constraint: &JoinConstraint,
-    ) -> Result<Source> {
+    ) -> Result<BoundFrom> {
         for (side, keeps_other) in [(&mut left, JoinType::Right), (&mut right, JoinType::Left)] {
             let is_optional = kind == keeps_other || kind == JoinType::Full;
             side.items.iter_mut().for_each(|item| item.is_optional |= is_optional);
@@ -129,9 +136,10 @@ impl Binder<'_> {
                 .map(|name| Ok(qualified_name(name)?.concat()))
                 .collect::<Result<_>>()?,
             JoinConstraint::Natural => {
-                let shared = |a: &&Item| right.items.iter().any(|b| !b.merged && a.name == b.name);
-                let shown = left.items.iter().filter(|item| !item.merged);
-                shown.filter(shared).map(|item| item.name.clone()).collect()
+                let shared =
+                    |a: &&ScopeItem| right.items.iter().any(|b| !b.merged && a.name == b.name);
+                let visible = left.items.iter().filter(|item| !item.merged);
+                visible.filter(shared).map(|item| item.name.clone()).collect()
             }
             _ => Vec::new(),
         };
@@ -143,26 +151,27 @@ impl Binder<'_> {
         let scope = self.scope_of(items);
         let condition = match constraint {
             JoinConstraint::On(condition) => {
-                Some(self.within(&scope).row_condition(condition, "JOIN conditions")?)
+                Some(self.with_scope(&scope).row_condition(condition, "JOIN conditions")?)
             }
             _ => None,
         };
         let plan = self.join_plans(left.plan, right.plan, kind, condition)?;
-        Ok(Source { plan, items: scope.items })
+        Ok(BoundFrom { plan, items: scope.items })
     }
 
-    /// Each pair of columns in `names` becomes one column, and these come first.
+    /// A join with USING. Each pair of columns in `names` becomes one, and the merged columns come
+    /// first.
     fn join_using(
         &self,
-        left: Source,
-        right: Source,
+        left: BoundFrom,
+        right: BoundFrom,
         kind: JoinType,
         names: &[String],
-    ) -> Result<Source> {
+    ) -> Result<BoundFrom> {
         let (mut equal, mut outputs) = (Vec::new(), Vec::new());
         for name in names {
             let side = |items| {
-                find(items, None, name)?.map(Item::value).ok_or_else(|| {
+                find(items, None, name)?.map(ScopeItem::value).ok_or_else(|| {
                     error!(UndefinedColumn, "column \"{name}\" in USING is not in both tables")
                 })
             };
@@ -185,11 +194,11 @@ impl Binder<'_> {
             outputs.into_iter().map(|(name, v)| v.expr.alias(self.context.fresh_name(&name)));
         let exprs = merged.chain(nodes::columns(&plan)).collect();
         let relation = Relation { plan: nodes::project(plan, exprs)?, columns };
-        let mut items = Item::all(&relation, None);
+        let mut items = ScopeItem::all(&relation, None);
         for item in left.items.into_iter().chain(right.items) {
-            items.push(Item { merged: item.merged || names.contains(&item.name), ..item });
+            items.push(ScopeItem { merged: item.merged || names.contains(&item.name), ..item });
         }
-        Ok(Source { plan: relation.plan, items })
+        Ok(BoundFrom { plan: relation.plan, items })
     }
 
     pub(super) fn join_plans(

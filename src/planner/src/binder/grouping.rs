@@ -1,8 +1,7 @@
 //! GROUP BY and HAVING.
 //!
-//! The select list is first planned as if over single rows, with aggregate calls left in place.
-//! Here the calls and the keys are gathered into an `Aggregate`, and each is replaced by its
-//! column:
+//! The select list is first bound as if over single rows, with aggregate calls left in place. Here
+//! the calls and the keys are gathered into an `Aggregate`, and each is replaced by its column:
 //!
 //! ```text
 //! SELECT upper(page), sum(n) / count(*) .. GROUP BY page
@@ -19,57 +18,58 @@ use skein_base::types::PgType;
 
 use super::decorrelate::correlated_columns;
 use super::scope::find;
-use super::select::Outputs;
+use super::select::TargetList;
 use super::{Binder, Typed, nodes};
 use crate::parser::identifier;
 
 const MAX_GROUPING_SETS: usize = 4096;
 
-/// A place in a query, by the kinds of call that may stand there.
+/// A clause, by the kinds of call that it allows. The string names it in error messages.
 #[derive(Clone, Copy)]
 pub(super) enum Clause<'a> {
-    /// Only what one row gives.
+    /// Allows no aggregate, window or set-returning call.
     Row(&'a str),
-    /// Aggregates too.
+    /// Allows aggregates, but no window or set-returning call.
     Group(&'a str),
 }
 
 impl Clause<'_> {
     pub(super) fn check(self, expr: &Expr) -> Result<()> {
         let (Self::Row(name) | Self::Group(name)) = self;
-        let mut fault = None;
+        let mut violation = None;
         nodes::visit(expr, &mut |expr| {
             match (expr, self) {
                 (Expr::AggregateFunction(_), Self::Row(_)) => {
-                    fault = Some(error!(
+                    violation = Some(error!(
                         GroupingError,
                         "aggregate functions are not allowed in {name}"
                     ));
                 }
                 (Expr::WindowFunction(_), _) => {
-                    fault =
+                    violation =
                         Some(error!(WindowingError, "window functions are not allowed in {name}"));
                 }
                 (Expr::Unnest(_), _) => {
                     let what = "set-returning functions";
-                    fault = Some(error!(FeatureNotSupported, "{what} are not allowed in {name}"));
+                    violation =
+                        Some(error!(FeatureNotSupported, "{what} are not allowed in {name}"));
                 }
                 _ => {}
             }
-            fault.is_none()
+            violation.is_none()
         });
-        fault.map_or(Ok(()), Err)
+        violation.map_or(Ok(()), Err)
     }
 }
 
 /// Expressions that one node computes, each with the column that it becomes.
 #[derive(Default)]
-pub(super) struct Computed {
+pub(super) struct ComputedColumns {
     pub(super) entries: Vec<(Expr, Expr)>,
 }
 
-impl Computed {
-    /// The distinct outermost parts of `exprs` that pass `test`.
+impl ComputedColumns {
+    /// Adds the distinct outermost parts of `exprs` that pass `test`.
     pub(super) fn gather(&mut self, exprs: &[Expr], test: fn(&Expr) -> bool, binder: &Binder) {
         for expr in exprs {
             nodes::visit(expr, &mut |part| {
@@ -82,8 +82,9 @@ impl Computed {
         }
     }
 
-    /// Some of DataFusion's rules pass over an aliased call, so its own name is used where that is
-    /// unique. Casts and subqueries do not show in such names.
+    /// Adds an expression under its own name where that is unique, because some of DataFusion's
+    /// rules skip an aliased call. Casts and subqueries do not show in such names, so they get
+    /// fresh ones.
     fn add(&mut self, expr: &Expr, binder: &Binder) {
         if self.column_for(expr).is_some() {
             return;
@@ -110,7 +111,7 @@ impl Computed {
 }
 
 /// `expr`, aliased if need be so that it becomes `column`.
-pub(super) fn becoming(expr: Expr, column: &Expr) -> Expr {
+pub(super) fn alias_as(expr: Expr, column: &Expr) -> Expr {
     match column {
         Expr::Column(c) if expr != *column && expr.schema_name().to_string() != c.name => {
             expr.alias_qualified(c.relation.clone(), &c.name)
@@ -120,12 +121,12 @@ pub(super) fn becoming(expr: Expr, column: &Expr) -> Expr {
 }
 
 impl Binder<'_> {
-    /// Groups the rows, if the query asks for that, and restates `exprs` over the groups.
+    /// Groups the rows, if the query asks for that, and rewrites `exprs` to read the groups.
     pub(super) fn group(
         &self,
         mut plan: LogicalPlan,
         select: &ast::Select,
-        outputs: &Outputs,
+        outputs: &TargetList,
         exprs: &mut Vec<Expr>,
     ) -> Result<LogicalPlan> {
         let mut sets = self.grouping_sets(&select.group_by, outputs)?;
@@ -137,7 +138,7 @@ impl Binder<'_> {
         if let Some([keys]) = sets.as_deref_mut() {
             self.group_intervals_by_length(keys, exprs)?;
         }
-        let mut computed = Computed::default();
+        let mut computed = ComputedColumns::default();
         for key in sets.iter().flatten().flatten() {
             computed.add(key, self);
         }
@@ -153,12 +154,12 @@ impl Binder<'_> {
             nodes::replace(expr, &mut |part| match (computed.column_for(part), part) {
                 (_, Expr::Literal(..)) => Ok(None),
                 (Some(column), _) => Ok(Some(column)),
-                (None, Expr::Column(column)) => Err(self.ungrouped(column)),
+                (None, Expr::Column(column)) => Err(self.ungrouped_error(column)),
                 (None, Expr::ScalarSubquery(_)) => {
                     let mut read = correlated_columns(part).into_iter().flatten();
                     let is_ours = |c: &_| scope.iter().any(|item| item.column == *c);
                     match read.find(|c| is_ours(c) && !plan.schema().has_column(c)) {
-                        Some(column) => Err(self.ungrouped(&column)),
+                        Some(column) => Err(self.ungrouped_error(&column)),
                         None => Ok(None),
                     }
                 }
@@ -171,7 +172,7 @@ impl Binder<'_> {
         }
     }
 
-    /// `1 day` and `24 hours` are one group, which shows as the first of its members.
+    /// Makes `1 day` and `24 hours` one group, whose key is output as its first member.
     fn group_intervals_by_length(&self, keys: &mut [Expr], exprs: &mut [Expr]) -> Result<()> {
         let ty = PgType::Interval;
         let is_interval = |key: &&mut Expr| {
@@ -193,7 +194,7 @@ impl Binder<'_> {
     fn aggregate(
         &self,
         plan: LogicalPlan,
-        computed: &Computed,
+        computed: &ComputedColumns,
         keys: usize,
         sets: &[Vec<Expr>],
     ) -> Result<LogicalPlan> {
@@ -202,14 +203,14 @@ impl Binder<'_> {
         let mut plan = self.join_subqueries(plan, &mut exprs)?;
         let named = exprs.into_iter().zip(&computed.entries);
         let mut key_exprs: Vec<_> =
-            named.map(|(expr, (_, column))| becoming(expr, column)).collect();
+            named.map(|(expr, (_, column))| alias_as(expr, column)).collect();
         let mut calls = key_exprs.split_off(keys);
         let mut has_grouping = false;
         for call in &mut calls {
-            has_grouping |= self.restate_grouping(call, computed)?;
+            has_grouping |= self.rewrite_grouping_call(call, computed)?;
         }
         if sets.len() > 1 || has_grouping {
-            // DataFusion tells the keys of different sets apart by name, so they must be columns.
+            // DataFusion identifies grouping set keys by name, so they must be columns.
             key_exprs.retain(|key| !matches!(key, Expr::Column(_)));
             plan = nodes::extend(plan, key_exprs)?;
             let columns =
@@ -223,8 +224,8 @@ impl Binder<'_> {
         nodes::aggregate(plan, key_exprs, calls)
     }
 
-    /// If this calls `grouping()`, makes its arguments the columns of the keys that they name.
-    fn restate_grouping(&self, call: &mut Expr, computed: &Computed) -> Result<bool> {
+    /// If `call` is `grouping()`, replaces its arguments by their keys' columns and returns true.
+    fn rewrite_grouping_call(&self, call: &mut Expr, computed: &ComputedColumns) -> Result<bool> {
         let Expr::AggregateFunction(mut inner) = call.clone().unalias() else { return Ok(false) };
         if inner.func.name() != "grouping" {
             return Ok(false);
@@ -234,11 +235,11 @@ impl Binder<'_> {
                 error!(GroupingError, "arguments to GROUPING must be grouping expressions")
             })?;
         }
-        *call = becoming(Expr::AggregateFunction(inner), &nodes::named(&call.qualified_name().1));
+        *call = alias_as(Expr::AggregateFunction(inner), &nodes::named(&call.qualified_name().1));
         Ok(true)
     }
 
-    fn ungrouped(&self, column: &datafusion::common::Column) -> Error {
+    fn ungrouped_error(&self, column: &datafusion::common::Column) -> Error {
         let item = self.scope.and_then(|scope| scope.items.iter().find(|i| i.column == *column));
         let name = item.map_or_else(
             || column.name.clone(),
@@ -255,7 +256,7 @@ impl Binder<'_> {
     fn grouping_sets(
         &self,
         group_by: &ast::GroupByExpr,
-        outputs: &Outputs,
+        outputs: &TargetList,
     ) -> Result<Option<Vec<Vec<Expr>>>> {
         let ast::GroupByExpr::Expressions(elements, _) = group_by else {
             bail!(SyntaxError, "syntax error at or near \"ALL\"");
@@ -290,8 +291,9 @@ impl Binder<'_> {
         Ok((!elements.is_empty()).then_some(sets))
     }
 
-    /// Unlike in ORDER BY, a name means a column of the table before one of the select list.
-    fn group_key(&self, key: &ast::Expr, outputs: &Outputs) -> Result<Expr> {
+    /// Binds a GROUP BY key. Unlike in ORDER BY, an input column takes precedence over an output
+    /// column of the same name.
+    fn group_key(&self, key: &ast::Expr, outputs: &TargetList) -> Result<Expr> {
         let is_input = match (key, self.scope) {
             (ast::Expr::Identifier(name), Some(scope)) => {
                 find(&scope.items, None, &identifier(name))?.is_some()
@@ -301,7 +303,7 @@ impl Binder<'_> {
         let output = if is_input { None } else { outputs.referred_to(key, "GROUP BY")? };
         let key = match output {
             Some(index) => outputs.values[index].1.clone(),
-            None => self.resolved(self.expression(key)?)?,
+            None => self.resolve_unknown(self.expression(key)?)?,
         };
         Clause::Row("GROUP BY").check(&key.expr)?;
         Ok(key.expr)

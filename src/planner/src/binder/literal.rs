@@ -43,7 +43,7 @@ impl Binder<'_> {
         }
     }
 
-    /// `INTERVAL '3 days'`, or SQL's `INTERVAL '3' DAY`, whose last unit is also the finest kept.
+    /// Binds `INTERVAL '3 days'`, or SQL's `INTERVAL '3' DAY`, which truncates to its last unit.
     pub(super) fn interval(&self, interval: &ast::Interval) -> Result<Typed> {
         use ast::DateTimeField::{Minute, Second};
         let value = self.expression(&interval.value)?;
@@ -68,7 +68,7 @@ impl Binder<'_> {
         let missing = || error!(UndefinedParameter, "there is no parameter {id}");
         let index = parameter_index(id).ok_or_else(missing)?;
         if let Some(arguments) = self.arguments {
-            return self.copy(&arguments.get(index).ok_or_else(missing)?.1);
+            return self.duplicate(&arguments.get(index).ok_or_else(missing)?.1);
         }
         let mut types = self.context.parameter_types.borrow_mut();
         if types.len() <= index {
@@ -93,11 +93,15 @@ impl Binder<'_> {
     }
 
     /// Gives a value of type `unknown` the type `ty`.
-    pub(super) fn settle(&self, value: Typed, ty: PgType) -> Result<Typed> {
+    pub(super) fn coerce_unknown(&self, value: Typed, ty: PgType) -> Result<Typed> {
         if let Expr::Placeholder(parameter) = &value.expr {
             // A parameter that names a catalog object arrives as text, and is then looked up.
             if ty.is_object_name() {
-                return self.cast(self.settle(value, PgType::Text)?, ty, Coercion::Explicit);
+                return self.cast(
+                    self.coerce_unknown(value, PgType::Text)?,
+                    ty,
+                    Coercion::Explicit,
+                );
             }
             let mut types = self.context.parameter_types.borrow_mut();
             if let Some(slot) = parameter_index(&parameter.id).and_then(|i| types.get_mut(i)) {
@@ -111,18 +115,22 @@ impl Binder<'_> {
             Some(text) if ty == PgType::Numeric(None) => {
                 numeric_literal(&codec::parse_numeric(text)?)
             }
-            Some(text) if let Some(time) = self.clock_word(text, ty)? => Ok(time),
+            Some(text) if let Some(time) = self.special_time(text, ty)? => Ok(time),
             Some(text) if !is_name && ty != PgType::Record => {
-                let zone = self.names.written_in().unwrap_or(self.context.zone);
+                let zone = self.resolver.written_in().unwrap_or(self.context.zone);
                 Ok(Typed::literal(codec::from_text(text, ty, zone)?, ty))
             }
             _ => self.cast(Typed { ty: PgType::Text, ..value }, ty, Coercion::Explicit),
         }
     }
 
-    /// A value, as text if nothing has given it another type.
-    pub fn resolved(&self, value: Typed) -> Result<Typed> {
-        if value.ty == PgType::Unknown { self.settle(value, PgType::Text) } else { Ok(value) }
+    /// Makes a value of type `unknown` text, and leaves any other as it is.
+    pub fn resolve_unknown(&self, value: Typed) -> Result<Typed> {
+        if value.ty == PgType::Unknown {
+            self.coerce_unknown(value, PgType::Text)
+        } else {
+            Ok(value)
+        }
     }
 
     pub(super) fn now(&self) -> Typed {
@@ -131,8 +139,8 @@ impl Binder<'_> {
         Typed::literal(now, PgType::Timestamptz)
     }
 
-    /// `'now'`, `'today'` and their like.
-    fn clock_word(&self, text: &str, ty: PgType) -> Result<Option<Typed>> {
+    /// The value of a special time literal, such as `'now'` or `'today'`.
+    fn special_time(&self, text: &str, ty: PgType) -> Result<Option<Typed>> {
         if !matches!(ty, PgType::Date | PgType::Time | PgType::Timestamp | PgType::Timestamptz) {
             return Ok(None);
         }
@@ -140,9 +148,9 @@ impl Binder<'_> {
         let time = match words.iter().position(|word| word.eq_ignore_ascii_case(text.trim())) {
             None => return Ok(None),
             Some(0) => self.now(),
-            Some(place) => {
+            Some(index) => {
                 let today = self.cast(self.now(), PgType::Date, Coercion::Explicit)?;
-                self.builtin("+", vec![today, Typed::from(place as i32 - 2)])?
+                self.builtin("+", vec![today, Typed::from(index as i32 - 2)])?
             }
         };
         self.cast(time, ty, Coercion::Explicit).map(Some)

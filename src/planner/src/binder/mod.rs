@@ -1,8 +1,8 @@
-//! PostgreSQL's meaning for a statement: from text to a DataFusion plan.
+//! The binder: from a syntax tree to a DataFusion plan with PostgreSQL's meaning.
 //!
 //! DataFusion's own SQL front end has other rules for types, literals, names and arithmetic, so it
-//! is not used. [`Binder`] walks the syntax tree instead, and gives every expression its
-//! PostgreSQL type as it goes. The plan that comes out asks DataFusion to decide nothing:
+//! is not used. [`Binder`] walks the syntax tree instead, and gives every expression its PostgreSQL
+//! type as it goes. The resulting plan leaves DataFusion nothing to decide:
 //!
 //! - Both sides of an operator have one Arrow type, and where a column meets a constant it is the
 //!   constant that is converted, so that scans can prune by the comparison.
@@ -24,11 +24,11 @@ mod expression;
 mod from;
 mod grouping;
 mod literal;
-mod mentions;
 mod modify;
 mod naming;
 mod nodes;
 mod query;
+mod referenced_names;
 mod scope;
 mod select;
 mod set_function;

@@ -4,7 +4,6 @@ use datafusion::sql::sqlparser::ast;
 
 use crate::parser::{identifier, pg_type};
 
-/// The name of a result column that has no alias.
 pub(super) fn column_name(expr: &ast::Expr) -> String {
     own_name(expr).or_else(|| fallback_name(expr)).unwrap_or_else(|| "?column?".into())
 }

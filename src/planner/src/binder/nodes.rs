@@ -70,7 +70,7 @@ pub(super) fn limit(plan: LogicalPlan, skip: i64, fetch: Option<i64>) -> Logical
     LogicalPlan::Limit(Limit { skip, fetch: fetch.map(lit).map(Box::new), input: Arc::new(plan) })
 }
 
-/// The optimiser finds the equalities in `condition`.
+/// A join with `condition` as its filter. The optimiser extracts the equality keys.
 pub(super) fn join(
     left: LogicalPlan,
     right: LogicalPlan,
@@ -114,14 +114,15 @@ pub(super) fn case(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr
     Expr::Case(Case::new(None, branches.collect(), otherwise.map(Box::new)))
 }
 
-/// A boolean CASE that stays one. DataFusion would turn it into ANDs and ORs, and try every branch.
-pub(super) fn lazy_test(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
+/// A boolean CASE that is evaluated lazily. The casts stop DataFusion from turning it into ANDs and
+/// ORs, which would evaluate every branch.
+pub(super) fn lazy_boolean_case(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
     let number = |test| cast(test, DataType::Int8);
     let branches = branches.into_iter().map(|(when, then)| (when, number(then))).collect();
     cast(case(branches, otherwise.map(number)), DataType::Boolean)
 }
 
-/// Joins terms with AND or OR into a tree of the least depth.
+/// Combines terms, with AND or OR for instance, into a tree of minimal depth.
 pub(super) fn balanced(mut terms: Vec<Expr>, join: fn(Expr, Expr) -> Expr) -> Option<Expr> {
     if terms.len() <= 1 {
         return terms.pop();
@@ -144,7 +145,7 @@ pub(super) fn is_constant(expr: &Expr) -> bool {
     !contains(expr, |e| matches!(e, Column(_) | OuterReferenceColumn(..) | ScalarSubquery(_)))
 }
 
-/// Visits parents first, and the children of those for which `visitor` says true.
+/// Visits top-down, and skips the children of a node for which `visitor` returns false.
 pub(super) fn visit(expr: &Expr, visitor: &mut dyn FnMut(&Expr) -> bool) {
     let _never_fails = expr.apply(|expr| {
         Ok(if visitor(expr) { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Jump })
@@ -166,8 +167,8 @@ pub(super) fn replace(
     Ok(())
 }
 
-/// The order in which a plan gives its rows, if it has one, with the plan widened to show the
-/// columns that it is sorted by.
+/// Returns the plan, widened to output the columns that it is sorted by, and its sort order. The
+/// order is empty if the plan has none.
 pub(super) fn expose_order(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<SortExpr>)> {
     let input = match &plan {
         LogicalPlan::Sort(sort) => return Ok((plan.clone(), sort.expr.clone())),

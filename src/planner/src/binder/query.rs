@@ -17,23 +17,23 @@ use super::from::rename_columns;
 use super::{Binder, Coercion, Relation, Typed, nodes};
 use crate::parser::identifier;
 
-/// A WITH clause. Its queries are planned afresh wherever they are named, except top lists.
+/// A WITH clause. Its queries are bound afresh wherever they are named, except top-N queries.
 #[derive(Clone, Copy)]
-pub(super) struct With<'a> {
+pub(super) struct WithScope<'a> {
     queries: &'a [ast::Cte],
     /// For each query, whether it has been read and found to call a volatile function.
     read_volatile: &'a [Cell<bool>],
-    /// For each query that is a top list and has been read, its plan and what planning it cost.
-    top_lists: &'a [OnceCell<(Relation, usize)>],
+    /// For each top-N query that has been read, its plan and what binding it cost.
+    top_n_plans: &'a [OnceCell<(Relation, usize)>],
     recursive: bool,
-    /// The recursive query being planned, if any.
-    working: Option<&'a Working<'a>>,
-    /// Where the clause stands.
-    place: Binder<'a>,
+    /// The working table of the recursive query being bound, if any.
+    working: Option<&'a WorkingTable<'a>>,
+    /// The binder just outside the clause.
+    enclosing: Binder<'a>,
 }
 
-/// Whether the plan ends in a LIMIT and reads nothing of a query around it.
-fn is_top_list(plan: &LogicalPlan) -> bool {
+/// Whether the plan is a top-N query: one that ends in a LIMIT and reads no outer column.
+fn is_top_n(plan: &LogicalPlan) -> bool {
     let mut top = plan;
     while let LogicalPlan::Projection(projection) = top {
         top = &projection.input;
@@ -41,23 +41,23 @@ fn is_top_list(plan: &LogicalPlan) -> bool {
     matches!(top, LogicalPlan::Limit(_)) && super::decorrelate::outer_columns(plan).is_empty()
 }
 
-/// What a recursive query's name means inside that query: the rows of the last round.
-struct Working<'a> {
+/// What a recursive query's name means inside that query: the rows of the previous iteration.
+struct WorkingTable<'a> {
     name: &'a str,
     rows: Relation,
     is_read: Cell<bool>,
 }
 
 impl Binder<'_> {
-    /// Plans a query whose quoted literals and parameters take the types in `targets`.
+    /// Binds a query whose quoted literals and parameters take the types in `targets`.
     pub(super) fn query_for(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
         if !query.locks.is_empty() || query.for_clause.is_some() {
             bail!(FeatureNotSupported, "FOR UPDATE and FOR SHARE are not supported");
         }
-        self.with_queries(query.with.as_ref(), |binder| binder.limited(query, targets))
+        self.with_queries(query.with.as_ref(), |binder| binder.bind_limit(query, targets))
     }
 
-    /// Plans something that may read the queries of a WITH clause.
+    /// Runs `plan` with the queries of a WITH clause in scope.
     pub(super) fn with_queries<T>(
         &self,
         clause: Option<&ast::With>,
@@ -65,13 +65,13 @@ impl Binder<'_> {
     ) -> Result<T> {
         self.context.descend(6, || {
             let Some(clause) = clause else { return plan(self) };
-            let with = With {
+            let with = WithScope {
                 queries: &clause.cte_tables,
                 read_volatile: &vec![Cell::new(false); clause.cte_tables.len()],
-                top_lists: &vec![OnceCell::new(); clause.cte_tables.len()],
+                top_n_plans: &vec![OnceCell::new(); clause.cte_tables.len()],
                 recursive: clause.recursive,
                 working: None,
-                place: *self,
+                enclosing: *self,
             };
             let changes_data = |cte: &ast::Cte| {
                 use ast::SetExpr::*;
@@ -86,7 +86,7 @@ impl Binder<'_> {
 
     /// The WITH query of this name, if there is one.
     pub(super) fn with_query(&self, name: &str) -> Result<Option<Relation>> {
-        for with in std::iter::successors(self.with, |with| with.place.with) {
+        for with in std::iter::successors(self.with, |with| with.enclosing.with) {
             if let Some(working) = with.working.filter(|working| working.name == name) {
                 if working.is_read.replace(true) {
                     bail!(InvalidRecursion, "\"{name}\" must not appear twice within itself");
@@ -95,11 +95,12 @@ impl Binder<'_> {
             }
             if let Some(index) = with.queries.iter().position(|q| identifier(&q.alias.name) == name)
             {
-                if let Some((relation, cost)) = with.top_lists[index].get() {
-                    self.context.spend(*cost)?;
-                    return self.renamed(relation).map(Some);
+                if let Some((relation, cost)) = with.top_n_plans[index].get() {
+                    self.context.charge(*cost)?;
+                    return self.with_fresh_names(relation).map(Some);
                 }
-                let (calls, spent) = (self.context.volatile_calls.get(), self.context.spent.get());
+                let (calls, cost_before) =
+                    (self.context.volatile_calls.get(), self.context.cost.get());
                 let relation = with.plan(index, name)?;
                 let is_volatile = self.context.volatile_calls.get() > calls;
                 if is_volatile && with.read_volatile[index].replace(true) {
@@ -108,27 +109,29 @@ impl Binder<'_> {
                         "\"{name}\" is volatile, so it can be read only once"
                     );
                 }
-                if is_volatile || !is_top_list(&relation.plan) {
+                if is_volatile || !is_top_n(&relation.plan) {
                     return Ok(Some(relation));
                 }
-                // With one plan under every use, the splice can run it once for all of them.
-                let kept = (relation, self.context.spent.get() - spent);
-                return self.renamed(&with.top_lists[index].get_or_init(|| kept).0).map(Some);
+                // With the same plan under every use, the splice can run it once for all of them.
+                let cached = (relation, self.context.cost.get() - cost_before);
+                return self
+                    .with_fresh_names(&with.top_n_plans[index].get_or_init(|| cached).0)
+                    .map(Some);
             }
         }
         Ok(None)
     }
 
     /// The same rows, under names in the plan that nothing else has.
-    fn renamed(&self, relation: &Relation) -> Result<Relation> {
+    fn with_fresh_names(&self, relation: &Relation) -> Result<Relation> {
         let exprs = nodes::columns(&relation.plan).into_iter().zip(&relation.columns);
         let exprs = exprs.map(|(expr, column)| expr.alias(self.context.fresh_name(&column.name)));
         let plan = nodes::project(relation.plan.clone(), exprs.collect())?;
         Ok(Relation { plan, columns: relation.columns.clone() })
     }
 
-    fn limited(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
-        let Relation { plan, columns } = self.ordered(query, targets)?;
+    fn bind_limit(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
+        let Relation { plan, columns } = self.bind_order_by(query, targets)?;
         let (limit, offset) = match &query.limit_clause {
             None => (None, None),
             Some(ast::LimitClause::LimitOffset { limit, offset, .. }) => {
@@ -152,8 +155,8 @@ impl Binder<'_> {
         Ok(Relation { plan, columns })
     }
 
-    fn ordered(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
-        self.context.spend(RELATION_COST)?;
+    fn bind_order_by(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
+        self.context.charge(RELATION_COST)?;
         let order = match query.order_by.as_ref().map(|order| &order.kind) {
             None => &[][..],
             Some(ast::OrderByKind::Expressions(keys)) => keys,
@@ -169,7 +172,7 @@ impl Binder<'_> {
     fn row_count(&self, count: Option<&ast::Expr>, clause: &str) -> Result<Option<i64>> {
         let Some(count) = count else { return Ok(None) };
         let scope = self.scope_of(vec![]);
-        let count = self.within(&scope).expression(count)?;
+        let count = self.with_scope(&scope).expression(count)?;
         match self.constant(&self.cast(count, PgType::Int8, Coercion::Assignment)?)? {
             ScalarValue::Int64(Some(..0)) if clause == "LIMIT" => {
                 bail!(InvalidRowCountInLimitClause, "LIMIT must not be negative")
@@ -184,23 +187,23 @@ impl Binder<'_> {
 
     /// The first `count` rows and those that tie with the last of them.
     fn with_ties(&self, plan: LogicalPlan, count: i64) -> Result<LogicalPlan> {
-        let shown = nodes::columns(&plan);
+        let output = nodes::columns(&plan);
         let (plan, order) = nodes::expose_order(plan)?;
         if order.is_empty() {
             bail!(SyntaxError, "WITH TIES cannot be specified without ORDER BY clause");
         }
         let (plan, rank) = self.number_rows(plan, rank_udwf(), vec![], order.clone())?;
         let plan = nodes::filter(plan, rank.lt_eq(lit(count.unsigned_abs())))?;
-        nodes::project(nodes::sort(plan, order), shown)
+        nodes::project(nodes::sort(plan, order), output)
     }
 }
 
-impl With<'_> {
+impl WithScope<'_> {
     fn plan(&self, index: usize, name: &str) -> Result<Relation> {
         let ast::Cte { alias, query, .. } = &self.queries[index];
         let visible = if self.recursive { self.queries } else { &self.queries[..index] };
-        let with = With { queries: visible, working: None, ..*self };
-        let binder = Binder { with: Some(&with), ..self.place };
+        let with = WithScope { queries: visible, working: None, ..*self };
+        let binder = Binder { with: Some(&with), ..self.enclosing };
         let mut relation = match &*query.body {
             ast::SetExpr::SetOperation {
                 left,
@@ -214,7 +217,12 @@ impl With<'_> {
             {
                 let mut first = binder.context.descend(6, || binder.set_expression(left, &[]))?;
                 rename_columns(&mut first.columns, alias)?;
-                with.recur(name, first, right, *set_quantifier != ast::SetQuantifier::All)?
+                with.recursive_union(
+                    name,
+                    first,
+                    right,
+                    *set_quantifier != ast::SetQuantifier::All,
+                )?
             }
             _ => binder.query(query)?,
         };
@@ -222,16 +230,16 @@ impl With<'_> {
         Ok(relation)
     }
 
-    /// `first UNION next`, where `next` may read the rows that the round before it gave.
-    fn recur(
+    /// Binds `first UNION next`, where `next` may read the rows of the previous iteration.
+    fn recursive_union(
         &self,
         name: &str,
         first: Relation,
         next: &ast::SetExpr,
         distinct: bool,
     ) -> Result<Relation> {
-        let binder = self.place;
-        // A sum's scale can grow from round to round, so numerics take the type that holds any.
+        let binder = self.enclosing;
+        // A sum's scale can grow with each iteration, so numerics become unconstrained.
         let types = first.columns.iter().map(|column| match column.ty {
             PgType::Unknown => PgType::Text,
             ty => ty.base(),
@@ -247,8 +255,8 @@ impl With<'_> {
         let mut rows = binder.scan(&table, Arc::new(CteWorkTable::new(&table, schema)))?;
         rows = binder.adopt(rows.plan)?;
         rows.columns.clone_from(&first.columns);
-        let working = Working { name, rows, is_read: Cell::new(false) };
-        let with = With { working: Some(&working), ..*self };
+        let working = WorkingTable { name, rows, is_read: Cell::new(false) };
+        let with = WithScope { working: Some(&working), ..*self };
         let next = Binder { with: Some(&with), ..binder }.set_expression(next, &[])?;
         if !working.is_read.get() {
             return binder.union(vec![first, next], distinct);
@@ -273,7 +281,7 @@ impl Binder<'_> {
         }
         let values = relation.values().into_iter().zip(types).zip(names);
         let exprs = values.map(|((value, ty), name): ((Typed, _), _)| -> Result<Expr> {
-            Ok(self.represent(value, *ty)?.expr.alias(name))
+            Ok(self.cast_exact(value, *ty)?.expr.alias(name))
         });
         let exprs = exprs.collect::<Result<_>>()?;
         let Relation { plan, mut columns } = relation;

@@ -15,21 +15,22 @@ use super::{Binder, Relation, Typed, nodes};
 
 /// A column of a FROM clause.
 #[derive(Clone, Debug)]
-pub(super) struct Item {
+pub(super) struct ScopeItem {
     pub(super) table: Option<Arc<str>>,
     pub(super) name: String,
     pub(super) ty: PgType,
     pub(super) column: common::Column,
     pub(super) field: FieldRef,
-    /// Merged by USING, and so reached only through its table's name.
+    /// Whether USING merged the column, which is then reachable only through its table's name.
     pub(super) merged: bool,
-    /// On the side of an outer join that may have no row.
+    /// Whether the column is on the nullable side of an outer join.
     pub(super) is_optional: bool,
-    /// The one column of a function in FROM, which the function's alias also names.
+    /// Whether this is the only column of a function in FROM, which the function's alias also
+    /// names.
     pub(super) is_function_value: bool,
 }
 
-impl Item {
+impl ScopeItem {
     pub(super) fn all(relation: &Relation, table: Option<&str>) -> Vec<Self> {
         let table = table.map(Arc::from);
         let fields = relation.plan.schema().iter().zip(&relation.columns);
@@ -63,15 +64,15 @@ impl Item {
 
 #[derive(Debug, Default)]
 pub(super) struct Scope<'a> {
-    pub(super) items: Vec<Item>,
+    pub(super) items: Vec<ScopeItem>,
     pub(super) windows: &'a [ast::NamedWindowDefinition],
-    /// The query that this one is inside.
+    /// The scope of the enclosing query.
     pub(super) outer: Option<&'a Scope<'a>>,
 }
 
 impl Scope<'_> {
     pub(super) fn of_row(schema: &Schema) -> Self {
-        let item = |field: &FieldRef| Item {
+        let item = |field: &FieldRef| ScopeItem {
             table: None,
             name: field.name().clone(),
             ty: PgType::of(field),
@@ -84,7 +85,7 @@ impl Scope<'_> {
         Self { items: schema.fields().iter().map(item).collect(), ..Self::default() }
     }
 
-    fn item_of(&self, column: &common::Column) -> Option<&Item> {
+    fn item_of(&self, column: &common::Column) -> Option<&ScopeItem> {
         self.items.iter().find(|item| item.column == *column)
     }
 }
@@ -98,10 +99,10 @@ impl ExprSchema for Scope<'_> {
 
 /// The one item that `name` or `table.name` means.
 pub(super) fn find<'a>(
-    items: &'a [Item],
+    items: &'a [ScopeItem],
     table: Option<&str>,
     name: &str,
-) -> Result<Option<&'a Item>> {
+) -> Result<Option<&'a ScopeItem>> {
     let mut found = items.iter().filter(|item| item.name == name && item.is_in(table));
     match (found.next(), found.next()) {
         (Some(_), Some(_)) => bail!(AmbiguousColumn, "column reference \"{name}\" is ambiguous"),
@@ -110,16 +111,16 @@ pub(super) fn find<'a>(
 }
 
 impl<'a> Binder<'a> {
-    /// The scope of a query at this place.
-    pub(super) fn scope_of(&self, items: Vec<Item>) -> Scope<'a> {
+    /// The scope of a query nested in the current one.
+    pub(super) fn scope_of(&self, items: Vec<ScopeItem>) -> Scope<'a> {
         Scope { items, windows: &[], outer: self.scope }
     }
 
     /// Each scope from the innermost out, with the way to refer to its items from here.
-    fn scopes(&self) -> impl Iterator<Item = (&'a [Item], fn(&Item) -> Typed)> {
+    fn scopes(&self) -> impl Iterator<Item = (&'a [ScopeItem], fn(&ScopeItem) -> Typed)> {
         std::iter::successors(self.scope, |scope| scope.outer).enumerate().map(|(level, scope)| {
-            let value: fn(&Item) -> Typed =
-                if level == 0 { Item::value } else { Item::outer_value };
+            let value: fn(&ScopeItem) -> Typed =
+                if level == 0 { ScopeItem::value } else { ScopeItem::outer_value };
             (scope.items.as_slice(), value)
         })
     }
@@ -141,17 +142,17 @@ impl<'a> Binder<'a> {
         if let Some(table) = table.filter(|table| *table != self.function) {
             return Err(missing_table(table));
         }
-        let names_table = |items: &[Item]| items.iter().any(|item| item.is_in(Some(name)));
+        let names_table = |items: &[ScopeItem]| items.iter().any(|item| item.is_in(Some(name)));
         if table.is_none() && self.scopes().any(|(items, _)| names_table(items)) {
             return self.whole_row(name);
         }
         match self.arguments.into_iter().flatten().find(|(argument, _)| argument == name) {
-            Some((_, value)) => self.copy(value),
+            Some((_, value)) => self.duplicate(value),
             None => bail!(UndefinedColumn, "column \"{name}\" does not exist"),
         }
     }
 
-    /// A table's name as a value. Where an outer join found no row, that is NULL.
+    /// A table's name used as a value: the whole row, or NULL where an outer join found no match.
     pub(super) fn whole_row(&self, table: &str) -> Result<Typed> {
         let mut fields = self.wildcard(Some(table))?;
         let item = self.scopes().flat_map(|(items, _)| items).find(|item| item.is_in(Some(table)));
@@ -175,14 +176,14 @@ impl<'a> Binder<'a> {
             let found = items.iter().filter(|item| item.is_in(table));
             let found: Vec<_> = found.map(|item| (item.name.clone(), value(item))).collect();
             if table.is_none() || !found.is_empty() {
-                self.context.spend(found.len())?;
+                self.context.charge(found.len())?;
                 return Ok(found);
             }
         }
         Err(missing_table(table.unwrap_or("*")))
     }
 
-    /// The Arrow type of a value, which for a record says more than its own type does.
+    /// The Arrow type of a value. For a record it has the fields, which `PgType::Record` lacks.
     pub(super) fn data_type(&self, value: &Typed) -> Result<DataType> {
         match (value.ty, self.scope) {
             (PgType::Record, Some(scope)) => Ok(value.expr.get_type(scope)?),
@@ -191,7 +192,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// A value of this query, as a subquery refers to it.
+    /// Rewrites a value of this query as a subquery refers to it, with outer references.
     pub(super) fn as_outer(&self, mut value: Typed) -> Result<Typed> {
         nodes::replace(&mut value.expr, &mut |expr| {
             let Expr::Column(column) = expr else { return Ok(None) };
@@ -209,10 +210,10 @@ impl<'a> Binder<'a> {
         Ok(expr)
     }
 
-    /// Another use of a value, paid for, because uses of uses multiply.
-    pub(super) fn copy(&self, value: &Typed) -> Result<Typed> {
+    /// Clones a value and charges for its size, because nested duplication grows exponentially.
+    pub(super) fn duplicate(&self, value: &Typed) -> Result<Typed> {
         let size = self.context.expanded_size(&value.expr, false);
-        self.context.spend(size.saturating_mul(size.min(200)))?;
+        self.context.charge(size.saturating_mul(size.min(200)))?;
         Ok(value.clone())
     }
 }

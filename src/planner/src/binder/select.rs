@@ -1,5 +1,5 @@
-//! SELECT, whose clauses become nodes in the order of their meaning:
-//! FROM, WHERE, GROUP BY, HAVING, windows, functions that return sets, DISTINCT, ORDER BY.
+//! SELECT, whose clauses become nodes in logical order: FROM, WHERE, GROUP BY, HAVING, windows,
+//! set-returning functions, DISTINCT, ORDER BY.
 
 use std::collections::HashSet;
 
@@ -9,40 +9,46 @@ use datafusion::sql::sqlparser::ast::{self, SelectItem};
 use skein_base::error::{Result, bail};
 use skein_base::types::{Column, PgType};
 
-use super::comparison::one_zero;
+use super::comparison::normalize_zero;
 use super::decorrelate::correlated_columns;
-use super::from::Source;
-use super::mentions::Mentions;
+use super::from::BoundFrom;
 use super::naming::column_name;
-use super::scope::{Item, Scope};
+use super::referenced_names::ReferencedNames;
+use super::scope::{Scope, ScopeItem};
 use super::{Binder, Coercion, Relation, Typed, nodes};
 use crate::parser::{identifier, qualified_name};
 
 /// The select list, followed by whatever else ORDER BY and DISTINCT ON need.
-pub(super) struct Outputs {
+pub(super) struct TargetList {
     pub(super) values: Vec<(String, Typed)>,
-    shown: usize,
+    /// How many of the values are in the select list.
+    visible: usize,
 }
 
-impl Outputs {
+impl TargetList {
     /// The column that `1` or a bare name in a later clause stands for.
     pub(super) fn referred_to(&self, key: &ast::Expr, clause: &str) -> Result<Option<usize>> {
-        let shown = &self.values[..self.shown];
+        let visible = &self.values[..self.visible];
         match key {
             ast::Expr::Nested(inner) => self.referred_to(inner, clause),
             ast::Expr::Identifier(name) => {
                 let name = identifier(name);
-                let Some(first) = shown.iter().position(|(n, _)| *n == name) else {
+                let Some(first) = visible.iter().position(|(n, _)| *n == name) else {
                     return Ok(None);
                 };
-                if shown.iter().any(|(n, value)| *n == name && value.expr != shown[first].1.expr) {
+                if visible
+                    .iter()
+                    .any(|(n, value)| *n == name && value.expr != visible[first].1.expr)
+                {
                     bail!(AmbiguousColumn, "{clause} \"{name}\" is ambiguous");
                 }
                 Ok(Some(first))
             }
             ast::Expr::Value(value) => match &value.value {
                 ast::Value::Number(text, _) => match text.parse::<usize>() {
-                    Ok(position) if (1..=shown.len()).contains(&position) => Ok(Some(position - 1)),
+                    Ok(position) if (1..=visible.len()).contains(&position) => {
+                        Ok(Some(position - 1))
+                    }
                     _ => bail!(
                         InvalidColumnReference,
                         "{clause} position {text} is not in select list"
@@ -55,19 +61,19 @@ impl Outputs {
         }
     }
 
-    fn place_of(&mut self, key: &ast::Expr, clause: &str, binder: &Binder) -> Result<usize> {
+    fn find_or_add(&mut self, key: &ast::Expr, clause: &str, binder: &Binder) -> Result<usize> {
         if let Some(index) = self.referred_to(key, clause)? {
             return Ok(index);
         }
-        let value = binder.resolved(binder.expression(key)?)?;
+        let value = binder.resolve_unknown(binder.expression(key)?)?;
         Ok(self.values.iter().position(|(_, v)| v.expr == value.expr).unwrap_or_else(|| {
             self.values.push((column_name(key), value));
             self.values.len() - 1
         }))
     }
 
-    fn places_of(&mut self, order: &[ast::OrderByExpr], binder: &Binder) -> Result<Vec<usize>> {
-        order.iter().map(|key| self.place_of(&key.expr, "ORDER BY", binder)).collect()
+    fn sort_indexes(&mut self, order: &[ast::OrderByExpr], binder: &Binder) -> Result<Vec<usize>> {
+        order.iter().map(|key| self.find_or_add(&key.expr, "ORDER BY", binder)).collect()
     }
 }
 
@@ -81,20 +87,20 @@ impl Binder<'_> {
         if select.into.is_some() {
             bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE AS");
         }
-        let mentions = Mentions::of(select, order);
-        let from = Binder { mentions: mentions.as_ref(), ..*self };
-        let Source { mut plan, items } = from.sources(&select.from)?;
+        let referenced = ReferencedNames::of(select, order);
+        let from = Binder { referenced: referenced.as_ref(), ..*self };
+        let BoundFrom { mut plan, items } = from.bind_from(&select.from)?;
         let scope = Scope { windows: &select.named_window, ..self.scope_of(items) };
-        let binder = self.within(&scope);
+        let binder = self.with_scope(&scope);
         if let Some(condition) = &select.selection {
             plan = self.filter(plan, binder.where_condition(condition)?)?;
         }
 
         let mut outputs = binder.select_list(select, targets)?;
-        let sorted = outputs.places_of(order, &binder)?;
+        let sorted = outputs.sort_indexes(order, &binder)?;
         let distinct_on = match &select.distinct {
             Some(ast::Distinct::On(keys)) => {
-                keys.iter().map(|key| outputs.place_of(key, "DISTINCT ON", &binder)).collect()
+                keys.iter().map(|key| outputs.find_or_add(key, "DISTINCT ON", &binder)).collect()
             }
             _ => Ok(Vec::new()),
         }?;
@@ -108,7 +114,7 @@ impl Binder<'_> {
         let mut relation = self.project(plan, outputs.values)?;
 
         if select.distinct == Some(ast::Distinct::Distinct) {
-            if relation.columns.len() > outputs.shown {
+            if relation.columns.len() > outputs.visible {
                 bail!(
                     InvalidColumnReference,
                     "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
@@ -118,10 +124,10 @@ impl Binder<'_> {
         } else if !distinct_on.is_empty() {
             let leading = leading_keys(&distinct_on, &sorted)?;
             let keys = self.sort_keys(&relation, &sorted[leading..], &order[leading..])?;
-            relation = self.first_rows(relation, &distinct_on, &keys)?;
+            relation = self.first_row_per_group(relation, &distinct_on, &keys)?;
         }
         let keys = self.sort_keys(&relation, &sorted, order)?;
-        sorted_and_trimmed(relation, keys, outputs.shown)
+        sorted_and_trimmed(relation, keys, outputs.visible)
     }
 
     /// ORDER BY over the result of VALUES or a set operation.
@@ -130,18 +136,19 @@ impl Binder<'_> {
         relation: Relation,
         order: &[ast::OrderByExpr],
     ) -> Result<Relation> {
-        let scope = self.scope_of(Item::all(&relation, None));
-        let binder = self.within(&scope);
-        let mut outputs = Outputs { values: binder.wildcard(None)?, shown: relation.columns.len() };
-        let sorted = outputs.places_of(order, &binder)?;
+        let scope = self.scope_of(ScopeItem::all(&relation, None));
+        let binder = self.with_scope(&scope);
+        let mut outputs =
+            TargetList { values: binder.wildcard(None)?, visible: relation.columns.len() };
+        let sorted = outputs.sort_indexes(order, &binder)?;
         let relation = self.project(relation.plan, outputs.values)?;
         let keys = self.sort_keys(&relation, &sorted, order)?;
-        sorted_and_trimmed(relation, keys, outputs.shown)
+        sorted_and_trimmed(relation, keys, outputs.visible)
     }
 
-    fn select_list(&self, select: &ast::Select, targets: &[PgType]) -> Result<Outputs> {
+    fn select_list(&self, select: &ast::Select, targets: &[PgType]) -> Result<TargetList> {
         let values = self.select_items(&select.projection, !select.from.is_empty(), targets)?;
-        Ok(Outputs { shown: values.len(), values })
+        Ok(TargetList { visible: values.len(), values })
     }
 
     pub(super) fn select_items(
@@ -175,16 +182,16 @@ impl Binder<'_> {
                 Some(ty) if value.ty == PgType::Unknown => {
                     self.cast(value, *ty, Coercion::Assignment)?
                 }
-                // A quoted literal may yet take its type from the other side of a UNION.
+                // A quoted literal may still take its type from the other side of a UNION.
                 _ if value.as_literal().is_some() => value,
-                _ => self.resolved(value)?,
+                _ => self.resolve_unknown(value)?,
             };
             values.push((name, value));
         }
         Ok(values)
     }
 
-    /// Keeps the rows that pass. Subqueries are run only for rows that pass the other conditions.
+    /// Filters by `condition`. Correlated subqueries run only for rows that pass the other terms.
     pub(super) fn filter(&self, mut plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
         let (mut correlated, plain): (Vec<_>, _) = split_conjunction_owned(condition)
             .into_iter()
@@ -199,7 +206,7 @@ impl Binder<'_> {
         }
     }
 
-    /// A relation of these values. A column whose name is already unique passes through unchanged.
+    /// Projects `values`. A column whose name is already unique passes through unchanged.
     pub(super) fn project(
         &self,
         plan: LogicalPlan,
@@ -224,17 +231,17 @@ impl Binder<'_> {
     fn sort_keys(
         &self,
         relation: &Relation,
-        places: &[usize],
+        indexes: &[usize],
         order: &[ast::OrderByExpr],
     ) -> Result<Vec<SortExpr>> {
-        let values = if places.is_empty() { vec![] } else { relation.values() };
-        let keys = places.iter().zip(order);
-        keys.map(|(place, key)| self.sort_key(values[*place].clone(), &key.options)).collect()
+        let values = if indexes.is_empty() { vec![] } else { relation.values() };
+        let keys = indexes.iter().zip(order);
+        keys.map(|(index, key)| self.sort_key(values[*index].clone(), &key.options)).collect()
     }
 
     pub(super) fn sort_key(&self, value: Typed, options: &ast::OrderByOptions) -> Result<SortExpr> {
         let ascending = options.asc.unwrap_or(true);
-        let key = self.ordering_key(one_zero(self.resolved(value)?))?;
+        let key = self.ordering_key(normalize_zero(self.resolve_unknown(value)?))?;
         Ok(SortExpr::new(key, ascending, options.nulls_first.unwrap_or(!ascending)))
     }
 
@@ -243,34 +250,39 @@ impl Binder<'_> {
             return Ok(Relation { plan: nodes::distinct(relation.plan)?, ..relation });
         }
         let all: Vec<_> = (0..relation.columns.len()).collect();
-        self.first_rows(relation, &all, &[])
+        self.first_row_per_group(relation, &all, &[])
     }
 
     /// The first row, in the given order, of each group of rows equal in the columns `on`.
-    fn first_rows(&self, relation: Relation, on: &[usize], order: &[SortExpr]) -> Result<Relation> {
-        let (mut groups, mut firsts, mut shown) = (Vec::new(), Vec::new(), Vec::new());
-        for (place, value) in relation.values().into_iter().enumerate() {
-            if on.contains(&place) {
+    fn first_row_per_group(
+        &self,
+        relation: Relation,
+        on: &[usize],
+        order: &[SortExpr],
+    ) -> Result<Relation> {
+        let (mut groups, mut firsts, mut visible) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, value) in relation.values().into_iter().enumerate() {
+            if on.contains(&index) {
                 let key = self.equality_key(value.clone())?;
                 groups.push(key.clone());
                 if key == value.expr {
-                    shown.push(key);
+                    visible.push(key);
                     continue;
                 }
             }
-            let name = self.context.fresh_name(&relation.columns[place].name);
-            shown.push(nodes::named(&name));
+            let name = self.context.fresh_name(&relation.columns[index].name);
+            visible.push(nodes::named(&name));
             firsts.push(nodes::first_value(value.expr, order.to_vec()).alias(name));
         }
-        let plan = nodes::project(nodes::aggregate(relation.plan, groups, firsts)?, shown)?;
+        let plan = nodes::project(nodes::aggregate(relation.plan, groups, firsts)?, visible)?;
         Ok(Relation { plan, columns: relation.columns })
     }
 }
 
 /// How many of ORDER BY's keys are those of DISTINCT ON, which must come first.
 fn leading_keys(on: &[usize], sorted: &[usize]) -> Result<usize> {
-    let leading = sorted.iter().take_while(|place| on.contains(place)).count();
-    if leading < sorted.len() && !on.iter().all(|place| sorted[..leading].contains(place)) {
+    let leading = sorted.iter().take_while(|index| on.contains(index)).count();
+    if leading < sorted.len() && !on.iter().all(|index| sorted[..leading].contains(index)) {
         bail!(
             InvalidColumnReference,
             "SELECT DISTINCT ON expressions must match initial ORDER BY expressions"
@@ -283,12 +295,12 @@ fn is_fresh(name: &str) -> bool {
     name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<usize>().is_ok())
 }
 
-fn sorted_and_trimmed(relation: Relation, keys: Vec<SortExpr>, shown: usize) -> Result<Relation> {
+fn sorted_and_trimmed(relation: Relation, keys: Vec<SortExpr>, visible: usize) -> Result<Relation> {
     let Relation { plan, mut columns } = relation;
     let mut plan = nodes::sort(plan, keys);
-    if columns.len() > shown {
-        columns.truncate(shown);
-        let exprs = nodes::columns(&plan).into_iter().take(shown).collect();
+    if columns.len() > visible {
+        columns.truncate(visible);
+        let exprs = nodes::columns(&plan).into_iter().take(visible).collect();
         plan = nodes::project(plan, exprs)?;
     }
     Ok(Relation { plan, columns })

@@ -1,4 +1,4 @@
-//! Functions that return sets, in FROM and in the select list.
+//! Set-returning functions, in FROM and in the select list.
 //!
 //! Each column of a set is computed as an array, and the arrays are unnested side by side, the
 //! shorter padded with NULLs. A constant series of integers is streamed instead, so it can be of
@@ -68,11 +68,12 @@ fn is_set(expr: &Expr) -> bool {
 }
 
 impl Binder<'_> {
-    /// The columns of a built-in set, each an array. One with no name takes the function's.
+    /// The columns of a built-in set, each as an array. An unnamed column takes the function's
+    /// name.
     fn set_columns(&self, name: &str, args: &[Typed]) -> Result<Option<Vec<SetColumn>>> {
         let call =
             |name: &str| self.builtin(name, args.to_vec()).map_err(|_| no_function(name, args));
-        let whole = || self.builtin(&format!("{name} as array"), args.to_vec());
+        let as_array = || self.builtin(&format!("{name} as array"), args.to_vec());
         Ok(Some(match name {
             "unnest" if !args.is_empty() && args.iter().all(|arg| arg.ty.element().is_some()) => {
                 args.iter().map(|array| (None, array.clone())).collect()
@@ -81,27 +82,27 @@ impl Binder<'_> {
             | "generate_subscripts"
             | "regexp_matches"
             | "json_object_keys"
-            | "jsonb_object_keys" => vec![(None, whole()?)],
+            | "jsonb_object_keys" => vec![(None, as_array()?)],
             "string_to_table" => vec![(None, call("string_to_array")?)],
             "regexp_split_to_table" => vec![(None, call("regexp_split_to_array")?)],
             "json_array_elements"
             | "jsonb_array_elements"
             | "json_array_elements_text"
-            | "jsonb_array_elements_text" => vec![(Some("value"), whole()?)],
+            | "jsonb_array_elements_text" => vec![(Some("value"), as_array()?)],
             "json_each" | "jsonb_each" | "json_each_text" | "jsonb_each_text" => {
                 let keys = if name.starts_with("jsonb") { "jsonb" } else { "json" };
                 let keys = call(&format!("{keys}_object_keys as array"))?;
-                vec![(Some("key"), keys), (Some("value"), whole()?)]
+                vec![(Some("key"), keys), (Some("value"), as_array()?)]
             }
             "_pg_expandarray" if args.len() == 1 => {
-                vec![(Some("x"), args[0].clone()), (Some("n"), self.places(&args[0])?)]
+                vec![(Some("x"), args[0].clone()), (Some("n"), self.subscripts(&args[0])?)]
             }
             _ => return Ok(None),
         }))
     }
 
     /// The numbers from 1 to an array's length.
-    fn places(&self, array: &Typed) -> Result<Typed> {
+    fn subscripts(&self, array: &Typed) -> Result<Typed> {
         let length = self.builtin("cardinality", vec![array.clone()])?;
         self.builtin("generate_series as array", vec![Typed::from(1), length])
     }
@@ -126,7 +127,7 @@ impl Binder<'_> {
         values.collect()
     }
 
-    /// A call in the select list, if it is of a function that returns a set.
+    /// Binds a call in the select list, or returns `None` if the function does not return a set.
     pub(super) fn set_call(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
         let Some(columns) = self.set_columns(name, args)? else { return Ok(None) };
         let mut values = self.set_values(name, columns, name)?;
@@ -137,8 +138,7 @@ impl Binder<'_> {
         })
     }
 
-    /// Gives a row for each element of the sets in `exprs`, and leaves a column in each one's
-    /// place.
+    /// Unnests the sets in `exprs`, one row per element, and replaces each set by its column.
     pub(super) fn expand_sets(
         &self,
         mut plan: LogicalPlan,
@@ -166,15 +166,15 @@ impl Binder<'_> {
         Ok(plan)
     }
 
-    /// A function in FROM. Its arguments may read the tables before it, as outer columns.
+    /// Binds a function in FROM. Its arguments may read the tables before it, as outer columns.
     pub(super) fn table_call(
         &self,
         call: &TableCall,
         alias: Option<&ast::TableAlias>,
     ) -> Result<Relation> {
         let scope = self.scope_of(vec![]);
-        let binder = self.within(&scope);
-        if let Some(relation) = self.names.table_function(&call.name, &call.args, &binder)? {
+        let binder = self.with_scope(&scope);
+        if let Some(relation) = self.resolver.table_function(&call.name, &call.args, &binder)? {
             return if call.with_ordinality {
                 self.with_ordinality(relation)
             } else {
@@ -184,30 +184,31 @@ impl Binder<'_> {
         let args = binder.expressions(positional(&call.args)?)?;
         args.iter().try_for_each(|arg| Clause::Row("functions in FROM").check(&arg.expr))?;
         let name = builtin_name(&call.name).unwrap_or_default();
-        let shown = alias.map(|alias| identifier(&alias.name)).or(call.name.last().cloned());
-        let shown = shown.unwrap_or_default();
+        let column_name = alias.map(|alias| identifier(&alias.name)).or(call.name.last().cloned());
+        let column_name = column_name.unwrap_or_default();
         if name == "generate_series"
             && !call.with_ordinality
-            && let Some(series) = self.integer_series(&args, &shown)?
+            && let Some(series) = self.integer_series(&args, &column_name)?
         {
             return Ok(series);
         }
-        let (mut values, place) = match binder.set_columns(name, &args)? {
+        let (mut values, ordinal) = match binder.set_columns(name, &args)? {
             Some(columns) => {
-                let mut places = Vec::new();
+                let mut ordinals = Vec::new();
                 for (_, array) in columns.iter().filter(|_| call.with_ordinality) {
-                    places.push(elements(binder.places(array)?));
+                    ordinals.push(elements(binder.subscripts(array)?));
                 }
-                (binder.set_values(name, columns, &shown)?, places)
+                (binder.set_values(name, columns, &column_name)?, ordinals)
             }
             None => (
-                vec![(shown, binder.resolved(binder.scalar_call(&call.name, args)?)?)],
+                vec![(column_name, binder.resolve_unknown(binder.scalar_call(&call.name, args)?)?)],
                 vec![Typed::from(1)],
             ),
         };
         if call.with_ordinality {
-            let place = binder.scalar_call(&["coalesce".into()], place)?;
-            values.push(("ordinality".into(), self.cast(place, PgType::Int8, Coercion::Implicit)?));
+            let ordinal = binder.scalar_call(&["coalesce".into()], ordinal)?;
+            values
+                .push(("ordinality".into(), self.cast(ordinal, PgType::Int8, Coercion::Implicit)?));
         }
         let mut exprs: Vec<_> = values.iter().map(|(_, value)| value.expr.clone()).collect();
         let plan = self.join_subqueries(nodes::one_row(), &mut exprs)?;

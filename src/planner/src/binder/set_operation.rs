@@ -11,7 +11,7 @@ use skein_base::error::{Result, bail};
 use skein_base::types::{Column, PgType};
 use skein_functions as functions;
 
-use super::comparison::one_zero;
+use super::comparison::normalize_zero;
 use super::context::RELATION_COST;
 use super::grouping::Clause;
 use super::{Binder, Coercion, Relation, Typed, nodes};
@@ -31,16 +31,17 @@ impl Binder<'_> {
                 self.context.descend(6, || match op {
                     SetOperator::Union => self.union(self.union_inputs(body)?, distinct),
                     SetOperator::Intersect => {
-                        self.matching(left, right, JoinType::LeftSemi, distinct)
+                        self.intersect_or_except(left, right, JoinType::LeftSemi, distinct)
                     }
-                    _ => self.matching(left, right, JoinType::LeftAnti, distinct),
+                    _ => self.intersect_or_except(left, right, JoinType::LeftAnti, distinct),
                 })
             }
             _ => bail!(FeatureNotSupported, "only SELECT and VALUES are supported in a query"),
         }
     }
 
-    /// The queries of a chain of like unions, which becomes one node however long it is.
+    /// The inputs of a chain of unions with the same quantifier, which becomes one node however
+    /// long it is.
     fn union_inputs(&self, mut chain: &SetExpr) -> Result<Vec<Relation>> {
         let mut inputs = Vec::new();
         let mut quantifier = None;
@@ -52,7 +53,7 @@ impl Binder<'_> {
             chain = left;
         }
         inputs.push(chain);
-        self.context.spend(inputs.len() * RELATION_COST)?;
+        self.context.charge(inputs.len() * RELATION_COST)?;
         inputs.into_iter().rev().map(|input| self.set_expression(input, &[])).collect()
     }
 
@@ -82,7 +83,7 @@ impl Binder<'_> {
 
     /// The rows on the left that are, or are not, on the right. With ALL, a row's third copy
     /// matches only a third copy.
-    fn matching(
+    fn intersect_or_except(
         &self,
         left: &SetExpr,
         right: &SetExpr,
@@ -96,20 +97,21 @@ impl Binder<'_> {
             let names = self.fresh_names(&input.columns);
             let input = self.conform(input, &types, &names)?;
             let input = if distinct { self.distinct(input)? } else { input };
-            let keys = input.values().into_iter().map(|value| self.equality_key(one_zero(value)));
+            let keys =
+                input.values().into_iter().map(|value| self.equality_key(normalize_zero(value)));
             let mut keys = keys.collect::<Result<Vec<_>>>()?;
             if distinct {
                 return Ok((input.plan.clone(), keys, input));
             }
-            let (plan, copy) =
+            let (plan, occurrence) =
                 self.number_rows(input.plan.clone(), row_number_udwf(), keys.clone(), vec![])?;
-            keys.push(copy);
+            keys.push(occurrence);
             Ok((plan, keys, input))
         });
-        let ((left, left_keys, shown), (right, right_keys, _)) = (left?, right?);
+        let ((left, left_keys, output), (right, right_keys, _)) = (left?, right?);
         let same = functions::row_key(left_keys).eq(functions::row_key(right_keys));
         let plan = nodes::join(left, right, kind, Some(same))?;
-        Ok(Relation { plan: nodes::project(plan, nodes::columns(&shown.plan))?, ..shown })
+        Ok(Relation { plan: nodes::project(plan, nodes::columns(&output.plan))?, ..output })
     }
 
     fn values(&self, values: &ast::Values, targets: &[PgType]) -> Result<Relation> {
@@ -118,7 +120,7 @@ impl Binder<'_> {
             bail!(SyntaxError, "VALUES lists must all be the same length");
         }
         let scope = self.scope_of(vec![]);
-        let binder = self.within(&scope);
+        let binder = self.with_scope(&scope);
         let mut rows = vec![Vec::with_capacity(width); values.rows.len()];
         let mut columns = Vec::new();
         for index in 0..width {
@@ -154,7 +156,7 @@ impl Binder<'_> {
             let schema = Arc::new(DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?);
             return Ok(LogicalPlan::Values(Values { schema, values }));
         }
-        self.context.spend(rows.len() * RELATION_COST)?;
+        self.context.charge(rows.len() * RELATION_COST)?;
         let selects = rows.into_iter().map(|mut row| {
             let plan = self.join_subqueries(nodes::one_row(), &mut row)?;
             nodes::project(

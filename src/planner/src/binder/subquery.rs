@@ -1,4 +1,4 @@
-//! Subqueries as values. Each kind is put as a subquery of at most one row and one column.
+//! Subqueries as values. Each kind is rewritten as a subquery of at most one row and one column.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use skein_base::types::PgType;
 use skein_functions as functions;
 
 use super::decorrelate::outer_columns;
-use super::expression::{conjuncts, row_items};
+use super::expression::{flatten_chain, row_items};
 use super::grouping::Clause;
 use super::{Binder, Relation, Typed, nodes};
 
@@ -38,7 +38,8 @@ fn is_one_row(plan: &LogicalPlan) -> bool {
 }
 
 impl Binder<'_> {
-    /// DataFusion's time grows steeply with subqueries inside subqueries, so each counts as deep.
+    /// Binds a subquery, charging many levels of depth: DataFusion's planning time grows steeply
+    /// with nested subqueries.
     pub(super) fn inner_query(&self, query: &ast::Query) -> Result<Relation> {
         self.context.descend(30, || self.query(query))
     }
@@ -52,7 +53,7 @@ impl Binder<'_> {
     }
 
     /// The result of one aggregate call over a plan.
-    fn folded(&self, plan: LogicalPlan, call: Expr) -> Result<Expr> {
+    fn aggregate_subquery(&self, plan: LogicalPlan, call: Expr) -> Result<Expr> {
         let call = call.alias(self.context.fresh_name("subquery"));
         Ok(Expr::ScalarSubquery(subquery(nodes::aggregate(plan, vec![], vec![call])?)))
     }
@@ -61,13 +62,14 @@ impl Binder<'_> {
         let (plan, value) = self.one_column(query)?;
         match bare_expression(&plan).filter(|expr| !expr.is_volatile()) {
             Some(expr) => Ok(Typed { expr: self.as_local(expr)?, ..value }),
-            None => self.only_value(plan, value),
+            None => self.single_value(plan, value),
         }
     }
 
-    /// The number of rows travels with the first of them, so that too many is an error only where
-    /// the value is used: a CASE may keep that from happening.
-    pub(super) fn only_value(&self, plan: LogicalPlan, value: Typed) -> Result<Typed> {
+    /// The value of a plan that must have at most one row. The row count travels with the first
+    /// value, so that too many rows is an error only where the value is used, which a CASE may
+    /// prevent.
+    pub(super) fn single_value(&self, plan: LogicalPlan, value: Typed) -> Result<Typed> {
         let (ty, is_correlated) = (value.ty, !outer_columns(&plan).is_empty());
         if matches!(&plan, LogicalPlan::Projection(p) if is_one_row(&p.input)) {
             return Ok(Typed { expr: Expr::ScalarSubquery(subquery(plan)), ty });
@@ -97,28 +99,28 @@ impl Binder<'_> {
             return Ok(Typed { expr, ty: column.ty });
         }
         let first = Typed { expr: nodes::columns(&plan).remove(0), ty: column.ty };
-        self.only_value(nodes::limit(plan, 0, Some(1)), first)
+        self.single_value(nodes::limit(plan, 0, Some(1)), first)
     }
 
     pub(super) fn exists(&self, plan: LogicalPlan) -> Result<Expr> {
         let plan =
             if outer_columns(&plan).is_empty() { nodes::limit(plan, 0, Some(1)) } else { plan };
-        Ok(self.folded(plan, nodes::count_rows())?.gt(lit(0_i64)))
+        Ok(self.aggregate_subquery(plan, nodes::count_rows())?.gt(lit(0_i64)))
     }
 
     /// `ARRAY(subquery)`.
     pub(super) fn array_subquery(&self, query: &ast::Query) -> Result<Typed> {
         let (plan, value) = self.one_column(query)?;
-        self.collected(plan, value)
+        self.collect_into_array(plan, value)
     }
 
-    fn collected(&self, plan: LogicalPlan, value: Typed) -> Result<Typed> {
+    fn collect_into_array(&self, plan: LogicalPlan, value: Typed) -> Result<Typed> {
         let ty = super::coercion::array_of(value.ty)?;
-        let value = self.represent(value, ty.element().unwrap_or(ty))?;
+        let value = self.cast_exact(value, ty.element().unwrap_or(ty))?;
         let (plan, order) = nodes::expose_order(plan)?;
-        let array =
-            self.folded(plan, nodes::aggregate_call(array_agg_udaf(), value.expr, order))?;
-        let empty = self.represent(Typed::unknown("{}"), ty)?;
+        let array = self
+            .aggregate_subquery(plan, nodes::aggregate_call(array_agg_udaf(), value.expr, order))?;
+        let empty = self.cast_exact(Typed::unknown("{}"), ty)?;
         Ok(Typed { expr: coalesce().call(vec![array, empty.expr]), ty })
     }
 
@@ -131,20 +133,25 @@ impl Binder<'_> {
         all: bool,
     ) -> Result<Expr> {
         if let Some(items) = row_items(left) {
-            // ALL holds where ANY of the opposite does not.
+            // `op ALL` is the negation of ANY with the opposite operator.
             let op = if all { op.negate().unwrap_or(op) } else { op };
-            let (plan, test) = self.row_test(&items, op, query)?;
+            let (plan, test) = self.row_comparison(&items, op, query)?;
             let found = self.exists(nodes::filter(plan.clone(), test.clone())?)?;
             let undecided = self.exists(nodes::filter(plan, test.is_null())?)?;
             let null = Typed::null(PgType::Bool).expr;
             return Ok(nodes::case(vec![(found, lit(!all)), (undecided, null)], Some(lit(all))));
         }
         let (plan, value) = self.one_column(query)?;
-        self.quantified_array(self.expression(left)?, op, self.collected(plan, value)?, all)
+        self.quantified_array(
+            self.expression(left)?,
+            op,
+            self.collect_into_array(plan, value)?,
+            all,
+        )
     }
 
     /// A subquery, and the comparison of a row of this query with one of its rows.
-    fn row_test(
+    fn row_comparison(
         &self,
         items: &[&ast::Expr],
         op: Operator,
@@ -156,9 +163,9 @@ impl Binder<'_> {
         Ok((relation.plan, test))
     }
 
-    /// A WHERE clause. Where NULL and false come to the same, IN can be a semi-join.
+    /// Binds a WHERE clause. NULL and false are equivalent there, so IN can be a semi-join.
     pub(super) fn where_condition(&self, condition: &ast::Expr) -> Result<Expr> {
-        let terms = conjuncts(condition, &ast::BinaryOperator::And).into_iter().map(|term| {
+        let terms = flatten_chain(condition, &ast::BinaryOperator::And).into_iter().map(|term| {
             let term = match term {
                 ast::Expr::InSubquery { expr, subquery, negated } => {
                     self.in_subquery(expr, subquery, *negated)?
@@ -173,7 +180,7 @@ impl Binder<'_> {
             Clause::Row("WHERE").check(&term)?;
             Ok(term)
         });
-        self.in_order(terms.collect::<Result<_>>()?, true)
+        self.short_circuit(terms.collect::<Result<_>>()?, true)
     }
 
     fn in_subquery(&self, left: &ast::Expr, query: &ast::Query, negated: bool) -> Result<Expr> {
@@ -181,14 +188,14 @@ impl Binder<'_> {
         match row_items(left) {
             Some(_) if negated => return self.quantified_subquery(left, op, query, true),
             Some(items) => {
-                let (plan, test) = self.row_test(&items, op, query)?;
+                let (plan, test) = self.row_comparison(&items, op, query)?;
                 return self.exists(nodes::filter(plan, test)?);
             }
             None => {}
         }
         let (left, (plan, right)) = (self.expression(left)?, self.one_column(query)?);
         if !outer_columns(&plan).is_empty() || left.expr.column_refs().is_empty() {
-            return self.quantified_array(left, op, self.collected(plan, right)?, negated);
+            return self.quantified_array(left, op, self.collect_into_array(plan, right)?, negated);
         }
         let (left, right) = self.comparable(left, Operator::Eq, right)?;
         // DataFusion takes the subquery's value from a projection at its top.

@@ -17,25 +17,25 @@ use skein_base::types::PgType::{self, *};
 use skein_functions as functions;
 
 use super::call::{no_function, typed_as};
-use super::comparison::one_zero;
-use super::grouping::{Clause, Computed, becoming};
+use super::comparison::normalize_zero;
+use super::grouping::{Clause, ComputedColumns, alias_as};
 use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::identifier;
 
 #[derive(Clone)]
-pub(super) struct Over {
+pub(super) struct OverClause {
     partition: Vec<Expr>,
     order: Vec<SortExpr>,
     frame: WindowFrame,
 }
 
-impl Over {
+impl OverClause {
     fn new(partition: Vec<Expr>, order: Vec<SortExpr>) -> Self {
         Self { partition, frame: WindowFrame::new((!order.is_empty()).then_some(false)), order }
     }
 
     /// Whether rows leave the frame as it moves, and it ends before the partition does.
-    pub(super) fn slides(&self) -> bool {
+    pub(super) fn is_sliding(&self) -> bool {
         !self.frame.start_bound.is_unbounded() && !self.frame.end_bound.is_unbounded()
     }
 
@@ -77,7 +77,7 @@ pub(super) fn window_function(name: &str) -> Option<Arc<WindowUDF>> {
 }
 
 impl Binder<'_> {
-    /// Plans a call, if it is of a function that exists only over a window.
+    /// Binds a call of a window-only function, or returns `None` for any other function.
     pub(super) fn window_call(
         &self,
         name: &str,
@@ -106,14 +106,14 @@ impl Binder<'_> {
             ("percent_rank" | "cume_dist", []) => Typed { expr: apply(vec![]), ty: Float8 },
             ("ntile", [count]) => counted(apply(vec![self.count_argument(name, count, 1)?]), Int4),
             ("first_value" | "last_value", [value]) | ("lag" | "lead", [value]) => {
-                let value = self.resolved(value.clone())?;
+                let value = self.resolve_unknown(value.clone())?;
                 Typed { expr: apply(vec![value.expr]), ..value }
             }
-            ("nth_value" | "lag" | "lead", [value, place]) => {
-                let value = self.resolved(value.clone())?;
-                let least = if name == "nth_value" { 1 } else { i64::MIN };
+            ("nth_value" | "lag" | "lead", [value, position]) => {
+                let value = self.resolve_unknown(value.clone())?;
+                let min = if name == "nth_value" { 1 } else { i64::MIN };
                 Typed {
-                    expr: apply(vec![value.expr, self.count_argument(name, place, least)?]),
+                    expr: apply(vec![value.expr, self.count_argument(name, position, min)?]),
                     ..value
                 }
             }
@@ -139,30 +139,31 @@ impl Binder<'_> {
         }))
     }
 
-    fn count_argument(&self, name: &str, count: &Typed, least: i64) -> Result<Expr> {
+    fn count_argument(&self, name: &str, count: &Typed, min: i64) -> Result<Expr> {
         let count = self.cast(
             self.cast(count.clone(), Int4, Coercion::Implicit)?,
             Int8,
             Coercion::Implicit,
         )?;
         match self.constant(&count)? {
-            ScalarValue::Int64(Some(count)) if count >= least => Ok(lit(count)),
+            ScalarValue::Int64(Some(count)) if count >= min => Ok(lit(count)),
             ScalarValue::Int64(None) if self.context.is_describing() => Ok(lit(1_i64)),
             count => bail!(InvalidParameterValue, "{name} cannot take {count} as its count"),
         }
     }
 
-    pub(super) fn over(&self, over: &ast::WindowType) -> Result<Over> {
+    pub(super) fn over(&self, over: &ast::WindowType) -> Result<OverClause> {
         let specs = match over {
             ast::WindowType::WindowSpec(spec) => self.window_specs(spec)?,
             ast::WindowType::NamedWindow(name) => self.window_specs(self.named_window(name)?)?,
         };
         let partition = self.expressions(specs.iter().flat_map(|spec| &spec.partition_by))?;
-        let partition =
-            partition.into_iter().map(|key| self.equality_key(one_zero(self.resolved(key)?)));
+        let partition = partition
+            .into_iter()
+            .map(|key| self.equality_key(normalize_zero(self.resolve_unknown(key)?)));
         let order = specs.iter().map(|spec| &spec.order_by[..]).find(|keys| !keys.is_empty());
         let order = order.unwrap_or_default();
-        let mut over = Over::new(partition.collect::<Result<_>>()?, self.order_by(order)?);
+        let mut over = OverClause::new(partition.collect::<Result<_>>()?, self.order_by(order)?);
         for key in over.partition.iter().chain(over.order.iter().map(|key| &key.expr)) {
             Clause::Group("window definitions").check(key)?;
         }
@@ -170,7 +171,7 @@ impl Binder<'_> {
             over.frame = self.frame(frame, order)?;
             over.frame.regularize_order_bys(&mut over.order)?;
         }
-        // DataFusion has no RANGE over these. Without an offset, which they cannot have, GROUPS is the same.
+        // DataFusion has no RANGE over these types. They allow no offset, so GROUPS is equivalent.
         if let (WindowFrameUnits::Range, [first, ..]) = (over.frame.units, order)
             && matches!(self.expression(&first.expr)?.ty, Bytea | Jsonb | Time)
         {
@@ -187,7 +188,7 @@ impl Binder<'_> {
         }
     }
 
-    /// A window and, in turn, those that it builds on.
+    /// A window specification, followed by the named windows that it builds on.
     fn window_specs<'s>(&'s self, spec: &'s ast::WindowSpec) -> Result<Vec<&'s ast::WindowSpec>> {
         let mut specs = match &spec.window_name {
             Some(name) => {
@@ -240,7 +241,7 @@ impl Binder<'_> {
             bail!(FeatureNotSupported, "RANGE with an offset is not supported for type {key}");
         }
         let offset =
-            self.represent(self.expression(offset)?, if is_time { Interval } else { key })?;
+            self.cast_exact(self.expression(offset)?, if is_time { Interval } else { key })?;
         match self.constant(&offset)? {
             ScalarValue::IntervalMonthDayNano(Some(span))
                 if key == Date && span.nanoseconds != 0
@@ -260,13 +261,13 @@ impl Binder<'_> {
         }
     }
 
-    /// Computes the window calls in `exprs`, and leaves each one's column in its place.
+    /// Computes the window calls in `exprs`, and replaces each call by its column.
     pub(super) fn add_windows(
         &self,
         mut plan: LogicalPlan,
         exprs: &mut [Expr],
     ) -> Result<LogicalPlan> {
-        let mut computed = Computed::default();
+        let mut computed = ComputedColumns::default();
         computed.gather(exprs, |expr| matches!(expr, Expr::WindowFunction(_)), self);
         if computed.entries.is_empty() {
             return Ok(plan);
@@ -276,7 +277,7 @@ impl Binder<'_> {
         for (call, column) in &computed.entries {
             let Expr::WindowFunction(window) = call else { continue };
             let order = (&window.params.partition_by, &window.params.order_by);
-            let call = becoming(call.clone(), column);
+            let call = alias_as(call.clone(), column);
             match groups.iter_mut().find(|(other, _)| *other == order) {
                 Some((_, calls)) => calls.push(call),
                 None => groups.push((order, vec![call])),
@@ -292,7 +293,8 @@ impl Binder<'_> {
         Ok(plan)
     }
 
-    /// Adds a column that numbers or ranks the rows of each partition from 1, and names it.
+    /// Adds a column that numbers or ranks the rows of each partition from 1. Returns the plan and
+    /// that column.
     pub(super) fn number_rows(
         &self,
         plan: LogicalPlan,
@@ -301,8 +303,8 @@ impl Binder<'_> {
         order: Vec<SortExpr>,
     ) -> Result<(LogicalPlan, Expr)> {
         let name = self.context.fresh_name(function.name());
-        // These functions ignore the frame, and one of ROWS suits a key of any type.
-        let over = Over { frame: WindowFrame::new(Some(true)), partition, order };
+        // Ranking functions ignore the frame, and a ROWS frame suits a key of any type.
+        let over = OverClause { frame: WindowFrame::new(Some(true)), partition, order };
         let call = over.call(function.into(), vec![], None).alias(&name);
         Ok((LogicalPlan::Window(Window::try_new(vec![call], Arc::new(plan))?), nodes::named(&name)))
     }

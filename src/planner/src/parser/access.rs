@@ -1,4 +1,4 @@
-//! The statements that make roles and give them rights.
+//! The statements that manage roles and privileges.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::command::{Assignment, Command, assignment, setting_or_all, unsupported};
-use super::words::{Parsed, Words};
+use super::words::{ParseResult, ParserExt};
 
 #[derive(Clone, Debug)]
 pub enum AccessCommand {
@@ -22,7 +22,7 @@ pub enum AccessCommand {
         names: Vec<String>,
         if_exists: bool,
     },
-    /// `GRANT` or `REVOKE` of privileges, by their lower-case names. None stands for `ALL`.
+    /// `GRANT` or `REVOKE` of privileges, by their lower-case names. An empty list means `ALL`.
     Privileges {
         grant: bool,
         privileges: Vec<String>,
@@ -43,12 +43,12 @@ pub enum RoleOption {
     Superuser(bool),
     Password(Option<Password>),
     InRoles(Vec<String>),
-    /// A setting for its sessions to start with.
+    /// A setting that the role's sessions start with.
     Set(Assignment),
     ResetAll,
 }
 
-/// Does not show itself when printed.
+/// A password, which `Debug` does not print.
 #[derive(Clone)]
 pub struct Password(pub String);
 
@@ -58,6 +58,7 @@ impl fmt::Debug for Password {
     }
 }
 
+/// The objects that a `GRANT` or `REVOKE` is on.
 #[derive(Clone, Debug)]
 pub enum Securables {
     Relations(Vec<Vec<String>>),
@@ -66,7 +67,7 @@ pub enum Securables {
     Databases(Vec<String>),
 }
 
-pub(super) fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
+pub(super) fn parse(parser: &mut Parser) -> ParseResult<Option<Command>> {
     Ok(Some(if parser.eat("create role") || parser.eat("create group") {
         role(parser, Vec::new(), |name, options| AccessCommand::CreateRole { name, options })?
     } else if parser.eat("create user") {
@@ -81,29 +82,30 @@ pub(super) fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
         grant(parser, true)?
     } else if parser.eat("revoke") {
         grant(parser, false)?
-    } else if parser.sees("alter default privileges") {
+    } else if parser.peek_words("alter default privileges") {
         unsupported(parser, "ALTER DEFAULT PRIVILEGES (grant the role pg_read_all_data instead)")
     } else {
         return Ok(None);
     }))
 }
 
-fn names(parser: &mut Parser) -> Parsed<Vec<String>> {
-    parser.parse_comma_separated(Words::name)
+fn names(parser: &mut Parser) -> ParseResult<Vec<String>> {
+    parser.parse_comma_separated(ParserExt::name)
 }
 
-/// Never quotes what it cannot read, which could be a password.
+/// Parses a role's name and options. An error never quotes an unknown option, which could be a
+/// password.
 fn role(
     parser: &mut Parser,
     mut options: Vec<RoleOption>,
     statement: fn(String, Vec<RoleOption>) -> AccessCommand,
-) -> Parsed<Command> {
-    const TRUE_OF_EVERY_ROLE: [&str; 5] =
+) -> ParseResult<Command> {
+    const FIXED_ATTRIBUTES: [&str; 5] =
         ["inherit", "nocreatedb", "nocreaterole", "noreplication", "nobypassrls"];
     let name = parser.name()?;
     parser.eat("with");
     while !parser.at_end() {
-        if TRUE_OF_EVERY_ROLE.iter().any(|word| parser.eat(word)) {
+        if FIXED_ATTRIBUTES.iter().any(|word| parser.eat(word)) {
             continue;
         }
         let no_limit = [Token::Minus, Token::Number("1".into(), false)];
@@ -122,7 +124,7 @@ fn role(
     Ok(Command::Access(statement(name, options)))
 }
 
-fn role_option(parser: &mut Parser) -> Parsed<Option<RoleOption>> {
+fn role_option(parser: &mut Parser) -> ParseResult<Option<RoleOption>> {
     let flags = [
         ("login", RoleOption::Login(true)),
         ("nologin", RoleOption::Login(false)),
@@ -146,8 +148,8 @@ fn role_option(parser: &mut Parser) -> Parsed<Option<RoleOption>> {
     })
 }
 
-fn grant(parser: &mut Parser, grant: bool) -> Parsed<Command> {
-    if parser.sees("grant option") || parser.sees("admin option") {
+fn grant(parser: &mut Parser, grant: bool) -> ParseResult<Command> {
+    if parser.peek_words("grant option") || parser.peek_words("admin option") {
         return Ok(unsupported(parser, "passing rights on"));
     }
     let all = parser.eat("all privileges") || parser.eat("all");
@@ -155,7 +157,7 @@ fn grant(parser: &mut Parser, grant: bool) -> Parsed<Command> {
     if parser.peek_token_ref().token == Token::LParen {
         return Ok(unsupported(parser, "a privilege on single columns"));
     }
-    let on = match all || parser.sees("on") {
+    let on = match all || parser.peek_words("on") {
         true => match securables(parser)? {
             None => {
                 return Ok(unsupported(
@@ -169,7 +171,7 @@ fn grant(parser: &mut Parser, grant: bool) -> Parsed<Command> {
     };
     parser.require(if grant { "to" } else { "from" })?;
     let roles = names(parser)?;
-    if parser.sees("with") {
+    if parser.peek_words("with") {
         return Ok(unsupported(parser, "passing rights on"));
     }
     let _ = parser.eat("cascade") || parser.eat("restrict");
@@ -179,7 +181,7 @@ fn grant(parser: &mut Parser, grant: bool) -> Parsed<Command> {
     }))
 }
 
-fn securables(parser: &mut Parser) -> Parsed<Option<Securables>> {
+fn securables(parser: &mut Parser) -> ParseResult<Option<Securables>> {
     parser.require("on")?;
     let others = ["all", "function", "procedure", "routine", "sequence", "type", "language"];
     Ok(Some(if parser.eat("all tables in schema") {
@@ -188,10 +190,10 @@ fn securables(parser: &mut Parser) -> Parsed<Option<Securables>> {
         Securables::Schemas(names(parser)?)
     } else if parser.eat("database") {
         Securables::Databases(names(parser)?)
-    } else if others.iter().any(|kind| parser.sees(kind)) {
+    } else if others.iter().any(|kind| parser.peek_words(kind)) {
         return Ok(None);
     } else {
         parser.eat("table");
-        Securables::Relations(parser.parse_comma_separated(Words::dotted_name)?)
+        Securables::Relations(parser.parse_comma_separated(ParserExt::dotted_name)?)
     }))
 }

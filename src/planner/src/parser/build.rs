@@ -1,6 +1,6 @@
-//! Syntax trees for the queries that the engine asks on a statement's behalf.
+//! Syntax trees for the queries that the engine runs on a statement's behalf.
 //!
-//! They are built and not printed, so that no name is ever quoted and parsed again.
+//! The trees are built directly, not printed as SQL, so that no name is quoted and parsed again.
 
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
@@ -129,7 +129,7 @@ pub fn object_name(name: &[impl AsRef<str>]) -> ObjectName {
     name.iter().map(|part| ident(part.as_ref())).collect::<Vec<_>>().into()
 }
 
-/// Quoted, so that its case is kept and it is no keyword.
+/// A quoted identifier, which keeps its case and is never a keyword.
 pub fn ident(name: &str) -> Ident {
     Ident::with_quote('"', name)
 }

@@ -8,7 +8,7 @@ use skein_base::copy::CopyOptions;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
 
-use super::words::Words;
+use super::words::ParserExt;
 use super::{StatementKind, parse_query, pg_type};
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub enum ClientCommand {
         types: Vec<Option<PgType>>,
         body: StatementKind,
     },
-    /// The arguments are a query of one row.
+    /// `arguments` is a `VALUES` query of one row.
     Execute {
         name: String,
         arguments: Option<StatementKind>,
@@ -30,7 +30,7 @@ pub enum ClientCommand {
         hold: bool,
         query: StatementKind,
     },
-    /// `ALL` is `u64::MAX`.
+    /// A `count` of `u64::MAX` stands for `ALL`.
     Fetch {
         name: String,
         count: u64,
@@ -58,7 +58,7 @@ pub enum ClientCommand {
 }
 
 pub(super) fn client_command(parser: &mut Parser) -> Result<Option<StatementKind>> {
-    let command = if !parser.sees("prepare transaction") && parser.eat("prepare") {
+    let command = if !parser.peek_words("prepare transaction") && parser.eat("prepare") {
         prepare(parser)?
     } else if parser.eat("execute") {
         ClientCommand::Execute { name: parser.name()?, arguments: arguments(parser)? }
@@ -68,9 +68,9 @@ pub(super) fn client_command(parser: &mut Parser) -> Result<Option<StatementKind
     } else if parser.eat("declare") {
         declare(parser)?
     } else if parser.eat("fetch") {
-        ClientCommand::Fetch { count: distance(parser)?, name: parser.name()? }
+        ClientCommand::Fetch { count: fetch_count(parser)?, name: parser.name()? }
     } else if parser.eat("move") {
-        ClientCommand::Move { count: distance(parser)?, name: parser.name()? }
+        ClientCommand::Move { count: fetch_count(parser)?, name: parser.name()? }
     } else if parser.eat("close") {
         ClientCommand::Close(name_or_all(parser)?)
     } else {
@@ -87,7 +87,7 @@ pub(super) fn query(query: ast::Query) -> StatementKind {
     StatementKind::Sql(Box::new(ast::Statement::Query(Box::new(query))))
 }
 
-/// A list in brackets, or nothing.
+/// Parses a list in parentheses. Returns an empty list if there is no opening parenthesis.
 pub(super) fn bracketed<T>(
     parser: &mut Parser,
     mut item: impl FnMut(&mut Parser) -> Result<T>,
@@ -109,7 +109,9 @@ fn prepare(parser: &mut Parser) -> Result<ClientCommand> {
     })?;
     parser.require("as")?;
     let verbs = ["select", "with", "values", "table", "insert", "update", "delete", "merge"];
-    if !verbs.iter().any(|verb| parser.sees(verb)) && *parser.peek_token_ref() != Token::LParen {
+    if !verbs.iter().any(|verb| parser.peek_words(verb))
+        && *parser.peek_token_ref() != Token::LParen
+    {
         parser.unexpected::<()>("SELECT, INSERT, UPDATE, DELETE or MERGE")?;
     }
     Ok(ClientCommand::Prepare { name, types, body: super::statement(parser)? })
@@ -126,7 +128,7 @@ fn arguments(parser: &mut Parser) -> Result<Option<StatementKind>> {
 fn declare(parser: &mut Parser) -> Result<ClientCommand> {
     let name = parser.name()?;
     while parser.eat("no scroll") || parser.eat("insensitive") || parser.eat("asensitive") {}
-    if parser.sees("scroll") || parser.sees("binary") {
+    if parser.peek_words("scroll") || parser.peek_words("binary") {
         bail!(FeatureNotSupported, "SCROLL and BINARY cursors are not supported");
     }
     parser.require("cursor")?;
@@ -140,12 +142,12 @@ fn declare(parser: &mut Parser) -> Result<ClientCommand> {
 }
 
 /// How many rows a `FETCH` or `MOVE` goes forward.
-fn distance(parser: &mut Parser) -> Result<u64> {
-    let jumps = ["prior", "first", "last", "absolute", "relative", "backward"];
-    let jumps = jumps.iter().any(|word| parser.sees(word));
+fn fetch_count(parser: &mut Parser) -> Result<u64> {
+    let directions = ["prior", "first", "last", "absolute", "relative", "backward"];
+    let needs_scroll = directions.iter().any(|word| parser.peek_words(word));
     let _ = parser.eat("next") || parser.eat("forward");
     let count = match parser.peek_token().token {
-        _ if jumps => 0,
+        _ if needs_scroll => 0,
         Token::Minus => 0,
         Token::Number(..) => parser.parse_literal_uint()?,
         _ if parser.eat("all") => u64::MAX,

@@ -1,4 +1,4 @@
-//! The statements that steer a session: settings, transactions, comments and access.
+//! Session statements: settings, transactions, comments and access control.
 //!
 //! sqlparser reads only some of PostgreSQL's spellings of these, so they are parsed here.
 
@@ -8,8 +8,9 @@ use skein_base::error::Result;
 
 use super::StatementKind;
 use super::access::{self, AccessCommand};
-use super::words::{Parsed, Words};
+use super::words::{ParseResult, ParserExt};
 
+/// A utility statement that skein parses itself.
 #[derive(Clone, Debug)]
 pub enum Command {
     /// `SET` in all its forms. Transaction modes are settings too.
@@ -24,12 +25,12 @@ pub enum Command {
     DiscardAll,
     /// `REFRESH MATERIALIZED VIEW`.
     Refresh(Vec<String>),
-    /// No table stands for all.
+    /// An empty `tables` means every table.
     Vacuum {
         full: bool,
         tables: Vec<Vec<String>>,
     },
-    /// Gives up something that skein never holds, such as a notification channel.
+    /// A no-op that releases something skein never has, such as a notification channel.
     Nothing {
         tag: &'static str,
     },
@@ -42,10 +43,11 @@ pub enum Command {
     Access(AccessCommand),
     AlterTable(super::AlterTable),
     Copy(Box<super::FileCopy>),
-    /// Valid in PostgreSQL but not built, by name.
+    /// A statement that PostgreSQL has and skein lacks, with its name for the error message.
     Unsupported(&'static str),
 }
 
+/// A setting and its new value, as in `SET`.
 #[derive(Clone, Debug)]
 pub struct Assignment {
     pub setting: String,
@@ -59,7 +61,7 @@ pub enum TransactionCommand {
         modes: Vec<Assignment>,
         tag: &'static str,
     },
-    /// With `chain`, another transaction of the same modes follows.
+    /// `COMMIT` or `ROLLBACK`. With `chain`, a new transaction with the same modes follows.
     End {
         commit: bool,
         chain: bool,
@@ -81,7 +83,7 @@ pub enum CommentTarget {
 }
 
 /// Statements of PostgreSQL's that sqlparser would take for syntax errors.
-const UNREAD: [&str; 17] = [
+const UNSUPPORTED_STATEMENTS: [&str; 17] = [
     "ALTER DATABASE",
     "ALTER EXTENSION",
     "ALTER MATERIALIZED VIEW",
@@ -105,7 +107,7 @@ pub(super) fn command(parser: &mut Parser) -> Result<Option<StatementKind>> {
     Ok(parse(parser)?.map(StatementKind::Command))
 }
 
-fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
+fn parse(parser: &mut Parser) -> ParseResult<Option<Command>> {
     Ok(Some(if parser.eat("set") {
         set(parser)?
     } else if parser.eat("reset") {
@@ -128,7 +130,9 @@ fn parse(parser: &mut Parser) -> Parsed<Option<Command>> {
         let name = parser.dotted_name()?;
         parser.eat("with data");
         Command::Refresh(name)
-    } else if let Some(kind) = UNREAD.into_iter().find(|kind| parser.sees(kind)) {
+    } else if let Some(kind) =
+        UNSUPPORTED_STATEMENTS.into_iter().find(|kind| parser.peek_words(kind))
+    {
         unsupported(parser, kind)
     } else {
         return match transaction(parser)? {
@@ -146,38 +150,38 @@ pub(super) fn unsupported(parser: &mut Parser, what: &'static str) -> Command {
     Command::Unsupported(what)
 }
 
-fn set(parser: &mut Parser) -> Parsed<Command> {
+fn set(parser: &mut Parser) -> ParseResult<Command> {
     if parser.eat("session characteristics as transaction") {
         return Ok(Command::Set { assignments: modes(parser, "default_")?, local: false });
     }
     let local = parser.eat("local");
-    if !local && !parser.sees("session authorization") {
+    if !local && !parser.peek_words("session authorization") {
         parser.eat("session");
     }
-    if parser.sees("transaction snapshot") {
+    if parser.peek_words("transaction snapshot") {
         return Ok(unsupported(parser, "SET TRANSACTION SNAPSHOT"));
     }
     if parser.eat("transaction") {
         return Ok(Command::Set { assignments: modes(parser, "")?, local: true });
     }
-    if parser.sees("constraints") {
+    if parser.peek_words("constraints") {
         return Ok(unsupported(parser, "SET CONSTRAINTS"));
     }
     Ok(Command::Set { assignments: vec![assignment(parser)?], local })
 }
 
-/// `name {TO | =} value, ...`, or one of the settings that have words of their own.
-pub(super) fn assignment(parser: &mut Parser) -> Parsed<Assignment> {
-    let worded = worded_setting(parser);
-    let setting = match worded {
+/// Parses `name {TO | =} value, ...`, or a setting with its own keywords, such as `TIME ZONE`.
+pub(super) fn assignment(parser: &mut Parser) -> ParseResult<Assignment> {
+    let by_keyword = keyword_setting(parser);
+    let setting = match by_keyword {
         Some(setting) => setting.to_owned(),
         None => parser.dotted_name()?.join("."),
     };
-    let linked = parser.eat("to") || parser.consume_token(&Token::Eq);
-    if !linked && worded.is_none() {
+    let has_separator = parser.eat("to") || parser.consume_token(&Token::Eq);
+    if !has_separator && by_keyword.is_none() {
         return parser.unexpected("TO or =");
     }
-    let is_zone = worded == Some("timezone");
+    let is_zone = by_keyword == Some("timezone");
     let values = if parser.eat("default") || (is_zone && parser.eat("local")) {
         Vec::new()
     } else if is_zone && parser.eat("interval") {
@@ -190,7 +194,7 @@ pub(super) fn assignment(parser: &mut Parser) -> Parsed<Assignment> {
     Ok(Assignment { setting, values })
 }
 
-fn worded_setting(parser: &mut Parser) -> Option<&'static str> {
+fn keyword_setting(parser: &mut Parser) -> Option<&'static str> {
     if parser.peek_nth_token_ref(1).token == Token::Period {
         return None;
     }
@@ -205,7 +209,7 @@ fn worded_setting(parser: &mut Parser) -> Option<&'static str> {
     settings.into_iter().find(|(phrase, _)| parser.eat(phrase)).map(|(_, setting)| setting)
 }
 
-fn value(parser: &mut Parser) -> Parsed<String> {
+fn value(parser: &mut Parser) -> ParseResult<String> {
     if let Some(text) = parser.string() {
         return Ok(text);
     }
@@ -225,17 +229,17 @@ fn value(parser: &mut Parser) -> Parsed<String> {
     }
 }
 
-pub(super) fn setting_or_all(parser: &mut Parser) -> Parsed<Option<String>> {
+pub(super) fn setting_or_all(parser: &mut Parser) -> ParseResult<Option<String>> {
     if parser.eat("all") {
         return Ok(None);
     }
-    Ok(Some(match worded_setting(parser) {
+    Ok(Some(match keyword_setting(parser) {
         Some(setting) => setting.to_owned(),
         None => parser.dotted_name()?.join("."),
     }))
 }
 
-fn discard(parser: &mut Parser) -> Parsed<Command> {
+fn discard(parser: &mut Parser) -> ParseResult<Command> {
     let tag = match parser.name()?.as_str() {
         "all" => return Ok(Command::DiscardAll),
         "plans" => "DISCARD PLANS",
@@ -249,8 +253,8 @@ fn discard(parser: &mut Parser) -> Parsed<Command> {
     Ok(Command::Nothing { tag })
 }
 
-/// Statistics are always current and rows never freeze, so of the options only `FULL` matters.
-fn vacuum(parser: &mut Parser) -> Parsed<Command> {
+/// Of `VACUUM`'s options only `FULL` matters: statistics are always current and rows never freeze.
+fn vacuum(parser: &mut Parser) -> ParseResult<Command> {
     const OPTIONS: [&str; 6] = ["full", "freeze", "verbose", "analyze", "analyse", "skip_locked"];
     let mut full = false;
     let bracketed = parser.consume_token(&Token::LParen);
@@ -267,27 +271,27 @@ fn vacuum(parser: &mut Parser) -> Parsed<Command> {
     }
     let tables = match parser.at_end() {
         true => Vec::new(),
-        false => parser.parse_comma_separated(Words::dotted_name)?,
+        false => parser.parse_comma_separated(ParserExt::dotted_name)?,
     };
     Ok(Command::Vacuum { full, tables })
 }
 
-fn transaction(parser: &mut Parser) -> Parsed<Option<Command>> {
+fn transaction(parser: &mut Parser) -> ParseResult<Option<Command>> {
     use TransactionCommand::{Begin, End, Release, RollbackTo, Savepoint};
-    let mut opens_with = |word| {
+    let mut eat_verb = |word| {
         let seen = parser.eat(word);
         let _ = seen && (parser.eat("work") || parser.eat("transaction"));
         seen
     };
-    let command = if opens_with("begin") {
+    let command = if eat_verb("begin") {
         Begin { modes: modes(parser, "")?, tag: "BEGIN" }
-    } else if opens_with("commit") || opens_with("end") {
-        End { commit: true, chain: chains(parser) }
-    } else if opens_with("rollback") || opens_with("abort") {
+    } else if eat_verb("commit") || eat_verb("end") {
+        End { commit: true, chain: and_chain(parser) }
+    } else if eat_verb("rollback") || eat_verb("abort") {
         if parser.eat("to") {
             RollbackTo(savepoint(parser)?)
         } else {
-            End { commit: false, chain: chains(parser) }
+            End { commit: false, chain: and_chain(parser) }
         }
     } else if parser.eat("start transaction") {
         Begin { modes: modes(parser, "")?, tag: "START TRANSACTION" }
@@ -298,23 +302,23 @@ fn transaction(parser: &mut Parser) -> Parsed<Option<Command>> {
     } else {
         return Ok(None);
     };
-    Ok(Some(if parser.sees("prepared") {
+    Ok(Some(if parser.peek_words("prepared") {
         unsupported(parser, "two-phase commit")
     } else {
         Command::Transaction(command)
     }))
 }
 
-fn chains(parser: &mut Parser) -> bool {
+fn and_chain(parser: &mut Parser) -> bool {
     !parser.eat("and no chain") && parser.eat("and chain")
 }
 
-fn savepoint(parser: &mut Parser) -> Parsed<String> {
+fn savepoint(parser: &mut Parser) -> ParseResult<String> {
     if parser.eat("savepoint") && parser.at_end() { Ok("savepoint".into()) } else { parser.name() }
 }
 
 /// Transaction modes, as assignments to the settings whose names start with `prefix`.
-fn modes(parser: &mut Parser, prefix: &str) -> Parsed<Vec<Assignment>> {
+fn modes(parser: &mut Parser, prefix: &str) -> ParseResult<Vec<Assignment>> {
     const MODES: [(&str, &str, &str); 8] = [
         ("isolation level read committed", "isolation", "read committed"),
         ("isolation level read uncommitted", "isolation", "read uncommitted"),
@@ -338,7 +342,7 @@ fn modes(parser: &mut Parser, prefix: &str) -> Parsed<Vec<Assignment>> {
     Ok(modes)
 }
 
-fn comment(parser: &mut Parser) -> Parsed<Command> {
+fn comment(parser: &mut Parser) -> ParseResult<Command> {
     let targets = [
         ("schema", CommentTarget::Schema),
         ("table", CommentTarget::Table),
@@ -353,7 +357,7 @@ fn comment(parser: &mut Parser) -> Parsed<Command> {
     };
     let name = parser.dotted_name()?;
     // Functions are not overloaded, so the argument types add nothing.
-    while target == CommentTarget::Function && !parser.sees("is") && !parser.at_end() {
+    while target == CommentTarget::Function && !parser.peek_words("is") && !parser.at_end() {
         parser.advance_token();
     }
     parser.require("is")?;

@@ -8,17 +8,19 @@ use skein_base::error::{Result, bail};
 
 use super::client::{ClientCommand, bracketed, query};
 use super::copy_options::copy_settings;
-use super::words::Words;
+use super::words::ParserExt;
 use super::{Command, StatementKind, identifier, qualified_name};
 
+/// `COPY` to or from a file on the server.
 #[derive(Clone, Debug)]
 pub struct FileCopy {
     pub rows: Copied,
     pub path: String,
-    /// What these mean depends on the file's name.
+    /// The options as written. Their meaning depends on the file's name.
     pub settings: CopySettings,
 }
 
+/// The table or query that `COPY` reads or fills.
 #[derive(Clone, Debug)]
 pub enum Copied {
     Into { table: ast::ObjectName, columns: Vec<ast::Ident> },
@@ -30,8 +32,8 @@ pub(super) fn copy(parser: &mut Parser) -> Result<Option<StatementKind>> {
     if !parser.eat("copy") {
         return Ok(None);
     }
-    let rows = copied(parser)?;
-    if parser.sees("program") {
+    let rows = copy_subject(parser)?;
+    if parser.peek_words("program") {
         bail!(InsufficientPrivilege, "permission denied: skein runs no programs");
     }
     if let Some(path) = parser.string() {
@@ -48,8 +50,8 @@ pub(super) fn copy(parser: &mut Parser) -> Result<Option<StatementKind>> {
     }))))
 }
 
-/// Reads up to and including `FROM` or `TO`.
-fn copied(parser: &mut Parser) -> Result<Copied> {
+/// Parses the table or query, up to and including `FROM` or `TO`.
+fn copy_subject(parser: &mut Parser) -> Result<Copied> {
     if parser.consume_token(&Token::LParen) {
         let query = parser.parse_query()?;
         parser.expect_token(&Token::RParen)?;

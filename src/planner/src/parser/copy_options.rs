@@ -6,13 +6,13 @@ use skein_base::copy::{CopySetting, CopySettings};
 use skein_base::error::{Result, bail};
 
 use super::client::bracketed;
-use super::words::Words;
+use super::words::ParserExt;
 
 pub(super) fn copy_settings(parser: &mut Parser) -> Result<CopySettings> {
     parser.eat("with");
     let mut settings = bracketed(parser, setting)?;
     while !parser.at_end() {
-        settings.push(older_setting(parser)?);
+        settings.push(legacy_setting(parser)?);
     }
     CopySettings::new(settings)
 }
@@ -28,7 +28,7 @@ fn setting(parser: &mut Parser) -> Result<CopySetting> {
     Ok((name, values))
 }
 
-fn older_setting(parser: &mut Parser) -> Result<CopySetting> {
+fn legacy_setting(parser: &mut Parser) -> Result<CopySetting> {
     for phrase in ["force quote", "force not null", "force null"] {
         if parser.eat(phrase) {
             let columns = match parser.consume_token(&Token::Mul) {

@@ -11,18 +11,18 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
 
-const STOCK: PostgreSqlDialect = PostgreSqlDialect {};
+const BASE: PostgreSqlDialect = PostgreSqlDialect {};
 
 #[derive(Debug)]
 pub(super) struct Postgres {
-    /// How many more operands may be read. sqlparser tries some forms twice when they hold an
-    /// error, which doubles with each level of nesting: this keeps the total linear.
-    operands: Cell<usize>,
+    /// How many more operands may be parsed. sqlparser tries some forms twice when they contain an
+    /// error, which doubles the work at each level of nesting. The budget keeps the total linear.
+    operand_budget: Cell<usize>,
 }
 
 impl Postgres {
     pub(super) fn for_tokens(count: usize) -> Self {
-        Self { operands: Cell::new(8 * count + 1000) }
+        Self { operand_budget: Cell::new(8 * count + 1000) }
     }
 }
 
@@ -32,35 +32,35 @@ macro_rules! supported {
 
 impl Dialect for Postgres {
     fn dialect(&self) -> TypeId {
-        STOCK.dialect()
+        BASE.dialect()
     }
 
     fn identifier_quote_style(&self, identifier: &str) -> Option<char> {
-        STOCK.identifier_quote_style(identifier)
+        BASE.identifier_quote_style(identifier)
     }
 
     fn is_delimited_identifier_start(&self, ch: char) -> bool {
-        STOCK.is_delimited_identifier_start(ch)
+        BASE.is_delimited_identifier_start(ch)
     }
 
     fn is_identifier_start(&self, ch: char) -> bool {
-        STOCK.is_identifier_start(ch)
+        BASE.is_identifier_start(ch)
     }
 
     fn is_identifier_part(&self, ch: char) -> bool {
-        STOCK.is_identifier_part(ch)
+        BASE.is_identifier_part(ch)
     }
 
     fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
-        STOCK.is_reserved_for_identifier(keyword)
+        BASE.is_reserved_for_identifier(keyword)
     }
 
     fn is_custom_operator_part(&self, ch: char) -> bool {
-        STOCK.is_custom_operator_part(ch)
+        BASE.is_custom_operator_part(ch)
     }
 
     fn prec_value(&self, precedence: Precedence) -> u8 {
-        STOCK.prec_value(precedence)
+        BASE.prec_value(precedence)
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
@@ -73,16 +73,16 @@ impl Dialect for Postgres {
             | Token::ExclamationMarkTilde
             | Token::ExclamationMarkTildeAsterisk => Precedence::PgOther,
             Token::Word(word) if word.keyword == Keyword::OPERATOR => Precedence::PgOther,
-            _ => return STOCK.get_next_precedence(parser),
+            _ => return BASE.get_next_precedence(parser),
         };
         Some(Ok(self.prec_value(precedence)))
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let Some(left) = self.operands.get().checked_sub(1) else {
+        let Some(remaining) = self.operand_budget.get().checked_sub(1) else {
             return Some(Err(ParserError::RecursionLimitExceeded));
         };
-        self.operands.set(left);
+        self.operand_budget.set(remaining);
 
         let next = &parser.peek_nth_token_ref(1).token;
         let is_call = *next == Token::LParen;
@@ -112,7 +112,7 @@ impl Dialect for Postgres {
                 Keyword::INTERVAL if !is_before_string => {
                     Some(parser.parse_identifier().map(Expr::Identifier))
                 }
-                // Left to itself sqlparser would read these as the names of columns.
+                // sqlparser would read these keywords as column names.
                 Keyword::FROM | Keyword::WHERE | Keyword::SELECT | Keyword::GROUP => {
                     Some(parser.expected_ref("an expression", parser.peek_token_ref()))
                 }
@@ -122,8 +122,8 @@ impl Dialect for Postgres {
         }
     }
 
-    // The stock list, less geometric types, which take over words such as `path` and `line`, and
-    // expressions as argument names, for which every argument is parsed twice.
+    // The features of `PostgreSqlDialect`, less two: geometric types, which reserve words such as
+    // `path` and `line`, and expressions as argument names, which parse every argument twice.
     supported! {
         allow_extract_custom
         allow_extract_single_quotes

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_base::types::{Column, PgType};
 
-use super::words::Words;
+use super::words::ParserExt;
 use super::{StatementKind, identifier, parse_query, pg_type};
 
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub(super) fn create_function(parser: &mut Parser) -> Result<Option<StatementKin
         return Ok(None);
     }
     let name = parser.parse_object_name(false)?;
-    let parameters = list(parser, parameter)?;
+    let parameters = parenthesized_list(parser, parameter)?;
     if parameters.windows(2).any(|pair| pair[0].default.is_some() && pair[1].default.is_none()) {
         bail!(
             InvalidFunctionDefinition,
@@ -71,7 +71,10 @@ pub(super) fn create_function(parser: &mut Parser) -> Result<Option<StatementKin
     Ok(Some(StatementKind::CreateFunction(definition)))
 }
 
-fn list<T>(parser: &mut Parser, item: fn(&mut Parser) -> Result<T>) -> Result<Vec<T>> {
+fn parenthesized_list<T>(
+    parser: &mut Parser,
+    item: fn(&mut Parser) -> Result<T>,
+) -> Result<Vec<T>> {
     parser.expect_token(&Token::LParen)?;
     let mut items = Vec::new();
     while !parser.consume_token(&Token::RParen) {
@@ -113,14 +116,15 @@ fn returns(parser: &mut Parser) -> Result<Returns> {
     if !parser.parse_keyword(Keyword::TABLE) {
         return Ok(Returns::Scalar(pg_type(&parser.parse_data_type()?)?));
     }
-    let columns = list(parser, |parser| {
+    let columns = parenthesized_list(parser, |parser| {
         let name = identifier(&parser.parse_identifier()?);
         Ok(Column { name, ty: pg_type(&parser.parse_data_type()?)? })
     })?;
     Ok(Returns::Table(columns))
 }
 
-/// Reads the options, in any order. A body is inlined, so its volatility is found, not declared.
+/// Parses the options, in any order, and the body. A declared volatility is ignored: the body is
+/// inlined, so the binder finds the real one.
 fn body(parser: &mut Parser, strict: &mut bool) -> Result<ast::Query> {
     let mut text = None;
     while parser.peek_token_ref().token != Token::EOF {
@@ -138,7 +142,7 @@ fn body(parser: &mut Parser, strict: &mut bool) -> Result<ast::Query> {
                 }
             }
             "as" => text = parser.parse_value()?.value.into_string(),
-            "return" => return returned(parser.parse_expr()?),
+            "return" => return return_as_select(parser.parse_expr()?),
             option => bail!(FeatureNotSupported, "function option \"{option}\" is not supported"),
         }
     }
@@ -146,7 +150,7 @@ fn body(parser: &mut Parser, strict: &mut bool) -> Result<ast::Query> {
 }
 
 /// `RETURN x` as `SELECT x`.
-fn returned(value: ast::Expr) -> Result<ast::Query> {
+fn return_as_select(value: ast::Expr) -> Result<ast::Query> {
     let mut query = parse_query("SELECT NULL")?;
     if let ast::SetExpr::Select(select) = &mut *query.body {
         select.projection = vec![ast::SelectItem::UnnamedExpr(value)];

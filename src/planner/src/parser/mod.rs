@@ -1,4 +1,4 @@
-//! The one parser: sqlparser, with what it lacks of PostgreSQL's grammar added around it.
+//! The SQL parser: sqlparser, plus the parts of PostgreSQL's grammar that it lacks.
 //!
 //! Text is parsed once and never printed back: what must be stored is stored as it was typed.
 //! Parsing takes linear time, and a statement too deep to walk safely is refused before any tree
@@ -30,20 +30,20 @@ pub use client::ClientCommand;
 pub use command::{Assignment, Command, CommentTarget, TransactionCommand};
 pub use copy::{Copied, FileCopy};
 pub use function::{FunctionDefinition, Returns};
-pub use merge::does_nothing;
+pub use merge::is_do_nothing;
 pub use names::{identifier, pg_type, qualified_name};
 pub use table::{AlterTable, Alteration};
 pub use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM, longest_text};
 
 use dialect::Postgres;
-use words::Words;
+use words::ParserExt;
 
 /// How deeply brackets, calls and subqueries may nest.
 const MAX_NESTING: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct Statement {
-    /// As it was typed, without the semicolon.
+    /// The statement as typed, without the semicolon.
     pub text: String,
     pub kind: StatementKind,
 }
@@ -57,7 +57,7 @@ pub enum StatementKind {
 }
 
 impl Statement {
-    /// The statement as sqlparser has it, unless it is one of our own forms.
+    /// sqlparser's syntax tree, or `None` for a statement that skein parses itself.
     pub fn sql(&self) -> Option<&ast::Statement> {
         match &self.kind {
             StatementKind::Sql(sql) => Some(sql),
@@ -65,12 +65,12 @@ impl Statement {
         }
     }
 
-    /// A statement that stands inside this one, and is known by the same text.
+    /// A statement nested in this one, such as the body of `PREPARE`. It shares this one's text.
     pub fn with_kind(&self, kind: StatementKind) -> Self {
         Self { text: self.text.clone(), kind }
     }
 
-    /// The text for logs and system views, which must never hold a password.
+    /// The text for logs and system views, which must never contain a password.
     pub fn loggable(&self) -> &str {
         use ast::Statement::{Insert, Query};
         match &self.kind {
@@ -82,7 +82,8 @@ impl Statement {
             }
             StatementKind::Command(Command::Unsupported(what)) => what,
             StatementKind::Sql(sql) if matches!(**sql, Query(_) | Insert(_)) => &self.text,
-            // `PREPARE` and `EXPLAIN` may wrap anything, and many refused statements take a password.
+            // `PREPARE` and `EXPLAIN` may wrap anything, and many refused statements take a
+            // password.
             _ => up_to_password(&self.text),
         }
     }
@@ -94,10 +95,10 @@ fn up_to_password(text: &str) -> &str {
     found.map_or(text, |at| &text[..at + WORD.len()])
 }
 
-/// A statement form of our own. It gives `None`, having read nothing, if the statement is another.
-type Form = fn(&mut Parser) -> Result<Option<StatementKind>>;
+/// Parses one of skein's own statement forms. Returns `None`, consuming nothing, for any other.
+type StatementParser = fn(&mut Parser) -> Result<Option<StatementKind>>;
 
-const FORMS: &[Form] = &[
+const STATEMENT_PARSERS: &[StatementParser] = &[
     command::command,
     client::client_command,
     copy::copy,
@@ -106,7 +107,7 @@ const FORMS: &[Form] = &[
     table::create_table_as,
 ];
 
-/// Every statement of a string. Comments and empty statements give none.
+/// Parses every statement in `sql`. Comments and empty statements are skipped.
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     tokens::statements(sql)?
         .into_iter()
@@ -128,7 +129,7 @@ pub fn parse_type(sql: &str) -> Result<ast::DataType> {
     parse_all(tokens::single(sql)?, |parser| Ok(parser.parse_data_type()?))
 }
 
-/// A list such as `id bigint, price numeric(9, 2)`.
+/// Parses a column list such as `id bigint, price numeric(9, 2)`.
 pub fn parse_columns(sql: &str) -> Result<Vec<Column>> {
     parse_all(tokens::single(sql)?, |parser| {
         let column = |parser: &mut Parser| Ok((parser.name()?, parser.parse_data_type()?));
@@ -141,16 +142,17 @@ pub fn parse_columns(sql: &str) -> Result<Vec<Column>> {
 }
 
 fn statement(parser: &mut Parser) -> Result<StatementKind> {
-    for form in FORMS {
-        if let Some(kind) = form(parser)? {
+    for parse_form in STATEMENT_PARSERS {
+        if let Some(kind) = parse_form(parser)? {
             return Ok(kind);
         }
     }
-    Ok(StatementKind::Sql(Box::new(with_inside_insert(parser.parse_statement()?))))
+    Ok(StatementKind::Sql(Box::new(move_with_into_insert(parser.parse_statement()?))))
 }
 
-/// `WITH ... INSERT INTO t query`, which sqlparser takes for a query, as `INSERT INTO t WITH ... query`.
-fn with_inside_insert(mut statement: ast::Statement) -> ast::Statement {
+/// Rewrites `WITH ... INSERT INTO t query`, which sqlparser takes for a query, as
+/// `INSERT INTO t WITH ... query`.
+fn move_with_into_insert(mut statement: ast::Statement) -> ast::Statement {
     if let ast::Statement::Query(query) = &mut statement
         && let ast::SetExpr::Insert(ast::Statement::Insert(insert)) = &mut *query.body
         && let Some(source) = insert.source.as_mut().filter(|source| source.with.is_none())

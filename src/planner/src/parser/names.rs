@@ -17,6 +17,7 @@ pub fn qualified_name(name: &ast::ObjectName) -> Result<Vec<String>> {
     parts.collect::<Option<_>>().ok_or_else(|| error!(SyntaxError, "improper name {name}"))
 }
 
+/// The type that a type name stands for.
 pub fn pg_type(ty: &Sql) -> Result<PgType> {
     Ok(match ty {
         Sql::Bool | Sql::Boolean => PgType::Bool,

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use skein_base::error::{Result, bail};
 
 use super::client::bracketed;
-use super::words::Words;
+use super::words::ParserExt;
 use super::{Command, StatementKind, parse_query};
 
 #[derive(Clone, Debug)]
@@ -71,7 +71,7 @@ fn alteration(parser: &mut Parser) -> Result<Alteration> {
         Alteration::DropColumn { name, if_exists, cascade: cascades(parser) }
     } else if parser.eat("rename to") {
         Alteration::Rename(parser.name()?)
-    } else if !parser.sees("rename constraint") && parser.eat("rename") {
+    } else if !parser.peek_words("rename constraint") && parser.eat("rename") {
         parser.eat("column");
         let old = parser.name()?;
         parser.require("to")?;
@@ -83,7 +83,7 @@ fn alteration(parser: &mut Parser) -> Result<Alteration> {
         Alteration::SetOwner(parser.name()?)
     } else if parser.eat("set schema") {
         Alteration::SetSchema(parser.name()?)
-    } else if parser.sees("set") && *parser.peek_nth_token_ref(1) == Token::LParen {
+    } else if parser.peek_words("set") && *parser.peek_nth_token_ref(1) == Token::LParen {
         Alteration::SetOptions(parser.parse_options(Keyword::SET)?)
     } else if *parser.peek_nth_token_ref(1) == Token::LParen && parser.eat("reset") {
         Alteration::ResetOptions(bracketed(parser, |parser| Ok(parser.name()?))?)
@@ -112,17 +112,22 @@ fn alter_column(name: String, parser: &mut Parser) -> Result<Alteration> {
     })
 }
 
-/// Only PostgreSQL's reserved words begin one: `key` and `index` name columns.
+/// Parses a table constraint. Only PostgreSQL's reserved words begin one: `key` and `index` are
+/// column names.
 fn constraint(parser: &mut Parser) -> Result<Option<ast::TableConstraint>> {
-    match ["constraint", "primary", "check", "unique", "foreign"].iter().any(|w| parser.sees(w)) {
+    match ["constraint", "primary", "check", "unique", "foreign"]
+        .iter()
+        .any(|w| parser.peek_words(w))
+    {
         true => Ok(parser.parse_optional_table_constraint()?),
         false => Ok(None),
     }
 }
 
-/// The brackets may name the columns and hold constraints. `WITH NO DATA` becomes `LIMIT 0`.
+/// Parses `CREATE TABLE ... AS`. The parentheses may list column names and constraints.
+/// `WITH NO DATA` becomes `LIMIT 0`.
 pub(super) fn create_table_as(parser: &mut Parser) -> Result<Option<StatementKind>> {
-    if !parser.sees("create table") || !has_query(parser) {
+    if !parser.peek_words("create table") || !has_query(parser) {
         return Ok(None);
     }
     parser.require("create table")?;
@@ -138,7 +143,7 @@ pub(super) fn create_table_as(parser: &mut Parser) -> Result<Option<StatementKin
         }
         Ok(())
     })?;
-    if parser.sees("with") {
+    if parser.peek_words("with") {
         table.table_options = ast::CreateTableOptions::With(parser.parse_options(Keyword::WITH)?);
     }
     if parser.eat("partition by") {
@@ -156,10 +161,10 @@ pub(super) fn create_table_as(parser: &mut Parser) -> Result<Option<StatementKin
     Ok(Some(StatementKind::Sql(Box::new(ast::Statement::CreateTable(create)))))
 }
 
-/// Whether `AS` comes, outside all brackets.
+/// Whether `AS` follows outside all parentheses. Consumes nothing.
 fn has_query(parser: &mut Parser) -> bool {
     let (start, mut depth) = (parser.index(), 0);
-    while !parser.at_end() && (depth > 0 || !parser.sees("as")) {
+    while !parser.at_end() && (depth > 0 || !parser.peek_words("as")) {
         match parser.next_token().token {
             Token::LParen => depth += 1,
             Token::RParen => depth -= 1,

@@ -1,4 +1,5 @@
-//! From text to the tokens of each statement, bounded in depth and respelled for sqlparser.
+//! Splits text into the tokens of each statement, bounds their depth and rewrites them for
+//! sqlparser.
 
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -8,18 +9,19 @@ use skein_base::memory;
 
 use super::merge;
 
-/// sqlparser lets the right side of these run on over AND and OR, so they become operators.
+/// `IS [NOT] DISTINCT FROM` becomes a custom operator, because sqlparser lets its right operand
+/// extend over AND and OR.
 pub const DISTINCT_FROM: &str = "IS DISTINCT FROM";
 pub const NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
 
 const MAX_BYTES: usize = 64 << 20;
 
-/// Nothing can stop parsing and planning for the memory that they take. So each byte of text, which
-/// may turn out to be a token, needs so much of the memory limit, and then each token so much.
+/// Parsing and binding cannot be interrupted when memory runs out. So the memory limit must allow
+/// this much for each byte of text, which may be a token, and then this much for each token.
 const MEMORY_PER_BYTE: usize = 100;
 const MEMORY_PER_TOKEN: usize = 1000;
 
-/// The most tokens that may stand on one path from a statement's root to a leaf.
+/// The most tokens on one path from a statement's root to a leaf.
 const MAX_DEPTH: usize = 8000;
 
 /// The most SQL text, in bytes, that is parsed at once or kept parsed by one connection.
@@ -27,7 +29,7 @@ pub fn longest_text() -> usize {
     MAX_BYTES.min(memory::thread_limit() / MEMORY_PER_BYTE)
 }
 
-/// The text and tokens of each statement that has any.
+/// The text and tokens of each non-empty statement.
 pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
     if sql.len() > longest_text() {
         bail!(
@@ -41,11 +43,11 @@ pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
         .tokenize_with_location()
         .map_err(|cause| error!(SyntaxError, "syntax error: {cause}"))?;
     tokens.retain(|t| !matches!(t.token, Token::Whitespace(_)));
-    let most = memory::thread_limit() / MEMORY_PER_TOKEN;
-    if tokens.len() > most {
+    let max = memory::thread_limit() / MEMORY_PER_TOKEN;
+    if tokens.len() > max {
         bail!(
             ProgramLimitExceeded,
-            "SQL text has more than the {most} tokens that --memory-limit allows: send rows by COPY"
+            "SQL text has more than the {max} tokens that --memory-limit allows: send rows by COPY"
         );
     }
     let mut tokens = tokens.into_iter();
@@ -58,7 +60,7 @@ pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
         drop_data_clause(&mut statement);
         let end = cursor.advance_to(statement[statement.len() - 1].span.end);
         check_depth(&statement)?;
-        statements.push((&sql[start..end], respell(statement)?));
+        statements.push((&sql[start..end], rewrite(statement)?));
     }
     Ok(statements)
 }
@@ -105,18 +107,20 @@ pub(super) fn keyword(token: &TokenWithSpan) -> Keyword {
 
 /// A bracketed group, as far as it has been read.
 #[derive(Default)]
-struct Group {
-    /// Set operators, which chain across commas.
-    operators: usize,
-    /// Tokens since the last comma, and the deepest group among them.
-    run: usize,
-    inner: usize,
-    deepest: usize,
+struct BracketGroup {
+    /// Depth added by set operators, which chain across commas.
+    set_operators: usize,
+    /// Tokens in the current item, that is, since the last comma.
+    item_tokens: usize,
+    /// Depth of the deepest group in the current item.
+    item_nesting: usize,
+    /// Depth of the deepest finished item.
+    max_item_depth: usize,
 }
 
-impl Group {
+impl BracketGroup {
     fn depth(&self) -> usize {
-        self.operators + self.deepest.max(self.run + self.inner)
+        self.set_operators + self.max_item_depth.max(self.item_tokens + self.item_nesting)
     }
 }
 
@@ -124,43 +128,44 @@ impl Group {
 /// tree would overflow the stack, so its depth is estimated from the tokens first.
 fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut enclosing = Vec::new();
-    let mut group = Group::default();
-    let mut open_runs = 0;
+    let mut group = BracketGroup::default();
+    let mut enclosing_tokens = 0;
     for token in tokens {
         match (&token.token, keyword(token)) {
             (Token::LParen | Token::LBracket, _) | (_, Keyword::CASE) => {
-                group.run += 1;
-                open_runs += group.run;
+                group.item_tokens += 1;
+                enclosing_tokens += group.item_tokens;
                 enclosing.push(std::mem::take(&mut group));
             }
             (Token::RParen | Token::RBracket, _) | (_, Keyword::END) => {
                 let depth = group.depth();
                 group = enclosing.pop().unwrap_or(group);
-                open_runs = open_runs.saturating_sub(group.run);
-                group.inner = group.inner.max(depth);
+                enclosing_tokens = enclosing_tokens.saturating_sub(group.item_tokens);
+                group.item_nesting = group.item_nesting.max(depth);
             }
             (Token::Comma, _) | (_, Keyword::WHEN) => {
-                group.deepest = group.deepest.max(group.run + group.inner);
-                (group.run, group.inner) = (0, 0);
+                group.max_item_depth =
+                    group.max_item_depth.max(group.item_tokens + group.item_nesting);
+                (group.item_tokens, group.item_nesting) = (0, 0);
             }
             (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT) => {
-                group.operators += 4;
+                group.set_operators += 4;
             }
-            _ => group.run += 1,
+            _ => group.item_tokens += 1,
         }
-        if open_runs + group.depth() > MAX_DEPTH {
+        if enclosing_tokens + group.depth() > MAX_DEPTH {
             bail!(StatementTooComplex, "statement chains too many operators: use a list instead");
         }
     }
     Ok(())
 }
 
-/// Replaces what sqlparser cannot read, or misreads, with an equal spelling that it can.
-fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+/// Replaces what sqlparser cannot read, or misreads, with an equivalent that it can.
+fn rewrite(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     use Keyword::*;
     move_table_options(&mut tokens);
-    free_names(&mut tokens);
-    let mut respelled = Vec::with_capacity(tokens.len());
+    unreserve_keywords(&mut tokens);
+    let mut rewritten = Vec::with_capacity(tokens.len());
     let mut rest = tokens.into_iter();
     while let Some(token) = rest.as_slice().first() {
         let ahead = rest.as_slice();
@@ -176,7 +181,7 @@ fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
                 (2, vec![Token::ExclamationMarkDoubleTildeAsterisk])
             }
             [BOTH | LEADING | TRAILING, FROM, ..] => (2, vec![token.token.clone()]),
-            [TABLE, ..] if respelled.is_empty() => {
+            [TABLE, ..] if rewritten.is_empty() => {
                 (1, vec![Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")])
             }
             [BETWEEN, SYMMETRIC, ..] => {
@@ -187,7 +192,7 @@ fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
                 bail!(FeatureNotSupported, "a frame cannot have EXCLUDE")
             }
             [COLLATE, ..] => (collation_length(ahead)?, vec![]),
-            _ if let Some(action) = merge::respell(&respelled, words) => action,
+            _ if let Some(action) = merge::rewrite(&rewritten, words) => action,
             _ if let Some((length, text)) = continued_string(ahead) => {
                 (length, vec![Token::SingleQuotedString(text)])
             }
@@ -200,19 +205,19 @@ fn respell(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
                 (1, vec![Token::make_keyword("IS"), Token::make_keyword("NULL")])
             }
             _ => {
-                respelled.extend(rest.next());
+                rewritten.extend(rest.next());
                 continue;
             }
         };
         let span = token.span;
-        respelled.extend(replacement.into_iter().map(|token| TokenWithSpan::new(token, span)));
+        rewritten.extend(replacement.into_iter().map(|token| TokenWithSpan::new(token, span)));
         rest.nth(length - 1);
     }
-    Ok(respelled)
+    Ok(rewritten)
 }
 
-/// Words that are keywords only in other dialects are ordinary names, as in `WITH top AS ..`.
-fn free_names(tokens: &mut [TokenWithSpan]) {
+/// Makes ordinary names of words that are keywords only in other dialects, as in `WITH top AS ..`.
+fn unreserve_keywords(tokens: &mut [TokenWithSpan]) {
     use Keyword::*;
     let mut is_in_query = false;
     for token in tokens {
@@ -232,7 +237,7 @@ fn free_names(tokens: &mut [TokenWithSpan]) {
     }
 }
 
-/// Quoted strings that only line breaks part are one string. Gives their number and their text.
+/// Joins quoted strings separated only by line breaks. Returns their number and the joined text.
 fn continued_string(tokens: &[TokenWithSpan]) -> Option<(usize, String)> {
     fn text(token: &TokenWithSpan) -> Option<&str> {
         if let Token::SingleQuotedString(text) = &token.token { Some(text) } else { None }
@@ -244,7 +249,7 @@ fn continued_string(tokens: &[TokenWithSpan]) -> Option<(usize, String)> {
     (length > 1).then(|| (length, tokens[..length].iter().filter_map(text).collect()))
 }
 
-/// A materialized view is always current, so `WITH [NO] DATA` says nothing.
+/// Drops `WITH [NO] DATA`, which has no effect because a materialized view is always current.
 fn drop_data_clause(tokens: &mut Vec<TokenWithSpan>) {
     use Keyword::{CREATE, DATA, MATERIALIZED, NO, WITH};
     if tokens.iter().take(2).map(keyword).eq([CREATE, MATERIALIZED]) {
@@ -261,7 +266,8 @@ fn is_word(token: &TokenWithSpan, text: &str) -> bool {
     word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text)
 }
 
-/// The length of a COLLATE clause that asks for the one order that text has, and so says nothing.
+/// The number of tokens in a COLLATE clause, which is dropped. Text always sorts by its bytes, so
+/// any other collation is refused.
 fn collation_length(tokens: &[TokenWithSpan]) -> Result<usize> {
     let length = if tokens.get(2).is_some_and(|t| t.token == Token::Period) { 4 } else { 2 };
     let Some(Token::Word(name)) = tokens.get(length - 1).map(|t| &t.token) else {

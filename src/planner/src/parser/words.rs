@@ -1,30 +1,30 @@
-//! Reading by words, for the statements that skein parses itself.
+//! Word-level parsing helpers, for the statements that skein parses itself.
 //!
 //! sqlparser's keyword list lacks many of PostgreSQL's, so words are compared as text.
 
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-pub(super) type Parsed<T> = Result<T, ParserError>;
+pub(super) type ParseResult<T> = Result<T, ParserError>;
 
-pub(super) trait Words {
+pub(super) trait ParserExt {
     /// Whether the unquoted words of `phrase` come next.
-    fn sees(&self, phrase: &str) -> bool;
+    fn peek_words(&self, phrase: &str) -> bool;
     /// Consumes `phrase` if all of it comes next.
     fn eat(&mut self, phrase: &str) -> bool;
-    fn require(&mut self, phrase: &str) -> Parsed<()>;
+    fn require(&mut self, phrase: &str) -> ParseResult<()>;
     /// An identifier, folded to lower case unless quoted.
-    fn name(&mut self) -> Parsed<String>;
+    fn name(&mut self) -> ParseResult<String>;
     /// Identifiers joined by dots.
-    fn dotted_name(&mut self) -> Parsed<Vec<String>>;
+    fn dotted_name(&mut self) -> ParseResult<Vec<String>>;
     /// A string constant in any of its spellings.
     fn string(&mut self) -> Option<String>;
     fn at_end(&self) -> bool;
-    fn unexpected<T>(&self, wanted: &str) -> Parsed<T>;
+    fn unexpected<T>(&self, wanted: &str) -> ParseResult<T>;
 }
 
-impl Words for Parser<'_> {
-    fn sees(&self, phrase: &str) -> bool {
+impl ParserExt for Parser<'_> {
+    fn peek_words(&self, phrase: &str) -> bool {
         phrase.split(' ').enumerate().all(|(ahead, wanted)| {
             matches!(&self.peek_nth_token_ref(ahead).token,
                 Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
@@ -32,18 +32,18 @@ impl Words for Parser<'_> {
     }
 
     fn eat(&mut self, phrase: &str) -> bool {
-        let seen = self.sees(phrase);
+        let seen = self.peek_words(phrase);
         if seen {
             phrase.split(' ').for_each(|_| self.advance_token());
         }
         seen
     }
 
-    fn require(&mut self, phrase: &str) -> Parsed<()> {
+    fn require(&mut self, phrase: &str) -> ParseResult<()> {
         if self.eat(phrase) { Ok(()) } else { self.unexpected(&phrase.to_uppercase()) }
     }
 
-    fn name(&mut self) -> Parsed<String> {
+    fn name(&mut self) -> ParseResult<String> {
         let name = match &self.peek_token_ref().token {
             Token::Word(word) if word.value.is_empty() => return self.unexpected("a name"),
             Token::Word(word) if word.quote_style.is_some() => word.value.clone(),
@@ -54,7 +54,7 @@ impl Words for Parser<'_> {
         Ok(name)
     }
 
-    fn dotted_name(&mut self) -> Parsed<Vec<String>> {
+    fn dotted_name(&mut self) -> ParseResult<Vec<String>> {
         let mut parts = vec![self.name()?];
         while self.consume_token(&Token::Period) {
             parts.push(self.name()?);
@@ -78,7 +78,7 @@ impl Words for Parser<'_> {
         matches!(self.peek_token_ref().token, Token::SemiColon | Token::EOF)
     }
 
-    fn unexpected<T>(&self, wanted: &str) -> Parsed<T> {
+    fn unexpected<T>(&self, wanted: &str) -> ParseResult<T> {
         self.expected_ref(wanted, self.peek_token_ref())
     }
 }

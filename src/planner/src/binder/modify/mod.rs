@@ -8,7 +8,7 @@
 //!                                                       FROM s LEFT JOIN t ON t.k = s.k)
 //! ```
 //!
-//! The whole condition is run as any query's would be, so no optimisation can widen what is changed.
+//! The whole condition is evaluated as in any query, so no optimisation can widen what is changed.
 
 mod returning;
 mod syntax;
@@ -28,49 +28,50 @@ pub use syntax::{Action, Input, Matching, Modify, Value, is_default};
 
 use super::coercion::is_castable;
 use super::decorrelate::correlated_columns;
-use super::from::Source;
+use super::from::BoundFrom;
 use super::grouping::Clause;
-use super::scope::Item;
+use super::scope::ScopeItem;
 use super::{Binder, Coercion, Relation, Typed, nodes};
 
-/// The rows that a statement starts from.
+/// The table, rows and values from which a modifying statement is bound.
 pub struct Operands<'a> {
-    /// Where the rows that `RETURNING` reads are reserved.
+    /// The budget for the rows that `RETURNING` reads.
     pub memory: &'a Arc<Budget>,
     pub table: &'a TableDef,
     /// The table's columns, and then each row's id.
     pub stored: Relation,
     /// The rows of an `INSERT`, in the table's columns.
     pub proposed: Option<Relation>,
-    /// For each clause, the values that it needs, by the place of their column in the table.
+    /// For each clause, the values that it needs, each with the index of its column in the table.
     pub values: Vec<Vec<(usize, Value<'a>)>>,
 }
 
+/// A bound `UPDATE`, `DELETE`, `MERGE` or `INSERT`.
 pub struct BoundModify {
     /// A row for each change: the id of the stored row, if any; the number of the clause; each
     /// clause's values; and last the columns of the source that `RETURNING` reads.
     pub changes: Relation,
     pub returning: Option<Returning>,
-    /// Whether the statement's text reads a column of the table, which takes the right to.
+    /// Whether the statement's text reads a column of the table, which needs the SELECT privilege.
     pub reads_table: bool,
-    /// If rows are inserted for lack of a match: columns in which a match would have been equal.
+    /// If unmatched rows are inserted, the columns in which a match would have been equal.
     pub matched_by: Option<Vec<ColumnId>>,
 }
 
-/// The source and the table, side by side.
-struct Sides {
+/// The join of the source with the target table.
+struct JoinSides {
     plan: LogicalPlan,
-    source: Vec<Item>,
-    target: Vec<Item>,
+    source: Vec<ScopeItem>,
+    target: Vec<ScopeItem>,
     row_id: Expr,
     /// NULL where the source has no row.
     in_source: Expr,
-    /// The expressions that the statement's text holds.
-    written: Vec<Expr>,
+    /// The expressions that the user wrote, as opposed to those that the binder adds.
+    user_exprs: Vec<Expr>,
 }
 
-impl Sides {
-    fn visible(&self, rows: Matching) -> Vec<Item> {
+impl JoinSides {
+    fn visible(&self, rows: Matching) -> Vec<ScopeItem> {
         match rows {
             Matching::Both => [&self.target[..], &self.source].concat(),
             Matching::SourceOnly => self.source.clone(),
@@ -80,19 +81,19 @@ impl Sides {
 }
 
 /// Whether an expression, or a subquery in it, reads one of the items.
-fn reads(expr: &Expr, items: &[Item]) -> bool {
+fn reads(expr: &Expr, items: &[ScopeItem]) -> bool {
     let (own, correlated) = (expr.column_refs(), correlated_columns(expr).unwrap_or_default());
     items.iter().any(|item| own.contains(&item.column) || correlated.contains(&item.column))
 }
 
-/// The names that stand alone on a side of an `=` without which the condition does not hold.
+/// The column names that are a whole operand of an `=` among the condition's top-level conjuncts.
 fn equated_names(condition: &ast::Expr) -> Vec<&ast::Expr> {
     use ast::BinaryOperator::{And, Eq};
-    let (mut waiting, mut names) = (vec![condition], Vec::new());
-    while let Some(part) = waiting.pop() {
+    let (mut pending, mut names) = (vec![condition], Vec::new());
+    while let Some(part) = pending.pop() {
         match part {
-            ast::Expr::Nested(inner) => waiting.push(inner),
-            ast::Expr::BinaryOp { left, op: And, right } => waiting.extend([&**left, right]),
+            ast::Expr::Nested(inner) => pending.push(inner),
+            ast::Expr::BinaryOp { left, op: And, right } => pending.extend([&**left, right]),
             ast::Expr::BinaryOp { left, op: Eq, right } => names.extend([&**left, right]),
             _ => {}
         }
@@ -116,19 +117,19 @@ impl Binder<'_> {
         ];
         for ((when, needed), number) in statement.clauses.iter().zip(&operands.values).zip(0..) {
             let scope = self.scope_of(sides.visible(when.rows));
-            for &(place, value) in needed {
-                let column = &operands.table.columns[place];
+            for &(index, value) in needed {
+                let column = &operands.table.columns[index];
                 let ty = PgType::from(&column.column_type);
                 let mut value = match value {
-                    Value::Old => sides.target[place].value(),
-                    Value::Proposed => sides.source[place].value(),
+                    Value::Old => sides.target[index].value(),
+                    Value::Proposed => sides.source[index].value(),
                     _ => {
-                        let value = self.within(&scope).assigned(value, &column.name, ty)?;
-                        sides.written.push(value.expr.clone());
+                        let value = self.with_scope(&scope).assigned(value, &column.name, ty)?;
+                        sides.user_exprs.push(value.expr.clone());
                         value
                     }
                 };
-                // What may fail is computed only for the rows that it is meant for.
+                // A value that may fail is computed only for the rows of its own clause.
                 let is_plain = matches!(value.expr, Expr::Column(_) | Expr::Literal(..));
                 if !is_plain && clause.as_literal().is_none() {
                     value.expr =
@@ -137,7 +138,7 @@ impl Binder<'_> {
                 values.push(value);
             }
         }
-        let mut reads_table = sides.written.iter().any(|expr| reads(expr, &sides.target));
+        let mut reads_table = sides.user_exprs.iter().any(|expr| reads(expr, &sides.target));
         let returning = match statement.returning {
             Some(list) => {
                 let (returning, passed, reads) =
@@ -158,7 +159,7 @@ impl Binder<'_> {
         &self,
         statement: &Modify,
         table: &TableDef,
-        sides: &Sides,
+        sides: &JoinSides,
     ) -> Option<Vec<ColumnId>> {
         match statement.input {
             Input::Proposed(insert) if insert.on.is_some() && !table.primary_key.is_empty() => {
@@ -166,7 +167,7 @@ impl Binder<'_> {
             }
             Input::Merged { on, .. } if statement.acts_on(Matching::SourceOnly) => {
                 let scope = self.scope_of(sides.visible(Matching::Both));
-                let binder = self.within(&scope);
+                let binder = self.with_scope(&scope);
                 let equated: Vec<_> = (equated_names(on).into_iter())
                     .filter_map(|name| Some(binder.expression(name).ok()?.expr))
                     .collect();
@@ -190,14 +191,14 @@ impl Binder<'_> {
         self.project(plan, values)
     }
 
-    /// The source is the join's left side, which is the one held in memory unless it is known to be
-    /// the larger.
-    fn sides(&self, statement: &Modify, operands: &Operands) -> Result<Sides> {
+    /// Joins the source to the table. The source is the left side, which is kept in memory unless
+    /// it is known to be the larger.
+    fn sides(&self, statement: &Modify, operands: &Operands) -> Result<JoinSides> {
         let Operands { table, stored, .. } = operands;
-        let mut target = Item::all(stored, Some(&statement.alias));
+        let mut target = ScopeItem::all(stored, Some(&statement.alias));
         let mut row_id = target.remove(table.columns.len()).value().expr;
-        let Source { plan: mut left, items: source } = self.source(statement, operands)?;
-        let is_named_twice = |item: &Item| item.table.as_deref() == Some(&statement.alias);
+        let BoundFrom { plan: mut left, items: source } = self.source(statement, operands)?;
+        let is_named_twice = |item: &ScopeItem| item.table.as_deref() == Some(&statement.alias);
         if source.iter().any(is_named_twice) {
             bail!(DuplicateAlias, "table name \"{}\" specified more than once", statement.alias);
         }
@@ -215,18 +216,19 @@ impl Binder<'_> {
             [true, true] => JoinType::Full,
         };
         let scope = self.scope_of([&target[..], &source].concat());
-        let (right, mut written) = (stored.plan.clone(), Vec::new());
+        let (right, mut user_exprs) = (stored.plan.clone(), Vec::new());
         let plan = match statement.input {
             Input::Joined { from, condition } => {
                 let plan =
                     if from.is_empty() { right } else { nodes::join(left, right, kind, None)? };
-                written
-                    .extend(condition.map(|c| self.within(&scope).where_condition(c)).transpose()?);
-                written.iter().try_fold(plan, |plan, test| self.filter(plan, test.clone()))?
+                user_exprs.extend(
+                    condition.map(|c| self.with_scope(&scope).where_condition(c)).transpose()?,
+                );
+                user_exprs.iter().try_fold(plan, |plan, test| self.filter(plan, test.clone()))?
             }
             Input::Merged { on, .. } => {
-                written.push(self.within(&scope).row_condition(on, "JOIN conditions")?);
-                self.join_plans(left, right, kind, written.first().cloned())?
+                user_exprs.push(self.with_scope(&scope).row_condition(on, "JOIN conditions")?);
+                self.join_plans(left, right, kind, user_exprs.first().cloned())?
             }
             Input::Proposed(insert) if insert.on.is_some() && !table.primary_key.is_empty() => {
                 let key = table.primary_key.iter().filter_map(|id| table.position(*id));
@@ -244,34 +246,35 @@ impl Binder<'_> {
                 left
             }
         };
-        Ok(Sides { plan, source, target, row_id, in_source, written })
+        Ok(JoinSides { plan, source, target, row_id, in_source, user_exprs })
     }
 
-    fn source(&self, statement: &Modify, operands: &Operands) -> Result<Source> {
+    fn source(&self, statement: &Modify, operands: &Operands) -> Result<BoundFrom> {
         match (statement.input, &operands.proposed) {
-            (_, Some(rows)) => {
-                Ok(Source { items: Item::all(rows, Some("excluded")), plan: rows.plan.clone() })
-            }
-            (Input::Merged { source, .. }, _) => {
-                self.sources(&[ast::TableWithJoins { relation: source.clone(), joins: Vec::new() }])
-            }
-            (Input::Joined { from, .. }, _) => self.sources(from),
-            (Input::Proposed(_), None) => self.sources(&[]),
+            (_, Some(rows)) => Ok(BoundFrom {
+                items: ScopeItem::all(rows, Some("excluded")),
+                plan: rows.plan.clone(),
+            }),
+            (Input::Merged { source, .. }, _) => self
+                .bind_from(&[ast::TableWithJoins { relation: source.clone(), joins: Vec::new() }]),
+            (Input::Joined { from, .. }, _) => self.bind_from(from),
+            (Input::Proposed(_), None) => self.bind_from(&[]),
         }
     }
 
-    /// The number of the clause that each row follows. It is NULL for a row that stays as it is: to
-    /// filter those out here would copy all the others.
-    fn choose_clause(&self, statement: &Modify, sides: &mut Sides) -> Result<Expr> {
+    /// The number of the clause that applies to each row. It is NULL for an unchanged row:
+    /// filtering those out here would copy all the other rows.
+    fn choose_clause(&self, statement: &Modify, sides: &mut JoinSides) -> Result<Expr> {
         if let Input::Joined { .. } = statement.input {
             return Ok(lit(0));
         }
         let mut branches = [Vec::new(), Vec::new(), Vec::new()];
         for (when, number) in statement.clauses.iter().zip(0..) {
             let scope = self.scope_of(sides.visible(when.rows));
-            let test = when.condition.map(|test| self.within(&scope).row_condition(test, "WHEN"));
+            let test =
+                when.condition.map(|test| self.with_scope(&scope).row_condition(test, "WHEN"));
             let test = test.transpose()?;
-            sides.written.extend(test.clone());
+            sides.user_exprs.extend(test.clone());
             let chosen = match when.action {
                 Action::Nothing => Typed::null(PgType::Int4).expr,
                 _ => lit(number),
@@ -297,14 +300,14 @@ impl Binder<'_> {
     fn assigned(&self, value: Value, column: &str, ty: PgType) -> Result<Typed> {
         let value = match value {
             Value::Expression(expr) => self.expression(expr)?,
-            Value::Field { query, place, width } => {
+            Value::Field { query, index, width } => {
                 let relation = self.inner_query(query)?;
                 if relation.columns.len() != width {
                     bail!(SyntaxError, "number of columns does not match number of values");
                 }
-                let field = vec![(column.to_owned(), relation.values().remove(place))];
+                let field = vec![(column.to_owned(), relation.values().remove(index))];
                 let relation = self.project(relation.plan, field)?;
-                self.only_value(relation.plan.clone(), relation.values().remove(0))?
+                self.single_value(relation.plan.clone(), relation.values().remove(0))?
             }
             _ => bail!(InternalError, "column \"{column}\" is given no expression"),
         };

@@ -10,9 +10,9 @@ use skein_base::exec::SpillTable;
 use skein_base::memory::Budget;
 use skein_base::types::PgType;
 
-use super::{Input, Modify, Sides, reads};
+use super::{Input, JoinSides, Modify, reads};
 use crate::binder::grouping::Clause;
-use crate::binder::scope::Item;
+use crate::binder::scope::ScopeItem;
 use crate::binder::{Binder, Relation, Typed};
 use crate::parser::qualified_name;
 
@@ -26,12 +26,13 @@ pub struct Returning {
 }
 
 impl Binder<'_> {
-    /// Also gives the source's values that it must be passed, and whether it reads the table's.
+    /// Binds `RETURNING`. Also returns the source values that must be passed to it, and whether it
+    /// reads the table's columns.
     pub(super) fn returning(
         &self,
         list: &[ast::SelectItem],
         statement: &Modify,
-        sides: &Sides,
+        sides: &JoinSides,
         memory: &Arc<Budget>,
     ) -> Result<(Returning, Vec<Typed>, bool)> {
         let is_merge = matches!(statement.input, Input::Merged { .. });
@@ -46,32 +47,41 @@ impl Binder<'_> {
         let changed = SpillTable::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), memory);
         let rows = self.scan("changed", Arc::new(changed.clone()))?;
 
-        let mut items = Item::all(&rows, Some(ACTION));
-        for (item, was) in items.iter_mut().zip(passed()) {
-            *item = Item { column: item.column.clone(), field: item.field.clone(), ..was.clone() };
+        let mut items = ScopeItem::all(&rows, Some(ACTION));
+        for (item, original) in items.iter_mut().zip(passed()) {
+            *item = ScopeItem {
+                column: item.column.clone(),
+                field: item.field.clone(),
+                ..original.clone()
+            };
         }
-        let action = items.pop().map(|item| Item { name: ACTION.into(), merged: true, ..item });
+        let action =
+            items.pop().map(|item| ScopeItem { name: ACTION.into(), merged: true, ..item });
         let target = items[..sides.target.len()].to_vec();
         let mut list = list.to_vec();
         if is_merge {
-            // Here `*` begins with the source.
+            // In a MERGE, `*` begins with the source's columns.
             items.rotate_left(target.len());
             items.extend(action);
-            let _ = ast::visit_expressions_mut(&mut list, name_action);
+            let _ = ast::visit_expressions_mut(&mut list, rewrite_merge_action);
         }
         let scope = self.scope_of(items);
-        let mut values = self.within(&scope).select_items(&list, true, &[])?;
+        let mut values = self.with_scope(&scope).select_items(&list, true, &[])?;
         for (_, value) in &mut values {
-            *value = self.resolved(value.clone())?;
+            *value = self.resolve_unknown(value.clone())?;
             Clause::Row("RETURNING").check(&value.expr)?;
         }
         let reads_table = values.iter().any(|(_, value)| reads(&value.expr, &target));
         let rows = self.project_rows(rows.plan, values)?;
-        Ok((Returning { changed, rows }, source.iter().map(Item::value).collect(), reads_table))
+        Ok((
+            Returning { changed, rows },
+            source.iter().map(ScopeItem::value).collect(),
+            reads_table,
+        ))
     }
 }
 
-fn name_action(expr: &mut ast::Expr) -> ControlFlow<()> {
+fn rewrite_merge_action(expr: &mut ast::Expr) -> ControlFlow<()> {
     if let ast::Expr::Function(call) = expr
         && qualified_name(&call.name).is_ok_and(|name| name == [ACTION])
         && matches!(&call.args, ast::FunctionArguments::List(list) if list.args.is_empty())

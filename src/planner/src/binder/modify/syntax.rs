@@ -1,18 +1,18 @@
-//! `UPDATE`, `DELETE`, `MERGE` and `INSERT ... ON CONFLICT`, each said as a `MERGE` would say it.
+//! `UPDATE`, `DELETE`, `MERGE` and `INSERT ... ON CONFLICT`, each expressed as a `MERGE`.
 
 use datafusion::sql::sqlparser::ast::{self, MergeAction, MergeClauseKind};
 use skein_base::error::{Result, bail};
 
 use crate::binder::expression::row_items;
-use crate::parser::{does_nothing, identifier, qualified_name};
+use crate::parser::{identifier, is_do_nothing, qualified_name};
 
 /// A statement that changes stored rows, or looks at them to decide what it adds.
 pub struct Modify<'a> {
     pub verb: &'static str,
     pub table: Vec<String>,
     pub input: Input<'a>,
-    /// For each row, the first that applies is followed.
-    pub clauses: Vec<When<'a>>,
+    /// The WHEN clauses. Each row follows the first that applies to it.
+    pub clauses: Vec<WhenClause<'a>>,
     pub returning: Option<&'a [ast::SelectItem]>,
     pub(super) with: Option<&'a ast::With>,
     /// What the statement calls the table.
@@ -31,16 +31,17 @@ pub enum Input<'a> {
         source: &'a ast::TableFactor,
         on: &'a ast::Expr,
     },
-    /// The completed rows of an `INSERT`, by their keys if it has `ON CONFLICT`.
+    /// The completed rows of an `INSERT`, matched by primary key if it has `ON CONFLICT`.
     Proposed(&'a ast::Insert),
 }
 
-pub struct When<'a> {
+pub struct WhenClause<'a> {
     pub rows: Matching,
     pub action: Action<'a>,
     pub(super) condition: Option<&'a ast::Expr>,
 }
 
+/// Which sides of the join a row is on.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Matching {
     Both,
@@ -57,7 +58,7 @@ pub enum Action<'a> {
     InsertProposed,
 }
 
-/// What a column is given.
+/// The value assigned to a column.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     Default,
@@ -65,14 +66,15 @@ pub enum Value<'a> {
     /// One of the `width` columns of a subquery.
     Field {
         query: &'a ast::Query,
-        place: usize,
+        index: usize,
         width: usize,
     },
-    /// What the row has now.
+    /// The column's current value.
     Old,
     Proposed,
 }
 
+/// Whether the expression is the keyword `DEFAULT`.
 pub fn is_default(value: &ast::Expr) -> bool {
     matches!(value, ast::Expr::Identifier(word)
         if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
@@ -85,7 +87,8 @@ impl<'a> From<&'a ast::Expr> for Value<'a> {
 }
 
 impl<'a> Modify<'a> {
-    /// `None` for any other statement, such as an `INSERT` that only appends.
+    /// Returns `None` for a statement that needs no stored rows, such as an `INSERT` that only
+    /// appends.
     pub fn of(statement: &'a ast::Statement) -> Result<Option<Self>> {
         use ast::SetExpr::{Delete, Merge, Update};
         Ok(Some(match statement {
@@ -109,7 +112,7 @@ impl<'a> Modify<'a> {
     pub fn update_all(table: &'a ast::TableFactor, column: &str, value: Value<'a>) -> Result<Self> {
         let input = Input::Joined { from: &[], condition: None };
         let action = Action::Update(vec![(column.into(), value)]);
-        Self::new("UPDATE", table, input, vec![When::always(Matching::Both, action)], None)
+        Self::new("UPDATE", table, input, vec![WhenClause::always(Matching::Both, action)], None)
     }
 
     fn update(update: &'a ast::Update) -> Result<Self> {
@@ -123,7 +126,7 @@ impl<'a> Modify<'a> {
             bail!(SyntaxError, "UPDATE takes one table, then SET; others go in FROM");
         }
         let input = Input::Joined { from, condition: update.selection.as_ref() };
-        let clauses = vec![When::always(Matching::Both, assignments(&update.assignments)?)];
+        let clauses = vec![WhenClause::always(Matching::Both, assignments(&update.assignments)?)];
         Self::new("UPDATE", &update.table.relation, input, clauses, update.returning.as_deref())
     }
 
@@ -142,17 +145,18 @@ impl<'a> Modify<'a> {
         };
         let from = delete.using.as_deref().unwrap_or_default();
         let input = Input::Joined { from, condition: delete.selection.as_ref() };
-        let clauses = vec![When::always(Matching::Both, Action::Delete)];
+        let clauses = vec![WhenClause::always(Matching::Both, Action::Delete)];
         Self::new("DELETE", target, input, clauses, delete.returning.as_deref())
     }
 
     fn merge(merge: &'a ast::Merge) -> Result<Self> {
-        let clauses = merge.clauses.iter().map(When::of).collect::<Result<Vec<_>>>()?;
+        let clauses = merge.clauses.iter().map(WhenClause::of).collect::<Result<Vec<_>>>()?;
         if clauses.is_empty() {
             bail!(SyntaxError, "MERGE needs a WHEN clause");
         }
         for (index, clause) in clauses.iter().enumerate() {
-            let takes_all = |when: &When| when.rows == clause.rows && when.condition.is_none();
+            let takes_all =
+                |when: &WhenClause| when.rows == clause.rows && when.condition.is_none();
             if clauses[..index].iter().any(takes_all) {
                 bail!(
                     SyntaxError,
@@ -170,7 +174,7 @@ impl<'a> Modify<'a> {
     }
 
     fn insert(insert: &'a ast::Insert) -> Result<Self> {
-        let mut clauses = vec![When::always(Matching::SourceOnly, Action::InsertProposed)];
+        let mut clauses = vec![WhenClause::always(Matching::SourceOnly, Action::InsertProposed)];
         match &insert.on {
             None => {}
             Some(ast::OnInsert::OnConflict(conflict)) => match &conflict.action {
@@ -179,7 +183,7 @@ impl<'a> Modify<'a> {
                     SyntaxError,
                     "ON CONFLICT DO UPDATE requires inference specification or constraint name"
                 ),
-                ast::OnConflictAction::DoUpdate(update) => clauses.push(When {
+                ast::OnConflictAction::DoUpdate(update) => clauses.push(WhenClause {
                     rows: Matching::Both,
                     condition: update.selection.as_ref(),
                     action: assignments(&update.assignments)?,
@@ -196,7 +200,7 @@ impl<'a> Modify<'a> {
             verb: "INSERT",
             alias: alias.or(table.last().cloned()).unwrap_or_default(),
             table,
-            // The parser has moved it there.
+            // The parser has moved a leading WITH clause into the source query.
             with: insert.source.as_ref().and_then(|source| source.with.as_ref()),
             input: Input::Proposed(insert),
             clauses,
@@ -208,7 +212,7 @@ impl<'a> Modify<'a> {
         verb: &'static str,
         target: &ast::TableFactor,
         input: Input<'a>,
-        clauses: Vec<When<'a>>,
+        clauses: Vec<WhenClause<'a>>,
         returning: Option<&'a [ast::SelectItem]>,
     ) -> Result<Self> {
         let (table, alias) = match target {
@@ -223,13 +227,13 @@ impl<'a> Modify<'a> {
         Ok(Self { verb, table, alias, with: None, input, clauses, returning })
     }
 
-    /// Whether some clause does something to such rows.
+    /// Whether any clause changes rows of this kind.
     pub fn acts_on(&self, rows: Matching) -> bool {
         self.clauses.iter().any(|when| when.rows == rows && !matches!(when.action, Action::Nothing))
     }
 }
 
-impl<'a> When<'a> {
+impl<'a> WhenClause<'a> {
     fn always(rows: Matching, action: Action<'a>) -> Self {
         Self { rows, condition: None, action }
     }
@@ -241,7 +245,7 @@ impl<'a> When<'a> {
             _ => Matching::SourceOnly,
         };
         let action = match &clause.action {
-            action if does_nothing(action) => Action::Nothing,
+            action if is_do_nothing(action) => Action::Nothing,
             MergeAction::Delete { .. } => Action::Delete,
             MergeAction::Update(ast::MergeUpdateExpr {
                 assignments: list,
@@ -288,7 +292,7 @@ fn assignments(list: &[ast::Assignment]) -> Result<Action<'_>> {
         let width = names.len();
         let values: Vec<Value> = match (value, row_items(value)) {
             (ast::Expr::Subquery(query), _) => {
-                (0..width).map(|place| Value::Field { query, place, width }).collect()
+                (0..width).map(|index| Value::Field { query, index, width }).collect()
             }
             (_, Some(items)) => items.into_iter().map(Value::from).collect(),
             _ => bail!(

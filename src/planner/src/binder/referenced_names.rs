@@ -1,8 +1,8 @@
 //! The column names that a SELECT could be referring to.
 //!
 //! Planning takes time for each column of a table, and a feed has 1,200. So a table enters the plan
-//! with only the columns whose names the SELECT holds, in any clause or subquery. A name too many
-//! costs nothing; whatever can reach a column without naming it makes the SELECT read them all.
+//! with only the columns whose names appear in the SELECT, in any clause or subquery. An extra name
+//! is harmless. Anything that can reach a column without naming it makes the SELECT read them all.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -16,27 +16,27 @@ use super::from::kind_and_constraint;
 use crate::parser::{identifier, qualified_name};
 
 #[derive(Default)]
-pub(super) struct Mentions(HashSet<String>);
+pub(super) struct ReferencedNames(HashSet<String>);
 
-impl Mentions {
-    /// `None` if any column may be read.
+impl ReferencedNames {
+    /// The names that a SELECT and its ORDER BY reference, or `None` if any column may be read.
     pub(super) fn of(select: &ast::Select, order: &[ast::OrderByExpr]) -> Option<Self> {
         if select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_))) {
             return None;
         }
-        let mut mentions = Self::default();
+        let mut referenced = Self::default();
         for join in select.from.iter().flat_map(|table| &table.joins) {
             match kind_and_constraint(&join.join_operator).ok()?.1 {
                 JoinConstraint::Natural => return None,
                 JoinConstraint::Using(names) => {
-                    mentions.0.extend(names.iter().flat_map(qualified_name).flatten());
+                    referenced.0.extend(names.iter().flat_map(qualified_name).flatten());
                 }
                 JoinConstraint::On(_) | JoinConstraint::None => {}
             }
         }
-        select.visit(&mut mentions).continue_value()?;
-        order.iter().try_for_each(|key| key.visit(&mut mentions)).continue_value()?;
-        Some(mentions)
+        select.visit(&mut referenced).continue_value()?;
+        order.iter().try_for_each(|key| key.visit(&mut referenced)).continue_value()?;
+        Some(referenced)
     }
 
     pub(super) fn contains(&self, name: &str) -> bool {
@@ -44,8 +44,8 @@ impl Mentions {
     }
 }
 
-/// Breaks at a `table.*`, which may be an outer query's, and at a join in brackets.
-impl Visitor for Mentions {
+/// The visit breaks at a `table.*`, which may be an outer query's, and at a parenthesised join.
+impl Visitor for ReferencedNames {
     type Break = ();
 
     fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<()> {
