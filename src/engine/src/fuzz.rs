@@ -1,6 +1,7 @@
-//! The entry points of `fuzz/`. Each gives any bytes to one parser, and returns whether it took them.
+//! The entry points of `fuzz/`. Each gives arbitrary bytes to one parser, and returns whether the
+//! parser accepted them.
 //!
-//! A panic is a finding. Where an input holds several texts, form feeds part them.
+//! A panic is a finding. Where an input holds several texts, form feeds separate them.
 
 use std::fs;
 use std::sync::Arc;
@@ -65,7 +66,7 @@ pub fn tables(data: &[u8]) -> bool {
     taken.contains(&true)
 }
 
-/// Whether some row is good.
+/// Writes `files` to a folder and reads them. Returns whether any row is good.
 fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &ReadOptions) -> bool {
     let folder = tempfile::tempdir().expect("there is a temporary folder");
     for (name, content) in files {
@@ -104,7 +105,7 @@ fn convert(mut rows: FileRows, options: &ReadOptions) -> Result<()> {
     use PgType::{Array, Bool, Date, Float8, Int4, Jsonb, Numeric, Text, Timestamptz};
     TypeInference::of(&rows).define(&mut TableDef::new(Name::new("", "t"), ""), &mut Vec::new());
     for ty in [Int4, Float8, Numeric(Some((18, 4))), Bool, Date, Timestamptz, Jsonb, Array(&Text)] {
-        let taken = (0..rows.batch.num_columns().min(6)).map(|place| (place, ty)).collect();
+        let taken = (0..rows.batch.num_columns().min(6)).map(|index| (index, ty)).collect();
         let conversion = Conversion { taken, is_guessed: ty == Float8 };
         let spelling = conversion.settle(&rows, options);
         let columns = conversion.convert(&mut rows, spelling, options.time_zone)?;
@@ -113,8 +114,9 @@ fn convert(mut rows: FileRows, options: &ReadOptions) -> Result<()> {
     Ok(())
 }
 
-/// The data of a `COPY FROM`, after one byte that picks the options and one that picks a column's type.
-/// Where it is cut into messages must not matter, and what `COPY TO` makes of it must read the same.
+/// The data of a `COPY FROM`, after one byte that picks the options and one that picks a column's
+/// type. How the data is split into messages must not matter, and its `COPY TO` output must read
+/// back the same.
 pub fn copy(data: &[u8]) -> bool {
     const OPTIONS: [&str; 4] =
         ["(FORMAT text)", "CSV HEADER", "BINARY", r"CSV DELIMITER ';' ESCAPE '\' NULL 'x'"];
@@ -163,10 +165,11 @@ fn encode(batches: &[RecordBatch], columns: &[Column], options: &CopyOptions) ->
     Ok([&out, encoder.closing()].concat())
 }
 
-/// A store's first record: as it is, and with a new seal, so that the checksum lets changes through.
+/// A store's first commit record: unchanged, and with its checksum recomputed so that mutations
+/// reach the parser.
 pub fn records(data: &[u8]) -> bool {
     let body = data.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
-    let seal = format!("{{\"format\":1,\"crc32\":{}}}\n", crc32fast::hash(body));
+    let header = format!("{{\"format\":1,\"crc32\":{}}}\n", crc32fast::hash(body));
     let open = async |record: Vec<u8>| {
         let store = Arc::new(InMemory::new());
         let first = "log/00000000000000000001.jsonl".into();
@@ -175,7 +178,7 @@ pub fn records(data: &[u8]) -> bool {
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     runtime.expect("it needs nothing").block_on(async {
-        open(data.into()).await.is_ok() | open([seal.as_bytes(), body].concat()).await.is_ok()
+        open(data.into()).await.is_ok() | open([header.as_bytes(), body].concat()).await.is_ok()
     })
 }
 

@@ -1,13 +1,14 @@
 //! What a table holds, as its definition shows.
 //!
-//! A load reads files a little differently for hits, metrics and access logs. That follows a table's
-//! definition and never its name: a renamed table keeps it, and a namesake does not gain it.
+//! A load reads files a little differently for hits, metrics and access logs. The choice follows a
+//! table's definition and never its name, so renaming a table changes nothing, and another table of
+//! the same name is not special.
 
 use skein_catalog::TableDef;
 use skein_files::options::FileFormat;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Content {
+pub(super) enum TableContent {
     /// Adobe's hits, in which an empty string from any format is NULL.
     Hits,
     /// Points of series, whose metric a file's name may give.
@@ -16,7 +17,7 @@ pub(super) enum Content {
     Other,
 }
 
-impl Content {
+impl TableContent {
     /// A table that the load is yet to create is `Other`.
     pub(super) fn of(table: Option<&TableDef>) -> Self {
         let Some(table) = table else { return Self::Other };

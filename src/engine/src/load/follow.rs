@@ -1,8 +1,8 @@
-//! Loads the files that arrive in folders, for as long as it runs.
+//! Loads the files that arrive in folders, until stopped.
 //!
-//! It stores nothing of its own. A load commits a file's rows together with the record that the table
-//! has had it, so after a crash every file is offered again and each is still taken once. What is
-//! kept here, in memory, only saves reading a file again that has not changed.
+//! A follower stores nothing of its own. A load commits a file's rows together with the record of
+//! that load, so after a crash every file is offered again and each is still loaded once. The state
+//! kept in memory only saves reading an unchanged file again.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -23,14 +23,15 @@ use tokio::task::block_in_place;
 use super::{LoadOptions, Summary, load};
 use crate::session::Engine;
 
-/// How many settling times to wait for a line to be ended, or for a log to rest.
-const PATIENCE: u32 = 30;
-const FILES_PER_COMMIT: usize = 100;
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(3600);
-/// What uploads are called until they are complete.
-const UNFINISHED: [&str; 6] = [".part", ".partial", ".filepart", ".crdownload", ".tmp", "~"];
+/// How many quiet periods to wait for a last line to be ended, or for a log to stop growing.
+const MAX_WAIT_QUIET_PERIODS: u32 = 30;
+const MAX_FILES_PER_COMMIT: usize = 100;
+const MIN_PAUSE: Duration = Duration::from_millis(10);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(3600);
+/// The suffixes that uploads have until they are complete.
+const UPLOAD_SUFFIXES: [&str; 6] = [".part", ".partial", ".filepart", ".crdownload", ".tmp", "~"];
 
+/// What a [`Follower`] reports as it runs.
 pub enum Event<'a> {
     Loaded {
         files: &'a [PathBuf],
@@ -39,7 +40,7 @@ pub enum Event<'a> {
     Skipped {
         file: &'a str,
     },
-    /// The error names the file.
+    /// A load or a listing failed. The error names the file.
     Failed(&'a Error),
 }
 
@@ -48,24 +49,24 @@ pub struct Follower {
     table: Name,
     folders: Vec<Input>,
     options: LoadOptions,
-    /// How long a file must stay as it is.
-    settle: Duration,
-    files: HashMap<PathBuf, Watched>,
+    /// How long a file must stay unchanged before it is loaded (`--settle`).
+    quiet_period: Duration,
+    files: HashMap<PathBuf, WatchedFile>,
     /// Why parts of the folders could not be listed last time.
-    unlisted: HashSet<String>,
+    listing_errors: HashSet<String>,
 }
 
-struct Watched {
+struct WatchedFile {
     input: Input,
     stamp: Stamp,
     changed: Instant,
-    state: State,
+    state: FileState,
     /// The last failure, which is reported only once.
     failure: Option<String>,
 }
 
 #[derive(Clone, Copy)]
-enum State {
+enum FileState {
     Waiting { since: Instant },
     Failed { at: Instant, pause: Duration },
     Done,
@@ -77,42 +78,42 @@ impl Follower {
         table: Name,
         folders: &[PathBuf],
         options: LoadOptions,
-        settle: Duration,
+        quiet_period: Duration,
     ) -> Result<Self> {
         let folders =
             folders.iter().map(|path| Input::new(path, &FileAccess::Anywhere)).collect_vec();
         for folder in &folders {
             folder.path.read_dir().map_err(|error| folder.blame(error))?;
         }
-        let (files, unlisted) = Default::default();
-        Ok(Self { engine, table, folders, options, settle, files, unlisted })
+        let (files, listing_errors) = Default::default();
+        Ok(Self { engine, table, folders, options, quiet_period, files, listing_errors })
     }
 
-    /// May be dropped at any moment.
+    /// Watches the folders and loads files, for ever. The future may be dropped at any moment.
     pub async fn run(mut self, mut report: impl FnMut(Event)) {
         loop {
             let began = Instant::now();
-            block_in_place(|| self.look(&mut report));
-            // A very large folder is looked at less often.
-            let pause = (self.settle / 4).max(began.elapsed() * 4).max(SHORTEST_PAUSE);
-            let (settled, growing) = block_in_place(|| self.due(began, &mut report));
-            let has_backlog = settled.len() == FILES_PER_COMMIT;
-            self.take(settled, false, &mut report).await;
-            self.take(growing, true, &mut report).await;
+            block_in_place(|| self.scan_folders(&mut report));
+            // A very large folder is scanned less often.
+            let pause = (self.quiet_period / 4).max(began.elapsed() * 4).max(MIN_PAUSE);
+            let (ready, growing) = block_in_place(|| self.due_files(began, &mut report));
+            let has_backlog = ready.len() == MAX_FILES_PER_COMMIT;
+            self.load_files(ready, false, &mut report).await;
+            self.load_files(growing, true, &mut report).await;
             tokio::time::sleep(if has_backlog { Duration::ZERO } else { pause }).await;
         }
     }
 
-    fn look(&mut self, report: &mut impl FnMut(Event)) {
-        let (mut before, mut unlisted) = (std::mem::take(&mut self.files), HashSet::new());
+    fn scan_folders(&mut self, report: &mut impl FnMut(Event)) {
+        let (mut before, mut listing_errors) = (std::mem::take(&mut self.files), HashSet::new());
         for found in self.folders.iter().flat_map(|folder| find::walk(folder, usize::MAX)) {
             let input = match found {
                 Ok(input) => input,
                 Err(error) => {
-                    if !self.unlisted.contains(&error.message) {
+                    if !self.listing_errors.contains(&error.message) {
                         report(Event::Failed(&error));
                     }
-                    unlisted.insert(error.message);
+                    listing_errors.insert(error.message);
                     continue;
                 }
             };
@@ -121,65 +122,67 @@ impl Follower {
                 continue;
             }
             let (changed, path) = (Instant::now(), input.path.clone());
-            let state = State::Waiting { since: changed };
+            let state = FileState::Waiting { since: changed };
             let file = match before.remove(&path) {
-                None => Watched { input, stamp, changed, state, failure: None },
+                None => WatchedFile { input, stamp, changed, state, failure: None },
                 Some(file) if file.stamp == stamp => file,
-                Some(file @ Watched { state: State::Waiting { .. }, .. }) => {
-                    Watched { stamp, changed, ..file }
+                Some(file @ WatchedFile { state: FileState::Waiting { .. }, .. }) => {
+                    WatchedFile { stamp, changed, ..file }
                 }
-                Some(file) => Watched { stamp, changed, state, ..file },
+                Some(file) => WatchedFile { stamp, changed, state, ..file },
             };
             self.files.insert(path, file);
         }
-        self.unlisted = unlisted;
+        self.listing_errors = listing_errors;
     }
 
-    /// The files that have come to rest, oldest first, and the logs that will not.
-    fn due(
+    /// The files that have stopped changing, oldest first, and the logs that keep growing.
+    fn due_files(
         &mut self,
         now: Instant,
         report: &mut impl FnMut(Event),
     ) -> (Vec<PathBuf>, Vec<PathBuf>) {
-        let (settle, asked) = (self.settle, self.options.reading.asked_format());
-        let patience = settle.saturating_mul(PATIENCE);
-        let is_at_rest = |file: &Watched| now.checked_duration_since(file.changed) >= Some(settle);
+        let (quiet_period, asked) = (self.quiet_period, self.options.reading.asked_format());
+        let max_wait = quiet_period.saturating_mul(MAX_WAIT_QUIET_PERIODS);
+        let is_quiet =
+            |file: &WatchedFile| now.checked_duration_since(file.changed) >= Some(quiet_period);
         // One file of a delivery brings the others with it.
-        let moving = self.files.values().filter(|file| !is_at_rest(file));
+        let changing = self.files.values().filter(|file| !is_quiet(file));
         let arriving: HashSet<_> =
-            moving.filter_map(|file| adobe::period_of(&file.input)).collect();
-        let open = self.files.values_mut().filter(|file| !matches!(file.state, State::Done));
-        let (mut settled, mut growing) = (Vec::new(), Vec::new());
+            changing.filter_map(|file| adobe::period_of(&file.input)).collect();
+        let open = self.files.values_mut().filter(|file| !matches!(file.state, FileState::Done));
+        let (mut ready, mut growing) = (Vec::new(), Vec::new());
         for file in open.sorted_by_key(|file| (file.stamp.modified, file.input.path.clone())) {
             let input = &file.input;
             let since = match file.state {
-                State::Waiting { since } => since,
-                State::Failed { at, pause } if now - at >= pause => at,
+                FileState::Waiting { since } => since,
+                FileState::Failed { at, pause } if now - at >= pause => at,
                 _ => continue,
             };
-            let is_upload = UNFINISHED.iter().any(|end| input.name.ends_with(end));
-            if is_upload || file.stamp.length == 0 || settled.len() == FILES_PER_COMMIT {
+            let is_upload = UPLOAD_SUFFIXES.iter().any(|end| input.name.ends_with(end));
+            if is_upload || file.stamp.length == 0 || ready.len() == MAX_FILES_PER_COMMIT {
                 continue;
             }
             let format = FileFormat::of(&input.path).or(asked);
-            if is_at_rest(file) && !is_wanted(input, asked) {
+            if is_quiet(file) && !is_wanted(input, asked) {
                 report(Event::Skipped { file: &input.name });
-                file.state = State::Done;
+                file.state = FileState::Done;
             } else if adobe::period_of(input).is_some_and(|period| arriving.contains(&period)) {
                 continue;
-            } else if is_at_rest(file)
-                && (now - file.changed >= patience || !ends_inside_a_line(file, format))
+            } else if is_quiet(file)
+                && (now - file.changed >= max_wait || !ends_inside_a_line(file, format))
             {
-                settled.push(input.path.clone());
-            } else if now - since >= patience && is_live_log(input, format, asked) {
+                ready.push(input.path.clone());
+            } else if now - since >= max_wait && is_live_log(input, format, asked) {
                 growing.push(input.path.clone());
             }
         }
-        (settled, growing)
+        (ready, growing)
     }
 
-    /// Loads files together or, if that fails, in ever smaller groups until the bad ones stand alone.
-    async fn take(
+    /// Loads files together or, if that fails, in ever smaller groups until the bad files are
+    /// isolated.
+    async fn load_files(
         &mut self,
         files: Vec<PathBuf>,
         are_growing: bool,
@@ -198,10 +201,10 @@ impl Follower {
             let options = LoadOptions { are_growing, is_following: true, ..options };
             match load(&self.engine, table, files.clone(), options, ProgressBar::hidden()).await {
                 Ok(summary) => {
-                    let again = State::Waiting { since: Instant::now() };
+                    let again = FileState::Waiting { since: Instant::now() };
                     for path in &files {
                         self.files.entry(path.clone()).and_modify(|file| {
-                            file.state = if are_growing { again } else { State::Done };
+                            file.state = if are_growing { again } else { FileState::Done };
                             file.failure = None;
                         });
                     }
@@ -212,21 +215,22 @@ impl Follower {
                 }
                 Err(error) => {
                     let Some(file) = self.files.get_mut(&files[0]) else { continue };
-                    file.fail(error, self.settle, report);
+                    file.fail(error, self.quiet_period, report);
                 }
             }
         }
     }
 }
 
-impl Watched {
-    /// The cause may pass, as a full disk does, so every failure is tried again.
-    fn fail(&mut self, error: Error, settle: Duration, report: &mut impl FnMut(Event)) {
+impl WatchedFile {
+    /// Reports a failure and schedules a retry. Every failure is retried, since its cause may be
+    /// temporary, such as a full disk.
+    fn fail(&mut self, error: Error, quiet_period: Duration, report: &mut impl FnMut(Event)) {
         let pause = match self.state {
-            State::Failed { pause, .. } => (pause * 2).min(LONGEST_RETRY_PAUSE),
-            _ => settle.clamp(SHORTEST_PAUSE, LONGEST_RETRY_PAUSE),
+            FileState::Failed { pause, .. } => (pause * 2).min(MAX_RETRY_PAUSE),
+            _ => quiet_period.clamp(MIN_PAUSE, MAX_RETRY_PAUSE),
         };
-        self.state = State::Failed { at: Instant::now(), pause };
+        self.state = FileState::Failed { at: Instant::now(), pause };
         if self.failure.as_ref() != Some(&error.message) {
             self.failure = Some(error.message.clone());
             let is_named = error.message.starts_with(&*self.input.name);
@@ -237,7 +241,7 @@ impl Watched {
 
 fn is_wanted(file: &Input, asked: Option<FileFormat>) -> bool {
     let takes_feeds = asked.is_none_or(|format| format == FileFormat::Adobe);
-    // Loading it will say what is wrong with a file that cannot be read.
+    // An unreadable file counts as a delivery, so that the load reports what is wrong.
     let is_delivery = || !matches!(adobe::belongs_to(file, asked.is_some()), Ok(None));
     match (FileFormat::of(&file.path), asked) {
         _ if takes_feeds && is_delivery() || file.is_archive() => true,
@@ -247,8 +251,9 @@ fn is_wanted(file: &Input, asked: Option<FileFormat>) -> bool {
     }
 }
 
-/// Nothing else shows that plain text is incomplete. Other formats fail until they are whole.
-fn ends_inside_a_line(file: &Watched, format: Option<FileFormat>) -> bool {
+/// Whether a plain text file lacks its last line end, the only sign that it is incomplete. Other
+/// formats fail to load until they are whole.
+fn ends_inside_a_line(file: &WatchedFile, format: Option<FileFormat>) -> bool {
     let mut last = [0];
     let read = |open: File| open.read_exact_at(&mut last, file.stamp.length - 1);
     is_plain(&file.input)

@@ -6,10 +6,11 @@ use skein_files::read::{FileRows, RowError};
 use skein_files::values::folded;
 use skein_functions::web::unreadable_amount;
 
-/// The endings of the columns that hold long numbers as text, once folded.
-const IDS: [&str; 5] = ["visidhigh", "visidlow", "hitidhigh", "hitidlow", "purchaseid"];
+/// The suffixes of the folded names of columns that hold long numbers as text.
+const ID_SUFFIXES: [&str; 5] = ["visidhigh", "visidlow", "hitidhigh", "hitidlow", "purchaseid"];
 
-/// Marks the bad rows of one converted column, and tells what is doubtful in the others.
+/// Marks the bad rows of one converted column, and returns a warning about doubtful values in the
+/// other rows.
 pub(super) fn check(column: &str, values: &ArrayRef, rows: &mut FileRows) -> Option<String> {
     let texts = values.as_string_view_opt().filter(|texts| texts.null_count() < texts.len())?;
     let mut texts = texts.iter().enumerate().filter_map(|(row, text)| Some((row, text?)));
@@ -22,7 +23,7 @@ pub(super) fn check(column: &str, values: &ArrayRef, rows: &mut FileRows) -> Opt
             rows.place(row)
         ));
     }
-    if IDS.iter().any(|id| name.ends_with(id)) {
+    if ID_SUFFIXES.iter().any(|id| name.ends_with(id)) {
         for (row, text) in texts.filter(|(_, text)| has_exponent(text)) {
             let lost = error!(
                 InvalidTextRepresentation,
@@ -34,7 +35,8 @@ pub(super) fn check(column: &str, values: &ArrayRef, rows: &mut FileRows) -> Opt
     None
 }
 
-/// As in `1.23E+18`. A plain `123e45` may be hexadecimal.
+/// Whether `text` is in scientific notation, as in `1.23E+18`. A plain `123e45` does not count,
+/// since it may be hexadecimal.
 fn has_exponent(text: &str) -> bool {
     matches!(text.as_bytes(), [_, b'.' | b',', ..] | [_, b'E' | b'e', b'+', ..])
         && text.contains(['E', 'e'])

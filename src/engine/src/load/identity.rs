@@ -1,9 +1,9 @@
-//! Whether a table has had a source before, or part of it.
+//! Decides whether a table has already loaded a source, or part of it.
 //!
-//! A file is known by a digest of its unzipped content and of the values that the load adds to it. A
-//! file whose beginning has the digest of an earlier load has grown. A delivery is known by its suite
-//! and period or, where its name tells neither, by its first hits. Its digest only tells whether it
-//! has changed.
+//! A file is known by a digest of its unzipped content and of the values that the load adds to it.
+//! A file whose beginning has the digest of an earlier load has grown. A delivery is known by its
+//! suite and period or, where its name tells neither, by its first hits. A delivery's digest only
+//! tells whether it has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read};
@@ -25,22 +25,23 @@ use xxhash_rust::xxh3::Xxh3;
 use super::overlap::Overlap;
 use super::{LoadOptions, Summary};
 
-pub(super) struct Identity {
-    /// The record to commit, once its rows are counted.
+pub(super) struct SourceIdentity {
+    /// The load record to commit, once the source's rows are counted.
     pub(super) record: Load,
     /// The record that the table has under the same key.
     pub(super) earlier: Option<Arc<Load>>,
-    /// What marks its rows, if a later load may replace them.
+    /// The origin to mark the source's rows with, if a later load may replace them.
     pub(super) origin: Option<String>,
-    /// The delivery whose rows it replaces.
+    /// The earlier delivery whose rows this source replaces.
     pub(super) superseded: Option<Arc<Load>>,
-    /// Its files, as they were before they were first read.
+    /// The source's files, with their stamps from before the first read.
     stamps: Vec<(Input, Stamp)>,
     may_grow: bool,
 }
 
-impl Identity {
-    /// A file is read twice, and the rows of the second time must be those known by the first.
+impl SourceIdentity {
+    /// Fails if a file changed during the load. A file is read once for its digest and again for
+    /// its rows, and both reads must see the same content.
     pub(super) fn check_unchanged(&self) -> Result<()> {
         for (input, before) in &self.stamps {
             let is_same = |now: Stamp| {
@@ -55,15 +56,15 @@ impl Identity {
     }
 }
 
-/// A table's loads by key, including those of the load under way.
-pub(super) struct History<'a> {
+/// A table's loads by key, including the sources of the current load.
+pub(super) struct LoadHistory<'a> {
     loads: BTreeMap<String, Arc<Load>>,
-    under_way: BTreeSet<String>,
+    in_this_load: BTreeSet<String>,
     options: &'a LoadOptions,
     summary: &'a mut Summary,
 }
 
-impl<'a> History<'a> {
+impl<'a> LoadHistory<'a> {
     pub(super) fn of(
         table: Option<&Table>,
         options: &'a LoadOptions,
@@ -71,19 +72,19 @@ impl<'a> History<'a> {
     ) -> Self {
         let loads = table.into_iter().flat_map(Table::loads);
         let loads = loads.map(|load| (load.key.clone(), Arc::clone(load))).collect();
-        Self { loads, under_way: BTreeSet::new(), options, summary }
+        Self { loads, in_this_load: BTreeSet::new(), options, summary }
     }
 
     pub(super) fn keys(&self) -> BTreeSet<&str> {
         self.loads.keys().map(String::as_str).collect()
     }
 
-    /// What to load of a source, if anything.
+    /// A source's identity and the part of it to load, or `None` if nothing is new.
     pub(super) fn identify(
         &mut self,
         source: &Source,
         constants: &[Constant],
-    ) -> Result<Option<(Identity, Extent)>> {
+    ) -> Result<Option<(SourceIdentity, Extent)>> {
         let mut seed = Digest::default();
         for Constant { column, value, .. } in constants {
             seed.hasher.update(format!("{column}={value}\0").as_bytes());
@@ -97,43 +98,49 @@ impl<'a> History<'a> {
             Source::Delivery(delivery) => self.delivery(delivery, seed)?,
         };
         match &found {
-            Some((Identity { record, .. }, _)) => {
-                self.under_way.insert(record.key.clone());
+            Some((SourceIdentity { record, .. }, _)) => {
+                self.in_this_load.insert(record.key.clone());
                 self.loads.insert(record.key.clone(), Arc::new(record.clone()));
             }
             None => self.summary.already_loaded += 1,
         }
-        Ok(found.map(|(identity, extent)| (Identity { stamps, may_grow, ..identity }, extent)))
+        Ok(found
+            .map(|(identity, extent)| (SourceIdentity { stamps, may_grow, ..identity }, extent)))
     }
 
-    /// `None` if the table has just this, unless it is to have it again.
+    /// The identity of a source to load. `None` if this load already has the key, or if the table
+    /// has the same content and `--force` is not set.
     fn identity(
         &self,
         key: String,
         source: &str,
         digest: &Digest,
         marks: Marks,
-    ) -> Option<Identity> {
+    ) -> Option<SourceIdentity> {
         let earlier = self.loads.get(&key).cloned();
         let is_loaded = earlier.as_ref().is_some_and(|earlier| earlier.digest == digest.text());
-        if self.under_way.contains(&key) || is_loaded && !self.options.force {
+        if self.in_this_load.contains(&key) || is_loaded && !self.options.force {
             return None;
         }
         let (source, length, digest) = (source.into(), digest.length, digest.text());
         let record = Load { key, source, loaded_at: Utc::now(), rows: 0, length, digest, marks };
         let (origin, superseded, stamps, may_grow) = Default::default();
-        Some(Identity { record, earlier, origin, superseded, stamps, may_grow })
+        Some(SourceIdentity { record, earlier, origin, superseded, stamps, may_grow })
     }
 
-    /// The loads whose rows are not to come again.
-    fn remembered(&self) -> impl Iterator<Item = &Load> {
+    /// The earlier loads whose rows must not be loaded again. Empty with `--force`.
+    fn loads_to_skip(&self) -> impl Iterator<Item = &Load> {
         self.loads.values().map(Arc::as_ref).filter(|_| !self.options.force)
     }
 
-    fn file(&mut self, input: &Input, mut digest: Digest) -> Result<Option<(Identity, Extent)>> {
+    fn file(
+        &mut self,
+        input: &Input,
+        mut digest: Digest,
+    ) -> Result<Option<(SourceIdentity, Extent)>> {
         let mut content = BufReader::new(input.content(&ProgressBar::hidden())?);
         let (mut grown, mut cut) = (None, None);
-        for length in self.remembered().map(|load| load.length).collect::<BTreeSet<_>>() {
+        for length in self.loads_to_skip().map(|load| load.length).collect::<BTreeSet<_>>() {
             digest.add(input, content.by_ref().take(length - digest.length))?;
             let Some(next) = content.fill_buf().map_err(|e| input.damaged(e))?.first() else {
                 break;
@@ -168,9 +175,9 @@ impl<'a> History<'a> {
         Ok(Some((identity, Extent { length: digest.length, loaded })))
     }
 
-    fn log(&mut self, input: &Input, seed: &Digest) -> Result<Option<(Identity, Extent)>> {
+    fn log(&mut self, input: &Input, seed: &Digest) -> Result<Option<(SourceIdentity, Extent)>> {
         let content = BufReader::with_capacity(128 << 10, input.content(&ProgressBar::hidden())?);
-        let loads: Vec<_> = self.remembered().collect();
+        let loads: Vec<_> = self.loads_to_skip().collect();
         let Overlap { digest, marks, length, ending, loaded, older_copy_of, shared } =
             Overlap::find(content, seed, &loads, self.options)
                 .map_err(|error| input.damaged(error))?;
@@ -195,7 +202,11 @@ impl<'a> History<'a> {
         Ok(Some((identity, Extent { length, loaded })))
     }
 
-    fn delivery(&self, delivery: &Delivery, seed: Digest) -> Result<Option<(Identity, Extent)>> {
+    fn delivery(
+        &self,
+        delivery: &Delivery,
+        seed: Digest,
+    ) -> Result<Option<(SourceIdentity, Extent)>> {
         let (mut digest, mut first_hits) = (seed.clone(), seed);
         for input in delivery.parts.iter().chain(&delivery.companions) {
             digest.add(input, input.open()?)?;
@@ -204,10 +215,10 @@ impl<'a> History<'a> {
         let beginnings = Vec::from_iter((first_hits.length > 0).then(|| first_hits.short()));
         let unnamed = format!("hits:{}", first_hits.text());
         let key = delivery.period.clone().unwrap_or_else(|| {
-            let is_twin = |load: &&Arc<Load>| {
+            let is_same_delivery = |load: &&Arc<Load>| {
                 !beginnings.is_empty() && load.marks.beginnings == beginnings && load.key != unnamed
             };
-            self.loads.values().find(is_twin).map_or(&unnamed, |twin| &twin.key).clone()
+            self.loads.values().find(is_same_delivery).map_or(&unnamed, |named| &named.key).clone()
         });
         // A copy never replaces the delivery that came under its own name.
         if delivery.period.is_none() && key != unnamed && !self.options.force {
@@ -230,7 +241,7 @@ impl<'a> History<'a> {
         Ok(self.identity(key, &delivery.name, &digest, marks).map(|identity| {
             let superseded = identity.earlier.as_ref().or(self.loads.get(&unnamed)).cloned();
             let origin = Some(identity.record.key.clone());
-            (Identity { origin, superseded, ..identity }, Extent::WHOLE)
+            (SourceIdentity { origin, superseded, ..identity }, Extent::WHOLE)
         }))
     }
 }

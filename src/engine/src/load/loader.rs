@@ -11,27 +11,28 @@ use skein_files::read::Severity;
 use skein_storage::write::TableWriter;
 
 use super::LoadOptions;
-use super::identity::Identity;
-use super::shape::{Shaped, Shaper};
+use super::convert::{ConvertedRows, RowConverter};
+use super::identity::SourceIdentity;
 use super::summary::Summary;
 use crate::environment::SUPERUSER;
 use crate::session::{Engine, Session};
 
-/// If more lines than this are cut, and most of the log, the format is wrong and not the log.
-const PLAUSIBLE_CUT_LINES: u64 = 10;
+/// If more lines than this are cut short, and they are most of the log, the log format is taken to
+/// be wrong.
+const MAX_PLAUSIBLE_CUT_LINES: u64 = 10;
 
 pub(super) struct Loader<'a> {
     engine: &'a Arc<Engine>,
     session: Session,
-    /// The store with what has been staged.
-    view: Arc<Snapshot>,
+    /// The catalog as the transaction sees it, with the staged changes.
+    snapshot: Arc<Snapshot>,
     /// The open writer, and the delivery whose rows it takes.
     writer: Option<(TableWriter, Option<String>)>,
     pub(super) options: &'a LoadOptions,
     pub(super) summary: &'a mut Summary,
 }
 
-/// What came of one source.
+/// The good and bad rows of one source.
 #[derive(Clone, Default)]
 struct SourceCounts {
     rows: u64,
@@ -47,17 +48,17 @@ impl<'a> Loader<'a> {
     ) -> Result<Self> {
         let mut session = engine.connect(SUPERUSER);
         session.begin_implicit();
-        let view = session.writing("a load").await?.snapshot.clone();
-        Ok(Self { engine, session, view, writer: None, options, summary })
+        let snapshot = session.writing("a load").await?.snapshot.clone();
+        Ok(Self { engine, session, snapshot, writer: None, options, summary })
     }
 
     pub(super) async fn stage(&mut self, changes: Vec<Change>) -> Result<()> {
-        self.view = self.session.stage_and_view(changes).await?;
+        self.snapshot = self.session.stage_and_view(changes).await?;
         Ok(())
     }
 
     pub(super) fn require_schema(&self, schema: &str) -> Result<()> {
-        match self.view.schema(schema) {
+        match self.snapshot.schema(schema) {
             Some(_) => Ok(()),
             None => bail!(InvalidSchemaName, "schema \"{schema}\" does not exist"),
         }
@@ -67,7 +68,7 @@ impl<'a> Loader<'a> {
         &mut self,
         table: Arc<TableDef>,
         inputs: Inputs,
-        identities: &[Identity],
+        identities: &[SourceIdentity],
     ) -> Result<()> {
         for earlier in identities.iter().flat_map(|identity| &identity.superseded) {
             self.summary.resent_rows += earlier.rows;
@@ -98,18 +99,18 @@ impl<'a> Loader<'a> {
         &mut self,
         table: &Arc<TableDef>,
         inputs: Inputs,
-        identities: &[Identity],
+        identities: &[SourceIdentity],
     ) -> Result<(Vec<SourceCounts>, Findings)> {
-        let (pending, skips) = (Arc::clone(&inputs.pending), inputs.options.skip_bad_rows);
-        let shaper = Shaper::new(Arc::clone(self.engine), Arc::clone(table), self.options);
-        let mut pieces =
-            Pipeline::start(inputs, move |rows, spelling| shaper.shape(rows, spelling));
+        let (pending, skip_bad_rows) = (Arc::clone(&inputs.pending), inputs.options.skip_bad_rows);
+        let converter = RowConverter::new(Arc::clone(self.engine), Arc::clone(table), self.options);
+        let mut pipeline =
+            Pipeline::start(inputs, move |rows, spelling| converter.convert(rows, spelling));
         let mut counts = vec![SourceCounts::default(); pending.len()];
-        while let Some((source, parts)) = pieces.next().await? {
-            for Shaped { batches, faults, notes } in parts {
+        while let Some((source, parts)) = pipeline.next().await? {
+            for ConvertedRows { batches, faults, notes } in parts {
                 notes.into_iter().for_each(|note| self.summary.note(note));
                 for (severity, error) in faults {
-                    self.pass_over(severity, &error, skips)?;
+                    self.skip_or_fail(severity, &error, skip_bad_rows)?;
                     counts[source].faults += 1;
                     counts[source].first_fault.get_or_insert((severity, error));
                 }
@@ -122,16 +123,25 @@ impl<'a> Loader<'a> {
                 }
             }
         }
-        let findings = pieces.finish().await?;
-        pending.iter().zip(&counts).try_for_each(|(pending, count)| count.check(pending, skips))?;
+        let findings = pipeline.finish().await?;
+        pending
+            .iter()
+            .zip(&counts)
+            .try_for_each(|(pending, count)| count.check(pending, skip_bad_rows))?;
         self.finish_writer().await?;
         Ok((counts, findings))
     }
 
-    fn pass_over(&mut self, severity: Severity, error: &Error, skips: bool) -> Result<()> {
+    /// Counts a bad row as skipped, or fails the load, as its severity and the options decide.
+    fn skip_or_fail(
+        &mut self,
+        severity: Severity,
+        error: &Error,
+        skip_bad_rows: bool,
+    ) -> Result<()> {
         match severity {
             Severity::Ambiguous => Err(error.clone()),
-            Severity::Bad if !skips => Err(Error::new(
+            Severity::Bad if !skip_bad_rows => Err(Error::new(
                 error.state,
                 format!("{error} (nothing was loaded; --skip-bad-rows loads the other rows)"),
             )),
@@ -142,7 +152,8 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// Files share a writer, so that a day becomes few segments. A delivery has its own.
+    /// The writer for rows of `origin`. Files share a writer, so that a day becomes few segments.
+    /// Each delivery has its own.
     async fn writer(
         &mut self,
         table: &Arc<TableDef>,
@@ -163,18 +174,18 @@ impl<'a> Loader<'a> {
 
     async fn finish_writer(&mut self) -> Result<()> {
         let Some((writer, _)) = self.writer.take() else { return Ok(()) };
-        let written = writer.finish(&self.view).await?;
+        let written = writer.finish(&self.snapshot).await?;
         self.summary.repeated_keys += written.replaced;
         self.stage(written.changes).await
     }
 
     async fn add_lookups(&mut self, lookups: &Lookups) -> Result<()> {
         for (name, lookup) in lookups.tables() {
-            if self.view.schema(&name.schema).is_none() {
+            if self.snapshot.schema(&name.schema).is_none() {
                 let schema = SchemaDef { name: name.schema.clone(), owner: SUPERUSER.into() };
                 self.stage(vec![Change::Create(Definition::Schema(Arc::new(schema)))]).await?;
             }
-            let table = match self.view.table(&name) {
+            let table = match self.snapshot.table(&name) {
                 Some(table) => Arc::clone(&table.def),
                 None => {
                     let table = Arc::new(lookup.define(name.clone(), SUPERUSER));
@@ -184,7 +195,7 @@ impl<'a> Loader<'a> {
             };
             let mut writer = TableWriter::new(self.engine.storage(), Arc::clone(&table));
             writer.write(lookup.rows(&table).map_err(|error| error.at(&name))?).await?;
-            self.stage(writer.finish(&self.view).await?.changes).await?;
+            self.stage(writer.finish(&self.snapshot).await?.changes).await?;
             self.summary.lookups += 1;
         }
         Ok(())
@@ -196,12 +207,14 @@ impl<'a> Loader<'a> {
 }
 
 impl SourceCounts {
-    fn check(&self, pending: &Pending, skips: bool) -> Result<()> {
+    /// Fails if a delivery's row count is wrong, or if the source's faults suggest the wrong
+    /// format.
+    fn check(&self, pending: &Pending, skip_bad_rows: bool) -> Result<()> {
         if let Source::Delivery(delivery) = &pending.source {
             delivery.check_count(self.rows + self.faults)?;
         }
         let has_nothing = self.rows == 0 && pending.extent.loaded.is_empty();
-        let is_mostly_cut = !skips && self.faults > self.rows.max(PLAUSIBLE_CUT_LINES);
+        let is_mostly_cut = !skip_bad_rows && self.faults > self.rows.max(MAX_PLAUSIBLE_CUT_LINES);
         match &self.first_fault {
             Some((Severity::Cut, first)) if has_nothing || is_mostly_cut => {
                 bail!(

@@ -1,20 +1,20 @@
 //! Loads files into a table, all or nothing.
 //!
 //! ```text
-//! sources ─identity─► what is new ─(files)─► columns ─shape─► rows ─loader─► commit
+//! sources ─identity─► what is new ─(files)─► columns ─convert─► rows ─loader─► commit
 //! ```
 //!
-//! Nothing is visible before that commit, which also holds any new table or columns, the lookups, and
-//! the record by which each source is known next time.
+//! Nothing is visible before that commit, which also holds any new table or columns, the lookups,
+//! and the record by which each source is known next time.
 
 mod content;
+mod convert;
 mod follow;
 mod hits;
 mod identity;
 mod loader;
 mod options;
 mod overlap;
-mod shape;
 mod summary;
 mod target;
 
@@ -38,14 +38,15 @@ pub use options::LoadOptions;
 pub use summary::Summary;
 
 use crate::session::Engine;
-use content::Content;
-use identity::{History, Identity};
+use content::TableContent;
+use identity::{LoadHistory, SourceIdentity};
 use loader::Loader;
 
 #[cfg(any(fuzzing, test))]
 pub use overlap::assert_growth_is_known;
 
-/// `progress` counts the bytes of the files as they are stored.
+/// Loads the files under `paths` into the table `name`, in one commit. `progress` counts the bytes
+/// of the files as they are stored.
 pub async fn load(
     engine: &Arc<Engine>,
     name: Name,
@@ -68,13 +69,14 @@ pub async fn load(
         let (existing, options) = (existing.clone(), options.clone());
         let find = move || {
             let (pending, identities) =
-                pending(existing.as_deref(), &paths, &options, &mut summary)?;
+                find_pending(existing.as_deref(), &paths, &options, &mut summary)?;
             Ok::<_, Error>((pending, identities, summary))
         };
         spawn_blocking(find).await??
     };
     if !pending.is_empty() {
-        let unraced = existing.iter().flat_map(|table| unraced(table, &pending)).collect();
+        let preconditions =
+            existing.iter().flat_map(|table| load_preconditions(table, &pending)).collect();
         let inputs = Inputs {
             pending: pending.into(),
             options: Arc::new(options.reading.clone()),
@@ -86,17 +88,18 @@ pub async fn load(
         loader
             .stage(restored.into_iter().map(Definition::Table).map(Change::Create).collect())
             .await?;
-        loader.stage(unraced).await?;
+        loader.stage(preconditions).await?;
         let table = target::prepare(&mut loader, name, &inputs).await?;
         loader.add_rows(table, inputs, &identities).await?;
-        identities.iter().try_for_each(Identity::check_unchanged)?;
+        identities.iter().try_for_each(SourceIdentity::check_unchanged)?;
         loader.commit().await?;
     }
     Ok(summary)
 }
 
-/// Which lines of a file are new was judged by its earlier loads, so no other may come between.
-fn unraced(table: &Table, pending: &[Pending]) -> Vec<Change> {
+/// Preconditions that fail the commit if another load of the same files commits first, because
+/// which lines are new was decided from the earlier loads.
+fn load_preconditions(table: &Table, pending: &[Pending]) -> Vec<Change> {
     let counts = table.loads().counts_by(|load| load.source.as_str());
     let files = pending.iter().filter_map(|pending| match &pending.source {
         Source::File(input, _) if !input.is_copied() => Some(&*input.name),
@@ -109,24 +112,26 @@ fn unraced(table: &Table, pending: &[Pending]) -> Vec<Change> {
     files.map(require).collect()
 }
 
-fn pending(
+/// Finds the sources under `paths` that have rows to load, and the identity of each.
+fn find_pending(
     table: Option<&Table>,
     paths: &[PathBuf],
     options: &LoadOptions,
     summary: &mut Summary,
-) -> Result<(Vec<Pending>, Vec<Identity>)> {
-    let content = Content::of(table.map(|table| &*table.def));
+) -> Result<(Vec<Pending>, Vec<SourceIdentity>)> {
+    let content = TableContent::of(table.map(|table| &*table.def));
     let asked = options.reading.asked_format();
     let mut found = Finder::find(paths, asked, content.default_format(), &FileAccess::Anywhere)?;
     found.skipped.0.iter().for_each(|(file, why)| summary.skip_file(file, why));
-    // A log is recognised within a longer one, and a delivery without a name by its named twin.
+    // Shorter logs and named deliveries go first: a log is recognised within a longer one, and an
+    // unnamed delivery by its named copy.
     found.sources.sort_by_cached_key(|source| match source {
         Source::File(input, FileFormat::Log) => input.size(),
         Source::File(..) => 0,
         Source::Delivery(delivery) => delivery.period.is_none().into(),
     });
 
-    let mut history = History::of(table, options, summary);
+    let mut history = LoadHistory::of(table, options, summary);
     let (mut pending, mut identities) = (Vec::new(), Vec::new());
     for mut source in found.sources {
         let constants = constants(&source, content, options);
@@ -145,12 +150,12 @@ fn pending(
 }
 
 /// The values of `--set` and, for a series whose name is only in its file's, that name.
-fn constants(source: &Source, content: Content, options: &LoadOptions) -> Vec<Constant> {
+fn constants(source: &Source, content: TableContent, options: &LoadOptions) -> Vec<Constant> {
     let given = options.set.iter().cloned();
     let mut constants: Vec<_> =
         given.map(|(column, value)| Constant { column, value, overrides: true }).collect();
     if let Source::File(input, FileFormat::Csv | FileFormat::Tsv) = source
-        && content == Content::Metrics
+        && content == TableContent::Metrics
         && !constants.iter().any(|constant| constant.column == "metric")
         && let Some(value) = input.stem()
     {

@@ -1,4 +1,4 @@
-//! What a user can say about a load.
+//! The options of a load.
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct LoadOptions {

@@ -1,7 +1,7 @@
 //! Which lines of an access log a table already has.
 //!
-//! Logs grow, are copied while they grow, and are joined end to end. Lines themselves may repeat, so
-//! only whole runs are recognised:
+//! Logs grow, are copied while they grow, and are joined end to end. Lines themselves may repeat,
+//! so only ranges of consecutive lines are recognised:
 //!
 //! | The log holds | Told by | Those lines are |
 //! |---|---|---|
@@ -23,30 +23,33 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::LoadOptions;
 use super::identity::Digest;
 
-const SAMPLES: usize = 16;
+const MAX_SAMPLES: usize = 16;
 /// How many lines in a row make a sample.
-const WINDOW: usize = 3;
-/// Rotation can part equal lines, so a log may end in a few with which another begins.
-const CHANCE_LINES: u64 = 8;
+const WINDOW_LINES: usize = 3;
+/// A shorter overlap after the first line may be chance: rotation can split equal lines, so a log
+/// may end in a few lines with which another begins.
+const MIN_OVERLAP_LINES: u64 = 8;
 /// Bounds the work on a log in which one line comes again and again.
 const MAX_ATTEMPTS: usize = 16;
 
 pub(super) struct Overlap<'a> {
-    /// Of the log without a last line that is cut, which is thus new once it is whole.
+    /// The digest of the log without a last line that is cut short, so that the line counts as new
+    /// once it is whole.
     pub(super) digest: Digest,
     pub(super) marks: Marks,
-    /// The log's length with that line.
+    /// The log's length, including a last line that is cut short.
     pub(super) length: u64,
     pub(super) ending: Ending,
+    /// The ranges of lines that the table already has.
     pub(super) loaded: Vec<Range<u64>>,
-    /// The longer log of which it ends in a copy.
+    /// The longer, loaded log whose beginning this log ends with.
     pub(super) older_copy_of: Option<&'a Load>,
-    /// A line that is not among `loaded`, but is in that log.
+    /// A line outside `loaded` that an earlier load has, and that load.
     pub(super) shared: Option<(u64, &'a Load)>,
 }
 
 impl<'a> Overlap<'a> {
-    /// `seed` has digested the values that the load adds.
+    /// Compares `log` with `loads`. `seed` has digested the values that the load adds.
     pub(super) fn find(
         mut log: impl BufRead,
         seed: &Digest,
@@ -58,8 +61,8 @@ impl<'a> Overlap<'a> {
             .into_iter()
             .collect();
         let mut sampler = Sampler::new(seed.short(), loads);
-        let mut own = Beginning::new(seed);
-        let mut attempts = vec![Attempt::new(1, seed, loads)];
+        let mut own = PrefixDigests::new(seed);
+        let mut attempts = vec![MatchAttempt::new(1, seed, loads)];
         let (mut loaded, mut first, mut line) = (Vec::new(), Vec::new(), Vec::new());
         let (mut length, mut ending) = (0, Ending::Whole);
         while (&mut log).take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
@@ -80,14 +83,15 @@ impl<'a> Overlap<'a> {
             }
             let hash = xxh3_64_with_seed(&line, sampler.seed);
             let begun = by_first_line.get(&Some(hash));
-            if let Some(rivals) = begun.filter(|_| number > 1 && attempts.len() < MAX_ATTEMPTS) {
-                attempts.push(Attempt::new(number, seed, rivals));
+            if let Some(candidates) = begun.filter(|_| number > 1 && attempts.len() < MAX_ATTEMPTS)
+            {
+                attempts.push(MatchAttempt::new(number, seed, candidates));
             }
             attempts.retain_mut(|attempt| {
                 if attempt.add(&line, hash) {
                     loaded.push(attempt.first_line..number + 1);
                 }
-                !attempt.rivals.is_empty()
+                !attempt.candidates.is_empty()
             });
             own.add(&line, &line, hash);
             sampler.add(number, line.len(), hash);
@@ -98,11 +102,11 @@ impl<'a> Overlap<'a> {
         let is_new = |line: u64| !loaded.iter().any(|lines| lines.contains(&line));
         let mut matches = sampler.matches.into_iter();
         Ok(Self {
-            shared: matches.find(|(line, _)| (*line..line + WINDOW as u64).all(is_new)),
+            shared: matches.find(|(line, _)| (*line..line + WINDOW_LINES as u64).all(is_new)),
             older_copy_of: older.map(|(_, load)| load),
             marks: Marks {
                 beginnings: own.marks,
-                samples: sampler.least.into_iter().collect(),
+                samples: sampler.min_hashes.into_iter().collect(),
                 replaced: Vec::new(),
             },
             digest: own.digest,
@@ -114,19 +118,19 @@ impl<'a> Overlap<'a> {
 }
 
 /// The digests of some lines, as if a log began with them.
-struct Beginning {
+struct PrefixDigests {
     digest: Digest,
     lines: u64,
     marks: Vec<u64>,
     next_mark: u64,
 }
 
-impl Beginning {
+impl PrefixDigests {
     fn new(seed: &Digest) -> Self {
         Self { digest: seed.clone(), lines: 0, marks: Vec::new(), next_mark: 1 }
     }
 
-    /// Takes the `rest` of a line, and returns whether that made a mark.
+    /// Adds `line`, of which only `rest` is not yet digested. Returns whether that made a mark.
     fn add(&mut self, line: &[u8], rest: &[u8], hash: u64) -> bool {
         self.digest.update(rest);
         self.lines += u64::from(line.ends_with(b"\n"));
@@ -139,82 +143,84 @@ impl Beginning {
     }
 }
 
-/// Follows the lines from one on, for as long as they may be a loaded log.
-struct Attempt<'a> {
+/// Compares the lines from `first_line` on with loaded logs, for as long as any can match.
+struct MatchAttempt<'a> {
     first_line: u64,
-    seen: Beginning,
-    /// The shortest is last.
-    rivals: Vec<&'a Load>,
+    seen: PrefixDigests,
+    /// The loaded logs that still match, shortest last.
+    candidates: Vec<&'a Load>,
 }
 
-impl<'a> Attempt<'a> {
+impl<'a> MatchAttempt<'a> {
     fn new(first_line: u64, seed: &Digest, loads: &[&'a Load]) -> Self {
-        let rivals = loads.iter().copied().filter(|load| load.length > 0);
-        let rivals = rivals.sorted_by_key(|load| Reverse(load.length)).collect();
-        Self { first_line, seen: Beginning::new(seed), rivals }
+        let candidates = loads.iter().copied().filter(|load| load.length > 0);
+        let candidates = candidates.sorted_by_key(|load| Reverse(load.length)).collect();
+        Self { first_line, seen: PrefixDigests::new(seed), candidates }
     }
 
     /// Returns whether a loaded log ends on this line.
     fn add(&mut self, line: &[u8], hash: u64) -> bool {
         let (digest, mut rest, mut ends) = (&mut self.seen.digest, line, false);
         let reach = digest.length + line.len() as u64;
-        while let Some(load) = self.rivals.pop_if(|load| load.length <= reach) {
+        while let Some(load) = self.candidates.pop_if(|load| load.length <= reach) {
             let head;
             (head, rest) = rest.split_at((load.length - digest.length) as usize);
             digest.update(head);
             ends |= load.key == digest.text();
         }
         if self.seen.add(line, rest, hash) {
-            let (place, mark) = (self.seen.marks.len() - 1, self.seen.marks.last());
-            self.rivals.retain(|load| load.marks.beginnings.get(place) == mark);
+            let (index, mark) = (self.seen.marks.len() - 1, self.seen.marks.last());
+            self.candidates.retain(|load| load.marks.beginnings.get(index) == mark);
         }
         ends
     }
 
     fn longer_log(&self) -> Option<&'a Load> {
-        let enough = if self.first_line == 1 { 1 } else { CHANCE_LINES };
-        self.rivals.last().copied().filter(|_| self.seen.lines >= enough)
+        let enough = if self.first_line == 1 { 1 } else { MIN_OVERLAP_LINES };
+        self.candidates.last().copied().filter(|_| self.seen.lines >= enough)
     }
 }
 
-/// Keeps the runs of lines with the least hashes: the same ones, wherever they stand.
+/// Keeps the windows of consecutive lines with the smallest hashes, so that the same lines are
+/// sampled wherever they stand in a log.
 struct Sampler<'a> {
     seed: u64,
     known: HashMap<u64, &'a Load>,
     /// The length and hash of the latest lines.
-    window: [(usize, u64); WINDOW],
-    least: BTreeSet<u64>,
-    /// Where the samples of loaded logs begin.
+    window: [(usize, u64); WINDOW_LINES],
+    min_hashes: BTreeSet<u64>,
+    /// The lines at which a loaded log's sample was found, each with that log.
     matches: Vec<(u64, &'a Load)>,
 }
 
 impl<'a> Sampler<'a> {
     fn new(seed: u64, loads: &[&'a Load]) -> Self {
         let samples = |&load: &&'a Load| load.marks.samples.iter().map(move |hash| (*hash, load));
-        let (window, least, matches) = Default::default();
-        Self { seed, known: loads.iter().flat_map(samples).collect(), window, least, matches }
+        let (window, min_hashes, matches) = Default::default();
+        Self { seed, known: loads.iter().flat_map(samples).collect(), window, min_hashes, matches }
     }
 
     fn add(&mut self, number: u64, length: usize, hash: u64) {
         self.window.rotate_left(1);
-        self.window[WINDOW - 1] = (length, hash);
+        self.window[WINDOW_LINES - 1] = (length, hash);
         // Health checks differ only in their time, and several servers log the same ones.
-        if number < WINDOW as u64 || self.window.iter().all(|(other, _)| *other == length) {
+        if number < WINDOW_LINES as u64 || self.window.iter().all(|(other, _)| *other == length) {
             return;
         }
         let sample = self.window.iter().fold(0, |all: u64, (_, hash)| all.rotate_left(21) ^ hash);
         self.matches
-            .extend(self.known.get(&sample).map(|load| (number + 1 - WINDOW as u64, *load)));
-        if self.least.len() < SAMPLES || self.least.last() > Some(&sample) {
-            self.least.insert(sample);
-            if self.least.len() > SAMPLES {
-                self.least.pop_last();
+            .extend(self.known.get(&sample).map(|load| (number + 1 - WINDOW_LINES as u64, *load)));
+        if self.min_hashes.len() < MAX_SAMPLES || self.min_hashes.last() > Some(&sample) {
+            self.min_hashes.insert(sample);
+            if self.min_hashes.len() > MAX_SAMPLES {
+                self.min_hashes.pop_last();
             }
         }
     }
 }
 
-/// Whatever a log holds, once its first half is loaded just those lines are left out of the whole.
+/// Fuzzing invariant: once any log's first half is loaded, exactly those lines are left out of the
+/// whole log.
 #[cfg(any(fuzzing, test))]
 pub fn assert_growth_is_known(log: &[u8], reading: skein_files::ReadOptions) {
     let Some(end) = memchr::memrchr(b'\n', &log[..log.len() / 2]) else { return };

@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use skein_base::error::Error;
 
 /// How many skipped files and bad rows are named one by one.
-const LISTED: usize = 1000;
+const MAX_WARNINGS: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -16,18 +16,19 @@ pub struct Summary {
     pub(super) added_columns: usize,
     pub(super) sources: u64,
     pub(super) rows: u64,
-    /// Rows that gave way to a later one with their key.
+    /// Rows replaced by a later row with the same key.
     pub(super) repeated_keys: u64,
-    /// Rows of earlier copies of the same deliveries.
+    /// Rows removed because their delivery was sent again.
     pub(super) resent_rows: u64,
     pub(super) already_loaded: u64,
     pub(super) bad_rows: u64,
     pub(super) lookups: usize,
     warnings: Vec<String>,
-    unlisted: u64,
+    omitted_warnings: u64,
 }
 
 impl Summary {
+    /// Adds a warning, unless the same one is already listed.
     pub(super) fn note(&mut self, note: String) {
         if !self.warnings.contains(&note) {
             self.warn(note);
@@ -44,16 +45,17 @@ impl Summary {
     }
 
     fn warn(&mut self, warning: String) {
-        if self.warnings.len() < LISTED {
+        if self.warnings.len() < MAX_WARNINGS {
             self.warnings.push(warning);
         } else {
-            self.unlisted += 1;
+            self.omitted_warnings += 1;
         }
     }
 
-    /// What was left out, and what was chosen on the user's behalf.
+    /// Warnings about what was left out, and what was chosen on the user's behalf.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let more = (self.unlisted > 0).then(|| format!("and {} more", HumanCount(self.unlisted)));
+        let more = (self.omitted_warnings > 0)
+            .then(|| format!("and {} more", HumanCount(self.omitted_warnings)));
         self.warnings.iter().cloned().chain(more)
     }
 }

@@ -26,9 +26,9 @@ pub(super) async fn prepare(
 ) -> Result<Arc<TableDef>> {
     let mut table = match &inputs.table {
         Some(existing) => TableDef::clone(existing),
-        None => from_files(loader, name, inputs).await?,
+        None => infer_table(loader, name, inputs).await?,
     };
-    add_brought_columns(&mut table, inputs);
+    add_source_columns(&mut table, inputs);
     check(&table, &loader.options.set)?;
     let table = Arc::new(table);
     let new = Definition::Table(Arc::clone(&table));
@@ -52,7 +52,7 @@ pub(super) async fn prepare(
 }
 
 /// Reads the files once to learn their types. A feed's columns are all text.
-async fn from_files(loader: &mut Loader<'_>, name: Name, inputs: &Inputs) -> Result<TableDef> {
+async fn infer_table(loader: &mut Loader<'_>, name: Name, inputs: &Inputs) -> Result<TableDef> {
     loader.require_schema(&name.schema)?;
     let mut table = TableDef::new(name, SUPERUSER);
     if inputs.pending.iter().all(|pending| matches!(pending.source, Source::Delivery(_))) {
@@ -61,21 +61,22 @@ async fn from_files(loader: &mut Loader<'_>, name: Name, inputs: &Inputs) -> Res
         }
         return Ok(table);
     }
-    let skips = inputs.options.skip_bad_rows;
-    let mut pieces = Pipeline::start(inputs.clone(), move |rows, _| {
-        rows.check(|severity| severity == Severity::Cut || skips).map(|()| TypeInference::of(&rows))
+    let skip_bad_rows = inputs.options.skip_bad_rows;
+    let mut pipeline = Pipeline::start(inputs.clone(), move |rows, _| {
+        rows.check(|severity| severity == Severity::Cut || skip_bad_rows)
+            .map(|()| TypeInference::of(&rows))
     });
-    let mut survey = TypeInference::default();
-    while let Some((_, parts)) = pieces.next().await? {
-        parts.into_iter().for_each(|part| survey.merge(part));
+    let mut inference = TypeInference::default();
+    while let Some((_, parts)) = pipeline.next().await? {
+        parts.into_iter().for_each(|part| inference.merge(part));
     }
-    let mut notes = pieces.finish().await?.notes;
-    survey.define(&mut table, &mut notes);
+    let mut notes = pipeline.finish().await?.notes;
+    inference.define(&mut table, &mut notes);
     notes.into_iter().for_each(|note| loader.summary.note(note));
     Ok(table)
 }
 
-fn add_brought_columns(table: &mut TableDef, inputs: &Inputs) {
+fn add_source_columns(table: &mut TableDef, inputs: &Inputs) {
     let of_feeds = inputs.pending.iter().flat_map(|pending| match &pending.source {
         Source::Delivery(delivery) => delivery.columns.as_slice(),
         Source::File(..) => &[],

@@ -1,7 +1,7 @@
 //! One series from several whose points need not line up.
 //!
-//! The result has a point at every time that any member has. A member gives nothing before its first
-//! point or after its last; between two of its points it gives what the [`Gap`] rule says.
+//! The result has a point at every time that any member has. A member gives nothing before its
+//! first point or after its last; between two of its points it gives what the [`Gap`] rule says.
 
 use skein_functions::series::aggregator::{Aggregator, Gap};
 use skein_functions::series::point::Point;
@@ -36,9 +36,9 @@ impl<'a> Cursor<'a> {
         let after = self.points.get(self.next)?;
         match gap {
             Gap::Interpolated => {
-                let (gone, whole) =
+                let (elapsed, whole) =
                     ((time - before.time) as f64, (after.time - before.time) as f64);
-                Some(before.value + gone * (after.value - before.value) / whole)
+                Some(before.value + elapsed * (after.value - before.value) / whole)
             }
             Gap::Previous => Some(before.value),
             Gap::Zero => Some(0.0),
@@ -47,7 +47,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Nulls are skipped.
+/// Aggregates `members` into one series, skipping nulls.
 pub(super) async fn aggregate(members: &[Series], aggregator: Aggregator) -> Series {
     let mut values = Vec::with_capacity(members.len());
     let reduce = |given: &[f64]| {
@@ -58,7 +58,7 @@ pub(super) async fn aggregate(members: &[Series], aggregator: Aggregator) -> Ser
     combine(members, aggregator.gap, reduce).await
 }
 
-/// `operation` of two series, where they overlap.
+/// Applies `operation` to two series, where they overlap.
 pub(super) async fn pairwise(pair: &[Series], operation: fn(f64, f64) -> Option<f64>) -> Series {
     let apply = |given: &[f64]| match *given {
         [left, right] => operation(left, right),

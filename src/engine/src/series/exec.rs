@@ -106,13 +106,14 @@ impl UserDefinedLogicalNodeCore for SeriesNode {
         Ok(Self { expression: self.expression.clone(), inputs, schema: self.schema.clone() })
     }
 
-    /// All of them. Without an answer, DataFusion would prune no column anywhere below.
+    /// Every input column is needed. If this returned `None`, DataFusion would prune no column
+    /// anywhere below.
     fn necessary_children_exprs(&self, _: &[usize]) -> Option<Vec<Vec<usize>>> {
         Some(self.inputs.iter().map(|input| (0..input.schema().fields().len()).collect()).collect())
     }
 }
 
-/// DataFusion's physical planner, taught about series.
+/// DataFusion's physical planner, extended to plan series nodes.
 #[derive(Debug)]
 pub struct SeriesPlanner;
 
@@ -128,7 +129,7 @@ impl QueryPlanner for SeriesPlanner {
             Ok(matches!(node, LogicalPlan::Extension(own) if own.node.as_any().is::<SeriesNode>()))
         };
         match session.as_any().downcast_ref::<SessionState>() {
-            // Dealing batches out to the cores would lose the order that series promise.
+            // Round-robin repartitioning would lose the order that series promise.
             Some(state) if plan.exists(is_series)? => {
                 let mut state = state.clone();
                 state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;

@@ -1,4 +1,5 @@
-//! What both spellings come to: a tree of functions over metric queries and SQL subqueries.
+//! A series expression, from text or from nested SQL calls: a tree of functions over metric queries
+//! and SQL subqueries.
 
 use std::vec;
 
@@ -24,7 +25,7 @@ pub enum Expression {
 pub struct Subquery {
     /// Yields time, value, tags and name.
     pub(super) plan: LogicalPlan,
-    /// The name of its one series, if it has no column of names.
+    /// The name of the only series, if the subquery has no column of names.
     pub(super) name: Option<String>,
 }
 
@@ -44,6 +45,7 @@ impl Expression {
         }
     }
 
+    /// Whether any metric query in the tree passes `test`.
     pub fn has_query(&self, test: fn(&MetricQuery) -> bool) -> bool {
         match self {
             Self::Query(query) => test(query),
@@ -54,10 +56,10 @@ impl Expression {
 
     /// The result, given the rows of each of the plans that [`read::inputs`] made.
     pub async fn evaluate(&self, inputs: Vec<SendableRecordBatchStream>) -> Result<Vec<Series>> {
-        self.next(&mut inputs.into_iter()).await.map(without_empty)
+        self.evaluate_node(&mut inputs.into_iter()).await.map(without_empty)
     }
 
-    fn next<'a>(
+    fn evaluate_node<'a>(
         &'a self,
         inputs: &'a mut vec::IntoIter<SendableRecordBatchStream>,
     ) -> BoxFuture<'a, Result<Vec<Series>>> {
@@ -65,12 +67,16 @@ impl Expression {
             let mut input =
                 || inputs.next().ok_or_else(|| error!(InternalError, "a series has no input"));
             match self {
-                Self::Query(query) => query.evaluate(read::members(query, input()?).await?).await,
-                Self::Subquery(subquery) => read::rows(input()?, subquery.name.as_deref()).await,
+                Self::Query(query) => {
+                    query.evaluate(read::query_series(query, input()?).await?).await
+                }
+                Self::Subquery(subquery) => {
+                    read::series_from_rows(input()?, subquery.name.as_deref()).await
+                }
                 Self::Call(function, arguments) => {
                     let mut lists = Vec::new();
                     for argument in arguments {
-                        let list = argument.next(inputs).await?;
+                        let list = argument.evaluate_node(inputs).await?;
                         // A subquery that found nothing is one long gap.
                         let is_gap = matches!(
                             (function, argument),

@@ -75,7 +75,8 @@ fn pair<'a>(function: &str, all: &'a [Series]) -> Result<&'a [Series]> {
     Ok(all)
 }
 
-/// Best first. Ties keep their order, and a series with no score comes last.
+/// Keeps the `count` series with the highest scores, best first. Ties keep their order, and a
+/// series with no score comes last.
 fn keep_highest(all: &mut Vec<Series>, count: usize, score: impl Fn(&Series) -> Option<f64>) {
     let mut scored: Vec<_> = all.drain(..).map(|series| (score(&series), series)).collect();
     // No score is NaN, so they all compare.

@@ -12,7 +12,7 @@ use super::combine::Cursor;
 use super::points::Series;
 
 /// Monday 3 January 2000, the day from which `time_bucket` counts.
-const USUAL_ORIGIN: i64 = 10_959;
+const DEFAULT_ORIGIN_DAY: i64 = 10_959;
 
 /// What an empty bucket holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,10 +35,10 @@ pub(super) fn fill(
     if all.is_empty() {
         return Ok(());
     }
-    // Counting the buckets out is slow where they are far too many.
+    // Check an estimate first, since listing far too many buckets is slow.
     let bucket = buckets.around(first);
-    let roughly = ((last - first) / (bucket.end - bucket.start)).max(0) as usize;
-    check_size(roughly.saturating_mul(all.len()) / 2)?;
+    let estimate = ((last - first) / (bucket.end - bucket.start)).max(0) as usize;
+    check_size(estimate.saturating_mul(all.len()) / 2)?;
     let starts: Vec<i64> = buckets.starts(first, last).take(MOST_POINTS / all.len() + 1).collect();
     check_size(starts.len() * all.len())?;
 
@@ -60,11 +60,12 @@ pub(super) fn fill(
     Ok(())
 }
 
-/// `fill_gaps`: the buckets are whichever of length `step` the series were made with.
+/// The arguments of `fill_gaps`. The buckets have length `step`, and are aligned to the times that
+/// the series already have.
 #[derive(Clone, Copy, Debug)]
 pub struct FillGaps {
     pub(super) step: IntervalMonthDayNano,
-    /// Its end is not included.
+    /// The range to fill, without its end.
     pub(super) range: Range,
     pub(super) fill: Fill,
     pub(super) zone: Zone,
@@ -85,18 +86,19 @@ impl FillGaps {
         fill(all, buckets, (first, self.range.end - 1), self.fill)
     }
 
-    /// Days and months are the session's if the times allow it, and otherwise UTC's.
+    /// The bucket alignments to try, in order. Days and months are the session's if the times allow
+    /// it, and otherwise UTC's.
     fn candidates(self, known: Option<i64>) -> Result<Vec<Buckets>> {
         let (IntervalMonthDayNano { months, days, nanoseconds }, zone) = (self.step, self.zone);
         let (months, days) = (i64::from(months), i64::from(days));
         let length = days.saturating_mul(DAY).saturating_add(nanoseconds / 1000);
-        let fixed = Buckets::Fixed { length, origin: known.unwrap_or(USUAL_ORIGIN * DAY) };
+        let fixed = Buckets::Fixed { length, origin: known.unwrap_or(DEFAULT_ORIGIN_DAY * DAY) };
         Ok(match (months, length) {
             (1.., 0) if months <= HORIZON / MONTH => {
                 [zone, Zone::UTC].map(|zone| Buckets::Months { count: months, zone }).into()
             }
             (0, 1..=HORIZON) if nanoseconds == 0 => {
-                let origin = known.map_or(USUAL_ORIGIN, |time| local_day(time, zone));
+                let origin = known.map_or(DEFAULT_ORIGIN_DAY, |time| local_day(time, zone));
                 vec![Buckets::Days { count: days, origin, zone }, fixed]
             }
             (0, 1..=HORIZON) => vec![fixed],

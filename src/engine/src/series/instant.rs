@@ -4,7 +4,7 @@ use chrono::{NaiveDate, NaiveTime};
 use skein_base::codec::Zone;
 use skein_functions::series::time::duration;
 
-/// An end of a range, in microseconds.
+/// Parses the start or end of a range, as microseconds since the epoch.
 pub fn instant(text: &str, now: i64, zone: Zone) -> Option<i64> {
     let number = |digits: &str| digits.parse::<u64>().ok().and_then(|n| i64::try_from(n).ok());
     if let Some(ago) = text.strip_suffix("-ago") {

@@ -8,8 +8,9 @@
 //!     TableScan: metrics, metric = 'cpu' AND has_tags(tags) AND ts within whole buckets
 //! ```
 //!
-//! Only a series' buckets are computed slice by slice, since only they can be merged. Fill, rates,
-//! interpolation and windows run on whole series, so no answer depends on where a slice ends.
+//! Only a series' buckets are computed slice by slice, since nothing else can be merged. Fill,
+//! rates, interpolation and windows run on whole series, so no answer depends on where a slice
+//! ends.
 
 mod combine;
 mod exec;

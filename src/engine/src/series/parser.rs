@@ -19,9 +19,9 @@ use super::gaps::Fill;
 use super::points::Window;
 use super::query::{Counter, Downsample, MetricQuery};
 
-const LONGEST_TEXT: usize = 1 << 20;
-const DEEPEST_NESTING: usize = 64;
-const MOST_QUERIES: usize = 256;
+const MAX_TEXT_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 64;
+const MAX_QUERIES: usize = 256;
 
 pub struct Parser<'a> {
     text: &'a str,
@@ -33,7 +33,7 @@ pub struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// Queries get this `range`, and calendar buckets this `zone`.
+    /// A parser of `text` that gives queries this `range`, and calendar buckets this `zone`.
     pub fn new(text: &'a str, range: Range, zone: Zone) -> Self {
         Self { text, rest: text, range, zone, queries: 0, filters: 0 }
     }
@@ -50,7 +50,8 @@ impl<'a> Parser<'a> {
         self.whole(Self::downsample)
     }
 
-    /// A metric's name, which may be empty, and its filters.
+    /// Parses the `m` of `/api/search/lookup`: a metric's name, which may be empty, and its
+    /// filters.
     pub fn lookup(text: &'a str) -> Result<(String, TagSelection)> {
         Self::new(text, Range::ALL, Zone::UTC).whole(|parser| {
             Ok((
@@ -61,10 +62,10 @@ impl<'a> Parser<'a> {
     }
 
     fn whole<T>(mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.text.len() > LONGEST_TEXT {
+        if self.text.len() > MAX_TEXT_BYTES {
             bail!(
                 ProgramLimitExceeded,
-                "a series expression may have at most {LONGEST_TEXT} bytes"
+                "a series expression may have at most {MAX_TEXT_BYTES} bytes"
             );
         }
         let parsed = parse(&mut self)?;
@@ -73,8 +74,8 @@ impl<'a> Parser<'a> {
     }
 
     fn expression(&mut self, depth: usize) -> Result<Expression> {
-        if depth > DEEPEST_NESTING {
-            bail!(StatementTooComplex, "series functions nest at most {DEEPEST_NESTING} deep");
+        if depth > MAX_DEPTH {
+            bail!(StatementTooComplex, "series functions nest at most {MAX_DEPTH} deep");
         }
         self.rest = self.rest.trim_start();
         let start = self.rest;
@@ -133,7 +134,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// A comma, and then a text that may be in quotes.
+    /// Reads a comma, and then a parameter that may be in quotes.
     fn parameter<T>(&mut self, what: &str, read: impl Fn(&'a str) -> Option<T>) -> Result<T> {
         self.expect(',', &format!("\",\" and {what}"))?;
         let start = self.rest.trim_start();
@@ -153,10 +154,10 @@ impl<'a> Parser<'a> {
 
     fn query(&mut self) -> Result<MetricQuery> {
         self.queries += 1;
-        if self.queries > MOST_QUERIES {
+        if self.queries > MAX_QUERIES {
             bail!(
                 ProgramLimitExceeded,
-                "a series expression may have at most {MOST_QUERIES} queries"
+                "a series expression may have at most {MAX_QUERIES} queries"
             );
         }
         let mut query = MetricQuery {
@@ -178,7 +179,8 @@ impl<'a> Parser<'a> {
         Ok(query)
     }
 
-    /// Only the colon after it tells an option from a metric, which may be called `rate`.
+    /// Whether an option comes next. Only the colon after an option tells it from a metric, which
+    /// may be called `rate`.
     fn option_follows(&self) -> bool {
         let mut ahead = Self { ..*self };
         if ahead.word() == "rate" && ahead.eat('{') {
@@ -259,7 +261,7 @@ impl<'a> Parser<'a> {
         Ok(Downsample { buckets, reduction, fill })
     }
 
-    /// The filters that group, and then those that do not.
+    /// Reads up to two lists in braces: the filters that group, and then the filters that do not.
     fn braces(&mut self) -> Result<Vec<TagFilter>> {
         let mut filters = Vec::new();
         for groups in [true, false] {
@@ -326,7 +328,7 @@ impl<'a> Parser<'a> {
         if self.eat(wanted) { Ok(()) } else { Err(self.expected(self.rest.trim_start(), what)) }
     }
 
-    /// `at` is the text from the fault to the end.
+    /// A syntax error. `at` is the text from the fault to the end.
     fn expected(&self, at: &str, what: &str) -> Error {
         let word: String = at.chars().take_while(|c| !ends_a_word(*c)).take(40).collect();
         let found = match at.chars().next() {

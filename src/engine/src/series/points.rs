@@ -11,14 +11,14 @@ use super::query::Counter;
 pub struct Series {
     pub metric: String,
     pub tags: Tags,
-    /// The keys on which the series that it was made from differ.
+    /// The tag keys that differ among the series that were aggregated into this one.
     pub aggregate_tags: BTreeSet<String>,
-    /// In order of time, one to a time.
+    /// Sorted by time, with at most one point for each time.
     pub points: Vec<Point>,
 }
 
 impl Series {
-    /// Named as the first of `members`, with the tags that all of them share.
+    /// A series named after the first of `members`, with the tags that all of them share.
     pub(super) fn made_from(members: &[Series], points: Vec<Point>) -> Self {
         let Some(first) = members.first() else { return Self::default() };
         let mut tags = first.tags.clone();
@@ -63,7 +63,7 @@ pub enum Window {
     Span(i64),
 }
 
-/// It starts with the first full window.
+/// The moving average of `points`, starting at the first full window.
 pub(super) fn moving_average(points: &[Point], window: Window) -> Vec<Point> {
     let (mut mean, mut oldest, mut averages) = (SlidingMean::default(), 0, Vec::new());
     for (index, &Point { time, value }) in points.iter().enumerate() {

@@ -22,7 +22,7 @@ pub struct MetricQuery {
     pub downsample: Option<Downsample>,
     pub rate: bool,
     pub counter: Option<Counter>,
-    /// `None` keeps each series apart.
+    /// `None` returns each series separately.
     pub aggregator: Option<Aggregator>,
 }
 
@@ -33,7 +33,7 @@ pub struct Downsample {
     pub(super) fill: Option<Fill>,
 }
 
-/// What a fall in value means to a rate.
+/// How a rate treats a fall in the value of a counter.
 #[derive(Clone, Copy, Debug)]
 pub struct Counter {
     /// Where the counter wraps round.
@@ -50,7 +50,7 @@ impl Counter {
 }
 
 impl MetricQuery {
-    /// The times of the points that count: those of every bucket that starts in the range.
+    /// The time range to read, which covers every bucket that starts in the range of the query.
     pub(super) fn times(&self) -> ops::Range<i64> {
         let Range { start, end } = self.range;
         match self.downsample.map(|downsample| downsample.buckets) {
@@ -60,12 +60,14 @@ impl MetricQuery {
         }
     }
 
-    /// The downsampling that is done slice by slice. A percentile needs all of a bucket's points.
+    /// The downsampling, if it can be done slice by slice. A percentile cannot, since it needs all
+    /// of a bucket's points.
     pub(super) fn sliced(&self) -> Option<Downsample> {
         self.downsample.filter(|how| !matches!(how.reduction, Reduction::Percentile(..)))
     }
 
-    /// Whether its result begins where the range does, whatever the points.
+    /// Whether the result begins where the range does, whatever the points, so that the range needs
+    /// a start.
     pub(super) fn needs_start(&self) -> bool {
         self.downsample.is_some_and(|how| how.fill.is_some() || how.buckets == Buckets::All)
     }
@@ -74,7 +76,8 @@ impl MetricQuery {
         self.downsample.is_some_and(|downsample| downsample.fill == Some(Fill::Nan))
     }
 
-    /// `members` are the series that were read, in the order of their tags.
+    /// Applies fill, rate and aggregation to `members`, the series that were read, in the order of
+    /// their tags.
     pub(super) async fn evaluate(&self, mut members: Vec<Series>) -> Result<Vec<Series>> {
         if let Some(downsample) = self.downsample {
             self.finish_buckets(downsample, &mut members)?;

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::{Float64Type, TimestampMicrosecondType};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDFImpl, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use futures::TryStreamExt;
 use hashbrown::HashMap;
 use skein_base::error::{Result, bail};
@@ -34,12 +34,13 @@ pub fn inputs(expression: &Expression, binder: &Binder) -> Result<Vec<LogicalPla
     }
 }
 
-/// The table, if the user may read it.
+/// The table `public.metrics`, if the user may read it.
 pub(super) fn metrics(binder: &Binder) -> Result<Relation> {
     binder.relation(&["public".into(), "metrics".into()])
 }
 
-/// Yields tags and buckets if the query is downsampled in slices, and else time, value and tags.
+/// The plan that reads a query. It yields tags and buckets if the query is downsampled in slices,
+/// and otherwise time, value and tags.
 fn plan(query: &MetricQuery, metrics: Relation) -> Result<LogicalPlan> {
     let column = |name: &str, ty: PgType| -> Result<Expr> {
         let Some(position) = metrics.columns.iter().position(|c| c.name == name && c.ty == ty)
@@ -70,12 +71,12 @@ fn plan(query: &MetricQuery, metrics: Relation) -> Result<LogicalPlan> {
 }
 
 /// The series that a query's plan yields, in the order of their tags.
-pub(super) async fn members(
+pub(super) async fn query_series(
     query: &MetricQuery,
     mut input: SendableRecordBatchStream,
 ) -> Result<Vec<Series>> {
     if query.sliced().is_none() {
-        return rows(input, Some(&query.metric)).await.map(without_empty);
+        return series_from_rows(input, Some(&query.metric)).await.map(without_empty);
     }
     let mut members = Vec::new();
     while let Some(batch) = input.try_next().await? {
@@ -91,9 +92,9 @@ pub(super) async fn members(
     Ok(members)
 }
 
-/// The series in rows of time, value, tags and, unless all have one `name`, their names. They come in
-/// the order of names and tags, since the order of rows is not to be relied on.
-pub(super) async fn rows(
+/// Collects series from rows of time, value, tags and, unless `name` is given, name. The series are
+/// sorted by name and tags, since the order of rows is not defined.
+pub(super) async fn series_from_rows(
     mut input: SendableRecordBatchStream,
     name: Option<&str>,
 ) -> Result<Vec<Series>> {
@@ -117,10 +118,10 @@ pub(super) async fn rows(
             )
         };
         let rows = Vec::from_iter(0..batch.num_rows());
-        for run in rows.chunk_by(|a, b| label(*a) == label(*b)) {
-            let (name, tags) = label(run[0]);
+        for same_series in rows.chunk_by(|a, b| label(*a) == label(*b)) {
+            let (name, tags) = label(same_series[0]);
             let points = by_label.entry_ref(name).or_default().entry_ref(tags).or_default();
-            for &row in run {
+            for &row in same_series {
                 let value = if values.is_valid(row) { values.value(row) } else { NULL };
                 points.push(Point { time: check_horizon(times.value(row))?, value });
             }
@@ -137,10 +138,10 @@ pub(super) async fn rows(
     if let Some(name) = name.filter(|_| all.is_empty()) {
         all.insert((name.into(), Tags::new()), Vec::new());
     }
-    all.into_iter().map(|((metric, tags), points)| in_order(metric, tags, points)).collect()
+    all.into_iter().map(|((metric, tags), points)| sorted_series(metric, tags, points)).collect()
 }
 
-fn in_order(metric: String, tags: Tags, mut points: Vec<Point>) -> Result<Series> {
+fn sorted_series(metric: String, tags: Tags, mut points: Vec<Point>) -> Result<Series> {
     points.sort_by_key(|point| point.time);
     if let Some([point, _]) = points.array_windows().find(|[a, b]| a.time == b.time) {
         let (time, tags) = (chrono::DateTime::from_timestamp_micros(point.time), tags_text(&tags)?);

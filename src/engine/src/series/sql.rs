@@ -1,7 +1,8 @@
 //! `series(...)` and the functions that nest around it or around subqueries, as table functions.
 //!
-//! A whole nest of calls becomes one [`Expression`], the same as its text would have made. Plans are
-//! made afresh for each execution, so parameters and `now()` are constants by the time they get here.
+//! A whole nest of calls becomes one [`Expression`], the same as its text would have made. Plans
+//! are made afresh for each execution, so parameters and `now()` are constants by the time they get
+//! here.
 
 use datafusion::arrow::datatypes::IntervalMonthDayNano;
 use datafusion::common::ScalarValue;
@@ -40,13 +41,13 @@ const USAGES: [(&str, &str); 13] = [
     ("time_shift", "series, ..., span"),
 ];
 
-/// `None` if the name is not one of these functions.
+/// Binds a call of a series function in `FROM`. Returns `None` if `name` is not a series function.
 pub fn table_function(
     name: &[String],
     args: &[FunctionArg],
     binder: &Binder,
 ) -> Result<Option<Relation>> {
-    let Some(name) = known(name) else { return Ok(None) };
+    let Some(name) = known_function(name) else { return Ok(None) };
     let expression = SeriesBinder { binder }.call(name, args)?;
     // Like PostgreSQL's strict functions, a call with a NULL argument yields no rows.
     let expression = expression.unwrap_or(Expression::Call(Function::Id, Vec::new()));
@@ -54,7 +55,7 @@ pub fn table_function(
     binder.adopt(exec::plan(expression, inputs)?).map(Some)
 }
 
-fn known(name: &[String]) -> Option<&'static str> {
+fn known_function(name: &[String]) -> Option<&'static str> {
     USAGES.iter().map(|(known, _)| *known).find(|known| name == [*known])
 }
 
@@ -63,7 +64,8 @@ fn usage(name: &str) -> Error {
     error!(UndefinedFunction, "in FROM, {name} is called as {name}({arguments})")
 }
 
-/// Its methods give `None` for what is NULL, as a parameter is until it has a value.
+/// Binds the arguments of series functions. Methods return `None` for a NULL argument, and a
+/// parameter is NULL until it has a value.
 struct SeriesBinder<'a> {
     binder: &'a Binder<'a>,
 }
@@ -80,7 +82,7 @@ impl SeriesBinder<'_> {
         let args = args.collect::<Result<Vec<_>>>()?;
         let series = match name {
             "absolute" | "difference" | "divide" | "multiply" | "sum_series" => args.len(),
-            "alias" => args.iter().take_while(|arg| Source::of(arg).is_some()).count(),
+            "alias" => args.iter().take_while(|arg| SeriesArgument::of(arg).is_some()).count(),
             "fill_gaps" => args.len().min(1),
             _ => args.len().saturating_sub(1),
         };
@@ -125,14 +127,14 @@ impl SeriesBinder<'_> {
         const NAMES: [&str; 3] = ["expression", "since", "until"];
         let mut given = [None; 3];
         for (position, arg) in args.iter().enumerate() {
-            let (place, arg) = match arg {
+            let (index, arg) = match arg {
                 FunctionArg::Unnamed(arg) => (Some(position), arg),
                 FunctionArg::Named { name, arg, .. } => {
                     (NAMES.iter().position(|known| *known == parser::identifier(name)), arg)
                 }
                 FunctionArg::ExprNamed { arg, .. } => (None, arg),
             };
-            match (place.and_then(|place| given.get_mut(place)), arg) {
+            match (index.and_then(|index| given.get_mut(index)), arg) {
                 (Some(slot @ None), FunctionArgExpr::Expr(expr)) => *slot = Some(expr),
                 _ => return Err(usage("series")),
             }
@@ -189,9 +191,9 @@ impl SeriesBinder<'_> {
     }
 
     fn argument(&self, function: &str, expr: &ast::Expr) -> Result<Option<Expression>> {
-        match Source::of(expr) {
-            Some(Source::Call(name, args)) => self.call(name, args),
-            Some(Source::Subquery(query)) => self.subquery(query).map(Some),
+        match SeriesArgument::of(expr) {
+            Some(SeriesArgument::Call(name, args)) => self.call(name, args),
+            Some(SeriesArgument::Subquery(query)) => self.subquery(query).map(Some),
             None => bail!(
                 DatatypeMismatch,
                 "a series in {function} must be a call of a series function or a subquery in \
@@ -205,8 +207,8 @@ impl SeriesBinder<'_> {
         if relation.plan.contains_outer_reference() {
             bail!(FeatureNotSupported, "a series cannot read the columns of an outer query");
         }
-        let column = |place: usize, ty, coercion| -> Result<Expr> {
-            Ok(self.binder.cast(relation.values().swap_remove(place), ty, coercion)?.expr)
+        let column = |index: usize, ty, coercion| -> Result<Expr> {
+            Ok(self.binder.cast(relation.values().swap_remove(index), ty, coercion)?.expr)
         };
         let width = relation.columns.len();
         let is_time = |ty| matches!(ty, PgType::Date | PgType::Timestamp | PgType::Timestamptz);
@@ -217,7 +219,7 @@ impl SeriesBinder<'_> {
                  (time, metric, tags, value)"
             );
         }
-        let text = |place| column(place, PgType::Text, Coercion::Explicit);
+        let text = |index| column(index, PgType::Text, Coercion::Explicit);
         let no_text = || lit(ScalarValue::Utf8View(None));
         let columns = [
             column(0, PgType::Timestamptz, Coercion::Assignment)?.alias("time"),
@@ -247,7 +249,8 @@ impl SeriesBinder<'_> {
         Ok(self.constant(expr, PgType::Text)?.try_as_str().flatten().map(String::from))
     }
 
-    /// A timestamp or date, Unix time, or text as OpenTSDB or else PostgreSQL would spell one.
+    /// Binds a time: a timestamp or date, Unix time, or text as OpenTSDB or else PostgreSQL would
+    /// spell one.
     fn time(&self, expr: &ast::Expr) -> Result<Option<i64>> {
         let context = self.binder.context();
         if self.binder.expression(expr)?.ty.is_integer() {
@@ -303,7 +306,8 @@ impl SeriesBinder<'_> {
         }
     }
 
-    /// An interval, or text as Splicer or PostgreSQL would spell one.
+    /// Binds a span, in microseconds: an interval, or text as Splicer or PostgreSQL would spell
+    /// one.
     fn span(&self, expr: &ast::Expr) -> Result<Option<i64>> {
         let interval = match self.is_text(expr)? {
             true => match self.text(expr)? {
@@ -336,7 +340,7 @@ impl SeriesBinder<'_> {
         })
     }
 
-    /// A quoted literal is text, but a parameter with no type takes the one that it is asked for.
+    /// A quoted literal is text, but a parameter with no type takes the type that is asked of it.
     fn is_text(&self, expr: &ast::Expr) -> Result<bool> {
         let is_parameter =
             matches!(expr, ast::Expr::Value(v) if matches!(v.value, ast::Value::Placeholder(_)));
@@ -346,12 +350,12 @@ impl SeriesBinder<'_> {
 }
 
 /// An argument that yields series.
-enum Source<'a> {
+enum SeriesArgument<'a> {
     Call(&'static str, &'a [FunctionArg]),
     Subquery(&'a ast::Query),
 }
 
-impl<'a> Source<'a> {
+impl<'a> SeriesArgument<'a> {
     fn of(expr: &'a ast::Expr) -> Option<Self> {
         match expr {
             ast::Expr::Nested(inner) => Self::of(inner),
@@ -363,7 +367,7 @@ impl<'a> Source<'a> {
                 filter: None,
                 ..
             }) if list.clauses.is_empty() && list.duplicate_treatment.is_none() => {
-                Some(Self::Call(known(&parser::qualified_name(name).ok()?)?, &list.args))
+                Some(Self::Call(known_function(&parser::qualified_name(name).ok()?)?, &list.args))
             }
             _ => None,
         }

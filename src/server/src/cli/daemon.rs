@@ -39,11 +39,11 @@ impl Args {
             true => log.json().flatten_event(true).init(),
         }
         std::panic::set_hook(Box::new(|panic| {
-            let place = panic.location().map(ToString::to_string);
+            let location = panic.location().map(ToString::to_string);
             let backtrace = Some(Backtrace::capture())
                 .filter(|backtrace| backtrace.status() == BacktraceStatus::Captured)
                 .map(tracing::field::display);
-            tracing::error!(place, cause = panic.payload_as_str(), backtrace, "panic");
+            tracing::error!(place = location, cause = panic.payload_as_str(), backtrace, "panic");
         }));
         Ok(())
     }
@@ -68,8 +68,8 @@ pub(super) fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
 }
 
 pub(super) async fn resolve(address: &str) -> Result<SocketAddr> {
-    let place = format!("cannot listen on {address}");
-    let found = tokio::net::lookup_host(address).await.map_err(|e| Error::from(e).at(&place))?;
-    // Of the addresses of `localhost`, clients try 127.0.0.1 most surely.
-    found.min().ok_or_else(|| error!(InvalidParameterValue, "{place}: the name has no address"))
+    let context = format!("cannot listen on {address}");
+    let found = tokio::net::lookup_host(address).await.map_err(|e| Error::from(e).at(&context))?;
+    // Of the addresses of `localhost`, 127.0.0.1 is the one that clients are surest to try.
+    found.min().ok_or_else(|| error!(InvalidParameterValue, "{context}: the name has no address"))
 }

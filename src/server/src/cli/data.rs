@@ -30,7 +30,7 @@ pub(super) struct StoreArgs {
 }
 
 impl StoreArgs {
-    /// For a command that acts with its caller's own access to files.
+    /// Opens the engine for a command that acts with its caller's own access to files.
     pub(super) async fn open(&self, memory: Arc<Budget>) -> Result<Arc<Engine>> {
         self.open_with(
             EngineConfig { files: FileAccess::Anywhere, ..EngineConfig::default() },

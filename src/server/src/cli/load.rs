@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::StoreArgs;
 
-/// Long enough that a server on the same store gets to the work first.
+/// Long enough that a server on the same store does the upkeep first.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -76,7 +76,8 @@ async fn follow(engine: &Arc<Engine>, args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Loading goes on even if nobody reads this.
+/// Prints a follower's event. Write errors are ignored, so that loading goes on if nobody reads the
+/// output.
 fn report(event: Event) {
     let warn = |warning: String| _ = writeln!(io::stderr(), "{warning}");
     match event {
@@ -93,7 +94,7 @@ fn report(event: Event) {
     }
 }
 
-/// Drawn only on a terminal.
+/// A progress bar that is drawn only on a terminal.
 fn progress_bar() -> ProgressBar {
     let style =
         ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_bar} {bytes} of {total_bytes}");

@@ -96,7 +96,8 @@ fn run(command: Command, memory: Arc<Budget>) -> Result<()> {
     outcome?
 }
 
-/// Writes to standard output, and returns whether it is still read: `head` stopping is no error.
+/// Writes to standard output, and returns whether the pipe is still open: a reader such as `head`
+/// may stop early, which is no error.
 fn print(text: impl Display) -> Result<bool> {
     match write!(io::stdout().lock(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),

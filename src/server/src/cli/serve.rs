@@ -19,12 +19,12 @@ use super::daemon::{self, resolve};
 use crate::listener::{self, Logins, Tls};
 use crate::{http, wire};
 
-/// It has no flag, because other users of a machine can read a process's arguments.
+/// The password has no flag, because other users of a machine can read a process's arguments.
 const PASSWORD_VARIABLE: &str = "SKEIN_PASSWORD";
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Upkeep lists files, and on S3 every request has a price.
+/// Longer on S3, because upkeep lists files and every request has a price.
 const REMOTE_UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -86,7 +86,7 @@ pub(super) struct Workers {
 }
 
 impl Args {
-    /// Starts the log, and says how an engine is to be set up.
+    /// Starts the log, and returns the engine's configuration and resources.
     pub(super) fn prepare(&self, memory: Arc<Budget>) -> Result<(EngineConfig, Resources)> {
         self.daemon.start_log()?;
         let files =

@@ -9,7 +9,7 @@ use super::{StoreArgs, print};
 
 pub(super) async fn check(store: StoreArgs) -> Result<()> {
     let report = skein_catalog::check(store.data.require_existing()?.open()?).await;
-    let Report { snapshot, problems } = report.map_err(|error| placed(error, &store.data))?;
+    let Report { snapshot, problems } = report.map_err(|error| at_location(error, &store.data))?;
     for problem in &problems {
         match problem {
             CatalogError::Unreadable { source, .. } => {
@@ -31,20 +31,20 @@ pub(super) async fn check(store: StoreArgs) -> Result<()> {
 
 pub(super) async fn backup(store: StoreArgs, destination: &Location) -> Result<()> {
     let source = store.data.require_existing()?.open()?;
-    // The store's clean-up would delete from it.
+    // The store's clean-up would delete files from a backup inside the store.
     if destination.lies_within(&store.data) {
         bail!(InvalidParameterValue, "{destination}: a backup cannot lie inside its store");
     }
     let copied = skein_catalog::back_up(source, destination.open()?).await;
     let snapshot = copied.map_err(|error| match error {
-        CatalogError::NotEmpty => placed(error, destination),
+        CatalogError::NotEmpty => at_location(error, destination),
         CatalogError::Store(_) => error.into(),
-        _ => placed(error, &store.data),
+        _ => at_location(error, &store.data),
     })?;
     print(format_args!("Copied {} to {destination}\n", contents(&snapshot))).map(drop)
 }
 
-fn placed(error: CatalogError, location: &Location) -> Error {
+fn at_location(error: CatalogError, location: &Location) -> Error {
     Error::from(error).at(location)
 }
 

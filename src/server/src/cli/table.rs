@@ -30,7 +30,7 @@ impl<'a> Table<'a> {
         self.batches.push((rows, texts));
     }
 
-    /// `indent` gives the spaces before a text from its column and the room left over.
+    /// `indent` gives the number of spaces before a text, from its column and the total padding.
     fn write_row<'t>(
         &self,
         f: &mut fmt::Formatter,
@@ -42,10 +42,14 @@ impl<'a> Table<'a> {
             let mut padded =
                 cells.iter().zip(self.columns).zip(&self.widths).map(|((cell, column), width)| {
                     let text = cell.get(line).map_or("", String::as_str);
-                    let room = width - text.width();
-                    let before = indent(column, room);
+                    let padding = width - text.width();
+                    let before = indent(column, padding);
                     let continues = if line + 1 < cell.len() { '+' } else { ' ' };
-                    format!(" {}{text}{}{continues}", " ".repeat(before), " ".repeat(room - before))
+                    format!(
+                        " {}{text}{}{continues}",
+                        " ".repeat(before),
+                        " ".repeat(padding - before)
+                    )
                 });
             writeln!(f, "{}", padded.join("|").trim_end())?;
         }
@@ -55,8 +59,8 @@ impl<'a> Table<'a> {
 
 impl fmt::Display for Table<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.write_row(f, self.columns.iter().map(|column| column.name.as_str()), |_, room| {
-            room / 2
+        self.write_row(f, self.columns.iter().map(|column| column.name.as_str()), |_, padding| {
+            padding / 2
         })?;
         writeln!(f, "{}", self.widths.iter().map(|width| "-".repeat(width + 2)).join("+"))?;
         for (rows, texts) in &self.batches {
@@ -65,7 +69,7 @@ impl fmt::Display for Table<'_> {
                 self.write_row(
                     f,
                     cells,
-                    |column, room| if column.ty.is_number() { room } else { 0 },
+                    |column, padding| if column.ty.is_number() { padding } else { 0 },
                 )?;
             }
         }
@@ -78,7 +82,8 @@ pub(super) fn cells(texts: &[StringViewArray], row: usize) -> impl Iterator<Item
     texts.iter().map(move |column| column.is_valid(row).then(|| column.value(row)))
 }
 
-/// Control characters are spelled out, so that stored text cannot steer the terminal.
+/// Splits `text` into lines. Control characters are escaped, so that stored text cannot steer the
+/// terminal.
 fn lines(text: &str) -> impl Iterator<Item = String> {
     let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
     text.split('\n').map(move |line| line.chars().map(visible).collect())
@@ -88,7 +93,7 @@ fn width(text: &str) -> usize {
     lines(text).map(|line| line.width()).max().unwrap_or(0)
 }
 
-/// NULL is an empty field, and empty text a pair of quotes.
+/// One line of CSV. NULL is an empty field, and empty text a pair of quotes.
 pub(super) fn csv_line<'t>(cells: impl Iterator<Item = Option<&'t str>>) -> String {
     let mut fields = cells.map(|cell| match cell {
         Some(text)

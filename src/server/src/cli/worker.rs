@@ -33,7 +33,7 @@ pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
     let (reader, address) = (args.store.reader(resources).await?, worker.address()?);
     tracing::info!(%address, memory_limit = reader.memory().limit(), "listening");
     print(format_args!("skein worker is listening on {address}\n"))?;
-    // Nothing is drained: front ends take what it was doing to other workers.
+    // Nothing is drained: front ends retry this worker's tasks on other workers.
     tokio::select! {
         served = worker.serve(reader) => served,
         () = stop => Ok(()),

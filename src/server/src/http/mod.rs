@@ -1,9 +1,10 @@
-//! OpenTSDB's and Splicer's HTTP routes, for the clients that already speak them, and those
-//! by which a server is monitored.
+//! OpenTSDB's and Splicer's HTTP routes, for the clients that already speak them, and the
+//! monitoring routes.
 //!
-//! A request is a short session: it logs in as on the wire, runs under that role's rights, and reads
-//! and writes `metrics` by the same paths as SQL.
+//! A request is a short session: it logs in as on the wire, runs under that role's rights, and
+//! reads and writes `metrics` by the same paths as SQL.
 
+mod dispatch;
 mod monitoring;
 mod names;
 mod put;
@@ -11,7 +12,6 @@ mod query;
 mod request;
 mod results;
 mod server;
-mod turn;
 
 use std::sync::Arc;
 
@@ -30,14 +30,14 @@ pub(crate) use server::Server;
 use crate::listener::ListenerConfig;
 
 #[derive(Clone)]
-struct Shared {
+struct ServerState {
     engine: Arc<Engine>,
     config: Arc<ListenerConfig>,
-    queries: Handle,
+    query_runtime: Handle,
 }
 
-fn routes(shared: Shared) -> Router {
-    let query = get(query::by_url).post(query::by_body);
+fn routes(state: ServerState) -> Router {
+    let query = get(query::from_url).post(query::from_body);
     let api = Router::new()
         .route("/query", query.clone())
         .route("/query/query", query.clone())
@@ -59,8 +59,8 @@ fn routes(shared: Shared) -> Router {
         .nest("/splicer/api", api)
         .fallback(refuse(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED))
-        .layer(middleware::from_fn_with_state(shared.clone(), turn::take))
-        .with_state(shared)
+        .layer(middleware::from_fn_with_state(state.clone(), dispatch::on_own_thread))
+        .with_state(state)
 }
 
 fn failure(status: StatusCode, message: &str) -> Response {

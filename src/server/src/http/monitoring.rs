@@ -10,13 +10,13 @@ use serde_json::json;
 use skein_base::cache::CacheUsage;
 use skein_base::error::Result;
 
-use super::request::Call;
-use super::{ErrorResponse, Shared, failure};
+use super::request::ApiRequest;
+use super::{ErrorResponse, ServerState, failure};
 use crate::listener::Counters;
 
-/// Whether a statement could begin. It takes no login, and so tells nothing more.
-pub(super) async fn health(State(shared): State<Shared>) -> Response {
-    match shared.engine.catalog().probe().await {
+/// Reports whether a statement could begin. The route needs no login, so it reveals nothing more.
+pub(super) async fn health(State(state): State<ServerState>) -> Response {
+    match state.engine.catalog().probe().await {
         Ok(()) => Json(json!({ "status": "ok" })).into_response(),
         Err(error) => {
             tracing::warn!(%error, "the health check failed");
@@ -26,11 +26,11 @@ pub(super) async fn health(State(shared): State<Shared>) -> Response {
 }
 
 pub(super) async fn metrics(
-    State(shared): State<Shared>,
-    _: Call,
+    State(state): State<ServerState>,
+    _: ApiRequest,
 ) -> Result<Response, ErrorResponse> {
-    let (engine, mut page) = (&shared.engine, Page::default());
-    let counters = shared.config.counters.lock().clone();
+    let (engine, mut page) = (&state.engine, MetricsPage::default());
+    let counters = state.config.counters.lock().clone();
     page.add_counters(&counters);
     page.gauge("connections", "Clients on the wire", engine.activity().backends().len());
 
@@ -60,14 +60,15 @@ pub(super) async fn metrics(
     Ok((format, page.0).into_response())
 }
 
-/// Prometheus's text format. No label holds text of a user's, so none needs escaping.
+/// A page in Prometheus's text format. No label holds user text, so none needs escaping.
 #[derive(Default)]
-struct Page(String);
+struct MetricsPage(String);
 
-impl Page {
+impl MetricsPage {
     fn add_counters(&mut self, counters: &Counters) {
         self.family("statement_seconds", "histogram", "How long statements took, rows sent");
-        let buckets = Counters::SECONDS.iter().map(f64::to_string).zip(counters.within);
+        let buckets =
+            Counters::BUCKET_SECONDS.iter().map(f64::to_string).zip(counters.cumulative_buckets);
         let buckets = buckets.chain([("+Inf".into(), counters.statements)]);
         self.labelled("statement_seconds_bucket", "le", buckets);
         self.sample("statement_seconds_sum", counters.time.as_secs_f64());

@@ -19,18 +19,18 @@ use skein_planner::parser;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::ErrorResponse;
-use super::request::{Call, scalar_text, within};
+use super::request::{ApiRequest, scalar_text, with_timeout};
 
-const METRICS: &str = "SELECT metric FROM public.metrics GROUP BY 1";
-const TAGS: &str = "SELECT tags FROM public.metrics GROUP BY 1";
-const SERIES: &str =
+const METRICS_SQL: &str = "SELECT metric FROM public.metrics GROUP BY 1";
+const TAGS_SQL: &str = "SELECT tags FROM public.metrics GROUP BY 1";
+const SERIES_SQL: &str =
     "SELECT metric, tags FROM public.metrics WHERE $1 IN ('', '*') OR metric = $1 GROUP BY 1, 2";
 
-pub(super) async fn aggregators(_: Call) -> Json<Vec<&'static str>> {
+pub(super) async fn aggregators(_: ApiRequest) -> Json<Vec<&'static str>> {
     Json(AGGREGATORS.iter().map(|(name, _)| *name).chain(["none"]).collect())
 }
 
-pub(super) async fn filters(_: Call) -> Json<Value> {
+pub(super) async fn filters(_: ApiRequest) -> Json<Value> {
     let described = FILTER_KINDS.iter().map(|kind| {
         let examples = format!("host={}({})", kind.name, kind.example);
         (kind.name, json!({ "description": kind.description, "examples": examples }))
@@ -38,44 +38,44 @@ pub(super) async fn filters(_: Call) -> Json<Value> {
     Json(described.collect())
 }
 
-pub(super) async fn suggest(mut call: Call) -> Result<Json<Vec<String>>, ErrorResponse> {
-    if !call.body.is_empty() {
-        let fields: BTreeMap<String, Option<Box<RawValue>>> = call.json()?;
+pub(super) async fn suggest(mut request: ApiRequest) -> Result<Json<Vec<String>>, ErrorResponse> {
+    if !request.body.is_empty() {
+        let fields: BTreeMap<String, Option<Box<RawValue>>> = request.json()?;
         let fields =
             fields.into_iter().filter_map(|(key, value)| Some((key, scalar_text(&value?))));
-        call.parameters.extend(fields);
+        request.parameters.extend(fields);
     }
-    let (kind, most) =
-        (call.parameter("type").unwrap_or_default().to_owned(), limit(&call, "max")?);
+    let (kind, max_results) =
+        (request.parameter("type").unwrap_or_default().to_owned(), limit(&request, "max")?);
     let sql = match kind.as_str() {
-        "metrics" => METRICS,
-        "tagk" | "tagv" => TAGS,
+        "metrics" => METRICS_SQL,
+        "tagk" | "tagv" => TAGS_SQL,
         _ => bail!(InvalidParameterValue, "type must be metrics, tagk or tagv"),
     };
     let mut names = BTreeSet::new();
-    for text in texts(&mut call.session, sql, None).await?.into_iter().flatten() {
+    for text in query_text_rows(&mut request.session, sql, None).await?.into_iter().flatten() {
         match kind.as_str() {
             "tagk" => names.extend(parse_tags(&text)?.into_keys()),
             "tagv" => names.extend(parse_tags(&text)?.into_values()),
             _ => names.extend([text]),
         }
     }
-    let prefix = call.parameter("q").unwrap_or_default();
-    Ok(Json(names.into_iter().filter(|name| name.starts_with(prefix)).take(most).collect()))
+    let prefix = request.parameter("q").unwrap_or_default();
+    Ok(Json(names.into_iter().filter(|name| name.starts_with(prefix)).take(max_results).collect()))
 }
 
-pub(super) async fn lookup(mut call: Call) -> Result<Json<Value>, ErrorResponse> {
+pub(super) async fn lookup(mut request: ApiRequest) -> Result<Json<Value>, ErrorResponse> {
     let text =
-        call.parameter("m").ok_or_else(|| error!(InvalidParameterValue, "lookup needs m"))?;
-    let ((metric, selection), most) = (Parser::lookup(text)?, limit(&call, "limit")?);
+        request.parameter("m").ok_or_else(|| error!(InvalidParameterValue, "lookup needs m"))?;
+    let ((metric, selection), max_results) = (Parser::lookup(text)?, limit(&request, "limit")?);
     let mut found = BTreeMap::new();
-    for row in texts(&mut call.session, SERIES, Some(&metric)).await? {
+    for row in query_text_rows(&mut request.session, SERIES_SQL, Some(&metric)).await? {
         let tags = parse_tags(&row[1])?;
         if selection.admits(&tags) {
             found.insert((row[0].clone(), tags), xxh3_128(row.join(" ").as_bytes()));
         }
     }
-    let results = found.iter().take(most).map(|((metric, tags), id)| {
+    let results = found.iter().take(max_results).map(|((metric, tags), id)| {
         json!({ "metric": metric, "tags": tags, "tsuid": format!("{id:032X}") })
     });
     let (results, total): (Value, _) = (results.collect(), found.len());
@@ -84,13 +84,13 @@ pub(super) async fn lookup(mut call: Call) -> Result<Json<Value>, ErrorResponse>
     ))
 }
 
-fn limit(call: &Call, name: &str) -> Result<usize> {
-    let given = call.parameter(name).map_or(Ok(25), str::parse);
+fn limit(request: &ApiRequest, name: &str) -> Result<usize> {
+    let given = request.parameter(name).map_or(Ok(25), str::parse);
     given.map_err(|_| error!(InvalidParameterValue, "{name} must be a count"))
 }
 
 /// The rows of a query whose columns are all text.
-async fn texts(
+async fn query_text_rows(
     session: &mut Session,
     sql: &str,
     parameter: Option<&str>,
@@ -103,7 +103,7 @@ async fn texts(
     };
     let mut rows = Vec::new();
     let batches: Vec<_> =
-        within(session.statement_timeout(), stream.err_into().try_collect()).await?;
+        with_timeout(session.statement_timeout(), stream.err_into().try_collect()).await?;
     for batch in batches {
         let columns = batch.columns().iter().map(|column| column.as_string_view_opt());
         let columns: Vec<_> = columns.collect::<Option<_>>().ok_or_else(|| {

@@ -18,8 +18,9 @@ use skein_engine::session::Session;
 use skein_functions::series::{Tags, tags_text};
 
 use super::ErrorResponse;
-use super::request::{Call, scalar_text};
+use super::request::{ApiRequest, scalar_text};
 
+/// A data point as the client sent it.
 #[derive(Deserialize)]
 struct Given<'a> {
     metric: String,
@@ -37,49 +38,49 @@ struct Point {
 }
 
 #[derive(Serialize)]
-struct Summary {
+struct PutSummary {
     success: usize,
     failed: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
-    errors: Option<Vec<Refused>>,
+    errors: Option<Vec<RejectedPoint>>,
 }
 
 #[derive(Serialize)]
-struct Refused {
+struct RejectedPoint {
     datapoint: Box<RawValue>,
     error: String,
 }
 
-pub(super) async fn put(mut call: Call) -> Result<Response, ErrorResponse> {
-    let is_list = call.body.trim_ascii_start().starts_with(b"[");
-    let given: Vec<&RawValue> = if is_list { call.json()? } else { vec![call.json()?] };
+pub(super) async fn put(mut request: ApiRequest) -> Result<Response, ErrorResponse> {
+    let is_list = request.body.trim_ascii_start().starts_with(b"[");
+    let items: Vec<&RawValue> = if is_list { request.json()? } else { vec![request.json()?] };
     let (mut points, mut errors) = (Vec::new(), Vec::new());
-    for given in given {
-        match point(given) {
+    for item in items {
+        match parse_point(item) {
             Ok(point) => points.push(point),
             Err(error) => {
-                errors.push(Refused { datapoint: given.to_owned(), error: error.message })
+                errors.push(RejectedPoint { datapoint: item.to_owned(), error: error.message })
             }
         }
     }
-    store(&mut call.session, &points).await?;
+    store(&mut request.session, &points).await?;
 
     let (success, failed) = (points.len(), errors.len());
-    if call.flag("details") || call.flag("summary") {
+    if request.flag("details") || request.flag("summary") {
         let status = if failed == 0 { StatusCode::OK } else { StatusCode::BAD_REQUEST };
-        let errors = call.flag("details").then_some(errors);
-        return Ok((status, Json(Summary { success, failed, errors })).into_response());
+        let errors = request.flag("details").then_some(errors);
+        return Ok((status, Json(PutSummary { success, failed, errors })).into_response());
     }
     match errors.first() {
         None => Ok(StatusCode::NO_CONTENT.into_response()),
-        Some(Refused { error, .. }) => bail!(
+        Some(RejectedPoint { error, .. }) => bail!(
             InvalidParameterValue,
             "{success} points were stored and {failed} refused (add ?details for all): {error}"
         ),
     }
 }
 
-fn point(given: &RawValue) -> Result<Point> {
+fn parse_point(given: &RawValue) -> Result<Point> {
     let invalid = |what, text| error!(InvalidParameterValue, "invalid {what} \"{text}\"");
     let given: Given =
         serde_json::from_str(given.get()).map_err(|e| error!(InvalidParameterValue, "{e}"))?;
@@ -89,11 +90,11 @@ fn point(given: &RawValue) -> Result<Point> {
         if value.get() == "null" {
             bail!(InvalidParameterValue, "the tag \"{key}\" has no value");
         }
-        tags.insert(name("tag key", key)?, name("tag value", scalar_text(value))?);
+        tags.insert(valid_name("tag key", key)?, valid_name("tag value", scalar_text(value))?);
     }
     Ok(Point {
         time: parse_epoch_milliseconds(&time).ok_or_else(|| invalid("timestamp", &time))? * 1000,
-        metric: name("metric", given.metric)?,
+        metric: valid_name("metric", given.metric)?,
         tags: tags_text(&tags)?,
         value: value
             .parse()
@@ -103,7 +104,7 @@ fn point(given: &RawValue) -> Result<Point> {
     })
 }
 
-fn name(what: &str, text: String) -> Result<String> {
+fn valid_name(what: &str, text: String) -> Result<String> {
     // Many scripts write letters with combining marks, which `is_alphanumeric` leaves out.
     static NAME: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^[\p{L}\p{M}\p{N}_./-]+$").expect("the pattern is valid"));

@@ -14,15 +14,15 @@ use skein_functions::series::filter::{TagFilter, TagSelection};
 use skein_functions::series::time::Range;
 
 use super::ErrorResponse;
-use super::request::{Call, scalar_text, within};
-use super::results::{self, Asked, Layout};
+use super::request::{ApiRequest, scalar_text, with_timeout};
+use super::results::{self, ClientQuery, JsonOptions};
 
-const MOST_SUBQUERIES: usize = 256;
+const MAX_SUBQUERIES: usize = 256;
 
-pub(super) async fn by_url(call: Call) -> Result<Response, ErrorResponse> {
-    let zone = zone(call.parameter("timezone").or(call.parameter("tz")))?;
-    let range = range(call.parameter("start"), call.parameter("end"), zone)?;
-    let texts = call.parameters.iter().filter(|(key, _)| key == "m" || key == "x");
+pub(super) async fn from_url(request: ApiRequest) -> Result<Response, ErrorResponse> {
+    let zone = zone(request.parameter("timezone").or(request.parameter("tz")))?;
+    let range = range(request.parameter("start"), request.parameter("end"), zone)?;
+    let texts = request.parameters.iter().filter(|(key, _)| key == "m" || key == "x");
     check_count(texts.clone().count())?;
     let mut subqueries = Vec::new();
     for (key, text) in texts {
@@ -32,14 +32,14 @@ pub(super) async fn by_url(call: Call) -> Result<Response, ErrorResponse> {
             echo.insert("metric".into(), query.metric.as_str().into());
             echo.insert("aggregator".into(), text.trim().split(':').next().into());
         }
-        subqueries.push((expression, Asked { echo, is_expression: key == "x" }));
+        subqueries.push((expression, ClientQuery { echo, is_expression: key == "x" }));
     }
-    let layout = layout(&call);
-    answer(call, subqueries, layout).await
+    let options = json_options(&request);
+    answer(request, subqueries, options).await
 }
 
-pub(super) async fn by_body(call: Call) -> Result<Response, ErrorResponse> {
-    let body: Body = call.json()?;
+pub(super) async fn from_body(request: ApiRequest) -> Result<Response, ErrorResponse> {
+    let body: Body = request.json()?;
     let zone = zone(body.timezone.as_deref())?;
     let (start, end) = (body.start.map(scalar_text), body.end.map(scalar_text));
     let range = range(start.as_deref(), end.as_deref(), zone)?;
@@ -50,28 +50,35 @@ pub(super) async fn by_body(call: Call) -> Result<Response, ErrorResponse> {
             .map_err(|cause| error!(InvalidParameterValue, "{cause}"))
             .and_then(|subquery| subquery.query(range, zone))
             .map_err(|error| error.at(format_args!("queries[{index}]")))?;
-        subqueries.push((Expression::Query(query.into()), Asked { echo, is_expression: false }));
+        subqueries
+            .push((Expression::Query(query.into()), ClientQuery { echo, is_expression: false }));
     }
-    let mut layout = layout(&call);
-    layout.milliseconds |= body.ms_resolution == Some(true) || body.ms == Some(true);
-    layout.arrays |= body.arrays == Some(true);
-    layout.show_query |= body.show_query == Some(true);
-    answer(call, subqueries, layout).await
+    let mut options = json_options(&request);
+    options.milliseconds |= body.ms_resolution == Some(true) || body.ms == Some(true);
+    options.arrays |= body.arrays == Some(true);
+    options.show_query |= body.show_query == Some(true);
+    answer(request, subqueries, options).await
 }
 
 async fn answer(
-    mut call: Call,
-    subqueries: Vec<(Expression, Asked)>,
-    layout: Layout,
+    mut request: ApiRequest,
+    subqueries: Vec<(Expression, ClientQuery)>,
+    options: JsonOptions,
 ) -> Result<Response, ErrorResponse> {
-    let (expressions, asked): (Vec<_>, Vec<_>) = subqueries.into_iter().unzip();
-    let found = within(call.session.statement_timeout(), call.session.series(&expressions)).await?;
-    Ok(results::respond(&expressions, asked, &found, layout))
+    let (expressions, client_queries): (Vec<_>, Vec<_>) = subqueries.into_iter().unzip();
+    let found =
+        with_timeout(request.session.statement_timeout(), request.session.series(&expressions))
+            .await?;
+    Ok(results::respond(&expressions, client_queries, &found, options))
 }
 
-fn layout(call: &Call) -> Layout {
-    let milliseconds = call.flag("ms") || call.flag("msResolution");
-    Layout { milliseconds, arrays: call.flag("arrays"), show_query: call.flag("show_query") }
+fn json_options(request: &ApiRequest) -> JsonOptions {
+    let milliseconds = request.flag("ms") || request.flag("msResolution");
+    JsonOptions {
+        milliseconds,
+        arrays: request.flag("arrays"),
+        show_query: request.flag("show_query"),
+    }
 }
 
 fn range(start: Option<&str>, end: Option<&str>, zone: Zone) -> Result<Range> {
@@ -106,13 +113,14 @@ fn check_count(subqueries: usize) -> Result<()> {
         0 => {
             bail!(InvalidParameterValue, "the request needs a query: m or x, or queries in a body")
         }
-        1..=MOST_SUBQUERIES => Ok(()),
-        _ => bail!(ProgramLimitExceeded, "a request may have at most {MOST_SUBQUERIES} queries"),
+        1..=MAX_SUBQUERIES => Ok(()),
+        _ => bail!(ProgramLimitExceeded, "a request may have at most {MAX_SUBQUERIES} queries"),
     }
 }
 
 // Clients send null for what they leave unset, so nearly every field is an `Option`.
 
+/// The JSON body of a `POST /api/query`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Body<'a> {

@@ -14,45 +14,45 @@ use skein_engine::activity::timed_out;
 use skein_engine::environment::SUPERUSER;
 use skein_engine::session::Session;
 
-use super::{ErrorResponse, Shared};
+use super::{ErrorResponse, ServerState};
 
-/// Before and after unpacking.
-const LARGEST_BODY: usize = 32 << 20;
-const BODY_TIME: Duration = Duration::from_secs(60);
+/// The limit on a body's size, both before and after decompression.
+const MAX_BODY_BYTES: usize = 32 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) struct Call {
+pub(super) struct ApiRequest {
     pub(super) session: Session,
     pub(super) parameters: Vec<(String, String)>,
     pub(super) body: Bytes,
 }
 
-impl FromRequest<Shared> for Call {
+impl FromRequest<ServerState> for ApiRequest {
     type Rejection = ErrorResponse;
 
     /// Nothing of the body is read before the login has passed.
-    async fn from_request(request: Request, shared: &Shared) -> Result<Self, ErrorResponse> {
+    async fn from_request(request: Request, state: &ServerState) -> Result<Self, ErrorResponse> {
         let (head, body) = request.into_parts();
         // Any page may make a browser post here, with the browser's own access to this machine.
-        let is_foreign =
+        let is_cross_site =
             head.headers.get("sec-fetch-site").is_some_and(|from| from == "cross-site");
-        if is_foreign && !head.method.is_safe() {
+        if is_cross_site && !head.method.is_safe() {
             bail!(InsufficientPrivilege, "a page on another site may not post to skein");
         }
         let (user, password) = credentials(&head.headers)?;
-        shared.config.logins.check_password(&user, &password).await?;
-        let session = shared.engine.session(&user, &[]).await?;
+        state.config.logins.check_password(&user, &password).await?;
+        let session = state.engine.session(&user, &[]).await?;
 
         let Query(parameters) =
             Query::try_from_uri(&head.uri).map_err(|cause| error!(ProtocolViolation, "{cause}"))?;
-        let body = tokio::time::timeout(BODY_TIME, to_bytes(body, LARGEST_BODY)).await;
+        let body = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await;
         let body =
             body.map_err(|_| error!(ProtocolViolation, "the body took more than a minute"))?;
-        let body = unpack(body.map_err(|_| too_large())?, &head.headers)?;
+        let body = decompress(body.map_err(|_| too_large())?, &head.headers)?;
         Ok(Self { session, parameters, body })
     }
 }
 
-impl Call {
+impl ApiRequest {
     pub(super) fn parameter(&self, name: &str) -> Option<&str> {
         self.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
@@ -61,15 +61,15 @@ impl Call {
         self.parameter(name).is_some_and(|value| !matches!(value, "false" | "0"))
     }
 
-    /// Whatever the content type says.
+    /// Parses the body as JSON, whatever the content type says.
     pub(super) fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_slice(&self.body)
             .map_err(|cause| error!(InvalidTextRepresentation, "invalid request body: {cause}"))
     }
 }
 
-/// Does `work` within a role's `statement_timeout`.
-pub(super) async fn within<T>(
+/// Awaits `work` within a role's `statement_timeout`.
+pub(super) async fn with_timeout<T>(
     timeout: Option<Duration>,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
@@ -77,7 +77,8 @@ pub(super) async fn within<T>(
     tokio::time::timeout(timeout, work).await.map_err(|_| timed_out())?
 }
 
-/// Without any, the superuser with no password, which only a server that has none accepts.
+/// The user and password of Basic authentication. A request without them is the superuser with an
+/// empty password, which only a server without a password accepts.
 fn credentials(headers: &HeaderMap) -> Result<(String, String)> {
     let Some(given) = headers.get(header::AUTHORIZATION) else {
         return Ok((SUPERUSER.into(), String::new()));
@@ -91,18 +92,23 @@ fn credentials(headers: &HeaderMap) -> Result<(String, String)> {
     basic().ok_or_else(|| error!(InvalidAuthorizationSpecification, "use Basic authentication"))
 }
 
-fn unpack(body: Bytes, headers: &HeaderMap) -> Result<Bytes> {
+fn decompress(body: Bytes, headers: &HeaderMap) -> Result<Bytes> {
     if headers.get(header::CONTENT_ENCODING).is_none_or(|coding| coding != "gzip") {
         return Ok(body);
     }
-    let mut unpacked = Vec::new();
-    let read = MultiGzDecoder::new(&*body).take(LARGEST_BODY as u64 + 1).read_to_end(&mut unpacked);
+    let mut decompressed = Vec::new();
+    let read =
+        MultiGzDecoder::new(&*body).take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut decompressed);
     read.map_err(|cause| error!(ProtocolViolation, "cannot unpack the body: {cause}"))?;
-    if unpacked.len() > LARGEST_BODY { Err(too_large()) } else { Ok(unpacked.into()) }
+    if decompressed.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(decompressed.into()) }
 }
 
 fn too_large() -> Error {
-    error!(ProgramLimitExceeded, "the body is cut short, or larger than {} MB", LARGEST_BODY >> 20)
+    error!(
+        ProgramLimitExceeded,
+        "the body is cut short, or larger than {} MB",
+        MAX_BODY_BYTES >> 20
+    )
 }
 
 /// The text of a JSON string, or of a number as it was written: clients send either.

@@ -18,18 +18,18 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Shared, routes};
-use crate::listener::{ListenerConfig, Network};
+use super::{ServerState, routes};
+use crate::listener::{ListenerConfig, ListenerRuntime};
 
 /// How long a client may take over its TLS handshake, and over starting each request.
-const PATIENCE: Duration = Duration::from_secs(30);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long running requests may take to finish when the server stops.
-const DRAIN_TIME: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Server {
     listener: Listener,
-    network: Network,
+    runtime: ListenerRuntime,
 }
 
 #[derive(Clone)]
@@ -44,40 +44,45 @@ impl Server {
     /// Listens on threads of its own. The caller's runtime runs the tasks of queries.
     pub(crate) async fn start(engine: Arc<Engine>, config: ListenerConfig) -> Result<Self> {
         config.logins.check_address(config.address)?;
-        let (network, socket) = Network::listen("skein-http", &config, engine.memory()).await?;
-        let places = Arc::new(Semaphore::new(config.max_connections));
+        let (runtime, socket) =
+            ListenerRuntime::listen("skein-http", &config, engine.memory()).await?;
+        let slots = Arc::new(Semaphore::new(config.max_connections));
         let listener = Listener {
             tls: config.tls.as_ref().map(|tls| tls.acceptor("http/1.1")),
-            routes: routes(Shared { engine, config: Arc::new(config), queries: Handle::current() }),
+            routes: routes(ServerState {
+                engine,
+                config: Arc::new(config),
+                query_runtime: Handle::current(),
+            }),
             connections: TaskTracker::new(),
             draining: CancellationToken::new(),
         };
-        let listen = listener.clone().listen(socket, places);
-        network.handle.spawn(listener.draining.clone().run_until_cancelled_owned(listen));
-        Ok(Self { listener, network })
+        let listen = listener.clone().listen(socket, slots);
+        runtime.handle.spawn(listener.draining.clone().run_until_cancelled_owned(listen));
+        Ok(Self { listener, runtime })
     }
 
     pub(crate) fn url(&self) -> String {
         let scheme = if self.listener.tls.is_some() { "https" } else { "http" };
-        format!("{scheme}://{}", self.network.address)
+        format!("{scheme}://{}", self.runtime.address)
     }
 
     pub(crate) async fn stop(self) {
         let Listener { connections, draining, .. } = &self.listener;
         draining.cancel();
         connections.close();
-        timeout(DRAIN_TIME, connections.wait()).await.ok();
+        timeout(DRAIN_TIMEOUT, connections.wait()).await.ok();
     }
 }
 
 impl Listener {
-    /// While every place is taken, new connections wait in the kernel's queue.
-    async fn listen(self, listener: TcpListener, places: Arc<Semaphore>) {
-        while let Ok(place) = places.clone().acquire_owned().await {
+    /// While every connection slot is taken, new connections wait in the kernel's queue.
+    async fn listen(self, listener: TcpListener, slots: Arc<Semaphore>) {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, _)) => {
                     let server = self.clone();
-                    self.connections.spawn(async move { (server.connect(socket).await, place) });
+                    self.connections.spawn(async move { (server.connect(socket).await, slot) });
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept an HTTP connection");
@@ -91,16 +96,18 @@ impl Listener {
         socket.set_nodelay(true).ok()?;
         socket2::SockRef::from(&socket).set_keepalive(true).ok()?;
         match &self.tls {
-            Some(tls) => self.serve(timeout(PATIENCE, tls.accept(socket)).await.ok()?.ok()?).await,
+            Some(tls) => {
+                self.serve(timeout(CLIENT_TIMEOUT, tls.accept(socket)).await.ok()?.ok()?).await
+            }
             None => self.serve(socket).await,
         }
     }
 
-    /// A client that leaves takes its request with it: hyper drops the handler, and so the query.
+    /// A disconnect cancels the request: hyper drops the handler, and so the query.
     async fn serve(&self, socket: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
         let service = TowerToHyperService::new(self.routes.clone());
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+        http.timer(TokioTimer::new()).header_read_timeout(CLIENT_TIMEOUT);
         let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), service));
         if let Some(ended) = self.draining.run_until_cancelled(connection.as_mut()).await {
             return ended.ok();

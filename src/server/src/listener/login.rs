@@ -1,7 +1,8 @@
 //! Who may connect, for every listener.
 //!
-//! A role that has a password must always give it. A server that was started with a password asks
-//! one of everybody. One that was not trusts the other roles, and so listens only on loopback.
+//! A role that has a password must always give it. A server started with a password requires one
+//! from every role. A server started without one trusts roles that have none, and so listens only
+//! on loopback.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use skein_engine::session::Engine;
 
 pub(crate) struct Logins {
     engine: Arc<Engine>,
-    /// It stands in for any password that the superuser has in the store.
+    /// The password that the server was started with. It overrides the superuser's stored one.
     superuser: Option<Verifier>,
     decoy_secret: [u8; 32],
 }
@@ -36,7 +37,7 @@ impl Logins {
         Ok(())
     }
 
-    /// What a user's password must match, or `None` if the user is trusted.
+    /// The verifier that the user's password must match, or `None` if the user is trusted.
     pub(crate) async fn verifier(&self, user: &str) -> Result<Option<Verifier>> {
         if user == SUPERUSER && self.superuser.is_some() {
             return Ok(self.superuser.clone());
@@ -47,17 +48,17 @@ impl Logins {
         }
     }
 
-    /// For a protocol that sends the password itself. A check takes some milliseconds of CPU.
+    /// Checks a password that the client sent as plain text. Takes some milliseconds of CPU.
     pub(crate) async fn check_password(&self, user: &str, password: &str) -> Result<()> {
         let Some(verifier) = self.verifier(user).await? else { return Ok(()) };
         let password = password.to_owned();
         match tokio::task::spawn_blocking(move || verifier.matches(&password)).await? {
             true => Ok(()),
-            false => Err(refusal(user)),
+            false => Err(authentication_failed(user)),
         }
     }
 }
 
-pub(crate) fn refusal(user: &str) -> Error {
+pub(crate) fn authentication_failed(user: &str) -> Error {
     error!(InvalidPassword, "password authentication failed for user \"{user}\"")
 }

@@ -2,7 +2,7 @@
 
 mod counters;
 mod login;
-mod network;
+mod runtime;
 mod tls;
 
 use std::net::SocketAddr;
@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use skein_base::error::{Error, error};
 
 pub(crate) use counters::Counters;
-pub(crate) use login::{Logins, refusal};
-pub(crate) use network::Network;
+pub(crate) use login::{Logins, authentication_failed};
+pub(crate) use runtime::ListenerRuntime;
 pub(crate) use tls::Tls;
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(crate) struct ListenerConfig {
     pub(crate) counters: Arc<Mutex<Counters>>,
 }
 
-/// What a client is told of a panic.
-pub(crate) fn unexpected() -> Error {
+/// The error that a client is sent after a panic.
+pub(crate) fn panic_error() -> Error {
     error!(InternalError, "skein failed unexpectedly; the server's log has the cause")
 }

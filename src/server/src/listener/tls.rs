@@ -19,7 +19,7 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    /// From PEM files: a certificate chain, the server's own first, and its private key.
+    /// Loads two PEM files: a certificate chain, the server's own first, and its private key.
     pub(crate) fn load(certificate: &Path, key: &Path) -> Result<Self> {
         let pem = std::fs::read(certificate).map_err(unusable(certificate))?;
         let chain = CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>();

@@ -1,4 +1,4 @@
-//! One client's conversation: its turns, the simple protocol, and the path of every statement.
+//! One client's connection: the message loop, the simple protocol, and the path of every statement.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::AssertUnwindSafe;
@@ -17,101 +17,105 @@ use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use super::client::ClientSocket;
 use super::cursor::Portals;
-use super::link::Link;
-use super::output::Bare;
-use super::prepared::Statements;
+use super::output::BodilessMessage;
+use super::prepared::PreparedStatements;
 use super::request::{Formats, Request};
-use super::rows::Rows;
-use crate::listener::{ListenerConfig, unexpected};
+use super::result::ResultReader;
+use crate::listener::{ListenerConfig, panic_error};
 
 pub(super) struct Connection {
-    pub(super) link: Link,
+    pub(super) client: ClientSocket,
     pub(super) session: Session,
     pub(super) backend: Registration,
-    pub(super) statements: Statements,
+    pub(super) statements: PreparedStatements,
     pub(super) portals: Portals,
     /// Whether a string of several statements is running, which makes them a transaction block.
     pub(super) is_in_block: bool,
-    /// After an error in the extended protocol, everything up to the next Sync is passed over.
-    skipping: bool,
+    /// After an error in the extended protocol, everything up to the next Sync is ignored.
+    skip_until_sync: bool,
     /// Whether the last thing that the client was told is that the server is ready.
     is_idle: bool,
     /// When the statement that is running began.
-    began: Option<Instant>,
+    statement_start: Option<Instant>,
     config: Arc<ListenerConfig>,
-    /// Its place among the connections that the server allows.
-    _place: OwnedSemaphorePermit,
+    /// This connection's share of `--max-connections`.
+    _slot: OwnedSemaphorePermit,
 }
 
 /// What is left to tell the client once a statement has run.
 pub(super) enum Reply {
-    Rows(Rows),
+    Rows(ResultReader),
     Done(String),
 }
 
 /// Whether the connection goes on, or ends with a reason or at the client's wish.
-type Next = ControlFlow<Option<Error>>;
+type NextStep = ControlFlow<Option<Error>>;
 
 impl Connection {
     pub(super) fn new(
-        link: Link,
+        client: ClientSocket,
         session: Session,
         backend: Registration,
         config: Arc<ListenerConfig>,
-        place: OwnedSemaphorePermit,
+        slot: OwnedSemaphorePermit,
     ) -> Self {
         let (statements, portals) = Default::default();
-        let (is_in_block, skipping, is_idle) = (false, false, true);
+        let (is_in_block, skip_until_sync, is_idle) = (false, false, true);
         Self {
-            link,
+            client,
             session,
             backend,
             statements,
             portals,
             is_in_block,
-            skipping,
+            skip_until_sync,
             is_idle,
-            began: None,
+            statement_start: None,
             config,
-            _place: place,
+            _slot: slot,
         }
     }
 
-    /// Serves the client until it leaves or, once `draining`, until it is between statements.
-    /// The tasks that its queries spawn run on `queries`.
-    pub(super) async fn serve(mut self: Box<Self>, queries: Handle, draining: CancellationToken) {
-        self.link.output.cancel_key(self.backend.pid, self.backend.secret);
+    /// Serves the client until it leaves or, once `draining`, until it is between statements. The
+    /// tasks that its queries spawn run on `query_runtime`.
+    pub(super) async fn serve(
+        mut self: Box<Self>,
+        query_runtime: Handle,
+        draining: CancellationToken,
+    ) {
+        self.client.output.cancel_key(self.backend.pid, self.backend.secret);
         self.ready();
         let mut next = self.flush().await;
         while next.is_continue() {
-            if let Err(error) = self.wait(&draining).await {
+            if let Err(error) = self.wait_for_message(&draining).await {
                 next = Break(Some(error));
                 break;
             }
-            let queries = queries.clone();
-            let turn = tokio::task::spawn_blocking(move || {
-                let next = queries.block_on(self.turn());
+            let query_runtime = query_runtime.clone();
+            let answering = tokio::task::spawn_blocking(move || {
+                let next = query_runtime.block_on(self.answer_pending());
                 self.session.engine().memory().trim_thread_heap();
                 (next, self)
             });
-            let Ok(taken) = turn.await else { return };
-            (next, self) = taken;
+            let Ok(answered) = answering.await else { return };
+            (next, self) = answered;
         }
-        let link = { self }.link;
-        link.close(next.break_value().flatten().as_ref()).await;
+        let client = { self }.client;
+        client.close(next.break_value().flatten().as_ref()).await;
     }
 
     /// Waits for the client's next message.
-    async fn wait(&mut self, draining: &CancellationToken) -> Result<()> {
+    async fn wait_for_message(&mut self, draining: &CancellationToken) -> Result<()> {
         let in_transaction = self.session.transaction_status() != TransactionStatus::Idle;
-        let patience = self.session.settings().idle_in_transaction_timeout;
-        let patience = patience.filter(|_| in_transaction && self.is_idle);
+        let timeout = self.session.settings().idle_in_transaction_timeout;
+        let timeout = timeout.filter(|_| in_transaction && self.is_idle);
         tokio::select! {
             biased;
             () = draining.cancelled(), if self.is_idle => Err(terminated()),
-            arrived = self.link.fill() => arrived,
-            () = tokio::time::sleep(patience.unwrap_or_default()), if patience.is_some() => Err(error!(
+            arrived = self.client.fill() => arrived,
+            () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => Err(error!(
                 IdleInTransactionSessionTimeout,
                 "terminating connection due to idle-in-transaction timeout"
             )),
@@ -119,47 +123,47 @@ impl Connection {
     }
 
     /// Answers every message that has arrived.
-    async fn turn(&mut self) -> Next {
+    async fn answer_pending(&mut self) -> NextStep {
         loop {
-            match self.link.take() {
+            match self.client.take() {
                 Ok(Some((tag, body))) => self.answer(tag, &body).await?,
                 Ok(None) => return self.flush().await,
                 Err(error) => return Break(Some(error)),
             }
-            if self.link.output.is_full() {
+            if self.client.output.is_full() {
                 self.flush().await?;
             }
         }
     }
 
-    async fn flush(&mut self) -> Next {
-        self.link.flush().await.map_or_else(|error| Break(Some(error)), Continue)
+    async fn flush(&mut self) -> NextStep {
+        self.client.flush().await.map_or_else(|error| Break(Some(error)), Continue)
     }
 
-    async fn answer(&mut self, tag: u8, body: &[u8]) -> Next {
+    async fn answer(&mut self, tag: u8, body: &[u8]) -> NextStep {
         let request = Request::decode(tag, body);
         match request {
             Ok(Request::Terminate) => return Break(None),
             Ok(Request::Flush) => return self.flush().await,
-            // What a client still sends after its COPY has failed.
+            // A client may still send these messages after its COPY has failed.
             Ok(Request::CopyData(_) | Request::CopyDone | Request::CopyFail(_)) => {
                 return Continue(());
             }
-            _ if self.skipping && tag != b'S' => return Continue(()),
+            _ if self.skip_until_sync && tag != b'S' => return Continue(()),
             _ => {}
         }
         if std::mem::take(&mut self.is_idle) {
             self.backend.forget_cancel();
         }
-        self.link.begin_statement(self.session.statement_timeout());
+        self.client.begin_statement(self.session.statement_timeout());
         let handled = AssertUnwindSafe(async { self.handle(request?).await }).catch_unwind().await;
-        self.link.end_statement();
-        let handled = handled.unwrap_or_else(|_| Err(unexpected()));
+        self.client.end_statement();
+        let handled = handled.unwrap_or_else(|_| Err(panic_error()));
         if handled.is_err() || matches!(tag, b'Q' | b'E' | b'S') {
-            self.record(handled.as_ref().err());
+            self.record_statement(handled.as_ref().err());
         }
         if let Err(error) = handled {
-            if self.link.is_broken() {
+            if self.client.is_broken() {
                 return Break(Some(error));
             }
             self.fail(&error);
@@ -187,9 +191,9 @@ impl Connection {
 
     /// Counts the statement that has ended, and logs it if it was slow. Neither its parameters nor
     /// its error's text are logged, since either may hold a secret.
-    fn record(&mut self, error: Option<&Error>) {
+    fn record_statement(&mut self, error: Option<&Error>) {
         error.inspect(|error| self.config.counters.lock().add_error(error.state));
-        let Some(took) = self.began.take().map(|began| began.elapsed()) else { return };
+        let Some(took) = self.statement_start.take().map(|start| start.elapsed()) else { return };
         self.config.counters.lock().add_statement(took);
         if took >= self.config.slow_query_time {
             tracing::info!(
@@ -203,6 +207,7 @@ impl Connection {
         }
     }
 
+    /// Fails the transaction and sends `error` to the client.
     fn fail(&mut self, error: &Error) {
         if error.state == SqlState::InternalError {
             tracing::error!(pid = self.backend.pid, ?error, "statement failed");
@@ -212,8 +217,8 @@ impl Connection {
             self.portals.roll_back(0);
         }
         self.send_notices();
-        self.link.output.error(error);
-        self.skipping = true;
+        self.client.output.error(error);
+        self.skip_until_sync = true;
     }
 
     /// Ends the implicit transaction, if there is one. Nothing interrupts a commit.
@@ -225,13 +230,14 @@ impl Connection {
         Ok(())
     }
 
+    /// Reports changed settings and sends ReadyForQuery.
     fn ready(&mut self) {
         let reported = self.session.take_reported();
         if !reported.is_empty() {
             self.backend.name_application(self.session.settings().application_name.clone());
         }
         for (name, value) in reported {
-            self.link.output.setting(name, &value);
+            self.client.output.setting(name, &value);
         }
         let status = self.session.transaction_status();
         self.backend.enter(match status {
@@ -239,42 +245,42 @@ impl Connection {
             TransactionStatus::Open => State::InTransaction,
             TransactionStatus::Failed => State::InFailedTransaction,
         });
-        self.link.output.ready(status);
-        (self.is_in_block, self.skipping, self.is_idle) = (false, false, true);
+        self.client.output.ready(status);
+        (self.is_in_block, self.skip_until_sync, self.is_idle) = (false, false, true);
     }
 
     fn send_notices(&mut self) {
         for notice in self.session.take_notices() {
-            self.link.output.notice(&notice);
+            self.client.output.notice(&notice);
         }
     }
 
-    /// The simple protocol. The statements of a string are one transaction unless they say
-    /// otherwise, and the last is not acknowledged until that is committed.
+    /// Runs a query string of the simple protocol. Its statements are one transaction unless they
+    /// say otherwise, and the last is not acknowledged until that transaction commits.
     async fn query(&mut self, sql: &str) -> Result<()> {
         self.statements.close("");
         self.portals.close("");
         let statements = parser::parse(sql)?;
         if statements.is_empty() {
-            self.link.output.bare(Bare::EmptyQuery);
+            self.client.output.bodiless(BodilessMessage::EmptyQuery);
             return self.commit().await;
         }
         self.is_in_block = statements.len() > 1;
         for (index, statement) in statements.iter().enumerate() {
-            self.link.begin_statement(self.session.statement_timeout());
+            self.client.begin_statement(self.session.statement_timeout());
             let tag = match self.run(statement, &[], Vec::new()).await? {
                 Reply::Done(tag) => tag,
                 Reply::Rows(mut rows) => {
                     let (text, zone) = (Formats::default(), self.session.zone());
-                    self.link.output.columns(Some(&rows.columns), &text);
-                    let sent = rows.send_data(&mut self.link, u64::MAX, zone, &text).await?;
+                    self.client.output.columns(Some(&rows.columns), &text);
+                    let sent = rows.send_data(&mut self.client, u64::MAX, zone, &text).await?;
                     rows.tag(sent)
                 }
             };
             if index + 1 == statements.len() {
                 self.commit().await?;
             }
-            self.link.output.complete(&tag);
+            self.client.output.complete(&tag);
         }
         Ok(())
     }
@@ -286,8 +292,8 @@ impl Connection {
         types: &[PgType],
         values: Vec<ScalarValue>,
     ) -> Result<Reply> {
-        self.record(None);
-        self.began = Some(Instant::now());
+        self.record_statement(None);
+        self.statement_start = Some(Instant::now());
         self.backend.work(statement.loggable());
         self.session.begin_implicit();
         let StatementKind::Client(command) = &statement.kind else {
@@ -311,25 +317,26 @@ impl Connection {
             ClientCommand::Fetch { name, count } => Reply::Rows(self.fetch(name, *count).await?),
             ClientCommand::Move { name, count } => {
                 let mut rows = self.fetch(name, *count).await?;
-                Reply::Done(format!("MOVE {}", rows.skip(&mut self.link).await?))
+                Reply::Done(format!("MOVE {}", rows.skip(&mut self.client).await?))
             }
             ClientCommand::Close(name) => done(self.portals.close_cursor(name.as_deref())?),
             ClientCommand::CopyFrom { table, columns, options } => {
                 Reply::Done(format!("COPY {}", self.copy_in(table, columns, options).await?))
             }
             ClientCommand::CopyTo { query, options } => {
-                let rows = self.open(&inner(query), types, values).await?;
+                let rows = self.open_query(&inner(query), types, values).await?;
                 Reply::Done(format!("COPY {}", self.copy_out(rows, options).await?))
             }
             ClientCommand::CopyTableTo { table, columns, options } => {
                 let query = Box::new(self.session.select_for_copy(table, columns).await?);
                 let query = StatementKind::Sql(Box::new(ast::Statement::Query(query)));
-                let rows = self.open(&statement.with_kind(query), &[], Vec::new()).await?;
+                let rows = self.open_query(&statement.with_kind(query), &[], Vec::new()).await?;
                 Reply::Done(format!("COPY {}", self.copy_out(rows, options).await?))
             }
         })
     }
 
+    /// Runs a statement that the engine executes, as opposed to a [`ClientCommand`].
     pub(super) async fn run_in_session(
         &mut self,
         statement: &Statement,
@@ -339,21 +346,23 @@ impl Connection {
         let running = self.session.execute(statement, types, values);
         let outcome = match statement.kind {
             StatementKind::Command(Command::Transaction(_)) => running.await?,
-            _ => self.link.guard(running).await?,
+            _ => self.client.interruptible(running).await?,
         };
         self.send_notices();
         Ok(match outcome {
-            Outcome::Rows { columns, stream, tag } => Reply::Rows(Rows::new(columns, stream, tag)?),
+            Outcome::Rows { columns, stream, tag } => {
+                Reply::Rows(ResultReader::new(columns, stream, tag)?)
+            }
             Outcome::Done(tag) => Reply::Done(tag),
             Outcome::Control(control) => {
-                self.follow(control);
+                self.apply_control(control);
                 Reply::Done(control.command_tag().into())
             }
         })
     }
 
-    /// Closes the portals and prepared statements whose life the statement has ended.
-    fn follow(&mut self, control: Control) {
+    /// Closes the portals and prepared statements that a transaction command or `DISCARD ALL` ends.
+    fn apply_control(&mut self, control: Control) {
         let savepoints = self.session.savepoints();
         match control {
             Control::Commit => self.portals.commit(),
@@ -364,26 +373,26 @@ impl Connection {
     }
 
     /// Runs a statement that returns rows.
-    pub(super) async fn open(
+    pub(super) async fn open_query(
         &mut self,
         query: &Statement,
         types: &[PgType],
         values: Vec<ScalarValue>,
-    ) -> Result<Rows> {
+    ) -> Result<ResultReader> {
         match self.run_in_session(query, types, values).await? {
             Reply::Rows(rows) => Ok(rows),
             Reply::Done(tag) => Err(error!(FeatureNotSupported, "{tag} returns no rows")),
         }
     }
 
-    /// What a statement takes and gives, without running it.
+    /// A statement's parameter types and result columns, without running it.
     pub(super) async fn describe(
         &mut self,
         statement: &Statement,
         declared: &[Option<PgType>],
     ) -> Result<Description> {
         let StatementKind::Client(command) = &statement.kind else {
-            return self.link.guard(self.session.describe(statement, declared)).await;
+            return self.client.interruptible(self.session.describe(statement, declared)).await;
         };
         self.session.check_usable()?;
         let (query, columns) = match &**command {
@@ -398,7 +407,7 @@ impl Connection {
         };
         let parameters = match query.map(|query| statement.with_kind(query.clone())) {
             Some(query) => {
-                self.link.guard(self.session.describe(&query, declared)).await?.parameters
+                self.client.interruptible(self.session.describe(&query, declared)).await?.parameters
             }
             None => declared.iter().map(|ty| ty.unwrap_or(PgType::Text)).collect(),
         };

@@ -11,24 +11,25 @@ use skein_base::codec::{ColumnWriter, Format};
 use skein_base::copy::{CopyOptions, Decoder, Encoder, value_format};
 use skein_base::error::{Result, bail, error};
 
+use super::client::ClientSocket;
 use super::connection::Connection;
-use super::link::Link;
-use super::output::{Bare, Output};
+use super::output::{BodilessMessage, OutputBuffer};
 use super::request::Request;
-use super::rows::Rows;
+use super::result::ResultReader;
 
 impl Connection {
-    /// Nothing is stored unless every row is good. Gives the number of rows.
+    /// Runs `COPY FROM STDIN` and returns the number of rows. Nothing is stored unless all are
+    /// good.
     pub(super) async fn copy_in(
         &mut self,
         table: &ast::ObjectName,
         columns: &[ast::Ident],
         options: &CopyOptions,
     ) -> Result<u64> {
-        let schema = self.link.guard(self.session.insert_columns(table, columns)).await?;
+        let schema = self.client.interruptible(self.session.insert_columns(table, columns)).await?;
         let decoder = Decoder::new(schema.clone(), options, self.session.zone())?;
-        self.link.output.begin_copy_in(value_format(options), schema.fields().len());
-        self.link.flush().await?;
+        self.client.output.begin_copy_in(value_format(options), schema.fields().len());
+        self.client.flush().await?;
 
         let (batches, receiver) = mpsc::channel(1);
         let stream = Box::pin(RecordBatchStreamAdapter::new(schema, receiver.map(Ok)));
@@ -36,59 +37,65 @@ impl Connection {
         tokio::select! {
             biased;
             // A failure here also closes the channel, which must not pass for the end of the rows.
-            received = receive(&mut self.link, decoder, batches) => match received {
-                Ok(()) => self.link.guard(inserting).await,
+            received = receive(&mut self.client, decoder, batches) => match received {
+                Ok(()) => self.client.interruptible(inserting).await,
                 Err(error) => Err(error),
             },
             failed = &mut inserting => failed,
         }
     }
 
-    pub(super) async fn copy_out(&mut self, mut rows: Rows, options: &CopyOptions) -> Result<u64> {
-        let (link, zone, format) = (&mut self.link, self.session.zone(), value_format(options));
+    pub(super) async fn copy_out(
+        &mut self,
+        mut rows: ResultReader,
+        options: &CopyOptions,
+    ) -> Result<u64> {
+        let (client, zone, format) = (&mut self.client, self.session.zone(), value_format(options));
         let columns = rows.columns.to_vec();
         let encoder = Encoder::new(options, &columns)?;
-        link.output.begin_copy_out(format, columns.len());
-        // As in PostgreSQL, a header is a message, and the signature shares one with what follows it.
+        client.output.begin_copy_out(format, columns.len());
+        // As in PostgreSQL, a header is a message, and the binary signature shares a message with
+        // what follows it.
         let mut opening = encoder.opening();
         if options.has_header() {
-            link.output.copy_data(|out| out.append(&mut opening));
+            client.output.copy_data(|out| out.append(&mut opening));
         }
-        let put = |output: &mut Output, columns: &[ColumnWriter], row| {
+        let put = |output: &mut OutputBuffer, columns: &[ColumnWriter], row| {
             output.copy_data(|out| {
                 out.append(&mut opening);
                 encoder.put_row(out, columns, row);
             });
         };
-        let count = rows.send(link, u64::MAX, zone, |_| format, put).await?;
+        let count = rows.send(client, u64::MAX, zone, |_| format, put).await?;
         if format == Format::Binary {
-            link.output.copy_data(|out| out.extend([&opening, encoder.closing()].concat()));
+            client.output.copy_data(|out| out.extend([&opening, encoder.closing()].concat()));
         }
-        link.output.bare(Bare::CopyDone);
+        client.output.bodiless(BodilessMessage::CopyDone);
         Ok(count)
     }
 }
 
 /// Reads the client's data to its end, no faster than the batches are taken.
 async fn receive(
-    link: &mut Link,
+    client: &mut ClientSocket,
     mut decoder: Decoder<'_>,
     mut batches: mpsc::Sender<RecordBatch>,
 ) -> Result<()> {
     loop {
-        link.fill().await?;
-        let Some((tag, body)) = link.take()? else { continue };
+        client.fill().await?;
+        let Some((tag, body)) = client.take()? else { continue };
         let is_last = match Request::decode(tag, &body)? {
             Request::CopyData(data) => decoder.push(data).map(|()| false)?,
             Request::CopyDone => decoder.finish().map(|()| true)?,
             Request::CopyFail(reason) => bail!(QueryCanceled, "COPY from stdin failed: {reason}"),
-            // A client of the extended protocol sends these before it knows that it ran a COPY.
+            // A client of the extended protocol sends Flush and Sync before it knows that it ran a
+            // COPY.
             Request::Flush | Request::Sync => false,
             _ => bail!(ProtocolViolation, "unexpected message type {tag} during COPY from stdin"),
         };
         for batch in decoder.take_batches() {
             let stopped = |_| error!(InternalError, "COPY stopped taking rows");
-            link.guard(async { batches.send(batch).await.map_err(stopped) }).await?;
+            client.interruptible(async { batches.send(batch).await.map_err(stopped) }).await?;
         }
         if is_last {
             return Ok(());

@@ -14,46 +14,48 @@ use skein_engine::session::TransactionStatus;
 use skein_planner::parser::Statement;
 
 use super::connection::{Connection, Reply};
-use super::prepared::{Prepared, Shape};
+use super::prepared::{PreparedStatement, ResultSchema};
 use super::request::Formats;
-use super::rows::Rows;
+use super::result::ResultReader;
 
 const MAX_PORTALS: usize = 256;
 const MAX_BOUND_BYTES: usize = 128 << 20;
 
 pub(super) struct Portal {
-    pub(super) progress: Progress,
+    pub(super) state: PortalState,
     pub(super) formats: Formats,
-    life: Life,
-    /// How many of the transaction's savepoints were made before it.
+    lifetime: PortalLifetime,
+    /// How many of the transaction's savepoints were made before this portal was opened.
     depth: usize,
 }
 
-pub(super) enum Progress {
-    Bound(Arc<Prepared>, Vec<ScalarValue>),
-    Rows(Rows),
-    /// It has run, and may not run again.
-    Spent,
+pub(super) enum PortalState {
+    Bound(Arc<PreparedStatement>, Vec<ScalarValue>),
+    Running(ResultReader),
+    /// The statement has run, and may not run again.
+    Done,
 }
 
-impl Progress {
+impl PortalState {
     fn bound_bytes(&self) -> usize {
         match self {
             Self::Bound(_, values) => values.iter().map(ScalarValue::size).sum(),
-            Self::Rows(_) | Self::Spent => 0,
+            Self::Running(_) | Self::Done => 0,
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Life {
+enum PortalLifetime {
     Transaction,
     /// Declared `WITH HOLD` by a transaction that has yet to commit.
-    ToHold,
+    HoldPending,
+    /// Declared `WITH HOLD` and committed, so the cursor lasts until it is closed.
     Held,
 }
 
-/// By name. The unnamed portal, which each Bind replaces, has the empty name.
+/// A connection's portals by name. The unnamed portal, which each Bind replaces, has the empty
+/// name.
 #[derive(Default)]
 pub(super) struct Portals {
     open: HashMap<String, Portal>,
@@ -66,12 +68,12 @@ impl Portals {
         self.open.get_mut(name).ok_or_else(|| unknown(name))
     }
 
-    pub(super) fn add(&mut self, name: &str, progress: Progress, formats: Formats) -> Result<()> {
+    pub(super) fn add(&mut self, name: &str, state: PortalState, formats: Formats) -> Result<()> {
         if !name.is_empty() {
             if self.open.contains_key(name) {
                 bail!(DuplicateCursor, "cursor \"{name}\" already exists");
             }
-            let bound: usize = self.open.values().map(|portal| portal.progress.bound_bytes()).sum();
+            let bound: usize = self.open.values().map(|portal| portal.state.bound_bytes()).sum();
             if self.open.len() >= MAX_PORTALS || bound > MAX_BOUND_BYTES {
                 bail!(
                     ProgramLimitExceeded,
@@ -83,7 +85,7 @@ impl Portals {
         }
         self.open.insert(
             name.to_owned(),
-            Portal { progress, formats, life: Life::Transaction, depth: self.depth },
+            Portal { state, formats, lifetime: PortalLifetime::Transaction, depth: self.depth },
         );
         Ok(())
     }
@@ -92,7 +94,7 @@ impl Portals {
         self.open.remove(name);
     }
 
-    /// `None` stands for `ALL`. Gives the command tag.
+    /// Runs `CLOSE`, where `None` stands for `ALL`. Returns the command tag.
     pub(super) fn close_cursor(&mut self, name: Option<&str>) -> Result<&'static str> {
         let Some(name) = name else {
             self.open.clear();
@@ -102,18 +104,21 @@ impl Portals {
     }
 
     pub(super) fn commit(&mut self) {
-        self.open.retain(|_, portal| portal.life != Life::Transaction);
-        self.open.values_mut().for_each(|portal| portal.life = Life::Held);
+        self.open.retain(|_, portal| portal.lifetime != PortalLifetime::Transaction);
+        self.open.values_mut().for_each(|portal| portal.lifetime = PortalLifetime::Held);
         self.keep_savepoints(0);
     }
 
-    /// Closes what was opened since the `depth`th savepoint or, for 0, since the transaction began.
+    /// Closes the portals opened since the `depth`th savepoint or, for 0, since the transaction
+    /// began.
     pub(super) fn roll_back(&mut self, depth: usize) {
-        self.open.retain(|_, portal| portal.life == Life::Held || portal.depth < depth);
+        self.open
+            .retain(|_, portal| portal.lifetime == PortalLifetime::Held || portal.depth < depth);
         self.keep_savepoints(depth);
     }
 
-    /// What was opened after a savepoint that is released belongs to the one before.
+    /// Sets the number of savepoints. Portals opened after a released savepoint pass to the one
+    /// before it.
     pub(super) fn keep_savepoints(&mut self, depth: usize) {
         self.depth = depth;
         self.open.values_mut().for_each(|portal| portal.depth = portal.depth.min(depth));
@@ -125,41 +130,45 @@ fn unknown(name: &str) -> Error {
 }
 
 impl Connection {
-    /// Runs a portal's statement if that has not been done. Gives the tag of one without rows.
+    /// Runs a portal's statement, unless it has started. Returns the command tag of a statement
+    /// that gives no rows.
     pub(super) async fn start(&mut self, name: &str) -> Result<Option<String>> {
         let portal = self.portals.get(name)?;
-        let (prepared, values) = match std::mem::replace(&mut portal.progress, Progress::Spent) {
-            Progress::Bound(prepared, values) => (prepared, values),
-            Progress::Spent => {
+        let (prepared, values) = match std::mem::replace(&mut portal.state, PortalState::Done) {
+            PortalState::Bound(prepared, values) => (prepared, values),
+            PortalState::Done => {
                 bail!(ObjectNotInPrerequisiteState, "portal \"{name}\" cannot be run")
             }
-            rows @ Progress::Rows(_) => {
-                portal.progress = rows;
+            rows @ PortalState::Running(_) => {
+                portal.state = rows;
                 return self.session.check_usable().map(|()| None);
             }
         };
         let Some(statement) = &prepared.statement else { return Ok(Some(String::new())) };
         // Boxed because a FETCH, which is run from here, starts its cursor from here too.
-        match prepared.check(Box::pin(self.run(statement, &prepared.parameters, values)).await?)? {
+        match prepared
+            .check_result(Box::pin(self.run(statement, &prepared.parameters, values)).await?)?
+        {
             Reply::Done(tag) => Ok(Some(tag)),
             Reply::Rows(rows) => {
-                self.portals.get(name)?.progress = Progress::Rows(rows);
+                self.portals.get(name)?.state = PortalState::Running(rows);
                 Ok(None)
             }
         }
     }
 
-    /// Has no effects: the only statements that it may start are queries.
+    /// A portal's result columns. Has no side effects: the only statements that it may start are
+    /// queries.
     pub(super) async fn portal_columns(&mut self, name: &str) -> Result<Option<Vec<Column>>> {
-        if let Progress::Bound(prepared, _) = &self.portals.get(name)?.progress
-            && matches!(prepared.shape, Shape::Unplanned)
+        if let PortalState::Bound(prepared, _) = &self.portals.get(name)?.state
+            && matches!(prepared.schema, ResultSchema::Unplanned)
         {
             self.start(name).await?;
         }
-        Ok(match &self.portals.get(name)?.progress {
-            Progress::Bound(prepared, _) => prepared.columns().map(<[_]>::to_vec),
-            Progress::Rows(rows) => Some(rows.columns.clone()),
-            Progress::Spent => None,
+        Ok(match &self.portals.get(name)?.state {
+            PortalState::Bound(prepared, _) => prepared.columns().map(<[_]>::to_vec),
+            PortalState::Running(rows) => Some(rows.columns.clone()),
+            PortalState::Done => None,
         })
     }
 
@@ -177,20 +186,20 @@ impl Connection {
         {
             bail!(NoActiveSqlTransaction, "DECLARE CURSOR can only be used in transaction blocks");
         }
-        let rows = self.open(query, types, values).await?;
-        self.portals.add(name, Progress::Rows(rows), Formats::default())?;
+        let rows = self.open_query(query, types, values).await?;
+        self.portals.add(name, PortalState::Running(rows), Formats::default())?;
         if hold {
-            self.portals.get(name)?.life = Life::ToHold;
+            self.portals.get(name)?.lifetime = PortalLifetime::HoldPending;
         }
         Ok(())
     }
 
-    pub(super) async fn fetch(&mut self, name: &str, count: u64) -> Result<Rows> {
+    pub(super) async fn fetch(&mut self, name: &str, count: u64) -> Result<ResultReader> {
         if self.portal_columns(name).await?.is_some() {
             self.start(name).await?;
         }
-        match &self.portals.get(name)?.progress {
-            Progress::Rows(rows) => Ok(rows.fetch(count)),
+        match &self.portals.get(name)?.state {
+            PortalState::Running(rows) => Ok(rows.fetch(count)),
             _ => bail!(ObjectNotInPrerequisiteState, "portal \"{name}\" has no rows to fetch"),
         }
     }

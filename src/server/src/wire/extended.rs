@@ -12,10 +12,10 @@ use skein_planner::binder;
 use skein_planner::parser::{self, Statement};
 
 use super::connection::Connection;
-use super::cursor::Progress;
-use super::output::Bare;
-use super::prepared::{Prepared, Shape};
-use super::request::{Bind, Formats, Request, Target};
+use super::cursor::PortalState;
+use super::output::BodilessMessage;
+use super::prepared::{PreparedStatement, ResultSchema};
+use super::request::{Bind, Formats, Request, StatementOrPortal};
 
 impl Connection {
     pub(super) async fn parse(&mut self, name: &str, sql: &str, oids: &[u32]) -> Result<()> {
@@ -30,24 +30,25 @@ impl Connection {
         let parameters = declared.iter().map(|ty| ty.unwrap_or(PgType::Text)).collect();
         match statements.pop() {
             None => {
-                let empty = Prepared { statement: None, parameters, shape: Shape::NoRows };
+                let empty =
+                    PreparedStatement { statement: None, parameters, schema: ResultSchema::NoRows };
                 self.statements.add(name, empty)?;
             }
             Some(query) if name.is_empty() && self.is_about_to_run(&query, &declared) => {
                 self.session.check_usable()?;
-                let shape = Shape::Unplanned;
+                let schema = ResultSchema::Unplanned;
                 self.statements
-                    .add(name, Prepared { statement: Some(query), parameters, shape })?;
+                    .add(name, PreparedStatement { statement: Some(query), parameters, schema })?;
             }
             Some(statement) => self.prepare(name, statement, &declared).await?,
         }
-        self.link.output.bare(Bare::ParseComplete);
+        self.client.output.bodiless(BodilessMessage::ParseComplete);
         Ok(())
     }
 
     /// Whether the next message binds the unnamed query and needs nothing from its plan to do so.
     fn is_about_to_run(&self, statement: &Statement, declared: &[Option<PgType>]) -> bool {
-        let Ok(Some((tag, body))) = self.link.peek() else { return false };
+        let Ok(Some((tag, body))) = self.client.peek() else { return false };
         matches!(statement.sql(), Some(sql @ ast::Statement::Query(_))
             if matches!(binder::Modify::of(sql), Ok(None)))
             && declared.iter().all(Option::is_some)
@@ -60,14 +61,14 @@ impl Connection {
     pub(super) async fn bind(&mut self, bind: Bind<'_>) -> Result<()> {
         let prepared = match bind.result_formats.is_uniform() {
             true => self.statements.get(bind.statement)?,
-            false => self.planned(bind.statement).await?,
+            false => self.planned_statement(bind.statement).await?,
         };
-        let (given, wanted) = (bind.values.len(), prepared.parameters.len());
-        if given != wanted {
+        let (given, required) = (bind.values.len(), prepared.parameters.len());
+        if given != required {
             bail!(
                 ProtocolViolation,
                 "bind message supplies {given} parameters, but prepared statement \"{}\" requires \
-                 {wanted}",
+                 {required}",
                 bind.statement
             );
         }
@@ -81,15 +82,18 @@ impl Connection {
             value.push(*bytes, bind.value_formats.of(index))?;
             values.push(ScalarValue::try_from_array(&value.finish(), 0)?);
         }
-        self.portals.add(bind.portal, Progress::Bound(prepared, values), bind.result_formats)?;
-        self.link.output.bare(Bare::BindComplete);
+        self.portals.add(bind.portal, PortalState::Bound(prepared, values), bind.result_formats)?;
+        self.client.output.bodiless(BodilessMessage::BindComplete);
         Ok(())
     }
 
-    /// A prepared statement whose columns are known.
-    async fn planned(&mut self, name: &str) -> Result<Arc<Prepared>> {
-        if let Prepared { statement: Some(query), parameters, shape: Shape::Unplanned } =
-            &*self.statements.get(name)?
+    /// Looks up a prepared statement, and plans it first if its columns are not yet known.
+    async fn planned_statement(&mut self, name: &str) -> Result<Arc<PreparedStatement>> {
+        if let PreparedStatement {
+            statement: Some(query),
+            parameters,
+            schema: ResultSchema::Unplanned,
+        } = &*self.statements.get(name)?
         {
             let declared: Vec<_> = parameters.iter().copied().map(Some).collect();
             self.prepare(name, query.clone(), &declared).await?;
@@ -97,54 +101,54 @@ impl Connection {
         self.statements.get(name)
     }
 
-    pub(super) async fn describe_target(&mut self, target: Target<'_>) -> Result<()> {
+    pub(super) async fn describe_target(&mut self, target: StatementOrPortal<'_>) -> Result<()> {
         match target {
-            Target::Statement(name) => {
-                let prepared = self.planned(name).await?;
-                self.link.output.parameters(&prepared.parameters);
-                self.link.output.columns(prepared.columns(), &Formats::default());
+            StatementOrPortal::Statement(name) => {
+                let prepared = self.planned_statement(name).await?;
+                self.client.output.parameters(&prepared.parameters);
+                self.client.output.columns(prepared.columns(), &Formats::default());
             }
-            Target::Portal(name) => {
+            StatementOrPortal::Portal(name) => {
                 let columns = self.portal_columns(name).await?;
-                self.link.output.columns(columns.as_deref(), &self.portals.get(name)?.formats);
+                self.client.output.columns(columns.as_deref(), &self.portals.get(name)?.formats);
             }
         }
         Ok(())
     }
 
     pub(super) async fn execute(&mut self, name: &str, limit: u64) -> Result<()> {
-        if let Progress::Bound(prepared, _) = &self.portals.get(name)?.progress
+        if let PortalState::Bound(prepared, _) = &self.portals.get(name)?.state
             && prepared.statement.is_none()
         {
-            self.link.output.bare(Bare::EmptyQuery);
+            self.client.output.bodiless(BodilessMessage::EmptyQuery);
             return Ok(());
         }
         if let Some(tag) = self.start(name).await? {
-            self.link.output.complete(&tag);
+            self.client.output.complete(&tag);
             return Ok(());
         }
         self.backend.enter(State::Active);
         let portal = self.portals.get(name)?;
-        let Progress::Rows(rows) = &mut portal.progress else {
+        let PortalState::Running(rows) = &mut portal.state else {
             bail!(InternalError, "portal \"{name}\" has no rows");
         };
-        match rows.send_data(&mut self.link, limit, self.session.zone(), &portal.formats).await? {
-            sent if sent == limit => self.link.output.bare(Bare::PortalSuspended),
-            sent => self.link.output.complete(&rows.tag(sent)),
+        match rows.send_data(&mut self.client, limit, self.session.zone(), &portal.formats).await? {
+            sent if sent == limit => self.client.output.bodiless(BodilessMessage::PortalSuspended),
+            sent => self.client.output.complete(&rows.tag(sent)),
         }
         Ok(())
     }
 
-    pub(super) fn close(&mut self, target: Target) {
+    pub(super) fn close(&mut self, target: StatementOrPortal) {
         match target {
-            Target::Statement(name) => self.statements.close(name),
-            Target::Portal(name) => self.portals.close(name),
+            StatementOrPortal::Statement(name) => self.statements.close(name),
+            StatementOrPortal::Portal(name) => self.portals.close(name),
         }
-        self.link.output.bare(Bare::CloseComplete);
+        self.client.output.bodiless(BodilessMessage::CloseComplete);
     }
 }
 
-/// `None` leaves the type to the statement.
+/// The parameter type that a Parse message declares. `None` leaves it to be inferred.
 fn declared_type(oid: u32) -> Result<Option<PgType>> {
     if oid == 0 || oid == PgType::Unknown.oid() {
         return Ok(None);

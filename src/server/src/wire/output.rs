@@ -1,4 +1,4 @@
-//! The messages that the server sends, gathered so that a small answer leaves in one write.
+//! The messages that the server sends, buffered so that a small answer leaves in one write.
 
 use std::io;
 
@@ -12,13 +12,13 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::request::Formats;
 
-/// A result is sent on, and waits for its reader, whenever this much has gathered.
-const FULL: usize = 64 << 10;
+/// A result is flushed, and waits for its reader, whenever this much is buffered.
+const FLUSH_BYTES: usize = 64 << 10;
 
 /// The messages that have no body.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub(super) enum Bare {
+pub(super) enum BodilessMessage {
     ParseComplete = b'1',
     BindComplete = b'2',
     CloseComplete = b'3',
@@ -29,19 +29,19 @@ pub(super) enum Bare {
 }
 
 #[derive(Default)]
-pub(super) struct Output {
+pub(super) struct OutputBuffer {
     bytes: Vec<u8>,
     sent: usize,
     /// The end of the last whole message. A panic may have left part of another after it.
     end: usize,
 }
 
-impl Output {
+impl OutputBuffer {
     pub(super) fn is_full(&self) -> bool {
-        self.end >= FULL
+        self.end >= FLUSH_BYTES
     }
 
-    /// Writes some of what has gathered and tells whether any is left. It may be dropped half way.
+    /// Writes part of the buffer and returns whether to call again. Cancel-safe.
     pub(super) async fn send_some(
         &mut self,
         socket: &mut (impl AsyncWrite + Unpin),
@@ -56,7 +56,7 @@ impl Output {
         socket.flush().await?;
         (self.sent, self.end) = (0, 0);
         self.bytes.clear();
-        self.bytes.shrink_to(4 * FULL);
+        self.bytes.shrink_to(4 * FLUSH_BYTES);
         Ok(false)
     }
 
@@ -74,7 +74,7 @@ impl Output {
         self.end = self.bytes.len();
     }
 
-    pub(super) fn bare(&mut self, message: Bare) {
+    pub(super) fn bodiless(&mut self, message: BodilessMessage) {
         self.message(message as u8, |_| {});
     }
 
@@ -85,7 +85,7 @@ impl Output {
         });
     }
 
-    /// Tells a client that asked for more that it gets `version`, and none of `options`.
+    /// Sends NegotiateProtocolVersion: the client gets `version`, and none of `options`.
     pub(super) fn negotiate(&mut self, version: u32, options: &[String]) {
         self.message(b'v', |out| {
             out.put_u32(version);
@@ -126,12 +126,12 @@ impl Output {
     }
 
     pub(super) fn columns(&mut self, columns: Option<&[Column]>, formats: &Formats) {
-        let Some(columns) = columns else { return self.bare(Bare::NoData) };
+        let Some(columns) = columns else { return self.bodiless(BodilessMessage::NoData) };
         self.message(b'T', |out| {
             out.put_u16(columns.len() as u16);
             for (index, Column { name, ty }) in columns.iter().enumerate() {
                 put_text(out, name);
-                // The table and column that it comes from are not told.
+                // The source table's OID and column number are not reported.
                 out.put_bytes(0, 6);
                 out.put_u32(ty.oid());
                 out.put_i16(ty.length());
@@ -170,7 +170,7 @@ impl Output {
         self.report(b'E', "ERROR", error.state, &error.message);
     }
 
-    /// An error after which the connection is closed.
+    /// Sends an error after which the connection is closed.
     pub(super) fn fatal(&mut self, error: &Error) {
         self.report(b'E', "FATAL", error.state, &error.message);
     }
@@ -194,7 +194,7 @@ impl Output {
     }
 }
 
-/// A count of fields and then each one: the body of a `DataRow`, and a row of a binary `COPY`.
+/// Appends `text` as a C string, dropping any NUL bytes in it.
 fn put_text(out: &mut Vec<u8>, text: &str) {
     out.extend(text.bytes().filter(|byte| *byte != 0));
     out.push(0);

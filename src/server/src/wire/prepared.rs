@@ -16,36 +16,40 @@ use super::connection::{Connection, Reply};
 
 const MAX_STATEMENTS: usize = 1024;
 
-pub(super) struct Prepared {
-    /// `None` for an empty text.
+pub(super) struct PreparedStatement {
+    /// `None` for an empty query string.
     pub(super) statement: Option<Statement>,
     pub(super) parameters: Vec<PgType>,
-    pub(super) shape: Shape,
+    pub(super) schema: ResultSchema,
 }
 
-pub(super) enum Shape {
+/// The result that the client was told to expect.
+pub(super) enum ResultSchema {
     NoRows,
     Rows(Vec<Column>),
     /// A query that is about to run, and so is not planned an extra time to describe it.
     Unplanned,
 }
 
-impl Prepared {
+impl PreparedStatement {
     pub(super) fn columns(&self) -> Option<&[Column]> {
-        match &self.shape {
-            Shape::Rows(columns) => Some(columns),
-            Shape::NoRows | Shape::Unplanned => None,
+        match &self.schema {
+            ResultSchema::Rows(columns) => Some(columns),
+            ResultSchema::NoRows | ResultSchema::Unplanned => None,
         }
     }
 
-    pub(super) fn check(&self, reply: Reply) -> Result<Reply> {
+    /// Fails if `reply` does not have the columns that the client was told to expect.
+    pub(super) fn check_result(&self, reply: Reply) -> Result<Reply> {
         let same = |a: &Column, b: &Column| a.name == b.name && a.ty.oid() == b.ty.oid();
-        let fits = match (&self.shape, &reply) {
-            (Shape::Rows(told), Reply::Rows(rows)) => {
-                told.len() == rows.columns.len()
-                    && told.iter().zip(&rows.columns).all(|(a, b)| same(a, b))
+        let fits = match (&self.schema, &reply) {
+            (ResultSchema::Rows(described), Reply::Rows(rows)) => {
+                described.len() == rows.columns.len()
+                    && described.iter().zip(&rows.columns).all(|(a, b)| same(a, b))
             }
-            (Shape::NoRows, Reply::Rows(_)) | (Shape::Rows(_), Reply::Done(_)) => false,
+            (ResultSchema::NoRows, Reply::Rows(_)) | (ResultSchema::Rows(_), Reply::Done(_)) => {
+                false
+            }
             _ => true,
         };
         if !fits {
@@ -59,22 +63,23 @@ impl Prepared {
     }
 }
 
-/// By name. The unnamed statement, which each Parse replaces, has the empty name.
+/// A connection's prepared statements by name. The unnamed statement, which each Parse replaces,
+/// has the empty name.
 #[derive(Default)]
-pub(super) struct Statements(HashMap<String, Arc<Prepared>>);
+pub(super) struct PreparedStatements(HashMap<String, Arc<PreparedStatement>>);
 
-impl Statements {
-    pub(super) fn get(&self, name: &str) -> Result<Arc<Prepared>> {
+impl PreparedStatements {
+    pub(super) fn get(&self, name: &str) -> Result<Arc<PreparedStatement>> {
         self.0.get(name).cloned().ok_or_else(|| unknown(name))
     }
 
-    pub(super) fn add(&mut self, name: &str, prepared: Prepared) -> Result<()> {
+    pub(super) fn add(&mut self, name: &str, prepared: PreparedStatement) -> Result<()> {
         if !name.is_empty() {
             if self.0.contains_key(name) {
                 bail!(DuplicatePreparedStatement, "prepared statement \"{name}\" already exists");
             }
-            let held = self.0.iter().map(|(name, held)| name.len() + held.text_bytes());
-            let bytes = held.sum::<usize>() + name.len() + prepared.text_bytes();
+            let stored = self.0.iter().map(|(name, stored)| name.len() + stored.text_bytes());
+            let bytes = stored.sum::<usize>() + name.len() + prepared.text_bytes();
             if self.0.len() >= MAX_STATEMENTS || bytes > longest_text() {
                 bail!(
                     ProgramLimitExceeded,
@@ -92,7 +97,7 @@ impl Statements {
         self.0.remove(name);
     }
 
-    /// `None` stands for `ALL`. Gives the command tag.
+    /// Runs `DEALLOCATE`, where `None` stands for `ALL`. Returns the command tag.
     pub(super) fn deallocate(&mut self, name: Option<&str>) -> Result<&'static str> {
         let Some(name) = name else {
             self.0.retain(|name, _| name.is_empty());
@@ -117,15 +122,16 @@ impl Connection {
         if description.parameters.len() > u16::MAX.into() {
             bail!(ProgramLimitExceeded, "a statement can have at most {} parameters", u16::MAX);
         }
-        let prepared = Prepared {
+        let prepared = PreparedStatement {
             statement: Some(statement),
             parameters: description.parameters,
-            shape: description.columns.map_or(Shape::NoRows, Shape::Rows),
+            schema: description.columns.map_or(ResultSchema::NoRows, ResultSchema::Rows),
         };
         self.statements.add(name, prepared)
     }
 
-    /// `EXECUTE`. Its `arguments` are a query of one row, which has the given parameters.
+    /// Runs `EXECUTE`. `arguments` is a one-row query, whose own parameters are `types` and
+    /// `values`.
     pub(super) async fn execute_prepared(
         &mut self,
         name: &str,
@@ -138,23 +144,23 @@ impl Connection {
         let Some(statement) = prepared.statement.as_ref().filter(is_plain) else {
             bail!(FeatureNotSupported, "prepared statement \"{name}\" cannot be run by EXECUTE");
         };
-        let mut given = Vec::new();
+        let mut evaluated = Vec::new();
         if let Some(arguments) = arguments {
-            let mut rows = self.open(&arguments, types, values).await?;
-            if let Some(row) = rows.first(&mut self.link).await? {
-                given.extend(rows.columns.iter().map(|c| c.ty).zip(row.columns().to_vec()));
+            let mut rows = self.open_query(&arguments, types, values).await?;
+            if let Some(row) = rows.first(&mut self.client).await? {
+                evaluated.extend(rows.columns.iter().map(|c| c.ty).zip(row.columns().to_vec()));
             }
         }
-        if given.len() != prepared.parameters.len() {
+        if evaluated.len() != prepared.parameters.len() {
             bail!(SyntaxError, "wrong number of parameters for prepared statement \"{name}\"");
         }
         // A value takes its parameter's type by way of its text, as a driver's would.
         let zone = self.session.zone();
         let mut values = Vec::new();
-        for ((from, value), to) in given.into_iter().zip(&prepared.parameters) {
+        for ((from, value), to) in evaluated.into_iter().zip(&prepared.parameters) {
             let text = Arc::new(to_text(&value, from, zone)?) as _;
             values.push(ScalarValue::try_from_array(&parse_column(&text, *to, zone)?, 0)?);
         }
-        prepared.check(self.run_in_session(statement, &prepared.parameters, values).await?)
+        prepared.check_result(self.run_in_session(statement, &prepared.parameters, values).await?)
     }
 }

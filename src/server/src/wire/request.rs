@@ -11,13 +11,13 @@ pub(super) enum Request<'a> {
         types: Vec<u32>,
     },
     Bind(Bind<'a>),
-    Describe(Target<'a>),
-    /// No limit is `u64::MAX`.
+    Describe(StatementOrPortal<'a>),
+    /// `limit` is `u64::MAX` if the client set none.
     Execute {
         portal: &'a str,
         limit: u64,
     },
-    Close(Target<'a>),
+    Close(StatementOrPortal<'a>),
     Flush,
     Sync,
     Terminate,
@@ -34,12 +34,13 @@ pub(super) struct Bind<'a> {
     pub(super) result_formats: Formats,
 }
 
-pub(super) enum Target<'a> {
+pub(super) enum StatementOrPortal<'a> {
     Statement(&'a str),
     Portal(&'a str),
 }
 
-/// None stands for text throughout, and one for that format throughout.
+/// The format codes of a Bind message. An empty list means all text, and a single code applies to
+/// every value.
 #[derive(Clone, Default)]
 pub(super) struct Formats(Vec<Format>);
 
@@ -64,18 +65,20 @@ impl<'a> Request<'a> {
     pub(super) const TAGS: &'static [u8] = b"QPBDECHSXdcfF";
 
     pub(super) fn decode(tag: u8, body: &'a [u8]) -> Result<Self> {
-        let mut body = Body(body);
+        let mut body = MessageReader(body);
         let request = match tag {
             b'Q' => Self::Query(body.text()?),
-            b'P' => {
-                Self::Parse { name: body.text()?, sql: body.text()?, types: body.list(Body::u32)? }
-            }
+            b'P' => Self::Parse {
+                name: body.text()?,
+                sql: body.text()?,
+                types: body.list(MessageReader::u32)?,
+            },
             b'B' => Self::Bind(Bind {
                 portal: body.text()?,
                 statement: body.text()?,
-                value_formats: Formats(body.list(Body::format)?),
-                values: body.list(Body::value)?,
-                result_formats: Formats(body.list(Body::format)?),
+                value_formats: Formats(body.list(MessageReader::format)?),
+                values: body.list(MessageReader::value)?,
+                result_formats: Formats(body.list(MessageReader::format)?),
             }),
             b'D' => Self::Describe(body.target()?),
             b'E' => Self::Execute { portal: body.text()?, limit: body.limit()? },
@@ -96,10 +99,10 @@ fn malformed() -> Error {
     error!(ProtocolViolation, "invalid message format")
 }
 
-/// The unread part of a message.
-pub(super) struct Body<'a>(pub(super) &'a [u8]);
+/// Reads the fields of a message. Wraps the bytes that are still unread.
+pub(super) struct MessageReader<'a>(pub(super) &'a [u8]);
 
-impl<'a> Body<'a> {
+impl<'a> MessageReader<'a> {
     fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
         let (taken, rest) = self.0.split_first_chunk().ok_or_else(malformed)?;
         self.0 = rest;
@@ -121,7 +124,7 @@ impl<'a> Body<'a> {
         utf8(text)
     }
 
-    /// Bytes after their length, which is -1 for NULL.
+    /// Reads a length-prefixed value. A length of -1 is NULL.
     pub(super) fn value(&mut self) -> Result<Option<&'a [u8]>> {
         match self.u32()? {
             u32::MAX => Ok(None),
@@ -146,10 +149,10 @@ impl<'a> Body<'a> {
         }
     }
 
-    fn target(&mut self) -> Result<Target<'a>> {
+    fn target(&mut self) -> Result<StatementOrPortal<'a>> {
         match self.take()? {
-            [b'S'] => self.text().map(Target::Statement),
-            [b'P'] => self.text().map(Target::Portal),
+            [b'S'] => self.text().map(StatementOrPortal::Statement),
+            [b'P'] => self.text().map(StatementOrPortal::Portal),
             _ => Err(malformed()),
         }
     }

@@ -15,33 +15,34 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::client::{self, ClientSocket};
 use super::connection::Connection;
-use super::link::{self, Link};
-use super::startup::{Encryption, Greeting, Handshake};
-use crate::listener::{ListenerConfig, Network, Tls};
+use super::startup::{Greeting, Handshake, TlsConfig};
+use crate::listener::{ListenerConfig, ListenerRuntime, Tls};
 
-const LOGIN_TIME: Duration = Duration::from_secs(60);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How long running statements may take to finish when the server stops, and then to end. Docker
-/// waits ten seconds in all.
-const DRAIN_TIME: Duration = Duration::from_secs(5);
-const ENDING_TIME: Duration = Duration::from_secs(2);
+/// How long running statements may take to finish when the server stops, and then how long they
+/// have to end once terminated. Docker waits ten seconds in all.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const TERMINATE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// More wait in the kernel's queue, where they take none of the descriptors that queries need.
-const LOGINS_AT_ONCE: usize = 256;
+/// Further connections wait in the kernel's queue, where they use none of the file descriptors that
+/// queries need.
+const MAX_CONCURRENT_LOGINS: usize = 256;
 
 pub(crate) struct Server {
-    shared: Arc<Shared>,
-    network: Network,
+    state: Arc<ServerState>,
+    runtime: ListenerRuntime,
 }
 
-struct Shared {
+struct ServerState {
     engine: Arc<Engine>,
     config: Arc<ListenerConfig>,
-    tls: Option<Encryption>,
-    places: Arc<Semaphore>,
-    long_message_bytes: Arc<Semaphore>,
-    queries: Handle,
+    tls: Option<TlsConfig>,
+    connection_slots: Arc<Semaphore>,
+    long_message_budget: Arc<Semaphore>,
+    query_runtime: Handle,
     connections: TaskTracker,
     draining: CancellationToken,
 }
@@ -50,46 +51,47 @@ impl Server {
     /// Listens on threads of its own. The caller's runtime runs the tasks of queries.
     pub(crate) async fn start(engine: Arc<Engine>, config: ListenerConfig) -> Result<Self> {
         config.logins.check_address(config.address)?;
-        let (network, listener) = Network::listen("skein-wire", &config, engine.memory()).await?;
-        let encryption =
-            |tls: Tls| Encryption { acceptor: tls.acceptor("postgresql"), scram: tls.scram };
-        let shared = Arc::new(Shared {
-            long_message_bytes: link::long_message_bytes(engine.memory()),
+        let (runtime, listener) =
+            ListenerRuntime::listen("skein-wire", &config, engine.memory()).await?;
+        let tls_config =
+            |tls: Tls| TlsConfig { acceptor: tls.acceptor("postgresql"), scram: tls.scram };
+        let state = Arc::new(ServerState {
+            long_message_budget: client::long_message_budget(engine.memory()),
             engine,
-            tls: config.tls.clone().map(encryption),
-            places: Arc::new(Semaphore::new(config.max_connections)),
+            tls: config.tls.clone().map(tls_config),
+            connection_slots: Arc::new(Semaphore::new(config.max_connections)),
             config: Arc::new(config),
-            queries: Handle::current(),
+            query_runtime: Handle::current(),
             connections: TaskTracker::new(),
             draining: CancellationToken::new(),
         });
-        network.handle.spawn(shared.clone().listen(listener));
-        Ok(Self { shared, network })
+        runtime.handle.spawn(state.clone().listen(listener));
+        Ok(Self { state, runtime })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
-        self.network.address
+        self.runtime.address
     }
 
     /// Takes no more connections, lets running statements finish for a while, and ends the rest.
     pub(crate) async fn stop(self) {
-        let Shared { engine, connections, draining, .. } = &*self.shared;
+        let ServerState { engine, connections, draining, .. } = &*self.state;
         draining.cancel();
         connections.close();
         let (engine, connections) = (engine.clone(), connections.clone());
         let drain = async move {
-            if timeout(DRAIN_TIME, connections.wait()).await.is_err() {
+            if timeout(DRAIN_TIMEOUT, connections.wait()).await.is_err() {
                 engine.activity().terminate_all();
-                let _ = timeout(ENDING_TIME, connections.wait()).await;
+                let _ = timeout(TERMINATE_TIMEOUT, connections.wait()).await;
             }
         };
-        let _ = self.network.handle.spawn(drain).await;
+        let _ = self.runtime.handle.spawn(drain).await;
     }
 }
 
-impl Shared {
+impl ServerState {
     async fn listen(self: Arc<Self>, listener: TcpListener) {
-        let logins = Arc::new(Semaphore::new(LOGINS_AT_ONCE));
+        let logins = Arc::new(Semaphore::new(MAX_CONCURRENT_LOGINS));
         let accept = async || (logins.clone().acquire_owned().await, listener.accept().await);
         while let Some((Ok(login), accepted)) = self.draining.run_until_cancelled(accept()).await {
             match accepted {
@@ -111,27 +113,31 @@ impl Shared {
         peer: SocketAddr,
         login: OwnedSemaphorePermit,
     ) {
-        let connecting = timeout(LOGIN_TIME, self.connect(socket, peer));
+        let connecting = timeout(LOGIN_TIMEOUT, self.connect(socket, peer));
         if let Some(Ok(Some(connection))) = self.draining.run_until_cancelled(connecting).await {
             drop(login);
-            connection.serve(self.queries.clone(), self.draining.clone()).await;
+            connection.serve(self.query_runtime.clone(), self.draining.clone()).await;
         }
     }
 
     async fn connect(&self, socket: TcpStream, peer: SocketAddr) -> Option<Box<Connection>> {
         socket.set_nodelay(true).ok()?;
-        // Without probes, a client that vanished would hold its place for ever.
+        // Without keepalive probes, a client that vanished would keep its connection slot for ever.
         socket2::SockRef::from(&socket).set_keepalive(true).ok()?;
         let mut handshake = Handshake::begin(socket, self.tls.as_ref()).await.ok()?;
         let admitted = self.admit(&mut handshake).await;
         let Handshake { mut socket, mut output, .. } = handshake;
         match admitted {
-            Ok(Some((user, session, place))) => {
+            Ok(Some((user, session, slot))) => {
                 let backend = self.engine.activity().register(session.pid(), user, peer);
-                let link =
-                    Link::new(socket, output, (*backend).clone(), self.long_message_bytes.clone());
+                let client = ClientSocket::new(
+                    socket,
+                    output,
+                    (*backend).clone(),
+                    self.long_message_budget.clone(),
+                );
                 let config = self.config.clone();
-                return Some(Box::new(Connection::new(link, session, backend, config, place)));
+                return Some(Box::new(Connection::new(client, session, backend, config, slot)));
             }
             Ok(None) => {}
             Err(error) if error.state == SqlState::ConnectionFailure => return None,
@@ -145,7 +151,8 @@ impl Shared {
         None
     }
 
-    /// `None` for a cancel request, which gets no answer.
+    /// Logs the client in and takes a connection slot. Returns `None` for a cancel request, which
+    /// gets no answer.
     async fn admit(
         &self,
         handshake: &mut Handshake,
@@ -160,7 +167,7 @@ impl Shared {
         };
         let role = self.engine.role_id(&startup.user).await?;
         handshake.authenticate(&startup.user, &self.config.logins).await?;
-        let place = self.places.clone().try_acquire_owned().map_err(|_| {
+        let slot = self.connection_slots.clone().try_acquire_owned().map_err(|_| {
             error!(TooManyConnections, "sorry, too many clients already (see --max-connections)")
         })?;
         if !startup.database.is_empty() && startup.database != DATABASE {
@@ -172,6 +179,6 @@ impl Shared {
         if session.role_id() != role {
             bail!(InvalidAuthorizationSpecification, "role \"{}\" was dropped", startup.user);
         }
-        Ok(Some((startup.user, session, place)))
+        Ok(Some((startup.user, session, slot)))
     }
 }

@@ -10,10 +10,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use super::link::{Socket, lost};
-use super::output::Output;
-use super::request::Body;
-use crate::listener::{Logins, refusal};
+use super::client::{Socket, connection_lost};
+use super::output::OutputBuffer;
+use super::request::MessageReader;
+use crate::listener::{Logins, authentication_failed};
 
 const VERSION: u32 = 3 << 16;
 const CANCEL_REQUEST: u32 = 80_877_102;
@@ -23,19 +23,20 @@ const GSS_REQUEST: u32 = 80_877_104;
 /// The first byte of a TLS handshake, with which newer clients may begin at once.
 const TLS_RECORD: u8 = 0x16;
 
-const MAX_PACKET: u32 = 10_000;
+const MAX_PACKET_BYTES: u32 = 10_000;
 
 const AUTHENTICATION_OK: u32 = 0;
 const SASL: u32 = 10;
 const SASL_CONTINUE: u32 = 11;
 const SASL_FINAL: u32 = 12;
 
-/// What a listener with a certificate needs.
-pub(super) struct Encryption {
+/// The TLS and channel-binding state of a listener that has a certificate.
+pub(super) struct TlsConfig {
     pub(super) acceptor: TlsAcceptor,
     pub(super) scram: ScramServerAuth,
 }
 
+/// The client's first packet after encryption is negotiated.
 pub(super) enum Greeting {
     Cancel { pid: i32, secret: u32 },
     Startup(Startup),
@@ -50,17 +51,17 @@ pub(super) struct Startup {
 
 pub(super) struct Handshake {
     pub(super) socket: Box<dyn Socket>,
-    pub(super) output: Output,
+    pub(super) output: OutputBuffer,
     scram: ScramServerAuth,
     /// The first packet that was not about encryption.
     packet: Result<Vec<u8>>,
 }
 
 impl Handshake {
-    /// Settles encryption and reads the client's first real packet.
+    /// Negotiates encryption and reads the client's first real packet.
     pub(super) async fn begin(
         mut tcp: TcpStream,
-        tls: Option<&Encryption>,
+        tls: Option<&TlsConfig>,
     ) -> std::io::Result<Self> {
         let mut first = [0];
         tcp.peek(&mut first).await?;
@@ -70,7 +71,7 @@ impl Handshake {
                 break tls;
             }
             let packet = read_packet(&mut tcp).await;
-            match packet.as_deref().map(|packet| Body(packet).u32()) {
+            match packet.as_deref().map(|packet| MessageReader(packet).u32()) {
                 Ok(Ok(request @ (TLS_REQUEST | GSS_REQUEST))) => {
                     tls_asked = request == TLS_REQUEST;
                     tcp.write_u8(if tls_asked && tls.is_some() { b'S' } else { b'N' }).await?;
@@ -84,11 +85,11 @@ impl Handshake {
     }
 
     fn new(socket: impl Socket + 'static, scram: ScramServerAuth, packet: Result<Vec<u8>>) -> Self {
-        Self { socket: Box::new(socket), output: Output::default(), scram, packet }
+        Self { socket: Box::new(socket), output: OutputBuffer::default(), scram, packet }
     }
 
     pub(super) fn greeting(&mut self) -> Result<Greeting> {
-        let mut body = Body(self.packet.as_deref().map_err(Clone::clone)?);
+        let mut body = MessageReader(self.packet.as_deref().map_err(Clone::clone)?);
         let version = body.u32()?;
         if version == CANCEL_REQUEST {
             return Ok(Greeting::Cancel { pid: body.u32()?.cast_signed(), secret: body.u32()? });
@@ -105,7 +106,7 @@ impl Handshake {
             match (name, body.text()?.to_owned()) {
                 ("user", user) => startup.user = user,
                 ("database", database) => startup.database = database,
-                // A setting that is named in the packet itself wins.
+                // `options` go first, so that a setting named in the packet itself wins.
                 ("options", options) => {
                     drop(startup.settings.splice(..0, split_options(&options)?))
                 }
@@ -128,15 +129,15 @@ impl Handshake {
     pub(super) async fn authenticate(&mut self, user: &str, logins: &Logins) -> Result<()> {
         if let Some(verifier) = logins.verifier(user).await? {
             let failed = |cause| match cause {
-                PgWireError::InvalidPassword(_) => refusal(user),
+                PgWireError::InvalidPassword(_) => authentication_failed(user),
                 cause => error!(ProtocolViolation, "malformed SCRAM message: {cause}"),
             };
             let mechanisms = match self.scram.supports_channel_binding() {
                 true => "SCRAM-SHA-256-PLUS\0SCRAM-SHA-256\0\0",
                 false => "SCRAM-SHA-256\0\0",
             };
-            let first = self.ask(SASL, mechanisms).await?;
-            let mut body = Body(&first);
+            let first = self.exchange_sasl(SASL, mechanisms).await?;
+            let mut body = MessageReader(&first);
             let (chosen, first) = (body.text()?, body.value()?.unwrap_or_default());
             if !mechanisms.split('\0').any(|offered| offered == chosen && !offered.is_empty())
                 || chosen.ends_with("-PLUS") != first.starts_with(b"p=")
@@ -145,7 +146,7 @@ impl Handshake {
             }
             let begun = self.scram.on_client_first_message_with_secret(first, verifier.into());
             let (challenge, exchange) = begun.map_err(failed)?;
-            let proof = self.ask(SASL_CONTINUE, &challenge).await?;
+            let proof = self.exchange_sasl(SASL_CONTINUE, &challenge).await?;
             let signature = exchange.on_client_final_message(&proof).map_err(failed)?;
             self.output.authentication(SASL_FINAL, signature.as_bytes());
         }
@@ -153,10 +154,10 @@ impl Handshake {
         Ok(())
     }
 
-    async fn ask(&mut self, step: u32, data: &str) -> Result<Vec<u8>> {
+    async fn exchange_sasl(&mut self, step: u32, data: &str) -> Result<Vec<u8>> {
         self.output.authentication(step, data.as_bytes());
-        self.output.send(&mut self.socket).await.map_err(lost)?;
-        match self.socket.read_u8().await.map_err(lost)? {
+        self.output.send(&mut self.socket).await.map_err(connection_lost)?;
+        match self.socket.read_u8().await.map_err(connection_lost)? {
             b'p' => read_packet(&mut self.socket).await,
             tag => bail!(ProtocolViolation, "expected SASL response, got message type {tag}"),
         }
@@ -164,12 +165,12 @@ impl Handshake {
 }
 
 async fn read_packet(socket: &mut impl Socket) -> Result<Vec<u8>> {
-    let length = socket.read_u32().await.map_err(lost)?;
-    if !(8..=MAX_PACKET).contains(&length) {
+    let length = socket.read_u32().await.map_err(connection_lost)?;
+    if !(8..=MAX_PACKET_BYTES).contains(&length) {
         bail!(ProtocolViolation, "invalid length of startup packet");
     }
     let mut packet = vec![0; length as usize - 4];
-    socket.read_exact(&mut packet).await.map_err(lost)?;
+    socket.read_exact(&mut packet).await.map_err(connection_lost)?;
     Ok(packet)
 }
 

@@ -16,7 +16,8 @@ const STEP: i64 = 60;
 const HOSTS: [(&str, &str); 4] =
     [("web01", "east"), ("web02", "east"), ("web03", "west"), ("web04", "west")];
 
-/// Name, tags besides the host's, the value or the growth a second at full load, and whether it counts up.
+/// Each metric's name, its tags besides the host's, its value (or growth a second) at full load,
+/// and whether it is a counter.
 const METRICS: [(&str, &str, f64, bool); 5] = [
     ("proc.loadavg", "", 3.0, false),
     ("http.latency_ms", "", 140.0, false),

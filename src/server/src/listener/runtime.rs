@@ -9,14 +9,14 @@ use tokio::runtime::{Handle, Runtime};
 
 use super::ListenerConfig;
 
-pub(crate) struct Network {
+pub(crate) struct ListenerRuntime {
     pub(crate) address: SocketAddr,
     pub(crate) handle: Handle,
-    /// Taken only to be shut down.
+    /// An `Option` only so that `drop` can take the runtime and shut it down.
     runtime: Option<Runtime>,
 }
 
-impl Network {
+impl ListenerRuntime {
     pub(crate) async fn listen(
         name: &str,
         &ListenerConfig { address, max_connections, .. }: &ListenerConfig,
@@ -28,17 +28,17 @@ impl Network {
         let runtime = memory
             .runtime_builder(name, || ())
             .worker_threads(1)
-            // One for each connection's turn, and as many again for the file reads of logins.
+            // One thread for each busy connection, and as many again for the file reads of logins.
             .max_blocking_threads(2 * max_connections)
             .build()?;
         let handle = runtime.handle().clone();
-        let network = Self { address, handle: handle.clone(), runtime: Some(runtime) };
-        let _network = handle.enter();
-        Ok((network, TcpListener::from_std(listener)?))
+        let this = Self { address, handle: handle.clone(), runtime: Some(runtime) };
+        let _context = handle.enter();
+        Ok((this, TcpListener::from_std(listener)?))
     }
 }
 
-impl Drop for Network {
+impl Drop for ListenerRuntime {
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();

@@ -1,4 +1,5 @@
-//! From the columns of a file to whole rows of a table: matched by name, converted, completed.
+//! Turns a file's columns into whole rows of a table: matches them by name, converts their types,
+//! and adds defaults and generated columns.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -18,78 +19,80 @@ use skein_files::read::{FileRows, RowError, Severity};
 use skein_files::values::{ColumnFinder, Conversion, Spelling, empty_as_null, is_json};
 use tokio::runtime::Handle;
 
-use super::content::Content;
+use super::content::TableContent;
 use super::hits;
 use crate::resolve::{Nulls, RowBuilder};
 use crate::session::Engine;
 
-/// The good rows of a piece of a file, and what there is to say about it.
+/// The good rows of a piece of a file, with its faults and warnings.
 #[derive(Default)]
-pub(super) struct Shaped {
+pub(super) struct ConvertedRows {
     pub(super) batches: Vec<RecordBatch>,
     pub(super) faults: Vec<(Severity, Error)>,
     pub(super) notes: Vec<String>,
 }
 
-pub(super) struct Shaper {
+pub(super) struct RowConverter {
     engine: Arc<Engine>,
     table: Arc<TableDef>,
-    content: Content,
+    content: TableContent,
     options: ReadOptions,
     /// How many columns come from `--set`.
-    constants: usize,
-    mappings: Mutex<HashMap<SchemaRef, Arc<Mapping>>>,
+    constant_count: usize,
+    mappings: Mutex<HashMap<SchemaRef, Arc<ColumnMapping>>>,
 }
 
-/// What becomes of one list of columns.
-struct Mapping {
-    /// In the row_builder's order.
+/// How one file schema maps to the table's columns.
+struct ColumnMapping {
+    /// Converts the matched columns, in the order that `row_builder` takes them.
     conversion: Conversion,
     left_out: Vec<String>,
     row_builder: RowBuilder,
 }
 
-impl Shaper {
+impl RowConverter {
     pub(super) fn new(
         engine: Arc<Engine>,
         table: Arc<TableDef>,
         options: &super::LoadOptions,
     ) -> Self {
-        let (options, constants) = (options.reading.clone(), options.set.len());
+        let (options, constant_count) = (options.reading.clone(), options.set.len());
         Self {
             engine,
-            content: Content::of(Some(&table)),
+            content: TableContent::of(Some(&table)),
             table,
             options,
-            constants,
+            constant_count,
             mappings: Mutex::default(),
         }
     }
 
-    /// Blocks. `spelling` is that of the file, which the first piece of a text file settles.
-    pub(super) fn shape(
+    /// Converts one piece of a file, blocking the thread. `spelling` is the whole file's, and the
+    /// first piece of a text file decides it.
+    pub(super) fn convert(
         &self,
         mut rows: FileRows,
         spelling: &OnceLock<Spelling>,
-    ) -> Result<Shaped> {
-        let mut shaped = Shaped::default();
+    ) -> Result<ConvertedRows> {
+        let mut output = ConvertedRows::default();
         // Where no JSON object could be read, there are no columns to match.
         if rows.batch.num_columns() > 0 {
             let mapping =
                 self.mapping(rows.batch.schema_ref()).map_err(|error| error.at(&rows.file))?;
             let spelling =
-                *spelling.get_or_init(|| self.settle(&rows, &mapping, &mut shaped.notes));
-            let converted = self.convert(&mut rows, &mapping, spelling, &mut shaped.notes)?;
-            let mut completion = Completion {
+                *spelling.get_or_init(|| self.detect_spelling(&rows, &mapping, &mut output.notes));
+            let converted =
+                self.convert_columns(&mut rows, &mapping, spelling, &mut output.notes)?;
+            let mut builder = BatchBuilder {
                 row_builder: &mapping.row_builder,
                 faults: &mut rows.faults,
-                batches: &mut shaped.batches,
-                goes_on: self.options.skip_bad_rows,
+                batches: &mut output.batches,
+                skip_bad_rows: self.options.skip_bad_rows,
             };
-            completion.add(&converted, 0..converted.num_rows())?;
+            builder.add(&converted, 0..converted.num_rows())?;
             if !mapping.left_out.is_empty() {
                 let (table, columns) = (&self.table.name.name, mapping.left_out.join(", "));
-                shaped.notes.push(format!(
+                output.notes.push(format!(
                     "left out columns that {table} lacks or computes itself: {columns}"
                 ));
             }
@@ -98,26 +101,26 @@ impl Shaper {
                 rows.faults.entry(row).or_insert(error!(UndefinedColumn, "has no keys").into());
             }
         }
-        shaped.faults.extend(rows.located_faults());
-        Ok(shaped)
+        output.faults.extend(rows.located_faults());
+        Ok(output)
     }
 
-    fn mapping(&self, file: &SchemaRef) -> Result<Arc<Mapping>> {
+    fn mapping(&self, file: &SchemaRef) -> Result<Arc<ColumnMapping>> {
         let mut mappings = self.mappings.lock();
         if let Some(mapping) = mappings.get(file) {
             return Ok(Arc::clone(mapping));
         }
-        let mapping = Arc::new(self.map(file)?);
+        let mapping = Arc::new(self.build_mapping(file)?);
         mappings.insert(Arc::clone(file), Arc::clone(&mapping));
         Ok(mapping)
     }
 
-    fn map(&self, file: &Schema) -> Result<Mapping> {
+    fn build_mapping(&self, file: &Schema) -> Result<ColumnMapping> {
         let (table, name) = (&self.table, &self.table.name.name);
         let (mut taken, mut supplied, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
-        for (source, place) in ColumnFinder::new(table).places(file)?.into_iter().enumerate() {
-            match place
-                .map(|place| &table.columns[place])
+        for (source, index) in ColumnFinder::new(table).places(file)?.into_iter().enumerate() {
+            match index
+                .map(|index| &table.columns[index])
                 .filter(|column| column.generated.is_none())
             {
                 Some(column) => {
@@ -133,7 +136,7 @@ impl Shaper {
             .take(8)
             .map(|field| format!("\"{:.40}\"", field.name()))
             .join(", ");
-        if taken.len() <= self.constants && !left_out.is_empty() {
+        if taken.len() <= self.constant_count && !left_out.is_empty() {
             bail!(UndefinedColumn, "its header names no column of {name}: it has {found}");
         }
         let mut required = table
@@ -154,10 +157,19 @@ impl Shaper {
         };
         let row_builder = self.engine.row_builder(table, &supplied, self.options.time_zone, nulls);
         let conversion = Conversion { taken, is_guessed: false };
-        Ok(Mapping { conversion, left_out, row_builder: Handle::current().block_on(row_builder)? })
+        Ok(ColumnMapping {
+            conversion,
+            left_out,
+            row_builder: Handle::current().block_on(row_builder)?,
+        })
     }
 
-    fn settle(&self, rows: &FileRows, mapping: &Mapping, notes: &mut Vec<String>) -> Spelling {
+    fn detect_spelling(
+        &self,
+        rows: &FileRows,
+        mapping: &ColumnMapping,
+        notes: &mut Vec<String>,
+    ) -> Spelling {
         let spelling = mapping.conversion.settle(rows, &self.options);
         if spelling.mark == Some(DecimalMark::Comma) && self.options.decimal_mark.is_none() {
             notes.push(format!("{}: read commas as decimal marks", rows.file));
@@ -165,20 +177,21 @@ impl Shaper {
         spelling
     }
 
-    fn convert(
+    fn convert_columns(
         &self,
         rows: &mut FileRows,
-        mapping: &Mapping,
+        mapping: &ColumnMapping,
         spelling: Spelling,
         notes: &mut Vec<String>,
     ) -> Result<RecordBatch> {
         let mut columns = mapping.conversion.convert(rows, spelling, self.options.time_zone)?;
-        for (values, (place, _)) in columns.iter_mut().zip(&mapping.conversion.taken) {
-            let field = Arc::clone(&rows.batch.schema_ref().fields()[*place]);
+        for (values, (index, _)) in columns.iter_mut().zip(&mapping.conversion.taken) {
+            let field = Arc::clone(&rows.batch.schema_ref().fields()[*index]);
             notes.extend(hits::check(field.name(), values, rows));
-            // Separated text has no empty strings to begin with, and `hits` wants none from anywhere.
+            // CSV and TSV have no empty strings to begin with, and a table of hits takes none from
+            // any format.
             let may_be_empty = rows.typed || is_json(&field);
-            if may_be_empty && self.content == Content::Hits {
+            if may_be_empty && self.content == TableContent::Hits {
                 *values = empty_as_null(Arc::clone(values))?;
             }
         }
@@ -187,17 +200,17 @@ impl Shaper {
     }
 }
 
-/// Completes rows, halving any range that fails until the rows at fault stand alone.
-struct Completion<'a> {
+/// Builds whole rows, halving any range that fails until the bad rows are isolated.
+struct BatchBuilder<'a> {
     row_builder: &'a RowBuilder,
     faults: &'a mut BTreeMap<usize, RowError>,
     batches: &'a mut Vec<RecordBatch>,
-    /// Whether rows after a bad one are of any use.
-    goes_on: bool,
+    /// Whether to continue after a bad row.
+    skip_bad_rows: bool,
 }
 
-impl Completion<'_> {
-    /// Returns whether to go on.
+impl BatchBuilder<'_> {
+    /// Builds the rows of `all` in `range`, and returns whether to continue.
     fn add(&mut self, all: &RecordBatch, range: Range<usize>) -> Result<bool> {
         let mut good = if range.len() == all.num_rows() {
             all.clone()
@@ -216,7 +229,7 @@ impl Completion<'_> {
             Ok(batch) => self.batches.push(batch),
             Err(error) if range.len() == 1 => {
                 self.faults.insert(range.start, error.into());
-                return Ok(self.goes_on);
+                return Ok(self.skip_bad_rows);
             }
             Err(_) => {
                 let middle = range.start + range.len() / 2;

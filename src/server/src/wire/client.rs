@@ -14,66 +14,67 @@ use tokio::select;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::coop::unconstrained;
 
-use super::output::Output;
+use super::output::OutputBuffer;
 use super::request::Request;
 
-const MAX_MESSAGE: usize = 64 << 20;
-const HEADER: usize = 5;
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+const HEADER_BYTES: usize = 5;
 
 /// How much is read at a time, and how far the socket is read ahead while a statement runs.
 const READ_SIZE: usize = 64 << 10;
 const READ_AHEAD: usize = 1 << 20;
 
-/// The bytes that all connections together may hold of messages longer than [`READ_AHEAD`] that
-/// have yet to arrive in full. Another such message waits in its socket.
-pub(super) fn long_message_bytes(memory: &Budget) -> Arc<Semaphore> {
-    Arc::new(Semaphore::new(MAX_MESSAGE.max(memory.limit() / 8)))
+/// The byte budget that all connections share for partly received messages longer than
+/// [`READ_AHEAD`]. A long message that does not fit waits in its socket.
+pub(super) fn long_message_budget(memory: &Budget) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(MAX_MESSAGE_BYTES.max(memory.limit() / 8)))
 }
 
-/// A client that takes nothing of its result, or sends nothing more of a long message, for this
+/// A client that reads nothing of its result, or sends nothing more of a long message, for this
 /// long is dropped.
-const STALL: Duration = Duration::from_secs(120);
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How long a client has to take the error that closes its connection.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long a client has to read the error that closes its connection.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
 
-pub(super) struct Link {
+pub(super) struct ClientSocket {
     socket: Box<dyn Socket>,
     input: BytesMut,
-    /// For the long message that is arriving.
-    room: Option<OwnedSemaphorePermit>,
-    long_message_bytes: Arc<Semaphore>,
-    pub(super) output: Output,
+    /// The part of `long_message_budget` taken by the long message that is arriving.
+    reservation: Option<OwnedSemaphorePermit>,
+    long_message_budget: Arc<Semaphore>,
+    pub(super) output: OutputBuffer,
     interrupts: Interrupts,
     is_broken: bool,
 }
 
-impl Link {
-    /// To be called on the network runtime, whose timers keep time however busy the others are.
+impl ClientSocket {
+    /// Must be called on the listener's runtime, whose timers stay punctual however busy queries
+    /// are.
     pub(super) fn new(
         socket: Box<dyn Socket>,
-        output: Output,
+        output: OutputBuffer,
         backend: Arc<Backend>,
-        long_message_bytes: Arc<Semaphore>,
+        long_message_budget: Arc<Semaphore>,
     ) -> Self {
         let timers = Handle::current();
         let interrupts = Interrupts { backend, timers, in_statement: false };
         Self {
             socket,
             input: BytesMut::new(),
-            room: None,
-            long_message_bytes,
+            reservation: None,
+            long_message_budget,
             output,
             interrupts,
             is_broken: false,
         }
     }
 
-    /// Whether the connection must end with the error that was just given.
+    /// Whether the connection must end with the error that was just returned.
     pub(super) fn is_broken(&self) -> bool {
         self.is_broken || self.interrupts.backend.is_terminated()
     }
@@ -88,8 +89,11 @@ impl Link {
         self.interrupts.backend.set_timeout(None);
     }
 
-    /// Does `work`, unless the statement is cut short or the client goes away first.
-    pub(super) async fn guard<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Awaits `work`, unless the statement is cut short or the client goes away first.
+    pub(super) async fn interruptible<T>(
+        &mut self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let closed = async {
             while self.input.len() < READ_AHEAD {
                 if let Err(error) = read(&mut self.socket, &mut self.input).await {
@@ -110,36 +114,42 @@ impl Link {
 
     /// The tag and body of the next message, if all of it has arrived.
     pub(super) fn peek(&self) -> Result<Option<(u8, &[u8])>> {
-        let body = |(tag, length)| Some((tag, self.input[HEADER..].get(..length)?));
+        let body = |(tag, length)| Some((tag, self.input[HEADER_BYTES..].get(..length)?));
         Ok(self.header()?.and_then(body))
     }
 
     /// The tag of the next message and the length of its body, if those have arrived.
     fn header(&self) -> Result<Option<(u8, usize)>> {
-        let Some(&[tag, length @ ..]) = self.input.first_chunk::<HEADER>() else { return Ok(None) };
+        let Some(&[tag, length @ ..]) = self.input.first_chunk::<HEADER_BYTES>() else {
+            return Ok(None);
+        };
         if !Request::TAGS.contains(&tag) {
             bail!(ProtocolViolation, "invalid frontend message type {tag}");
         }
         match usize::try_from(i32::from_be_bytes(length)).ok().and_then(|n| n.checked_sub(4)) {
             None => bail!(ProtocolViolation, "invalid message length"),
-            Some(length) if length > MAX_MESSAGE => {
-                bail!(ProgramLimitExceeded, "message is longer than {} MiB", MAX_MESSAGE >> 20)
+            Some(length) if length > MAX_MESSAGE_BYTES => {
+                bail!(
+                    ProgramLimitExceeded,
+                    "message is longer than {} MiB",
+                    MAX_MESSAGE_BYTES >> 20
+                )
             }
             Some(length) => Ok(Some((tag, length))),
         }
     }
 
-    /// Waits until [`Self::peek`] has something to say.
+    /// Reads until [`Self::peek`] returns a message or an error.
     pub(super) async fn fill(&mut self) -> Result<()> {
         while let Ok(None) = self.peek() {
-            self.make_room().await?;
+            self.reserve_long_message().await?;
             select! {
                 biased;
                 error = self.interrupts.next() => return Err(error),
                 read = read(&mut self.socket, &mut self.input) => {
                     read.inspect_err(|_| self.is_broken = true)?;
                 }
-                () = self.interrupts.sleep(STALL), if self.room.is_some() => {
+                () = self.interrupts.sleep(STALL_TIMEOUT), if self.reservation.is_some() => {
                     self.is_broken = true;
                     bail!(ConnectionFailure, "the client has stopped in the middle of a message");
                 }
@@ -148,16 +158,18 @@ impl Link {
         Ok(())
     }
 
-    async fn make_room(&mut self) -> Result<()> {
+    async fn reserve_long_message(&mut self) -> Result<()> {
         if let Some((_, length)) = self.header()?
             && length > READ_AHEAD
-            && self.room.is_none()
+            && self.reservation.is_none()
         {
-            self.room = select! {
+            self.reservation = select! {
                 error = self.interrupts.next() => return Err(error),
-                room = self.long_message_bytes.clone().acquire_many_owned(length as u32) => room.ok(),
+                permit = self.long_message_budget.clone().acquire_many_owned(length as u32) => {
+                    permit.ok()
+                }
             };
-            // At once, since growing by steps would take twice as much.
+            // Allocate in one step, since growing by steps would take twice the memory.
             self.input.reserve(length + READ_SIZE);
         }
         Ok(())
@@ -169,11 +181,11 @@ impl Link {
         let Some((tag, length)) = next.inspect_err(|_| self.is_broken = true)? else {
             return Ok(None);
         };
-        self.input.advance(HEADER);
+        self.input.advance(HEADER_BYTES);
         let body = self.input.split_to(length).freeze();
         if length > READ_AHEAD {
-            // Lets go of the room that a long message took.
-            (self.input, self.room) = (BytesMut::from(&self.input[..]), None);
+            // Free the long message's buffer and its reservation.
+            (self.input, self.reservation) = (BytesMut::from(&self.input[..]), None);
         }
         Ok(Some((tag, body)))
     }
@@ -183,8 +195,8 @@ impl Link {
             let sent = select! {
                 biased;
                 error = self.interrupts.next() => return Err(error),
-                sent = self.output.send_some(&mut self.socket) => sent.map_err(lost),
-                () = self.interrupts.sleep(STALL) => {
+                sent = self.output.send_some(&mut self.socket) => sent.map_err(connection_lost),
+                () = self.interrupts.sleep(STALL_TIMEOUT) => {
                     Err(error!(ConnectionFailure, "the client has stopped reading"))
                 }
             };
@@ -201,7 +213,7 @@ impl Link {
             self.output.send(&mut self.socket).await?;
             self.socket.shutdown().await
         };
-        let _ = tokio::time::timeout(FAREWELL, send).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, send).await;
     }
 }
 
@@ -209,20 +221,21 @@ async fn read(socket: &mut Box<dyn Socket>, input: &mut BytesMut) -> Result<()> 
     if input.capacity() - input.len() < READ_SIZE / 8 {
         input.reserve(READ_SIZE);
     }
-    match socket.read_buf(input).await.map_err(lost)? {
-        0 => Err(lost(std::io::ErrorKind::UnexpectedEof.into())),
+    match socket.read_buf(input).await.map_err(connection_lost)? {
+        0 => Err(connection_lost(std::io::ErrorKind::UnexpectedEof.into())),
         _ => Ok(()),
     }
 }
 
-pub(super) fn lost(cause: std::io::Error) -> Error {
+pub(super) fn connection_lost(cause: std::io::Error) -> Error {
     error!(ConnectionFailure, "connection to the client was lost: {cause}")
 }
 
+/// Watches for a cancel, a termination or the statement timeout.
 struct Interrupts {
     backend: Arc<Backend>,
     timers: Handle,
-    /// A cancel that finds no statement does nothing.
+    /// Whether a statement is running. A cancel between statements does nothing.
     in_statement: bool,
 }
 

@@ -10,32 +10,33 @@ use skein_base::error::{Result, bail};
 use skein_base::types::Column;
 use tokio::sync::Mutex;
 
-use super::link::Link;
-use super::output::Output;
+use super::client::ClientSocket;
+use super::output::OutputBuffer;
 use super::request::Formats;
 
 /// The protocol counts columns in a signed 16-bit number.
 const MAX_COLUMNS: usize = i16::MAX as usize;
 
-/// The rest of a result, or the part of a cursor's that one `FETCH` asked for.
-pub(super) struct Rows {
+/// Reads the rest of a result, or the part of a cursor's result that one `FETCH` asked for.
+pub(super) struct ResultReader {
     pub(super) columns: Vec<Column>,
-    source: Arc<Mutex<Source>>,
-    left: u64,
+    shared: Arc<Mutex<ResultStream>>,
+    remaining: u64,
     verb: &'static str,
 }
 
-struct Source {
-    /// Dropped at its end, with all that the query held.
+/// A query's stream, shared by a cursor and the readers that `FETCH` makes from it.
+struct ResultStream {
+    /// Dropped when exhausted, which frees the query's resources.
     stream: Option<SendableRecordBatchStream>,
-    /// What the last reader left of a batch.
+    /// The unread rows of the current batch.
     rest: Option<RecordBatch>,
-    /// A read that failed half way has lost rows, so there may be no other.
-    is_spoiled: bool,
+    /// A read that failed half way has lost rows, so no further read is allowed.
+    has_failed: bool,
 }
 
-impl Source {
-    async fn next(&mut self, most: u64) -> Result<Option<RecordBatch>> {
+impl ResultStream {
+    async fn next(&mut self, max_rows: u64) -> Result<Option<RecordBatch>> {
         if let (None, Some(stream)) = (&self.rest, &mut self.stream) {
             self.rest = stream.try_next().await?;
         }
@@ -43,15 +44,15 @@ impl Source {
             self.stream = None;
             return Ok(None);
         };
-        if batch.num_rows() as u64 <= most {
+        if batch.num_rows() as u64 <= max_rows {
             return Ok(Some(batch));
         }
-        self.rest = Some(batch.slice(most as usize, batch.num_rows() - most as usize));
-        Ok(Some(batch.slice(0, most as usize)))
+        self.rest = Some(batch.slice(max_rows as usize, batch.num_rows() - max_rows as usize));
+        Ok(Some(batch.slice(0, max_rows as usize)))
     }
 }
 
-impl Rows {
+impl ResultReader {
     pub(super) fn new(
         columns: Vec<Column>,
         stream: SendableRecordBatchStream,
@@ -60,16 +61,17 @@ impl Rows {
         if columns.len() > MAX_COLUMNS {
             bail!(ProgramLimitExceeded, "a result can have at most {MAX_COLUMNS} columns");
         }
-        let source = Source { stream: Some(stream), rest: None, is_spoiled: false };
-        Ok(Self { columns, source: Arc::new(source.into()), left: u64::MAX, verb })
+        let shared = ResultStream { stream: Some(stream), rest: None, has_failed: false };
+        Ok(Self { columns, shared: Arc::new(shared.into()), remaining: u64::MAX, verb })
     }
 
-    /// The next `count` of these rows.
+    /// A reader of the next `count` rows of the same stream.
     pub(super) fn fetch(&self, count: u64) -> Self {
-        let (columns, source) = (self.columns.clone(), self.source.clone());
-        Self { columns, source, left: count, verb: "FETCH" }
+        let (columns, shared) = (self.columns.clone(), self.shared.clone());
+        Self { columns, shared, remaining: count, verb: "FETCH" }
     }
 
+    /// The command tag for a result of `count` rows.
     pub(super) fn tag(&self, count: u64) -> String {
         match self.verb {
             "SHOW" | "EXPLAIN" => self.verb.to_owned(),
@@ -80,76 +82,76 @@ impl Rows {
     /// Hands up to `limit` rows to `take`, a batch at a time, and counts them.
     async fn read(
         &mut self,
-        link: &mut Link,
+        client: &mut ClientSocket,
         limit: u64,
-        mut take: impl AsyncFnMut(&mut Link, RecordBatch) -> Result<()>,
+        mut take: impl AsyncFnMut(&mut ClientSocket, RecordBatch) -> Result<()>,
     ) -> Result<u64> {
-        let mut source = self.source.lock().await;
-        if std::mem::replace(&mut source.is_spoiled, true) {
+        let mut shared = self.shared.lock().await;
+        if std::mem::replace(&mut shared.has_failed, true) {
             bail!(ObjectNotInPrerequisiteState, "the cursor has failed and cannot be read");
         }
-        // Should this read fail, the query ends with it although its cursor stays.
+        // Move the stream out, so that a failed read ends the query although its cursor stays open.
         let mut reading =
-            Source { stream: source.stream.take(), rest: source.rest.take(), ..*source };
-        let (wanted, mut count) = (limit.min(self.left), 0);
+            ResultStream { stream: shared.stream.take(), rest: shared.rest.take(), ..*shared };
+        let (wanted, mut count) = (limit.min(self.remaining), 0);
         while count < wanted
-            && let Some(batch) = link.guard(reading.next(wanted - count)).await?
+            && let Some(batch) = client.interruptible(reading.next(wanted - count)).await?
         {
             count += batch.num_rows() as u64;
-            take(link, batch).await?;
+            take(client, batch).await?;
         }
-        self.left -= count;
-        *source = Source { is_spoiled: false, ..reading };
+        self.remaining -= count;
+        *shared = ResultStream { has_failed: false, ..reading };
         Ok(count)
     }
 
-    pub(super) async fn skip(&mut self, link: &mut Link) -> Result<u64> {
-        self.read(link, u64::MAX, async |_, _| Ok(())).await
+    pub(super) async fn skip(&mut self, client: &mut ClientSocket) -> Result<u64> {
+        self.read(client, u64::MAX, async |_, _| Ok(())).await
     }
 
-    pub(super) async fn first(&mut self, link: &mut Link) -> Result<Option<RecordBatch>> {
+    pub(super) async fn first(&mut self, client: &mut ClientSocket) -> Result<Option<RecordBatch>> {
         let mut first = None;
-        let keep = async |_: &mut Link, batch| {
+        let keep = async |_: &mut ClientSocket, batch| {
             first = Some(batch);
             Ok(())
         };
-        self.read(link, 1, keep).await?;
+        self.read(client, 1, keep).await?;
         Ok(first)
     }
 
     /// Sends up to `limit` rows, each as `put` frames it, and counts them.
     pub(super) async fn send(
         &mut self,
-        link: &mut Link,
+        client: &mut ClientSocket,
         limit: u64,
         zone: Zone,
         format: impl Fn(usize) -> Format,
-        mut put: impl FnMut(&mut Output, &[ColumnWriter], usize),
+        mut put: impl FnMut(&mut OutputBuffer, &[ColumnWriter], usize),
     ) -> Result<u64> {
         let types: Vec<_> = self.columns.iter().map(|column| column.ty).collect();
-        let send = async |link: &mut Link, batch: RecordBatch| {
+        let send = async |client: &mut ClientSocket, batch: RecordBatch| {
             let writers = (batch.columns().iter().zip(&types).enumerate())
                 .map(|(index, (values, ty))| ColumnWriter::new(values, *ty, format(index), zone))
                 .collect::<Result<Vec<_>>>()?;
             for row in 0..batch.num_rows() {
-                put(&mut link.output, &writers, row);
-                if link.output.is_full() {
-                    link.flush().await?;
+                put(&mut client.output, &writers, row);
+                if client.output.is_full() {
+                    client.flush().await?;
                 }
             }
             Ok(())
         };
-        self.read(link, limit, send).await
+        self.read(client, limit, send).await
     }
 
     /// Sends up to `limit` rows as a query's answer.
     pub(super) async fn send_data(
         &mut self,
-        link: &mut Link,
+        client: &mut ClientSocket,
         limit: u64,
         zone: Zone,
         formats: &Formats,
     ) -> Result<u64> {
-        self.send(link, limit, zone, |index| formats.of(index), Output::row).await
+        self.send(client, limit, zone, |index| formats.of(index), OutputBuffer::row).await
     }
 }

@@ -1,0 +1,47 @@
+//! Each request runs on a thread of its own, as a statement on the wire does, so that neither its
+//! planning nor its JSON delays another client.
+
+use std::time::Instant;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use super::{ErrorResponse, ServerState};
+use crate::listener::panic_error;
+
+/// How much of a request's target is logged.
+const MAX_LOGGED_TARGET_BYTES: usize = 1023;
+
+/// Middleware that runs a request on a blocking thread, counts it, and logs it if it is slow.
+pub(super) async fn on_own_thread(
+    State(state): State<ServerState>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (began, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
+    let disconnected = CancellationToken::new();
+    // hyper drops this future when the client leaves.
+    let _cancel_on_drop = disconnected.clone().drop_guard();
+    let (query_runtime, memory) = (state.query_runtime.clone(), state.engine.memory().clone());
+    let respond = move || {
+        let response = query_runtime.block_on(disconnected.run_until_cancelled(next.run(request)));
+        memory.trim_thread_heap();
+        response
+    };
+    let answered = spawn_blocking(respond).await.ok().flatten();
+    let response = answered.unwrap_or_else(|| ErrorResponse(panic_error()).into_response());
+
+    let (took, status) = (began.elapsed(), response.status().as_u16());
+    *state.config.counters.lock().http_requests.entry(status).or_default() += 1;
+    if took >= state.config.slow_query_time {
+        // Log only the path and query, since the rest of a URL can hold a password.
+        let target = uri.path_and_query().map_or("", |target| target.as_str());
+        let target = &target[..target.floor_char_boundary(MAX_LOGGED_TARGET_BYTES)];
+        let milliseconds = took.as_millis() as u64;
+        tracing::info!(milliseconds, %method, path = target, status, "slow request");
+    }
+    response
+}
