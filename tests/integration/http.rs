@@ -82,9 +82,9 @@ fn results_are_laid_out_as_asked() {
     ];
     let body = json!({ "start": T.to_string(), "end": T + 30, "queries": queries, "showQuery": true, "msResolution": true });
     let (_, found) = post(&server, "/api/query?arrays", body);
-    for (place, gap) in [json!("NaN"), Value::Null].into_iter().enumerate() {
-        assert_eq!(found[place]["dps"], json!([[T * 1000, 100.0], [T * 1000 + 30_000, gap]]));
-        assert_eq!(found[place]["query"]["index"], place + 1);
+    for (index, gap) in [json!("NaN"), Value::Null].into_iter().enumerate() {
+        assert_eq!(found[index]["dps"], json!([[T * 1000, 100.0], [T * 1000 + 30_000, gap]]));
+        assert_eq!(found[index]["query"]["index"], index + 1);
     }
 
     // Of two points within a second, the later is that second's.

@@ -20,7 +20,7 @@ async fn columns_have_postgresql_names_and_types() {
 }
 
 #[tokio::test]
-async fn parameters_take_their_types_from_their_places() {
+async fn parameters_take_their_types_from_their_context() {
     let server = Server::start();
     let client = server.connect().await;
     let sql = "SELECT $1, round(revenue, $2), date_trunc($3, ts) FROM hits \

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::harness::Server;
 
 /// Far longer than any answer takes, so that a hang fails instead of stalling the suite.
-const PATIENCE: Duration = Duration::from_secs(100);
+const READ_TIMEOUT: Duration = Duration::from_secs(100);
 
 pub(crate) struct Raw {
     socket: TcpStream,
@@ -21,7 +21,7 @@ impl Raw {
     /// A socket on which nothing has been said.
     pub(crate) fn open(server: &Server) -> Self {
         let socket = TcpStream::connect(server.address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(READ_TIMEOUT)).unwrap();
         Self { socket, key: Vec::new(), challenge: String::new() }
     }
 

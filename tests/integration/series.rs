@@ -14,7 +14,8 @@ use crate::harness::{Server, rows};
 const MIDNIGHT: i64 = 1_772_409_600;
 const DAY: i64 = 86_400;
 
-/// Every bucket length below divides it, and it moves each midnight to another place in the series.
+/// A time shift that every bucket length below divides, and that moves each midnight to another
+/// position in the series.
 const SHIFT: i64 = 7 * 3600;
 
 /// Host, second and value.
@@ -77,7 +78,7 @@ async fn other_segments_days_and_arrival_orders_give_the_same_answer() {
     };
     let mut arrivals: Vec<Point> = (0..400).map(|_| point()).collect();
     arrivals.shuffle(&mut random);
-    let questions: Vec<_> = (0..30)
+    let queries: Vec<_> = (0..30)
         .map(|_| {
             (
                 expression(&mut random),
@@ -96,7 +97,7 @@ async fn other_segments_days_and_arrival_orders_give_the_same_answer() {
         let whole = latest.iter().map(|(&(host, second), &value)| (host, second, value));
         insert(&cached, &format!("whole{stage}"), &whole.collect_vec(), 0).await;
 
-        for (expression, range) in &questions {
+        for (expression, range) in &queries {
             let expected = answer(
                 &uncached,
                 &expression.replace("METRIC", &format!("whole{stage}")),

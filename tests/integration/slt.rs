@@ -22,7 +22,7 @@ use crate::harness::{Server, connect};
 use crate::hazards::Capped;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Run {
+enum Mode {
     /// No stored result is used.
     Off,
     /// Each query runs once.
@@ -35,28 +35,28 @@ enum Run {
 
 #[tokio::test]
 async fn off() {
-    run_all(Run::Off, "off").await;
+    run_all(Mode::Off, "off").await;
 }
 
 #[tokio::test]
 async fn cold() {
-    run_all(Run::Cold, "cold").await;
+    run_all(Mode::Cold, "cold").await;
 }
 
 #[tokio::test]
 async fn warm() {
-    run_all(Run::Warm, "warm").await;
+    run_all(Mode::Warm, "warm").await;
 }
 
 #[tokio::test]
 async fn cluster() {
-    run_all(Run::Cluster, "cluster").await;
+    run_all(Mode::Cluster, "cluster").await;
 }
 
-async fn run_all(run: Run, label: &str) {
+async fn run_all(mode: Mode, label: &str) {
     let mut failures = Vec::new();
     for file in files() {
-        failures.extend(run_file(&file, run, label).await);
+        failures.extend(run_file(&file, mode, label).await);
     }
     assert!(failures.is_empty(), "{}\n{} records failed", failures.join("\n"), failures.len());
 }
@@ -73,9 +73,9 @@ fn files() -> Vec<PathBuf> {
 }
 
 /// Gives a report of each record that failed.
-async fn run_file(file: &Path, run: Run, label: &str) -> Vec<String> {
+async fn run_file(file: &Path, mode: Mode, label: &str) -> Vec<String> {
     let (cluster, capped);
-    let server: &Server = if run == Run::Cluster {
+    let server: &Server = if mode == Mode::Cluster {
         cluster = Server::cluster::<2>();
         &cluster.0
     } else {
@@ -83,17 +83,17 @@ async fn run_file(file: &Path, run: Run, label: &str) -> Vec<String> {
         &capped
     };
     let mut config = server.config();
-    match run {
-        Run::Off => config.options("-c skein.result_cache=off"),
-        Run::Cluster => config.options("-c skein.distribute=always"),
-        Run::Cold | Run::Warm => &mut config,
+    match mode {
+        Mode::Off => config.options("-c skein.result_cache=off"),
+        Mode::Cluster => config.options("-c skein.distribute=always"),
+        Mode::Cold | Mode::Warm => &mut config,
     };
     let mut runner = Runner::new(|| async { Ok(Database(connect(&config).await?)) });
     runner.add_label(label);
     runner.set_var("SKEIN".into(), env!("CARGO_BIN_EXE_skein").into());
     runner.set_var("STORE".into(), server.store().display().to_string());
     if std::env::var_os("SLT_UPDATE").is_some() {
-        if run == Run::Cold {
+        if mode == Mode::Cold {
             let (rows, columns) = (default_validator, default_column_validator);
             runner.update_test_file(file, " ", rows, default_normalizer, columns).await.unwrap();
         }
@@ -101,7 +101,7 @@ async fn run_file(file: &Path, run: Run, label: &str) -> Vec<String> {
     }
     let mut failures = Vec::new();
     for record in sqllogictest::parse_file(file).unwrap() {
-        let repeats = if run == Run::Warm { repeats(&record) } else { Vec::new() };
+        let repeats = if mode == Mode::Warm { repeats(&record) } else { Vec::new() };
         for record in [record].into_iter().chain(repeats) {
             if let Err(failure) = runner.run_async(record).await {
                 failures.push(failure.display(false).to_string());

@@ -85,7 +85,7 @@ async fn a_top_list_that_is_both_filtered_by_and_joined_is_computed_once() {
 }
 
 #[tokio::test]
-async fn visits_are_told_apart_without_their_keys() {
+async fn visits_are_distinguished_without_their_keys() {
     let server = Server::start();
     let client = server.connect().await;
     // Five to a visit, so that one runs over each midnight.

@@ -114,7 +114,7 @@ async fn what_cannot_spill_fails_and_names_the_limit() {
 #[tokio::test]
 async fn memory_that_nobody_reserved_fails_the_query_that_took_it() {
     let server = Capped::start();
-    let (older, greedy) = (server.connect().await, server.connect().await);
+    let (older, newer) = (server.connect().await, server.connect().await);
     rows(
         &older,
         "BEGIN; DECLARE c CURSOR FOR SELECT * FROM generate_series(1, 100000) ORDER BY 1; MOVE 1 c",
@@ -123,7 +123,7 @@ async fn memory_that_nobody_reserved_fails_the_query_that_took_it() {
     // Such a window keeps the rows that it looks ahead to, and reserves nothing for them.
     let sql = format!("SELECT lead(pad, 1000000000) OVER () FROM {} t", wide(2_000_000_000));
     assert_eq!(
-        message(&greedy, &sql).await,
+        message(&newer, &sql).await,
         "53200 out of memory: this query took the most of the memory limit of 400.0 MB \
          (--memory-limit)"
     );
@@ -151,8 +151,8 @@ async fn writes_fit_the_limit_and_caches_yield_to_queries() {
         }
         tokio::time::sleep(std::time::Duration::from_millis(500)).await;
     }
-    let greedy = format!("SELECT pad, sum(n) OVER () FROM {} t", wide(2_000_000_000));
-    assert_eq!(failure(&client, &greedy).await, "53200");
+    let oversized = format!("SELECT pad, sum(n) OVER () FROM {} t", wide(2_000_000_000));
+    assert_eq!(failure(&client, &oversized).await, "53200");
     let after = cached().await;
     assert!(before > 30_000_000 && after < 20_000_000, "{before} bytes, then {after}");
 }

@@ -96,15 +96,15 @@ fn a_cut_line_never_passes_for_a_whole_one() {
 
     // Cut anywhere from its time on, and glued to the next.
     let cut = line("/cut");
-    let places = cut.find('[').unwrap() + 1..cut.len();
-    let glued: String = places.clone().map(|at| cut[..at].to_owned() + &line("/next")).collect();
+    let positions = cut.find('[').unwrap() + 1..cut.len();
+    let glued: String = positions.clone().map(|at| cut[..at].to_owned() + &line("/next")).collect();
     desk.write("glued.log", glued);
     desk.load("access_log glued.log", &["line 1: is cut short and runs into the next"]);
     assert_eq!(
         desk.sql(
             "SELECT target, count(*), count(client) FROM access_log WHERE target > '/b' GROUP BY 1"
         ),
-        [format!("/next,{},0", places.len())]
+        [format!("/next,{},0", positions.len())]
     );
 }
 

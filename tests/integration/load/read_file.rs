@@ -44,7 +44,7 @@ fn the_manuals_nightly_job_reads_each_input_once() {
 }
 
 #[test]
-fn options_settle_what_the_flags_of_a_load_do() {
+fn options_do_what_the_flags_of_a_load_do() {
     let desk = Desk::new();
     desk.write("a.txt", b"01/02/2024 10:00|1,234|caf\xe9\nnever|1|x\n");
     let call = |more: &str| {
