@@ -1,4 +1,4 @@
-//! The connections of this process: what each is doing, and the signals that stop it.
+//! The connections of one engine: what each is doing, and the signals that stop it.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -12,8 +12,9 @@ use skein_base::error::{Error, Result, bail, error};
 use tokio::sync::watch;
 
 /// How much of a statement's text is kept for `pg_stat_activity`.
-const QUERY_BYTES: usize = 1023;
+const MAX_QUERY_BYTES: usize = 1023;
 
+/// The open connections, by pid.
 #[derive(Clone, Default)]
 pub struct Activity(Arc<Mutex<BTreeMap<i32, Arc<Backend>>>>);
 
@@ -69,29 +70,30 @@ impl Drop for Registration {
 /// The server's side of one connection, which PostgreSQL calls a backend.
 pub struct Backend {
     pub pid: i32,
-    /// What a cancel request must know besides the pid.
+    /// The key that a cancel request must present with the pid.
     pub secret: u32,
     pub user: String,
     pub(super) client: SocketAddr,
     pub(super) started: i64,
-    pub(super) status: Mutex<Status>,
+    pub(super) status: Mutex<BackendStatus>,
     signal: watch::Sender<Signal>,
     /// When the running statement times out.
     deadline: Mutex<Option<Instant>>,
 }
 
-/// Times are in microseconds since 1970.
+/// What `pg_stat_activity` shows of a backend. Times are in microseconds since 1970.
 #[derive(Clone, Default)]
-pub(super) struct Status {
+pub(super) struct BackendStatus {
     pub(super) application: String,
     pub(super) state: State,
-    pub(super) changed: Option<i64>,
+    pub(super) state_changed: Option<i64>,
     pub(super) transaction_began: Option<i64>,
     /// The statement that runs now or ran last.
     pub(super) query: String,
     pub(super) query_began: Option<i64>,
 }
 
+/// `pg_stat_activity.state`.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum State {
     #[default]
@@ -101,6 +103,7 @@ pub enum State {
     InFailedTransaction,
 }
 
+/// Ordered by severity.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Signal {
     None,
@@ -113,14 +116,15 @@ impl Backend {
         self.status.lock().application = name;
     }
 
+    /// Records that the backend has started to run `query`.
     pub fn work(&self, query: &str) {
         let mut status = self.status.lock();
-        query[..query.floor_char_boundary(QUERY_BYTES)].clone_into(&mut status.query);
+        query[..query.floor_char_boundary(MAX_QUERY_BYTES)].clone_into(&mut status.query);
         status.enter(State::Active);
-        status.query_began = status.changed;
+        status.query_began = status.state_changed;
     }
 
-    /// The start of the statement that runs now or ran last.
+    /// The text of the current or last statement, cut to `MAX_QUERY_BYTES`.
     pub fn query(&self) -> String {
         self.status.lock().query.clone()
     }
@@ -131,15 +135,15 @@ impl Backend {
 
     /// Ends the statement that is running, if one is.
     pub fn cancel(&self) {
-        self.replace(Signal::None, Signal::Cancel);
+        self.replace_signal(Signal::None, Signal::Cancel);
     }
 
-    /// Drops a cancel that has been obeyed, or that came when nothing was running.
+    /// Clears a cancel request that has been handled, or that came when nothing was running.
     pub fn forget_cancel(&self) {
-        self.replace(Signal::Cancel, Signal::None);
+        self.replace_signal(Signal::Cancel, Signal::None);
     }
 
-    fn replace(&self, old: Signal, new: Signal) {
+    fn replace_signal(&self, old: Signal, new: Signal) {
         self.signal.send_if_modified(|signal| {
             let found = *signal == old;
             *signal = if found { new } else { *signal };
@@ -156,10 +160,12 @@ impl Backend {
         *self.signal.borrow() == Signal::Terminate
     }
 
+    /// Starts the statement timeout from now, or with `None` clears it.
     pub fn set_timeout(&self, timeout: Option<Duration>) {
         *self.deadline.lock() = timeout.map(|timeout| Instant::now() + timeout);
     }
 
+    /// The time until the statement times out, or `None` if it has no timeout.
     pub fn time_left(&self) -> Option<Duration> {
         self.deadline.lock().map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
@@ -176,24 +182,26 @@ impl Backend {
 
     /// Waits until the connection is terminated or, if `cancellable`, its statement is cancelled.
     pub async fn signalled(&self, cancellable: bool) {
-        let least = if cancellable { Signal::Cancel } else { Signal::Terminate };
-        let _ = self.signal.subscribe().wait_for(|signal| *signal >= least).await;
+        let min_signal = if cancellable { Signal::Cancel } else { Signal::Terminate };
+        let _ = self.signal.subscribe().wait_for(|signal| *signal >= min_signal).await;
     }
 }
 
-impl Status {
+impl BackendStatus {
     fn enter(&mut self, state: State) {
         let now = now();
-        (self.state, self.changed) = (state, Some(now));
+        (self.state, self.state_changed) = (state, Some(now));
         self.transaction_began =
             (state != State::Idle).then(|| self.transaction_began.unwrap_or(now));
     }
 }
 
+/// The error sent to a connection that has been terminated.
 pub fn terminated() -> Error {
     error!(AdminShutdown, "terminating connection due to administrator command")
 }
 
+/// The error of a statement that exceeds `statement_timeout`.
 pub fn timed_out() -> Error {
     error!(QueryCanceled, "canceling statement due to statement timeout")
 }

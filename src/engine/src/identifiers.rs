@@ -2,12 +2,13 @@
 
 use skein_functions::quote_identifier;
 
-/// `name` as a statement would have to spell it.
+/// Quotes `name` if SQL requires it.
 pub(crate) fn quote(name: &str) -> String {
     quote_identifier(name).into()
 }
 
-/// The names in `text` between `separator`s, folded to lower case unless quoted.
+/// Splits `text` at `separator` into names, folded to lower case unless quoted. Returns `None` if
+/// the list is malformed.
 pub(crate) fn split_names(text: &str, separator: char) -> Option<Vec<String>> {
     let mut names = Vec::new();
     let mut rest = text.trim();

@@ -6,6 +6,8 @@
 //! ```text
 //! load -> session -> resolve -> system, series -> environment -> settings, activity
 //! ```
+//!
+//! `identifiers` and `password` are helpers that import no other module of this crate.
 
 pub mod activity;
 pub mod environment;

@@ -11,7 +11,7 @@ use skein_base::error::{Error, error};
 
 const SALT_BYTES: usize = 16;
 
-/// Enough to check a password, but not to log in with.
+/// A salted hash that is enough to check a password, but not to log in with.
 #[derive(Clone)]
 pub struct Verifier {
     iterations: usize,
@@ -25,8 +25,8 @@ impl Verifier {
         Self::derive(password, rand::random::<[u8; SALT_BYTES]>().to_vec(), SCRAM_ITERATIONS)
     }
 
-    /// One that no password matches, with a salt that stays the same for a user as a real one does.
-    /// A failed login then does not tell whether the user exists.
+    /// A verifier that no password matches. Like a real one, its salt is always the same for a
+    /// given user, so a failed login does not reveal whether the user exists.
     pub fn decoy(user: &str, secret: &[u8]) -> Self {
         Self {
             iterations: SCRAM_ITERATIONS,
@@ -43,7 +43,7 @@ impl Verifier {
         Self { iterations, salt, stored_key, server_key }
     }
 
-    /// Takes some milliseconds, by design.
+    /// Checks a password. Key derivation takes some milliseconds, by design.
     pub fn matches(&self, password: &str) -> bool {
         let offered = Self::derive(password, self.salt.clone(), self.iterations);
         // Comparing through a MAC takes the same time wherever the keys differ.

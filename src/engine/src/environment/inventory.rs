@@ -1,4 +1,4 @@
-//! Every object, stored or shipped, under its oid.
+//! Every object, stored or built-in, by its oid. The system catalogs read this.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -11,18 +11,19 @@ use skein_catalog::{
 };
 
 use super::{Environment, PREDEFINED_ROLES, SUPERUSER, SystemTable};
-use crate::environment::shipped::{SCHEMAS, SHIPPED};
+use crate::environment::builtin::{BUILTINS, SCHEMAS};
 
-/// Shipped objects are numbered from here, below the stored ones.
-const FIRST_SHIPPED_OID: u32 = 10_000;
+/// Built-in objects are numbered from here, below the stored ones.
+const FIRST_BUILTIN_OID: u32 = 10_000;
 
-/// A primary key is part of its table's definition, but PostgreSQL makes an index and a constraint
-/// of it. Their oids are the table's plus these.
+/// A primary key is part of its table's definition, but PostgreSQL shows it as an index and a
+/// constraint. Their oids are the table's oid plus these offsets.
 pub(crate) const INDEX_OFFSET: u32 = 1 << 29;
 pub(crate) const CONSTRAINT_OFFSET: u32 = 1 << 30;
+/// `CHECK` constraints are numbered from here, across all tables.
 const CHECK_OFFSET: u32 = 1 << 31;
 
-/// The inventory of the definitions last asked about.
+/// The most recently built inventory, keyed by its snapshot's `definitions_id`.
 #[derive(Default)]
 pub struct InventoryCache(Mutex<Option<(u64, Arc<Inventory>)>>);
 
@@ -33,8 +34,8 @@ pub(crate) struct Inventory {
     pub(crate) classes: BTreeMap<u32, Class>,
     pub(crate) functions: BTreeMap<u32, Arc<FunctionDef>>,
     oids: HashMap<ObjectName, u32>,
-    /// Only planning a view tells its shape, so that is left until it is asked for.
-    shapes: Mutex<HashMap<Name, Arc<ViewShape>>>,
+    /// Filled on demand, since describing a view means planning it.
+    view_descriptions: Mutex<HashMap<Name, Arc<ViewDescription>>>,
 }
 
 /// A row of `pg_class`.
@@ -47,9 +48,9 @@ pub(crate) enum Class {
     Index(Name, Arc<TableDef>),
 }
 
-/// Empty for a view that can no longer be planned.
+/// A view's columns and the tables that it reads. Empty if the view can no longer be planned.
 #[derive(Default)]
-pub(crate) struct ViewShape {
+pub(crate) struct ViewDescription {
     pub(crate) columns: Vec<Column>,
     pub(crate) tables: Vec<Arc<TableDef>>,
 }
@@ -75,12 +76,12 @@ impl Inventory {
             let schema = SchemaDef { name: name.into(), owner: SUPERUSER.into() };
             inventory.add(oid, Definition::Schema(schema.into()));
         }
-        let mut oids = FIRST_SHIPPED_OID..;
-        for (table, oid) in SHIPPED.tables.values().zip(&mut oids) {
+        let mut oids = FIRST_BUILTIN_OID..;
+        for (table, oid) in BUILTINS.tables.values().zip(&mut oids) {
             inventory.add_class(table.oid.unwrap_or(oid), Class::System(table));
         }
-        let views = SHIPPED.views.values().cloned().map(Definition::View);
-        let functions = SHIPPED.functions.values().cloned().map(Definition::Function);
+        let views = BUILTINS.views.values().cloned().map(Definition::View);
+        let functions = BUILTINS.functions.values().cloned().map(Definition::Function);
         let stored = snapshot.definitions().map(|(oid, definition)| (oid, definition.clone()));
         for (oid, definition) in oids.zip(views.chain(functions)).chain(stored) {
             inventory.add(oid, definition);
@@ -110,7 +111,7 @@ impl Inventory {
         self.classes.insert(oid, class);
     }
 
-    /// Every `CHECK` constraint, with its own number and its table's.
+    /// Every `CHECK` constraint, as its oid, its table's oid, the table and the constraint.
     pub(crate) fn checks(&self) -> impl Iterator<Item = (u32, u32, &TableDef, &Check)> {
         let tables = self.classes.iter().filter_map(|(&oid, class)| match class {
             Class::Table(table) => Some((oid, &**table)),
@@ -121,7 +122,7 @@ impl Inventory {
         (CHECK_OFFSET..).zip(checks).map(|(own, (oid, table, check))| (own, oid, table, check))
     }
 
-    /// 0 for what does not exist, as in PostgreSQL's catalog.
+    /// The object's oid, or 0 if it does not exist, as in PostgreSQL's catalog.
     pub(crate) fn oid(&self, object: &ObjectName) -> u32 {
         self.oids.get(object).copied().unwrap_or(0)
     }
@@ -149,36 +150,36 @@ impl Inventory {
         })
     }
 
-    pub(crate) fn shape(
+    pub(crate) fn describe_view(
         &self,
         view: &Arc<ViewDef>,
         environment: &Arc<Environment>,
-    ) -> Arc<ViewShape> {
-        if let Some(shape) = self.shapes.lock().get(&view.name) {
-            return shape.clone();
+    ) -> Arc<ViewDescription> {
+        if let Some(description) = self.view_descriptions.lock().get(&view.name) {
+            return description.clone();
         }
-        let shape = (environment.services.describe_view)(environment, view);
-        let shape = Arc::new(shape.unwrap_or_default());
-        self.shapes.lock().insert(view.name.clone(), shape.clone());
-        shape
+        let description = (environment.services.describe_view)(environment, view);
+        let description = Arc::new(description.unwrap_or_default());
+        self.view_descriptions.lock().insert(view.name.clone(), description.clone());
+        description
     }
 
     pub(crate) fn columns(&self, class: &Class, environment: &Arc<Environment>) -> Vec<Column> {
-        let stored = |table: &TableDef, place: usize| {
-            let column = &table.columns[place];
+        let stored = |table: &TableDef, index: usize| {
+            let column = &table.columns[index];
             Column { name: column.name.clone(), ty: PgType::from(&column.column_type) }
         };
         match class {
-            Class::Table(table) => (0..table.columns.len()).map(|at| stored(table, at)).collect(),
-            Class::Index(_, table) => key_places(table).map(|at| stored(table, at)).collect(),
-            Class::View(view) => self.shape(view, environment).columns.clone(),
+            Class::Table(table) => (0..table.columns.len()).map(|i| stored(table, i)).collect(),
+            Class::Index(_, table) => key_indices(table).map(|i| stored(table, i)).collect(),
+            Class::View(view) => self.describe_view(view, environment).columns.clone(),
             Class::System(table) => table.columns.clone(),
         }
     }
 }
 
-/// Where the columns of the primary key stand in the table.
-pub(crate) fn key_places(table: &TableDef) -> impl Iterator<Item = usize> {
+/// The indices in the table of the primary key's columns.
+pub(crate) fn key_indices(table: &TableDef) -> impl Iterator<Item = usize> {
     table.primary_key.iter().filter_map(|&id| table.position(id))
 }
 

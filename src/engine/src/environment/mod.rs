@@ -1,13 +1,13 @@
-//! Everything that one statement can see: a snapshot, its objects by name and by oid, the user's
-//! rights and the connection's settings.
+//! Everything that one statement can see: a snapshot, the stored and built-in objects by name and
+//! by oid, the user's rights and the connection's settings.
 //!
-//! Both name resolution and the system catalogs stand on this module. It binds no SQL itself.
+//! Both `resolve` and `system` depend on this module. It parses stored SQL but binds none.
 
+pub(crate) mod builtin;
 pub(crate) mod inventory;
 pub(crate) mod namespace;
 pub(crate) mod parsed;
 mod rights;
-pub(crate) mod shipped;
 mod system_table;
 
 use std::sync::Arc;
@@ -26,10 +26,10 @@ pub use rights::{EVERYONE, PREDEFINED_ROLES, PRIVILEGES, Rights, privilege_named
 pub use system_table::SystemTable;
 
 use crate::activity::Activity;
-use crate::settings::{Scope, Settings, Values};
-use inventory::{InventoryCache, ViewShape};
+use crate::settings::{Scope, SettingValues, Settings};
+use inventory::{InventoryCache, ViewDescription};
 
-/// What all connections share.
+/// What all connections of an engine share.
 pub struct Services {
     pub cache: Arc<Cache>,
     pub reader: Arc<SegmentReader>,
@@ -37,8 +37,9 @@ pub struct Services {
     pub started: DateTime<Utc>,
     pub activity: Activity,
     pub files: FileAccess,
-    /// Binds a view to learn its columns, which the layer above does for the system catalogs.
-    pub(crate) describe_view: fn(&Arc<Environment>, &Arc<ViewDef>) -> Result<ViewShape>,
+    /// Binds a view to learn its columns, for the system catalogs. `resolve` supplies the function,
+    /// since this module cannot import it.
+    pub(crate) describe_view: fn(&Arc<Environment>, &Arc<ViewDef>) -> Result<ViewDescription>,
 }
 
 /// What a running statement may read and change of its connection.
@@ -47,17 +48,19 @@ pub struct Connection {
     pub settings: Mutex<Settings>,
 }
 
+/// The context in which one statement is bound and run.
 #[derive(Clone)]
 pub struct Environment {
     pub services: Arc<Services>,
     pub connection: Arc<Connection>,
-    /// As they were when the statement began.
-    pub settings: Arc<Values>,
+    /// The settings as they were when the statement began.
+    pub settings: Arc<SettingValues>,
     /// The store, with the transaction's own changes.
     pub snapshot: Arc<Snapshot>,
-    /// Where rights are read. It is newer than a pinned `snapshot`, so that a `REVOKE` bites at once.
-    pub authority: Arc<Snapshot>,
-    /// When the transaction began, in microseconds.
+    /// The snapshot from which roles and grants are read. Under `REPEATABLE READ` it may be newer
+    /// than `snapshot`, so that a `REVOKE` takes effect at once.
+    pub auth_snapshot: Arc<Snapshot>,
+    /// When the transaction began, in microseconds since 1970.
     pub now: i64,
 }
 
@@ -92,7 +95,7 @@ impl Connection {
         }
         settings.set(name, value, scope)?;
         let superuser = Rights::of(settings.current().user(), snapshot).superuser;
-        settings.note_superuser(superuser, scope);
+        settings.set_superuser(superuser, scope);
         Ok(())
     }
 }
@@ -103,6 +106,6 @@ impl Environment {
     }
 
     pub fn rights(&self) -> Rights<'_> {
-        Rights::of(self.user(), &self.authority)
+        Rights::of(self.user(), &self.auth_snapshot)
     }
 }

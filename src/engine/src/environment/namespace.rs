@@ -5,8 +5,8 @@ use std::sync::Arc;
 use skein_base::error::{Error, Result, bail, error};
 use skein_catalog::{FunctionDef, Name, ObjectName, Privilege, Table, ViewDef};
 
+use super::builtin::{self, BUILTINS};
 use super::rights::{PREDEFINED_ROLES, Rights};
-use super::shipped::{self, SHIPPED};
 use super::{Environment, SystemTable};
 
 /// The name of the one database.
@@ -63,16 +63,16 @@ impl Relation {
     }
 }
 
-/// Where an unqualified name is sought.
+/// Where an unqualified name is looked up.
 #[derive(Clone, Copy)]
-pub(crate) struct Search<'a> {
+pub(crate) struct SearchScope<'a> {
     pub(crate) schemas: &'a [String],
-    /// In a stored definition, what its names meant when it was made. Objects that were made later,
-    /// earlier on the path, do not capture them.
-    pub(crate) among: Option<&'a [ObjectName]>,
+    /// For a stored definition, the objects that its names meant when it was created. Only these
+    /// match, so that a newer object earlier on the path cannot capture a name.
+    pub(crate) candidates: Option<&'a [ObjectName]>,
 }
 
-impl Search<'_> {
+impl SearchScope<'_> {
     fn find<T>(
         self,
         parts: &[String],
@@ -87,7 +87,9 @@ impl Search<'_> {
         let schemas = implicit.into_iter().chain(self.schemas.iter().map(String::as_str));
         Ok(schemas
             .map(|schema| Name::new(schema, name))
-            .filter(|name| self.among.is_none_or(|among| among.contains(&object(name.clone()))))
+            .filter(|name| {
+                self.candidates.is_none_or(|candidates| candidates.contains(&object(name.clone())))
+            })
             .find_map(|name| get(&name)))
     }
 }
@@ -107,13 +109,13 @@ fn split(parts: &[String]) -> Result<(Option<&str>, &str)> {
     }
 }
 
-pub(crate) fn no_relation(parts: &[String]) -> Error {
+pub(crate) fn undefined_relation(parts: &[String]) -> Error {
     error!(UndefinedTable, "relation \"{}\" does not exist", parts.join("."))
 }
 
 impl Environment {
     pub fn has_schema(&self, schema: &str) -> bool {
-        shipped::has_schema(schema) || self.snapshot.schema(schema).is_some()
+        builtin::has_schema(schema) || self.snapshot.schema(schema).is_some()
     }
 
     pub fn require_schema(&self, schema: &str) -> Result<()> {
@@ -134,19 +136,21 @@ impl Environment {
     /// The schemas of `search_path` that exist and that the user may use.
     pub fn search_path(&self) -> Vec<String> {
         let rights = self.rights();
-        // The superuser's name is also that of a shipped schema, which is not its own.
-        let own = Some(self.user()).filter(|user| !shipped::has_schema(user)).unwrap_or_default();
+        // The superuser's name is also that of a built-in schema, which `$user` must not select.
+        let own_schema =
+            Some(self.user()).filter(|user| !builtin::has_schema(user)).unwrap_or_default();
         let named = self.settings.search_path.iter();
         named
-            .map(|schema| if schema == "$user" { own } else { schema })
+            .map(|schema| if schema == "$user" { own_schema } else { schema })
             .filter(|s| self.has_schema(s) && rights.has_on_schema(Privilege::Usage, s))
             .map(String::from)
             .collect()
     }
 
+    /// The built-in or stored relation with this full name. Checks no rights.
     pub fn relation_named(&self, name: &Name) -> Option<Relation> {
-        if shipped::has_schema(&name.schema) {
-            return SHIPPED.relation(name);
+        if builtin::has_schema(&name.schema) {
+            return BUILTINS.relation(name);
         }
         match self.snapshot.table(name) {
             Some(table) => Some(Relation::Table(table.clone())),
@@ -156,7 +160,7 @@ impl Environment {
 
     pub(crate) fn search_relation(
         &self,
-        search: Search,
+        search: SearchScope,
         name: &[String],
     ) -> Result<Option<Relation>> {
         search.find(name, ObjectName::Relation, |name| self.relation_named(name))
@@ -164,25 +168,25 @@ impl Environment {
 
     pub(crate) fn search_function(
         &self,
-        search: Search,
+        search: SearchScope,
         name: &[String],
     ) -> Result<Option<Arc<FunctionDef>>> {
         search.find(name, ObjectName::Function, |name| {
-            SHIPPED.functions.get(name).or_else(|| self.snapshot.function(name)).cloned()
+            BUILTINS.functions.get(name).or_else(|| self.snapshot.function(name)).cloned()
         })
     }
 
     pub fn find_relation(&self, name: &[String]) -> Result<Option<Relation>> {
-        self.search_relation(Search { schemas: &self.search_path(), among: None }, name)
+        self.search_relation(SearchScope { schemas: &self.search_path(), candidates: None }, name)
     }
 
     pub fn find_function(&self, name: &[String]) -> Result<Option<Arc<FunctionDef>>> {
-        self.search_function(Search { schemas: &self.search_path(), among: None }, name)
+        self.search_function(SearchScope { schemas: &self.search_path(), candidates: None }, name)
     }
 
     /// The relation of that name, in a schema that the user may use.
     pub fn relation(&self, name: &[String]) -> Result<Relation> {
-        let relation = self.find_relation(name)?.ok_or_else(|| no_relation(name))?;
+        let relation = self.find_relation(name)?.ok_or_else(|| undefined_relation(name))?;
         self.rights().require_on_schema(Privilege::Usage, &relation.name().schema)?;
         Ok(relation)
     }
@@ -201,8 +205,8 @@ impl Environment {
         Ok(table.clone())
     }
 
-    /// The full name of an object that the user wants to create, and may.
-    pub fn new_name(&self, parts: &[String]) -> Result<Name> {
+    /// The full name for a new object. Fails unless the user may create in its schema.
+    pub fn name_for_create(&self, parts: &[String]) -> Result<Name> {
         let name = match split(parts)? {
             (Some(schema), name) => Name::new(schema, name),
             (None, name) => match self.search_path().first() {
@@ -219,6 +223,6 @@ impl Environment {
     }
 
     pub fn comment(&self, on: &ObjectName, column: Option<&str>) -> Option<&str> {
-        self.snapshot.comment(on, column).or_else(|| SHIPPED.comment(on, column))
+        self.snapshot.comment(on, column).or_else(|| BUILTINS.comment(on, column))
     }
 }

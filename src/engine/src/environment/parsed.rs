@@ -1,4 +1,4 @@
-//! Definitions are stored as the text that their author typed, and parsed once per process.
+//! Parses stored definitions. They are kept as SQL text, and each parse is cached for the process.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use skein_base::error::{Result, bail, error};
 use skein_catalog::{FunctionDef, ViewDef};
 use skein_planner::parser::{self, FunctionDefinition, StatementKind};
 
-/// Texts of definitions that are long gone would otherwise pile up.
-const MOST_TEXTS: usize = 4096;
+/// A cache is cleared at this size, or the texts of dropped definitions would pile up.
+const MAX_CACHED_TEXTS: usize = 4096;
 
-struct Memo<T>(RwLock<BTreeMap<String, Arc<T>>>);
+struct ParseCache<T>(RwLock<BTreeMap<String, Arc<T>>>);
 
-impl<T> Memo<T> {
+impl<T> ParseCache<T> {
     const fn new() -> Self {
         Self(RwLock::new(BTreeMap::new()))
     }
@@ -28,7 +28,7 @@ impl<T> Memo<T> {
         }
         let parsed = Arc::new(parse(text)?);
         let mut texts = self.0.write();
-        if texts.len() >= MOST_TEXTS {
+        if texts.len() >= MAX_CACHED_TEXTS {
             texts.clear();
         }
         texts.insert(text.to_owned(), parsed.clone());
@@ -37,17 +37,17 @@ impl<T> Memo<T> {
 }
 
 pub(crate) fn view_query(view: &ViewDef) -> Result<Arc<ast::Query>> {
-    static QUERIES: Memo<ast::Query> = Memo::new();
+    static QUERIES: ParseCache<ast::Query> = ParseCache::new();
     QUERIES.get(&view.sql, parser::parse_query)
 }
 
 pub(crate) fn expression(sql: &str) -> Result<Arc<ast::Expr>> {
-    static EXPRESSIONS: Memo<ast::Expr> = Memo::new();
+    static EXPRESSIONS: ParseCache<ast::Expr> = ParseCache::new();
     EXPRESSIONS.get(sql, parser::parse_expression)
 }
 
 pub fn function_definition(function: &FunctionDef) -> Result<Arc<FunctionDefinition>> {
-    static FUNCTIONS: Memo<FunctionDefinition> = Memo::new();
+    static FUNCTIONS: ParseCache<FunctionDefinition> = ParseCache::new();
     FUNCTIONS.get(&function.sql, |sql| match parser::parse(sql)?.pop().map(|s| s.kind) {
         Some(StatementKind::CreateFunction(definition)) => Ok(definition),
         _ => bail!(DataCorrupted, "the stored text of function {} defines none", function.name),
@@ -68,11 +68,12 @@ pub fn view_query_text(statement: &str) -> Result<&str> {
 
 /// Text that parses back to `expr`.
 pub(crate) fn expression_text(expr: &ast::Expr) -> Result<String> {
-    let reads_back = |text: &String| parser::parse_expression(text).is_ok_and(|e| e == *expr);
-    if let Some(text) = Some(expr.to_string()).filter(reads_back) {
+    let round_trips = |text: &String| parser::parse_expression(text).is_ok_and(|e| e == *expr);
+    if let Some(text) = Some(expr.to_string()).filter(round_trips) {
         return Ok(text);
     }
-    // sqlparser takes some quotes in a string for already escaped, so they are doubled for it.
+    // sqlparser prints some quotes in a string as if they were already escaped, so double them
+    // here.
     let mut escaped = expr.clone();
     let _ = ast::visit_expressions_mut(&mut escaped, |part| {
         if let ast::Expr::Value(literal) = part
@@ -82,6 +83,6 @@ pub(crate) fn expression_text(expr: &ast::Expr) -> Result<String> {
         }
         std::ops::ControlFlow::<()>::Continue(())
     });
-    let text = Some(escaped.to_string()).filter(reads_back);
+    let text = Some(escaped.to_string()).filter(round_trips);
     text.ok_or_else(|| error!(FeatureNotSupported, "the expression {expr} cannot be stored"))
 }

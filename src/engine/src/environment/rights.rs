@@ -6,7 +6,7 @@
 use skein_base::error::{Result, bail};
 use skein_catalog::{ObjectName, Privilege, Snapshot};
 
-use super::shipped;
+use super::builtin;
 
 /// The grantee that stands for every role.
 pub const EVERYONE: &str = "public";
@@ -33,9 +33,10 @@ pub fn privilege_named(name: &str) -> Option<Privilege> {
     PRIVILEGES.iter().find(|(_, known, _)| known.eq_ignore_ascii_case(name)).map(|found| found.0)
 }
 
+/// The privileges of one role in one snapshot.
 pub struct Rights<'a> {
     snapshot: &'a Snapshot,
-    /// The role, and all that it belongs to however indirectly.
+    /// The role, and every role that it is a member of, directly or not.
     roles: Vec<&'a str>,
     pub superuser: bool,
 }
@@ -59,7 +60,7 @@ impl<'a> Rights<'a> {
         self.roles.contains(&role)
     }
 
-    /// Whether it has all the rights of `role`.
+    /// Whether this role has all the rights of `role`, as a member or as a superuser.
     pub fn acts_as(&self, role: &str) -> bool {
         self.superuser || self.belongs_to(role)
     }
@@ -78,9 +79,10 @@ impl<'a> Rights<'a> {
         self.acts_as(owner) || predefined() || granted()
     }
 
-    /// Everyone may use the schemas that ship with skein, and nobody may create in them.
+    /// Whether the role has `privilege` on a schema. Everyone may use the built-in schemas, and
+    /// nobody may create in them.
     pub fn has_on_schema(&self, privilege: Privilege, schema: &str) -> bool {
-        if shipped::has_schema(schema) {
+        if builtin::has_schema(schema) {
             return privilege == Privilege::Usage;
         }
         let owner = self.snapshot.schema(schema).map_or("", |schema| &schema.owner);
@@ -90,7 +92,7 @@ impl<'a> Rights<'a> {
     pub fn require_on_schema(&self, privilege: Privilege, schema: &str) -> Result<()> {
         match self.has_on_schema(privilege, schema) {
             true => Ok(()),
-            false if shipped::has_schema(schema) => bail!(
+            false if builtin::has_schema(schema) => bail!(
                 InsufficientPrivilege,
                 "permission denied for schema {schema}, which ships with skein and cannot be changed"
             ),
@@ -105,9 +107,9 @@ impl<'a> Rights<'a> {
         Ok(())
     }
 
-    pub fn require_superuser(&self, deed: &str) -> Result<()> {
+    pub fn require_superuser(&self, action: &str) -> Result<()> {
         if !self.superuser {
-            bail!(InsufficientPrivilege, "must be superuser to {deed}");
+            bail!(InsufficientPrivilege, "must be superuser to {action}");
         }
         Ok(())
     }

@@ -12,15 +12,16 @@ use skein_planner::parser;
 
 pub struct SystemTable {
     pub name: Name,
-    /// PostgreSQL's, where clients know it by heart.
+    /// PostgreSQL's oid for the table, if clients hard-code it.
     pub oid: Option<u32>,
     pub columns: Vec<Column>,
+    /// The text of each column's value in a row that does not supply one. `None` is NULL.
     pub defaults: Vec<Option<String>>,
     pub schema: SchemaRef,
 }
 
 impl SystemTable {
-    pub fn declared(name: Name, create: &ast::CreateTable) -> Result<Self> {
+    pub fn from_declaration(name: Name, create: &ast::CreateTable) -> Result<Self> {
         let (mut columns, mut defaults) = (Vec::new(), Vec::new());
         for column in &create.columns {
             let ty = parser::pg_type(&column.data_type)?;

@@ -8,7 +8,7 @@ use skein_base::error::{Result, bail};
 use skein_catalog::{Conflict, ObjectName, OnConflict, TableDef};
 use skein_planner::parser::{self, Alteration};
 
-use super::modification::place_of;
+use super::modification::column_index;
 use super::table_def::{add_column, add_constraint, check_expressions, check_layout, set_option};
 use crate::environment::{Environment, parsed};
 
@@ -20,23 +20,23 @@ pub fn alter_table(
     let mut table = old.clone();
     match alteration {
         Alteration::AddColumn { column, .. } => {
-            claim_column_name(&table, &parser::identifier(&column.name))?;
+            check_column_name_free(&table, &parser::identifier(&column.name))?;
             add_column(&mut table, column)?;
         }
         Alteration::DropColumn { name, cascade, .. } => drop_column(&mut table, name, *cascade)?,
         Alteration::RenameColumn { old, new } => rename_column(&mut table, old, new)?,
         Alteration::SetDefault(name, default) => {
-            let column = &mut table.columns[place_of(old, name)?];
+            let column = &mut table.columns[column_index(old, name)?];
             if column.generated.is_some() {
                 bail!(SyntaxError, "column \"{name}\" is a generated column");
             }
             column.default = default.as_ref().map(parsed::expression_text).transpose()?;
         }
         Alteration::SetNotNull(name, not_null) => {
-            let column = &mut table.columns[place_of(old, name)?];
-            let places_rows =
+            let column = &mut table.columns[column_index(old, name)?];
+            let is_key_column =
                 old.primary_key.contains(&column.id) || old.partition_by == Some(column.id);
-            if places_rows && !not_null {
+            if is_key_column && !not_null {
                 bail!(InvalidTableDefinition, "column \"{name}\" is in a primary or partition key");
             }
             column.not_null = *not_null;
@@ -66,17 +66,17 @@ pub fn alter_table(
 }
 
 fn rename(environment: &Environment, table: &mut TableDef, schema: &str, name: &str) -> Result<()> {
-    let name = environment.new_name(&[schema.to_owned(), name.to_owned()])?;
+    let name = environment.name_for_create(&[schema.to_owned(), name.to_owned()])?;
     if environment.relation_named(&name).is_some() {
         return Err(Conflict::Exists(ObjectName::Relation(name)).into());
     }
-    // A constraint keeps the name that it had.
+    // The key's constraint keeps its name, which by default is derived from the table's.
     table.key_name = (!table.primary_key.is_empty()).then(|| table.key_constraint());
     table.name = name;
     Ok(())
 }
 
-fn claim_column_name(table: &TableDef, name: &str) -> Result<()> {
+fn check_column_name_free(table: &TableDef, name: &str) -> Result<()> {
     if table.column(name).is_some() {
         let table = &table.name.name;
         bail!(DuplicateColumn, "column \"{name}\" of relation \"{table}\" already exists");
@@ -84,9 +84,9 @@ fn claim_column_name(table: &TableDef, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Its constraints go with it, as in PostgreSQL.
+/// Drops a column and, as in PostgreSQL, the constraints that use it.
 fn drop_column(table: &mut TableDef, name: &str, cascade: bool) -> Result<()> {
-    let id = table.columns.remove(place_of(table, name)?).id;
+    let id = table.columns.remove(column_index(table, name)?).id;
     if [table.partition_by.as_slice(), &table.order_by, &table.cluster_by].concat().contains(&id) {
         bail!(
             InvalidTableDefinition,
@@ -97,8 +97,8 @@ fn drop_column(table: &mut TableDef, name: &str, cascade: bool) -> Result<()> {
     if table.primary_key.contains(&id) {
         drop_key(table);
     }
-    table.checks.retain(|check| !reads(&check.sql, name));
-    let reads_it = |sql: &Option<String>| sql.iter().any(|sql| reads(sql, name));
+    table.checks.retain(|check| !reads_column(&check.sql, name));
+    let reads_it = |sql: &Option<String>| sql.iter().any(|sql| reads_column(sql, name));
     while let Some(reader) = table
         .columns
         .iter_mut()
@@ -120,13 +120,13 @@ fn drop_column(table: &mut TableDef, name: &str, cascade: bool) -> Result<()> {
 }
 
 fn rename_column(table: &mut TableDef, old: &str, new: &str) -> Result<()> {
-    let place = place_of(table, old)?;
-    claim_column_name(table, new)?;
-    table.columns[place].name = new.to_owned();
+    let index = column_index(table, old)?;
+    check_column_name_free(table, new)?;
+    table.columns[index].name = new.to_owned();
     let computed =
         table.columns.iter_mut().flat_map(|c| c.default.iter_mut().chain(&mut c.generated));
     let texts = computed.chain(table.checks.iter_mut().map(|check| &mut check.sql));
-    for sql in texts.filter(|sql| reads(sql, old)) {
+    for sql in texts.filter(|sql| reads_column(sql, old)) {
         let mut expr = ast::Expr::clone(&*parsed::expression(sql)?);
         let _ = ast::visit_expressions_mut(&mut expr, |part| {
             if is_column(part, old) {
@@ -143,8 +143,8 @@ fn is_column(expr: &ast::Expr, column: &str) -> bool {
     matches!(expr, ast::Expr::Identifier(name) if parser::identifier(name) == column)
 }
 
-/// Whether one of a table's own expressions reads the column.
-fn reads(sql: &str, column: &str) -> bool {
+/// Whether `sql`, a default, generation expression or check, reads the column.
+fn reads_column(sql: &str, column: &str) -> bool {
     let find = |part: &ast::Expr| match is_column(part, column) {
         true => ControlFlow::Break(()),
         false => ControlFlow::Continue(()),
@@ -153,8 +153,8 @@ fn reads(sql: &str, column: &str) -> bool {
 }
 
 fn drop_constraint(table: &mut TableDef, name: &str) -> Result<()> {
-    if let Some(place) = table.checks.iter().position(|check| check.name == name) {
-        table.checks.remove(place);
+    if let Some(index) = table.checks.iter().position(|check| check.name == name) {
+        table.checks.remove(index);
     } else if !table.primary_key.is_empty() && table.key_constraint() == name {
         drop_key(table);
     } else {

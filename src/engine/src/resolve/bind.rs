@@ -10,8 +10,8 @@ use skein_catalog::ViewDef;
 use skein_planner::binder::{BindContext, Binder, BoundQuery, Parameters};
 use skein_query::splice::MaterializedView;
 
-use super::resolver::{Reads, Resolver};
-use crate::environment::inventory::ViewShape;
+use super::resolver::{References, Resolver};
+use crate::environment::inventory::ViewDescription;
 use crate::environment::{Environment, SUPERUSER};
 
 impl Environment {
@@ -23,24 +23,32 @@ impl Environment {
         Ok(self.plan(parameters, |binder| binder.finish(binder.query(query)?))?.0)
     }
 
-    /// Runs `work` with a binder that resolves names as the current user, and says what it read.
+    /// Runs `work` with a binder that resolves names as the current user. Also returns the objects
+    /// that were referenced.
     pub fn plan<T>(
         self: &Arc<Self>,
         parameters: Parameters,
         work: impl FnOnce(&Binder) -> Result<T>,
-    ) -> Result<(T, Reads)> {
+    ) -> Result<(T, References)> {
         self.resolve(self.user(), parameters, |_, binder| work(binder))
     }
 
-    /// A view's columns and what it reads, whoever asks.
-    pub fn view_columns(self: &Arc<Self>, view: &Arc<ViewDef>) -> Result<(Vec<Column>, Reads)> {
+    /// A view's columns and the objects that it references, regardless of the user's rights.
+    pub fn view_columns(
+        self: &Arc<Self>,
+        view: &Arc<ViewDef>,
+    ) -> Result<(Vec<Column>, References)> {
         self.resolve(SUPERUSER, Parameters::default(), |resolver, binder| {
             Ok(resolver.view(view, binder)?.columns)
         })
     }
 
-    /// A materialized view as queries read it, and what it reads, whoever asks.
-    pub fn materialized(self: &Arc<Self>, view: &ViewDef) -> Result<(MaterializedView, Reads)> {
+    /// A materialized view's plan and the objects that it references, regardless of the user's
+    /// rights.
+    pub fn materialized(
+        self: &Arc<Self>,
+        view: &ViewDef,
+    ) -> Result<(MaterializedView, References)> {
         self.resolve(SUPERUSER, Parameters::default(), |resolver, _| {
             Ok(resolver.materialized(view, SUPERUSER)?.0)
         })
@@ -51,19 +59,23 @@ impl Environment {
         user: &str,
         parameters: Parameters,
         work: impl FnOnce(&Resolver, &Binder) -> Result<T>,
-    ) -> Result<(T, Reads)> {
-        let reads = RefCell::default();
-        let resolver = Resolver::new(self, user, &reads);
+    ) -> Result<(T, References)> {
+        let references = RefCell::default();
+        let resolver = Resolver::new(self, user, &references);
         let context = BindContext::new(self.settings.zone, self.now, parameters);
         let outcome = work(&resolver, &Binder::new(&resolver, &context))?;
-        Ok((outcome, reads.take()))
+        Ok((outcome, references.take()))
     }
 }
 
+/// Implements `Services::describe_view`.
 pub(crate) fn describe_view(
     environment: &Arc<Environment>,
     view: &Arc<ViewDef>,
-) -> Result<ViewShape> {
-    let (columns, reads) = environment.view_columns(view)?;
-    Ok(ViewShape { columns, tables: reads.tables.iter().map(|table| table.def.clone()).collect() })
+) -> Result<ViewDescription> {
+    let (columns, references) = environment.view_columns(view)?;
+    Ok(ViewDescription {
+        columns,
+        tables: references.tables.iter().map(|table| table.def.clone()).collect(),
+    })
 }

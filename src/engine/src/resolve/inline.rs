@@ -1,7 +1,7 @@
-//! Views and SQL functions, planned in the place where they are used.
+//! Inlines views and SQL functions into the plan that uses them.
 //!
-//! An argument goes into the body as the expression that it is, so `now()` and `$1` are evaluated
-//! at each execution and `since IS NULL OR ts >= since` folds to a plain bound.
+//! An argument is substituted into the body as an expression, so `now()` and `$1` are evaluated at
+//! each execution and `since IS NULL OR ts >= since` folds to a plain bound.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,12 +17,12 @@ use skein_catalog::{FunctionDef, ViewDef};
 use skein_planner::binder::{self, Binder, Coercion, NameResolver, Parameters, Relation, Typed};
 use skein_planner::parser::{self, FunctionDefinition, Returns};
 
-use super::resolver::Reads;
+use super::resolver::References;
 use crate::environment::Environment;
 use crate::environment::parsed::{self, function_definition};
 
 /// An argument as the caller gave it, with its name if it has one.
-type Given = (Option<String>, Typed);
+type CallArgument = (Option<String>, Typed);
 
 pub(super) fn view(view: &ViewDef, names: &dyn NameResolver, binder: &Binder) -> Result<Relation> {
     let mut relation = binder.body(&*parsed::view_query(view)?, names, "", &[])?;
@@ -35,7 +35,7 @@ pub(super) fn view(view: &ViewDef, names: &dyn NameResolver, binder: &Binder) ->
     Ok(relation)
 }
 
-/// A view keeps the columns that it was made with when a `*` in it comes to mean more.
+/// Projects the columns that the view was created with, after a `*` in it has come to mean more.
 fn original_columns(view: &ViewDef, relation: Relation) -> Result<Relation> {
     let fields = relation.plan.schema().columns();
     let (mut kept, mut columns) = (Vec::new(), Vec::new());
@@ -54,7 +54,7 @@ fn original_columns(view: &ViewDef, relation: Relation) -> Result<Relation> {
     Ok(Relation { plan: LogicalPlanBuilder::from(relation.plan).project(kept)?.build()?, columns })
 }
 
-/// `None` if the function is scalar.
+/// Inlines a call in `FROM`. Returns `None` if the function is scalar.
 pub(super) fn table_function(
     function: &FunctionDef,
     args: &[FunctionArg],
@@ -63,13 +63,14 @@ pub(super) fn table_function(
 ) -> Result<Option<Relation>> {
     let (definition, name) = (function_definition(function)?, &function.name.name);
     let Returns::Table(columns) = &definition.returns else { return Ok(None) };
-    let arguments = arguments(name, &definition, given(args, binder)?, names, binder)?;
-    rows(name, &definition, columns, &arguments, names, binder).map(Some)
+    let arguments =
+        match_arguments(name, &definition, bind_arguments(args, binder)?, names, binder)?;
+    table_body(name, &definition, columns, &arguments, names, binder).map(Some)
 }
 
 pub(super) fn scalar_function(
     function: &FunctionDef,
-    given: Vec<Given>,
+    given: Vec<CallArgument>,
     names: &dyn NameResolver,
     binder: &Binder,
 ) -> Result<Typed> {
@@ -77,17 +78,17 @@ pub(super) fn scalar_function(
     let Returns::Scalar(ty) = definition.returns else {
         bail!(FeatureNotSupported, "{name} returns a table: use SELECT * FROM {name}(...)");
     };
-    let mut arguments = arguments(name, &definition, given, names, binder)?;
+    let mut arguments = match_arguments(name, &definition, given, names, binder)?;
     if arguments.iter().any(|(_, value)| value.expr.is_volatile()) {
         bail!(FeatureNotSupported, "an argument of {name} cannot be volatile");
     }
-    let all_given =
+    let all_non_null =
         arguments.iter().map(|(_, value)| value.expr.clone().is_not_null()).reduce(Expr::and);
-    let withheld = withhold_row_sets(&mut arguments);
+    let replaced = replace_multi_row_arguments(&mut arguments);
     let mut value = binder.scalar_body(&definition.body, names, name, &arguments)?;
-    let restored = value.expr.transform_up(|part| match withheld.get(&part) {
+    let restored = value.expr.transform_up(|part| match replaced.get(&part) {
         Some(argument) => Ok(Transformed::yes(argument.clone())),
-        None if !withheld.is_empty() && matches!(part, Expr::ScalarSubquery(_)) => bail!(
+        None if !replaced.is_empty() && matches!(part, Expr::ScalarSubquery(_)) => bail!(
             FeatureNotSupported,
             "{name} holds a query, so compute its aggregate, window or set argument in a subquery"
         ),
@@ -95,36 +96,38 @@ pub(super) fn scalar_function(
     });
     value.expr = restored?.data;
     let mut value = binder.cast(value, ty, Coercion::Assignment)?;
-    if let Some(all_given) = all_given.filter(|_| definition.strict) {
-        value.expr = when(all_given, value.expr).end()?;
+    if let Some(all_non_null) = all_non_null.filter(|_| definition.strict) {
+        value.expr = when(all_non_null, value.expr).end()?;
     }
     Ok(value)
 }
 
-/// An aggregate, window or set in an argument is over the caller's rows, but the body would take it
-/// for its own. This puts a stand-in in its place, and gives what each one stands for.
-fn withhold_row_sets(arguments: &mut [(String, Typed)]) -> HashMap<Expr, Expr> {
+/// Replaces each argument that holds an aggregate, window or set-returning call with a placeholder,
+/// and maps the placeholders to the originals. Such a call is over the caller's rows, but the body
+/// would take it for its own.
+fn replace_multi_row_arguments(arguments: &mut [(String, Typed)]) -> HashMap<Expr, Expr> {
     let spans_rows = |part: &Expr| {
         Ok(matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)))
     };
-    let mut withheld = HashMap::new();
-    for (place, (_, value)) in arguments.iter_mut().enumerate() {
+    let mut replaced = HashMap::new();
+    for (index, (_, value)) in arguments.iter_mut().enumerate() {
         if value.expr.exists(spans_rows).unwrap_or(true) {
-            let name = format!("argument #{place}");
+            let name = format!("argument #{index}");
             let field = Arc::new(value.ty.field(&name));
-            let stand_in = Expr::OuterReferenceColumn(field, common::Column::new_unqualified(name));
-            withheld.insert(stand_in.clone(), std::mem::replace(&mut value.expr, stand_in));
+            let placeholder =
+                Expr::OuterReferenceColumn(field, common::Column::new_unqualified(name));
+            replaced.insert(placeholder.clone(), std::mem::replace(&mut value.expr, placeholder));
         }
     }
-    withheld
+    replaced
 }
 
-/// Plans the body of a function that is being created, and says what it reads.
+/// Plans the body of a function that is being created, and returns the objects that it references.
 pub fn check_function(
     environment: &Arc<Environment>,
     name: &str,
     definition: &FunctionDefinition,
-) -> Result<Reads> {
+) -> Result<References> {
     if !definition.parameters.iter().filter_map(|p| p.name.as_ref()).all_unique() {
         bail!(InvalidFunctionDefinition, "a parameter name is used more than once");
     }
@@ -137,14 +140,17 @@ pub fn check_function(
             let null = Expr::Literal(ScalarValue::try_from(parameter.ty.data_type())?, None);
             nulls.push((None, Typed { expr: null, ty: parameter.ty }));
         }
-        let arguments = arguments(name, definition, nulls, names, binder)?;
+        let arguments = match_arguments(name, definition, nulls, names, binder)?;
         match &definition.returns {
             Returns::Table(columns) => {
-                rows(name, definition, columns, &arguments, names, binder).map(drop)
+                table_body(name, definition, columns, &arguments, names, binder).map(drop)
             }
             Returns::Scalar(ty) => {
                 let value = binder.scalar_body(&definition.body, names, name, &arguments)?;
-                binder.cast(value, *ty, Coercion::Assignment).map(drop).map_err(mismatch)
+                binder
+                    .cast(value, *ty, Coercion::Assignment)
+                    .map(drop)
+                    .map_err(return_type_mismatch)
             }
         }
     };
@@ -152,11 +158,11 @@ pub fn check_function(
     Ok(environment.resolve(user, Parameters::default(), |names, binder| check(names, binder))?.1)
 }
 
-fn mismatch(cause: Error) -> Error {
+fn return_type_mismatch(cause: Error) -> Error {
     error!(InvalidFunctionDefinition, "return type mismatch in function: {cause}")
 }
 
-fn rows(
+fn table_body(
     name: &str,
     definition: &FunctionDefinition,
     columns: &[Column],
@@ -170,16 +176,19 @@ fn rows(
     let body = binder.body(&definition.body, names, name, arguments)?;
     if body.columns.len() != columns.len() {
         let (gives, declares) = (body.columns.len(), columns.len());
-        return Err(mismatch(error!(SyntaxError, "it gives {gives} columns, not {declares}")));
+        return Err(return_type_mismatch(error!(
+            SyntaxError,
+            "it gives {gives} columns, not {declares}"
+        )));
     }
-    binder.cast_columns(body, columns).map_err(mismatch)
+    binder.cast_columns(body, columns).map_err(return_type_mismatch)
 }
 
-pub(super) fn given(args: &[FunctionArg], binder: &Binder) -> Result<Vec<Given>> {
-    args.iter().map(|arg| one_given(arg, binder)).collect()
+pub(super) fn bind_arguments(args: &[FunctionArg], binder: &Binder) -> Result<Vec<CallArgument>> {
+    args.iter().map(|arg| bind_argument(arg, binder)).collect()
 }
 
-fn one_given(arg: &FunctionArg, binder: &Binder) -> Result<Given> {
+fn bind_argument(arg: &FunctionArg, binder: &Binder) -> Result<CallArgument> {
     let (name, value) = match arg {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
         FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => (Some(name), value),
@@ -188,11 +197,12 @@ fn one_given(arg: &FunctionArg, binder: &Binder) -> Result<Given> {
     Ok((name.map(parser::identifier), binder.expression(value)?))
 }
 
-/// A value of the declared type for each parameter, under the parameter's name.
-fn arguments(
+/// Matches arguments to parameters. Returns each parameter's name and its value, or its default,
+/// cast to the declared type.
+fn match_arguments(
     function: &str,
     definition: &FunctionDefinition,
-    given: Vec<Given>,
+    given: Vec<CallArgument>,
     names: &dyn NameResolver,
     binder: &Binder,
 ) -> Result<Vec<(String, Typed)>> {
@@ -211,11 +221,11 @@ fn arguments(
     }
     let mut values = vec![None; parameters.len()];
     for (position, (name, value)) in given.into_iter().enumerate() {
-        let place = match name {
+        let index = match name {
             Some(_) => parameters.iter().position(|parameter| parameter.name == name),
             None => Some(position),
         };
-        match place.and_then(|place| values.get_mut(place)) {
+        match index.and_then(|index| values.get_mut(index)) {
             Some(slot @ None) => *slot = Some(value),
             _ => return Err(no_match()),
         }

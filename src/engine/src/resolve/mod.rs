@@ -1,14 +1,18 @@
-//! From names to what they stand for: tables, views, SQL functions and system tables.
+//! Name resolution: binds statements to the tables, views and functions of an environment.
 //!
-//! [`skein_planner::binder`] gives a statement its meaning and asks this layer about each name that it
-//! meets. Views and functions are inlined, so what goes on to the splice is one plan over plain
-//! scans. Rights are checked as names are resolved, and nothing is planned ahead: every execution
-//! resolves its names again, in an `Environment` that holds one snapshot.
+//! [`skein_planner::binder`] builds a statement's plan and asks this layer about each name that it
+//! meets. Views and functions are inlined, so the splice receives one plan over plain scans. Rights
+//! are checked as names are resolved, and no plan is cached: every execution resolves its names
+//! again, in an [`Environment`](crate::environment::Environment) that holds one snapshot.
+//!
+//! What else needs a binder and a table's definition is here too: `table_def` and `alteration` turn
+//! DDL into definitions, `modification` binds the statements that change rows, and `row_builder`
+//! computes defaults and checks constraints.
 
 mod alteration;
 mod bind;
+mod fingerprint;
 mod inline;
-mod meaning;
 mod modification;
 mod read_file;
 mod resolver;
@@ -17,10 +21,10 @@ mod table_def;
 
 pub use alteration::alter_table;
 pub(crate) use bind::describe_view;
+pub use fingerprint::PlanFingerprint;
 pub use inline::check_function;
-pub use meaning::Meaning;
-pub use modification::{Deed, Effect, Modification, place_of};
+pub use modification::{ClauseEffect, Modification, RowOperation, column_index};
 pub use read_file::scan_files;
-pub use resolver::Reads;
+pub use resolver::References;
 pub use row_builder::{Nulls, RowBuilder};
 pub use table_def::{column_type, define_table, define_table_as};

@@ -1,8 +1,8 @@
 //! What each clause of an `UPDATE`, `DELETE`, `MERGE` or `ON CONFLICT` does to a table's columns.
 //!
-//! An update is given only the columns that it assigns and those that must be read to complete and
-//! check them, so the others are never decoded. It takes the whole row only if that may have to move,
-//! or is to be returned.
+//! An update reads only the columns that it assigns and those needed to compute and check them, so
+//! the others are never decoded. It reads the whole row only if the row may have to move, or for
+//! `RETURNING`.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -26,40 +26,42 @@ use crate::environment::{Environment, Relation, parsed};
 /// A statement that changes rows, bound to its table.
 pub struct Modification {
     pub table: Arc<Table>,
-    /// To be filled with the completed rows of an `INSERT`.
+    /// The buffer that the executor fills with the whole rows of an `INSERT`.
     pub proposed: Option<SpillTable>,
-    /// As [`Modified::changes`] has them.
+    /// The query that lists the changes. See [`BoundModify::changes`] for its columns.
     pub changes: BoundQuery,
-    /// One for each clause.
-    pub effects: Vec<Effect>,
-    /// As [`Modified::matched_by`].
+    /// The effect of each clause, in order.
+    pub effects: Vec<ClauseEffect>,
+    /// See [`BoundModify::matched_by`].
     pub matched_by: Option<Vec<ColumnId>>,
-    /// Where the changed rows go, and the query over them.
+    /// For `RETURNING`: the buffer for the changed rows, and the query over it.
     pub returning: Option<(SpillTable, BoundQuery)>,
 }
 
-pub struct Effect {
-    pub deed: Deed,
-    /// Its values among the columns of the changes.
+/// What one clause does to the rows that it applies to.
+pub struct ClauseEffect {
+    pub operation: RowOperation,
+    /// The columns of [`Modification::changes`] that hold this clause's values.
     pub values: Range<usize>,
-    /// What makes new rows of them, unless they are the rows already.
+    /// Builds new rows from those values. `None` if the values need no completing.
     pub row_builder: Option<RowBuilder>,
 }
 
-pub enum Deed {
+pub enum RowOperation {
     Nothing,
     Insert,
     Delete,
-    /// In place. Has the columns that change, and where each stands in a completed row.
+    /// An in-place update: the columns that change, and the index of each in a built row.
     Update(Vec<ColumnId>, Vec<usize>),
-    /// An update that may change a row's key, day or place in the order.
+    /// An update that may change a row's key, day or position in the sort order.
     Replace,
 }
 
-type Values<'a> = Vec<(usize, Value<'a>)>;
+/// Values, each with the index of its column in the table.
+type ColumnValues<'a> = Vec<(usize, Value<'a>)>;
 
 impl Modification {
-    /// The statement's table, if the user may do all that the statement could do to it.
+    /// The statement's table. Fails unless the user has the privilege for every clause.
     pub fn table(environment: &Environment, statement: &Modify) -> Result<Arc<Table>> {
         let privilege = |action: &Action| match action {
             Action::Nothing => Privilege::Select,
@@ -76,11 +78,16 @@ impl Modification {
     pub fn bind(environment: &Environment, statement: &Modify, binder: &Binder) -> Result<Self> {
         let table = Self::table(environment, statement)?;
         let def = &*table.def;
-        let rows = Rows { table: def, binder, are_returned: statement.returning.is_some() };
+        let clause_binder =
+            ClauseBinder { table: def, binder, has_returning: statement.returning.is_some() };
         let (mut effects, mut values, mut next) = (Vec::new(), Vec::new(), 2);
         for when in &statement.clauses {
-            let (deed, needed, row_builder) = rows.effect(&when.action)?;
-            effects.push(Effect { deed, values: next..next + needed.len(), row_builder });
+            let (operation, needed, row_builder) = clause_binder.effect(&when.action)?;
+            effects.push(ClauseEffect {
+                operation,
+                values: next..next + needed.len(),
+                row_builder,
+            });
             next += needed.len();
             values.push(needed);
         }
@@ -147,7 +154,7 @@ fn names_key(table: &TableDef, insert: &ast::Insert) -> Result<bool> {
             }
         }
         Some(ast::ConflictTarget::Columns(names)) => {
-            let id = |name| Ok(table.columns[place_of(table, &parser::identifier(name))?].id);
+            let id = |name| Ok(table.columns[column_index(table, &parser::identifier(name))?].id);
             let named: BTreeSet<_> = names.iter().map(id).collect::<Result<_>>()?;
             if named != table.primary_key.iter().copied().collect() {
                 bail!(
@@ -161,102 +168,111 @@ fn names_key(table: &TableDef, insert: &ast::Insert) -> Result<bool> {
     Ok(true)
 }
 
-pub fn place_of(table: &TableDef, name: &str) -> Result<usize> {
+/// The index of the column `name` in the table.
+pub fn column_index(table: &TableDef, name: &str) -> Result<usize> {
     let relation = &table.name.name;
     table.columns.iter().position(|column| column.name == name).ok_or_else(|| {
         error!(UndefinedColumn, "column \"{name}\" of relation \"{relation}\" does not exist")
     })
 }
 
-/// The rows of the table that a statement changes.
-struct Rows<'a> {
+/// Works out the values and the row builder that each clause needs.
+struct ClauseBinder<'a> {
     table: &'a TableDef,
     binder: &'a Binder<'a>,
-    are_returned: bool,
+    has_returning: bool,
 }
 
-impl Rows<'_> {
-    fn effect<'v>(&self, action: &Action<'v>) -> Result<(Deed, Values<'v>, Option<RowBuilder>)> {
-        let whole = |value| (0..self.table.columns.len()).map(|place| (place, value)).collect();
+impl ClauseBinder<'_> {
+    fn effect<'v>(
+        &self,
+        action: &Action<'v>,
+    ) -> Result<(RowOperation, ColumnValues<'v>, Option<RowBuilder>)> {
+        let whole = |value| (0..self.table.columns.len()).map(|index| (index, value)).collect();
         Ok(match action {
-            Action::Nothing => (Deed::Nothing, Vec::new(), None),
-            Action::Delete if self.are_returned => (Deed::Delete, whole(Value::Old), None),
-            Action::Delete => (Deed::Delete, Vec::new(), None),
-            Action::InsertProposed => (Deed::Insert, whole(Value::Proposed), None),
+            Action::Nothing => (RowOperation::Nothing, Vec::new(), None),
+            Action::Delete if self.has_returning => (RowOperation::Delete, whole(Value::Old), None),
+            Action::Delete => (RowOperation::Delete, Vec::new(), None),
+            Action::InsertProposed => (RowOperation::Insert, whole(Value::Proposed), None),
             Action::Insert(names, values) => {
-                let given = self.inserted(names, values)?;
+                let given = self.insert_values(names, values)?;
                 let row_builder = self.row_builder(self.table, &given)?;
-                (Deed::Insert, given, Some(row_builder))
+                (RowOperation::Insert, given, Some(row_builder))
             }
             Action::Update(assignments) => {
-                let (deed, needed, row_builder) = self.update(assignments)?;
-                (deed, needed, Some(row_builder))
+                let (operation, needed, row_builder) = self.update(assignments)?;
+                (operation, needed, Some(row_builder))
             }
         })
     }
 
-    fn inserted<'v>(&self, names: &[String], values: &[Value<'v>]) -> Result<Values<'v>> {
+    fn insert_values<'v>(
+        &self,
+        names: &[String],
+        values: &[Value<'v>],
+    ) -> Result<ColumnValues<'v>> {
         if let Some(name) = names.iter().duplicates().next() {
             bail!(DuplicateColumn, "column \"{name}\" specified more than once");
         }
-        let places: Vec<usize> = match names {
+        let indices: Vec<usize> = match names {
             [] => (0..self.table.columns.len()).take(values.len()).collect(),
-            _ => names.iter().map(|name| place_of(self.table, name)).try_collect()?,
+            _ => names.iter().map(|name| column_index(self.table, name)).try_collect()?,
         };
-        if values.len() > places.len() {
+        if values.len() > indices.len() {
             bail!(SyntaxError, "INSERT has more expressions than target columns");
-        } else if values.len() < places.len() {
+        } else if values.len() < indices.len() {
             bail!(SyntaxError, "INSERT has more target columns than expressions");
         }
-        let given = places.into_iter().zip(values.iter().copied());
+        let given = indices.into_iter().zip(values.iter().copied());
         Ok(given.filter(|(_, value)| !matches!(value, Value::Default)).collect())
     }
 
     fn update<'v>(
         &self,
         assignments: &[(String, Value<'v>)],
-    ) -> Result<(Deed, Values<'v>, RowBuilder)> {
+    ) -> Result<(RowOperation, ColumnValues<'v>, RowBuilder)> {
         let TableDef { columns, checks, primary_key, partition_by, cluster_by, order_by, .. } =
             self.table;
         let (values, mut needed) = self.new_values(assignments)?;
         let changed = values.iter().positions(|value| !matches!(value, Value::Old)).collect_vec();
-        let placing = [primary_key, partition_by.as_slice(), cluster_by, order_by].concat();
-        let moves = changed.iter().any(|place| placing.contains(&columns[*place].id));
+        let layout_columns = [primary_key, partition_by.as_slice(), cluster_by, order_by].concat();
+        let moves = changed.iter().any(|index| layout_columns.contains(&columns[*index].id));
 
         let mut narrow = TableDef { checks: Vec::new(), ..self.table.clone() };
         for check in checks {
-            let reads = self.reads(&check.sql)?;
-            if reads.iter().any(|place| changed.contains(place)) {
+            let columns_read = self.columns_read(&check.sql)?;
+            if columns_read.iter().any(|index| changed.contains(index)) {
                 narrow.checks.push(check.clone());
-                needed.extend(reads);
+                needed.extend(columns_read);
             }
         }
         needed.extend(&changed);
-        if moves || self.are_returned {
+        if moves || self.has_returning {
             needed.extend(0..columns.len());
         }
         let needed = Vec::from_iter(needed);
-        let column = |place: &usize| match values[*place] {
-            Value::Old => ColumnDef { generated: None, ..columns[*place].clone() },
-            _ => columns[*place].clone(),
+        let column = |index: &usize| match values[*index] {
+            Value::Old => ColumnDef { generated: None, ..columns[*index].clone() },
+            _ => columns[*index].clone(),
         };
         narrow.columns = needed.iter().map(column).collect();
 
-        let given = needed.iter().map(|place| (*place, values[*place]));
-        let given: Values = given.filter(|(_, value)| !matches!(value, Value::Default)).collect();
+        let given = needed.iter().map(|index| (*index, values[*index]));
+        let given: ColumnValues =
+            given.filter(|(_, value)| !matches!(value, Value::Default)).collect();
         let row_builder = self.row_builder(&narrow, &given)?;
-        let deed = match moves {
-            true => Deed::Replace,
-            false => Deed::Update(
-                changed.iter().map(|place| columns[*place].id).collect(),
-                needed.iter().positions(|place| changed.contains(place)).collect(),
+        let operation = match moves {
+            true => RowOperation::Replace,
+            false => RowOperation::Update(
+                changed.iter().map(|index| columns[*index].id).collect(),
+                needed.iter().positions(|index| changed.contains(index)).collect(),
             ),
         };
-        Ok((deed, given, row_builder))
+        Ok((operation, given, row_builder))
     }
 
-    /// What each column gets, and the columns that are read to compute those that get `DEFAULT`.
-    /// A generated column does if it reads one that changes.
+    /// The new value of each column, and the columns needed to compute those that get `DEFAULT`. A
+    /// generated column gets `DEFAULT` if it reads a column that changes.
     fn new_values<'v>(
         &self,
         assignments: &[(String, Value<'v>)],
@@ -264,43 +280,43 @@ impl Rows<'_> {
         let columns = &self.table.columns;
         let mut values = vec![Value::Old; columns.len()];
         for (name, value) in assignments {
-            let place = place_of(self.table, name)?;
-            if !matches!(values[place], Value::Old) {
+            let index = column_index(self.table, name)?;
+            if !matches!(values[index], Value::Old) {
                 bail!(SyntaxError, "multiple assignments to same column \"{name}\"");
             }
-            if columns[place].generated.is_some() && !matches!(value, Value::Default) {
+            if columns[index].generated.is_some() && !matches!(value, Value::Default) {
                 bail!(GeneratedAlways, "column \"{name}\" can only be updated to DEFAULT");
             }
-            values[place] = *value;
+            values[index] = *value;
         }
         let mut computed = Vec::new();
-        for (place, column) in columns.iter().enumerate() {
+        for (index, column) in columns.iter().enumerate() {
             let default =
-                column.default.as_ref().filter(|_| matches!(values[place], Value::Default));
+                column.default.as_ref().filter(|_| matches!(values[index], Value::Default));
             if let Some(sql) = column.generated.as_ref().or(default) {
-                computed.push((place, self.reads(sql)?));
+                computed.push((index, self.columns_read(sql)?));
             }
         }
-        let is_old = |values: &[Value], place: &usize| matches!(values[*place], Value::Old);
-        while let Some((stale, _)) = computed.iter().find(|(place, reads)| {
-            is_old(&values, place) && !reads.iter().all(|read| is_old(&values, read))
+        let is_old = |values: &[Value], index: &usize| matches!(values[*index], Value::Old);
+        while let Some((stale, _)) = computed.iter().find(|(index, columns_read)| {
+            is_old(&values, index) && !columns_read.iter().all(|read| is_old(&values, read))
         }) {
             values[*stale] = Value::Default;
         }
-        computed.retain(|(place, _)| !is_old(&values, place));
-        Ok((values, computed.into_iter().flat_map(|(_, reads)| reads).collect()))
+        computed.retain(|(index, _)| !is_old(&values, index));
+        Ok((values, computed.into_iter().flat_map(|(_, columns_read)| columns_read).collect()))
     }
 
-    /// The places of the columns that one of the table's expressions reads.
-    fn reads(&self, sql: &str) -> Result<Vec<usize>> {
+    /// The indices of the columns that a default, generation expression or check reads.
+    fn columns_read(&self, sql: &str) -> Result<Vec<usize>> {
         let row = draft_schema(self.table);
         let value = self.binder.row_expression(&*parsed::expression(sql)?, &row)?;
-        value.expr.column_refs().iter().map(|read| place_of(self.table, &read.name)).collect()
+        value.expr.column_refs().iter().map(|read| column_index(self.table, &read.name)).collect()
     }
 
-    /// Completes rows of `shape`, which has some or all of the table's columns.
-    fn row_builder(&self, shape: &TableDef, given: &Values) -> Result<RowBuilder> {
-        let supplied = given.iter().map(|(place, _)| self.table.columns[*place].id).collect_vec();
-        RowBuilder::new(shape, &supplied, Nulls::Kept, self.binder)
+    /// A row builder for `projection`, which has some or all of the table's columns.
+    fn row_builder(&self, projection: &TableDef, given: &ColumnValues) -> Result<RowBuilder> {
+        let supplied = given.iter().map(|(index, _)| self.table.columns[*index].id).collect_vec();
+        RowBuilder::new(projection, &supplied, Nulls::Kept, self.binder)
     }
 }

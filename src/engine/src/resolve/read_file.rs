@@ -1,4 +1,4 @@
-//! `read_file(path, option => value, ...)`: its arguments.
+//! Binds the table function `read_file(path, option => value, ...)`.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub(super) fn read_file(
     binder: &Binder,
 ) -> Result<Relation> {
     let arguments: Vec<_> =
-        args.iter().enumerate().map(|(place, arg)| argument(place, arg, binder)).try_collect()?;
+        args.iter().enumerate().map(|(index, arg)| argument(index, arg, binder)).try_collect()?;
     if let Some(name) = arguments.iter().map(|(name, _)| name).duplicates().next() {
         bail!(SyntaxError, "argument name \"{name}\" used more than once");
     }
@@ -44,15 +44,15 @@ pub(super) fn read_file(
 }
 
 pub fn scan_files(files: FileTable, binder: &Binder) -> Result<Relation> {
-    // No snapshot tells when a file has changed, so no answer that rests on one is kept.
+    // No snapshot records when a file changes, so an answer that reads one is never cached.
     binder.context().note(Volatility::Volatile);
     binder.scan(READ_FILE, Arc::new(files))
 }
 
 /// An argument's name, and its value as text.
-fn argument(place: usize, arg: &FunctionArg, binder: &Binder) -> Result<(String, Option<String>)> {
+fn argument(index: usize, arg: &FunctionArg, binder: &Binder) -> Result<(String, Option<String>)> {
     let (name, value) = match arg {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) if place == 0 => ("path".into(), value),
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) if index == 0 => ("path".into(), value),
         FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
             (parser::identifier(name), value)
         }

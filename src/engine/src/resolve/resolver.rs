@@ -1,4 +1,4 @@
-//! Answers the binder's questions about names, checking rights as it goes.
+//! Resolves names for the binder, checking rights as it goes.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -19,90 +19,95 @@ use skein_storage::scan::SegmentTable;
 
 use super::inline;
 use super::read_file::{READ_FILE, read_file};
-use crate::environment::namespace::{Search, no_relation};
-use crate::environment::{Environment, Relation, Rights, shipped};
+use crate::environment::namespace::{SearchScope, undefined_relation};
+use crate::environment::{Environment, Relation, Rights, builtin};
 use crate::{series, system};
 
-/// What a statement turned out to read.
+/// The objects that a statement references, collected while it is bound.
 #[derive(Default)]
-pub struct Reads {
-    /// The relations and functions that it names itself.
-    pub named: BTreeSet<ObjectName>,
-    /// Those, and the ones that their definitions name in turn.
-    pub reached: BTreeSet<ObjectName>,
+pub struct References {
+    /// The relations and functions that the statement itself names.
+    pub direct: BTreeSet<ObjectName>,
+    /// `direct`, plus everything that their definitions name, recursively.
+    pub transitive: BTreeSet<ObjectName>,
+    /// The stored tables that are scanned, directly or not.
     pub tables: Vec<Arc<Table>>,
 }
 
 /// Resolves the names of one text: a statement, or the body of a view or function.
 pub(super) struct Resolver<'a> {
     environment: &'a Arc<Environment>,
-    /// Whose rights apply.
+    /// The role whose rights apply.
     user: &'a str,
-    /// Who runs the statement. A view does not lend its owner's right to read files.
+    /// The role that runs the statement. A view does not pass on its owner's right to read files.
     caller: &'a str,
-    /// Whose rights the functions that it calls have: the caller's, or a materialized view's owner's.
+    /// The role whose rights called functions have: the caller, or a materialized view's owner.
     invoker: &'a str,
-    place: Place<'a>,
+    scope: NameScope<'a>,
+    /// The time zone in which a view was created, in which its literals are read.
     written_in: Option<Zone>,
-    reads: &'a RefCell<Reads>,
+    references: &'a RefCell<References>,
 }
 
-enum Place<'a> {
+/// Whether the text is the user's statement or a stored body, and where its names are looked up.
+enum NameScope<'a> {
     Statement { search_path: Vec<String> },
-    Body(Search<'a>),
+    Body(SearchScope<'a>),
 }
 
 impl<'a> Resolver<'a> {
     pub(super) fn new(
         environment: &'a Arc<Environment>,
         user: &'a str,
-        reads: &'a RefCell<Reads>,
+        references: &'a RefCell<References>,
     ) -> Self {
-        let place = Place::Statement { search_path: environment.search_path() };
-        Self { environment, user, caller: user, invoker: user, place, written_in: None, reads }
+        let scope = NameScope::Statement { search_path: environment.search_path() };
+        Self { environment, user, caller: user, invoker: user, scope, written_in: None, references }
     }
 
     /// The resolver for the body of the definition called `name`.
-    fn within<'b>(
+    fn for_body<'b>(
         &'b self,
         name: &Name,
         schemas: &'b [String],
         depends_on: &'b [ObjectName],
         user: &'b str,
     ) -> Resolver<'b> {
-        let among = (!shipped::has_schema(&name.schema)).then_some(depends_on);
-        let place = Place::Body(Search { schemas, among });
-        Resolver { user, place, written_in: None, ..*self }
+        let candidates = (!builtin::has_schema(&name.schema)).then_some(depends_on);
+        let scope = NameScope::Body(SearchScope { schemas, candidates });
+        Resolver { user, scope, written_in: None, ..*self }
     }
 
-    fn search(&self) -> Search<'_> {
-        match &self.place {
-            Place::Statement { search_path } => Search { schemas: search_path, among: None },
-            Place::Body(search) => *search,
+    fn search(&self) -> SearchScope<'_> {
+        match &self.scope {
+            NameScope::Statement { search_path } => {
+                SearchScope { schemas: search_path, candidates: None }
+            }
+            NameScope::Body(search) => *search,
         }
     }
 
     fn rights(&self) -> Rights<'_> {
-        Rights::of(self.user, &self.environment.authority)
+        Rights::of(self.user, &self.environment.auth_snapshot)
     }
 
-    /// Records a use of an object. A schema is checked only where the user wrote the name.
-    fn reach(&self, object: ObjectName, schema: &str) -> Result<()> {
-        let mut reads = self.reads.borrow_mut();
-        if let Place::Statement { .. } = self.place {
+    /// Records a reference. `USAGE` on the schema is checked only where the user wrote the name.
+    fn record_reference(&self, object: ObjectName, schema: &str) -> Result<()> {
+        let mut references = self.references.borrow_mut();
+        if let NameScope::Statement { .. } = self.scope {
             self.rights().require_on_schema(Privilege::Usage, schema)?;
-            reads.named.insert(object.clone());
+            references.direct.insert(object.clone());
         }
-        reads.reached.insert(object);
+        references.transitive.insert(object);
         Ok(())
     }
 
-    /// A view reads with its owner's rights. One that ships with skein is also open to those who
-    /// have no grant on it, and then reads with their own.
+    /// Plans a view, which reads with its owner's rights. A built-in view is also open to a user
+    /// who has no grant on it, and then reads with that user's rights.
     pub(super) fn view(&self, view: &Arc<ViewDef>, binder: &Binder) -> Result<binder::Relation> {
         let user = match Relation::View(view.clone()).require(Privilege::Select, &self.rights()) {
             Ok(()) => &view.owner,
-            Err(_) if shipped::has_schema(&view.name.schema) => self.user,
+            Err(_) if builtin::has_schema(&view.name.schema) => self.user,
             Err(denied) => return Err(denied),
         };
         if view.materialized {
@@ -111,70 +116,75 @@ impl<'a> Resolver<'a> {
             let scan = binder.scan(&view.name.name, Arc::new(materialized))?;
             return Ok(binder::Relation { columns, ..scan });
         }
-        let names = self.within(&view.name, &view.search_path, &view.depends_on, user);
+        let names = self.for_body(&view.name, &view.search_path, &view.depends_on, user);
         let written_in = view.time_zone.as_deref().map(Zone::parse_setting).transpose()?;
         inline::view(view, &Resolver { written_in, ..names }, binder)
     }
 
-    /// Plans a materialized view apart from the statement, and in the time zone that it was made
-    /// in, so that it has the same groups for everyone.
+    /// Plans a materialized view separately from the statement, and in the time zone that it was
+    /// created in, so that it has the same groups for everyone.
     pub(super) fn materialized(
         &self,
         view: &ViewDef,
         user: &str,
     ) -> Result<(MaterializedView, Vec<Column>)> {
-        let own_reads = RefCell::default();
-        let names = self.within(&view.name, &view.search_path, &view.depends_on, user);
-        let names = Resolver { reads: &own_reads, invoker: user, ..names };
+        let own_references = RefCell::default();
+        let names = self.for_body(&view.name, &view.search_path, &view.depends_on, user);
+        let names = Resolver { references: &own_references, invoker: user, ..names };
         let zone = view.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::parse_setting)?;
         let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
         let context = BindContext::new(zone, self.environment.now, no_parameters);
         let binder = Binder::new(&names, &context);
         let rows = inline::view(view, &names, &binder)?;
 
-        let Reads { reached, tables, .. } = own_reads.take();
-        let reached_sql =
-            reached.iter().map(|name| match self.environment.snapshot.definition(name) {
-                Some(Definition::View(view)) => meaning(view),
+        let References { transitive, tables, .. } = own_references.take();
+        let referenced_sql =
+            transitive.iter().map(|name| match self.environment.snapshot.definition(name) {
+                Some(Definition::View(view)) => definition_text(view),
                 Some(Definition::Function(function)) => format!("{function:?}"),
                 _ => name.to_string(),
             });
-        // Names that the statement's own binder never makes.
+        // The `#` suffix gives names that the statement's own binder never generates.
         let names = rows.columns.iter().map(|column| format!("{}#", column.name));
         let outputs =
             rows.values().into_iter().zip(names).map(|(value, name)| value.expr.alias(name));
         let materialized = MaterializedView {
-            definition: reached_sql.chain([meaning(view)]).join("\n"),
+            definition: referenced_sql.chain([definition_text(view)]).join("\n"),
             body: LogicalPlanBuilder::from(rows.plan.clone()).project(outputs)?.build()?,
             volatility: context.volatility(),
             use_cache: self.environment.settings.result_cache,
         };
-        let mut reads = self.reads.borrow_mut();
-        reads.reached.extend(reached);
-        reads.tables.extend(tables);
+        let mut references = self.references.borrow_mut();
+        references.transitive.extend(transitive);
+        references.tables.extend(tables);
         Ok((materialized, rows.columns))
     }
 
     fn sql_function(&self, name: &[String]) -> Result<Option<Arc<FunctionDef>>> {
         let found = self.environment.search_function(self.search(), name)?;
         if let Some(function) = &found {
-            self.reach(ObjectName::Function(function.name.clone()), &function.name.schema)?;
+            self.record_reference(
+                ObjectName::Function(function.name.clone()),
+                &function.name.schema,
+            )?;
         }
         Ok(found)
     }
 
-    /// A function reads with its caller's rights even inside a view, since its owner may replace
-    /// it. Only what ships with skein, which nobody can replace, hands its rights on.
-    fn calling<'b>(&'b self, function: &'b FunctionDef) -> Resolver<'b> {
-        let is_in_shipped = matches!(self.place, Place::Body(Search { among: None, .. }));
-        let is_lent = is_in_shipped && shipped::has_schema(&function.name.schema);
-        let user = if is_lent { self.user } else { self.invoker };
-        self.within(&function.name, &function.search_path, &function.depends_on, user)
+    /// The resolver for a function's body. A function reads with its caller's rights even inside a
+    /// view, since its owner may replace it. Only a built-in function called from a built-in body
+    /// inherits that body's rights, since nobody can replace either.
+    fn for_function<'b>(&'b self, function: &'b FunctionDef) -> Resolver<'b> {
+        let is_in_builtin =
+            matches!(self.scope, NameScope::Body(SearchScope { candidates: None, .. }));
+        let inherits_rights = is_in_builtin && builtin::has_schema(&function.name.schema);
+        let user = if inherits_rights { self.user } else { self.invoker };
+        self.for_body(&function.name, &function.search_path, &function.depends_on, user)
     }
 }
 
-/// As much of a view's definition as decides its rows.
-fn meaning(view: &ViewDef) -> String {
+/// The parts of a view's definition that decide its rows, as text.
+fn definition_text(view: &ViewDef) -> String {
     let ViewDef { sql, columns, query_columns, time_zone, search_path, .. } = view;
     format!("{:?}", (sql, columns, query_columns, time_zone, search_path))
 }
@@ -182,12 +192,12 @@ fn meaning(view: &ViewDef) -> String {
 impl NameResolver for Resolver<'_> {
     fn relation(&self, name: &[String], binder: &Binder) -> Result<binder::Relation> {
         let found = self.environment.search_relation(self.search(), name)?;
-        let relation = found.ok_or_else(|| no_relation(name))?;
-        self.reach(relation.object(), &relation.name().schema)?;
+        let relation = found.ok_or_else(|| undefined_relation(name))?;
+        self.record_reference(relation.object(), &relation.name().schema)?;
         match &relation {
             Relation::Table(table) => {
                 relation.require(Privilege::Select, &self.rights())?;
-                self.reads.borrow_mut().tables.push(table.clone());
+                self.references.borrow_mut().tables.push(table.clone());
                 let reader = self.environment.services.reader.clone();
                 let wanted = |column: &ColumnDef| binder.may_read(&column.name);
                 let provider = Arc::new(SegmentTable::new(table.clone(), reader, wanted));
@@ -214,11 +224,11 @@ impl NameResolver for Resolver<'_> {
     ) -> Result<Option<binder::Relation>> {
         match self.sql_function(name)? {
             Some(function) => {
-                inline::table_function(&function, args, &self.calling(&function), binder)
+                inline::table_function(&function, args, &self.for_function(&function), binder)
             }
             None if name == [READ_FILE] => {
                 for user in [self.caller, self.user] {
-                    Rights::of(user, &self.environment.authority)
+                    Rights::of(user, &self.environment.auth_snapshot)
                         .require_superuser("read files")?;
                 }
                 read_file(args, &self.environment.services.files, binder).map(Some)
@@ -233,7 +243,7 @@ impl NameResolver for Resolver<'_> {
         }
         let Some(function) = self.sql_function(name)? else { return Ok(None) };
         let given = args.iter().map(|arg| (None, arg.clone())).collect();
-        inline::scalar_function(&function, given, &self.calling(&function), binder).map(Some)
+        inline::scalar_function(&function, given, &self.for_function(&function), binder).map(Some)
     }
 
     fn named_call(
@@ -243,8 +253,8 @@ impl NameResolver for Resolver<'_> {
         binder: &Binder,
     ) -> Result<Option<Typed>> {
         let Some(function) = self.sql_function(name)? else { return Ok(None) };
-        let given = inline::given(args, binder)?;
-        inline::scalar_function(&function, given, &self.calling(&function), binder).map(Some)
+        let given = inline::bind_arguments(args, binder)?;
+        inline::scalar_function(&function, given, &self.for_function(&function), binder).map(Some)
     }
 
     fn object_id(&self, name: Typed, ty: PgType) -> Result<Expr> {

@@ -1,7 +1,7 @@
 //! From the columns that a writer supplies to whole rows of a table.
 //!
-//! A default or a generated column may read any other column, also one that is itself computed, so
-//! they are evaluated in the order of what they read.
+//! A default or a generated column may read any other column, even a computed one, so they are
+//! evaluated in dependency order.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,31 +26,35 @@ use crate::environment::parsed;
 /// What a supplied NULL means in a column that has a default.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Nulls {
-    /// NULL, as in SQL.
+    /// A NULL is stored as NULL, as in SQL.
     Kept,
-    /// No value if the column is NOT NULL, as in a file.
+    /// A NULL takes the default if the column is `NOT NULL`, as in a file.
     TakeDefault,
-    /// No value in any column, as in JSON, where each row names its own columns.
+    /// A NULL takes the default in any column, as in JSON, where each row names its own columns.
     TakeAnyDefault,
 }
 
+/// Fills in defaults and generated columns, and enforces `NOT NULL` and `CHECK` constraints.
 pub struct RowBuilder {
     table: String,
     input: SchemaRef,
-    /// Where each supplied column stands in the table.
-    places: Vec<usize>,
+    /// The index in the table of each supplied column.
+    indices: Vec<usize>,
     /// The table's columns, all nullable: a row under construction.
     draft: SchemaRef,
-    steps: Vec<Step>,
+    steps: Vec<ColumnStep>,
     /// Each `CHECK` constraint's name and condition.
     checks: Vec<(String, Arc<dyn PhysicalExpr>)>,
     output: SchemaRef,
 }
 
-struct Step {
-    place: usize,
+/// Computes one column of the draft row.
+struct ColumnStep {
+    index: usize,
     value: Arc<dyn PhysicalExpr>,
+    /// The indices of the columns that `value` reads.
     reads: Vec<usize>,
+    /// Whether `value` replaces only the column's NULLs.
     only_nulls: bool,
 }
 
@@ -62,10 +66,10 @@ impl RowBuilder {
         binder: &Binder,
     ) -> Result<Self> {
         let draft = draft_schema(table);
-        let places: Vec<_> = supplied.iter().filter_map(|&id| table.position(id)).collect();
+        let indices: Vec<_> = supplied.iter().filter_map(|&id| table.position(id)).collect();
         let mut steps = Vec::new();
         let in_utc = BindContext::new(Zone::UTC, binder.context().now, Parameters::default());
-        for (place, column) in table.columns.iter().enumerate() {
+        for (index, column) in table.columns.iter().enumerate() {
             // A generated value must not depend on who inserts the row.
             let binder = if column.generated.is_some() { binder.under(&in_utc) } else { *binder };
             let mut step = |value: Typed, only_nulls| -> Result<()> {
@@ -74,7 +78,7 @@ impl RowBuilder {
                 let read = expr.column_refs().into_iter().map(|c| draft.index_of(&c.name));
                 let reads = read.collect::<Result<_, _>>()?;
                 let value = binder::physical(&expr, &draft)?;
-                steps.push(Step { place, value, reads, only_nulls });
+                steps.push(ColumnStep { index, value, reads, only_nulls });
                 Ok(())
             };
             let planned = |sql| binder.row_expression(&*parsed::expression(sql)?, &draft);
@@ -109,9 +113,9 @@ impl RowBuilder {
         Ok(Self {
             checks: table.checks.iter().map(check).collect::<Result<_>>()?,
             table: table.name.name.clone(),
-            input: Arc::new(draft.project(&places)?),
-            places,
-            steps: in_order(steps, &table.columns)?,
+            input: Arc::new(draft.project(&indices)?),
+            indices,
+            steps: sort_by_dependency(steps, &table.columns)?,
             draft,
             output: types::table_schema(table),
         })
@@ -122,24 +126,25 @@ impl RowBuilder {
         self.input.clone()
     }
 
+    /// Turns a batch of the supplied columns into whole rows that satisfy the constraints.
     pub fn complete(&self, batch: RecordBatch) -> Result<RecordBatch> {
         let rows = batch.num_rows();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let mut columns = self.spread(&batch)?;
+        let mut columns = self.expand_to_table(&batch)?;
         for step in &self.steps {
-            let old = &columns[step.place];
+            let old = &columns[step.index];
             if step.only_nulls && old.null_count() == 0 {
                 continue;
             }
             let draft =
                 RecordBatch::try_new_with_options(self.draft.clone(), columns.clone(), &options)?;
-            let field = self.draft.field(step.place);
-            columns[step.place] = if step.only_nulls {
+            let field = self.draft.field(step.index);
+            columns[step.index] = if step.only_nulls {
                 let missing = is_null(old)?;
                 let values = step.value.evaluate_selection(&draft, &missing)?.into_array(rows)?;
-                zip(&missing, &conformed(&values, field)?, old)?
+                zip(&missing, &cast_to_field(&values, field)?, old)?
             } else {
-                conformed(&step.value.evaluate(&draft)?.into_array(rows)?, field)?
+                cast_to_field(&step.value.evaluate(&draft)?.into_array(rows)?, field)?
             };
         }
         let mut fields = self.output.fields().iter().zip(&columns);
@@ -169,16 +174,16 @@ impl RowBuilder {
         Ok(())
     }
 
-    /// The supplied columns in their places. The others share one array of NULLs for each type.
-    fn spread(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    /// Puts the supplied columns in table order. The others share one array of NULLs for each type.
+    fn expand_to_table(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let mut supplied = vec![None; self.draft.fields().len()];
-        for (&place, values) in self.places.iter().zip(batch.columns()) {
-            supplied[place] = Some(values);
+        for (&index, values) in self.indices.iter().zip(batch.columns()) {
+            supplied[index] = Some(values);
         }
         let mut nulls = HashMap::new();
         let columns =
             self.draft.fields().iter().zip(supplied).map(|(field, values)| match values {
-                Some(values) => conformed(values, field),
+                Some(values) => cast_to_field(values, field),
                 None => {
                     let none = || new_null_array(field.data_type(), batch.num_rows());
                     Ok(nulls.entry(field.data_type()).or_insert_with(none).clone())
@@ -188,13 +193,14 @@ impl RowBuilder {
     }
 }
 
+/// The table's columns, all nullable.
 pub(super) fn draft_schema(table: &TableDef) -> SchemaRef {
     let fields = table.columns.iter().map(|c| PgType::from(&c.column_type).field(&c.name));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-/// Values of the right SQL type may still be in another of Arrow's layouts.
-fn conformed(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+/// Casts to the field's Arrow type: values of the right SQL type may be in another Arrow layout.
+fn cast_to_field(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     if values.data_type() == field.data_type() {
         return Ok(values.clone());
     }
@@ -203,20 +209,23 @@ fn conformed(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
 }
 
 /// Puts each step after those that compute what it reads.
-fn in_order(mut waiting: Vec<Step>, columns: &[ColumnDef]) -> Result<Vec<Step>> {
+fn sort_by_dependency(
+    mut waiting: Vec<ColumnStep>,
+    columns: &[ColumnDef],
+) -> Result<Vec<ColumnStep>> {
     let mut ordered = Vec::new();
     while let Some(first) = waiting.first() {
-        let is_ready = |step: &Step| {
+        let is_ready = |step: &ColumnStep| {
             !waiting
                 .iter()
-                .any(|other| other.place != step.place && step.reads.contains(&other.place))
+                .any(|other| other.index != step.index && step.reads.contains(&other.index))
         };
         match waiting.iter().position(is_ready) {
             Some(ready) => ordered.push(waiting.remove(ready)),
             None => bail!(
                 InvalidTableDefinition,
                 "the value of column \"{}\" is computed from columns that read each other",
-                columns[first.place].name
+                columns[first.index].name
             ),
         }
     }

@@ -19,11 +19,11 @@ use super::row_builder::{Nulls, RowBuilder, draft_schema};
 use crate::environment::{Environment, parsed};
 use crate::identifiers::split_names;
 
-/// As in PostgreSQL.
-const MOST_COLUMNS: usize = 1600;
+/// PostgreSQL's limit.
+const MAX_COLUMNS: usize = 1600;
 
-/// What a `numeric` column keeps when it declares no precision, since Parquet needs one.
-const PLAIN_NUMERIC: ColumnType = ColumnType::Numeric { precision: 38, scale: 10 };
+/// The stored type of a `numeric` column that declares no precision, since Parquet needs one.
+const DEFAULT_NUMERIC: ColumnType = ColumnType::Numeric { precision: 38, scale: 10 };
 
 pub fn define_table(
     environment: &Arc<Environment>,
@@ -35,10 +35,11 @@ pub fn define_table(
     for column in &create.columns {
         add_column(&mut table, column)?;
     }
-    complete(environment, table, create)
+    apply_table_clauses(environment, table, create)
 }
 
-/// A table for rows that have these `columns`, whose first names the statement may replace.
+/// The table of `CREATE TABLE ... AS`, from the query's `columns`. The statement may rename the
+/// leading ones.
 pub fn define_table_as(
     environment: &Arc<Environment>,
     name: Name,
@@ -50,15 +51,15 @@ pub fn define_table_as(
     }
     refuse_other_clauses(&ast::CreateTable { query: None, ..create.clone() })?;
     let mut table = TableDef::new(name, environment.user());
-    for (place, column) in columns.iter().enumerate() {
-        let name = create.columns.get(place).map(|given| parser::identifier(&given.name));
+    for (index, column) in columns.iter().enumerate() {
+        let name = create.columns.get(index).map(|given| parser::identifier(&given.name));
         new_column(&mut table, name.unwrap_or(column.name.clone()), column_type(column.ty)?)?;
     }
-    complete(environment, table, create)
+    apply_table_clauses(environment, table, create)
 }
 
-/// Adds what the statement says after its columns.
-fn complete(
+/// Applies the constraints, partitioning and options that follow the columns, and validates all.
+fn apply_table_clauses(
     environment: &Arc<Environment>,
     mut table: TableDef,
     create: &ast::CreateTable,
@@ -99,11 +100,11 @@ fn refuse_other_clauses(create: &ast::CreateTable) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a limit that the column would not enforce.
+/// The stored type for a declared one. Refuses a modifier that the column would not enforce.
 fn declared_type(declared: &ast::DataType) -> Result<ColumnType> {
-    let is_kept = match declared {
-        ast::DataType::Time(Some(places), _) | ast::DataType::Timestamp(Some(places), _) => {
-            *places >= 6
+    let is_enforced = match declared {
+        ast::DataType::Time(Some(digits), _) | ast::DataType::Timestamp(Some(digits), _) => {
+            *digits >= 6
         }
         ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(element, _)) => {
             declared_type(element)?;
@@ -112,12 +113,13 @@ fn declared_type(declared: &ast::DataType) -> Result<ColumnType> {
         ast::DataType::Custom(name, _) => !name.to_string().to_ascii_lowercase().contains("serial"),
         _ => true,
     };
-    if !is_kept {
+    if !is_enforced {
         bail!(FeatureNotSupported, "a column cannot be of type {declared}");
     }
     column_type(parser::pg_type(declared)?)
 }
 
+/// The type as which a table stores values of `ty`. Fails if no column can hold them.
 pub fn column_type(ty: PgType) -> Result<ColumnType> {
     Ok(match ty {
         PgType::Bool => ColumnType::Boolean,
@@ -127,7 +129,7 @@ pub fn column_type(ty: PgType) -> Result<ColumnType> {
         PgType::Float4 => ColumnType::Real,
         PgType::Float8 => ColumnType::Double,
         PgType::Numeric(Some((precision, scale))) => ColumnType::Numeric { precision, scale },
-        PgType::Numeric(None) => PLAIN_NUMERIC,
+        PgType::Numeric(None) => DEFAULT_NUMERIC,
         PgType::Text | PgType::Name | PgType::Unknown => ColumnType::Text,
         PgType::Varchar(length) => ColumnType::Varchar { length },
         PgType::Bpchar(length) => ColumnType::Char { length },
@@ -150,8 +152,8 @@ fn new_column(table: &mut TableDef, name: String, ty: ColumnType) -> Result<&mut
     if table.column(&name).is_some() {
         bail!(DuplicateColumn, "column \"{name}\" specified more than once");
     }
-    if table.columns.len() >= MOST_COLUMNS {
-        bail!(TooManyColumns, "tables can have at most {MOST_COLUMNS} columns");
+    if table.columns.len() >= MAX_COLUMNS {
+        bail!(TooManyColumns, "tables can have at most {MAX_COLUMNS} columns");
     }
     Ok(table.add_column(name, ty))
 }
@@ -200,7 +202,7 @@ pub(super) fn add_constraint(table: &mut TableDef, constraint: &TableConstraint)
     }
 }
 
-/// A constraint that is given no name is called after its table, with `suffix` and perhaps a number.
+/// Adds a `CHECK`. An unnamed one is called after its table, with `suffix` and a number if needed.
 fn add_check(
     table: &mut TableDef,
     check: &ast::CheckConstraint,
@@ -236,7 +238,7 @@ fn column_of(table: &TableDef, expr: &ast::Expr) -> Result<ColumnId> {
     Ok(column_named(table, &parser::identifier(name))?.id)
 }
 
-fn require_values(table: &mut TableDef, columns: &[ColumnId]) {
+fn set_not_null(table: &mut TableDef, columns: &[ColumnId]) {
     table.columns.iter_mut().filter(|c| columns.contains(&c.id)).for_each(|c| c.not_null = true);
 }
 
@@ -255,7 +257,7 @@ fn set_key(
     if !columns.iter().all_unique() {
         bail!(DuplicateColumn, "a column appears twice in the primary key");
     }
-    require_values(table, &columns);
+    set_not_null(table, &columns);
     table.primary_key = columns;
     table.key_name = name.or(clause.name.as_ref()).map(parser::identifier);
     Ok(())
@@ -283,7 +285,7 @@ fn set_partitioning(table: &mut TableDef, clause: &ast::Expr) -> Result<()> {
     if !table.columns.iter().any(|column| column.id == id && is_time(column)) {
         bail!(FeatureNotSupported, "the partition column {key} must be a date or a timestamp");
     }
-    require_values(table, &[id]);
+    set_not_null(table, &[id]);
     table.partition_by = Some(id);
     Ok(())
 }
@@ -361,29 +363,31 @@ pub(super) fn check_layout(table: &TableDef) -> Result<()> {
     Ok(())
 }
 
-/// Defaults, generated columns and checks must be computable, and from nothing that could be dropped.
+/// Checks that defaults, generated columns and checks can be computed, and that they reference no
+/// object that could be dropped.
 pub(super) fn check_expressions(environment: &Arc<Environment>, table: &TableDef) -> Result<()> {
     let draft = draft_schema(table);
     for column in &table.columns {
         let Some(sql) = column.generated.as_ref().or(column.default.as_ref()) else { continue };
-        let ((value, volatility), reads) = environment.plan(Parameters::default(), |binder| {
-            let value = binder.row_expression(&*parsed::expression(sql)?, &draft)?;
-            Ok((value, binder.context().volatility()))
-        })?;
+        let ((value, volatility), references) =
+            environment.plan(Parameters::default(), |binder| {
+                let value = binder.row_expression(&*parsed::expression(sql)?, &draft)?;
+                Ok((value, binder.context().volatility()))
+            })?;
         let name = &column.name;
         if value.expr.column_refs().iter().any(|read| read.name == *name) {
             bail!(InvalidTableDefinition, "the value of column \"{name}\" reads itself");
         }
-        if let Some(object) = reads.named.first() {
+        if let Some(object) = references.direct.first() {
             bail!(FeatureNotSupported, "the value of column \"{name}\" cannot use {object}");
         }
         if column.generated.is_some() && volatility != Volatility::Immutable {
             bail!(InvalidObjectDefinition, "generation expression is not immutable");
         }
     }
-    let (_, reads) = environment
+    let (_, references) = environment
         .plan(Parameters::default(), |binder| RowBuilder::new(table, &[], Nulls::Kept, binder))?;
-    match reads.named.first() {
+    match references.direct.first() {
         Some(object) => bail!(FeatureNotSupported, "a check constraint cannot use {object}"),
         None => Ok(()),
     }

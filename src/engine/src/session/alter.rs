@@ -1,8 +1,7 @@
 //! `ALTER TABLE`.
 //!
-//! Segments know their columns by id, so most clauses change the definition alone. Where the stored
-//! rows must be checked against the new one or brought in line with it, that is an ordinary query or
-//! `UPDATE` in the same transaction.
+//! Segments identify columns by id, so most clauses change only the definition. Where stored rows
+//! must be validated or rewritten, an ordinary query or `UPDATE` does so in the same transaction.
 
 use std::sync::Arc;
 
@@ -15,7 +14,7 @@ use skein_planner::binder::{Modify, Parameters, Value};
 use skein_planner::parser::build::{self, Select, column};
 use skein_planner::parser::{AlterTable, Alteration};
 
-use super::drop::{Kind, dependents_first};
+use super::drop::{ObjectKind, dependents_first};
 use super::{Outcome, Session};
 use crate::environment::{Environment, parsed};
 use crate::resolve;
@@ -24,15 +23,15 @@ impl Session {
     pub(super) async fn alter_table(&mut self, alter: &AlterTable) -> Result<Outcome> {
         const TAG: &str = "ALTER TABLE";
         let environment = self.writing(TAG).await?;
-        let found = Kind::Table.owned(&environment, &alter.name)?;
+        let found = ObjectKind::Table.find_owned(&environment, &alter.name)?;
         let Some(Definition::Table(table)) =
             found.and_then(|t| environment.snapshot.definition(&t))
         else {
-            let missing = Kind::Table.missing(&alter.name);
+            let missing = ObjectKind::Table.missing(&alter.name);
             if !alter.if_exists {
                 return Err(missing);
             }
-            self.skip(missing);
+            self.notify_skipped(missing);
             return Ok(Outcome::done(TAG));
         };
         let mut table = table.clone();
@@ -50,17 +49,17 @@ impl Session {
         let before = self.environment().await?;
         let new = match resolve::alter_table(&before, &old, alteration) {
             Ok(new) => Arc::new(new),
-            Err(error) if Some(error.state) == excused(alteration) => {
-                self.skip(error);
+            Err(error) if Some(error.state) == ignored_error(alteration) => {
+                self.notify_skipped(error);
                 return Ok(old);
             }
             Err(error) => return Err(error),
         };
-        self.check_nulls(&old, &new).await?;
+        self.validate_not_null(&old, &new).await?;
         let owner = before.snapshot.definition(&ObjectName::Role(new.owner.clone()));
         let mut changes: Vec<_> = owner.cloned().map(Change::Require).into_iter().collect();
         if !new.admits_rows_of(&old) {
-            // Rows that others add from now on would escape what is done here.
+            // Rows that others add from now on would miss the validation and backfill below.
             changes.push(Change::Unmatched(Unmatched::any(old.id, before.snapshot.version())));
         }
         changes.extend(moved_comments(&before, &old, &new));
@@ -75,13 +74,13 @@ impl Session {
             Box::pin(self.modify(&Modify::update_all(&table, column, value)?, no_parameters()))
                 .await?;
         }
-        self.check_conditions(&old, &new).await?;
-        self.check_key(&old, &new).await?;
+        self.validate_new_checks(&old, &new).await?;
+        self.validate_new_key(&old, &new).await?;
         Ok(new)
     }
 
-    /// Comes before the new definition, under which a NULL could not even be read.
-    async fn check_nulls(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
+    /// Must run before the new definition is staged, under which a NULL could not even be read.
+    async fn validate_not_null(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
         let relation = &old.name.name;
         for (was, is) in same_columns(old, new).collect_vec() {
             let name = &was.name;
@@ -97,7 +96,7 @@ impl Session {
         Ok(())
     }
 
-    async fn check_conditions(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
+    async fn validate_new_checks(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
         let relation = &new.name.name;
         for check in new.checks.iter().skip(old.checks.len()) {
             let expr = Box::new(Expr::clone(&*parsed::expression(&check.sql)?));
@@ -113,12 +112,12 @@ impl Session {
         Ok(())
     }
 
-    async fn check_key(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
+    async fn validate_new_key(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
         let group_by = columns(new, &new.primary_key).map(|key| column(&key.name)).collect();
-        let repeats =
+        let duplicates =
             Select { group_by, having: Some(build::has_several_rows()), ..Select::default() };
         let is_new = old.primary_key.is_empty() && !new.primary_key.is_empty();
-        if is_new && self.has_rows(new, repeats).await? {
+        if is_new && self.has_rows(new, duplicates).await? {
             let name = new.key_constraint();
             bail!(UniqueViolation, "could not add primary key \"{name}\": a key is duplicated");
         }
@@ -137,7 +136,8 @@ impl Session {
         Ok(batches.iter().any(|batch| batch.num_rows() > 0))
     }
 
-    /// Views and functions are kept as text, so each must still mean what it did.
+    /// Views and functions are stored as text, so a changed column can change their meaning. Fails
+    /// if that happens to any, or with `cascade` drops them.
     async fn check_dependents(
         &mut self,
         before: &Arc<Environment>,
@@ -146,17 +146,17 @@ impl Session {
         cascade: bool,
     ) -> Result<()> {
         let has = |table: &TableDef, column: &ColumnDef| table.column(&column.name).is_some();
-        let gone = old.columns.iter().find(|column| !has(new, column));
-        let come = new.columns.iter().find(|column| !has(old, column));
-        let Some(ColumnDef { name, .. }) = gone.or(come) else { return Ok(()) };
+        let removed = old.columns.iter().find(|column| !has(new, column));
+        let added = new.columns.iter().find(|column| !has(old, column));
+        let Some(ColumnDef { name, .. }) = removed.or(added) else { return Ok(()) };
         let (after, table) = (self.environment().await?, ObjectName::Relation(old.name.clone()));
-        let mut doomed = Vec::new();
+        let mut to_drop = Vec::new();
         for (_, definition) in after.snapshot.definitions() {
-            let meaning = |environment: &Arc<Environment>| {
-                resolve::Meaning::of(definition, environment, &self.engine.state)
+            let fingerprint = |environment: &Arc<Environment>| {
+                resolve::PlanFingerprint::of(definition, environment, &self.engine.state)
             };
-            let Some(was) = meaning(before).filter(|was| was.reads(old.id)) else { continue };
-            if meaning(&after) == Some(was) {
+            let Some(was) = fingerprint(before).filter(|was| was.reads(old.id)) else { continue };
+            if fingerprint(&after) == Some(was) {
                 continue;
             }
             let dependent = definition.name();
@@ -166,17 +166,17 @@ impl Session {
                     "cannot alter column \"{name}\" of {table} because {dependent} would change or fail"
                 );
             }
-            dependents_first(&after.snapshot, &dependent, &|_| true, &mut doomed)?;
+            dependents_first(&after.snapshot, &dependent, &|_| true, &mut to_drop)?;
         }
-        for dependent in &doomed {
+        for dependent in &to_drop {
             self.notify(error!(SuccessfulCompletion, "drop cascades to {dependent}"));
         }
-        self.stage(doomed.into_iter().map(Change::Drop).collect()).await
+        self.stage(to_drop.into_iter().map(Change::Drop).collect()).await
     }
 }
 
-/// The error that the clause's `IF EXISTS` or `IF NOT EXISTS` lets pass.
-fn excused(alteration: &Alteration) -> Option<SqlState> {
+/// The error that the clause's `IF EXISTS` or `IF NOT EXISTS` suppresses.
+fn ignored_error(alteration: &Alteration) -> Option<SqlState> {
     match alteration {
         Alteration::AddColumn { if_not_exists: true, .. } => Some(SqlState::DuplicateColumn),
         Alteration::DropColumn { if_exists: true, .. } => Some(SqlState::UndefinedColumn),
@@ -185,8 +185,8 @@ fn excused(alteration: &Alteration) -> Option<SqlState> {
     }
 }
 
-/// The assignment that brings stored rows in line with `new`, if they are not: it fills a new
-/// column, or has the rows sorted again. A value of `None` is `DEFAULT`.
+/// The column and value of the `UPDATE` that stored rows need under `new`, if any: it fills a new
+/// column, or forces the rows to be sorted again. A value of `None` is `DEFAULT`.
 fn backfill<'a>(old: &TableDef, new: &'a TableDef) -> Option<(&'a str, Option<Expr>)> {
     if let Some(added) = new.columns.last().filter(|column| column.id > old.last_column) {
         let is_plain = added.default.is_none() && added.generated.is_none() && !added.not_null;
@@ -200,7 +200,7 @@ fn backfill<'a>(old: &TableDef, new: &'a TableDef) -> Option<(&'a str, Option<Ex
     Some((&leading.name, leading.generated.is_none().then(|| column(&leading.name))))
 }
 
-/// Comments go by a column's name.
+/// Comments are keyed by column name, so they must follow a rename and go with a dropped column.
 fn moved_comments(environment: &Environment, old: &TableDef, new: &TableDef) -> Vec<Change> {
     let on = ObjectName::Relation(old.name.clone());
     let comment = |name: &String, text: Option<&str>| Change::Comment {

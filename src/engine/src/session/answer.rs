@@ -1,7 +1,7 @@
-//! Whole answers: a statement that is repeated over unchanged partitions is not even planned.
+//! The cache of whole answers: a query repeated over unchanged partitions is not even planned.
 //!
-//! An answer is kept under all that decides what the statement means and who may run it, and is
-//! given again only while the statement would read the very same segments.
+//! The key holds everything that decides what the query means and who may run it. An answer is
+//! reused only while the query would read exactly the same segments.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use skein_storage::columnar::compact;
 use crate::environment::Environment;
 
 /// A larger answer is an export, which is seldom asked for twice.
-const LARGEST_ANSWER: usize = 16 << 20;
+const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct AnswerKey {
@@ -31,9 +31,9 @@ pub(super) struct AnswerKey {
     zone: Zone,
     search_path: Vec<String>,
     user: String,
-    definitions: u64,
+    definitions_id: u64,
     /// Changes with every grant, so an answer reaches only a user whose rights have been checked.
-    rights: u64,
+    rights_id: u64,
 }
 
 pub(super) struct Answer {
@@ -63,17 +63,17 @@ impl AnswerKey {
             zone: environment.settings.zone,
             search_path: environment.settings.search_path.clone(),
             user: environment.user().to_owned(),
-            definitions: environment.snapshot.definitions_id(),
-            rights: environment.authority.definitions_id(),
+            definitions_id: environment.snapshot.definitions_id(),
+            rights_id: environment.auth_snapshot.definitions_id(),
         }
     }
 
-    pub(super) async fn answer(&self, environment: &Environment) -> Option<Arc<Answer>> {
+    pub(super) async fn lookup(&self, environment: &Environment) -> Option<Arc<Answer>> {
         let is_current = |answer: &Answer| answer.read_set.is_unchanged_in(&environment.snapshot);
         environment.services.cache.get(self.clone(), is_current).await
     }
 
-    /// Passes `rows` on, and keeps them as the answer if they come to their end.
+    /// Passes `rows` through, and caches them as the answer if the stream is read to its end.
     pub(super) fn record(
         self,
         cache: Arc<Cache>,
@@ -85,16 +85,17 @@ impl AnswerKey {
         let answer =
             Answer { columns, schema: schema.clone(), batches: Vec::new(), bytes: 0, read_set };
         let recorded =
-            stream::try_unfold((rows, Some((self, answer, cache))), |(mut rows, kept)| async {
+            stream::try_unfold((rows, Some((self, answer, cache))), |(mut rows, pending)| async {
                 let Some(batch) = rows.try_next().await? else {
-                    if let Some((key, answer, cache)) = kept {
+                    if let Some((key, answer, cache)) = pending {
                         cache.insert(key, Arc::new(answer)).await;
                     }
                     return Ok(None);
                 };
-                let kept =
-                    kept.and_then(|(key, answer, cache)| Some((key, answer.with(&batch)?, cache)));
-                Ok(Some((batch, (rows, kept))))
+                let pending = pending.and_then(|(key, answer, cache)| {
+                    Some((key, answer.with_batch(&batch)?, cache))
+                });
+                Ok(Some((batch, (rows, pending))))
             });
         Box::pin(RecordBatchStreamAdapter::new(schema, recorded))
     }
@@ -106,12 +107,12 @@ impl Answer {
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 
-    /// `None` once it is too large to keep.
-    fn with(mut self, batch: &RecordBatch) -> Option<Self> {
+    /// Appends a batch. Returns `None` once the answer is too large to cache.
+    fn with_batch(mut self, batch: &RecordBatch) -> Option<Self> {
         let columns = batch.columns().iter().cloned().map(compact).collect();
         let batch = RecordBatch::try_new(batch.schema(), columns).ok()?;
         self.bytes += batch.get_array_memory_size();
         self.batches.push(batch);
-        (self.bytes <= LARGEST_ANSWER).then_some(self)
+        (self.bytes <= MAX_ANSWER_BYTES).then_some(self)
     }
 }

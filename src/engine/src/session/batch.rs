@@ -1,8 +1,8 @@
 //! `SET LOCAL skein.batch_id`: a transaction that can be sent again without being stored twice.
 //!
-//! The name is committed with the rows, for each table written to. A retry is known either when
-//! a statement finds the name on its table or, if it raced with the first attempt, when the two
-//! conflict. Either way it succeeds, and nothing of it is stored.
+//! The batch id is committed with the rows, for each table written to. A retry is detected when a
+//! statement finds the id on its table or, if it raced with the first attempt, when the two
+//! conflict. Either way the retry succeeds and stores nothing.
 
 use std::sync::Arc;
 
@@ -13,29 +13,34 @@ use super::{Engine, Session};
 
 impl Session {
     /// Whether a statement that would change `table` is part of a retry, and so must do nothing.
-    pub(super) fn repeats_batch(&mut self, table: TableId) -> bool {
+    /// Otherwise arranges for the table to record the batch id, if there is one.
+    pub(super) fn check_batch_retry(&mut self, table: TableId) -> bool {
         let settings = self.settings();
         let open = self.transaction();
         let Some(name) = &settings.batch_id else { return open.is_retry };
-        if !open.is_retry && open.follows_batch(table, name) {
+        if !open.is_retry && open.base_has_batch(table, name) {
             open.is_retry = true;
             self.notify(already_stored(name));
         }
         let open = self.transaction();
         if !open.is_retry {
-            open.aim_at(table);
+            open.touch_table(table);
         }
         open.is_retry
     }
 
-    /// Lets a conflict over `tables` pass if it is with the first attempt, committed meanwhile.
-    pub(super) fn excuse_retry(&mut self, lost: Error, tables: Vec<TableId>) -> Result<()> {
-        let is_retry = is_conflict(&lost) && tables.into_iter().any(|t| self.repeats_batch(t));
-        if is_retry { Ok(()) } else { Err(lost) }
+    /// Ignores a conflict on `tables` if it is with the batch's first attempt, committed meanwhile.
+    pub(super) fn ignore_conflict_if_retry(
+        &mut self,
+        error: Error,
+        tables: Vec<TableId>,
+    ) -> Result<()> {
+        let is_retry = is_conflict(&error) && tables.into_iter().any(|t| self.check_batch_retry(t));
+        if is_retry { Ok(()) } else { Err(error) }
     }
 }
 
-/// Commits `changes` under a name, and says whether they were the first to have it.
+/// Commits `changes` as the batch `name`. Returns false if that batch was already stored.
 pub(super) async fn commit(
     engine: &Arc<Engine>,
     mut changes: Vec<Change>,
@@ -44,11 +49,11 @@ pub(super) async fn commit(
     let tables = changed_tables(&changes);
     changes.push(Change::NameBatch(name.into()));
     match engine.commit(changes).await {
-        Err(lost) if is_conflict(&lost) => {
+        Err(error) if is_conflict(&error) => {
             let latest = engine.catalog().snapshot().await?;
             let mut tables = tables.into_iter().filter_map(|table| latest.table_by_id(table));
             if !tables.any(|table| table.has_batch(name)) {
-                return Err(lost);
+                return Err(error);
             }
             engine.catalog().make_durable().await?;
             Ok(false)
@@ -57,7 +62,7 @@ pub(super) async fn commit(
     }
 }
 
-/// The first attempt may show as a taken name, a taken key, or rows that have changed.
+/// A race with the first attempt shows as a duplicate batch id, a duplicate key or changed rows.
 fn is_conflict(error: &Error) -> bool {
     matches!(error.state, SqlState::SerializationFailure | SqlState::UniqueViolation)
 }

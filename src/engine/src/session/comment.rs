@@ -4,7 +4,7 @@ use skein_base::error::{Result, bail};
 use skein_catalog::{Change, Definition, ObjectName};
 use skein_planner::parser::CommentTarget;
 
-use super::drop::Kind;
+use super::drop::ObjectKind;
 use super::{Outcome, Session};
 use crate::environment::{Environment, Relation};
 
@@ -16,14 +16,15 @@ impl Session {
         text: &Option<String>,
     ) -> Result<Outcome> {
         let environment = self.writing("COMMENT").await?;
-        let whole =
-            |kind| Ok::<_, skein_base::error::Error>((owned(&environment, kind, name)?, None));
+        let whole = |kind| {
+            Ok::<_, skein_base::error::Error>((require_owned(&environment, kind, name)?, None))
+        };
         let (on, column) = match target {
-            CommentTarget::Schema => whole(Kind::Schema)?,
-            CommentTarget::Table => whole(Kind::Table)?,
-            CommentTarget::View => whole(Kind::View)?,
-            CommentTarget::MaterializedView => whole(Kind::MaterializedView)?,
-            CommentTarget::Function => whole(Kind::Function)?,
+            CommentTarget::Schema => whole(ObjectKind::Schema)?,
+            CommentTarget::Table => whole(ObjectKind::Table)?,
+            CommentTarget::View => whole(ObjectKind::View)?,
+            CommentTarget::MaterializedView => whole(ObjectKind::MaterializedView)?,
+            CommentTarget::Function => whole(ObjectKind::Function)?,
             CommentTarget::Column => column(&environment, name)?,
             CommentTarget::Role => {
                 environment.rights().require_superuser("comment on a role")?;
@@ -36,8 +37,12 @@ impl Session {
     }
 }
 
-fn owned(environment: &Environment, kind: Kind, name: &[String]) -> Result<ObjectName> {
-    kind.owned(environment, name)?.ok_or_else(|| kind.missing(name))
+fn require_owned(
+    environment: &Environment,
+    kind: ObjectKind,
+    name: &[String],
+) -> Result<ObjectName> {
+    kind.find_owned(environment, name)?.ok_or_else(|| kind.missing(name))
 }
 
 fn column(environment: &Environment, name: &[String]) -> Result<(ObjectName, Option<String>)> {
@@ -46,11 +51,11 @@ fn column(environment: &Environment, name: &[String]) -> Result<(ObjectName, Opt
     };
     let relation = &name[..=relation.len()];
     let kind = match environment.relation(relation)? {
-        Relation::View(view) if view.materialized => Kind::MaterializedView,
-        Relation::View(_) => Kind::View,
-        _ => Kind::Table,
+        Relation::View(view) if view.materialized => ObjectKind::MaterializedView,
+        Relation::View(_) => ObjectKind::View,
+        _ => ObjectKind::Table,
     };
-    let on = owned(environment, kind, relation)?;
+    let on = require_owned(environment, kind, relation)?;
     let exists = match environment.snapshot.definition(&on) {
         Some(Definition::Table(table)) => table.column(column).is_some(),
         Some(Definition::View(view)) => view.columns.contains(column),

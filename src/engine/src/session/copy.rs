@@ -29,7 +29,8 @@ impl Session {
         Ok(Outcome::Done(format!("COPY {rows}")))
     }
 
-    /// Without `columns`, selects those that `COPY FROM` would take back: all but the generated.
+    /// The query behind `COPY table TO`. Without `columns` it selects all but the generated
+    /// columns, so that `COPY FROM` can read the output back.
     pub async fn select_for_copy(
         &mut self,
         name: &[String],
@@ -52,12 +53,12 @@ impl Session {
         let environment = self.environment().await?;
         let (planned, _) = environment.plan(Parameters::default(), |binder| {
             let rows = binder.query(source)?;
-            let written = rows.columns.iter().map(|column| Column {
+            let exported = rows.columns.iter().map(|column| Column {
                 name: column.name.clone(),
-                ty: written_type(column.ty, &writing.encoding),
+                ty: export_type(column.ty, &writing.encoding),
             });
-            let written = written.collect_vec();
-            binder.finish(binder.cast_columns(rows, &written)?)
+            let exported = exported.collect_vec();
+            binder.finish(binder.cast_columns(rows, &exported)?)
         })?;
         let spliced =
             self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
@@ -103,13 +104,13 @@ impl Session {
     }
 }
 
-fn written_type(ty: PgType, encoding: &Encoding) -> PgType {
+fn export_type(ty: PgType, encoding: &Encoding) -> PgType {
     match encoding {
-        // As a table would store it, or else as text.
+        // Use the type that a table would store, or text if there is none.
         Encoding::Parquet(_) => {
             resolve::column_type(ty).as_ref().map_or(PgType::Text, PgType::from)
         }
-        // Few tools know `t` and `f`.
+        // Write `true` and `false`, since few tools read `t` and `f`.
         Encoding::Rows { options, .. } if options.is_for_tools && ty == PgType::Bool => {
             PgType::Text
         }

@@ -14,7 +14,7 @@ use skein_planner::parser::{self, FunctionDefinition};
 
 use super::{Outcome, Session};
 use crate::environment::{Environment, Relation};
-use crate::resolve::{self, Reads};
+use crate::resolve::{self, References};
 
 impl Session {
     pub(super) async fn create_schema(
@@ -37,7 +37,7 @@ impl Session {
         };
         environment.require_role(&owner)?;
         if environment.has_schema(&name) {
-            return self.exists_already(ObjectName::Schema(name), if_not_exists, TAG);
+            return self.already_exists(ObjectName::Schema(name), if_not_exists, TAG);
         }
         if name.is_empty() {
             bail!(SyntaxError, "zero-length delimited identifier");
@@ -53,9 +53,9 @@ impl Session {
     pub(super) async fn create_table(&mut self, create: &ast::CreateTable) -> Result<Outcome> {
         const TAG: &str = "CREATE TABLE";
         let environment = self.writing(TAG).await?;
-        let name = environment.new_name(&parser::qualified_name(&create.name)?)?;
+        let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
         if let Some(existing) = environment.relation_named(&name) {
-            return self.exists_already(existing.object(), create.if_not_exists, TAG);
+            return self.already_exists(existing.object(), create.if_not_exists, TAG);
         }
         let table = resolve::define_table(&environment, name, create)?;
         for (declared, column) in create.columns.iter().zip(&table.columns) {
@@ -80,7 +80,7 @@ impl Session {
             bail!(FeatureNotSupported, "temporary views and view options are not supported");
         }
         let environment = self.writing(tag).await?;
-        let name = environment.new_name(&parser::qualified_name(&create.name)?)?;
+        let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
         let old = match environment.relation_named(&name) {
             None => None,
             Some(Relation::View(old)) if create.or_replace && old.materialized == materialized => {
@@ -89,7 +89,7 @@ impl Session {
             Some(_) if create.or_replace => {
                 bail!(WrongObjectType, "\"{}\" is not a {kind}", name.name)
             }
-            Some(old) => return self.exists_already(old.object(), create.if_not_exists, tag),
+            Some(old) => return self.already_exists(old.object(), create.if_not_exists, tag),
         };
         let sql = crate::environment::view_query_text(text)?;
         let (mut view, columns) = define_view(&environment, name, sql, &create.columns)?;
@@ -113,7 +113,7 @@ impl Session {
     ) -> Result<Outcome> {
         const TAG: &str = "CREATE FUNCTION";
         let environment = self.writing(TAG).await?;
-        let name = environment.new_name(&parser::qualified_name(&create.name)?)?;
+        let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
         if binder::is_builtin(&name.name) {
             bail!(
                 FeatureNotSupported,
@@ -125,9 +125,9 @@ impl Session {
         if let Some(old) = &old {
             check_same_signature(&name, &*crate::environment::function_definition(old)?, create)?;
         }
-        let reads = resolve::check_function(&environment, &name.name, create)?;
+        let references = resolve::check_function(&environment, &name.name, create)?;
         let function = FunctionDef {
-            depends_on: dependencies(ObjectName::Function(name.clone()), reads)?,
+            depends_on: dependencies(ObjectName::Function(name.clone()), references)?,
             name,
             owner: old.as_ref().map_or(environment.user(), |old| &old.owner).to_owned(),
             sql: text.to_owned(),
@@ -138,21 +138,23 @@ impl Session {
         Ok(Outcome::done(TAG))
     }
 
-    pub(super) fn exists_already(
+    /// Fails because the object exists, or under `IF NOT EXISTS` only sends a notice.
+    pub(super) fn already_exists(
         &mut self,
         name: ObjectName,
-        allowed: bool,
+        if_not_exists: bool,
         tag: &str,
     ) -> Result<Outcome> {
         let error = Conflict::Exists(name).into();
-        if !allowed {
+        if !if_not_exists {
             return Err(error);
         }
-        self.skip(error);
+        self.notify_skipped(error);
         Ok(Outcome::done(tag))
     }
 
-    /// Creates an object or replaces `old`, provided that what it relies on is unchanged at commit.
+    /// Stages a new object or a replacement of `old`. The commit fails if the object's owner or one
+    /// of its dependencies has changed meanwhile.
     pub(super) async fn define(
         &mut self,
         environment: &Environment,
@@ -182,7 +184,7 @@ fn define_view(
 ) -> Result<(ViewDef, Vec<Column>)> {
     let query = parser::parse_query(sql)?;
     let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
-    let (mut columns, reads) =
+    let (mut columns, references) =
         environment.plan(no_parameters, |binder: &Binder| Ok(binder.query(&query)?.columns))?;
     let names = |columns: &[Column]| columns.iter().map(|column| column.name.clone()).collect_vec();
     let query_columns = names(&columns);
@@ -196,7 +198,7 @@ fn define_view(
         bail!(DuplicateColumn, "column \"{repeated}\" specified more than once");
     }
     let view = ViewDef {
-        depends_on: dependencies(ObjectName::Relation(name.clone()), reads)?,
+        depends_on: dependencies(ObjectName::Relation(name.clone()), references)?,
         name,
         owner: environment.user().to_owned(),
         materialized: false,
@@ -209,14 +211,14 @@ fn define_view(
     Ok((view, columns))
 }
 
-fn dependencies(of: ObjectName, reads: Reads) -> Result<Vec<ObjectName>> {
-    if reads.reached.contains(&of) {
+fn dependencies(of: ObjectName, references: References) -> Result<Vec<ObjectName>> {
+    if references.transitive.contains(&of) {
         bail!(InvalidObjectDefinition, "{of} would depend on itself");
     }
-    Ok(reads.named.into_iter().collect())
+    Ok(references.direct.into_iter().collect())
 }
 
-/// A replacement may add columns at the end, and no more, so that what uses the view still works.
+/// A replacement view may only append columns, so that its dependents still work.
 fn check_same_columns(
     environment: &Arc<Environment>,
     old: &Arc<ViewDef>,

@@ -24,9 +24,9 @@ impl Session {
     ) -> Result<Outcome> {
         const TAG: &str = "CREATE TABLE AS";
         let environment = self.writing(TAG).await?;
-        let name = environment.new_name(&parser::qualified_name(&create.name)?)?;
+        let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
         if let Some(existing) = environment.relation_named(&name) {
-            return self.exists_already(existing.object(), create.if_not_exists, TAG);
+            return self.already_exists(existing.object(), create.if_not_exists, TAG);
         }
         let (table, source, row_builder) = bind(&environment, create, source, parameters)?;
         let sources = vec![(
@@ -55,7 +55,7 @@ fn bind(
     source: &ast::Query,
     parameters: Parameters,
 ) -> Result<(Arc<TableDef>, BoundQuery, RowBuilder)> {
-    let name = environment.new_name(&parser::qualified_name(&create.name)?)?;
+    let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
     let (bound, _) = environment.plan(parameters, |binder| {
         let rows = binder.query(source)?;
         let table = resolve::define_table_as(environment, name, create, &rows.columns)?;

@@ -15,13 +15,13 @@ impl Session {
         statement: &Statement,
         parameters: Parameters,
     ) -> Result<Outcome> {
-        self.admit(statement)?;
+        self.check_allowed_in_transaction(statement)?;
         self.transaction();
         let text = &statement.text;
         let sql = match &statement.kind {
             StatementKind::Sql(sql) => &**sql,
-            // Only a connection, which runs these itself, has what they act on.
-            StatementKind::Client(_) => return refuse(text),
+            // Client commands act on state that only the front end has, so it runs them itself.
+            StatementKind::Client(_) => return unsupported(text),
             StatementKind::Command(command) => return self.command(command).await,
             StatementKind::CreateFunction(create) => {
                 return self.create_function(create, text).await;
@@ -66,7 +66,7 @@ impl Session {
                     .await
             }
             ast::Statement::DropFunction(drop) => self.drop_functions(drop).await,
-            _ => refuse(text),
+            _ => unsupported(text),
         }
     }
 
@@ -79,7 +79,7 @@ impl Session {
             Command::Refresh(name) => self.refresh(name).await,
             Command::Vacuum { full, tables } => self.vacuum(*full, tables).await,
             Command::Nothing { tag } => Ok(Outcome::done(tag)),
-            Command::Transaction(command) => self.control(command).await,
+            Command::Transaction(command) => self.transaction_command(command).await,
             Command::Comment { target, name, text } => self.comment(*target, name, text).await,
             Command::AlterTable(alter) => self.alter_table(alter).await,
             Command::Copy(copy) => Box::pin(self.copy(copy)).await,
@@ -107,7 +107,7 @@ impl Session {
         statement: &Statement,
         parameters: Parameters,
     ) -> Result<Description> {
-        self.admit(statement)?;
+        self.check_allowed_in_transaction(statement)?;
         let declared = parameters.types.iter().map(|ty| ty.unwrap_or(PgType::Text)).collect();
         match (&statement.kind, statement.sql()) {
             (StatementKind::Command(Command::Show(name)), _) => {
@@ -151,22 +151,22 @@ impl Session {
         }))
     }
 
-    /// A failed transaction takes only the statements that end it or go back to a savepoint.
-    fn admit(&self, statement: &Statement) -> Result<()> {
+    /// A failed transaction accepts only statements that end it or roll back to a savepoint.
+    fn check_allowed_in_transaction(&self, statement: &Statement) -> Result<()> {
         use TransactionCommand::{End, RollbackTo};
-        let mends = matches!(
+        let recovers = matches!(
             statement.kind,
             StatementKind::Command(Command::Transaction(End { .. } | RollbackTo(_)))
         );
-        if mends && self.transaction_status() == TransactionStatus::Failed {
+        if recovers && self.transaction_status() == TransactionStatus::Failed {
             return Ok(());
         }
         self.check_usable()
     }
 }
 
-/// Names the statement by its first words.
-pub(super) fn refuse<T>(text: &str) -> Result<T> {
+/// Fails with "not supported", naming the statement by its first words.
+pub(super) fn unsupported<T>(text: &str) -> Result<T> {
     let mut words = text.split_whitespace().map(str::to_uppercase);
     let verb = words.next().unwrap_or_default();
     let has_object = matches!(verb.as_str(), "CREATE" | "ALTER" | "DROP");

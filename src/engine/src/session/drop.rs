@@ -8,8 +8,9 @@ use skein_planner::parser;
 use super::{Outcome, Session};
 use crate::environment::Environment;
 
+/// The kind of object that a statement names, as in `DROP TABLE` or `COMMENT ON VIEW`.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum ObjectKind {
     Schema,
     Table,
     View,
@@ -17,7 +18,7 @@ pub(super) enum Kind {
     Function,
 }
 
-impl From<ast::ObjectType> for Kind {
+impl From<ast::ObjectType> for ObjectKind {
     fn from(kind: ast::ObjectType) -> Self {
         match kind {
             ast::ObjectType::Schema => Self::Schema,
@@ -28,8 +29,8 @@ impl From<ast::ObjectType> for Kind {
     }
 }
 
-impl Kind {
-    fn word(self) -> &'static str {
+impl ObjectKind {
+    fn noun(self) -> &'static str {
         match self {
             Self::Schema => "schema",
             Self::Table => "table",
@@ -39,8 +40,9 @@ impl Kind {
         }
     }
 
+    /// The "does not exist" error for an object of this kind.
     pub(super) fn missing(self, name: &[String]) -> Error {
-        let message = format!("{} \"{}\" does not exist", self.word(), name.join("."));
+        let message = format!("{} \"{}\" does not exist", self.noun(), name.join("."));
         match self {
             Self::Schema => error!(InvalidSchemaName, "{message}"),
             Self::Table | Self::View | Self::MaterializedView => {
@@ -50,8 +52,8 @@ impl Kind {
         }
     }
 
-    /// The stored object of this kind and name, which the user must own.
-    pub(super) fn owned(
+    /// Finds the stored object of this kind and name. Fails unless the user owns it.
+    pub(super) fn find_owned(
         self,
         environment: &Environment,
         name: &[String],
@@ -65,8 +67,8 @@ impl Kind {
                 .map(|found| ObjectName::Function(found.name.clone())),
             Self::Table | Self::View | Self::MaterializedView => {
                 match environment.find_relation(name)? {
-                    Some(found) if found.kind() != self.word() => {
-                        bail!(WrongObjectType, "\"{}\" is not a {}", found.name().name, self.word())
+                    Some(found) if found.kind() != self.noun() => {
+                        bail!(WrongObjectType, "\"{}\" is not a {}", found.name().name, self.noun())
                     }
                     found => found.map(|found| found.object()),
                 }
@@ -84,34 +86,36 @@ impl Kind {
 impl Session {
     pub(super) async fn drop_objects(
         &mut self,
-        kind: Kind,
+        kind: ObjectKind,
         names: Vec<&ast::ObjectName>,
         if_exists: bool,
         cascade: bool,
     ) -> Result<Outcome> {
-        let tag = format!("DROP {}", kind.word().to_uppercase());
+        let tag = format!("DROP {}", kind.noun().to_uppercase());
         let environment = self.writing(&tag).await?;
         let mut named = Vec::new();
         for name in names {
             let name = parser::qualified_name(name)?;
-            match kind.owned(&environment, &name)? {
+            match kind.find_owned(&environment, &name)? {
                 Some(object) => named.push(object),
-                None if if_exists => self.skip(kind.missing(&name)),
+                None if if_exists => self.notify_skipped(kind.missing(&name)),
                 None => return Err(kind.missing(&name)),
             }
         }
-        let mut doomed = Vec::new();
+        let mut to_drop = Vec::new();
         for object in &named {
-            let may_go = |dependent: &ObjectName| cascade || named.contains(dependent);
-            dependents_first(&environment.snapshot, object, &may_go, &mut doomed)?;
+            let may_drop = |dependent: &ObjectName| cascade || named.contains(dependent);
+            dependents_first(&environment.snapshot, object, &may_drop, &mut to_drop)?;
         }
-        for dependent in doomed.iter().filter(|object| !named.contains(object)) {
+        for dependent in to_drop.iter().filter(|object| !named.contains(object)) {
             self.notify(error!(SuccessfulCompletion, "drop cascades to {dependent}"));
         }
         let mut changes = Vec::new();
-        for old in doomed.iter().filter_map(|name| environment.snapshot.definition(name)) {
+        for old in to_drop.iter().filter_map(|name| environment.snapshot.definition(name)) {
             if let Definition::Table(table) = old {
-                changes.extend(self.transaction().guard_unseen(table.id, &environment.snapshot));
+                changes.extend(
+                    self.transaction().concurrent_insert_guard(table.id, &environment.snapshot),
+                );
             }
             changes.extend([Change::Require(old.clone()), Change::Drop(old.name())]);
         }
@@ -128,16 +132,17 @@ impl Session {
                 if !drop.if_exists {
                     return Err(missing);
                 }
-                self.skip(missing);
+                self.notify_skipped(missing);
             } else {
                 names.push(&function.name);
             }
         }
         let cascade = drop.drop_behavior == Some(ast::DropBehavior::Cascade);
-        self.drop_objects(Kind::Function, names, drop.if_exists, cascade).await
+        self.drop_objects(ObjectKind::Function, names, drop.if_exists, cascade).await
     }
 }
 
+/// Whether the function exists, but with other parameter types than the statement lists.
 fn takes_other_types(environment: &Environment, named: &ast::FunctionDesc) -> Result<bool> {
     let found = environment.find_function(&parser::qualified_name(&named.name)?)?;
     let (Some(function), Some(args)) = (found, &named.args) else { return Ok(false) };
@@ -147,14 +152,15 @@ fn takes_other_types(environment: &Environment, named: &ast::FunctionDesc) -> Re
     Ok(!declared.eq(given.collect::<Result<Vec<_>>>()?))
 }
 
-/// Lists `object` in `doomed`, after all that depends on it.
+/// Appends `object` to `to_drop`, after everything that depends on it. Fails if `may_drop` rejects
+/// a dependent.
 pub(super) fn dependents_first(
     snapshot: &Snapshot,
     object: &ObjectName,
-    may_go: &dyn Fn(&ObjectName) -> bool,
-    doomed: &mut Vec<ObjectName>,
+    may_drop: &dyn Fn(&ObjectName) -> bool,
+    to_drop: &mut Vec<ObjectName>,
 ) -> Result<()> {
-    if doomed.contains(object) {
+    if to_drop.contains(object) {
         return Ok(());
     }
     let depends = |other: &Definition| match object {
@@ -163,14 +169,14 @@ pub(super) fn dependents_first(
     };
     for (_, dependent) in snapshot.definitions().filter(|(_, other)| depends(other)) {
         let dependent = dependent.name();
-        if !may_go(&dependent) {
+        if !may_drop(&dependent) {
             bail!(
                 DependentObjectsStillExist,
                 "cannot drop {object} because {dependent} depends on it; CASCADE drops both"
             );
         }
-        dependents_first(snapshot, &dependent, may_go, doomed)?;
+        dependents_first(snapshot, &dependent, may_drop, to_drop)?;
     }
-    doomed.push(object.clone());
+    to_drop.push(object.clone());
     Ok(())
 }

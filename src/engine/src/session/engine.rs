@@ -31,10 +31,11 @@ use crate::series::SeriesPlanner;
 use crate::settings::{Scope, Settings};
 
 pub struct EngineConfig {
-    /// The zone of a session that sets none.
+    /// The time zone of a session that sets none.
     pub time_zone: Zone,
     /// The files that a superuser's statements may reach.
     pub files: FileAccess,
+    /// The workers, if there are any.
     pub cluster: Option<Arc<Cluster>>,
 }
 
@@ -44,14 +45,15 @@ impl Default for EngineConfig {
     }
 }
 
+/// An open store, from which sessions are created.
 pub struct Engine {
     config: EngineConfig,
     storage: Arc<Storage>,
     pub(super) services: Arc<Services>,
-    /// Optimiser rules and options. It holds nothing of any session, so all use this one.
+    /// DataFusion's optimiser rules and options. Nothing in it is per session, so all share it.
     pub(super) state: SessionState,
-    /// The same for `skein.distribute = auto` and `always`, if there are workers.
-    pub(super) distributing: Option<[SessionState; 2]>,
+    /// Variants of `state` for `skein.distribute = auto` and `always`, if there are workers.
+    pub(super) distributed_states: Option<[SessionState; 2]>,
     last_pid: AtomicI32,
 }
 
@@ -65,7 +67,7 @@ impl Engine {
                 Catalog::open(reader.store.clone()).await?,
                 reader.memory().clone(),
             ),
-            distributing: config.cluster.as_ref().map(|cluster| {
+            distributed_states: config.cluster.as_ref().map(|cluster| {
                 [Mode::Auto, Mode::Always].map(|mode| cluster.distribute(&state, mode))
             }),
             services: Arc::new(Services {
@@ -82,10 +84,10 @@ impl Engine {
             last_pid: AtomicI32::new(0),
         });
         if engine.is_new().await? {
-            let furnished = engine.furnish().await;
+            let bootstrapped = engine.bootstrap().await;
             // Another process that opened the new store at the same moment may have been first.
             if engine.is_new().await? {
-                furnished?;
+                bootstrapped?;
             }
         }
         Ok(engine)
@@ -95,26 +97,26 @@ impl Engine {
         Ok(self.catalog().snapshot().await?.version() == 0)
     }
 
-    /// Makes the first commit: the superuser, the schema `public` and the shipped tables.
-    async fn furnish(self: &Arc<Self>) -> Result<()> {
+    /// Makes the first commit: the superuser, the schema `public` and the built-in tables.
+    async fn bootstrap(self: &Arc<Self>) -> Result<()> {
         let superuser = RoleDef { login: true, superuser: true, ..RoleDef::new(SUPERUSER) };
         let public = SchemaDef { name: "public".into(), owner: SUPERUSER.into() };
         let usage = Grant { role: EVERYONE.into(), privilege: Privilege::Usage };
-        let foundation = vec![
+        let changes = vec![
             Change::Create(Definition::Role(superuser.into())),
             Change::Create(Definition::Schema(public.into())),
             Change::Grant { on: ObjectName::Schema("public".into()), grant: usage },
         ];
         let mut session = self.connect(SUPERUSER);
         session.begin_implicit();
-        session.stage(foundation).await?;
+        session.stage(changes).await?;
         for statement in parser::parse(skein_sql::TABLES)? {
             session.execute(&statement, &[], Vec::new()).await?;
         }
         session.end_implicit().await
     }
 
-    /// A fresh definition of a table that new stores start with, if `name` is one.
+    /// A fresh definition of the built-in table `name`, if new stores start with such a table.
     pub async fn shipped_table(
         self: &Arc<Self>,
         name: &skein_catalog::Name,
@@ -132,7 +134,7 @@ impl Engine {
         Ok(None)
     }
 
-    /// To be called before the process ends, so that others need not keep files for it.
+    /// Call before the process exits, so that other processes need not keep files for it.
     pub async fn close(&self) {
         self.catalog().close().await;
     }
@@ -179,7 +181,7 @@ impl Engine {
         Ok(self.catalog().snapshot().await?.oid(&ObjectName::Role(user.into())))
     }
 
-    /// A session for a user whose identity has been established, with the settings that it asked for.
+    /// Opens a session for an authenticated user. `startup` settings override those of the role.
     pub async fn session(
         self: &Arc<Self>,
         user: &str,
@@ -194,14 +196,15 @@ impl Engine {
         }
         let mut session = self.connect(user);
         session.role_id = snapshot.oid(&ObjectName::Role(user.into()));
-        session.connection.settings.lock().note_superuser(role.superuser, Scope::Session);
+        session.connection.settings.lock().set_superuser(role.superuser, Scope::Session);
         for (name, value) in role.settings.iter().chain(startup.iter().map(|(n, v)| (n, v))) {
             session.connection.set(name, Some(value), Scope::Session, &snapshot)?;
         }
-        session.connection.settings.lock().settle();
+        session.connection.settings.lock().save_as_initial();
         Ok(session)
     }
 
+    /// Opens a session as `user`, with default settings and without checking the role.
     pub(crate) fn connect(self: &Arc<Self>, user: &str) -> Session {
         let pid = self.last_pid.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
         let settings = Mutex::new(Settings::new(user, self.config.time_zone));
@@ -210,13 +213,13 @@ impl Engine {
             connection: Arc::new(Connection { pid, settings }),
             role_id: None,
             transaction: None,
-            batching: false,
+            in_implicit_block: false,
             notices: Vec::new(),
             reported: None,
         }
     }
 
-    /// Completes rows of `table`, which need not be committed yet, outside any session.
+    /// A row builder for use outside any session. `table` need not be committed yet.
     pub async fn row_builder(
         self: &Arc<Self>,
         table: &TableDef,

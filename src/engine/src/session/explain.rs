@@ -1,4 +1,4 @@
-//! `EXPLAIN`: the plan as it would run, a line to an operator. Only `ANALYZE` runs it.
+//! `EXPLAIN`: the plan as it would run, one line for each operator. Only `ANALYZE` runs it.
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ use skein_query::splice::Spliced;
 use super::{Outcome, Session, text_columns};
 
 #[derive(Clone, Copy)]
-struct Options {
+struct ExplainOptions {
     analyze: bool,
     verbose: bool,
 }
@@ -35,7 +35,7 @@ impl Session {
         explain: &ast::Statement,
         parameters: Parameters,
     ) -> Result<Outcome> {
-        let (options, statement) = read(explain)?;
+        let (options, statement) = parse_options(explain)?;
         let started = Instant::now();
         let mut lines = Vec::new();
         let planning;
@@ -49,7 +49,7 @@ impl Session {
                 let table = self.environment().await?.relation(&modify.table)?;
                 let (initial, rest) = modify.verb.split_at(1);
                 lines.push(format!("{initial}{} on {}", rest.to_lowercase(), table.name()));
-                plans.iter().for_each(|plan| draw(plan, options, 1, &mut lines));
+                plans.iter().for_each(|plan| render(plan, options, 1, &mut lines));
             }
             ast::Statement::Query(query) => {
                 let environment = self.environment().await?;
@@ -62,7 +62,7 @@ impl Session {
                 if options.analyze {
                     self.engine.run(spliced.plan.clone())?.try_for_each(async |_| Ok(())).await?;
                 }
-                draw(&spliced, options, 0, &mut lines);
+                render(&spliced, options, 0, &mut lines);
             }
             ast::Statement::Insert(insert) => {
                 let environment = match options.analyze {
@@ -76,7 +76,7 @@ impl Session {
                     self.run_insert(&environment, &insertion).await?;
                 }
                 lines.push(format!("Insert on {}", insertion.table.name));
-                insertion.sources.iter().for_each(|(plan, _)| draw(plan, options, 1, &mut lines));
+                insertion.sources.iter().for_each(|(plan, _)| render(plan, options, 1, &mut lines));
             }
             _ => bail!(
                 FeatureNotSupported,
@@ -88,11 +88,11 @@ impl Session {
             lines.push(timing("Execution", started.elapsed() - planning));
         }
         let rows: Vec<_> = lines.iter().map(|line| vec![line.as_str()]).collect();
-        Outcome::texts("EXPLAIN", columns(), &rows)
+        Outcome::text_rows("EXPLAIN", columns(), &rows)
     }
 }
 
-fn read(explain: &ast::Statement) -> Result<(Options, &ast::Statement)> {
+fn parse_options(explain: &ast::Statement) -> Result<(ExplainOptions, &ast::Statement)> {
     let ast::Statement::Explain {
         describe_alias: ast::DescribeAlias::Explain,
         analyze,
@@ -106,7 +106,7 @@ fn read(explain: &ast::Statement) -> Result<(Options, &ast::Statement)> {
     else {
         bail!(FeatureNotSupported, "this form of EXPLAIN is not supported");
     };
-    let mut options = Options { analyze: *analyze, verbose: *verbose };
+    let mut options = ExplainOptions { analyze: *analyze, verbose: *verbose };
     for option in listed.iter().flatten() {
         let value = option.arg.as_ref().map(ToString::to_string);
         let value = value.as_deref().unwrap_or("on").trim_matches('\'');
@@ -121,47 +121,49 @@ fn read(explain: &ast::Statement) -> Result<(Options, &ast::Statement)> {
     Ok((options, statement))
 }
 
-/// The subqueries that ran while planning come first, as they did in time.
-fn draw(spliced: &Spliced, options: Options, depth: usize, lines: &mut Vec<String>) {
+/// Renders the subqueries that ran during planning first, and then the main plan.
+fn render(spliced: &Spliced, options: ExplainOptions, depth: usize, lines: &mut Vec<String>) {
     for (subquery, number) in spliced.subqueries.iter().zip(1..) {
-        lines.push(format!("{}InitPlan {number}", margin(depth)));
-        draw_operator(&**subquery, options, depth + 1, lines);
+        lines.push(format!("{}InitPlan {number}", indent(depth)));
+        render_operator(&**subquery, options, depth + 1, lines);
     }
-    draw_operator(&*spliced.plan, options, depth, lines);
+    render_operator(&*spliced.plan, options, depth, lines);
 }
 
-fn draw_operator(
+fn render_operator(
     operator: &dyn ExecutionPlan,
-    options: Options,
+    options: ExplainOptions,
     depth: usize,
     lines: &mut Vec<String>,
 ) {
-    // These only keep the query within its share of the machine.
+    // Passthrough and cooperative nodes only limit the query's resources, so they are hidden.
     let is_shown =
         options.verbose || !(is_passthrough(operator) || operator.name() == "CooperativeExec");
     if is_shown {
         let text = DisplayableExecutionPlan::new(operator).one_line().to_string();
-        let counts =
-            operator.metrics().filter(|_| options.analyze).map(|metrics| counts(&metrics, options));
+        let counts = operator
+            .metrics()
+            .filter(|_| options.analyze)
+            .map(|metrics| format_metrics(&metrics, options));
         let counts =
             counts.filter(|counts| !counts.is_empty()).map(|counts| format!("  [{counts}]"));
-        lines.push(format!("{}{}{}", margin(depth), text.trim_end(), counts.unwrap_or_default()));
+        lines.push(format!("{}{}{}", indent(depth), text.trim_end(), counts.unwrap_or_default()));
     }
     for (stage, counts) in cluster::stages(operator) {
         let counts = if options.analyze { format!("  [{counts}]") } else { String::new() };
-        lines.push(format!("{}{stage}{counts}", margin(depth + 1)));
+        lines.push(format!("{}{stage}{counts}", indent(depth + 1)));
     }
     for child in operator.children() {
-        draw_operator(&**child, options, depth + usize::from(is_shown), lines);
+        render_operator(&**child, options, depth + usize::from(is_shown), lines);
     }
 }
 
-fn margin(depth: usize) -> String {
+fn indent(depth: usize) -> String {
     if depth == 0 { String::new() } else { format!("{}-> ", "  ".repeat(depth - 1)) }
 }
 
-/// What an operator did, summed over its partitions.
-fn counts(metrics: &MetricsSet, options: Options) -> String {
+/// An operator's metrics, summed over its partitions.
+fn format_metrics(metrics: &MetricsSet, options: ExplainOptions) -> String {
     let metrics = metrics.aggregate_by_name().sorted_for_display().timestamps_removed();
     let shown = metrics.iter().filter_map(|metric| match metric.value() {
         MetricValue::OutputRows(rows) => Some(format!("rows={}", rows.value())),

@@ -1,7 +1,7 @@
-//! Every request that a write or a round of upkeep makes of the store fails in turn.
+//! Fault injection: fails each store request of a write or a round of upkeep, one at a time.
 //!
-//! Whatever the fault, and whether or not the power then goes, the store reopens undamaged in the old
-//! state or the new, the client has been told nothing untrue, and a retry ends in the new state.
+//! After any fault, with or without a power cut, the store reopens undamaged in the old state or
+//! the new, the client has been told nothing untrue, and a retry ends in the new state.
 
 #[path = "../../../../catalog/tests/catalog/faulty.rs"]
 #[expect(dead_code, reason = "the catalog's tests use the rest")]
@@ -24,8 +24,8 @@ use super::{Engine, EngineConfig, Outcome};
 use crate::environment::SUPERUSER;
 use faulty::{FAULTS, Fault, FaultyStore};
 
-/// It leaves two checkpoints, a dead file, a day to merge and a day to expire.
-const HISTORY: &str = "
+/// A setup script that leaves two checkpoints, a dead file, a day to merge and a day to expire.
+const SETUP: &str = "
     DROP TABLE hits, metrics, access_log CASCADE;
     CREATE TABLE t (ts date, id int, n bigint, PRIMARY KEY (ts, id)) PARTITION BY RANGE (ts)
     WITH (on_conflict = 'replace', retention = '1000 years');
@@ -34,7 +34,7 @@ const HISTORY: &str = "
     INSERT INTO t VALUES ('2026-03-01', 1, 1);
     VACUUM;
     INSERT INTO t VALUES ('2026-03-01', 3, 3), ('0900-01-01', 4, 4)";
-const OLD: &[i64] = &[1, 2, 3, 4];
+const OLD_VALUES: &[i64] = &[1, 2, 3, 4];
 
 async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
     let memory = Budget::start(Limits::default()).unwrap();
@@ -43,7 +43,7 @@ async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
         .unwrap()
 }
 
-/// Gives the first column of any rows.
+/// Runs `sql` and returns the first column of all its results, sorted.
 async fn run(engine: &Arc<Engine>, sql: &str) -> Result<Vec<i64>> {
     let (mut session, mut values) = (engine.connect(SUPERUSER), Vec::new());
     for statement in parser::parse(sql)? {
@@ -57,7 +57,7 @@ async fn run(engine: &Arc<Engine>, sql: &str) -> Result<Vec<i64>> {
     Ok(values)
 }
 
-async fn reopened(files: Arc<InMemory>) -> Vec<i64> {
+async fn values_after_reopen(files: Arc<InMemory>) -> Vec<i64> {
     let problems = skein_catalog::check(files.clone()).await.unwrap().problems;
     assert!(problems.is_empty(), "{problems:?}");
     let engine = open(files).await;
@@ -66,43 +66,43 @@ async fn reopened(files: Arc<InMemory>) -> Vec<i64> {
     rows
 }
 
-/// Gives the number of steps, and the errors that the client was told.
+/// Fails each store request of `sql`. Returns their number, and the SQLSTATEs that the client saw.
 async fn fail_each_step(sql: &str, new: &[i64]) -> (usize, BTreeSet<&'static str>) {
     let before = Arc::new(InMemory::new());
     let engine = open(before.clone()).await;
-    run(&engine, HISTORY).await.unwrap();
+    run(&engine, SETUP).await.unwrap();
     engine.close().await;
 
-    let mut told = BTreeSet::new();
+    let mut sqlstates = BTreeSet::new();
     for step in 0.. {
-        let lasting = FAULTS.map(|fault| (fault, step..usize::MAX));
-        let passing = [Fault::Refused, Fault::ReplyLost].map(|fault| (fault, step..step + 1));
-        for (fault, failing) in lasting.into_iter().chain(passing) {
+        let permanent = FAULTS.map(|fault| (fault, step..usize::MAX));
+        let transient = [Fault::Refused, Fault::ReplyLost].map(|fault| (fault, step..step + 1));
+        for (fault, failing) in permanent.into_iter().chain(transient) {
             let store = FaultyStore::holding(&before);
             let engine = open(store.clone()).await;
             store.fail(failing.clone(), fault);
             let outcome = run(&engine, sql).await;
             if store.mend() <= step {
-                return (step, told);
+                return (step, sqlstates);
             }
 
             let case = format!("{fault:?} at {failing:?} gave {outcome:?}");
             let state = outcome.err().map(|error| error.state);
-            told.extend(state.map(SqlState::code));
+            sqlstates.extend(state.map(SqlState::code));
             // Upkeep is several commits, so it may fail after its change.
             let may_be_either =
                 state == Some(SqlState::StatementCompletionUnknown) || sql == "VACUUM";
             for files in [store.files.fork().into(), store.after_power_cut().await] {
-                let found = reopened(files).await;
+                let found = values_after_reopen(files).await;
                 let is_truthful = match state {
                     None => found == new,
-                    Some(_) => found == OLD || may_be_either && found == new,
+                    Some(_) => found == OLD_VALUES || may_be_either && found == new,
                 };
                 assert!(is_truthful, "{case}, and left {found:?}");
             }
 
             run(&engine, sql).await.expect(&case);
-            assert_eq!(reopened(store.after_power_cut().await).await, new, "{case}");
+            assert_eq!(values_after_reopen(store.after_power_cut().await).await, new, "{case}");
             run(&engine, "VACUUM").await.expect(&case);
             let files: Vec<_> = store.list(Some(&"data".into())).try_collect().await.unwrap();
             let live = engine.catalog().snapshot().await.unwrap().segments().count();
@@ -117,14 +117,14 @@ async fn a_batch_that_fails_at_any_step_is_stored_once_by_its_retry() {
     let batch = "BEGIN; SET LOCAL skein.batch_id = 'b';
                  INSERT INTO t VALUES ('2026-03-01', 2, 20), ('2026-03-02', 5, 5);
                  UPDATE t SET n = n + 100 WHERE id = 3; COMMIT";
-    let (steps, told) = fail_each_step(batch, &[1, 4, 5, 20, 103]).await;
+    let (steps, sqlstates) = fail_each_step(batch, &[1, 4, 5, 20, 103]).await;
     assert!(steps > 10, "{steps}");
-    assert_eq!(told, ["40003", "53100", "58030"].into());
+    assert_eq!(sqlstates, ["40003", "53100", "58030"].into());
 }
 
 #[tokio::test]
 async fn upkeep_that_fails_at_any_step_loses_nothing() {
-    let (steps, told) = fail_each_step("VACUUM", &[1, 2, 3]).await;
+    let (steps, sqlstates) = fail_each_step("VACUUM", &[1, 2, 3]).await;
     assert!(steps > 25, "{steps}");
-    assert_eq!(told, ["40003", "53100", "58030"].into());
+    assert_eq!(sqlstates, ["40003", "53100", "58030"].into());
 }

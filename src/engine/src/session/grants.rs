@@ -8,7 +8,7 @@ use skein_planner::parser::Securables;
 
 use super::roles::role_name;
 use super::{Outcome, Session};
-use crate::environment::shipped::SHIPPED;
+use crate::environment::builtin::BUILTINS;
 use crate::environment::{DATABASE, EVERYONE, Environment, SUPERUSER, privilege_named};
 
 impl Session {
@@ -30,15 +30,15 @@ impl Session {
                 check_connect(grant, privileges, names)?;
                 Vec::new()
             }
-            Securables::Schemas(_) => chosen(privileges, &[Usage, Create])?,
-            _ => chosen(privileges, &[Select, Insert, Update, Delete, Truncate])?,
+            Securables::Schemas(_) => parse_privileges(privileges, &[Usage, Create])?,
+            _ => parse_privileges(privileges, &[Select, Insert, Update, Delete, Truncate])?,
         };
         let objects = objects(&environment, on)?;
         for object in &objects {
             let owner = environment.snapshot.definition(object).and_then(Definition::owner);
             environment.rights().require_owner(object, owner.unwrap_or(SUPERUSER))?;
         }
-        // A right must not pass to a later object or role of the same name.
+        // A grant must not pass to a later object or role of the same name.
         let grantees: Vec<_> = roles.iter().map(|role| ObjectName::Role((*role).into())).collect();
         let stored =
             objects.iter().chain(&grantees).filter_map(|o| environment.snapshot.definition(o));
@@ -55,13 +55,13 @@ impl Session {
     }
 }
 
-/// Those named, or with none named all, of the privileges that such an object has.
-fn chosen(names: &[String], possible: &[Privilege]) -> Result<Vec<Privilege>> {
+/// The privileges in `names`, which must be `applicable` to the object. No names means `ALL`.
+fn parse_privileges(names: &[String], applicable: &[Privilege]) -> Result<Vec<Privilege>> {
     if names.is_empty() {
-        return Ok(possible.to_vec());
+        return Ok(applicable.to_vec());
     }
     let privilege = |name: &String| {
-        let found = privilege_named(name).filter(|found| possible.contains(found));
+        let found = privilege_named(name).filter(|found| applicable.contains(found));
         found.ok_or_else(|| {
             error!(InvalidGrantOperation, "invalid privilege {name} for this object")
         })
@@ -69,7 +69,7 @@ fn chosen(names: &[String], possible: &[Privilege]) -> Result<Vec<Privilege>> {
     names.iter().map(privilege).collect()
 }
 
-/// Every role that can log in may connect, so granting that is all that can be done to the database.
+/// Every role that can log in may connect, so the database accepts only `GRANT CONNECT`, a no-op.
 fn check_connect(grant: bool, privileges: &[String], databases: &[String]) -> Result<()> {
     if let Some(other) = databases.iter().find(|name| *name != DATABASE) {
         bail!(InvalidCatalogName, "database \"{other}\" does not exist");
@@ -102,8 +102,8 @@ fn objects(environment: &Environment, on: &Securables) -> Result<Vec<ObjectName>
             schemas.iter().try_for_each(|schema| environment.require_schema(schema))?;
             let stored =
                 environment.snapshot.definitions().map(|(_, definition)| definition.name());
-            let shipped = SHIPPED.views.keys().cloned().map(ObjectName::Relation);
-            objects.extend(stored.chain(shipped).filter(
+            let builtin = BUILTINS.views.keys().cloned().map(ObjectName::Relation);
+            objects.extend(stored.chain(builtin).filter(
                 |object| matches!(object, ObjectName::Relation(name) if schemas.contains(&name.schema)),
             ));
         }

@@ -1,4 +1,4 @@
-//! `INSERT` and `COPY FROM`: rows stream from their source through a row_builder to a table writer.
+//! `INSERT` and `COPY FROM`: rows stream from their source through a row builder to a table writer.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -21,10 +21,10 @@ use skein_storage::write::TableWriter;
 
 use super::{Description, Outcome, Session};
 use crate::environment::Environment;
-use crate::resolve::{Nulls, RowBuilder, place_of};
+use crate::resolve::{Nulls, RowBuilder, column_index};
 
-/// An `INSERT`, planned. It has several sources if rows of its `VALUES` differ in where they say
-/// `DEFAULT`.
+/// A planned `INSERT`. It has several sources if the rows of its `VALUES` use `DEFAULT` in
+/// different columns.
 pub(super) struct Insertion<Plan> {
     pub(super) table: Arc<TableDef>,
     pub(super) sources: Vec<(Plan, RowBuilder)>,
@@ -60,14 +60,14 @@ impl Session {
         environment: &Arc<Environment>,
         insert: &ast::Insert,
         parameters: Parameters,
-        runs: bool,
+        will_run: bool,
     ) -> Result<Insertion<Spliced>> {
         let (bound, _) = environment
             .plan(parameters.clone(), |binder| bind(environment, insert, &parameters, binder))?;
         let mut sources = Vec::new();
         for (source, row_builder) in bound.sources {
             sources.push((
-                self.engine.splice(environment, source.plan, source.volatility, runs).await?,
+                self.engine.splice(environment, source.plan, source.volatility, will_run).await?,
                 row_builder,
             ));
         }
@@ -79,28 +79,29 @@ impl Session {
         environment: &Environment,
         insertion: &Insertion<Spliced>,
     ) -> Result<u64> {
-        if self.repeats_batch(insertion.table.id) {
+        if self.check_batch_retry(insertion.table.id) {
             return Ok(0);
         }
         let mut writer = TableWriter::new(self.engine.storage(), insertion.table.clone());
-        let poured = async {
+        let outcome = async {
             for (source, row_builder) in &insertion.sources {
-                pour(self.engine.run(source.plan.clone())?, row_builder, &mut writer).await?;
+                write_stream(self.engine.run(source.plan.clone())?, row_builder, &mut writer)
+                    .await?;
             }
             Ok(())
         };
-        let poured = poured.await;
-        self.keep(poured, writer, environment).await
+        let outcome = outcome.await;
+        self.finish_write(outcome, writer, environment).await
     }
 
-    /// Stages the rows of a writer if all went well, and otherwise removes its files.
-    async fn keep(
+    /// Stages the writer's segments if `outcome` is a success, and otherwise removes its files.
+    async fn finish_write(
         &mut self,
-        poured: Result<()>,
+        outcome: Result<()>,
         writer: TableWriter,
         environment: &Environment,
     ) -> Result<u64> {
-        if let Err(error) = poured {
+        if let Err(error) = outcome {
             writer.abandon().await;
             return Err(error);
         }
@@ -109,7 +110,7 @@ impl Session {
         Ok(written.rows)
     }
 
-    /// The columns in which `COPY FROM` must supply rows.
+    /// The schema of the rows that `COPY FROM` must supply.
     pub async fn insert_columns(
         &mut self,
         table: &ast::ObjectName,
@@ -127,10 +128,10 @@ impl Session {
         stream: SendableRecordBatchStream,
     ) -> Result<u64> {
         let outcome = self.copy_rows(table, columns, stream).await;
-        self.conclude(outcome).await
+        self.finish_statement(outcome).await
     }
 
-    /// Inserts rows that are already at hand, an array for each of the named columns.
+    /// Inserts rows from memory, given as one array for each of the named columns.
     pub async fn insert_arrays(
         &mut self,
         table: &[&str],
@@ -156,16 +157,16 @@ impl Session {
         if row_builder.input_schema() != stream.schema() {
             bail!(SerializationFailure, "table {} was changed during COPY", table.name);
         }
-        if self.repeats_batch(table.id) {
+        if self.check_batch_retry(table.id) {
             return Ok(stream.try_fold(0, async |none, _| Ok(none)).await?);
         }
         let mut writer = TableWriter::new(self.engine.storage(), table);
-        let poured = pour(stream, &row_builder, &mut writer).await;
-        self.keep(poured, writer, &environment).await
+        let outcome = write_stream(stream, &row_builder, &mut writer).await;
+        self.finish_write(outcome, writer, &environment).await
     }
 }
 
-async fn pour(
+async fn write_stream(
     mut stream: SendableRecordBatchStream,
     row_builder: &RowBuilder,
     writer: &mut TableWriter,
@@ -176,7 +177,7 @@ async fn pour(
     Ok(())
 }
 
-fn target(environment: &Environment, name: &ast::ObjectName) -> Result<Arc<TableDef>> {
+fn target_table(environment: &Environment, name: &ast::ObjectName) -> Result<Arc<TableDef>> {
     Ok(environment.table(&parser::qualified_name(name)?, Privilege::Insert)?.def.clone())
 }
 
@@ -184,7 +185,7 @@ fn named_columns(table: &TableDef, names: Vec<String>) -> Result<Vec<&ColumnDef>
     if let Some(name) = names.iter().duplicates().next() {
         bail!(DuplicateColumn, "column \"{name}\" specified more than once");
     }
-    names.iter().map(|name| Ok(&table.columns[place_of(table, name)?])).collect()
+    names.iter().map(|name| Ok(&table.columns[column_index(table, name)?])).collect()
 }
 
 fn row_builder(table: &TableDef, supplied: &[&ColumnDef], binder: &Binder) -> Result<RowBuilder> {
@@ -197,7 +198,7 @@ pub(super) fn copy_target(
     name: &ast::ObjectName,
     columns: &[ast::Ident],
 ) -> Result<(Arc<TableDef>, RowBuilder)> {
-    let table = target(environment, name)?;
+    let table = target_table(environment, name)?;
     let supplied = match columns {
         [] => table.columns.iter().filter(|column| column.generated.is_none()).collect(),
         _ => named_columns(&table, columns.iter().map(parser::identifier).collect())?,
@@ -207,28 +208,28 @@ pub(super) fn copy_target(
     Ok((table, row_builder))
 }
 
-/// Gives the statement its meaning, and its parameters their types.
+/// Binds an `INSERT`, which also infers the types of its parameters.
 pub(super) fn bind(
     environment: &Arc<Environment>,
     insert: &ast::Insert,
     parameters: &Parameters,
     binder: &Binder,
 ) -> Result<Insertion<BoundQuery>> {
-    let table = target(environment, plain_target(insert)?)?;
+    let table = target_table(environment, target_name(insert)?)?;
     let source = insert.source.as_deref();
-    let width = source.map_or(Ok(0), |source| width(environment, source, parameters))?;
+    let count = source.map_or(Ok(0), |source| column_count(environment, source, parameters))?;
     let names = insert.columns.iter().map(|name| Ok(parser::qualified_name(name)?.join(".")));
     let columns = match names.collect::<Result<Vec<_>>>()? {
-        names if names.is_empty() => table.columns.iter().take(width).collect(),
+        names if names.is_empty() => table.columns.iter().take(count).collect(),
         names => named_columns(&table, names)?,
     };
-    if width > columns.len() {
+    if count > columns.len() {
         bail!(SyntaxError, "INSERT has more expressions than target columns");
-    } else if width < columns.len() {
+    } else if count < columns.len() {
         bail!(SyntaxError, "INSERT has more target columns than expressions");
     }
     let mut sources = Vec::new();
-    for (query, supplied) in without_defaults(source, &columns) {
+    for (query, supplied) in split_by_defaults(source, &columns) {
         let types: Vec<_> = supplied.iter().map(|c| PgType::from(&c.column_type)).collect();
         let relation = match query {
             Some(query) => binder.query_as(&query, &types)?,
@@ -239,7 +240,7 @@ pub(super) fn bind(
     Ok(Insertion { table, sources })
 }
 
-fn plain_target(insert: &ast::Insert) -> Result<&ast::ObjectName> {
+fn target_name(insert: &ast::Insert) -> Result<&ast::ObjectName> {
     match insert {
         ast::Insert {
             table: ast::TableObject::TableName(name),
@@ -256,7 +257,7 @@ fn plain_target(insert: &ast::Insert) -> Result<&ast::ObjectName> {
 }
 
 /// The rows of a source that is a bare `VALUES` list.
-fn listed_rows(source: &ast::Query) -> Option<&ast::Values> {
+fn bare_values(source: &ast::Query) -> Option<&ast::Values> {
     let is_bare =
         source.order_by.is_none() && source.limit_clause.is_none() && source.fetch.is_none();
     match &*source.body {
@@ -265,13 +266,13 @@ fn listed_rows(source: &ast::Query) -> Option<&ast::Values> {
     }
 }
 
-/// How many columns the source has.
-fn width(
+/// The number of columns that `source` produces.
+fn column_count(
     environment: &Arc<Environment>,
     source: &ast::Query,
     parameters: &Parameters,
 ) -> Result<usize> {
-    let Some(values) = listed_rows(source) else {
+    let Some(values) = bare_values(source) else {
         let count = |binder: &Binder| Ok(binder.query(source)?.columns.len());
         return Ok(environment.plan(parameters.clone(), count)?.0);
     };
@@ -279,33 +280,37 @@ fn width(
     widths.map_err(|_| error!(SyntaxError, "VALUES lists must all be the same length"))
 }
 
-/// A source and the columns that it supplies. No query stands for one row that supplies none.
-type Run<'a> = (Option<Cow<'a, ast::Query>>, Vec<&'a ColumnDef>);
+/// A source query and the columns that it supplies. `None` stands for one row of only defaults.
+type ValuesChunk<'a> = (Option<Cow<'a, ast::Query>>, Vec<&'a ColumnDef>);
 
-/// Cuts `VALUES` into runs of rows that say `DEFAULT` in the same places, and leaves those out.
-fn without_defaults<'a>(source: Option<&'a ast::Query>, columns: &[&'a ColumnDef]) -> Vec<Run<'a>> {
+/// Splits `VALUES` into chunks of consecutive rows that use `DEFAULT` in the same columns, and
+/// leaves those columns out of each chunk.
+fn split_by_defaults<'a>(
+    source: Option<&'a ast::Query>,
+    columns: &[&'a ColumnDef],
+) -> Vec<ValuesChunk<'a>> {
     let has_default =
         |values: &&ast::Values| values.rows.iter().any(|row| row.content.iter().any(is_default));
     let Some((source, values)) =
-        source.and_then(|s| Some((s, listed_rows(s).filter(has_default)?)))
+        source.and_then(|s| Some((s, bare_values(s).filter(has_default)?)))
     else {
         return vec![(source.map(Cow::Borrowed), columns.to_vec())];
     };
-    let mut frame = source.clone();
-    *frame.body = ast::SetExpr::Values(ast::Values { rows: Vec::new(), ..*values });
+    let mut template = source.clone();
+    *template.body = ast::SetExpr::Values(ast::Values { rows: Vec::new(), ..*values });
     let defaults = |row: &ast::Parens<Vec<_>>| row.content.iter().map(is_default).collect_vec();
-    let mut runs = Vec::new();
-    for run in values.rows.chunk_by(|a, b| defaults(a) == defaults(b)) {
-        let given = columns.iter().zip(defaults(&run[0])).filter(|(_, default)| !default);
+    let mut chunks = Vec::new();
+    for chunk in values.rows.chunk_by(|a, b| defaults(a) == defaults(b)) {
+        let given = columns.iter().zip(defaults(&chunk[0])).filter(|(_, default)| !default);
         let supplied: Vec<_> = given.map(|(column, _)| *column).collect();
         if supplied.is_empty() {
-            runs.extend(run.iter().map(|_| (None, Vec::new())));
+            chunks.extend(chunk.iter().map(|_| (None, Vec::new())));
             continue;
         }
-        let mut rows = run.to_vec();
+        let mut rows = chunk.to_vec();
         rows.iter_mut().for_each(|row| row.content.retain(|value| !is_default(value)));
         let body = Box::new(ast::SetExpr::Values(ast::Values { rows, ..*values }));
-        runs.push((Some(Cow::Owned(ast::Query { body, ..frame.clone() })), supplied));
+        chunks.push((Some(Cow::Owned(ast::Query { body, ..template.clone() })), supplied));
     }
-    runs
+    chunks
 }

@@ -1,7 +1,8 @@
-//! Keeping the states of materialized views on the store.
+//! Maintains the stored aggregate states of materialized views.
 //!
-//! They are written after the commit that adds their segment and before it is acknowledged. No
-//! answer depends on them, so a failure here is logged and left for the next round of upkeep.
+//! A segment's states are written after the commit that adds it and before that commit is
+//! acknowledged. No answer depends on them, so a failure here is logged and left for the next round
+//! of upkeep.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,12 +11,12 @@ use skein_base::error::Result;
 use skein_catalog::{Change, Definition, SegmentId, Snapshot, TableId, ViewDef};
 use skein_query::splice::{Rollup, state_store};
 
-use super::drop::Kind;
+use super::drop::ObjectKind;
 use super::{Engine, Outcome, Session};
 use crate::environment::{Environment, SUPERUSER};
 
 impl Session {
-    /// Fills a view that is being created, or says why it cannot be kept.
+    /// Stores the states of a view that is being created. Fails if the view cannot be maintained.
     pub(super) async fn materialize(
         &self,
         environment: &Arc<Environment>,
@@ -27,19 +28,20 @@ impl Session {
         Ok(())
     }
 
-    /// There is nothing to do, but scripts written for PostgreSQL ask.
+    /// `REFRESH` is a no-op, since views are always current. Scripts written for PostgreSQL send
+    /// it.
     pub(super) async fn refresh(&mut self, name: &[String]) -> Result<Outcome> {
-        let kind = Kind::MaterializedView;
-        kind.owned(&*self.environment().await?, name)?.ok_or_else(|| kind.missing(name))?;
+        let kind = ObjectKind::MaterializedView;
+        kind.find_owned(&*self.environment().await?, name)?.ok_or_else(|| kind.missing(name))?;
         Ok(Outcome::done("REFRESH MATERIALIZED VIEW"))
     }
 }
 
 impl Engine {
-    /// Commits, and stores what the new segments add to materialized views.
+    /// Commits, and then stores the materialized views' states for the new segments.
     pub async fn commit(self: &Arc<Self>, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
         let (tables, segments): (HashSet<TableId>, HashSet<SegmentId>) =
-            changes.iter().flat_map(added).unzip();
+            changes.iter().flat_map(added_segments).unzip();
         let snapshot = self.storage().commit(changes).await?;
         if segments.is_empty() || materialized_views(&snapshot).next().is_none() {
             return Ok(snapshot);
@@ -57,43 +59,44 @@ impl Engine {
     }
 
     /// Stores the states that are missing, and removes those of segments and views that are gone.
-    pub(super) async fn tend_materialized_views(self: &Arc<Self>) -> Result<()> {
-        // Listed first, so that the states of a commit that comes between are not taken for strays.
-        let mut strays: HashSet<_> =
+    pub(super) async fn sync_materialized_views(self: &Arc<Self>) -> Result<()> {
+        // List the files first, so that the states of a concurrent commit are not taken for
+        // orphans.
+        let mut orphans: HashSet<_> =
             state_store::files(&**self.store()).await?.into_iter().collect();
-        let stored = strays.clone();
+        let stored = orphans.clone();
         for rollup in self.rollups(|_| true).await? {
             for file in rollup.files() {
-                strays.remove(&file);
+                orphans.remove(&file);
             }
             if let Err(error) = rollup.store(|_, file| !stored.contains(file)).await {
                 tracing::warn!(%error, "states of a materialized view were not stored");
             }
         }
-        for file in strays {
+        for file in orphans {
             state_store::remove(&**self.store(), &file).await?;
         }
         Ok(())
     }
 
-    /// Those of the views that read a `wanted` table, as of the latest commit.
+    /// The rollups of the materialized views that read a `wanted` table, as of the latest commit.
     async fn rollups(
         self: &Arc<Self>,
         wanted: impl Fn(TableId) -> bool,
     ) -> Result<Vec<Arc<Rollup>>> {
         let environment = self.connect(SUPERUSER).environment().await?;
         let rollups_of = |view: &ViewDef| {
-            let (materialized, reads) = environment.materialized(view)?;
-            match reads.tables.iter().any(|table| wanted(table.def.id)) {
+            let (materialized, references) = environment.materialized(view)?;
+            match references.tables.iter().any(|table| wanted(table.def.id)) {
                 true => materialized.rollups(&self.state),
                 false => Ok(Vec::new()),
             }
         };
-        let kept = materialized_views(&environment.snapshot).filter_map(|view| {
+        let rollups = materialized_views(&environment.snapshot).filter_map(|view| {
             let warn = |error: &_| tracing::warn!(view = %view.name, %error, "a view is not kept");
             rollups_of(view).inspect_err(warn).ok()
         });
-        Ok(kept.flatten().collect())
+        Ok(rollups.flatten().collect())
     }
 }
 
@@ -104,7 +107,7 @@ fn materialized_views(snapshot: &Snapshot) -> impl Iterator<Item = &ViewDef> {
     })
 }
 
-fn added(change: &Change) -> Vec<(TableId, SegmentId)> {
+fn added_segments(change: &Change) -> Vec<(TableId, SegmentId)> {
     match change {
         Change::Insert(insert) => {
             let segments = insert.segments.iter().chain(&insert.remnants);

@@ -1,9 +1,9 @@
-//! A store, and one client's conversation with it.
+//! The engine and its sessions, which run statements.
 //!
 //! An [`Engine`] is opened once; each connection has a [`Session`], which owns its settings and its
-//! transaction. `dispatch` holds the list of the statements that skein runs. Nothing else is ever
-//! handed to DataFusion, whose own `COPY`, `SET` and `DELETE` would reach files, options and rows
-//! that they must not.
+//! transaction. `dispatch` lists the statements that skein runs. No other statement is handed to
+//! DataFusion, whose own `COPY`, `SET` and `DELETE` would reach files, options and rows that they
+//! must not.
 
 mod alter;
 mod answer;
@@ -49,42 +49,45 @@ pub use engine::{Engine, EngineConfig};
 pub use transaction::TransactionStatus;
 
 use crate::environment::Connection;
-use crate::settings::{MessageLevel, Values};
+use crate::settings::{MessageLevel, SettingValues};
 use transaction::Transaction;
 
+/// One client's state: its role, settings and open transaction.
 pub struct Session {
     engine: Arc<Engine>,
     connection: Arc<Connection>,
-    /// Of the role that logged in, if one did. Unlike a name, it is never given to another.
+    /// The oid of the role that logged in, if any. Unlike a name, an oid is never reused.
     role_id: Option<u32>,
     transaction: Option<Transaction>,
-    /// Whether statements outside a block wait for [`Session::end_implicit`] to be committed.
-    batching: bool,
+    /// Whether statements outside `BEGIN` stay uncommitted until [`Session::end_implicit`].
+    in_implicit_block: bool,
     notices: Vec<Notice>,
-    /// The settings that the client was last told.
-    reported: Option<Arc<Values>>,
+    /// The settings as last reported to the client.
+    reported: Option<Arc<SettingValues>>,
 }
 
-/// What a statement takes and gives.
+/// The types of a statement's parameters and result columns.
 pub struct Description {
     pub parameters: Vec<PgType>,
-    /// `None` if it returns no rows.
+    /// `None` if the statement returns no rows.
     pub columns: Option<Vec<Column>>,
 }
 
+/// The result of a statement.
 pub enum Outcome {
-    /// `tag` is `SELECT`, which the count of rows follows, or `SHOW` or `EXPLAIN`.
+    /// A result set. `tag` is the command tag without its row count, such as `SELECT` or `SHOW`.
     Rows { columns: Vec<Column>, stream: SendableRecordBatchStream, tag: &'static str },
-    /// With its command tag.
+    /// The whole command tag of a statement that returns no rows.
     Done(String),
-    /// The statement did something that a connection's portals and prepared statements must follow.
+    /// A command that also affects the connection's portals or prepared statements.
     Control(Control),
 }
 
+/// The commands that a front end must track to manage portals and prepared statements.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Control {
     Commit,
-    /// Of the transaction, or to a savepoint.
+    /// `ROLLBACK` or `ROLLBACK TO SAVEPOINT`.
     Rollback,
     Savepoint,
     Release,
@@ -103,7 +106,7 @@ impl Control {
     }
 }
 
-/// Something that the client should know but that is not an error.
+/// A `NOTICE` or `WARNING` for the client.
 pub struct Notice {
     pub state: SqlState,
     pub warning: bool,
@@ -131,7 +134,7 @@ impl Session {
         let types = types.iter().copied().map(Some).collect();
         let parameters = Parameters { types, values: Some(values) };
         let outcome = Box::pin(self.run(statement, parameters)).await;
-        self.conclude(outcome).await
+        self.finish_statement(outcome).await
     }
 
     pub fn engine(&self) -> &Arc<Engine> {
@@ -146,7 +149,7 @@ impl Session {
         self.role_id
     }
 
-    pub fn settings(&self) -> Arc<Values> {
+    pub fn settings(&self) -> Arc<SettingValues> {
         self.connection.settings.lock().current().clone()
     }
 
@@ -163,7 +166,7 @@ impl Session {
         let now = self.settings();
         match self.reported.replace(now.clone()) {
             Some(before) if Arc::ptr_eq(&before, &now) => Vec::new(),
-            before => now.to_report(before.as_deref()),
+            before => now.changed_reported_settings(before.as_deref()),
         }
     }
 
@@ -171,8 +174,8 @@ impl Session {
         std::mem::take(&mut self.notices)
     }
 
-    /// Says that what would have been an error was let pass, as `IF EXISTS` asks.
-    fn skip(&mut self, reason: Error) {
+    /// Reports as a notice an error that `IF EXISTS` or `IF NOT EXISTS` suppresses.
+    fn notify_skipped(&mut self, reason: Error) {
         self.notify(Error::new(SqlState::SuccessfulCompletion, format!("{reason}, skipping")));
     }
 
@@ -196,12 +199,13 @@ impl Outcome {
         Self::Done(tag.to_owned())
     }
 
-    /// Rows of text that are already at hand.
-    fn texts(tag: &'static str, columns: Vec<Column>, rows: &[Vec<&str>]) -> Result<Self> {
+    /// A result set of text values that are already in memory.
+    fn text_rows(tag: &'static str, columns: Vec<Column>, rows: &[Vec<&str>]) -> Result<Self> {
         let fields: Vec<_> = columns.iter().map(|column| column.ty.field(&column.name)).collect();
         let schema = Arc::new(Schema::new(fields));
-        let texts = |place| StringViewArray::from_iter_values(rows.iter().map(|row| row[place]));
-        let arrays = (0..columns.len()).map(|place: usize| Arc::new(texts(place)) as ArrayRef);
+        let column_at =
+            |index| StringViewArray::from_iter_values(rows.iter().map(|row| row[index]));
+        let arrays = (0..columns.len()).map(|index: usize| Arc::new(column_at(index)) as ArrayRef);
         let batch = RecordBatch::try_new(schema.clone(), arrays.collect())?;
         let stream = Box::pin(MemoryStream::try_new(vec![batch], schema, None)?);
         Ok(Self::Rows { columns, stream, tag })

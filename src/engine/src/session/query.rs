@@ -1,4 +1,4 @@
-//! The path of a query: find its answer, or plan it on one snapshot, splice it and stream the rows.
+//! Queries: reuse a cached answer, or plan on one snapshot, splice the plan and stream the rows.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ impl Session {
         let use_cache = environment.settings.result_cache;
         let key = use_cache.then(|| AnswerKey::new(text, &parameters, &environment));
         if let Some(key) = &key
-            && let Some(answer) = key.answer(&environment).await
+            && let Some(answer) = key.lookup(&environment).await
         {
             let (columns, stream) = (answer.columns.clone(), answer.rows());
             return Ok(Outcome::Rows { columns, stream, tag: "SELECT" });
@@ -46,20 +46,21 @@ impl Session {
 }
 
 impl Engine {
-    /// Splices a query that is going to run or, for a plain `EXPLAIN`, is not.
+    /// Turns a logical plan into a spliced physical plan. `will_run` is false for a plain
+    /// `EXPLAIN`, which must not run subqueries while planning.
     pub(super) async fn splice(
         &self,
         environment: &Environment,
         plan: LogicalPlan,
         volatility: Volatility,
-        runs: bool,
+        will_run: bool,
     ) -> Result<Spliced> {
         let options = splice::SpliceOptions {
             use_cache: environment.settings.result_cache,
             reads_clock: volatility != Volatility::Immutable,
-            run_subqueries: runs,
+            run_subqueries: will_run,
         };
-        let state = match (&self.distributing, environment.settings.distribute) {
+        let state = match (&self.distributed_states, environment.settings.distribute) {
             (Some([auto, _]), Some(Mode::Auto)) => auto,
             (Some([_, always]), Some(Mode::Always)) => always,
             _ => &self.state,

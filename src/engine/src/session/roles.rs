@@ -14,16 +14,18 @@ use crate::password::Verifier;
 use crate::settings::{self, Scope, Settings};
 
 impl Session {
-    /// Rights go by name. So a session may use a name only while it means the role that logged in,
-    /// or one that this role could take on now.
-    pub(super) fn check_roles(&self, authority: &Snapshot) -> Result<()> {
+    /// Rights are granted by role name, and a name can be reused. So this checks that the login
+    /// name still means the role that logged in, and that this role may still act as the current
+    /// user.
+    pub(super) fn check_roles(&self, auth_snapshot: &Snapshot) -> Result<()> {
         let settings = self.settings();
         let (login, user) = (settings.session_user.as_str(), settings.user());
-        if self.role_id.is_some() && self.role_id != authority.oid(&ObjectName::Role(login.into()))
+        if self.role_id.is_some()
+            && self.role_id != auth_snapshot.oid(&ObjectName::Role(login.into()))
         {
             bail!(InvalidAuthorizationSpecification, "role \"{login}\" was dropped; log in again");
         }
-        if user != login && !Rights::of(login, authority).acts_as(user) {
+        if user != login && !Rights::of(login, auth_snapshot).acts_as(user) {
             bail!(InsufficientPrivilege, "permission denied to use role \"{user}\"; RESET ROLE");
         }
         Ok(())
@@ -37,11 +39,11 @@ impl Session {
         const TAG: &str = "CREATE ROLE";
         let environment = self.writing(TAG).await?;
         environment.rights().require_superuser("create a role")?;
-        if name.starts_with("pg_") || name == "none" || name == EVERYONE || means_user(name) {
+        if name.starts_with("pg_") || name == "none" || name == EVERYONE || is_user_keyword(name) {
             bail!(ReservedName, "role name \"{name}\" is reserved");
         }
         let mut role = RoleDef::new(name);
-        let mut changes = apply(&environment, &mut role, options)?;
+        let mut changes = apply_options(&environment, &mut role, options)?;
         changes.push(Change::Create(Definition::Role(role.into())));
         self.stage(changes).await?;
         Ok(Outcome::done(TAG))
@@ -64,19 +66,19 @@ impl Session {
             environment.rights().require_superuser("alter a role")?;
         }
         let mut role = RoleDef::clone(&old);
-        let mut changes = apply(&environment, &mut role, options)?;
+        let mut changes = apply_options(&environment, &mut role, options)?;
         if role.name == SUPERUSER && !(role.superuser && role.login) {
             bail!(
                 InsufficientPrivilege,
                 "role \"{SUPERUSER}\" must remain a superuser that can log in"
             );
         }
-        changes.push(altered(old, role));
+        changes.push(alter_change(old, role));
         self.stage(changes).await?;
         Ok(Outcome::done(TAG))
     }
 
-    /// A role's grants and memberships go with it. One that owns something cannot be dropped.
+    /// Drops roles with their grants and memberships. A role that owns an object cannot be dropped.
     pub(super) async fn drop_roles(
         &mut self,
         names: &[String],
@@ -88,7 +90,7 @@ impl Session {
             environment.rights().require_superuser("drop a role")?;
             let role = match stored_role(&environment, name) {
                 Err(missing) if if_exists => {
-                    self.skip(missing);
+                    self.notify_skipped(missing);
                     continue;
                 }
                 role => role?.name.clone(),
@@ -103,7 +105,7 @@ impl Session {
                 _ => None,
             });
             let mut changes: Vec<_> =
-                members.map(|member| leaving(member.clone(), &role)).collect();
+                members.map(|member| remove_membership(member.clone(), &role)).collect();
             changes.push(Change::Drop(ObjectName::Role(role)));
             self.stage(changes).await?;
         }
@@ -126,10 +128,10 @@ impl Session {
             let old = stored_role(&environment, member)?;
             let changes = if grant {
                 let mut role = RoleDef::clone(&old);
-                let unchanged = join(&environment, &mut role, group)?;
-                unchanged.into_iter().chain([altered(old, role)]).collect()
+                let unchanged = add_membership(&environment, &mut role, group)?;
+                unchanged.into_iter().chain([alter_change(old, role)]).collect()
             } else {
-                vec![leaving(old, group)]
+                vec![remove_membership(old, group)]
             };
             self.stage(changes).await?;
         }
@@ -137,15 +139,15 @@ impl Session {
     }
 }
 
-fn means_user(name: &str) -> bool {
+fn is_user_keyword(name: &str) -> bool {
     matches!(name, "current_user" | "current_role" | "session_user")
 }
 
-/// The role that `name` stands for where a statement takes one.
+/// Resolves `current_user`, `current_role` and `session_user` where a statement takes a role.
 pub(super) fn role_name<'a>(environment: &'a Environment, name: &'a str) -> &'a str {
     match name {
         "session_user" => environment.settings.session_user.as_str(),
-        _ if means_user(name) => environment.user(),
+        _ if is_user_keyword(name) => environment.user(),
         _ => name,
     }
 }
@@ -155,18 +157,23 @@ fn stored_role(environment: &Environment, name: &str) -> Result<Arc<RoleDef>> {
     role.ok_or_else(|| error!(UndefinedObject, "role \"{name}\" does not exist"))
 }
 
-fn altered(old: Arc<RoleDef>, new: RoleDef) -> Change {
+fn alter_change(old: Arc<RoleDef>, new: RoleDef) -> Change {
     Change::Alter { old: Definition::Role(old), new: Definition::Role(new.into()) }
 }
 
-fn leaving(member: Arc<RoleDef>, group: &str) -> Change {
+fn remove_membership(member: Arc<RoleDef>, group: &str) -> Change {
     let mut role = RoleDef::clone(&member);
     role.member_of.retain(|other| other != group);
-    altered(member, role)
+    alter_change(member, role)
 }
 
-/// Makes `role` a member of `group`, and gives the condition that the group is still there at commit.
-fn join(environment: &Environment, role: &mut RoleDef, group: &str) -> Result<Option<Change>> {
+/// Makes `role` a member of `group`. Returns the precondition that the group is unchanged at
+/// commit.
+fn add_membership(
+    environment: &Environment,
+    role: &mut RoleDef,
+    group: &str,
+) -> Result<Option<Change>> {
     environment.require_role(group)?;
     if Rights::of(group, &environment.snapshot).belongs_to(&role.name) {
         bail!(InvalidGrantOperation, "role \"{group}\" is a member of role \"{}\"", role.name);
@@ -180,8 +187,8 @@ fn join(environment: &Environment, role: &mut RoleDef, group: &str) -> Result<Op
         .map(|group| Change::Require(Definition::Role(group.clone()))))
 }
 
-/// Applies options to `role`, and gives the conditions that go with them.
-fn apply(
+/// Applies options to `role`, and returns the preconditions that the commit must check.
+fn apply_options(
     environment: &Environment,
     role: &mut RoleDef,
     options: &[RoleOption],
@@ -195,11 +202,11 @@ fn apply(
                 let password = password.as_ref().filter(|password| !password.0.is_empty());
                 role.verifier = password.map(verifier).transpose()?;
             }
-            RoleOption::Set(assignment) => set(role, assignment)?,
+            RoleOption::Set(assignment) => set_role_setting(role, assignment)?,
             RoleOption::ResetAll => role.settings.clear(),
             RoleOption::InRoles(groups) => {
                 for group in groups {
-                    conditions.extend(join(environment, role, group)?);
+                    conditions.extend(add_membership(environment, role, group)?);
                 }
             }
         }
@@ -207,14 +214,14 @@ fn apply(
     Ok(conditions)
 }
 
-/// A value is tried out first, since a bad one would keep the role from logging in.
-fn set(role: &mut RoleDef, Assignment { setting, values }: &Assignment) -> Result<()> {
+/// Stores a setting for a role. The value is validated first, since a bad one would block logins.
+fn set_role_setting(role: &mut RoleDef, Assignment { setting, values }: &Assignment) -> Result<()> {
     let setting = setting.to_ascii_lowercase();
     if matches!(&*setting, "role" | "session_authorization") || setting.starts_with("transaction_")
     {
         bail!(FeatureNotSupported, "\"{setting}\" cannot be set for a role");
     }
-    let value = settings::joined(&setting, values)?;
+    let value = settings::join_values(&setting, values)?;
     let mut trial = Settings::new(&role.name, Zone::UTC);
     for (name, value) in &role.settings {
         trial.set(name, Some(value), Scope::Session)?;
@@ -227,7 +234,8 @@ fn set(role: &mut RoleDef, Assignment { setting, values }: &Assignment) -> Resul
     Ok(())
 }
 
-/// psql's `\password` sends a verifier, so that the password never leaves the client.
+/// The verifier to store for a password. The text may be a verifier already: psql's `\password`
+/// sends one, so that the password never leaves the client.
 fn verifier(Password(text): &Password) -> Result<String> {
     let is_md5 = |digest: &str| digest.len() == 32 && digest.bytes().all(|b| b.is_ascii_hexdigit());
     if text.strip_prefix("md5").is_some_and(is_md5) {

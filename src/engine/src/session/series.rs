@@ -1,4 +1,4 @@
-//! Series expressions for a front end that wants whole series, in their order, and not rows.
+//! Evaluates series expressions for a front end that wants whole series, in order, and not rows.
 
 use datafusion::logical_expr::Volatility;
 use skein_base::error::Result;
@@ -12,7 +12,7 @@ impl Session {
     pub async fn series(&mut self, expressions: &[Expression]) -> Result<Vec<Vec<Series>>> {
         let evaluate = async {
             let environment = self.environment().await?;
-            // Such clients ask for ranges that end now, whose edges are not worth keeping.
+            // Series clients ask for ranges that end now, whose edges are not worth caching.
             let volatility = Volatility::Stable;
             let mut results = Vec::new();
             for expression in expressions {
@@ -28,6 +28,6 @@ impl Session {
             Ok(results)
         };
         let outcome = evaluate.await;
-        self.conclude(outcome).await
+        self.finish_statement(outcome).await
     }
 }

@@ -9,7 +9,8 @@ use crate::settings::{self, SETTINGS, Scope};
 
 impl Session {
     pub(super) async fn set(&mut self, assignments: &[Assignment], local: bool) -> Result<Outcome> {
-        if local && !self.batching && self.transaction_status() == TransactionStatus::Idle {
+        if local && !self.in_implicit_block && self.transaction_status() == TransactionStatus::Idle
+        {
             self.warn(error!(
                 NoActiveSqlTransaction,
                 "this SET lasts only for a transaction block"
@@ -21,14 +22,15 @@ impl Session {
 
     pub(super) async fn assign(&mut self, assignments: &[Assignment], scope: Scope) -> Result<()> {
         for Assignment { setting, values } in assignments {
-            self.set_one(setting, settings::joined(setting, values)?.as_deref(), scope).await?;
+            self.set_one(setting, settings::join_values(setting, values)?.as_deref(), scope)
+                .await?;
         }
         Ok(())
     }
 
     async fn set_one(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
         let roles = self.engine.catalog().snapshot().await?;
-        let roles = self.transaction().own_view(&roles).unwrap_or(roles);
+        let roles = self.transaction().cached_working_snapshot(&roles).unwrap_or(roles);
         self.connection.set(name, value, scope, &roles)
     }
 
@@ -62,6 +64,6 @@ impl Session {
             Some(name) => vec![vec![values.get(name)?.1]],
             None => SETTINGS.iter().map(|s| vec![s.name, values.show(s), s.description]).collect(),
         };
-        Outcome::texts("SHOW", self.show_columns(name)?, &rows)
+        Outcome::text_rows("SHOW", self.show_columns(name)?, &rows)
     }
 }

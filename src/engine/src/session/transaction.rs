@@ -1,9 +1,16 @@
-//! Transactions.
+//! Transactions, under optimistic concurrency control.
 //!
-//! A write puts its files in the store at once but only lists its [`Change`]s here. The
-//! transaction's own statements see a snapshot with that list applied; `COMMIT` hands the list to
-//! the commit path, and a rollback shortens or forgets it. So no lock is ever held, and of two
-//! transactions whose changes conflict the second to commit gets 40001.
+//! A write puts its files in the store at once but only stages its [`Change`]s here. The
+//! transaction's own statements see a snapshot with those changes applied; `COMMIT` hands them to
+//! the commit path, and a rollback discards some or all. The commit detects every conflict: of two
+//! transactions whose changes conflict, the second to commit gets 40001.
+//!
+//! Locks only save wasted work; correctness does not depend on them. `UPDATE`, `DELETE`, `MERGE`
+//! and `INSERT ... ON CONFLICT` hold their table's [`TableLock`] while they run, so such statements
+//! queue within one engine. In a transaction block the lock is released when the statement ends.
+//! Outside one it is kept for the commit that follows, for at most a second. The statement also
+//! leaves a [`SegmentPin`], which keeps this engine from compacting the table's segments until the
+//! transaction ends. Queries take no lock.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,8 +25,8 @@ use super::{Control, Outcome, Session, batch};
 use crate::environment::Environment;
 use crate::settings::{Scope, Settings};
 
-/// Each one keeps a copy of the settings.
-const MOST_SAVEPOINTS: usize = 100_000;
+/// Bounds memory, since each savepoint keeps a copy of the settings.
+const MAX_SAVEPOINTS: usize = 100_000;
 
 /// Whether the session is between `BEGIN` and its end, as the protocol reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,26 +39,29 @@ pub enum TransactionStatus {
 pub(super) struct Transaction {
     /// `Idle` in an implicit transaction.
     status: TransactionStatus,
+    /// The start time, in microseconds since 1970.
     began: i64,
     changes: Vec<Change>,
-    /// The committed snapshot that it last read.
+    /// The committed snapshot that the transaction last read.
     base: Option<Arc<Snapshot>>,
-    /// `base` with `changes` applied, if that is at hand.
-    view: Option<Arc<Snapshot>>,
+    /// `base` with `changes` applied, or `None` if that must be computed again.
+    working: Option<Arc<Snapshot>>,
+    /// The settings that a rollback restores.
     settings_before: Settings,
     savepoints: Vec<Savepoint>,
-    writing: Option<Writing>,
-    /// Whether it has turned out to be the retry of a batch that is stored.
+    /// Keeps clean-up from taking the transaction's uncommitted segments for orphans.
+    write_guard: Option<Writing>,
+    /// Whether the transaction was found to be a retry of a batch that is already stored.
     pub(super) is_retry: bool,
     /// The write lock on the last table changed, kept for a commit that is about to follow.
     lock: Option<ExpiringLock>,
-    /// Keeps compaction away from each table that it has changed.
+    /// Pins that keep compaction away from each table whose stored rows have been changed.
     pins: BTreeMap<TableId, SegmentPin>,
 }
 
 struct Savepoint {
     name: String,
-    changes: usize,
+    change_count: usize,
     is_retry: bool,
     settings: Settings,
 }
@@ -66,7 +76,7 @@ impl Session {
         self.transaction.as_ref().map_or(0, |open| open.savepoints.len())
     }
 
-    /// Refuses to go on in a transaction that has failed.
+    /// Fails if the transaction is aborted.
     pub fn check_usable(&self) -> Result<()> {
         if self.transaction_status() == TransactionStatus::Failed {
             bail!(
@@ -77,18 +87,20 @@ impl Session {
         Ok(())
     }
 
-    /// Makes the statements up to [`Self::end_implicit`] one transaction, unless they say otherwise.
+    /// Starts an implicit transaction block: the statements up to [`Self::end_implicit`] form one
+    /// transaction, unless they include `BEGIN`, `COMMIT` or `ROLLBACK`.
     pub fn begin_implicit(&mut self) {
-        self.batching = true;
+        self.in_implicit_block = true;
     }
 
     /// Commits what was done outside a transaction block.
     pub async fn end_implicit(&mut self) -> Result<()> {
-        self.batching = false;
-        self.conclude(Ok(())).await
+        self.in_implicit_block = false;
+        self.finish_statement(Ok(())).await
     }
 
-    /// Records that a statement failed, wherever the failure was seen.
+    /// Records that a statement failed, here or in the front end. A transaction block is marked as
+    /// aborted; an implicit transaction is rolled back.
     pub fn fail(&mut self) {
         match &mut self.transaction {
             Some(open) if open.status != TransactionStatus::Idle => {
@@ -98,11 +110,11 @@ impl Session {
         }
     }
 
-    /// Ends a statement, and with it a transaction that was only for that statement.
-    pub(super) async fn conclude<T>(&mut self, outcome: Result<T>) -> Result<T> {
+    /// Ends a statement, and commits if the transaction was only for that statement.
+    pub(super) async fn finish_statement<T>(&mut self, outcome: Result<T>) -> Result<T> {
         if outcome.is_err() {
             self.fail();
-        } else if !self.batching && self.transaction_status() == TransactionStatus::Idle {
+        } else if !self.in_implicit_block && self.transaction_status() == TransactionStatus::Idle {
             self.commit().await?;
         }
         outcome
@@ -118,10 +130,10 @@ impl Session {
                 began: Utc::now().timestamp_micros(),
                 changes: Vec::new(),
                 base: None,
-                view: None,
+                working: None,
                 settings_before: settings.clone(),
                 savepoints: Vec::new(),
-                writing: None,
+                write_guard: None,
                 is_retry: false,
                 lock: None,
                 pins: BTreeMap::new(),
@@ -129,38 +141,42 @@ impl Session {
         })
     }
 
-    /// What the next statement sees: everything committed so far or, under `REPEATABLE READ`, as of
-    /// the transaction's first statement.
+    /// The environment of the next statement. It sees everything committed so far or, under
+    /// `REPEATABLE READ`, as of the transaction's first statement.
     pub async fn environment(&mut self) -> Result<Arc<Environment>> {
         self.check_usable()?;
         let latest = self.engine.catalog().snapshot().await?;
         let settings = self.settings();
-        let (snapshot, authority, now) = match &mut self.transaction {
+        let (snapshot, auth_snapshot, now) = match &mut self.transaction {
             None => (latest.clone(), latest, Utc::now().timestamp_micros()),
             Some(open) => {
-                self.connection.settings.lock().fix_modes();
+                self.connection.settings.lock().freeze_modes();
                 let base = match &open.base {
                     Some(base) if base.version() == latest.version() => base.clone(),
                     Some(base) if settings.is_repeatable_read => base.clone(),
                     _ => {
-                        open.view = None;
+                        open.working = None;
                         open.base.insert(latest.clone()).clone()
                     }
                 };
                 let is_current = base.definitions_id() == latest.definitions_id();
-                let view = self.view(base).await?;
-                (view.clone(), if is_current { view } else { latest }, self.transaction().began)
+                let working = self.working_snapshot(base).await?;
+                (
+                    working.clone(),
+                    if is_current { working } else { latest },
+                    self.transaction().began,
+                )
             }
         };
-        self.check_roles(&authority)?;
+        self.check_roles(&auth_snapshot)?;
         let (services, connection) = (self.engine.services.clone(), self.connection.clone());
-        Ok(Arc::new(Environment { services, connection, settings, snapshot, authority, now }))
+        Ok(Arc::new(Environment { services, connection, settings, snapshot, auth_snapshot, now }))
     }
 
     /// Like [`Self::environment`], for a statement that will write.
     pub async fn writing(&mut self, statement: &str) -> Result<Arc<Environment>> {
         let catalog = self.engine.catalog().clone();
-        self.transaction().writing.get_or_insert_with(|| catalog.begin_write());
+        self.transaction().write_guard.get_or_insert_with(|| catalog.begin_write());
         let environment = self.environment().await?;
         if environment.settings.is_read_only {
             bail!(ReadOnlySqlTransaction, "cannot execute {statement} in a read-only transaction");
@@ -168,43 +184,46 @@ impl Session {
         Ok(environment)
     }
 
-    async fn view(&mut self, base: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
+    /// `base` with the staged changes applied. Rebases them if no such snapshot is cached.
+    async fn working_snapshot(&mut self, base: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
         let storage = self.engine.storage().clone();
         let open = self.transaction();
-        let view = match open.view.take() {
-            Some(view) => view,
+        let working = match open.working.take() {
+            Some(working) => working,
             None if open.changes.is_empty() => base,
             None => match storage.rebase(&base, &mut open.changes).await {
-                Ok(view) => Arc::new(view),
-                Err(lost) => {
+                Ok(working) => Arc::new(working),
+                Err(error) => {
                     let tables = batch::changed_tables(&open.changes);
-                    self.excuse_retry(lost, tables).map(|()| base)?
+                    self.ignore_conflict_if_retry(error, tables).map(|()| base)?
                 }
             },
         };
-        Ok(self.transaction().view.insert(view).clone())
+        Ok(self.transaction().working.insert(working).clone())
     }
 
-    /// Adds to what the transaction will commit. Changes that do not fit what it sees fail now.
+    /// Adds changes for the transaction to commit. Fails now if they conflict with its snapshot.
     pub async fn stage(&mut self, changes: Vec<Change>) -> Result<()> {
         self.stage_and_view(changes).await.map(drop)
     }
 
-    /// Like [`Self::stage`], and gives the store as the transaction then sees it.
+    /// Like [`Self::stage`], and returns the snapshot with the changes applied.
     pub async fn stage_and_view(&mut self, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
         let open = self.transaction();
-        // Extending the view keeps a long transaction linear; a conflict is left to a full rebase.
-        open.view = open.view.take().and_then(|view| view.apply(&changes).ok()).map(Arc::new);
+        // Applying only the new changes keeps a long transaction linear. A conflict is left to a
+        // full rebase.
+        open.working =
+            open.working.take().and_then(|working| working.apply(&changes).ok()).map(Arc::new);
         open.changes.extend(changes);
         match open.base.clone() {
-            Some(base) => self.view(base).await,
+            Some(base) => self.working_snapshot(base).await,
             None => Ok(self.environment().await?.snapshot.clone()),
         }
     }
 
-    /// Like [`Self::stage`], but gives false and stages nothing if a commit since the statement's
-    /// snapshot rules the changes out. Under `REPEATABLE READ` that is only found at the end.
-    pub(super) async fn stage_unless_overtaken(&mut self, changes: Vec<Change>) -> Result<bool> {
+    /// Like [`Self::stage`], but stages nothing and returns false if the changes conflict with a
+    /// commit since the statement's snapshot. Under `REPEATABLE READ` only `COMMIT` finds that.
+    pub(super) async fn try_stage(&mut self, changes: Vec<Change>) -> Result<bool> {
         let before = self.transaction().changes.len();
         self.stage(changes).await?;
         match self.environment().await {
@@ -216,22 +235,24 @@ impl Session {
         }
     }
 
-    /// Waits until no other statement is changing the table's rows.
+    /// Takes the table's write lock, waiting for any other statement that is changing its rows.
     pub(super) async fn lock_table(&mut self, table: TableId) -> Result<TableLock> {
         self.transaction().lock = None;
         let lock = self.engine.storage().locks.lock(table).await;
         if self.settings().is_repeatable_read {
-            // The rows are the same, but segments that have been merged can no longer be exchanged.
+            // Adopt compactions since the snapshot: the rows are the same, and a segment that has
+            // been merged away can no longer be replaced.
             let latest = self.engine.catalog().snapshot().await?;
             let open = self.transaction();
             if let Some(base) = open.base.as_ref().and_then(|old| old.with_merges(table, &latest)) {
-                (open.base, open.view) = (Some(Arc::new(base)), None);
+                (open.base, open.working) = (Some(Arc::new(base)), None);
             }
         }
         Ok(lock)
     }
 
-    /// Keeps compaction away until the commit, and other writers too if that is about to follow.
+    /// Pins the table's segments until the transaction ends, and releases the lock. Outside a
+    /// transaction block the commit is about to follow, so the lock is kept briefly for it.
     pub(super) fn unlock_table(&mut self, table: TableId, lock: TableLock) {
         let storage = self.engine.storage().clone();
         let open = self.transaction();
@@ -248,8 +269,8 @@ impl Session {
             return Ok(());
         }
         // Until the commit is known to have happened, the settings are those of a rollback.
-        let mut kept = self.restore(open.settings_before);
-        match &kept.current().batch_id {
+        let mut committed_settings = self.restore_settings(open.settings_before);
+        match &committed_settings.current().batch_id {
             _ if open.is_retry => self.engine.catalog().make_durable().await?,
             None => drop(self.engine.commit(open.changes).await?),
             Some(name) => {
@@ -258,19 +279,19 @@ impl Session {
                 }
             }
         }
-        kept.end_transaction();
-        *self.connection.settings.lock() = kept;
+        committed_settings.end_transaction();
+        *self.connection.settings.lock() = committed_settings;
         Ok(())
     }
 
     fn roll_back(&mut self) {
         if let Some(open) = self.transaction.take() {
-            self.restore(open.settings_before);
+            self.restore_settings(open.settings_before);
         }
     }
 
-    /// Returns to the settings from before a transaction, and gives those that it had.
-    fn restore(&mut self, mut before: Settings) -> Settings {
+    /// Restores the settings from before a transaction, and returns the ones that they replace.
+    fn restore_settings(&mut self, mut before: Settings) -> Settings {
         before.end_transaction();
         std::mem::replace(&mut self.connection.settings.lock(), before)
     }
@@ -289,7 +310,10 @@ impl Session {
         Ok(if commit { Control::Commit } else { Control::Rollback })
     }
 
-    pub(super) async fn control(&mut self, command: &TransactionCommand) -> Result<Outcome> {
+    pub(super) async fn transaction_command(
+        &mut self,
+        command: &TransactionCommand,
+    ) -> Result<Outcome> {
         use TransactionCommand::{Begin, End, Release, RollbackTo, Savepoint};
         let status = self.transaction_status();
         if status == TransactionStatus::Idle {
@@ -323,19 +347,19 @@ impl Session {
                 self.end(*commit && status != TransactionStatus::Failed, *chain).await?
             }
             Savepoint(name) => {
-                self.connection.settings.lock().fix_modes();
+                self.connection.settings.lock().freeze_modes();
                 let settings = self.connection.settings.lock().clone();
-                self.transaction().save(name, settings)?;
+                self.transaction().add_savepoint(name, settings)?;
                 Control::Savepoint
             }
             Release(name) => {
                 let open = self.transaction();
-                open.savepoints.truncate(open.savepoint(name)?);
+                open.savepoints.truncate(open.savepoint_index(name)?);
                 Control::Release
             }
             RollbackTo(name) => {
-                let settings = self.transaction().return_to(name)?;
-                self.connection.settings.lock().return_to(settings);
+                let settings = self.transaction().rollback_to(name)?;
+                self.connection.settings.lock().rollback_to(settings);
                 Control::Rollback
             }
         }))
@@ -343,71 +367,77 @@ impl Session {
 }
 
 impl Transaction {
-    /// Whether it is only implied, and has changed nothing.
-    pub(super) fn is_fresh(&self) -> bool {
+    /// Whether the transaction is outside `BEGIN` and has staged no change.
+    pub(super) fn is_implicit_and_empty(&self) -> bool {
         self.status == TransactionStatus::Idle && self.changes.is_empty()
     }
 
-    /// Has the table remember the batch's name even if none of its rows change.
-    pub(super) fn aim_at(&mut self, table: TableId) {
+    /// Stages an empty change, so that the table records the batch id even if no row changes.
+    pub(super) fn touch_table(&mut self, table: TableId) {
         self.changes.push(Change::Rewrite { table, remove: Vec::new(), add: Vec::new() });
     }
 
-    /// What keeps rows that others add after `seen` from being removed with all the table's. A
-    /// transaction that has done nothing else needs none: it simply comes after them.
-    pub(super) fn guard_unseen(&self, table: TableId, seen: &Snapshot) -> Option<Change> {
-        (!self.is_fresh()).then(|| Change::Unmatched(Unmatched::any(table, seen.version())))
+    /// A precondition for `TRUNCATE` and `DROP TABLE` that fails the commit if others have added
+    /// rows since `seen`, which would be removed unseen. A transaction that has done nothing else
+    /// needs none: it is simply ordered after those inserts.
+    pub(super) fn concurrent_insert_guard(
+        &self,
+        table: TableId,
+        seen: &Snapshot,
+    ) -> Option<Change> {
+        (!self.is_implicit_and_empty())
+            .then(|| Change::Unmatched(Unmatched::any(table, seen.version())))
     }
 
-    /// Lets go of the snapshot that it last read.
-    pub(super) fn release(&mut self) {
-        (self.base, self.view, self.writing) = (None, None, None);
+    /// Drops the snapshots and the write guard, so that they keep no file from being removed.
+    pub(super) fn release_snapshot(&mut self) {
+        (self.base, self.working, self.write_guard) = (None, None, None);
     }
 
-    /// Whether the table had taken a batch before the transaction's own changes.
-    pub(super) fn follows_batch(&self, table: TableId, name: &str) -> bool {
+    /// Whether the table had already stored the batch `name` in the base snapshot.
+    pub(super) fn base_has_batch(&self, table: TableId, name: &str) -> bool {
         let table = self.base.as_ref().and_then(|base| base.table_by_id(table));
         table.is_some_and(|table| table.has_batch(name))
     }
 
-    /// What it has made of `latest`, if that is at hand without taking a snapshot.
-    pub(super) fn own_view(&self, latest: &Snapshot) -> Option<Arc<Snapshot>> {
+    /// The working snapshot, if one is cached and its base has the same definitions as `latest`.
+    pub(super) fn cached_working_snapshot(&self, latest: &Snapshot) -> Option<Arc<Snapshot>> {
         let base = self.base.as_ref()?;
-        self.view.clone().filter(|_| base.definitions_id() == latest.definitions_id())
+        self.working.clone().filter(|_| base.definitions_id() == latest.definitions_id())
     }
 
-    fn save(&mut self, name: &str, settings: Settings) -> Result<()> {
-        if self.savepoints.len() >= MOST_SAVEPOINTS {
+    fn add_savepoint(&mut self, name: &str, settings: Settings) -> Result<()> {
+        if self.savepoints.len() >= MAX_SAVEPOINTS {
             bail!(
                 ProgramLimitExceeded,
-                "a transaction can hold at most {MOST_SAVEPOINTS} savepoints"
+                "a transaction can hold at most {MAX_SAVEPOINTS} savepoints"
             );
         }
         self.savepoints.push(Savepoint {
             name: name.into(),
-            changes: self.changes.len(),
+            change_count: self.changes.len(),
             is_retry: self.is_retry,
             settings,
         });
         Ok(())
     }
 
-    /// The place of the latest savepoint of that name.
-    fn savepoint(&self, name: &str) -> Result<usize> {
-        let place = self.savepoints.iter().rposition(|savepoint| savepoint.name == name);
-        place.ok_or_else(|| {
+    /// The index of the latest savepoint of that name.
+    fn savepoint_index(&self, name: &str) -> Result<usize> {
+        let index = self.savepoints.iter().rposition(|savepoint| savepoint.name == name);
+        index.ok_or_else(|| {
             error!(InvalidSavepointSpecification, "savepoint \"{name}\" does not exist")
         })
     }
 
-    /// Undoes all that followed a savepoint, which remains, and gives the settings of that time.
-    fn return_to(&mut self, name: &str) -> Result<Settings> {
-        let place = self.savepoint(name)?;
-        self.savepoints.truncate(place + 1);
-        self.changes.truncate(self.savepoints[place].changes);
-        self.is_retry = self.savepoints[place].is_retry;
-        self.view = None;
+    /// Undoes everything after a savepoint, which remains, and returns its saved settings.
+    fn rollback_to(&mut self, name: &str) -> Result<Settings> {
+        let index = self.savepoint_index(name)?;
+        self.savepoints.truncate(index + 1);
+        self.changes.truncate(self.savepoints[index].change_count);
+        self.is_retry = self.savepoints[index].is_retry;
+        self.working = None;
         self.status = TransactionStatus::Open;
-        Ok(self.savepoints[place].settings.clone())
+        Ok(self.savepoints[index].settings.clone())
     }
 }

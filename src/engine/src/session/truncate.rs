@@ -19,8 +19,8 @@ impl Session {
         for target in &truncate.table_names {
             let name = parser::qualified_name(&target.name)?;
             let table = environment.table(&name, Privilege::Truncate)?.def.id;
-            let guard = self.transaction().guard_unseen(table, &environment.snapshot);
-            if !self.repeats_batch(table) {
+            let guard = self.transaction().concurrent_insert_guard(table, &environment.snapshot);
+            if !self.check_batch_retry(table) {
                 changes.extend(guard.into_iter().chain([Change::Truncate(table)]));
             }
         }

@@ -1,4 +1,5 @@
-//! Keeping a store in shape: in the background of a server, or at once for `VACUUM`.
+//! Upkeep: retention, compaction, view states, checkpoints and removal of dead files. It runs in
+//! the background of a server, or at once for `VACUUM`.
 //!
 //! Every step is safe to run at any time, in several processes, and to stop half way.
 
@@ -15,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Engine;
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+enum UpkeepStep {
     Expire,
     Compact,
     TendViews,
@@ -25,38 +26,38 @@ enum Step {
     SweepStaging,
 }
 
-/// The steps in order, each with the number of rounds from one background run to the next.
-const STEPS: &[(Step, u64)] = &[
-    (Step::Expire, 60),
-    (Step::Compact, 1),
-    (Step::TendViews, 5),
-    (Step::SweepSegments, 15),
-    (Step::Checkpoint, 60),
-    (Step::SweepRecords, 15),
-    (Step::SweepStaging, 60),
+/// The steps in order, each with its period in background rounds.
+const STEPS: &[(UpkeepStep, u64)] = &[
+    (UpkeepStep::Expire, 60),
+    (UpkeepStep::Compact, 1),
+    (UpkeepStep::TendViews, 5),
+    (UpkeepStep::SweepSegments, 15),
+    (UpkeepStep::Checkpoint, 60),
+    (UpkeepStep::SweepRecords, 15),
+    (UpkeepStep::SweepStaging, 60),
 ];
 
-/// A day whose merge has failed is left alone until the next round that is a multiple of this.
+/// A day whose compaction failed is skipped until the next round that is a multiple of this.
 const RETRY_ROUNDS: u64 = 60;
 
 /// One `VACUUM`, or the whole of a server's background work.
 struct Upkeep {
     engine: Arc<Engine>,
-    /// `None` stands for all.
+    /// The tables to expire and compact. `None` means all.
     tables: Option<Vec<TableId>>,
     effort: CompactionEffort,
-    failed: HashSet<(TableId, Option<NaiveDate>)>,
+    failed_days: HashSet<(TableId, Option<NaiveDate>)>,
 }
 
 impl Engine {
-    /// Does a round of upkeep every `interval`, until the handle is dropped. Zero does none.
+    /// Runs a round of upkeep every `interval` until the handle is dropped. Zero disables upkeep.
     pub fn keep_up(self: &Arc<Self>, interval: Duration) -> AbortOnDropHandle<()> {
         let mut upkeep = Upkeep::new(self, None, CompactionEffort::Background);
         AbortOnDropHandle::new(tokio::spawn(async move {
             for round in (0..).take_while(|_| !interval.is_zero()) {
                 tokio::time::sleep(interval).await;
                 if round % RETRY_ROUNDS == 0 {
-                    upkeep.failed.clear();
+                    upkeep.failed_days.clear();
                 }
                 for &(step, rounds) in STEPS {
                     if round % rounds == 0
@@ -69,7 +70,7 @@ impl Engine {
         }))
     }
 
-    /// Does every step now. One that fails does not keep the others from freeing space.
+    /// Runs every step now. A step that fails does not keep the others from freeing space.
     pub(super) async fn vacuum(
         self: &Arc<Self>,
         tables: Vec<TableId>,
@@ -85,19 +86,19 @@ impl Engine {
 
 impl Upkeep {
     fn new(engine: &Arc<Engine>, tables: Option<Vec<TableId>>, effort: CompactionEffort) -> Self {
-        Self { engine: engine.clone(), tables, effort, failed: HashSet::new() }
+        Self { engine: engine.clone(), tables, effort, failed_days: HashSet::new() }
     }
 
-    async fn run(&mut self, step: Step) -> Result<()> {
+    async fn run(&mut self, step: UpkeepStep) -> Result<()> {
         let catalog = self.engine.catalog();
         match step {
-            Step::Expire => self.expire().await,
-            Step::Compact => self.compact().await,
-            Step::TendViews => self.engine.tend_materialized_views().await,
-            Step::SweepSegments => Ok(catalog.sweep_segments().await?),
-            Step::Checkpoint => Ok(catalog.checkpoint().await?),
-            Step::SweepRecords => Ok(catalog.sweep_records().await?),
-            Step::SweepStaging => Ok(catalog.sweep_staging().await?),
+            UpkeepStep::Expire => self.expire().await,
+            UpkeepStep::Compact => self.compact().await,
+            UpkeepStep::TendViews => self.engine.sync_materialized_views().await,
+            UpkeepStep::SweepSegments => Ok(catalog.sweep_segments().await?),
+            UpkeepStep::Checkpoint => Ok(catalog.checkpoint().await?),
+            UpkeepStep::SweepRecords => Ok(catalog.sweep_records().await?),
+            UpkeepStep::SweepStaging => Ok(catalog.sweep_staging().await?),
         }
     }
 
@@ -112,7 +113,7 @@ impl Upkeep {
         for table in self.tables().await? {
             let first_kept = table.def.retention.and_then(|period| period.first_day_kept(today));
             let Some(before) = first_kept else { continue };
-            // The period may be lengthened at this very moment.
+            // Another session may be lengthening the retention period right now.
             let unchanged = Change::Require(Definition::Table(table.def.clone()));
             let expire = Change::Expire { table: table.def.id, before };
             match self.engine.catalog().commit(vec![unchanged, expire]).await {
@@ -123,16 +124,16 @@ impl Upkeep {
         Ok(())
     }
 
-    /// Goes on past a day that fails, so that one damaged segment does not stop all merging.
+    /// Continues past a day that fails, so that one damaged segment does not stop all compaction.
     async fn compact(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         for table in self.tables().await? {
             for merge in write::due_merges(&table, self.effort, Utc::now()) {
                 let day = (table.def.id, merge.day());
-                if !self.failed.contains(&day)
+                if !self.failed_days.contains(&day)
                     && let Err(error) = self.engine.storage().compact(&table.def, merge).await
                 {
-                    self.failed.insert(day);
+                    self.failed_days.insert(day);
                     outcome = outcome.and(Err(error));
                 }
             }

@@ -9,12 +9,12 @@ use crate::environment::Environment;
 
 impl Session {
     pub(super) async fn vacuum(&mut self, full: bool, names: &[Vec<String>]) -> Result<Outcome> {
-        if !self.transaction().is_fresh() {
+        if !self.transaction().is_implicit_and_empty() {
             bail!(ActiveSqlTransaction, "VACUUM cannot run inside a transaction block");
         }
-        let tables = chosen(&*self.writing("VACUUM").await?, names)?;
-        // Or the statement itself would hold the files that it is to remove.
-        self.transaction().release();
+        let tables = tables_to_vacuum(&*self.writing("VACUUM").await?, names)?;
+        // Otherwise the statement's own snapshot would keep alive the files that it is to remove.
+        self.transaction().release_snapshot();
         self.engine
             .vacuum(tables, if full { CompactionEffort::Full } else { CompactionEffort::Now })
             .await?;
@@ -22,8 +22,8 @@ impl Session {
     }
 }
 
-/// The tables named, which the user must own, or else all that the user owns.
-fn chosen(environment: &Environment, names: &[Vec<String>]) -> Result<Vec<TableId>> {
+/// The named tables, which the user must own. No names means every table that the user owns.
+fn tables_to_vacuum(environment: &Environment, names: &[Vec<String>]) -> Result<Vec<TableId>> {
     let rights = environment.rights();
     if names.is_empty() {
         let owned = environment.snapshot.tables().filter(|table| rights.acts_as(&table.def.owner));

@@ -6,10 +6,10 @@ use skein_base::error::{Error, Result, bail, error};
 use crate::identifiers::split_names;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum SettingKind {
     /// Cannot be set.
     Fixed,
-    /// Can be set only to its default, or to these other spellings of it.
+    /// Can be set only to its default, or to one of the listed synonyms for it.
     Only(&'static [&'static str]),
     Choice(&'static [&'static str]),
     Bool,
@@ -30,7 +30,7 @@ pub(super) enum Kind {
 const UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
 
-impl Kind {
+impl SettingKind {
     /// The spelling of `value` that `SHOW` gives, or why it is refused.
     pub(super) fn canonical(self, name: &str, default: &str, value: &str) -> Result<String> {
         let invalid = || invalid(name, value);
@@ -56,7 +56,7 @@ impl Kind {
                 _ => Err(invalid()),
             },
             Self::Encoding => match lower.replace(['-', '_', '\''], "").as_str() {
-                // PostgreSQL converts nothing for such a client either.
+                // PostgreSQL does not convert text for a SQL_ASCII client either.
                 "sqlascii" => Ok("SQL_ASCII".into()),
                 encoding => only_default(matches!(encoding, "utf8" | "unicode")),
             },

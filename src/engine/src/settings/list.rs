@@ -8,20 +8,20 @@ use std::time::Duration;
 use skein_query::cluster::Mode;
 
 use super::kind;
-use super::kind::Kind::{self, *};
-use super::values::{MessageLevel, Values};
+use super::kind::SettingKind::{self, *};
+use super::values::{MessageLevel, SettingValues};
 use crate::identifiers::split_names;
 
 pub const SERVER_VERSION: &str = "15.0";
 
 pub struct Setting {
-    /// As PostgreSQL capitalises it.
+    /// The name, capitalised as in PostgreSQL.
     pub name: &'static str,
     pub default: &'static str,
-    pub(super) kind: Kind,
+    pub(super) kind: SettingKind,
     pub description: &'static str,
-    /// Puts a canonical value into the field of [`Values`] that the engine reads, if there is one.
-    pub(super) apply: fn(&mut Values, &str),
+    /// Stores a canonical value in the setting's typed field of [`SettingValues`], if it has one.
+    pub(super) apply: fn(&mut SettingValues, &str),
 }
 
 /// The settings whose values the protocol sends to the client whenever they change.

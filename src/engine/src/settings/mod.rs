@@ -1,8 +1,9 @@
 //! A connection's settings.
 //!
-//! There are three layers: the values at connection, to which `RESET` returns; those that outlast
-//! the transaction; and those in force, which `SET LOCAL` alone changes. Each is shared, so the copy
-//! that a transaction or savepoint keeps for a rollback costs nothing.
+//! There are three layers: `initial`, the values at login, to which `RESET` returns; `session`,
+//! those that outlast the transaction; and `current`, those in force, the only layer that `SET
+//! LOCAL` changes. Each is behind an `Arc`, so the copy that a transaction or savepoint keeps for a
+//! rollback is cheap.
 
 mod kind;
 mod list;
@@ -15,27 +16,29 @@ use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
 
 pub use self::list::{SERVER_VERSION, SETTINGS, Setting};
-pub use self::values::{MessageLevel, Values};
+pub use self::values::{MessageLevel, SettingValues};
 
-use self::kind::Kind;
+use self::kind::SettingKind;
 use crate::identifiers::quote;
 
-/// So that a client cannot fill the server's memory with names of its own.
-const MOST_VALUES: usize = 1000;
-const LONGEST_VALUE: usize = 64 << 10;
+/// Limits that keep a client from filling the server's memory with custom settings.
+const MAX_SETTINGS: usize = 1000;
+const MAX_SETTING_BYTES: usize = 64 << 10;
 
 const BATCH_ID: &str = "skein.batch_id";
-const LONGEST_BATCH_ID: usize = 200;
+const MAX_BATCH_ID_BYTES: usize = 200;
 
 #[derive(Clone)]
 pub struct Settings {
-    initial: Arc<Values>,
-    lasting: Arc<Values>,
-    current: Arc<Values>,
-    /// Whether the transaction has taken a snapshot or a savepoint.
-    modes_fixed: bool,
+    initial: Arc<SettingValues>,
+    session: Arc<SettingValues>,
+    current: Arc<SettingValues>,
+    /// Whether the transaction has taken a snapshot or a savepoint. After that its isolation level
+    /// cannot change, and it cannot go from read-only to read-write.
+    modes_frozen: bool,
 }
 
+/// How long a new value lasts: `SET` or `SET LOCAL`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     Session,
@@ -45,32 +48,32 @@ pub enum Scope {
 impl Settings {
     /// The settings of a connection that has just logged in as `user`.
     pub fn new(user: &str, zone: Zone) -> Self {
-        let mut values = Values::defaults(zone);
+        let mut values = SettingValues::defaults(zone);
         values.put("session_authorization", user);
         let values = Arc::new(values);
         Self {
             initial: values.clone(),
-            lasting: values.clone(),
+            session: values.clone(),
             current: values,
-            modes_fixed: false,
+            modes_frozen: false,
         }
     }
 
-    pub fn current(&self) -> &Arc<Values> {
+    pub fn current(&self) -> &Arc<SettingValues> {
         &self.current
     }
 
-    pub fn initial(&self) -> &Values {
+    pub fn initial(&self) -> &SettingValues {
         &self.initial
     }
 
-    /// Sets `name`, or with `None` resets it. Whether the user may do so is the caller's to check.
+    /// Sets `name`, or with `None` resets it. The caller checks that the user may do so.
     pub fn set(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
-        if name.len() + value.map_or(0, str::len) > LONGEST_VALUE {
+        if name.len() + value.map_or(0, str::len) > MAX_SETTING_BYTES {
             bail!(
                 ProgramLimitExceeded,
                 "a setting can be at most {} KiB long",
-                LONGEST_VALUE >> 10
+                MAX_SETTING_BYTES >> 10
             );
         }
         let (name, value) = match (list::find(name), value) {
@@ -78,7 +81,7 @@ impl Settings {
                 setting.name.to_owned(),
                 setting.kind.canonical(setting.name, setting.default, value)?,
             ),
-            (Some(setting), None) if setting.kind != Kind::Fixed => {
+            (Some(setting), None) if setting.kind != SettingKind::Fixed => {
                 (setting.name.to_owned(), self.initial.text_of(setting.name).to_owned())
             }
             (Some(_), None) => {
@@ -94,8 +97,8 @@ impl Settings {
             self.check_batch_id(&value, scope)?;
         }
         let is_too_late = match name.as_str() {
-            "transaction_isolation" => self.modes_fixed,
-            "transaction_read_only" => self.modes_fixed && value == "off",
+            "transaction_isolation" => self.modes_frozen,
+            "transaction_read_only" => self.modes_frozen && value == "off",
             _ => false,
         };
         if is_too_late && self.current.text_of(&name) != value {
@@ -109,10 +112,13 @@ impl Settings {
         Ok(())
     }
 
-    /// A name that outlasted its transaction would make every later one pass for a retry.
+    /// A batch id that outlasted its transaction would make every later one look like a retry.
     fn check_batch_id(&self, name: &str, scope: Scope) -> Result<()> {
-        if name.len() > LONGEST_BATCH_ID {
-            bail!(InvalidParameterValue, "{BATCH_ID} can be at most {LONGEST_BATCH_ID} bytes long");
+        if name.len() > MAX_BATCH_ID_BYTES {
+            bail!(
+                InvalidParameterValue,
+                "{BATCH_ID} can be at most {MAX_BATCH_ID_BYTES} bytes long"
+            );
         } else if scope == Scope::Session && !name.is_empty() {
             bail!(InvalidParameterValue, "{BATCH_ID} names one transaction: use SET LOCAL");
         } else if self.current.batch_id.as_ref().is_some_and(|given| given != name) {
@@ -123,7 +129,7 @@ impl Settings {
 
     fn put(&mut self, name: &str, value: &str, scope: Scope) {
         if scope == Scope::Session {
-            Arc::make_mut(&mut self.lasting).put(name, value);
+            Arc::make_mut(&mut self.session).put(name, value);
         }
         Arc::make_mut(&mut self.current).put(name, value);
     }
@@ -134,36 +140,38 @@ impl Settings {
         if matches!(name.split_once('.'), None | Some(("skein" | "datafusion", _))) {
             bail!(UndefinedObject, "unrecognized configuration parameter \"{name}\"");
         }
-        if self.current.text.len() >= MOST_VALUES && !self.current.text.contains_key(&name) {
-            bail!(ProgramLimitExceeded, "a connection can hold at most {MOST_VALUES} settings");
+        if self.current.text.len() >= MAX_SETTINGS && !self.current.text.contains_key(&name) {
+            bail!(ProgramLimitExceeded, "a connection can hold at most {MAX_SETTINGS} settings");
         }
         Ok(name)
     }
 
-    /// Records what follows from the user, which no statement can set.
-    pub fn note_superuser(&mut self, superuser: bool, scope: Scope) {
+    /// Updates `is_superuser`, which follows from the current user and which `SET` cannot change.
+    pub fn set_superuser(&mut self, superuser: bool, scope: Scope) {
         if self.current.is_superuser != superuser {
             self.put("is_superuser", if superuser { "on" } else { "off" }, scope);
         }
     }
 
-    pub fn fix_modes(&mut self) {
-        self.modes_fixed = true;
+    /// Marks the point after which the transaction's isolation level cannot be changed.
+    pub fn freeze_modes(&mut self) {
+        self.modes_frozen = true;
     }
 
     /// Goes back to the settings of a savepoint.
-    pub fn return_to(&mut self, saved: Self) {
-        *self = Self { modes_fixed: self.modes_fixed, ..saved };
+    pub fn rollback_to(&mut self, saved: Self) {
+        *self = Self { modes_frozen: self.modes_frozen, ..saved };
     }
 
-    /// Makes the values so far, those of the startup message, the ones that `RESET` gives.
-    pub fn settle(&mut self) {
-        self.initial = self.lasting.clone();
+    /// Makes the values set so far, by the role and the startup message, those that `RESET`
+    /// restores.
+    pub fn save_as_initial(&mut self) {
+        self.initial = self.session.clone();
     }
 
     /// `RESET ALL`, which leaves the role and the transaction's modes alone.
     pub fn reset_all(&mut self) {
-        for layer in [&mut self.lasting, &mut self.current] {
+        for layer in [&mut self.session, &mut self.current] {
             let mut reset = self.initial.clone();
             let is_kept = |name: &str| {
                 matches!(name, "role" | "is_superuser" | BATCH_ID)
@@ -176,9 +184,9 @@ impl Settings {
         }
     }
 
-    /// Fixes the new transaction's modes at their defaults of this moment.
+    /// Sets a new transaction's modes from the current `default_transaction_*` settings.
     pub fn begin_transaction(&mut self) {
-        // A query that is still streaming when its own transaction ends may have set something since.
+        // A query that kept streaming after its transaction ended may have set something since.
         self.end_transaction();
         let defaults = self.current.clone();
         for (name, value) in &defaults.text {
@@ -190,8 +198,8 @@ impl Settings {
         }
     }
 
-    /// Gives a transaction that `AND CHAIN` begins the modes of the one `before`.
-    pub fn chain_modes(&mut self, before: &Values) -> Result<()> {
+    /// Copies the modes in `before` to the transaction that `AND CHAIN` begins.
+    pub fn chain_modes(&mut self, before: &SettingValues) -> Result<()> {
         let modes = ["transaction_isolation", "transaction_read_only"];
         modes
             .into_iter()
@@ -199,17 +207,19 @@ impl Settings {
     }
 
     pub fn end_transaction(&mut self) {
-        self.current = self.lasting.clone();
-        self.modes_fixed = false;
+        self.current = self.session.clone();
+        self.modes_frozen = false;
     }
 }
 
 impl Setting {
-    /// The value in `values` as `pg_settings` has it: in its base unit, which comes second.
-    pub fn in_base_unit(&self, values: &Values) -> (String, Option<&'static str>) {
+    /// The setting's value in its base unit, and that unit, as `pg_settings` shows them.
+    pub fn in_base_unit(&self, values: &SettingValues) -> (String, Option<&'static str>) {
         let value = values.text_of(self.name);
         match self.kind {
-            Kind::Milliseconds => (kind::milliseconds(value).unwrap_or(0).to_string(), Some("ms")),
+            SettingKind::Milliseconds => {
+                (kind::milliseconds(value).unwrap_or(0).to_string(), Some("ms"))
+            }
             _ => (value.to_owned(), None),
         }
     }
@@ -219,16 +229,18 @@ impl Setting {
     }
 
     pub fn is_fixed(&self) -> bool {
-        self.kind == Kind::Fixed
+        self.kind == SettingKind::Fixed
     }
 }
 
-/// The one text that the values of a `SET` statement stand for. `None` is `DEFAULT`.
-pub fn joined(name: &str, values: &[String]) -> Result<Option<String>> {
+/// Joins the values of a `SET` statement into one text. `None` is `DEFAULT`.
+pub fn join_values(name: &str, values: &[String]) -> Result<Option<String>> {
     Ok(match (list::find(name).map(|setting| setting.kind), values) {
         (_, []) => None,
-        (Some(Kind::SearchPath), _) => Some(values.iter().map(|schema| quote(schema)).join(", ")),
-        (Some(Kind::DateStyle), _) | (_, [_]) => Some(values.join(", ")),
+        (Some(SettingKind::SearchPath), _) => {
+            Some(values.iter().map(|schema| quote(schema)).join(", "))
+        }
+        (Some(SettingKind::DateStyle), _) | (_, [_]) => Some(values.join(", ")),
         _ => bail!(InvalidParameterValue, "SET {name} takes only one argument"),
     })
 }

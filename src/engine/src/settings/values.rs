@@ -13,13 +13,13 @@ use skein_query::cluster::Mode;
 use super::list::{self, REPORTED, SETTINGS, Setting};
 
 #[derive(Clone)]
-pub struct Values {
-    /// The settings that have been set, under their names in the list.
+pub struct SettingValues {
+    /// The text of each setting that has been set, by its canonical name.
     pub(super) text: BTreeMap<String, String>,
     pub application_name: String,
     pub batch_id: Option<String>,
     pub client_encoding: String,
-    /// `None` if workers are never used.
+    /// `skein.distribute`. `None` if workers are never used.
     pub distribute: Option<Mode>,
     pub idle_in_transaction_timeout: Option<Duration>,
     pub is_read_only: bool,
@@ -27,7 +27,7 @@ pub struct Values {
     pub is_superuser: bool,
     pub min_messages: MessageLevel,
     pub result_cache: bool,
-    /// What `SET ROLE` has chosen.
+    /// The role chosen by `SET ROLE`, if any.
     pub role: Option<String>,
     pub search_path: Vec<String>,
     /// The role that logged in.
@@ -54,7 +54,7 @@ impl MessageLevel {
     }
 }
 
-impl Values {
+impl SettingValues {
     pub(super) fn defaults(zone: Zone) -> Self {
         let mut values = Self {
             text: BTreeMap::new(),
@@ -100,7 +100,7 @@ impl Values {
         self.text_of(setting.name)
     }
 
-    /// The proper name and the value of a setting that a user has named.
+    /// The canonical name and the value of a setting, whose name may be in any case.
     pub fn get(&self, name: &str) -> Result<(&str, &str)> {
         if let Some(setting) = list::find(name) {
             return Ok((setting.name, self.show(setting)));
@@ -111,8 +111,9 @@ impl Values {
         }
     }
 
-    /// The settings that the protocol reports, where they differ from those `before`.
-    pub fn to_report(&self, before: Option<&Self>) -> Vec<(&'static str, String)> {
+    /// The settings that the protocol reports and that differ from `before`. All, if that is
+    /// `None`.
+    pub fn changed_reported_settings(&self, before: Option<&Self>) -> Vec<(&'static str, String)> {
         let all = REPORTED.into_iter().map(|name| (name, self.text_of(name)));
         let changed = all.filter(|(name, now)| before.is_none_or(|old| old.text_of(name) != *now));
         changed.map(|(name, value)| (name, value.to_owned())).collect()

@@ -1,4 +1,4 @@
-//! A table whose rows are computed when it is scanned.
+//! Scans a system table, whose rows are computed at each scan.
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::environment::{Environment, SystemTable};
 
 impl SystemTable {
     pub fn provider(&'static self, environment: &Arc<Environment>) -> Arc<dyn TableProvider> {
-        Arc::new(Provider { table: self, environment: environment.clone() })
+        Arc::new(SystemTableProvider { table: self, environment: environment.clone() })
     }
 
     fn read(&self, environment: &Arc<Environment>) -> Result<RecordBatch> {
@@ -43,7 +43,7 @@ impl SystemTable {
     }
 }
 
-/// Within the catalog, the `reg*` types are written as the oids that they are.
+/// Maps the `reg*` types to `oid`, since catalog rows and functions spell their values as numbers.
 pub(super) fn numeric_form(ty: PgType) -> PgType {
     if ty.is_object_name() { PgType::Oid } else { ty }
 }
@@ -51,7 +51,7 @@ pub(super) fn numeric_form(ty: PgType) -> PgType {
 /// The text of some of a row's columns, by name. The others take their defaults.
 pub(super) type Row = Vec<(&'static str, Option<String>)>;
 
-/// `row! { relname: name, relkind: 'r' }`
+/// Builds a [`Row`], as in `row! { relname: name, relkind: 'r' }`.
 macro_rules! row {
     ($($column:ident: $value:expr),* $(,)?) => {
         vec![$((stringify!($column), $crate::system::table::Cell::text(&$value))),*]
@@ -59,7 +59,7 @@ macro_rules! row {
 }
 pub(super) use row;
 
-/// A value that can be written as PostgreSQL would read it.
+/// A value that can be written in PostgreSQL's text format. `None` is NULL.
 pub(super) trait Cell {
     fn text(&self) -> Option<String>;
 }
@@ -102,19 +102,19 @@ impl<T: Cell> Cell for Vec<T> {
     }
 }
 
-struct Provider {
+struct SystemTableProvider {
     table: &'static SystemTable,
     environment: Arc<Environment>,
 }
 
-impl fmt::Debug for Provider {
+impl fmt::Debug for SystemTableProvider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "SystemTable({})", self.table.name)
     }
 }
 
 #[async_trait]
-impl TableProvider for Provider {
+impl TableProvider for SystemTableProvider {
     fn schema(&self) -> SchemaRef {
         self.table.schema.clone()
     }

@@ -1,4 +1,4 @@
-//! From a statement's list of changes to its table's editor, a batch at a time.
+//! Applies a statement's list of changes to its table editor, a batch at a time.
 
 use std::sync::Arc;
 
@@ -14,19 +14,19 @@ use skein_planner::binder::{Input, Matching, Modify};
 use skein_storage::write::{Storage, TableEditor};
 
 use super::new_keys::NewKeys;
-use crate::resolve::{Deed, Effect, Modification};
+use crate::resolve::{ClauseEffect, Modification, RowOperation};
 
-pub(super) struct Applier<'a> {
+pub(super) struct ChangeApplier<'a> {
     statement: &'a Modify<'a>,
     bound: &'a Modification,
-    /// With `DO UPDATE`, a key that is added twice is one row affected twice.
+    /// The keys inserted so far. With `DO UPDATE`, inserting a key twice affects one row twice.
     added_keys: Option<NewKeys>,
     pub(super) editor: TableEditor,
     /// How many rows have been changed.
     pub(super) rows: usize,
 }
 
-impl<'a> Applier<'a> {
+impl<'a> ChangeApplier<'a> {
     pub(super) fn new(
         storage: Arc<Storage>,
         statement: &'a Modify,
@@ -45,23 +45,31 @@ impl<'a> Applier<'a> {
         let effects = &self.bound.effects;
         let source = effects.last().map_or(0, |last| last.values.end)..changes.num_columns();
         for (effect, number) in effects.iter().zip(0..) {
-            let chosen = BooleanArray::from_unary(clauses, |clause| clause == number);
-            if chosen.has_true() {
+            let in_clause = BooleanArray::from_unary(clauses, |clause| clause == number);
+            if in_clause.has_true() {
                 let columns = [0].into_iter().chain(effect.values.clone()).chain(source.clone());
-                let own = filter_record_batch(&changes.project(&columns.collect_vec())?, &chosen)?;
-                self.follow(effect, own).await?;
+                let clause_changes =
+                    filter_record_batch(&changes.project(&columns.collect_vec())?, &in_clause)?;
+                self.apply_clause(effect, clause_changes).await?;
             }
         }
         Ok(())
     }
 
-    /// `changes` holds row ids, the effect's values, and what `RETURNING` needs of the source.
-    async fn follow(&mut self, effect: &Effect, mut changes: RecordBatch) -> Result<()> {
-        if !matches!(effect.deed, Deed::Insert) {
-            let firsts = self.editor.claim(row_ids(&changes).values());
-            if firsts.has_false() {
-                let Input::Joined { .. } = self.statement.input else { return Err(self.twice()) };
-                changes = filter_record_batch(&changes, &firsts)?;
+    /// Applies one clause. `changes` holds row ids, the clause's values, and the source columns
+    /// that `RETURNING` needs.
+    async fn apply_clause(
+        &mut self,
+        effect: &ClauseEffect,
+        mut changes: RecordBatch,
+    ) -> Result<()> {
+        if !matches!(effect.operation, RowOperation::Insert) {
+            let first_occurrences = self.editor.claim(row_ids(&changes).values());
+            if first_occurrences.has_false() {
+                let Input::Joined { .. } = self.statement.input else {
+                    return Err(self.affected_twice_error());
+                };
+                changes = filter_record_batch(&changes, &first_occurrences)?;
             }
         }
         let values = changes.project(&(1..=effect.values.len()).collect_vec())?;
@@ -70,21 +78,23 @@ impl<'a> Applier<'a> {
             None => values,
         };
         let ids = row_ids(&changes).values();
-        let done = match &effect.deed {
-            Deed::Nothing => return Ok(()),
-            Deed::Insert => self.insert(&rows).await.map(|()| "INSERT"),
-            Deed::Delete => self.editor.delete(ids).await.map(|()| "DELETE"),
-            Deed::Replace => self.editor.replace(ids, rows.clone()).await.map(|()| "UPDATE"),
-            Deed::Update(columns, places) => {
-                let values = rows.project(places)?;
+        let action = match &effect.operation {
+            RowOperation::Nothing => return Ok(()),
+            RowOperation::Insert => self.insert(&rows).await.map(|()| "INSERT"),
+            RowOperation::Delete => self.editor.delete(ids).await.map(|()| "DELETE"),
+            RowOperation::Replace => {
+                self.editor.replace(ids, rows.clone()).await.map(|()| "UPDATE")
+            }
+            RowOperation::Update(columns, indices) => {
+                let values = rows.project(indices)?;
                 self.editor.update(ids, columns, values.columns()).await.map(|()| "UPDATE")
             }
         }?;
         self.rows += ids.len();
         if let Some((changed, _)) = &self.bound.returning {
-            let done = StringViewArray::from_iter_values(std::iter::repeat_n(done, ids.len()));
+            let action = StringViewArray::from_iter_values(std::iter::repeat_n(action, ids.len()));
             let source = &changes.columns()[1 + effect.values.len()..];
-            changed.push([rows.columns(), source, &[Arc::new(done) as ArrayRef]].concat())?;
+            changed.push([rows.columns(), source, &[Arc::new(action) as ArrayRef]].concat())?;
         }
         Ok(())
     }
@@ -93,14 +103,14 @@ impl<'a> Applier<'a> {
         let schema = types::table_schema(&self.bound.table.def);
         let rows = RecordBatch::try_new(schema, rows.columns().to_vec())?;
         if let Some(keys) = &mut self.added_keys
-            && keys.firsts(&rows)?.num_rows() < rows.num_rows()
+            && keys.first_occurrences(&rows)?.num_rows() < rows.num_rows()
         {
-            return Err(self.twice());
+            return Err(self.affected_twice_error());
         }
         self.editor.insert(rows).await
     }
 
-    fn twice(&self) -> Error {
+    fn affected_twice_error(&self) -> Error {
         let command = match self.statement.input {
             Input::Proposed(_) => "ON CONFLICT DO UPDATE",
             _ => self.statement.verb,

@@ -1,7 +1,7 @@
 //! `UPDATE`, `DELETE`, `MERGE`, and an `INSERT` with `ON CONFLICT` or `RETURNING`.
 //!
-//! Each is a query that lists the changes to make, which a table editor then makes. Nothing is
-//! staged, and no row is returned, until all of that has succeeded.
+//! Each statement runs as a query that lists the changes to make, which a table editor then
+//! applies. Nothing is staged, and no row is returned, until all of that has succeeded.
 
 mod apply;
 mod new_keys;
@@ -20,16 +20,15 @@ use super::insert::{self, Insertion};
 use super::{Description, Outcome, Session};
 use crate::environment::Environment;
 use crate::resolve::Modification;
-use apply::Applier;
+use apply::ChangeApplier;
 use new_keys::NewKeys;
 
-/// How often a statement is run before its client is told that others keep overtaking it.
-const ATTEMPTS: usize = 20;
+/// How many times a statement that conflicts with concurrent commits is run before it fails.
+const MAX_ATTEMPTS: usize = 20;
 
-/// What came of running a statement.
-pub(super) struct Modified {
+pub(super) struct ModifyResult {
     pub(super) outcome: Outcome,
-    /// What was run, for `EXPLAIN ANALYZE`.
+    /// The plans that ran, for `EXPLAIN ANALYZE`.
     pub(super) plans: Vec<Spliced>,
 }
 
@@ -62,26 +61,27 @@ impl Session {
         Ok(plans)
     }
 
-    /// Under `READ COMMITTED`, a statement whose rows others changed meanwhile starts again.
+    /// Runs the statement. Under `READ COMMITTED` it starts again if others changed its rows
+    /// meanwhile.
     pub(super) async fn modify(
         &mut self,
         statement: &Modify<'_>,
         parameters: Parameters,
-    ) -> Result<Modified> {
+    ) -> Result<ModifyResult> {
         let table = Modification::table(&*self.writing(statement.verb).await?, statement)?.def.id;
         let only_appends =
             matches!(statement.input, Input::Proposed(insert) if insert.on.is_none());
         let lock = if only_appends { None } else { Some(self.lock_table(table).await?) };
-        let mut attempts = 1..ATTEMPTS;
+        let mut attempts = 1..MAX_ATTEMPTS;
         loop {
             let environment = self.environment().await?;
-            if self.repeats_batch(table) {
+            if self.check_batch_retry(table) {
                 return self.skip_modify(&environment, statement, &parameters).await;
             }
             let (changes, modified) = self.attempt(&environment, statement, &parameters).await?;
             if attempts.next().is_none() {
                 self.stage(changes).await?;
-            } else if !self.stage_unless_overtaken(changes).await? {
+            } else if !self.try_stage(changes).await? {
                 continue;
             }
             if let Some(lock) = lock {
@@ -91,16 +91,16 @@ impl Session {
         }
     }
 
-    /// Answers as if the statement had found no rows.
+    /// For the retry of a stored batch: answers as if the statement had found no rows.
     async fn skip_modify(
         &self,
         environment: &Arc<Environment>,
         statement: &Modify<'_>,
         parameters: &Parameters,
-    ) -> Result<Modified> {
+    ) -> Result<ModifyResult> {
         let (bound, _) = bind(environment, statement, parameters)?;
         let outcome = self.outcome(environment, statement, &bound, 0).await?;
-        Ok(Modified { outcome, plans: Vec::new() })
+        Ok(ModifyResult { outcome, plans: Vec::new() })
     }
 
     async fn attempt(
@@ -108,14 +108,14 @@ impl Session {
         environment: &Arc<Environment>,
         statement: &Modify<'_>,
         parameters: &Parameters,
-    ) -> Result<(Vec<Change>, Modified)> {
+    ) -> Result<(Vec<Change>, ModifyResult)> {
         let (bound, insertion) = bind(environment, statement, parameters)?;
         let mut plans = Vec::new();
         if let Some((insertion, proposed)) = insertion.zip(bound.proposed.as_ref()) {
-            plans = self.propose(environment, statement, insertion, proposed).await?;
+            plans = self.buffer_proposed_rows(environment, statement, insertion, proposed).await?;
         }
         let spliced = self.splice(environment, &bound.changes, true).await?;
-        let mut applier = Applier::new(self.engine.storage().clone(), statement, &bound)?;
+        let mut applier = ChangeApplier::new(self.engine.storage().clone(), statement, &bound)?;
         let applied = async {
             let mut changes = self.engine.run(spliced.plan.clone())?;
             while let Some(batch) = changes.try_next().await? {
@@ -128,7 +128,7 @@ impl Session {
                 plans.push(spliced);
                 let matched_by = bound.matched_by.clone();
                 let changes = applier.editor.finish(&environment.snapshot, matched_by).await?;
-                Ok((changes, Modified { outcome, plans }))
+                Ok((changes, ModifyResult { outcome, plans }))
             }
             Err(error) => {
                 applier.editor.abandon().await;
@@ -137,8 +137,9 @@ impl Session {
         }
     }
 
-    /// Completes the rows of an `INSERT`. With `DO NOTHING`, the first of each key stands for all.
-    async fn propose(
+    /// Builds the whole rows of an `INSERT` into `proposed`. With `DO NOTHING`, only the first row
+    /// of each key is kept.
+    async fn buffer_proposed_rows(
         &self,
         environment: &Environment,
         statement: &Modify<'_>,
@@ -156,7 +157,7 @@ impl Session {
             while let Some(batch) = batches.try_next().await? {
                 let mut rows = row_builder.complete(batch)?;
                 if let Some(keys) = &mut keys {
-                    rows = keys.firsts(&rows)?;
+                    rows = keys.first_occurrences(&rows)?;
                 }
                 proposed.push(rows.columns().to_vec())?;
             }
@@ -165,7 +166,8 @@ impl Session {
         Ok(plans)
     }
 
-    /// Runs `RETURNING` to its end, since an error in it must fail the statement.
+    /// The statement's result. `RETURNING` is run to its end, since an error in it must fail the
+    /// statement.
     async fn outcome(
         &self,
         environment: &Environment,
@@ -190,9 +192,9 @@ impl Session {
         &self,
         environment: &Environment,
         query: &BoundQuery,
-        runs: bool,
+        will_run: bool,
     ) -> Result<Spliced> {
-        self.engine.splice(environment, query.plan.clone(), query.volatility, runs).await
+        self.engine.splice(environment, query.plan.clone(), query.volatility, will_run).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Stopping other connections, and pausing one's own.
+//! `pg_cancel_backend`, `pg_terminate_backend` and `pg_sleep`.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use skein_base::codec::parse_float;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType::{Bool, Float8, Int4, Void};
 
-use super::{Call, Function, function, give};
+use super::{Function, FunctionCall, function, text_result};
 use crate::activity::Backend;
 use crate::environment::Rights;
 
@@ -17,23 +17,23 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .volatile(),
 ];
 
-/// How often a sleeper looks whether its statement has been stopped.
-const NAP: Duration = Duration::from_millis(10);
+/// How often `pg_sleep` checks whether its statement has been stopped.
+const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-fn signal(call: &Call, send: fn(&Backend)) -> Result<Option<String>> {
+fn signal(call: &FunctionCall, send: fn(&Backend)) -> Result<Option<String>> {
     let (environment, rights) = (call.environment, call.environment.rights());
     let found = call.text(0).parse().ok().and_then(|pid| environment.services.activity.find(pid));
-    let Some(backend) = found else { return give(false) };
-    let is_protected = Rights::of(&backend.user, &environment.authority).superuser;
+    let Some(backend) = found else { return text_result(false) };
+    let is_protected = Rights::of(&backend.user, &environment.auth_snapshot).superuser;
     if !rights.superuser && (is_protected || !rights.acts_as(&backend.user)) {
         bail!(InsufficientPrivilege, "permission denied to signal a connection of another role");
     }
     send(&backend);
-    give(true)
+    text_result(true)
 }
 
-/// A function cannot yield to its connection, so this one watches for the connection's signals.
-fn sleep(call: &Call) -> Result<Option<String>> {
+/// `pg_sleep`. A function cannot yield to its connection, so it polls the connection's signals.
+fn sleep(call: &FunctionCall) -> Result<Option<String>> {
     let environment = call.environment;
     let seconds = parse_float::<f64>(call.text(0))?.max(0.0);
     let length = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
@@ -42,8 +42,8 @@ fn sleep(call: &Call) -> Result<Option<String>> {
     tokio::task::block_in_place(|| {
         while let Some(left) = length.checked_sub(began.elapsed()) {
             backend.as_ref().map_or(Ok(()), |backend| backend.check())?;
-            std::thread::sleep(left.min(NAP));
+            std::thread::sleep(left.min(SIGNAL_POLL_INTERVAL));
         }
-        give("")
+        text_result("")
     })
 }

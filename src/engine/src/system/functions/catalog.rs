@@ -1,4 +1,4 @@
-//! What `pg_get_*` and their kin say about objects: definitions, comments and sizes.
+//! `pg_get_*` and related functions: the definitions, comments and sizes of objects.
 
 use std::sync::Arc;
 
@@ -9,35 +9,35 @@ use skein_catalog::{ObjectName, TableDef};
 use skein_planner::parser::{FunctionDefinition, Returns};
 
 use super::objects::qualified;
-use super::{Call, Function, NAME_OR_OID, function, give};
+use super::{Function, FunctionCall, NAME_OR_OID, function, text_result};
 use crate::environment::function_definition;
-use crate::environment::inventory::{CONSTRAINT_OFFSET, Class, INDEX_OFFSET, key_places};
+use crate::environment::inventory::{CONSTRAINT_OFFSET, Class, INDEX_OFFSET, key_indices};
 use crate::identifiers::quote;
 use crate::system::tables::stored_size;
 
-/// The answer about a kind of object that skein does not have.
-fn nothing(_: &Call) -> Result<Option<String>> {
+/// Implements the functions about kinds of object that skein does not have.
+fn always_null(_: &FunctionCall) -> Result<Option<String>> {
     Ok(None)
 }
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("col_description", &[Oid, Int4], Text, column_description),
-    function("format_type", &[Oid, Int4], Text, format_type).taking_nulls(),
+    function("format_type", &[Oid, Int4], Text, format_type).non_strict(),
     function("obj_description", &[Oid, Name], Text, description).optional(1),
     function("pg_database_size", &[NAME_OR_OID], Int8, database_size),
     function("pg_encoding_to_char", &[Int4], Name, |call| {
-        give(if call.oid(0) == 6 { "UTF8" } else { "" })
+        text_result(if call.oid(0) == 6 { "UTF8" } else { "" })
     }),
     function("pg_get_constraintdef", &[Oid, Bool], Text, constraint_definition).optional(1),
-    function("pg_get_expr", &[Text, Oid, Bool], Text, |call| give(call.text(0))).optional(1),
+    function("pg_get_expr", &[Text, Oid, Bool], Text, |call| text_result(call.text(0))).optional(1),
     function("pg_get_function_arguments", &[Oid], Text, |call| {
-        give(definition(call)?.map(|function| function.signature()))
+        text_result(definition(call)?.map(|function| function.signature()))
     }),
     function("pg_get_function_identity_arguments", &[Oid], Text, identity_arguments),
     function("pg_get_function_result", &[Oid], Text, function_result),
-    function("pg_get_function_sqlbody", &[Oid], Text, nothing),
+    function("pg_get_function_sqlbody", &[Oid], Text, always_null),
     function("pg_get_functiondef", &[Oid], Text, |call| {
-        give(
+        text_result(
             call.inventory
                 .functions
                 .get(&call.oid(0))
@@ -45,28 +45,28 @@ pub(super) const FUNCTIONS: &[Function] = &[
         )
     }),
     function("pg_get_indexdef", &[Oid, Int4, Bool], Text, index_definition).optional(2),
-    function("pg_get_partkeydef", &[Oid], Text, nothing),
-    function("pg_get_ruledef", &[Oid, Bool], Text, nothing).optional(1),
-    function("pg_get_serial_sequence", &[Text, Text], Text, nothing),
-    function("pg_get_statisticsobjdef_columns", &[Oid], Text, nothing),
-    function("pg_get_triggerdef", &[Oid, Bool], Text, nothing).optional(1),
+    function("pg_get_partkeydef", &[Oid], Text, always_null),
+    function("pg_get_ruledef", &[Oid, Bool], Text, always_null).optional(1),
+    function("pg_get_serial_sequence", &[Text, Text], Text, always_null),
+    function("pg_get_statisticsobjdef_columns", &[Oid], Text, always_null),
+    function("pg_get_triggerdef", &[Oid, Bool], Text, always_null).optional(1),
     function("pg_get_userbyid", &[Oid], Name, user_name),
     function("pg_get_viewdef", &[Regclass, Bool], Text, view_definition).optional(1),
     function("pg_get_viewdef", &[Regclass, Int4], Text, view_definition),
-    function("pg_indexes_size", &[Regclass], Int8, |_| give(0)),
-    function("pg_relation_is_publishable", &[Regclass], Bool, |_| give(false)),
+    function("pg_indexes_size", &[Regclass], Int8, |_| text_result(0)),
+    function("pg_relation_is_publishable", &[Regclass], Bool, |_| text_result(false)),
     function("pg_relation_size", &[Regclass, Text], Int8, relation_size).optional(1),
     function("pg_size_pretty", &[PgType::Numeric(None)], Text, pretty_size),
-    function("pg_stat_get_numscans", &[Oid], Int8, nothing),
+    function("pg_stat_get_numscans", &[Oid], Int8, always_null),
     function("pg_table_size", &[Regclass], Int8, relation_size),
-    function("pg_tablespace_location", &[Oid], Text, |_| give("")),
+    function("pg_tablespace_location", &[Oid], Text, |_| text_result("")),
     function("pg_total_relation_size", &[Regclass], Int8, relation_size),
     function("shobj_description", &[Oid, Name], Text, description),
 ];
 
-fn format_type(call: &Call) -> Result<Option<String>> {
+fn format_type(call: &FunctionCall) -> Result<Option<String>> {
     let modifier = call.text(1).parse().unwrap_or(-1);
-    give(call.optional(0).map(|_| match PgType::from_oid(call.oid(0)) {
+    text_result(call.optional(0).map(|_| match PgType::from_oid(call.oid(0)) {
         Some(PgType::Bpchar(_)) if call.text(1) == "-1" => "bpchar".into(),
         Some(ty) => ty.with_modifier(modifier).to_string(),
         None if call.oid(0) == 0 => "-".into(),
@@ -74,14 +74,14 @@ fn format_type(call: &Call) -> Result<Option<String>> {
     }))
 }
 
-fn user_name(call: &Call) -> Result<Option<String>> {
+fn user_name(call: &FunctionCall) -> Result<Option<String>> {
     match call.inventory.roles.get(&call.oid(0)) {
-        Some(role) => give(&role.name),
-        None => give(format!("unknown (OID={})", call.oid(0))),
+        Some(role) => text_result(&role.name),
+        None => text_result(format!("unknown (OID={})", call.oid(0))),
     }
 }
 
-fn description(call: &Call) -> Result<Option<String>> {
+fn description(call: &FunctionCall) -> Result<Option<String>> {
     let is_in_catalog = |object: &ObjectName| {
         let catalog = match object {
             ObjectName::Role(_) => "pg_authid",
@@ -92,50 +92,50 @@ fn description(call: &Call) -> Result<Option<String>> {
         call.optional(1).is_none_or(|asked| asked == catalog)
     };
     let object = call.inventory.object(call.oid(0)).filter(is_in_catalog);
-    give(object.and_then(|object| call.environment.comment(&object, None)))
+    text_result(object.and_then(|object| call.environment.comment(&object, None)))
 }
 
-fn column_description(call: &Call) -> Result<Option<String>> {
+fn column_description(call: &FunctionCall) -> Result<Option<String>> {
     let Some(class) = call.inventory.classes.get(&call.oid(0)) else { return Ok(None) };
-    let Some(place) = (call.oid(1) as usize).checked_sub(1) else {
-        return give(call.environment.comment(&class.object(), None));
+    let Some(position) = (call.oid(1) as usize).checked_sub(1) else {
+        return text_result(call.environment.comment(&class.object(), None));
     };
     let column = match class {
-        Class::Table(table) => table.columns.get(place).map(|column| column.name.clone()),
-        Class::View(view) if !view.columns.is_empty() => view.columns.get(place).cloned(),
-        _ => call.inventory.columns(class, call.environment).get(place).map(|c| c.name.clone()),
+        Class::Table(table) => table.columns.get(position).map(|column| column.name.clone()),
+        Class::View(view) if !view.columns.is_empty() => view.columns.get(position).cloned(),
+        _ => call.inventory.columns(class, call.environment).get(position).map(|c| c.name.clone()),
     };
-    give(column.and_then(|column| call.environment.comment(&class.object(), Some(&column))))
+    text_result(column.and_then(|column| call.environment.comment(&class.object(), Some(&column))))
 }
 
-fn view_definition(call: &Call) -> Result<Option<String>> {
+fn view_definition(call: &FunctionCall) -> Result<Option<String>> {
     match call.inventory.classes.get(&call.oid(0)) {
-        Some(Class::View(view)) => give(format!(" {};", view.sql)),
+        Some(Class::View(view)) => text_result(format!(" {};", view.sql)),
         _ => Ok(None),
     }
 }
 
 fn key_columns(table: &TableDef) -> impl Iterator<Item = String> {
-    key_places(table).map(|place| quote(&table.columns[place].name))
+    key_indices(table).map(|position| quote(&table.columns[position].name))
 }
 
-fn index_definition(call: &Call) -> Result<Option<String>> {
+fn index_definition(call: &FunctionCall) -> Result<Option<String>> {
     let Some(Class::Index(name, table)) = call.inventory.classes.get(&call.oid(0)) else {
         return Ok(None);
     };
-    if let Some(place) = (call.oid(1) as usize).checked_sub(1) {
-        return give(key_columns(table).nth(place).unwrap_or_default());
+    if let Some(position) = (call.oid(1) as usize).checked_sub(1) {
+        return text_result(key_columns(table).nth(position).unwrap_or_default());
     }
     let (index, on, columns) =
         (quote(&name.name), qualified(&table.name), key_columns(table).join(", "));
-    give(format!("CREATE UNIQUE INDEX {index} ON {on} USING btree ({columns})"))
+    text_result(format!("CREATE UNIQUE INDEX {index} ON {on} USING btree ({columns})"))
 }
 
-fn constraint_definition(call: &Call) -> Result<Option<String>> {
+fn constraint_definition(call: &FunctionCall) -> Result<Option<String>> {
     let index = call.oid(0).checked_sub(CONSTRAINT_OFFSET - INDEX_OFFSET);
     match index.and_then(|index| call.inventory.classes.get(&index)) {
         Some(Class::Index(_, table)) => {
-            give(format!("PRIMARY KEY ({})", key_columns(table).join(", ")))
+            text_result(format!("PRIMARY KEY ({})", key_columns(table).join(", ")))
         }
         _ => {
             let found = call.inventory.checks().find(|(oid, ..)| *oid == call.oid(0));
@@ -144,7 +144,7 @@ fn constraint_definition(call: &Call) -> Result<Option<String>> {
     }
 }
 
-fn definition(call: &Call) -> Result<Option<Arc<FunctionDefinition>>> {
+fn definition(call: &FunctionCall) -> Result<Option<Arc<FunctionDefinition>>> {
     call.inventory
         .functions
         .get(&call.oid(0))
@@ -152,8 +152,8 @@ fn definition(call: &Call) -> Result<Option<Arc<FunctionDefinition>>> {
         .transpose()
 }
 
-fn identity_arguments(call: &Call) -> Result<Option<String>> {
-    give(definition(call)?.map(|function| {
+fn identity_arguments(call: &FunctionCall) -> Result<Option<String>> {
+    text_result(definition(call)?.map(|function| {
         let mut parameters = function.parameters.iter().map(|parameter| match &parameter.name {
             Some(name) => format!("{} {}", quote(name), parameter.ty),
             None => parameter.ty.to_string(),
@@ -162,8 +162,8 @@ fn identity_arguments(call: &Call) -> Result<Option<String>> {
     }))
 }
 
-fn function_result(call: &Call) -> Result<Option<String>> {
-    give(definition(call)?.map(|function| match &function.returns {
+fn function_result(call: &FunctionCall) -> Result<Option<String>> {
+    text_result(definition(call)?.map(|function| match &function.returns {
         Returns::Scalar(ty) => ty.to_string(),
         Returns::Table(columns) => {
             let mut columns = columns.iter().map(|c| format!("{} {}", quote(&c.name), c.ty));
@@ -172,29 +172,29 @@ fn function_result(call: &Call) -> Result<Option<String>> {
     }))
 }
 
-fn relation_size(call: &Call) -> Result<Option<String>> {
-    give(call.inventory.classes.get(&call.oid(0)).map(|class| match class {
+fn relation_size(call: &FunctionCall) -> Result<Option<String>> {
+    text_result(call.inventory.classes.get(&call.oid(0)).map(|class| match class {
         Class::Table(table) => stored_size(table, call.environment).1,
         _ => 0,
     }))
 }
 
-fn database_size(call: &Call) -> Result<Option<String>> {
+fn database_size(call: &FunctionCall) -> Result<Option<String>> {
     let tables = call.environment.snapshot.tables();
-    give(tables.map(|table| stored_size(&table.def, call.environment).1).sum::<u64>())
+    text_result(tables.map(|table| stored_size(&table.def, call.environment).1).sum::<u64>())
 }
 
-/// Moves to the next unit at 10,240 of the last, rounding halves away from zero.
-fn pretty_size(call: &Call) -> Result<Option<String>> {
+/// `pg_size_pretty`: moves to the next unit at 10,240 of the last, rounding halves away from zero.
+fn pretty_size(call: &FunctionCall) -> Result<Option<String>> {
     let bytes: f64 = call.text(0).parse().unwrap_or_default();
     if bytes.abs() < 10_240.0 {
-        return give(format!("{} bytes", call.text(0)));
+        return text_result(format!("{} bytes", call.text(0)));
     }
     let sizes = ["kB", "MB", "GB", "TB", "PB"]
         .into_iter()
         .zip(1..)
         .map(|(unit, power)| ((bytes / 1024_f64.powi(power)).round(), unit));
-    give(
+    text_result(
         sizes
             .find_or_last(|(size, _)| size.abs() < 10_240.0)
             .map(|(size, unit)| format!("{size} {unit}")),

@@ -1,6 +1,7 @@
 //! The functions that read the session or the catalog.
 //!
-//! They run over few rows, so each is written for one row of text and shares one UDF.
+//! These functions run over few rows, so each is written for one row of text arguments, and all
+//! share one UDF implementation.
 
 mod activity;
 mod catalog;
@@ -27,10 +28,11 @@ use super::table::{Cell, numeric_form};
 use crate::environment::Environment;
 use crate::environment::inventory::Inventory;
 
-/// As a parameter's type: an object's name as text, or else its oid.
+/// A parameter type that accepts an object's name as text, or its oid.
 const NAME_OR_OID: PgType = PgType::Unknown;
 
-type Body = fn(&Call) -> Result<Option<String>>;
+/// Computes one row's result in PostgreSQL's text format. `None` is NULL.
+type FunctionImpl = fn(&FunctionCall) -> Result<Option<String>>;
 
 #[derive(Clone, Copy)]
 struct Function {
@@ -42,14 +44,14 @@ struct Function {
     /// Whether a NULL argument gives NULL without a call.
     strict: bool,
     volatility: Volatility,
-    body: Body,
+    body: FunctionImpl,
 }
 
 const fn function(
     name: &'static str,
     parameters: &'static [PgType],
     returns: PgType,
-    body: Body,
+    body: FunctionImpl,
 ) -> Function {
     let volatility = Volatility::Stable;
     Function { name, parameters, optional: 0, returns, strict: true, volatility, body }
@@ -60,7 +62,7 @@ impl Function {
         Self { optional, ..self }
     }
 
-    const fn taking_nulls(self) -> Self {
+    const fn non_strict(self) -> Self {
         Self { strict: false, ..self }
     }
 
@@ -85,7 +87,7 @@ impl Function {
         } else {
             Signature::variadic_any(self.volatility)
         };
-        let udf = Udf { function: self, types, signature, environment: environment.clone() };
+        let udf = SystemUdf { function: self, types, signature, environment: environment.clone() };
         Typed { expr: ScalarUDF::new_from_impl(udf).call(exprs), ty: self.returns }
     }
 }
@@ -102,7 +104,7 @@ fn conversion(arg: &Typed, parameter: PgType) -> (PgType, Coercion) {
     }
 }
 
-/// A call of one of these functions, or `None` if none of that name takes such arguments.
+/// Binds a call of a system function. `None` if none of that name takes such arguments.
 pub(crate) fn call(
     environment: &Arc<Environment>,
     name: &[String],
@@ -144,8 +146,8 @@ pub(crate) fn object_name(environment: &Arc<Environment>, id: Typed) -> Expr {
         .expr
 }
 
-/// One row's arguments.
-struct Call<'a> {
+/// One row's arguments as text, and the environment in which the function runs.
+struct FunctionCall<'a> {
     environment: &'a Arc<Environment>,
     inventory: &'a Inventory,
     types: &'a [PgType],
@@ -154,46 +156,46 @@ struct Call<'a> {
     row: usize,
 }
 
-impl Call<'_> {
-    /// `None` if the argument is NULL or was left out.
-    fn optional(&self, place: usize) -> Option<&str> {
-        self.args.get(place).filter(|arg| arg.is_valid(self.row)).map(|arg| arg.value(self.row))
+impl FunctionCall<'_> {
+    /// The argument's text, or `None` if it is NULL or was left out.
+    fn optional(&self, index: usize) -> Option<&str> {
+        self.args.get(index).filter(|arg| arg.is_valid(self.row)).map(|arg| arg.value(self.row))
     }
 
-    fn text(&self, place: usize) -> &str {
-        self.optional(place).unwrap_or_default()
+    fn text(&self, index: usize) -> &str {
+        self.optional(index).unwrap_or_default()
     }
 
-    fn is_true(&self, place: usize) -> bool {
-        self.text(place) == "t"
+    fn is_true(&self, index: usize) -> bool {
+        self.text(index) == "t"
     }
 
-    fn oid(&self, place: usize) -> u32 {
-        self.text(place).parse().unwrap_or(0)
+    fn oid(&self, index: usize) -> u32 {
+        self.text(index).parse().unwrap_or(0)
     }
 
-    /// The oid that a [`NAME_OR_OID`] argument stands for, where a name is one of `ty`.
-    fn object(&self, place: usize, ty: PgType) -> Result<u32> {
-        match self.types[place] {
-            PgType::Text => objects::look_up(self, self.text(place), ty),
-            _ => Ok(self.oid(place)),
+    /// The oid for a [`NAME_OR_OID`] argument. A name is looked up as the `reg*` type `ty`.
+    fn object(&self, index: usize, ty: PgType) -> Result<u32> {
+        match self.types[index] {
+            PgType::Text => objects::look_up(self, self.text(index), ty),
+            _ => Ok(self.oid(index)),
         }
     }
 }
 
-/// What a body returns.
-fn give(value: impl Cell) -> Result<Option<String>> {
+/// Wraps a value as the result of a [`FunctionImpl`].
+fn text_result(value: impl Cell) -> Result<Option<String>> {
     Ok(value.text())
 }
 
-struct Udf {
+struct SystemUdf {
     function: Function,
     types: Vec<PgType>,
     signature: Signature,
     environment: Arc<Environment>,
 }
 
-impl ScalarUDFImpl for Udf {
+impl ScalarUDFImpl for SystemUdf {
     fn name(&self) -> &str {
         self.function.name
     }
@@ -222,7 +224,7 @@ impl ScalarUDFImpl for Udf {
         }
         let mut results = ColumnBuilder::new(numeric_form(returns), zone)?;
         for row in 0..call.number_rows {
-            let call = Call { environment, inventory, types, returns, args: &args, row };
+            let call = FunctionCall { environment, inventory, types, returns, args: &args, row };
             let is_skipped = self.function.strict && args.iter().any(|arg| arg.is_null(row));
             match if is_skipped { None } else { (self.function.body)(&call)? } {
                 Some(text) => results.push_text(&text)?,
@@ -233,27 +235,27 @@ impl ScalarUDFImpl for Udf {
     }
 }
 
-impl Udf {
+impl SystemUdf {
     fn identity(&self) -> impl Eq + Hash {
         (self.function.name, &self.types, self.function.returns, Arc::as_ptr(&self.environment))
     }
 }
 
-impl PartialEq for Udf {
+impl PartialEq for SystemUdf {
     fn eq(&self, other: &Self) -> bool {
         self.identity() == other.identity()
     }
 }
 
-impl Eq for Udf {}
+impl Eq for SystemUdf {}
 
-impl Hash for Udf {
+impl Hash for SystemUdf {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.identity().hash(state);
     }
 }
 
-impl fmt::Debug for Udf {
+impl fmt::Debug for SystemUdf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.function.name)
     }

@@ -1,4 +1,5 @@
-//! Between objects' names and their oids: the `reg*` types, and what is visible unqualified.
+//! Conversions between object names and oids: the `reg*` types, and the `pg_*_is_visible`
+//! functions.
 
 use skein_base::error::{Result, SqlState, bail, error};
 use skein_base::types::PgType::{
@@ -7,21 +8,21 @@ use skein_base::types::PgType::{
 use skein_catalog::{Name, ObjectName};
 use skein_planner::parser;
 
-use super::{Call, Function, function, give};
+use super::{Function, FunctionCall, function, text_result};
 use crate::identifiers::{quote, split_names};
 use crate::system::tables::codecs;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    function("pg_collation_is_visible", &[Oid], Bool, |_| give(true)),
+    function("pg_collation_is_visible", &[Oid], Bool, |_| text_result(true)),
     function("pg_function_is_visible", &[Oid], Bool, |call| match codec_name(call.oid(0)) {
-        Some(_) => give(true),
+        Some(_) => text_result(true),
         None => visibility(call),
     }),
     function("pg_operator_is_visible", &[Oid], Bool, visibility),
     function("pg_statistics_obj_is_visible", &[Oid], Bool, visibility),
     function("pg_table_is_visible", &[Oid], Bool, visibility),
     function("pg_type_is_visible", &[Oid], Bool, |call| {
-        give(PgType::from_oid(call.oid(0)).map(|_| true))
+        text_result(PgType::from_oid(call.oid(0)).map(|_| true))
     }),
     function("to_regclass", &[Text], Regclass, id_or_null),
     function("to_regnamespace", &[Text], Regnamespace, id_or_null),
@@ -34,13 +35,13 @@ fn codec_name(oid: u32) -> Option<String> {
     codecs().find(|(known, _)| *known == oid).map(|(_, name)| name)
 }
 
-fn visibility(call: &Call) -> Result<Option<String>> {
+fn visibility(call: &FunctionCall) -> Result<Option<String>> {
     let oid = call.oid(0);
-    give(call.inventory.object(oid).map(|object| is_visible(call, oid, &object)))
+    text_result(call.inventory.object(oid).map(|object| is_visible(call, oid, &object)))
 }
 
-/// Whether the object's bare name means this object.
-fn is_visible(call: &Call, oid: u32, object: &ObjectName) -> bool {
+/// Whether the object's unqualified name resolves to the object.
+fn is_visible(call: &FunctionCall, oid: u32, object: &ObjectName) -> bool {
     match object {
         ObjectName::Relation(name) => {
             search(call, None, &name.name, ObjectName::Relation) == Some(oid)
@@ -53,7 +54,7 @@ fn is_visible(call: &Call, oid: u32, object: &ObjectName) -> bool {
 }
 
 fn search(
-    call: &Call,
+    call: &FunctionCall,
     schema: Option<&str>,
     name: &str,
     kind: fn(Name) -> ObjectName,
@@ -68,11 +69,12 @@ fn search(
     }
 }
 
-pub(super) fn id(call: &Call) -> Result<Option<String>> {
-    give(look_up(call, call.text(0), call.returns)?)
+/// The oid for the name in the first argument, looked up as the call's `reg*` result type.
+pub(super) fn id(call: &FunctionCall) -> Result<Option<String>> {
+    text_result(look_up(call, call.text(0), call.returns)?)
 }
 
-fn id_or_null(call: &Call) -> Result<Option<String>> {
+fn id_or_null(call: &FunctionCall) -> Result<Option<String>> {
     match id(call) {
         Err(error) if error.state != SqlState::InvalidName => Ok(None),
         found => found,
@@ -80,7 +82,7 @@ fn id_or_null(call: &Call) -> Result<Option<String>> {
 }
 
 /// The oid of the object of kind `ty` that `text` names, or spells in digits.
-pub(super) fn look_up(call: &Call, text: &str, ty: PgType) -> Result<u32> {
+pub(super) fn look_up(call: &FunctionCall, text: &str, ty: PgType) -> Result<u32> {
     if let Ok(oid) = text.parse() {
         return Ok(oid);
     }
@@ -114,7 +116,7 @@ pub(super) fn look_up(call: &Call, text: &str, ty: PgType) -> Result<u32> {
 }
 
 /// The shortest name that means the object, or its oid if there is none.
-pub(super) fn name(call: &Call) -> Result<Option<String>> {
+pub(super) fn name(call: &FunctionCall) -> Result<Option<String>> {
     let oid = call.oid(0);
     let name = match (call.types[0], call.inventory.object(oid)) {
         _ if oid == 0 => Some("-".into()),
@@ -128,7 +130,7 @@ pub(super) fn name(call: &Call) -> Result<Option<String>> {
         (Regproc, _) => codec_name(oid),
         _ => None,
     };
-    give(name.unwrap_or_else(|| oid.to_string()))
+    text_result(name.unwrap_or_else(|| oid.to_string()))
 }
 
 pub(super) fn qualified(name: &Name) -> String {

@@ -1,57 +1,59 @@
-//! `has_table_privilege` and its kin. Each may name a role first; otherwise it asks about the user.
+//! `has_table_privilege` and related functions. Each takes an optional role as its first argument,
+//! which defaults to the current user.
 
 use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType::{self, Bool, Regclass, Text};
 use skein_catalog::Privilege;
 
-use super::{Call, Function, NAME_OR_OID, function, give};
+use super::{Function, FunctionCall, NAME_OR_OID, function, text_result};
 use crate::environment::inventory::Class;
-use crate::environment::{EVERYONE, Rights, privilege_named, shipped};
+use crate::environment::{EVERYONE, Rights, builtin, privilege_named};
 
-const ASKED: &[PgType] = &[NAME_OR_OID; 3];
+/// An optional role, an object and a list of privileges.
+const PARAMETERS: &[PgType] = &[NAME_OR_OID; 3];
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    function("has_any_column_privilege", ASKED, Bool, |call| on_table(call, 2)).optional(1),
+    function("has_any_column_privilege", PARAMETERS, Bool, |call| on_table(call, 2)).optional(1),
     function("has_column_privilege", &[NAME_OR_OID; 4], Bool, |call| on_table(call, 3)).optional(1),
-    function("has_database_privilege", ASKED, Bool, on_database).optional(1),
-    function("has_function_privilege", ASKED, Bool, |_| give(true)).optional(1),
-    function("has_schema_privilege", ASKED, Bool, on_schema).optional(1),
-    function("has_table_privilege", ASKED, Bool, |call| on_table(call, 2)).optional(1),
-    function("pg_has_role", ASKED, Bool, has_role).optional(1),
+    function("has_database_privilege", PARAMETERS, Bool, on_database).optional(1),
+    function("has_function_privilege", PARAMETERS, Bool, |_| text_result(true)).optional(1),
+    function("has_schema_privilege", PARAMETERS, Bool, on_schema).optional(1),
+    function("has_table_privilege", PARAMETERS, Bool, |call| on_table(call, 2)).optional(1),
+    function("pg_has_role", PARAMETERS, Bool, has_role).optional(1),
 ];
 
-/// The name of the role at `place`. Unlike other names in text, it is taken as it stands.
-fn role<'a>(call: &'a Call, place: usize) -> Result<&'a str> {
-    let (text, roles) = (call.text(place), &call.inventory.roles);
-    let oid = match call.types[place] {
+/// The role that argument `index` names. Unlike other names in text, it is not folded or unquoted.
+fn role<'a>(call: &'a FunctionCall, index: usize) -> Result<&'a str> {
+    let (text, roles) = (call.text(index), &call.inventory.roles);
+    let oid = match call.types[index] {
         Text if text == EVERYONE => return Ok(EVERYONE),
         Text => call.inventory.role_oid(text),
-        _ => call.oid(place),
+        _ => call.oid(index),
     };
     let role = roles.get(&oid).map(|role| role.name.as_str());
     role.ok_or_else(|| error!(UndefinedObject, "role \"{text}\" does not exist"))
 }
 
-/// Whose rights are meant, and the place of the first of the `rest` other arguments.
-fn asker<'a>(call: &'a Call, rest: usize) -> Result<(Rights<'a>, usize)> {
-    let place = call.args.len() - rest;
-    let role = if place == 0 { call.environment.user() } else { role(call, 0)? };
-    Ok((Rights::of(role, &call.environment.authority), place))
+/// The rights of the role asked about, and the index of the first of the `rest` other arguments.
+fn subject_rights<'a>(call: &'a FunctionCall, rest: usize) -> Result<(Rights<'a>, usize)> {
+    let index = call.args.len() - rest;
+    let role = if index == 0 { call.environment.user() } else { role(call, 0)? };
+    Ok((Rights::of(role, &call.environment.auth_snapshot), index))
 }
 
-/// The words of the last argument.
-fn asked<'a>(call: &'a Call) -> impl Iterator<Item = String> + 'a {
+/// The privilege names in the last argument, in lower case.
+fn requested_privileges<'a>(call: &'a FunctionCall) -> impl Iterator<Item = String> + 'a {
     call.text(call.args.len() - 1).split(',').map(|word| word.trim().to_ascii_lowercase())
 }
 
-/// Whether any of the privileges asked about is held. Those that skein never grants are the owner's.
+/// Whether any requested privilege is held. Only the owner holds those that skein never grants.
 fn any_held(
-    call: &Call,
+    call: &FunctionCall,
     is_owner: bool,
     holds: impl Fn(Privilege) -> bool,
 ) -> Result<Option<String>> {
     let mut held = false;
-    for word in asked(call) {
+    for word in requested_privileges(call) {
         held |= match privilege_named(&word) {
             Some(privilege) => holds(privilege),
             None if matches!(&*word, "references" | "trigger") || word.ends_with("option") => {
@@ -60,35 +62,35 @@ fn any_held(
             None => bail!(InvalidParameterValue, "unrecognized privilege type: \"{word}\""),
         };
     }
-    give(held)
+    text_result(held)
 }
 
-fn on_table(call: &Call, rest: usize) -> Result<Option<String>> {
-    let (rights, place) = asker(call, rest)?;
-    let Some(class) = call.inventory.classes.get(&call.object(place, Regclass)?) else {
+fn on_table(call: &FunctionCall, rest: usize) -> Result<Option<String>> {
+    let (rights, index) = subject_rights(call, rest)?;
+    let Some(class) = call.inventory.classes.get(&call.object(index, Regclass)?) else {
         return Ok(None);
     };
     let has = |privilege, class: &Class| rights.has(privilege, &class.object(), class.owner());
-    let reads_as_itself = || match class {
+    let is_readable_without_grant = || match class {
         Class::System(_) => true,
-        Class::View(view) if shipped::has_schema(&view.name.schema) => {
-            let tables = &call.inventory.shape(view, call.environment).tables;
+        Class::View(view) if builtin::has_schema(&view.name.schema) => {
+            let tables = &call.inventory.describe_view(view, call.environment).tables;
             tables.iter().all(|table| has(Privilege::Select, &Class::Table(table.clone())))
         }
         _ => false,
     };
     any_held(call, rights.acts_as(class.owner()), |privilege| {
-        has(privilege, class) || (privilege == Privilege::Select && reads_as_itself())
+        has(privilege, class) || (privilege == Privilege::Select && is_readable_without_grant())
     })
 }
 
-fn on_schema(call: &Call) -> Result<Option<String>> {
-    let (rights, place) = asker(call, 2)?;
-    let oid = if call.types[place] == Text {
-        call.environment.require_schema(call.text(place))?;
-        call.inventory.schema_oid(call.text(place))
+fn on_schema(call: &FunctionCall) -> Result<Option<String>> {
+    let (rights, index) = subject_rights(call, 2)?;
+    let oid = if call.types[index] == Text {
+        call.environment.require_schema(call.text(index))?;
+        call.inventory.schema_oid(call.text(index))
     } else {
-        call.oid(place)
+        call.oid(index)
     };
     let Some(schema) = call.inventory.schemas.get(&oid) else { return Ok(None) };
     any_held(call, rights.acts_as(&schema.owner), |privilege| {
@@ -96,12 +98,15 @@ fn on_schema(call: &Call) -> Result<Option<String>> {
     })
 }
 
-fn on_database(call: &Call) -> Result<Option<String>> {
-    let (rights, _) = asker(call, 2)?;
-    give(asked(call).any(|word| word == "connect" || (word == "create" && rights.superuser)))
+fn on_database(call: &FunctionCall) -> Result<Option<String>> {
+    let (rights, _) = subject_rights(call, 2)?;
+    text_result(
+        requested_privileges(call)
+            .any(|word| word == "connect" || (word == "create" && rights.superuser)),
+    )
 }
 
-fn has_role(call: &Call) -> Result<Option<String>> {
-    let (rights, place) = asker(call, 2)?;
-    give(rights.acts_as(role(call, place)?))
+fn has_role(call: &FunctionCall) -> Result<Option<String>> {
+    let (rights, index) = subject_rights(call, 2)?;
+    text_result(rights.acts_as(role(call, index)?))
 }

@@ -68,32 +68,32 @@ pub(super) fn schemas(inventory: &Inventory, environment: &Environment) -> Vec<R
 }
 
 /// Each role's privileges on an object, the owner's included.
-fn holders<'a>(
+fn privileges_by_role<'a>(
     on: &ObjectName,
     owner: &'a str,
     environment: &'a Environment,
 ) -> BTreeMap<&'a str, Vec<Privilege>> {
     use Privilege::{Create, Delete, Insert, Select, Truncate, Update, Usage};
-    let mut holders = BTreeMap::<_, Vec<_>>::new();
+    let mut privileges_by_role = BTreeMap::<_, Vec<_>>::new();
     for grant in environment.snapshot.grants(on) {
-        holders.entry(grant.role.as_str()).or_default().push(grant.privilege);
+        privileges_by_role.entry(grant.role.as_str()).or_default().push(grant.privilege);
     }
     let all = match on {
         ObjectName::Schema(_) => vec![Usage, Create],
         _ => vec![Insert, Select, Update, Delete, Truncate],
     };
-    holders.insert(owner, all);
-    holders
+    privileges_by_role.insert(owner, all);
+    privileges_by_role
 }
 
-/// In PostgreSQL's notation, such as `grafana=r/skein`. `None` until something is granted.
+/// An object's ACL in PostgreSQL's notation, such as `grafana=r/skein`. `None` until a first grant.
 pub(super) fn access_list(
     on: &ObjectName,
     owner: &str,
     environment: &Environment,
 ) -> Option<Vec<String>> {
     environment.snapshot.grants(on).next()?;
-    let entries = holders(on, owner, environment).into_iter().map(|(role, held)| {
+    let entries = privileges_by_role(on, owner, environment).into_iter().map(|(role, held)| {
         let letters =
             PRIVILEGES.iter().filter(|(p, ..)| held.contains(p)).map(|(.., letter)| letter);
         let role = if role == EVERYONE { String::new() } else { quote(role) };
@@ -110,7 +110,7 @@ pub(super) fn table_privileges(inventory: &Inventory, environment: &Environment)
         inventory.classes.values().filter(|c| matches!(c, Class::Table(_) | Class::View(_)))
     {
         let (name, owner) = (class.name(), class.owner());
-        for (role, held) in holders(&class.object(), owner, environment) {
+        for (role, held) in privileges_by_role(&class.object(), owner, environment) {
             let concerns_user = role == EVERYONE || rights.acts_as(role) || rights.acts_as(owner);
             let shown = PRIVILEGES.iter().filter(|(p, ..)| concerns_user && held.contains(p));
             rows.extend(shown.map(|(privilege, word, _)| {

@@ -1,4 +1,4 @@
-//! `pg_stat_activity`. What a connection is doing is shown only to those who have its role's rights.
+//! `pg_stat_activity`. A connection's activity is shown only to users who have its role's rights.
 
 use chrono::DateTime;
 
@@ -34,7 +34,7 @@ fn connection(backend: &Backend, is_shown: bool, inventory: &Inventory) -> Row {
             backend_start: time(Some(backend.started)),
             xact_start: time(status.transaction_began),
             query_start: time(status.query_began),
-            state_change: time(status.changed),
+            state_change: time(status.state_changed),
             state: match status.state {
                 State::Idle => "idle",
                 State::Active => "active",

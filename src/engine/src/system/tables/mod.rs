@@ -1,4 +1,4 @@
-//! The rows of each system table. One that is not listed here has none.
+//! The rows of each system table. A table that is not listed here is empty.
 
 mod access;
 mod activity;

@@ -10,7 +10,7 @@ use super::routines::collation;
 use super::server::{KEY_METHOD, TABLE_METHOD};
 use crate::environment::Environment;
 use crate::environment::inventory::{
-    CONSTRAINT_OFFSET, Class, INDEX_OFFSET, Inventory, key_places,
+    CONSTRAINT_OFFSET, Class, INDEX_OFFSET, Inventory, key_indices,
 };
 use crate::identifiers::quote;
 use crate::system::table::{Row, row};
@@ -22,7 +22,7 @@ const PG_CLASS: u32 = 1259;
 const PG_PROC: u32 = 1255;
 const PG_NAMESPACE: u32 = 2615;
 
-/// A table's rows and bytes.
+/// A table's row count and size in bytes.
 pub(in crate::system) fn stored_size(table: &TableDef, environment: &Environment) -> (u64, u64) {
     let table = environment.snapshot.table_by_id(table.id);
     let segments = table.into_iter().flat_map(|table| table.segments());
@@ -62,11 +62,11 @@ pub(super) fn classes(inventory: &Inventory, environment: &Arc<Environment>) -> 
     inventory.classes.iter().map(row).collect()
 }
 
-/// How the table is laid out, as `\d+` shows it.
+/// `pg_class.reloptions`: the table's layout options, which `\d+` shows.
 fn options(table: &TableDef) -> Vec<String> {
     let listed = |option: &str, columns: &[ColumnId]| {
-        let places = columns.iter().filter_map(|&id| table.position(id));
-        let names = places.map(|place| quote(&table.columns[place].name)).join(", ");
+        let indices = columns.iter().filter_map(|&id| table.position(id));
+        let names = indices.map(|index| quote(&table.columns[index].name)).join(", ");
         (!names.is_empty()).then(|| format!("{option}={names}"))
     };
     let options = [
@@ -82,16 +82,16 @@ fn options(table: &TableDef) -> Vec<String> {
 pub(super) fn attributes(inventory: &Inventory, environment: &Arc<Environment>) -> Vec<Row> {
     let mut rows = Vec::new();
     for (oid, class) in &inventory.classes {
-        for (place, column) in inventory.columns(class, environment).iter().enumerate() {
+        for (index, column) in inventory.columns(class, environment).iter().enumerate() {
             let stored = match class {
-                Class::Table(table) => table.columns.get(place),
+                Class::Table(table) => table.columns.get(index),
                 _ => None,
             };
             let is_generated = stored.is_some_and(|stored| stored.generated.is_some());
             rows.push(row! {
                 attrelid: oid,
                 attname: column.name,
-                attnum: place + 1,
+                attnum: index + 1,
                 atttypid: column.ty.oid(),
                 atttypmod: column.ty.modifier(),
                 attlen: column.ty.length(),
@@ -116,9 +116,9 @@ fn tables(inventory: &Inventory) -> impl Iterator<Item = (u32, &TableDef)> {
 pub(super) fn defaults(inventory: &Inventory) -> Vec<Row> {
     let mut rows = Vec::new();
     for (oid, table) in tables(inventory) {
-        for (place, column) in table.columns.iter().enumerate() {
+        for (index, column) in table.columns.iter().enumerate() {
             if let Some(sql) = column.generated.as_ref().or(column.default.as_ref()) {
-                rows.push(row! { oid: rows.len() + 1, adrelid: oid, adnum: place + 1, adbin: sql });
+                rows.push(row! { oid: rows.len() + 1, adrelid: oid, adnum: index + 1, adbin: sql });
             }
         }
     }
@@ -133,7 +133,7 @@ pub(super) fn indexes(inventory: &Inventory) -> Vec<Row> {
             indrelid: oid,
             indnatts: table.primary_key.len(),
             indnkeyatts: table.primary_key.len(),
-            indkey: key_places(table).map(|place| place + 1).join(" "),
+            indkey: key_indices(table).map(|index| index + 1).join(" "),
             indcollation: zeros,
             indclass: zeros,
             indoption: zeros,
@@ -150,7 +150,7 @@ pub(super) fn constraints(inventory: &Inventory) -> Vec<Row> {
             connamespace: inventory.schema_oid(&name.schema),
             conrelid: oid,
             conindid: oid + INDEX_OFFSET,
-            conkey: key_places(table).map(|place| place + 1).collect_vec(),
+            conkey: key_indices(table).map(|index| index + 1).collect_vec(),
         }
     });
     let checks = inventory.checks().map(|(oid, relation, table, check)| {
@@ -193,8 +193,8 @@ pub(super) fn descriptions(inventory: &Inventory, environment: &Arc<Environment>
     for (&oid, class) in &inventory.classes {
         let object = class.object();
         describe(oid, PG_CLASS, &object, 0, None);
-        for (place, column) in inventory.columns(class, environment).iter().enumerate() {
-            describe(oid, PG_CLASS, &object, place + 1, Some(&column.name));
+        for (index, column) in inventory.columns(class, environment).iter().enumerate() {
+            describe(oid, PG_CLASS, &object, index + 1, Some(&column.name));
         }
     }
     rows

@@ -27,7 +27,7 @@ fn codec_names(ty: PgType) -> [String; 4] {
     ["in", "out", "recv", "send"].map(|direction| format!("{stem}{direction}"))
 }
 
-/// Every such function, under its oid.
+/// Every type input and output function, with its oid.
 pub(in crate::system) fn codecs() -> impl Iterator<Item = (u32, String)> {
     (FIRST_CODEC_OID..).zip(PgType::all().flat_map(codec_names).unique())
 }
@@ -85,12 +85,14 @@ pub(super) fn functions(inventory: &Inventory) -> Result<Vec<Row>> {
     let codecs = codecs().map(|(oid, name)| {
         Ok(row! { oid: oid, proname: name, proowner: owner, prosrc: name, prorettype: PgType::Void.oid() })
     });
-    let defined =
-        inventory.functions.iter().map(|(&oid, function)| defined(oid, function, inventory));
-    codecs.chain(defined).collect()
+    let sql_functions = inventory
+        .functions
+        .iter()
+        .map(|(&oid, function)| sql_function_row(oid, function, inventory));
+    codecs.chain(sql_functions).collect()
 }
 
-fn defined(oid: u32, function: &FunctionDef, inventory: &Inventory) -> Result<Row> {
+fn sql_function_row(oid: u32, function: &FunctionDef, inventory: &Inventory) -> Result<Row> {
     let definition = function_definition(function)?;
     let parameters = &definition.parameters;
     let (result, columns) = match &definition.returns {

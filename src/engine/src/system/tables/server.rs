@@ -1,4 +1,4 @@
-//! The catalog of what is the same in every store: the database, settings, zones and the like.
+//! The catalog of the server itself: the database, settings, time zones and the like.
 
 use chrono::{Offset, Utc};
 use chrono_tz::{OffsetComponents, TZ_VARIANTS};

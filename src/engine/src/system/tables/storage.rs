@@ -58,12 +58,12 @@ pub(super) fn segments(environment: &Environment) -> Vec<Row> {
 
 fn time_range(table: &TableDef, segment: &Segment) -> Option<(DateTime<Utc>, DateTime<Utc>)> {
     let column = &table.columns[table.position(table.partition_by?)?];
-    let (Bound::Integer(least), Bound::Integer(greatest)) = segment.range(column.id)? else {
+    let (Bound::Integer(min), Bound::Integer(max)) = segment.range(column.id)? else {
         return None;
     };
     let unit = if column.column_type == ColumnType::Date { 86_400_000_000 } else { 1 };
     let instant = |value: &i64| DateTime::from_timestamp_micros(value.checked_mul(unit)?);
-    instant(least).zip(instant(greatest))
+    instant(min).zip(instant(max))
 }
 
 pub(super) fn loads(environment: &Environment) -> Vec<Row> {

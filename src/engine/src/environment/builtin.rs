@@ -1,4 +1,4 @@
-//! The schemas that are part of the program: their SQL is embedded, never stored, so that an upgrade
+//! The built-in schemas. Their SQL is embedded in the program and never stored, so that an upgrade
 //! can add to them and replace what they hold.
 
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use super::SystemTable;
 use super::namespace::{Relation, SUPERUSER};
 use super::parsed::view_query_text;
 
-/// The schemas, with their oids and comments.
+/// The built-in schemas, with their oids and comments.
 pub(crate) const SCHEMAS: [(&str, u32, &str); 4] = [
     ("pg_catalog", 11, "PostgreSQL's system catalog"),
     ("information_schema", 12, "The SQL standard's views of the catalog"),
@@ -25,26 +25,27 @@ pub(crate) fn has_schema(schema: &str) -> bool {
     SCHEMAS.iter().any(|(name, ..)| *name == schema)
 }
 
-pub(crate) static SHIPPED: LazyLock<Shipped> =
-    LazyLock::new(|| Shipped::read().expect("the embedded SQL is valid"));
+pub(crate) static BUILTINS: LazyLock<Builtins> =
+    LazyLock::new(|| Builtins::parse().expect("the embedded SQL is valid"));
 
+/// The tables, views, functions and comments of the built-in schemas.
 #[derive(Default)]
-pub(crate) struct Shipped {
+pub(crate) struct Builtins {
     pub tables: BTreeMap<Name, SystemTable>,
     pub views: BTreeMap<Name, Arc<ViewDef>>,
     pub functions: BTreeMap<Name, Arc<FunctionDef>>,
     comments: BTreeMap<(ObjectName, Option<String>), String>,
 }
 
-impl Shipped {
-    fn read() -> Result<Self> {
-        let mut shipped = Self::default();
+impl Builtins {
+    fn parse() -> Result<Self> {
+        let mut builtins = Self::default();
         for (schema, sql) in skein_sql::SCRIPTS {
             for statement in parser::parse(sql)? {
-                shipped.add(schema, &statement)?;
+                builtins.add(schema, &statement)?;
             }
         }
-        Ok(shipped)
+        Ok(builtins)
     }
 
     fn add(&mut self, schema: &str, statement: &Statement) -> Result<()> {
@@ -53,7 +54,7 @@ impl Shipped {
         match (&statement.kind, statement.sql()) {
             (_, Some(ast::Statement::CreateTable(create))) => {
                 let name = named(&parser::qualified_name(&create.name)?);
-                self.tables.insert(name.clone(), SystemTable::declared(name, create)?);
+                self.tables.insert(name.clone(), SystemTable::from_declaration(name, create)?);
             }
             (_, Some(ast::Statement::CreateView(create))) => {
                 let name = named(&parser::qualified_name(&create.name)?);

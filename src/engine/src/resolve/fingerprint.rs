@@ -1,7 +1,8 @@
-//! What the text of a view or function comes to mean, given the tables as they are.
+//! Detects whether altering a table changes the meaning of a view or function.
 //!
-//! Names, `*`, `NATURAL` and aliases by position all reach other columns when a table is altered.
-//! Whichever it is, the optimised plan then reads other stored columns, or there is no plan.
+//! Column names, `*`, `NATURAL` and positional aliases can all resolve to other columns after an
+//! `ALTER TABLE`. In each case the optimised plan then reads other stored columns, or planning
+//! fails, so it is enough to compare fingerprints from before and after.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,7 +11,6 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast;
-use itertools::Itertools;
 use skein_base::error::Result;
 use skein_base::types::Column;
 use skein_catalog::{ColumnId, Definition, FunctionDef, TableId, ViewDef};
@@ -21,15 +21,16 @@ use skein_storage::scan::SegmentTable;
 
 use crate::environment::{Environment, SUPERUSER, function_definition};
 
+/// The result columns of a view or function, and the tables and stored columns that it reads.
 #[derive(PartialEq)]
-pub struct Meaning {
+pub struct PlanFingerprint {
     columns: Vec<Column>,
     tables: BTreeSet<TableId>,
-    /// What each scan reads. `None` if the plan fails on its constants alone.
+    /// The columns that each scan reads. `None` if optimising fails on the plan's constants alone.
     scans: Option<Vec<BTreeSet<ColumnId>>>,
 }
 
-impl Meaning {
+impl PlanFingerprint {
     /// `None` unless the definition is a view or function that can be planned.
     pub fn of(
         definition: &Definition,
@@ -42,14 +43,14 @@ impl Meaning {
                     let inlined = ViewDef { materialized: false, ..ViewDef::clone(view) };
                     names.view(&Arc::new(inlined), binder)?
                 }
-                Definition::Function(function) => binder.query(&call(function)?)?,
+                Definition::Function(function) => binder.query(&call_with_nulls(function)?)?,
                 _ => return Ok(None),
             };
             binder.finish(rows).map(Some)
         });
-        let (query, reads) = planned.ok()?;
+        let (query, references) = planned.ok()?;
         let query = query?;
-        let tables = reads.tables.iter().map(|table| table.def.id).collect();
+        let tables = references.tables.iter().map(|table| table.def.id).collect();
         let scans = state.optimize(&query.plan).ok().and_then(|plan| scans(&plan));
         Some(Self { columns: query.columns, tables, scans })
     }
@@ -60,7 +61,7 @@ impl Meaning {
 }
 
 /// A query that calls the function with a NULL for each argument.
-fn call(function: &FunctionDef) -> Result<ast::Query> {
+fn call_with_nulls(function: &FunctionDef) -> Result<ast::Query> {
     let definition = function_definition(function)?;
     let name = [&function.name.schema, &function.name.name];
     let args = vec![build::null(); definition.parameters.len()];
@@ -80,10 +81,10 @@ fn scans(plan: &LogicalPlan) -> Option<Vec<BTreeSet<ColumnId>>> {
         if let LogicalPlan::TableScan(scan) = node
             && let Some(source) = SegmentTable::of(scan)
         {
-            let given = scan.projected_schema.fields().iter();
-            let given = given.filter_map(|field| source.table.def.column(field.name()));
-            let tested = source.columns_of(&scan.filters);
-            let read: BTreeSet<_> = given.chain(&tested).map(|column| column.id).collect();
+            let projected = scan.projected_schema.fields().iter();
+            let projected = projected.filter_map(|field| source.table.def.column(field.name()));
+            let filtered = source.columns_of(&scan.filters);
+            let read: BTreeSet<_> = projected.chain(&filtered).map(|column| column.id).collect();
             scans.push(read);
         }
         Ok(TreeNodeRecursion::Continue)
