@@ -13,7 +13,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, oneshot};
 
-use crate::lease::{Lease, LeaseTerm, RENEWAL_INTERVAL, SegmentsInUse, Writing};
+use crate::lease::{Lease, LeaseTerm, RENEWAL_INTERVAL, SegmentsInUse, WriteGuard};
 use crate::log::{AppendOutcome, Log};
 use crate::sweep::{self, Garbage};
 use crate::{Change, Conflict, Error, Result, SegmentId, Snapshot};
@@ -87,7 +87,7 @@ impl Catalog {
 
     /// Protects new segment files from sweeps. Keep the guard from before a segment is written
     /// until it is committed or given up.
-    pub fn begin_write(&self) -> Writing {
+    pub fn begin_write(&self) -> WriteGuard {
         self.0.in_use.lock().begin_write()
     }
 

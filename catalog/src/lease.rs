@@ -83,7 +83,7 @@ impl LeaseTerm {
 /// The guard of a write in progress. While it exists, no sweep takes a segment written since for an
 /// orphan.
 #[derive(Clone, Debug)]
-pub struct Writing(#[expect(dead_code, reason = "it is held, not read")] Arc<SegmentId>);
+pub struct WriteGuard(#[expect(dead_code, reason = "it is held, not read")] Arc<SegmentId>);
 
 /// What this process uses beyond the latest snapshot. Whoever reads a segment has an `Arc` of it,
 /// so its use ends by itself, however the statement ends.
@@ -98,10 +98,10 @@ impl SegmentsInUse {
         self.retired.extend(segments);
     }
 
-    pub(crate) fn begin_write(&mut self) -> Writing {
+    pub(crate) fn begin_write(&mut self) -> WriteGuard {
         let from = Arc::new(SegmentId::fresh());
         self.writes.push(Arc::downgrade(&from));
-        Writing(from)
+        WriteGuard(from)
     }
 
     /// The lease of a process whose latest snapshot has `version`.

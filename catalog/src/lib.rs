@@ -31,7 +31,7 @@ pub use change::{Change, Insert, Unmatched};
 pub use check::{Report, check};
 pub use definition::*;
 pub use error::{Conflict, Error, Result};
-pub use lease::Writing;
+pub use lease::WriteGuard;
 pub use local::{LocalStore, WriteFailure};
 pub use segment::{Bound, Bounds, LiveRowsId, Load, Marks, Segment, SegmentId};
 pub use snapshot::Snapshot;

@@ -21,11 +21,11 @@ async fn fail_each_step(version: i64) -> usize {
     for step in 0.. {
         for fault in FAULTS {
             for failing in [step..step + 1, step..usize::MAX] {
-                let store = FaultyStore::holding(&before.files);
+                let store = FaultyStore::from_arrow(&before.files);
                 let catalog = Catalog::open(store.clone()).await.unwrap();
                 store.fail(failing.clone(), fault);
                 let outcome = catalog.commit(insert(&def, version)).await;
-                if store.mend() <= step {
+                if store.clear_faults() <= step {
                     return step;
                 }
 

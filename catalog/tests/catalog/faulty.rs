@@ -49,7 +49,7 @@ struct FaultState {
 }
 
 impl FaultyStore {
-    pub(crate) fn holding(files: &InMemory) -> Arc<Self> {
+    pub(crate) fn from_arrow(files: &InMemory) -> Arc<Self> {
         Arc::new(Self { files: files.fork().into(), state: Arc::default() })
     }
 
@@ -59,7 +59,7 @@ impl FaultyStore {
     }
 
     /// Ends the faults, and says how many requests there were since they were planned.
-    pub(crate) fn mend(&self) -> usize {
+    pub(crate) fn clear_faults(&self) -> usize {
         let mut state = self.state.lock();
         state.plan = None;
         std::mem::take(&mut state.requests)

@@ -64,9 +64,9 @@ async fn a_snapshot_sees_other_processes_and_costs_one_request_when_they_are_idl
     assert_eq!((ids(&pinned, &def), ids(&latest, &def)), (vec![], vec![1]));
     assert_eq!(pinned.definitions_id(), latest.definitions_id());
 
-    store.mend();
+    store.clear_faults();
     assert!(Arc::ptr_eq(&latest, &reader.snapshot().await.unwrap()));
-    assert_eq!(store.mend(), 1);
+    assert_eq!(store.clear_faults(), 1);
 }
 
 #[tokio::test]
@@ -81,9 +81,9 @@ async fn opening_starts_from_the_newest_checkpoint() {
         catalog.commit(insert(&def, id)).await.unwrap();
     }
 
-    store.mend();
+    store.clear_faults();
     let catalog = Catalog::open(store.clone()).await.unwrap();
-    assert_eq!(store.mend(), 1 + 3 + 1 + 5, "lease, listings, checkpoint, records");
+    assert_eq!(store.clear_faults(), 1 + 3 + 1 + 5, "lease, listings, checkpoint, records");
     let latest = catalog.commit(create_other()).await.unwrap();
     assert_eq!(ids(&latest, &def), (0..302).collect::<Vec<_>>());
     assert!(latest.oid(&other) > first_oid, "a dropped object's number is not used again");

@@ -65,7 +65,7 @@ pub struct Cache {
     results: Pool,
     hits: [AtomicU64; CacheKind::ALL.len()],
     misses: [AtomicU64; CacheKind::ALL.len()],
-    largest_result: usize,
+    max_result_bytes: usize,
     /// A logical clock that ticks at each use of an entry.
     clock: AtomicU64,
 }
@@ -88,14 +88,14 @@ impl Cache {
             results: pool(results),
             hits: Default::default(),
             misses: Default::default(),
-            largest_result: (results / 8).min(256 << 20) as usize,
+            max_result_bytes: (results / 8).min(256 << 20) as usize,
             clock: AtomicU64::new(0),
         })
     }
 
     /// The size in bytes above which a result is passed on without being stored.
-    pub fn largest_result(&self) -> usize {
-        self.largest_result
+    pub fn max_result_bytes(&self) -> usize {
+        self.max_result_bytes
     }
 
     /// The value for `key`. Of concurrent callers only one computes it, and a failure is not kept.
@@ -216,7 +216,7 @@ impl Cache {
 
     fn admits(&self, entry: &CacheEntry) -> bool {
         matches!(entry.kind, CacheKind::Column | CacheKind::Index)
-            || entry.bytes <= self.largest_result
+            || entry.bytes <= self.max_result_bytes
     }
 
     fn count(&self, kind: CacheKind, hit: bool) {

@@ -112,15 +112,15 @@ enum Signal {
 }
 
 impl Backend {
-    pub fn name_application(&self, name: String) {
+    pub fn set_application_name(&self, name: String) {
         self.status.lock().application = name;
     }
 
     /// Records that the backend has started to run `query`.
-    pub fn work(&self, query: &str) {
+    pub fn begin_query(&self, query: &str) {
         let mut status = self.status.lock();
         query[..query.floor_char_boundary(MAX_QUERY_BYTES)].clone_into(&mut status.query);
-        status.enter(State::Active);
+        status.set_state(State::Active);
         status.query_began = status.state_changed;
     }
 
@@ -129,8 +129,8 @@ impl Backend {
         self.status.lock().query.clone()
     }
 
-    pub fn enter(&self, state: State) {
-        self.status.lock().enter(state);
+    pub fn set_state(&self, state: State) {
+        self.status.lock().set_state(state);
     }
 
     /// Ends the statement that is running, if one is.
@@ -139,7 +139,7 @@ impl Backend {
     }
 
     /// Clears a cancel request that has been handled, or that came when nothing was running.
-    pub fn forget_cancel(&self) {
+    pub fn clear_cancel(&self) {
         self.replace_signal(Signal::Cancel, Signal::None);
     }
 
@@ -188,7 +188,7 @@ impl Backend {
 }
 
 impl BackendStatus {
-    fn enter(&mut self, state: State) {
+    fn set_state(&mut self, state: State) {
         let now = now();
         (self.state, self.state_changed) = (state, Some(now));
         self.transaction_began =

@@ -17,7 +17,7 @@ use skein_base::error::Result;
 use skein_base::types::{Column, PgType};
 use skein_catalog::{Catalog, Name, TableDef};
 use skein_files::adobe::Lookups;
-use skein_files::find::{Finder, Source};
+use skein_files::find::{FileSource, Finder};
 use skein_files::options::FileFormat;
 use skein_files::read::{FileReader, FileRows, Job, LogFormat, Purpose};
 use skein_files::values::{Conversion, TypeInference};
@@ -90,8 +90,8 @@ fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &Read
     let found = Finder::find(&[folder.path().into()], None, FileFormat::Csv, &FileAccess::Anywhere);
     let outcome = found.and_then(|found| {
         found.sources.into_iter().try_for_each(|source| match source {
-            Source::File(input, format) => reader.file(&input, format, &Extent::WHOLE),
-            Source::Delivery(mut delivery) => {
+            FileSource::File(input, format) => reader.file(&input, format, &Extent::WHOLE),
+            FileSource::Delivery(mut delivery) => {
                 delivery.open(None)?;
                 delivery.read(&mut reader, &mut Lookups::default())
             }
@@ -107,7 +107,7 @@ fn convert(mut rows: FileRows, options: &ReadOptions) -> Result<()> {
     for ty in [Int4, Float8, Numeric(Some((18, 4))), Bool, Date, Timestamptz, Jsonb, Array(&Text)] {
         let taken = (0..rows.batch.num_columns().min(6)).map(|index| (index, ty)).collect();
         let conversion = Conversion { taken, is_guessed: ty == Float8 };
-        let spelling = conversion.settle(&rows, options);
+        let spelling = conversion.detect_spelling(&rows, options);
         let columns = conversion.convert(&mut rows, spelling, options.time_zone)?;
         assert!(columns.iter().all(|column| column.len() == rows.lines.len()));
     }
@@ -153,7 +153,7 @@ fn decode<'a>(
 
 fn encode(batches: &[RecordBatch], columns: &[Column], options: &CopyOptions) -> Result<Vec<u8>> {
     let (encoder, format) = (Encoder::new(options, columns)?, value_format(options));
-    let mut out = encoder.opening();
+    let mut out = encoder.header();
     for batch in batches {
         let writer = |(values, column): (_, &Column)| {
             ColumnWriter::new(values, column.ty, format, Zone::UTC)
@@ -162,7 +162,7 @@ fn encode(batches: &[RecordBatch], columns: &[Column], options: &CopyOptions) ->
             batch.columns().iter().zip(columns).map(writer).collect::<Result<Vec<_>>>()?;
         (0..batch.num_rows()).for_each(|row| encoder.put_row(&mut out, &writers, row));
     }
-    Ok([&out, encoder.closing()].concat())
+    Ok([&out, encoder.trailer()].concat())
 }
 
 /// A store's first commit record: unchanged, and with its checksum recomputed so that mutations

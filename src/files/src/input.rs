@@ -24,7 +24,7 @@ const READ_SIZE: usize = 256 << 10;
 
 /// A file or folder, with its name for messages and the access under which it is opened.
 #[derive(Clone, Debug)]
-pub struct Input {
+pub struct InputFile {
     /// The name that messages show.
     pub name: Arc<str>,
     pub path: PathBuf,
@@ -35,13 +35,13 @@ pub struct Input {
 
 /// The metadata that shows that a file has changed, without reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub struct FileStamp {
     pub inode: u64,
     pub length: u64,
     pub modified: SystemTime,
 }
 
-impl Input {
+impl InputFile {
     pub fn new(path: &Path, access: &FileAccess) -> Self {
         let name = path.to_string_lossy().into();
         Self { name, path: path.into(), scratch: None, access: access.clone() }
@@ -85,13 +85,13 @@ impl Input {
     }
 
     /// `None` if the file is gone.
-    pub fn stamp(&self) -> Option<Stamp> {
+    pub fn stamp(&self) -> Option<FileStamp> {
         let file = self.path.metadata().ok()?;
-        Some(Stamp { inode: file.ino(), length: file.len(), modified: file.modified().ok()? })
+        Some(FileStamp { inode: file.ino(), length: file.len(), modified: file.modified().ok()? })
     }
 
     /// Prefixes `error` with this file's name.
-    pub fn blame(&self, error: impl Into<Error>) -> Error {
+    pub fn add_context(&self, error: impl Into<Error>) -> Error {
         error.into().at(&self.name)
     }
 
@@ -99,17 +99,22 @@ impl Input {
     pub fn damaged(&self, error: io::Error) -> Error {
         use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
         if matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) {
-            self.blame(error!(DataCorrupted, "is cut short or damaged ({error}); fetch it again"))
+            self.add_context(error!(
+                DataCorrupted,
+                "is cut short or damaged ({error}); fetch it again"
+            ))
         } else {
-            self.blame(error)
+            self.add_context(error)
         }
     }
 
     pub fn open(&self) -> Result<File> {
-        let path = self.access.resolve(&self.path).map_err(|error| self.blame(error))?;
+        let path = self.access.resolve(&self.path).map_err(|error| self.add_context(error))?;
         File::open(path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => self.blame(error!(UndefinedFile, "no such file or folder")),
-            _ => self.blame(error),
+            io::ErrorKind::NotFound => {
+                self.add_context(error!(UndefinedFile, "no such file or folder"))
+            }
+            _ => self.add_context(error),
         })
     }
 
@@ -118,7 +123,7 @@ impl Input {
         // Progress counts bytes as they are consumed, not as they are buffered, so that the first
         // rows of a file give an estimate of its row count.
         let mut stored = progress.wrap_read(BufReader::with_capacity(READ_SIZE, self.open()?));
-        if stored.fill_buf().map_err(|error| self.blame(error))?.starts_with(&GZIP_MAGIC) {
+        if stored.fill_buf().map_err(|error| self.add_context(error))?.starts_with(&GZIP_MAGIC) {
             let meter = RatioMeter::default();
             Ok(Box::new(meter.unpacked(MultiGzDecoder::new(meter.stored(stored)))))
         } else {

@@ -12,7 +12,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::Extent;
 use super::adobe::Lookups;
-use super::find::Source;
+use super::find::FileSource;
 use super::options::{FileFormat, ReadOptions};
 use super::read::{FileReader, FileRows, Job, Purpose};
 use super::values::{Constant, Spelling};
@@ -23,16 +23,16 @@ type StartedJob<T> = (usize, JoinHandle<Result<Vec<T>>>);
 type Transform<T> = dyn Fn(FileRows, &OnceLock<Spelling>) -> Result<T> + Send + Sync;
 
 /// A source that is to be read.
-pub struct Pending {
-    pub source: Source,
+pub struct PendingSource {
+    pub source: FileSource,
     pub constants: Vec<Constant>,
     pub extent: Extent,
 }
 
 /// The sources of a load or a query, and how to read them.
 #[derive(Clone)]
-pub struct Inputs {
-    pub pending: Arc<[Pending]>,
+pub struct ReadPlan {
+    pub pending: Arc<[PendingSource]>,
     pub options: Arc<ReadOptions>,
     pub table: Option<Arc<TableDef>>,
     pub purpose: Purpose,
@@ -41,19 +41,19 @@ pub struct Inputs {
 
 /// What reading finds besides rows: notes for the user, and the deliveries' lookups.
 #[derive(Default)]
-pub struct Findings {
+pub struct ReadSummary {
     pub notes: Vec<String>,
     pub lookups: Lookups,
 }
 
 pub struct Pipeline<T> {
     jobs: Receiver<StartedJob<T>>,
-    reading: JoinHandle<Result<Findings>>,
+    reading: JoinHandle<Result<ReadSummary>>,
 }
 
 impl<T: Send + 'static> Pipeline<T> {
     pub fn start(
-        inputs: Inputs,
+        inputs: ReadPlan,
         transform: impl Fn(FileRows, &OnceLock<Spelling>) -> Result<T> + Send + Sync + 'static,
     ) -> Self {
         let (sender, jobs) = channel(std::thread::available_parallelism().map_or(1, usize::from));
@@ -69,12 +69,12 @@ impl<T: Send + 'static> Pipeline<T> {
     }
 
     /// Waits for the reading thread, and fails if it stopped before the end of the input.
-    pub async fn finish(self) -> Result<Findings> {
+    pub async fn finish(self) -> Result<ReadSummary> {
         self.reading.await?
     }
 }
 
-impl Inputs {
+impl ReadPlan {
     /// The total size of the files as they are stored.
     pub(super) fn size(&self) -> u64 {
         self.pending.iter().map(|pending| pending.source.size()).sum()
@@ -93,8 +93,8 @@ impl Inputs {
         &self,
         transform: Arc<Transform<T>>,
         jobs: &Sender<StartedJob<T>>,
-    ) -> Result<Findings> {
-        let mut findings = Findings::default();
+    ) -> Result<ReadSummary> {
+        let mut findings = ReadSummary::default();
         for (index, pending) in self.pending.iter().enumerate() {
             let spelling = Arc::new(OnceLock::new());
             let (running, first_ended) = mpsc::channel::<()>();
@@ -102,7 +102,7 @@ impl Inputs {
             let mut submit = |job: Job| {
                 let running = first_running.take();
                 if running.is_none()
-                    && matches!(pending.source, Source::File(_, format) if format != FileFormat::Parquet)
+                    && matches!(pending.source, FileSource::File(_, format) if format != FileFormat::Parquet)
                 {
                     // A text file's first job detects its spelling, so the others wait for it.
                     first_ended.recv().ok();
@@ -122,8 +122,10 @@ impl Inputs {
             };
             let mut reader = self.reader(&mut submit, &mut findings.notes);
             match &pending.source {
-                Source::File(input, format) => reader.file(input, *format, &pending.extent)?,
-                Source::Delivery(delivery) => delivery.read(&mut reader, &mut findings.lookups)?,
+                FileSource::File(input, format) => reader.file(input, *format, &pending.extent)?,
+                FileSource::Delivery(delivery) => {
+                    delivery.read(&mut reader, &mut findings.lookups)?
+                }
             }
         }
         Ok(findings)

@@ -35,7 +35,7 @@ pub struct RowError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
     /// A log line that stops short. It is reported, and the rest loads.
-    Cut,
+    Truncated,
     /// Stops the load, unless bad rows are skipped.
     Bad,
     /// A value with two readings. Skipping it would drop good rows, so it always stops the load.
@@ -82,21 +82,21 @@ impl FileRows {
 
     /// Fails with the first row error whose severity `passes` does not accept.
     pub fn check(&self, passes: impl Fn(Severity) -> bool) -> Result<()> {
-        let mut faults = self.located_faults();
+        let mut faults = self.located_errors();
         faults.find(|(severity, _)| !passes(*severity)).map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// The file and line of a row, for messages.
-    pub fn place(&self, row: usize) -> String {
+    pub fn location(&self, row: usize) -> String {
         format!("{}, {} {}", self.file, if self.typed { "row" } else { "line" }, self.lines[row])
     }
 
     /// Each row error, prefixed with its file, line and column.
-    pub fn located_faults(&self) -> impl Iterator<Item = (Severity, Error)> {
+    pub fn located_errors(&self) -> impl Iterator<Item = (Severity, Error)> {
         self.faults.iter().map(|(row, fault)| {
             let column =
                 fault.column.as_ref().map(|name| format!(", column {name}")).unwrap_or_default();
-            (fault.severity, fault.error.clone().at(self.place(*row) + &column))
+            (fault.severity, fault.error.clone().at(self.location(*row) + &column))
         })
     }
 }

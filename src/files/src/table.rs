@@ -25,9 +25,9 @@ use skein_base::exec::{Leaf, LeafExec, projected};
 use skein_base::types::{Column, PgType};
 use skein_catalog::{ColumnType, Name, TableDef};
 
-use super::find::{Finder, Source};
+use super::find::{FileSource, Finder};
 use super::options::FileFormat;
-use super::pipeline::{Inputs, Pending, Pipeline};
+use super::pipeline::{PendingSource, Pipeline, ReadPlan};
 use super::read::{FileReader, FileRows, Job, Purpose, Severity, text_schema};
 use super::values::{ColumnFinder, Conversion, Spelling, TypeInference, folded};
 use super::{Extent, FileAccess, ReadOptions};
@@ -41,7 +41,7 @@ const COLUMNS_HINT: &str = "give read_file columns => 'name type, ...'";
 #[derive(Clone)]
 pub struct FileTable {
     path: String,
-    inputs: Inputs,
+    inputs: ReadPlan,
     schema: SchemaRef,
     /// The columns' names, in the form that a file's names are matched against.
     names: Arc<TableDef>,
@@ -60,7 +60,7 @@ impl FileTable {
         access: &FileAccess,
     ) -> Result<Self> {
         let pending = path.map(|path| sources(path, &options, access)).transpose()?;
-        let inputs = Inputs {
+        let inputs = ReadPlan {
             pending: pending.unwrap_or_default().into(),
             options: Arc::new(options),
             table: columns.as_deref().map(names_of),
@@ -81,7 +81,7 @@ impl FileTable {
     }
 }
 
-fn sources(path: &str, options: &ReadOptions, access: &FileAccess) -> Result<Vec<Pending>> {
+fn sources(path: &str, options: &ReadOptions, access: &FileAccess) -> Result<Vec<PendingSource>> {
     let paths = access.expand(path).map_err(|error| error.at(path))?;
     let is_pipe = |path: &std::path::Path| path.exists() && !path.is_file() && !path.is_dir();
     if path == "-" || paths.iter().any(|path| is_pipe(path)) {
@@ -89,10 +89,10 @@ fn sources(path: &str, options: &ReadOptions, access: &FileAccess) -> Result<Vec
     }
     let found = Finder::find(&paths, options.asked_format(), FileFormat::Csv, access)?;
     let pending = found.sources.into_iter().map(|mut source| {
-        if let Source::Delivery(delivery) = &mut source {
+        if let FileSource::Delivery(delivery) = &mut source {
             delivery.open(None)?;
         }
-        Ok(Pending { source, constants: Vec::new(), extent: Extent::WHOLE })
+        Ok(PendingSource { source, constants: Vec::new(), extent: Extent::WHOLE })
     });
     pending.collect()
 }
@@ -118,14 +118,14 @@ struct Sample {
 }
 
 impl Sample {
-    fn of(inputs: &Inputs, wants_types: bool) -> Result<Self> {
+    fn of(inputs: &ReadPlan, wants_types: bool) -> Result<Self> {
         let mut sample = Self::default();
         let (all, skips) = (inputs.pending.len(), inputs.options.skip_bad_rows);
         let step = if inputs.size() <= SMALL_BYTES { 1 } else { all.div_ceil(SAMPLED_FILES) };
         for index in (0..all).filter(|index| index % step == 0 || index + 1 == all) {
             let (input, format) = match &inputs.pending[index].source {
-                Source::File(input, format) => (input, *format),
-                Source::Delivery(delivery) => {
+                FileSource::File(input, format) => (input, *format),
+                FileSource::Delivery(delivery) => {
                     let none = RecordBatch::new_empty(text_schema(&delivery.columns));
                     sample
                         .add(&FileRows::new(delivery.name.as_str().into(), none, Vec::new()), true);
@@ -135,7 +135,7 @@ impl Sample {
             let progress = ProgressBar::hidden();
             let mut submit = |job: Job| {
                 for rows in job()? {
-                    rows.check(|severity| severity == Severity::Cut || skips)?;
+                    rows.check(|severity| severity == Severity::Truncated || skips)?;
                     sample.add(&rows, wants_types);
                 }
                 Ok(())
@@ -156,7 +156,7 @@ impl Sample {
         }
     }
 
-    fn estimate_rows(&self, inputs: &Inputs) -> usize {
+    fn estimate_rows(&self, inputs: &ReadPlan) -> usize {
         const USUAL_ROW_BYTES: f64 = 32.0;
         let row_bytes = match self.rows {
             0 => USUAL_ROW_BYTES,
@@ -237,17 +237,17 @@ impl FileScan {
         let mut unread: HashSet<_> = unread.into_iter().map(|(_, name)| name).collect();
         read.iter().for_each(|(_, name)| _ = unread.remove(name));
         let purpose = Purpose::Query { unread: Arc::new(unread) };
-        let inputs = Inputs { purpose, ..self.table.inputs.clone() };
+        let inputs = ReadPlan { purpose, ..self.table.inputs.clone() };
         Pipeline::start(inputs, move |rows, spelling| self.conform(rows, spelling))
     }
 
     /// Converts a file's rows to the scan's schema, without the bad rows that may be skipped.
     fn conform(&self, mut rows: FileRows, spelling: &OnceLock<Spelling>) -> Result<RecordBatch> {
-        let FileTable { inputs: Inputs { options, .. }, schema, names, is_guessed, .. } =
+        let FileTable { inputs: ReadPlan { options, .. }, schema, names, is_guessed, .. } =
             &self.table;
         let file = rows.batch.schema();
         let indexes =
-            ColumnFinder::new(names).places(&file).map_err(|error| error.at(&rows.file))?;
+            ColumnFinder::new(names).column_indexes(&file).map_err(|error| error.at(&rows.file))?;
         if let Some(new) = indexes.iter().position(Option::is_none).filter(|_| *is_guessed) {
             let (file, name) = (&rows.file, file.field(new).name());
             bail!(UndefinedColumn, "{file}: has \"{name}\", unlike the first rows; {COLUMNS_HINT}");
@@ -255,8 +255,9 @@ impl FileScan {
         let known = || indexes.iter().enumerate().filter_map(|(from, to)| Some((from, (*to)?)));
         let typed = |(from, to)| (from, PgType::of(schema.field(to)));
         let conversion = |taken| Conversion { taken, is_guessed: *is_guessed };
-        let spelling = *spelling
-            .get_or_init(|| conversion(known().map(typed).collect()).settle(&rows, options));
+        let spelling = *spelling.get_or_init(|| {
+            conversion(known().map(typed).collect()).detect_spelling(&rows, options)
+        });
         let taken = known().filter(|(_, to)| self.read.contains(to)).collect_vec();
         let converted = conversion(taken.iter().copied().map(typed).collect()).convert(
             &mut rows,
@@ -264,7 +265,7 @@ impl FileScan {
             options.time_zone,
         )?;
         rows.check(|severity| match severity {
-            Severity::Cut | Severity::Bad => options.skip_bad_rows,
+            Severity::Truncated | Severity::Bad => options.skip_bad_rows,
             Severity::Ambiguous => false,
         })?;
 

@@ -84,7 +84,7 @@ impl Location {
         listed.map(drop).map_err(|error| Error::from(error).at(self))
     }
 
-    pub fn lies_within(&self, outer: &Self) -> bool {
+    pub fn is_within(&self, outer: &Self) -> bool {
         match (self, outer) {
             (Self::Directory(inner), Self::Directory(outer)) => {
                 let inner = std::path::absolute(inner).unwrap_or_default();

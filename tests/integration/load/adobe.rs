@@ -5,7 +5,7 @@ use std::io::{Cursor, Write};
 use md5::{Digest, Md5};
 use zip::write::{SimpleFileOptions, ZipWriter};
 
-use super::{Desk, gzip};
+use super::{Workdir, gzip};
 
 const HEADERS: &[u8] = b"hit_time_gmt\tpost_pagename\tbrowser\n";
 
@@ -29,7 +29,7 @@ pub(super) fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
 }
 
 /// Writes a multi-file delivery whose manifest promises `records`.
-fn deliver(desk: &Desk, period: &str, parts: &[&str], records: usize) {
+fn deliver(workdir: &Workdir, period: &str, parts: &[&str], records: usize) {
     let mut manifest = format!(
         "Datafeed-Manifest-Version: 1.0\nLookup-Files: 1\nData-Files: {}\nTotal-Records: {records}\n",
         parts.len()
@@ -38,7 +38,7 @@ fn deliver(desk: &Desk, period: &str, parts: &[&str], records: usize) {
         let digest = hex::encode(Md5::digest(&content));
         manifest +=
             &format!("\n{kind}: {name}\nMD5-Digest: {digest}\nFile-Size: {}\n", content.len());
-        desk.write(&format!("feed/{name}"), content);
+        workdir.write(&format!("feed/{name}"), content);
     };
     add(
         "Lookup-File",
@@ -48,111 +48,112 @@ fn deliver(desk: &Desk, period: &str, parts: &[&str], records: usize) {
     for (hits, number) in parts.iter().zip(1..) {
         add("Data-File", format!("{number:02}-{period}.tsv.gz"), gzip(hits));
     }
-    desk.write(&format!("feed/{period}.txt"), manifest);
+    workdir.write(&format!("feed/{period}.txt"), manifest);
 }
 
 #[test]
 fn columns_and_lookups_follow_the_deliveries() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     let first = [
         ("hit_data.tsv", &b"100\tone\\\ttab\t70\n"[..]),
         ("browser.tsv", b"70\tOld\n71\tNavigat\xf6r\n"),
         ("column_headers.tsv", HEADERS),
     ];
-    desk.write("feed/shop_2024-03-01.tar.gz", tar_gz(&first));
+    workdir.write("feed/shop_2024-03-01.tar.gz", tar_gz(&first));
     let second = [
         ("column_headers.tsv", &b"browser\tapp.perf-name\tdate_time\n"[..]),
         ("hit_data.tsv", b"71\t06\t2024-03-02 20:00:00\n"),
         ("browser.tsv", b"70\tNew\n"),
     ];
-    desk.write("feed/shop_2024-03-02.zip", zip(&second));
-    desk.load("hits feed --time-zone America/New_York", &["Loaded 2 rows", "Added 3 columns"]);
+    workdir.write("feed/shop_2024-03-02.zip", zip(&second));
+    workdir.load("hits feed --time-zone America/New_York", &["Loaded 2 rows", "Added 3 columns"]);
     assert_eq!(
-        desk.sql(r#"SELECT ts, page, "app.perf-name", b.name FROM hits JOIN lookup.browser b ON b.id = browser_id ORDER BY 1"#),
+        workdir.sql(r#"SELECT ts, page, "app.perf-name", b.name FROM hits JOIN lookup.browser b ON b.id = browser_id ORDER BY 1"#),
         ["1970-01-01 00:01:40+00,one\ttab,,New", "2024-03-03 01:00:00+00,,06,Navigatör"]
     );
 }
 
 #[test]
 fn a_resent_delivery_replaces_itself_and_no_other() {
-    let desk = Desk::new();
-    let pages = || desk.sql("SELECT page FROM hits ORDER BY 1");
-    deliver(&desk, "shop_20240301-010000", &["1\ta\t\n", "90000\tlate\t\n"], 2);
-    deliver(&desk, "blog_20240301-010000", &["1\tb\t\n"], 1);
+    let workdir = Workdir::new();
+    let pages = || workdir.sql("SELECT page FROM hits ORDER BY 1");
+    deliver(&workdir, "shop_20240301-010000", &["1\ta\t\n", "90000\tlate\t\n"], 2);
+    deliver(&workdir, "blog_20240301-010000", &["1\tb\t\n"], 1);
     // One part stands for its whole delivery.
-    desk.load("hits feed/02-shop_20240301-010000.tsv.gz", &["Loaded 2 rows"]);
-    desk.load("hits feed", &["Loaded 1 row", "1 source already loaded"]);
-    desk.load("hits feed --force", &["Loaded 3 rows"]);
+    workdir.load("hits feed/02-shop_20240301-010000.tsv.gz", &["Loaded 2 rows"]);
+    workdir.load("hits feed", &["Loaded 1 row", "1 source already loaded"]);
+    workdir.load("hits feed --force", &["Loaded 3 rows"]);
     assert_eq!(pages(), ["a", "b", "late"]);
 
-    deliver(&desk, "shop_20240301-010000", &["2\tc\t\n"], 1);
-    desk.load(
+    deliver(&workdir, "shop_20240301-010000", &["2\tc\t\n"], 1);
+    workdir.load(
         "hits feed",
         &["Replaced 2 rows", "02-shop_20240301-010000.tsv.gz: not in the manifest"],
     );
     assert_eq!(pages(), ["b", "c"]);
 
-    deliver(&desk, "shop_20240301-010000", &[], 0);
-    desk.refuses("hits feed", &["does not list 01-shop_20240301-010000.tsv.gz"]);
+    deliver(&workdir, "shop_20240301-010000", &[], 0);
+    workdir.refuses("hits feed", &["does not list 01-shop_20240301-010000.tsv.gz"]);
     assert_eq!(pages(), ["b", "c"]);
     for part in ["01", "02"] {
-        let path = desk.0.path().join(format!("feed/{part}-shop_20240301-010000.tsv.gz"));
+        let path = workdir.0.path().join(format!("feed/{part}-shop_20240301-010000.tsv.gz"));
         std::fs::remove_file(path).unwrap();
     }
-    desk.write("feed/01-blog_20240301-010000.tsv.gz.part", "half");
-    desk.load("hits feed", &["Replaced 1 row", ".part: still being uploaded"]);
+    workdir.write("feed/01-blog_20240301-010000.tsv.gz.part", "half");
+    workdir.load("hits feed", &["Replaced 1 row", ".part: still being uploaded"]);
     assert_eq!(pages(), ["b"]);
 
-    deliver(&desk, "blog_2024-03-01", &["1\tb\t\n"], 1);
-    desk.load("hits feed", &["blog_2024-03-01 and blog_20240301-010000 cover the same time"]);
+    deliver(&workdir, "blog_2024-03-01", &["1\tb\t\n"], 1);
+    workdir.load("hits feed", &["blog_2024-03-01 and blog_20240301-010000 cover the same time"]);
 }
 
 #[test]
 fn a_delivery_is_still_replaced_after_compaction() {
-    let desk = Desk::new();
-    deliver(&desk, "shop_20240301-010000", &["1\ta\t\n2\tb\t\n"], 2);
-    deliver(&desk, "blog_20240301-010000", &["1\tblog\t\n"], 1);
-    desk.load("hits feed", &["Loaded 3 rows"]);
-    desk.sql("INSERT INTO hits (hit_time_gmt, post_pagename) VALUES (3, 'typed')");
-    desk.sql("INSERT INTO hits (hit_time_gmt, post_pagename) VALUES (4, 'typed')");
+    let workdir = Workdir::new();
+    deliver(&workdir, "shop_20240301-010000", &["1\ta\t\n2\tb\t\n"], 2);
+    deliver(&workdir, "blog_20240301-010000", &["1\tblog\t\n"], 1);
+    workdir.load("hits feed", &["Loaded 3 rows"]);
+    workdir.sql("INSERT INTO hits (hit_time_gmt, post_pagename) VALUES (3, 'typed')");
+    workdir.sql("INSERT INTO hits (hit_time_gmt, post_pagename) VALUES (4, 'typed')");
     // A row that moves leaves its segment, and so gives the delivery two to merge.
-    desk.sql("UPDATE hits SET post_visid_high = 'moved' WHERE page = 'b'");
-    assert_eq!(desk.sql("SELECT segments FROM skein.partitions"), ["5"]);
-    assert_eq!(desk.sql("VACUUM FULL; SELECT segments FROM skein.partitions"), ["3"]);
+    workdir.sql("UPDATE hits SET post_visid_high = 'moved' WHERE page = 'b'");
+    assert_eq!(workdir.sql("SELECT segments FROM skein.partitions"), ["5"]);
+    assert_eq!(workdir.sql("VACUUM FULL; SELECT segments FROM skein.partitions"), ["3"]);
 
-    deliver(&desk, "shop_20240301-010000", &["5\tc\t\n"], 1);
-    desk.load("hits feed", &["Replaced 2 rows"]);
-    assert_eq!(desk.sql("SELECT page FROM hits ORDER BY 1"), ["blog", "c", "typed", "typed"]);
+    deliver(&workdir, "shop_20240301-010000", &["5\tc\t\n"], 1);
+    workdir.load("hits feed", &["Replaced 2 rows"]);
+    assert_eq!(workdir.sql("SELECT page FROM hits ORDER BY 1"), ["blog", "c", "typed", "typed"]);
 }
 
 #[test]
 fn a_delivery_that_is_not_whole_loads_nothing() {
-    let desk = Desk::new();
-    let remove = |name: &str| std::fs::remove_file(desk.0.path().join("feed").join(name)).unwrap();
-    deliver(&desk, "shop_2024-03-01", &["1\tgood\t\n"], 1);
-    deliver(&desk, "shop_2024-03-02", &["1\ta\t\n", "2\tb\t\n"], 3);
-    desk.refuses("hits feed", &["holds 2 records", "says 3"]);
-    desk.write("feed/01-shop_2024-03-02.tsv.gz", gzip("1\tz\t\n"));
-    desk.refuses("hits feed", &["01-shop_2024-03-02.tsv.gz", "MD5"]);
+    let workdir = Workdir::new();
+    let remove =
+        |name: &str| std::fs::remove_file(workdir.0.path().join("feed").join(name)).unwrap();
+    deliver(&workdir, "shop_2024-03-01", &["1\tgood\t\n"], 1);
+    deliver(&workdir, "shop_2024-03-02", &["1\ta\t\n", "2\tb\t\n"], 3);
+    workdir.refuses("hits feed", &["holds 2 records", "says 3"]);
+    workdir.write("feed/01-shop_2024-03-02.tsv.gz", gzip("1\tz\t\n"));
+    workdir.refuses("hits feed", &["01-shop_2024-03-02.tsv.gz", "MD5"]);
     remove("01-shop_2024-03-02.tsv.gz");
-    desk.refuses("hits feed", &["lists 01-shop_2024-03-02.tsv.gz, which is missing"]);
+    workdir.refuses("hits feed", &["lists 01-shop_2024-03-02.tsv.gz, which is missing"]);
     remove("shop_2024-03-02.txt");
-    desk.refuses("hits feed", &["part 01 is missing"]);
-    desk.write("feed/01-shop_2024-03-02.tsv.gz", gzip(b"1\ttwo\\\nlines\t\n2\tcaf\xe9\t\n"));
-    desk.refuses("hits feed", &["01-shop_2024-03-02.tsv.gz, line 3", "--encoding"]);
-    assert_eq!(desk.sql("SELECT count(*) FROM hits"), ["0"]);
-    desk.load("hits feed --encoding ISO-8859-1", &["Loaded 4 rows"]);
+    workdir.refuses("hits feed", &["part 01 is missing"]);
+    workdir.write("feed/01-shop_2024-03-02.tsv.gz", gzip(b"1\ttwo\\\nlines\t\n2\tcaf\xe9\t\n"));
+    workdir.refuses("hits feed", &["01-shop_2024-03-02.tsv.gz, line 3", "--encoding"]);
+    assert_eq!(workdir.sql("SELECT count(*) FROM hits"), ["0"]);
+    workdir.load("hits feed --encoding ISO-8859-1", &["Loaded 4 rows"]);
 }
 
 #[test]
 fn a_full_export_loads_unpacked() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     let names: Vec<_> = (1..1200).map(|number| format!("c{number}")).collect();
-    desk.write("day/column_headers.tsv", format!("hit_time_gmt\t{}\n", names.join("\t")));
-    desk.write("day/hit_data.tsv", format!("5{}last\n", "\t".repeat(1199)));
-    desk.write("day/event.tsv", "1\tPurchase\n");
-    desk.load("hits day/event.tsv day/hit_data.tsv", &["Added 1,199 columns"]);
-    assert_eq!(desk.sql("SELECT c1, c1199, name FROM hits, lookup.event"), [",last,Purchase"]);
+    workdir.write("day/column_headers.tsv", format!("hit_time_gmt\t{}\n", names.join("\t")));
+    workdir.write("day/hit_data.tsv", format!("5{}last\n", "\t".repeat(1199)));
+    workdir.write("day/event.tsv", "1\tPurchase\n");
+    workdir.load("hits day/event.tsv day/hit_data.tsv", &["Added 1,199 columns"]);
+    assert_eq!(workdir.sql("SELECT c1, c1199, name FROM hits, lookup.event"), [",last,Purchase"]);
 }
 
 #[test]
@@ -162,20 +163,20 @@ fn copies_of_a_delivery_never_double_a_hit() {
     // In one load, and one by one in either order.
     let one_by_one = ["hit_data.tsv", "backup.zip", "shop_2024-03-01.tar.gz"].into_iter();
     for loads in [vec![".", "."], one_by_one.clone().collect(), one_by_one.rev().collect()] {
-        let desk = Desk::new();
-        first.iter().for_each(|(name, content)| desk.write(&format!("feed/{name}"), content));
-        desk.write("feed/backup.zip", zip(&first));
+        let workdir = Workdir::new();
+        first.iter().for_each(|(name, content)| workdir.write(&format!("feed/{name}"), content));
+        workdir.write("feed/backup.zip", zip(&first));
         for name in ["01.tar.gz", "01 (1).tar.gz", "01.tar (2).gz", "01 - Copy.tar.gz"] {
-            desk.write(&format!("feed/shop_2024-03-{name}"), tar_gz(&first));
+            workdir.write(&format!("feed/shop_2024-03-{name}"), tar_gz(&first));
         }
         for path in loads {
-            desk.load(&format!("hits feed/{path}"), &[]);
-            assert_eq!(desk.sql("SELECT page FROM hits"), ["a"], "{path}");
+            workdir.load(&format!("hits feed/{path}"), &[]);
+            assert_eq!(workdir.sql("SELECT page FROM hits"), ["a"], "{path}");
         }
-        desk.write("feed/shop_2024-03-01 (1).tar.gz", tar_gz(&resent));
-        desk.refuses("hits feed", &["(1).tar.gz", "differ"]);
-        desk.write("later/shop_2024-03-01 (1).tar.gz", tar_gz(&resent));
-        desk.load("hits later", &["Replaced 1 row"]);
-        assert_eq!(desk.sql("SELECT page FROM hits"), ["b"]);
+        workdir.write("feed/shop_2024-03-01 (1).tar.gz", tar_gz(&resent));
+        workdir.refuses("hits feed", &["(1).tar.gz", "differ"]);
+        workdir.write("later/shop_2024-03-01 (1).tar.gz", tar_gz(&resent));
+        workdir.load("hits later", &["Replaced 1 row"]);
+        assert_eq!(workdir.sql("SELECT page FROM hits"), ["b"]);
     }
 }

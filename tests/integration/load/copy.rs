@@ -7,10 +7,10 @@ use std::os::unix::fs::symlink;
 use flate2::read::MultiGzDecoder;
 use walkdir::WalkDir;
 
-use super::{Desk, gzip};
+use super::{Workdir, gzip};
 use crate::harness::{Server, failure, rows};
 
-impl Desk {
+impl Workdir {
     fn text(&self, name: &str) -> String {
         let file = fs::File::open(self.0.path().join(name)).unwrap();
         match name.ends_with(".gz") {
@@ -32,7 +32,7 @@ impl Desk {
 
 #[test]
 fn a_name_gives_a_file_for_other_tools_and_a_format_gives_postgresqls() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     let rows = "(SELECT * FROM (VALUES (-1, ' a', true), (2, '=b,\"', NULL)) t (n, s, b))";
     let cases = [
         ("a.csv", "", "n,s,b\n-1,\" a\",true\n2,\"=b,\"\"\",\n"),
@@ -41,23 +41,23 @@ fn a_name_gives_a_file_for_other_tools_and_a_format_gives_postgresqls() {
         ("c.csv", "(HEADER false, ESCAPE_FORMULAS)", "-1,\" a\",true\n2,\"'=b,\"\"\",\n"),
         ("a.dat", "", "-1\t a\tt\n2\t=b,\"\t\\N\n"),
     ];
-    desk.sql(
+    workdir.sql(
         &cases.map(|(name, options, _)| format!("COPY {rows} TO '{name}' {options};")).concat(),
     );
     for (name, _, expected) in cases {
-        assert_eq!(desk.text(name), expected, "{name}");
+        assert_eq!(workdir.text(name), expected, "{name}");
     }
-    desk.sql("COPY (SELECT 1 AS n WHERE false) TO 'a.tsv.gz'");
-    assert_eq!(desk.text("a.tsv.gz"), "n\n");
-    desk.fails("COPY (SELECT 1) TO 'a.csv.zst'", &["does not write .zst"]);
-    desk.fails("COPY (SELECT 1) TO 'a.parquet' (DELIMITER ';')", &["does not go with"]);
-    desk.fails("COPY (SELECT 1) TO 'absent/a.csv'", &["folder does not exist"]);
+    workdir.sql("COPY (SELECT 1 AS n WHERE false) TO 'a.tsv.gz'");
+    assert_eq!(workdir.text("a.tsv.gz"), "n\n");
+    workdir.fails("COPY (SELECT 1) TO 'a.csv.zst'", &["does not write .zst"]);
+    workdir.fails("COPY (SELECT 1) TO 'a.parquet' (DELIMITER ';')", &["does not go with"]);
+    workdir.fails("COPY (SELECT 1) TO 'absent/a.csv'", &["folder does not exist"]);
 }
 
 #[tokio::test]
 async fn every_format_gives_back_what_was_written() {
-    let desk = Desk::new();
-    let server = Server::start_with(|serve| serve.arg("--allow-path").arg(desk.0.path()));
+    let workdir = Workdir::new();
+    let server = Server::start_with(|serve| serve.arg("--allow-path").arg(workdir.0.path()));
     let client = server.connect().await;
     let columns = "(n int, s text, b bool, m numeric(9, 2), f float8, ts timestamptz, d date, \
         j jsonb, l text[], y bytea, twice int GENERATED ALWAYS AS (n * 2) STORED)";
@@ -87,8 +87,8 @@ async fn every_format_gives_back_what_was_written() {
 
 #[test]
 fn awkward_values_come_back_or_are_asked_about() {
-    let desk = Desk::new();
-    desk.sql(
+    let workdir = Workdir::new();
+    workdir.sql(
         r#"CREATE TABLE t (p text, s text); CREATE TABLE j (j jsonb NOT NULL);
         COPY (VALUES ('p', E'x\ny\tz')) TO 'lines.tsv';
         COPY (SELECT 1 AS n, repeat('x', 70000) || '"' AS s) TO 'long.tsv';
@@ -97,62 +97,62 @@ fn awkward_values_come_back_or_are_asked_about() {
         INSERT INTO j VALUES ('null'); COPY j TO 'j.parquet'; COPY j TO 'j.csv'"#,
     );
     let count = |quotes: &str| format!("SELECT count(*) FROM read_file('lines.tsv'{quotes})");
-    desk.fails(&count(""), &["line 2", "one value or several rows"]);
-    assert_eq!(desk.sql(&count(", quotes => 'enclose'")), ["1"]);
-    assert_eq!(desk.sql(&count(", quotes => 'text'")), ["2"]);
-    assert_eq!(desk.sql("SELECT length(s) FROM read_file('long.tsv')"), ["70001"]);
-    assert_eq!(desk.sql("SELECT s FROM read_file('one.csv')"), ["e;f"]);
-    desk.sql("COPY t FROM 'totals.tsv' (HEADER, QUOTES enclose)");
-    assert_eq!(desk.sql("SELECT * FROM t ORDER BY s"), ["Total,3", "p,s"]);
-    desk.sql("COPY j FROM 'j.parquet'; COPY j FROM 'j.csv'");
-    assert_eq!(desk.sql("SELECT count(*) FROM j WHERE j = 'null'"), ["3"]);
+    workdir.fails(&count(""), &["line 2", "one value or several rows"]);
+    assert_eq!(workdir.sql(&count(", quotes => 'enclose'")), ["1"]);
+    assert_eq!(workdir.sql(&count(", quotes => 'text'")), ["2"]);
+    assert_eq!(workdir.sql("SELECT length(s) FROM read_file('long.tsv')"), ["70001"]);
+    assert_eq!(workdir.sql("SELECT s FROM read_file('one.csv')"), ["e;f"]);
+    workdir.sql("COPY t FROM 'totals.tsv' (HEADER, QUOTES enclose)");
+    assert_eq!(workdir.sql("SELECT * FROM t ORDER BY s"), ["Total,3", "p,s"]);
+    workdir.sql("COPY j FROM 'j.parquet'; COPY j FROM 'j.csv'");
+    assert_eq!(workdir.sql("SELECT count(*) FROM j WHERE j = 'null'"), ["3"]);
 }
 
 #[test]
 fn copy_from_takes_all_its_files_or_none() {
-    let desk = Desk::new();
-    desk.write("in/a.tsv.gz", gzip("s\tn\n27\" screen\t1\n32\" screen\t2\n"));
-    desk.write("in/b.tsv", "N\ts\n3\tc\n");
-    desk.write("plain/a.csv", "4,d\n");
-    desk.write("plain/b.csv", "5,e\nsix,f\n");
-    desk.sql("CREATE TABLE t (n int, s text, z int DEFAULT 9); COPY t (n, s) FROM 'in'");
-    desk.fails("COPY t FROM 'in/*'", &["has no column \"z\""]);
-    desk.fails("COPY t (n, s) FROM 'plain/*.csv' CSV", &["b.csv: COPY line 2: column n"]);
-    desk.fails("COPY t (n, s) FROM 'plain/a.csv' DELIMITER ','", &["HEADER false"]);
-    desk.sql("BEGIN; COPY t (n, s) FROM 'plain/a.csv' CSV; ROLLBACK");
-    assert_eq!(desk.sql("SELECT n, z FROM t ORDER BY 1"), ["1,9", "2,9", "3,9"]);
+    let workdir = Workdir::new();
+    workdir.write("in/a.tsv.gz", gzip("s\tn\n27\" screen\t1\n32\" screen\t2\n"));
+    workdir.write("in/b.tsv", "N\ts\n3\tc\n");
+    workdir.write("plain/a.csv", "4,d\n");
+    workdir.write("plain/b.csv", "5,e\nsix,f\n");
+    workdir.sql("CREATE TABLE t (n int, s text, z int DEFAULT 9); COPY t (n, s) FROM 'in'");
+    workdir.fails("COPY t FROM 'in/*'", &["has no column \"z\""]);
+    workdir.fails("COPY t (n, s) FROM 'plain/*.csv' CSV", &["b.csv: COPY line 2: column n"]);
+    workdir.fails("COPY t (n, s) FROM 'plain/a.csv' DELIMITER ','", &["HEADER false"]);
+    workdir.sql("BEGIN; COPY t (n, s) FROM 'plain/a.csv' CSV; ROLLBACK");
+    assert_eq!(workdir.sql("SELECT n, z FROM t ORDER BY 1"), ["1,9", "2,9", "3,9"]);
 }
 
 #[test]
 fn a_split_keeps_any_value_inside_its_folder() {
-    let desk = Desk::new();
-    desk.write("out/.keep", "");
+    let workdir = Workdir::new();
+    workdir.write("out/.keep", "");
     let values = "(VALUES ('../../x', 1), ('..', 2), ('', 3), (NULL, 4), ('é b%', 5), ('..', 6))";
     let copy = |options: &str| {
         format!("COPY (SELECT * FROM {values} t (_k, n)) TO 'out/by' (PARTITION_BY {options})")
     };
-    desk.sql(&copy("_k, FORMAT tsv, COMPRESSION gzip"));
+    workdir.sql(&copy("_k, FORMAT tsv, COMPRESSION gzip"));
     let folders = ["", "..", "..%2F..%2Fx", "__HIVE_DEFAULT_PARTITION__", "é%20b%25"];
-    assert_eq!(desk.tree("out")[1..], folders.map(|name| format!("by/%5Fk={name}/data.tsv.gz")));
-    assert_eq!(desk.text("out/by/%5Fk=../data.tsv.gz"), "_k\tn\n..\t2\n..\t6\n");
+    assert_eq!(workdir.tree("out")[1..], folders.map(|name| format!("by/%5Fk={name}/data.tsv.gz")));
+    assert_eq!(workdir.text("out/by/%5Fk=../data.tsv.gz"), "_k\tn\n..\t2\n..\t6\n");
 
-    desk.fails(&copy("n"), &["OVERWRITE"]);
-    desk.sql(&copy("(n, _k), FORMAT parquet, OVERWRITE"));
-    assert_eq!(desk.tree("out/by")[2], "n=3/%5Fk=/data.parquet");
-    assert_eq!(desk.sql("SELECT count(*), sum(n) FROM read_file('out/by')"), ["6,21"]);
-    desk.write("out/by/notes.txt", "mine");
-    desk.fails(&copy("n, OVERWRITE"), &["notes.txt"]);
-    desk.fails("COPY (SELECT repeat('x', 300) k) TO 'out/l' (PARTITION_BY k)", &["255 bytes"]);
+    workdir.fails(&copy("n"), &["OVERWRITE"]);
+    workdir.sql(&copy("(n, _k), FORMAT parquet, OVERWRITE"));
+    assert_eq!(workdir.tree("out/by")[2], "n=3/%5Fk=/data.parquet");
+    assert_eq!(workdir.sql("SELECT count(*), sum(n) FROM read_file('out/by')"), ["6,21"]);
+    workdir.write("out/by/notes.txt", "mine");
+    workdir.fails(&copy("n, OVERWRITE"), &["notes.txt"]);
+    workdir.fails("COPY (SELECT repeat('x', 300) k) TO 'out/l' (PARTITION_BY k)", &["255 bytes"]);
     let many = "COPY (SELECT * FROM generate_series(1, 10001) n) TO 'out/m' (PARTITION_BY n)";
-    desk.fails(many, &["10000 files"]);
-    assert_eq!(desk.tree("out").len(), 8);
+    workdir.fails(many, &["10000 files"]);
+    assert_eq!(workdir.tree("out").len(), 8);
 }
 
 #[test]
 fn a_long_export_keeps_its_order_and_a_failed_one_leaves_nothing() {
-    let desk = Desk::new();
-    desk.write("out/a.csv.gz", gzip("old"));
-    let run = |sql: &str| desk.run(&["sql", "--memory-limit", "256MB", "-c", sql], b"");
+    let workdir = Workdir::new();
+    workdir.write("out/a.csv.gz", gzip("old"));
+    let run = |sql: &str| workdir.run(&["sql", "--memory-limit", "256MB", "-c", sql], b"");
     let source = |value| {
         format!(
             "(SELECT {value} AS n, n % 2 AS k, repeat('x', 100) || n AS s FROM generate_series(1, 50000) n)"
@@ -162,32 +162,32 @@ fn a_long_export_keeps_its_order_and_a_failed_one_leaves_nothing() {
         let failed = run(&format!("COPY {} TO {to}", source("1 / (50000 - n)"))).unwrap_err();
         assert!(failed.contains("division by zero"), "{failed}");
     }
-    assert_eq!((desk.tree("out").len(), &*desk.text("out/a.csv.gz")), (1, "old"));
+    assert_eq!((workdir.tree("out").len(), &*workdir.text("out/a.csv.gz")), (1, "old"));
 
     let ordered = format!("(SELECT * FROM {} t ORDER BY n)", source("n"));
     run(&format!("COPY {ordered} TO 'out/a.csv.gz'")).unwrap();
-    let text = desk.text("out/a.csv.gz");
+    let text = workdir.text("out/a.csv.gz");
     let numbers =
         text.lines().skip(1).map(|line| line.split(',').next().unwrap().parse::<i32>().unwrap());
     assert!(numbers.eq(1..=50000));
     run(&format!("COPY {ordered} TO 'out/by.parquet' (PARTITION_BY k)")).unwrap();
     let odd = "SELECT count(*), sum(n) FROM read_file('out/by.parquet/k=1')";
-    assert_eq!(desk.sql(odd), ["25000,625000000"]);
+    assert_eq!(workdir.sql(odd), ["25000,625000000"]);
 }
 
 #[tokio::test]
 async fn a_server_copies_for_superusers_in_allowed_folders_only() {
-    let desk = Desk::new();
-    let root = desk.0.path();
-    desk.write("open/a.csv", "n\n1\n");
-    desk.write("opened/private.csv", "n\n9\n");
+    let workdir = Workdir::new();
+    let root = workdir.0.path();
+    workdir.write("open/a.csv", "n\n1\n");
+    workdir.write("opened/private.csv", "n\n9\n");
     symlink("../opened/private.csv", root.join("open/file.csv")).unwrap();
     symlink("../opened/new.csv", root.join("open/dangling.csv")).unwrap();
     symlink("../opened", root.join("open/folder")).unwrap();
     let server = Server::start_with(|serve| serve.arg("--allow-path").arg(root.join("open")));
     let client = server.connect().await;
     rows(&client, "CREATE TABLE t (n int); COPY t FROM 'a.csv'; COPY t TO 'b.csv'").await;
-    assert_eq!(desk.text("open/b.csv"), "n\n1\n");
+    assert_eq!(workdir.text("open/b.csv"), "n\n1\n");
 
     let statements = |path: &str| {
         let forms = ["TO '?'", "TO '?' (PARTITION_BY n, OVERWRITE)", "FROM '?'", "FROM '?' CSV"];
@@ -208,6 +208,6 @@ async fn a_server_copies_for_superusers_in_allowed_folders_only() {
         assert_eq!(failure(&client, &sql).await, "42501", "{sql}");
         assert_eq!(failure(&unallowed, &sql).await, "42501", "{sql}");
     }
-    assert_eq!(desk.tree("opened"), ["private.csv"]);
-    assert_eq!(desk.text("opened/private.csv"), "n\n9\n");
+    assert_eq!(workdir.tree("opened"), ["private.csv"]);
+    assert_eq!(workdir.text("opened/private.csv"), "n\n9\n");
 }

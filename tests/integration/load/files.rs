@@ -7,7 +7,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::parquet::arrow::ArrowWriter;
 
-use super::{Desk, assert_says, gzip};
+use super::{Workdir, assert_says, gzip};
 
 const SALES: &str = "CREATE TABLE sales (day date, item text, qty int, price numeric(9, 2))";
 const CLEAN: [&str; 2] = ["2024-03-02,\"café, large\",1200,1234.50", "2024-03-13,tea,3,-0.25"];
@@ -25,7 +25,7 @@ fn texts(values: &[&str]) -> ArrayRef {
 
 #[test]
 fn spindles_layout_loads_with_its_derived_columns() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     let day = |times: [&str; 2]| {
         parquet(vec![
             ("post_pagename", texts(&["Home", ""])),
@@ -37,98 +37,99 @@ fn spindles_layout_loads_with_its_derived_columns() {
             ("post_product_list", texts(&[";a;1;5;", ";a;2;40;,;b;1;2.5;"])),
         ])
     };
-    desk.write("week/2014-08-14/part-0.parquet", day(["1408060799", "1408060800"]));
-    desk.write("week/2014-08-14/_SUCCESS", "");
-    desk.write("week/2014-08-16/part-0.parquet", day(["1408147200", "soon"]));
-    desk.write("week/notes.json", "{}");
-    desk.refuses(
+    workdir.write("week/2014-08-14/part-0.parquet", day(["1408060799", "1408060800"]));
+    workdir.write("week/2014-08-14/_SUCCESS", "");
+    workdir.write("week/2014-08-16/part-0.parquet", day(["1408147200", "soon"]));
+    workdir.write("week/notes.json", "{}");
+    workdir.refuses(
         "hits week",
         &["2014-08-16/part-0.parquet, row 2, column hit_time_gmt", "\"soon\""],
     );
-    assert_eq!(desk.sql("SELECT count(*) FROM hits"), ["0"]);
+    assert_eq!(workdir.sql("SELECT count(*) FROM hits"), ["0"]);
 
-    desk.load("hits week --skip-bad-rows", &["Loaded 3 rows", "skipped week/notes.json", "row 2"]);
+    workdir
+        .load("hits week --skip-bad-rows", &["Loaded 3 rows", "skipped week/notes.json", "row 2"]);
     assert_eq!(
-        desk.sql("SELECT day, post_visid_high, post_pagename, browser, referrer_domain, revenue FROM hits ORDER BY ts LIMIT 2"),
+        workdir.sql("SELECT day, post_visid_high, post_pagename, browser, referrer_domain, revenue FROM hits ORDER BY ts LIMIT 2"),
         ["2014-08-14,18446744073709551615,Home,Firefox,bbc.co.uk,", "2014-08-15,2,,Other,,42.5000"]
     );
 }
 
 #[test]
 fn a_hits_time_is_given_or_else_derived_and_never_absent() {
-    let desk = Desk::new();
-    desk.write(
+    let workdir = Workdir::new();
+    workdir.write(
         "a.tsv",
         "ts\thit_time_gmt\tpost_cust_hit_time_gmt\n2024-01-01 09:00\t1\t2\n\t3\t4\n\t5\t0\n\t\t0\n",
     );
     // The table comes back as shipped.
-    desk.sql("DROP TABLE hits CASCADE");
-    desk.write("b.csv", "hit_time_gmt\n1408060799000\n");
-    desk.refuses("hits b.csv", &["b.csv, line 2", "in_seconds"]);
-    desk.refuses("hits a.tsv", &["a.tsv, line 5", "\"ts\"", "--skip-bad-rows"]);
-    desk.load("hits a.tsv --skip-bad-rows --time-zone +09:00", &["Loaded 3 rows", "line 5"]);
+    workdir.sql("DROP TABLE hits CASCADE");
+    workdir.write("b.csv", "hit_time_gmt\n1408060799000\n");
+    workdir.refuses("hits b.csv", &["b.csv, line 2", "in_seconds"]);
+    workdir.refuses("hits a.tsv", &["a.tsv, line 5", "\"ts\"", "--skip-bad-rows"]);
+    workdir.load("hits a.tsv --skip-bad-rows --time-zone +09:00", &["Loaded 3 rows", "line 5"]);
     assert_eq!(
-        desk.sql("SELECT ts FROM hits ORDER BY 1"),
+        workdir.sql("SELECT ts FROM hits ORDER BY 1"),
         ["1970-01-01 00:00:04+00", "1970-01-01 00:00:05+00", "2024-01-01 00:00:00+00"]
     );
 }
 
 #[test]
 fn a_file_is_known_by_its_content() {
-    let desk = Desk::new();
-    desk.write("a.csv", "n\n1\n2\n");
-    desk.write("b.csv.gz", gzip("n\n1\n2\n"));
-    desk.load("t a.csv b.csv.gz", &["Loaded 2 rows", "1 source already loaded"]);
-    assert_says(&desk.run(&["load", "t", "-"], b"n\n1\n2\n").unwrap(), &["Loaded 0 rows"]);
-    desk.load("t a.csv --force", &["Loaded 2 rows"]);
-    desk.load("other a.csv", &["Loaded 2 rows"]);
-    assert_eq!(desk.sql("SELECT count(*) FROM t"), ["4"]);
-    desk.sql("DROP TABLE t");
-    desk.load("t a.csv", &["Loaded 2 rows"]);
-    desk.write("a.csv", "n\n1\n2\n3\n");
-    desk.load("t a.csv", &["Loaded 1 row", "left out lines 1 to 3"]);
+    let workdir = Workdir::new();
+    workdir.write("a.csv", "n\n1\n2\n");
+    workdir.write("b.csv.gz", gzip("n\n1\n2\n"));
+    workdir.load("t a.csv b.csv.gz", &["Loaded 2 rows", "1 source already loaded"]);
+    assert_says(&workdir.run(&["load", "t", "-"], b"n\n1\n2\n").unwrap(), &["Loaded 0 rows"]);
+    workdir.load("t a.csv --force", &["Loaded 2 rows"]);
+    workdir.load("other a.csv", &["Loaded 2 rows"]);
+    assert_eq!(workdir.sql("SELECT count(*) FROM t"), ["4"]);
+    workdir.sql("DROP TABLE t");
+    workdir.load("t a.csv", &["Loaded 2 rows"]);
+    workdir.write("a.csv", "n\n1\n2\n3\n");
+    workdir.load("t a.csv", &["Loaded 1 row", "left out lines 1 to 3"]);
 }
 
 #[test]
 fn a_file_that_has_grown_adds_only_its_new_rows() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     for (table, name, first, more) in [
         ("crlf", "a.csv", "Title\r\n\r\nn,s\r\n1,\"a\r\nb\"", "\r\n2,c\r\n"),
         ("cr", "b.csv", "n\r1\r", "2\r"),
         ("json", "a.jsonl", "{\"n\": 1}\r\n", "{\"n\": 2}\r\n"),
     ] {
         for content in [first.to_owned(), [first, more].concat()] {
-            desk.write(name, content);
-            desk.load(&format!("{table} {name}"), &["Loaded 1 row"]);
+            workdir.write(name, content);
+            workdir.load(&format!("{table} {name}"), &["Loaded 1 row"]);
         }
-        assert_eq!(desk.sql(&format!("SELECT n FROM {table} ORDER BY 1")), ["1", "2"]);
+        assert_eq!(workdir.sql(&format!("SELECT n FROM {table} ORDER BY 1")), ["1", "2"]);
     }
-    desk.write("c.csv", "n\n1");
-    desk.write("d.csv", "n\n12\n");
-    desk.load("t c.csv d.csv", &["Loaded 2 rows"]);
-    desk.write("c.csv", "n\n15\n");
-    desk.refuses("t c.csv", &["line 2 was only half written"]);
+    workdir.write("c.csv", "n\n1");
+    workdir.write("d.csv", "n\n12\n");
+    workdir.load("t c.csv d.csv", &["Loaded 2 rows"]);
+    workdir.write("c.csv", "n\n15\n");
+    workdir.refuses("t c.csv", &["line 2 was only half written"]);
 }
 
 #[test]
 fn ids_that_a_spreadsheet_has_rounded_are_refused_and_odd_prices_named() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     let header = "hit_time_gmt;post_visid_high;post_purchaseid;post_product_list";
     for id in ["1.23E+18", "1,23457E+18", "1E+18"] {
-        desk.write("a.csv", format!("{header}\n1;{id};;\n"));
-        desk.refuses("hits a.csv", &["line 2, column post_visid_high", "lost digits"]);
+        workdir.write("a.csv", format!("{header}\n1;{id};;\n"));
+        workdir.refuses("hits a.csv", &["line 2, column post_visid_high", "lost digits"]);
     }
-    desk.write("a.csv", format!("{header}\n1;7;12e45;\";a;1;5,;;;;\"\n2;7;p;\";a;1;$9.99\"\n"));
-    desk.load("hits a.csv", &["Loaded 2 rows", "a.csv, line 3", "\"$9.99\"", "counts as 0"]);
-    desk.fails("SELECT * FROM retention(unit => 'hour')", &["not by \"hour\""]);
-    desk.sql("INSERT INTO hits (hit_time_gmt, post_visid_high) VALUES (14 * 86400, '7')");
-    assert_eq!(desk.sql("SELECT period FROM retention(unit => 'weeks')"), ["0", "2"]);
+    workdir.write("a.csv", format!("{header}\n1;7;12e45;\";a;1;5,;;;;\"\n2;7;p;\";a;1;$9.99\"\n"));
+    workdir.load("hits a.csv", &["Loaded 2 rows", "a.csv, line 3", "\"$9.99\"", "counts as 0"]);
+    workdir.fails("SELECT * FROM retention(unit => 'hour')", &["not by \"hour\""]);
+    workdir.sql("INSERT INTO hits (hit_time_gmt, post_visid_high) VALUES (14 * 86400, '7')");
+    assert_eq!(workdir.sql("SELECT period FROM retention(unit => 'weeks')"), ["0", "2"]);
 }
 
 #[test]
 fn files_as_people_save_them_give_the_same_rows() {
-    let desk = Desk::new();
-    desk.sql(SALES);
+    let workdir = Workdir::new();
+    workdir.sql(SALES);
     let plain =
         "day,item,qty,price\n2024-03-02,\"café, large\",1200,1234.50\n2024-03-13,tea,3,-0.25\n";
     let utf16: Vec<u8> =
@@ -144,22 +145,22 @@ fn files_as_people_save_them_give_the_same_rows() {
         ("lines.jsonl", "{\"Day\":\"2024-03-02\",\"item\":\"caf\\u00e9, large\",\"qty\":\"1200\",\"price\":1234.5}\n\n{\"price\":-0.25,\"qty\":3,\"item\":\"tea\",\"Day\":\"2024/03/13\"}".into()),
     ];
     for (name, content) in &saved {
-        desk.write(name, content);
+        workdir.write(name, content);
     }
-    desk.load(
+    workdir.load(
         &format!("sales {}", saved.each_ref().map(|(name, _)| *name).join(" ")),
         &["title.CSV: took line 4 as the header", "note"],
     );
     assert_eq!(
-        desk.sql("SELECT *, count(*) FROM sales GROUP BY 1, 2, 3, 4 ORDER BY 1"),
+        workdir.sql("SELECT *, count(*) FROM sales GROUP BY 1, 2, 3, 4 ORDER BY 1"),
         CLEAN.map(|row| format!("{row},8"))
     );
 }
 
 #[test]
 fn what_has_two_readings_or_none_is_refused_by_line() {
-    let desk = Desk::new();
-    desk.sql(SALES);
+    let workdir = Workdir::new();
+    workdir.sql(SALES);
     for (content, says) in [
         (&b"day,item\n01/02/2024,a\n"[..], ["line 2, column day", "--date-order"]),
         (b"qty;item\n7;a\n15.000;b\n", ["line 3, column qty", "--decimal-mark"]),
@@ -172,59 +173,62 @@ fn what_has_two_readings_or_none_is_refused_by_line() {
         (b"", ["bad.csv", "is empty"]),
         (&gzip("qty\n1\n2\n")[..20], ["bad.csv", "cut short or damaged"]),
     ] {
-        desk.write("bad.csv", content);
-        desk.refuses("sales bad.csv", &says);
+        workdir.write("bad.csv", content);
+        workdir.refuses("sales bad.csv", &says);
     }
-    desk.write("open.csv", b"day;price;item\n01/02/2024;1,234;caf\xe9\n");
-    desk.refuses("sales open.csv --skip-bad-rows --encoding latin1", &["--date-order"]);
-    desk.load(
+    workdir.write("open.csv", b"day;price;item\n01/02/2024;1,234;caf\xe9\n");
+    workdir.refuses("sales open.csv --skip-bad-rows --encoding latin1", &["--date-order"]);
+    workdir.load(
         "sales open.csv --encoding latin1 --date-order dmy --decimal-mark comma --set qty=4",
         &[],
     );
-    assert_eq!(desk.sql("SELECT * FROM sales"), ["2024-02-01,café,4,1.23"]);
+    assert_eq!(workdir.sql("SELECT * FROM sales"), ["2024-02-01,café,4,1.23"]);
 }
 
 #[test]
 fn a_missing_table_is_made_from_every_value() {
-    let desk = Desk::new();
-    desk.write("a.csv", "Report\n\nOrder ID,zip,amount,paid,at,size\n1,06120,5,TRUE,2024-03-01,7\n2,10115,2.5,false,2024-03-02 10:00,XL\n");
+    let workdir = Workdir::new();
+    workdir.write("a.csv", "Report\n\nOrder ID,zip,amount,paid,at,size\n1,06120,5,TRUE,2024-03-01,7\n2,10115,2.5,false,2024-03-02 10:00,XL\n");
     let columns = "order_id bigint, zip text, amount double precision, paid boolean, at timestamp with time zone, size text";
-    desk.load("orders a.csv", &[columns, "column size is text, because a.csv, line 5"]);
+    workdir.load("orders a.csv", &[columns, "column size is text, because a.csv, line 5"]);
 
-    desk.write("b.jsonl", "{\"id\": 18446744073709551615, \"code\": \"7\"}\n{\"extra\": {\"b\": [1], \"a\": null}, \"code\": \"\"}\n");
-    desk.load("things b.jsonl", &["id text, code text, extra jsonb"]);
+    workdir.write("b.jsonl", "{\"id\": 18446744073709551615, \"code\": \"7\"}\n{\"extra\": {\"b\": [1], \"a\": null}, \"code\": \"\"}\n");
+    workdir.load("things b.jsonl", &["id text, code text, extra jsonb"]);
     assert_eq!(
-        desk.sql("SELECT id, code, extra->'b' FROM things ORDER BY 1"),
+        workdir.sql("SELECT id, code, extra->'b' FROM things ORDER BY 1"),
         ["18446744073709551615,7,", ",\"\",[1]"]
     );
 
     let at = TimestampNanosecondArray::from(vec![1_500_000_000]).with_timezone("+02:00");
-    desk.write(
+    workdir.write(
         "c.parquet",
         parquet(vec![("id", Arc::new(UInt64Array::from(vec![u64::MAX]))), ("at", Arc::new(at))]),
     );
-    desk.load("typed c.parquet", &["id numeric(20,0)"]);
-    assert_eq!(desk.sql("SELECT * FROM typed"), ["18446744073709551615,1970-01-01 00:00:01.5+00"]);
+    workdir.load("typed c.parquet", &["id numeric(20,0)"]);
+    assert_eq!(
+        workdir.sql("SELECT * FROM typed"),
+        ["18446744073709551615,1970-01-01 00:00:01.5+00"]
+    );
 
-    desk.write("d.csv", "1,2\n3,4\n");
-    desk.write("e.csv", "From,shop\nBy,export\n\nitem,qty\ntea,3\n");
-    desk.refuses("headless e.csv", &["lines 1 and 4 both look like a header"]);
-    desk.load("titled e.csv --header-line 4", &["item text, qty bigint"]);
-    desk.refuses("headless d.csv", &["looks like data", "--header-line"]);
+    workdir.write("d.csv", "1,2\n3,4\n");
+    workdir.write("e.csv", "From,shop\nBy,export\n\nitem,qty\ntea,3\n");
+    workdir.refuses("headless e.csv", &["lines 1 and 4 both look like a header"]);
+    workdir.load("titled e.csv --header-line 4", &["item text, qty bigint"]);
+    workdir.refuses("headless d.csv", &["looks like data", "--header-line"]);
     assert_says(
-        &desk.run(&["sql", "-c", "SELECT * FROM headless"], b"").unwrap_err(),
+        &workdir.run(&["sql", "-c", "SELECT * FROM headless"], b"").unwrap_err(),
         &["does not exist"],
     );
 }
 
 #[test]
 fn a_key_that_an_object_lacks_takes_the_default() {
-    let desk = Desk::new();
-    desk.sql("CREATE TABLE t (id int, state text DEFAULT 'new', tags text[])");
-    desk.write(
+    let workdir = Workdir::new();
+    workdir.sql("CREATE TABLE t (id int, state text DEFAULT 'new', tags text[])");
+    workdir.write(
         "a.jsonl",
         "{\"id\": 1, \"state\": \"old\", \"tags\": [\"a\", null]}\n{\"id\": 2}\n",
     );
-    desk.load("t a.jsonl", &[]);
-    assert_eq!(desk.sql("SELECT * FROM t ORDER BY 1"), ["1,old,\"{a,NULL}\"", "2,new,"]);
+    workdir.load("t a.jsonl", &[]);
+    assert_eq!(workdir.sql("SELECT * FROM t ORDER BY 1"), ["1,old,\"{a,NULL}\"", "2,new,"]);
 }

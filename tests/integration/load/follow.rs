@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tokio_postgres::Client;
 
 use super::adobe::zip;
-use super::{Desk, gzip};
+use super::{Workdir, gzip};
 use crate::harness::{Server, rows, skein};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -21,12 +21,12 @@ struct Follower(Child);
 
 impl Follower {
     /// Follows `in`, and prints to `report`.
-    fn start(desk: &Desk, server: &Server, table: &str, settle: &str) -> Self {
-        fs::create_dir_all(desk.0.path().join("in")).unwrap();
-        let report = desk.append("report", "");
+    fn start(workdir: &Workdir, server: &Server, table: &str, settle: &str) -> Self {
+        fs::create_dir_all(workdir.0.path().join("in")).unwrap();
+        let report = workdir.append("report", "");
         let mut command = skein();
         command.args(["load", table, "--follow", "in", "--settle", settle, "--data"]);
-        command.arg(server.store()).current_dir(desk.0.path());
+        command.arg(server.store()).current_dir(workdir.0.path());
         Self(command.stdout(report.try_clone().unwrap()).stderr(report).spawn().unwrap())
     }
 }
@@ -38,7 +38,7 @@ impl Drop for Follower {
     }
 }
 
-impl Desk {
+impl Workdir {
     fn append(&self, name: &str, content: impl AsRef<[u8]>) -> File {
         let path = self.0.path().join(name);
         let mut file = File::options().create(true).append(true).open(path).unwrap();
@@ -71,103 +71,106 @@ impl Desk {
 
 #[tokio::test]
 async fn bad_and_unfinished_files_hold_up_no_others() {
-    let (desk, server) = (Desk::new(), Server::start());
+    let (workdir, server) = (Workdir::new(), Server::start());
     let client = server.connect().await;
     rows(&client, "CREATE TABLE t (n int)").await;
     let all = "SELECT n FROM t ORDER BY 1";
     let zipped = gzip("n\n3\n");
-    desk.write("in/a.csv", "n\n1\n");
-    desk.write("in/bad.csv", "n\n2\ntwo\n");
-    desk.write("in/cut.csv.gz", &zipped[..zipped.len() - 6]);
-    desk.write("in/half.csv", "n\n4");
-    desk.write("in/later/e.csv.tmp", "n\n5\n");
-    desk.write("in/notes", "n\n6\n");
-    desk.write("in/z.jsonl", "{\"n\": 7}\n");
-    std::os::unix::fs::symlink("absent", desk.0.path().join("in/link.csv")).unwrap();
-    let mut follower = Follower::start(&desk, &server, "t", "0.5");
-    desk.until(&client, all, &["1", "7"]).await;
-    desk.append("in/half.csv", "4\n");
+    workdir.write("in/a.csv", "n\n1\n");
+    workdir.write("in/bad.csv", "n\n2\ntwo\n");
+    workdir.write("in/cut.csv.gz", &zipped[..zipped.len() - 6]);
+    workdir.write("in/half.csv", "n\n4");
+    workdir.write("in/later/e.csv.tmp", "n\n5\n");
+    workdir.write("in/notes", "n\n6\n");
+    workdir.write("in/z.jsonl", "{\"n\": 7}\n");
+    std::os::unix::fs::symlink("absent", workdir.0.path().join("in/link.csv")).unwrap();
+    let mut follower = Follower::start(&workdir, &server, "t", "0.5");
+    workdir.until(&client, all, &["1", "7"]).await;
+    workdir.append("in/half.csv", "4\n");
     for phrase in ["in/bad.csv, line 3", "in/cut.csv.gz: is cut short", "skipped in/notes"] {
-        desk.until_reported(phrase).await;
+        workdir.until_reported(phrase).await;
     }
 
-    desk.append("in/cut.csv.gz", &zipped[zipped.len() - 6..]);
-    desk.append("in/a.csv", "8\n");
-    let later = desk.0.path().join("in/later");
+    workdir.append("in/cut.csv.gz", &zipped[zipped.len() - 6..]);
+    workdir.append("in/a.csv", "8\n");
+    let later = workdir.0.path().join("in/later");
     fs::rename(later.join("e.csv.tmp"), later.join("e.csv")).unwrap();
-    desk.until(&client, all, &["1", "3", "5", "7", "8", "44"]).await;
-    assert_eq!(desk.report().matches("in/bad.csv, line 3").count(), 1);
-    desk.write("in/bad.csv", "n\n2\n");
-    desk.until(&client, all, &["1", "2", "3", "5", "7", "8", "44"]).await;
+    workdir.until(&client, all, &["1", "3", "5", "7", "8", "44"]).await;
+    assert_eq!(workdir.report().matches("in/bad.csv, line 3").count(), 1);
+    workdir.write("in/bad.csv", "n\n2\n");
+    workdir.until(&client, all, &["1", "2", "3", "5", "7", "8", "44"]).await;
 
     let stop = format!("kill -TERM {}", follower.0.id());
     assert!(Command::new("sh").args(["-c", &stop]).status().unwrap().success());
     assert!(follower.0.wait().unwrap().success());
-    desk.refuses("t --follow absent", &["absent"]);
+    workdir.refuses("t --follow absent", &["absent"]);
 }
 
 #[tokio::test]
 async fn each_file_is_taken_once_whoever_is_killed() {
-    let (desk, server) = (Desk::new(), Server::start());
+    let (workdir, server) = (Workdir::new(), Server::start());
     let client = server.connect().await;
     rows(&client, "CREATE TABLE t (n int)").await;
     let mut random = StdRng::seed_from_u64(1);
-    let two = || [(); 2].map(|()| Follower::start(&desk, &server, "t", "0.01"));
+    let two = || [(); 2].map(|()| Follower::start(&workdir, &server, "t", "0.01"));
     for round in 0..8 {
         let _followers = two();
         for n in round * 5..round * 5 + 5 {
-            desk.write("next", format!("n\n{n}\n"));
-            let path = |name: &str| desk.0.path().join(name);
+            workdir.write("next", format!("n\n{n}\n"));
+            let path = |name: &str| workdir.0.path().join(name);
             fs::rename(path("next"), path(&format!("in/{n}.csv"))).unwrap();
             sleep(Duration::from_millis(random.random_range(0..100))).await;
         }
     }
     // The newest file is offered last.
-    desk.write("in/last.csv", "n\n40\n");
+    workdir.write("in/last.csv", "n\n40\n");
     let _followers = two();
-    desk.until(&client, "SELECT count(DISTINCT n) FROM t", &["41"]).await;
+    workdir.until(&client, "SELECT count(DISTINCT n) FROM t", &["41"]).await;
     assert_eq!(rows(&client, "SELECT count(*) FROM t").await, ["41"]);
 }
 
 #[tokio::test]
 async fn a_log_that_never_rests_is_loaded_as_it_grows() {
-    let (desk, server) = (Desk::new(), Server::start());
+    let (workdir, server) = (Workdir::new(), Server::start());
     let client = server.connect().await;
-    let _follower = Follower::start(&desk, &server, "access_log", "0.1");
+    let _follower = Follower::start(&workdir, &server, "access_log", "0.1");
     let (start, mut lines) = (Instant::now(), 0);
     let count = "SELECT count(*), min(bytes) FROM access_log";
     while lines == 0 || rows(&client, count).await == ["0|NULL"] {
-        assert!(start.elapsed() < DEADLINE, "{}", desk.report());
+        assert!(start.elapsed() < DEADLINE, "{}", workdir.report());
         // It always stops inside a size, where a Common line looks whole.
         let rest = if lines == 0 { "" } else { "00\n" };
         let line = format!("::1 - - [01/Mar/2024:12:00:00 +0000] \"GET /{lines} HTTP/1.1\" 200 5");
-        desk.append("in/access.log", rest.to_owned() + &line);
+        workdir.append("in/access.log", rest.to_owned() + &line);
         lines += 1;
         sleep(Duration::from_millis(20)).await;
     }
-    desk.append("in/access.log", "00\n");
-    fs::rename(desk.0.path().join("in/access.log"), desk.0.path().join("in/access.log.1")).unwrap();
-    desk.until(&client, count, &[&format!("{lines}|500")]).await;
+    workdir.append("in/access.log", "00\n");
+    fs::rename(workdir.0.path().join("in/access.log"), workdir.0.path().join("in/access.log.1"))
+        .unwrap();
+    workdir.until(&client, count, &[&format!("{lines}|500")]).await;
 }
 
 #[tokio::test]
 async fn two_loads_of_a_file_that_grows_between_them_double_no_row() {
-    let (desk, server) = (Desk::new(), Server::start());
+    let (workdir, server) = (Workdir::new(), Server::start());
     let client = server.connect().await;
     rows(&client, "CREATE TABLE t (n int)").await;
-    desk.write("a.csv", "n\n1\n");
-    assert!(Command::new("mkfifo").arg(desk.0.path().join("gate.csv")).status().unwrap().success());
+    workdir.write("a.csv", "n\n1\n");
+    assert!(
+        Command::new("mkfifo").arg(workdir.0.path().join("gate.csv")).status().unwrap().success()
+    );
     let load = |files: &[&str]| {
         let mut command = skein();
         command.args(["load", "t", "--data"]).arg(server.store()).args(files);
-        command.current_dir(desk.0.path()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.current_dir(workdir.0.path()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.spawn().unwrap()
     };
     // It has its snapshot once it opens the pipe, and then waits there.
     let slow = load(&["gate.csv", "a.csv"]);
-    let mut gate = File::create(desk.0.path().join("gate.csv")).unwrap();
+    let mut gate = File::create(workdir.0.path().join("gate.csv")).unwrap();
     assert!(load(&["a.csv"]).wait_with_output().unwrap().status.success());
-    desk.append("a.csv", "2\n");
+    workdir.append("a.csv", "2\n");
     gate.write_all(b"n\n3\n").unwrap();
     drop(gate);
     let refusal = String::from_utf8(slow.wait_with_output().unwrap().stderr).unwrap();
@@ -178,27 +181,27 @@ async fn two_loads_of_a_file_that_grows_between_them_double_no_row() {
 
 #[tokio::test]
 async fn a_delivery_that_was_replaced_does_not_come_back() {
-    let (desk, server) = (Desk::new(), Server::start());
+    let (workdir, server) = (Workdir::new(), Server::start());
     let client = server.connect().await;
     let deliver = |path: &str, hit: &str| {
         let headers = ("column_headers.tsv", &b"hit_time_gmt\tpost_pagename\n"[..]);
-        desk.write(path, zip(&[headers, ("hit_data.tsv", hit.as_bytes())]));
+        workdir.write(path, zip(&[headers, ("hit_data.tsv", hit.as_bytes())]));
     };
     deliver("in/shop_2024-03-01.zip", "1\told\n");
     let yesterday = std::time::SystemTime::now() - Duration::from_secs(86_400);
-    desk.append("in/shop_2024-03-01.zip", "").set_modified(yesterday).unwrap();
-    let follower = Follower::start(&desk, &server, "hits", "0.05");
-    desk.until(&client, "SELECT page FROM hits", &["old"]).await;
+    workdir.append("in/shop_2024-03-01.zip", "").set_modified(yesterday).unwrap();
+    let follower = Follower::start(&workdir, &server, "hits", "0.05");
+    workdir.until(&client, "SELECT page FROM hits", &["old"]).await;
     deliver("in/resent/shop_2024-03-01.zip", "1\tnew\n");
-    desk.until(&client, "SELECT page FROM hits", &["new"]).await;
+    workdir.until(&client, "SELECT page FROM hits", &["new"]).await;
     drop(follower);
 
     // In a folder the newer files win, whatever their names.
-    desk.load("hits in", &["Loaded 1 row"]);
-    assert_eq!(desk.sql("SELECT page FROM hits"), ["new"]);
+    workdir.load("hits in", &["Loaded 1 row"]);
+    assert_eq!(workdir.sql("SELECT page FROM hits"), ["new"]);
 
-    fs::remove_dir_all(desk.0.path().join("in/resent")).unwrap();
+    fs::remove_dir_all(workdir.0.path().join("in/resent")).unwrap();
     deliver("in/shop_2024-03-02.zip", "90000\tnext\n");
-    let _follower = Follower::start(&desk, &server, "hits", "0.05");
-    desk.until(&client, "SELECT page FROM hits ORDER BY ts", &["new", "next"]).await;
+    let _follower = Follower::start(&workdir, &server, "hits", "0.05");
+    workdir.until(&client, "SELECT page FROM hits ORDER BY ts", &["new", "next"]).await;
 }

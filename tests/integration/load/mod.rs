@@ -22,9 +22,9 @@ use tempfile::TempDir;
 use crate::harness::skein;
 
 /// A working directory with the default store in it.
-struct Desk(TempDir);
+struct Workdir(TempDir);
 
-impl Desk {
+impl Workdir {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -99,23 +99,23 @@ fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
 
 #[test]
 fn sql_prints_as_psql_does_and_stops_at_an_error() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     let query = "SELECT * FROM (VALUES ('日本', 1), (E'a\\nb', 200), ('', NULL)) AS t (name, n)";
     let table =
         " name |  n\n------+-----\n 日本 |   1\n a   +| 200\n b    |\n      |\n(3 rows)\n\n";
-    assert_eq!(desk.run(&["sql"], query.as_bytes()).unwrap(), table);
+    assert_eq!(workdir.run(&["sql"], query.as_bytes()).unwrap(), table);
     assert_eq!(
-        desk.run(&["sql", "--csv", "-c", query], b"").unwrap(),
+        workdir.run(&["sql", "--csv", "-c", query], b"").unwrap(),
         "name,n\n日本,1\n\"a\nb\",200\n\"\",\n"
     );
 
-    desk.write(
+    workdir.write(
         "job.sql",
         "CREATE TABLE t (n int); INSERT INTO t VALUES (1); SELECT 1 / 0; INSERT INTO t VALUES (2)",
     );
     assert_says(
-        &desk.run(&["sql", "-f", "job.sql"], b"").unwrap_err(),
+        &workdir.run(&["sql", "-f", "job.sql"], b"").unwrap_err(),
         &["INSERT 0 1", "division by zero"],
     );
-    assert_eq!(desk.sql("SELECT n FROM t"), ["1"]);
+    assert_eq!(workdir.sql("SELECT n FROM t"), ["1"]);
 }

@@ -22,7 +22,7 @@ use super::{
     utf8,
 };
 use crate::error::{Result, bail};
-use crate::types::{FREE_SCALE, PgType};
+use crate::types::{PgType, UNCONSTRAINED_SCALE};
 
 /// Builds a column of one type. After a value fails to parse, the caller must drop the builder or
 /// push a NULL instead.
@@ -106,7 +106,10 @@ impl<'a> EncodedValue<'a> {
                 add::<Decimal128Type>(to, self.decimal(precision, scale)?.map(i256::as_i128));
             }
             Numeric(None) => {
-                add::<Decimal256Type>(to, self.decimal(DECIMAL256_MAX_PRECISION, FREE_SCALE)?);
+                add::<Decimal256Type>(
+                    to,
+                    self.decimal(DECIMAL256_MAX_PRECISION, UNCONSTRAINED_SCALE)?,
+                );
             }
             Date => add::<Date32Type>(to, self.read(parse_date, binary::read_date)?),
             Time => add::<Time64MicrosecondType>(to, self.read(parse_time, binary::read_time)?),

@@ -13,14 +13,14 @@ const MAX_DEPTH: usize = 128;
 /// Normalizes a JSON text. Keys are sorted by length and then bytewise, the last of a repeated key
 /// wins, and numbers keep every digit but lose their exponent.
 pub fn canonical_json(text: &str) -> Result<String> {
-    check_parts(text)?;
+    check_json_size(text)?;
     let mut out = String::with_capacity(text.len() + text.len() / 4);
     write_value(check_json(text)?, 0, &mut out)?;
     Ok(out)
 }
 
 /// Refuses to parse a JSON text whose elements, at 16 bytes or more each, would not fit in memory.
-pub fn check_parts(text: &str) -> Result<()> {
+pub fn check_json_size(text: &str) -> Result<()> {
     let by_commas = |_| check_size(32 * memchr::memchr_iter(b',', text.as_bytes()).count());
     check_size(16 * text.len()).or_else(by_commas)
 }

@@ -32,7 +32,7 @@ pub use builder::ColumnBuilder;
 pub use datetime::{parse_date, parse_time, parse_timestamp, parse_timestamptz};
 pub use epoch::parse_epoch_milliseconds;
 pub use interval::parse_interval;
-pub use json::{canonical_json, check_parts};
+pub use json::{canonical_json, check_json_size};
 pub use number::{parse_bool, parse_float, parse_integer};
 pub use numeric::parse_numeric;
 pub use string::{parse_bytea, utf8};

@@ -190,7 +190,7 @@ fn element_writer(
     format: Format,
     zone: Zone,
 ) -> Result<ColumnWriter> {
-    let element = ty.element().unwrap_or_else(|| PgType::holding(&list.value_type()));
+    let element = ty.element().unwrap_or_else(|| PgType::from_arrow(&list.value_type()));
     ColumnWriter::new(list.values(), element, format, zone)
 }
 

@@ -44,6 +44,9 @@ const ABBREVIATIONS: &[(&str, i32)] = &[
 ];
 
 impl Zone {
+    /// The release of the IANA time zone database that is built in.
+    pub const RULES_VERSION: &str = chrono_tz::IANA_TZDB_VERSION;
+
     pub const UTC: Self = Self::Named(Tz::UTC);
 
     pub fn fixed(seconds_east: i32) -> Self {

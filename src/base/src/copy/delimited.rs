@@ -208,9 +208,9 @@ impl<'a> LineWriter<'a> {
         if format == CopyFormat::Csv {
             let ends_data = self.forced.len() == 1 && value == END_MARKER;
             // Many readers drop the spaces around a field that has no quotes.
-            let is_padded = self.options.is_for_tools && value.trim_ascii() != value;
+            let is_padded = self.options.is_portable_csv && value.trim_ascii() != value;
             // With no second column to show the separator, readers guess it.
-            let has_separator = self.options.is_for_tools
+            let has_separator = self.options.is_portable_csv
                 && self.forced.len() == 1
                 && value.iter().any(|byte| b"\t;,|".contains(byte));
             let is_ambiguous = is_padded || has_separator || ends_data || value == null.as_bytes();

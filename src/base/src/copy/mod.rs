@@ -28,7 +28,7 @@ impl<'a> Encoder<'a> {
         Ok(Self { options, lines: LineWriter::new(options, &names, is_text)?, names })
     }
 
-    pub fn opening(&self) -> Vec<u8> {
+    pub fn header(&self) -> Vec<u8> {
         let mut opening = Vec::new();
         if self.options.format == CopyFormat::Binary {
             opening.extend_from_slice(binary::HEADER);
@@ -46,7 +46,7 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    pub fn closing(&self) -> &'static [u8] {
+    pub fn trailer(&self) -> &'static [u8] {
         if self.options.format == CopyFormat::Binary { binary::TRAILER } else { b"" }
     }
 }

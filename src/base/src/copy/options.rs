@@ -19,7 +19,7 @@ pub struct CopyOptions {
     pub force_null: Vec<String>,
     pub escape_formulas: bool,
     /// Whether to write what most tools read, where that is not what PostgreSQL writes.
-    pub is_for_tools: bool,
+    pub is_portable_csv: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,14 +66,14 @@ impl CopySettings {
     }
 
     /// Adds an option, unless it was given.
-    pub fn suggest(&mut self, name: &str, value: &str) {
+    pub fn set_default(&mut self, name: &str, value: &str) {
         if self.0.iter().all(|(given, _)| given != name) {
             self.0.push((name.into(), vec![value.into()]));
         }
     }
 
     /// Fails if any option has not been taken.
-    pub fn refuse_the_rest(self) -> Result<()> {
+    pub fn reject_remaining(self) -> Result<()> {
         self.0.first().map_or(Ok(()), |(name, _)| Err(not_applicable(name)))
     }
 
@@ -107,7 +107,7 @@ impl CopyOptions {
             force_not_null: Vec::new(),
             force_null: Vec::new(),
             escape_formulas: false,
-            is_for_tools: false,
+            is_portable_csv: false,
         }
     }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use skein_catalog::{ColumnDef, ColumnType, TableDef};
 
-pub use pg_type::{FREE_SCALE, PgType};
+pub use pg_type::{PgType, UNCONSTRAINED_SCALE};
 
 /// The field metadata key under which `jsonb` and the like are named.
 pub const TYPE_NAME: &str = "skein.type";

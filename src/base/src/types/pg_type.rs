@@ -14,7 +14,7 @@ use skein_catalog::ColumnType;
 use crate::types::{self, TYPE_NAME};
 
 /// The scale of a `numeric` that declares none.
-pub const FREE_SCALE: i8 = 38;
+pub const UNCONSTRAINED_SCALE: i8 = 38;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PgType {
@@ -255,7 +255,7 @@ impl PgType {
             Float4 => DataType::Float32,
             Float8 => DataType::Float64,
             Numeric(Some((precision, scale))) => DataType::Decimal128(precision, scale),
-            Numeric(None) => DataType::Decimal256(76, FREE_SCALE),
+            Numeric(None) => DataType::Decimal256(76, UNCONSTRAINED_SCALE),
             Text | Varchar(_) | Bpchar(_) | Name | Char | Json | Jsonb | Uuid | Void | Unknown => {
                 DataType::Utf8View
             }
@@ -276,7 +276,7 @@ impl PgType {
     /// A nullable field from which [`Self::of`] gives this type back.
     pub fn field(self, name: impl Into<String>) -> Field {
         let field = Field::new(name, self.data_type(), true);
-        if Self::holding(field.data_type()) == self {
+        if Self::from_arrow(field.data_type()) == self {
             return field;
         }
         let name = match self {
@@ -295,11 +295,11 @@ impl PgType {
             }
             None => Self::from_name(name),
         });
-        named.unwrap_or_else(|| Self::holding(field.data_type()))
+        named.unwrap_or_else(|| Self::from_arrow(field.data_type()))
     }
 
     /// The plainest type that can hold values of an Arrow type, perhaps after an Arrow cast.
-    pub fn holding(data_type: &DataType) -> Self {
+    pub fn from_arrow(data_type: &DataType) -> Self {
         use DataType::*;
         match data_type {
             Null => Self::Unknown,
@@ -319,7 +319,7 @@ impl PgType {
             Timestamp(_, Some(_)) => Self::Timestamptz,
             Interval(_) | Duration(_) => Self::Interval,
             Struct(_) => Self::Record,
-            Dictionary(_, values) => Self::holding(values),
+            Dictionary(_, values) => Self::from_arrow(values),
             List(item) | LargeList(item) | FixedSizeList(item, _) => {
                 Self::of(item).array().unwrap_or(Self::Array(&Self::Text))
             }
@@ -339,7 +339,7 @@ impl From<&ColumnType> for PgType {
             ColumnType::Array(element) => {
                 Self::from(&**element).array().unwrap_or(Self::Array(&Self::Text))
             }
-            other => Self::holding(&types::data_type(other)),
+            other => Self::from_arrow(&types::data_type(other)),
         }
     }
 }

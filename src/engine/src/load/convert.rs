@@ -21,7 +21,7 @@ use tokio::runtime::Handle;
 
 use super::content::TableContent;
 use super::hits;
-use crate::resolve::{Nulls, RowBuilder};
+use crate::resolve::{NullPolicy, RowBuilder};
 use crate::session::Engine;
 
 /// The good rows of a piece of a file, with its faults and warnings.
@@ -101,7 +101,7 @@ impl RowConverter {
                 rows.faults.entry(row).or_insert(error!(UndefinedColumn, "has no keys").into());
             }
         }
-        output.faults.extend(rows.located_faults());
+        output.faults.extend(rows.located_errors());
         Ok(output)
     }
 
@@ -118,7 +118,9 @@ impl RowConverter {
     fn build_mapping(&self, file: &Schema) -> Result<ColumnMapping> {
         let (table, name) = (&self.table, &self.table.name.name);
         let (mut taken, mut supplied, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
-        for (source, index) in ColumnFinder::new(table).places(file)?.into_iter().enumerate() {
+        for (source, index) in
+            ColumnFinder::new(table).column_indexes(file)?.into_iter().enumerate()
+        {
             match index
                 .map(|index| &table.columns[index])
                 .filter(|column| column.generated.is_none())
@@ -151,9 +153,9 @@ impl RowConverter {
             );
         }
         let nulls = if file.fields().iter().any(|field| is_json(field)) {
-            Nulls::TakeAnyDefault
+            NullPolicy::TakeAnyDefault
         } else {
-            Nulls::TakeDefault
+            NullPolicy::TakeDefault
         };
         let row_builder = self.engine.row_builder(table, &supplied, self.options.time_zone, nulls);
         let conversion = Conversion { taken, is_guessed: false };
@@ -170,7 +172,7 @@ impl RowConverter {
         mapping: &ColumnMapping,
         notes: &mut Vec<String>,
     ) -> Spelling {
-        let spelling = mapping.conversion.settle(rows, &self.options);
+        let spelling = mapping.conversion.detect_spelling(rows, &self.options);
         if spelling.mark == Some(DecimalMark::Comma) && self.options.decimal_mark.is_none() {
             notes.push(format!("{}: read commas as decimal marks", rows.file));
         }

@@ -15,7 +15,7 @@ use indicatif::ProgressBar;
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_catalog::Name;
-use skein_files::input::{Input, Stamp};
+use skein_files::input::{FileStamp, InputFile};
 use skein_files::options::FileFormat;
 use skein_files::{FileAccess, adobe, find};
 use tokio::task::block_in_place;
@@ -47,7 +47,7 @@ pub enum Event<'a> {
 pub struct Follower {
     engine: Arc<Engine>,
     table: Name,
-    folders: Vec<Input>,
+    folders: Vec<InputFile>,
     options: LoadOptions,
     /// How long a file must stay unchanged before it is loaded (`--settle`).
     quiet_period: Duration,
@@ -57,8 +57,8 @@ pub struct Follower {
 }
 
 struct WatchedFile {
-    input: Input,
-    stamp: Stamp,
+    input: InputFile,
+    stamp: FileStamp,
     changed: Instant,
     state: FileState,
     /// The last failure, which is reported only once.
@@ -81,9 +81,9 @@ impl Follower {
         quiet_period: Duration,
     ) -> Result<Self> {
         let folders =
-            folders.iter().map(|path| Input::new(path, &FileAccess::Anywhere)).collect_vec();
+            folders.iter().map(|path| InputFile::new(path, &FileAccess::Anywhere)).collect_vec();
         for folder in &folders {
-            folder.path.read_dir().map_err(|error| folder.blame(error))?;
+            folder.path.read_dir().map_err(|error| folder.add_context(error))?;
         }
         let (files, listing_errors) = Default::default();
         Ok(Self { engine, table, folders, options, quiet_period, files, listing_errors })
@@ -234,12 +234,12 @@ impl WatchedFile {
         if self.failure.as_ref() != Some(&error.message) {
             self.failure = Some(error.message.clone());
             let is_named = error.message.starts_with(&*self.input.name);
-            report(Event::Failed(&if is_named { error } else { self.input.blame(error) }));
+            report(Event::Failed(&if is_named { error } else { self.input.add_context(error) }));
         }
     }
 }
 
-fn is_wanted(file: &Input, asked: Option<FileFormat>) -> bool {
+fn is_wanted(file: &InputFile, asked: Option<FileFormat>) -> bool {
     let takes_feeds = asked.is_none_or(|format| format == FileFormat::Adobe);
     // An unreadable file counts as a delivery, so that the load reports what is wrong.
     let is_delivery = || !matches!(adobe::belongs_to(file, asked.is_some()), Ok(None));
@@ -263,10 +263,10 @@ fn ends_inside_a_line(file: &WatchedFile, format: Option<FileFormat>) -> bool {
         && !b"\n\r\0".contains(&last[0])
 }
 
-fn is_live_log(file: &Input, format: Option<FileFormat>, asked: Option<FileFormat>) -> bool {
+fn is_live_log(file: &InputFile, format: Option<FileFormat>, asked: Option<FileFormat>) -> bool {
     format == Some(FileFormat::Log) && is_plain(file) && is_wanted(file, asked)
 }
 
-fn is_plain(file: &Input) -> bool {
+fn is_plain(file: &InputFile) -> bool {
     !file.is_archive() && !file.name.to_lowercase().ends_with(".gz")
 }

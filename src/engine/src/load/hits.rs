@@ -20,7 +20,7 @@ pub(super) fn check(column: &str, values: &ArrayRef, rows: &mut FileRows) -> Opt
         return Some(format!(
             "{}: a product's price or quantity is no number, and counts as 0; \
              the first such is \"{amount:.40}\"",
-            rows.place(row)
+            rows.location(row)
         ));
     }
     if ID_SUFFIXES.iter().any(|id| name.ends_with(id)) {

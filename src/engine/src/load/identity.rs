@@ -15,10 +15,10 @@ use skein_base::error::{Result, bail};
 use skein_catalog::{Load, Marks, Table};
 use skein_files::Extent;
 use skein_files::adobe::Delivery;
-use skein_files::find::Source;
-use skein_files::input::{Input, Stamp, each_chunk};
+use skein_files::find::FileSource;
+use skein_files::input::{FileStamp, InputFile, each_chunk};
 use skein_files::options::FileFormat;
-use skein_files::read::{Ending, count_lines};
+use skein_files::read::{LastLine, count_lines};
 use skein_files::values::Constant;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -35,7 +35,7 @@ pub(super) struct SourceIdentity {
     /// The earlier delivery whose rows this source replaces.
     pub(super) superseded: Option<Arc<Load>>,
     /// The source's files, with their stamps from before the first read.
-    stamps: Vec<(Input, Stamp)>,
+    stamps: Vec<(InputFile, FileStamp)>,
     may_grow: bool,
 }
 
@@ -44,7 +44,7 @@ impl SourceIdentity {
     /// its rows, and both reads must see the same content.
     pub(super) fn check_unchanged(&self) -> Result<()> {
         for (input, before) in &self.stamps {
-            let is_same = |now: Stamp| {
+            let is_same = |now: FileStamp| {
                 now == *before
                     || self.may_grow && now.inode == before.inode && now.length > before.length
             };
@@ -82,20 +82,20 @@ impl<'a> LoadHistory<'a> {
     /// A source's identity and the part of it to load, or `None` if nothing is new.
     pub(super) fn identify(
         &mut self,
-        source: &Source,
+        source: &FileSource,
         constants: &[Constant],
     ) -> Result<Option<(SourceIdentity, Extent)>> {
         let mut seed = Digest::default();
         for Constant { column, value, .. } in constants {
             seed.hasher.update(format!("{column}={value}\0").as_bytes());
         }
-        let stamp = |input: &Input| Some((input.clone(), input.stamp()?));
+        let stamp = |input: &InputFile| Some((input.clone(), input.stamp()?));
         let stamps = source.inputs().iter().filter_map(stamp).collect();
-        let may_grow = matches!(source, Source::File(_, FileFormat::Log));
+        let may_grow = matches!(source, FileSource::File(_, FileFormat::Log));
         let found = match source {
-            Source::File(input, FileFormat::Log) => self.log(input, &seed)?,
-            Source::File(input, _) => self.file(input, seed)?,
-            Source::Delivery(delivery) => self.delivery(delivery, seed)?,
+            FileSource::File(input, FileFormat::Log) => self.log(input, &seed)?,
+            FileSource::File(input, _) => self.file(input, seed)?,
+            FileSource::Delivery(delivery) => self.delivery(delivery, seed)?,
         };
         match &found {
             Some((SourceIdentity { record, .. }, _)) => {
@@ -135,7 +135,7 @@ impl<'a> LoadHistory<'a> {
 
     fn file(
         &mut self,
-        input: &Input,
+        input: &InputFile,
         mut digest: Digest,
     ) -> Result<Option<(SourceIdentity, Extent)>> {
         let mut content = BufReader::new(input.content(&ProgressBar::hidden())?);
@@ -175,7 +175,11 @@ impl<'a> LoadHistory<'a> {
         Ok(Some((identity, Extent { length: digest.length, loaded })))
     }
 
-    fn log(&mut self, input: &Input, seed: &Digest) -> Result<Option<(SourceIdentity, Extent)>> {
+    fn log(
+        &mut self,
+        input: &InputFile,
+        seed: &Digest,
+    ) -> Result<Option<(SourceIdentity, Extent)>> {
         let content = BufReader::with_capacity(128 << 10, input.content(&ProgressBar::hidden())?);
         let loads: Vec<_> = self.loads_to_skip().collect();
         let Overlap { digest, marks, length, ending, loaded, older_copy_of, shared } =
@@ -195,7 +199,7 @@ impl<'a> LoadHistory<'a> {
         if let Some(Load { source, .. }) = older_copy_of {
             notes.push(format!("{name}: left out lines that are an older copy of {source}"));
         }
-        if ending == Ending::Unsure {
+        if ending == LastLine::Unsure {
             notes.push(format!("{name}: no line end shows that its last field is whole"));
         }
         notes.into_iter().for_each(|note| self.summary.note(note));
@@ -260,7 +264,7 @@ impl Digest {
         self.last = bytes.last().copied().unwrap_or(self.last);
     }
 
-    fn add(&mut self, input: &Input, bytes: impl Read) -> Result<()> {
+    fn add(&mut self, input: &InputFile, bytes: impl Read) -> Result<()> {
         each_chunk(bytes, |chunk| self.update(chunk)).map_err(|error| input.damaged(error))
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use skein_base::error::{Error, Result, bail};
 use skein_catalog::{Change, Definition, Load, SchemaDef, Snapshot, TableDef};
 use skein_files::adobe::Lookups;
-use skein_files::find::Source;
-use skein_files::pipeline::{Findings, Inputs, Pending, Pipeline};
+use skein_files::find::FileSource;
+use skein_files::pipeline::{PendingSource, Pipeline, ReadPlan, ReadSummary};
 use skein_files::read::Severity;
 use skein_storage::write::TableWriter;
 
@@ -48,12 +48,12 @@ impl<'a> Loader<'a> {
     ) -> Result<Self> {
         let mut session = engine.connect(SUPERUSER);
         session.begin_implicit();
-        let snapshot = session.writing("a load").await?.snapshot.clone();
+        let snapshot = session.environment_for_write("a load").await?.snapshot.clone();
         Ok(Self { engine, session, snapshot, writer: None, options, summary })
     }
 
     pub(super) async fn stage(&mut self, changes: Vec<Change>) -> Result<()> {
-        self.snapshot = self.session.stage_and_view(changes).await?;
+        self.snapshot = self.session.stage_and_snapshot(changes).await?;
         Ok(())
     }
 
@@ -67,7 +67,7 @@ impl<'a> Loader<'a> {
     pub(super) async fn add_rows(
         &mut self,
         table: Arc<TableDef>,
-        inputs: Inputs,
+        inputs: ReadPlan,
         identities: &[SourceIdentity],
     ) -> Result<()> {
         for earlier in identities.iter().flat_map(|identity| &identity.superseded) {
@@ -98,9 +98,9 @@ impl<'a> Loader<'a> {
     async fn write(
         &mut self,
         table: &Arc<TableDef>,
-        inputs: Inputs,
+        inputs: ReadPlan,
         identities: &[SourceIdentity],
-    ) -> Result<(Vec<SourceCounts>, Findings)> {
+    ) -> Result<(Vec<SourceCounts>, ReadSummary)> {
         let (pending, skip_bad_rows) = (Arc::clone(&inputs.pending), inputs.options.skip_bad_rows);
         let converter = RowConverter::new(Arc::clone(self.engine), Arc::clone(table), self.options);
         let mut pipeline =
@@ -145,7 +145,7 @@ impl<'a> Loader<'a> {
                 error.state,
                 format!("{error} (nothing was loaded; --skip-bad-rows loads the other rows)"),
             )),
-            Severity::Bad | Severity::Cut => {
+            Severity::Bad | Severity::Truncated => {
                 self.summary.skip_row(error);
                 Ok(())
             }
@@ -209,14 +209,14 @@ impl<'a> Loader<'a> {
 impl SourceCounts {
     /// Fails if a delivery's row count is wrong, or if the source's faults suggest the wrong
     /// format.
-    fn check(&self, pending: &Pending, skip_bad_rows: bool) -> Result<()> {
-        if let Source::Delivery(delivery) = &pending.source {
+    fn check(&self, pending: &PendingSource, skip_bad_rows: bool) -> Result<()> {
+        if let FileSource::Delivery(delivery) = &pending.source {
             delivery.check_count(self.rows + self.faults)?;
         }
         let has_nothing = self.rows == 0 && pending.extent.loaded.is_empty();
         let is_mostly_cut = !skip_bad_rows && self.faults > self.rows.max(MAX_PLAUSIBLE_CUT_LINES);
         match &self.first_fault {
-            Some((Severity::Cut, first)) if has_nothing || is_mostly_cut => {
+            Some((Severity::Truncated, first)) if has_nothing || is_mostly_cut => {
                 bail!(
                     BadCopyFileFormat,
                     "{first}, like most lines; describe the log's lines with --log-format"

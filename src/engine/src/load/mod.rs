@@ -25,9 +25,9 @@ use indicatif::ProgressBar;
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_catalog::{Change, Definition, Name, Table};
-use skein_files::find::{Finder, Source};
+use skein_files::find::{FileSource, Finder};
 use skein_files::options::FileFormat;
-use skein_files::pipeline::{Inputs, Pending};
+use skein_files::pipeline::{PendingSource, ReadPlan};
 use skein_files::read::Purpose;
 use skein_files::values::Constant;
 use skein_files::{FileAccess, adobe};
@@ -59,7 +59,7 @@ pub async fn load(
     let (existing, restored) = match snapshot.table(&name) {
         Some(table) => (Some(Arc::clone(table)), None),
         None => {
-            let shipped = engine.shipped_table(&name).await?.map(Arc::new);
+            let shipped = engine.builtin_table(&name).await?.map(Arc::new);
             (shipped.clone().map(|def| Arc::new(Table::new(def))), shipped)
         }
     };
@@ -77,7 +77,7 @@ pub async fn load(
     if !pending.is_empty() {
         let preconditions =
             existing.iter().flat_map(|table| load_preconditions(table, &pending)).collect();
-        let inputs = Inputs {
+        let inputs = ReadPlan {
             pending: pending.into(),
             options: Arc::new(options.reading.clone()),
             table: existing.map(|table| Arc::clone(&table.def)),
@@ -99,10 +99,10 @@ pub async fn load(
 
 /// Preconditions that fail the commit if another load of the same files commits first, because
 /// which lines are new was decided from the earlier loads.
-fn load_preconditions(table: &Table, pending: &[Pending]) -> Vec<Change> {
+fn load_preconditions(table: &Table, pending: &[PendingSource]) -> Vec<Change> {
     let counts = table.loads().counts_by(|load| load.source.as_str());
     let files = pending.iter().filter_map(|pending| match &pending.source {
-        Source::File(input, _) if !input.is_copied() => Some(&*input.name),
+        FileSource::File(input, _) if !input.is_copied() => Some(&*input.name),
         _ => None,
     });
     let require = |source: &str| {
@@ -118,7 +118,7 @@ fn find_pending(
     paths: &[PathBuf],
     options: &LoadOptions,
     summary: &mut Summary,
-) -> Result<(Vec<Pending>, Vec<SourceIdentity>)> {
+) -> Result<(Vec<PendingSource>, Vec<SourceIdentity>)> {
     let content = TableContent::of(table.map(|table| &*table.def));
     let asked = options.reading.asked_format();
     let mut found = Finder::find(paths, asked, content.default_format(), &FileAccess::Anywhere)?;
@@ -126,9 +126,9 @@ fn find_pending(
     // Shorter logs and named deliveries go first: a log is recognised within a longer one, and an
     // unnamed delivery by its named copy.
     found.sources.sort_by_cached_key(|source| match source {
-        Source::File(input, FileFormat::Log) => input.size(),
-        Source::File(..) => 0,
-        Source::Delivery(delivery) => delivery.period.is_none().into(),
+        FileSource::File(input, FileFormat::Log) => input.size(),
+        FileSource::File(..) => 0,
+        FileSource::Delivery(delivery) => delivery.period.is_none().into(),
     });
 
     let mut history = LoadHistory::of(table, options, summary);
@@ -136,13 +136,13 @@ fn find_pending(
     for mut source in found.sources {
         let constants = constants(&source, content, options);
         let Some((identity, extent)) = history.identify(&source, &constants)? else { continue };
-        if let Source::Delivery(delivery) = &mut source {
+        if let FileSource::Delivery(delivery) = &mut source {
             delivery.open(table.map(|table| &*table.def))?;
         }
-        pending.push(Pending { source, constants, extent });
+        pending.push(PendingSource { source, constants, extent });
         identities.push(identity);
     }
-    if pending.iter().any(|pending| matches!(pending.source, Source::Delivery(_))) {
+    if pending.iter().any(|pending| matches!(pending.source, FileSource::Delivery(_))) {
         let warnings: Vec<_> = adobe::overlaps(&history.keys()).collect();
         warnings.into_iter().for_each(|warning| summary.note(warning));
     }
@@ -150,11 +150,11 @@ fn find_pending(
 }
 
 /// The values of `--set` and, for a series whose name is only in its file's, that name.
-fn constants(source: &Source, content: TableContent, options: &LoadOptions) -> Vec<Constant> {
+fn constants(source: &FileSource, content: TableContent, options: &LoadOptions) -> Vec<Constant> {
     let given = options.set.iter().cloned();
     let mut constants: Vec<_> =
         given.map(|(column, value)| Constant { column, value, overrides: true }).collect();
-    if let Source::File(input, FileFormat::Csv | FileFormat::Tsv) = source
+    if let FileSource::File(input, FileFormat::Csv | FileFormat::Tsv) = source
         && content == TableContent::Metrics
         && !constants.iter().any(|constant| constant.column == "metric")
         && let Some(value) = input.stem()

@@ -17,7 +17,7 @@ use std::ops::Range;
 use hashbrown::HashMap;
 use itertools::Itertools;
 use skein_catalog::{Load, Marks};
-use skein_files::read::{Ending, MAX_RECORD_BYTES};
+use skein_files::read::{LastLine, MAX_RECORD_BYTES};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::LoadOptions;
@@ -39,7 +39,7 @@ pub(super) struct Overlap<'a> {
     pub(super) marks: Marks,
     /// The log's length, including a last line that is cut short.
     pub(super) length: u64,
-    pub(super) ending: Ending,
+    pub(super) ending: LastLine,
     /// The ranges of lines that the table already has.
     pub(super) loaded: Vec<Range<u64>>,
     /// The longer, loaded log whose beginning this log ends with.
@@ -64,7 +64,7 @@ impl<'a> Overlap<'a> {
         let mut own = PrefixDigests::new(seed);
         let mut attempts = vec![MatchAttempt::new(1, seed, loads)];
         let (mut loaded, mut first, mut line) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut length, mut ending) = (0, Ending::Whole);
+        let (mut length, mut ending) = (0, LastLine::Whole);
         while (&mut log).take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
             let number = own.lines + 1;
             if length == 0 {
@@ -76,8 +76,8 @@ impl<'a> Overlap<'a> {
                     length -= line.len() as u64;
                     break;
                 }
-                ending = Ending::of(&line, &first, &options.reading);
-                if ending == Ending::Cut {
+                ending = LastLine::of(&line, &first, &options.reading);
+                if ending == LastLine::Truncated {
                     break;
                 }
             }

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
 use skein_catalog::{Change, ColumnType, Definition, Name, TableDef};
-use skein_files::find::Source;
-use skein_files::pipeline::{Inputs, Pipeline};
+use skein_files::find::FileSource;
+use skein_files::pipeline::{Pipeline, ReadPlan};
 use skein_files::read::Severity;
 use skein_files::values::{ColumnFinder, TypeInference};
 
@@ -22,7 +22,7 @@ const MAX_COLUMNS: usize = 1600;
 pub(super) async fn prepare(
     loader: &mut Loader<'_>,
     name: Name,
-    inputs: &Inputs,
+    inputs: &ReadPlan,
 ) -> Result<Arc<TableDef>> {
     let mut table = match &inputs.table {
         Some(existing) => TableDef::clone(existing),
@@ -52,10 +52,10 @@ pub(super) async fn prepare(
 }
 
 /// Reads the files once to learn their types. A feed's columns are all text.
-async fn infer_table(loader: &mut Loader<'_>, name: Name, inputs: &Inputs) -> Result<TableDef> {
+async fn infer_table(loader: &mut Loader<'_>, name: Name, inputs: &ReadPlan) -> Result<TableDef> {
     loader.require_schema(&name.schema)?;
     let mut table = TableDef::new(name, SUPERUSER);
-    if inputs.pending.iter().all(|pending| matches!(pending.source, Source::Delivery(_))) {
+    if inputs.pending.iter().all(|pending| matches!(pending.source, FileSource::Delivery(_))) {
         for (column, _) in &loader.options.set {
             table.add_column(column, ColumnType::Text);
         }
@@ -63,7 +63,7 @@ async fn infer_table(loader: &mut Loader<'_>, name: Name, inputs: &Inputs) -> Re
     }
     let skip_bad_rows = inputs.options.skip_bad_rows;
     let mut pipeline = Pipeline::start(inputs.clone(), move |rows, _| {
-        rows.check(|severity| severity == Severity::Cut || skip_bad_rows)
+        rows.check(|severity| severity == Severity::Truncated || skip_bad_rows)
             .map(|()| TypeInference::of(&rows))
     });
     let mut inference = TypeInference::default();
@@ -76,10 +76,10 @@ async fn infer_table(loader: &mut Loader<'_>, name: Name, inputs: &Inputs) -> Re
     Ok(table)
 }
 
-fn add_source_columns(table: &mut TableDef, inputs: &Inputs) {
+fn add_source_columns(table: &mut TableDef, inputs: &ReadPlan) {
     let of_feeds = inputs.pending.iter().flat_map(|pending| match &pending.source {
-        Source::Delivery(delivery) => delivery.columns.as_slice(),
-        Source::File(..) => &[],
+        FileSource::Delivery(delivery) => delivery.columns.as_slice(),
+        FileSource::File(..) => &[],
     });
     let of_logs = inputs.options.log_format.iter().flat_map(|format| format.columns());
     let mut known: HashSet<_> = table.columns.iter().map(|column| column.name.clone()).collect();

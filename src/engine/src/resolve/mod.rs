@@ -26,5 +26,5 @@ pub use inline::check_function;
 pub use modification::{ClauseEffect, Modification, RowOperation, column_index};
 pub use read_file::scan_files;
 pub use resolver::References;
-pub use row_builder::{Nulls, RowBuilder};
+pub use row_builder::{NullPolicy, RowBuilder};
 pub use table_def::{column_type, define_table, define_table_as};

@@ -15,12 +15,12 @@ use skein_base::exec::SpillTable;
 use skein_base::types::PgType;
 use skein_catalog::{ColumnDef, ColumnId, Privilege, Table, TableDef};
 use skein_planner::binder::{
-    Action, Binder, BoundModify, BoundQuery, Input, Modify, Operands, Value,
+    Action, AssignedValue, Binder, BoundModify, BoundQuery, Modify, ModifyInput, ModifyOperands,
 };
 use skein_planner::parser;
 use skein_storage::scan::SegmentTable;
 
-use super::row_builder::{Nulls, RowBuilder, draft_schema};
+use super::row_builder::{NullPolicy, RowBuilder, draft_schema};
 use crate::environment::{Environment, Relation, parsed};
 
 /// A statement that changes rows, bound to its table.
@@ -58,7 +58,7 @@ pub enum RowOperation {
 }
 
 /// Values, each with the index of its column in the table.
-type ColumnValues<'a> = Vec<(usize, Value<'a>)>;
+type ColumnValues<'a> = Vec<(usize, AssignedValue<'a>)>;
 
 impl Modification {
     /// The statement's table. Fails unless the user has the privilege for every clause.
@@ -102,13 +102,13 @@ impl Modification {
         };
         let memory = environment.services.reader.memory();
         let (proposed, names_key) = match statement.input {
-            Input::Proposed(insert) => {
+            ModifyInput::Proposed(insert) => {
                 (Some(SpillTable::new(draft_schema(def), memory)), names_key(def, insert)?)
             }
             _ => (None, false),
         };
         let reader = environment.services.reader.clone();
-        let operands = Operands {
+        let operands = ModifyOperands {
             memory,
             table: def,
             stored: scan(
@@ -191,9 +191,11 @@ impl ClauseBinder<'_> {
         let whole = |value| (0..self.table.columns.len()).map(|index| (index, value)).collect();
         Ok(match action {
             Action::Nothing => (RowOperation::Nothing, Vec::new(), None),
-            Action::Delete if self.has_returning => (RowOperation::Delete, whole(Value::Old), None),
+            Action::Delete if self.has_returning => {
+                (RowOperation::Delete, whole(AssignedValue::Old), None)
+            }
             Action::Delete => (RowOperation::Delete, Vec::new(), None),
-            Action::InsertProposed => (RowOperation::Insert, whole(Value::Proposed), None),
+            Action::InsertProposed => (RowOperation::Insert, whole(AssignedValue::Proposed), None),
             Action::Insert(names, values) => {
                 let given = self.insert_values(names, values)?;
                 let row_builder = self.row_builder(self.table, &given)?;
@@ -209,7 +211,7 @@ impl ClauseBinder<'_> {
     fn insert_values<'v>(
         &self,
         names: &[String],
-        values: &[Value<'v>],
+        values: &[AssignedValue<'v>],
     ) -> Result<ColumnValues<'v>> {
         if let Some(name) = names.iter().duplicates().next() {
             bail!(DuplicateColumn, "column \"{name}\" specified more than once");
@@ -224,17 +226,18 @@ impl ClauseBinder<'_> {
             bail!(SyntaxError, "INSERT has more target columns than expressions");
         }
         let given = indices.into_iter().zip(values.iter().copied());
-        Ok(given.filter(|(_, value)| !matches!(value, Value::Default)).collect())
+        Ok(given.filter(|(_, value)| !matches!(value, AssignedValue::Default)).collect())
     }
 
     fn update<'v>(
         &self,
-        assignments: &[(String, Value<'v>)],
+        assignments: &[(String, AssignedValue<'v>)],
     ) -> Result<(RowOperation, ColumnValues<'v>, RowBuilder)> {
         let TableDef { columns, checks, primary_key, partition_by, cluster_by, order_by, .. } =
             self.table;
         let (values, mut needed) = self.new_values(assignments)?;
-        let changed = values.iter().positions(|value| !matches!(value, Value::Old)).collect_vec();
+        let changed =
+            values.iter().positions(|value| !matches!(value, AssignedValue::Old)).collect_vec();
         let layout_columns = [primary_key, partition_by.as_slice(), cluster_by, order_by].concat();
         let moves = changed.iter().any(|index| layout_columns.contains(&columns[*index].id));
 
@@ -252,14 +255,14 @@ impl ClauseBinder<'_> {
         }
         let needed = Vec::from_iter(needed);
         let column = |index: &usize| match values[*index] {
-            Value::Old => ColumnDef { generated: None, ..columns[*index].clone() },
+            AssignedValue::Old => ColumnDef { generated: None, ..columns[*index].clone() },
             _ => columns[*index].clone(),
         };
         narrow.columns = needed.iter().map(column).collect();
 
         let given = needed.iter().map(|index| (*index, values[*index]));
         let given: ColumnValues =
-            given.filter(|(_, value)| !matches!(value, Value::Default)).collect();
+            given.filter(|(_, value)| !matches!(value, AssignedValue::Default)).collect();
         let row_builder = self.row_builder(&narrow, &given)?;
         let operation = match moves {
             true => RowOperation::Replace,
@@ -275,16 +278,16 @@ impl ClauseBinder<'_> {
     /// generated column gets `DEFAULT` if it reads a column that changes.
     fn new_values<'v>(
         &self,
-        assignments: &[(String, Value<'v>)],
-    ) -> Result<(Vec<Value<'v>>, BTreeSet<usize>)> {
+        assignments: &[(String, AssignedValue<'v>)],
+    ) -> Result<(Vec<AssignedValue<'v>>, BTreeSet<usize>)> {
         let columns = &self.table.columns;
-        let mut values = vec![Value::Old; columns.len()];
+        let mut values = vec![AssignedValue::Old; columns.len()];
         for (name, value) in assignments {
             let index = column_index(self.table, name)?;
-            if !matches!(values[index], Value::Old) {
+            if !matches!(values[index], AssignedValue::Old) {
                 bail!(SyntaxError, "multiple assignments to same column \"{name}\"");
             }
-            if columns[index].generated.is_some() && !matches!(value, Value::Default) {
+            if columns[index].generated.is_some() && !matches!(value, AssignedValue::Default) {
                 bail!(GeneratedAlways, "column \"{name}\" can only be updated to DEFAULT");
             }
             values[index] = *value;
@@ -292,16 +295,17 @@ impl ClauseBinder<'_> {
         let mut computed = Vec::new();
         for (index, column) in columns.iter().enumerate() {
             let default =
-                column.default.as_ref().filter(|_| matches!(values[index], Value::Default));
+                column.default.as_ref().filter(|_| matches!(values[index], AssignedValue::Default));
             if let Some(sql) = column.generated.as_ref().or(default) {
                 computed.push((index, self.columns_read(sql)?));
             }
         }
-        let is_old = |values: &[Value], index: &usize| matches!(values[*index], Value::Old);
+        let is_old =
+            |values: &[AssignedValue], index: &usize| matches!(values[*index], AssignedValue::Old);
         while let Some((stale, _)) = computed.iter().find(|(index, columns_read)| {
             is_old(&values, index) && !columns_read.iter().all(|read| is_old(&values, read))
         }) {
-            values[*stale] = Value::Default;
+            values[*stale] = AssignedValue::Default;
         }
         computed.retain(|(index, _)| !is_old(&values, index));
         Ok((values, computed.into_iter().flat_map(|(_, columns_read)| columns_read).collect()))
@@ -317,6 +321,6 @@ impl ClauseBinder<'_> {
     /// A row builder for `projection`, which has some or all of the table's columns.
     fn row_builder(&self, projection: &TableDef, given: &ColumnValues) -> Result<RowBuilder> {
         let supplied = given.iter().map(|(index, _)| self.table.columns[*index].id).collect_vec();
-        RowBuilder::new(projection, &supplied, Nulls::Kept, self.binder)
+        RowBuilder::new(projection, &supplied, NullPolicy::Kept, self.binder)
     }
 }

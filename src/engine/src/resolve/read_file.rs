@@ -45,7 +45,7 @@ pub(super) fn read_file(
 
 pub fn scan_files(files: FileTable, binder: &Binder) -> Result<Relation> {
     // No snapshot records when a file changes, so an answer that reads one is never cached.
-    binder.context().note(Volatility::Volatile);
+    binder.context().note_volatility(Volatility::Volatile);
     binder.scan(READ_FILE, Arc::new(files))
 }
 

@@ -112,7 +112,7 @@ impl<'a> Resolver<'a> {
         };
         if view.materialized {
             let (materialized, columns) = self.materialized(view, user)?;
-            binder.context().note(materialized.volatility);
+            binder.context().note_volatility(materialized.volatility);
             let scan = binder.scan(&view.name.name, Arc::new(materialized))?;
             return Ok(binder::Relation { columns, ..scan });
         }
@@ -210,7 +210,7 @@ impl NameResolver for Resolver<'_> {
             }
             Relation::View(view) => self.view(view, binder),
             Relation::System(table) => {
-                binder.context().note(Volatility::Volatile);
+                binder.context().note_volatility(Volatility::Volatile);
                 binder.scan(&table.name.name, table.provider(self.environment))
             }
         }
@@ -265,7 +265,7 @@ impl NameResolver for Resolver<'_> {
         Ok(system::object_name(self.environment, id))
     }
 
-    fn written_in(&self) -> Option<Zone> {
+    fn definition_zone(&self) -> Option<Zone> {
         self.written_in
     }
 }

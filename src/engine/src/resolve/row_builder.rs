@@ -25,7 +25,7 @@ use crate::environment::parsed;
 
 /// What a supplied NULL means in a column that has a default.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Nulls {
+pub enum NullPolicy {
     /// A NULL is stored as NULL, as in SQL.
     Kept,
     /// A NULL takes the default if the column is `NOT NULL`, as in a file.
@@ -62,7 +62,7 @@ impl RowBuilder {
     pub fn new(
         table: &TableDef,
         supplied: &[ColumnId],
-        nulls: Nulls,
+        nulls: NullPolicy,
         binder: &Binder,
     ) -> Result<Self> {
         let draft = draft_schema(table);
@@ -71,7 +71,8 @@ impl RowBuilder {
         let in_utc = BindContext::new(Zone::UTC, binder.context().now, Parameters::default());
         for (index, column) in table.columns.iter().enumerate() {
             // A generated value must not depend on who inserts the row.
-            let binder = if column.generated.is_some() { binder.under(&in_utc) } else { *binder };
+            let binder =
+                if column.generated.is_some() { binder.with_context(&in_utc) } else { *binder };
             let mut step = |value: Typed, only_nulls| -> Result<()> {
                 let ty = PgType::from(&column.column_type);
                 let expr = binder.cast(value, ty, Coercion::Assignment)?.expr;
@@ -96,8 +97,8 @@ impl RowBuilder {
                         let expr = Expr::Column(Column::new_unqualified(&column.name));
                         step(Typed { expr, ty: PgType::Text }, false)?;
                     }
-                    let fills = nulls == Nulls::TakeAnyDefault
-                        || nulls == Nulls::TakeDefault && column.not_null;
+                    let fills = nulls == NullPolicy::TakeAnyDefault
+                        || nulls == NullPolicy::TakeDefault && column.not_null;
                     if let Some(sql) = default.as_ref().filter(|_| fills) {
                         step(planned(sql)?, true)?;
                     }

@@ -15,7 +15,7 @@ use skein_catalog::{
 use skein_planner::binder::Parameters;
 use skein_planner::parser;
 
-use super::row_builder::{Nulls, RowBuilder, draft_schema};
+use super::row_builder::{NullPolicy, RowBuilder, draft_schema};
 use crate::environment::{Environment, parsed};
 use crate::identifiers::split_names;
 
@@ -385,8 +385,9 @@ pub(super) fn check_expressions(environment: &Arc<Environment>, table: &TableDef
             bail!(InvalidObjectDefinition, "generation expression is not immutable");
         }
     }
-    let (_, references) = environment
-        .plan(Parameters::default(), |binder| RowBuilder::new(table, &[], Nulls::Kept, binder))?;
+    let (_, references) = environment.plan(Parameters::default(), |binder| {
+        RowBuilder::new(table, &[], NullPolicy::Kept, binder)
+    })?;
     match references.direct.first() {
         Some(object) => bail!(FeatureNotSupported, "a check constraint cannot use {object}"),
         None => Ok(()),

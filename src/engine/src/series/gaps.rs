@@ -5,7 +5,7 @@ use skein_base::codec::Zone;
 use skein_base::error::{Result, bail, error};
 use skein_functions::series::aggregator::Gap;
 use skein_functions::series::buckets::{Buckets, local_day};
-use skein_functions::series::point::{MOST_POINTS, NULL, Point, check_size};
+use skein_functions::series::point::{MAX_POINTS, NULL, Point, check_size};
 use skein_functions::series::time::{DAY, HORIZON, MONTH, Range};
 
 use super::combine::Cursor;
@@ -39,7 +39,7 @@ pub(super) fn fill(
     let bucket = buckets.around(first);
     let estimate = ((last - first) / (bucket.end - bucket.start)).max(0) as usize;
     check_size(estimate.saturating_mul(all.len()) / 2)?;
-    let starts: Vec<i64> = buckets.starts(first, last).take(MOST_POINTS / all.len() + 1).collect();
+    let starts: Vec<i64> = buckets.starts(first, last).take(MAX_POINTS / all.len() + 1).collect();
     check_size(starts.len() * all.len())?;
 
     for series in all {

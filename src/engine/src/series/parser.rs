@@ -10,7 +10,7 @@ use skein_base::codec::Zone;
 use skein_base::error::{Error, Result, bail, error};
 use skein_functions::series::aggregator::Aggregator;
 use skein_functions::series::buckets::Buckets;
-use skein_functions::series::filter::{MOST_FILTERS, TagFilter, TagSelection};
+use skein_functions::series::filter::{MAX_FILTERS, TagFilter, TagSelection};
 use skein_functions::series::time::{self, Range};
 
 use super::expression::Expression;
@@ -279,10 +279,10 @@ impl<'a> Parser<'a> {
 
     fn filter(&mut self, groups: bool) -> Result<TagFilter> {
         self.filters += 1;
-        if self.filters > MOST_FILTERS {
+        if self.filters > MAX_FILTERS {
             bail!(
                 ProgramLimitExceeded,
-                "a series expression may have at most {MOST_FILTERS} filters"
+                "a series expression may have at most {MAX_FILTERS} filters"
             );
         }
         let key = self.token("a tag key", |key| Some(key).filter(|key| !key.is_empty()))?;

@@ -149,7 +149,7 @@ impl SeriesBinder<'_> {
             _ if context.is_describing() => Range::ALL,
             (None, Some(until)) => Range::new(-HORIZON, until)?,
             (since, None) => {
-                context.note(Volatility::Stable);
+                context.note_volatility(Volatility::Stable);
                 Range::new(since.unwrap_or(-HORIZON), context.now)?
             }
         };
@@ -269,7 +269,7 @@ impl SeriesBinder<'_> {
             && let Some(time) = instant(&text, context.now, context.zone)
         {
             if text == "now" || text.ends_with("-ago") {
-                context.note(Volatility::Stable);
+                context.note_volatility(Volatility::Stable);
             }
             return Ok(Some(time));
         }

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use skein_base::error::{Result, SqlState, bail, error};
 use skein_catalog::{Change, ColumnDef, ColumnId, Definition, ObjectName, TableDef, Unmatched};
-use skein_planner::binder::{Modify, Parameters, Value};
+use skein_planner::binder::{AssignedValue, Modify, Parameters};
 use skein_planner::parser::build::{self, Select, column};
 use skein_planner::parser::{AlterTable, Alteration};
 
@@ -22,7 +22,7 @@ use crate::resolve;
 impl Session {
     pub(super) async fn alter_table(&mut self, alter: &AlterTable) -> Result<Outcome> {
         const TAG: &str = "ALTER TABLE";
-        let environment = self.writing(TAG).await?;
+        let environment = self.environment_for_write(TAG).await?;
         let found = ObjectKind::Table.find_owned(&environment, &alter.name)?;
         let Some(Definition::Table(table)) =
             found.and_then(|t| environment.snapshot.definition(&t))
@@ -69,8 +69,10 @@ impl Session {
         let cascade = matches!(alteration, Alteration::DropColumn { cascade: true, .. });
         self.check_dependents(&before, &old, &new, cascade).await?;
         if let Some((column, value)) = backfill(&old, &new) {
-            let (table, value) =
-                (relation(&new), value.as_ref().map_or(Value::Default, Value::from));
+            let (table, value) = (
+                relation(&new),
+                value.as_ref().map_or(AssignedValue::Default, AssignedValue::from),
+            );
             Box::pin(self.modify(&Modify::update_all(&table, column, value)?, no_parameters()))
                 .await?;
         }

@@ -15,7 +15,7 @@ impl Session {
         name: &[String],
         text: &Option<String>,
     ) -> Result<Outcome> {
-        let environment = self.writing("COMMENT").await?;
+        let environment = self.environment_for_write("COMMENT").await?;
         let whole = |kind| {
             Ok::<_, skein_base::error::Error>((require_owned(&environment, kind, name)?, None))
         };

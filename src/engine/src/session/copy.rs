@@ -6,10 +6,10 @@ use skein_base::error::Result;
 use skein_base::types::{Column, PgType};
 use skein_catalog::Privilege;
 use skein_files::FileTable;
-use skein_files::copy::{self, Encoding, Reading, Writing};
+use skein_files::copy::{self, ExportEncoding, ExportOptions, ImportOptions};
 use skein_planner::binder::Parameters;
 use skein_planner::parser::build::{self, Select};
-use skein_planner::parser::{Copied, FileCopy};
+use skein_planner::parser::{CopySubject, FileCopy};
 
 use super::insert::{Insertion, copy_target};
 use super::{Outcome, Session};
@@ -19,9 +19,9 @@ impl Session {
     pub(super) async fn copy(&mut self, copy: &FileCopy) -> Result<Outcome> {
         self.environment().await?.rights().require_superuser("COPY to or from a file")?;
         let rows = match &copy.rows {
-            Copied::Into { table, columns } => self.copy_from(table, columns, copy).await?,
-            Copied::Query(query) => self.copy_to(query, copy).await?,
-            Copied::OutOf { table, columns } => {
+            CopySubject::Into { table, columns } => self.copy_from(table, columns, copy).await?,
+            CopySubject::Query(query) => self.copy_to(query, copy).await?,
+            CopySubject::OutOf { table, columns } => {
                 let query = self.select_for_copy(table, columns).await?;
                 self.copy_to(&query, copy).await?
             }
@@ -49,7 +49,7 @@ impl Session {
     }
 
     async fn copy_to(&mut self, source: &ast::Query, to: &FileCopy) -> Result<u64> {
-        let writing = Writing::of(&to.path, to.settings.clone())?;
+        let writing = ExportOptions::of(&to.path, to.settings.clone())?;
         let environment = self.environment().await?;
         let (planned, _) = environment.plan(Parameters::default(), |binder| {
             let rows = binder.query(source)?;
@@ -81,16 +81,17 @@ impl Session {
         columns: &[ast::Ident],
         from: &FileCopy,
     ) -> Result<u64> {
-        let environment = self.writing("COPY FROM").await?;
+        let environment = self.environment_for_write("COPY FROM").await?;
         let (table, row_builder) = copy_target(&environment, name, columns)?;
         let (schema, access) = (row_builder.input_schema(), &environment.services.files);
-        let options = match Reading::of(&from.path, from.settings.clone(), access, self.zone())? {
-            Reading::ByName(options) => options,
-            Reading::ByPosition(options) => {
-                let rows = copy::import(&from.path, access, schema, options, self.zone())?;
-                return self.copy_rows(name, columns, rows).await;
-            }
-        };
+        let options =
+            match ImportOptions::of(&from.path, from.settings.clone(), access, self.zone())? {
+                ImportOptions::ByName(options) => options,
+                ImportOptions::ByPosition(options) => {
+                    let rows = copy::import(&from.path, access, schema, options, self.zone())?;
+                    return self.copy_rows(name, columns, rows).await;
+                }
+            };
         let wanted = schema.fields().iter();
         let wanted =
             wanted.map(|field| Column { name: field.name().clone(), ty: PgType::of(field) });
@@ -104,16 +105,16 @@ impl Session {
     }
 }
 
-fn export_type(ty: PgType, encoding: &Encoding) -> PgType {
+fn export_type(ty: PgType, encoding: &ExportEncoding) -> PgType {
     match encoding {
         // Use the type that a table would store, or text if there is none.
-        Encoding::Parquet(_) => {
+        ExportEncoding::Parquet(_) => {
             resolve::column_type(ty).as_ref().map_or(PgType::Text, PgType::from)
         }
         // Write `true` and `false`, since few tools read `t` and `f`.
-        Encoding::Rows { options, .. } if options.is_for_tools && ty == PgType::Bool => {
+        ExportEncoding::Rows { options, .. } if options.is_portable_csv && ty == PgType::Bool => {
             PgType::Text
         }
-        Encoding::Rows { .. } => ty,
+        ExportEncoding::Rows { .. } => ty,
     }
 }

@@ -23,7 +23,7 @@ impl Session {
         if_not_exists: bool,
     ) -> Result<Outcome> {
         const TAG: &str = "CREATE SCHEMA";
-        let environment = self.writing(TAG).await?;
+        let environment = self.environment_for_write(TAG).await?;
         environment.rights().require_superuser("create a schema")?;
         let plain = |name| parser::qualified_name(name).map(|parts| parts.join("."));
         let (name, owner) = match schema {
@@ -52,7 +52,7 @@ impl Session {
 
     pub(super) async fn create_table(&mut self, create: &ast::CreateTable) -> Result<Outcome> {
         const TAG: &str = "CREATE TABLE";
-        let environment = self.writing(TAG).await?;
+        let environment = self.environment_for_write(TAG).await?;
         let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
         if let Some(existing) = environment.relation_named(&name) {
             return self.already_exists(existing.object(), create.if_not_exists, TAG);
@@ -79,7 +79,7 @@ impl Session {
         if create.temporary || create.options != ast::CreateTableOptions::None {
             bail!(FeatureNotSupported, "temporary views and view options are not supported");
         }
-        let environment = self.writing(tag).await?;
+        let environment = self.environment_for_write(tag).await?;
         let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
         let old = match environment.relation_named(&name) {
             None => None,
@@ -112,7 +112,7 @@ impl Session {
         text: &str,
     ) -> Result<Outcome> {
         const TAG: &str = "CREATE FUNCTION";
-        let environment = self.writing(TAG).await?;
+        let environment = self.environment_for_write(TAG).await?;
         let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
         if binder::is_builtin(&name.name) {
             bail!(

@@ -13,7 +13,7 @@ use skein_planner::parser;
 use super::insert::Insertion;
 use super::{Description, Outcome, Session};
 use crate::environment::Environment;
-use crate::resolve::{self, Nulls, RowBuilder};
+use crate::resolve::{self, NullPolicy, RowBuilder};
 
 impl Session {
     pub(super) async fn create_table_as(
@@ -23,7 +23,7 @@ impl Session {
         parameters: Parameters,
     ) -> Result<Outcome> {
         const TAG: &str = "CREATE TABLE AS";
-        let environment = self.writing(TAG).await?;
+        let environment = self.environment_for_write(TAG).await?;
         let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
         if let Some(existing) = environment.relation_named(&name) {
             return self.already_exists(existing.object(), create.if_not_exists, TAG);
@@ -65,7 +65,7 @@ fn bind(
         });
         let source = binder.finish(binder.cast_columns(rows, &stored.collect_vec())?)?;
         let all = table.columns.iter().map(|column| column.id).collect_vec();
-        let row_builder = RowBuilder::new(&table, &all, Nulls::Kept, binder)?;
+        let row_builder = RowBuilder::new(&table, &all, NullPolicy::Kept, binder)?;
         Ok((Arc::new(table), source, row_builder))
     })?;
     Ok(bound)

@@ -78,7 +78,7 @@ impl Session {
             Command::DiscardAll => self.discard_all().await,
             Command::Refresh(name) => self.refresh(name).await,
             Command::Vacuum { full, tables } => self.vacuum(*full, tables).await,
-            Command::Nothing { tag } => Ok(Outcome::done(tag)),
+            Command::NoOp { tag } => Ok(Outcome::done(tag)),
             Command::Transaction(command) => self.transaction_command(command).await,
             Command::Comment { target, name, text } => self.comment(*target, name, text).await,
             Command::AlterTable(alter) => self.alter_table(alter).await,

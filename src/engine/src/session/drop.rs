@@ -92,7 +92,7 @@ impl Session {
         cascade: bool,
     ) -> Result<Outcome> {
         let tag = format!("DROP {}", kind.noun().to_uppercase());
-        let environment = self.writing(&tag).await?;
+        let environment = self.environment_for_write(&tag).await?;
         let mut named = Vec::new();
         for name in names {
             let name = parser::qualified_name(name)?;

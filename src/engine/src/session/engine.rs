@@ -26,7 +26,7 @@ use skein_storage::write::Storage;
 use super::Session;
 use crate::activity::Activity;
 use crate::environment::{Connection, EVERYONE, SUPERUSER, Services};
-use crate::resolve::{Nulls, RowBuilder};
+use crate::resolve::{NullPolicy, RowBuilder};
 use crate::series::SeriesPlanner;
 use crate::settings::{Scope, Settings};
 
@@ -117,7 +117,7 @@ impl Engine {
     }
 
     /// A fresh definition of the built-in table `name`, if new stores start with such a table.
-    pub async fn shipped_table(
+    pub async fn builtin_table(
         self: &Arc<Self>,
         name: &skein_catalog::Name,
     ) -> Result<Option<TableDef>> {
@@ -172,7 +172,7 @@ impl Engine {
     }
 
     /// The password verifier of a role that has one and may log in.
-    pub async fn login(&self, user: &str) -> Result<Option<String>> {
+    pub async fn password_verifier(&self, user: &str) -> Result<Option<String>> {
         let snapshot = self.catalog().snapshot().await?;
         Ok(snapshot.role(user).filter(|role| role.login).and_then(|role| role.verifier.clone()))
     }
@@ -225,7 +225,7 @@ impl Engine {
         table: &TableDef,
         supplied: &[ColumnId],
         zone: Zone,
-        nulls: Nulls,
+        nulls: NullPolicy,
     ) -> Result<RowBuilder> {
         let mut session = self.connect(SUPERUSER);
         *session.connection.settings.lock() = Settings::new(SUPERUSER, zone);

@@ -66,7 +66,7 @@ impl Session {
             }
             ast::Statement::Insert(insert) => {
                 let environment = match options.analyze {
-                    true => self.writing("INSERT").await?,
+                    true => self.environment_for_write("INSERT").await?,
                     false => self.environment().await?,
                 };
                 let insertion =

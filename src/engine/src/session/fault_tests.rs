@@ -78,11 +78,11 @@ async fn fail_each_step(sql: &str, new: &[i64]) -> (usize, BTreeSet<&'static str
         let permanent = FAULTS.map(|fault| (fault, step..usize::MAX));
         let transient = [Fault::Refused, Fault::ReplyLost].map(|fault| (fault, step..step + 1));
         for (fault, failing) in permanent.into_iter().chain(transient) {
-            let store = FaultyStore::holding(&before);
+            let store = FaultyStore::from_arrow(&before);
             let engine = open(store.clone()).await;
             store.fail(failing.clone(), fault);
             let outcome = run(&engine, sql).await;
-            if store.mend() <= step {
+            if store.clear_faults() <= step {
                 return (step, sqlstates);
             }
 

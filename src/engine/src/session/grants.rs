@@ -20,7 +20,7 @@ impl Session {
         roles: &[String],
     ) -> Result<Outcome> {
         let tag = if grant { "GRANT" } else { "REVOKE" };
-        let environment = self.writing(tag).await?;
+        let environment = self.environment_for_write(tag).await?;
         let roles: Vec<_> = roles.iter().map(|role| role_name(&environment, role)).collect();
         for role in roles.iter().filter(|role| **role != EVERYONE) {
             environment.require_role(role)?;

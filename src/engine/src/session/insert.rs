@@ -21,7 +21,7 @@ use skein_storage::write::TableWriter;
 
 use super::{Description, Outcome, Session};
 use crate::environment::Environment;
-use crate::resolve::{Nulls, RowBuilder, column_index};
+use crate::resolve::{NullPolicy, RowBuilder, column_index};
 
 /// A planned `INSERT`. It has several sources if the rows of its `VALUES` use `DEFAULT` in
 /// different columns.
@@ -36,7 +36,7 @@ impl Session {
         insert: &ast::Insert,
         parameters: Parameters,
     ) -> Result<Outcome> {
-        let environment = self.writing("INSERT").await?;
+        let environment = self.environment_for_write("INSERT").await?;
         let insertion = self.plan_insert(&environment, insert, parameters, true).await?;
         let rows = self.run_insert(&environment, &insertion).await?;
         Ok(Outcome::Done(format!("INSERT 0 {rows}")))
@@ -116,7 +116,7 @@ impl Session {
         table: &ast::ObjectName,
         columns: &[ast::Ident],
     ) -> Result<SchemaRef> {
-        let environment = self.writing("COPY FROM").await?;
+        let environment = self.environment_for_write("COPY FROM").await?;
         Ok(copy_target(&environment, table, columns)?.1.input_schema())
     }
 
@@ -152,7 +152,7 @@ impl Session {
         columns: &[ast::Ident],
         stream: SendableRecordBatchStream,
     ) -> Result<u64> {
-        let environment = self.writing("COPY FROM").await?;
+        let environment = self.environment_for_write("COPY FROM").await?;
         let (table, row_builder) = copy_target(&environment, table, columns)?;
         if row_builder.input_schema() != stream.schema() {
             bail!(SerializationFailure, "table {} was changed during COPY", table.name);
@@ -190,7 +190,7 @@ fn named_columns(table: &TableDef, names: Vec<String>) -> Result<Vec<&ColumnDef>
 
 fn row_builder(table: &TableDef, supplied: &[&ColumnDef], binder: &Binder) -> Result<RowBuilder> {
     let supplied: Vec<_> = supplied.iter().map(|column| column.id).collect();
-    RowBuilder::new(table, &supplied, Nulls::Kept, binder)
+    RowBuilder::new(table, &supplied, NullPolicy::Kept, binder)
 }
 
 pub(super) fn copy_target(

@@ -37,7 +37,7 @@ impl Session {
         options: &[RoleOption],
     ) -> Result<Outcome> {
         const TAG: &str = "CREATE ROLE";
-        let environment = self.writing(TAG).await?;
+        let environment = self.environment_for_write(TAG).await?;
         environment.rights().require_superuser("create a role")?;
         if name.starts_with("pg_") || name == "none" || name == EVERYONE || is_user_keyword(name) {
             bail!(ReservedName, "role name \"{name}\" is reserved");
@@ -55,7 +55,7 @@ impl Session {
         options: &[RoleOption],
     ) -> Result<Outcome> {
         const TAG: &str = "ALTER ROLE";
-        let environment = self.writing(TAG).await?;
+        let environment = self.environment_for_write(TAG).await?;
         let old = stored_role(&environment, name)?;
         let is_personal = |option: &_| {
             matches!(option, RoleOption::Password(_) | RoleOption::Set(_) | RoleOption::ResetAll)
@@ -86,7 +86,7 @@ impl Session {
     ) -> Result<Outcome> {
         const TAG: &str = "DROP ROLE";
         for name in names {
-            let environment = self.writing(TAG).await?;
+            let environment = self.environment_for_write(TAG).await?;
             environment.rights().require_superuser("drop a role")?;
             let role = match stored_role(&environment, name) {
                 Err(missing) if if_exists => {
@@ -122,7 +122,7 @@ impl Session {
         for (group, member) in
             groups.iter().flat_map(|g| members.iter().map(move |m| (g, m))).collect::<Vec<_>>()
         {
-            let environment = self.writing(tag).await?;
+            let environment = self.environment_for_write(tag).await?;
             environment.rights().require_superuser("change a role's members")?;
             environment.require_role(group)?;
             let old = stored_role(&environment, member)?;

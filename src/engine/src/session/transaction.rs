@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use skein_base::error::{Result, SqlState, bail, error};
-use skein_catalog::{Change, Snapshot, TableId, Unmatched, Writing};
+use skein_catalog::{Change, Snapshot, TableId, Unmatched, WriteGuard};
 use skein_planner::parser::TransactionCommand;
 use skein_storage::write::{ExpiringLock, SegmentPin, TableLock};
 
@@ -50,7 +50,7 @@ pub(super) struct Transaction {
     settings_before: Settings,
     savepoints: Vec<Savepoint>,
     /// Keeps clean-up from taking the transaction's uncommitted segments for orphans.
-    write_guard: Option<Writing>,
+    write_guard: Option<WriteGuard>,
     /// Whether the transaction was found to be a retry of a batch that is already stored.
     pub(super) is_retry: bool,
     /// The write lock on the last table changed, kept for a commit that is about to follow.
@@ -72,7 +72,7 @@ impl Session {
     }
 
     /// How many savepoints the transaction has.
-    pub fn savepoints(&self) -> usize {
+    pub fn savepoint_count(&self) -> usize {
         self.transaction.as_ref().map_or(0, |open| open.savepoints.len())
     }
 
@@ -174,7 +174,7 @@ impl Session {
     }
 
     /// Like [`Self::environment`], for a statement that will write.
-    pub async fn writing(&mut self, statement: &str) -> Result<Arc<Environment>> {
+    pub async fn environment_for_write(&mut self, statement: &str) -> Result<Arc<Environment>> {
         let catalog = self.engine.catalog().clone();
         self.transaction().write_guard.get_or_insert_with(|| catalog.begin_write());
         let environment = self.environment().await?;
@@ -204,11 +204,11 @@ impl Session {
 
     /// Adds changes for the transaction to commit. Fails now if they conflict with its snapshot.
     pub async fn stage(&mut self, changes: Vec<Change>) -> Result<()> {
-        self.stage_and_view(changes).await.map(drop)
+        self.stage_and_snapshot(changes).await.map(drop)
     }
 
     /// Like [`Self::stage`], and returns the snapshot with the changes applied.
-    pub async fn stage_and_view(&mut self, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
+    pub async fn stage_and_snapshot(&mut self, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
         let open = self.transaction();
         // Applying only the new changes keeps a long transaction linear. A conflict is left to a
         // full rebase.

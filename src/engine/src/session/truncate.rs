@@ -14,7 +14,7 @@ impl Session {
         if truncate.partitions.is_some() || truncate.on_cluster.is_some() || truncate.if_exists {
             bail!(SyntaxError, "TRUNCATE takes only tables: DELETE removes some of their days");
         }
-        let environment = self.writing(TAG).await?;
+        let environment = self.environment_for_write(TAG).await?;
         let mut changes = Vec::new();
         for target in &truncate.table_names {
             let name = parser::qualified_name(&target.name)?;

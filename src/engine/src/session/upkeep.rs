@@ -51,7 +51,7 @@ struct Upkeep {
 
 impl Engine {
     /// Runs a round of upkeep every `interval` until the handle is dropped. Zero disables upkeep.
-    pub fn keep_up(self: &Arc<Self>, interval: Duration) -> AbortOnDropHandle<()> {
+    pub fn start_upkeep(self: &Arc<Self>, interval: Duration) -> AbortOnDropHandle<()> {
         let mut upkeep = Upkeep::new(self, None, CompactionEffort::Background);
         AbortOnDropHandle::new(tokio::spawn(async move {
             for round in (0..).take_while(|_| !interval.is_zero()) {

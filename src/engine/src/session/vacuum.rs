@@ -12,7 +12,7 @@ impl Session {
         if !self.transaction().is_implicit_and_empty() {
             bail!(ActiveSqlTransaction, "VACUUM cannot run inside a transaction block");
         }
-        let tables = tables_to_vacuum(&*self.writing("VACUUM").await?, names)?;
+        let tables = tables_to_vacuum(&*self.environment_for_write("VACUUM").await?, names)?;
         // Otherwise the statement's own snapshot would keep alive the files that it is to remove.
         self.transaction().release_snapshot();
         self.engine

@@ -14,7 +14,7 @@ use super::hits::HitColumns;
 use super::lookups::Lookups;
 use super::manifest::Manifest;
 use super::{COLUMN_HEADERS, FileName, HIT_DATA, MAX_LIST_MIB, original_name, read_whole};
-use crate::input::{Input, decode};
+use crate::input::{InputFile, decode};
 use crate::read::{FileReader, check_width};
 
 /// How many bytes [`Delivery::first_hits`] returns at most.
@@ -26,9 +26,9 @@ pub struct Delivery {
     /// The suite and period, if the names of the files tell them.
     pub period: Option<String>,
     /// The files that hold hits, in order.
-    pub parts: Vec<Input>,
+    pub parts: Vec<InputFile>,
     /// The archive of headers and lookups, or those files themselves. Empty if a part holds them.
-    pub companions: Vec<Input>,
+    pub companions: Vec<InputFile>,
     pub(super) manifest: Option<Manifest>,
     /// The names of the columns. Empty until the delivery is opened.
     pub columns: Vec<String>,
@@ -38,7 +38,7 @@ impl Delivery {
     /// When the last of the delivery's files was written.
     pub fn modified(&self) -> Option<SystemTime> {
         let files = self.parts.iter().chain(&self.companions);
-        files.filter_map(Input::stamp).map(|stamp| stamp.modified).max()
+        files.filter_map(InputFile::stamp).map(|stamp| stamp.modified).max()
     }
 
     /// Compares the files with the manifest.
@@ -144,15 +144,15 @@ impl Delivery {
 
 /// Whether `member` of `part` holds hits. A numbered archive has one such file, named as the
 /// archive is.
-fn is_hits(part: &Input, member: &Path) -> bool {
+fn is_hits(part: &InputFile, member: &Path) -> bool {
     !part.is_archive() || member.ends_with(HIT_DATA) || FileName::of(member).is_some()
 }
 
 /// Visits an archive's members, or any other file itself.
 fn each_file(
-    file: &Input,
+    file: &InputFile,
     progress: &ProgressBar,
-    mut visit: impl FnMut(&Input, &mut dyn Read) -> Result<ControlFlow<()>>,
+    mut visit: impl FnMut(&InputFile, &mut dyn Read) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     if file.is_archive() {
         file.each_member(progress, |path, member| visit(&file.join(path), member))

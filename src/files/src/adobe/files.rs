@@ -7,17 +7,17 @@ use super::{
     COLUMN_HEADERS, Delivery, DeliveryId, FileName, UNFINISHED, is_companion, is_unfinished,
     original_name,
 };
-use crate::input::Input;
+use crate::input::InputFile;
 use crate::listing::{self, Skipped};
 
 pub struct DeliveryFiles {
     pub id: DeliveryId,
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<InputFile>,
 }
 
 impl DeliveryFiles {
     /// Whether `file` holds headers or a lookup that lie unpacked beside this delivery's hits.
-    pub fn has_lookup(&self, file: &Input) -> bool {
+    pub fn has_lookup(&self, file: &InputFile) -> bool {
         is_companion(file)
             && self.inputs.iter().any(|input| input.path.parent() == file.path.parent())
     }
@@ -52,7 +52,7 @@ impl DeliveryFiles {
     /// either may be the newer.
     fn drop_copies(&mut self, skipped: &mut Skipped) -> Result<()> {
         self.inputs.sort_by_key(|file| file.file_name().len());
-        let mut kept: Vec<Input> = Vec::new();
+        let mut kept: Vec<InputFile> = Vec::new();
         for file in std::mem::take(&mut self.inputs) {
             match kept.iter().find(|kept| original_name(&kept.path) == original_name(&file.path)) {
                 None => kept.push(file),
@@ -69,17 +69,18 @@ impl DeliveryFiles {
         Ok(())
     }
 
-    fn take(&mut self, wanted: fn(FileName) -> bool) -> Vec<Input> {
+    fn take(&mut self, wanted: fn(FileName) -> bool) -> Vec<InputFile> {
         self.inputs.extract_if(.., |file| FileName::of(&file.path).is_some_and(wanted)).collect()
     }
 
     /// Keeps exactly the files that a manifest lists. Others are left over from an earlier sending.
-    fn apply_manifest(&mut self, file: &Input, skipped: &mut Skipped) -> Result<Manifest> {
+    fn apply_manifest(&mut self, file: &InputFile, skipped: &mut Skipped) -> Result<Manifest> {
         let manifest = Manifest::read(file)?;
         let mut names: Vec<_> = manifest.files.iter().map(|listed| &listed.name).collect();
-        let is_unlisted = |input: &mut Input| !names.contains(&&original_name(&input.path));
+        let is_unlisted = |input: &mut InputFile| !names.contains(&&original_name(&input.path));
         let unlisted: Vec<_> = self.inputs.extract_if(.., is_unlisted).collect();
-        let holds_hits = |file: &&Input| FileName::of(&file.path).is_some_and(|n| !n.is_lookups);
+        let holds_hits =
+            |file: &&InputFile| FileName::of(&file.path).is_some_and(|n| !n.is_lookups);
         // Applying the manifest would delete the period's rows, though it may itself be the
         // leftover.
         if let Some(hits) = unlisted.iter().find(holds_hits)
@@ -100,7 +101,7 @@ impl DeliveryFiles {
     }
 }
 
-fn name_and_period(id: DeliveryId, file: &Input) -> (String, Option<String>) {
+fn name_and_period(id: DeliveryId, file: &InputFile) -> (String, Option<String>) {
     match id {
         DeliveryId::Named { period, .. } => {
             (file.folder().join(&period).name.to_string(), Some(period))
@@ -114,8 +115,9 @@ fn name_and_period(id: DeliveryId, file: &Input) -> (String, Option<String>) {
 }
 
 /// Sorts parts by number, and refuses a gap or two copies of the same hits.
-fn sort_parts(parts: &mut [Input]) -> Result<()> {
-    let number = |part: &Input| FileName::of(&part.path).and_then(|name| name.part).unwrap_or(1);
+fn sort_parts(parts: &mut [InputFile]) -> Result<()> {
+    let number =
+        |part: &InputFile| FileName::of(&part.path).and_then(|name| name.part).unwrap_or(1);
     parts.sort_by_key(number);
     if let Some([one, other]) =
         parts.array_windows().find(|[one, other]| number(one) == number(other))

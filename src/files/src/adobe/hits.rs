@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use skein_base::error::{Result, error};
 use skein_catalog::TableDef;
 
-use crate::input::Input;
+use crate::input::InputFile;
 use crate::read::{FileReader, TextRowsBuilder, text_schema};
 
 const TIME: &str = "ts";
@@ -51,7 +51,7 @@ impl HitColumns {
 
 pub(super) fn read(
     reader: &mut FileReader,
-    input: &Input,
+    input: &InputFile,
     text: impl Read,
     columns: &Arc<HitColumns>,
 ) -> Result<()> {

@@ -12,7 +12,7 @@ use skein_base::types;
 use skein_catalog::{ColumnType, Name, OnConflict, TableDef};
 
 use super::read_whole;
-use crate::input::{Input, decode};
+use crate::input::{InputFile, decode};
 
 const MAX_MIB: u64 = 256;
 
@@ -56,7 +56,7 @@ impl Lookups {
     /// Adds the lines of a file, if it is a lookup.
     pub(super) fn add(
         &mut self,
-        input: &Input,
+        input: &InputFile,
         content: &mut dyn Read,
         encoding: Option<&'static Encoding>,
     ) -> Result<()> {

@@ -4,7 +4,7 @@ use md5::{Digest, Md5};
 use skein_base::error::{Result, bail, error};
 
 use super::{MAX_LIST_MIB, read_whole};
-use crate::input::{Input, decode, each_chunk};
+use crate::input::{InputFile, decode, each_chunk};
 
 pub(super) const FIRST_KEY: &str = "Datafeed-Manifest-Version";
 
@@ -23,9 +23,9 @@ pub(super) struct ManifestEntry {
 }
 
 impl Manifest {
-    pub(super) fn read(input: &Input) -> Result<Self> {
+    pub(super) fn read(input: &InputFile) -> Result<Self> {
         let text = read_whole(input, decode(input.open()?, None), MAX_LIST_MIB)?;
-        Self::parse(&text).map_err(|error| input.blame(error))
+        Self::parse(&text).map_err(|error| input.add_context(error))
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -74,7 +74,7 @@ impl Manifest {
 }
 
 impl ManifestEntry {
-    pub(super) fn verify(&self, file: &Input) -> Result<()> {
+    pub(super) fn verify(&self, file: &InputFile) -> Result<()> {
         if let Some(size) = self.size.filter(|size| *size != file.size()) {
             bail!(
                 DataCorrupted,
@@ -96,8 +96,8 @@ impl ManifestEntry {
     }
 }
 
-pub(super) fn md5(file: &Input) -> Result<String> {
+pub(super) fn md5(file: &InputFile) -> Result<String> {
     let mut md5 = Md5::new();
-    each_chunk(file.open()?, |chunk| md5.update(chunk)).map_err(|error| file.blame(error))?;
+    each_chunk(file.open()?, |chunk| md5.update(chunk)).map_err(|error| file.add_context(error))?;
     Ok(hex::encode(md5.finalize()))
 }

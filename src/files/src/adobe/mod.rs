@@ -31,7 +31,7 @@ pub use delivery::Delivery;
 pub use files::DeliveryFiles;
 pub use lookups::Lookups;
 
-use super::input::Input;
+use super::input::InputFile;
 
 /// The reason given for skipping a file whose upload has not ended.
 pub const UNFINISHED: &str = "still being uploaded";
@@ -93,12 +93,12 @@ pub enum DeliveryId {
 }
 
 /// The suite and period that a file is named after.
-pub fn period_of(file: &Input) -> Option<String> {
+pub fn period_of(file: &InputFile) -> Option<String> {
     FileName::of(&file.path).map(|name| name.period)
 }
 
 /// Reads a manifest, a lookup or the names of columns.
-fn read_whole(input: &Input, text: impl Read, max_mib: u64) -> Result<String> {
+fn read_whole(input: &InputFile, text: impl Read, max_mib: u64) -> Result<String> {
     let mut bytes = Vec::new();
     text.take((max_mib << 20) + 1).read_to_end(&mut bytes).map_err(|e| input.damaged(e))?;
     if bytes.len() as u64 > max_mib << 20 {
@@ -109,17 +109,17 @@ fn read_whole(input: &Input, text: impl Read, max_mib: u64) -> Result<String> {
 }
 
 /// Whether `file` is still being uploaded, as its `.part` extension shows.
-pub fn is_unfinished(file: &Input) -> bool {
+pub fn is_unfinished(file: &InputFile) -> bool {
     file.path.extension().is_some_and(|extension| extension == "part")
 }
 
 /// Whether a file holds an unpacked delivery's headers or one of its lookups.
-fn is_companion(file: &Input) -> bool {
+fn is_companion(file: &InputFile) -> bool {
     file.path.ends_with(COLUMN_HEADERS) || lookups::table_of(&file.path).is_some()
 }
 
 /// The `hit_data.tsv` beside `file`, if `file` is an unpacked delivery's headers or lookup.
-pub fn hits_beside(file: &Input) -> Option<Input> {
+pub fn hits_beside(file: &InputFile) -> Option<InputFile> {
     let (folder, hits) = (file.folder(), file.folder().join(HIT_DATA));
     let is_delivery = hits.path.exists() && folder.path.join(COLUMN_HEADERS).exists();
     (is_companion(file) && is_delivery).then_some(hits)
@@ -138,7 +138,7 @@ pub fn overlaps<'a>(periods: &'a BTreeSet<&str>) -> impl Iterator<Item = String>
 }
 
 /// The delivery that a file is part of. `declared` is whether the user said that these are feeds.
-pub fn belongs_to(file: &Input, declared: bool) -> Result<Option<DeliveryId>> {
+pub fn belongs_to(file: &InputFile, declared: bool) -> Result<Option<DeliveryId>> {
     let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
     let Some(name) = FileName::of(&file.path).filter(|name| !name.extension.is_empty()) else {
         let is_hits = file.file_name().trim_end_matches(".gz") == HIT_DATA
@@ -165,13 +165,13 @@ pub fn belongs_to(file: &Input, declared: bool) -> Result<Option<DeliveryId>> {
     Ok(is_feed.then_some(DeliveryId::Named { folder, period: name.period }))
 }
 
-fn is_manifest(file: &Input) -> Result<bool> {
+fn is_manifest(file: &InputFile) -> Result<bool> {
     let mut start = Vec::new();
-    file.open()?.take(64).read_to_end(&mut start).map_err(|error| file.blame(error))?;
+    file.open()?.take(64).read_to_end(&mut start).map_err(|error| file.add_context(error))?;
     Ok(String::from_utf8_lossy(&start).contains(manifest::FIRST_KEY))
 }
 
-fn holds_hits(archive: &Input) -> Result<bool> {
+fn holds_hits(archive: &InputFile) -> Result<bool> {
     let mut found = false;
     archive.each_member(&ProgressBar::hidden(), |path, _| {
         found = path.ends_with(HIT_DATA);

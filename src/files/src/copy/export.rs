@@ -16,7 +16,7 @@ use skein_base::memory::Budget;
 use skein_base::types::Column;
 use tokio::task::spawn_blocking;
 
-use super::Writing;
+use super::ExportOptions;
 use super::output_file::{OutputFile, OutputFormat};
 use super::partition::{Partitioner, RowIndex};
 use super::staging::Staging;
@@ -33,7 +33,7 @@ pub async fn export(
     columns: Vec<Column>,
     path: &str,
     access: &FileAccess,
-    writing: Writing,
+    writing: ExportOptions,
     zone: Zone,
     memory: &Budget,
 ) -> Result<u64> {
@@ -91,11 +91,11 @@ impl Exporter {
         columns: Vec<Column>,
         path: &str,
         access: &FileAccess,
-        writing: Writing,
+        writing: ExportOptions,
         zone: Zone,
     ) -> Result<Self> {
         let staging = Staging::new(path, access, &writing)?;
-        let Writing { encoding, partition_by, file_name, .. } = writing;
+        let ExportOptions { encoding, partition_by, file_name, .. } = writing;
         let partitioner = Partitioner::new(&partition_by, &columns, zone)?;
         let output_format = OutputFormat::new(encoding, columns, zone)?;
         let outputs = if partition_by.is_empty() {

@@ -11,7 +11,7 @@ use skein_base::codec::Zone;
 use skein_base::copy::{CopyOptions, Decoder};
 use skein_base::error::{Result, bail, error};
 
-use crate::input::Input;
+use crate::input::InputFile;
 use crate::{FileAccess, listing};
 
 const READ_BYTES: usize = 256 << 10;
@@ -26,7 +26,7 @@ pub fn import(
 ) -> Result<SendableRecordBatchStream> {
     let mut files = Vec::new();
     for path in access.expand(path).map_err(|error| error.at(path))? {
-        let input = Input::new(&path, access);
+        let input = InputFile::new(&path, access);
         if path.exists() && !path.is_file() && !path.is_dir() {
             bail!(WrongObjectType, "{}: is not a file or folder", input.name);
         }
@@ -46,7 +46,7 @@ pub fn import(
 }
 
 fn read(
-    file: &Input,
+    file: &InputFile,
     mut decoder: Decoder,
     send: impl Fn(RecordBatch) -> Result<()>,
 ) -> Result<()> {
@@ -54,7 +54,7 @@ fn read(
     loop {
         let length = content.read(&mut buffer).map_err(|error| file.damaged(error))?;
         let decoded = if length == 0 { decoder.finish() } else { decoder.push(&buffer[..length]) };
-        decoded.map_err(|error| file.blame(error))?;
+        decoded.map_err(|error| file.add_context(error))?;
         decoder.take_batches().into_iter().try_for_each(&send)?;
         if length == 0 {
             return Ok(());

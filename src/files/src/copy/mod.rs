@@ -12,4 +12,4 @@ mod staging;
 
 pub use export::export;
 pub use import::import;
-pub use options::{Encoding, Reading, Writing};
+pub use options::{ExportEncoding, ExportOptions, ImportOptions};

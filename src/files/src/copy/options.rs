@@ -15,14 +15,14 @@ const UNSUPPORTED_EXTENSIONS: [&str; 8] =
     [".zip", ".zst", ".bz2", ".xz", ".lz4", ".tar", ".tgz", ".xlsx"];
 
 /// How `COPY FROM` reads its files.
-pub enum Reading {
+pub enum ImportOptions {
     /// Matches columns by name, as `read_file` does.
     ByName(ReadOptions),
     /// Matches columns by position, as PostgreSQL does.
     ByPosition(CopyOptions),
 }
 
-impl Reading {
+impl ImportOptions {
     pub fn of(
         path: &str,
         mut settings: CopySettings,
@@ -33,12 +33,14 @@ impl Reading {
         let (asked, named) = (settings.take_word("format"), FileFormat::of(&first));
         let mut options = ReadOptions::new(zone);
         match (asked.as_deref(), named) {
-            (Some(format @ ("text" | "csv" | "binary")), _) => settings.suggest("format", format),
+            (Some(format @ ("text" | "csv" | "binary")), _) => {
+                settings.set_default("format", format)
+            }
             (None, Some(FileFormat::Csv)) if !settings.is_empty() => {
-                settings.suggest("format", "csv");
+                settings.set_default("format", "csv");
                 // The user did not ask for a header, so check the first line instead of dropping it
                 // unseen.
-                settings.suggest("header", "match");
+                settings.set_default("header", "match");
             }
             (None, None) if !first.is_dir() || !settings.is_empty() => {}
             (asked, _) => {
@@ -50,7 +52,7 @@ impl Reading {
                         options.set(option, &value.concat())?;
                     }
                 }
-                return settings.refuse_the_rest().map(|()| Self::ByName(options));
+                return settings.reject_remaining().map(|()| Self::ByName(options));
             }
         }
         settings.into_options(true).map(Self::ByPosition)
@@ -58,8 +60,8 @@ impl Reading {
 }
 
 /// How `COPY TO` writes its files.
-pub struct Writing {
-    pub encoding: Encoding,
+pub struct ExportOptions {
+    pub encoding: ExportEncoding,
     /// The columns whose values name a folder for each file.
     pub(super) partition_by: Vec<String>,
     pub(super) overwrite: bool,
@@ -68,12 +70,12 @@ pub struct Writing {
 }
 
 /// The format of an export's files: Parquet, or one of PostgreSQL's row formats.
-pub enum Encoding {
+pub enum ExportEncoding {
     Parquet(Compression),
     Rows { options: CopyOptions, gzip: bool },
 }
 
-impl Writing {
+impl ExportOptions {
     pub fn of(path: &str, mut settings: CopySettings) -> Result<Self> {
         let name = path.trim_end_matches('/').to_lowercase();
         let unzipped = name.trim_end_matches(".gz");
@@ -112,11 +114,11 @@ impl Writing {
             }
         };
         let encoding = if format == "parquet" {
-            settings.refuse_the_rest()?;
-            Encoding::Parquet(parquet_compression(compression.as_deref())?)
+            settings.reject_remaining()?;
+            ExportEncoding::Parquet(parquet_compression(compression.as_deref())?)
         } else {
             let is_postgres = asked.is_some() && format != "tsv" && partition_by.is_empty();
-            Encoding::Rows { options: row_options(format, settings, is_postgres)?, gzip }
+            ExportEncoding::Rows { options: row_options(format, settings, is_postgres)?, gzip }
         };
         let file_name = format!("data.{format}{}", if gzip { ".gz" } else { "" });
         Ok(Self { encoding, partition_by, overwrite, file_name })
@@ -125,15 +127,18 @@ impl Writing {
 
 fn row_options(format: &str, mut settings: CopySettings, is_postgres: bool) -> Result<CopyOptions> {
     if format == "tsv" {
-        settings.suggest("format", "csv");
-        settings.suggest("delimiter", "\t");
+        settings.set_default("format", "csv");
+        settings.set_default("delimiter", "\t");
     }
-    settings.suggest("format", format);
+    settings.set_default("format", format);
     if !is_postgres && matches!(format, "csv" | "tsv") {
-        settings.suggest("header", "true");
+        settings.set_default("header", "true");
     }
     let options = settings.into_options(false)?;
-    Ok(CopyOptions { is_for_tools: !is_postgres && options.format == CopyFormat::Csv, ..options })
+    Ok(CopyOptions {
+        is_portable_csv: !is_postgres && options.format == CopyFormat::Csv,
+        ..options
+    })
 }
 
 fn parquet_compression(name: Option<&str>) -> Result<Compression> {

@@ -23,26 +23,26 @@ use skein_base::copy::{CopyOptions, Encoder, value_format};
 use skein_base::error::{Result, bail};
 use skein_base::types::Column;
 
-use super::Encoding;
+use super::ExportEncoding;
 
 /// The format and columns that all files of an export share.
 pub(super) struct OutputFormat {
-    encoding: Encoding,
+    encoding: ExportEncoding,
     columns: Vec<Column>,
     schema: SchemaRef,
     zone: Zone,
 }
 
 impl OutputFormat {
-    pub(super) fn new(encoding: Encoding, columns: Vec<Column>, zone: Zone) -> Result<Self> {
+    pub(super) fn new(encoding: ExportEncoding, columns: Vec<Column>, zone: Zone) -> Result<Self> {
         let twice = columns.iter().map(|column| &column.name).duplicates().next();
         match (&encoding, twice) {
             _ if columns.is_empty() => bail!(FeatureNotSupported, "a file needs a column"),
-            (Encoding::Parquet(_), Some(name)) => {
+            (ExportEncoding::Parquet(_), Some(name)) => {
                 bail!(DuplicateColumn, "column \"{name}\" specified more than once")
             }
-            (Encoding::Parquet(_), None) => {}
-            (Encoding::Rows { options, .. }, _) => drop(Encoder::new(options, &columns)?),
+            (ExportEncoding::Parquet(_), None) => {}
+            (ExportEncoding::Rows { options, .. }, _) => drop(Encoder::new(options, &columns)?),
         }
         let fields = columns.iter().map(|column| column.ty.field(&column.name)).collect_vec();
         Ok(Self { encoding, columns, schema: Arc::new(Schema::new(fields)), zone })
@@ -60,7 +60,7 @@ impl OutputFormat {
     }
 
     fn compress(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        if !matches!(self.encoding, Encoding::Rows { gzip: true, .. }) {
+        if !matches!(self.encoding, ExportEncoding::Rows { gzip: true, .. }) {
             return Ok(bytes);
         }
         let mut member = GzEncoder::new(Vec::new(), Compression::default());
@@ -92,7 +92,7 @@ impl OutputFile {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut file = File::create_new(&path)?;
         let file_writer = match &output_format.encoding {
-            Encoding::Parquet(compression) => {
+            ExportEncoding::Parquet(compression) => {
                 let properties = WriterProperties::builder().set_compression(*compression).build();
                 // Arrow's own schema would name types that older readers lack.
                 let options = ArrowWriterOptions::new()
@@ -103,10 +103,10 @@ impl OutputFile {
                     ArrowWriter::try_new_with_options(Vec::new(), schema, options)?.into(),
                 )
             }
-            Encoding::Rows { options, .. } => {
+            ExportEncoding::Rows { options, .. } => {
                 let encoder = Encoder::new(options, &output_format.columns)?;
-                file.write_all(&output_format.compress(encoder.opening())?)?;
-                FileWriter::Rows { options: options.clone().into(), closing: encoder.closing() }
+                file.write_all(&output_format.compress(encoder.header())?)?;
+                FileWriter::Rows { options: options.clone().into(), closing: encoder.trailer() }
             }
         };
         Ok(Self { path, file_writer })

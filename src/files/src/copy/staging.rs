@@ -9,7 +9,7 @@ use skein_base::error::{Result, bail, error};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::{Writing, partition};
+use super::{ExportOptions, partition};
 use crate::FileAccess;
 
 pub(super) struct Staging {
@@ -21,7 +21,7 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    pub(super) fn new(path: &str, access: &FileAccess, writing: &Writing) -> Result<Self> {
+    pub(super) fn new(path: &str, access: &FileAccess, writing: &ExportOptions) -> Result<Self> {
         let mut target = std::path::absolute(access.resolve(&access.anchor(path))?)?;
         // A link is written through, not replaced.
         if target.exists() {

@@ -17,7 +17,7 @@ pub use super::listing::{Skipped, list, walk};
 
 use super::FileAccess;
 use super::adobe::{self, Delivery};
-use super::input::Input;
+use super::input::InputFile;
 use super::options::FileFormat;
 use unpack::UnpackBudget;
 
@@ -25,14 +25,14 @@ const MAX_NESTED_ARCHIVES: usize = 3;
 
 /// A unit of loading: one file, or one Adobe delivery.
 #[derive(Debug)]
-pub enum Source {
-    File(Input, FileFormat),
+pub enum FileSource {
+    File(InputFile, FileFormat),
     Delivery(Box<Delivery>),
 }
 
-impl Source {
+impl FileSource {
     /// The files that hold the source's rows.
-    pub fn inputs(&self) -> &[Input] {
+    pub fn inputs(&self) -> &[InputFile] {
         match self {
             Self::File(input, _) => std::slice::from_ref(input),
             Self::Delivery(delivery) => &delivery.parts,
@@ -40,7 +40,7 @@ impl Source {
     }
 
     pub fn size(&self) -> u64 {
-        self.inputs().iter().map(Input::size).sum()
+        self.inputs().iter().map(InputFile::size).sum()
     }
 }
 
@@ -52,8 +52,8 @@ pub struct Finder {
     /// The deliveries that the files named so far belong to.
     named: HashSet<adobe::DeliveryId>,
     /// The files in each of those deliveries' folders, so that a folder is listed once.
-    listings: HashMap<PathBuf, Vec<Input>>,
-    pub sources: Vec<Source>,
+    listings: HashMap<PathBuf, Vec<InputFile>>,
+    pub sources: Vec<FileSource>,
     pub skipped: Skipped,
 }
 
@@ -71,7 +71,7 @@ impl Finder {
         let mut finder = Self { asked, default_format, named, listings, sources, skipped };
         for path in paths {
             let first = finder.sources.len();
-            finder.add_path(Input::new(path, access))?;
+            finder.add_path(InputFile::new(path, access))?;
             // Rank by whole seconds, so that names decide among files that were copied together.
             finder.keep_one_of_each_delivery(first, |delivery| {
                 delivery.modified().map(|time| DateTime::<Utc>::from(time).timestamp())
@@ -81,13 +81,15 @@ impl Finder {
         Ok(finder)
     }
 
-    fn add_path(&mut self, input: Input) -> Result<()> {
+    fn add_path(&mut self, input: InputFile) -> Result<()> {
         if input.path == Path::new("-") {
             return self.add_file(unpack::spool(io::stdin().lock(), "standard input", "-")?);
         }
         let metadata = input.path.metadata().map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => input.blame(error!(UndefinedFile, "no such file or folder")),
-            _ => input.blame(error),
+            io::ErrorKind::NotFound => {
+                input.add_context(error!(UndefinedFile, "no such file or folder"))
+            }
+            _ => input.add_context(error),
         })?;
         if metadata.is_dir() {
             self.add_folder(&input, None)
@@ -98,7 +100,7 @@ impl Finder {
         }
     }
 
-    fn add_file(&mut self, input: Input) -> Result<()> {
+    fn add_file(&mut self, input: InputFile) -> Result<()> {
         if adobe::is_unfinished(&input) {
             self.skipped.add([&input], adobe::UNFINISHED);
         } else if let Some(id) = self.delivery_of(&input)? {
@@ -110,7 +112,7 @@ impl Finder {
             self.add_folder(&budget.unpack(&input)?, Some(&mut budget))?;
         } else {
             let format = self.asked.or(FileFormat::of(&input.path)).unwrap_or(self.default_format);
-            self.sources.push(Source::File(input, format));
+            self.sources.push(FileSource::File(input, format));
         }
         Ok(())
     }
@@ -119,13 +121,13 @@ impl Finder {
         self.asked.is_none_or(|format| format == FileFormat::Adobe)
     }
 
-    fn delivery_of(&self, file: &Input) -> Result<Option<adobe::DeliveryId>> {
+    fn delivery_of(&self, file: &InputFile) -> Result<Option<adobe::DeliveryId>> {
         if self.accepts_feeds() { adobe::belongs_to(file, self.asked.is_some()) } else { Ok(None) }
     }
 
     /// Adds the whole delivery that `named` belongs to. Loaded alone, one file would replace the
     /// rest.
-    fn add_named_delivery(&mut self, id: adobe::DeliveryId, named: Input) -> Result<()> {
+    fn add_named_delivery(&mut self, id: adobe::DeliveryId, named: InputFile) -> Result<()> {
         if !self.named.insert(id.clone()) {
             return Ok(());
         }
@@ -146,11 +148,11 @@ impl Finder {
 
     fn add_delivery(&mut self, files: adobe::DeliveryFiles) -> Result<()> {
         let delivery = files.assemble(&mut self.skipped)?;
-        self.sources.extend(delivery.map(|delivery| Source::Delivery(Box::new(delivery))));
+        self.sources.extend(delivery.map(|delivery| FileSource::Delivery(Box::new(delivery))));
         Ok(())
     }
 
-    fn add_folder(&mut self, folder: &Input, budget: Option<&mut UnpackBudget>) -> Result<()> {
+    fn add_folder(&mut self, folder: &InputFile, budget: Option<&mut UnpackBudget>) -> Result<()> {
         let (mut deliveries, mut others) = (Vec::new(), Vec::new());
         self.classify(folder, budget, &mut deliveries, &mut others)?;
         if deliveries.is_empty() {
@@ -166,10 +168,10 @@ impl Finder {
     /// `budget` is that of the archive that the folder came from, if any.
     fn classify(
         &mut self,
-        folder: &Input,
+        folder: &InputFile,
         mut budget: Option<&mut UnpackBudget>,
         deliveries: &mut Vec<adobe::DeliveryFiles>,
-        others: &mut Vec<Input>,
+        others: &mut Vec<InputFile>,
     ) -> Result<()> {
         for file in list(folder, usize::MAX)? {
             if let Some(id) = self.delivery_of(&file)? {
@@ -197,7 +199,7 @@ impl Finder {
         Ok(())
     }
 
-    fn add_one_format(&mut self, folder: &Input, files: Vec<Input>) -> Result<()> {
+    fn add_one_format(&mut self, folder: &InputFile, files: Vec<InputFile>) -> Result<()> {
         let declared: BTreeSet<_> =
             files.iter().filter_map(|file| FileFormat::of(&file.path)).collect();
         let chosen = match self.asked {
@@ -207,7 +209,7 @@ impl Finder {
         let before = self.sources.len();
         for file in files {
             if FileFormat::of(&file.path) == chosen && self.default_format != FileFormat::Adobe {
-                self.sources.push(Source::File(file, chosen.unwrap_or(self.default_format)));
+                self.sources.push(FileSource::File(file, chosen.unwrap_or(self.default_format)));
             } else {
                 self.skipped.add([&file], "another format");
             }
@@ -224,13 +226,15 @@ impl Finder {
     fn keep_one_of_each_delivery<R: Ord>(&mut self, first: usize, rank: impl Fn(&Delivery) -> R) {
         let sources = self.sources.split_off(first);
         let versions = sources.iter().enumerate().filter_map(|(index, source)| match source {
-            Source::Delivery(delivery) => Some((delivery.period.clone()?, (rank(delivery), index))),
-            Source::File(..) => None,
+            FileSource::Delivery(delivery) => {
+                Some((delivery.period.clone()?, (rank(delivery), index)))
+            }
+            FileSource::File(..) => None,
         });
         let best = versions.into_grouping_map().max();
         for (index, source) in sources.into_iter().enumerate() {
             match &source {
-                Source::Delivery(delivery)
+                FileSource::Delivery(delivery)
                     if delivery.period.as_ref().is_some_and(|period| best[period].1 != index) =>
                 {
                     let why = "the same delivery comes again later";

@@ -9,17 +9,18 @@ use indicatif::ProgressBar;
 use skein_base::error::{Result, error};
 
 use crate::decompression_limit;
-use crate::input::Input;
+use crate::input::InputFile;
 
 const MAX_UNPACKED_GIB: u64 = 64;
 const MAX_MEMBERS: usize = 100_000;
 
 /// Copies a pipe to a temporary file.
-pub(super) fn spool(mut pipe: impl Read, name: &str, file_name: &str) -> Result<Input> {
+pub(super) fn spool(mut pipe: impl Read, name: &str, file_name: &str) -> Result<InputFile> {
     let scratch = tempfile::tempdir()?;
     let path = scratch.path().join(file_name);
-    let input = Input::copied(name, path, scratch);
-    io::copy(&mut pipe, &mut File::create(&input.path)?).map_err(|error| input.blame(error))?;
+    let input = InputFile::copied(name, path, scratch);
+    io::copy(&mut pipe, &mut File::create(&input.path)?)
+        .map_err(|error| input.add_context(error))?;
     Ok(input)
 }
 
@@ -33,7 +34,7 @@ pub(super) struct UnpackBudget {
 }
 
 impl UnpackBudget {
-    pub(super) fn of(archive: &Input) -> Self {
+    pub(super) fn of(archive: &InputFile) -> Self {
         let (by_ratio, max) =
             (decompression_limit::max_unpacked_bytes(archive.size()), MAX_UNPACKED_GIB << 30);
         let (bytes, is_bound_by_ratio) = (by_ratio.min(max), by_ratio < max);
@@ -41,11 +42,11 @@ impl UnpackBudget {
     }
 
     /// Unpacks `archive` into a temporary folder, which messages call by the archive's name.
-    pub(super) fn unpack(&mut self, archive: &Input) -> Result<Input> {
+    pub(super) fn unpack(&mut self, archive: &InputFile) -> Result<InputFile> {
         let scratch = tempfile::tempdir()?;
         let refusal = |max: String| {
             let advice = "unpack it and load the folder";
-            archive.blame(error!(ProgramLimitExceeded, "holds more than {max}; {advice}"))
+            archive.add_context(error!(ProgramLimitExceeded, "holds more than {max}; {advice}"))
         };
         archive.each_member(&ProgressBar::hidden(), |name, member| {
             let too_many = || refusal(format!("{MAX_MEMBERS} files"));
@@ -55,14 +56,14 @@ impl UnpackBudget {
             let copied = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| {
                 io::copy(&mut member.take(self.bytes + 1), &mut File::create_new(&path)?)
             });
-            let copied = copied.map_err(|error| archive.join(name).blame(error))?;
+            let copied = copied.map_err(|error| archive.join(name).add_context(error))?;
             let too_large = || match self.is_bound_by_ratio {
-                true => archive.blame(decompression_limit::limit_error()),
+                true => archive.add_context(decompression_limit::limit_error()),
                 false => refusal(format!("{MAX_UNPACKED_GIB} GiB")),
             };
             self.bytes = self.bytes.checked_sub(copied).ok_or_else(too_large)?;
             Ok(ControlFlow::Continue(()))
         })?;
-        Ok(Input::copied(&archive.name, scratch.path().into(), scratch))
+        Ok(InputFile::copied(&archive.name, scratch.path().into(), scratch))
     }
 }

@@ -17,14 +17,14 @@ use skein_base::types::TYPE_NAME;
 use super::blocks::whole_lines;
 use super::cells::utf8;
 use super::{Blocks, FileReader, TextRowsBuilder};
-use crate::input::Input;
+use crate::input::InputFile;
 
 const MAX_KEYS: usize = 1600;
 
 pub(super) fn read(
     blocks: Blocks<impl Read>,
     reader: &mut FileReader,
-    input: &Input,
+    input: &InputFile,
 ) -> Result<()> {
     if blocks.head().trim_ascii_start().starts_with(b"[") {
         bail!(

@@ -23,12 +23,12 @@ use skein_catalog::TableDef;
 
 pub use blocks::{Block, Blocks, MAX_RECORD_BYTES};
 pub use cells::{TextRowsBuilder, check_width, text_schema};
-pub use log::Ending;
+pub use log::LastLine;
 
 pub use super::log_format::LogFormat;
 pub use super::rows::{FileRows, RowError, Severity};
 
-use super::input::{Input, decode};
+use super::input::{InputFile, decode};
 use super::options::{FileFormat, ReadOptions};
 use super::values::folded;
 
@@ -86,7 +86,7 @@ pub struct FileReader<'a> {
 
 impl FileReader<'_> {
     /// Submits the jobs that read `extent` of one file.
-    pub fn file(&mut self, input: &Input, format: FileFormat, extent: &Extent) -> Result<()> {
+    pub fn file(&mut self, input: &InputFile, format: FileFormat, extent: &Extent) -> Result<()> {
         let text = || {
             let text =
                 decode(input.content(self.progress)?.take(extent.length), self.options.encoding);
@@ -111,20 +111,20 @@ impl FileReader<'_> {
         }
     }
 
-    pub fn blocks<R: Read>(&self, input: &Input, text: R) -> Result<Blocks<R>> {
+    pub fn blocks<R: Read>(&self, input: &InputFile, text: R) -> Result<Blocks<R>> {
         Blocks::new(text, self.purpose.block_bytes()).map_err(|error| input.damaged(error))
     }
 
     /// Submits a job for each block. `whole` says how many leading bytes are whole records.
     pub fn each_block(
         &mut self,
-        input: &Input,
+        input: &InputFile,
         mut blocks: Blocks<impl Read>,
         whole: impl Fn(&[u8]) -> usize,
         parse: impl Fn(Block, Arc<str>) -> Result<FileRows> + Send + Sync + 'static,
     ) -> Result<()> {
         let parse = Arc::new(parse);
-        while let Some(block) = blocks.next(&whole).map_err(|error| input.blame(error))? {
+        while let Some(block) = blocks.next(&whole).map_err(|error| input.add_context(error))? {
             let (parse, name) = (Arc::clone(&parse), Arc::clone(&input.name));
             let loaded = Arc::clone(&block.loaded);
             (self.submit)(Box::new(move || Ok(vec![parse(block, name)?.without(&loaded)?])))?;
@@ -138,12 +138,14 @@ impl FileReader<'_> {
 
 /// Counts the lines in the first `length` bytes of a text file, including a last one without a line
 /// end.
-pub fn count_lines(input: &Input, length: u64, options: &ReadOptions) -> Result<u64> {
+pub fn count_lines(input: &InputFile, length: u64, options: &ReadOptions) -> Result<u64> {
     let text = decode(input.content(&ProgressBar::hidden())?.take(length), options.encoding);
     let mut blocks = Blocks::new(text, Purpose::Load.block_bytes())?;
     blocks.accept_cr_line_ends();
     let mut lines = 0;
-    while let Some(block) = blocks.next(blocks::whole_lines).map_err(|error| input.blame(error))? {
+    while let Some(block) =
+        blocks.next(blocks::whole_lines).map_err(|error| input.add_context(error))?
+    {
         lines += block.bytes.split_inclusive(|byte| *byte == b'\n').count() as u64;
     }
     Ok(lines)

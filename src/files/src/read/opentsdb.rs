@@ -11,12 +11,12 @@ use skein_base::error::{Result, bail, error};
 use super::blocks::whole_lines;
 use super::cells::utf8;
 use super::{Blocks, FileReader, TextRowsBuilder, text_schema};
-use crate::input::Input;
+use crate::input::InputFile;
 
 pub(super) fn read(
     blocks: Blocks<impl Read>,
     reader: &mut FileReader,
-    input: &Input,
+    input: &InputFile,
 ) -> Result<()> {
     let schema = text_schema(&["metric", "ts", "value", "tags"]);
     reader.each_block(input, blocks, whole_lines, move |block, name| {

@@ -12,12 +12,12 @@ use itertools::Itertools;
 use skein_base::error::{Error, Result, error};
 
 use super::{FileReader, FileRows, Purpose};
-use crate::input::Input;
+use crate::input::InputFile;
 
 const CELLS_PER_BATCH: usize = 1 << 20;
 const MAX_CELLS_PER_JOB: usize = 16 << 20;
 
-pub(super) fn read(reader: &mut FileReader, input: &Input) -> Result<()> {
+pub(super) fn read(reader: &mut FileReader, input: &InputFile) -> Result<()> {
     let file = Arc::new(ParquetFile::open(input, reader.purpose)?);
     let mut first_row = 1;
     let is_sample = matches!(reader.purpose, Purpose::Sample);
@@ -41,13 +41,13 @@ pub(super) fn read(reader: &mut FileReader, input: &Input) -> Result<()> {
 }
 
 struct ParquetFile {
-    input: Input,
+    input: InputFile,
     metadata: ArrowReaderMetadata,
     wanted: ProjectionMask,
 }
 
 impl ParquetFile {
-    fn open(input: &Input, purpose: &Purpose) -> Result<Self> {
+    fn open(input: &InputFile, purpose: &Purpose) -> Result<Self> {
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let stored = ArrowReaderMetadata::load(&input.open()?, options.clone());
         let stored = stored.map_err(|error| unreadable(input, error))?;
@@ -95,6 +95,6 @@ impl ParquetFile {
     }
 }
 
-fn unreadable(input: &Input, cause: impl std::fmt::Display) -> Error {
+fn unreadable(input: &InputFile, cause: impl std::fmt::Display) -> Error {
     error!(BadCopyFileFormat, "{}: cannot be read as Parquet: {cause}", input.name)
 }

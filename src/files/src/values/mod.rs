@@ -31,7 +31,7 @@ pub struct Conversion {
 
 impl Conversion {
     /// Detects how the file that begins with `rows` writes numbers and dates.
-    pub fn settle(&self, rows: &FileRows, options: &ReadOptions) -> Spelling {
+    pub fn detect_spelling(&self, rows: &FileRows, options: &ReadOptions) -> Spelling {
         let texts = |wanted: fn(PgType) -> bool| {
             let columns = self.taken.iter().filter(move |(_, ty)| wanted(*ty) && !rows.typed);
             columns.flat_map(|&(index, _)| {

@@ -46,7 +46,7 @@ impl<'a> ColumnFinder<'a> {
     }
 
     /// For each column of a file, its index in the table. Fails if two name the same column.
-    pub fn places(&self, file: &Schema) -> Result<Vec<Option<usize>>> {
+    pub fn column_indexes(&self, file: &Schema) -> Result<Vec<Option<usize>>> {
         let names: Vec<_> = file.fields().iter().map(|field| field.name()).collect();
         let mut indexes: Vec<_> = names.iter().map(|name| self.find(name)).collect();
         let time = self.table.partition_by.and_then(|id| self.table.position(id));

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, i256};
 use skein_base::error::{Error, Result, bail, error};
-use skein_base::types::{FREE_SCALE, PgType};
+use skein_base::types::{PgType, UNCONSTRAINED_SCALE};
 
 use super::kernel::{Push, Writer};
 
@@ -229,7 +229,7 @@ impl<'a> DecimalReader<'a> {
 }
 
 fn without_trailing_zeros(mut units: i256) -> Decimal {
-    let mut scale = FREE_SCALE as u32;
+    let mut scale = UNCONSTRAINED_SCALE as u32;
     for step in [32, 16, 8, 4, 2, 1] {
         let divisor = i256::from_i128(POWERS_OF_TEN[step as usize]);
         if step <= scale && units.wrapping_rem(divisor) == i256::ZERO {
@@ -264,7 +264,7 @@ fn overflow(digits: u32) -> Error {
 }
 
 fn free_units(value: &Decimal) -> Option<i256> {
-    let places = FREE_SCALE as u32;
+    let places = UNCONSTRAINED_SCALE as u32;
     if let Small(units, scale @ ..=38) = *value {
         let factor = i256::from_i128(power_of_ten(places - scale)?);
         return i256::from_i128(units)

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use itertools::Itertools;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use skein_base::codec::{self, Zone, canonical_json, check_parts};
+use skein_base::codec::{self, Zone, canonical_json, check_json_size};
 
 use super::kernel::prelude::*;
 use super::text::row_of;
@@ -142,14 +142,14 @@ fn members(json: &str) -> Result<Members<'_>> {
     }
 
     expect(json, "object")?;
-    check_parts(json)?;
+    check_json_size(json)?;
     let raw = serde_json::Deserializer::from_str(json).deserialize_map(InOrder).map_err(invalid)?;
     raw.into_iter().map(|(key, value)| Ok((unquoted(key.get())?, value.get()))).collect()
 }
 
 fn items(json: &str) -> Result<Vec<&str>> {
     expect(json, "array")?;
-    check_parts(json)?;
+    check_json_size(json)?;
     Ok(parsed::<Vec<&RawValue>>(json)?.into_iter().map(RawValue::get).collect())
 }
 

@@ -20,7 +20,7 @@ use crate::series::Tags;
 use crate::udf::ANY_ARGUMENTS;
 
 /// The most filters in one query. Each may be a regular expression to compile.
-pub const MOST_FILTERS: usize = 1024;
+pub const MAX_FILTERS: usize = 1024;
 
 /// A kind of tag filter, as described to clients.
 pub struct FilterKind {
@@ -162,14 +162,14 @@ impl TagSelection {
         filters: impl Iterator<Item = Result<TagFilter>>,
         explicit_tags: bool,
     ) -> Result<Self> {
-        let filters: Vec<_> = filters.take(MOST_FILTERS + 1).collect::<Result<_>>()?;
-        if filters.len() > MOST_FILTERS {
-            bail!(ProgramLimitExceeded, "a query may have at most {MOST_FILTERS} filters");
+        let filters: Vec<_> = filters.take(MAX_FILTERS + 1).collect::<Result<_>>()?;
+        if filters.len() > MAX_FILTERS {
+            bail!(ProgramLimitExceeded, "a query may have at most {MAX_FILTERS} filters");
         }
         Ok(Self { filters, explicit_tags })
     }
 
-    pub fn admits(&self, tags: &Tags) -> bool {
+    pub fn matches(&self, tags: &Tags) -> bool {
         let is_named = |key: &String| self.filters.iter().any(|filter| filter.key == *key);
         self.filters.iter().all(|filter| filter.passes(tags))
             && (!self.explicit_tags || tags.keys().all(is_named))
@@ -204,8 +204,9 @@ impl ScalarUDFImpl for HasTags {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> PlanResult<ColumnarValue> {
         let tags = call.args[0].to_array(call.number_rows)?;
-        let admitted =
-            test_tags(tags.as_string_view(), |tags| Ok(self.selection.admits(&parse_tags(tags)?)))?;
+        let admitted = test_tags(tags.as_string_view(), |tags| {
+            Ok(self.selection.matches(&parse_tags(tags)?))
+        })?;
         Ok(ColumnarValue::Array(Arc::new(admitted)))
     }
 }

@@ -7,13 +7,13 @@ use skein_base::error::{Result, bail};
 pub const NULL: f64 = f64::NAN;
 
 /// The most points that one query of an expression may read or fill, which take 800 MB.
-pub const MOST_POINTS: usize = 50_000_000;
+pub const MAX_POINTS: usize = 50_000_000;
 
 pub fn check_size(points: usize) -> Result<()> {
-    if points > MOST_POINTS {
+    if points > MAX_POINTS {
         bail!(
             ProgramLimitExceeded,
-            "the series would hold more than {MOST_POINTS} points: \
+            "the series would hold more than {MAX_POINTS} points: \
              use longer buckets, a shorter range or fewer series"
         );
     }

@@ -77,7 +77,7 @@ pub trait NameResolver {
     fn object_name(&self, id: Typed) -> Result<Expr>;
 
     /// The time zone for literals in a stored definition. `None` means the session's.
-    fn written_in(&self) -> Option<Zone>;
+    fn definition_zone(&self) -> Option<Zone>;
 }
 
 /// Binds syntax at one point of a statement, and knows everything that a name there can refer to.
@@ -120,7 +120,7 @@ impl<'a> Binder<'a> {
 
     /// A binder with the same resolver and another context, for something that must not depend on
     /// this statement.
-    pub fn under<'b>(&'b self, context: &'b BindContext) -> Binder<'b> {
+    pub fn with_context<'b>(&'b self, context: &'b BindContext) -> Binder<'b> {
         Binder::new(self.resolver, context)
     }
 

@@ -162,7 +162,7 @@ impl Binder<'_> {
                 bail!(FeatureNotSupported, "time with time zone is not supported")
             }
             ("statement_timestamp", []) => {
-                self.context.note(Volatility::Stable);
+                self.context.note_volatility(Volatility::Stable);
                 let now =
                     functions::overloads("clock_timestamp")[0].call(vec![], self.context.zone);
                 Typed::literal(self.constant(&now)?, Timestamptz)
@@ -314,7 +314,7 @@ impl Binder<'_> {
     }
 
     fn record_call(&self, volatility: Volatility) {
-        self.context.note(volatility);
+        self.context.note_volatility(volatility);
         let calls = &self.context.volatile_calls;
         calls.set(calls.get() + usize::from(volatility == Volatility::Volatile));
     }
@@ -344,7 +344,7 @@ impl Binder<'_> {
             .or_else(|_| fields_with_udf(&fields(Int8), udf))
             .map_err(|_| no_function(udf.name(), &args))?;
         let exprs = args.into_iter().zip(&wanted).map(|(arg, field)| -> Result<Expr> {
-            Ok(self.cast(arg, PgType::holding(field.data_type()), Coercion::Explicit)?.expr)
+            Ok(self.cast(arg, PgType::from_arrow(field.data_type()), Coercion::Explicit)?.expr)
         });
         Ok((exprs.try_collect()?, wanted))
     }

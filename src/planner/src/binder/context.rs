@@ -69,7 +69,7 @@ impl BindContext {
     }
 
     /// Records that the result depends on more than the tables, the parameters and the time zone.
-    pub fn note(&self, volatility: Volatility) {
+    pub fn note_volatility(&self, volatility: Volatility) {
         self.volatility.set(self.volatility.get().max(volatility));
     }
 

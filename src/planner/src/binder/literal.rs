@@ -80,7 +80,7 @@ impl Binder<'_> {
             return Ok(declared.map_or(Typed { expr, ty: PgType::Unknown }, Typed::null));
         };
         let value = values.get(index).ok_or_else(missing)?;
-        match declared.unwrap_or_else(|| PgType::holding(&value.data_type())) {
+        match declared.unwrap_or_else(|| PgType::from_arrow(&value.data_type())) {
             PgType::Text if declared.is_none() => {
                 Ok(Typed::literal(value.cast_to(&PgType::Text.data_type())?, PgType::Unknown))
             }
@@ -117,7 +117,7 @@ impl Binder<'_> {
             }
             Some(text) if let Some(time) = self.special_time(text, ty)? => Ok(time),
             Some(text) if !is_name && ty != PgType::Record => {
-                let zone = self.resolver.written_in().unwrap_or(self.context.zone);
+                let zone = self.resolver.definition_zone().unwrap_or(self.context.zone);
                 Ok(Typed::literal(codec::from_text(text, ty, zone)?, ty))
             }
             _ => self.cast(Typed { ty: PgType::Text, ..value }, ty, Coercion::Explicit),
@@ -134,7 +134,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn now(&self) -> Typed {
-        self.context.note(Volatility::Stable);
+        self.context.note_volatility(Volatility::Stable);
         let now = ScalarValue::TimestampMicrosecond(Some(self.context.now), Some("UTC".into()));
         Typed::literal(now, PgType::Timestamptz)
     }

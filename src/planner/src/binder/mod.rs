@@ -40,5 +40,7 @@ pub use bind::{Binder, BoundQuery, NameResolver, Relation, physical};
 pub use call::is_builtin;
 pub use coercion::{Coercion, is_castable};
 pub use context::{BindContext, Parameters};
-pub use modify::{Action, BoundModify, Input, Matching, Modify, Operands, Value, is_default};
+pub use modify::{
+    Action, AssignedValue, BoundModify, MatchKind, Modify, ModifyInput, ModifyOperands, is_default,
+};
 pub use skein_functions::Typed;

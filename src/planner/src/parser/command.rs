@@ -31,7 +31,7 @@ pub enum Command {
         tables: Vec<Vec<String>>,
     },
     /// A no-op that releases something skein never has, such as a notification channel.
-    Nothing {
+    NoOp {
         tag: &'static str,
     },
     Transaction(TransactionCommand),
@@ -122,7 +122,7 @@ fn parse(parser: &mut Parser) -> ParseResult<Option<Command>> {
         if !parser.consume_token(&Token::Mul) {
             parser.name()?;
         }
-        Command::Nothing { tag: "UNLISTEN" }
+        Command::NoOp { tag: "UNLISTEN" }
     } else if parser.eat("comment on") {
         comment(parser)?
     } else if parser.eat("refresh materialized view") {
@@ -250,7 +250,7 @@ fn discard(parser: &mut Parser) -> ParseResult<Command> {
             return parser.unexpected("ALL, PLANS, SEQUENCES or TEMP");
         }
     };
-    Ok(Command::Nothing { tag })
+    Ok(Command::NoOp { tag })
 }
 
 /// Of `VACUUM`'s options only `FULL` matters: statistics are always current and rows never freeze.

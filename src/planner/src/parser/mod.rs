@@ -28,12 +28,12 @@ use skein_base::types::Column;
 pub use access::{AccessCommand, Password, RoleOption, Securables};
 pub use client::ClientCommand;
 pub use command::{Assignment, Command, CommentTarget, TransactionCommand};
-pub use copy::{Copied, FileCopy};
+pub use copy::{CopySubject, FileCopy};
 pub use function::{FunctionDefinition, Returns};
 pub use merge::is_do_nothing;
 pub use names::{identifier, pg_type, qualified_name};
 pub use table::{AlterTable, Alteration};
-pub use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM, longest_text};
+pub use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM, max_text_bytes};
 
 use dialect::Postgres;
 use words::ParserExt;

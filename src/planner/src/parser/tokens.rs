@@ -25,17 +25,17 @@ const MEMORY_PER_TOKEN: usize = 1000;
 const MAX_DEPTH: usize = 8000;
 
 /// The most SQL text, in bytes, that is parsed at once or kept parsed by one connection.
-pub fn longest_text() -> usize {
+pub fn max_text_bytes() -> usize {
     MAX_BYTES.min(memory::thread_limit() / MEMORY_PER_BYTE)
 }
 
 /// The text and tokens of each non-empty statement.
 pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
-    if sql.len() > longest_text() {
+    if sql.len() > max_text_bytes() {
         bail!(
             ProgramLimitExceeded,
             "SQL text is longer than {} bytes (a hundredth of --memory-limit, and at most {} MiB)",
-            longest_text(),
+            max_text_bytes(),
             MAX_BYTES >> 20
         );
     }

@@ -171,7 +171,7 @@ impl Leaf for OutboundTask {
     }
 
     fn read(self: Arc<Self>, _: usize) -> Batches {
-        stream::iter([Err(error!(InternalError, "an errand was not sent"))]).boxed()
+        stream::iter([Err(error!(InternalError, "a task was not sent"))]).boxed()
     }
 }
 
@@ -231,7 +231,7 @@ impl PhysicalExtensionCodec for TaskCodec {
         _: &dyn PhysicalProtoConverterExtension,
     ) -> PlanResult<()> {
         let outbound = LeafExec::<OutboundTask>::of(&*node);
-        to.extend(&outbound.ok_or_else(|| internal_datafusion_err!("only errands are sent"))?.task);
+        to.extend(&outbound.ok_or_else(|| internal_datafusion_err!("only tasks are sent"))?.task);
         Ok(())
     }
 

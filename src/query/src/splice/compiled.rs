@@ -170,7 +170,7 @@ impl CompiledFragment {
         let within = |rows| reader.restrict(def, segment, rows, range);
         let mut rows = match boundary {
             SliceBoundary::BetweenKeyGroups(time) => {
-                let starts = reader.starts(def, segment).await?;
+                let starts = reader.key_group_starts(def, segment).await?;
                 let selected =
                     subset.rows(&starts, reader.key_groups(def, time, segment), range).await?;
                 let chunks = within(selected).await?;

@@ -194,7 +194,7 @@ impl Splice {
         while let Some(states) = pending.try_next().await? {
             bytes += states.bytes();
             buffered.push(states);
-            if bytes > cache.largest_result() {
+            if bytes > cache.max_result_bytes() {
                 // Too large to merge here, where nothing can spill.
                 return Ok(stream::iter(buffered).map(Ok).chain(pending).boxed());
             }
@@ -312,7 +312,7 @@ impl fmt::Display for Splice {
         match boundary {
             SliceBoundary::Anywhere => Ok(()),
             SliceBoundary::BetweenDays => write!(f, ", regrouped within days"),
-            SliceBoundary::BetweenKeyGroups(_) => write!(f, ", regrouped within clusters"),
+            SliceBoundary::BetweenKeyGroups(_) => write!(f, ", regrouped within key groups"),
         }
     }
 }

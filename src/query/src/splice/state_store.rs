@@ -14,6 +14,7 @@ use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt};
 use ring::digest::{SHA256, digest};
+use skein_base::codec::Zone;
 use skein_base::error::Result;
 use skein_catalog::Segment;
 use skein_storage::columnar::compact;
@@ -38,7 +39,7 @@ impl StateStore {
         let fragment = &compiled.fragment;
         let exprs = fragment.ops.exprs().chain(&fragment.filter.conditions);
         let identity = (
-            (STATE_FORMAT, datafusion::DATAFUSION_VERSION),
+            (STATE_FORMAT, datafusion::DATAFUSION_VERSION, Zone::RULES_VERSION),
             definition,
             fragment.source.table.def.id,
             compiled.columns.iter().map(|column| column.id).collect_vec(),

@@ -67,7 +67,7 @@ async fn follow(engine: &Arc<Engine>, args: Args) -> Result<()> {
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let Args { table, paths, options, settle, .. } = args;
     let follower = Follower::new(Arc::clone(engine), table, &paths, options, settle)?;
-    let _upkeep = engine.keep_up(UPKEEP_INTERVAL);
+    let _upkeep = engine.start_upkeep(UPKEEP_INTERVAL);
     tokio::select! {
         () = follower.run(report) => {}
         _ = interrupt.recv() => {}

@@ -162,7 +162,7 @@ impl Server {
         if let Some(http) = &self.http {
             super::print(format_args!("OpenTSDB's API is at {}\n", http.url()))?;
         }
-        let _upkeep = self.engine.keep_up(self.upkeep_interval);
+        let _upkeep = self.engine.start_upkeep(self.upkeep_interval);
         self.stop.await;
         tokio::join!(self.wire.stop(), OptionFuture::from(self.http.map(http::Server::stop)));
         Ok(())

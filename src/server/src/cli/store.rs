@@ -32,7 +32,7 @@ pub(super) async fn check(store: StoreArgs) -> Result<()> {
 pub(super) async fn backup(store: StoreArgs, destination: &Location) -> Result<()> {
     let source = store.data.require_existing()?.open()?;
     // The store's clean-up would delete files from a backup inside the store.
-    if destination.lies_within(&store.data) {
+    if destination.is_within(&store.data) {
         bail!(InvalidParameterValue, "{destination}: a backup cannot lie inside its store");
     }
     let copied = skein_catalog::back_up(source, destination.open()?).await;

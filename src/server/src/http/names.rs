@@ -71,7 +71,7 @@ pub(super) async fn lookup(mut request: ApiRequest) -> Result<Json<Value>, Error
     let mut found = BTreeMap::new();
     for row in query_text_rows(&mut request.session, SERIES_SQL, Some(&metric)).await? {
         let tags = parse_tags(&row[1])?;
-        if selection.admits(&tags) {
+        if selection.matches(&tags) {
             found.insert((row[0].clone(), tags), xxh3_128(row.join(" ").as_bytes()));
         }
     }

@@ -42,7 +42,7 @@ impl Logins {
         if user == SUPERUSER && self.superuser.is_some() {
             return Ok(self.superuser.clone());
         }
-        match self.engine.login(user).await? {
+        match self.engine.password_verifier(user).await? {
             Some(stored) => stored.parse().map(Some),
             None => Ok(self.superuser.as_ref().map(|_| Verifier::decoy(user, &self.decoy_secret))),
         }

@@ -153,7 +153,7 @@ impl Connection {
             _ => {}
         }
         if std::mem::take(&mut self.is_idle) {
-            self.backend.forget_cancel();
+            self.backend.clear_cancel();
         }
         self.client.begin_statement(self.session.statement_timeout());
         let handled = AssertUnwindSafe(async { self.handle(request?).await }).catch_unwind().await;
@@ -234,13 +234,13 @@ impl Connection {
     fn ready(&mut self) {
         let reported = self.session.take_reported();
         if !reported.is_empty() {
-            self.backend.name_application(self.session.settings().application_name.clone());
+            self.backend.set_application_name(self.session.settings().application_name.clone());
         }
         for (name, value) in reported {
             self.client.output.setting(name, &value);
         }
         let status = self.session.transaction_status();
-        self.backend.enter(match status {
+        self.backend.set_state(match status {
             TransactionStatus::Idle => State::Idle,
             TransactionStatus::Open => State::InTransaction,
             TransactionStatus::Failed => State::InFailedTransaction,
@@ -294,7 +294,7 @@ impl Connection {
     ) -> Result<Reply> {
         self.record_statement(None);
         self.statement_start = Some(Instant::now());
-        self.backend.work(statement.loggable());
+        self.backend.begin_query(statement.loggable());
         self.session.begin_implicit();
         let StatementKind::Client(command) = &statement.kind else {
             return self.run_in_session(statement, types, values).await;
@@ -363,7 +363,7 @@ impl Connection {
 
     /// Closes the portals and prepared statements that a transaction command or `DISCARD ALL` ends.
     fn apply_control(&mut self, control: Control) {
-        let savepoints = self.session.savepoints();
+        let savepoints = self.session.savepoint_count();
         match control {
             Control::Commit => self.portals.commit(),
             Control::Rollback => self.portals.roll_back(savepoints),

@@ -56,7 +56,7 @@ impl Connection {
         client.output.begin_copy_out(format, columns.len());
         // As in PostgreSQL, a header is a message, and the binary signature shares a message with
         // what follows it.
-        let mut opening = encoder.opening();
+        let mut opening = encoder.header();
         if options.has_header() {
             client.output.copy_data(|out| out.append(&mut opening));
         }
@@ -68,7 +68,7 @@ impl Connection {
         };
         let count = rows.send(client, u64::MAX, zone, |_| format, put).await?;
         if format == Format::Binary {
-            client.output.copy_data(|out| out.extend([&opening, encoder.closing()].concat()));
+            client.output.copy_data(|out| out.extend([&opening, encoder.trailer()].concat()));
         }
         client.output.bodiless(BodilessMessage::CopyDone);
         Ok(count)

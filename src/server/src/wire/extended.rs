@@ -127,7 +127,7 @@ impl Connection {
             self.client.output.complete(&tag);
             return Ok(());
         }
-        self.backend.enter(State::Active);
+        self.backend.set_state(State::Active);
         let portal = self.portals.get(name)?;
         let PortalState::Running(rows) = &mut portal.state else {
             bail!(InternalError, "portal \"{name}\" has no rows");

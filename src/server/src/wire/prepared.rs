@@ -10,7 +10,7 @@ use datafusion::common::ScalarValue;
 use skein_base::codec::{parse_column, to_text};
 use skein_base::error::{Error, Result, bail, error};
 use skein_base::types::{Column, PgType};
-use skein_planner::parser::{Statement, StatementKind, longest_text};
+use skein_planner::parser::{Statement, StatementKind, max_text_bytes};
 
 use super::connection::{Connection, Reply};
 
@@ -80,12 +80,12 @@ impl PreparedStatements {
             }
             let stored = self.0.iter().map(|(name, stored)| name.len() + stored.text_bytes());
             let bytes = stored.sum::<usize>() + name.len() + prepared.text_bytes();
-            if self.0.len() >= MAX_STATEMENTS || bytes > longest_text() {
+            if self.0.len() >= MAX_STATEMENTS || bytes > max_text_bytes() {
                 bail!(
                     ProgramLimitExceeded,
                     "a connection can hold at most {MAX_STATEMENTS} prepared statements, of {} \
                      bytes in all",
-                    longest_text()
+                    max_text_bytes()
                 );
             }
         }

@@ -64,7 +64,11 @@ pub struct KeyGroups {
 /// These methods need a table that has a cluster key.
 impl SegmentReader {
     /// Where the segment's key groups start.
-    pub async fn starts(&self, table: &TableDef, segment: &Segment) -> Result<Arc<KeyGroupStarts>> {
+    pub async fn key_group_starts(
+        &self,
+        table: &TableDef,
+        segment: &Segment,
+    ) -> Result<Arc<KeyGroupStarts>> {
         let find = async { KeyGroupStarts::of(&self.cluster_key(table, segment).await?) };
         self.cache.get_or_compute(StartsKey(segment.id), find).await
     }

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{Int32Type, Int64Type};
 use itertools::Itertools;
 use skein_base::error::{Error, Result, error};
 use skein_base::types;
-use skein_planner::binder::{Input, Matching, Modify};
+use skein_planner::binder::{MatchKind, Modify, ModifyInput};
 use skein_storage::write::{Storage, TableEditor};
 
 use super::new_keys::NewKeys;
@@ -32,7 +32,7 @@ impl<'a> ChangeApplier<'a> {
         statement: &'a Modify,
         bound: &'a Modification,
     ) -> Result<Self> {
-        let added_keys = match statement.acts_on(Matching::Both) {
+        let added_keys = match statement.acts_on(MatchKind::Both) {
             true => NewKeys::for_conflicts(statement, &bound.table.def)?,
             false => None,
         };
@@ -66,7 +66,7 @@ impl<'a> ChangeApplier<'a> {
         if !matches!(effect.operation, RowOperation::Insert) {
             let first_occurrences = self.editor.claim(row_ids(&changes).values());
             if first_occurrences.has_false() {
-                let Input::Joined { .. } = self.statement.input else {
+                let ModifyInput::Joined { .. } = self.statement.input else {
                     return Err(self.affected_twice_error());
                 };
                 changes = filter_record_batch(&changes, &first_occurrences)?;
@@ -112,7 +112,7 @@ impl<'a> ChangeApplier<'a> {
 
     fn affected_twice_error(&self) -> Error {
         let command = match self.statement.input {
-            Input::Proposed(_) => "ON CONFLICT DO UPDATE",
+            ModifyInput::Proposed(_) => "ON CONFLICT DO UPDATE",
             _ => self.statement.verb,
         };
         error!(CardinalityViolation, "{command} command cannot affect row a second time")

@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use skein_base::error::Result;
 use skein_base::exec::SpillTable;
 use skein_catalog::Change;
-use skein_planner::binder::{BoundQuery, Input, Matching, Modify, Parameters};
+use skein_planner::binder::{BoundQuery, MatchKind, Modify, ModifyInput, Parameters};
 use skein_query::splice::Spliced;
 
 use super::insert::{self, Insertion};
@@ -68,9 +68,12 @@ impl Session {
         statement: &Modify<'_>,
         parameters: Parameters,
     ) -> Result<ModifyResult> {
-        let table = Modification::table(&*self.writing(statement.verb).await?, statement)?.def.id;
+        let table =
+            Modification::table(&*self.environment_for_write(statement.verb).await?, statement)?
+                .def
+                .id;
         let only_appends =
-            matches!(statement.input, Input::Proposed(insert) if insert.on.is_none());
+            matches!(statement.input, ModifyInput::Proposed(insert) if insert.on.is_none());
         let lock = if only_appends { None } else { Some(self.lock_table(table).await?) };
         let mut attempts = 1..MAX_ATTEMPTS;
         loop {
@@ -146,7 +149,7 @@ impl Session {
         insertion: Insertion<BoundQuery>,
         proposed: &SpillTable,
     ) -> Result<Vec<Spliced>> {
-        let mut keys = match statement.acts_on(Matching::Both) {
+        let mut keys = match statement.acts_on(MatchKind::Both) {
             true => None,
             false => NewKeys::for_conflicts(statement, &insertion.table)?,
         };
@@ -205,7 +208,9 @@ fn bind(
 ) -> Result<(Modification, Option<Insertion<BoundQuery>>)> {
     let (bound, _) = environment.plan(parameters.clone(), |binder| {
         let insertion = match statement.input {
-            Input::Proposed(insert) => Some(insert::bind(environment, insert, parameters, binder)?),
+            ModifyInput::Proposed(insert) => {
+                Some(insert::bind(environment, insert, parameters, binder)?)
+            }
             _ => None,
         };
         Ok((Modification::bind(environment, statement, binder)?, insertion))

@@ -7,7 +7,7 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use skein_base::error::Result;
 use skein_base::types;
 use skein_catalog::TableDef;
-use skein_planner::binder::{Input, Modify};
+use skein_planner::binder::{Modify, ModifyInput};
 
 pub(super) struct NewKeys {
     /// The indices of the key's columns in a row.
@@ -20,7 +20,8 @@ impl NewKeys {
     pub(super) fn for_conflicts(statement: &Modify, table: &TableDef) -> Result<Option<Self>> {
         let indices: Vec<_> =
             table.primary_key.iter().filter_map(|id| table.position(*id)).collect();
-        let is_upsert = matches!(statement.input, Input::Proposed(insert) if insert.on.is_some());
+        let is_upsert =
+            matches!(statement.input, ModifyInput::Proposed(insert) if insert.on.is_some());
         if indices.is_empty() || !is_upsert {
             return Ok(None);
         }

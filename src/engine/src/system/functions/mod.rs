@@ -130,7 +130,7 @@ pub(crate) fn call(
         binder.cast(arg.clone(), ty, coercion)
     });
     // An answer that depends on the session or the catalog is never reused.
-    binder.context().note(Volatility::Volatile);
+    binder.context().note_volatility(Volatility::Volatile);
     Ok(Some(function.apply(environment, cast.collect::<Result<_>>()?)))
 }
 

@@ -14,7 +14,7 @@ use super::{
     Block, Blocks, FileReader, FileRows, RowError, Severity, TextRowsBuilder, check_width,
     text_schema,
 };
-use crate::input::Input;
+use crate::input::InputFile;
 use crate::values::looks_like_data;
 use layout::Layout;
 use split::{Record, Syntax, whole_records};
@@ -24,14 +24,14 @@ const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 pub(super) fn read(
     mut blocks: Blocks<impl Read>,
     reader: &mut FileReader,
-    input: &Input,
+    input: &InputFile,
     declared: u8,
 ) -> Result<()> {
-    blocks.fill_first_line().map_err(|error| input.blame(error))?;
+    blocks.fill_first_line().map_err(|error| input.add_context(error))?;
     let layout = Layout::find(blocks.head(), declared, reader.table, reader.options);
     let Layout { separator, columns, header_line, has_title, data_start } =
-        layout.map_err(|error| input.blame(error))?;
-    check_width(columns.len()).map_err(|error| input.blame(error))?;
+        layout.map_err(|error| input.add_context(error))?;
+    check_width(columns.len()).map_err(|error| input.add_context(error))?;
     if has_title {
         reader.notes.push(format!(
             "{}: took line {header_line} as the header and left out what is above it",

@@ -13,7 +13,7 @@ use skein_base::error::{Result, bail, error};
 use super::blocks::whole_lines;
 use super::{Blocks, FileReader, RowError, Severity, TextRowsBuilder, text_schema};
 use crate::ReadOptions;
-use crate::input::Input;
+use crate::input::InputFile;
 use crate::log_format::LogFormat;
 
 const REQUEST_PARTS: [&str; 3] = ["method", "target", "protocol"];
@@ -28,7 +28,7 @@ static TIME_START: LazyLock<Regex> =
 pub(super) fn read(
     blocks: Blocks<impl Read>,
     reader: &mut FileReader,
-    input: &Input,
+    input: &InputFile,
 ) -> Result<()> {
     let parser = LogParser::of(reader.options);
     let first = blocks.head().split(|byte| *byte == b'\n').next().unwrap_or_default().to_vec();
@@ -60,23 +60,23 @@ pub(super) fn read(
 
 /// How complete a log's last line is, when no line end follows it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum LastLine {
     Whole,
     /// The line loads, but no terminator shows that its last field is complete.
     Unsure,
-    Cut,
+    Truncated,
 }
 
-impl Ending {
+impl LastLine {
     /// Judges the `last` line of a log. Its `first` line shows which format the log has.
     pub fn of(last: &[u8], first: &[u8], options: &ReadOptions) -> Self {
         let (parser, last) = (LogParser::of(options), last.trim_ascii_end());
         let fitting = parser.formats.iter().find(|format| split(format, 0, last).is_ok());
         match fitting.and_then(|format| format.fields.last()) {
-            Some(_) if parser.is_shortened(last, first) => Self::Cut,
+            Some(_) if parser.is_shortened(last, first) => Self::Truncated,
             Some(field) if field.terminator.is_empty() && !last.ends_with(b" -") => Self::Unsure,
             Some(_) => Self::Whole,
-            None => Self::Cut,
+            None => Self::Truncated,
         }
     }
 }
@@ -173,7 +173,10 @@ impl LogParser {
 }
 
 fn truncated(what: &str) -> Box<RowError> {
-    Box::new(RowError { severity: Severity::Cut, ..error!(BadCopyFileFormat, "{what}").into() })
+    Box::new(RowError {
+        severity: Severity::Truncated,
+        ..error!(BadCopyFileFormat, "{what}").into()
+    })
 }
 
 fn split<'a>(

@@ -24,7 +24,7 @@ use skein_base::types::PgType;
 use skein_catalog::{ColumnId, TableDef};
 
 pub(super) use returning::Returning;
-pub use syntax::{Action, Input, Matching, Modify, Value, is_default};
+pub use syntax::{Action, AssignedValue, MatchKind, Modify, ModifyInput, is_default};
 
 use super::coercion::is_castable;
 use super::decorrelate::correlated_columns;
@@ -34,7 +34,7 @@ use super::scope::ScopeItem;
 use super::{Binder, Coercion, Relation, Typed, nodes};
 
 /// The table, rows and values from which a modifying statement is bound.
-pub struct Operands<'a> {
+pub struct ModifyOperands<'a> {
     /// The budget for the rows that `RETURNING` reads.
     pub memory: &'a Arc<Budget>,
     pub table: &'a TableDef,
@@ -43,7 +43,7 @@ pub struct Operands<'a> {
     /// The rows of an `INSERT`, in the table's columns.
     pub proposed: Option<Relation>,
     /// For each clause, the values that it needs, each with the index of its column in the table.
-    pub values: Vec<Vec<(usize, Value<'a>)>>,
+    pub values: Vec<Vec<(usize, AssignedValue<'a>)>>,
 }
 
 /// A bound `UPDATE`, `DELETE`, `MERGE` or `INSERT`.
@@ -71,11 +71,11 @@ struct JoinSides {
 }
 
 impl JoinSides {
-    fn visible(&self, rows: Matching) -> Vec<ScopeItem> {
+    fn visible(&self, rows: MatchKind) -> Vec<ScopeItem> {
         match rows {
-            Matching::Both => [&self.target[..], &self.source].concat(),
-            Matching::SourceOnly => self.source.clone(),
-            Matching::TargetOnly => self.target.clone(),
+            MatchKind::Both => [&self.target[..], &self.source].concat(),
+            MatchKind::SourceOnly => self.source.clone(),
+            MatchKind::TargetOnly => self.target.clone(),
         }
     }
 }
@@ -104,11 +104,11 @@ fn equated_names(condition: &ast::Expr) -> Vec<&ast::Expr> {
 }
 
 impl Binder<'_> {
-    pub fn modify(&self, statement: &Modify, operands: Operands) -> Result<BoundModify> {
+    pub fn modify(&self, statement: &Modify, operands: ModifyOperands) -> Result<BoundModify> {
         self.with_queries(statement.with, |binder| binder.changes(statement, operands))
     }
 
-    fn changes(&self, statement: &Modify, operands: Operands) -> Result<BoundModify> {
+    fn changes(&self, statement: &Modify, operands: ModifyOperands) -> Result<BoundModify> {
         let mut sides = self.sides(statement, &operands)?;
         let clause = self.choose_clause(statement, &mut sides)?;
         let mut values = vec![
@@ -121,8 +121,8 @@ impl Binder<'_> {
                 let column = &operands.table.columns[index];
                 let ty = PgType::from(&column.column_type);
                 let mut value = match value {
-                    Value::Old => sides.target[index].value(),
-                    Value::Proposed => sides.source[index].value(),
+                    AssignedValue::Old => sides.target[index].value(),
+                    AssignedValue::Proposed => sides.source[index].value(),
                     _ => {
                         let value = self.with_scope(&scope).assigned(value, &column.name, ty)?;
                         sides.user_exprs.push(value.expr.clone());
@@ -162,11 +162,13 @@ impl Binder<'_> {
         sides: &JoinSides,
     ) -> Option<Vec<ColumnId>> {
         match statement.input {
-            Input::Proposed(insert) if insert.on.is_some() && !table.primary_key.is_empty() => {
+            ModifyInput::Proposed(insert)
+                if insert.on.is_some() && !table.primary_key.is_empty() =>
+            {
                 Some(table.primary_key.clone())
             }
-            Input::Merged { on, .. } if statement.acts_on(Matching::SourceOnly) => {
-                let scope = self.scope_of(sides.visible(Matching::Both));
+            ModifyInput::Merged { on, .. } if statement.acts_on(MatchKind::SourceOnly) => {
+                let scope = self.scope_of(sides.visible(MatchKind::Both));
                 let binder = self.with_scope(&scope);
                 let equated: Vec<_> = (equated_names(on).into_iter())
                     .filter_map(|name| Some(binder.expression(name).ok()?.expr))
@@ -193,8 +195,8 @@ impl Binder<'_> {
 
     /// Joins the source to the table. The source is the left side, which is kept in memory unless
     /// it is known to be the larger.
-    fn sides(&self, statement: &Modify, operands: &Operands) -> Result<JoinSides> {
-        let Operands { table, stored, .. } = operands;
+    fn sides(&self, statement: &Modify, operands: &ModifyOperands) -> Result<JoinSides> {
+        let ModifyOperands { table, stored, .. } = operands;
         let mut target = ScopeItem::all(stored, Some(&statement.alias));
         let mut row_id = target.remove(table.columns.len()).value().expr;
         let BoundFrom { plan: mut left, items: source } = self.source(statement, operands)?;
@@ -203,22 +205,22 @@ impl Binder<'_> {
             bail!(DuplicateAlias, "table name \"{}\" specified more than once", statement.alias);
         }
         let mut in_source = lit(true);
-        if statement.acts_on(Matching::TargetOnly) {
+        if statement.acts_on(MatchKind::TargetOnly) {
             let name = self.context.fresh_name("in_source");
             left = nodes::extend(left, vec![lit(true).alias(&name)])?;
             in_source = nodes::named(&name);
         }
-        let kind = match [Matching::SourceOnly, Matching::TargetOnly].map(|m| statement.acts_on(m))
-        {
-            [false, false] => JoinType::Inner,
-            [true, false] => JoinType::Left,
-            [false, true] => JoinType::Right,
-            [true, true] => JoinType::Full,
-        };
+        let kind =
+            match [MatchKind::SourceOnly, MatchKind::TargetOnly].map(|m| statement.acts_on(m)) {
+                [false, false] => JoinType::Inner,
+                [true, false] => JoinType::Left,
+                [false, true] => JoinType::Right,
+                [true, true] => JoinType::Full,
+            };
         let scope = self.scope_of([&target[..], &source].concat());
         let (right, mut user_exprs) = (stored.plan.clone(), Vec::new());
         let plan = match statement.input {
-            Input::Joined { from, condition } => {
+            ModifyInput::Joined { from, condition } => {
                 let plan =
                     if from.is_empty() { right } else { nodes::join(left, right, kind, None)? };
                 user_exprs.extend(
@@ -226,11 +228,13 @@ impl Binder<'_> {
                 );
                 user_exprs.iter().try_fold(plan, |plan, test| self.filter(plan, test.clone()))?
             }
-            Input::Merged { on, .. } => {
+            ModifyInput::Merged { on, .. } => {
                 user_exprs.push(self.with_scope(&scope).row_condition(on, "JOIN conditions")?);
                 self.join_plans(left, right, kind, user_exprs.first().cloned())?
             }
-            Input::Proposed(insert) if insert.on.is_some() && !table.primary_key.is_empty() => {
+            ModifyInput::Proposed(insert)
+                if insert.on.is_some() && !table.primary_key.is_empty() =>
+            {
                 let key = table.primary_key.iter().filter_map(|id| table.position(*id));
                 let equal = key
                     .map(|at| self.compare(source[at].value(), Operator::Eq, target[at].value()));
@@ -241,7 +245,7 @@ impl Binder<'_> {
                     nodes::balanced(equal.collect::<Result<_>>()?, Expr::and),
                 )?
             }
-            Input::Proposed(_) => {
+            ModifyInput::Proposed(_) => {
                 row_id = Typed::null(PgType::Int8).expr;
                 left
             }
@@ -249,23 +253,23 @@ impl Binder<'_> {
         Ok(JoinSides { plan, source, target, row_id, in_source, user_exprs })
     }
 
-    fn source(&self, statement: &Modify, operands: &Operands) -> Result<BoundFrom> {
+    fn source(&self, statement: &Modify, operands: &ModifyOperands) -> Result<BoundFrom> {
         match (statement.input, &operands.proposed) {
             (_, Some(rows)) => Ok(BoundFrom {
                 items: ScopeItem::all(rows, Some("excluded")),
                 plan: rows.plan.clone(),
             }),
-            (Input::Merged { source, .. }, _) => self
+            (ModifyInput::Merged { source, .. }, _) => self
                 .bind_from(&[ast::TableWithJoins { relation: source.clone(), joins: Vec::new() }]),
-            (Input::Joined { from, .. }, _) => self.bind_from(from),
-            (Input::Proposed(_), None) => self.bind_from(&[]),
+            (ModifyInput::Joined { from, .. }, _) => self.bind_from(from),
+            (ModifyInput::Proposed(_), None) => self.bind_from(&[]),
         }
     }
 
     /// The number of the clause that applies to each row. It is NULL for an unchanged row:
     /// filtering those out here would copy all the other rows.
     fn choose_clause(&self, statement: &Modify, sides: &mut JoinSides) -> Result<Expr> {
-        if let Input::Joined { .. } = statement.input {
+        if let ModifyInput::Joined { .. } = statement.input {
             return Ok(lit(0));
         }
         let mut branches = [Vec::new(), Vec::new(), Vec::new()];
@@ -297,10 +301,10 @@ impl Binder<'_> {
     }
 
     /// A value that the statement gives to a column of type `ty`.
-    fn assigned(&self, value: Value, column: &str, ty: PgType) -> Result<Typed> {
+    fn assigned(&self, value: AssignedValue, column: &str, ty: PgType) -> Result<Typed> {
         let value = match value {
-            Value::Expression(expr) => self.expression(expr)?,
-            Value::Field { query, index, width } => {
+            AssignedValue::Expression(expr) => self.expression(expr)?,
+            AssignedValue::Field { query, index, width } => {
                 let relation = self.inner_query(query)?;
                 if relation.columns.len() != width {
                     bail!(SyntaxError, "number of columns does not match number of values");

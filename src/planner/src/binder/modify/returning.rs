@@ -10,7 +10,7 @@ use skein_base::exec::SpillTable;
 use skein_base::memory::Budget;
 use skein_base::types::PgType;
 
-use super::{Input, JoinSides, Modify, reads};
+use super::{JoinSides, Modify, ModifyInput, reads};
 use crate::binder::grouping::Clause;
 use crate::binder::scope::ScopeItem;
 use crate::binder::{Binder, Relation, Typed};
@@ -35,9 +35,9 @@ impl Binder<'_> {
         sides: &JoinSides,
         memory: &Arc<Budget>,
     ) -> Result<(Returning, Vec<Typed>, bool)> {
-        let is_merge = matches!(statement.input, Input::Merged { .. });
+        let is_merge = matches!(statement.input, ModifyInput::Merged { .. });
         let source = match statement.input {
-            Input::Proposed(_) => &[][..],
+            ModifyInput::Proposed(_) => &[][..],
             _ => &sides.source,
         };
         let passed = || sides.target.iter().chain(source);

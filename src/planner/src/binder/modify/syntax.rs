@@ -10,7 +10,7 @@ use crate::parser::{identifier, is_do_nothing, qualified_name};
 pub struct Modify<'a> {
     pub verb: &'static str,
     pub table: Vec<String>,
-    pub input: Input<'a>,
+    pub input: ModifyInput<'a>,
     /// The WHEN clauses. Each row follows the first that applies to it.
     pub clauses: Vec<WhenClause<'a>>,
     pub returning: Option<&'a [ast::SelectItem]>,
@@ -21,7 +21,7 @@ pub struct Modify<'a> {
 
 /// What the table's rows are matched with.
 #[derive(Clone, Copy)]
-pub enum Input<'a> {
+pub enum ModifyInput<'a> {
     /// `FROM` or `USING`, and `WHERE`.
     Joined {
         from: &'a [ast::TableWithJoins],
@@ -36,14 +36,14 @@ pub enum Input<'a> {
 }
 
 pub struct WhenClause<'a> {
-    pub rows: Matching,
+    pub rows: MatchKind,
     pub action: Action<'a>,
     pub(super) condition: Option<&'a ast::Expr>,
 }
 
 /// Which sides of the join a row is on.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Matching {
+pub enum MatchKind {
     Both,
     SourceOnly,
     TargetOnly,
@@ -52,15 +52,15 @@ pub enum Matching {
 pub enum Action<'a> {
     Nothing,
     Delete,
-    Update(Vec<(String, Value<'a>)>),
+    Update(Vec<(String, AssignedValue<'a>)>),
     /// With no names, the values are for the table's first columns.
-    Insert(Vec<String>, Vec<Value<'a>>),
+    Insert(Vec<String>, Vec<AssignedValue<'a>>),
     InsertProposed,
 }
 
 /// The value assigned to a column.
 #[derive(Clone, Copy)]
-pub enum Value<'a> {
+pub enum AssignedValue<'a> {
     Default,
     Expression(&'a ast::Expr),
     /// One of the `width` columns of a subquery.
@@ -80,7 +80,7 @@ pub fn is_default(value: &ast::Expr) -> bool {
         if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
 }
 
-impl<'a> From<&'a ast::Expr> for Value<'a> {
+impl<'a> From<&'a ast::Expr> for AssignedValue<'a> {
     fn from(expr: &'a ast::Expr) -> Self {
         if is_default(expr) { Self::Default } else { Self::Expression(expr) }
     }
@@ -109,10 +109,14 @@ impl<'a> Modify<'a> {
     }
 
     /// `UPDATE table SET column = value`, for every row.
-    pub fn update_all(table: &'a ast::TableFactor, column: &str, value: Value<'a>) -> Result<Self> {
-        let input = Input::Joined { from: &[], condition: None };
+    pub fn update_all(
+        table: &'a ast::TableFactor,
+        column: &str,
+        value: AssignedValue<'a>,
+    ) -> Result<Self> {
+        let input = ModifyInput::Joined { from: &[], condition: None };
         let action = Action::Update(vec![(column.into(), value)]);
-        Self::new("UPDATE", table, input, vec![WhenClause::always(Matching::Both, action)], None)
+        Self::new("UPDATE", table, input, vec![WhenClause::always(MatchKind::Both, action)], None)
     }
 
     fn update(update: &'a ast::Update) -> Result<Self> {
@@ -125,8 +129,8 @@ impl<'a> Modify<'a> {
         if update.or.is_some() || update.output.is_some() || !update.table.joins.is_empty() {
             bail!(SyntaxError, "UPDATE takes one table, then SET; others go in FROM");
         }
-        let input = Input::Joined { from, condition: update.selection.as_ref() };
-        let clauses = vec![WhenClause::always(Matching::Both, assignments(&update.assignments)?)];
+        let input = ModifyInput::Joined { from, condition: update.selection.as_ref() };
+        let clauses = vec![WhenClause::always(MatchKind::Both, assignments(&update.assignments)?)];
         Self::new("UPDATE", &update.table.relation, input, clauses, update.returning.as_deref())
     }
 
@@ -144,8 +148,8 @@ impl<'a> Modify<'a> {
             _ => bail!(SyntaxError, "DELETE takes FROM and one table; others go in USING"),
         };
         let from = delete.using.as_deref().unwrap_or_default();
-        let input = Input::Joined { from, condition: delete.selection.as_ref() };
-        let clauses = vec![WhenClause::always(Matching::Both, Action::Delete)];
+        let input = ModifyInput::Joined { from, condition: delete.selection.as_ref() };
+        let clauses = vec![WhenClause::always(MatchKind::Both, Action::Delete)];
         Self::new("DELETE", target, input, clauses, delete.returning.as_deref())
     }
 
@@ -169,12 +173,12 @@ impl<'a> Modify<'a> {
             Some(ast::OutputClause::Returning { select_items, .. }) => Some(&select_items[..]),
             Some(_) => bail!(SyntaxError, "syntax error at or near \"OUTPUT\""),
         };
-        let input = Input::Merged { source: &merge.source, on: &merge.on };
+        let input = ModifyInput::Merged { source: &merge.source, on: &merge.on };
         Self::new("MERGE", &merge.table, input, clauses, returning)
     }
 
     fn insert(insert: &'a ast::Insert) -> Result<Self> {
-        let mut clauses = vec![WhenClause::always(Matching::SourceOnly, Action::InsertProposed)];
+        let mut clauses = vec![WhenClause::always(MatchKind::SourceOnly, Action::InsertProposed)];
         match &insert.on {
             None => {}
             Some(ast::OnInsert::OnConflict(conflict)) => match &conflict.action {
@@ -184,7 +188,7 @@ impl<'a> Modify<'a> {
                     "ON CONFLICT DO UPDATE requires inference specification or constraint name"
                 ),
                 ast::OnConflictAction::DoUpdate(update) => clauses.push(WhenClause {
-                    rows: Matching::Both,
+                    rows: MatchKind::Both,
                     condition: update.selection.as_ref(),
                     action: assignments(&update.assignments)?,
                 }),
@@ -202,7 +206,7 @@ impl<'a> Modify<'a> {
             table,
             // The parser has moved a leading WITH clause into the source query.
             with: insert.source.as_ref().and_then(|source| source.with.as_ref()),
-            input: Input::Proposed(insert),
+            input: ModifyInput::Proposed(insert),
             clauses,
             returning: insert.returning.as_deref(),
         })
@@ -211,7 +215,7 @@ impl<'a> Modify<'a> {
     fn new(
         verb: &'static str,
         target: &ast::TableFactor,
-        input: Input<'a>,
+        input: ModifyInput<'a>,
         clauses: Vec<WhenClause<'a>>,
         returning: Option<&'a [ast::SelectItem]>,
     ) -> Result<Self> {
@@ -228,21 +232,21 @@ impl<'a> Modify<'a> {
     }
 
     /// Whether any clause changes rows of this kind.
-    pub fn acts_on(&self, rows: Matching) -> bool {
+    pub fn acts_on(&self, rows: MatchKind) -> bool {
         self.clauses.iter().any(|when| when.rows == rows && !matches!(when.action, Action::Nothing))
     }
 }
 
 impl<'a> WhenClause<'a> {
-    fn always(rows: Matching, action: Action<'a>) -> Self {
+    fn always(rows: MatchKind, action: Action<'a>) -> Self {
         Self { rows, condition: None, action }
     }
 
     fn of(clause: &'a ast::MergeClause) -> Result<Self> {
         let rows = match clause.clause_kind {
-            MergeClauseKind::Matched => Matching::Both,
-            MergeClauseKind::NotMatchedBySource => Matching::TargetOnly,
-            _ => Matching::SourceOnly,
+            MergeClauseKind::Matched => MatchKind::Both,
+            MergeClauseKind::NotMatchedBySource => MatchKind::TargetOnly,
+            _ => MatchKind::SourceOnly,
         };
         let action = match &clause.action {
             action if is_do_nothing(action) => Action::Nothing,
@@ -260,7 +264,7 @@ impl<'a> WhenClause<'a> {
                 ..
             }) if let [row] = &values.rows[..] => Action::Insert(
                 columns.iter().map(column_name).collect::<Result<_>>()?,
-                row.content.iter().map(Value::from).collect(),
+                row.content.iter().map(AssignedValue::from).collect(),
             ),
             other => bail!(SyntaxError, "a WHEN clause cannot say {other}"),
         };
@@ -290,11 +294,11 @@ fn assignments(list: &[ast::Assignment]) -> Result<Action<'_>> {
             }
         };
         let width = names.len();
-        let values: Vec<Value> = match (value, row_items(value)) {
+        let values: Vec<AssignedValue> = match (value, row_items(value)) {
             (ast::Expr::Subquery(query), _) => {
-                (0..width).map(|index| Value::Field { query, index, width }).collect()
+                (0..width).map(|index| AssignedValue::Field { query, index, width }).collect()
             }
-            (_, Some(items)) => items.into_iter().map(Value::from).collect(),
+            (_, Some(items)) => items.into_iter().map(AssignedValue::from).collect(),
             _ => bail!(
                 FeatureNotSupported,
                 "source for a multiple-column UPDATE item must be a sub-SELECT or ROW() expression"
