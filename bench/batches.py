@@ -1,14 +1,13 @@
 #!/usr/bin/env python3
 """Rows a second and commit latency by the size of a batch, beside PostgreSQL.
 
-    bench/batches.py [--skein target/release/skein] [--sizes 1 100 10000 1000000] [--seconds 4]
+    bench/run batches.py [--sizes 1 100 10000 1000000] [--seconds 4]
 
 One client sends each batch as a COPY in text form and waits for its durable commit. The systems
 take turns, so that neither runs beside the other. PostgreSQL's table has no index, which is its
 fastest case; skein's sorts and compresses, and is compacted in the background meanwhile.
 """
 
-import argparse
 import random
 import statistics
 import tempfile
@@ -20,12 +19,12 @@ from functools import partial
 from itertools import cycle
 
 import psycopg
-from harness import milliseconds, postgres, serve
+from harness import argument_parser, milliseconds, postgres, serve
 
 COLUMNS = "(ts timestamptz, account bigint, page text, country text, amount float8)"
 COUNTRIES = ["US", "DE", "IN", "BR", "JP", "GB", "FR", "NG"]
 TURNS = 3
-PIECE = 1 << 16
+CHUNK_BYTES = 1 << 16
 
 
 @dataclass
@@ -43,13 +42,13 @@ class Run:
 
     def copy(self, batch: bytes) -> None:
         # Straight through libpq, so that the driver's own time does not hide the gap.
-        link = self.connection.pgconn
-        link.nonblocking = 0
-        link.exec_(f"COPY {self.table} FROM STDIN".encode())
-        for start in range(0, len(batch), PIECE):
-            link.put_copy_data(batch[start : start + PIECE])
-        link.put_copy_end()
-        while result := link.get_result():
+        libpq = self.connection.pgconn
+        libpq.nonblocking = 0
+        libpq.exec_(f"COPY {self.table} FROM STDIN".encode())
+        for start in range(0, len(batch), CHUNK_BYTES):
+            libpq.put_copy_data(batch[start : start + CHUNK_BYTES])
+        libpq.put_copy_end()
+        while result := libpq.get_result():
             if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
                 raise SystemExit(result.get_error_message())
 
@@ -71,11 +70,11 @@ class Run:
 
 
 def events(count: int) -> list[bytes]:
-    chance, start = random.Random(1), datetime(2024, 3, 1, tzinfo=UTC)
+    rng, start = random.Random(1), datetime(2024, 3, 1, tzinfo=UTC)
     return [
         f"{start + timedelta(milliseconds=n * 20):%Y-%m-%d %H:%M:%S.%f}+00"
-        f"\t{chance.randrange(10**7)}\t/products/{int(chance.paretovariate(0.5)) % 10_000}"
-        f"\t{chance.choice(COUNTRIES)}\t{chance.randrange(100_000) / 100}\n".encode()
+        f"\t{rng.randrange(10**7)}\t/products/{int(rng.paretovariate(0.5)) % 10_000}"
+        f"\t{rng.choice(COUNTRIES)}\t{rng.randrange(100_000) / 100}\n".encode()
         for n in range(count)
     ]
 
@@ -85,11 +84,11 @@ def compare(ours: Run, theirs: Run, size: int, rows: list[bytes], seconds: float
     batches = [b"".join(rows[start : start + size]) for start in starts]
     ours.connection.execute(f"CREATE TABLE {ours.table} {COLUMNS} PARTITION BY RANGE (ts)".encode())
     theirs.connection.execute(f"CREATE TABLE {theirs.table} {COLUMNS}".encode())
-    feeds = [(ours, cycle(batches)), (theirs, cycle(batches))]
+    turns = [(ours, cycle(batches)), (theirs, cycle(batches))]
     for _ in range(TURNS):
-        for run, feed in feeds:
-            run.send(feed, seconds / TURNS)
-            # What each has put off is finished before the other's turn, and is not timed.
+        for run, source in turns:
+            run.send(source, seconds / TURNS)
+            # Deferred work is finished before the other system's turn, and is not timed.
             run.connection.execute("VACUUM" if run is ours else "CHECKPOINT")
     for run in ours, theirs:
         run.check(size)
@@ -101,8 +100,7 @@ def compare(ours: Run, theirs: Run, size: int, rows: list[bytes], seconds: float
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skein", default="target/release/skein")
+    parser = argument_parser(__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[1, 100, 10_000, 1_000_000])
     parser.add_argument("--seconds", type=float, default=4, help="for each system and size")
     args = parser.parse_args()
@@ -110,9 +108,9 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as store,
         serve(args.skein, store) as skein,
-        postgres("autovacuum=off", "max_wal_size=8GB") as rival,
+        postgres("autovacuum=off", "max_wal_size=8GB") as peer,
         skein.connect() as ours,
-        rival.connect() as theirs,
+        peer.connect() as theirs,
     ):
         print(
             "| Rows a batch | skein rows/s | Median ms | p99 ms | PostgreSQL rows/s | Median ms"

@@ -1,5 +1,6 @@
-"""What the benchmarks share: servers to ask, a command to run, and a clock."""
+"""What the benchmarks share: their command line, starting servers, and timing."""
 
+import argparse
 import contextlib
 import os
 import shutil
@@ -18,6 +19,33 @@ import psycopg
 
 POSTGRES = Path(os.environ.get("POSTGRES_BIN", "/usr/lib/postgresql/15/bin"))
 
+Rows = list[tuple[Any, ...]]
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    """A parser that has the option `--skein`."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--skein",
+        type=_program,
+        default=os.environ.get("SKEIN") or "target/release/skein",
+        help="the binary ($SKEIN, or else target/release/skein)",
+    )
+    return parser
+
+
+def _program(name: str) -> str:
+    require(name)
+    return name
+
+
+def require(*programs: str) -> None:
+    for program in programs:
+        if not shutil.which(program):
+            raise SystemExit(f"this benchmark needs the program {program}, which was not found")
+
 
 @dataclass
 class Server:
@@ -27,6 +55,11 @@ class Server:
     def connect(self) -> psycopg.Connection:
         return psycopg.connect(self.url, autocommit=True)
 
+    def memory_gb(self, field: str) -> float:
+        """A field of the process's status, such as VmRSS. Linux only."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e9
+
 
 @contextlib.contextmanager
 def listen(*command: str | Path) -> Iterator[tuple[str, int]]:
@@ -35,7 +68,9 @@ def listen(*command: str | Path) -> Iterator[tuple[str, int]]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
-            yield process.stdout.readline().split()[-1], process.pid
+            if not (first_line := process.stdout.readline()):
+                raise SystemExit(f"failed: {' '.join(map(str, command))}")
+            yield first_line.split()[-1], process.pid
         finally:
             process.terminate()
 
@@ -48,7 +83,8 @@ def serve(skein: str, store: Path | str, *flags: str) -> Iterator[Server]:
 
 @contextlib.contextmanager
 def postgres(*settings: str) -> Iterator[Server]:
-    """Run a throwaway PostgreSQL on a free port: durable, and stock but for each `name=value`."""
+    """Run a temporary PostgreSQL on a free port, with default settings but for each `name=value`."""
+    require(f"{POSTGRES}/initdb")
     with tempfile.TemporaryDirectory() as folder:
         account: dict[str, Any] = {"cwd": folder}
         # PostgreSQL refuses to run as root.
@@ -66,7 +102,7 @@ def postgres(*settings: str) -> Iterator[Server]:
         with subprocess.Popen(command, stderr=subprocess.DEVNULL, **account) as process:
             try:
                 server = Server(f"postgresql://postgres@127.0.0.1:{port}/postgres", process.pid)
-                while not _answers(server):
+                while not _is_ready(server):
                     if process.poll() is not None:
                         raise SystemExit(f"failed: {' '.join(command)}")
                     time.sleep(0.05)
@@ -75,7 +111,7 @@ def postgres(*settings: str) -> Iterator[Server]:
                 process.send_signal(signal.SIGINT)
 
 
-def _answers(server: Server) -> bool:
+def _is_ready(server: Server) -> bool:
     try:
         server.connect().close()
     except psycopg.OperationalError:
@@ -90,6 +126,10 @@ def run(*command: str | Path) -> tuple[float, float]:
     if status:
         raise SystemExit(f"failed: {' '.join(map(str, command))}")
     return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
+
+
+def stored_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
 def milliseconds(work: Callable[[], object]) -> float:

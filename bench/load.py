@@ -1,12 +1,11 @@
 #!/usr/bin/env python3
 """Time the load of a wide Adobe feed against DuckDB, and a narrow query on a wide table.
 
-    bench/load.py [--skein target/release/skein] [--hits 200000] [--runs 3]
+    bench/run load.py [--hits 200000] [--runs 3]
 
-Needs: pip install duckdb 'psycopg[binary]'. Takes a few minutes and 3 GB of temporary space.
+Takes a few minutes and 3 GB of temporary space.
 """
 
-import argparse
 import gzip
 import shutil
 import statistics
@@ -15,7 +14,7 @@ import time
 from pathlib import Path
 
 import duckdb
-from harness import query_ms, run, serve
+from harness import argument_parser, query_ms, run, serve
 
 START = 1_709_251_200
 AGENT = "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/"
@@ -90,7 +89,7 @@ def duckdb_load(database: Path, part: Path) -> float:
     return time.perf_counter() - began
 
 
-def race_loads(skein: str, work: Path, hits: int, runs: int) -> None:
+def compare_loads(skein: str, work: Path, hits: int, runs: int) -> None:
     for size, repeats in ((hits, runs), (hits * 10, 1)):
         part = write_feed(work / f"feed{size}", size)
         ours = [
@@ -133,10 +132,7 @@ def compare_widths(skein: str, work: Path, rows: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--skein", default="target/release/skein")
+    parser = argument_parser(__doc__)
     parser.add_argument("--hits", type=int, default=200_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", choices=["load", "width"])
@@ -144,7 +140,7 @@ def main() -> None:
     duckdb.execute("SET enable_progress_bar = false")
     with tempfile.TemporaryDirectory() as work:
         if args.only != "width":
-            race_loads(args.skein, Path(work), args.hits, args.runs)
+            compare_loads(args.skein, Path(work), args.hits, args.runs)
         if args.only != "load":
             compare_widths(args.skein, Path(work), args.hits * 5)
 

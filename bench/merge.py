@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The nightly job of docs/changing-data.md, against DuckDB under the same memory limit.
 
-    bench/merge.py [--skein target/release/skein] [--rows 50000000] [--memory-limit 2GB] [--dir DIR]
+    bench/run merge.py [--rows 50000000] [--memory-limit 2GB] [--dir DIR]
 
 One MERGE reprices every row of a catalogue, adds counts to a tenth, deletes a hundredth and inserts
 another. Each engine runs it as a process of its own on a fresh copy of its store, to a durable end.
@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 import duckdb
-from harness import run
+from harness import argument_parser, run
 
 MANUAL = Path(__file__).parents[1] / "docs" / "changing-data.md"
 
@@ -53,7 +53,7 @@ FROM catalogue
 
 
 def documented(verb: str) -> str:
-    """The manual's first statement that begins so."""
+    """The manual's first statement that begins with `verb`."""
     found = re.search(rf"^{verb}.*?;$", MANUAL.read_text(), re.MULTILINE | re.DOTALL)
     assert found
     return found[0]
@@ -132,8 +132,7 @@ def compare(args: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skein", default="target/release/skein")
+    parser = argument_parser(__doc__)
     parser.add_argument("--rows", type=int, default=50_000_000)
     parser.add_argument("--memory-limit", default="2GB")
     parser.add_argument("--dir", type=Path, help="keeps the generated data for later runs")

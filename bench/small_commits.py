@@ -1,12 +1,11 @@
 #!/usr/bin/env python3
 """A store that took its rows one commit at a time, against one that took them at once.
 
-    bench/small_commits.py [--skein target/release/skein] [--commits 10000]
+    bench/run small_commits.py [--commits 10000]
 
 Both end with VACUUM. Then each is started several times, in turn, and asked the same queries.
 """
 
-import argparse
 import statistics
 import tempfile
 import time
@@ -14,7 +13,7 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from harness import query_ms, serve
+from harness import argument_parser, query_ms, serve
 
 TABLE = "CREATE TABLE events (ts timestamptz, page text, amount bigint) PARTITION BY RANGE (ts)"
 QUERIES = {
@@ -63,8 +62,7 @@ def start_and_ask(skein: str, store: Path, times: dict[str, list[float]]) -> Non
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skein", default="target/release/skein")
+    parser = argument_parser(__doc__)
     parser.add_argument("--commits", type=int, default=10_000)
     args = parser.parse_args()
     rows = [row(n) for n in range(args.commits)]

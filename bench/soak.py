@@ -1,13 +1,12 @@
 #!/usr/bin/env python3
 """64 clients mix dashboards, ingest and heavy ad hoc queries under a memory limit.
 
-    bench/soak.py [--skein target/release/skein] [--minutes 10] [--rows 10000000]
+    bench/run soak.py [--minutes 10] [--rows 10000000]
 
 Every answer is checked. The run fails on a wrong answer or an error, on resident memory past 1.25
 times the limit, and on memory or descriptors that still grow in the last third. Linux only.
 """
 
-import argparse
 import random
 import statistics
 import tempfile
@@ -18,10 +17,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psycopg
-from harness import Server, serve
+from harness import Rows, Server, argument_parser, serve
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
 DAY = 86_400
@@ -43,8 +42,6 @@ FROM generate_series(0::bigint, {rows} - 1) AS n
 # These are compared with their own first answer, taken with the cache off.
 PANELS = ["top_pages_by_browser", "top_pages_by_previous_top_pages", "top_referring_domains"]
 
-Rows = list[tuple[Any, ...]]
-
 
 class Sample(NamedTuple):
     resident: float
@@ -54,11 +51,6 @@ class Sample(NamedTuple):
 
 def at(second: int) -> str:
     return f"'{START + timedelta(seconds=second)}'"
-
-
-def memory(server: Server, field: str) -> float:
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e9
 
 
 def descriptors(server: Server) -> int:
@@ -72,11 +64,11 @@ def ask(connection: psycopg.Connection, sql: str) -> Rows:
 class Soak:
     def __init__(self, server: Server, rows: int) -> None:
         self.server, self.rows = server, rows
-        self.over = threading.Event()
+        self.stopped = threading.Event()
         self.lock = threading.Lock()
         self.batches: Counter[str] = Counter()
         self.seconds: dict[str, list[float]] = defaultdict(list)
-        self.faults: list[str] = []
+        self.failures: list[str] = []
         with server.connect() as connection:
             connection.execute(FILL.format(start=START, seconds=HISTORY, rows=rows).encode())
             connection.execute("SET skein.result_cache = off")
@@ -97,12 +89,12 @@ class Soak:
             self.seconds[kind].append(time.perf_counter() - began)
         return rows
 
-    def expect(self, kind: str, connection: psycopg.Connection, sql: str, right: Rows) -> None:
-        if (found := self.timed(kind, connection, sql)) != right:
-            self.faults.append(f"{sql} gave {found}, not {right}")
+    def expect(self, kind: str, connection: psycopg.Connection, sql: str, expected: Rows) -> None:
+        if (found := self.timed(kind, connection, sql)) != expected:
+            self.failures.append(f"{sql} gave {found}, not {expected}")
 
-    def dashboard(self, connection: psycopg.Connection, dice: random.Random) -> None:
-        self.expect("repeated panel", connection, *dice.choice(self.panels))
+    def dashboard(self, connection: psycopg.Connection, rng: random.Random) -> None:
+        self.expect("repeated panel", connection, *rng.choice(self.panels))
 
         since = DAY + self.elapsed() * 7 % DAY
         first, end = self.first_row(since), self.first_row(since + 7 * DAY)
@@ -122,27 +114,27 @@ class Soak:
         sql = f"SELECT coalesce(sum(pageviews), 0) FROM pageviews({at(HISTORY)})"
         [(live,)] = self.timed("live panel", connection, sql)
         if not least <= live <= self.batches["sent"] * BATCH or live % BATCH:
-            self.faults.append(f"{live} live rows were seen when {least} had been acknowledged")
-        self.over.wait(dice.uniform(0.5, 1.5))
+            self.failures.append(f"{live} live rows were seen when {least} had been acknowledged")
+        self.stopped.wait(rng.uniform(0.5, 1.5))
 
-    def ingest(self, connection: psycopg.Connection, dice: random.Random) -> None:
+    def ingest(self, connection: psycopg.Connection, rng: random.Random) -> None:
         now, began = START + timedelta(seconds=HISTORY + self.elapsed()), time.perf_counter()
         with self.lock:
             self.batches["sent"] += 1
         sql = "COPY hits (ts, post_pagename, post_visid_low, user_agent) FROM STDIN"
         with connection.cursor() as cursor, cursor.copy(sql) as copy:
             for _ in range(BATCH):
-                copy.write_row((now, f"new-{dice.randrange(50)}", dice.getrandbits(40), "Chrome"))
+                copy.write_row((now, f"new-{rng.randrange(50)}", rng.getrandbits(40), "Chrome"))
         with self.lock:
             self.batches["acknowledged"] += 1
             self.seconds["ingest"].append(time.perf_counter() - began)
-        self.over.wait(dice.uniform(0.25, 0.75))
+        self.stopped.wait(rng.uniform(0.25, 0.75))
 
-    def ad_hoc(self, connection: psycopg.Connection, dice: random.Random) -> None:
-        since = dice.randrange(6 * DAY)
-        until = since + dice.randrange(2 * DAY, 4 * DAY)
+    def ad_hoc(self, connection: psycopg.Connection, rng: random.Random) -> None:
+        since = rng.randrange(6 * DAY)
+        until = since + rng.randrange(2 * DAY, 4 * DAY)
         first, end = self.first_row(since), self.first_row(until)
-        count, shift = end - first, dice.randrange(1, 100)
+        count, shift = end - first, rng.randrange(1, 100)
         some = f"""(SELECT visit_num * 5 + visit_page_num AS n, post_visid_low AS visitor,
                     post_page_url AS url FROM hits WHERE ts >= {at(since)} AND ts < {at(until)})"""
         visitors = (end - 1) // 5 - first // 5 + 1
@@ -168,29 +160,29 @@ class Soak:
                 (count - shift,),
             ),
         }
-        kind, (sql, right) = dice.choice(list(queries.items()))
-        if dice.random() < 0.2:
-            connection.execute(f"SET statement_timeout = {dice.randrange(100, 5000)}".encode())
+        kind, (sql, expected) = rng.choice(list(queries.items()))
+        if rng.random() < 0.2:
+            connection.execute(f"SET statement_timeout = {rng.randrange(100, 5000)}".encode())
             try:
-                self.expect(kind, connection, sql, [right])
+                self.expect(kind, connection, sql, [expected])
             except psycopg.errors.QueryCanceled:
                 pass
             connection.execute("RESET statement_timeout")
         else:
-            self.expect(kind, connection, sql, [right])
+            self.expect(kind, connection, sql, [expected])
 
     def client(self, step: Callable[[psycopg.Connection, random.Random], None], seed: int) -> None:
-        """Clients come and go, so that whatever a connection leaves behind adds up."""
-        dice = random.Random(seed)
-        while not self.over.is_set():
+        """Reconnects often, so that a leak in each connection adds up."""
+        rng = random.Random(seed)
+        while not self.stopped.is_set():
             try:
                 with self.server.connect() as connection:
-                    for _ in range(dice.randrange(1, 40)):
-                        if not self.over.is_set():
-                            step(connection, dice)
+                    for _ in range(rng.randrange(1, 40)):
+                        if not self.stopped.is_set():
+                            step(connection, rng)
             except psycopg.Error as error:
-                self.faults.append(f"{step.__name__}: {error.sqlstate} {error}")
-                self.over.wait(1)
+                self.failures.append(f"{step.__name__}: {error.sqlstate} {error}")
+                self.stopped.wait(1)
 
     def watch(self, seconds: int) -> list[Sample]:
         samples: list[Sample] = []
@@ -200,7 +192,7 @@ class Soak:
                 time.sleep(1)
                 [(cached,)] = ask(connection, "SELECT sum(bytes)::float8 / 1e9 FROM skein.cache")
                 samples.append(
-                    Sample(memory(self.server, "VmRSS"), cached, descriptors(self.server))
+                    Sample(self.server.memory_gb("VmRSS"), cached, descriptors(self.server))
                 )
                 if len(samples) % (every := max(seconds // 20, 1)) == 0:
                     resident, cached, files = median(samples[-every:])
@@ -216,7 +208,7 @@ class Soak:
             try:
                 samples = self.watch(seconds)
             finally:
-                self.over.set()
+                self.stopped.set()
             for client in wait(clients).done:
                 client.result()
         with self.server.connect() as connection:
@@ -230,8 +222,7 @@ def median(samples: list[Sample]) -> Sample:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skein", default="target/release/skein")
+    parser = argument_parser(__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--memory-limit", type=float, default=2, metavar="GB")
@@ -242,7 +233,7 @@ def main() -> None:
         soak = Soak(server, args.rows)
         samples = soak.run(int(args.minutes * 60))
         time.sleep(2)
-        peak, idle_after = memory(server, "VmHWM"), descriptors(server)
+        peak, idle_after = server.memory_gb("VmHWM"), descriptors(server)
 
     print("\nwhat              answers  median ms  99th percentile ms")
     for kind, seconds in sorted(soak.seconds.items()):
@@ -251,7 +242,7 @@ def main() -> None:
     third = len(samples) // 3
     middle, last = median(samples[-2 * third : -third]), median(samples[-third:])
     targets = {
-        f"wrong answers and errors: {len(soak.faults)}": not soak.faults,
+        f"wrong answers and errors: {len(soak.failures)}": not soak.failures,
         f"peak resident memory: {peak:.2f} GB": peak < 1.25 * args.memory_limit,
         f"resident memory, middle and last third: {middle.resident:.2f}, {last.resident:.2f} GB": (
             last.resident <= 1.1 * middle.resident
@@ -259,12 +250,12 @@ def main() -> None:
         f"descriptors, middle and last third: {middle.descriptors}, {last.descriptors}": (
             last.descriptors <= 1.1 * middle.descriptors
         ),
-        # Upkeep may have a file or two open.
+        # Background maintenance may have a file or two open.
         f"descriptors without clients, before and after: {idle_before}, {idle_after}": (
             idle_after <= idle_before + 2
         ),
     }
-    print(*(fault for fault, _ in Counter(soak.faults).most_common(10)), sep="\n")
+    print(*(failure for failure, _ in Counter(soak.failures).most_common(10)), sep="\n")
     for target, is_met in targets.items():
         print("ok    " if is_met else "MISSED", target)
     if not all(targets.values()):

@@ -1,18 +1,17 @@
 #!/usr/bin/env python3
 """The cost of a commit into a large materialized view, against one into an empty view.
 
-    bench/views.py [--skein target/release/skein] [--keys 10000000]
+    bench/run views.py [--keys 10000000]
 
 Also prints the stored bytes per key, and the time of the first query after a restart.
 """
 
-import argparse
 import statistics
 import tempfile
 from pathlib import Path
 
 import psycopg
-from harness import query_ms, serve
+from harness import argument_parser, query_ms, serve
 
 TABLE = """
 CREATE TABLE {0} (ts timestamptz, account bigint, amount bigint) PARTITION BY RANGE (ts);
@@ -46,8 +45,7 @@ def compare_commits(connection: psycopg.Connection, keys: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skein", default="target/release/skein")
+    parser = argument_parser(__doc__)
     parser.add_argument("--keys", type=int, default=10_000_000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as store:

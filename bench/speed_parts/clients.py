@@ -1,4 +1,4 @@
-"""Spindle's experiment: 1, 2 and 8 clients, each asking the eight named queries in turn."""
+"""1, 2 and 8 clients, each asking the eight named queries in turn."""
 
 import os
 import re
@@ -6,8 +6,10 @@ import statistics
 import subprocess
 
 from harness import serve
-
-from .field import FIRST_DAY, WEEK, Field, table
+from tables import table
+from workload.dataset import WEEK, Dataset
+from workload.generate import FIRST_DAY
+from workload.queries import NAMED_QUERIES
 
 CLIENTS = (1, 2, 8)
 # How many times the eight queries are asked, by all clients together.
@@ -16,9 +18,10 @@ ROUNDS = {"off": 8, "on": 2000}
 RUNS = 7
 
 
-def report(field: Field) -> None:
-    script = field.work / "dashboard.sql"
-    queries = (field.race.bind(sql, FIRST_DAY, FIRST_DAY + WEEK) for _, sql in field.named.values())
+def report(data: Dataset) -> None:
+    store = data.week_store
+    script = data.folder / "dashboard.sql"
+    queries = (query.for_skein(FIRST_DAY, FIRST_DAY + WEEK) for query in NAMED_QUERIES)
     script.write_text(";\n".join(queries))
 
     def per_second(url: str, cache: str, clients: int, rounds: int) -> float:
@@ -27,10 +30,10 @@ def report(field: Field) -> None:
             env=os.environ | {"PGOPTIONS": f"-c skein.result_cache={cache}"},
             text=True,
         )
-        return float(re.findall(r"tps = ([\d.]+)", output)[0]) * len(field.named)
+        return float(re.findall(r"tps = ([\d.]+)", output)[0]) * len(NAMED_QUERIES)
 
     rows = []
-    with serve(field.skein, field.week) as server:
+    with serve(data.skein, store) as server:
         for cache, rounds in ROUNDS.items():
             per_second(server.url, cache, 1, 1)
             runs = [

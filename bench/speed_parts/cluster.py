@@ -15,8 +15,10 @@ from typing import NamedTuple
 
 import psycopg
 from harness import listen, query_ms, run, serve
-
-from .field import FIRST_DAY, Field, table
+from tables import table
+from workload.dataset import Dataset
+from workload.generate import FIRST_DAY
+from workload.queries import NAMED_QUERIES, Query
 
 DAYS, HITS_PER_DAY = 60, 500_000
 FLAGS = "--memory-limit", "5GB", "--log", "warn"
@@ -31,23 +33,22 @@ class Cost(NamedTuple):
     kb_received: float
 
 
-def report(field: Field) -> None:
-    store, source = field.work / "months", field.work / "months-input"
-    field.generate(source, f"--days={DAYS}", f"--hits-per-day={HITS_PER_DAY}")
-    run(field.skein, "load", "--data", store, "hits", source / "hits")
+def report(data: Dataset) -> None:
+    store = data.folder / "months"
+    source = data.generated(data.folder / "months-input", DAYS, HITS_PER_DAY, metric_days=0)
+    run(data.skein, "load", "--data", store, "hits", source / "hits")
 
     scans: dict[int, dict[str, Cost]] = {}
     slides: dict[int, dict[str, Cost]] = {}
     answers = []
     for count in range(4):
-        with cluster(field, store, count) as (connection, pids):
+        with cluster(data, store, count) as (connection, pids):
             for mode, costs in ("off", scans), ("on", slides):
                 connection.execute(f"SET skein.result_cache = {mode}".encode())
                 costs[count] = {
-                    name: measure(field, connection, pids, sql)
-                    for name, (_, sql) in field.named.items()
+                    query.name: measure(connection, pids, query) for query in NAMED_QUERIES
                 }
-            last = (moved(field, sql, 0) for _, sql in field.named.values())
+            last = (moved(query, 0) for query in NAMED_QUERIES)
             answers.append([connection.execute(sql.encode()).fetchall() for sql in last])
     if any(answer != answers[0] for answer in answers):
         raise SystemExit("the answers depend on the number of workers")
@@ -64,24 +65,24 @@ def report(field: Field) -> None:
 
 @contextlib.contextmanager
 def cluster(
-    field: Field, store: Path, count: int
+    data: Dataset, store: Path, count: int
 ) -> Iterator[tuple[psycopg.Connection, list[int]]]:
     with contextlib.ExitStack() as stack:
-        command = field.skein, "worker", "--data", store, *FLAGS
+        command = data.skein, "worker", "--data", store, *FLAGS
         workers = dict(stack.enter_context(listen(*command)) for _ in range(count))
         flags = ["--workers", ",".join(workers)] if workers else []
-        front = stack.enter_context(serve(field.skein, store, *FLAGS, *flags))
+        front = stack.enter_context(serve(data.skein, store, *FLAGS, *flags))
         yield stack.enter_context(front.connect()), [front.pid, *workers.values()]
 
 
-def moved(field: Field, sql: str, step: int) -> str:
+def moved(query: Query, step: int) -> str:
     since = FIRST_DAY + dt.timedelta(hours=9, minutes=30 + 21 * step)
-    return field.race.bind(sql, since, since + dt.timedelta(days=DAYS - 1, hours=5))
+    return query.for_skein(since, since + dt.timedelta(days=DAYS - 1, hours=5))
 
 
-def measure(field: Field, connection: psycopg.Connection, pids: list[int], sql: str) -> Cost:
+def measure(connection: psycopg.Connection, pids: list[int], query: Query) -> Cost:
     """The mean over ranges that each lie 21 minutes after the last. The first two warm up."""
-    ranges = [moved(field, sql, step) for step in range(ROUNDS + 3)]
+    ranges = [moved(query, step) for step in range(ROUNDS + 3)]
     for statement in ranges[:2]:
         query_ms(connection, statement)
     before = [processor_ms(pid) for pid in pids]

@@ -5,8 +5,8 @@ import statistics
 import subprocess
 
 from harness import postgres, run, serve
-
-from .field import Field, table
+from tables import table
+from workload.dataset import Dataset
 
 ROWS = 1_000_000
 COLUMNS = {
@@ -20,9 +20,10 @@ COLUMNS = {
 STATEMENTS = {"SELECT": "SELECT * FROM sample", "COPY TO STDOUT": "COPY sample TO STDOUT"}
 
 
-def report(field: Field) -> None:
-    sample, names = field.work / "sample.csv", ", ".join(COLUMNS)
-    field.peers["duckdb"](f"COPY (SELECT {names} FROM hits LIMIT {ROWS}) TO '{sample}'")
+def report(data: Dataset) -> None:
+    sample, names = data.folder / "sample.csv", ", ".join(COLUMNS)
+    count = round(ROWS * data.size)
+    data.peers.duckdb(f"COPY (SELECT {names} FROM hits LIMIT {count}) TO '{sample}'")
     columns = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
     fill = [
         "-cDROP TABLE IF EXISTS sample",
@@ -30,14 +31,14 @@ def report(field: Field) -> None:
         f"-c\\copy sample FROM '{sample}' CSV HEADER",
         "-cVACUUM sample",
     ]
-    with serve(field.skein, field.work / "sample") as ours, postgres() as theirs:
+    with serve(data.skein, data.folder / "sample") as ours, postgres() as theirs:
         for server in ours, theirs:
             subprocess.run(["psql", "-Xq", "-vON_ERROR_STOP=1", server.url, *fill], check=True)
         rows = []
         for label, sql in STATEMENTS.items():
             rounds = [[fetch_ms(server.url, sql) for server in (theirs, ours)] for _ in range(7)]
             rows.append([label, *map(statistics.median, zip(*rounds, strict=True))])
-    table(["A million rows, ms", "PostgreSQL", "skein"], rows)
+    table([f"{count:,} rows, ms", "PostgreSQL", "skein"], rows)
 
 
 def fetch_ms(url: str, sql: str) -> float:

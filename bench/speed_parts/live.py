@@ -14,8 +14,11 @@ import time
 
 import psycopg
 from harness import milliseconds, query_ms, serve
-
-from .field import FIRST_DAY, GIVEN, WEEK, Field, table
+from tables import table
+from workload.answers import check
+from workload.dataset import INPUT_COLUMNS, WEEK, Dataset
+from workload.generate import FIRST_DAY
+from workload.queries import NAMED_QUERIES
 
 SECONDS = 90
 START = FIRST_DAY + WEEK - dt.timedelta(hours=1, seconds=SECONDS / 2)
@@ -23,37 +26,35 @@ END = START + dt.timedelta(seconds=SECONDS)
 RANGES = {"Last 24 hours": dt.timedelta(days=1), "Last 7 days": WEEK}
 
 
-def report(field: Field) -> None:
+def report(data: Dataset) -> None:
     with tempfile.TemporaryDirectory() as store:
-        shutil.copytree(field.week, store, dirs_exist_ok=True)
-        with serve(field.skein, store) as server, server.connect() as connection:
+        shutil.copytree(data.week_store, store, dirs_exist_ok=True)
+        with serve(data.skein, store) as server, server.connect() as connection:
             connection.execute(f"DELETE FROM hits WHERE ts >= '{START}'".encode())
-            ours = follow(field, connection)
+            ours = ingest_and_refresh(data, connection)
             answers = {
-                (name, span): connection.execute(field.race.bind(sql, END - span, END)).fetchall()
-                for name, (_, sql) in field.named.items()
+                (query, span): connection.execute(query.for_skein(END - span, END)).fetchall()
+                for query in NAMED_QUERIES
                 for span in RANGES.values()
             }
 
     rows = []
     for label, span in RANGES.items():
         theirs = 0.0
-        for name, (template, _) in field.named.items():
-            sql = field.race.bind(template, END - span, END)
-            field.check(name, answers[name, span], field.peers["duckdb"](sql))
-            asks = [functools.partial(peer, sql) for peer in field.peers.values()]
+        for query in NAMED_QUERIES:
+            sql = query.for_peers(END - span, END)
+            check(query.name, answers[query, span], data.peers.duckdb(sql))
+            asks = [functools.partial(peer, sql) for peer in data.peers.by_name.values()]
             theirs += min(milliseconds(ask) for ask in asks * 2)
         mean = statistics.mean(ours[label])
         rows.append([label, theirs, mean, max(ours[label]), theirs / mean])
     table(["Refresh, ms", "Faster peer", "skein, mean", "skein, worst", "Speed-up"], rows)
 
 
-def follow(field: Field, connection: psycopg.Connection) -> dict[str, list[float]]:
+def ingest_and_refresh(data: Dataset, connection: psycopg.Connection) -> dict[str, list[float]]:
     """The time of each refresh but the first, which fills the cache."""
-    columns = f"ts, visit_num, {GIVEN}"
-    hits = field.peers["duckdb"](
-        f"SELECT {columns} FROM hits WHERE ts BETWEEN '{START}' AND '{END}'"
-    )
+    columns = f"ts, visit_num, {INPUT_COLUMNS}"
+    hits = data.peers.duckdb(f"SELECT {columns} FROM hits WHERE ts BETWEEN '{START}' AND '{END}'")
     times: dict[str, list[float]] = {label: [] for label in RANGES}
     for second in range(SECONDS):
         began, now = time.monotonic(), START + dt.timedelta(seconds=second)
@@ -62,7 +63,7 @@ def follow(field: Field, connection: psycopg.Connection) -> dict[str, list[float
                 copy.write_row(hit)
         now += dt.timedelta(seconds=1)
         for label, span in RANGES.items():
-            panels = (field.race.bind(sql, now - span, now) for _, sql in field.named.values())
+            panels = (query.for_skein(now - span, now) for query in NAMED_QUERIES)
             times[label].append(sum(query_ms(connection, sql) for sql in panels))
         time.sleep(max(0, began + 1 - time.monotonic()))
     return {label: each[1:] for label, each in times.items()}

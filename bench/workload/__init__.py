@@ -1,0 +1,1 @@
+"""What bench/speed.py measures on: generated data, its queries, and DuckDB and ClickHouse."""
