@@ -10,10 +10,9 @@ import subprocess
 import sys
 import tempfile
 from decimal import Decimal
-from pathlib import Path
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-DATA = Path(os.environ.get("SKEIN_CASES", SHARED / "data"))
+from case_data import DATA, require
+
 PUBLIC = DATA / "public"
 RENAMED = {"user": "remote_user", "time": "ts", "browser": "browser_id"}
 FIGURES = {
@@ -84,7 +83,7 @@ def same(what, ours, theirs):
     assert alike, f"{what}: got {ours}, expected {theirs}"
 
 
-def cut_lines(report):
+def truncated_lines(report):
     return [int(number) for number in re.findall(r"line (\d+): is cut short", report)]
 
 
@@ -100,7 +99,7 @@ def feed_case(store, folder):
     zone = case.get("report_suite_time_zone", "UTC")
     batches = sorted(path for path in folder.iterdir() if path.is_dir()) or [folder]
     report = "".join(store.load(table, batch, "--time-zone", zone) for batch in batches)
-    assert cut_lines(report) == case.get("bad_lines", []), report
+    assert truncated_lines(report) == case.get("bad_lines", []), report
 
     def text(key, value):
         if key == "time":
@@ -133,7 +132,7 @@ def real_feed(store):
 
 
 def real_log(store):
-    assert cut_lines(store.load("access_log", PUBLIC / "access-logs")) == [8899]
+    assert truncated_lines(store.load("access_log", PUBLIC / "access-logs")) == [8899]
     store.check_figures({"rows": 9999, "clients": 1753, "bytes": 2747282505})
     store.check_figures({"no_bytes": 669, "not_found": 213, "hex_referrers": 3})
 
@@ -164,9 +163,8 @@ def user_agents(store):
 
 
 def main():
-    if not DATA.is_dir():
-        print(f"skipped: there is no {DATA}")
-        return
+    require("spindle-sample", "feeds", "public/adobe-feed", "public/access-logs")
+    require("public/metrics", "public/user-agents")
     checks = [(spindle_sample,), (real_feed,), (real_log,), (real_metrics,), (user_agents,)]
     checks += [(feed_case, folder) for folder in sorted((DATA / "feeds").iterdir())]
     failures = 0

@@ -29,7 +29,7 @@ STATES = ["no table", *(state for _, state in RUN)]
 CALLS = "fsync,fdatasync,write,/^(open|mkdir|link|rename|unlink)"
 TRANSIENT = {"staging", "leases"}
 
-# Which of a folder's names outlast the cut. Of a file, only what was synced ever does.
+# Which of a folder's entries survive the power cut. A file keeps only its synced bytes.
 OUTCOMES = {
     "only synced names": lambda name, folder: folder.synced,
     "every name": lambda name, folder: folder.now,
@@ -124,16 +124,15 @@ def reopened(files):
             Path(folder, *path).write_bytes(content)
         store = Path(folder, "store")
         _, answer = skein(store, "sql", "--csv", "-c", "SELECT coalesce(sum(n), 0) AS n FROM t")
-        is_sound, report = skein(store, "check")
-    if not is_sound:
+        is_valid, report = skein(store, "check")
+    if not is_valid:
         return report
     return "no table" if '"t" does not exist' in answer else answer.removeprefix("n\n").strip()
 
 
 def main():
     if not shutil.which("strace"):
-        print("skipped: strace is not installed")
-        return
+        sys.exit("this check needs strace, which is not installed")
     with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile("r") as trace:
         folder = Path(folder).resolve()
         strace = ["strace", "-fyxx", "-s", "1000000", "-o", trace.name, "-e", f"trace={CALLS}"]

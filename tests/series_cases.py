@@ -1,4 +1,4 @@
-"""Run the series cases of ../shared/data on $SKEIN: both spellings, cache off, cold and warm."""
+"""Run the series cases of ../shared/data on $SKEIN, in both syntaxes: cache off, cold and warm."""
 
 import json
 import math
@@ -7,12 +7,10 @@ import re
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import psycopg
+from case_data import DATA, require
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-DATA = Path(os.environ.get("SKEIN_CASES", SHARED / "data"))
 SQL_NAMES = {
     "abs": "absolute",
     "highestCurrent": "highest_current",
@@ -72,7 +70,7 @@ def failures(connection, case):
     bounds = f"to_timestamp({case['start']}), to_timestamp({case['end']})"
     text = case["expr"].replace("'", "''")
     for source in dict.fromkeys([f"series('{text}', {bounds})", nested(case["expr"], bounds)]):
-        # The last respelling misses the stored answer and is spliced from stored slices.
+        # With a new alias, the last query misses the cached answer and uses the cached slices.
         for cache, alias in ("off", "a"), ("on", "a"), ("on", "a"), ("on", "b"):
             connection.execute(f"SET skein.result_cache = {cache}")
             rows = connection.execute(f"SELECT * FROM {source} {alias}").fetchall()
@@ -82,9 +80,7 @@ def failures(connection, case):
 
 
 def main():
-    if not DATA.exists():
-        print(f"skipped: there is no {DATA}")
-        return
+    require("series-cases.jsonl")
     lines = (DATA / "series-cases.jsonl").read_text().splitlines()
     with tempfile.TemporaryDirectory() as store:
         command = [os.environ["SKEIN"], "serve", "--data", store, "--listen", "127.0.0.1:0"]

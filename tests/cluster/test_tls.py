@@ -32,20 +32,20 @@ def test_a_front_end_under_the_same_authority_is_served(skein, worker, tmp_path)
     assert total(skein, worker, "localhost", **certificates(tmp_path / "ours", "front")) == 5050
 
 
-@pytest.mark.parametrize("fault", ["plain", "strange front", "strange worker", "wrong name"])
-def test_no_other_is(skein, worker, ours, tmp_path, fault):
+@pytest.mark.parametrize("fault", ["plain", "untrusted front", "untrusted worker", "wrong name"])
+def test_any_other_front_end_is_refused(skein, worker, ours, tmp_path, fault):
     theirs = certificates(tmp_path / "theirs", "localhost")
     host, files = {
         "plain": ("localhost", {}),
-        "strange front": ("localhost", theirs | {"SKEIN_CLUSTER_CA": ours["SKEIN_CLUSTER_CA"]}),
-        "strange worker": ("localhost", ours | {"SKEIN_CLUSTER_CA": theirs["SKEIN_CLUSTER_CA"]}),
+        "untrusted front": ("localhost", theirs | {"SKEIN_CLUSTER_CA": ours["SKEIN_CLUSTER_CA"]}),
+        "untrusted worker": ("localhost", ours | {"SKEIN_CLUSTER_CA": theirs["SKEIN_CLUSTER_CA"]}),
         "wrong name": ("127.0.0.1", ours),
     }[fault]
     with pytest.raises(psycopg.errors.SystemError, match="no worker answers"):
         total(skein, worker, host, **files)
 
 
-def test_a_client_without_a_certificate_is_turned_away(worker, ours):
+def test_a_client_without_a_certificate_is_refused(worker, ours):
     context = ssl.create_default_context(cafile=ours["SKEIN_CLUSTER_CA"])
     context.set_alpn_protocols(["h2"])
     with (

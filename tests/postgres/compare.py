@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the same SQL on PostgreSQL and on skein, and reports where their answers part.
+"""Runs the same SQL on PostgreSQL and on skein, and reports where their answers differ.
 
 Both servers are started here, on loopback, in a temporary folder. The SQL is that of
 slt/postgres/, or of the files named, and analyst queries generated from a seed. An answer that
@@ -172,6 +172,10 @@ def main():
     parser.add_argument("--count", type=int, default=400, help="generated queries")
     parser.add_argument("--verbose", action="store_true", help="also show what is not a failure")
     args = parser.parse_args()
+    if not shutil.which(args.postgres / "initdb"):
+        sys.exit(f"this check needs PostgreSQL 15, which is not in {args.postgres}: see --postgres")
+    if not args.files:
+        sys.exit(f"there are no .slt files in {SUITE}")
 
     extra = {"refused", "accepted", "other error"} if args.verbose else set()
     generator = Generator(args.seed)
