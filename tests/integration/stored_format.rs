@@ -8,6 +8,7 @@ use walkdir::WalkDir;
 
 use crate::damage::run;
 use crate::harness::{Server, connect, failure, rows};
+use crate::splice::slices;
 
 const ORDERS: [&str; 4] = [
     "2026-03-01 10:00:00+00|1|wool|4.50|2|9.00|NULL",
@@ -103,4 +104,18 @@ async fn format_1_opens_from_the_checkpoint_before() {
     let checkpoints = fs::read_dir(store.path().join("checkpoints")).unwrap();
     fs::remove_file(checkpoints.map(|file| file.unwrap().path()).max().unwrap()).unwrap();
     opens_whole(store).await;
+}
+
+/// If the answers differ, raise `STATE_FORMAT`. Then, or if the states are no longer found, run
+/// `tests/stores/write-states`.
+#[tokio::test]
+async fn stored_states_are_used_and_give_what_the_rows_give() {
+    let server = Server::on(copy_of("states"), |serve| serve);
+    let (stored, computed) = (server.connect().await, server.connect().await);
+    rows(&computed, "SET skein.result_cache = off").await;
+    for view in ["exact", "floats", "keys"] {
+        let query = format!("SELECT * FROM {view} ORDER BY k");
+        assert_eq!(slices(&stored, &query).await, [0, 2, 0], "{view} is read from its states");
+        assert_eq!(rows(&stored, &query).await, rows(&computed, &query).await, "{view}");
+    }
 }

@@ -54,7 +54,8 @@ pub fn logs(data: &[u8]) -> bool {
     let (log, format) = (texts.next().unwrap_or_default(), texts.next());
     let format = format.map(|format| LogFormat::parse(&String::from_utf8_lossy(format)));
     let Ok(log_format) = format.transpose() else { return false };
-    let options = ReadOptions { log_format, ..ReadOptions::new(Zone::UTC) };
+    let mut options = ReadOptions::new(Zone::UTC);
+    options.log_format = log_format;
     crate::load::assert_growth_is_known(log, options.clone());
     read([("access.log", log)], &options)
 }

@@ -69,7 +69,7 @@ impl InputFile {
         Self { name, path: parent(&self.path), ..self.clone() }
     }
 
-    pub fn file_name(&self) -> String {
+    pub(crate) fn file_name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
@@ -137,7 +137,7 @@ impl InputFile {
     }
 
     /// Visits the regular files of an archive in stored order, until `visit` breaks off.
-    pub fn each_member(
+    pub(crate) fn each_member(
         &self,
         progress: &ProgressBar,
         mut visit: impl FnMut(&Path, &mut dyn Read) -> Result<ControlFlow<()>>,
@@ -174,7 +174,7 @@ impl InputFile {
 }
 
 /// Transcodes to UTF-8 and drops a byte order mark. Invalid UTF-8 passes, to be reported by line.
-pub fn decode(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl Read {
+pub(crate) fn decode(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl Read {
     DecodeReaderBytesBuilder::new()
         .encoding(encoding.filter(|encoding| *encoding != UTF_8))
         .utf8_passthru(true)

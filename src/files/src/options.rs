@@ -41,11 +41,11 @@ pub struct ReadOptions {
 
     /// The line that names the columns, or 0 for none. Every line below it is then data, a totals row too
     #[arg(long, env = "SKEIN_HEADER_LINE", value_name = "LINE")]
-    pub header_line: Option<u64>,
+    pub(crate) header_line: Option<u64>,
 
     /// How to read dates such as 01/02/2024
     #[arg(long, env = "SKEIN_DATE_ORDER", value_name = "ORDER", ignore_case = true)]
-    pub date_order: Option<DateOrder>,
+    pub(crate) date_order: Option<DateOrder>,
 
     /// How to read numbers such as 1,234
     #[arg(long, env = "SKEIN_DECIMAL_MARK", value_name = "MARK")]
@@ -146,7 +146,7 @@ impl FileFormat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
-pub enum DateOrder {
+pub(crate) enum DateOrder {
     Dmy,
     Mdy,
     Ymd,

@@ -21,7 +21,7 @@ pub struct FileRows {
     /// The first error of each row that cannot be loaded, by row index.
     pub faults: BTreeMap<usize, RowError>,
     /// Whether semicolons separate the fields, as they do where the decimal mark is a comma.
-    pub semicolons: bool,
+    pub(crate) semicolons: bool,
 }
 
 #[derive(Clone)]

@@ -45,3 +45,21 @@ fn import_lines_take_seconds_milliseconds_and_tags_in_any_order() {
         workdir.refuses("metrics bad.txt", &["bad.txt, line 2", says]);
     }
 }
+
+#[test]
+fn a_table_is_loaded_by_its_definition_and_not_by_its_name() {
+    let workdir = Workdir::new();
+    workdir.sql("ALTER TABLE metrics RENAME TO points; CREATE SCHEMA own; CREATE TABLE own.hits (page text)");
+    workdir.write("cpu.csv", "ts,value\n2024-03-01,1\n");
+    workdir.write("dump", "disk 1700000000 2\n");
+    workdir.write("pages.jsonl", r#"{"page": ""}"#);
+
+    workdir.load("points cpu.csv", &["Loaded 1 row"]);
+    workdir.load("points dump", &["Loaded 1 row"]);
+    assert_eq!(workdir.sql("SELECT metric, value FROM points ORDER BY 1"), ["cpu,1", "disk,2"]);
+
+    workdir.load("own.metrics cpu.csv", &["Loaded 1 row"]);
+    assert_eq!(workdir.sql("SELECT * FROM own.metrics"), ["2024-03-01,1"]);
+    workdir.load("own.hits pages.jsonl", &["Loaded 1 row"]);
+    assert_eq!(workdir.sql("SELECT count(page) FROM own.hits"), ["1"]);
+}

@@ -3,7 +3,7 @@
 use crate::error::{Result, bail, error};
 
 /// The elements of a one-dimensional array.
-pub fn parse_array(text: &str) -> Result<Vec<Option<String>>> {
+pub(crate) fn parse_array(text: &str) -> Result<Vec<Option<String>>> {
     let malformed = || error!(InvalidTextRepresentation, "malformed array literal: \"{text}\"");
     let inside = text.trim_ascii().strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
     let mut rest = inside.ok_or_else(malformed)?.trim_ascii_start();

@@ -21,14 +21,14 @@ const WEEKDAYS: [&str; 7] =
 /// PostgreSQL's calendar begins in 4714 BC.
 const FIRST_DAY: i32 = -2_440_588;
 
-pub fn parse_date(text: &str) -> Result<i32> {
+pub(crate) fn parse_date(text: &str) -> Result<i32> {
     match special_value(text)? {
         Some(micros) => Ok(micros.clamp(i32::MIN.into(), i32::MAX.into()) as i32),
         None => read(text, PgType::Date, |fields| fields.day()),
     }
 }
 
-pub fn parse_time(text: &str) -> Result<i64> {
+pub(crate) fn parse_time(text: &str) -> Result<i64> {
     read(text, PgType::Time, |fields| fields.time.ok_or(ParseError::Syntax))
 }
 
@@ -42,7 +42,7 @@ pub fn parse_timestamp(text: &str) -> Result<i64> {
 }
 
 /// Parses a `timestamptz`. `zone` applies when the text names none.
-pub fn parse_timestamptz(text: &str, zone: Zone) -> Result<i64> {
+pub(crate) fn parse_timestamptz(text: &str, zone: Zone) -> Result<i64> {
     if let Some((clock_time, named)) = iso::read(text) {
         return Ok(named.unwrap_or(zone).to_utc(clock_time));
     }

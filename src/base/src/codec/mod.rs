@@ -27,9 +27,10 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 
-pub use array::parse_array;
+pub(crate) use array::parse_array;
 pub use builder::ColumnBuilder;
-pub use datetime::{parse_date, parse_time, parse_timestamp, parse_timestamptz};
+pub use datetime::parse_timestamp;
+pub(crate) use datetime::{parse_date, parse_time, parse_timestamptz};
 pub use epoch::parse_epoch_milliseconds;
 pub use interval::parse_interval;
 pub use json::{canonical_json, check_json_size};
@@ -85,7 +86,7 @@ pub fn to_text(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<StringViewAr
 }
 
 /// Appends what `write` writes, after its length in bytes.
-pub fn length_prefixed(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+pub(crate) fn length_prefixed(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out.extend_from_slice(&[0; 4]);
     let start = out.len();
     write(out);

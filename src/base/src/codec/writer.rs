@@ -49,7 +49,7 @@ impl ColumnWriter {
     }
 
     /// Appends a length and the value, or the length -1 for NULL.
-    pub fn write_field(&self, row: usize, out: &mut Vec<u8>) {
+    pub(crate) fn write_field(&self, row: usize, out: &mut Vec<u8>) {
         if self.is_null(row) {
             out.extend_from_slice(&(-1_i32).to_be_bytes());
         } else {

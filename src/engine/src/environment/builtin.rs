@@ -32,8 +32,8 @@ pub(crate) static BUILTINS: LazyLock<Builtins> =
 #[derive(Default)]
 pub(crate) struct Builtins {
     pub tables: BTreeMap<Name, SystemTable>,
-    pub views: BTreeMap<Name, Arc<ViewDef>>,
-    pub functions: BTreeMap<Name, Arc<FunctionDef>>,
+    pub(crate) views: BTreeMap<Name, Arc<ViewDef>>,
+    pub(crate) functions: BTreeMap<Name, Arc<FunctionDef>>,
     comments: BTreeMap<(ObjectName, Option<String>), String>,
 }
 

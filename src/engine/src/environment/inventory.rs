@@ -25,7 +25,7 @@ const CHECK_OFFSET: u32 = 1 << 31;
 
 /// The most recently built inventory, keyed by its snapshot's `definitions_id`.
 #[derive(Default)]
-pub struct InventoryCache(Mutex<Option<(u64, Arc<Inventory>)>>);
+pub(crate) struct InventoryCache(Mutex<Option<(u64, Arc<Inventory>)>>);
 
 #[derive(Default)]
 pub(crate) struct Inventory {

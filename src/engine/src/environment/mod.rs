@@ -20,21 +20,22 @@ use skein_catalog::{Snapshot, ViewDef};
 use skein_files::FileAccess;
 use skein_storage::scan::SegmentReader;
 
-pub use namespace::{DATABASE, Relation, SUPERUSER};
-pub use parsed::{function_definition, view_query_text};
-pub use rights::{EVERYONE, PREDEFINED_ROLES, PRIVILEGES, Rights, privilege_named};
-pub use system_table::SystemTable;
+pub(crate) use namespace::Relation;
+pub use namespace::{DATABASE, SUPERUSER};
+pub(crate) use parsed::{function_definition, view_query_text};
+pub(crate) use rights::{EVERYONE, PREDEFINED_ROLES, PRIVILEGES, Rights, privilege_named};
+pub(crate) use system_table::SystemTable;
 
 use crate::activity::Activity;
 use crate::settings::{Scope, SettingValues, Settings};
 use inventory::{InventoryCache, ViewDescription};
 
 /// What all connections of an engine share.
-pub struct Services {
+pub(crate) struct Services {
     pub cache: Arc<Cache>,
     pub reader: Arc<SegmentReader>,
-    pub inventory: InventoryCache,
-    pub started: DateTime<Utc>,
+    pub(crate) inventory: InventoryCache,
+    pub(crate) started: DateTime<Utc>,
     pub activity: Activity,
     pub files: FileAccess,
     /// Binds a view to learn its columns, for the system catalogs. `resolve` supplies the function,
@@ -51,7 +52,7 @@ pub struct Connection {
 /// The context in which one statement is bound and run.
 #[derive(Clone)]
 pub struct Environment {
-    pub services: Arc<Services>,
+    pub(crate) services: Arc<Services>,
     pub connection: Arc<Connection>,
     /// The settings as they were when the statement began.
     pub settings: Arc<SettingValues>,
@@ -59,7 +60,7 @@ pub struct Environment {
     pub snapshot: Arc<Snapshot>,
     /// The snapshot from which roles and grants are read. Under `REPEATABLE READ` it may be newer
     /// than `snapshot`, so that a `REVOKE` takes effect at once.
-    pub auth_snapshot: Arc<Snapshot>,
+    pub(crate) auth_snapshot: Arc<Snapshot>,
     /// When the transaction began, in microseconds since 1970.
     pub now: i64,
 }
@@ -105,7 +106,7 @@ impl Environment {
         self.settings.user()
     }
 
-    pub fn rights(&self) -> Rights<'_> {
+    pub(crate) fn rights(&self) -> Rights<'_> {
         Rights::of(self.user(), &self.auth_snapshot)
     }
 }

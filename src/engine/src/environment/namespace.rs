@@ -15,14 +15,14 @@ pub const DATABASE: &str = "skein";
 pub const SUPERUSER: &str = "skein";
 
 #[derive(Clone)]
-pub enum Relation {
+pub(crate) enum Relation {
     Table(Arc<Table>),
     View(Arc<ViewDef>),
     System(&'static SystemTable),
 }
 
 impl Relation {
-    pub fn name(&self) -> &Name {
+    pub(crate) fn name(&self) -> &Name {
         match self {
             Self::Table(table) => &table.def.name,
             Self::View(view) => &view.name,
@@ -30,11 +30,11 @@ impl Relation {
         }
     }
 
-    pub fn object(&self) -> ObjectName {
+    pub(crate) fn object(&self) -> ObjectName {
         ObjectName::Relation(self.name().clone())
     }
 
-    pub fn owner(&self) -> &str {
+    pub(crate) fn owner(&self) -> &str {
         match self {
             Self::Table(table) => &table.def.owner,
             Self::View(view) => &view.owner,
@@ -42,7 +42,7 @@ impl Relation {
         }
     }
 
-    pub fn kind(&self) -> &'static str {
+    pub(crate) fn kind(&self) -> &'static str {
         match self {
             Self::View(view) if view.materialized => "materialized view",
             Self::View(_) => "view",
@@ -50,11 +50,11 @@ impl Relation {
         }
     }
 
-    pub fn allows(&self, privilege: Privilege, rights: &Rights) -> bool {
+    pub(crate) fn allows(&self, privilege: Privilege, rights: &Rights) -> bool {
         rights.has(privilege, &self.object(), self.owner())
     }
 
-    pub fn require(&self, privilege: Privilege, rights: &Rights) -> Result<()> {
+    pub(crate) fn require(&self, privilege: Privilege, rights: &Rights) -> Result<()> {
         if !self.allows(privilege, rights) {
             let (kind, name) = (self.kind(), &self.name().name);
             bail!(InsufficientPrivilege, "permission denied for {kind} {name}");
@@ -114,18 +114,18 @@ pub(crate) fn undefined_relation(parts: &[String]) -> Error {
 }
 
 impl Environment {
-    pub fn has_schema(&self, schema: &str) -> bool {
+    pub(crate) fn has_schema(&self, schema: &str) -> bool {
         builtin::has_schema(schema) || self.snapshot.schema(schema).is_some()
     }
 
-    pub fn require_schema(&self, schema: &str) -> Result<()> {
+    pub(crate) fn require_schema(&self, schema: &str) -> Result<()> {
         if !self.has_schema(schema) {
             bail!(InvalidSchemaName, "schema \"{schema}\" does not exist");
         }
         Ok(())
     }
 
-    pub fn require_role(&self, role: &str) -> Result<()> {
+    pub(crate) fn require_role(&self, role: &str) -> Result<()> {
         let predefined = PREDEFINED_ROLES.iter().any(|(name, _)| *name == role);
         if !predefined && self.snapshot.role(role).is_none() {
             bail!(UndefinedObject, "role \"{role}\" does not exist");
@@ -134,7 +134,7 @@ impl Environment {
     }
 
     /// The schemas of `search_path` that exist and that the user may use.
-    pub fn search_path(&self) -> Vec<String> {
+    pub(crate) fn search_path(&self) -> Vec<String> {
         let rights = self.rights();
         // The superuser's name is also that of a built-in schema, which `$user` must not select.
         let own_schema =
@@ -148,7 +148,7 @@ impl Environment {
     }
 
     /// The built-in or stored relation with this full name. Checks no rights.
-    pub fn relation_named(&self, name: &Name) -> Option<Relation> {
+    pub(crate) fn relation_named(&self, name: &Name) -> Option<Relation> {
         if builtin::has_schema(&name.schema) {
             return BUILTINS.relation(name);
         }
@@ -176,16 +176,16 @@ impl Environment {
         })
     }
 
-    pub fn find_relation(&self, name: &[String]) -> Result<Option<Relation>> {
+    pub(crate) fn find_relation(&self, name: &[String]) -> Result<Option<Relation>> {
         self.search_relation(SearchScope { schemas: &self.search_path(), candidates: None }, name)
     }
 
-    pub fn find_function(&self, name: &[String]) -> Result<Option<Arc<FunctionDef>>> {
+    pub(crate) fn find_function(&self, name: &[String]) -> Result<Option<Arc<FunctionDef>>> {
         self.search_function(SearchScope { schemas: &self.search_path(), candidates: None }, name)
     }
 
     /// The relation of that name, in a schema that the user may use.
-    pub fn relation(&self, name: &[String]) -> Result<Relation> {
+    pub(crate) fn relation(&self, name: &[String]) -> Result<Relation> {
         let relation = self.find_relation(name)?.ok_or_else(|| undefined_relation(name))?;
         self.rights().require_on_schema(Privilege::Usage, &relation.name().schema)?;
         Ok(relation)
@@ -206,7 +206,7 @@ impl Environment {
     }
 
     /// The full name for a new object. Fails unless the user may create in its schema.
-    pub fn name_for_create(&self, parts: &[String]) -> Result<Name> {
+    pub(crate) fn name_for_create(&self, parts: &[String]) -> Result<Name> {
         let name = match split(parts)? {
             (Some(schema), name) => Name::new(schema, name),
             (None, name) => match self.search_path().first() {
@@ -222,7 +222,7 @@ impl Environment {
         Ok(name)
     }
 
-    pub fn comment(&self, on: &ObjectName, column: Option<&str>) -> Option<&str> {
+    pub(crate) fn comment(&self, on: &ObjectName, column: Option<&str>) -> Option<&str> {
         self.snapshot.comment(on, column).or_else(|| BUILTINS.comment(on, column))
     }
 }

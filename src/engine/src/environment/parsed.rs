@@ -46,7 +46,7 @@ pub(crate) fn expression(sql: &str) -> Result<Arc<ast::Expr>> {
     EXPRESSIONS.get(sql, parser::parse_expression)
 }
 
-pub fn function_definition(function: &FunctionDef) -> Result<Arc<FunctionDefinition>> {
+pub(crate) fn function_definition(function: &FunctionDef) -> Result<Arc<FunctionDefinition>> {
     static FUNCTIONS: ParseCache<FunctionDefinition> = ParseCache::new();
     FUNCTIONS.get(&function.sql, |sql| match parser::parse(sql)?.pop().map(|s| s.kind) {
         Some(StatementKind::CreateFunction(definition)) => Ok(definition),
@@ -55,7 +55,7 @@ pub fn function_definition(function: &FunctionDef) -> Result<Arc<FunctionDefinit
 }
 
 /// What follows `AS` in the text of a `CREATE VIEW`.
-pub fn view_query_text(statement: &str) -> Result<&str> {
+pub(crate) fn view_query_text(statement: &str) -> Result<&str> {
     let tokens = Tokenizer::new(&PostgreSqlDialect {}, statement).tokenize_with_location();
     let is_as = |token: &Token| matches!(token, Token::Word(word) if word.keyword == Keyword::AS);
     let end = tokens.into_iter().flatten().find(|found| is_as(&found.token)).map(|t| t.span.end);

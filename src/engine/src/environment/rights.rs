@@ -9,16 +9,16 @@ use skein_catalog::{ObjectName, Privilege, Snapshot};
 use super::builtin;
 
 /// The grantee that stands for every role.
-pub const EVERYONE: &str = "public";
+pub(crate) const EVERYONE: &str = "public";
 
 const READ_ALL: &str = "pg_read_all_data";
 const WRITE_ALL: &str = "pg_write_all_data";
 
 /// Roles that exist in every store without being stored, under PostgreSQL's oids.
-pub const PREDEFINED_ROLES: [(&str, u32); 2] = [(READ_ALL, 6181), (WRITE_ALL, 6182)];
+pub(crate) const PREDEFINED_ROLES: [(&str, u32); 2] = [(READ_ALL, 6181), (WRITE_ALL, 6182)];
 
 /// Each privilege with its name and its letter in an access list.
-pub const PRIVILEGES: [(Privilege, &str, char); 8] = [
+pub(crate) const PRIVILEGES: [(Privilege, &str, char); 8] = [
     (Privilege::Insert, "insert", 'a'),
     (Privilege::Select, "select", 'r'),
     (Privilege::Update, "update", 'w'),
@@ -29,12 +29,12 @@ pub const PRIVILEGES: [(Privilege, &str, char); 8] = [
     (Privilege::Create, "create", 'C'),
 ];
 
-pub fn privilege_named(name: &str) -> Option<Privilege> {
+pub(crate) fn privilege_named(name: &str) -> Option<Privilege> {
     PRIVILEGES.iter().find(|(_, known, _)| known.eq_ignore_ascii_case(name)).map(|found| found.0)
 }
 
 /// The privileges of one role in one snapshot.
-pub struct Rights<'a> {
+pub(crate) struct Rights<'a> {
     snapshot: &'a Snapshot,
     /// The role, and every role that it is a member of, directly or not.
     roles: Vec<&'a str>,
@@ -42,7 +42,7 @@ pub struct Rights<'a> {
 }
 
 impl<'a> Rights<'a> {
-    pub fn of(role: &'a str, snapshot: &'a Snapshot) -> Self {
+    pub(crate) fn of(role: &'a str, snapshot: &'a Snapshot) -> Self {
         let mut roles = vec![role];
         let mut next = 0;
         while let Some(member) = roles.get(next) {
@@ -56,16 +56,16 @@ impl<'a> Rights<'a> {
         Self { snapshot, roles, superuser: snapshot.role(role).is_some_and(|role| role.superuser) }
     }
 
-    pub fn belongs_to(&self, role: &str) -> bool {
+    pub(crate) fn belongs_to(&self, role: &str) -> bool {
         self.roles.contains(&role)
     }
 
     /// Whether this role has all the rights of `role`, as a member or as a superuser.
-    pub fn acts_as(&self, role: &str) -> bool {
+    pub(crate) fn acts_as(&self, role: &str) -> bool {
         self.superuser || self.belongs_to(role)
     }
 
-    pub fn has(&self, privilege: Privilege, on: &ObjectName, owner: &str) -> bool {
+    pub(crate) fn has(&self, privilege: Privilege, on: &ObjectName, owner: &str) -> bool {
         let granted = || {
             let mut grants = self.snapshot.grants(on).filter(|grant| grant.privilege == privilege);
             grants.any(|grant| grant.role == EVERYONE || self.belongs_to(&grant.role))
@@ -81,7 +81,7 @@ impl<'a> Rights<'a> {
 
     /// Whether the role has `privilege` on a schema. Everyone may use the built-in schemas, and
     /// nobody may create in them.
-    pub fn has_on_schema(&self, privilege: Privilege, schema: &str) -> bool {
+    pub(crate) fn has_on_schema(&self, privilege: Privilege, schema: &str) -> bool {
         if builtin::has_schema(schema) {
             return privilege == Privilege::Usage;
         }
@@ -89,7 +89,7 @@ impl<'a> Rights<'a> {
         self.has(privilege, &ObjectName::Schema(schema.into()), owner)
     }
 
-    pub fn require_on_schema(&self, privilege: Privilege, schema: &str) -> Result<()> {
+    pub(crate) fn require_on_schema(&self, privilege: Privilege, schema: &str) -> Result<()> {
         match self.has_on_schema(privilege, schema) {
             true => Ok(()),
             false if builtin::has_schema(schema) => bail!(
@@ -100,14 +100,14 @@ impl<'a> Rights<'a> {
         }
     }
 
-    pub fn require_owner(&self, of: &ObjectName, owner: &str) -> Result<()> {
+    pub(crate) fn require_owner(&self, of: &ObjectName, owner: &str) -> Result<()> {
         if !self.acts_as(owner) {
             bail!(InsufficientPrivilege, "must be owner of {of}");
         }
         Ok(())
     }
 
-    pub fn require_superuser(&self, action: &str) -> Result<()> {
+    pub(crate) fn require_superuser(&self, action: &str) -> Result<()> {
         if !self.superuser {
             bail!(InsufficientPrivilege, "must be superuser to {action}");
         }

@@ -10,18 +10,18 @@ use skein_base::types::{Column, PgType};
 use skein_catalog::Name;
 use skein_planner::parser;
 
-pub struct SystemTable {
+pub(crate) struct SystemTable {
     pub name: Name,
     /// PostgreSQL's oid for the table, if clients hard-code it.
     pub oid: Option<u32>,
     pub columns: Vec<Column>,
     /// The text of each column's value in a row that does not supply one. `None` is NULL.
-    pub defaults: Vec<Option<String>>,
+    pub(crate) defaults: Vec<Option<String>>,
     pub schema: SchemaRef,
 }
 
 impl SystemTable {
-    pub fn from_declaration(name: Name, create: &ast::CreateTable) -> Result<Self> {
+    pub(crate) fn from_declaration(name: Name, create: &ast::CreateTable) -> Result<Self> {
         let (mut columns, mut defaults) = (Vec::new(), Vec::new());
         for column in &create.columns {
             let ty = parser::pg_type(&column.data_type)?;

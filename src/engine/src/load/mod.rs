@@ -35,7 +35,7 @@ use tokio::task::spawn_blocking;
 
 pub use follow::{Event, Follower};
 pub use options::LoadOptions;
-pub use summary::Summary;
+pub(crate) use summary::Summary;
 
 use crate::session::Engine;
 use content::TableContent;
@@ -43,7 +43,7 @@ use identity::{LoadHistory, SourceIdentity};
 use loader::Loader;
 
 #[cfg(any(fuzzing, test))]
-pub use overlap::assert_growth_is_known;
+pub(crate) use overlap::assert_growth_is_known;
 
 /// Loads the files under `paths` into the table `name`, in one commit. `progress` counts the bytes
 /// of the files as they are stored.

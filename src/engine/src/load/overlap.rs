@@ -222,7 +222,7 @@ impl<'a> Sampler<'a> {
 /// Fuzzing invariant: once any log's first half is loaded, exactly those lines are left out of the
 /// whole log.
 #[cfg(any(fuzzing, test))]
-pub fn assert_growth_is_known(log: &[u8], reading: skein_files::ReadOptions) {
+pub(crate) fn assert_growth_is_known(log: &[u8], reading: skein_files::ReadOptions) {
     let Some(end) = memchr::memrchr(b'\n', &log[..log.len() / 2]) else { return };
     let options = LoadOptions {
         reading,

@@ -12,7 +12,7 @@ use super::modification::column_index;
 use super::table_def::{add_column, add_constraint, check_expressions, check_layout, set_option};
 use crate::environment::{Environment, parsed};
 
-pub fn alter_table(
+pub(crate) fn alter_table(
     environment: &Arc<Environment>,
     old: &TableDef,
     alteration: &Alteration,

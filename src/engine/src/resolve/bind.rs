@@ -15,7 +15,7 @@ use crate::environment::inventory::ViewDescription;
 use crate::environment::{Environment, SUPERUSER};
 
 impl Environment {
-    pub fn plan_query(
+    pub(crate) fn plan_query(
         self: &Arc<Self>,
         query: &ast::Query,
         parameters: Parameters,
@@ -34,7 +34,7 @@ impl Environment {
     }
 
     /// A view's columns and the objects that it references, regardless of the user's rights.
-    pub fn view_columns(
+    pub(crate) fn view_columns(
         self: &Arc<Self>,
         view: &Arc<ViewDef>,
     ) -> Result<(Vec<Column>, References)> {
@@ -45,7 +45,7 @@ impl Environment {
 
     /// A materialized view's plan and the objects that it references, regardless of the user's
     /// rights.
-    pub fn materialized(
+    pub(crate) fn materialized(
         self: &Arc<Self>,
         view: &ViewDef,
     ) -> Result<(MaterializedView, References)> {

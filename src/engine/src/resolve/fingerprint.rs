@@ -23,7 +23,7 @@ use crate::environment::{Environment, SUPERUSER, function_definition};
 
 /// The result columns of a view or function, and the tables and stored columns that it reads.
 #[derive(PartialEq)]
-pub struct PlanFingerprint {
+pub(crate) struct PlanFingerprint {
     columns: Vec<Column>,
     tables: BTreeSet<TableId>,
     /// The columns that each scan reads. `None` if optimising fails on the plan's constants alone.
@@ -32,7 +32,7 @@ pub struct PlanFingerprint {
 
 impl PlanFingerprint {
     /// `None` unless the definition is a view or function that can be planned.
-    pub fn of(
+    pub(crate) fn of(
         definition: &Definition,
         environment: &Arc<Environment>,
         state: &SessionState,
@@ -55,7 +55,7 @@ impl PlanFingerprint {
         Some(Self { columns: query.columns, tables, scans })
     }
 
-    pub fn reads(&self, table: TableId) -> bool {
+    pub(crate) fn reads(&self, table: TableId) -> bool {
         self.tables.contains(&table)
     }
 }

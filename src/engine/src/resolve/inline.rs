@@ -123,7 +123,7 @@ fn replace_multi_row_arguments(arguments: &mut [(String, Typed)]) -> HashMap<Exp
 }
 
 /// Plans the body of a function that is being created, and returns the objects that it references.
-pub fn check_function(
+pub(crate) fn check_function(
     environment: &Arc<Environment>,
     name: &str,
     definition: &FunctionDefinition,

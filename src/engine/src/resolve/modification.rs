@@ -24,30 +24,30 @@ use super::row_builder::{NullPolicy, RowBuilder, draft_schema};
 use crate::environment::{Environment, Relation, parsed};
 
 /// A statement that changes rows, bound to its table.
-pub struct Modification {
+pub(crate) struct Modification {
     pub table: Arc<Table>,
     /// The buffer that the executor fills with the whole rows of an `INSERT`.
-    pub proposed: Option<SpillTable>,
+    pub(crate) proposed: Option<SpillTable>,
     /// The query that lists the changes. See [`BoundModify::changes`] for its columns.
-    pub changes: BoundQuery,
+    pub(crate) changes: BoundQuery,
     /// The effect of each clause, in order.
-    pub effects: Vec<ClauseEffect>,
+    pub(crate) effects: Vec<ClauseEffect>,
     /// See [`BoundModify::matched_by`].
-    pub matched_by: Option<Vec<ColumnId>>,
+    pub(crate) matched_by: Option<Vec<ColumnId>>,
     /// For `RETURNING`: the buffer for the changed rows, and the query over it.
     pub returning: Option<(SpillTable, BoundQuery)>,
 }
 
 /// What one clause does to the rows that it applies to.
-pub struct ClauseEffect {
-    pub operation: RowOperation,
+pub(crate) struct ClauseEffect {
+    pub(crate) operation: RowOperation,
     /// The columns of [`Modification::changes`] that hold this clause's values.
     pub values: Range<usize>,
     /// Builds new rows from those values. `None` if the values need no completing.
-    pub row_builder: Option<RowBuilder>,
+    pub(crate) row_builder: Option<RowBuilder>,
 }
 
-pub enum RowOperation {
+pub(crate) enum RowOperation {
     Nothing,
     Insert,
     Delete,
@@ -62,7 +62,7 @@ type ColumnValues<'a> = Vec<(usize, AssignedValue<'a>)>;
 
 impl Modification {
     /// The statement's table. Fails unless the user has the privilege for every clause.
-    pub fn table(environment: &Environment, statement: &Modify) -> Result<Arc<Table>> {
+    pub(crate) fn table(environment: &Environment, statement: &Modify) -> Result<Arc<Table>> {
         let privilege = |action: &Action| match action {
             Action::Nothing => Privilege::Select,
             Action::Delete => Privilege::Delete,
@@ -75,7 +75,11 @@ impl Modification {
         table?.ok_or_else(|| error!(InternalError, "the statement has no clause"))
     }
 
-    pub fn bind(environment: &Environment, statement: &Modify, binder: &Binder) -> Result<Self> {
+    pub(crate) fn bind(
+        environment: &Environment,
+        statement: &Modify,
+        binder: &Binder,
+    ) -> Result<Self> {
         let table = Self::table(environment, statement)?;
         let def = &*table.def;
         let clause_binder =
@@ -169,7 +173,7 @@ fn names_key(table: &TableDef, insert: &ast::Insert) -> Result<bool> {
 }
 
 /// The index of the column `name` in the table.
-pub fn column_index(table: &TableDef, name: &str) -> Result<usize> {
+pub(crate) fn column_index(table: &TableDef, name: &str) -> Result<usize> {
     let relation = &table.name.name;
     table.columns.iter().position(|column| column.name == name).ok_or_else(|| {
         error!(UndefinedColumn, "column \"{name}\" of relation \"{relation}\" does not exist")

@@ -43,7 +43,7 @@ pub(super) fn read_file(
     scan_files(FileTable::open(path.as_deref(), columns, options, access)?, binder)
 }
 
-pub fn scan_files(files: FileTable, binder: &Binder) -> Result<Relation> {
+pub(crate) fn scan_files(files: FileTable, binder: &Binder) -> Result<Relation> {
     // No snapshot records when a file changes, so an answer that reads one is never cached.
     binder.context().note_volatility(Volatility::Volatile);
     binder.scan(READ_FILE, Arc::new(files))

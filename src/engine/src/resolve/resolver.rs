@@ -27,9 +27,9 @@ use crate::{series, system};
 #[derive(Default)]
 pub struct References {
     /// The relations and functions that the statement itself names.
-    pub direct: BTreeSet<ObjectName>,
+    pub(crate) direct: BTreeSet<ObjectName>,
     /// `direct`, plus everything that their definitions name, recursively.
-    pub transitive: BTreeSet<ObjectName>,
+    pub(crate) transitive: BTreeSet<ObjectName>,
     /// The stored tables that are scanned, directly or not.
     pub tables: Vec<Arc<Table>>,
 }

@@ -25,7 +25,7 @@ use crate::environment::parsed;
 
 /// What a supplied NULL means in a column that has a default.
 #[derive(Clone, Copy, PartialEq)]
-pub enum NullPolicy {
+pub(crate) enum NullPolicy {
     /// A NULL is stored as NULL, as in SQL.
     Kept,
     /// A NULL takes the default if the column is `NOT NULL`, as in a file.
@@ -35,7 +35,7 @@ pub enum NullPolicy {
 }
 
 /// Fills in defaults and generated columns, and enforces `NOT NULL` and `CHECK` constraints.
-pub struct RowBuilder {
+pub(crate) struct RowBuilder {
     table: String,
     input: SchemaRef,
     /// The index in the table of each supplied column.
@@ -59,7 +59,7 @@ struct ColumnStep {
 }
 
 impl RowBuilder {
-    pub fn new(
+    pub(crate) fn new(
         table: &TableDef,
         supplied: &[ColumnId],
         nulls: NullPolicy,
@@ -123,12 +123,12 @@ impl RowBuilder {
     }
 
     /// The supplied columns, in the order in which they were named.
-    pub fn input_schema(&self) -> SchemaRef {
+    pub(crate) fn input_schema(&self) -> SchemaRef {
         self.input.clone()
     }
 
     /// Turns a batch of the supplied columns into whole rows that satisfy the constraints.
-    pub fn complete(&self, batch: RecordBatch) -> Result<RecordBatch> {
+    pub(crate) fn complete(&self, batch: RecordBatch) -> Result<RecordBatch> {
         let rows = batch.num_rows();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let mut columns = self.expand_to_table(&batch)?;

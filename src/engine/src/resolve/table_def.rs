@@ -25,7 +25,7 @@ const MAX_COLUMNS: usize = 1600;
 /// The stored type of a `numeric` column that declares no precision, since Parquet needs one.
 const DEFAULT_NUMERIC: ColumnType = ColumnType::Numeric { precision: 38, scale: 10 };
 
-pub fn define_table(
+pub(crate) fn define_table(
     environment: &Arc<Environment>,
     name: Name,
     create: &ast::CreateTable,
@@ -40,7 +40,7 @@ pub fn define_table(
 
 /// The table of `CREATE TABLE ... AS`, from the query's `columns`. The statement may rename the
 /// leading ones.
-pub fn define_table_as(
+pub(crate) fn define_table_as(
     environment: &Arc<Environment>,
     name: Name,
     create: &ast::CreateTable,
@@ -120,7 +120,7 @@ fn declared_type(declared: &ast::DataType) -> Result<ColumnType> {
 }
 
 /// The type as which a table stores values of `ty`. Fails if no column can hold them.
-pub fn column_type(ty: PgType) -> Result<ColumnType> {
+pub(crate) fn column_type(ty: PgType) -> Result<ColumnType> {
     Ok(match ty {
         PgType::Bool => ColumnType::Boolean,
         PgType::Int2 => ColumnType::Smallint,

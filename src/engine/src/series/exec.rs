@@ -115,7 +115,7 @@ impl UserDefinedLogicalNodeCore for SeriesNode {
 
 /// DataFusion's physical planner, extended to plan series nodes.
 #[derive(Debug)]
-pub struct SeriesPlanner;
+pub(crate) struct SeriesPlanner;
 
 #[async_trait]
 impl QueryPlanner for SeriesPlanner {

@@ -55,7 +55,10 @@ impl Expression {
     }
 
     /// The result, given the rows of each of the plans that [`read::inputs`] made.
-    pub async fn evaluate(&self, inputs: Vec<SendableRecordBatchStream>) -> Result<Vec<Series>> {
+    pub(crate) async fn evaluate(
+        &self,
+        inputs: Vec<SendableRecordBatchStream>,
+    ) -> Result<Vec<Series>> {
         self.evaluate_node(&mut inputs.into_iter()).await.map(without_empty)
     }
 

@@ -26,11 +26,11 @@ mod sql;
 #[cfg(test)]
 mod tests;
 
-pub use exec::SeriesPlanner;
+pub(crate) use exec::SeriesPlanner;
 pub use expression::Expression;
 pub use instant::instant;
 pub use parser::Parser;
 pub use points::Series;
 pub use query::{Counter, MetricQuery};
-pub use read::inputs;
-pub use sql::table_function;
+pub(crate) use read::inputs;
+pub(crate) use sql::table_function;

@@ -23,7 +23,7 @@ use super::points::{Series, without_empty};
 use super::query::MetricQuery;
 
 /// A plan for each query and subquery of `expression`, from left to right.
-pub fn inputs(expression: &Expression, binder: &Binder) -> Result<Vec<LogicalPlan>> {
+pub(crate) fn inputs(expression: &Expression, binder: &Binder) -> Result<Vec<LogicalPlan>> {
     match expression {
         Expression::Query(query) => Ok(vec![plan(query, metrics(binder)?)?]),
         Expression::Subquery(subquery) => Ok(vec![subquery.plan.clone()]),

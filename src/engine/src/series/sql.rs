@@ -42,7 +42,7 @@ const USAGES: [(&str, &str); 13] = [
 ];
 
 /// Binds a call of a series function in `FROM`. Returns `None` if `name` is not a series function.
-pub fn table_function(
+pub(crate) fn table_function(
     name: &[String],
     args: &[FunctionArg],
     binder: &Binder,

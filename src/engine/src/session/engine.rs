@@ -117,7 +117,7 @@ impl Engine {
     }
 
     /// A fresh definition of the built-in table `name`, if new stores start with such a table.
-    pub async fn builtin_table(
+    pub(crate) async fn builtin_table(
         self: &Arc<Self>,
         name: &skein_catalog::Name,
     ) -> Result<Option<TableDef>> {
@@ -143,7 +143,7 @@ impl Engine {
         &self.storage.catalog
     }
 
-    pub fn storage(&self) -> &Arc<Storage> {
+    pub(crate) fn storage(&self) -> &Arc<Storage> {
         &self.storage
     }
 
@@ -220,7 +220,7 @@ impl Engine {
     }
 
     /// A row builder for use outside any session. `table` need not be committed yet.
-    pub async fn row_builder(
+    pub(crate) async fn row_builder(
         self: &Arc<Self>,
         table: &TableDef,
         supplied: &[ColumnId],

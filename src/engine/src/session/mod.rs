@@ -23,6 +23,8 @@ mod insert;
 mod materialized;
 mod modify;
 mod query;
+#[cfg(test)]
+mod resource_tests;
 mod roles;
 mod series;
 mod settings;

@@ -174,7 +174,10 @@ impl Session {
     }
 
     /// Like [`Self::environment`], for a statement that will write.
-    pub async fn environment_for_write(&mut self, statement: &str) -> Result<Arc<Environment>> {
+    pub(crate) async fn environment_for_write(
+        &mut self,
+        statement: &str,
+    ) -> Result<Arc<Environment>> {
         let catalog = self.engine.catalog().clone();
         self.transaction().write_guard.get_or_insert_with(|| catalog.begin_write());
         let environment = self.environment().await?;
@@ -203,12 +206,15 @@ impl Session {
     }
 
     /// Adds changes for the transaction to commit. Fails now if they conflict with its snapshot.
-    pub async fn stage(&mut self, changes: Vec<Change>) -> Result<()> {
+    pub(crate) async fn stage(&mut self, changes: Vec<Change>) -> Result<()> {
         self.stage_and_snapshot(changes).await.map(drop)
     }
 
     /// Like [`Self::stage`], and returns the snapshot with the changes applied.
-    pub async fn stage_and_snapshot(&mut self, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
+    pub(crate) async fn stage_and_snapshot(
+        &mut self,
+        changes: Vec<Change>,
+    ) -> Result<Arc<Snapshot>> {
         let open = self.transaction();
         // Applying only the new changes keeps a long transaction linear. A conflict is left to a
         // full rebase.

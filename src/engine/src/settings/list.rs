@@ -12,9 +12,9 @@ use super::kind::SettingKind::{self, *};
 use super::values::{MessageLevel, SettingValues};
 use crate::identifiers::split_names;
 
-pub const SERVER_VERSION: &str = "15.0";
+pub(crate) const SERVER_VERSION: &str = "15.0";
 
-pub struct Setting {
+pub(crate) struct Setting {
     /// The name, capitalised as in PostgreSQL.
     pub name: &'static str,
     pub default: &'static str,
@@ -49,7 +49,7 @@ const NO_EFFECT: &str = "Accepted for clients that set it; skein has nothing tha
 
 macro_rules! settings {
     ($($name:literal = $default:expr, $kind:expr, $description:expr $(, $apply:expr)?;)+) => {
-        pub static SETTINGS: &[Setting] = &[$(Setting {
+        pub(crate) static SETTINGS: &[Setting] = &[$(Setting {
             name: $name,
             default: $default,
             kind: $kind,

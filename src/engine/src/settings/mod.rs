@@ -15,8 +15,8 @@ use itertools::Itertools;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
 
-pub use self::list::{SERVER_VERSION, SETTINGS, Setting};
-pub use self::values::{MessageLevel, SettingValues};
+pub(crate) use self::list::{SERVER_VERSION, SETTINGS, Setting};
+pub(crate) use self::values::{MessageLevel, SettingValues};
 
 use self::kind::SettingKind;
 use crate::identifiers::quote;
@@ -63,7 +63,7 @@ impl Settings {
         &self.current
     }
 
-    pub fn initial(&self) -> &SettingValues {
+    pub(crate) fn initial(&self) -> &SettingValues {
         &self.initial
     }
 
@@ -147,30 +147,30 @@ impl Settings {
     }
 
     /// Updates `is_superuser`, which follows from the current user and which `SET` cannot change.
-    pub fn set_superuser(&mut self, superuser: bool, scope: Scope) {
+    pub(crate) fn set_superuser(&mut self, superuser: bool, scope: Scope) {
         if self.current.is_superuser != superuser {
             self.put("is_superuser", if superuser { "on" } else { "off" }, scope);
         }
     }
 
     /// Marks the point after which the transaction's isolation level cannot be changed.
-    pub fn freeze_modes(&mut self) {
+    pub(crate) fn freeze_modes(&mut self) {
         self.modes_frozen = true;
     }
 
     /// Goes back to the settings of a savepoint.
-    pub fn rollback_to(&mut self, saved: Self) {
+    pub(crate) fn rollback_to(&mut self, saved: Self) {
         *self = Self { modes_frozen: self.modes_frozen, ..saved };
     }
 
     /// Makes the values set so far, by the role and the startup message, those that `RESET`
     /// restores.
-    pub fn save_as_initial(&mut self) {
+    pub(crate) fn save_as_initial(&mut self) {
         self.initial = self.session.clone();
     }
 
     /// `RESET ALL`, which leaves the role and the transaction's modes alone.
-    pub fn reset_all(&mut self) {
+    pub(crate) fn reset_all(&mut self) {
         for layer in [&mut self.session, &mut self.current] {
             let mut reset = self.initial.clone();
             let is_kept = |name: &str| {
@@ -185,7 +185,7 @@ impl Settings {
     }
 
     /// Sets a new transaction's modes from the current `default_transaction_*` settings.
-    pub fn begin_transaction(&mut self) {
+    pub(crate) fn begin_transaction(&mut self) {
         // A query that kept streaming after its transaction ended may have set something since.
         self.end_transaction();
         let defaults = self.current.clone();
@@ -199,14 +199,14 @@ impl Settings {
     }
 
     /// Copies the modes in `before` to the transaction that `AND CHAIN` begins.
-    pub fn chain_modes(&mut self, before: &SettingValues) -> Result<()> {
+    pub(crate) fn chain_modes(&mut self, before: &SettingValues) -> Result<()> {
         let modes = ["transaction_isolation", "transaction_read_only"];
         modes
             .into_iter()
             .try_for_each(|mode| self.set(mode, Some(before.text_of(mode)), Scope::Transaction))
     }
 
-    pub fn end_transaction(&mut self) {
+    pub(crate) fn end_transaction(&mut self) {
         self.current = self.session.clone();
         self.modes_frozen = false;
     }
@@ -214,7 +214,7 @@ impl Settings {
 
 impl Setting {
     /// The setting's value in its base unit, and that unit, as `pg_settings` shows them.
-    pub fn in_base_unit(&self, values: &SettingValues) -> (String, Option<&'static str>) {
+    pub(crate) fn in_base_unit(&self, values: &SettingValues) -> (String, Option<&'static str>) {
         let value = values.text_of(self.name);
         match self.kind {
             SettingKind::Milliseconds => {
@@ -224,17 +224,17 @@ impl Setting {
         }
     }
 
-    pub fn type_name(&self) -> &'static str {
+    pub(crate) fn type_name(&self) -> &'static str {
         self.kind.type_name()
     }
 
-    pub fn is_fixed(&self) -> bool {
+    pub(crate) fn is_fixed(&self) -> bool {
         self.kind == SettingKind::Fixed
     }
 }
 
 /// Joins the values of a `SET` statement into one text. `None` is `DEFAULT`.
-pub fn join_values(name: &str, values: &[String]) -> Result<Option<String>> {
+pub(crate) fn join_values(name: &str, values: &[String]) -> Result<Option<String>> {
     Ok(match (list::find(name).map(|setting| setting.kind), values) {
         (_, []) => None,
         (Some(SettingKind::SearchPath), _) => {

@@ -17,28 +17,28 @@ pub struct SettingValues {
     /// The text of each setting that has been set, by its canonical name.
     pub(super) text: BTreeMap<String, String>,
     pub application_name: String,
-    pub batch_id: Option<String>,
-    pub client_encoding: String,
+    pub(crate) batch_id: Option<String>,
+    pub(crate) client_encoding: String,
     /// `skein.distribute`. `None` if workers are never used.
-    pub distribute: Option<Mode>,
+    pub(crate) distribute: Option<Mode>,
     pub idle_in_transaction_timeout: Option<Duration>,
-    pub is_read_only: bool,
-    pub is_repeatable_read: bool,
-    pub is_superuser: bool,
-    pub min_messages: MessageLevel,
-    pub result_cache: bool,
+    pub(crate) is_read_only: bool,
+    pub(crate) is_repeatable_read: bool,
+    pub(crate) is_superuser: bool,
+    pub(crate) min_messages: MessageLevel,
+    pub(crate) result_cache: bool,
     /// The role chosen by `SET ROLE`, if any.
     pub role: Option<String>,
-    pub search_path: Vec<String>,
+    pub(crate) search_path: Vec<String>,
     /// The role that logged in.
-    pub session_user: String,
+    pub(crate) session_user: String,
     pub statement_timeout: Option<Duration>,
     pub zone: Zone,
 }
 
 /// The levels of `client_min_messages` that differ in what skein sends.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum MessageLevel {
+pub(crate) enum MessageLevel {
     Notice,
     Warning,
     Error,
@@ -96,7 +96,7 @@ impl SettingValues {
     }
 
     /// The value as `SHOW` prints it.
-    pub fn show(&self, setting: &Setting) -> &str {
+    pub(crate) fn show(&self, setting: &Setting) -> &str {
         self.text_of(setting.name)
     }
 
@@ -113,7 +113,10 @@ impl SettingValues {
 
     /// The settings that the protocol reports and that differ from `before`. All, if that is
     /// `None`.
-    pub fn changed_reported_settings(&self, before: Option<&Self>) -> Vec<(&'static str, String)> {
+    pub(crate) fn changed_reported_settings(
+        &self,
+        before: Option<&Self>,
+    ) -> Vec<(&'static str, String)> {
         let all = REPORTED.into_iter().map(|name| (name, self.text_of(name)));
         let changed = all.filter(|(name, now)| before.is_none_or(|old| old.text_of(name) != *now));
         changed.map(|(name, value)| (name, value.to_owned())).collect()

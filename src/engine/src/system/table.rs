@@ -20,7 +20,10 @@ use super::tables;
 use crate::environment::{Environment, SystemTable};
 
 impl SystemTable {
-    pub fn provider(&'static self, environment: &Arc<Environment>) -> Arc<dyn TableProvider> {
+    pub(crate) fn provider(
+        &'static self,
+        environment: &Arc<Environment>,
+    ) -> Arc<dyn TableProvider> {
         Arc::new(SystemTableProvider { table: self, environment: environment.clone() })
     }
 

@@ -10,20 +10,20 @@ use super::{
 use crate::input::InputFile;
 use crate::listing::{self, Skipped};
 
-pub struct DeliveryFiles {
+pub(crate) struct DeliveryFiles {
     pub id: DeliveryId,
     pub inputs: Vec<InputFile>,
 }
 
 impl DeliveryFiles {
     /// Whether `file` holds headers or a lookup that lie unpacked beside this delivery's hits.
-    pub fn has_lookup(&self, file: &InputFile) -> bool {
+    pub(crate) fn has_lookup(&self, file: &InputFile) -> bool {
         is_companion(file)
             && self.inputs.iter().any(|input| input.path.parent() == file.path.parent())
     }
 
     /// Builds the delivery, or returns `None` if it is still arriving.
-    pub fn assemble(mut self, skipped: &mut Skipped) -> Result<Option<Delivery>> {
+    pub(crate) fn assemble(mut self, skipped: &mut Skipped) -> Result<Option<Delivery>> {
         let Some(first) = self.inputs.first().cloned() else { return Ok(None) };
         if self.inputs.iter().any(is_unfinished) {
             skipped.add(&self.inputs, UNFINISHED);

@@ -28,13 +28,13 @@ use regex::Regex;
 use skein_base::error::{Result, bail, error};
 
 pub use delivery::Delivery;
-pub use files::DeliveryFiles;
+pub(crate) use files::DeliveryFiles;
 pub use lookups::Lookups;
 
 use super::input::InputFile;
 
 /// The reason given for skipping a file whose upload has not ended.
-pub const UNFINISHED: &str = "still being uploaded";
+pub(crate) const UNFINISHED: &str = "still being uploaded";
 const HIT_DATA: &str = "hit_data.tsv";
 const COLUMN_HEADERS: &str = "column_headers.tsv";
 /// The size limit of a manifest and of `column_headers.tsv`.
@@ -109,7 +109,7 @@ fn read_whole(input: &InputFile, text: impl Read, max_mib: u64) -> Result<String
 }
 
 /// Whether `file` is still being uploaded, as its `.part` extension shows.
-pub fn is_unfinished(file: &InputFile) -> bool {
+pub(crate) fn is_unfinished(file: &InputFile) -> bool {
     file.path.extension().is_some_and(|extension| extension == "part")
 }
 
@@ -119,7 +119,7 @@ fn is_companion(file: &InputFile) -> bool {
 }
 
 /// The `hit_data.tsv` beside `file`, if `file` is an unpacked delivery's headers or lookup.
-pub fn hits_beside(file: &InputFile) -> Option<InputFile> {
+pub(crate) fn hits_beside(file: &InputFile) -> Option<InputFile> {
     let (folder, hits) = (file.folder(), file.folder().join(HIT_DATA));
     let is_delivery = hits.path.exists() && folder.path.join(COLUMN_HEADERS).exists();
     (is_companion(file) && is_delivery).then_some(hits)

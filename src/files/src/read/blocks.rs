@@ -8,7 +8,7 @@ use skein_base::error::{Result, bail};
 
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 
-pub struct Block {
+pub(crate) struct Block {
     pub bytes: Vec<u8>,
     pub first_line: u64,
     pub(super) is_first: bool,

@@ -16,7 +16,7 @@ const MAX_FILE_COLUMNS: usize = 16_384;
 /// Bounds a sparse block: a column costs memory for every row, however few have a value in it.
 const MAX_BLOCK_CELLS: usize = 64_000_000;
 
-pub fn check_width(columns: usize) -> Result<()> {
+pub(crate) fn check_width(columns: usize) -> Result<()> {
     if columns > MAX_FILE_COLUMNS {
         bail!(ProgramLimitExceeded, "has {columns} columns; a file may have {MAX_FILE_COLUMNS}");
     }
@@ -24,7 +24,7 @@ pub fn check_width(columns: usize) -> Result<()> {
 }
 
 /// A schema of nullable text columns.
-pub fn text_schema(names: &[impl AsRef<str>]) -> SchemaRef {
+pub(crate) fn text_schema(names: &[impl AsRef<str>]) -> SchemaRef {
     let fields = names.iter().map(|name| Field::new(name.as_ref(), DataType::Utf8View, true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
@@ -39,7 +39,7 @@ pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
 }
 
 /// Text columns, filled row by row. A cell that is never set is NULL and costs next to nothing.
-pub struct TextRowsBuilder {
+pub(crate) struct TextRowsBuilder {
     schema: SchemaRef,
     columns: Vec<Option<Box<StringViewBuilder>>>,
     /// How many of the columns have a value.
@@ -49,12 +49,12 @@ pub struct TextRowsBuilder {
 }
 
 impl TextRowsBuilder {
-    pub fn new(schema: SchemaRef) -> Self {
+    pub(crate) fn new(schema: SchemaRef) -> Self {
         let columns = schema.fields().iter().map(|_| None).collect();
         Self { schema, columns, used: 0, lines: Vec::new(), faults: BTreeMap::new() }
     }
 
-    pub fn width(&self) -> usize {
+    pub(crate) fn width(&self) -> usize {
         self.columns.len()
     }
 
@@ -65,13 +65,13 @@ impl TextRowsBuilder {
         self.columns.len() - 1
     }
 
-    pub fn start_row(&mut self, line: u64) {
+    pub(crate) fn start_row(&mut self, line: u64) {
         self.lines.push(line);
     }
 
     /// Sets a cell of the current row, at most once. An empty value is NULL, and invalid UTF-8
     /// rejects the row.
-    pub fn set(&mut self, column: usize, bytes: &[u8]) {
+    pub(crate) fn set(&mut self, column: usize, bytes: &[u8]) {
         match utf8(bytes) {
             Ok(text) => self.set_text(column, text),
             Err(error) => {
@@ -95,11 +95,11 @@ impl TextRowsBuilder {
     }
 
     /// Marks the current row as one that cannot be loaded.
-    pub fn reject(&mut self, fault: impl Into<RowError>) {
+    pub(crate) fn reject(&mut self, fault: impl Into<RowError>) {
         self.faults.entry(self.lines.len() - 1).or_insert(fault.into());
     }
 
-    pub fn finish(self, file: Arc<str>) -> Result<FileRows> {
+    pub(crate) fn finish(self, file: Arc<str>) -> Result<FileRows> {
         let rows = self.lines.len();
         if self.is_overfull() {
             let (first, last, used) = (self.lines[0], self.lines[rows - 1], self.used);

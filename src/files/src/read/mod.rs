@@ -21,8 +21,9 @@ use indicatif::ProgressBar;
 use skein_base::error::{Result, bail};
 use skein_catalog::TableDef;
 
-pub use blocks::{Block, Blocks, MAX_RECORD_BYTES};
-pub use cells::{TextRowsBuilder, check_width, text_schema};
+pub(crate) use blocks::Block;
+pub use blocks::{Blocks, MAX_RECORD_BYTES};
+pub(crate) use cells::{TextRowsBuilder, check_width, text_schema};
 pub use log::LastLine;
 
 pub use super::log_format::LogFormat;
@@ -116,7 +117,7 @@ impl FileReader<'_> {
     }
 
     /// Submits a job for each block. `whole` says how many leading bytes are whole records.
-    pub fn each_block(
+    pub(crate) fn each_block(
         &mut self,
         input: &InputFile,
         mut blocks: Blocks<impl Read>,
@@ -152,18 +153,18 @@ pub fn count_lines(input: &InputFile, length: u64, options: &ReadOptions) -> Res
 }
 
 #[cfg(test)]
-pub mod testing {
+pub(crate) mod testing {
     use datafusion::arrow::array::AsArray;
     use proptest::test_runner::{Config, RngSeed};
 
     use super::TextRowsBuilder;
 
-    pub fn seeded() -> Config {
+    pub(crate) fn seeded() -> Config {
         Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
     }
 
     /// The good rows, with NULL as empty text, and the lines of the others.
-    pub fn table_of(cells: TextRowsBuilder) -> (Vec<Vec<String>>, Vec<u64>) {
+    pub(crate) fn table_of(cells: TextRowsBuilder) -> (Vec<Vec<String>>, Vec<u64>) {
         let rows = cells.finish("test".into()).unwrap();
         let good = (0..rows.lines.len()).filter(|row| !rows.faults.contains_key(row));
         let values = |row| {

@@ -19,7 +19,7 @@ use crate::rows::FileRows;
 const MAX_TEXTS_EXAMINED: usize = 1000;
 
 /// Whether a text is a number or a date, which no header is.
-pub fn looks_like_data(text: &str) -> bool {
+pub(crate) fn looks_like_data(text: &str) -> bool {
     !matches!(type_of_text(text), ColumnType::Text | ColumnType::Boolean)
 }
 

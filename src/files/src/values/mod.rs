@@ -13,7 +13,8 @@ use skein_base::error::Result;
 use skein_base::types::PgType;
 
 pub use convert::{empty_as_null, is_json};
-pub use infer::{TypeInference, looks_like_data};
+pub use infer::TypeInference;
+pub(crate) use infer::looks_like_data;
 pub use names::{ColumnFinder, folded};
 pub use spelling::Spelling;
 
@@ -77,7 +78,7 @@ pub struct Constant {
 }
 
 impl Constant {
-    pub fn add_to(&self, rows: &mut FileRows) -> Result<()> {
+    pub(crate) fn add_to(&self, rows: &mut FileRows) -> Result<()> {
         let wanted = folded(&self.column);
         match rows
             .batch

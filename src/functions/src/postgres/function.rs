@@ -207,7 +207,7 @@ impl Hash for Function {
 
 /// A function at particular types and in a particular zone: all that its result depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Builtin {
+pub(crate) struct Builtin {
     pub(super) function: &'static Function,
     pub(super) types: Vec<PgType>,
     pub(super) returns: PgType,

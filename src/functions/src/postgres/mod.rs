@@ -27,9 +27,11 @@ use std::sync::LazyLock;
 
 pub use cast::convert;
 pub use datetime::depends_only_on_utc_day;
-pub use function::{Builtin, Function, Param, Typed, is_fallible};
+pub(crate) use function::Builtin;
+pub use function::{Function, Param, Typed, is_fallible};
 pub use numeric::{common_numeric, numeric_literal};
-pub use row::{OnlyRow, Row, RowKey, only_row, row, row_fields, row_key};
+pub(crate) use row::{OnlyRow, Row, RowKey};
+pub use row::{only_row, row, row_fields, row_key};
 pub use text::{KEYWORDS, quote_identifier};
 
 static TABLES: &[&[Function]] = &[

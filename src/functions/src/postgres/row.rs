@@ -46,7 +46,7 @@ pub fn only_row(counted: Expr) -> Expr {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Row {
+pub(crate) struct Row {
     #[serde(with = "skein_base::types::portable_fields")]
     fields: Vec<FieldRef>,
 }
@@ -80,7 +80,7 @@ impl ScalarUDFImpl for Row {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct RowKey;
+pub(crate) struct RowKey;
 
 impl ScalarUDFImpl for RowKey {
     fn name(&self) -> &str {
@@ -107,7 +107,7 @@ impl ScalarUDFImpl for RowKey {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct OnlyRow;
+pub(crate) struct OnlyRow;
 
 impl ScalarUDFImpl for OnlyRow {
     fn name(&self) -> &str {

@@ -117,7 +117,7 @@ impl Reduction {
 }
 
 /// The mean, and the sum of squared distances from it, which is exactly 0 for equal values.
-pub fn mean_and_squares(values: &[f64]) -> (f64, f64) {
+pub(crate) fn mean_and_squares(values: &[f64]) -> (f64, f64) {
     let offsets = values.iter().map(|value| value - values[0]);
     let mean = offsets.clone().sum::<f64>() / values.len() as f64;
     (values[0] + mean, offsets.map(|offset| (offset - mean).powi(2)).sum())

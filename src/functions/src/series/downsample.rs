@@ -114,7 +114,7 @@ fn decode(state: &[u8]) -> impl Iterator<Item = BucketState> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Downsample {
+pub(crate) struct Downsample {
     buckets: Buckets,
     reduction: Reduction,
 }

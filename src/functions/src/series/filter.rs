@@ -178,7 +178,7 @@ impl TagSelection {
 
 /// A selection as a predicate on `tags`, which the scan evaluates once per series.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct HasTags {
+pub(crate) struct HasTags {
     selection: TagSelection,
 }
 

@@ -21,7 +21,7 @@ pub fn tags_text(tags: &Tags) -> Result<String> {
 }
 
 /// Runs `test` once for each distinct text. NULL gives NULL.
-pub fn test_tags(
+pub(crate) fn test_tags(
     tags: &StringViewArray,
     test: impl Fn(&str) -> Result<bool>,
 ) -> Result<BooleanArray> {

@@ -13,6 +13,7 @@ pub mod time;
 mod window;
 
 pub(crate) use by_time::ByTime;
-pub use kernels::{SlidingMean, Tags, alias, divide, parse_tags, per_second, tags_text, test_tags};
-pub use scalar::scalars;
-pub use window::windows;
+pub(crate) use kernels::test_tags;
+pub use kernels::{SlidingMean, Tags, alias, divide, parse_tags, per_second, tags_text};
+pub(crate) use scalar::scalars;
+pub(crate) use window::windows;

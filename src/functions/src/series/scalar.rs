@@ -21,7 +21,7 @@ enum ScalarKind {
     Product,
 }
 
-pub fn scalars() -> Vec<ScalarUDF> {
+pub(crate) fn scalars() -> Vec<ScalarUDF> {
     use DataType::{Boolean, Float64, Utf8View};
     let function = |name, kind, arguments, result| {
         let signature = Signature::exact(arguments, Volatility::Immutable);

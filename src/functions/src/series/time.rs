@@ -2,8 +2,8 @@
 
 use skein_base::error::{Result, bail};
 
-pub const MILLISECOND: i64 = 1_000;
-pub const SECOND: i64 = 1_000 * MILLISECOND;
+pub(crate) const MILLISECOND: i64 = 1_000;
+pub(crate) const SECOND: i64 = 1_000 * MILLISECOND;
 pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;

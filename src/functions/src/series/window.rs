@@ -17,7 +17,7 @@ use skein_base::types::timestamptz;
 
 use super::kernels::{SlidingMean, per_second};
 
-pub fn windows() -> Vec<Arc<WindowUDF>> {
+pub(crate) fn windows() -> Vec<Arc<WindowUDF>> {
     let function = |kind, second| {
         let signature = Signature::exact(vec![DataType::Float64, second], Volatility::Immutable);
         Arc::new(WindowFunction { kind, signature }.into())

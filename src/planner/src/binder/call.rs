@@ -113,7 +113,7 @@ impl Binder<'_> {
     }
 
     /// Calls a scalar function by name: the resolver's if it has one, or else a built-in.
-    pub fn scalar_call(&self, name: &[String], args: Vec<Typed>) -> Result<Typed> {
+    pub(crate) fn scalar_call(&self, name: &[String], args: Vec<Typed>) -> Result<Typed> {
         if let Some(value) = self.resolver.function(name, &args, self)? {
             return Ok(value);
         }
@@ -320,7 +320,7 @@ impl Binder<'_> {
     }
 
     /// Calls a DataFusion function, casting the arguments as its signature asks.
-    pub fn udf_call(&self, udf: &ScalarUDF, args: Vec<Typed>) -> Result<Typed> {
+    pub(crate) fn udf_call(&self, udf: &ScalarUDF, args: Vec<Typed>) -> Result<Typed> {
         self.record_call(udf.signature().volatility);
         let (exprs, arg_fields) = self.udf_arguments(udf, args)?;
         let scalar_arguments: Vec<_> = exprs.iter().map(Expr::as_literal).collect();

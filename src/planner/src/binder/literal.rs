@@ -125,7 +125,7 @@ impl Binder<'_> {
     }
 
     /// Makes a value of type `unknown` text, and leaves any other as it is.
-    pub fn resolve_unknown(&self, value: Typed) -> Result<Typed> {
+    pub(crate) fn resolve_unknown(&self, value: Typed) -> Result<Typed> {
         if value.ty == PgType::Unknown {
             self.coerce_unknown(value, PgType::Text)
         } else {

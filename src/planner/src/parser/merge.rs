@@ -45,7 +45,7 @@ fn is_in_not_matched_clause(before: &[TokenWithSpan]) -> bool {
 }
 
 /// Whether the action was written as `DO NOTHING`.
-pub fn is_do_nothing(action: &MergeAction) -> bool {
+pub(crate) fn is_do_nothing(action: &MergeAction) -> bool {
     let (MergeAction::Delete { delete_token: verb }
     | MergeAction::Insert(MergeInsertExpr { insert_token: verb, .. })) = action
     else {

@@ -30,10 +30,11 @@ pub use client::ClientCommand;
 pub use command::{Assignment, Command, CommentTarget, TransactionCommand};
 pub use copy::{CopySubject, FileCopy};
 pub use function::{FunctionDefinition, Returns};
-pub use merge::is_do_nothing;
+pub(crate) use merge::is_do_nothing;
 pub use names::{identifier, pg_type, qualified_name};
 pub use table::{AlterTable, Alteration};
-pub use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM, max_text_bytes};
+pub use tokens::max_text_bytes;
+pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
 
 use dialect::Postgres;
 use words::ParserExt;

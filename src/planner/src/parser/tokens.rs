@@ -11,8 +11,8 @@ use super::merge;
 
 /// `IS [NOT] DISTINCT FROM` becomes a custom operator, because sqlparser lets its right operand
 /// extend over AND and OR.
-pub const DISTINCT_FROM: &str = "IS DISTINCT FROM";
-pub const NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
+pub(crate) const DISTINCT_FROM: &str = "IS DISTINCT FROM";
+pub(crate) const NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
 
 const MAX_BYTES: usize = 64 << 20;
 

@@ -86,7 +86,7 @@ pub fn run(plan: Plan, state: &SessionState) -> Result<BatchStream> {
 }
 
 /// Wraps `plan` to run as a task of its own, which can then move to the threads of heavy queries.
-pub fn spawned(plan: Plan) -> Plan {
+pub(crate) fn spawned(plan: Plan) -> Plan {
     passthrough::passthrough("SpawnExec", plan, |rows, _| spawn_buffered(rows, 1))
 }
 

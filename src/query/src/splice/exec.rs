@@ -81,7 +81,7 @@ pub(super) fn merged(
 }
 
 /// The leaf behind `SpliceExec`: yields the partial aggregate states of a fragment's slices.
-pub struct Splice {
+pub(crate) struct Splice {
     pub(super) compiled: Arc<CompiledFragment>,
     /// The slices of one worker task. `None` if this leaf computes the whole fragment.
     assigned: Option<Vec<Slice>>,
@@ -124,7 +124,7 @@ impl Splice {
 
     /// The slices that this leaf yields. A segment is subdivided only if the results will be
     /// cached, and come from no state store.
-    pub async fn slices(&self) -> Result<Vec<Slice>> {
+    pub(crate) async fn slices(&self) -> Result<Vec<Slice>> {
         let are_cached = self.fragment_key.is_some() && self.state_store.is_none();
         let granularity = if are_cached { self.compiled.granularity() } else { Granularity::Whole };
         match &self.assigned {

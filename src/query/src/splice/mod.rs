@@ -42,12 +42,12 @@ use skein_base::error::Result;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-pub use exec::Splice;
+pub(crate) use exec::Splice;
 pub use materialized::MaterializedView;
 pub use read_set::ReadSet;
 pub use rollup::Rollup;
-pub use serialized::SerializedFragment;
-pub use slice::Slice;
+pub(crate) use serialized::SerializedFragment;
+pub(crate) use slice::Slice;
 
 use fragment::Fragment;
 

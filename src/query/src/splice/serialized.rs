@@ -22,7 +22,7 @@ use super::slice::{Slice, SliceBoundary};
 
 /// A fragment without its table, filter and segments, with expressions in the form `E`.
 #[derive(Serialize, Deserialize)]
-pub struct SerializedFragment<E> {
+pub(crate) struct SerializedFragment<E> {
     boundary: SliceBoundary,
     ops: FragmentOps<E>,
     #[serde(with = "skein_base::types::portable_fields")]
@@ -34,22 +34,25 @@ type ConvertExpr<'a, E, F> = &'a dyn Fn(&E) -> Result<F>;
 
 impl Splice {
     /// The fragment's table, its filter, and the segments that the filter does not prune.
-    pub fn input(&self) -> (&SegmentTable, &ScanFilter, &[Arc<Segment>]) {
+    pub(crate) fn input(&self) -> (&SegmentTable, &ScanFilter, &[Arc<Segment>]) {
         let Fragment { source, filter, segments, .. } = &self.compiled.fragment;
         (source, filter, segments)
     }
 
-    pub fn columns(&self) -> &[ColumnDef] {
+    pub(crate) fn columns(&self) -> &[ColumnDef] {
         &self.compiled.columns
     }
 
     /// Whether the states are in a state store, and so need only be read.
-    pub fn has_state_store(&self) -> bool {
+    pub(crate) fn has_state_store(&self) -> bool {
         self.state_store.is_some()
     }
 
     /// The fragment in a form that can be sent, with each expression converted by `encode`.
-    pub fn serialize<E>(&self, encode: ConvertExpr<Expr, E>) -> Result<SerializedFragment<E>> {
+    pub(crate) fn serialize<E>(
+        &self,
+        encode: ConvertExpr<Expr, E>,
+    ) -> Result<SerializedFragment<E>> {
         let CompiledFragment { fragment, output, .. } = &*self.compiled;
         let (boundary, ops) = (fragment.boundary.clone(), fragment.ops.convert(encode)?);
         Ok(SerializedFragment { boundary, ops, output: output.to_vec(), options: self.options })
@@ -58,7 +61,7 @@ impl Splice {
 
 impl<E> SerializedFragment<E> {
     /// Rebuilds the splice, restricted to `slices`.
-    pub fn to_splice(
+    pub(crate) fn to_splice(
         &self,
         source: SegmentTable,
         filter: ScanFilter,

@@ -54,7 +54,7 @@ pub(super) enum Granularity {
 
 /// The rows that one cache entry covers: parts of segments, within a range of time.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Slice {
+pub(crate) struct Slice {
     /// The slice's segments, each with the key groups taken from it. Not empty, and in the table's
     /// order.
     pub(super) parts: Vec<(Arc<Segment>, KeyGroupSubset)>,
@@ -64,11 +64,11 @@ pub struct Slice {
 
 impl Slice {
     /// The slice's first segment, which is its only one if the fragment may be cut anywhere.
-    pub fn segment(&self) -> &Segment {
+    pub(crate) fn segment(&self) -> &Segment {
         &self.parts[0].0
     }
 
-    pub fn map_segments(&self, map: impl Fn(&Segment) -> Arc<Segment>) -> Self {
+    pub(crate) fn map_segments(&self, map: impl Fn(&Segment) -> Arc<Segment>) -> Self {
         let parts = self.parts.iter().map(|(segment, subset)| (map(segment), subset.clone()));
         Self { parts: parts.collect(), range: self.range }
     }

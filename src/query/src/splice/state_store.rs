@@ -25,7 +25,7 @@ const ROOT: &str = "states";
 
 /// The version of a state file's content. Raise it when the layout of an aggregate's state changes,
 /// or when a function's results change: files of other versions are computed again.
-pub const STATE_FORMAT: u32 = 1;
+pub(crate) const STATE_FORMAT: u32 = 1;
 
 /// The states of one aggregate of one materialized view, a file for each segment.
 pub(super) struct StateStore {

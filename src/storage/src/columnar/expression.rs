@@ -114,7 +114,7 @@ impl ProjectedExpr {
 }
 
 /// A condition bound to a frame. NULL does not pass.
-pub struct Predicate(PredicateTest);
+pub(crate) struct Predicate(PredicateTest);
 
 enum PredicateTest {
     Always(bool),
@@ -135,7 +135,7 @@ enum PredicateTest {
 }
 
 impl Predicate {
-    pub fn new(condition: &PhysicalExprRef, frame: &Frame, rows: usize) -> Result<Self> {
+    pub(crate) fn new(condition: &PhysicalExprRef, frame: &Frame, rows: usize) -> Result<Self> {
         let bound = BoundExpr::new(condition, frame, rows)?;
         let Some((codes, results)) = bound.lookup() else {
             return Ok(Self(PredicateTest::PerRow(bound)));
@@ -179,7 +179,7 @@ impl Predicate {
         })
     }
 
-    pub fn retain(&self, rows: &mut Positions) -> Result<()> {
+    pub(crate) fn retain(&self, rows: &mut Positions) -> Result<()> {
         if !self.is_always_true() {
             *rows = rows.filter(&self.mask(rows)?);
         }

@@ -57,7 +57,7 @@ impl Selection {
         Ok(Frame { schema, columns, len: rows.iter().map(Positions::len).sum() })
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.chunks.iter().map(Positions::len).sum()
     }
 

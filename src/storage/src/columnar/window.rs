@@ -54,7 +54,7 @@ impl Window {
 }
 
 /// Which of `rows` differ in some key from the one before. The first always does.
-pub fn group_starts(keys: &[&Column], rows: &Positions) -> Result<BooleanBuffer> {
+pub(crate) fn group_starts(keys: &[&Column], rows: &Positions) -> Result<BooleanBuffer> {
     let mut starts = vec![0; rows.len()];
     let Some((first, others)) = starts.split_first_mut() else { return Ok(pack(starts)) };
     *first = 1;

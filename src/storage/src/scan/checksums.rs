@@ -13,7 +13,7 @@ use itertools::Itertools;
 const KEY: &str = "skein.crc32";
 
 /// The footer's entry for the columns that have been written to `file`.
-pub fn of_columns(file: &[u8], columns: &RowGroupMetaData) -> KeyValue {
+pub(crate) fn of_columns(file: &[u8], columns: &RowGroupMetaData) -> KeyValue {
     let checksum = |column: &ColumnChunkMetaData| {
         let (start, length) = column.byte_range();
         crc32fast::hash(&file[start as usize..][..length as usize])
@@ -28,7 +28,7 @@ pub(super) fn listed(footer: &ParquetMetaData) -> Vec<u32> {
     list.into_iter().flat_map(|list| list.split(',')).map_while(|sum| sum.parse().ok()).collect()
 }
 
-pub fn of_footer(file: &[u8]) -> Result<u32> {
+pub(crate) fn of_footer(file: &[u8]) -> Result<u32> {
     footer(file).map(crc32fast::hash)
 }
 

@@ -3,7 +3,7 @@
 //! Planning opens no file: a [`ScanFilter`] judges segments by the bounds in the catalog. Whatever
 //! is then read goes through the [`SegmentReader`], a column at a time, and stays in the cache.
 
-pub mod checksums;
+pub(crate) mod checksums;
 mod decoder;
 mod disk;
 mod exec;
@@ -22,6 +22,6 @@ pub use exec::Scan;
 pub use filter::{ScanFilter, expression_bytes};
 pub use key_groups::{KeyGroupStarts, KeyGroups};
 pub use reader::{SegmentReader, known_value};
-pub use row_id::RowId;
+pub(crate) use row_id::RowId;
 pub use table::{SegmentTable, is_immutable, pushed_down};
 pub use time_range::TimeRange;

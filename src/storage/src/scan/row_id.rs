@@ -13,7 +13,7 @@ use crate::columnar::Positions;
 
 /// A row's segment and its position there. A plan carries the pair as one `bigint`.
 #[derive(Clone, Copy)]
-pub struct RowId {
+pub(crate) struct RowId {
     /// The segment's index among the table's segments.
     pub segment: usize,
     pub row: u32,

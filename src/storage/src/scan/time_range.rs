@@ -44,7 +44,7 @@ impl TimeRange {
     }
 
     /// The range from `first` to `last`, both included.
-    pub fn spanning(first: i64, last: i64) -> Self {
+    pub(crate) fn spanning(first: i64, last: i64) -> Self {
         Self { start: first, end: last.saturating_add(1) }
     }
 
