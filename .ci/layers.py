@@ -21,7 +21,6 @@ LAYERS = [
     {"skein-files", "skein-functions", "skein-storage"},
     {"skein-planner", "skein-query"},
     {"skein-engine"},
-    {"skein-server"},
     {"skein-db"},
 ]
 LAYER_OF = {crate: level for level, crates in enumerate(LAYERS) for crate in crates}
@@ -55,9 +54,10 @@ def root_names(file: Path, source: Path) -> Iterator[str]:
 
 
 def module_faults(source: Path) -> Iterator[str]:
-    modules = {path.stem for path in source.iterdir()} - {"lib"}
+    modules = {path.stem for path in source.iterdir()} - {"lib", "main"}
+    root = source / ("lib.rs" if (source / "lib.rs").exists() else "main.rs")
     module_of = {module: module for module in modules}
-    for module, names in re.findall(r"use (\w+)::([^;]*);", (source / "lib.rs").read_text()):
+    for module, names in re.findall(r"use (\w+)::([^;]*);", root.read_text()):
         if module in modules:
             module_of = dict.fromkeys(re.findall(r"\w+", names), module) | module_of
     imports: dict[str, set[str]] = {module: set() for module in modules}

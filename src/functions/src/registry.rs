@@ -88,8 +88,7 @@ pub fn is_mergeable(function: &AggregateUDF) -> bool {
         Some(ours) => ours.is_mergeable,
         None => {
             MERGEABLE_IN_DATAFUSION.contains(&name)
-                && datafusion_aggregate(name)
-                    .is_some_and(|checked_collect| *checked_collect == *function)
+                && datafusion_aggregate(name).is_some_and(|known| *known == *function)
         }
     }
 }
@@ -126,7 +125,7 @@ impl SerializedUdf {
 
     fn deserialize_as<U>(self, types: &[UdfType<U>]) -> Option<U> {
         let Self::Typed { ty, fields } = self else { return None };
-        (types.iter().find(|checked_collect| checked_collect.name == ty)?.deserialize)(fields)
+        (types.iter().find(|known| known.name == ty)?.deserialize)(fields)
     }
 }
 

@@ -63,3 +63,22 @@ fn a_table_is_loaded_by_its_definition_and_not_by_its_name() {
     workdir.load("own.hits pages.jsonl", &["Loaded 1 row"]);
     assert_eq!(workdir.sql("SELECT count(page) FROM own.hits"), ["1"]);
 }
+
+#[test]
+fn a_file_is_known_whether_or_not_its_name_gave_the_metric() {
+    let workdir = Workdir::new();
+    workdir.sql("ALTER TABLE metrics RESET (on_conflict), DROP CONSTRAINT metrics_pkey");
+    workdir.write("cpu.csv", "ts,metric,value\n2024-03-01,a,1\n");
+    workdir.load("metrics cpu.csv", &["Loaded 1 row"]);
+
+    workdir.sql("ALTER TABLE metrics ADD PRIMARY KEY (metric, tags, ts)");
+    workdir.load("metrics cpu.csv", &["already loaded"]);
+    workdir.write("disk.csv", "ts,value\n2024-03-01,2\n");
+    workdir.load("metrics disk.csv", &["Loaded 1 row"]);
+
+    workdir.sql("ALTER TABLE metrics DROP CONSTRAINT metrics_pkey");
+    workdir.load("metrics cpu.csv disk.csv", &["already loaded"]);
+    workdir.write("cpu.csv", "ts,metric,value\n2024-03-01,a,1\n2024-03-02,a,3\n");
+    workdir.load("metrics cpu.csv", &["Loaded 1 row", "left out lines 1 to 2"]);
+    assert_eq!(workdir.sql("SELECT value FROM metrics ORDER BY 1"), ["1", "2", "3"]);
+}

@@ -76,11 +76,11 @@ impl Admission {
         let mut rows = TICKET.sync_scope(ticket.clone(), start)?;
         let schema = rows.schema();
         let rows = stream::poll_fn(move |context| {
-            *ticket.reader.lock() = Reader::Waiting;
+            *ticket.reader.lock() = ReaderState::Waiting;
             let _threads = ticket.heavy_threads().map(Handle::enter);
             let next = TICKET.sync_scope(ticket.clone(), || rows.poll_next_unpin(context));
             if next.is_ready() {
-                *ticket.reader.lock() = Reader::Served;
+                *ticket.reader.lock() = ReaderState::Served;
             }
             next
         });
@@ -125,7 +125,7 @@ struct Ticket {
     admission: Arc<Admission>,
     rows: AtomicUsize,
     thread_time: Mutex<Duration>,
-    reader: Mutex<Reader>,
+    reader: Mutex<ReaderState>,
     is_queued: Arc<AtomicBool>,
     /// Cancelled once the plan has a slot.
     admitted: CancellationToken,
@@ -134,7 +134,7 @@ struct Ticket {
 
 /// What the reader of a plan's rows last did.
 #[derive(Clone, Copy, Default)]
-enum Reader {
+enum ReaderState {
     Waiting,
     #[default]
     Served,
@@ -150,9 +150,9 @@ impl Ticket {
     fn is_idle(&self) -> bool {
         let mut reader = self.reader.lock();
         match *reader {
-            Reader::Waiting => {}
-            Reader::Served => *reader = Reader::Away,
-            Reader::Away => return true,
+            ReaderState::Waiting => {}
+            ReaderState::Served => *reader = ReaderState::Away,
+            ReaderState::Away => return true,
         }
         false
     }

@@ -87,7 +87,7 @@ impl Builtins {
                 };
                 self.comments.insert(key, text.clone());
             }
-            _ => bail!(InternalError, "a shipped file cannot hold {}", statement.text),
+            _ => bail!(InternalError, "a built-in file cannot hold {}", statement.text),
         }
         Ok(())
     }

@@ -80,21 +80,22 @@ impl<'a> LoadHistory<'a> {
     }
 
     /// A source's identity and the part of it to load, or `None` if nothing is new.
+    ///
+    /// `former` are the constants that an earlier load may have added to the same file, when the table
+    /// had another definition or name. The file is known under those too.
     pub(super) fn identify(
         &mut self,
         source: &FileSource,
         constants: &[Constant],
+        former: Option<&[Constant]>,
     ) -> Result<Option<(SourceIdentity, Extent)>> {
-        let mut seed = Digest::default();
-        for Constant { column, value, .. } in constants {
-            seed.hasher.update(format!("{column}={value}\0").as_bytes());
-        }
+        let seed = Digest::of_constants(constants);
         let stamp = |input: &InputFile| Some((input.clone(), input.stamp()?));
         let stamps = source.inputs().iter().filter_map(stamp).collect();
         let may_grow = matches!(source, FileSource::File(_, FileFormat::Log));
         let found = match source {
             FileSource::File(input, FileFormat::Log) => self.log(input, &seed)?,
-            FileSource::File(input, _) => self.file(input, seed)?,
+            FileSource::File(input, _) => self.file_under_either(input, seed, former)?,
             FileSource::Delivery(delivery) => self.delivery(delivery, seed)?,
         };
         match &found {
@@ -131,6 +132,29 @@ impl<'a> LoadHistory<'a> {
     /// The earlier loads whose rows must not be loaded again. Empty with `--force`.
     fn loads_to_skip(&self) -> impl Iterator<Item = &Load> {
         self.loads.values().map(Arc::as_ref).filter(|_| !self.options.force)
+    }
+
+    fn file_under_either(
+        &mut self,
+        input: &InputFile,
+        seed: Digest,
+        former: Option<&[Constant]>,
+    ) -> Result<Option<(SourceIdentity, Extent)>> {
+        let is_all_new = |found: &Option<(_, Extent)>| {
+            found.as_ref().is_some_and(|(_, extent)| extent.loaded.is_empty())
+        };
+        let found = self.file(input, seed)?;
+        // The file is read a second time only if one of its name was loaded before.
+        if let Some((former, stem)) = former.zip(input.stem())
+            && is_all_new(&found)
+            && self.loads_to_skip().any(|load| load.source.contains(&stem))
+        {
+            let earlier = self.file(input, Digest::of_constants(former))?;
+            if !is_all_new(&earlier) {
+                return Ok(earlier);
+            }
+        }
+        Ok(found)
     }
 
     fn file(
@@ -258,6 +282,14 @@ pub(super) struct Digest {
 }
 
 impl Digest {
+    fn of_constants(constants: &[Constant]) -> Self {
+        let mut seed = Self::default();
+        for Constant { column, value, .. } in constants {
+            seed.hasher.update(format!("{column}={value}\0").as_bytes());
+        }
+        seed
+    }
+
     pub(super) fn update(&mut self, bytes: &[u8]) {
         self.hasher.update(bytes);
         self.length += bytes.len() as u64;

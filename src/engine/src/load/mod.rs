@@ -55,12 +55,12 @@ pub async fn load(
     progress: ProgressBar,
 ) -> Result<Summary> {
     let snapshot = engine.catalog().snapshot().await?;
-    // A shipped table that was dropped comes back as shipped, since the named queries read it.
+    // A built-in table that was dropped is made again, since the named queries read it.
     let (existing, restored) = match snapshot.table(&name) {
         Some(table) => (Some(Arc::clone(table)), None),
         None => {
-            let shipped = engine.builtin_table(&name).await?.map(Arc::new);
-            (shipped.clone().map(|def| Arc::new(Table::new(def))), shipped)
+            let builtin = engine.builtin_table(&name).await?.map(Arc::new);
+            (builtin.clone().map(|def| Arc::new(Table::new(def))), builtin)
         }
     };
     let mut summary = Summary::default();
@@ -134,8 +134,12 @@ fn find_pending(
     let mut history = LoadHistory::of(table, options, summary);
     let (mut pending, mut identities) = (Vec::new(), Vec::new());
     for mut source in found.sources {
-        let constants = constants(&source, content, options);
-        let Some((identity, extent)) = history.identify(&source, &constants)? else { continue };
+        let is_metrics = content == TableContent::Metrics;
+        let [constants, former] =
+            [is_metrics, !is_metrics].map(|is| constants(&source, is, options));
+        let former = Some(former).filter(|former| former.len() != constants.len());
+        let found = history.identify(&source, &constants, former.as_deref())?;
+        let Some((identity, extent)) = found else { continue };
         if let FileSource::Delivery(delivery) = &mut source {
             delivery.open(table.map(|table| &*table.def))?;
         }
@@ -150,12 +154,12 @@ fn find_pending(
 }
 
 /// The values of `--set` and, for a series whose name is only in its file's, that name.
-fn constants(source: &FileSource, content: TableContent, options: &LoadOptions) -> Vec<Constant> {
+fn constants(source: &FileSource, is_metrics: bool, options: &LoadOptions) -> Vec<Constant> {
     let given = options.set.iter().cloned();
     let mut constants: Vec<_> =
         given.map(|(column, value)| Constant { column, value, overrides: true }).collect();
     if let FileSource::File(input, FileFormat::Csv | FileFormat::Tsv) = source
-        && content == TableContent::Metrics
+        && is_metrics
         && !constants.iter().any(|constant| constant.column == "metric")
         && let Some(value) = input.stem()
     {

@@ -199,6 +199,12 @@ impl PartialEq for Function {
 
 impl Eq for Function {}
 
+impl Function {
+    fn overload_id(&self) -> String {
+        format!("{}{:?}", self.name, self.params)
+    }
+}
+
 impl Hash for Function {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
@@ -215,18 +221,19 @@ pub(crate) struct Builtin {
     signature: Signature,
 }
 
-/// A function is serialized as its index among all functions, which is stable within one build.
+/// A function is serialized as its name and parameters, so a worker that lacks it cannot take another
+/// for it.
 impl Serialize for Builtin {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let index = super::every_function().position(|other| std::ptr::eq(other, self.function));
-        (index, &self.types, self.returns, self.zone).serialize(to)
+        (self.function.overload_id(), &self.types, self.returns, self.zone).serialize(to)
     }
 }
 
 impl<'de> Deserialize<'de> for Builtin {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let (index, types, returns, zone) = Deserialize::deserialize(from)?;
-        let function = super::every_function().nth(index);
+        let (id, types, returns, zone): (String, _, _, _) = Deserialize::deserialize(from)?;
+        let function = super::every_function()
+            .find(|function| id.starts_with(function.name) && function.overload_id() == id);
         let function = function.ok_or_else(|| de::Error::custom("no such function"))?;
         Ok(Self::new(function, types, returns, zone))
     }
@@ -362,5 +369,21 @@ impl ScalarUDFImpl for Builtin {
             }
             None => PreimageResult::None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_reads_back_the_same_overload_or_none() {
+        for function in crate::postgres::every_function() {
+            let sent = Builtin::new(function, Vec::new(), PgType::Text, Zone::UTC);
+            let text = serde_json::to_string(&sent).unwrap();
+            let read: Builtin = serde_json::from_str(&text).unwrap();
+            assert!(std::ptr::eq(read.function, function), "{text}");
+            assert!(serde_json::from_str::<Builtin>(&text.replacen('"', "\"newer ", 1)).is_err());
+        }
     }
 }

@@ -1,9 +1,8 @@
 //! PostgreSQL's aggregates, as expressions over DataFusion's.
 //!
 //! An aggregate is rewritten with `count`, `sum`, `min`, `max` or `array_agg` where DataFusion's
-//! own would round, wrap or differ in type. Those five have grouped accumulators and mergeable
-//! states, so the splice cache serves them all: the average of integers is an exact sum over a
-//! count.
+//! own would round, wrap or differ in type. The first four are mergeable, so the splice cache
+//! serves what is built on them: the average of integers is an exact sum over a count.
 
 use std::sync::Arc;
 

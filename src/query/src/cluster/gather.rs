@@ -106,14 +106,14 @@ impl Gather {
                 (self.task_builder.build(&assignment.segments).await?, &self.rule.cluster.state);
             let worker = assignment.workers.lock().last().cloned().flatten();
             let Some(worker) = worker else {
-                let planned = task.into_plan(self.leaf.input().0.reader.clone(), state)?;
+                let planned = task.into_plan(self.leaf.source().reader.clone(), state)?;
                 return Ok(runtime::run(planned.plan, state)?.err_into().boxed());
             };
             let rows = stage::run(&task, self.schema(), worker, state, assignment.metrics.clone())?;
             if self.leaf.is_repeatable() {
                 return Ok(rows);
             }
-            let buffer = SpillTable::new(self.schema(), self.leaf.input().0.reader.memory());
+            let buffer = SpillTable::new(self.schema(), self.leaf.source().reader.memory());
             rows.try_for_each(|batch| std::future::ready(buffer.push(batch.into_parts().1)))
                 .await?;
             Ok(buffer.batches())
@@ -141,7 +141,7 @@ impl Gather {
 }
 
 fn table_id(leaf: &DistributableLeaf) -> TableId {
-    leaf.input().0.table.def.id
+    leaf.source().table.def.id
 }
 
 /// Reads one assignment across its attempts.

@@ -32,7 +32,7 @@ impl DistributableLeaf {
         let scan = LeafExec::<Scan>::of(node).filter(|scan| !scan.has_row_ids());
         let splice = LeafExec::<Splice>::of(node).filter(|splice| !splice.has_state_store());
         let leaf = scan.cloned().map(Self::Scan).or(splice.cloned().map(Self::Splice))?;
-        (!leaf.input().2.is_empty()).then_some(leaf)
+        (!leaf.segments().is_empty()).then_some(leaf)
     }
 
     /// The leaf's table, its filter, and the segments that the filter does not prune.
@@ -41,6 +41,16 @@ impl DistributableLeaf {
             Self::Scan(scan) => (&scan.source, &scan.filter, &scan.segments),
             Self::Splice(splice) => splice.input(),
         }
+    }
+
+    pub(super) fn source(&self) -> &SegmentTable {
+        let (source, ..) = self.input();
+        source
+    }
+
+    fn segments(&self) -> &[Arc<Segment>] {
+        let (.., segments) = self.input();
+        segments
     }
 
     pub(super) fn is_worth_sending(&self) -> bool {
@@ -65,7 +75,7 @@ impl DistributableLeaf {
     pub(super) fn segments_of(&self, partition: usize) -> Vec<Arc<Segment>> {
         match self {
             Self::Scan(scan) => scan.segments_of(partition),
-            Self::Splice(splice) => splice.input().2.to_vec(),
+            Self::Splice(_) => self.segments().to_vec(),
         }
     }
 

@@ -44,7 +44,7 @@ pub use tls::TlsFiles;
 pub use worker::Worker;
 
 use crate::runtime;
-use crate::splice::state_store::STATE_FORMAT;
+use crate::splice::state_store::state_version;
 use gather::Gather;
 use leaf::DistributableLeaf;
 use pool::WorkerPool;
@@ -54,7 +54,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// The version that all nodes must agree on, since workers compute the states that front ends
 /// merge.
 fn version() -> String {
-    format!("{}+states.{STATE_FORMAT}", env!("CARGO_PKG_VERSION"))
+    format!("{}+{}", env!("CARGO_PKG_VERSION"), state_version())
 }
 
 /// A front end's view of its workers.

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use datafusion::DATAFUSION_VERSION;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::ipc::reader::StreamReader;
@@ -25,7 +26,12 @@ const ROOT: &str = "states";
 
 /// The version of a state file's content. Raise it when the layout of an aggregate's state changes,
 /// or when a function's results change: files of other versions are computed again.
-pub(crate) const STATE_FORMAT: u32 = 1;
+const STATE_FORMAT: u32 = 1;
+
+/// All the versions that decide what a slice's states hold.
+pub(crate) fn state_version() -> String {
+    format!("states{STATE_FORMAT}.datafusion{DATAFUSION_VERSION}.tz{}", Zone::RULES_VERSION)
+}
 
 /// The states of one aggregate of one materialized view, a file for each segment.
 pub(super) struct StateStore {
@@ -39,7 +45,7 @@ impl StateStore {
         let fragment = &compiled.fragment;
         let exprs = fragment.ops.exprs().chain(&fragment.filter.conditions);
         let identity = (
-            (STATE_FORMAT, datafusion::DATAFUSION_VERSION, Zone::RULES_VERSION),
+            state_version(),
             definition,
             fragment.source.table.def.id,
             compiled.columns.iter().map(|column| column.id).collect_vec(),

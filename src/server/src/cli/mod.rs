@@ -65,7 +65,7 @@ enum Command {
 }
 
 /// Runs the command that the process was given.
-pub fn main() -> ExitCode {
+pub(crate) fn main() -> ExitCode {
     let Cli { command, limits } = Cli::parse();
     match Budget::start(limits).and_then(|memory| run(command, memory)) {
         Ok(()) => ExitCode::SUCCESS,

@@ -36,8 +36,8 @@ pub(super) async fn metrics(
 
     let admission = engine.resources().admission.as_ref();
     let (running, queued) = admission.map_or((0, 0), |admission| admission.heavy_queries());
-    page.gauge("heavy_queries_running", "Heavy queries that have a place", running);
-    page.gauge("heavy_queries_queued", "Heavy queries that wait for a place", queued);
+    page.gauge("heavy_queries_running", "Heavy queries that have a slot", running);
+    page.gauge("heavy_queries_queued", "Heavy queries that wait for a slot", queued);
     if let Some(cluster) = engine.cluster() {
         page.gauge("workers", "Workers that answer", cluster.live_workers());
     }

@@ -55,7 +55,7 @@ struct SegmentEdit {
     claimed: RowSet,
     deleted: RowSet,
     updated: u64,
-    /// The batches of an [`ColumnUpdate`] for each set of columns.
+    /// The batches of a [`ColumnUpdate`] for each set of columns.
     updates: BTreeMap<Vec<ColumnId>, SpillBuffer>,
 }
 

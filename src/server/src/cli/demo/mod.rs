@@ -51,13 +51,16 @@ pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
 /// Inserts generated columns into the table that has columns of those names.
 async fn fill(
     engine: &Arc<Engine>,
-    table: &str,
+    table: &'static str,
     generate: impl FnOnce() -> Result<RecordBatch> + Send + 'static,
 ) -> Result<()> {
     let rows = spawn_blocking(generate).await??;
     let names: Vec<_> = rows.schema().fields().iter().map(|field| field.name().clone()).collect();
     let mut session = engine.session(SUPERUSER, &[]).await?;
-    session.insert_arrays(&["public", table], &names, rows.into_parts().1).await
+    // A task of its own, so that the two tables compute their generated columns side by side.
+    let insert =
+        async move { session.insert_arrays(&["public", table], &names, rows.into_parts().1).await };
+    tokio::spawn(insert).await?
 }
 
 /// How busy the shop is, from 0.1 on a weekend night to 1 on a weekday afternoon.
