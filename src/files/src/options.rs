@@ -121,6 +121,14 @@ pub enum FileFormat {
 }
 
 impl FileFormat {
+    /// Whether a file is lines of text.
+    pub fn is_text(self) -> bool {
+        match self {
+            Self::Adobe | Self::Log | Self::Csv | Self::Tsv | Self::Opentsdb | Self::Jsonl => true,
+            Self::Parquet => false,
+        }
+    }
+
     /// The format that a file's name declares, looking past `.gz` and a log's rotation number.
     pub fn of(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();

@@ -13,7 +13,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::Extent;
 use super::adobe::Lookups;
 use super::find::FileSource;
-use super::options::{FileFormat, ReadOptions};
+use super::options::ReadOptions;
 use super::read::{FileReader, FileRows, Job, Purpose};
 use super::values::{Constant, Spelling};
 
@@ -102,7 +102,7 @@ impl ReadPlan {
             let mut submit = |job: Job| {
                 let running = first_running.take();
                 if running.is_none()
-                    && matches!(pending.source, FileSource::File(_, format) if format != FileFormat::Parquet)
+                    && matches!(pending.source, FileSource::File(_, format) if format.is_text())
                 {
                     // A text file's first job detects its spelling, so the others wait for it.
                     first_ended.recv().ok();

@@ -257,7 +257,7 @@ fn ends_inside_a_line(file: &WatchedFile, format: Option<FileFormat>) -> bool {
     let mut last = [0];
     let read = |open: File| open.read_exact_at(&mut last, file.stamp.length - 1);
     is_plain(&file.input)
-        && format.is_some_and(|format| format != FileFormat::Parquet)
+        && format.is_some_and(FileFormat::is_text)
         && File::open(&file.input.path).and_then(read).is_ok()
         // In UTF-16 a line's last byte may be zero.
         && !b"\n\r\0".contains(&last[0])
