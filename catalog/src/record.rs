@@ -1,7 +1,7 @@
 //! The bytes of a log record or checkpoint: a seal, a header and the actions, a line of JSON each.
 //!
 //! ```text
-//! {"format":1,"crc32":3735928559}
+//! {"format":2,"crc32":3735928559}
 //! {"version":7,"id":"0198…","time":"2026-03-02T09:00:00Z","next_oid":16390}
 //! {"remove_segment":{"table":"0198…","segment":"0198…"}}
 //! ```
@@ -19,7 +19,7 @@ use crate::action::Action;
 use crate::{Error, Result, Snapshot};
 
 /// The format that this code writes, and the newest that it reads.
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Seal {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
-use skein_catalog::{Catalog, Change, Insert, Name, ObjectName};
+use skein_catalog::{Catalog, Change, Definition, Insert, Name, ObjectName};
 
-use crate::support::{record, reopened};
+use crate::support::{record, reopened, table};
 
 const RECORD: &str = include_str!("format-1.jsonl");
 
@@ -37,4 +37,20 @@ async fn format_1_is_read_and_written_as_it_always_was() {
     let lasting =
         RECORD.lines().skip(2).filter(|line| !line.contains("passing") && !line.contains("999"));
     assert_eq!(written, lasting.collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn a_store_of_format_1_goes_on_in_format_2() {
+    let store = Arc::new(InMemory::new());
+    store.put(&record(1), RECORD.into()).await.unwrap();
+    let catalog = Catalog::open(store.clone()).await.unwrap();
+    let old = catalog.snapshot().await.unwrap();
+    catalog.commit(vec![Change::Create(Definition::Table(table("new").into()))]).await.unwrap();
+
+    let written = store.get(&record(2)).await.unwrap().bytes().await.unwrap();
+    assert!(written.starts_with(br#"{"format":2,"#));
+    let new = reopened(store).await;
+    assert!(new.table(&table("new").name).is_some());
+    assert!(old.definitions().all(|(_, old)| new.definition(&old.name()) == Some(old)));
+    assert!(old.segments().eq(new.segments()));
 }

@@ -128,11 +128,11 @@ async fn a_missing_or_misplaced_record_is_named() {
 async fn a_newer_format_is_refused_by_readers_and_writers() {
     let (def, store) = (table("t"), Arc::new(InMemory::new()));
     let running = create(store.clone(), &def).await;
-    store.put(&record(2), "{\"format\":2}\nanything".into()).await.unwrap();
+    store.put(&record(2), "{\"format\":3}\nanything".into()).await.unwrap();
 
     let opening = Catalog::open(store).await.unwrap_err();
     let writing = running.commit(insert(&def, 1)).await.unwrap_err();
     for error in [opening, writing] {
-        assert!(error.to_string().contains("02.jsonl has format version 2"), "{error}");
+        assert!(error.to_string().contains("02.jsonl has format version 3"), "{error}");
     }
 }
