@@ -179,6 +179,12 @@ pub struct Marks {
     /// The digests of the earlier versions that this input has replaced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
+    /// A hash of where a file lay, by which it is recognised once its content has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<u64>,
+    /// The id that is stored with the file's rows, if all of them have the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_id: Option<i64>,
 }
 
 impl Marks {

@@ -107,7 +107,7 @@ impl<'a> Overlap<'a> {
             marks: Marks {
                 beginnings: own.marks,
                 samples: sampler.min_hashes.into_iter().collect(),
-                replaced: Vec::new(),
+                ..Marks::default()
             },
             digest: own.digest,
             length,

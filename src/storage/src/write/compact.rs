@@ -42,7 +42,7 @@ impl Storage {
             return Ok(());
         }
         let _writing = catalog.begin_write();
-        let files = TableFiles { store: catalog.store().clone(), def: def.clone() };
+        let files = TableFiles::new(catalog.store(), def);
         let reserved = memory.reserve_spillable("compaction");
         let (buffer, merged) = read_runs(&files, merge, memory, &reserved).await?;
         let Some(first) = merged.first() else { return Ok(()) };

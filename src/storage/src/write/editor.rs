@@ -4,7 +4,7 @@
 //! are accounted for or the statement ends; the segment is then patched, in the background. A
 //! segment that loses every row is never opened, and an untouched one stays.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -17,9 +17,10 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
 use skein_base::error::Result;
 use skein_base::exec::SpillBuffer;
-use skein_catalog::{Change, ColumnId, Segment, SegmentId, Snapshot, Table, Unmatched};
+use skein_catalog::{Change, ColumnId, Segment, SegmentId, Snapshot, Table, TableDef, Unmatched};
 use tokio::task::{JoinHandle, spawn_blocking};
 
+use super::load_ids::{self, LoadIds};
 use super::patch::{ColumnUpdate, Patch};
 use super::table_files::TableFiles;
 use super::{Storage, TableWriter};
@@ -31,6 +32,7 @@ const PATCH_BYTES_PER_VALUE: usize = 48;
 
 pub struct TableEditor {
     storage: Arc<Storage>,
+    def: Arc<TableDef>,
     files: TableFiles,
     /// One edit for each segment, in the table's order, so that a [`RowId`] indexes it.
     edits: Vec<SegmentEdit>,
@@ -57,6 +59,8 @@ struct SegmentEdit {
     updated: u64,
     /// The batches of a [`ColumnUpdate`] for each set of columns.
     updates: BTreeMap<Vec<ColumnId>, SpillBuffer>,
+    /// Read once a row moves out of the segment.
+    load_ids: Option<LoadIds>,
 }
 
 /// Some rows of a segment. It takes no room while it is empty.
@@ -89,15 +93,23 @@ impl RowSet {
 impl TableEditor {
     pub fn new(storage: Arc<Storage>, table: &Table) -> Self {
         let untouched = |segment: &Arc<Segment>| {
-            let (claimed, deleted, updates) = Default::default();
-            SegmentEdit { segment: segment.clone(), claimed, deleted, updated: 0, updates }
+            let (claimed, deleted, updates, load_ids) = Default::default();
+            SegmentEdit {
+                segment: segment.clone(),
+                claimed,
+                deleted,
+                updated: 0,
+                updates,
+                load_ids,
+            }
         };
         let edits = table.segments().map(untouched).collect();
         let inserted = TableWriter::new(&storage, table.def.clone());
-        let files = TableFiles { store: storage.catalog.store().clone(), def: table.def.clone() };
+        let (def, files) =
+            (table.def.clone(), TableFiles::new(storage.catalog.store(), &table.def));
         let (moved, patching, removed, added) = Default::default();
         let reserved = storage.memory.reserve_spillable("updated values");
-        Self { storage, files, edits, inserted, moved, reserved, patching, removed, added }
+        Self { storage, def, files, edits, inserted, moved, reserved, patching, removed, added }
     }
 
     /// For each row id, whether this statement names it for the first time. Only then may the row
@@ -124,6 +136,22 @@ impl TableEditor {
             self.patch_if_complete(segment).await?;
         }
         Ok(())
+    }
+
+    /// Deletes the rows that were written with one of these load ids, and returns their number.
+    pub async fn delete_loaded(&mut self, ids: &BTreeSet<i64>) -> Result<u64> {
+        let mut count = 0;
+        for SegmentEdit { segment, deleted, .. } in &mut self.edits {
+            if ids.iter().any(|id| load_ids::may_hold(segment, *id)) {
+                let stored = LoadIds::read(&self.files, segment).await?;
+                for row in 0..segment.rows as u32 {
+                    if stored.of_row(row).is_some_and(|id| ids.contains(&id)) {
+                        count += u64::from(deleted.insert(row));
+                    }
+                }
+            }
+        }
+        Ok(count)
     }
 
     /// Gives rows new `values` in `columns`, which must play no part in where a row is stored.
@@ -159,14 +187,20 @@ impl TableEditor {
     /// Replaces rows with complete new ones, which may sort elsewhere or belong to another day.
     pub async fn replace(&mut self, rows: &[i64], new: RecordBatch) -> Result<()> {
         for (segment, positions) in by_segment(rows) {
-            let (storage, def) = (&self.storage, &self.files.def);
-            let origin = self.edits[segment].segment.origin.clone();
+            let (storage, def, edit) = (&self.storage, &self.def, &mut self.edits[segment]);
+            let stored = match &mut edit.load_ids {
+                Some(stored) => stored,
+                unread => unread.insert(LoadIds::read(&self.files, &edit.segment).await?),
+            };
+            let id_at = |at: &u32| stored.of_row(RowId::from(rows[*at as usize]).row);
+            let ids = positions.values().iter().map(id_at).collect();
+            let origin = edit.segment.origin.clone();
             let writer = self.moved.entry(origin).or_insert_with_key(|origin| {
                 origin.iter().fold(TableWriter::new(storage, def.clone()), |writer, name| {
                     writer.with_origin(name)
                 })
             });
-            writer.write(take_record_batch(&new, &positions)?).await?;
+            writer.write_with_load_ids(take_record_batch(&new, &positions)?, ids).await?;
         }
         self.delete(rows).await
     }
@@ -182,10 +216,10 @@ impl TableEditor {
             self.abandon().await;
             return Err(error);
         }
-        let (table, remove, add) = (self.files.def.id, self.removed, self.added.clone());
+        let (table, remove, add) = (self.def.id, self.removed, self.added.clone());
         let mut changes = Vec::new();
         if !remove.is_empty() {
-            changes.push(Change::Conform(self.files.def.clone()));
+            changes.push(Change::Conform(self.def.clone()));
             changes.push(Change::Rewrite { table, remove, add });
         }
         let written = match self.inserted.finish(&view.apply(&changes)?).await {
@@ -240,7 +274,7 @@ impl TableEditor {
         let edit = &mut self.edits[segment];
         let (old, deleted) = (edit.segment.clone(), std::mem::take(&mut edit.deleted));
         let buffered = std::mem::take(&mut edit.updates);
-        edit.updated = 0;
+        (edit.updated, edit.load_ids) = (0, None);
         self.removed.push(old.id);
         if deleted.len == old.rows {
             return Ok(());

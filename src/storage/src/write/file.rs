@@ -25,7 +25,7 @@ use skein_catalog::{Bounds, ColumnDef, ColumnId, TableDef};
 
 use super::buffer::BufferedColumn;
 use super::text_pages::TextColumn;
-use super::{bounds, columns_per_thread};
+use super::{bounds, columns_per_thread, load_ids};
 use crate::scan::checksums;
 
 pub(super) const PAGE_ROWS: usize = 1 << 17;
@@ -68,8 +68,10 @@ pub(super) fn assemble(
 ) -> Result<EncodedFile> {
     let is_tracked = |position: usize| {
         let special = [&def.primary_key, &def.order_by, def.partition_by.as_slice()];
-        position < MAX_TRACKED_COLUMNS
-            || special.iter().any(|ids| ids.contains(&def.columns[position].id))
+        match def.columns[position].id {
+            load_ids::COLUMN_ID => !is_absent(position),
+            id => position < MAX_TRACKED_COLUMNS || special.iter().any(|ids| ids.contains(&id)),
+        }
     };
     let stored: Vec<usize> = (0..def.columns.len())
         .filter(|&position| !is_absent(position) || is_tracked(position))

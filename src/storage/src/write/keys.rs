@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, UInt32Array};
+use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
 use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::arrow::util::display::array_value_to_string;
@@ -18,14 +18,14 @@ use object_store::ObjectStore;
 use skein_base::error::{Error, Result, error};
 use skein_base::types;
 use skein_catalog::{
-    Bound, ColumnDef, ColumnId, Conflict, Insert, OnConflict, Segment, SegmentId, Snapshot,
-    TableDef, TableId, Unmatched,
+    Bound, Change, ColumnDef, ColumnId, Conflict, Insert, OnConflict, Segment, SegmentId, Snapshot,
+    Table, TableDef, TableId, Unmatched,
 };
 use tokio::task::spawn_blocking;
 
-use super::bounds;
 use super::buffer::{WriteBuffer, normalize_floats};
 use super::table_files::TableFiles;
+use super::{Storage, bounds};
 
 /// Resolves keys that repeat among new segments, given in input order. The older rows are dropped.
 pub(super) async fn deduplicate(
@@ -52,7 +52,7 @@ pub(super) async fn insertion(
 ) -> Result<(Insert, u64)> {
     let stored = view.table_by_id(table).ok_or(Conflict::TableDropped)?;
     // The rows that are written again must keep columns that the writer has not heard of.
-    let files = TableFiles { store: store.clone(), def: stored.def.clone() };
+    let files = TableFiles::new(store, &stored.def);
     let mut displaced = DisplacedRows::default();
     for segment in &segments {
         displaced.find(&files, segment, stored.segments_in(segment.day..=segment.day)).await?;
@@ -64,6 +64,28 @@ pub(super) async fn insertion(
     Ok((insert, replaced as u64))
 }
 
+impl Storage {
+    /// The change that removes from the `older` segments of `table` each row that equals a row of
+    /// the `newer` ones in the columns of `key`, where NULL equals NULL. `None` if no row does.
+    pub async fn remove_repeated(
+        &self,
+        table: &Table,
+        key: Vec<ColumnId>,
+        newer: &[Arc<Segment>],
+        older: &[Arc<Segment>],
+    ) -> Result<Option<Change>> {
+        let (store, def) = (self.catalog.store(), TableDef::clone(&table.def));
+        let keyed = TableDef { primary_key: key, on_conflict: OnConflict::Replace, ..def };
+        let (keyed, mut displaced) = (TableFiles::new(store, &keyed), DisplacedRows::default());
+        for segment in newer {
+            displaced.find(&keyed, segment, older.iter()).await?;
+        }
+        let remove = displaced.0.keys().copied().collect_vec();
+        let add = displaced.remnants(&TableFiles::new(store, &table.def)).await?;
+        Ok((!remove.is_empty()).then_some(Change::Rewrite { table: table.def.id, remove, add }))
+    }
+}
+
 /// Checks `claim` against the rows added since it was made, and returns it as of `latest`.
 pub(super) async fn still_unmatched(
     store: &Arc<dyn ObjectStore>,
@@ -73,12 +95,11 @@ pub(super) async fn still_unmatched(
     let overlapping: Vec<_> = claim.possible_matches(latest).cloned().collect();
     if let Some(table) = latest.table_by_id(claim.table).filter(|_| !overlapping.is_empty()) {
         let (primary_key, on_conflict) = (claim.columns.clone(), OnConflict::Replace);
-        let def = Arc::new(TableDef { primary_key, on_conflict, ..TableDef::clone(&table.def) });
+        let def = TableDef { primary_key, on_conflict, ..TableDef::clone(&table.def) };
         if claim.columns.is_empty() || key_columns(&def).len() < claim.columns.len() {
             return Err(Conflict::Rows.into());
         }
-        let (files, mut matches) =
-            (TableFiles { store: store.clone(), def }, DisplacedRows::default());
+        let (files, mut matches) = (TableFiles::new(store, &def), DisplacedRows::default());
         for own in &claim.rows {
             matches.compare(&files, own, overlapping.clone()).await?;
         }
@@ -196,7 +217,8 @@ impl KeyBounds {
         let mut rows: Vec<u32> = (0..key[0].len() as u32).collect();
         for (column, span) in key.iter().zip(&self.0) {
             if let Some(((least, greatest), values)) = span.zip(bounds::as_integers(column)?) {
-                rows.retain(|row| (least..=greatest).contains(&values.value(*row as usize)));
+                let is_within = |row| (least..=greatest).contains(&values.value(row));
+                rows.retain(|row| values.is_null(*row as usize) || is_within(*row as usize));
             }
         }
         Ok(rows.into())

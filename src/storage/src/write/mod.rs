@@ -18,6 +18,7 @@ mod days;
 mod editor;
 mod file;
 mod keys;
+mod load_ids;
 mod lock;
 mod patch;
 mod sort;

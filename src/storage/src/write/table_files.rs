@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 use super::buffer::WriteBuffer;
 use super::days::Day;
 use super::file::{self, EncodedFile};
+use super::load_ids;
 use super::sort::BufferedRows;
 use crate::scan::{SegmentFile, checksums};
 
@@ -19,10 +20,15 @@ pub(super) const BATCH_ROWS: usize = 1 << 16;
 #[derive(Clone)]
 pub(super) struct TableFiles {
     pub(super) store: Arc<dyn ObjectStore>,
+    /// The table as its segments hold it, with the [load id](load_ids) as its last column.
     pub(super) def: Arc<TableDef>,
 }
 
 impl TableFiles {
+    pub(super) fn new(store: &Arc<dyn ObjectStore>, table: &TableDef) -> Self {
+        Self { store: store.clone(), def: load_ids::appended_to(table) }
+    }
+
     /// Sorts a buffer and stores it as one segment or several.
     pub(super) async fn put(
         self,

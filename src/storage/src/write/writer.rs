@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{Int64Array, RecordBatch};
 use datafusion::execution::memory_pool::MemoryReservation;
 use skein_base::error::{Error, Result, bail};
 use skein_base::memory::Budget;
@@ -35,6 +35,7 @@ const LIMITS: WriterLimits =
 const MAX_CONCURRENT_FLUSHES: usize = 4;
 
 pub struct TableWriter {
+    def: Arc<TableDef>,
     files: TableFiles,
     origin: Option<String>,
     pub(super) limits: WriterLimits,
@@ -70,10 +71,11 @@ pub struct WriteOutcome {
 impl TableWriter {
     pub fn new(storage: &Storage, def: Arc<TableDef>) -> Self {
         let (filling, flushing, segments) = Default::default();
-        let files = TableFiles { store: storage.catalog.store().clone(), def };
+        let files = TableFiles::new(storage.catalog.store(), &def);
         let memory = storage.memory.clone();
         let reserved = memory.reserve_spillable("write buffers");
         Self {
+            def,
             files,
             origin: None,
             limits: LIMITS,
@@ -93,10 +95,17 @@ impl TableWriter {
 
     /// Takes complete rows, in the table's schema. After an error the writer is of no further use.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        check(&self.files.def, &batch)?;
+        let no_ids = Int64Array::new_null(batch.num_rows());
+        self.write_with_load_ids(batch, no_ids).await
+    }
+
+    /// Like [`Self::write`], and marks each row for `TableEditor::delete_loaded`.
+    pub async fn write_with_load_ids(&mut self, batch: RecordBatch, ids: Int64Array) -> Result<()> {
+        check(&self.def, &batch)?;
         let step = BATCH_ROWS.min(self.limits.segment_rows);
         for start in (0..batch.num_rows()).step_by(step) {
-            self.append(batch.slice(start, step.min(batch.num_rows() - start))).await?;
+            let length = step.min(batch.num_rows() - start);
+            self.append(batch.slice(start, length), ids.slice(start, length)).await?;
             self.make_room().await?;
         }
         Ok(())
@@ -144,7 +153,7 @@ impl TableWriter {
         }
         self.segments = keys::deduplicate(&self.files, self.segments.clone()).await?;
         let stored: u64 = self.segments.iter().map(|segment| segment.rows).sum();
-        let TableFiles { store, def } = &self.files;
+        let (store, def) = (&self.files.store, &self.def);
         let (insert, displaced) =
             keys::insertion(store, view, def.id, self.segments.clone()).await?;
         let replaced = self.rows - stored + displaced;
@@ -152,25 +161,20 @@ impl TableWriter {
         Ok(WriteOutcome { changes, rows: self.rows, replaced })
     }
 
-    async fn append(&mut self, batch: RecordBatch) -> Result<()> {
+    async fn append(&mut self, batch: RecordBatch, load_ids: Int64Array) -> Result<()> {
         self.rows += batch.num_rows() as u64;
+        let columns = [batch.columns(), &[Arc::new(load_ids)]].concat();
         let mut parts = Vec::new();
-        for (day, rows) in days::split(&self.files.def, &batch)? {
+        for (day, rows) in days::split(&self.def, &batch)? {
             let buffered_rows = self.filling.get(&day).map_or(0, |filling| filling.buffer.rows());
             if buffered_rows + rows.len() > self.limits.segment_rows {
                 self.flush(day).await?;
             }
             let buffer = self.filling.remove(&day).map(|filling| filling.buffer);
-            parts.push((
-                day,
-                rows,
-                buffer.unwrap_or_else(|| WriteBuffer::new(batch.num_columns())),
-            ));
+            parts.push((day, rows, buffer.unwrap_or_else(|| WriteBuffer::new(columns.len()))));
         }
         let append = move || {
-            parts
-                .iter_mut()
-                .try_for_each(|(_, rows, buffer)| buffer.append(batch.columns(), rows))?;
+            parts.iter_mut().try_for_each(|(_, rows, buffer)| buffer.append(&columns, rows))?;
             Ok::<_, Error>(parts)
         };
         for (day, _, buffer) in spawn_blocking(append).await?? {
