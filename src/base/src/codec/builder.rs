@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::binary::{self, exact};
 use super::numeric::{parse_decimal, read_decimal};
-use super::string::{fit_length, parse_uuid};
+use super::string::{fit_length, parse_char, parse_uuid};
 use super::{
     Format, Zone, canonical_json, json, parse_array, parse_bool, parse_bytea, parse_date,
     parse_float, parse_integer, parse_interval, parse_time, parse_timestamp, parse_timestamptz,
@@ -147,6 +147,7 @@ impl<'a> EncodedValue<'a> {
         let text = |text: &'a str| match ty {
             PgType::Jsonb => canonical_json(text).map(Cow::from),
             PgType::Json => json::check_json(text).map(|_| text.into()),
+            PgType::Char => Ok(parse_char(text).into()),
             PgType::Uuid => Ok(parse_uuid(text)?.to_string().into()),
             _ => fit_length(text, ty).map(Cow::from),
         };

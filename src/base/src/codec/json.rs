@@ -1,4 +1,4 @@
-//! The one spelling of a `jsonb` value, so that equal values are equal texts.
+//! The one spelling of a `jsonb` value. Equal values differ at most in their numbers' trailing zeros.
 
 use std::collections::BTreeMap;
 

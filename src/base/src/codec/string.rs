@@ -20,13 +20,23 @@ pub fn utf8(bytes: &[u8]) -> Result<&str> {
 pub(super) fn fit_length(text: &str, ty: PgType) -> Result<&str> {
     let (text, limit) = match ty {
         PgType::Varchar(Some(limit)) => (text, limit),
-        PgType::Bpchar(limit) => (text.trim_end_matches(' '), limit.unwrap_or(u32::MAX)),
+        PgType::Bpchar(Some(limit)) => (text.trim_end_matches(' '), limit),
         _ => return Ok(text),
     };
     match text.char_indices().nth(limit as usize) {
         None => Ok(text),
         Some((end, _)) if text[end..].bytes().all(|byte| byte == b' ') => Ok(&text[..end]),
         Some(_) => bail!(StringDataRightTruncation, "value too long for type {ty}"),
+    }
+}
+
+/// Reads the one-byte `"char"`. A byte outside ASCII is written as a backslash and octal digits.
+pub(super) fn parse_char(text: &str) -> String {
+    let octal = text.strip_prefix('\\').filter(|digits| digits.len() == 3);
+    match octal.and_then(|digits| u8::from_str_radix(digits, 8).ok()).or(text.bytes().next()) {
+        None | Some(0) => String::new(),
+        Some(byte) if byte.is_ascii() => char::from(byte).into(),
+        Some(byte) => format!("\\{byte:o}"),
     }
 }
 

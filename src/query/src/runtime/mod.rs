@@ -50,6 +50,8 @@ pub fn state(resources: &Resources) -> SessionStateBuilder {
         .with_extension(Arc::new(resources.clone()));
     // skein's scans take no dynamic filters.
     config.options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
+    // DataFusion's logical and physical plans disagree on whether `x IS TRUE` can be NULL.
+    config.options_mut().execution.skip_physical_aggregate_schema_check = true;
     // The budget keeps headroom for merging spill files, so no sort needs to reserve its own.
     config.options_mut().execution.sort_spill_reservation_bytes = 0;
     SessionStateBuilder::new()
