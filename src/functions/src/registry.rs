@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::postgres::statistics::{Regression, Summarized, Total, Variance};
 use crate::postgres::{Builtin, OnlyRow, Row, RowKey};
 use crate::series::downsample::Downsample;
 use crate::series::filter::HasTags;
@@ -40,11 +41,14 @@ static SCALAR_TYPES: LazyLock<[UdfType<ScalarUDF>; 5]> = LazyLock::new(|| {
 static NAMED_AGGREGATES: LazyLock<[Arc<AggregateUDF>; 2]> =
     LazyLock::new(|| [ByTime::First, ByTime::Last].map(|function| Arc::new(function.into())));
 
-static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 3]> = LazyLock::new(|| {
+static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 6]> = LazyLock::new(|| {
     [
         UdfType::aggregate::<ByTime>(),
         UdfType::aggregate::<Downsample>(),
         UdfType::aggregate::<FunnelDepth>(),
+        UdfType::aggregate::<Summarized<Regression>>(),
+        UdfType::aggregate::<Summarized<Total>>(),
+        UdfType::aggregate::<Summarized<Variance>>(),
     ]
 });
 
@@ -56,10 +60,8 @@ static DATAFUSION_AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
 /// DataFusion's aggregates that satisfy [`Aggregate::IS_MERGEABLE`].
 #[rustfmt::skip]
 const MERGEABLE_IN_DATAFUSION: &[&str] = &[
-    "approx_distinct", "avg", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "corr", "count",
-    "covar_pop", "covar_samp", "max", "min", "regr_avgx", "regr_avgy", "regr_count", "regr_intercept",
-    "regr_r2", "regr_slope", "regr_sxx", "regr_sxy", "regr_syy", "stddev", "stddev_pop", "sum", "var",
-    "var_pop",
+    "approx_distinct", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "count", "max", "min",
+    "sum",
 ];
 
 /// One of skein's own scalar functions.

@@ -30,7 +30,6 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "@>"(a: AnyArray, b: AnyArray) -> Bool = contained(&b, &a)?.all(|is_found| is_found);
     "<@"(a: AnyArray, b: AnyArray) -> Bool = contained(&a, &b)?.all(|is_found| is_found);
     "&&"(a: AnyArray, b: AnyArray) -> Bool = contained(&a, &b)?.any(|is_found| is_found);
-    "moment of"(values: Float8s, name: Text) -> Float8 = moment(&values, name);
     "percentile_cont of"(at: Float8, values: Float8s, descending: Bool) -> Float8 =
         interpolate(&sorted(values, descending), at, between)?;
     "percentile_cont of"(ats: Float8s, values: Float8s, descending: Bool) -> Float8s = {
@@ -325,22 +324,6 @@ fn percentiles(call: &KernelCall) -> Result<ArrayRef> {
         };
         fractions.of_row(row).into_iter().flatten().map(pick).collect()
     })
-}
-
-/// What the aggregate `name` gives: a sum, an average, a variance or a standard deviation.
-fn moment(values: &[Option<f64>], name: &str) -> Option<f64> {
-    let known = || values.iter().flatten();
-    let (sum, count) = (known().copied().reduce(|a, b| a + b)?, known().count() as f64);
-    let variance = || {
-        let freedom = count - f64::from(!name.ends_with("_pop"));
-        (freedom > 0.0).then(|| known().map(|x| (x - sum / count).powi(2)).sum::<f64>() / freedom)
-    };
-    match name {
-        "sum" => Some(sum),
-        "avg" => Some(sum / count),
-        _ if name.starts_with("var") => variance(),
-        _ => variance().map(f64::sqrt),
-    }
 }
 
 fn fraction(at: f64) -> Result<f64> {

@@ -113,8 +113,13 @@ fn check_overflow<T: Copy + Into<f64> + From<f32>>(result: T, a: T, b: T) -> Res
         value if value.is_finite() => Ok(result),
         value if value.is_nan() => Ok(f32::NAN.into()),
         _ if a.into().is_infinite() || b.into().is_infinite() => Ok(result),
-        _ => bail!(NumericValueOutOfRange, "value out of range: overflow"),
+        _ => Err(overflow()),
     }
+}
+
+#[cold]
+pub(super) fn overflow() -> Error {
+    error!(NumericValueOutOfRange, "value out of range: overflow")
 }
 
 /// Turns a float's bits into an integer of the same order, and back.

@@ -19,6 +19,7 @@ mod number_template;
 mod numeric;
 mod pattern;
 mod row;
+pub(crate) mod statistics;
 mod text;
 mod time_template;
 
@@ -32,6 +33,7 @@ pub use function::{Function, Param, Typed, is_fallible};
 pub use numeric::{common_numeric, numeric_literal};
 pub(crate) use row::{OnlyRow, Row, RowKey};
 pub use row::{only_row, row, row_fields, row_key};
+pub use statistics::float_statistic;
 pub use text::{KEYWORDS, quote_identifier};
 
 static TABLES: &[&[Function]] = &[

@@ -2,7 +2,8 @@
 //!
 //! An aggregate is rewritten with `count`, `sum`, `min`, `max` or `array_agg` where DataFusion's
 //! own would round, wrap or differ in type. The first four are mergeable, so the splice cache
-//! serves what is built on them: the average of integers is an exact sum over a count.
+//! serves what is built on them: the average of integers is an exact sum over a count. Statistics
+//! of floats are skein's own, and mergeable too.
 
 use std::sync::Arc;
 
@@ -34,10 +35,6 @@ const NAMES: &[&str] = &[
 
 pub(super) fn is_aggregate(name: &str) -> bool {
     NAMES.contains(&name) || functions::aggregate(name).is_some()
-}
-
-fn is_moment(name: &str) -> bool {
-    ["sum", "avg", "var", "stddev"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 fn datafusion_aggregate(name: &str) -> Result<Arc<AggregateUDF>> {
@@ -154,15 +151,6 @@ impl AggregateCall<'_> {
                 let count = self.apply(df::approx_distinct::approx_distinct_udaf(), exprs(), Int8);
                 Typed { expr: cast(count.expr, DataType::Int64), ty: Int8 }
             }
-            (_, [value])
-                if value.ty == Float8
-                    && is_moment(name)
-                    && self.over.as_ref().is_some_and(OverClause::is_sliding) =>
-            {
-                // DataFusion subtracts what leaves a frame, and with floats that leaves a residue.
-                binder
-                    .builtin("moment of", vec![self.array_agg(value.clone())?, Typed::from(name)])?
-            }
             ("sum", [value]) if is_summable(value.ty) => self.sum(value.clone())?,
             ("avg", [value]) if is_summable(value.ty) => self.average(value.clone())?,
             ("min" | "max", [value]) if !matches!(value.ty, Bool | Json | Jsonb | Record) => {
@@ -197,7 +185,10 @@ impl AggregateCall<'_> {
             ("json_agg" | "jsonb_agg", [_]) | ("json_object_agg" | "jsonb_object_agg", [_, _]) => {
                 self.json_agg(name, args)?
             }
-            (_, [value]) if value.ty.is_number() && is_moment(name) => {
+            (_, [value])
+                if value.ty.is_number()
+                    && (name.starts_with("var") || name.starts_with("stddev")) =>
+            {
                 self.variance_or_stddev(name, value.clone())?
             }
             (_, [y, x])
@@ -205,13 +196,7 @@ impl AggregateCall<'_> {
                     && x.ty.is_number()
                     && matches!(&name[..3], "cor" | "cov" | "reg") =>
             {
-                let args =
-                    vec![self.cast(y.clone(), Float8)?.expr, self.cast(x.clone(), Float8)?.expr];
-                let result = self.apply(datafusion_aggregate(name)?, args, Float8);
-                match name {
-                    "regr_count" => Typed { expr: cast(result.expr, DataType::Int64), ty: Int8 },
-                    _ => result,
-                }
+                self.regression(name, y.clone(), x.clone())?
             }
             _ => {
                 let function =
@@ -249,18 +234,14 @@ impl AggregateCall<'_> {
                 convert(total, Numeric(digits.map(|(_, scale)| (38, scale))), zone)
             }
             Interval => self.divided_interval_sum(value, Typed::from(1_i64))?,
-            ty => convert(sum(self.cast(value, Float8)?.expr, Float8), ty, zone),
+            ty => convert(self.float_statistic("sum", vec![value])?, ty, zone),
         })
     }
 
     fn average(&self, value: Typed) -> Result<Typed> {
         let count = self.count(&value);
         match value.ty {
-            Float4 | Float8 => Ok(self.apply(
-                df::average::avg_udaf(),
-                vec![self.cast(value, Float8)?.expr],
-                Float8,
-            )),
+            Float4 | Float8 => self.float_statistic("avg", vec![value]),
             Interval => self.divided_interval_sum(value, count),
             _ => {
                 let sum = self.cast(self.sum(value)?, Numeric(None))?;
@@ -272,9 +253,7 @@ impl AggregateCall<'_> {
     /// The sum of intervals over `divisor`. Months, days and microseconds are summed separately,
     /// because the total of many short intervals can exceed Arrow's range.
     fn divided_interval_sum(&self, value: Typed, divisor: Typed) -> Result<Typed> {
-        if self.distinct {
-            bail!(FeatureNotSupported, "DISTINCT is not supported in a sum of intervals");
-        }
+        self.refuse_distinct("a sum of intervals")?;
         let sum = |part| {
             self.sum(self.binder.builtin("interval part", vec![value.clone(), Typed::from(part)])?)
         };
@@ -304,17 +283,10 @@ impl AggregateCall<'_> {
 
     /// Variance and standard deviation, which are exact for exact input.
     fn variance_or_stddev(&self, name: &str, value: Typed) -> Result<Typed> {
-        if self.distinct {
-            bail!(FeatureNotSupported, "DISTINCT is not supported in {name}");
-        }
         if matches!(value.ty, Float4 | Float8) {
-            let function = datafusion_aggregate(match name {
-                "variance" | "var_samp" => "var",
-                "stddev_samp" => "stddev",
-                _ => name,
-            })?;
-            return Ok(self.apply(function, vec![self.cast(value, Float8)?.expr], Float8));
+            return self.float_statistic(name, vec![value]);
         }
+        self.refuse_distinct(name)?;
         let value = self.cast(value, Numeric(None))?;
         let square = self.binder.builtin("*", vec![value.clone(), value.clone()])?;
         let args = vec![
@@ -327,12 +299,38 @@ impl AggregateCall<'_> {
         self.binder.builtin("numeric spread", args)
     }
 
-    /// The first value that is not NULL, in the call's order if it has one.
-    fn any_value(&self, value: Typed) -> Typed {
+    fn regression(&self, name: &str, y: Typed, x: Typed) -> Result<Typed> {
+        self.refuse_distinct(name)?;
+        match name {
+            "regr_count" => Ok(self.where_not_null(&y).count(&x)),
+            _ => self.float_statistic(name, vec![y, x]),
+        }
+    }
+
+    fn float_statistic(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+        let function = functions::float_statistic(name, args.len());
+        let function = function.ok_or_else(|| no_function(name, &args))?;
+        let floats = args.into_iter().map(|arg| Ok(self.cast(arg, Float8)?.expr));
+        Ok(self.apply(function, floats.collect::<Result<_>>()?, Float8))
+    }
+
+    fn refuse_distinct(&self, name: &str) -> Result<()> {
+        if self.distinct {
+            bail!(FeatureNotSupported, "DISTINCT is not supported in {name}");
+        }
+        Ok(())
+    }
+
+    /// The same call without DISTINCT, over only the rows in which `value` is not NULL.
+    fn where_not_null(&self, value: &Typed) -> Self {
         let filter = self.filter.iter().cloned().fold(value.expr.clone().is_not_null(), Expr::and);
         let (order, over) = (self.order.clone(), self.over.clone());
-        let non_null =
-            AggregateCall { filter: Some(filter), distinct: false, order, over, ..*self };
+        Self { filter: Some(filter), distinct: false, order, over, ..*self }
+    }
+
+    /// The first value that is not NULL, in the call's order if it has one.
+    fn any_value(&self, value: Typed) -> Typed {
+        let non_null = self.where_not_null(&value);
         non_null.apply(df::first_last::first_value_udaf(), vec![value.expr], value.ty)
     }
 

@@ -34,11 +34,6 @@ impl OverClause {
         Self { partition, frame: WindowFrame::new((!order.is_empty()).then_some(false)), order }
     }
 
-    /// Whether rows leave the frame as it moves, and it ends before the partition does.
-    pub(super) fn is_sliding(&self) -> bool {
-        !self.frame.start_bound.is_unbounded() && !self.frame.end_bound.is_unbounded()
-    }
-
     pub(super) fn call(
         &self,
         fun: WindowFunctionDefinition,

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::functions_aggregate::{
-    average::Avg, count::Count, min_max::Max, min_max::Min, sum::Sum,
-};
+use datafusion::functions_aggregate::count::Count;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::is_not_null;
@@ -147,10 +145,7 @@ impl MeasureState {
         let (function, arguments) =
             (measure.function.fun().inner(), measure.function.expressions());
         let is_count = function.is::<Count>() && !measure.function.is_distinct();
-        let ignores_nulls = function.is::<Sum>()
-            || function.is::<Avg>()
-            || function.is::<Min>()
-            || function.is::<Max>();
+        let ignores_nulls = matches!(function.name(), "sum" | "avg" | "min" | "max");
 
         let mut conditions = Vec::from_iter(measure.filter.clone());
         let mut inputs = Vec::new();
