@@ -13,6 +13,6 @@ pub mod web;
 pub use postgres::{
     Function, KEYWORDS, Param, Typed, common_numeric, convert, depends_only_on_utc_day,
     float_statistic, is_fallible, numeric_literal, only_row, overloads, quote_identifier, row,
-    row_fields, row_key,
+    row_key,
 };
 pub use registry::{SerializedUdf, aggregate, datafusion_aggregate, is_mergeable, scalar, window};

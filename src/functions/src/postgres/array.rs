@@ -2,16 +2,15 @@
 //! subscripts start at 1.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_comparator, new_null_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
-use datafusion::arrow::compute::{SortOptions, interleave};
+use datafusion::arrow::compute::interleave;
+use itertools::Itertools;
 use skein_base::codec;
 
-use super::cast::convert_array;
+use super::compare::comparator;
 use super::kernel::prelude::*;
-use super::overloads;
 use Param::{Array as List, Element};
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
@@ -25,11 +24,9 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         bounds(call, &array, d).map(|(low, high)| (low..=high).collect::<Vec<_>>());
     "array_to_string"(array: AnyArray, delimiter: Text) -> Text =
         checked_join(texts(call, &array)?.iter().flatten(), delimiter)?;
-    "array_to_string"(array: AnyArray, delimiter: Text, null: Text) -> Text =
-        checked_join(texts(call, &array)?.iter().map(|text| text.unwrap_or(null)), delimiter)?;
-    "@>"(a: AnyArray, b: AnyArray) -> Bool = contained(&b, &a)?.all(|is_found| is_found);
-    "<@"(a: AnyArray, b: AnyArray) -> Bool = contained(&a, &b)?.all(|is_found| is_found);
-    "&&"(a: AnyArray, b: AnyArray) -> Bool = contained(&a, &b)?.any(|is_found| is_found);
+    "@>"(a: AnyArray, b: AnyArray) -> Bool = contained(call, &b, &a)?.all(|is_found| is_found);
+    "<@"(a: AnyArray, b: AnyArray) -> Bool = contained(call, &a, &b)?.all(|is_found| is_found);
+    "&&"(a: AnyArray, b: AnyArray) -> Bool = contained(call, &a, &b)?.any(|is_found| is_found);
     "percentile_cont of"(at: Float8, values: Float8s, descending: Bool) -> Float8 =
         interpolate(&sorted(values, descending), at, between)?;
     "percentile_cont of"(ats: Float8s, values: Float8s, descending: Bool) -> Float8s = {
@@ -65,6 +62,9 @@ pub(super) static POLYMORPHIC: &[Function] = &[
         .non_strict(),
     Function::new("join texts", &[Texts::PARAM, TEXT], Returns::Is(PgType::Text), join)
         .non_strict(),
+    Function::new("array_to_string", &[List, TEXT, TEXT], Returns::Is(PgType::Text), to_string)
+        .non_strict(),
+    Function::new("without repeats", &[List, Param::Any], AN_ARRAY, without_repeats),
     Function::new("mode of", &[List, BOOL], PICKED, mode),
     Function::new("percentile_disc of", &[Float8::PARAM, List, BOOL], PICKED, percentiles),
     Function::new(
@@ -79,6 +79,10 @@ fn element_type(args: &[Typed]) -> PgType {
     args[0].ty.element().unwrap_or(args[0].ty)
 }
 
+fn first_element_type(call: &KernelCall) -> PgType {
+    call.types[0].element().unwrap_or(call.types[0])
+}
+
 fn first_subscript(ty: PgType) -> i32 {
     i32::from(matches!(ty, PgType::Array(_)))
 }
@@ -89,16 +93,17 @@ fn bounds(call: &KernelCall, array: &ArrayRef, dimension: i32) -> Option<(i32, i
 }
 
 fn texts(call: &KernelCall, array: &ArrayRef) -> Result<datafusion::arrow::array::StringViewArray> {
-    codec::to_text(array, call.types[0].element().unwrap_or(PgType::Text), call.zone)
+    codec::to_text(array, first_element_type(call), call.zone)
 }
 
 /// For each of `needles`, whether it is in `haystack`.
 fn contained<'a>(
+    call: &KernelCall,
     needles: &'a ArrayRef,
     haystack: &ArrayRef,
-) -> Result<impl Iterator<Item = bool> + 'a> {
+) -> Result<impl Iterator<Item = bool> + use<'a>> {
     let (compare, length) =
-        (make_comparator(needles, haystack, SortOptions::default())?, haystack.len());
+        (comparator(needles, haystack, first_element_type(call))?, haystack.len());
     Ok((0..needles.len())
         .map(move |i| needles.is_valid(i) && (0..length).any(|j| compare(i, j).is_eq())))
 }
@@ -205,7 +210,7 @@ fn slice(call: &KernelCall) -> Result<ArrayRef> {
 /// third.
 fn replace(call: &KernelCall) -> Result<ArrayRef> {
     let compare =
-        make_comparator(Elements::of(&call.args[0]).values, &call.args[1], SortOptions::default())?;
+        comparator(Elements::of(&call.args[0]).values, &call.args[1], first_element_type(call))?;
     gather(call, |sources, row| {
         let old = broadcast_index(call.args[1].len(), row);
         let new = call.args.get(2).map(|new| (2, broadcast_index(new.len(), row)));
@@ -216,7 +221,7 @@ fn replace(call: &KernelCall) -> Result<ArrayRef> {
 
 fn position(call: &KernelCall) -> Result<ArrayRef> {
     let array = Elements::of(&call.args[0]);
-    let compare = make_comparator(array.values, &call.args[1], SortOptions::default())?;
+    let compare = comparator(array.values, &call.args[1], first_element_type(call))?;
     let mut out = Int4::writer(call.returns, call.rows);
     for row in 0..call.rows {
         let wanted = broadcast_index(call.args[1].len(), row);
@@ -237,8 +242,8 @@ fn compare_any(call: &KernelCall) -> Result<ArrayRef> {
         Ordering::Equal => op.ends_with('=') && op != "!=",
         Ordering::Greater => op.starts_with(['>', '!']),
     };
-    let compare = make_comparator(values, array.values, SortOptions::default())?;
-    let among = make_comparator(array.values, array.values, SortOptions::default())?;
+    let compare = comparator(values, array.values, first_element_type(call))?;
+    let among = comparator(array.values, array.values, first_element_type(call))?;
     let (mut last, mut known) = (None, Vec::new());
     let mut out = Bool::writer(call.returns, call.rows);
     for row in 0..call.rows {
@@ -258,6 +263,32 @@ fn compare_any(call: &KernelCall) -> Result<ArrayRef> {
         out.push((is_true || is_certain).then_some(is_true))?;
     }
     Ok(out.finish())
+}
+
+/// `array_to_string` with a text for NULL elements. If that is NULL too, they are left out.
+fn to_string(call: &KernelCall) -> Result<ArrayRef> {
+    let (array, mut out) = (Elements::of(&call.args[0]), Text::writer(call.returns, call.rows));
+    let (texts, options) = (texts(call, array.values)?, &call.args[1..]);
+    for row in 0..call.rows {
+        let [delimiter, null] = [&options[0], &options[1]].map(|texts| {
+            let row = broadcast_index(texts.len(), row);
+            texts.is_valid(row).then(|| texts.as_string_view().value(row))
+        });
+        let text = |index| texts.is_valid(index).then(|| texts.value(index)).or(null);
+        let parts = array.of_row(row).zip(delimiter);
+        out.push(parts.map(|(all, d)| checked_join(all.filter_map(text), d)).transpose()?)?;
+    }
+    Ok(out.finish())
+}
+
+/// The final step of a DISTINCT `array_agg`: of sorted values, those whose key is a new one.
+fn without_repeats(call: &KernelCall) -> Result<ArrayRef> {
+    let keys = Elements::of(&call.args[1]).values.as_binary::<i32>();
+    gather(call, |sources, row| {
+        let pairs = sources[0].of_row(row).zip(sources[1].of_row(row)).map(|(a, b)| a.zip(b));
+        let is_same = |a: &(_, usize), b: &(_, usize)| keys.value(a.1) == keys.value(b.1);
+        Ok(pairs.map(|pairs| pairs.dedup_by(is_same).map(|(index, _)| (0, index)).collect()))
+    })
 }
 
 /// The final step of `string_agg`, whose result is NULL if all its input was.
@@ -281,28 +312,18 @@ fn pick_sorted(
 ) -> Result<ArrayRef> {
     let source = call.args.len() - 2;
     let values = Elements::of(&call.args[source]).values;
-    let keys = sort_keys(Arc::clone(values), call.types[source].element(), call)?;
     let descending = call.args[source + 1].as_boolean().value(0);
-    let compare = make_comparator(&keys, &keys, SortOptions { descending, nulls_first: false })?;
+    let compare = comparator(values, values, call.types[source].element().unwrap_or(PgType::Text))?;
     gather(call, |sources, row| {
         let indexes = sources[source].of_row(row).into_iter().flatten();
         let mut indexes: Vec<_> = indexes.filter(|i| values.is_valid(*i)).collect();
-        indexes.sort_unstable_by(|a, b| compare(*a, *b));
+        indexes.sort_by(|a, b| if descending { compare(*b, *a) } else { compare(*a, *b) });
         if indexes.is_empty() {
             return Ok(None);
         }
         let picked = pick(row, &indexes, &|a, b| compare(a, b).is_eq())?.into_iter();
         Ok(Some(picked.map(|index| index.map_or((sources.len(), 0), |i| (source, i))).collect()))
     })
-}
-
-fn sort_keys(values: ArrayRef, ty: Option<PgType>, call: &KernelCall) -> Result<ArrayRef> {
-    let key =
-        ty.and_then(|ty| overloads("sort key").iter().find(|key| key.params == [Param::Is(ty)]));
-    match key.zip(ty) {
-        Some((key, ty)) => convert_array(values, ty, |value| key.call(vec![value], call.zone)),
-        None => Ok(values),
-    }
 }
 
 /// The first of the commonest values.

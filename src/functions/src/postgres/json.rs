@@ -41,11 +41,12 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "||"(a: Jsonb, b: Jsonb) -> Jsonb = merge(a, b)?;
     "-"(json: Jsonb, key: Text) -> Jsonb = remove(json, &[Some(key)])?;
     "-"(json: Jsonb, keys: Texts) -> Jsonb = remove(json, &keys)?;
-    "-"(json: Jsonb, index: Int4) -> Jsonb = set(json, &[Some(&index.to_string())], None, false)?;
-    "#-"(json: Jsonb, path: Texts) -> Jsonb = set(json, &path, None, false)?;
-    "jsonb_set"(json: Jsonb, path: Texts, new: Jsonb) -> Jsonb = set(json, &path, Some(new), true)?;
+    "-"(json: Jsonb, index: Int4) -> Jsonb = remove_item(json, index)?;
+    "#-"(json: Jsonb, path: Texts) -> Jsonb = set(container(json)?, &path, None, false)?;
+    "jsonb_set"(json: Jsonb, path: Texts, new: Jsonb) -> Jsonb =
+        set(container(json)?, &path, Some(new), true)?;
     "jsonb_set"(json: Jsonb, path: Texts, new: Jsonb, create: Bool) -> Jsonb =
-        set(json, &path, Some(new), create)?;
+        set(container(json)?, &path, Some(new), create)?;
     "jsonb_strip_nulls"(json: Jsonb) -> Jsonb = strip_nulls(json)?;
     "jsonb_pretty"(json: Jsonb) -> Text = pretty(json, "")?;
     "jsonb_exists"(json: Jsonb, key: Text) -> Bool = has(json, key)?;
@@ -53,7 +54,6 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "json_typeof"(json: Json) -> Text = kind(json);
     "jsonb_array_length"(json: Jsonb) -> Int4 = items(json)?.len() as i32;
     "json_array_length"(json: Json) -> Int4 = items(json)?.len() as i32;
-    "sort key"(json: Jsonb) -> Bytea = sort_key(json)?;
 
     "jsonb_object_keys as array"(json: Jsonb) -> Texts = keys(json)?;
     "json_object_keys as array"(json: Json) -> Texts = keys(json)?;
@@ -174,7 +174,12 @@ fn quoted(text: &str) -> String {
 }
 
 fn as_text(json: Option<&str>) -> Result<Option<Cow<'_, str>>> {
-    json.filter(|json| *json != "null").map(unquoted).transpose()
+    match json.filter(|json| json.trim() != "null").map(unquoted).transpose()? {
+        Some(Cow::Owned(text)) if text.contains('\0') => {
+            bail!(UntranslatableCharacter, "\\u0000 cannot be converted to text")
+        }
+        text => Ok(text),
+    }
 }
 
 fn all_as_text(values: Vec<&str>) -> Result<Vec<Option<Cow<'_, str>>>> {
@@ -265,6 +270,19 @@ fn remove(json: &str, keys: &[Option<&str>]) -> Result<String> {
     object(members(json)?.into_iter().filter(|(key, _)| !keys.contains(&Some(key))))
 }
 
+fn remove_item(json: &str, index: i32) -> Result<String> {
+    expect(json, "array")?;
+    set(json, &[Some(&index.to_string())], None, false)
+}
+
+/// Refuses a scalar, which has no path to change.
+fn container(json: &str) -> Result<&str> {
+    if !matches!(kind(json), "object" | "array") {
+        bail!(InvalidParameterValue, "cannot change a path in a JSON {}", kind(json));
+    }
+    Ok(json)
+}
+
 /// Replaces what is at the end of a path or, given nothing new, removes it.
 fn set(json: &str, path: &[Option<&str>], new: Option<&str>, create: bool) -> Result<String> {
     let Some((step, rest)) = path.split_first() else { return Ok(json.into()) };
@@ -330,7 +348,7 @@ fn pretty(json: &str, indent: &str) -> Result<String> {
 }
 
 /// Bytes in PostgreSQL's order of `jsonb`: by kind, then by size, then part by part.
-fn sort_key(json: &str) -> Result<Vec<u8>> {
+pub(super) fn sort_key(json: &str) -> Result<Vec<u8>> {
     let string = |text: &str| [text.as_bytes(), &[0]].concat();
     let sized = |parts: Vec<Vec<u8>>| {
         [(parts.len() as u32).to_be_bytes().to_vec(), parts.concat()].concat()
@@ -339,11 +357,16 @@ fn sort_key(json: &str) -> Result<Vec<u8>> {
         "null" => (0, vec![]),
         "string" => (1, string(&unquoted(json)?)),
         "number" => {
-            // The nearest float orders all but numbers that agree in 16 digits.
-            let bits = (json.parse().unwrap_or(0.0_f64) + 0.0).to_bits();
-            let ordered = if bits >> 63 == 0 { bits | 1 << 63 } else { !bits };
-            let exact = codec::parse_numeric(json)?.normalized().to_plain_string();
-            (2, [ordered.to_be_bytes().to_vec(), string(&exact)].concat())
+            let (digits, scale) = codec::parse_numeric(json)?.normalized().into_bigint_and_scale();
+            let digits = digits.magnitude().to_string();
+            let exponent = ((digits.len() as i64 - scale) ^ i64::MIN).to_be_bytes();
+            let magnitude = exponent.into_iter().chain(string(&digits));
+            let signed = match json.starts_with('-') {
+                _ if digits == "0" => vec![1],
+                true => std::iter::once(0).chain(magnitude.map(|byte| !byte)).collect(),
+                false => std::iter::once(2).chain(magnitude).collect(),
+            };
+            (2, signed)
         }
         "boolean" => (3, vec![u8::from(json == "true")]),
         "array" => (4, sized(items(json)?.into_iter().map(sort_key).try_collect()?)),

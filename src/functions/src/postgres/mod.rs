@@ -7,6 +7,7 @@
 mod array;
 mod calendar;
 mod cast;
+mod compare;
 mod datetime;
 mod decimal;
 mod exponential;
@@ -32,13 +33,14 @@ pub(crate) use function::Builtin;
 pub use function::{Function, Param, Typed, is_fallible};
 pub use numeric::{common_numeric, numeric_literal};
 pub(crate) use row::{OnlyRow, Row, RowKey};
-pub use row::{only_row, row, row_fields, row_key};
+pub use row::{only_row, row, row_key};
 pub use statistics::float_statistic;
 pub use text::{KEYWORDS, quote_identifier};
 
 static TABLES: &[&[Function]] = &[
     array::FUNCTIONS,
     array::POLYMORPHIC,
+    compare::FUNCTIONS,
     datetime::FUNCTIONS,
     exponential::FUNCTIONS,
     interval::FUNCTIONS,

@@ -24,14 +24,6 @@ pub fn row(fields: Vec<(String, Typed)>) -> Typed {
     Typed { expr: ScalarUDF::new_from_impl(Row { fields }).call(exprs), ty: PgType::Record }
 }
 
-/// The field expressions, if `expr` is a record constructor.
-pub fn row_fields(expr: &Expr) -> Option<&[Expr]> {
-    match expr {
-        Expr::ScalarFunction(call) if call.name() == "row" => Some(&call.args),
-        _ => None,
-    }
-}
-
 /// Encodes values as bytes that are never NULL, so that an equality join matches NULL with NULL.
 pub fn row_key(values: Vec<Expr>) -> Expr {
     if values.is_empty() {

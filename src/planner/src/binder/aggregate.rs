@@ -12,6 +12,7 @@ use datafusion::functions_aggregate::{self as df, array_agg::array_agg_udaf, cou
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, SortExpr, cast};
 use datafusion::sql::sqlparser::ast;
+use itertools::Itertools;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType::{self, *};
 use skein_functions::web::FunnelDepth;
@@ -20,6 +21,7 @@ use skein_functions::{self as functions, convert};
 use super::call::{no_function, typed_as};
 use super::coercion::array_of;
 use super::grouping::Clause;
+use super::keys::{needs_equality_key, normalize_zero};
 use super::window::OverClause;
 use super::{Binder, Coercion, Typed, nodes};
 
@@ -44,6 +46,7 @@ fn datafusion_aggregate(name: &str) -> Result<Arc<AggregateUDF>> {
 /// The clauses of one call, which every DataFusion aggregate that stands in for it shares.
 struct AggregateCall<'a> {
     binder: &'a Binder<'a>,
+    arguments: &'a [Typed],
     distinct: bool,
     filter: Option<Expr>,
     order: Vec<SortExpr>,
@@ -59,12 +62,16 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let mut aggregate = AggregateCall {
             binder: self,
+            arguments: &args.clone(),
             distinct: false,
             filter: call.filter.as_ref().map(|f| self.row_condition(f, "FILTER")).transpose()?,
             order: vec![],
             over: call.over.as_ref().map(|over| self.over(over)).transpose()?,
         };
         if let ast::FunctionArguments::List(list) = &call.args {
+            if name == "count" && list.args.is_empty() {
+                bail!(WrongObjectType, "count(*) must be used to count rows");
+            }
             aggregate.distinct =
                 list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
             for clause in &list.clauses {
@@ -106,12 +113,6 @@ impl AggregateCall<'_> {
             }
             return inputs().try_for_each(|input| Clause::Group("a window function").check(input));
         }
-        if inputs().any(Expr::contains_outer) && !inputs().any(Expr::any_column_refs) {
-            bail!(
-                FeatureNotSupported,
-                "an aggregate over only an outer query's columns is not supported"
-            );
-        }
         inputs().try_for_each(|input| Clause::Row("an aggregate's arguments").check(input))
     }
 
@@ -146,9 +147,11 @@ impl AggregateCall<'_> {
         let is_summable = |ty: PgType| ty.is_number() || ty == Interval;
         Ok(match (name, &args[..]) {
             ("count", []) => self.count(&Typed::from(1_i64)),
-            ("count", [value]) => self.count(&self.distinct_key(value)?),
-            ("approx_count_distinct", [_]) => {
-                let count = self.apply(df::approx_distinct::approx_distinct_udaf(), exprs(), Int8);
+            ("count", [value]) if self.distinct => self.count(&self.distinct_key(value)?),
+            ("count", [value]) => self.count(value),
+            ("approx_count_distinct", [value]) => {
+                let key = vec![self.distinct_key(value)?.expr];
+                let count = self.apply(df::approx_distinct::approx_distinct_udaf(), key, Int8);
                 Typed { expr: cast(count.expr, DataType::Int64), ty: Int8 }
             }
             ("sum", [value]) if is_summable(value.ty) => self.sum(value.clone())?,
@@ -210,12 +213,7 @@ impl AggregateCall<'_> {
 
     /// The key that DISTINCT compares instead of the value itself.
     fn distinct_key(&self, value: &Typed) -> Result<Typed> {
-        let expr = match functions::row_fields(&value.expr) {
-            _ if !self.distinct => return Ok(value.clone()),
-            Some(fields) => functions::row_key(fields.to_vec()),
-            None => self.binder.equality_key(value.clone())?,
-        };
-        Ok(Typed { expr, ty: value.ty })
+        Ok(Typed { expr: self.binder.equality_key(normalize_zero(value.clone()))?, ty: value.ty })
     }
 
     /// DataFusion's sum wraps on overflow, so it is given a type too wide to overflow.
@@ -276,6 +274,14 @@ impl AggregateCall<'_> {
                 let extreme = self.apply(function, vec![ranked.expr], Int8);
                 self.cast(self.binder.builtin("unranked float", vec![extreme])?, ty)
             }
+            ty @ Array(_) if needs_equality_key(ty) => {
+                if self.over.is_some() {
+                    bail!(FeatureNotSupported, "min and max of {ty} cannot be window functions");
+                }
+                let order =
+                    vec![SortExpr::new(self.binder.ordering_key(value.clone())?, !greatest, false)];
+                Ok(Self { order, ..self.where_not_null(&value) }.any_value(value))
+            }
             Varchar(_) | Name => Ok(self.apply(function, vec![value.expr], Text)),
             ty => Ok(self.apply(function, vec![value.expr], ty)),
         }
@@ -310,7 +316,10 @@ impl AggregateCall<'_> {
     fn float_statistic(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let function = functions::float_statistic(name, args.len());
         let function = function.ok_or_else(|| no_function(name, &args))?;
-        let floats = args.into_iter().map(|arg| Ok(self.cast(arg, Float8)?.expr));
+        let floats = args.into_iter().map(|arg| {
+            let float = self.cast(arg, Float8)?;
+            Ok(if self.distinct { self.distinct_key(&float)? } else { float }.expr)
+        });
         Ok(self.apply(function, floats.collect::<Result<_>>()?, Float8))
     }
 
@@ -340,15 +349,30 @@ impl AggregateCall<'_> {
         if !self.distinct {
             return Ok(self.apply(array_agg_udaf(), vec![value.expr], ty));
         }
-        // PostgreSQL finds distinct values by sorting, and queries rely on that order.
-        let (ascending, nulls_first) = match &self.order[..] {
-            [] => (true, false),
-            [key] => (key.asc, key.nulls_first),
-            _ => bail!(InvalidColumnReference, "with DISTINCT, ORDER BY must name the argument"),
-        };
-        let order = vec![SortExpr::new(value.expr.clone(), ascending, nulls_first)];
-        let sorted = AggregateCall { order, filter: self.filter.clone(), over: None, ..*self };
-        Ok(sorted.apply(array_agg_udaf(), vec![value.expr], ty))
+        let order = self.distinct_order()?;
+        let keys: Vec<_> = order.iter().map(|key| key.expr.clone()).collect();
+        let distinct = keys == [value.expr.clone()];
+        let sorted = Self { distinct, order, filter: self.filter.clone(), over: None, ..*self };
+        let values = sorted.apply(array_agg_udaf(), vec![value.expr], ty);
+        if distinct {
+            return Ok(values);
+        }
+        let keys = sorted.apply(array_agg_udaf(), vec![functions::row_key(keys)], Array(&Bytea));
+        self.binder.builtin("without repeats", vec![values, keys])
+    }
+
+    /// The order of a DISTINCT call: its own, and then that of its other arguments. PostgreSQL finds
+    /// distinct values by sorting, and queries rely on that.
+    fn distinct_order(&self) -> Result<Vec<SortExpr>> {
+        let ascending = ast::OrderByOptions::default();
+        let keys = self.arguments.iter().map(|arg| self.binder.sort_key(arg.clone(), &ascending));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        if !self.order.iter().all(|own| keys.iter().any(|key| key.expr == own.expr)) {
+            bail!(InvalidColumnReference, "with DISTINCT, ORDER BY must name the arguments");
+        }
+        let varying = keys.iter().skip(1).filter(|key| key.expr.as_literal().is_none());
+        let order = self.order.iter().chain(keys.first()).chain(varying);
+        Ok(order.unique_by(|key| &key.expr).cloned().collect())
     }
 
     fn string_agg(&self, value: Typed, delimiter: Typed) -> Result<Typed> {

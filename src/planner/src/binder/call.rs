@@ -15,6 +15,8 @@ use skein_functions::{self as functions, Function, Param};
 use super::bind::TEXT_ARRAY;
 use super::coercion::{array_of, common, is_implicit};
 use super::comparison::no_operator;
+use super::grouping::Clause;
+use super::keys::needs_ordering_key;
 use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::{identifier, qualified_name};
 
@@ -79,12 +81,15 @@ impl Binder<'_> {
             return Ok(value);
         }
         let args = self.call_arguments(call)?;
+        if name == ["coalesce"] {
+            args.iter().try_for_each(|arg| Clause::Conditional("COALESCE").check(&arg.expr))?;
+        }
         if let Some(name) = builtin_name(&name) {
             if let Some(value) = self.window_call(name, call, &args)? {
                 return Ok(value);
             }
             if super::aggregate::is_aggregate(name) {
-                return self.aggregate_call(name, call, args);
+                return self.hoist_outer_aggregates(self.aggregate_call(name, call, args)?);
             }
         }
         let has_clauses = matches!(&call.args, FunctionArguments::List(list)
@@ -147,7 +152,9 @@ impl Binder<'_> {
             ("num_nulls" | "num_nonnulls", [_, ..]) => {
                 self.count_nulls(args, name == "num_nulls")?
             }
-            ("row", _) => self.row(args.to_vec())?,
+            ("octet_length", [text @ Typed { ty: Bpchar(_), .. }]) => {
+                self.builtin(name, vec![self.with_padding(text.clone())?])?
+            }
             ("now" | "transaction_timestamp" | "current_timestamp", []) => self.now(),
             ("current_date", []) => clock(Date)?,
             ("localtimestamp", []) => clock(Timestamp)?,
@@ -198,9 +205,12 @@ impl Binder<'_> {
         construct: &str,
     ) -> Result<Typed> {
         let (exprs, ty) = self.unify(args.to_vec(), construct)?;
-        if ty == Interval && construct != "COALESCE" {
+        if construct != "COALESCE" && needs_ordering_key(ty) {
+            if ty == Record {
+                bail!(FeatureNotSupported, "{construct} does not take rows");
+            }
             let args = exprs.into_iter().map(|expr| Typed { expr, ty }).collect();
-            return self.builtin(&format!("{} interval", udf.name()), args);
+            return self.builtin(&format!("{} of", udf.name()), args);
         }
         // DataFusion repeats each argument of coalesce, so nested calls multiply.
         args.iter().try_for_each(|arg| self.duplicate(arg).map(drop))?;
@@ -209,18 +219,16 @@ impl Binder<'_> {
 
     fn nullif(&self, value: &Typed, other: &Typed) -> Result<Typed> {
         let same = self.compare(self.duplicate(value)?, Operator::Eq, other.clone())?;
-        let value = match common(value.ty, other.ty) {
-            Some(ty) if value.ty == Unknown && ty != Unknown => {
-                self.coerce_unknown(value.clone(), ty.base())?
-            }
-            Some(ty @ (Numeric(_) | Float8)) => {
-                self.cast(value.clone(), ty.base(), Coercion::Implicit)?
-            }
-            _ if matches!(value.ty, Varchar(_)) => {
-                self.cast(value.clone(), Text, Coercion::Implicit)?
-            }
-            _ => self.resolve_unknown(value.clone())?,
+        // The result has the type in which PostgreSQL's `=` takes its left operand.
+        let ty = match (value.ty, other.ty) {
+            (Varchar(_), Bpchar(_)) => Bpchar(None),
+            (Varchar(_), _) | (Unknown, Unknown | Varchar(_)) | (Bpchar(_), Text) => Text,
+            (Unknown, ty) => ty.base(),
+            (Int2 | Int4 | Int8 | Numeric(_), Float4 | Float8) => Float8,
+            (Int2 | Int4 | Int8, Numeric(_)) => Numeric(None),
+            (ty, _) => ty,
         };
+        let value = self.cast(value.clone(), ty, Coercion::Implicit)?;
         let expr = nodes::case(vec![(same, Typed::null(value.ty).expr)], Some(value.expr));
         self.folded_if_constant(expr, value.ty)
     }

@@ -35,12 +35,22 @@ fn compared_as(left: PgType, op: Operator, right: PgType) -> Result<PgType> {
         None | Some(Json) => Err(no_operator(left, op, right)),
         Some(Unknown) => Ok(Text),
         Some(Float4) if left != right && left != Unknown && right != Unknown => Ok(Float8),
-        Some(ty @ (Varchar(_) | Bpchar(_))) => Ok(ty.base()),
-        Some(Array(Interval)) => {
-            bail!(FeatureNotSupported, "arrays of intervals cannot be compared")
-        }
+        // Trailing spaces count unless `char(n)` meets its own kind, a `varchar` or a literal.
+        Some(Text | Varchar(_) | Bpchar(_) | Name) => Ok(match (left, right) {
+            (Bpchar(_), Bpchar(_) | Varchar(_) | Unknown) | (Varchar(_) | Unknown, Bpchar(_)) => {
+                Bpchar(None)
+            }
+            _ => Text,
+        }),
         Some(ty) => Ok(ty),
     }
+}
+
+/// Whether this is a `jsonb` constant that equals no other text, since it holds no number. A scan
+/// can prune by a comparison with it.
+fn has_one_spelling(json: &Typed) -> bool {
+    let starts_number = |rest: &str| rest.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+    json.as_text().is_some_and(|text| !text.split([' ', '[']).any(starts_number))
 }
 
 impl Binder<'_> {
@@ -92,28 +102,16 @@ impl Binder<'_> {
     ) -> Result<(Expr, Expr)> {
         let (left, right) = self.coerce_unknown_pair(left, op, right)?;
         let ty = compared_as(left.ty, op, right.ty)?;
-        let key = |value| match self.cast_exact(value, ty)? {
-            value if is_equality(op) => self.equality_key(value),
-            value => self.ordering_key(value),
+        if is_equality(op) && ty == Jsonb && [&left, &right].into_iter().any(has_one_spelling) {
+            return Ok((left.expr, right.expr));
+        }
+        let key = |value: Typed| match value.ty {
+            // A `char(n)` is held without its padding, so it is its own key.
+            Bpchar(Some(_)) => Ok(value.expr),
+            _ if is_equality(op) => self.equality_key(self.cast_exact(value, ty)?),
+            _ => self.ordering_key(self.cast_exact(value, ty)?),
         };
         Ok((key(left)?, key(right)?))
-    }
-
-    /// The key to test for equality, for a value that has several forms, such as `1 day` and
-    /// `24 hours`.
-    pub(super) fn equality_key(&self, value: Typed) -> Result<Expr> {
-        if value.ty == Interval { self.ordering_key(value) } else { Ok(value.expr) }
-    }
-
-    /// The key to sort by, for a value whose Arrow form sorts differently.
-    pub(super) fn ordering_key(&self, value: Typed) -> Result<Expr> {
-        match value.ty {
-            Interval | Jsonb => Ok(self.builtin("sort key", vec![value])?.expr),
-            Json => {
-                bail!(UndefinedFunction, "could not identify an ordering operator for type json")
-            }
-            _ => Ok(value.expr),
-        }
     }
 
     /// `value op constant` in the type of `value`, where that type is the narrower one.
@@ -200,8 +198,12 @@ impl Binder<'_> {
     ) -> Result<Expr> {
         let tests = items.into_iter().map(|item| self.compare(self.duplicate(left)?, op, item));
         let tests = tests.collect::<Result<Vec<_>>>()?;
+        let key = match tests.first() {
+            Some(Expr::BinaryExpr(BinaryExpr { left, .. })) => left,
+            _ => return Ok(combine(tests, all)),
+        };
         let constant = |test: &Expr| match test {
-            Expr::BinaryExpr(BinaryExpr { left: l, right, .. }) if **l == left.expr => {
+            Expr::BinaryExpr(BinaryExpr { left, right, .. }) if left == key => {
                 right.as_literal().is_some_and(|value| !value.is_null()).then(|| (**right).clone())
             }
             _ => None,
@@ -216,9 +218,30 @@ impl Binder<'_> {
                     list.extend(zeros);
                 }
             }
-            return Ok(left.expr.clone().in_list(list, all));
+            return Ok(key.clone().in_list(list, all));
         }
         Ok(combine(tests, all))
+    }
+
+    /// `left IN (items)` or `left NOT IN (items)`. Several constants first take one type with `left`,
+    /// which is how `real IN (0.1, 0.2)` finds what `real = 0.1` does not.
+    pub(super) fn in_values(
+        &self,
+        mut left: Typed,
+        mut items: Vec<Typed>,
+        negated: bool,
+    ) -> Result<Expr> {
+        let mut constants: Vec<_> =
+            items.iter_mut().filter(|item| !item.expr.any_column_refs()).collect();
+        let ty = constants.iter().try_fold(left.ty, |ty, item| common(ty, item.ty));
+        if let Some(ty) = ty.filter(|ty| constants.len() > 1 && !ty.is_string() && *ty != Unknown) {
+            constants.extend((left.ty == Unknown).then_some(&mut left));
+            for item in constants.into_iter().filter(|item| item.ty == Unknown || ty == Float4) {
+                *item = self.cast(item.clone(), ty.base(), Coercion::Implicit)?;
+            }
+        }
+        let op = if negated { Operator::NotEq } else { Operator::Eq };
+        self.quantified_list(&left, op, items, negated)
     }
 
     /// Types the array in `left op ANY (array)`, and gives its elements if it is a constant.
@@ -228,7 +251,7 @@ impl Binder<'_> {
         array: Typed,
     ) -> Result<(Typed, Option<Vec<Typed>>)> {
         let array = match array.ty {
-            Unknown if left == Unknown || left.is_string() => {
+            Unknown if left == Unknown || left.is_string() && !matches!(left, Bpchar(_)) => {
                 self.coerce_unknown(array, Array(&Text))?
             }
             Unknown => self.coerce_unknown(array, array_of(left.base())?)?,
@@ -263,9 +286,6 @@ impl Binder<'_> {
         let left =
             if left.ty == Unknown { self.coerce_unknown(left, element.base())? } else { left };
         let ty = array_of(compared_as(left.ty, op, element)?)?;
-        if ty == Array(&Interval) || ty == Array(&Jsonb) && !is_equality(op) {
-            bail!(FeatureNotSupported, "ANY and ALL are not supported for type {element}");
-        }
         // `op ALL` is the negation of ANY with the opposite operator.
         let op = if all { op.negate().unwrap_or(op) } else { op };
         let left = self.cast_exact(left, ty.element().unwrap_or(ty))?;
@@ -284,7 +304,8 @@ impl Binder<'_> {
         if [text.ty, pattern.ty].iter().any(|ty| !ty.is_string() && *ty != Unknown) {
             return Err(no_operator(text.ty, "~~", pattern.ty));
         }
-        let [text, pattern] = [text, pattern].map(|side| self.cast(side, Text, Coercion::Implicit));
+        let [text, pattern] = [self.with_padding(text)?, pattern]
+            .map(|side| self.cast(side, Text, Coercion::Implicit));
         let (text, pattern) = (Box::new(text?.expr), Box::new(pattern?.expr));
         Ok(Expr::Like(Like::new(negated, text, pattern, None, case_insensitive)))
     }
@@ -331,13 +352,4 @@ impl Binder<'_> {
 fn repeats_list(terms: &[Expr]) -> bool {
     let [earlier @ .., Expr::InList(last)] = terms else { return false };
     earlier.iter().any(|term| matches!(term, Expr::InList(list) if list.expr == last.expr))
-}
-
-/// Turns -0 into 0. Sorts and windows compare a float's bits, and would distinguish the two.
-pub(super) fn normalize_zero(value: Typed) -> Typed {
-    match value.ty {
-        Float4 => Typed { expr: value.expr + lit(0.0_f32), ..value },
-        Float8 => Typed { expr: value.expr + lit(0.0_f64), ..value },
-        _ => value,
-    }
 }

@@ -1,11 +1,10 @@
 //! Expressions, from syntax to a typed DataFusion expression.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
 use datafusion::functions::core::get_field;
 use datafusion::logical_expr::{Expr, Operator, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr as Sql, UnaryOperator};
-use skein_base::error::{Result, bail, error};
+use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
 use skein_functions as functions;
 
@@ -14,6 +13,7 @@ use super::comparison::combine;
 use super::grouping::Clause;
 use super::literal::number;
 use super::naming::trim_function;
+use super::row::is_row;
 use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::{DISTINCT_FROM, NOT_DISTINCT_FROM, identifier, pg_type, qualified_name};
 
@@ -30,18 +30,6 @@ pub(super) fn flatten_chain<'a>(expr: &'a Sql, connective: &BinaryOperator) -> V
         }
     }
     terms
-}
-
-/// The fields of `(a, b)` or `ROW(a, b)`.
-pub(super) fn row_items(expr: &Sql) -> Option<Vec<&Sql>> {
-    match expr {
-        Sql::Tuple(items) => Some(items.iter().collect()),
-        Sql::Nested(inner) => row_items(inner),
-        Sql::Function(call) if qualified_name(&call.name).is_ok_and(|name| name == ["row"]) => {
-            super::call::arguments(call).ok()
-        }
-        _ => None,
-    }
 }
 
 fn operator_name(op: &BinaryOperator) -> String {
@@ -151,7 +139,7 @@ impl Binder<'_> {
                     escape_char.as_ref().map_or(Ok(Typed::from("\\")), |e| self.literal(e))?;
                 let regex =
                     self.builtin("similar_to_escape", vec![self.expression(pattern)?, escape])?;
-                negated_if(*negated, self.builtin("~", vec![self.expression(expr)?, regex])?.expr)
+                negated_if(*negated, self.operator(self.expression(expr)?, "~", regex)?.expr)
             }
             _ => return Ok(None),
         }))
@@ -182,6 +170,10 @@ impl Binder<'_> {
                 _ => self.cast_to(self.expression(expr)?, data_type),
             },
             Sql::UnaryOp { op, expr } => match (op, &**expr) {
+                (UnaryOperator::Plus, _) => match self.expression(expr)? {
+                    number if number.ty.is_number() => Ok(number),
+                    other => self.builtin("+", vec![other]),
+                },
                 (UnaryOperator::Minus, Sql::Value(v))
                     if let ast::Value::Number(n, _) = &v.value =>
                 {
@@ -190,13 +182,15 @@ impl Binder<'_> {
                 _ => call(&op.to_string(), &[Some(expr)]),
             },
             Sql::BinaryOp { left, op, right } => self.binary(left, &operator_name(op), right),
+            Sql::Tuple(_) | Sql::Function(_) if let Some(fields) = self.row_fields(expr)? => {
+                self.row(fields)
+            }
             Sql::Function(call) => self.call(call),
             Sql::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref())
             }
             Sql::Subquery(query) => self.scalar_subquery(query),
             Sql::Array(array) => self.array(array, None),
-            Sql::Tuple(items) => self.row(self.expressions(items)?),
             Sql::QualifiedWildcard(table, _) => {
                 self.whole_row(&qualified_name(table)?.pop().unwrap_or_default())
             }
@@ -248,16 +242,20 @@ impl Binder<'_> {
     }
 
     fn binary(&self, left: &Sql, op: &str, right: &Sql) -> Result<Typed> {
-        let expr = match (row_items(left).zip(row_items(right)), comparison_operator(op)) {
-            (Some((left, right)), Some(op)) => {
-                self.compare_rows(self.expressions(left)?, op, self.expressions(right)?)?
-            }
-            (Some((left, right)), None) if op == "OVERLAPS" => {
-                return self.builtin("overlaps", self.expressions(left.into_iter().chain(right))?);
-            }
-            _ => return self.operator(self.expression(left)?, op, self.expression(right)?),
-        };
-        Ok(Typed { expr, ty: PgType::Bool })
+        let comparison = comparison_operator(op);
+        if (comparison.is_some() || op == "OVERLAPS")
+            && is_row(right)
+            && let Some(left) = self.row_fields(left)?
+            && let Some(right) = self.row_fields(right)?
+        {
+            return match comparison {
+                Some(op) => {
+                    Ok(Typed { expr: self.compare_rows(left, op, right)?, ty: PgType::Bool })
+                }
+                None => self.builtin("overlaps", [left, right].concat()),
+            };
+        }
+        self.operator(self.expression(left)?, op, self.expression(right)?)
     }
 
     pub(super) fn operator(&self, left: Typed, op: &str, right: Typed) -> Result<Typed> {
@@ -265,7 +263,8 @@ impl Binder<'_> {
             "~~" | "~~*" | "!~~" | "!~~*" => {
                 self.like(left, right, op.contains('!'), op.contains('*'))?
             }
-            "!~" | "!~*" => !self.builtin(&op[1..], vec![left, right])?.expr,
+            "~" | "~*" => return self.infix(self.with_padding(left)?, op, right),
+            "!~" | "!~*" => !self.operator(left, &op[1..], right)?.expr,
             _ => match comparison_operator(op) {
                 Some(_) if left.ty == PgType::Record => {
                     bail!(
@@ -283,14 +282,15 @@ impl Binder<'_> {
     /// A row is NULL if all its fields are, and not NULL if none is.
     fn null_test(&self, value: &Sql, is_null: bool) -> Result<Expr> {
         let test = if is_null { Expr::is_null } else { Expr::is_not_null };
-        let fields = self.expressions(row_items(value).unwrap_or_else(|| vec![value]))?;
+        let fields = self.row_fields(value)?;
+        let is_whole = fields.is_none();
         let mut tests = Vec::new();
-        for field in fields {
+        for field in fields.map_or_else(|| self.expressions([value]), Ok)? {
             tests.push(match (&field.expr, self.data_type(&field)?) {
                 // A parameter may still get its type elsewhere, as in `$1 IS NULL OR x = $1`.
                 (Expr::Placeholder(_), _) => lit(true),
                 (Expr::Literal(value, _), _) => lit(value.is_null() == is_null),
-                (_, DataType::Struct(names)) => {
+                (_, DataType::Struct(names)) if is_whole => {
                     let part =
                         |name: &str| test(get_field().call(vec![field.expr.clone(), lit(name)]));
                     combine(names.iter().map(|f| part(f.name())).collect(), true)
@@ -302,14 +302,8 @@ impl Binder<'_> {
     }
 
     fn in_list(&self, value: &Sql, list: &[Sql], negated: bool) -> Result<Expr> {
-        let op = if negated { Operator::NotEq } else { Operator::Eq };
-        if row_items(value).is_none() {
-            return self.quantified_list(
-                &self.expression(value)?,
-                op,
-                self.expressions(list)?,
-                negated,
-            );
+        if !is_row(value) {
+            return self.in_values(self.expression(value)?, self.expressions(list)?, negated);
         }
         let tests = list.iter().map(|row| Ok(self.binary(value, "=", row)?.expr));
         Ok(negated_if(negated, combine(tests.collect::<Result<_>>()?, false)))
@@ -357,6 +351,10 @@ impl Binder<'_> {
         let results =
             self.expressions(otherwise.into_iter().chain(branches.iter().map(|b| &b.result)))?;
         let (mut results, ty) = self.unify(results, "CASE")?;
+        tests
+            .iter()
+            .chain(&results)
+            .try_for_each(|part| Clause::Conditional("CASE").check(part))?;
         let otherwise = otherwise.map(|_| results.remove(0));
         let mut parts = tests.iter().chain(&results).chain(&otherwise);
         let can_fail =
@@ -384,26 +382,18 @@ impl Binder<'_> {
 
     fn array(&self, array: &ast::Array, element: Option<PgType>) -> Result<Typed> {
         let mut items = self.expressions(&array.elem)?;
+        if items.iter().any(|item| item.ty.element().is_some()) {
+            bail!(FeatureNotSupported, "an array can have only one dimension");
+        }
         if let Some(ty) = element {
             let cast = |item| self.cast(item, ty, Coercion::Explicit);
             items = items.into_iter().map(cast).collect::<Result<_>>()?;
-        }
-        if items.iter().any(|item| item.ty.element().is_some()) {
-            bail!(FeatureNotSupported, "an array can have only one dimension");
         }
         match (items.is_empty(), element) {
             (true, None) => bail!(IndeterminateDatatype, "cannot determine type of empty array"),
             (true, Some(ty)) => self.coerce_unknown(Typed::unknown("{}"), array_of(ty)?),
             (false, _) => self.builtin("array of", items),
         }
-    }
-
-    pub(super) fn row(&self, fields: Vec<Typed>) -> Result<Typed> {
-        let named = fields
-            .into_iter()
-            .zip(1..)
-            .map(|(f, n)| Ok((format!("f{n}"), self.resolve_unknown(f)?)));
-        Ok(functions::row(named.collect::<Result<_>>()?))
     }
 
     /// `t.a[1]`, `(r).x` and the like.
@@ -434,23 +424,18 @@ impl Binder<'_> {
         Ok(value)
     }
 
-    pub(super) fn field(&self, record: Typed, name: &str) -> Result<Typed> {
-        let DataType::Struct(fields) = self.data_type(&record)? else {
-            bail!(WrongObjectType, "column notation .{name} applied to type {}", record.ty);
-        };
-        let (_, field) = fields.find(name).ok_or_else(|| {
-            error!(UndefinedColumn, "could not identify column \"{name}\" in record")
-        })?;
-        let expr = get_field().call(vec![record.expr, lit(ScalarValue::from(name))]);
-        Ok(Typed { expr, ty: PgType::of(field) })
-    }
-
     fn subscript(&self, value: Typed, subscript: &ast::Subscript) -> Result<Typed> {
         let index =
             |index: &Sql| self.cast(self.expression(index)?, PgType::Int4, Coercion::Assignment);
         match subscript {
             ast::Subscript::Index { index } if value.ty == PgType::Jsonb => {
-                self.builtin("->", vec![value, self.expression(index)?])
+                // A subscript is a step of a path: an index to an array, and a key to an object.
+                let step = self.resolve_unknown(self.expression(index)?)?;
+                if !step.ty.is_string() && !step.ty.is_integer() {
+                    bail!(DatatypeMismatch, "subscript type {} is not supported", step.ty.base());
+                }
+                let step = self.cast(step, PgType::Text, Coercion::Explicit)?;
+                self.builtin("jsonb_extract_path", vec![value, step])
             }
             _ if value.ty.element().is_none() => {
                 bail!(DatatypeMismatch, "cannot subscript type {}", value.ty)

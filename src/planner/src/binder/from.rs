@@ -2,10 +2,10 @@
 
 use datafusion::common::JoinType;
 use datafusion::functions::core::coalesce;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
 use skein_base::error::{Result, bail, error};
-use skein_base::types::Column;
+use skein_base::types::{Column, PgType};
 
 use super::decorrelate::{correlated_columns, outer_columns};
 use super::scope::{ScopeItem, find};
@@ -126,9 +126,11 @@ impl Binder<'_> {
         kind: JoinType,
         constraint: &JoinConstraint,
     ) -> Result<BoundFrom> {
-        for (side, keeps_other) in [(&mut left, JoinType::Right), (&mut right, JoinType::Left)] {
-            let is_optional = kind == keeps_other || kind == JoinType::Full;
-            side.items.iter_mut().for_each(|item| item.is_optional |= is_optional);
+        if matches!(kind, JoinType::Right | JoinType::Full) {
+            left = self.with_match_marker(left)?;
+        }
+        if matches!(kind, JoinType::Left | JoinType::Full) {
+            right = self.with_match_marker(right)?;
         }
         let using = match constraint {
             JoinConstraint::Using(names) => names
@@ -157,6 +159,24 @@ impl Binder<'_> {
         };
         let plan = self.join_plans(left.plan, right.plan, kind, condition)?;
         Ok(BoundFrom { plan, items: scope.items })
+    }
+
+    /// Prepares the nullable side of an outer join, if the query may read one of its tables as a
+    /// whole row. A row of NULLs that matched must then be told from no row.
+    fn with_match_marker(&self, mut side: BoundFrom) -> Result<BoundFrom> {
+        let needs_marker = |item: &&mut ScopeItem| {
+            item.match_marker.is_none() && item.table.as_ref().is_some_and(|t| self.may_read(t))
+        };
+        let unmarked: Vec<_> = side.items.iter_mut().filter(needs_marker).collect();
+        if unmarked.is_empty() {
+            return Ok(side);
+        }
+        let name = self.context.fresh_name("matched");
+        let marker = ScopeItem::hidden(PgType::Bool.field(&name));
+        unmarked.into_iter().for_each(|item| item.match_marker = Some(marker.column.clone()));
+        side.items.push(marker);
+        side.plan = nodes::extend(side.plan, vec![lit(true).alias(name)])?;
+        Ok(side)
     }
 
     /// A join with USING. Each pair of columns in `names` becomes one, and the merged columns come

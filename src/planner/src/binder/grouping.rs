@@ -10,19 +10,16 @@
 //!   Aggregate: by page: sum(n), count(1)
 //! ```
 
-use datafusion::logical_expr::{Expr, ExprSchemable, GroupingSet, LogicalPlan};
+use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan};
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::error::{Error, Result, bail, error};
-use skein_base::types::PgType;
 
 use super::decorrelate::correlated_columns;
-use super::scope::find;
+use super::grouping_sets::GroupBy;
+use super::keys::{group_member, needs_equality_key};
 use super::select::TargetList;
 use super::{Binder, Typed, nodes};
-use crate::parser::identifier;
-
-const MAX_GROUPING_SETS: usize = 4096;
 
 /// A clause, by the kinds of call that it allows. The string names it in error messages.
 #[derive(Clone, Copy)]
@@ -31,11 +28,13 @@ pub(super) enum Clause<'a> {
     Row(&'a str),
     /// Allows aggregates, but no window or set-returning call.
     Group(&'a str),
+    /// Allows any call that gives one value, since it may not be evaluated.
+    Conditional(&'a str),
 }
 
 impl Clause<'_> {
     pub(super) fn check(self, expr: &Expr) -> Result<()> {
-        let (Self::Row(name) | Self::Group(name)) = self;
+        let (Self::Row(name) | Self::Group(name) | Self::Conditional(name)) = self;
         let mut violation = None;
         nodes::visit(expr, &mut |expr| {
             match (expr, self) {
@@ -45,7 +44,7 @@ impl Clause<'_> {
                         "aggregate functions are not allowed in {name}"
                     ));
                 }
-                (Expr::WindowFunction(_), _) => {
+                (Expr::WindowFunction(_), Self::Row(_) | Self::Group(_)) => {
                     violation =
                         Some(error!(WindowingError, "window functions are not allowed in {name}"));
                 }
@@ -74,8 +73,8 @@ impl ComputedColumns {
         for expr in exprs {
             nodes::visit(expr, &mut |part| {
                 let is_wanted = test(part);
-                if is_wanted {
-                    self.add(part, binder);
+                if is_wanted && self.column_for(part).is_none() {
+                    self.push(part, binder);
                 }
                 !is_wanted
             });
@@ -85,28 +84,20 @@ impl ComputedColumns {
     /// Adds an expression under its own name where that is unique, because some of DataFusion's
     /// rules skip an aliased call. Casts and subqueries do not show in such names, so they get
     /// fresh ones.
-    fn add(&mut self, expr: &Expr, binder: &Binder) {
-        if self.column_for(expr).is_some() {
-            return;
-        }
-        let column = match expr {
-            Expr::Column(_) => expr.clone(),
-            Expr::Cast(_) | Expr::ScalarSubquery(_) => {
-                nodes::named(&binder.context.fresh_name("key"))
-            }
-            _ => Some(nodes::named(&expr.schema_name().to_string()))
-                .filter(|column| self.entries.iter().all(|(_, taken)| taken != column))
-                .unwrap_or_else(|| nodes::named(&binder.context.fresh_name("value"))),
+    fn push(&mut self, expr: &Expr, binder: &Binder) {
+        let own = match expr {
+            Expr::Column(_) => Some(expr.clone()),
+            Expr::Cast(_) | Expr::ScalarSubquery(_) => None,
+            _ => Some(nodes::named(&expr.schema_name().to_string())),
         };
+        let column = own
+            .filter(|column| self.entries.iter().all(|(_, taken)| taken != column))
+            .unwrap_or_else(|| nodes::named(&binder.context.fresh_name("value")));
         self.entries.push((expr.clone(), column));
     }
 
     pub(super) fn column_for(&self, expr: &Expr) -> Option<Expr> {
         self.entries.iter().find(|(computed, _)| computed == expr).map(|(_, column)| column.clone())
-    }
-
-    fn exprs(&self) -> Vec<Expr> {
-        self.entries.iter().map(|(expr, _)| expr.clone()).collect()
     }
 }
 
@@ -129,36 +120,39 @@ impl Binder<'_> {
         outputs: &TargetList,
         exprs: &mut Vec<Expr>,
     ) -> Result<LogicalPlan> {
-        let mut sets = self.grouping_sets(&select.group_by, outputs)?;
+        let Some(scope) = self.scope else { return Ok(plan) };
+        let group_by = self.group_by(&select.group_by, outputs)?;
         if let Some(having) = &select.having {
             let having = self.condition(having, "HAVING")?;
             Clause::Group("HAVING").check(&having)?;
             exprs.push(having);
         }
-        if let Some([keys]) = sets.as_deref_mut() {
-            self.group_intervals_by_length(keys, exprs)?;
-        }
         let mut computed = ComputedColumns::default();
-        for key in sets.iter().flatten().flatten() {
-            computed.add(key, self);
-        }
-        let keys = computed.entries.len();
+        group_by.keys.iter().for_each(|key| computed.push(&key.value.expr, self));
+        let hoisted = scope.hoisted_aggregates().into_iter();
+        computed.entries.extend(hoisted.map(|(call, column)| (call, Expr::Column(column))));
         computed.gather(exprs, |expr| matches!(expr, Expr::AggregateFunction(_)), self);
-        if sets.is_none() && select.having.is_none() && computed.entries.is_empty() {
+        if group_by.sets.is_empty() && select.having.is_none() && computed.entries.is_empty() {
             return Ok(plan);
         }
+        for (expr, _) in &computed.entries {
+            scope.check_no_aggregate(expr, "GROUP BY or an aggregate's arguments")?;
+        }
 
-        plan = self.aggregate(plan, &computed, keys, sets.as_deref().unwrap_or_default())?;
-        let scope = self.scope.map_or(&[][..], |scope| &scope.items);
-        for expr in exprs.iter_mut() {
+        plan = self.aggregate(plan, &computed, &group_by)?;
+        for (index, expr) in exprs.iter_mut().enumerate() {
+            if let Some(key) = group_by.key_of_output(index) {
+                *expr = computed.entries[key].1.clone();
+                continue;
+            }
             nodes::replace(expr, &mut |part| match (computed.column_for(part), part) {
                 (_, Expr::Literal(..)) => Ok(None),
                 (Some(column), _) => Ok(Some(column)),
                 (None, Expr::Column(column)) => Err(self.ungrouped_error(column)),
                 (None, Expr::ScalarSubquery(_)) => {
                     let mut read = correlated_columns(part).into_iter().flatten();
-                    let is_ours = |c: &_| scope.iter().any(|item| item.column == *c);
-                    match read.find(|c| is_ours(c) && !plan.schema().has_column(c)) {
+                    match read.find(|c| scope.item_of(c).is_some() && !plan.schema().has_column(c))
+                    {
                         Some(column) => Err(self.ungrouped_error(&column)),
                         None => Ok(None),
                     }
@@ -172,71 +166,58 @@ impl Binder<'_> {
         }
     }
 
-    /// Makes `1 day` and `24 hours` one group, whose key is output as its first member.
-    fn group_intervals_by_length(&self, keys: &mut [Expr], exprs: &mut [Expr]) -> Result<()> {
-        let ty = PgType::Interval;
-        let is_interval = |key: &&mut Expr| {
-            self.scope.and_then(|scope| key.get_type(scope).ok()) == Some(ty.data_type())
-        };
-        for key in keys.iter_mut().filter(is_interval) {
-            for expr in exprs.iter_mut() {
-                nodes::replace(expr, &mut |part| match part {
-                    Expr::AggregateFunction(_) | Expr::Literal(..) => Ok(Some(part.clone())),
-                    _ => Ok((part == key).then(|| nodes::first_value(part.clone(), vec![]))),
-                })?;
-            }
-            *key = self.equality_key(Typed { expr: key.clone(), ty })?;
-        }
-        Ok(())
-    }
-
-    /// The node that computes `computed`, of which the first `keys` are keys.
+    /// The nodes that compute `computed`, which begins with the keys of `group_by`.
     fn aggregate(
         &self,
         plan: LogicalPlan,
         computed: &ComputedColumns,
-        keys: usize,
-        sets: &[Vec<Expr>],
+        group_by: &GroupBy,
     ) -> Result<LogicalPlan> {
-        let mut exprs = computed.exprs();
+        let (mut exprs, mut columns): (Vec<_>, Vec<_>) = computed.entries.iter().cloned().unzip();
         let plan = super::aggregate::keep_input_order(plan, &mut exprs)?;
         let mut plan = self.join_subqueries(plan, &mut exprs)?;
-        let named = exprs.into_iter().zip(&computed.entries);
-        let mut key_exprs: Vec<_> =
-            named.map(|(expr, (_, column))| alias_as(expr, column)).collect();
-        let mut calls = key_exprs.split_off(keys);
+
+        // A value with several forms is grouped by its key, and put back from a member of the group.
+        let mut restored = Vec::new();
+        for (index, key) in group_by.keys.iter().enumerate() {
+            if !needs_equality_key(key.value.ty) {
+                continue;
+            }
+            let [input, normal, member] =
+                ["value", "key", "member"].map(|name| nodes::named(&self.context.fresh_name(name)));
+            plan = nodes::extend(plan, vec![alias_as(exprs[index].clone(), &input)])?;
+            let value = Typed { expr: input, ty: key.value.ty };
+            exprs[index] = self.equality_key(value.clone())?;
+            exprs.push(group_member(value));
+            columns.push(member.clone());
+            let shown = nodes::case(vec![(normal.clone().is_not_null(), member)], None);
+            restored.push(alias_as(shown, &std::mem::replace(&mut columns[index], normal)));
+        }
+
+        let mut keys: Vec<_> =
+            exprs.into_iter().zip(&columns).map(|(e, c)| alias_as(e, c)).collect();
+        let mut calls = keys.split_off(group_by.keys.len());
         let mut has_grouping = false;
         for call in &mut calls {
-            has_grouping |= self.rewrite_grouping_call(call, computed)?;
+            has_grouping |= rewrite_grouping_call(call, group_by, &columns)?;
         }
-        if sets.len() > 1 || has_grouping {
-            // DataFusion identifies grouping set keys by name, so they must be columns.
-            key_exprs.retain(|key| !matches!(key, Expr::Column(_)));
-            plan = nodes::extend(plan, key_exprs)?;
-            let columns =
-                |set: &Vec<Expr>| set.iter().filter_map(|k| computed.column_for(k)).collect();
-            let sets = GroupingSet::GroupingSets(sets.iter().map(columns).collect());
-            key_exprs = vec![Expr::GroupingSet(sets)];
-        }
-        if calls.is_empty() && sets.iter().any(Vec::is_empty) || calls.is_empty() && keys == 0 {
+        if calls.is_empty() && (keys.is_empty() || group_by.sets.iter().any(Vec::is_empty)) {
             calls.push(nodes::count_rows());
         }
-        nodes::aggregate(plan, key_exprs, calls)
-    }
-
-    /// If `call` is `grouping()`, replaces its arguments by their keys' columns and returns true.
-    fn rewrite_grouping_call(&self, call: &mut Expr, computed: &ComputedColumns) -> Result<bool> {
-        let Expr::AggregateFunction(mut inner) = call.clone().unalias() else { return Ok(false) };
-        if inner.func.name() != "grouping" {
-            return Ok(false);
+        if group_by.sets.len() > 1 || has_grouping {
+            // DataFusion identifies grouping set keys by name, so they must be columns.
+            keys.retain(|key| !matches!(key, Expr::Column(_)));
+            plan = nodes::extend(plan, keys)?;
+            let set = |set: &Vec<usize>| set.iter().map(|key| columns[*key].clone()).collect();
+            let sets = GroupingSet::GroupingSets(group_by.sets.iter().map(set).collect());
+            keys = vec![Expr::GroupingSet(sets)];
         }
-        for arg in &mut inner.params.args {
-            *arg = computed.column_for(arg).ok_or_else(|| {
-                error!(GroupingError, "arguments to GROUPING must be grouping expressions")
-            })?;
+        let plan = nodes::aggregate(plan, keys, calls)?;
+        if restored.is_empty() {
+            Ok(plan)
+        } else {
+            nodes::project(plan, [columns, restored].concat())
         }
-        *call = alias_as(Expr::AggregateFunction(inner), &nodes::named(&call.qualified_name().1));
-        Ok(true)
     }
 
     fn ungrouped_error(&self, column: &datafusion::common::Column) -> Error {
@@ -251,61 +232,20 @@ impl Binder<'_> {
              function"
         )
     }
+}
 
-    /// The keys of each grouping set. A plain GROUP BY is one set.
-    fn grouping_sets(
-        &self,
-        group_by: &ast::GroupByExpr,
-        outputs: &TargetList,
-    ) -> Result<Option<Vec<Vec<Expr>>>> {
-        let ast::GroupByExpr::Expressions(elements, _) = group_by else {
-            bail!(SyntaxError, "syntax error at or near \"ALL\"");
-        };
-        let keys = |keys: &Vec<ast::Expr>| -> Result<Vec<Expr>> {
-            keys.iter().map(|key| self.group_key(key, outputs)).collect()
-        };
-        let lists = |lists: &[Vec<ast::Expr>]| lists.iter().map(keys).collect::<Result<Vec<_>>>();
-        let mut sets = vec![vec![]];
-        for element in elements {
-            let choices: Vec<Vec<Expr>> = match element {
-                ast::Expr::GroupingSets(sets) => lists(sets)?,
-                ast::Expr::Rollup(parts) => {
-                    let parts = lists(parts)?;
-                    (0..=parts.len()).rev().map(|length| parts[..length].concat()).collect()
-                }
-                ast::Expr::Cube(parts) => {
-                    let subsets = lists(parts)?.into_iter().powerset();
-                    subsets.take(MAX_GROUPING_SETS + 1).map(|subset| subset.concat()).collect()
-                }
-                ast::Expr::Tuple(parts) => vec![keys(parts)?],
-                key => vec![vec![self.group_key(key, outputs)?]],
-            };
-            if sets.len() * choices.len() > MAX_GROUPING_SETS {
-                bail!(StatementTooComplex, "too many grouping sets (maximum {MAX_GROUPING_SETS})");
-            }
-            let pairs = sets.iter().cartesian_product(&choices);
-            sets = pairs
-                .map(|(set, more)| set.iter().chain(more).unique().cloned().collect())
-                .collect();
-        }
-        Ok((!elements.is_empty()).then_some(sets))
+/// If `call` is `grouping()`, replaces its arguments by their keys' `columns` and returns true.
+fn rewrite_grouping_call(call: &mut Expr, group_by: &GroupBy, columns: &[Expr]) -> Result<bool> {
+    let Expr::AggregateFunction(mut inner) = call.clone().unalias() else { return Ok(false) };
+    if inner.func.name() != "grouping" {
+        return Ok(false);
     }
-
-    /// Binds a GROUP BY key. Unlike in ORDER BY, an input column takes precedence over an output
-    /// column of the same name.
-    fn group_key(&self, key: &ast::Expr, outputs: &TargetList) -> Result<Expr> {
-        let is_input = match (key, self.scope) {
-            (ast::Expr::Identifier(name), Some(scope)) => {
-                find(&scope.items, None, &identifier(name))?.is_some()
-            }
-            _ => false,
+    for arg in &mut inner.params.args {
+        let Some(key) = group_by.keys.iter().position(|key| key.value.expr == *arg) else {
+            bail!(GroupingError, "arguments to GROUPING must be grouping expressions");
         };
-        let output = if is_input { None } else { outputs.referred_to(key, "GROUP BY")? };
-        let key = match output {
-            Some(index) => outputs.values[index].1.clone(),
-            None => self.resolve_unknown(self.expression(key)?)?,
-        };
-        Clause::Row("GROUP BY").check(&key.expr)?;
-        Ok(key.expr)
+        *arg = columns[key].clone();
     }
+    *call = alias_as(Expr::AggregateFunction(inner), &nodes::named(&call.qualified_name().1));
+    Ok(true)
 }

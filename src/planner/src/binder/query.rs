@@ -14,6 +14,7 @@ use skein_base::types::PgType;
 
 use super::context::RELATION_COST;
 use super::from::rename_columns;
+use super::keys::needs_equality_key;
 use super::{Binder, Coercion, Relation, Typed, nodes};
 use crate::parser::identifier;
 
@@ -264,7 +265,10 @@ impl WithScope<'_> {
         let next = binder.conform(next, &types, &names)?;
         let plan =
             RecursiveQuery::try_new(table, Arc::new(first.plan), Arc::new(next.plan), distinct)?;
-        Ok(Relation { plan: LogicalPlan::RecursiveQuery(plan), columns: first.columns })
+        let rows = Relation { plan: LogicalPlan::RecursiveQuery(plan), columns: first.columns };
+        // DataFusion drops only the rows that repeat bit for bit.
+        let may_repeat = distinct && types.into_iter().any(needs_equality_key);
+        if may_repeat { binder.distinct(rows) } else { Ok(rows) }
     }
 }
 

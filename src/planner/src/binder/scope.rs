@@ -1,5 +1,6 @@
 //! The columns that a query can see, and what a column's name refers to.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
@@ -10,7 +11,6 @@ use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType;
 use skein_functions as functions;
 
-use super::comparison::combine;
 use super::{Binder, Relation, Typed, nodes};
 
 /// A column of a FROM clause.
@@ -23,8 +23,8 @@ pub(super) struct ScopeItem {
     pub(super) field: FieldRef,
     /// Whether USING merged the column, which is then reachable only through its table's name.
     pub(super) merged: bool,
-    /// Whether the column is on the nullable side of an outer join.
-    pub(super) is_optional: bool,
+    /// On the nullable side of an outer join, a hidden column that is NULL where no row matched.
+    pub(super) match_marker: Option<common::Column>,
     /// Whether this is the only column of a function in FROM, which the function's alias also
     /// names.
     pub(super) is_function_value: bool,
@@ -42,10 +42,25 @@ impl ScopeItem {
                 column: common::Column::from((qualifier, field)),
                 field: Arc::clone(field),
                 merged: false,
-                is_optional: false,
+                match_marker: None,
                 is_function_value: false,
             };
         fields.map(item).collect()
+    }
+
+    /// A column that no name reaches.
+    pub(super) fn hidden(field: impl Into<FieldRef>) -> Self {
+        let field = field.into();
+        Self {
+            table: None,
+            name: field.name().clone(),
+            ty: PgType::of(&field),
+            column: common::Column::new_unqualified(field.name()),
+            field,
+            merged: true,
+            match_marker: None,
+            is_function_value: false,
+        }
     }
 
     pub(super) fn value(&self) -> Typed {
@@ -68,24 +83,24 @@ pub(super) struct Scope<'a> {
     pub(super) windows: &'a [ast::NamedWindowDefinition],
     /// The scope of the enclosing query.
     pub(super) outer: Option<&'a Scope<'a>>,
+    /// This query's aggregates that are written in its subqueries, each with its column. `None` in a
+    /// clause that allows no aggregate.
+    pub(super) aggregates: Option<RefCell<Vec<(Expr, common::Column)>>>,
 }
 
 impl Scope<'_> {
     pub(super) fn of_row(schema: &Schema) -> Self {
-        let item = |field: &FieldRef| ScopeItem {
-            table: None,
-            name: field.name().clone(),
-            ty: PgType::of(field),
-            column: common::Column::new_unqualified(field.name()),
-            field: Arc::clone(field),
-            merged: false,
-            is_optional: false,
-            is_function_value: false,
-        };
+        let item =
+            |field: &FieldRef| ScopeItem { merged: false, ..ScopeItem::hidden(field.clone()) };
         Self { items: schema.fields().iter().map(item).collect(), ..Self::default() }
     }
 
-    fn item_of(&self, column: &common::Column) -> Option<&ScopeItem> {
+    /// The aggregates that subqueries have handed to this query, each with its column.
+    pub(super) fn hoisted_aggregates(&self) -> Vec<(Expr, common::Column)> {
+        self.aggregates.as_ref().map(|all| all.borrow().clone()).unwrap_or_default()
+    }
+
+    pub(super) fn item_of(&self, column: &common::Column) -> Option<&ScopeItem> {
         self.items.iter().find(|item| item.column == *column)
     }
 }
@@ -113,7 +128,7 @@ pub(super) fn find<'a>(
 impl<'a> Binder<'a> {
     /// The scope of a query nested in the current one.
     pub(super) fn scope_of(&self, items: Vec<ScopeItem>) -> Scope<'a> {
-        Scope { items, windows: &[], outer: self.scope }
+        Scope { items, outer: self.scope, ..Scope::default() }
     }
 
     /// Each scope from the innermost out, with the way to refer to its items from here.
@@ -159,14 +174,16 @@ impl<'a> Binder<'a> {
         if item.is_some_and(|item| item.is_function_value) {
             return Ok(fields.remove(0).1);
         }
-        let found =
-            combine(fields.iter().map(|(_, f)| f.expr.clone().is_not_null()).collect(), false);
         let row = functions::row(fields);
-        let is_optional = item.is_some_and(|item| item.is_optional);
-        Ok(if is_optional {
-            Typed { expr: nodes::case(vec![(found, row.expr)], None), ..row }
-        } else {
-            row
+        let marker = item.and_then(|item| item.match_marker.as_ref()).and_then(|marker| {
+            let is_marker = |item: &&ScopeItem| item.column == *marker;
+            self.scopes().find_map(|(items, value)| items.iter().find(is_marker).map(value))
+        });
+        Ok(match marker {
+            Some(matched) => {
+                Typed { expr: nodes::case(vec![(matched.expr, row.expr)], None), ..row }
+            }
+            None => row,
         })
     }
 
@@ -205,7 +222,10 @@ impl<'a> Binder<'a> {
     pub(super) fn as_local(&self, mut expr: Expr) -> Result<Expr> {
         nodes::replace(&mut expr, &mut |expr| {
             let Expr::OuterReferenceColumn(_, column) = expr else { return Ok(None) };
-            Ok(self.scope.and_then(|scope| scope.item_of(column)).map(|item| item.value().expr))
+            let Some(scope) = self.scope else { return Ok(None) };
+            let aggregate = || scope.hoisted_aggregates().into_iter().find(|(_, c)| c == column);
+            let item = scope.item_of(column).map(|item| item.value().expr);
+            Ok(item.or_else(|| aggregate().map(|(call, _)| call)))
         })?;
         Ok(expr)
     }

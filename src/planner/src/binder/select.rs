@@ -9,10 +9,9 @@ use datafusion::sql::sqlparser::ast::{self, SelectItem};
 use skein_base::error::{Result, bail};
 use skein_base::types::{Column, PgType};
 
-use super::comparison::normalize_zero;
 use super::decorrelate::correlated_columns;
 use super::from::BoundFrom;
-use super::naming::column_name;
+use super::keys::{group_member, needs_equality_key, normalize_zero};
 use super::referenced_names::ReferencedNames;
 use super::scope::{Scope, ScopeItem};
 use super::{Binder, Coercion, Relation, Typed, nodes};
@@ -67,7 +66,7 @@ impl TargetList {
         }
         let value = binder.resolve_unknown(binder.expression(key)?)?;
         Ok(self.values.iter().position(|(_, v)| v.expr == value.expr).unwrap_or_else(|| {
-            self.values.push((column_name(key), value));
+            self.values.push((binder.column_name(key), value));
             self.values.len() - 1
         }))
     }
@@ -90,10 +89,13 @@ impl Binder<'_> {
         let referenced = ReferencedNames::of(select, order);
         let from = Binder { referenced: referenced.as_ref(), ..*self };
         let BoundFrom { mut plan, items } = from.bind_from(&select.from)?;
-        let scope = Scope { windows: &select.named_window, ..self.scope_of(items) };
+        let (windows, aggregates) = (&select.named_window, Some(Default::default()));
+        let scope = Scope { windows, aggregates, ..self.scope_of(items) };
         let binder = self.with_scope(&scope);
         if let Some(condition) = &select.selection {
-            plan = self.filter(plan, binder.where_condition(condition)?)?;
+            let condition = binder.where_condition(condition)?;
+            scope.check_no_aggregate(&condition, "WHERE")?;
+            plan = self.filter(plan, condition)?;
         }
 
         let mut outputs = binder.select_list(select, targets)?;
@@ -123,7 +125,10 @@ impl Binder<'_> {
             relation = self.distinct(relation)?;
         } else if !distinct_on.is_empty() {
             let leading = leading_keys(&distinct_on, &sorted)?;
-            let keys = self.sort_keys(&relation, &sorted[leading..], &order[leading..])?;
+            let mut keys = self.sort_keys(&relation, &sorted[leading..], &order[leading..])?;
+            let input_order;
+            (relation.plan, input_order) = nodes::expose_order(relation.plan)?;
+            keys.extend(input_order);
             relation = self.first_row_per_group(relation, &distinct_on, &keys)?;
         }
         let keys = self.sort_keys(&relation, &sorted, order)?;
@@ -160,7 +165,7 @@ impl Binder<'_> {
         let mut values = Vec::new();
         for item in items {
             let (name, expr) = match item {
-                SelectItem::UnnamedExpr(expr) => (column_name(expr), expr),
+                SelectItem::UnnamedExpr(expr) => (self.column_name(expr), expr),
                 SelectItem::ExprWithAlias { expr, alias } if alias.quote_style != Some('\'') => {
                     (identifier(alias), expr)
                 }
@@ -246,7 +251,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn distinct(&self, relation: Relation) -> Result<Relation> {
-        if relation.columns.iter().all(|column| column.ty != PgType::Interval) {
+        if !relation.columns.iter().any(|column| needs_equality_key(column.ty)) {
             return Ok(Relation { plan: nodes::distinct(relation.plan)?, ..relation });
         }
         let all: Vec<_> = (0..relation.columns.len()).collect();
@@ -272,7 +277,11 @@ impl Binder<'_> {
             }
             let name = self.context.fresh_name(&relation.columns[index].name);
             visible.push(nodes::named(&name));
-            firsts.push(nodes::first_value(value.expr, order.to_vec()).alias(name));
+            let first = match on.len() == relation.columns.len() {
+                true => group_member(value),
+                false => nodes::first_value(value.expr, order.to_vec()),
+            };
+            firsts.push(first.alias(name));
         }
         let plan = nodes::project(nodes::aggregate(relation.plan, groups, firsts)?, visible)?;
         Ok(Relation { plan, columns: relation.columns })

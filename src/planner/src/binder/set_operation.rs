@@ -7,13 +7,15 @@ use datafusion::common::{DFSchema, JoinType};
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{Expr, LogicalPlan, Union, Values};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
+use itertools::Itertools;
 use skein_base::error::{Result, bail};
 use skein_base::types::{Column, PgType};
 use skein_functions as functions;
 
-use super::comparison::normalize_zero;
 use super::context::RELATION_COST;
 use super::grouping::Clause;
+use super::keys::normalize_zero;
+use super::row::RowItem;
 use super::{Binder, Coercion, Relation, Typed, nodes};
 
 impl Binder<'_> {
@@ -115,17 +117,18 @@ impl Binder<'_> {
     }
 
     fn values(&self, values: &ast::Values, targets: &[PgType]) -> Result<Relation> {
-        let width = values.rows.first().map_or(0, |row| row.len());
-        if width == 0 || values.rows.iter().any(|row| row.len() != width) {
-            bail!(SyntaxError, "VALUES lists must all be the same length");
-        }
         let scope = self.scope_of(vec![]);
         let binder = self.with_scope(&scope);
+        let given = values.rows.iter().map(|row| binder.expand_row(row.iter().map(RowItem::from)));
+        let mut given = given.map_ok(Vec::into_iter).collect::<Result<Vec<_>>>()?;
+        let width = given.first().map_or(0, |row| row.len());
+        if width == 0 || given.iter().any(|row| row.len() != width) {
+            bail!(SyntaxError, "VALUES lists must all be the same length");
+        }
         let mut rows = vec![Vec::with_capacity(width); values.rows.len()];
         let mut columns = Vec::new();
         for index in 0..width {
-            let cells = values.rows.iter().map(|row| {
-                let cell = binder.expression(&row[index])?;
+            let cells = given.iter_mut().filter_map(Iterator::next).map(|cell| {
                 Clause::Row("VALUES").check(&cell.expr)?;
                 match targets.get(index) {
                     Some(ty) => binder.cast(cell, *ty, Coercion::Assignment),

@@ -12,8 +12,9 @@ use skein_base::types::PgType;
 use skein_functions as functions;
 
 use super::decorrelate::outer_columns;
-use super::expression::{flatten_chain, row_items};
+use super::expression::flatten_chain;
 use super::grouping::Clause;
+use super::keys::normalize_zero;
 use super::{Binder, Relation, Typed, nodes};
 
 fn subquery(plan: LogicalPlan) -> Subquery {
@@ -132,10 +133,10 @@ impl Binder<'_> {
         query: &ast::Query,
         all: bool,
     ) -> Result<Expr> {
-        if let Some(items) = row_items(left) {
+        if let Some(items) = self.row_fields(left)? {
             // `op ALL` is the negation of ANY with the opposite operator.
             let op = if all { op.negate().unwrap_or(op) } else { op };
-            let (plan, test) = self.row_comparison(&items, op, query)?;
+            let (plan, test) = self.row_comparison(items, op, query)?;
             let found = self.exists(nodes::filter(plan.clone(), test.clone())?)?;
             let undecided = self.exists(nodes::filter(plan, test.is_null())?)?;
             let null = Typed::null(PgType::Bool).expr;
@@ -153,12 +154,12 @@ impl Binder<'_> {
     /// A subquery, and the comparison of a row of this query with one of its rows.
     fn row_comparison(
         &self,
-        items: &[&ast::Expr],
+        items: Vec<Typed>,
         op: Operator,
         query: &ast::Query,
     ) -> Result<(LogicalPlan, Expr)> {
         let relation = self.inner_query(query)?;
-        let left = items.iter().map(|item| self.as_outer(self.expression(item)?));
+        let left = items.into_iter().map(|item| self.as_outer(item));
         let test = self.compare_rows(left.collect::<Result<_>>()?, op, relation.values())?;
         Ok((relation.plan, test))
     }
@@ -185,10 +186,10 @@ impl Binder<'_> {
 
     fn in_subquery(&self, left: &ast::Expr, query: &ast::Query, negated: bool) -> Result<Expr> {
         let op = if negated { Operator::NotEq } else { Operator::Eq };
-        match row_items(left) {
+        match self.row_fields(left)? {
             Some(_) if negated => return self.quantified_subquery(left, op, query, true),
             Some(items) => {
-                let (plan, test) = self.row_comparison(&items, op, query)?;
+                let (plan, test) = self.row_comparison(items, op, query)?;
                 return self.exists(nodes::filter(plan, test)?);
             }
             None => {}
@@ -197,7 +198,8 @@ impl Binder<'_> {
         if !outer_columns(&plan).is_empty() || left.expr.column_refs().is_empty() {
             return self.quantified_array(left, op, self.collect_into_array(plan, right)?, negated);
         }
-        let (left, right) = self.comparable(left, Operator::Eq, right)?;
+        let (left, right) =
+            self.comparable(normalize_zero(left), Operator::Eq, normalize_zero(right))?;
         // DataFusion takes the subquery's value from a projection at its top.
         let plan = nodes::project(plan, vec![right.alias(self.context.fresh_name("key"))])?;
         Ok(Expr::InSubquery(InSubquery::new(Box::new(left), subquery(plan), negated)))

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::functions_window as df;
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::function::WindowUDFFieldArgs;
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits,
-    WindowFunctionDefinition, WindowUDF, cast, lit,
+    Expr, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameUnits, WindowFunctionDefinition,
+    WindowUDF, cast, lit,
 };
 use datafusion::sql::sqlparser::ast;
-use skein_base::error::{Result, bail, error};
+use itertools::Itertools;
+use skein_base::error::{Result, bail};
 use skein_base::types::PgType::{self, *};
 use skein_functions as functions;
 
 use super::call::{no_function, typed_as};
-use super::comparison::normalize_zero;
 use super::grouping::{Clause, ComputedColumns, alias_as};
+use super::keys::{needs_ordering_key, normalize_zero};
 use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::identifier;
 
@@ -163,12 +163,12 @@ impl Binder<'_> {
             Clause::Group("window definitions").check(key)?;
         }
         if let Some(frame) = specs.iter().find_map(|spec| spec.window_frame.as_ref()) {
-            over.frame = self.frame(frame, order)?;
-            over.frame.regularize_order_bys(&mut over.order)?;
+            over.frame = self.frame(frame, order, &mut over.order)?;
         }
-        // DataFusion has no RANGE over these types. They allow no offset, so GROUPS is equivalent.
+        // DataFusion has RANGE for few types. Without an offset, GROUPS means the same.
         if let (WindowFrameUnits::Range, [first, ..]) = (over.frame.units, order)
-            && matches!(self.expression(&first.expr)?.ty, Bytea | Jsonb | Time)
+            && let ty = self.expression(&first.expr)?.ty
+            && (matches!(ty, Bytea | Time) || needs_ordering_key(ty))
         {
             over.frame.units = WindowFrameUnits::Groups;
         }
@@ -176,10 +176,14 @@ impl Binder<'_> {
     }
 
     fn named_window(&self, name: &ast::Ident) -> Result<&ast::WindowSpec> {
-        let mut windows = self.scope.iter().flat_map(|scope| scope.windows);
-        match windows.find(|window| identifier(&window.0) == identifier(name)) {
-            Some(ast::NamedWindowDefinition(_, ast::NamedWindowExpr::WindowSpec(spec))) => Ok(spec),
-            _ => bail!(UndefinedObject, "window \"{}\" does not exist", identifier(name)),
+        let name = identifier(name);
+        let windows = self.scope.iter().flat_map(|scope| scope.windows);
+        match windows.filter(|window| identifier(&window.0) == name).at_most_one() {
+            Ok(Some(ast::NamedWindowDefinition(_, ast::NamedWindowExpr::WindowSpec(spec)))) => {
+                Ok(spec)
+            }
+            Ok(_) => bail!(UndefinedObject, "window \"{name}\" does not exist"),
+            Err(_) => bail!(WindowingError, "window \"{name}\" is already defined"),
         }
     }
 
@@ -195,67 +199,6 @@ impl Binder<'_> {
         Ok(specs)
     }
 
-    fn frame(&self, frame: &ast::WindowFrame, order: &[ast::OrderByExpr]) -> Result<WindowFrame> {
-        use ast::WindowFrameBound::*;
-        let units = match frame.units {
-            ast::WindowFrameUnits::Rows => WindowFrameUnits::Rows,
-            ast::WindowFrameUnits::Range => WindowFrameUnits::Range,
-            ast::WindowFrameUnits::Groups => WindowFrameUnits::Groups,
-        };
-        let offset = |offset: &Option<Box<ast::Expr>>| match (offset, units) {
-            (None, _) => Ok(ScalarValue::UInt64(None)),
-            (Some(offset), WindowFrameUnits::Range) => self.range_offset(offset, order),
-            (Some(offset), _) => {
-                let count = self.cast(self.expression(offset)?, Int8, Coercion::Assignment)?;
-                self.constant(&count)?.cast_to(&DataType::UInt64).map_err(|_| negative_offset())
-            }
-        };
-        let bound = |bound: &ast::WindowFrameBound| -> Result<_> {
-            Ok(match bound {
-                Preceding(count) => (0, WindowFrameBound::Preceding(offset(count)?)),
-                CurrentRow => (1, WindowFrameBound::CurrentRow),
-                Following(count) => (2, WindowFrameBound::Following(offset(count)?)),
-            })
-        };
-        let end = frame.end_bound.as_ref().unwrap_or(&CurrentRow);
-        let ((start_side, start), (end_side, finish)) = (bound(&frame.start_bound)?, bound(end)?);
-        if start_side > end_side || frame.start_bound == Following(None) || *end == Preceding(None)
-        {
-            bail!(WindowingError, "a frame cannot start after it ends");
-        }
-        Ok(WindowFrame::new_bounds(units, start, finish))
-    }
-
-    fn range_offset(&self, offset: &ast::Expr, order: &[ast::OrderByExpr]) -> Result<ScalarValue> {
-        let [key] = order else {
-            bail!(WindowingError, "RANGE with an offset requires exactly one ORDER BY column");
-        };
-        let key = self.expression(&key.expr)?.ty;
-        let is_time = matches!(key, Date | Timestamp | Timestamptz);
-        if !is_time && !key.is_number() {
-            bail!(FeatureNotSupported, "RANGE with an offset is not supported for type {key}");
-        }
-        let offset =
-            self.cast_exact(self.expression(offset)?, if is_time { Interval } else { key })?;
-        match self.constant(&offset)? {
-            ScalarValue::IntervalMonthDayNano(Some(span))
-                if key == Date && span.nanoseconds != 0
-                    || key == Timestamptz
-                        && self.context.zone != skein_base::codec::Zone::UTC
-                        && (span.months, span.days) != (0, 0) =>
-            {
-                bail!(
-                    FeatureNotSupported,
-                    "give this RANGE offset in days for a date, and in hours for a timestamptz"
-                )
-            }
-            offset if offset < ScalarValue::new_zero(&offset.data_type())? && !offset.is_null() => {
-                Err(negative_offset())
-            }
-            offset => Ok(offset),
-        }
-    }
-
     /// Computes the window calls in `exprs`, and replaces each call by its column.
     pub(super) fn add_windows(
         &self,
@@ -267,12 +210,15 @@ impl Binder<'_> {
         if computed.entries.is_empty() {
             return Ok(plan);
         }
+        let input_order;
+        (plan, input_order) = nodes::expose_order(plan)?;
         // Calls that want the same order share a node.
         let mut groups: Vec<(_, Vec<Expr>)> = Vec::new();
         for (call, column) in &computed.entries {
-            let Expr::WindowFunction(window) = call else { continue };
-            let order = (&window.params.partition_by, &window.params.order_by);
-            let call = alias_as(call.clone(), column);
+            let Expr::WindowFunction(mut window) = call.clone() else { continue };
+            keep_input_order(&mut window, &input_order);
+            let order = (window.params.partition_by.clone(), window.params.order_by.clone());
+            let call = alias_as(Expr::WindowFunction(window), column);
             match groups.iter_mut().find(|(other, _)| *other == order) {
                 Some((_, calls)) => calls.push(call),
                 None => groups.push((order, vec![call])),
@@ -305,6 +251,18 @@ impl Binder<'_> {
     }
 }
 
-fn negative_offset() -> skein_base::error::Error {
-    error!(InvalidPrecedingOrFollowingSize, "a frame's offset must not be negative")
+/// Orders the rows that a window's own ORDER BY leaves tied as its input is sorted, as in
+/// `SELECT row_number() OVER () FROM (SELECT .. ORDER BY n) sorted`. That is not done where it would
+/// change which rows are peers, and so a rank or a frame.
+fn keep_input_order(window: &mut WindowFunction, input_order: &[SortExpr]) {
+    let WindowFunctionParams { order_by, window_frame, .. } = &mut window.params;
+    match window.fun.name() {
+        _ if input_order.is_empty() => return,
+        "rank" | "dense_rank" | "percent_rank" | "cume_dist" => return,
+        "row_number" | "ntile" | "lag" | "lead" => *window_frame = WindowFrame::new(Some(true)),
+        _ if window_frame.units != WindowFrameUnits::Rows => return,
+        _ => {}
+    }
+    let untied = input_order.iter().filter(|key| order_by.iter().all(|own| own.expr != key.expr));
+    order_by.extend(untied.cloned().collect_vec());
 }

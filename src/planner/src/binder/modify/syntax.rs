@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::ast::{self, MergeAction, MergeClauseKind};
 use skein_base::error::{Result, bail};
 
-use crate::binder::expression::row_items;
+use crate::binder::row::{RowItem, row_items};
 use crate::parser::{identifier, is_do_nothing, qualified_name};
 
 /// A statement that changes stored rows, or looks at them to decide what it adds.
@@ -298,7 +298,15 @@ fn assignments(list: &[ast::Assignment]) -> Result<Action<'_>> {
             (ast::Expr::Subquery(query), _) => {
                 (0..width).map(|index| AssignedValue::Field { query, index, width }).collect()
             }
-            (_, Some(items)) => items.into_iter().map(AssignedValue::from).collect(),
+            (_, Some(items)) => {
+                let value = |item| match item {
+                    RowItem::Value(value) => Ok(AssignedValue::from(value)),
+                    RowItem::Columns(table) => {
+                        bail!(FeatureNotSupported, "name the columns of {table} in a SET clause")
+                    }
+                };
+                items.into_iter().map(value).collect::<Result<_>>()?
+            }
             _ => bail!(
                 FeatureNotSupported,
                 "source for a multiple-column UPDATE item must be a sub-SELECT or ROW() expression"
