@@ -7,6 +7,9 @@ pub(super) const MINUTE: i64 = 60 * SECOND;
 pub(super) const HOUR: i64 = 60 * MINUTE;
 pub(super) const DAY: i64 = 24 * HOUR;
 
+/// The Julian day of 1970-01-01.
+pub(super) const JULIAN_1970: i64 = 2_440_588;
+
 pub(super) fn is_infinite(micros: i64) -> bool {
     micros == i64::MAX || micros == i64::MIN
 }

@@ -33,7 +33,7 @@ pub use builder::ColumnBuilder;
 pub use datetime::parse_timestamp;
 pub(crate) use datetime::{parse_date, parse_time, parse_timestamptz};
 pub use epoch::parse_epoch_milliseconds;
-pub use interval::parse_interval;
+pub use interval::{IntervalQualifier, parse_interval, parse_qualified_interval};
 pub use json::{canonical_json, check_json_size};
 pub use normalize::{has_several_forms, normalize};
 pub use number::{parse_bool, parse_float, parse_integer};

@@ -73,11 +73,7 @@ impl SettingKind {
                 _ => Err(invalid()),
             },
             Self::TimeZone => Ok(match zone(value).ok_or_else(invalid)? {
-                Zone::Fixed(_)
-                    if value.starts_with(char::is_alphabetic) && !value.contains(' ') =>
-                {
-                    value.to_uppercase()
-                }
+                Zone::Labelled(..) => value.to_uppercase(),
                 zone => zone.to_string(),
             }),
             Self::SearchPath => split_names(value, ',').map(|_| value.into()).ok_or_else(invalid),
@@ -122,6 +118,10 @@ pub(super) fn zone(value: &str) -> Option<Zone> {
     let Some(interval) = value.strip_prefix("interval ") else {
         return Zone::parse_setting(value).ok();
     };
-    let hours = codec::parse_interval(interval).ok()?.nanoseconds as f64 / 3.6e12;
-    Zone::parse_setting(&hours.to_string()).ok()
+    let (text, unit) = interval.rsplit_once(" to ").unwrap_or((interval, "second"));
+    let qualifier = codec::IntervalQualifier { last: Some(unit), ..Default::default() };
+    let east = codec::parse_qualified_interval(text, qualifier).ok()?;
+    let seconds = east.nanoseconds / 1_000_000_000;
+    ((east.months, east.days) == (0, 0) && seconds.abs() < 86_400)
+        .then(|| Zone::fixed(seconds as i32))
 }

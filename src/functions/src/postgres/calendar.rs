@@ -13,6 +13,9 @@ pub(super) const DAY: i64 = 24 * HOUR;
 /// The Julian day of 1970-01-01.
 pub(super) const JULIAN_1970: i64 = 2_440_588;
 
+/// PostgreSQL counts from 2000, which decides how the last microsecond rounds.
+pub(super) const EPOCH_2000: i64 = 10_957 * DAY;
+
 pub(super) fn is_infinite(time: i64) -> bool {
     time == i64::MAX || time == i64::MIN
 }
@@ -24,6 +27,12 @@ pub(super) fn time_out_of_range() -> Error {
 #[inline]
 pub(super) fn in_range(time: Option<i64>) -> Result<i64> {
     time.filter(|time| (-JULIAN_1970 * DAY..i64::MAX).contains(time)).ok_or_else(time_out_of_range)
+}
+
+/// Applies `change` to a finite time and checks the result. An infinite time stays as it is.
+#[inline]
+pub(super) fn map_finite(time: i64, change: impl FnOnce(i64) -> Result<i64>) -> Result<i64> {
+    if is_infinite(time) { Ok(time) } else { in_range(Some(change(time)?)) }
 }
 
 #[inline]
@@ -70,6 +79,14 @@ pub(super) fn add_months(time: i64, months: i64) -> Result<i64> {
     Ok(start_of(first) + i64::from(day) * DAY + time.rem_euclid(DAY))
 }
 
+/// Rounds to `precision` decimal places. A tie rounds away from 2000 in a timestamp, and upwards in
+/// a time of day.
+pub(super) fn round_seconds(time: i64, precision: i32, is_date: bool) -> i64 {
+    let step = 10_i64.pow(6 - precision.clamp(0, 6) as u32);
+    let half = (step - i64::from(is_date && time < EPOCH_2000)) / 2;
+    if is_infinite(time) { time } else { time.saturating_add(half).div_euclid(step) * step }
+}
+
 /// What `extract` and `date_trunc` can be asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Unit {
@@ -100,8 +117,10 @@ pub(super) enum Unit {
 impl Unit {
     pub(super) fn parse(name: &str) -> Result<Self> {
         Ok(match name.to_ascii_lowercase().as_str() {
-            "microsecond" | "microseconds" | "us" | "usec" | "usecs" => Self::Microsecond,
-            "millisecond" | "milliseconds" | "ms" | "msec" | "msecs" => Self::Millisecond,
+            "microsecond" | "microseconds" => Self::Microsecond,
+            "us" | "usec" | "usecs" | "usecond" | "useconds" => Self::Microsecond,
+            "millisecond" | "milliseconds" => Self::Millisecond,
+            "ms" | "msec" | "msecs" | "msecond" | "mseconds" => Self::Millisecond,
             "second" | "seconds" | "s" | "sec" | "secs" => Self::Second,
             "minute" | "minutes" | "m" | "min" | "mins" => Self::Minute,
             "hour" | "hours" | "h" | "hr" | "hrs" => Self::Hour,
@@ -112,22 +131,23 @@ impl Unit {
             "year" | "years" | "y" | "yr" | "yrs" => Self::Year,
             "decade" | "decades" | "dec" | "decs" => Self::Decade,
             "century" | "centuries" | "c" | "cent" => Self::Century,
-            "millennium" | "millennia" | "mil" | "mils" => Self::Millennium,
+            "millennium" | "millenniums" | "millennia" | "mil" | "mils" => Self::Millennium,
             "dow" => Self::Dow,
             "isodow" => Self::IsoDow,
             "doy" => Self::Doy,
             "isoyear" => Self::IsoYear,
-            "julian" => Self::Julian,
+            "julian" | "j" | "jd" => Self::Julian,
             "epoch" => Self::Epoch,
             "timezone" => Self::Zone,
-            "timezone_hour" => Self::ZoneHour,
-            "timezone_minute" => Self::ZoneMinute,
+            "timezone_hour" | "timezone_h" => Self::ZoneHour,
+            "timezone_minute" | "timezone_m" => Self::ZoneMinute,
             _ => bail!(InvalidParameterValue, "unit \"{name}\" not recognized"),
         })
     }
 
     pub(super) fn unsupported(self, ty: &str) -> Error {
         let name = format!("{self:?}").to_lowercase();
+        let name = name.replace("zone", "timezone_").trim_end_matches('_').to_owned();
         error!(FeatureNotSupported, "unit \"{name}\" not supported for type {ty}")
     }
 
@@ -144,8 +164,7 @@ impl Unit {
     /// The start of the unit that a time is in.
     #[inline]
     pub(super) fn truncate(self, time: i64) -> Result<i64> {
-        match (self, self.micros()) {
-            _ if is_infinite(time) => Ok(time),
+        map_finite(time, |time| match (self, self.micros()) {
             // 1970 began on a Thursday.
             (Self::Week, _) => Ok(time - (time + 3 * DAY).rem_euclid(7 * DAY)),
             (_, Some(width)) => Ok(time - time.rem_euclid(width)),
@@ -156,7 +175,7 @@ impl Unit {
                 let month = month_number(date_of(time)?);
                 Ok(start_of(first_of_month(month - (month - origin).rem_euclid(months))?))
             }
-        }
+        })
     }
 
     /// This field of a time of day or a length of time, if it has one.
@@ -174,11 +193,15 @@ impl Unit {
         })
     }
 
+    /// Whether this field grows with the time, as the year does, and does not wrap around.
+    pub(super) fn is_monotonic(self) -> bool {
+        use Unit::*;
+        matches!(self, Year | Decade | Century | Millennium | IsoYear | Julian | Epoch)
+    }
+
+    /// This field of a finite time.
     #[inline]
     pub(super) fn of_timestamp(self, time: i64) -> Result<Decimal> {
-        if is_infinite(time) {
-            bail!(FeatureNotSupported, "an infinite time has no fields");
-        }
         let of_day = if self == Self::Epoch { time } else { time.rem_euclid(DAY) };
         if let Some(field) = self.of_time(of_day) {
             return Ok(field);

@@ -9,8 +9,9 @@ use skein_base::codec::Zone;
 use super::calendar::*;
 use super::decimal::Decimal;
 use super::function::Builtin;
-use super::interval::Span;
+use super::interval::{Span, interval_out_of_range};
 use super::kernel::prelude::*;
+use super::math::fits;
 use super::numeric::of_digits;
 
 /// TimescaleDB's buckets count from a Monday, 2000-01-03, and its month buckets from that January.
@@ -49,32 +50,34 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         { let mut units = Memo::new() } = units.get(unit, Unit::parse)?.truncate(time)?;
     "date_trunc"(unit: Text, time: Timestamptz, zone: Text) -> Timestamptz
         { let (mut units, mut zones) = (Memo::new(), Memo::new()) } =
-        truncate(*units.get(unit, Unit::parse)?, time, *zones.get(zone, Zone::parse)?)?;
+        truncate(*units.get(unit, Unit::parse)?, time, zones.get(zone, Zone::parse)?.region())?;
 
     "extract"(unit: Text, time: Timestamptz) -> Numeric [returning(field_type)]
-        { let mut units = Memo::new() } = field(*units.get(unit, Unit::parse)?, time, call.zone)?;
+        { let mut units = Memo::new() } =
+        extract(*units.get(unit, Unit::parse)?, time, Some(call.zone))?;
     "extract"(unit: Text, time: Timestamp) -> Numeric [returning(field_type)]
-        { let mut units = Memo::new() } = units.get(unit, Unit::parse)?.of_timestamp(time)?;
+        { let mut units = Memo::new() } = extract(*units.get(unit, Unit::parse)?, time, None)?;
     "extract"(unit: Text, day: Date) -> Numeric [returning(|_| of_digits(19, 0))]
         { let mut units = Memo::new() } = date_field(*units.get(unit, Unit::parse)?, day)?;
     "extract"(unit: Text, time: Time) -> Numeric [returning(field_type)] =
         time_field(Unit::parse(unit)?, time)?;
     "date_part"(unit: Text, time: Timestamptz) -> Float8 { let mut units = Memo::new() } =
-        field(*units.get(unit, Unit::parse)?, time, call.zone)?.to_float();
+        date_part(*units.get(unit, Unit::parse)?, time, Some(call.zone))?;
     "date_part"(unit: Text, time: Timestamp) -> Float8 { let mut units = Memo::new() } =
-        units.get(unit, Unit::parse)?.of_timestamp(time)?.to_float();
+        date_part(*units.get(unit, Unit::parse)?, time, None)?;
     "date_part"(unit: Text, day: Date) -> Float8 { let mut units = Memo::new() } =
-        units.get(unit, Unit::parse)?.of_timestamp(midnight(day)?)?.to_float();
+        date_part(*units.get(unit, Unit::parse)?, midnight(day)?, None)?;
     "date_part"(unit: Text, time: Time) -> Float8 =
         time_field(Unit::parse(unit)?, time)?.to_float();
 
     "timezone"(zone: Text, time: Timestamptz) -> Timestamp { let mut zones = Memo::new() } =
-        zones.get(zone, Zone::parse)?.to_local(time);
+        map_finite(time, |time| Ok(zones.get(zone, Zone::parse)?.to_local(time)))?;
     "timezone"(zone: Text, time: Timestamp) -> Timestamptz { let mut zones = Memo::new() } =
-        zones.get(zone, Zone::parse)?.to_utc(time);
-    "timezone"(east: Interval, time: Timestamptz) -> Timestamp = Span::from(east).after(time, UTC)?;
+        map_finite(time, |time| Ok(zones.get(zone, Zone::parse)?.to_utc(time)))?;
+    "timezone"(east: Interval, time: Timestamptz) -> Timestamp =
+        map_finite(time, |time| Ok(zone_at_offset(east.into())?.to_local(time)))?;
     "timezone"(east: Interval, time: Timestamp) -> Timestamptz =
-        Span::from(east).before(time, UTC)?;
+        map_finite(time, |time| Ok(zone_at_offset(east.into())?.to_utc(time)))?;
 
     "date_bin"(width: Interval, time: Timestamptz, origin: Timestamptz) -> Timestamptz =
         bin(width.into(), time, origin)?;
@@ -99,8 +102,9 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         shifted_bucket(width.into(), time, offset.into())?;
     "time_bucket"(width: Interval, time: Timestamp, offset: Interval) -> Timestamp =
         shifted_bucket(width.into(), time, offset.into())?;
-    "time_bucket"(width: Int4, n: Int4) -> Int4 = floor_to(n.into(), width.into(), 0)? as i32;
-    "time_bucket"(width: Int8, n: Int8) -> Int8 = floor_to(n, width, 0)?;
+    "time_bucket"(width: Int4, n: Int4) -> Int4 =
+        fits(floor_to(n.into(), width.into(), 0)?.and_then(|n| i32::try_from(n).ok()), call)?;
+    "time_bucket"(width: Int8, n: Int8) -> Int8 = fits(floor_to(n, width, 0)?, call)?;
 
     "to_timestamp"(epoch: Float8) -> Timestamptz = from_epoch(epoch)?;
     "make_date"(year: Int4, month: Int4, day: Int4) -> Date = day_of(make_date(year, month, day)?);
@@ -110,12 +114,15 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "make_timestamptz"(y: Int4, m: Int4, d: Int4, hour: Int4, min: Int4, sec: Float8)
         -> Timestamptz = call.zone.to_utc(make_date(y, m, d)? + make_time(hour, min, sec)?);
     "make_timestamptz"(y: Int4, m: Int4, d: Int4, hour: Int4, min: Int4, sec: Float8, zone: Text)
-        -> Timestamptz =
-        Zone::parse(zone)?.to_utc(make_date(y, m, d)? + make_time(hour, min, sec)?);
+        -> Timestamptz = {
+        let local = make_date(y, m, d)? + make_time(hour, min, sec)?;
+        in_range(Some(Zone::parse_with_iso_offset(zone)?.to_utc(local)))?
+    };
     "clock_timestamp"() -> Timestamptz [volatile()] = Utc::now().timestamp_micros();
     "isfinite"(time: Timestamptz) -> Bool = !is_infinite(time);
     "overlaps"(a: Timestamptz, b: Timestamptz, c: Timestamptz, d: Timestamptz) -> Bool =
         a.min(b) == c.min(d) || a.min(b) < c.max(d) && c.min(d) < a.max(b);
+    "isfinite"(_span: Interval) -> Bool = true;
     "round seconds"(time: Timestamptz, precision: Int4) -> Timestamptz =
         round_seconds(time, precision, true);
     "round seconds"(time: Timestamp, precision: Int4) -> Timestamp =
@@ -136,9 +143,18 @@ fn add_days(day: i32, days: i64) -> Result<i32> {
 }
 
 fn elapsed(to: i64, from: i64) -> Result<Span> {
-    match to.checked_sub(from).filter(|_| !is_infinite(to) && !is_infinite(from)) {
-        Some(micros) => Ok(Span { months: 0, days: (micros / DAY) as i32, micros: micros % DAY }),
-        None => bail!(DatetimeFieldOverflow, "cannot subtract infinite times"),
+    if is_infinite(to) || is_infinite(from) {
+        bail!(DatetimeFieldOverflow, "cannot subtract infinite times");
+    }
+    let micros = to.checked_sub(from).ok_or_else(time_out_of_range)?;
+    Ok(Span { months: 0, days: (micros / DAY) as i32, micros: micros % DAY })
+}
+
+fn zone_at_offset(east: Span) -> Result<Zone> {
+    match (east.months, east.days, i32::try_from(east.micros / SECOND)) {
+        (0, 0, Ok(seconds)) => Ok(Zone::fixed(seconds)),
+        (0, 0, Err(_)) => bail!(InvalidParameterValue, "interval time zone is out of range"),
+        _ => bail!(InvalidParameterValue, "an interval time zone must not include months or days"),
     }
 }
 
@@ -146,9 +162,11 @@ fn elapsed(to: i64, from: i64) -> Result<Span> {
 /// occurrences of a repeated hour stay distinct.
 #[inline]
 fn truncate(unit: Unit, time: i64, zone: Zone) -> Result<i64> {
-    let local = zone.to_local(time);
-    let start = unit.truncate(local)?;
-    Ok(if unit < Unit::Day { time - (local - start) } else { zone.to_utc(start) })
+    map_finite(time, |time| {
+        let local = zone.to_local(time);
+        let start = unit.truncate(local)?;
+        Ok(if unit < Unit::Day { time - (local - start) } else { zone.to_utc(start) })
+    })
 }
 
 pub(super) fn field_type(args: &[Typed]) -> PgType {
@@ -160,8 +178,10 @@ pub(super) fn field_type(args: &[Typed]) -> PgType {
     }
 }
 
+/// A field of a finite `timestamp` or, given a zone, `timestamptz`.
 #[inline]
-fn field(unit: Unit, time: i64, zone: Zone) -> Result<Decimal> {
+fn field(unit: Unit, time: i64, zone: Option<Zone>) -> Result<Decimal> {
+    let Some(zone) = zone else { return unit.of_timestamp(time) };
     let offset = || i64::from(zone.offset_at(time));
     match unit {
         Unit::Epoch => unit.of_timestamp(time),
@@ -172,30 +192,60 @@ fn field(unit: Unit, time: i64, zone: Zone) -> Result<Decimal> {
     }
 }
 
-fn date_field(unit: Unit, day: i32) -> Result<Decimal> {
-    if unit < Unit::Day { Err(unit.unsupported("date")) } else { unit.of_timestamp(midnight(day)?) }
+#[inline]
+fn extract(unit: Unit, time: i64, zone: Option<Zone>) -> Result<Option<Decimal>> {
+    match is_infinite(time) {
+        false => field(unit, time, zone).map(Some),
+        true if unit.is_monotonic() => bail!(
+            FeatureNotSupported,
+            "this field of an infinite time is infinite, which a numeric cannot be; use date_part"
+        ),
+        true => Ok(None),
+    }
+}
+
+#[inline]
+fn date_part(unit: Unit, time: i64, zone: Option<Zone>) -> Result<Option<f64>> {
+    if is_infinite(time) {
+        return Ok(unit.is_monotonic().then_some(f64::INFINITY.copysign(time as f64)));
+    }
+    Ok(Some(field(unit, time, zone)?.to_float()))
+}
+
+fn date_field(unit: Unit, day: i32) -> Result<Option<Decimal>> {
+    if !(Unit::Day..=Unit::Epoch).contains(&unit) {
+        return Err(unit.unsupported("date"));
+    }
+    extract(unit, midnight(day)?, None)
 }
 
 fn time_field(unit: Unit, time: i64) -> Result<Decimal> {
     unit.of_time(time).ok_or_else(|| unit.unsupported("time"))
 }
 
+/// The start of the bucket that `value` is in, unless that overflows.
 #[inline]
-fn floor_to(value: i64, width: i64, origin: i64) -> Result<i64> {
+fn floor_to(value: i64, width: i64, origin: i64) -> Result<Option<i64>> {
     if width <= 0 {
         bail!(DatetimeFieldOverflow, "the width of a bucket must be greater than zero");
     }
     let into_bucket = value.checked_sub(origin).map(|since| since.rem_euclid(width));
-    into_bucket.and_then(|part| value.checked_sub(part)).ok_or_else(time_out_of_range)
+    Ok(into_bucket.and_then(|part| value.checked_sub(part)))
 }
 
 #[inline]
 fn bin(width: Span, time: i64, origin: i64) -> Result<i64> {
+    if is_infinite(time) {
+        return Ok(time);
+    }
+    if is_infinite(origin) {
+        bail!(DatetimeFieldOverflow, "origin out of range");
+    }
     if width.months != 0 {
         bail!(FeatureNotSupported, "a bucket's width cannot have months in it");
     }
-    let width = i64::from(width.days).saturating_mul(DAY).saturating_add(width.micros);
-    if is_infinite(time) { Ok(time) } else { floor_to(time, width, origin) }
+    let width = i64::try_from(width.length()).map_err(|_| interval_out_of_range())?;
+    in_range(floor_to(time, width, origin)?)
 }
 
 /// As [`bin`], but the width may instead be whole months.
@@ -204,16 +254,16 @@ fn bucket(width: Span, time: i64, origin: i64) -> Result<i64> {
     if width.months == 0 || (width.days, width.micros) != (0, 0) {
         return bin(width, time, origin);
     }
-    let (month, origin) = (month_number(date_of(time)?), month_number(date_of(origin)?));
-    Ok(start_of(first_of_month(floor_to(month, width.months.into(), origin)?)?))
+    map_finite(time, |time| {
+        let (month, origin) = (month_number(date_of(time)?), month_number(date_of(origin)?));
+        let first = floor_to(month, width.months.into(), origin)?.ok_or_else(time_out_of_range)?;
+        Ok(start_of(first_of_month(first)?))
+    })
 }
 
 fn shifted_bucket(width: Span, time: i64, offset: Span) -> Result<i64> {
     offset.after(bucket(width, offset.before(time, UTC)?, BUCKET_ORIGIN)?, UTC)
 }
-
-/// PostgreSQL counts from 2000, which decides how the last microsecond rounds.
-const EPOCH_2000: i64 = 10_957 * DAY;
 
 fn from_epoch(seconds: f64) -> Result<i64> {
     let micros = ((seconds - (EPOCH_2000 / SECOND) as f64) * 1e6).round_ties_even();
@@ -223,25 +273,17 @@ fn from_epoch(seconds: f64) -> Result<i64> {
     }
 }
 
-/// Rounds to `precision` decimal places. A tie rounds away from 2000 in a timestamp, and upwards in
-/// a time of day.
-fn round_seconds(time: i64, precision: i32, is_date: bool) -> i64 {
-    let step = 10_i64.pow(6 - precision.clamp(0, 6) as u32);
-    let half = (step - i64::from(is_date && time < EPOCH_2000)) / 2;
-    if is_infinite(time) { time } else { time.saturating_add(half).div_euclid(step) * step }
-}
-
 fn make_date(year: i32, month: i32, day: i32) -> Result<i64> {
     let date = NaiveDate::from_ymd_opt(year + i32::from(year < 0), month as u32, day as u32);
-    date.filter(|_| year != 0).map(start_of).ok_or_else(|| {
+    date.map(start_of).filter(|start| year != 0 && *start >= -JULIAN_1970 * DAY).ok_or_else(|| {
         error!(DatetimeFieldOverflow, "date field value out of range: {year}-{month:02}-{day:02}")
     })
 }
 
 fn make_time(hour: i32, minute: i32, second: f64) -> Result<i64> {
-    if hour >= 0 && (0..60).contains(&minute) && (0.0..=60.0).contains(&second) {
-        let time =
-            i64::from(hour) * HOUR + i64::from(minute) * MINUTE + (second * 1e6).round() as i64;
+    let micros = (second * 1e6).round_ties_even();
+    if hour >= 0 && (0..60).contains(&minute) && (0.0..=60e6).contains(&micros) {
+        let time = i64::from(hour) * HOUR + i64::from(minute) * MINUTE + micros as i64;
         if time <= DAY {
             return Ok(time);
         }

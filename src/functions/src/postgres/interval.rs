@@ -31,7 +31,9 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "make_interval"(y: Int4, m: Int4, w: Int4, d: Int4, h: Int4, min: Int4, s: Float8)
         -> Interval = {
         let [y, m, w, d, h, min] = [y, m, w, d, h, min].map(i128::from);
-        let micros = (h * 60 + min) * i128::from(MINUTE) + i128::from((s * 1e6).round() as i64);
+        let s = Some(s).filter(|s| s.is_finite()).ok_or_else(interval_out_of_range)?;
+        let seconds = i128::from((s * 1e6).round_ties_even() as i64);
+        let micros = (h * 60 + min) * i128::from(MINUTE) + seconds;
         Span::new(y * 12 + m, w * 7 + d, micros)?.to_arrow()?
     };
 
@@ -113,7 +115,7 @@ impl From<IntervalMonthDayNano> for Span {
     }
 }
 
-fn out_of_range() -> Error {
+pub(super) fn interval_out_of_range() -> Error {
     error!(DatetimeFieldOverflow, "interval out of range")
 }
 
@@ -121,7 +123,7 @@ impl Span {
     fn new(months: i128, days: i128, micros: i128) -> Result<Self> {
         match (months.try_into(), days.try_into(), micros.try_into()) {
             (Ok(months), Ok(days), Ok(micros)) => Ok(Self { months, days, micros }),
-            _ => Err(out_of_range()),
+            _ => Err(interval_out_of_range()),
         }
     }
 
@@ -134,7 +136,7 @@ impl Span {
     }
 
     pub(super) fn to_arrow(self) -> Result<IntervalMonthDayNano> {
-        let nanos = self.micros.checked_mul(1000).ok_or_else(out_of_range)?;
+        let nanos = self.micros.checked_mul(1000).ok_or_else(interval_out_of_range)?;
         Ok(IntervalMonthDayNano::new(self.months, self.days, nanos))
     }
 
@@ -181,7 +183,7 @@ impl Span {
         let whole_days = days.trunc() + carried_days.trunc() + (seconds / 86_400.0).trunc();
         let micros = (scale(self.micros as f64) + seconds % 86_400.0 * 1e6).round_ties_even();
         if !(months + whole_days + micros).is_finite() {
-            return Err(out_of_range());
+            return Err(interval_out_of_range());
         }
         Self::new(months as i128, whole_days as i128, micros as i128)
     }

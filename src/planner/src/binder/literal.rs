@@ -45,23 +45,20 @@ impl Binder<'_> {
 
     /// Binds `INTERVAL '3 days'`, or SQL's `INTERVAL '3' DAY`, which truncates to its last unit.
     pub(super) fn interval(&self, interval: &ast::Interval) -> Result<Typed> {
-        use ast::DateTimeField::{Minute, Second};
         let value = self.expression(&interval.value)?;
-        let Some(unit) = interval.last_field.as_ref().or(interval.leading_field.as_ref()) else {
+        let (Some(first), Some(text)) = (&interval.leading_field, value.as_text()) else {
             return self.cast(value, PgType::Interval, Coercion::Explicit);
         };
-        let has_precision =
-            interval.leading_precision.or(interval.fractional_seconds_precision).is_some();
-        if has_precision || interval.leading_field == Some(Minute) && *unit == Second {
-            bail!(FeatureNotSupported, "write the units of this interval inside its quotes");
+        let (first, last) =
+            (first.to_string(), interval.last_field.as_ref().unwrap_or(first).to_string());
+        if interval.leading_precision.is_some() && first != "SECOND" {
+            bail!(SyntaxError, "only the seconds of an interval can have a precision");
         }
-        let value = match value.as_text().filter(|text| text.trim().parse::<f64>().is_ok()) {
-            Some(count) => Typed::unknown(&format!("{count} {unit}")),
-            None => value,
-        };
-        let value = self.cast(value, PgType::Interval, Coercion::Explicit)?;
-        let finest = if *unit == Second { "microsecond".into() } else { unit.to_string() };
-        self.builtin("date_trunc", vec![Typed::from(finest.as_str()), value])
+        let precision = interval.leading_precision.or(interval.fractional_seconds_precision);
+        let qualifier =
+            codec::IntervalQualifier { first: Some(&first), last: Some(&last), precision };
+        let span = codec::parse_qualified_interval(text, qualifier)?;
+        Ok(Typed::literal(ScalarValue::IntervalMonthDayNano(Some(span)), PgType::Interval))
     }
 
     fn parameter(&self, id: &str) -> Result<Typed> {

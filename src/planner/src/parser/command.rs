@@ -186,8 +186,9 @@ pub(super) fn assignment(parser: &mut Parser) -> ParseResult<Assignment> {
         Vec::new()
     } else if is_zone && parser.eat("interval") {
         let offset = value(parser)?;
-        let _ = parser.eat("hour to minute") || parser.eat("hour");
-        vec![format!("interval {offset}")]
+        let mut units = [("hour to minute", " to minute"), ("hour", " to hour")].into_iter();
+        let unit = units.find(|(words, _)| parser.eat(words)).map_or("", |(_, unit)| unit);
+        vec![format!("interval {offset}{unit}")]
     } else {
         parser.parse_comma_separated(value)?
     };

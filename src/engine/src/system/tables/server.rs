@@ -1,7 +1,7 @@
 //! The catalog of the server itself: the database, settings, time zones and the like.
 
-use chrono::{Offset, Utc};
-use chrono_tz::{OffsetComponents, TZ_VARIANTS};
+use chrono::Utc;
+use skein_base::codec::Zone;
 use skein_functions::KEYWORDS;
 
 use crate::environment::inventory::Inventory;
@@ -66,14 +66,13 @@ pub(super) fn keywords() -> Vec<Row> {
 }
 
 pub(super) fn zones() -> Vec<Row> {
-    let now = Utc::now();
-    let rows = TZ_VARIANTS.iter().map(|zone| {
-        let offset = *now.with_timezone(zone).offset();
+    let now = Utc::now().timestamp_micros();
+    let rows = Zone::all().map(|zone| {
         row! {
-            name: zone.name(),
-            abbrev: offset.to_string(),
-            utc_offset: format!("{} seconds", offset.fix().local_minus_utc()),
-            is_dst: !offset.dst_offset().is_zero(),
+            name: zone.to_string(),
+            abbrev: zone.abbreviation_at(now),
+            utc_offset: format!("{} seconds", zone.offset_at(now)),
+            is_dst: zone.is_dst_at(now),
         }
     });
     rows.collect()
