@@ -80,3 +80,25 @@ fn unfinished_messages_do_not_fill_memory() {
     let padded = query(&format!("SELECT 1 -- {}", "x".repeat(2 << 20)));
     assert_eq!(Raw::connect(&server).ask(&[padded]), "T D(1) C(SELECT 1) Z(I)");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn stacks_and_the_deepest_statement_fit_a_ulimit() {
+    let store = tempfile::TempDir::new().unwrap();
+    let run = |sql: &str| {
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", "ulimit -d 2097152 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_skein")]);
+        shell.args(["sql", "--csv", "-c", sql, "--data"]).arg(store.path());
+        // With whole stacks, these threads alone would pass the limit.
+        let output = shell.env("TOKIO_WORKER_THREADS", "40").output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let table = |terms| {
+        let any = (0..terms).map(|n| format!("x = {n}")).join(" OR ");
+        format!(
+            "CREATE TABLE t{terms} (x int CHECK ({any})); INSERT INTO t{terms} VALUES (7) RETURNING x"
+        )
+    };
+    assert_eq!(run(&table(240)), "x\n7\n");
+    assert!(run(&table(1990)).contains("too many operators"));
+}

@@ -24,8 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::error::Result;
-use crate::memory::Budget;
-use threads::HeavyThreads;
+use crate::memory::{BackgroundRuntime, Budget};
 
 /// A query that works on more rows than this is heavy.
 const HEAVY_ROWS: usize = 1_000_000;
@@ -46,14 +45,14 @@ pub struct Admission {
     free: Semaphore,
     /// A task for each query that holds a slot or waits for one.
     queries: TaskTracker,
-    threads: HeavyThreads,
+    threads: BackgroundRuntime,
 }
 
 impl Admission {
     /// Lets `slots` heavy queries run at once.
     pub fn start(slots: usize, memory: &Budget) -> Result<Arc<Self>> {
         let (free, queries) = (Semaphore::new(slots), TaskTracker::new());
-        Ok(Arc::new(Self { slots, free, queries, threads: HeavyThreads::start(memory)? }))
+        Ok(Arc::new(Self { slots, free, queries, threads: threads::start(memory)? }))
     }
 
     /// How many heavy queries run, and how many wait.

@@ -14,47 +14,29 @@ use std::time::Instant;
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{TICKET, Ticket, cores};
 use crate::error::Result;
-use crate::memory::Budget;
+use crate::memory::{BackgroundRuntime, Budget};
 
 thread_local! {
     static IS_HEAVY_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(super) struct HeavyThreads {
-    handle: Handle,
-    /// Taken only to be shut down.
-    runtime: Option<Runtime>,
-}
-
-impl HeavyThreads {
-    pub(super) fn start(memory: &Budget) -> Result<Self> {
-        // DataFusion takes one tracer per process, so this fails for a second engine. The tracer
-        // has no state, and serves them all.
-        set_join_set_tracer(&TicketTracer).ok();
-        let mut builder = memory.runtime_builder("skein-heavy", || IS_HEAVY_THREAD.set(true));
-        let runtime = builder.worker_threads(cores()).build()?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
-    }
-}
-
-impl Drop for HeavyThreads {
-    fn drop(&mut self) {
-        // Dropping a runtime blocks, which a task may not do.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
-    }
+pub(super) fn start(memory: &Budget) -> Result<BackgroundRuntime> {
+    // DataFusion takes one tracer per process, so this fails for a second engine. The tracer has no
+    // state, and serves them all.
+    set_join_set_tracer(&TicketTracer).ok();
+    let mut builder = memory.runtime_builder("skein-heavy", || IS_HEAVY_THREAD.set(true));
+    Ok(builder.worker_threads(cores()).build()?.into())
 }
 
 impl Ticket {
     /// The heavy threads, if the query's tasks belong there and this thread is not one of them.
     pub(super) fn heavy_threads(&self) -> Option<&Handle> {
-        (!IS_HEAVY_THREAD.get() && !self.is_quick()).then_some(&self.admission.threads.handle)
+        (!IS_HEAVY_THREAD.get() && !self.is_quick()).then_some(&self.admission.threads)
     }
 }
 

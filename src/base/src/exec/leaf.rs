@@ -27,6 +27,7 @@ use futures::{FutureExt, TryStreamExt};
 
 use crate::admission::admit;
 use crate::error::Result;
+use crate::memory::checkpoint;
 
 /// A source of batches that [`LeafExec`] turns into a plan node. `EXPLAIN` shows its `Display`.
 pub trait Leaf: fmt::Display + Send + Sync + 'static {
@@ -118,6 +119,7 @@ impl<L: Leaf> ExecutionPlan for LeafExec<L> {
         let admitted = admit(leaf.rows() / leaf.partitions().max(1));
         let batches = admitted.map(move |()| leaf.read(partition)).flatten_stream();
         let batches = batches.inspect_ok(move |batch| rows.add(batch.num_rows()));
+        let batches = batches.and_then(|batch| checkpoint().map(|()| Ok(batch)));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.err_into())))
     }
 

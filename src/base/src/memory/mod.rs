@@ -13,6 +13,7 @@
 //! process, so engines that share a process each count the others' against their limit.
 
 mod account;
+mod headroom;
 mod limits;
 mod monitor;
 mod pool;
@@ -30,10 +31,11 @@ use parking_lot::Mutex;
 
 pub use account::Account;
 pub use limits::{Limits, parse_size};
-pub use thread::{check_size, thread_limit};
+pub use thread::{BackgroundRuntime, check_size, checkpoint, stack_bytes, thread_limit};
 
 use crate::cache::Cache;
 use crate::error::Result;
+use headroom::Headroom;
 use limits::MIN_LIMIT;
 use pool::Pool;
 
@@ -74,6 +76,7 @@ struct Gauges {
     working: AtomicUsize,
     /// Whether memory is under pressure although the caches have given what they can.
     is_short: AtomicBool,
+    headroom: Headroom,
 }
 
 /// In bytes.

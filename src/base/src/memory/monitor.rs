@@ -16,7 +16,9 @@ use super::{Account, Budget, Gauges, PRESSURE_PERCENT};
 use crate::cache::Cache;
 use crate::error::Result;
 
-const TICK: Duration = Duration::from_millis(20);
+/// The time between measurements, which is shorter when little memory is left.
+const MAX_TICK: Duration = Duration::from_millis(20);
+const MIN_TICK: Duration = Duration::from_millis(2);
 
 /// How long memory may be over the limit, as it is while a hash table doubles, and how long a
 /// failed query has to let go before another is chosen.
@@ -50,8 +52,8 @@ pub(super) fn start(budget: Weak<Budget>) -> Result<()> {
     let system = System::new().map_err(|error| std::io::Error::other(error.to_string()))?;
     let run = move || {
         let mut monitor = Monitor { system, unreserved: 0, over_since: None, last_failure: None };
-        while budget.upgrade().map(|budget| monitor.tick(&budget)).is_some() {
-            std::thread::sleep(TICK);
+        while let Some(safe_for) = budget.upgrade().map(|budget| monitor.tick(&budget)) {
+            std::thread::sleep((safe_for / 2).clamp(MIN_TICK, MAX_TICK));
         }
     };
     Ok(std::thread::Builder::new().name("skein-memory".into()).spawn(run).map(drop)?)
@@ -66,7 +68,8 @@ struct Monitor {
 }
 
 impl Monitor {
-    fn tick(&mut self, budget: &Budget) {
+    /// Returns the least time in which memory could reach the ceiling.
+    fn tick(&mut self, budget: &Budget) -> Duration {
         let gauges = &*budget.gauges;
         let caches = upgrade_all(&budget.caches);
         let resident = self.relieve(gauges, &caches);
@@ -98,6 +101,7 @@ impl Monitor {
             account.close();
             self.last_failure = Some(Instant::now());
         }
+        gauges.headroom.set(gauges.percent(CEILING_PERCENT).saturating_sub(needed))
     }
 
     /// Frees what can be freed if memory is under pressure, and says how much is resident then.

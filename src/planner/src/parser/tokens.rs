@@ -21,8 +21,8 @@ const MAX_BYTES: usize = 64 << 20;
 const MEMORY_PER_BYTE: usize = 100;
 const MEMORY_PER_TOKEN: usize = 1000;
 
-/// The most tokens on one path from a statement's root to a leaf.
-const MAX_DEPTH: usize = 8000;
+/// The stack must allow this much for each token on one path from a statement's root to a leaf.
+const STACK_PER_TOKEN: usize = 8 << 10;
 
 /// The most SQL text, in bytes, that is parsed at once or kept parsed by one connection.
 pub fn max_text_bytes() -> usize {
@@ -153,7 +153,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             }
             _ => group.item_tokens += 1,
         }
-        if enclosing_tokens + group.depth() > MAX_DEPTH {
+        if enclosing_tokens + group.depth() > memory::stack_bytes() / STACK_PER_TOKEN {
             bail!(StatementTooComplex, "statement chains too many operators: use a list instead");
         }
     }

@@ -14,6 +14,7 @@ use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
 use skein_base::admission::admit;
+use skein_base::memory::checkpoint;
 
 use super::cancellable::is_join;
 use super::passthrough::passthrough;
@@ -28,6 +29,7 @@ fn admitted(rows: BatchStream, _: &TaskContext) -> BatchStream {
     let schema = rows.schema();
     let admitted = rows.and_then(async |batch| {
         admit(batch.num_rows()).await;
+        checkpoint().await;
         Ok(batch)
     });
     Box::pin(RecordBatchStreamAdapter::new(schema, admitted))

@@ -15,7 +15,8 @@
 //! buffers.
 //!
 //! A window over whole partitions counts nothing, and then copies all its input without yielding.
-//! `ReserveExec` reserves that memory on its behalf.
+//! `ReserveExec` reserves that memory on its behalf. Any other window keeps the rows that its frames
+//! still need, which only the monitor can measure, so `CheckpointExec` lets that keep up.
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take;
@@ -26,8 +27,9 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::WindowAggExec;
-use futures::{StreamExt, stream};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use futures::{FutureExt, StreamExt, stream};
+use skein_base::memory::checkpoint;
 use skein_storage::columnar::compact;
 
 use super::passthrough::passthrough;
@@ -42,10 +44,17 @@ pub(super) fn rewrite(node: &Plan) -> Result<Option<Plan>> {
         passthrough("CompactExec", input(), compacted)
     } else if node.is::<WindowAggExec>() {
         passthrough("ReserveExec", input(), reserved)
+    } else if node.is::<BoundedWindowAggExec>() {
+        passthrough("CheckpointExec", input(), with_checkpoints)
     } else {
         return Ok(None);
     };
     replace_children_if_necessary(node.clone(), vec![wrapped]).map(Some)
+}
+
+fn with_checkpoints(rows: BatchStream, _: &TaskContext) -> BatchStream {
+    let schema = rows.schema();
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows.then(|batch| checkpoint().map(|()| batch))))
 }
 
 fn compacted(rows: BatchStream, _: &TaskContext) -> BatchStream {

@@ -3,17 +3,14 @@
 use std::net::SocketAddr;
 
 use skein_base::error::{Error, Result};
-use skein_base::memory::Budget;
+use skein_base::memory::{BackgroundRuntime, Budget};
 use tokio::net::TcpListener;
-use tokio::runtime::{Handle, Runtime};
 
 use super::ListenerConfig;
 
 pub(crate) struct ListenerRuntime {
     pub(crate) address: SocketAddr,
-    pub(crate) handle: Handle,
-    /// An `Option` only so that `drop` can take the runtime and shut it down.
-    runtime: Option<Runtime>,
+    pub(crate) handle: BackgroundRuntime,
 }
 
 impl ListenerRuntime {
@@ -31,17 +28,11 @@ impl ListenerRuntime {
             // One thread for each busy connection, and as many again for the file reads of logins.
             .max_blocking_threads(2 * max_connections)
             .build()?;
-        let handle = runtime.handle().clone();
-        let this = Self { address, handle: handle.clone(), runtime: Some(runtime) };
-        let _context = handle.enter();
-        Ok((this, TcpListener::from_std(listener)?))
-    }
-}
-
-impl Drop for ListenerRuntime {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
+        let handle = BackgroundRuntime::from(runtime);
+        let listener = {
+            let _context = handle.enter();
+            TcpListener::from_std(listener)?
+        };
+        Ok((Self { address, handle }, listener))
     }
 }

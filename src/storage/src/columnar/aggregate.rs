@@ -13,7 +13,7 @@ use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
 use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use skein_base::error::Result;
-use tokio::task::coop::consume_budget;
+use skein_base::memory::checkpoint;
 
 use super::column::{Column, compact};
 use super::expression::{BoundExpr, Predicate};
@@ -62,7 +62,7 @@ impl Aggregation {
             for state in &mut states {
                 state.add(rows, assigned.as_deref(), groups.len())?;
             }
-            consume_budget().await;
+            checkpoint().await;
         }
 
         let first_rows = groups.into_first_rows();
@@ -105,7 +105,7 @@ impl Aggregation {
                 accumulator.merge_batch(&state_columns[..*width], &groups, total)?;
                 state_columns = &state_columns[*width..];
             }
-            consume_budget().await;
+            checkpoint().await;
         }
 
         let mut columns = keys.map_or(Ok(Vec::new()), |mut keys| keys.emit(EmitTo::All))?;

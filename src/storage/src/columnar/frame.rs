@@ -4,7 +4,7 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExprRef;
 use skein_base::error::Result;
-use tokio::task::coop::consume_budget;
+use skein_base::memory::checkpoint;
 
 use super::column::{Column, compact};
 use super::expression::Predicate;
@@ -67,7 +67,7 @@ impl Selection {
         for rows in &mut self.chunks {
             predicate.retain(rows)?;
             // Yields, so that a cancellation or another query can run.
-            consume_budget().await;
+            checkpoint().await;
         }
         self.chunks.retain(|rows| !rows.is_empty());
         Ok(())
