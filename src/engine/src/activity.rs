@@ -201,6 +201,15 @@ pub fn terminated() -> Error {
     error!(AdminShutdown, "terminating connection due to administrator command")
 }
 
+/// Awaits `work` within what is left of a `statement_timeout`.
+pub async fn with_timeout<T>(
+    timeout: Option<Duration>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let Some(timeout) = timeout else { return work.await };
+    tokio::time::timeout(timeout, work).await.map_err(|_| timed_out())?
+}
+
 /// The error of a statement that exceeds `statement_timeout`.
 pub fn timed_out() -> Error {
     error!(QueryCanceled, "canceling statement due to statement timeout")

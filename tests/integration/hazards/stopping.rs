@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_postgres::Client;
 
 use super::{COMPUTING, Capped};
-use crate::harness::{Server, rows};
+use crate::harness::{Server, rows, skein};
 use crate::raw::{Raw, bind, execute, message, parse, query, sync};
 
 const RECURRING: &str =
@@ -142,4 +142,19 @@ async fn sigterm_lets_short_statements_finish_and_ends_the_rest() {
     assert!(server.terminate().success());
     finish.join().unwrap();
     assert!(endless.ask(&[]).ends_with("E(57P01) closed"));
+}
+
+#[test]
+fn a_script_keeps_to_its_statement_timeout() {
+    let store = tempfile::TempDir::new().unwrap();
+    let create = format!("CREATE TABLE t AS {COMPUTING}");
+    for endless in [COMPUTING, &create, "SELECT pg_sleep(1e6)"] {
+        let mut sql = skein();
+        sql.args(["sql", "-c", "SET statement_timeout = 50", "-c", endless, "--data"]);
+        let output = sql.arg(store.path()).output().unwrap();
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains("statement timeout"),
+            "{output:?}"
+        );
+    }
 }

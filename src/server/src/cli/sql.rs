@@ -1,6 +1,7 @@
 //! `skein sql`: statements from arguments, a file or standard input, stopping at the first error.
 
 use std::io::{self, IsTerminal};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,9 +12,10 @@ use skein_base::codec::{self, Zone};
 use skein_base::error::{Error, Result};
 use skein_base::memory::Budget;
 use skein_base::types::Column;
+use skein_engine::activity::{Backend, with_timeout};
 use skein_engine::environment::SUPERUSER;
 use skein_engine::session::{Outcome, Session};
-use skein_planner::parser::{self, Statement};
+use skein_planner::parser::{self, Command, Statement, StatementKind};
 
 use super::table::{self, Table};
 use super::{StoreArgs, print};
@@ -45,8 +47,14 @@ pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
     let engine = args.store.open(memory).await?;
     let script = async {
         let mut session = engine.session(SUPERUSER, &[("TimeZone".into(), args.time_zone)]).await?;
+        let nowhere = (Ipv4Addr::UNSPECIFIED, 0).into();
+        let backend = engine.activity().register(session.pid(), SUPERUSER.into(), nowhere);
         for statement in &statements {
-            execute(&mut session, statement, args.csv).await?;
+            // Nothing interrupts a commit.
+            let is_control =
+                matches!(statement.kind, StatementKind::Command(Command::Transaction(_)));
+            backend.set_timeout(session.statement_timeout().filter(|_| !is_control));
+            execute(&mut session, &backend, statement, args.csv).await?;
         }
         Ok(())
     };
@@ -74,8 +82,21 @@ impl Args {
     }
 }
 
-async fn execute(session: &mut Session, statement: &Statement, csv: bool) -> Result<()> {
-    let outcome = session.execute(statement, &[], Vec::new()).await;
+async fn execute(
+    session: &mut Session,
+    backend: &Backend,
+    statement: &Statement,
+    csv: bool,
+) -> Result<()> {
+    let outcome = async {
+        if backend.time_left().is_some() {
+            session.begin_implicit();
+        }
+        let outcome =
+            with_timeout(backend.time_left(), session.execute(statement, &[], Vec::new())).await?;
+        session.end_implicit().await.map(|()| outcome)
+    };
+    let outcome = outcome.await;
     for notice in session.take_notices() {
         eprintln!("{}: {}", if notice.warning { "warning" } else { "notice" }, notice.message);
     }
@@ -84,10 +105,10 @@ async fn execute(session: &mut Session, statement: &Statement, csv: bool) -> Res
         Outcome::Done(tag) => print(format_args!("{tag}\n")).map(drop),
         Outcome::Control(control) => print(format_args!("{}\n", control.command_tag())).map(drop),
         Outcome::Rows { columns, stream, .. } if csv => {
-            print_csv(&columns, stream, session.zone()).await
+            with_timeout(backend.time_left(), print_csv(&columns, stream, session.zone())).await
         }
         Outcome::Rows { columns, stream, .. } => {
-            print_table(&columns, stream, session.zone()).await
+            with_timeout(backend.time_left(), print_table(&columns, stream, session.zone())).await
         }
     }
 }

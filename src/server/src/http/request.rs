@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 use skein_base::error::{Error, Result, bail, error};
-use skein_engine::activity::timed_out;
+pub(super) use skein_engine::activity::with_timeout;
 use skein_engine::environment::SUPERUSER;
 use skein_engine::session::Session;
 
@@ -66,15 +66,6 @@ impl ApiRequest {
         serde_json::from_slice(&self.body)
             .map_err(|cause| error!(InvalidTextRepresentation, "invalid request body: {cause}"))
     }
-}
-
-/// Awaits `work` within a role's `statement_timeout`.
-pub(super) async fn with_timeout<T>(
-    timeout: Option<Duration>,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let Some(timeout) = timeout else { return work.await };
-    tokio::time::timeout(timeout, work).await.map_err(|_| timed_out())?
 }
 
 /// The user and password of Basic authentication. A request without them is the superuser with an
