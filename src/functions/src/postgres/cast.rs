@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Int32Array, RecordBatch, StringViewArray,
+};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt32Type};
 use datafusion::common::{self, DFSchema};
 use datafusion::logical_expr::{self, Expr};
@@ -143,9 +146,15 @@ pub(super) fn convert_array(
 fn cast_elements(call: &KernelCall) -> Result<ArrayRef> {
     let lists = call.args[0].as_list::<i32>();
     let [from, to] = [call.types[0], call.returns].map(|ty| ty.element().unwrap_or(ty));
-    let values =
-        convert_array(Arc::clone(lists.values()), from, |value| convert(value, to, call.zone))?;
-    Ok(list_array(values, lists.offsets().clone(), lists.nulls().cloned()))
+    // A slice of a column, or a NULL in it, still holds the elements of rows that were left out.
+    let ranges = lists.value_offsets().windows(2).enumerate();
+    let ranges =
+        ranges.map(|(row, ends)| if lists.is_valid(row) { ends[0]..ends[1] } else { 0..0 });
+    let elements =
+        take(lists.values(), &Int32Array::from_iter_values(ranges.clone().flatten()), None)?;
+    let values = convert_array(elements, from, |value| convert(value, to, call.zone))?;
+    let offsets = OffsetBuffer::from_lengths(ranges.map(|range| range.len()));
+    Ok(list_array(values, offsets, lists.nulls().cloned()))
 }
 
 fn json_scalar(call: &KernelCall) -> Result<ArrayRef> {
