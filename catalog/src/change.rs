@@ -19,6 +19,12 @@ use crate::{
 pub enum Change {
     /// Changes nothing, but fails unless the object is still so defined.
     Require(Definition),
+    /// Changes nothing, but fails if a view or function that is not among those `checked` may read
+    /// the relation: by its name, or through an object that is not stored.
+    RequireDependents {
+        of: ObjectName,
+        checked: Vec<Definition>,
+    },
     /// Changes nothing, but fails unless rows written under this definition still suit the table.
     Conform(Arc<TableDef>),
     /// Changes nothing, but fails if others may have added a row that was found missing.
@@ -171,6 +177,7 @@ impl Staging<'_> {
     fn change(&mut self, change: Change) -> Checked {
         match change {
             Change::Require(definition) => self.require(&definition).map(drop),
+            Change::RequireDependents { of, checked } => self.require_dependents(&of, &checked),
             Change::Conform(def) => match self.table(def.id)?.def.admits_rows_of(&def) {
                 true => Ok(()),
                 false => Err(Conflict::Altered(ObjectName::Relation(def.name.clone()))),
@@ -241,6 +248,14 @@ impl Staging<'_> {
         let name = definition.name();
         let unchanged = self.view.definition(&name) == Some(definition);
         self.view.oid(&name).filter(|_| unchanged).ok_or(Conflict::Altered(name))
+    }
+
+    fn require_dependents(&self, of: &ObjectName, checked: &[Definition]) -> Checked {
+        let may_read = |name: &ObjectName| name == of || self.view.oid(name).is_none();
+        let mut definitions = self.view.definitions().map(|(_, definition)| definition);
+        definitions
+            .find(|other| other.depends_on().iter().any(may_read) && !checked.contains(other))
+            .map_or(Ok(()), |unchecked| Err(Conflict::Altered(unchecked.name())))
     }
 
     fn create(&mut self, definition: Definition) -> Checked {

@@ -123,11 +123,11 @@ impl Cache {
             Failed(Error),
         }
 
-        let (pool, mut computed) = (self.pool(kind), false);
+        let (pool, mut compute, mut computed) = (self.pool(kind), compute, false);
         let found = pool
             .try_get_with(key, async {
                 computed = true;
-                let entry = compute.await.map_err(Unstored::Failed)?;
+                let entry = compute.as_mut().await.map_err(Unstored::Failed)?;
                 if self.admits(&entry) { Ok(entry) } else { Err(Unstored::TooLarge(entry)) }
             })
             .await;
@@ -138,6 +138,9 @@ impl Cache {
         }
         match found.as_ref().map_err(Arc::as_ref) {
             Ok(entry) | Err(Unstored::TooLarge(entry)) => Ok(entry.clone()),
+            // A slice's key has its conditions in no order. Another role's query may have tried
+            // them in an order that fails on, and quotes, a row that this one may not see.
+            Err(Unstored::Failed(_)) if kind == CacheKind::Slice && !computed => compute.await,
             Err(Unstored::Failed(error)) => Err(error.clone()),
         }
     }

@@ -1,6 +1,6 @@
 //! Changes that arrive as drivers send them, and changes that are larger than memory.
 
-use super::Capped;
+use super::{COMPUTING, Capped};
 use crate::harness::{failure, rows};
 use crate::raw::{Raw, bind, execute, message, parse, query, sync};
 
@@ -87,4 +87,19 @@ async fn changes_larger_than_memory_finish() {
     assert_eq!(client.execute(update, &[]).await.unwrap(), 299_970);
     let check = "SELECT count(*) FROM t WHERE substr(pad, 1000) = 'x' || id % 10";
     assert_eq!(rows(&client, check).await, ["299970"]);
+}
+
+#[tokio::test]
+async fn lock_timeout_ends_the_wait_for_another_change() {
+    let server = Capped::start();
+    let (client, mut holder) = (server.connect().await, Raw::connect(&server));
+    rows(&client, &format!("{TABLE}; SET lock_timeout = 20")).await;
+    holder.send(&[query(&format!("UPDATE t SET v = 0 WHERE id = ({COMPUTING})"))]);
+    // It succeeds until the other statement has the lock.
+    let waited = loop {
+        if let Err(error) = client.batch_execute("DELETE FROM t WHERE id = 9").await {
+            break error;
+        }
+    };
+    assert_eq!(waited.code().unwrap().code(), "55P03");
 }

@@ -131,6 +131,30 @@ async fn memory_that_nobody_reserved_fails_the_query_that_took_it() {
 }
 
 #[tokio::test]
+async fn distinct_text_in_many_groups_takes_little_memory() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    let visits = "SELECT n AS visitor, 'p' || n % 50 AS page FROM generate_series(1, 100000) n";
+    rows(&client, &format!("CREATE TABLE t AS {visits}")).await;
+    for source in ["t", &format!("({visits}) t")] {
+        let groups =
+            format!("SELECT count(DISTINCT page), count(*) FROM {source} GROUP BY visitor");
+        assert_eq!(rows(&client, &format!("{groups} ORDER BY 1 DESC LIMIT 1")).await, ["1|1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_slice_stops_allocating_when_its_query_fails() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    rows(&client, "CREATE TABLE t AS SELECT n, n::text AS s FROM generate_series(1, 300000) n")
+        .await;
+    // Over a gigabyte of states, in a single slice.
+    let sql = "SELECT n, max(s || repeat('x', 4000)) FROM t GROUP BY 1 ORDER BY 2 LIMIT 1";
+    assert_eq!(failure(&client, sql).await, "53200");
+}
+
+#[tokio::test]
 async fn writes_fit_the_limit_and_caches_yield_to_queries() {
     let server = Capped::start();
     let client = server.connect().await;

@@ -50,3 +50,37 @@ async fn a_session_gains_nothing_from_a_new_role_of_an_old_name() {
     rows(&bob, "RESET ROLE").await;
     assert_eq!(rows(&bob, "SELECT current_user").await, ["bob"]);
 }
+
+#[tokio::test]
+async fn a_dashboard_behind_a_security_barrier_is_pruned_and_cached() {
+    let server = Capped::start();
+    let admin = server.connect().await;
+    let setup = "CREATE TABLE t (ts timestamptz, site text, n text) PARTITION BY RANGE (ts);
+        INSERT INTO t SELECT timestamptz '2024-01-01' + day * interval '1 day', site, n
+        FROM generate_series(0, 9) AS day, (VALUES ('north', '1'), ('south', 'x')) AS v (site, n);
+        CREATE TABLE access AS SELECT 'ann' AS who, 'north' AS site;
+        CREATE VIEW own AS SELECT * FROM t
+            WHERE site IN (SELECT site FROM access WHERE who = current_user);
+        CREATE VIEW daily AS SELECT ts::date AS day, count(*) FROM own GROUP BY 1;
+        CREATE ROLE ann LOGIN; GRANT SELECT ON own, daily TO ann";
+    rows(&admin, setup).await;
+    let ann = connect(server.config().user("ann")).await.unwrap();
+    let slices = "SELECT hits, misses FROM skein.cache WHERE kind = 'slice'";
+
+    let panel = "SELECT sum(n::int) FROM own WHERE n::int > 0 AND ts >= '2024-01-09'";
+    assert_eq!(rows(&ann, panel).await, ["2"]);
+    assert_eq!(rows(&admin, slices).await, ["0|2"]);
+    assert_eq!(rows(&ann, panel).await, ["2"]);
+    assert_eq!(rows(&admin, slices).await, ["2|2"]);
+    assert_eq!(rows(&ann, "SELECT count FROM daily WHERE day = '2024-01-03'").await, ["1"]);
+    assert_eq!(rows(&admin, slices).await, ["2|3"]);
+
+    // A scan is pruned too: it decodes the two columns of one more day.
+    let columns = async || -> u32 {
+        let decoded = "SELECT misses FROM skein.cache WHERE kind = 'column'";
+        rows(&admin, decoded).await[0].parse().unwrap()
+    };
+    let before = columns().await;
+    assert_eq!(rows(&ann, "SELECT n FROM own WHERE ts < '2024-01-02'").await, ["1"]);
+    assert_eq!(columns().await, before + 2);
+}

@@ -110,6 +110,7 @@ sqlstates! {
     ObjectNotInPrerequisiteState = "55000",
     ObjectInUse = "55006",
     CantChangeRuntimeParam = "55P02",
+    LockNotAvailable = "55P03",
     QueryCanceled = "57014",
     AdminShutdown = "57P01",
     SystemError = "58000",

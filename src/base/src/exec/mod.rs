@@ -1,10 +1,12 @@
 //! Building blocks for the plan nodes that the layers above define.
 
+mod barrier;
 mod leaf;
 mod spill_buffer;
 
 use datafusion::arrow::datatypes::Schema;
 
+pub use barrier::SecurityBarrier;
 pub use leaf::{Leaf, LeafExec};
 pub use spill_buffer::{SpillBuffer, SpillTable};
 

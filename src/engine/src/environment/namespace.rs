@@ -83,15 +83,19 @@ impl SearchScope<'_> {
         if let Some(schema) = schema {
             return Ok(get(&Name::new(schema, name)));
         }
-        let implicit = Some("pg_catalog").filter(|first| !self.schemas.iter().any(|s| s == first));
-        let schemas = implicit.into_iter().chain(self.schemas.iter().map(String::as_str));
-        Ok(schemas
+        Ok(searched_schemas(self.schemas)
             .map(|schema| Name::new(schema, name))
             .filter(|name| {
                 self.candidates.is_none_or(|candidates| candidates.contains(&object(name.clone())))
             })
             .find_map(|name| get(&name)))
     }
+}
+
+/// The schemas of a search path, after `pg_catalog` unless the path gives that a place.
+pub(crate) fn searched_schemas(path: &[String]) -> impl Iterator<Item = &str> {
+    let implicit = Some("pg_catalog").filter(|first| !path.iter().any(|schema| schema == first));
+    implicit.into_iter().chain(path.iter().map(String::as_str))
 }
 
 /// A name's schema, if it gives one, and its last part.
@@ -123,6 +127,15 @@ impl Environment {
             bail!(InvalidSchemaName, "schema \"{schema}\" does not exist");
         }
         Ok(())
+    }
+
+    /// Resolves `current_user`, `current_role` and `session_user` where a statement takes a role.
+    pub(crate) fn role_name<'a>(&'a self, name: &'a str) -> &'a str {
+        match name {
+            "current_user" | "current_role" => self.user(),
+            "session_user" => &self.settings.session_user,
+            _ => name,
+        }
     }
 
     pub(crate) fn require_role(&self, role: &str) -> Result<()> {

@@ -4,7 +4,7 @@
 //! the role itself, to a role that it belongs to, or to `public`.
 
 use skein_base::error::{Result, bail};
-use skein_catalog::{ObjectName, Privilege, Snapshot};
+use skein_catalog::{ObjectName, Privilege, Snapshot, TableDef};
 
 use super::builtin;
 
@@ -77,6 +77,12 @@ impl<'a> Rights<'a> {
             _ => false,
         };
         self.acts_as(owner) || predefined() || granted()
+    }
+
+    /// Whether the role could query the table itself.
+    pub(crate) fn may_read(&self, table: &TableDef) -> bool {
+        self.has(Privilege::Select, &ObjectName::Relation(table.name.clone()), &table.owner)
+            && self.has_on_schema(Privilege::Usage, &table.name.schema)
     }
 
     /// Whether the role has `privilege` on a schema. Everyone may use the built-in schemas, and

@@ -52,8 +52,7 @@ pub(crate) fn alter_table(
         Alteration::Rename(name) => rename(environment, &mut table, &old.name.schema, name)?,
         Alteration::SetSchema(schema) => rename(environment, &mut table, schema, &old.name.name)?,
         Alteration::SetOwner(role) => {
-            let is_user = matches!(role.as_str(), "current_user" | "current_role");
-            table.owner = if is_user { environment.user().to_owned() } else { role.clone() };
+            table.owner = environment.role_name(role).to_owned();
             environment.require_role(&table.owner)?;
             if !environment.rights().acts_as(&table.owner) {
                 bail!(InsufficientPrivilege, "must be member of role \"{role}\"");

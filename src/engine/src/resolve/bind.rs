@@ -43,14 +43,14 @@ impl Environment {
         })
     }
 
-    /// A materialized view's plan and the objects that it references, regardless of the user's
-    /// rights.
+    /// A materialized view's plan and the objects that it references. As in a query, it has its
+    /// owner's rights, and so the same security barriers.
     pub(crate) fn materialized(
         self: &Arc<Self>,
         view: &ViewDef,
     ) -> Result<(MaterializedView, References)> {
-        self.resolve(SUPERUSER, Parameters::default(), |resolver, _| {
-            Ok(resolver.materialized(view, SUPERUSER)?.0)
+        self.resolve(self.user(), Parameters::default(), |resolver, _| {
+            Ok(resolver.materialized(view, &view.owner)?.0)
         })
     }
 

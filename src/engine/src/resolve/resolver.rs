@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::codec::Zone;
 use skein_base::error::Result;
+use skein_base::exec::SecurityBarrier;
 use skein_base::types::{Column, PgType};
 use skein_catalog::{
     ColumnDef, Definition, FunctionDef, Name, ObjectName, Privilege, Table, ViewDef,
@@ -102,9 +103,26 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    /// Plans a view, which reads with its owner's rights. A built-in view is also open to a user
-    /// who has no grant on it, and then reads with that user's rights.
+    /// Plans a view, under a security barrier unless the user may read all its tables.
     pub(super) fn view(&self, view: &Arc<ViewDef>, binder: &Binder) -> Result<binder::Relation> {
+        let earlier = self.references.borrow().tables.len();
+        let rows = self.view_body(view, binder)?;
+        let tables = &self.references.borrow().tables[earlier..];
+        let hides_from = |role| {
+            let rights = Rights::of(role, &self.environment.auth_snapshot);
+            !tables.iter().all(|table| rights.may_read(&table.def))
+        };
+        if !hides_from(self.user) {
+            return Ok(rows);
+        }
+        let (view, input) = (view.name.name.clone(), Arc::new(rows.plan));
+        let barrier = SecurityBarrier { view, input, hides_from_caller: hides_from(self.caller) };
+        Ok(binder::Relation { plan: barrier.into(), ..rows })
+    }
+
+    /// A view reads with its owner's rights. A built-in view is also open to a user who has no
+    /// grant on it, and then reads with that user's rights.
+    fn view_body(&self, view: &Arc<ViewDef>, binder: &Binder) -> Result<binder::Relation> {
         let user = match Relation::View(view.clone()).require(Privilege::Select, &self.rights()) {
             Ok(()) => &view.owner,
             Err(_) if builtin::has_schema(&view.name.schema) => self.user,

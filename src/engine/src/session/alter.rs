@@ -173,8 +173,16 @@ impl Session {
         for dependent in &to_drop {
             self.notify(error!(SuccessfulCompletion, "drop cascades to {dependent}"));
         }
-        self.stage(to_drop.into_iter().map(Change::Drop).collect()).await
+        let drops = to_drop.into_iter().map(Change::Drop);
+        self.stage([no_new_dependents(&after, table)].into_iter().chain(drops).collect()).await
     }
+}
+
+/// A precondition that fails the commit if others have since defined something that may read
+/// `relation`, and that was therefore not checked against its new columns.
+pub(super) fn no_new_dependents(checked: &Environment, relation: ObjectName) -> Change {
+    let checked = checked.snapshot.definitions().map(|(_, definition)| definition.clone());
+    Change::RequireDependents { of: relation, checked: checked.collect() }
 }
 
 /// The error that the clause's `IF EXISTS` or `IF NOT EXISTS` suppresses.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
-use skein_base::error::{Result, bail, error};
+use skein_base::error::{Error, Result, bail, error};
 use skein_base::types::{Column, PgType};
 use skein_catalog::{
     Change, Conflict, Definition, FunctionDef, Name, ObjectName, SchemaDef, ViewDef,
@@ -12,6 +12,7 @@ use skein_catalog::{
 use skein_planner::binder::{self, Binder, Parameters};
 use skein_planner::parser::{self, FunctionDefinition};
 
+use super::alter::no_new_dependents;
 use super::{Outcome, Session};
 use crate::environment::{Environment, Relation};
 use crate::resolve::{self, References};
@@ -26,14 +27,11 @@ impl Session {
         let environment = self.environment_for_write(TAG).await?;
         environment.rights().require_superuser("create a schema")?;
         let plain = |name| parser::qualified_name(name).map(|parts| parts.join("."));
+        let role = |name| environment.role_name(&parser::identifier(name)).to_owned();
         let (name, owner) = match schema {
             ast::SchemaName::Simple(name) => (plain(name)?, environment.user().to_owned()),
-            ast::SchemaName::NamedAuthorization(name, owner) => {
-                (plain(name)?, parser::identifier(owner))
-            }
-            ast::SchemaName::UnnamedAuthorization(owner) => {
-                (parser::identifier(owner), parser::identifier(owner))
-            }
+            ast::SchemaName::NamedAuthorization(name, owner) => (plain(name)?, role(owner)),
+            ast::SchemaName::UnnamedAuthorization(owner) => (role(owner), role(owner)),
         };
         environment.require_role(&owner)?;
         if environment.has_schema(&name) {
@@ -92,11 +90,18 @@ impl Session {
             Some(old) => return self.already_exists(old.object(), create.if_not_exists, tag),
         };
         let sql = crate::environment::view_query_text(text)?;
-        let (mut view, columns) = define_view(&environment, name, sql, &create.columns)?;
+        let (mut view, columns, mut preconditions) =
+            define_view(&environment, name, sql, &create.columns)?;
         if let Some(old) = &old {
             check_same_columns(&environment, old, &columns)?;
             view.owner.clone_from(&old.owner);
+            if view.columns.len() > old.columns.len() {
+                self.check_appended_columns(&environment, old, &view)?;
+                let name = ObjectName::Relation(view.name.clone());
+                preconditions.push(no_new_dependents(&environment, name));
+            }
         }
+        self.stage(preconditions).await?;
         let view = Arc::new(ViewDef { materialized, ..view });
         self.define(&environment, old.map(Definition::View), Definition::View(view.clone()))
             .await?;
@@ -126,6 +131,7 @@ impl Session {
             check_same_signature(&name, &*crate::environment::function_definition(old)?, create)?;
         }
         let references = resolve::check_function(&environment, &name.name, create)?;
+        self.stage(unchanged_tables(&references)).await?;
         let function = FunctionDef {
             depends_on: dependencies(ObjectName::Function(name.clone()), references)?,
             name,
@@ -136,6 +142,40 @@ impl Session {
         let new = Definition::Function(function.into());
         self.define(&environment, old.map(Definition::Function), new).await?;
         Ok(Outcome::done(TAG))
+    }
+
+    /// Fails if the columns that `new` appends would change what another view or function reads, as
+    /// in a `NATURAL JOIN`.
+    fn check_appended_columns(
+        &self,
+        environment: &Environment,
+        old: &Arc<ViewDef>,
+        new: &ViewDef,
+    ) -> Result<()> {
+        let with_columns = |count: usize| {
+            let mut view = new.clone();
+            view.columns.truncate(count);
+            view.query_columns.truncate(count);
+            let (old, new) = (Definition::View(old.clone()), Definition::View(view.into()));
+            let snapshot = environment.snapshot.apply(&[Change::Alter { old, new }])?.into();
+            Ok::<_, Error>(Arc::new(Environment { snapshot, ..environment.clone() }))
+        };
+        let (without, with) = (with_columns(old.columns.len())?, with_columns(new.columns.len())?);
+        let name = ObjectName::Relation(old.name.clone());
+        let definitions = environment.snapshot.definitions().map(|(_, definition)| definition);
+        for dependent in definitions.filter(|other| other.depends_on().contains(&name)) {
+            let [was, is] = [&without, &with].map(|environment| {
+                resolve::PlanFingerprint::of(dependent, environment, &self.engine.state)
+            });
+            if was.is_some() && was != is {
+                bail!(
+                    DependentObjectsStillExist,
+                    "cannot add columns to {name} because {} would change or fail",
+                    dependent.name()
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Fails because the object exists, or under `IF NOT EXISTS` only sends a notice.
@@ -176,12 +216,13 @@ impl Session {
     }
 }
 
+/// The view, its columns, and the preconditions for committing it.
 fn define_view(
     environment: &Arc<Environment>,
     name: Name,
     sql: &str,
     aliases: &[ast::ViewColumnDef],
-) -> Result<(ViewDef, Vec<Column>)> {
+) -> Result<(ViewDef, Vec<Column>, Vec<Change>)> {
     let query = parser::parse_query(sql)?;
     let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
     let (mut columns, references) =
@@ -197,6 +238,7 @@ fn define_view(
     if let Some(repeated) = columns.iter().map(|column| &column.name).duplicates().next() {
         bail!(DuplicateColumn, "column \"{repeated}\" specified more than once");
     }
+    let preconditions = unchanged_tables(&references);
     let view = ViewDef {
         depends_on: dependencies(ObjectName::Relation(name.clone()), references)?,
         name,
@@ -208,7 +250,14 @@ fn define_view(
         time_zone: Some(environment.settings.zone.to_string()),
         search_path: environment.search_path(),
     };
-    Ok((view, columns))
+    Ok((view, columns, preconditions))
+}
+
+/// Preconditions that fail the commit if others have altered a table that a definition reads, even
+/// through other definitions.
+fn unchanged_tables(references: &References) -> Vec<Change> {
+    let tables = references.tables.iter().unique_by(|table| table.def.id);
+    tables.map(|table| Change::Require(Definition::Table(table.def.clone()))).collect()
 }
 
 fn dependencies(of: ObjectName, references: References) -> Result<Vec<ObjectName>> {

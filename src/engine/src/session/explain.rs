@@ -1,7 +1,11 @@
 //! `EXPLAIN`: the plan as it would run, one line for each operator. Only `ANALYZE` runs it.
+//!
+//! A role that may not read the tables of a view gets only the statement's own operators, as they
+//! were bound and without counts. Even the number of segments left after pruning would tell a bound.
 
 use std::time::{Duration, Instant};
 
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::metrics::{MetricType, MetricValue, MetricsSet};
@@ -10,12 +14,13 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use skein_base::codec;
 use skein_base::error::{Result, bail};
+use skein_base::exec::SecurityBarrier;
 use skein_base::types::Column;
 use skein_planner::binder::{Modify, Parameters};
 use skein_planner::parser;
 use skein_query::cluster;
 use skein_query::runtime::is_passthrough;
-use skein_query::splice::Spliced;
+use skein_query::splice::{Spliced, barrier_input};
 
 use super::{Outcome, Session, text_columns};
 
@@ -23,6 +28,8 @@ use super::{Outcome, Session, text_columns};
 struct ExplainOptions {
     analyze: bool,
     verbose: bool,
+    timing: bool,
+    summary: bool,
 }
 
 pub(super) fn columns() -> Vec<Column> {
@@ -83,7 +90,7 @@ impl Session {
                 "EXPLAIN supports only queries, INSERT, UPDATE, DELETE and MERGE"
             ),
         }
-        if options.analyze {
+        if options.analyze && options.summary {
             lines.push(timing("Planning", planning));
             lines.push(timing("Execution", started.elapsed() - planning));
         }
@@ -106,14 +113,17 @@ fn parse_options(explain: &ast::Statement) -> Result<(ExplainOptions, &ast::Stat
     else {
         bail!(FeatureNotSupported, "this form of EXPLAIN is not supported");
     };
-    let mut options = ExplainOptions { analyze: *analyze, verbose: *verbose };
+    let mut options =
+        ExplainOptions { analyze: *analyze, verbose: *verbose, timing: true, summary: true };
     for option in listed.iter().flatten() {
         let value = option.arg.as_ref().map(ToString::to_string);
         let value = value.as_deref().unwrap_or("on").trim_matches('\'');
         match parser::identifier(&option.name).as_str() {
             "analyze" | "analyse" => options.analyze = codec::parse_bool(value)?,
             "verbose" => options.verbose = codec::parse_bool(value)?,
-            "costs" | "buffers" | "timing" | "summary" | "settings" | "wal" => {}
+            "timing" => options.timing = codec::parse_bool(value)?,
+            "summary" => options.summary = codec::parse_bool(value)?,
+            "costs" | "buffers" | "settings" | "wal" => {}
             "format" if value.eq_ignore_ascii_case("text") => {}
             _ => bail!(FeatureNotSupported, "the EXPLAIN option {option} is not supported"),
         }
@@ -123,11 +133,21 @@ fn parse_options(explain: &ast::Statement) -> Result<(ExplainOptions, &ast::Stat
 
 /// Renders the subqueries that ran during planning first, and then the main plan.
 fn render(spliced: &Spliced, options: ExplainOptions, depth: usize, lines: &mut Vec<String>) {
+    if let Some(outline) = &spliced.outline {
+        return render_outline(outline, depth, lines);
+    }
     for (subquery, number) in spliced.subqueries.iter().zip(1..) {
         lines.push(format!("{}InitPlan {number}", indent(depth)));
         render_operator(&**subquery, options, depth + 1, lines);
     }
     render_operator(&*spliced.plan, options, depth, lines);
+}
+
+fn render_outline(node: &LogicalPlan, depth: usize, lines: &mut Vec<String>) {
+    lines.push(format!("{}{}", indent(depth), node.display()));
+    if !SecurityBarrier::of(node).is_some_and(|barrier| barrier.hides_from_caller) {
+        node.inputs().into_iter().for_each(|input| render_outline(input, depth + 1, lines));
+    }
 }
 
 fn render_operator(
@@ -153,7 +173,7 @@ fn render_operator(
         let counts = if options.analyze { format!("  [{counts}]") } else { String::new() };
         lines.push(format!("{}{stage}{counts}", indent(depth + 1)));
     }
-    for child in operator.children() {
+    for child in operator.children().into_iter().chain(barrier_input(operator)) {
         render_operator(&**child, options, depth + usize::from(is_shown), lines);
     }
 }
@@ -168,7 +188,7 @@ fn format_metrics(metrics: &MetricsSet, options: ExplainOptions) -> String {
     let shown = metrics.iter().filter_map(|metric| match metric.value() {
         MetricValue::OutputRows(rows) => Some(format!("rows={}", rows.value())),
         MetricValue::ElapsedCompute(time) => {
-            Some(format!("time={:.3} ms", time.value() as f64 / 1e6))
+            options.timing.then(|| format!("time={:.3} ms", time.value() as f64 / 1e6))
         }
         MetricValue::SpilledBytes(bytes) if bytes.value() > 0 => {
             Some(format!("spilled_bytes={}", bytes.value()))

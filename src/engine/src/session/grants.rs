@@ -6,7 +6,6 @@ use skein_catalog::Privilege::{self, Create, Delete, Insert, Select, Truncate, U
 use skein_catalog::{Change, Definition, Grant, ObjectName};
 use skein_planner::parser::Securables;
 
-use super::roles::role_name;
 use super::{Outcome, Session};
 use crate::environment::builtin::BUILTINS;
 use crate::environment::{DATABASE, EVERYONE, Environment, SUPERUSER, privilege_named};
@@ -21,7 +20,7 @@ impl Session {
     ) -> Result<Outcome> {
         let tag = if grant { "GRANT" } else { "REVOKE" };
         let environment = self.environment_for_write(tag).await?;
-        let roles: Vec<_> = roles.iter().map(|role| role_name(&environment, role)).collect();
+        let roles: Vec<_> = roles.iter().map(|role| environment.role_name(role)).collect();
         for role in roles.iter().filter(|role| **role != EVERYONE) {
             environment.require_role(role)?;
         }

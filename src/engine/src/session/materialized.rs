@@ -22,8 +22,9 @@ impl Session {
         environment: &Arc<Environment>,
         view: &ViewDef,
     ) -> Result<()> {
-        for rollup in environment.materialized(view)?.0.rollups(&self.engine.state)? {
-            rollup.store(|_, _| true).await?;
+        let (materialized, _) = environment.materialized(view)?;
+        for rollup in materialized.rollups(&self.engine.state)? {
+            rollup.store(|_, _| true).await.map_err(|error| materialized.redact(error))?;
         }
         Ok(())
     }

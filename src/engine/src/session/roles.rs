@@ -39,7 +39,11 @@ impl Session {
         const TAG: &str = "CREATE ROLE";
         let environment = self.environment_for_write(TAG).await?;
         environment.rights().require_superuser("create a role")?;
-        if name.starts_with("pg_") || name == "none" || name == EVERYONE || is_user_keyword(name) {
+        if name.starts_with("pg_")
+            || name == "none"
+            || name == EVERYONE
+            || environment.role_name(name) != name
+        {
             bail!(ReservedName, "role name \"{name}\" is reserved");
         }
         let mut role = RoleDef::new(name);
@@ -139,21 +143,8 @@ impl Session {
     }
 }
 
-fn is_user_keyword(name: &str) -> bool {
-    matches!(name, "current_user" | "current_role" | "session_user")
-}
-
-/// Resolves `current_user`, `current_role` and `session_user` where a statement takes a role.
-pub(super) fn role_name<'a>(environment: &'a Environment, name: &'a str) -> &'a str {
-    match name {
-        "session_user" => environment.settings.session_user.as_str(),
-        _ if is_user_keyword(name) => environment.user(),
-        _ => name,
-    }
-}
-
 fn stored_role(environment: &Environment, name: &str) -> Result<Arc<RoleDef>> {
-    let role = environment.snapshot.role(role_name(environment, name)).cloned();
+    let role = environment.snapshot.role(environment.role_name(name)).cloned();
     role.ok_or_else(|| error!(UndefinedObject, "role \"{name}\" does not exist"))
 }
 

@@ -14,12 +14,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::Utc;
 use skein_base::error::{Result, SqlState, bail, error};
 use skein_catalog::{Change, Snapshot, TableId, Unmatched, WriteGuard};
 use skein_planner::parser::TransactionCommand;
 use skein_storage::write::{ExpiringLock, SegmentPin, TableLock};
+use tokio::time::timeout;
 
 use super::{Control, Outcome, Session, batch};
 use crate::environment::Environment;
@@ -244,7 +246,10 @@ impl Session {
     /// Takes the table's write lock, waiting for any other statement that is changing its rows.
     pub(super) async fn lock_table(&mut self, table: TableId) -> Result<TableLock> {
         self.transaction().lock = None;
-        let lock = self.engine.storage().locks.lock(table).await;
+        let limit = self.settings().lock_timeout.unwrap_or(Duration::MAX);
+        let Ok(lock) = timeout(limit, self.engine.storage().locks.lock(table)).await else {
+            bail!(LockNotAvailable, "canceling statement due to lock timeout");
+        };
         if self.settings().is_repeatable_read {
             // Adopt compactions since the snapshot: the rows are the same, and a segment that has
             // been merged away can no longer be replaced.

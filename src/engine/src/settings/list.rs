@@ -104,7 +104,8 @@ settings! {
     "lc_monetary" = "C", Locale, "The locale of amounts of money.";
     "lc_numeric" = "C", Locale, "The locale of numbers.";
     "lc_time" = "C", Locale, "The locale of dates and times.";
-    "lock_timeout" = "0", Milliseconds, "No statement waits for a lock.";
+    "lock_timeout" = "0", Milliseconds, "The longest that a statement may wait for others that change its table; 0 is no limit.",
+        |values, text| values.lock_timeout = timeout(text);
     "maintenance_work_mem" = "64MB", Text, NO_EFFECT;
     "max_function_args" = "100", Fixed, "The most parameters of a function.";
     "max_identifier_length" = "63", Fixed, "The longest name that clients should make.";

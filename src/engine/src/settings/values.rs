@@ -25,6 +25,7 @@ pub struct SettingValues {
     pub(crate) is_read_only: bool,
     pub(crate) is_repeatable_read: bool,
     pub(crate) is_superuser: bool,
+    pub(crate) lock_timeout: Option<Duration>,
     pub(crate) min_messages: MessageLevel,
     pub(crate) result_cache: bool,
     /// The role chosen by `SET ROLE`, if any.
@@ -66,6 +67,7 @@ impl SettingValues {
             is_read_only: false,
             is_repeatable_read: false,
             is_superuser: false,
+            lock_timeout: None,
             min_messages: MessageLevel::Notice,
             result_cache: false,
             role: None,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use chrono::{DateTime, Datelike, NaiveDate, Utc};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -76,12 +77,25 @@ macro_rules! cells {
         })+
     };
 }
-cells!(str, String, char, bool, i16, i32, u32, u64, usize, chrono::NaiveDate);
+cells!(str, String, char, bool, i16, i32, u32, u64, usize);
 
-impl Cell for chrono::DateTime<chrono::Utc> {
+impl Cell for NaiveDate {
     fn text(&self) -> Option<String> {
-        Some(self.format("%Y-%m-%d %H:%M:%S%.6f+00").to_string().trim_start_matches('+').into())
+        Some(date_text(*self, ""))
     }
+}
+
+impl Cell for DateTime<Utc> {
+    fn text(&self) -> Option<String> {
+        Some(date_text(self.date_naive(), self.format(" %H:%M:%S%.6f+00")))
+    }
+}
+
+/// chrono gives a sign to years before 0 and after 9999, which PostgreSQL's format does not have.
+fn date_text(date: NaiveDate, time: impl fmt::Display) -> String {
+    let (is_common_era, year) = date.year_ce();
+    let era = if is_common_era { "" } else { " BC" };
+    format!("{year:04}-{:02}-{:02}{time}{era}", date.month(), date.day())
 }
 
 impl<T: Cell + ?Sized> Cell for &T {

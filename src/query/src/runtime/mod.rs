@@ -31,11 +31,13 @@ use datafusion::execution::{
 };
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::common::spawn_buffered;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
+use futures::TryStreamExt;
 use skein_base::Resources;
 use skein_base::admission::cores;
-use skein_base::error::{Result, error};
+use skein_base::error::{Error, Result, error};
 use skein_base::memory::Account;
 
 pub use passthrough::is_passthrough;
@@ -90,6 +92,18 @@ pub fn run(plan: Plan, state: &SessionState) -> Result<BatchStream> {
 /// Wraps `plan` to run as a task of its own, which can then move to the threads of heavy queries.
 pub(crate) fn spawned(plan: Plan) -> Plan {
     passthrough::passthrough("SpawnExec", plan, |rows, _| spawn_buffered(rows, 1))
+}
+
+/// Wraps `plan` so that each of its errors passes through `map`.
+pub(crate) fn with_errors_mapped(
+    plan: Plan,
+    map: impl Fn(Error) -> Error + Clone + Send + Sync + 'static,
+) -> Plan {
+    passthrough::passthrough("MapErrorExec", plan, move |rows, _| {
+        let (schema, map) = (rows.schema(), map.clone());
+        let rows = rows.map_err(move |error| map(error.into()).into());
+        Box::pin(RecordBatchStreamAdapter::new(schema, rows))
+    })
 }
 
 /// The physical optimiser rule that applies the rewrites of this module.

@@ -20,6 +20,7 @@ use skein_storage::columnar::{
 };
 use skein_storage::scan::{KeyGroupStarts, TimeRange};
 
+use super::count_distinct;
 use super::fragment::{DAY_START, Fragment, Grouping, Regrouping, RegroupingOp};
 use super::seams::KeyGroupSubset;
 use super::slice::{Granularity, Slice, SliceBoundary};
@@ -303,8 +304,9 @@ impl<'a> Compiler<'a> {
         let context = Default::default();
         let measures =
             grouping.measures.iter().zip(&output[grouping.keys.len()..]).map(|(measure, field)| {
+                let measure = count_distinct::substitute(measure.clone())?.data;
                 let builder = LoweredAggregateBuilder::new(
-                    measure,
+                    &measure,
                     &self.schema,
                     self.schema.as_arrow(),
                     self.props,

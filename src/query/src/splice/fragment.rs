@@ -18,6 +18,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Window, ident};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use skein_base::exec::SecurityBarrier;
 use skein_base::types::data_type;
 use skein_catalog::{ColumnDef, ColumnType, Segment};
 use skein_functions::depends_only_on_utc_day;
@@ -267,7 +268,8 @@ impl FragmentInput {
                 let (boundary, operation) = input.window(window)?;
                 Some(input.regrouped(boundary, operation, plan.schema()))
             }
-            _ => None,
+            // The conditions stay in order, so those above it see only the view's rows.
+            _ => Self::of(&SecurityBarrier::of(plan)?.input),
         }
     }
 

@@ -13,13 +13,16 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::error::Result;
-use skein_catalog::{ColumnId, LiveRowsId};
+use skein_catalog::{ColumnId, ColumnType, LiveRowsId};
 use skein_storage::scan::{TimeRange, expression_bytes};
 
 use super::compiled::CompiledFragment;
 use super::fragment::FragmentOps;
 use super::seams::KeyGroupSubset;
 use super::slice::Slice;
+
+/// As in DataFusion.
+const MAX_BATCH_ROWS: usize = 8192;
 
 /// The part of the key that all of a fragment's slices share.
 pub(super) struct FragmentKey {
@@ -54,8 +57,9 @@ impl FragmentKey {
 struct Hashed<T> {
     hash: u64,
     value: T,
-    /// The columns that the names in `value` refer to.
-    columns: Vec<(String, ColumnId)>,
+    /// The columns that the names in `value` refer to. The id of a column whose addition was rolled
+    /// back is used again, perhaps with another type.
+    columns: Vec<(String, ColumnId, ColumnType)>,
     /// The expressions as text. Literals that compare equal can differ in time zone or sign, which
     /// their text shows.
     text: String,
@@ -72,7 +76,8 @@ impl<T: Hash> Hashed<T> {
         let is_read =
             |name: &str| exprs.iter().flat_map(|expr| expr.column_refs()).any(|c| c.name == name);
         let columns = compiled.columns.iter().filter(|column| is_read(&column.name));
-        let columns = columns.map(|column| (column.name.clone(), column.id));
+        let columns =
+            columns.map(|column| (column.name.clone(), column.id, column.column_type.clone()));
         let text = exprs.iter().join(", ");
         let bytes = text.len() + exprs.iter().copied().map(expression_bytes).sum::<usize>();
         let hash = foldhash::quality::FixedState::default().hash_one(&value);
@@ -160,8 +165,16 @@ impl States {
         Self(batches.into_iter().map(|batch| batch.into_parts().1).collect())
     }
 
+    /// The states in batches small enough that merging one takes little more memory.
     pub(super) fn batches(&self, schema: &SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> {
-        self.0.iter().map(|columns| Ok(RecordBatch::try_new(schema.clone(), columns.clone())?))
+        self.0.iter().flat_map(move |columns| {
+            let len = columns.first().map_or(0, |column| column.len());
+            (0..len).step_by(MAX_BATCH_ROWS).map(move |start| {
+                let rows = MAX_BATCH_ROWS.min(len - start);
+                let columns = columns.iter().map(|column| column.slice(start, rows));
+                Ok(RecordBatch::try_new(schema.clone(), columns.collect())?)
+            })
+        })
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result as PlanResult;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::common::{Result as PlanResult, internal_datafusion_err};
 use datafusion::datasource::{DefaultTableSource, TableType};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
@@ -19,12 +19,13 @@ use datafusion::logical_expr::{
     Volatility, ident,
 };
 use datafusion::physical_plan::ExecutionPlan;
-use skein_base::error::{Result, bail};
+use skein_base::error::{Error, Result, bail};
 use skein_storage::scan::{SegmentTable, pushed_down};
 
-use super::SpliceOptions;
+use super::barrier::{self, Redaction};
 use super::fragment::is_mergeable;
 use super::rollup::Rollup;
+use super::{SpliceOptions, session_state};
 
 #[derive(Debug)]
 pub struct MaterializedView {
@@ -55,23 +56,31 @@ impl MaterializedView {
         }
     }
 
+    /// An error of the view's rollups, as the role that planned the view may be told it.
+    pub fn redact(&self, error: Error) -> Error {
+        Redaction::of(&self.body).iter().fold(error, |error, redaction| redaction.apply(error))
+    }
+
     /// The optimised body with each eligible aggregate replaced by a rollup, and those rollups.
     fn rolled_up(&self, state: &SessionState) -> Result<(LogicalPlan, Vec<Arc<Rollup>>)> {
         let mut rollups = Vec::new();
-        let plan = state.optimize(&self.body)?.transform_down_with_subqueries(|node| {
-            let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
-            // Aggregates that print alike can differ, as in a time zone, so each gets its index as
-            // well.
-            let definition = format!("{} {}", rollups.len(), self.definition);
-            Ok(match Rollup::new(aggregate, &definition)? {
-                Some(rollup) => Transformed::new(
-                    rollups.push_mut(rollup).plan()?,
-                    true,
-                    TreeNodeRecursion::Jump,
-                ),
-                None => Transformed::no(node),
-            })
-        })?;
+        let plan =
+            barrier::optimize(&self.body, state)?.transform_down_with_subqueries(|node| {
+                let LogicalPlan::Aggregate(aggregate) = &node else {
+                    return Ok(Transformed::no(node));
+                };
+                // Aggregates that print alike can differ, as in a time zone, so each gets its index as
+                // well.
+                let definition = format!("{} {}", rollups.len(), self.definition);
+                Ok(match Rollup::new(aggregate, &definition)? {
+                    Some(rollup) => Transformed::new(
+                        rollups.push_mut(rollup).plan()?,
+                        true,
+                        TreeNodeRecursion::Jump,
+                    ),
+                    None => Transformed::no(node),
+                })
+            })?;
         Ok((plan.data, rollups))
     }
 }
@@ -143,8 +152,7 @@ impl TableProvider for MaterializedView {
         filters: &[Expr],
         _: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let state = state.as_any().downcast_ref::<SessionState>();
-        let state = state.ok_or_else(|| internal_datafusion_err!("a session of another kind"))?;
+        let state = session_state(state)?;
         // A function that the view calls may have been replaced by one that reads the clock.
         let reads_clock = self.volatility != Volatility::Immutable;
         let mut plan = LogicalPlanBuilder::from(match self.use_cache && !reads_clock {

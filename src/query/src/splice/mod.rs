@@ -18,7 +18,9 @@
 //!
 //! Joins and whatever else a fragment cannot hold run above it, in DataFusion, every time.
 
+mod barrier;
 mod compiled;
+mod count_distinct;
 mod exec;
 mod fragment;
 mod key;
@@ -33,15 +35,17 @@ mod subqueries;
 
 use std::sync::Arc;
 
+use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use serde::{Deserialize, Serialize};
-use skein_base::error::Result;
+use skein_base::error::{Result, error};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
+pub use barrier::barrier_input;
 pub(crate) use exec::Splice;
 pub use materialized::MaterializedView;
 pub use read_set::ReadSet;
@@ -49,6 +53,8 @@ pub use rollup::Rollup;
 pub(crate) use serialized::SerializedFragment;
 pub(crate) use slice::Slice;
 
+use crate::runtime;
+use barrier::Redaction;
 use fragment::Fragment;
 
 /// A plan with more expressions than this takes so long to optimise that a client may want to
@@ -77,6 +83,9 @@ pub struct Spliced {
     /// The subqueries that have been run, and whose results are literals in `plan`.
     pub subqueries: Vec<Arc<dyn ExecutionPlan>>,
     pub read_set: ReadSet,
+    /// The query as it was bound, if a view in it hides something from the role that runs it. Only
+    /// this may then be shown: the other plans have hidden literals, and are shaped by hidden rows.
+    pub outline: Option<LogicalPlan>,
 }
 
 /// Optimises a query, splices its aggregates and makes it physical.
@@ -87,8 +96,25 @@ pub async fn plan(
 ) -> Result<Spliced> {
     let mut planner =
         Planner { state, options, subqueries: Vec::new(), read_set: ReadSet::default() };
-    let plan = planner.plan(query).await?;
-    Ok(Spliced { plan, subqueries: planner.subqueries, read_set: planner.read_set })
+    let (plan, outline) = match Redaction::of(&query) {
+        None => (planner.plan(query).await?, None),
+        Some(redaction) => {
+            let redact = move |error| redaction.apply(error);
+            let plan = planner.plan(query.clone()).await.map_err(&redact)?;
+            (runtime::with_errors_mapped(plan, redact), Some(query))
+        }
+    };
+    Ok(Spliced { plan, subqueries: planner.subqueries, read_set: planner.read_set, outline })
+}
+
+fn session_state(session: &dyn Session) -> Result<&SessionState> {
+    let state = session.as_any().downcast_ref();
+    state.ok_or_else(|| error!(InternalError, "a session of another kind"))
+}
+
+/// The query of the materialized view that `scan` reads, if any.
+fn materialized_body(scan: &TableScan) -> Option<&LogicalPlan> {
+    MaterializedView::of(scan).map(|view| &view.body)
 }
 
 struct Planner<'a> {
@@ -120,15 +146,18 @@ impl Planner<'_> {
     }
 
     async fn optimize(&mut self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let optimized = self.state.optimize(&query)?;
+        let optimized = barrier::optimize(&query, self.state)?;
         self.read_set.add(&optimized)?;
         let spliced = optimized.transform_down_with_subqueries(|node| {
             let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
-            let Some(fragment) = Fragment::of(aggregate) else { return Ok(Transformed::no(node)) };
+            let Some(fragment) = Fragment::of(aggregate) else {
+                return node.map_expressions(count_distinct::substitute);
+            };
             let spliced = exec::splice(fragment, aggregate, self.state, self.options)?;
             Ok(Transformed::new(spliced, true, TreeNodeRecursion::Jump))
         })?;
-        Ok(self.state.query_planner().create_physical_plan(&spliced.data, self.state).await?)
+        let sealed = barrier::seal(spliced.data)?;
+        Ok(self.state.query_planner().create_physical_plan(&sealed, self.state).await?)
     }
 }
 

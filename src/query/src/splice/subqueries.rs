@@ -1,11 +1,12 @@
 //! Runs small subqueries while planning, so that the scans they filter can be pruned and spliced.
 //!
 //! ```text
-//! WHERE page IN (SELECT page FROM ... LIMIT 5)    =>    WHERE page IN ('a', 'b', 'c', 'd', 'e')
-//! WHERE ts > (SELECT max(ts) FROM hits) - ...     =>    WHERE ts > '2014-08-20 23:59:59' - ...
+//! WHERE page IN (SELECT page FROM ... LIMIT 5)      =>    WHERE page IN ('a', 'b', 'c', 'd', 'e')
+//! WHERE site IN (SELECT site FROM access WHERE ...) =>    WHERE site IN ('north', 'south')
+//! WHERE ts > (SELECT max(ts) FROM hits) - ...       =>    WHERE ts > '2014-08-20 23:59:59' - ...
 //! ```
 //!
-//! Otherwise the first would be a join, and an aggregate above a join is never cached.
+//! Otherwise the first two would be joins, and an aggregate above a join is never cached.
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, Subquery, Value
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use futures::TryStreamExt;
 use skein_base::error::{Result, bail};
+use skein_base::exec::SecurityBarrier;
 use skein_storage::scan::SegmentTable;
 
 use super::Planner;
@@ -24,6 +26,10 @@ use crate::runtime;
 
 /// The most rows that an `IN` subquery may have to be inlined as a list.
 const MAX_INLINED_ROWS: i64 = 1000;
+
+/// The most rows that the table of an `IN` subquery without a `LIMIT` may have. The subquery is run
+/// in vain if it turns out to give too many.
+const MAX_LOOKUP_ROWS: u64 = 10_000;
 
 /// An uncorrelated scalar or `IN` subquery in a filter, whose result is one column of `source`.
 struct SmallSubquery {
@@ -39,14 +45,18 @@ impl Planner<'_> {
         &mut self,
         mut query: LogicalPlan,
     ) -> Result<LogicalPlan> {
-        while let Some(small) = find(&query)? {
-            let rows = self.run(&small).await?;
-            query = replace(query, &small, &rows)?;
+        let mut too_long = Vec::new();
+        while let Some(small) = find(&query, &too_long)? {
+            match self.run(&small).await? {
+                Some(rows) => query = replace(query, &small, &rows)?,
+                None => too_long.push(small.subquery.subquery),
+            }
         }
         Ok(query)
     }
 
-    async fn run(&mut self, small: &SmallSubquery) -> Result<Vec<Vec<ScalarValue>>> {
+    /// `None` if there are too many rows to inline.
+    async fn run(&mut self, small: &SmallSubquery) -> Result<Option<Vec<Vec<ScalarValue>>>> {
         let plan = Box::pin(self.plan(small.source.clone())).await?;
         let mut batches = runtime::run(plan.clone(), self.state)?;
         let mut rows = Vec::new();
@@ -58,24 +68,29 @@ impl Planner<'_> {
                         "more than one row returned by a subquery used as an expression"
                     );
                 }
+                if rows.len() as i64 == MAX_INLINED_ROWS {
+                    return Ok(None);
+                }
                 let values =
                     batch.columns().iter().map(|column| ScalarValue::try_from_array(column, row));
                 rows.push(values.collect::<Result<_, _>>()?);
             }
         }
         self.subqueries.push(plan);
-        Ok(rows)
+        Ok(Some(rows))
     }
 }
 
-/// Finds a small subquery in a filter over stored rows.
-fn find(query: &LogicalPlan) -> Result<Option<SmallSubquery>> {
+/// Finds a small subquery in a filter over stored rows, other than those `except`.
+fn find(query: &LogicalPlan, except: &[Arc<LogicalPlan>]) -> Result<Option<SmallSubquery>> {
+    let is_excepted = |plan: &Arc<LogicalPlan>| except.iter().any(|other| Arc::ptr_eq(other, plan));
     let mut found = None;
     query.apply(|node| match node {
         // A recursive query's working table has rows only while it runs.
         LogicalPlan::RecursiveQuery(_) => Ok(TreeNodeRecursion::Jump),
         LogicalPlan::Filter(filter) => filter.predicate.apply(|expr| {
             found = as_small(expr)
+                .filter(|small| !is_excepted(&small.subquery.subquery))
                 .filter(|small| is_self_contained(&small.source) && reads_segments(&filter.input));
             Ok(if found.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
         }),
@@ -85,18 +100,39 @@ fn find(query: &LogicalPlan) -> Result<Option<SmallSubquery>> {
 }
 
 fn as_small(expr: &Expr) -> Option<SmallSubquery> {
-    let (subquery, is_scalar) = match expr {
-        Expr::ScalarSubquery(subquery) => (subquery, true),
-        Expr::InSubquery(InSubquery { subquery, .. }) => (subquery, false),
+    let (subquery, (source, column)) = match expr {
+        Expr::ScalarSubquery(subquery) => (subquery, (&*subquery.subquery, 0)),
+        Expr::InSubquery(InSubquery { subquery, negated, .. }) => {
+            let plan = &*subquery.subquery;
+            let lookup = || (!negated && is_lookup(plan)).then_some((plan, 0));
+            (subquery, limit_source(plan, 0).or_else(lookup)?)
+        }
         _ => return None,
     };
-    let (source, column) = match is_scalar {
-        true => (&*subquery.subquery, 0),
-        false => limit_source(&subquery.subquery, 0)?,
-    };
+    let is_scalar = matches!(expr, Expr::ScalarSubquery(_));
     let small =
         SmallSubquery { subquery: subquery.clone(), source: source.clone(), column, is_scalar };
     subquery.outer_ref_columns.is_empty().then_some(small)
+}
+
+/// Whether `plan` looks up keys in one small table, as a view does to learn what its reader may
+/// see. A list compares floats by their bits, so they are left to a join.
+fn is_lookup(plan: &LogicalPlan) -> bool {
+    let key = plan.schema().field(0).data_type();
+    !key.is_floating() && !key.is_nested() && reads_small_table(plan)
+}
+
+fn reads_small_table(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::TableScan(scan) => SegmentTable::of(scan).is_some_and(|source| {
+            source.table.segments().map(|segment| segment.rows).sum::<u64>() <= MAX_LOOKUP_ROWS
+        }),
+        LogicalPlan::Projection(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::Aggregate(_)
+        | LogicalPlan::SubqueryAlias(_) => reads_small_table(plan.inputs()[0]),
+        _ => SecurityBarrier::of(plan).is_some_and(|barrier| reads_small_table(&barrier.input)),
+    }
 }
 
 /// The small `LIMIT` that `column` comes straight from, and the column's index there.
@@ -110,6 +146,7 @@ fn limit_source(plan: &LogicalPlan, column: usize) -> Option<(&LogicalPlan, usiz
                 projection.input.schema().maybe_index_of_column(source.try_as_col()?)?,
             )
         }
+        LogicalPlan::Extension(_) => limit_source(&SecurityBarrier::of(plan)?.input, column),
         LogicalPlan::Limit(limit) => {
             let fetch = ExprSimplifier::new(SimplifyContext::default())
                 .simplify(*limit.fetch.clone()?)
@@ -155,6 +192,7 @@ fn replace(
     // the rows.
     let mut list: Vec<Expr> = rows.iter().map(|row| lit(row[small.column].clone())).collect();
     list.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
+    list.dedup();
     let is_target = |subquery: &Subquery| Arc::ptr_eq(&subquery.subquery, &small.subquery.subquery);
 
     let inline = |expr| match expr {

@@ -13,7 +13,7 @@ use skein_base::cache::{Cache, CacheKey, CacheKind};
 use skein_base::error::{Error, Result, error};
 use skein_base::memory::Budget;
 use skein_base::types::{data_type, field};
-use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, Segment, SegmentId};
+use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, ColumnType, Segment, SegmentId};
 
 use super::decoder::Footer;
 use super::disk::DiskCache;
@@ -90,14 +90,14 @@ impl SegmentReader {
                 let all = self.column(segment, column, whole).await?;
                 Column::concat(&[(&all, &rows)], all.data_type())
             };
-            let key = ExcerptKey(segment.id, column.id, rows.clone());
+            let key = ExcerptKey(ColumnKey::new(segment, column), rows.clone());
             excerpts.push(Column::clone(&*self.cache.get_or_compute(key, copy).await?));
         }
         Ok(Frame { schema: schema_of(columns), columns: excerpts, len })
     }
 
     async fn column(&self, segment: &Segment, column: &ColumnDef, len: usize) -> Result<Column> {
-        let (key, decode) = (ColumnKey(segment.id, column.id), self.decode(segment, column, len));
+        let (key, decode) = (ColumnKey::new(segment, column), self.decode(segment, column, len));
         match known_value(segment, column)? {
             Some(value) => Ok(Column::constant(value)),
             None if len < segment.rows as usize => decode.await,
@@ -156,8 +156,16 @@ fn unreadable(segment: &Segment, cause: ParquetError) -> Error {
     }
 }
 
+/// The id of a column whose addition was rolled back is used again. Older segments have NULLs for
+/// both columns, but of different types.
 #[derive(PartialEq, Eq, Hash)]
-struct ColumnKey(SegmentId, ColumnId);
+struct ColumnKey(SegmentId, ColumnId, ColumnType);
+
+impl ColumnKey {
+    fn new(segment: &Segment, column: &ColumnDef) -> Self {
+        Self(segment.id, column.id, column.column_type.clone())
+    }
+}
 
 impl CacheKey for ColumnKey {
     type Value = Column;
@@ -169,14 +177,14 @@ impl CacheKey for ColumnKey {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct ExcerptKey(SegmentId, ColumnId, Arc<Positions>);
+struct ExcerptKey(ColumnKey, Arc<Positions>);
 
 impl CacheKey for ExcerptKey {
     type Value = Column;
     const KIND: CacheKind = CacheKind::Index;
 
     fn bytes(&self, column: &Column) -> usize {
-        self.2.len() * size_of::<u32>() + column.bytes()
+        self.1.len() * size_of::<u32>() + column.bytes()
     }
 }
 

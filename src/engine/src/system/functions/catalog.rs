@@ -10,10 +10,10 @@ use skein_planner::parser::{FunctionDefinition, Returns};
 
 use super::objects::qualified;
 use super::{Function, FunctionCall, NAME_OR_OID, function, text_result};
-use crate::environment::function_definition;
 use crate::environment::inventory::{CONSTRAINT_OFFSET, Class, INDEX_OFFSET, key_indices};
+use crate::environment::{builtin, function_definition};
 use crate::identifiers::quote;
-use crate::system::tables::stored_size;
+use crate::system::tables::stored_bytes;
 
 /// Implements the functions about kinds of object that skein does not have.
 fn always_null(_: &FunctionCall) -> Result<Option<String>> {
@@ -108,11 +108,16 @@ fn column_description(call: &FunctionCall) -> Result<Option<String>> {
     text_result(column.and_then(|column| call.environment.comment(&class.object(), Some(&column))))
 }
 
+/// A view's text can name what the view hides, so it is NULL to a role that may not read its tables.
 fn view_definition(call: &FunctionCall) -> Result<Option<String>> {
-    match call.inventory.classes.get(&call.oid(0)) {
-        Some(Class::View(view)) => text_result(format!(" {};", view.sql)),
-        _ => Ok(None),
-    }
+    let Some(Class::View(view)) = call.inventory.classes.get(&call.oid(0)) else { return Ok(None) };
+    let rights = call.environment.rights();
+    let is_shown = builtin::has_schema(&view.name.schema) || rights.acts_as(&view.owner) || {
+        let description = call.inventory.describe_view(view, call.environment);
+        let is_planned = !description.columns.is_empty();
+        is_planned && description.tables.iter().all(|table| rights.may_read(table))
+    };
+    text_result(is_shown.then(|| format!(" {};", view.sql)))
 }
 
 fn key_columns(table: &TableDef) -> impl Iterator<Item = String> {
@@ -174,14 +179,14 @@ fn function_result(call: &FunctionCall) -> Result<Option<String>> {
 
 fn relation_size(call: &FunctionCall) -> Result<Option<String>> {
     text_result(call.inventory.classes.get(&call.oid(0)).map(|class| match class {
-        Class::Table(table) => stored_size(table, call.environment).1,
+        Class::Table(table) => stored_bytes(table, call.environment),
         _ => 0,
     }))
 }
 
 fn database_size(call: &FunctionCall) -> Result<Option<String>> {
     let tables = call.environment.snapshot.tables();
-    text_result(tables.map(|table| stored_size(&table.def, call.environment).1).sum::<u64>())
+    text_result(tables.map(|table| stored_bytes(&table.def, call.environment)).sum::<u64>())
 }
 
 /// `pg_size_pretty`: moves to the next unit at 10,240 of the last, rounding halves away from zero.

@@ -9,6 +9,7 @@ use skein_catalog::{Name, ObjectName};
 use skein_planner::parser;
 
 use super::{Function, FunctionCall, function, text_result};
+use crate::environment::namespace::searched_schemas;
 use crate::identifiers::{quote, split_names};
 use crate::system::tables::codecs;
 
@@ -64,8 +65,7 @@ fn search(
     };
     match schema {
         Some(schema) => find(schema),
-        None => find("pg_catalog")
-            .or_else(|| call.environment.search_path().iter().find_map(|s| find(s))),
+        None => searched_schemas(&call.environment.search_path()).find_map(find),
     }
 }
 

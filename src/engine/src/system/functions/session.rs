@@ -5,6 +5,7 @@ use skein_base::types::PgType::{Array, Bool, Int4, Name, Oid, Text, Timestamptz,
 
 use super::{Function, FunctionCall, function, text_result};
 use crate::environment::DATABASE;
+use crate::environment::namespace::searched_schemas;
 use crate::settings::{SERVER_VERSION, Scope};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -52,11 +53,11 @@ fn version(_: &FunctionCall) -> Result<Option<String>> {
 }
 
 fn current_schemas(call: &FunctionCall) -> Result<Option<String>> {
-    let mut schemas = call.environment.search_path();
-    if call.is_true(0) && !schemas.iter().any(|schema| schema == "pg_catalog") {
-        schemas.insert(0, "pg_catalog".into());
+    let path = call.environment.search_path();
+    match call.is_true(0) {
+        true => text_result(searched_schemas(&path).collect::<Vec<_>>()),
+        false => text_result(path),
     }
-    text_result(schemas)
 }
 
 fn current_setting(call: &FunctionCall) -> Result<Option<String>> {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use skein_base::error::Result;
 use skein_catalog::Name;
 
-pub(super) use self::relations::stored_size;
+pub(super) use self::relations::stored_bytes;
 pub(super) use self::routines::codecs;
 
 use super::table::Row;

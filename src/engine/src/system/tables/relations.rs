@@ -22,11 +22,15 @@ const PG_CLASS: u32 = 1259;
 const PG_PROC: u32 = 1255;
 const PG_NAMESPACE: u32 = 2615;
 
-/// A table's row count and size in bytes.
-pub(in crate::system) fn stored_size(table: &TableDef, environment: &Environment) -> (u64, u64) {
+pub(in crate::system) fn stored_bytes(table: &TableDef, environment: &Environment) -> u64 {
     let table = environment.snapshot.table_by_id(table.id);
-    let segments = table.into_iter().flat_map(|table| table.segments());
-    segments.fold((0, 0), |(rows, bytes), segment| (rows + segment.rows, bytes + segment.bytes))
+    table.into_iter().flat_map(|table| table.segments()).map(|segment| segment.bytes).sum()
+}
+
+/// `None` unless the user may read the table: unlike PostgreSQL's estimate, the count is exact.
+fn row_count(table: &TableDef, environment: &Environment) -> Option<u64> {
+    let segments = environment.snapshot.table_by_id(table.id)?.segments();
+    environment.rights().may_read(table).then(|| segments.map(|segment| segment.rows).sum())
 }
 
 pub(super) fn classes(inventory: &Inventory, environment: &Arc<Environment>) -> Vec<Row> {
@@ -41,11 +45,12 @@ pub(super) fn classes(inventory: &Inventory, environment: &Arc<Environment>) -> 
         };
         row.extend(match class {
             Class::Table(table) => {
-                let (rows, bytes) = stored_size(table, environment);
+                let (rows, bytes) =
+                    (row_count(table, environment), stored_bytes(table, environment));
                 row! {
                     relkind: 'r',
                     relam: TABLE_METHOD,
-                    reltuples: rows,
+                    reltuples: rows.map_or("-1".into(), |rows| rows.to_string()),
                     relpages: bytes.div_ceil(PAGE_BYTES).min(i32::MAX as u64),
                     relchecks: table.checks.len(),
                     relhasindex: !table.primary_key.is_empty(),
@@ -168,7 +173,7 @@ pub(super) fn constraints(inventory: &Inventory) -> Vec<Row> {
 
 pub(super) fn statistics(inventory: &Inventory, environment: &Environment) -> Vec<Row> {
     let rows = tables(inventory).map(|(oid, table)| {
-        let (rows, _) = stored_size(table, environment);
+        let rows = row_count(table, environment).unwrap_or(0);
         row! { relid: oid, schemaname: table.name.schema, relname: table.name.name, n_live_tup: rows }
     });
     rows.collect()

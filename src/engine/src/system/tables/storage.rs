@@ -2,17 +2,16 @@
 
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
-use skein_catalog::{Bound, ColumnType, Privilege, Segment, Table, TableDef};
+use skein_catalog::{Bound, ColumnType, Segment, Table, TableDef};
 
-use crate::environment::{Environment, Relation};
+use crate::environment::Environment;
 use crate::system::table::{Row, row};
 
 /// The tables that the user may read, in order of name.
 fn readable(environment: &Environment) -> impl Iterator<Item = (String, &Table)> {
     let rights = environment.rights();
     let tables = environment.snapshot.tables();
-    let readable =
-        tables.filter(|&t| Relation::Table(t.clone()).allows(Privilege::Select, &rights));
+    let readable = tables.filter(|table| rights.may_read(&table.def));
     let named = readable.map(|table| match table.def.name.schema.as_str() {
         "public" => (table.def.name.name.clone(), &**table),
         _ => (table.def.name.to_string(), &**table),
