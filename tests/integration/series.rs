@@ -62,6 +62,53 @@ async fn answer(
     rows(client, &sql).await.iter().filter_map(split).collect()
 }
 
+fn assert_same(found: &[(String, Option<f64>)], expected: &[(String, Option<f64>)], query: &str) {
+    assert_eq!(found.len(), expected.len(), "{query}");
+    for (found, expected) in found.iter().zip(expected) {
+        let close = match (found.1, expected.1) {
+            (Some(a), Some(b)) => (a - b).abs() <= 1e-9 * b.abs().max(1.0),
+            (a, b) => a == b,
+        };
+        assert!(found.0 == expected.0 && close, "{query}: {found:?}, not {expected:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_narrow_range_shows_the_values_of_a_wide_one() {
+    let server = Server::start();
+    let client = server.connect().await;
+    let mut random = StdRng::seed_from_u64(5);
+    let mut points = Vec::new();
+    for host in 0..4 {
+        let mut second = -DAY;
+        while second < 2 * DAY {
+            points.push((host, second, random.random_range(0..100)));
+            second += random.random_range(1..=3600);
+        }
+    }
+    insert(&client, "m", &points, 0).await;
+
+    let mut compared = 0;
+    for _ in 0..120 {
+        let expression = expression(&mut random).replace("METRIC", "m");
+        // These two are defined by the range.
+        if expression.contains("0all") || expression.contains("movingAverage") {
+            continue;
+        }
+        let since = random.random_range(DAY / 4..DAY / 2);
+        let range = [since, since + [600, 7200, DAY / 2].choose(&mut random).unwrap()];
+        let mut wide = answer(&client, &expression, [-DAY / 2, 3 * DAY / 2], 0).await;
+        wide.retain(|(key, _)| {
+            let time: i64 = key.split('|').next().unwrap().parse().unwrap();
+            (range[0]..=range[1]).contains(&(time - MIDNIGHT))
+        });
+        let narrow = answer(&client, &expression, range, 0).await;
+        assert_same(&narrow, &wide, &format!("{expression} over {range:?}"));
+        compared += narrow.len();
+    }
+    assert!(compared > 500, "only {compared} points were compared");
+}
+
 #[tokio::test]
 async fn other_segments_days_and_arrival_orders_give_the_same_answer() {
     let server = Server::start();
@@ -107,17 +154,7 @@ async fn other_segments_days_and_arrival_orders_give_the_same_answer() {
             .await;
             let found =
                 answer(&cached, &expression.replace("METRIC", "pieces"), *range, SHIFT).await;
-            assert_eq!(found.len(), expected.len(), "{expression} over {range:?}");
-            for (found, expected) in found.iter().zip(&expected) {
-                let close = match (found.1, expected.1) {
-                    (Some(a), Some(b)) => (a - b).abs() <= 1e-9 * b.abs().max(1.0),
-                    (a, b) => a == b,
-                };
-                assert!(
-                    found.0 == expected.0 && close,
-                    "{expression} over {range:?}: {found:?}, not {expected:?}"
-                );
-            }
+            assert_same(&found, &expected, &format!("{expression} over {range:?}"));
             compared += found.len();
         }
     }

@@ -7,7 +7,7 @@ use skein_functions::series::aggregator::{Aggregator, Gap};
 use skein_functions::series::point::Point;
 use tokio::task::coop::consume_budget;
 
-use super::points::Series;
+use super::points::{Series, hull};
 
 /// Reads a series at ever later times.
 pub(super) struct Cursor<'a> {
@@ -48,7 +48,7 @@ impl<'a> Cursor<'a> {
 }
 
 /// Aggregates `members` into one series, skipping nulls.
-pub(super) async fn aggregate(members: &[Series], aggregator: Aggregator) -> Series {
+pub(super) async fn aggregate(members: &mut [Series], aggregator: Aggregator) -> Series {
     let mut values = Vec::with_capacity(members.len());
     let reduce = |given: &[f64]| {
         values.clear();
@@ -59,7 +59,10 @@ pub(super) async fn aggregate(members: &[Series], aggregator: Aggregator) -> Ser
 }
 
 /// Applies `operation` to two series, where they overlap.
-pub(super) async fn pairwise(pair: &[Series], operation: fn(f64, f64) -> Option<f64>) -> Series {
+pub(super) async fn pairwise(
+    pair: &mut [Series],
+    operation: fn(f64, f64) -> Option<f64>,
+) -> Series {
     let apply = |given: &[f64]| match *given {
         [left, right] => operation(left, right),
         _ => None,
@@ -68,10 +71,16 @@ pub(super) async fn pairwise(pair: &[Series], operation: fn(f64, f64) -> Option<
 }
 
 async fn combine(
-    members: &[Series],
+    members: &mut [Series],
     gap: Gap,
     mut reduce: impl FnMut(&[f64]) -> Option<f64>,
 ) -> Series {
+    // A member's point beyond its own range must not appear within that of another.
+    let whole = hull(members);
+    for member in members.iter_mut() {
+        let own = member.range;
+        member.trim((own.start == whole.start).into(), (own.end == whole.end).into());
+    }
     let mut cursors: Vec<_> = members.iter().map(|member| Cursor::new(&member.points)).collect();
     let (mut given, mut points) = (Vec::with_capacity(members.len()), Vec::new());
     while let Some(time) = cursors.iter().filter_map(Cursor::next_time).min() {

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use skein_base::error::{Result, error};
 
 use super::function::Function;
-use super::points::{Series, without_empty};
+use super::points::{Series, cut_to_range, overlapping};
 use super::query::MetricQuery;
 use super::read;
 
@@ -59,7 +59,7 @@ impl Expression {
         &self,
         inputs: Vec<SendableRecordBatchStream>,
     ) -> Result<Vec<Series>> {
-        self.evaluate_node(&mut inputs.into_iter()).await.map(without_empty)
+        self.evaluate_node(&mut inputs.into_iter()).await.map(cut_to_range)
     }
 
     fn evaluate_node<'a>(
@@ -74,7 +74,7 @@ impl Expression {
                     query.evaluate(read::query_series(query, input()?).await?).await
                 }
                 Self::Subquery(subquery) => {
-                    read::series_from_rows(input()?, subquery.name.as_deref()).await
+                    read::series_from_rows(input()?, subquery.name.as_deref(), None).await
                 }
                 Self::Call(function, arguments) => {
                     let mut lists = Vec::new();
@@ -85,7 +85,7 @@ impl Expression {
                             (function, argument),
                             (Function::FillGaps(_), Self::Subquery(_))
                         );
-                        lists.push(if is_gap { list } else { without_empty(list) });
+                        lists.push(if is_gap { list } else { overlapping(list) });
                     }
                     function.apply(lists).await
                 }

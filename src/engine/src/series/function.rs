@@ -2,7 +2,7 @@
 
 use skein_base::error::{Result, bail};
 use skein_functions::series::aggregator::{Aggregator, Gap, Reduction};
-use skein_functions::series::time::check_horizon;
+use skein_functions::series::time::{Range, check_horizon};
 use skein_functions::series::{alias, divide};
 
 use super::combine::{aggregate, pairwise};
@@ -40,12 +40,16 @@ impl Function {
                 for point in points {
                     point.time = check_horizon(point.time + span)?;
                 }
+                for Series { range, .. } in &mut all {
+                    *range = Range { start: range.start + span, end: range.end + span };
+                }
             }
             Self::Alias(ref template) => {
                 all.iter_mut().for_each(|series| series.metric = alias(&series.tags, template));
             }
             Self::MovingAverage(window) => {
                 for series in &mut all {
+                    series.trim(0, 1);
                     series.points = points::moving_average(&series.points, window);
                 }
             }
@@ -56,19 +60,21 @@ impl Function {
             Self::HighestCurrent(count) => {
                 keep_highest(&mut all, count, |s| s.values().next_back())
             }
-            Self::Sum => all = vec![aggregate(&all, interpolating(Reduction::Sum)).await],
-            Self::Multiply => all = vec![aggregate(&all, interpolating(Reduction::Product)).await],
+            Self::Sum => all = vec![aggregate(&mut all, interpolating(Reduction::Sum)).await],
+            Self::Multiply => {
+                all = vec![aggregate(&mut all, interpolating(Reduction::Product)).await]
+            }
             Self::Difference | Self::Divide if lacks_an_operand => all.clear(),
             Self::Difference => {
-                all = vec![pairwise(pair("difference", &all)?, |a, b| Some(a - b)).await]
+                all = vec![pairwise(pair("difference", &mut all)?, |a, b| Some(a - b)).await]
             }
-            Self::Divide => all = vec![pairwise(pair("divide", &all)?, divide).await],
+            Self::Divide => all = vec![pairwise(pair("divide", &mut all)?, divide).await],
         }
         Ok(all)
     }
 }
 
-fn pair<'a>(function: &str, all: &'a [Series]) -> Result<&'a [Series]> {
+fn pair<'a>(function: &str, all: &'a mut [Series]) -> Result<&'a mut [Series]> {
     if all.len() != 2 {
         bail!(InvalidParameterValue, "{function} needs exactly two series, but got {}", all.len());
     }
@@ -78,6 +84,7 @@ fn pair<'a>(function: &str, all: &'a [Series]) -> Result<&'a [Series]> {
 /// Keeps the `count` series with the highest scores, best first. Ties keep their order, and a
 /// series with no score comes last.
 fn keep_highest(all: &mut Vec<Series>, count: usize, score: impl Fn(&Series) -> Option<f64>) {
+    all.retain(|series| !points::within(&series.points, series.range, 0, 0).is_empty());
     let mut scored: Vec<_> = all.drain(..).map(|series| (score(&series), series)).collect();
     // No score is NaN, so they all compare.
     scored.sort_by(|(a, _), (b, _)| b.partial_cmp(a).unwrap_or(std::cmp::Ordering::Equal));

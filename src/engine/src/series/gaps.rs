@@ -73,6 +73,10 @@ pub struct FillGaps {
 
 impl FillGaps {
     pub(super) fn apply(self, all: &mut [Series]) -> Result<()> {
+        for series in all.iter_mut() {
+            series.trim(0, 0);
+            series.range = Range::ALL;
+        }
         let times = || all.iter().flat_map(|series| &series.points).map(|point| point.time);
         let fits = |buckets: &Buckets| times().all(|time| buckets.around(time).start == time);
         let buckets = self.candidates(times().next())?.into_iter().find(fits).ok_or_else(|| {

@@ -11,6 +11,9 @@
 //! Only a series' buckets are computed slice by slice, since nothing else can be merged. Fill,
 //! rates, interpolation and windows run on whole series, so no answer depends on where a slice
 //! ends.
+//!
+//! Nor does a value depend on where the range ends. A series carries its nearest point beyond
+//! either end through every step, for rates and interpolation, and is cut to the range last.
 
 mod combine;
 mod exec;

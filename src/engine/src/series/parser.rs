@@ -28,6 +28,7 @@ pub struct Parser<'a> {
     rest: &'a str,
     range: Range,
     zone: Zone,
+    use_calendar: bool,
     queries: usize,
     filters: usize,
 }
@@ -35,7 +36,12 @@ pub struct Parser<'a> {
 impl<'a> Parser<'a> {
     /// A parser of `text` that gives queries this `range`, and calendar buckets this `zone`.
     pub fn new(text: &'a str, range: Range, zone: Zone) -> Self {
-        Self { text, rest: text, range, zone, queries: 0, filters: 0 }
+        Self { text, rest: text, range, zone, use_calendar: false, queries: 0, filters: 0 }
+    }
+
+    /// With `use_calendar`, every downsample follows the calendar as if it had the suffix `c`.
+    pub fn with_calendar(self, use_calendar: bool) -> Self {
+        Self { use_calendar, ..self }
     }
 
     pub fn whole_expression(self) -> Result<Expression> {
@@ -52,13 +58,9 @@ impl<'a> Parser<'a> {
 
     /// Parses the `m` of `/api/search/lookup`: a metric's name, which may be empty, and its
     /// filters.
-    pub fn lookup(text: &'a str) -> Result<(String, TagSelection)> {
-        Self::new(text, Range::ALL, Zone::UTC).whole(|parser| {
-            Ok((
-                parser.word().into(),
-                TagSelection { filters: parser.braces()?, explicit_tags: false },
-            ))
-        })
+    pub fn lookup(text: &'a str) -> Result<(String, Vec<TagFilter>)> {
+        let parser = Self::new(text, Range::ALL, Zone::UTC);
+        parser.whole(|parser| Ok((parser.word().into(), parser.braces()?)))
     }
 
     fn whole<T>(mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -238,9 +240,9 @@ impl<'a> Parser<'a> {
     }
 
     fn downsample(&mut self) -> Result<Downsample> {
-        let zone = self.zone;
+        let Self { zone, use_calendar, .. } = *self;
         let buckets = self.part("an interval such as 1m, 1dc or 0all", |text| {
-            match text.strip_suffix('c') {
+            match text.strip_suffix('c').or(use_calendar.then_some(text)) {
                 _ if text == "0all" => Some(Buckets::All),
                 Some(text) => time::count_and_unit(text)
                     .and_then(|(n, unit)| Buckets::calendar(n, unit, zone)),

@@ -1,13 +1,15 @@
 //! A series in memory, and what is done to one series at a time.
 
 use std::collections::BTreeSet;
+use std::ops;
 
 use skein_functions::series::point::{NULL, Point};
+use skein_functions::series::time::Range;
 use skein_functions::series::{SlidingMean, Tags, per_second};
 
 use super::query::Counter;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Series {
     pub metric: String,
     pub tags: Tags,
@@ -15,29 +17,79 @@ pub struct Series {
     pub aggregate_tags: BTreeSet<String>,
     /// Sorted by time, with at most one point for each time.
     pub points: Vec<Point>,
+    /// The times that were asked for. Points beyond them only feed rates and interpolation.
+    pub(super) range: Range,
 }
 
 impl Series {
+    pub(super) fn new(metric: String, tags: Tags, points: Vec<Point>, range: Range) -> Self {
+        Self { metric, tags, aggregate_tags: BTreeSet::new(), points, range }
+    }
+
     /// A series named after the first of `members`, with the tags that all of them share.
     pub(super) fn made_from(members: &[Series], points: Vec<Point>) -> Self {
-        let Some(first) = members.first() else { return Self::default() };
+        let Some(first) = members.first() else {
+            return Self::new(String::new(), Tags::new(), points, Range::ALL);
+        };
         let mut tags = first.tags.clone();
         tags.retain(|key, value| members.iter().all(|other| other.tags.get(key) == Some(value)));
         let keys =
             members.iter().flat_map(|member| member.tags.keys().chain(&member.aggregate_tags));
         let others: BTreeSet<_> = keys.filter(|key| !tags.contains_key(*key)).collect();
         let aggregate_tags = others.into_iter().cloned().collect();
-        Self { metric: first.metric.clone(), tags, aggregate_tags, points }
+        Self { metric: first.metric.clone(), tags, aggregate_tags, points, range: hull(members) }
     }
 
+    /// The values within the range that are not null.
     pub(super) fn values(&self) -> impl DoubleEndedIterator<Item = f64> {
-        self.points.iter().map(|point| point.value).filter(|value| !value.is_nan())
+        let points = self.points[within(&self.points, self.range, 0, 0)].iter();
+        points.map(|point| point.value).filter(|value| !value.is_nan())
+    }
+
+    /// Drops the points beyond the range, but for so many of the nearest `before` and `after` it.
+    pub(super) fn trim(&mut self, before: usize, after: usize) {
+        let kept = within(&self.points, self.range, before, after);
+        self.points.truncate(kept.end);
+        self.points.drain(..kept.start);
+    }
+
+    /// Whether the series has a point within its range, or one on either side.
+    pub(super) fn overlaps_range(&self) -> bool {
+        let ends = self.points.first().zip(self.points.last());
+        ends.is_some_and(|(first, last)| {
+            first.time <= self.range.end && last.time >= self.range.start
+        })
     }
 }
 
-pub(super) fn without_empty(mut all: Vec<Series>) -> Vec<Series> {
-    all.retain(|series| !series.points.is_empty());
+/// The indexes of the sorted `points` that lie in `range`, with some more `before` and `after`.
+pub(super) fn within(
+    points: &[Point],
+    range: Range,
+    before: usize,
+    after: usize,
+) -> ops::Range<usize> {
+    let start = points.partition_point(|point| point.time < range.start);
+    let end = points.partition_point(|point| point.time <= range.end);
+    start.saturating_sub(before)..points.len().min(end + after)
+}
+
+/// The least range that holds the ranges of all `members`.
+pub(super) fn hull(members: &[Series]) -> Range {
+    let join = |a: Range, b: Range| Range { start: a.start.min(b.start), end: a.end.max(b.end) };
+    members.iter().map(|member| member.range).reduce(join).unwrap_or(Range::ALL)
+}
+
+/// The series that overlap their ranges.
+pub(super) fn overlapping(mut all: Vec<Series>) -> Vec<Series> {
+    all.retain(Series::overlaps_range);
     all
+}
+
+/// The series cut to their ranges, without those that are then empty.
+pub(super) fn cut_to_range(mut all: Vec<Series>) -> Vec<Series> {
+    all.iter_mut().for_each(|series| series.trim(0, 0));
+    overlapping(all)
 }
 
 pub(super) fn rates(points: &[Point], counter: Option<Counter>) -> Vec<Point> {

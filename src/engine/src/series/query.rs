@@ -8,11 +8,14 @@ use skein_functions::series::aggregator::{Aggregator, Gap, Reduction};
 use skein_functions::series::buckets::Buckets;
 use skein_functions::series::filter::TagSelection;
 use skein_functions::series::point::Point;
-use skein_functions::series::time::Range;
+use skein_functions::series::time::{HORIZON, HOUR, Range};
 
 use super::combine;
 use super::gaps::{self, Fill};
-use super::points::{self, Series};
+use super::points::{self, Series, overlapping, within};
+
+/// How far beyond the range a series' nearest point is sought, unless a bucket is longer.
+const REACH: i64 = HOUR;
 
 #[derive(Clone, Debug)]
 pub struct MetricQuery {
@@ -50,14 +53,37 @@ impl Counter {
 }
 
 impl MetricQuery {
-    /// The time range to read, which covers every bucket that starts in the range of the query.
+    /// The times to read: the range in whole buckets, and as far beyond it as a series' nearest
+    /// point may lie. The rate at the point before the range needs one more before that.
     pub(super) fn times(&self) -> ops::Range<i64> {
         let Range { start, end } = self.range;
-        match self.downsample.map(|downsample| downsample.buckets) {
-            None => start..end + 1,
-            Some(Buckets::All) => start..end,
-            Some(buckets) => buckets.next_start(start)..buckets.around(end).end,
+        let until = match self.buckets() {
+            Some(Buckets::All) => return start..end,
+            None => end + REACH + 1,
+            Some(buckets) => buckets.around(buckets.around(end).end.max(end + REACH)).end,
+        };
+        let since = self.reach_back(start);
+        (if self.rate { self.reach_back(since) } else { since })..until
+    }
+
+    /// The earliest point or bucket that counts as near before `time`.
+    fn reach_back(&self, time: i64) -> i64 {
+        match self.buckets() {
+            _ if time <= -HORIZON => time,
+            None => time - REACH,
+            Some(buckets) => buckets.around(time - REACH).start,
         }
+    }
+
+    fn buckets(&self) -> Option<Buckets> {
+        self.downsample.map(|downsample| downsample.buckets)
+    }
+
+    /// The range, if of the points beyond it only the two nearest before it and the one after it
+    /// matter. A bucket needs all its points, and any number of falls may be dropped.
+    pub(super) fn needs_only_nearest(&self) -> Option<Range> {
+        let drops_falls = self.counter.is_some_and(|counter| counter.drop_resets);
+        (self.downsample.is_none() && !drops_falls).then_some(self.range)
     }
 
     /// The downsampling, if it can be done slice by slice. A percentile cannot, since it needs all
@@ -79,43 +105,62 @@ impl MetricQuery {
     /// Applies fill, rate and aggregation to `members`, the series that were read, in the order of
     /// their tags.
     pub(super) async fn evaluate(&self, mut members: Vec<Series>) -> Result<Vec<Series>> {
-        if let Some(downsample) = self.downsample {
-            self.finish_buckets(downsample, &mut members)?;
+        for member in &mut members {
+            member.range = self.range;
+            self.finish_buckets(member);
+            let first = member.points.get(within(&member.points, self.range, 1, 0).start);
+            if first.is_some_and(|first| first.time < self.reach_back(self.range.start)) {
+                member.trim(0, member.points.len());
+            }
         }
-        if self.rate {
-            for member in &mut members {
+        members = overlapping(members);
+        self.fill(&mut members)?;
+        for member in &mut members {
+            if self.rate {
                 member.points = points::rates(&member.points, self.counter);
             }
+            member.trim(1, 1);
         }
         let Some(mut aggregator) = self.aggregator else { return Ok(members) };
         if self.rate {
             aggregator.gap = Gap::Previous;
         }
         let mut results = Vec::new();
-        for group in self.groups(members).into_values() {
-            results.push(combine::aggregate(&group, aggregator).await);
+        for mut group in self.groups(members).into_values() {
+            results.push(combine::aggregate(&mut group, aggregator).await);
         }
         Ok(results)
     }
 
-    fn finish_buckets(&self, downsample: Downsample, members: &mut [Series]) -> Result<()> {
-        let Downsample { buckets, reduction, fill } = downsample;
+    fn finish_buckets(&self, member: &mut Series) {
+        let Some(Downsample { buckets, reduction, .. }) = self.downsample else { return };
         if self.sliced().is_none() {
-            for member in members.iter_mut() {
-                member.points = reduce_buckets(&member.points, buckets, reduction);
+            member.points = reduce_buckets(&member.points, buckets, reduction);
+        }
+        if buckets == Buckets::All {
+            member.points.iter_mut().for_each(|point| point.time = self.range.start);
+        }
+    }
+
+    /// Fills the range, and the nearest buckets beyond it on each side that has data.
+    fn fill(&self, members: &mut [Series]) -> Result<()> {
+        let Some(Downsample { buckets, fill: Some(fill), .. }) = self.downsample else {
+            return Ok(());
+        };
+        if buckets == Buckets::All {
+            return Ok(());
+        }
+        let Range { start, end } = self.range;
+        let (mut first, mut last) = (buckets.next_start(start), end);
+        if members.iter().filter_map(|member| member.points.first()).any(|p| p.time < start) {
+            for _ in 0..1 + usize::from(self.rate) {
+                first = buckets.around(first - 1).start;
             }
         }
-        match (buckets, fill) {
-            (Buckets::All, _) => {
-                let points = members.iter_mut().flat_map(|member| &mut member.points);
-                points.for_each(|point| point.time = self.range.start);
-                Ok(())
-            }
-            (_, Some(fill)) => {
-                gaps::fill(members, buckets, (self.times().start, self.range.end), fill)
-            }
-            (_, None) => Ok(()),
+        if members.iter().filter_map(|member| member.points.last()).any(|p| p.time > end) {
+            last = buckets.around(end).end;
         }
+        gaps::fill(members, buckets, (first, last), fill)
     }
 
     fn groups(&self, members: Vec<Series>) -> BTreeMap<Vec<Option<String>>, Vec<Series>> {

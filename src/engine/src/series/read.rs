@@ -14,12 +14,12 @@ use skein_base::types::PgType;
 use skein_functions::series::downsample::{self, downsample};
 use skein_functions::series::filter::TagSelection;
 use skein_functions::series::point::{NULL, Point, check_size};
-use skein_functions::series::time::check_horizon;
+use skein_functions::series::time::{Range, check_horizon};
 use skein_functions::series::{Tags, parse_tags, tags_text};
 use skein_planner::binder::{Binder, Relation};
 
 use super::expression::Expression;
-use super::points::{Series, without_empty};
+use super::points::{Series, within};
 use super::query::MetricQuery;
 
 /// A plan for each query and subquery of `expression`, from left to right.
@@ -76,7 +76,7 @@ pub(super) async fn query_series(
     mut input: SendableRecordBatchStream,
 ) -> Result<Vec<Series>> {
     if query.sliced().is_none() {
-        return series_from_rows(input, Some(&query.metric)).await.map(without_empty);
+        return series_from_rows(input, Some(&query.metric), query.needs_only_nearest()).await;
     }
     let mut members = Vec::new();
     while let Some(batch) = input.try_next().await? {
@@ -85,7 +85,7 @@ pub(super) async fn query_series(
         for (tags, buckets) in tags.iter().zip(buckets) {
             let points = downsample::points(buckets.unwrap_or_default()).collect();
             let (metric, tags) = (query.metric.clone(), parse_tags(tags.unwrap_or("{}"))?);
-            members.push(Series { metric, tags, points, ..Series::default() });
+            members.push(Series::new(metric, tags, points, query.range));
         }
     }
     members.sort_by(|a, b| a.tags.cmp(&b.tags));
@@ -93,16 +93,16 @@ pub(super) async fn query_series(
 }
 
 /// Collects series from rows of time, value, tags and, unless `name` is given, name. The series are
-/// sorted by name and tags, since the order of rows is not defined.
+/// sorted by name and tags, since the order of rows is not defined. Points far beyond the range
+/// `near` are dropped as they come, so that they take no memory.
 pub(super) async fn series_from_rows(
     mut input: SendableRecordBatchStream,
     name: Option<&str>,
+    near: Option<Range>,
 ) -> Result<Vec<Series>> {
     let mut by_label = HashMap::<String, HashMap<String, Vec<Point>>>::new();
-    let mut count = 0;
+    let (mut count, mut run) = (0, Vec::new());
     while let Some(batch) = input.try_next().await? {
-        count += batch.num_rows();
-        check_size(count)?;
         let times = batch.column(0).as_primitive::<TimestampMicrosecondType>();
         if times.null_count() > 0 {
             bail!(NullValueNotAllowed, "a point of a series must have a time");
@@ -121,10 +121,16 @@ pub(super) async fn series_from_rows(
         for same_series in rows.chunk_by(|a, b| label(*a) == label(*b)) {
             let (name, tags) = label(same_series[0]);
             let points = by_label.entry_ref(name).or_default().entry_ref(tags).or_default();
+            run.clear();
             for &row in same_series {
                 let value = if values.is_valid(row) { values.value(row) } else { NULL };
-                points.push(Point { time: check_horizon(times.value(row))?, value });
+                run.push(Point { time: check_horizon(times.value(row))?, value });
             }
+            let near = near.filter(|_| run.is_sorted_by_key(|point| point.time));
+            let kept = near.map_or(0..run.len(), |range| within(&run, range, 2, 1));
+            count += kept.len();
+            check_size(count)?;
+            points.extend(&run[kept]);
         }
     }
 
@@ -151,5 +157,5 @@ fn sorted_series(metric: String, tags: Tags, mut points: Vec<Point>) -> Result<S
             time.unwrap_or_default()
         );
     }
-    Ok(Series { metric, tags, points, ..Series::default() })
+    Ok(Series::new(metric, tags, points, Range::ALL))
 }
