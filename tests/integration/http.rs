@@ -96,6 +96,78 @@ fn results_are_laid_out_as_asked() {
 }
 
 #[test]
+fn use_calendar_aligns_buckets_to_the_time_zone() {
+    let server = with_points();
+    let (utc_midnight, tokyo_midnight) = (T - 9 * 3600, T - 18 * 3600);
+    let query = json!({ "metric": "proc.stat.cpu", "aggregator": "sum", "downsample": "1d-count" });
+    for (use_calendar, midnight) in [(false, utc_midnight), (true, tokyo_midnight)] {
+        let expected = json!({ midnight.to_string(): 6.0 });
+        let body = json!({ "start": 1, "timezone": "Asia/Tokyo", "useCalendar": use_calendar, "queries": [query] });
+        assert_eq!(post(&server, "/api/query", body).1[0]["dps"], expected);
+        let target = "/api/query?start=1&tz=Asia/Tokyo&m=sum:1d-count:proc.stat.cpu&use_calendar";
+        assert_eq!(get(&server, &format!("{target}={use_calendar}")).1[0]["dps"], expected);
+    }
+}
+
+#[test]
+fn what_skein_lacks_is_refused_unless_it_is_off() {
+    let server = with_points();
+    let status = |pointer: &str, field: &str, value: Value| {
+        let mut body = json!({ "start": T, "queries": [{ "metric": "a", "aggregator": "sum" }] });
+        body.pointer_mut(pointer).unwrap()[field] = value;
+        let (status, answer) = post(&server, "/api/query", body);
+        assert!(status == 200 || answer["error"]["message"].as_str().unwrap().contains(field));
+        status
+    };
+    for (pointer, field, on, off) in [
+        ("", "delete", json!(true), json!(false)),
+        ("", "delete", json!("true"), Value::Null),
+        ("", "showTSUIDs", json!(true), json!(false)),
+        ("/queries/0", "tsuids", json!(["000001"]), json!([])),
+        ("/queries/0", "percentiles", json!([99.9]), Value::Null),
+    ] {
+        assert_eq!([on, off].map(|value| status(pointer, field, value)), [400, 200], "{field}");
+    }
+    assert_eq!(status("", "unknown", json!(true)), 200);
+    for parameter in ["delete", "method_override=delete", "tsuid=sum:01", "show_stats", "jsonp=f"] {
+        assert_eq!(get(&server, &format!("/api/query?start=1&m=sum:a&{parameter}")).0, 400);
+    }
+    let body = json!({ "start": T, "queries": [{ "metric": "a", "aggregator": "sum" }] });
+    assert_eq!(post(&server, "/api/query?end=1h-ago", body).0, 400);
+}
+
+#[test]
+fn without_a_password_only_loopback_names_and_the_own_origin_are_served() {
+    let open = start();
+    let closed = Server::start_with(|command| {
+        command.args(["--http-listen", "127.0.0.1:0"]).env("SKEIN_PASSWORD", "secret")
+    });
+    let login = format!("Authorization: Basic {}\r\n", BASE64_STANDARD.encode("skein:secret"));
+    for (host, origin, status) in [
+        ("localhost:4242", None, 200),
+        ("127.0.0.1", None, 200),
+        ("[::1]:4242", Some("http://[::1]:4242"), 200),
+        ("LOCALHOST:4242", Some("http://localhost:4242"), 200),
+        ("skein.example:4242", None, 403),
+        ("skein.example:4242", Some("http://skein.example:4242"), 403),
+        ("localhost.example", None, 403),
+        ("127.0.0.1.example", None, 403),
+        ("0.0.0.0:4242", None, 403),
+        ("localhost:4242", Some("https://page.example"), 403),
+        ("localhost:4242", Some("http://localhost:3000"), 403),
+        ("localhost:4242", Some("null"), 403),
+    ] {
+        let origin = origin.map_or(String::new(), |origin| format!("Origin: {origin}\r\n"));
+        let headers = format!("Host: {host}\r\n{origin}{login}");
+        for request in ["GET /api/suggest?type=metrics", "GET /health", "POST /api/put?summary"] {
+            let body = if request.starts_with("POST") { "[]" } else { "" };
+            let found = [&open, &closed].map(|to| send(to, request, &headers, body.as_bytes()).0);
+            assert_eq!(found, [status, 200], "{request} with {headers}");
+        }
+    }
+}
+
+#[test]
 fn editors_get_their_lists() {
     let server = with_points();
     assert_eq!(
@@ -119,6 +191,10 @@ fn editors_get_their_lists() {
         (&json!(2), 1)
     );
     assert_eq!(found["results"][0]["tags"], json!({ "cpu": "0", "host": "a" }));
+    for (filters, total) in [("cpu=0,cpu=1", 2), ("*=1", 1), ("*=1,host=b", 0)] {
+        let (_, found) = get(&server, &format!("/api/search/lookup?m=*{{{filters}}}"));
+        assert_eq!(found["totalResults"], total, "{filters}");
+    }
 }
 
 #[test]

@@ -102,13 +102,17 @@ impl TagFilter {
     }
 
     fn passes(&self, tags: &Tags) -> bool {
-        tags.get(&self.key).is_some_and(|value| match &self.test {
+        tags.get(&self.key).is_some_and(|value| self.accepts(value))
+    }
+
+    pub fn accepts(&self, value: &str) -> bool {
+        match &self.test {
             TagTest::List { values, ignore_case: true, negated } => {
                 values.contains(&value.to_lowercase()) != *negated
             }
             TagTest::List { values, negated, .. } => values.contains(value) != *negated,
             TagTest::Pattern(pattern) => pattern.is_match(value),
-        })
+        }
     }
 
     /// Everything that decides which series pass. Grouping does not, so it is no part of a cache
@@ -169,7 +173,7 @@ impl TagSelection {
         Ok(Self { filters, explicit_tags })
     }
 
-    pub fn matches(&self, tags: &Tags) -> bool {
+    fn matches(&self, tags: &Tags) -> bool {
         let is_named = |key: &String| self.filters.iter().any(|filter| filter.key == *key);
         self.filters.iter().all(|filter| filter.passes(tags))
             && (!self.explicit_tags || tags.keys().all(is_named))

@@ -51,6 +51,11 @@ pub(super) struct Args {
     #[arg(long, env = "SKEIN_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 
+    /// With a certificate, also take SQL connections without TLS from other machines
+    #[arg(long, env = "SKEIN_ALLOW_PLAINTEXT")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    allow_plaintext: bool,
+
     /// A folder that superusers may read and write with read_file and COPY. May be repeated
     #[arg(long, env = "SKEIN_ALLOW_PATH", value_name = "DIR", value_delimiter = ':')]
     allow_path: Vec<PathBuf>,
@@ -137,6 +142,7 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
         max_connections: args.max_connections.into(),
         logins: Arc::new(Logins::new(engine.clone(), password()?.as_deref())),
         tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?,
+        allow_plaintext: args.allow_plaintext,
         slow_query_time: args.slow_query_time,
         counters: Arc::default(),
     };

@@ -7,11 +7,13 @@
 mod dispatch;
 mod monitoring;
 mod names;
+mod origin;
 mod put;
 mod query;
 mod request;
 mod results;
 mod server;
+mod unsupported;
 
 use std::sync::Arc;
 
@@ -59,6 +61,7 @@ fn routes(state: ServerState) -> Router {
         .nest("/splicer/api", api)
         .fallback(refuse(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED))
+        .layer(middleware::from_fn_with_state(state.clone(), origin::refuse_foreign))
         .layer(middleware::from_fn_with_state(state.clone(), dispatch::on_own_thread))
         .with_state(state)
 }

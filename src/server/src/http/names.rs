@@ -13,8 +13,8 @@ use skein_base::types::PgType;
 use skein_engine::series::Parser;
 use skein_engine::session::{Outcome, Session};
 use skein_functions::series::aggregator::AGGREGATORS;
-use skein_functions::series::filter::FILTER_KINDS;
-use skein_functions::series::parse_tags;
+use skein_functions::series::filter::{FILTER_KINDS, TagFilter};
+use skein_functions::series::{Tags, parse_tags};
 use skein_planner::parser;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -67,11 +67,11 @@ pub(super) async fn suggest(mut request: ApiRequest) -> Result<Json<Vec<String>>
 pub(super) async fn lookup(mut request: ApiRequest) -> Result<Json<Value>, ErrorResponse> {
     let text =
         request.parameter("m").ok_or_else(|| error!(InvalidParameterValue, "lookup needs m"))?;
-    let ((metric, selection), max_results) = (Parser::lookup(text)?, limit(&request, "limit")?);
+    let ((metric, filters), max_results) = (Parser::lookup(text)?, limit(&request, "limit")?);
     let mut found = BTreeMap::new();
     for row in query_text_rows(&mut request.session, SERIES_SQL, Some(&metric)).await? {
         let tags = parse_tags(&row[1])?;
-        if selection.matches(&tags) {
+        if is_looked_for(&filters, &tags) {
             found.insert((row[0].clone(), tags), xxh3_128(row.join(" ").as_bytes()));
         }
     }
@@ -82,6 +82,16 @@ pub(super) async fn lookup(mut request: ApiRequest) -> Result<Json<Value>, Error
     Ok(Json(
         json!({ "type": "LOOKUP", "metric": metric, "totalResults": total, "results": results }),
     ))
+}
+
+/// Unlike in a query, one filter of each key must pass and not all, and the key `*` is any key.
+fn is_looked_for(filters: &[TagFilter], tags: &Tags) -> bool {
+    let passes = |filter: &&TagFilter| match filter.key.as_str() {
+        "*" => tags.values().any(|value| filter.accepts(value)),
+        key => tags.get(key).is_some_and(|value| filter.accepts(value)),
+    };
+    let passed: BTreeSet<_> = filters.iter().filter(passes).map(|filter| &filter.key).collect();
+    filters.iter().all(|filter| passed.contains(&filter.key))
 }
 
 fn limit(request: &ApiRequest, name: &str) -> Result<usize> {

@@ -13,20 +13,24 @@ use skein_engine::series::{Counter, Expression, MetricQuery, Parser, instant};
 use skein_functions::series::filter::{TagFilter, TagSelection};
 use skein_functions::series::time::Range;
 
-use super::ErrorResponse;
 use super::request::{ApiRequest, scalar_text, with_timeout};
 use super::results::{self, ClientQuery, JsonOptions};
+use super::{ErrorResponse, unsupported};
 
 const MAX_SUBQUERIES: usize = 256;
 
 pub(super) async fn from_url(request: ApiRequest) -> Result<Response, ErrorResponse> {
+    if !request.body.is_empty() {
+        bail!(InvalidParameterValue, "a query in the body needs POST");
+    }
     let zone = zone(request.parameter("timezone").or(request.parameter("tz")))?;
     let range = range(request.parameter("start"), request.parameter("end"), zone)?;
     let texts = request.parameters.iter().filter(|(key, _)| key == "m" || key == "x");
     check_count(texts.clone().count())?;
     let mut subqueries = Vec::new();
     for (key, text) in texts {
-        let expression = Parser::new(text, range, zone).whole_expression()?;
+        let parser = Parser::new(text, range, zone).with_calendar(uses_calendar(&request));
+        let expression = parser.whole_expression()?;
         let mut echo = Map::from_iter([(key.clone(), text.as_str().into())]);
         if let Expression::Query(query) = &expression {
             echo.insert("metric".into(), query.metric.as_str().into());
@@ -40,15 +44,23 @@ pub(super) async fn from_url(request: ApiRequest) -> Result<Response, ErrorRespo
 
 pub(super) async fn from_body(request: ApiRequest) -> Result<Response, ErrorResponse> {
     let body: Body = request.json()?;
+    unsupported::check_fields(&request.json()?)?;
+    let mut in_url = ["start", "end", "timezone", "tz", "m", "x"].into_iter();
+    if let Some(name) = in_url.find(|name| request.parameter(name).is_some()) {
+        bail!(
+            InvalidParameterValue,
+            "a POST takes its query from the body, and no {name} in the URL"
+        );
+    }
     let zone = zone(body.timezone.as_deref())?;
+    let use_calendar = body.use_calendar == Some(true) || uses_calendar(&request);
     let (start, end) = (body.start.map(scalar_text), body.end.map(scalar_text));
     let range = range(start.as_deref(), end.as_deref(), zone)?;
     check_count(body.queries.len())?;
     let mut subqueries = Vec::new();
     for (index, echo) in body.queries.into_iter().enumerate() {
-        let query = Subquery::deserialize(&echo)
-            .map_err(|cause| error!(InvalidParameterValue, "{cause}"))
-            .and_then(|subquery| subquery.query(range, zone))
+        let query = Subquery::parse(&echo)
+            .and_then(|subquery| subquery.query(range, zone, use_calendar))
             .map_err(|error| error.at(format_args!("queries[{index}]")))?;
         subqueries
             .push((Expression::Query(query.into()), ClientQuery { echo, is_expression: false }));
@@ -70,6 +82,10 @@ async fn answer(
         with_timeout(request.session.statement_timeout(), request.session.series(&expressions))
             .await?;
     Ok(results::respond(&expressions, client_queries, &found, options))
+}
+
+fn uses_calendar(request: &ApiRequest) -> bool {
+    request.flag("use_calendar") || request.flag("useCalendar")
 }
 
 fn json_options(request: &ApiRequest) -> JsonOptions {
@@ -129,6 +145,7 @@ struct Body<'a> {
     #[serde(borrow)]
     end: Option<&'a RawValue>,
     timezone: Option<String>,
+    use_calendar: Option<bool>,
     #[serde(default)]
     queries: Vec<Map<String, Value>>,
     ms_resolution: Option<bool>,
@@ -169,7 +186,12 @@ struct FilterJson {
 }
 
 impl Subquery {
-    fn query(self, range: Range, zone: Zone) -> Result<MetricQuery> {
+    fn parse(fields: &Map<String, Value>) -> Result<Self> {
+        unsupported::check_fields(fields)?;
+        Self::deserialize(fields).map_err(|cause| error!(InvalidParameterValue, "{cause}"))
+    }
+
+    fn query(self, range: Range, zone: Zone, use_calendar: bool) -> Result<MetricQuery> {
         let tags = self.tags.iter().flatten().map(|(key, text)| TagFilter::parse(key, text, true));
         let filters = self.filters.iter().flatten();
         let filters = filters
@@ -182,7 +204,9 @@ impl Subquery {
             selection,
             range,
             downsample: downsample
-                .map(|text| Parser::new(text, range, zone).whole_downsample())
+                .map(|text| {
+                    Parser::new(text, range, zone).with_calendar(use_calendar).whole_downsample()
+                })
                 .transpose()?,
             rate: self.rate == Some(true),
             counter: counter

@@ -14,6 +14,7 @@ pub(super) use skein_engine::activity::with_timeout;
 use skein_engine::environment::SUPERUSER;
 use skein_engine::session::Session;
 
+use super::unsupported::{self, is_on};
 use super::{ErrorResponse, ServerState};
 
 /// The limit on a body's size, both before and after decompression.
@@ -42,8 +43,9 @@ impl FromRequest<ServerState> for ApiRequest {
         state.config.logins.check_password(&user, &password).await?;
         let session = state.engine.session(&user, &[]).await?;
 
-        let Query(parameters) =
+        let Query::<Vec<_>>(parameters) =
             Query::try_from_uri(&head.uri).map_err(|cause| error!(ProtocolViolation, "{cause}"))?;
+        unsupported::check_parameters(&parameters)?;
         let body = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await;
         let body =
             body.map_err(|_| error!(ProtocolViolation, "the body took more than a minute"))?;
@@ -53,12 +55,13 @@ impl FromRequest<ServerState> for ApiRequest {
 }
 
 impl ApiRequest {
+    /// Of several values the last counts, as in OpenTSDB.
     pub(super) fn parameter(&self, name: &str) -> Option<&str> {
-        self.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.parameters.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
     pub(super) fn flag(&self, name: &str) -> bool {
-        self.parameter(name).is_some_and(|value| !matches!(value, "false" | "0"))
+        self.parameter(name).is_some_and(is_on)
     }
 
     /// Parses the body as JSON, whatever the content type says.

@@ -12,6 +12,8 @@ use skein_engine::environment::SUPERUSER;
 use skein_engine::password::Verifier;
 use skein_engine::session::Engine;
 
+use super::is_loopback;
+
 pub(crate) struct Logins {
     engine: Arc<Engine>,
     /// The password that the server was started with. It overrides the superuser's stored one.
@@ -25,9 +27,14 @@ impl Logins {
         Self { engine, superuser, decoy_secret: rand::random() }
     }
 
+    /// Whether the server was started with a password, and so trusts nobody.
+    pub(crate) fn has_password(&self) -> bool {
+        self.superuser.is_some()
+    }
+
     /// Refuses to open a server without a password to the network.
     pub(crate) fn check_address(&self, address: SocketAddr) -> Result<()> {
-        if self.superuser.is_none() && !address.ip().to_canonical().is_loopback() {
+        if !self.has_password() && !is_loopback(address.ip()) {
             bail!(
                 InvalidAuthorizationSpecification,
                 "without a password only loopback is served; set SKEIN_PASSWORD to listen on \

@@ -5,7 +5,7 @@ mod login;
 mod runtime;
 mod tls;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,8 +23,15 @@ pub(crate) struct ListenerConfig {
     pub(crate) max_connections: usize,
     pub(crate) logins: Arc<Logins>,
     pub(crate) tls: Option<Tls>,
+    /// Whether the wire takes plain connections from other machines although it has a certificate.
+    pub(crate) allow_plaintext: bool,
     pub(crate) slow_query_time: Duration,
     pub(crate) counters: Arc<Mutex<Counters>>,
+}
+
+/// Also true of an IPv4 loopback address as a socket of both families reports it.
+pub(crate) fn is_loopback(address: IpAddr) -> bool {
+    address.to_canonical().is_loopback()
 }
 
 /// The error that a client is sent after a panic.

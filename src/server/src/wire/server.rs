@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 use super::client::{self, ClientSocket};
 use super::connection::Connection;
 use super::startup::{Greeting, Handshake, TlsConfig};
-use crate::listener::{ListenerConfig, ListenerRuntime, Tls};
+use crate::listener::{ListenerConfig, ListenerRuntime, Tls, is_loopback};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -125,7 +125,7 @@ impl ServerState {
         // Without keepalive probes, a client that vanished would keep its connection slot for ever.
         socket2::SockRef::from(&socket).set_keepalive(true).ok()?;
         let mut handshake = Handshake::begin(socket, self.tls.as_ref()).await.ok()?;
-        let admitted = self.admit(&mut handshake).await;
+        let admitted = self.admit(&mut handshake, peer).await;
         let Handshake { mut socket, mut output, .. } = handshake;
         match admitted {
             Ok(Some((user, session, slot))) => {
@@ -156,6 +156,7 @@ impl ServerState {
     async fn admit(
         &self,
         handshake: &mut Handshake,
+        peer: SocketAddr,
     ) -> Result<Option<(String, Session, OwnedSemaphorePermit)>> {
         let startup = match handshake.greeting()? {
             Greeting::Startup(startup) => startup,
@@ -165,6 +166,10 @@ impl ServerState {
                 return Ok(None);
             }
         };
+        // A cancel request is exempt, because most clients never encrypt theirs.
+        if !handshake.is_encrypted && self.tls.is_some() {
+            check_plaintext(peer, self.config.allow_plaintext)?;
+        }
         let role = self.engine.role_id(&startup.user).await?;
         handshake.authenticate(&startup.user, &self.config.logins).await?;
         let slot = self.connection_slots.clone().try_acquire_owned().map_err(|_| {
@@ -180,5 +185,34 @@ impl ServerState {
             bail!(InvalidAuthorizationSpecification, "role \"{}\" was dropped", startup.user);
         }
         Ok(Some((startup.user, session, slot)))
+    }
+}
+
+/// Whether a server with a certificate takes a plain connection from `peer`.
+fn check_plaintext(peer: SocketAddr, allow_plaintext: bool) -> Result<()> {
+    if !allow_plaintext && !is_loopback(peer.ip()) {
+        bail!(
+            InvalidAuthorizationSpecification,
+            "a connection from another machine must use TLS: set sslmode=verify-full, or start \
+             the server with --allow-plaintext"
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plaintext_is_for_loopback_unless_it_is_allowed() {
+        let check = |peer: &str, allow| check_plaintext(peer.parse().unwrap(), allow);
+        for peer in ["127.0.0.1:1", "127.8.9.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+            check(peer, false).unwrap();
+        }
+        for peer in ["192.0.2.1:1", "[2001:db8::1]:1", "[::ffff:192.0.2.1]:1"] {
+            assert_eq!(check(peer, false).unwrap_err().state.code(), "28000");
+            check(peer, true).unwrap();
+        }
     }
 }

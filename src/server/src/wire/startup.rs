@@ -52,6 +52,7 @@ pub(super) struct Startup {
 pub(super) struct Handshake {
     pub(super) socket: Box<dyn Socket>,
     pub(super) output: OutputBuffer,
+    pub(super) is_encrypted: bool,
     scram: ScramServerAuth,
     /// The first packet that was not about encryption.
     packet: Result<Vec<u8>>,
@@ -81,11 +82,17 @@ impl Handshake {
         };
         let mut socket = tls.acceptor.accept(tcp).await?;
         let packet = read_packet(&mut socket).await;
-        Ok(Self::new(socket, tls.scram.clone(), packet))
+        Ok(Self { is_encrypted: true, ..Self::new(socket, tls.scram.clone(), packet) })
     }
 
     fn new(socket: impl Socket + 'static, scram: ScramServerAuth, packet: Result<Vec<u8>>) -> Self {
-        Self { socket: Box::new(socket), output: OutputBuffer::default(), scram, packet }
+        Self {
+            socket: Box::new(socket),
+            output: OutputBuffer::default(),
+            is_encrypted: false,
+            scram,
+            packet,
+        }
     }
 
     pub(super) fn greeting(&mut self) -> Result<Greeting> {
