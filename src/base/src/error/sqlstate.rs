@@ -36,6 +36,7 @@ sqlstates! {
     InvalidDatetimeFormat = "22007",
     DatetimeFieldOverflow = "22008",
     InvalidTimeZoneDisplacementValue = "22009",
+    InvalidUseOfEscapeCharacter = "2200C",
     SubstringError = "22011",
     DivisionByZero = "22012",
     InvalidPrecedingOrFollowingSize = "22013",

@@ -1,6 +1,7 @@
 //! Functions of text and bytes. Positions count characters, from 1.
 
 use std::borrow::Cow;
+use std::num::{IntErrorKind, ParseIntError};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -11,6 +12,7 @@ use ring::digest::{SHA256, SHA384, SHA512, digest};
 use skein_base::codec;
 
 use super::kernel::prelude::*;
+use super::pattern::class::{is_word, lower, upper};
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "||"(a: Text, b: Text) -> Text = [a, b].concat();
@@ -149,20 +151,11 @@ fn split(call: &KernelCall) -> Result<ArrayRef> {
     Ok(out.finish())
 }
 
-/// Lower-cases one character to exactly one, as the C library does.
-fn lower(c: char) -> char {
-    c.to_lowercase().next().unwrap_or(c)
-}
-
-fn upper(c: char) -> char {
-    c.to_uppercase().exactly_one().unwrap_or(c)
-}
-
 fn initcap(text: &str) -> String {
     let before = std::iter::once(' ').chain(text.chars());
     text.chars()
         .zip(before)
-        .map(|(c, b)| if b.is_alphanumeric() { lower(c) } else { upper(c) })
+        .map(|(c, b)| if b != '_' && is_word(b) { lower(c) } else { upper(c) })
         .collect()
 }
 
@@ -187,7 +180,10 @@ fn substring(text: &str, from: i32, count: Option<i32>) -> Result<&str> {
 
 fn overlay(text: &str, new: &str, from: i32, count: i32) -> Result<String> {
     let before = substring(text, 1, Some(from.saturating_sub(1)))?;
-    Ok([before, new, substring(text, from.saturating_add(count), None)?].concat())
+    let Some(end) = from.checked_add(count) else {
+        bail!(NumericValueOutOfRange, "integer out of range");
+    };
+    Ok([before, new, substring(text, end, None)?].concat())
 }
 
 fn pad(text: &str, width: i32, fill: &str, at_start: bool) -> Result<String> {
@@ -263,7 +259,7 @@ fn parse_identifier(name: &str, strict: bool) -> Result<Vec<String>> {
     let invalid = || error!(InvalidParameterValue, "string is not a valid identifier: \"{name}\"");
     let (mut parts, mut rest) = (Vec::new(), name);
     loop {
-        rest = rest.trim_start();
+        rest = rest.trim_ascii_start();
         let length = if rest.starts_with('"') {
             let mut is_open = false;
             let mut is_outside = |c: char| {
@@ -283,7 +279,7 @@ fn parse_identifier(name: &str, strict: bool) -> Result<Vec<String>> {
             parts.push(rest[..length].to_ascii_lowercase());
             length
         };
-        match rest[length..].trim_start() {
+        match rest[length..].trim_ascii_start() {
             more if more.starts_with('.') => rest = &more[1..],
             more if more.is_empty() || !strict => return Ok(parts),
             _ => return Err(invalid()),
@@ -292,40 +288,69 @@ fn parse_identifier(name: &str, strict: bool) -> Result<Vec<String>> {
 }
 
 /// `format`: each `%[position$][-][width]kind` takes an argument as a string, identifier or
-/// literal.
+/// literal. A width of `*[position$]` takes an argument too.
 fn format_template(template: &str, args: &[Option<&str>]) -> Result<String> {
-    let (mut out, mut rest, mut next) = (String::new(), template, 0);
+    let (mut out, mut rest, mut last_taken) = (String::new(), template, 0);
+    let mut take = |position: Option<i32>| {
+        last_taken = position.map_or(last_taken + 1, |position| position as usize);
+        let arg = last_taken.checked_sub(1).and_then(|index| args.get(index)).copied();
+        arg.ok_or_else(|| error!(InvalidParameterValue, "format() has no argument {last_taken}"))
+    };
     while let Some((plain, after)) = rest.split_once('%') {
         out += plain;
-        let (options, tail) = after
-            .split_at(after.find(|c| !matches!(c, '0'..='9' | '$' | '-')).unwrap_or(after.len()));
-        let (position, width) = options.split_once('$').unwrap_or(("", options));
-        let mut tail = tail.chars();
-        let kind = tail.next();
-        rest = tail.as_str();
-        if kind == Some('%') {
+        if let Some(after) = after.strip_prefix('%') {
             out.push('%');
+            rest = after;
             continue;
         }
-        next = position.parse().unwrap_or(next + 1);
-        let Some(arg) = usize::checked_sub(next, 1).and_then(|index| args.get(index)) else {
-            bail!(InvalidParameterValue, "too few arguments for format()");
-        };
-        let text = match (kind, arg) {
-            (Some('s'), _) => arg.unwrap_or_default().into(),
-            (Some('L'), _) => quote_literal(*arg).into(),
-            (Some('I'), Some(name)) => quote_identifier(name),
-            (Some('I'), None) => {
-                bail!(NullValueNotAllowed, "null cannot be formatted as an identifier")
+        let (position, after) = argument_position(after)?;
+        let is_left_aligned = after.starts_with('-');
+        let after = after.trim_start_matches('-');
+        let (width, after) = match after.strip_prefix('*') {
+            Some(after) => {
+                let (position, after) = argument_position(after)?;
+                (take(position)?.map(format_number).transpose()?, after)
             }
+            None => leading_number(after)?,
+        };
+        let text = match after.chars().next() {
+            Some('s') => take(position)?.unwrap_or_default().into(),
+            Some('L') => quote_literal(take(position)?).into(),
+            Some('I') => quote_identifier(take(position)?.ok_or_else(|| {
+                error!(NullValueNotAllowed, "null cannot be formatted as an identifier")
+            })?),
             _ => bail!(InvalidParameterValue, "format() knows %s, %I, %L and %%"),
         };
-        let min_width =
-            width.trim_start_matches('-').parse().unwrap_or(0).max(text.chars().count() as i32);
-        out += &pad(&text, min_width, " ", !width.starts_with('-'))?;
+        rest = &after[1..];
+        let width = width.unwrap_or(0);
+        let length = width.saturating_abs().max(text.chars().count() as i32);
+        out += &pad(&text, length, " ", !is_left_aligned && width >= 0)?;
         check_size(out.len())?;
     }
     Ok(out + rest)
+}
+
+/// Splits off a leading `position$`.
+fn argument_position(text: &str) -> Result<(Option<i32>, &str)> {
+    Ok(match leading_number(text)? {
+        (position @ Some(_), rest) if rest.starts_with('$') => (position, &rest[1..]),
+        _ => (None, text),
+    })
+}
+
+fn leading_number(text: &str) -> Result<(Option<i32>, &str)> {
+    let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let digits = Some(&text[..text.len() - rest.len()]).filter(|digits| !digits.is_empty());
+    Ok((digits.map(format_number).transpose()?, rest))
+}
+
+fn format_number(text: &str) -> Result<i32> {
+    text.trim_ascii().parse().map_err(|cause: ParseIntError| match cause.kind() {
+        IntErrorKind::PosOverflow | IntErrorKind::NegOverflow => {
+            error!(NumericValueOutOfRange, "number is out of range")
+        }
+        _ => error!(InvalidTextRepresentation, "invalid input syntax for type integer: \"{text}\""),
+    })
 }
 
 fn unknown_encoding(name: &str) -> Error {
@@ -361,6 +386,8 @@ fn decode(text: &str, how: &str) -> Result<Vec<u8>> {
     let decoded = match how.to_ascii_lowercase().as_str() {
         "hex" => hex::decode(packed()).ok(),
         "base64" => BASE64.decode(packed()).ok(),
+        // Unlike the input of `bytea`, this has no hexadecimal form.
+        "escape" if text.starts_with(r"\x") => None,
         "escape" => return codec::parse_bytea(text),
         _ => return Err(unknown_encoding(how)),
     };
