@@ -13,6 +13,7 @@ use datafusion::logical_expr::{self, Expr};
 use skein_base::codec::{self, Zone};
 
 use super::calendar::{DAY, day_of, midnight};
+use super::compare::NORMAL_FORM;
 use super::datetime::day_bounds;
 use super::decimal::Decimal;
 use super::interval::Span;
@@ -108,7 +109,11 @@ pub fn convert(value: Typed, to: PgType, zone: Zone) -> Typed {
             return convert(JSON_SCALAR.call_as(vec![value], ty, zone), to, zone);
         }
         (_, Array(_)) if from.element().is_some() => &ELEMENTS,
-        (_, Text | Varchar(None) | Name) if from.data_type() == to.data_type() => {
+        // A `bpchar` of no declared length keeps its padding, which other strings lack.
+        (Bpchar(Some(_)), Bpchar(None)) => &PRINT,
+        (Bpchar(None), Text) => &NORMAL_FORM,
+        (Bpchar(None), _) => return via(value, Text),
+        (_, Text | Varchar(None) | Bpchar(None) | Name) if from.data_type() == to.data_type() => {
             return Typed { ty: to, ..value };
         }
         (_, Text) => &PRINT,
@@ -127,7 +132,7 @@ fn widen(value: Typed, to: PgType) -> Typed {
 }
 
 /// Evaluates the expression that `convert` makes of a column, over an array of type `from`.
-pub(super) fn convert_array(
+fn convert_array(
     array: ArrayRef,
     from: PgType,
     convert: impl FnOnce(Typed) -> Typed,

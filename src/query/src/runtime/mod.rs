@@ -16,6 +16,7 @@
 mod admit;
 mod cancellable;
 mod group_top_k;
+mod grouping_sets;
 mod memory_accounting;
 mod passthrough;
 mod spill_partition;
@@ -30,6 +31,7 @@ use datafusion::execution::{
     SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -56,11 +58,14 @@ pub fn state(resources: &Resources) -> SessionStateBuilder {
     config.options_mut().execution.skip_physical_aggregate_schema_check = true;
     // The budget keeps headroom for merging spill files, so no sort needs to reserve its own.
     config.options_mut().execution.sort_spill_reservation_bytes = 0;
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.insert(0, Arc::new(grouping_sets::ResetGroupingSetProperties));
+    rules.push(Arc::new(EnforceResourceLimits));
     SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(resources.memory.runtime_env())
         .with_default_features()
-        .with_physical_optimizer_rule(Arc::new(EnforceResourceLimits))
+        .with_physical_optimizer_rules(rules)
 }
 
 /// Executes `plan` on a new memory account, under admission control if the engine has any.

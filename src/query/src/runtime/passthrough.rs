@@ -7,8 +7,11 @@ use std::sync::Arc;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
+    PlanProperties,
+};
 
 use super::{BatchStream, Plan};
 
@@ -20,6 +23,8 @@ struct PassthroughExec {
     name: &'static str,
     input: Plan,
     wrap: Arc<WrapStream>,
+    /// What the optimiser is told in place of the input's properties.
+    properties: Option<Arc<PlanProperties>>,
 }
 
 /// A node that `EXPLAIN VERBOSE` shows as `name`, and that applies `wrap` to each partition of
@@ -29,7 +34,19 @@ pub(super) fn passthrough(
     input: Plan,
     wrap: impl Fn(BatchStream, &TaskContext) -> BatchStream + Send + Sync + 'static,
 ) -> Plan {
-    Arc::new(PassthroughExec { name, input, wrap: Arc::new(wrap) })
+    Arc::new(PassthroughExec { name, input, wrap: Arc::new(wrap), properties: None })
+}
+
+/// A node that passes rows on and tells the optimiser nothing of their order, values or partitioning.
+pub(super) fn without_properties(input: Plan) -> Plan {
+    let properties = PlanProperties::new(
+        EquivalenceProperties::new(input.schema()),
+        Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
+        input.pipeline_behavior(),
+        input.boundedness(),
+    );
+    let (name, properties) = ("ResetPropertiesExec", Some(Arc::new(properties)));
+    Arc::new(PassthroughExec { name, input, wrap: Arc::new(|rows, _| rows), properties })
 }
 
 /// Whether `node` is one of the wrappers that the runtime adds, which plain `EXPLAIN` hides.
@@ -55,11 +72,15 @@ impl ExecutionPlan for PassthroughExec {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
+        self.properties.as_ref().unwrap_or(self.input.properties())
     }
 
     fn children(&self) -> Vec<&Plan> {
         vec![&self.input]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
     }
 
     fn apply_expressions(
@@ -70,7 +91,11 @@ impl ExecutionPlan for PassthroughExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self { input: children.swap_remove(0), ..Self::clone(&self) }))
+        let input = children.swap_remove(0);
+        Ok(match self.properties {
+            Some(_) => without_properties(input),
+            None => Arc::new(Self { input, ..Self::clone(&self) }),
+        })
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
