@@ -27,7 +27,7 @@ RUN = [
 ]
 STATES = ["no table", *(state for _, state in RUN)]
 CALLS = "fsync,fdatasync,write,/^(open|mkdir|link|rename|unlink)"
-TRANSIENT = {"staging", "leases"}
+TRANSIENT = {"staging", "leases", "reserve"}
 
 # Which of a folder's entries survive the power cut. A file keeps only its synced bytes.
 OUTCOMES = {

@@ -3,20 +3,25 @@
 //! Commits wait in a queue while a record is being written, and all that have gathered share the
 //! next record. Each is checked on its own, so one that conflicts does not fail the others.
 //!
-//! Old records are deleted, so a record's absence shows the log's end only to a process whose lease
-//! has been running since it last looked. Any other process asks the checkpoints as well.
+//! Old records are deleted, and a writer that has fallen behind can create such a number again. So
+//! what a process finds or creates under a number counts only if its lease still stands afterwards,
+//! or else if the checkpoints show that the number has not been swept. No clock has a say in this.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use chrono::{DateTime, Utc};
 use object_store::ObjectStore;
-use object_store::path::Path;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{OnceCell, oneshot};
 
-use crate::lease::{Lease, LeaseTerm, RENEWAL_INTERVAL, SegmentsInUse, WriteGuard};
-use crate::log::{AppendOutcome, Log};
-use crate::sweep::{self, Garbage};
-use crate::{Change, Conflict, Error, Result, SegmentId, Snapshot};
+use crate::files::Files;
+use crate::lease::{self, LeaseId, OwnLease, RENEWAL_INTERVAL, Terms};
+use crate::log::{self, AppendOutcome, Log, Record};
+use crate::retention::SteadyClock;
+use crate::sweep::Garbage;
+use crate::usage::{Usage, WriteGuard};
+use crate::{Change, Conflict, Error, LocalStore, Priority, Result, SegmentId, Snapshot};
 
 /// The fewest records between checkpoints.
 const MIN_CHECKPOINT_INTERVAL: u64 = 100;
@@ -34,14 +39,31 @@ struct CatalogState {
     queue: Mutex<Vec<PendingCommit>>,
     /// Held while a record is written. It guards the version of the last checkpoint.
     writing: tokio::sync::Mutex<u64>,
+    /// The last version that this process has committed, until `last-commit` names it.
+    unnoted: Mutex<Option<u64>>,
+    /// Held while `last-commit` is written.
+    noting: tokio::sync::Mutex<()>,
     /// Set once the store has shown that it can be written safely.
     exclusive: OnceCell<()>,
-    in_use: Mutex<SegmentsInUse>,
-    lease_path: Path,
-    /// Held while the lease is written. It guards whether the lease has been given back.
-    leasing: tokio::sync::Mutex<bool>,
-    term: Mutex<Option<LeaseTerm>>,
+    usage: Mutex<Usage>,
+    leasing: tokio::sync::Mutex<Leasing>,
+    /// The lease under which `latest` was read. It may have been revoked since.
+    lease: Mutex<Option<LeaseId>>,
     garbage: tokio::sync::Mutex<Garbage>,
+    steady_clock: Mutex<SteadyClock>,
+}
+
+#[derive(Debug, Default)]
+struct Leasing {
+    own: Option<OwnLease>,
+    is_closed: bool,
+}
+
+/// What a new snapshot was made from.
+#[derive(PartialEq)]
+enum Source {
+    Record,
+    Checkpoint,
 }
 
 #[derive(Debug)]
@@ -54,123 +76,243 @@ impl Catalog {
     /// Reads the store, and takes a lease on it if it can be written. An empty store is at version
     /// 0.
     pub async fn open(store: Arc<dyn ObjectStore>) -> Result<Self> {
+        Self::open_files(store.into()).await
+    }
+
+    /// Like [`Self::open`], and also keeps a reserve of disk space and finds new commits faster.
+    pub async fn open_local(store: LocalStore) -> Result<Self> {
+        let store = Arc::new(store.with_reserve());
+        let files = Files { store: store.clone(), local: Some(store.clone()) };
+        let catalog = Self::open_files(files).await?;
+        store.reserve_for(catalog.latest().segments().map(|s| s.bytes).max().unwrap_or(0));
+        Ok(catalog)
+    }
+
+    async fn open_files(files: Files) -> Result<Self> {
         let catalog = Self(Arc::new(CatalogState {
-            log: Log { store },
+            log: Log { files },
             latest: Mutex::default(),
             queue: Mutex::default(),
             writing: Default::default(),
+            unnoted: Mutex::default(),
+            noting: Default::default(),
             exclusive: OnceCell::new(),
-            in_use: Mutex::default(),
-            lease_path: Lease::fresh_path(),
+            usage: Mutex::default(),
             leasing: Default::default(),
-            term: Mutex::default(),
+            lease: Mutex::default(),
             garbage: Default::default(),
+            steady_clock: SteadyClock::starting_at(Utc::now()).into(),
         }));
-        let read = async {
-            catalog.renew().await?;
-            if catalog.latest().version == 0 { catalog.0.log.is_new().await } else { Ok(false) }
-        };
-        if let Err(error) = read.await {
+        if let Err(error) = catalog.read_whole().await {
             catalog.close().await;
             return Err(error);
+        }
+        // A machine may start with its clock far behind, and have it set later.
+        if let Some(last_record) = catalog.latest().time.filter(|time| *time > Utc::now()) {
+            *catalog.steady_clock() = SteadyClock::starting_at(last_record);
         }
         tokio::spawn(keep_renewing(Arc::downgrade(&catalog.0)));
         Ok(catalog)
     }
 
+    /// The first read of the store, which fails if part of the log is gone.
+    async fn read_whole(&self) -> Result<()> {
+        let last_commit = self.log().last_commit().await?;
+        self.renew().await?;
+        match self.latest().version {
+            0 if self.log().is_new().await? => Ok(()),
+            version if last_commit == Some(version) => Ok(()),
+            _ => self.log().require_records(&*self.verified_snapshot().await?).await,
+        }
+    }
+
     /// Gives the lease back, so that others need not wait for it to run out.
     pub async fn close(&self) {
-        let mut closed = self.0.leasing.lock().await;
-        (*closed, *self.0.term.lock()) = (true, None);
-        sweep::delete(self.store(), vec![self.0.lease_path.clone()]).await.ok();
+        self.note_commit().await;
+        let mut leasing = self.0.leasing.lock().await;
+        (leasing.is_closed, *self.0.lease.lock()) = (true, None);
+        if let Some(own) = leasing.own.take() {
+            own.id.revoke(self.files()).await.ok();
+        }
     }
 
     /// Protects new segment files from sweeps. Keep the guard from before a segment is written
     /// until it is committed or given up.
     pub fn begin_write(&self) -> WriteGuard {
-        self.0.in_use.lock().begin_write()
+        self.usage().begin_write()
     }
 
     pub fn store(&self) -> &Arc<dyn ObjectStore> {
-        &self.0.log.store
+        &self.files().store
     }
 
     /// The latest snapshot, with every commit that any process had acknowledged before the call.
-    /// When nothing has changed, it costs one look for a file that is not there.
+    /// When nothing has changed, it costs one request to a bucket.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        let (term, mut latest) = (self.term(), self.latest());
-        while let Some(next) = self.0.log.read_next(&latest).await? {
-            latest = self.publish(next);
+        // In this order, since a lease does not vouch for a snapshot from before it.
+        let (lease, known) = (self.lease(), self.latest());
+        // A folder is quicker to ask for two files than to list. An empty listing needs no lease,
+        // since the newest record is never swept.
+        let read = match self.files().local {
+            Some(_) => self.log().read_on(known.version).await,
+            None => match self.log().read_to_end(known.version).await {
+                Ok(records) if records.is_empty() => return Ok(known),
+                read => read,
+            },
+        };
+        match self.stands(lease).await? {
+            true => self.replay(read?),
+            false => Box::pin(self.reload()).await,
         }
-        if is_running(term) { Ok(latest) } else { Box::pin(self.reload()).await }
+    }
+
+    /// Like [`Self::snapshot`], but fails if the log ends before `last-commit` says that it does.
+    pub(crate) async fn verified_snapshot(&self) -> Result<Arc<Snapshot>> {
+        // The file is written in place, so one read may find parts of two numbers.
+        let mut is_second_read = false;
+        loop {
+            let last_commit = self.log().last_commit().await?.unwrap_or(0);
+            let latest = self.snapshot().await?;
+            if last_commit <= latest.version {
+                return Ok(latest);
+            } else if std::mem::replace(&mut is_second_read, true) {
+                return Err(log::lost_end(latest.version, last_commit));
+            }
+        }
     }
 
     /// Fails unless the log can be read. To [`Self::snapshot`], a store that has vanished looks
     /// like one in which nothing has changed.
     pub async fn probe(&self) -> Result<()> {
-        self.0.log.require_version(self.snapshot().await?.version).await
+        self.log().require_version(self.verified_snapshot().await?.version).await
     }
 
-    /// Reads on from the newest checkpoint, or from the latest snapshot if that is newer.
+    /// Whether the store is on a disk that has room only for writes that free space.
+    pub async fn is_disk_full(&self) -> bool {
+        match &self.files().local {
+            Some(local) => local.is_disk_full().await,
+            None => false,
+        }
+    }
+
+    /// Reads on from the newest checkpoint, or from the latest snapshot if that is newer. It relies
+    /// on no lease.
     async fn reload(&self) -> Result<Arc<Snapshot>> {
-        let (log, known) = (&self.0.log, self.latest());
-        let start = match log.checkpoints().await?.pop() {
-            Some(newest) if newest > known.version => log.read_checkpoint().await?,
-            _ => Snapshot::clone(&known),
-        };
-        let skips = start.version > known.version;
-        if skips && let Ok(mut checkpointed) = self.0.writing.try_lock() {
-            *checkpointed = start.version;
+        loop {
+            let (log, known) = (self.log(), self.latest().version);
+            let checkpoint = match log.checkpoints().await?.pop() {
+                Some(newest) if newest > known => Some(log.read_checkpoint().await?),
+                _ => None,
+            };
+            let start = checkpoint.as_ref().map_or(known, Snapshot::version);
+            let read = log.read_to_end(start).await;
+            let is_at_end = read.as_ref().is_ok_and(Vec::is_empty);
+            if !is_at_end && log.first_kept().await? > start + 1 {
+                continue;
+            }
+            if let Some(checkpoint) = checkpoint {
+                if let Ok(mut checkpointed) = self.0.writing.try_lock() {
+                    *checkpointed = start;
+                }
+                self.publish(checkpoint, Source::Checkpoint);
+            }
+            return self.replay(read?);
         }
-        let mut end = log.read_to_end(start).await?;
-        if skips {
-            end.retire(known.segments());
-        }
-        Ok(self.publish(end))
     }
 
-    fn latest(&self) -> Arc<Snapshot> {
+    /// Each record goes onto the snapshot that was published before it, whichever task read that
+    /// one, so that all snapshots share their segments' `Arc`s.
+    fn replay(&self, records: Vec<Record>) -> Result<Arc<Snapshot>> {
+        let mut latest = self.latest();
+        for record in records {
+            if record.version > latest.version {
+                latest = self.publish(record.replay(&latest)?, Source::Record);
+            }
+        }
+        Ok(latest)
+    }
+
+    pub(crate) fn latest(&self) -> Arc<Snapshot> {
         self.0.latest.lock().clone()
     }
 
-    /// The current lease term. Read it before the work that relies on it: a later term does not
-    /// cover a stall.
-    fn term(&self) -> Option<LeaseTerm> {
-        *self.0.term.lock()
+    /// Read it before the work that relies on it, and ask whether it [stands](Self::stands) after.
+    fn lease(&self) -> Option<LeaseId> {
+        *self.0.lease.lock()
+    }
+
+    async fn stands(&self, lease: Option<LeaseId>) -> Result<bool> {
+        match lease {
+            Some(lease) => lease.stands(self.files()).await,
+            None => Ok(false),
+        }
     }
 
     /// Tells other processes what this one still needs, as happens by itself every few seconds.
-    /// A store that refuses the lease, being full or read-only, is used without one.
+    /// A store that refuses the lease, being read-only, is used without one.
     pub async fn renew(&self) -> Result<()> {
-        let closed = self.0.leasing.lock().await;
-        if *closed {
+        let mut leasing = self.0.leasing.lock().await;
+        if leasing.is_closed {
             return Ok(());
         }
-        let term = LeaseTerm::from_now();
-        let written = self.own_lease().write(self.store(), &self.0.lease_path).await;
-        if !is_running(self.term()) {
-            self.reload().await?;
+        let written = match &leasing.own {
+            Some(own) if own.id.stands(self.files()).await? => {
+                own.renew(self.files(), self.own_terms()).await
+            }
+            _ => {
+                if let Some(revoked) = leasing.own.take() {
+                    revoked.id.revoke(self.files()).await.ok();
+                }
+                let taken = OwnLease::take(self.files(), self.own_terms()).await;
+                taken.map(|own| leasing.own = Some(own))
+            }
+        };
+        if let Err(error) = written {
+            tracing::debug!(%error, "could not write the lease");
         }
-        match written {
-            Ok(()) => *self.0.term.lock() = Some(term),
-            Err(error) => tracing::debug!(%error, "could not write the lease"),
+        let own = leasing.own.as_ref().map(|own| own.id);
+        if own.is_none() || own != self.lease() {
+            self.reload().await?;
+            *self.0.lease.lock() = own;
         }
         Ok(())
     }
 
-    fn own_lease(&self) -> Lease {
+    pub(crate) fn own_terms(&self) -> Terms {
         let latest = self.0.latest.lock();
-        self.0.in_use.lock().lease(latest.version)
+        self.usage().terms(latest.version)
+    }
+
+    pub(crate) async fn other_leases(&self) -> Result<HashMap<LeaseId, Terms>> {
+        lease::others(self.files(), self.lease()).await
     }
 
     /// What every process needs at this moment, this one included.
-    pub(crate) async fn leases(&self) -> Result<Vec<Lease>> {
-        let own = self.own_lease();
-        Ok([vec![own], Lease::of_others(self.store(), &self.0.lease_path).await?].concat())
+    pub(crate) async fn leases(&self) -> Result<Vec<Terms>> {
+        let own = self.own_terms();
+        Ok(self.other_leases().await?.into_values().chain([own]).collect())
+    }
+
+    /// The time by the store's clock, as of the last renewal of this process's lease.
+    pub(crate) async fn store_time(&self) -> Result<Option<DateTime<Utc>>> {
+        let Some(own) = self.lease() else { return Ok(None) };
+        Ok(lease::renewal_times(self.files()).await?.remove(&own))
     }
 
     pub(crate) fn log(&self) -> &Log {
         &self.0.log
+    }
+
+    pub(crate) fn files(&self) -> &Files {
+        &self.0.log.files
+    }
+
+    pub(crate) fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.0.usage.lock()
+    }
+
+    pub(crate) fn steady_clock(&self) -> MutexGuard<'_, SteadyClock> {
+        self.0.steady_clock.lock()
     }
 
     pub(crate) fn garbage(&self) -> &tokio::sync::Mutex<Garbage> {
@@ -180,8 +322,8 @@ impl Catalog {
     /// Writes a checkpoint now, unless the newest is of the latest snapshot.
     pub async fn checkpoint(&self) -> Result<()> {
         let latest = self.snapshot().await?;
-        if self.0.log.checkpoints().await?.pop().unwrap_or(0) < latest.version {
-            self.0.log.write_checkpoint(&latest).await?;
+        if self.log().checkpoints().await?.pop().unwrap_or(0) < latest.version {
+            self.log().write_checkpoint(&latest).await?;
             let mut checkpointed = self.0.writing.lock().await;
             *checkpointed = latest.version.max(*checkpointed);
         }
@@ -202,8 +344,7 @@ impl Catalog {
     /// is synced, and its writer may die in that moment; a record that follows it proves it
     /// durable.
     pub async fn make_durable(&self) -> Result<()> {
-        let empty_fence = Change::Fence { before: SegmentId(uuid::Uuid::nil()) };
-        self.commit(vec![empty_fence]).await.map(drop)
+        self.commit(vec![Change::Fence { before: SegmentId::NIL }]).await.map(drop)
     }
 
     async fn commit_queue(self) {
@@ -213,6 +354,11 @@ impl Catalog {
             return;
         }
         let outcome = self.write_record(&group).await;
+        // A bucket is not waited for, which would add a round trip to every commit.
+        let is_local = self.files().local.is_some();
+        if is_local {
+            self.note_commit().await;
+        }
         if let Ok((snapshot, _)) = &outcome {
             // Checkpoint before replying, or processes that exit after one commit would never
             // finish a checkpoint.
@@ -228,6 +374,10 @@ impl Catalog {
             };
             pending.reply.send(reply).ok();
         }
+        drop((checkpointed, outcome));
+        if !is_local {
+            self.note_commit().await;
+        }
     }
 
     /// Commits the transactions of the group that do not conflict, and returns the conflict of each
@@ -236,9 +386,15 @@ impl Catalog {
         &self,
         group: &[PendingCommit],
     ) -> Result<(Arc<Snapshot>, Vec<Option<Conflict>>)> {
+        let frees_space = group.iter().flat_map(|pending| &pending.changes).any(may_free_space);
+        let priority = if frees_space { Priority::Essential } else { Priority::Normal };
         loop {
-            let term = self.term();
-            let base = self.snapshot().await?;
+            let lease = self.lease();
+            // A bucket is listed, which shows a gap. In a folder the commit could fill one.
+            let base = match self.files().local {
+                Some(_) => self.verified_snapshot().await?,
+                None => self.snapshot().await?,
+            };
             let (mut next, mut actions) = (Snapshot::clone(&base), Vec::new());
             let mut stage = |pending: &PendingCommit| {
                 let (staged, more) = next.stage(&pending.changes)?;
@@ -250,35 +406,51 @@ impl Catalog {
             if actions.is_empty() {
                 return Ok((base, conflicts));
             }
-            self.0.exclusive.get_or_try_init(|| self.0.log.require_exclusive_creation()).await?;
+            self.0.exclusive.get_or_try_init(|| self.log().require_exclusive_creation()).await?;
+            next.stamp(Utc::now(), &mut actions);
             next.version += 1;
-            if self.0.log.append(&next, &actions).await? == AppendOutcome::Won {
-                if !is_running(term) {
-                    self.confirm(next.version).await?;
-                }
-                return Ok((self.publish(next), conflicts));
+            let outcome = self.log().append(&next, &actions, priority).await?;
+            self.confirm(lease, next.version).await?;
+            if outcome == AppendOutcome::Won {
+                *self.0.unnoted.lock() = Some(next.version);
+                return Ok((self.publish(next, Source::Record), conflicts));
             }
         }
     }
 
-    /// Checks a commit made without a running lease. A writer that stalled past its lease may have
-    /// created a number that had been used and deleted. Nobody reads such a record, and only
-    /// numbers below both checkpoints are deleted.
-    async fn confirm(&self, version: u64) -> Result<()> {
-        match self.0.log.checkpoints().await.as_deref() {
-            Ok([.., older, _]) if version < *older => {
-                Err(Error::Unknown("the log moved on while this process stalled".into()))
-            }
-            Ok(_) => Ok(()),
-            Err(error) => Err(Error::Unknown(error.to_string())),
+    /// Fails if `version` may have been used and swept before this process came to it. Nobody reads
+    /// a record that is created under such a number.
+    async fn confirm(&self, lease: Option<LeaseId>, version: u64) -> Result<()> {
+        if self.stands(lease).await.unwrap_or(false)
+            || version >= self.log().first_kept().await.map_err(Error::unknown)?
+        {
+            return Ok(());
+        }
+        Err(Error::Unknown("the log moved on while this process stalled".into()))
+    }
+
+    async fn note_commit(&self) {
+        let _noting = self.0.noting.lock().await;
+        let Some(version) = self.0.unnoted.lock().take() else { return };
+        if let Err(error) = self.log().note_commit(version).await {
+            tracing::warn!(%error, "could not note the last commit; the log is still complete");
         }
     }
 
     /// Makes a snapshot the latest unless a newer one is known, and returns the latest.
-    fn publish(&self, mut snapshot: Snapshot) -> Arc<Snapshot> {
+    fn publish(&self, mut snapshot: Snapshot, source: Source) -> Arc<Snapshot> {
         let mut latest = self.0.latest.lock();
         if snapshot.version > latest.version {
-            self.0.in_use.lock().retire(std::mem::take(&mut snapshot.retired).into_iter());
+            let mut usage = self.usage();
+            // A checkpoint does not say which segments have gone, so any may have.
+            if source == Source::Checkpoint {
+                snapshot.retire(latest.segments());
+                usage.removals_since = snapshot.version;
+            }
+            usage.retire(
+                std::mem::take(&mut snapshot.retired).into_iter().collect(),
+                snapshot.version,
+            );
             *latest = snapshot.into();
         }
         latest.clone()
@@ -292,14 +464,20 @@ impl Catalog {
             return;
         }
         *checkpointed = snapshot.version;
-        if let Err(error) = self.0.log.write_checkpoint(snapshot).await {
+        if let Err(error) = self.log().write_checkpoint(snapshot).await {
             tracing::warn!(%error, "could not write a checkpoint; the log is still complete");
         }
     }
 }
 
-fn is_running(term: Option<LeaseTerm>) -> bool {
-    term.is_some_and(|term| term.is_running())
+/// Whether a change may be a step towards deleting files, as a shorter retention period is too.
+fn may_free_space(change: &Change) -> bool {
+    use Change::{Alter, Drop, Expire, Fence, Merge, Rewrite, Truncate};
+    match change {
+        Rewrite { remove, .. } => !remove.is_empty(),
+        Alter { .. } | Drop(_) | Expire { .. } | Fence { .. } | Merge { .. } | Truncate(_) => true,
+        _ => false,
+    }
 }
 
 /// Moves the lease along with the log, for as long as the catalog is in use.

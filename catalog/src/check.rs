@@ -22,7 +22,7 @@ pub struct Report {
 /// Verifies the log and every live segment, and goes on past damage. Other processes may use the
 /// store meanwhile.
 pub async fn check(store: Arc<dyn ObjectStore>) -> Result<Report> {
-    let log = Log { store: store.clone() };
+    let log = Log { files: store.clone().into() };
     log.require_store().await?;
     let mut problems = log.problems().await?;
     let snapshot = match Catalog::open(store).await {

@@ -283,12 +283,19 @@ impl TableDef {
 pub struct Retention {
     pub months: u32,
     pub days: u32,
+    /// No day is dropped until the period is set again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
 }
 
 impl Retention {
-    /// The oldest day that is kept, or `None` if that lies before the calendar begins.
+    pub fn new(months: u32, days: u32) -> Self {
+        Self { months, days, paused: false }
+    }
+
+    /// The oldest day that is kept, or `None` if all are.
     pub fn first_day_kept(self, today: NaiveDate) -> Option<NaiveDate> {
-        let day = today.checked_sub_months(Months::new(self.months))?;
+        let day = today.checked_sub_months(Months::new(self.months)).filter(|_| !self.paused)?;
         day.checked_sub_days(Days::new(self.days.into()))
     }
 }

@@ -24,7 +24,7 @@ pub enum Error {
          version {FORMAT}: upgrade skein"
     )]
     NewerFormat { path: Path, found: u32 },
-    #[error("the store's file {path} could not be read")]
+    #[error("the store's file {path} could not be read: {}", cause_of(.source))]
     Unreadable { path: Path, source: Arc<object_store::Error> },
     #[error(
         "the store lets a file be created twice, so commits could overwrite each other: skein \
@@ -39,13 +39,35 @@ pub enum Error {
     Store(#[source] Arc<object_store::Error>),
 }
 
-/// A store error's message, without the wrapping that a failed write needs to pass through
-/// `ObjectStore`.
+/// What was asked of the store, and why that failed.
 fn store_message(error: &object_store::Error) -> String {
-    WriteFailure::within(error).map_or_else(|| error.to_string(), ToString::to_string)
+    if let Some(failure) = WriteFailure::within(error) {
+        return failure.to_string();
+    }
+    let (request, cause) = (without_xml(&error.to_string()), cause_of(error));
+    if request.contains(&cause) { request } else { format!("{request}: {cause}") }
+}
+
+/// The innermost cause of a store's error, which names no path or address of the server's.
+pub fn cause_of(error: &object_store::Error) -> String {
+    let outermost: &dyn std::error::Error = error;
+    let causes = std::iter::successors(Some(outermost), |error| error.source());
+    without_xml(&causes.last().unwrap_or(outermost).to_string())
+}
+
+/// Keeps only the code and message of an S3 error's body, whose rest may quote keys and signatures.
+fn without_xml(text: &str) -> String {
+    let Some((before, body)) = text.split_once('<') else { return text.into() };
+    let element = |name: &str| Some(body.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    let parts = [Some(before.trim_end_matches([':', ' '])), element("Code"), element("Message")];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
 }
 
 impl Error {
+    pub(crate) fn unknown(cause: impl Into<Self>) -> Self {
+        Self::Unknown(cause.into().to_string())
+    }
+
     pub(crate) fn damaged(path: &Path, reason: impl Into<String>) -> Self {
         Self::Damaged { path: path.clone(), reason: reason.into() }
     }

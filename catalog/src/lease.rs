@@ -1,118 +1,162 @@
 //! How processes that share a store tell each other what they still need.
 //!
-//! Each process keeps a small file under `leases/`, writes it anew every few seconds and deletes it
-//! when it ends. Nothing that a current lease covers is removed. The lease of a process that died
-//! runs out.
+//! A lease is two files under `leases/`. Its *terms* say what the holder needs, and are written anew
+//! every few seconds. Its *token* is created once. Nothing that a lease covers is removed while the
+//! token exists, and whoever takes the holder for dead deletes the token first. So a holder that
+//! finds its token knows that the lease has stood all along, and one that does not takes a new lease
+//! and reads the store again. Clocks only decide when a lease is revoked, which is always safe.
 
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use chrono::Utc;
-use futures::TryStreamExt;
+use chrono::{DateTime, TimeDelta, Utc};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::sweep::is_named_by_id;
-use crate::{Result, Segment, SegmentId};
+use crate::files::Files;
+use crate::{Priority, Result, SegmentId};
 
 const LEASES: &str = "leases";
 
 pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
-/// Others honour a lease for this long, and its holder relies on it for much less, so that their
-/// clocks may differ by minutes.
-pub(crate) const LEASE_TTL: chrono::Duration = chrono::Duration::minutes(5);
-const HOLDER_TTL: Duration = Duration::from_secs(60);
+/// A lease that has not been renewed for this long, by the store's clock, is revoked.
+pub(crate) const LEASE_TTL: TimeDelta = TimeDelta::minutes(5);
 
+/// Names the running kernel. File locks need not be seen by other machines that share a folder.
+static BOOT_ID: LazyLock<Option<String>> = LazyLock::new(|| {
+    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
+});
+
+/// What the holder of a lease needs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Lease {
+pub(crate) struct Terms {
     /// The holder may read this snapshot and any later one, and the records that follow it.
     pub(crate) version: u64,
     /// The holder may yet commit segments from this id on.
     pub(crate) writes_from: SegmentId,
+    /// Whether it had no write in progress.
+    #[serde(default)]
+    pub(crate) is_idle: bool,
     /// The segments of earlier snapshots that the holder is still using.
     pub(crate) held: Vec<SegmentId>,
 }
 
-impl Lease {
-    /// A lease that covers everything, which must be assumed of one that cannot be read.
+#[derive(Serialize, Deserialize)]
+struct StoredTerms {
+    #[serde(flatten)]
+    terms: Terms,
+    /// The kernel in which the holder keeps the token locked for as long as it lives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    locked_in: Option<String>,
+}
+
+impl Terms {
+    /// Terms that cover everything, which must be assumed of those that cannot be read.
     fn on_everything() -> Self {
-        Self { version: 0, writes_from: SegmentId(uuid::Uuid::nil()), held: Vec::new() }
+        Self { version: 0, writes_from: SegmentId::NIL, is_idle: false, held: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct LeaseId(Uuid);
+
+impl LeaseId {
+    fn of_file(path: &Path) -> Option<Self> {
+        let id = Self(path.filename()?.split_once('.')?.0.parse().ok()?);
+        [id.terms(), id.token()].contains(path).then_some(id)
     }
 
-    pub(crate) fn fresh_path() -> Path {
-        format!("{LEASES}/{}.json", uuid::Uuid::new_v4()).into()
+    fn terms(self) -> Path {
+        format!("{LEASES}/{}.json", self.0).into()
     }
 
-    pub(crate) async fn write(&self, store: &dyn ObjectStore, path: &Path) -> Result<()> {
-        let bytes = serde_json::to_vec(self).expect("a lease is only numbers and texts");
-        Ok(store.put(path, bytes.into()).await.map(drop)?)
+    fn token(self) -> Path {
+        format!("{LEASES}/{}.token", self.0).into()
     }
 
-    /// The current leases other than `own`. Those that have run out are deleted.
-    pub(crate) async fn of_others(store: &dyn ObjectStore, own: &Path) -> Result<Vec<Self>> {
-        let files: Vec<_> = store.list(Some(&LEASES.into())).try_collect().await?;
-        let mut leases = Vec::new();
-        let is_other = |path: &Path| path != own && is_named_by_id(path, ".json");
-        for file in files.into_iter().filter(|file| is_other(&file.location)) {
-            if Utc::now() - file.last_modified > LEASE_TTL {
-                store.delete(&file.location).await.ok();
-            } else if let Some(bytes) = crate::log::read(store, &file.location).await? {
-                leases.push(serde_json::from_slice(&bytes).unwrap_or(Self::on_everything()));
-            }
+    /// Whether the lease has been honoured from its start until now.
+    pub(crate) async fn stands(self, files: &Files) -> Result<bool> {
+        files.exists(&self.token()).await
+    }
+
+    pub(crate) async fn revoke(self, files: &Files) -> Result<()> {
+        files.delete(vec![self.token()]).await?;
+        files.delete(vec![self.terms()]).await
+    }
+
+    /// Locks the token, unless the store has no locks or another holds this one.
+    fn lock(self, files: &Files) -> Option<File> {
+        let token = files.local.as_ref()?.open_file(&self.token()).ok()?;
+        token.try_lock().ok().map(|()| token)
+    }
+
+    /// The lease's terms, or `None` if it has ended or its holder is known to be dead.
+    async fn read(self, files: &Files) -> Result<Option<Terms>> {
+        let Some(bytes) = files.read(&self.terms()).await? else {
+            return Ok(self.stands(files).await?.then(Terms::on_everything));
+        };
+        let Ok(StoredTerms { terms, locked_in }) = serde_json::from_slice(&bytes) else {
+            return Ok(Some(Terms::on_everything()));
+        };
+        let is_dead = locked_in.is_some() && locked_in == *BOOT_ID && self.lock(files).is_some();
+        Ok((!is_dead || self.revoke(files).await.is_err()).then_some(terms))
+    }
+}
+
+/// The lease of this process.
+#[derive(Debug)]
+pub(crate) struct OwnLease {
+    pub(crate) id: LeaseId,
+    lock: Option<File>,
+}
+
+impl OwnLease {
+    pub(crate) async fn take(files: &Files, terms: Terms) -> Result<Self> {
+        let id = LeaseId(Uuid::new_v4());
+        let take = async {
+            files.put(&id.token(), Vec::new(), Priority::Essential).await?;
+            let lease = Self { id, lock: id.lock(files) };
+            lease.renew(files, terms).await.map(|()| lease)
+        };
+        let taken = take.await;
+        if taken.is_err() {
+            id.revoke(files).await.ok();
         }
-        Ok(leases)
+        taken
+    }
+
+    pub(crate) async fn renew(&self, files: &Files, terms: Terms) -> Result<()> {
+        let stored = StoredTerms { terms, locked_in: self.lock.as_ref().and(BOOT_ID.clone()) };
+        let bytes = serde_json::to_vec(&stored).expect("terms are only numbers and texts");
+        files.put(&self.id.terms(), bytes, Priority::Essential).await
     }
 }
 
-/// When a lease was written, by both clocks: one stops while the machine sleeps, and the other can
-/// be set back.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct LeaseTerm(Instant, SystemTime);
-
-impl LeaseTerm {
-    pub(crate) fn from_now() -> Self {
-        Self(Instant::now(), SystemTime::now())
-    }
-
-    pub(crate) fn is_running(&self) -> bool {
-        self.0.elapsed() < HOLDER_TTL && self.1.elapsed().is_ok_and(|time| time < HOLDER_TTL)
-    }
-}
-
-/// The guard of a write in progress. While it exists, no sweep takes a segment written since for an
-/// orphan.
-#[derive(Clone, Debug)]
-pub struct WriteGuard(#[expect(dead_code, reason = "it is held, not read")] Arc<SegmentId>);
-
-/// What this process uses beyond the latest snapshot. Whoever reads a segment has an `Arc` of it,
-/// so its use ends by itself, however the statement ends.
-#[derive(Debug, Default)]
-pub(crate) struct SegmentsInUse {
-    retired: Vec<(SegmentId, Weak<Segment>)>,
-    writes: Vec<Weak<SegmentId>>,
-}
-
-impl SegmentsInUse {
-    pub(crate) fn retire(&mut self, segments: impl Iterator<Item = (SegmentId, Weak<Segment>)>) {
-        self.retired.extend(segments);
-    }
-
-    pub(crate) fn begin_write(&mut self) -> WriteGuard {
-        let from = Arc::new(SegmentId::fresh());
-        self.writes.push(Arc::downgrade(&from));
-        WriteGuard(from)
-    }
-
-    /// The lease of a process whose latest snapshot has `version`.
-    pub(crate) fn lease(&mut self, version: u64) -> Lease {
-        self.retired.retain(|(_, segment)| segment.strong_count() > 0);
-        self.writes.retain(|write| write.strong_count() > 0);
-        let oldest_write = self.writes.iter().find_map(Weak::upgrade);
-        Lease {
-            version,
-            writes_from: oldest_write.map_or_else(SegmentId::fresh, |from| *from),
-            held: self.retired.iter().map(|(id, _)| *id).collect(),
+/// When each lease was last written, by the store's clock.
+pub(crate) async fn renewal_times(files: &Files) -> Result<HashMap<LeaseId, DateTime<Utc>>> {
+    let mut times = HashMap::new();
+    for file in files.list(LEASES).await? {
+        if let Some(id) = LeaseId::of_file(&file.location) {
+            let time = times.entry(id).or_insert(file.last_modified);
+            *time = file.last_modified.max(*time);
         }
     }
+    Ok(times)
+}
+
+/// The leases other than `own`. Those that have run out are revoked.
+pub(crate) async fn others(files: &Files, own: Option<LeaseId>) -> Result<HashMap<LeaseId, Terms>> {
+    let mut times = renewal_times(files).await?;
+    let now = own.and_then(|own| times.remove(&own));
+    let mut leases = HashMap::new();
+    for (id, renewed) in times {
+        let has_run_out = now.is_some_and(|now| now - renewed > LEASE_TTL);
+        if !has_run_out || id.revoke(files).await.is_err() {
+            leases.extend(id.read(files).await?.map(|terms| (id, terms)));
+        }
+    }
+    Ok(leases)
 }

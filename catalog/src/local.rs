@@ -25,6 +25,11 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
+use crate::permissions::Permissions;
+use crate::reserve::{Priority, Reserve};
+
+/// The folder of the log's records.
+pub(crate) const RECORDS: &str = "log";
 /// The folder of files that have no name yet. A crash may leave some there.
 pub(crate) const STAGING: &str = "staging";
 
@@ -32,6 +37,7 @@ pub(crate) const STAGING: &str = "staging";
 pub struct LocalStore {
     files: LocalFileSystem,
     folders: Arc<Folders>,
+    reserve: Option<Arc<Reserve>>,
 }
 
 /// A put option for a fresh name that nobody reads before the put has returned.
@@ -69,23 +75,61 @@ impl LocalStore {
     pub fn open(root: impl AsRef<FilePath>) -> io::Result<Self> {
         let root = std::path::absolute(root)?;
         let missing: Vec<_> = root.ancestors().take_while(|folder| !folder.exists()).collect();
-        fs::create_dir_all(&root)?;
+        let permissions = Permissions::like(&root.join(RECORDS));
+        if let [innermost, ..] = missing[..] {
+            innermost.parent().map_or(Ok(()), fs::create_dir_all)?;
+            permissions.create_folder(innermost)?;
+        }
         missing.into_iter().try_for_each(sync_parent)?;
 
         let root = root.canonicalize()?;
         let files = LocalFileSystem::new_with_prefix(&root)?;
-        Ok(Self { files, folders: Arc::new(Folders { root, synced: Mutex::default() }) })
+        let folders = Arc::new(Folders { root, permissions, synced: Mutex::default() });
+        Ok(Self { files, folders, reserve: None })
     }
 
-    /// Writes in place, and syncs the file and its folder concurrently.
-    async fn put_unlisted(&self, file: PathBuf, data: PutPayload) -> io::Result<()> {
-        let folders = self.folders.clone();
-        let write = move || {
-            let created = folders.create(&file, &data)?;
-            let folder = spawn_blocking(move || sync_parent(&file));
-            created.sync_all().map(|()| folder)
+    pub(crate) fn with_reserve(self) -> Self {
+        let reserve = Reserve::new(self.folders.root.clone(), self.folders.permissions);
+        Self { reserve: Some(reserve.into()), ..self }
+    }
+
+    /// Makes the reserve large enough to write a file of this size again.
+    pub(crate) fn reserve_for(&self, bytes: u64) {
+        self.reserve.iter().for_each(|reserve| reserve.cover(bytes));
+    }
+
+    pub(crate) async fn is_disk_full(&self) -> bool {
+        let Some(reserve) = self.reserve.clone() else { return false };
+        let scratch = self.folders.staging_file();
+        spawn_blocking(move || reserve.is_disk_full(&scratch)).await.unwrap_or(false)
+    }
+
+    /// Opening a file, unlike asking for its metadata, is never answered from a cache of NFS's.
+    pub(crate) fn open_file(&self, path: &Path) -> Result<File> {
+        File::open(self.files.path_to_filesystem(path)?).map_err(|cause| read_error(path, cause))
+    }
+
+    /// Unlike a listing, this reads only names, and so shows a small folder as of one moment.
+    pub(crate) async fn paths_after(&self, folder: Path, offset: Path) -> Result<Vec<Path>> {
+        let (location, parent) = (self.files.path_to_filesystem(&folder)?, folder.clone());
+        let list = move || {
+            let names = fs::read_dir(location)?.map(|entry| Ok(entry?.file_name()));
+            let paths =
+                names.map(|name: io::Result<_>| Ok(parent.clone().join(&*name?.to_string_lossy())));
+            paths.collect::<io::Result<Vec<_>>>()
         };
-        spawn_blocking(write).await??.await?
+        match spawn_blocking(list).await? {
+            Ok(paths) => Ok(paths.into_iter().filter(|path| *path > offset).collect()),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(cause) => Err(read_error(&folder, cause)),
+        }
+    }
+
+    /// Writes over the start of a file, and syncs nothing.
+    pub(crate) async fn overwrite(&self, to: Path, bytes: Vec<u8>) -> Result<()> {
+        let (file, permissions) = (self.files.path_to_filesystem(&to)?, self.folders.permissions);
+        let written = spawn_blocking(move || permissions.open_or_create(&file)?.write_all(&bytes));
+        Ok(written.await?.map_err(|cause| WriteFailure::NotWritten(to, cause))?)
     }
 
     fn unsupported(&self, operation: &str) -> Error {
@@ -96,6 +140,7 @@ impl LocalStore {
 #[derive(Debug)]
 struct Folders {
     root: PathBuf,
+    permissions: Permissions,
     /// The folders known to be durable. That one exists is not enough: whoever made it may not have
     /// synced it yet.
     synced: Mutex<HashSet<PathBuf>>,
@@ -109,10 +154,8 @@ impl Folders {
         };
         if !self.synced.lock().contains(folder) {
             self.prepare(folder)?;
-            match fs::create_dir(folder) {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-                _ => sync_parent(folder)?,
-            }
+            self.permissions.create_folder(folder)?;
+            sync_parent(folder)?;
             self.synced.lock().insert(folder.into());
         }
         Ok(())
@@ -120,25 +163,52 @@ impl Folders {
 
     fn create(&self, file: &FilePath, payload: &PutPayload) -> io::Result<File> {
         self.prepare(file)?;
-        let mut created = File::create_new(file)?;
+        let mut created = self.permissions.create_file(file)?;
         let written = payload.iter().try_for_each(|part| created.write_all(part));
         // Remove a partial file, which on a full disk would keep everything else from being
         // written.
         written.inspect_err(|_| drop(fs::remove_file(file))).map(|()| created)
     }
 
+    fn staging_file(&self) -> PathBuf {
+        self.root.join(STAGING).join(Uuid::new_v4().to_string())
+    }
+
     fn write(&self, file: &FilePath, payload: &PutPayload, mode: &PutMode) -> io::Result<()> {
         self.prepare(file)?;
-        let staging = self.root.join(STAGING).join(Uuid::new_v4().to_string());
-        let written = self.create(&staging, payload).and_then(|staged| {
-            staged.sync_all()?;
-            match mode {
+        loop {
+            let staging = self.staging_file();
+            let written = self.create(&staging, payload)?.sync_all().and_then(|()| match mode {
                 PutMode::Create => fs::hard_link(&staging, file),
                 _ => fs::rename(&staging, file),
+            });
+            let is_missing = |error: &io::Error| error.kind() == ErrorKind::NotFound;
+            let was_swept = fs::remove_file(&staging).as_ref().is_err_and(is_missing);
+            if !(was_swept && written.as_ref().is_err_and(is_missing)) {
+                return written;
             }
-        });
-        fs::remove_file(&staging).ok();
-        written
+        }
+    }
+}
+
+/// Runs a write, with the help of the reserve if there is one.
+fn admit<T>(
+    reserve: Option<&Reserve>,
+    data: &PutPayload,
+    options: &PutOptions,
+    write: impl Fn() -> io::Result<T>,
+) -> io::Result<T> {
+    let priority = options.extensions.get::<Priority>().copied().unwrap_or_default();
+    match reserve {
+        Some(reserve) => reserve.admit(data.content_length() as u64, priority, write),
+        None => write(),
+    }
+}
+
+fn read_error(path: &Path, cause: io::Error) -> Error {
+    match cause.kind() {
+        ErrorKind::NotFound => Error::NotFound { path: path.to_string(), source: cause.into() },
+        _ => Error::Generic { store: "storage", source: cause.into() },
     }
 }
 
@@ -159,14 +229,22 @@ impl ObjectStore for LocalStore {
             return Err(self.unsupported("conditional update"));
         }
         let file = self.files.path_to_filesystem(to)?;
+        let (folders, reserve, to) = (self.folders.clone(), self.reserve.clone(), to.clone());
         if opts.extensions.get::<Unlisted>().is_some() {
-            let written = self.put_unlisted(file, data).await;
-            written.map_err(|cause| WriteFailure::NotWritten(to.clone(), cause))?;
+            // The file is written in place, and synced at the same time as its folder.
+            let write = move || {
+                let created =
+                    admit(reserve.as_deref(), &data, &opts, || folders.create(&file, &data))?;
+                let folder = spawn_blocking(move || sync_parent(&file));
+                created.sync_all().map(|()| folder)
+            };
+            let written = async { spawn_blocking(write).await??.await? };
+            written.await.map_err(|cause| WriteFailure::NotWritten(to, cause))?;
             return Ok(PutResult { e_tag: None, version: None });
         }
-        let (folders, to) = (self.folders.clone(), to.clone());
         let put = move || {
-            let written = folders.write(&file, &data, &opts.mode);
+            let write = || folders.write(&file, &data, &opts.mode);
+            let written = admit(reserve.as_deref(), &data, &opts, write);
             written.map_err(|cause| WriteFailure::NotWritten(to.clone(), cause))?;
             sync_parent(&file).map_err(|cause| WriteFailure::NotSynced(to, cause))
         };
@@ -185,9 +263,7 @@ impl ObjectStore for LocalStore {
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         // Every statement asks for a log record that is not there; spare it two thread switches.
         match fs::metadata(self.files.path_to_filesystem(path)?) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                Err(Error::NotFound { path: path.to_string(), source: cause.into() })
-            }
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Err(read_error(path, cause)),
             _ => self.files.get_opts(path, options).await,
         }
     }

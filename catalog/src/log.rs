@@ -1,21 +1,25 @@
 //! The numbered records and the checkpoints, as files in a store.
+//!
+//! The newest record and the two newest checkpoints are never deleted, nor is any record from the
+//! older of those checkpoints on. `last-commit` lies outside the log and names a version that the log
+//! has reached, so that a log which has lost its end is not taken for a shorter one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::future::ready;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{PutMode, PutOptions};
 
 use crate::action::Action;
-use crate::local::{STAGING, WriteFailure};
+use crate::files::Files;
+use crate::local::{RECORDS, STAGING, WriteFailure};
 use crate::segment::DATA;
-use crate::{Error, Result, SegmentId, Snapshot, record, sweep};
+use crate::{Error, Priority, PutAttempts, Result, SegmentId, Snapshot, record};
 
-const RECORDS: &str = "log";
 const CHECKPOINTS: &str = "checkpoints";
+const LAST_COMMIT: &str = "last-commit";
 
 /// How often a record is put before its outcome is declared unknown.
 const MAX_PUT_ATTEMPTS: u32 = 3;
@@ -23,7 +27,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 pub(crate) struct Log {
-    pub(crate) store: Arc<dyn ObjectStore>,
+    pub(crate) files: Files,
 }
 
 /// Whether this process or another created the record of a number.
@@ -33,70 +37,150 @@ pub(crate) enum AppendOutcome {
     Lost,
 }
 
-fn path(folder: &str, version: u64) -> Path {
-    Path::from(format!("{folder}/{version:020}.jsonl"))
+/// A record that has been read but not yet replayed.
+pub(crate) struct Record {
+    pub(crate) version: u64,
+    bytes: Bytes,
 }
 
-/// Reads a whole file, or returns `None` if there is no such file.
-pub(crate) async fn read(store: &dyn ObjectStore, path: &Path) -> Result<Option<Bytes>> {
-    match async { store.get(path).await?.bytes().await }.await {
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(Error::Unreadable { path: path.clone(), source: error.into() }),
+impl Record {
+    pub(crate) fn replay(&self, base: &Snapshot) -> Result<Snapshot> {
+        record::replay(base, self.version, &path(RECORDS, self.version), &self.bytes)
     }
+}
+
+fn path(folder: &str, version: u64) -> Path {
+    Path::from(format!("{folder}/{version:020}.jsonl"))
 }
 
 fn gap(version: u64) -> Error {
     Error::damaged(&path(RECORDS, version), "it is missing, though later records exist")
 }
 
+/// The error for a log that ends at `version`, though it had reached `last_commit`.
+pub(crate) fn lost_end(version: u64, last_commit: u64) -> Error {
+    let reason = format!(
+        "it is missing, though {LAST_COMMIT} names version {last_commit} (restore the log, or \
+         delete {LAST_COMMIT} to give up the missing commits)"
+    );
+    Error::damaged(&path(RECORDS, version + 1), reason)
+}
+
 impl Log {
     /// The newest checkpoint, or else the empty store.
     pub(crate) async fn read_checkpoint(&self) -> Result<Snapshot> {
         while let Some(version) = self.checkpoints().await?.pop() {
-            let path = path(CHECKPOINTS, version);
+            let file = path(CHECKPOINTS, version);
             // The checkpoint may be gone already, if another process has written newer ones.
-            if let Some(bytes) = self.read(&path).await? {
-                return record::replay(&Snapshot::default(), version, &path, &bytes);
+            let Some(bytes) = self.files.read(&file).await? else { continue };
+            let mut snapshot = record::replay(&Snapshot::default(), version, &file, &bytes)?;
+            // A backup of format 1 is known only by lacking its checkpoint's record.
+            if record::is_format_1(&bytes) && !self.files.exists(&path(RECORDS, version)).await? {
+                snapshot.pause_retention(|_| false);
             }
+            return Ok(snapshot);
         }
         Ok(Snapshot::default())
     }
 
-    /// The snapshot that follows `base`, if there is one yet.
-    pub(crate) async fn read_next(&self, base: &Snapshot) -> Result<Option<Snapshot>> {
-        let version = base.version + 1;
-        let path = path(RECORDS, version);
-        let bytes = self.read(&path).await?;
-        bytes.map(|bytes| record::replay(base, version, &path, &bytes)).transpose()
+    /// The records after `version`, up to the first that is not there.
+    pub(crate) async fn read_on(&self, version: u64) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        while let Some(next) = self.read_record(version + 1 + records.len() as u64).await? {
+            records.push(next);
+        }
+        Ok(records)
     }
 
-    /// Replays every record after `snapshot`, and fails at a gap rather than stop there.
-    pub(crate) async fn read_to_end(&self, mut snapshot: Snapshot) -> Result<Snapshot> {
-        let last = self.versions(RECORDS, snapshot.version).await?.pop().unwrap_or(0);
-        while snapshot.version < last {
-            snapshot = self.read_next(&snapshot).await?.ok_or_else(|| gap(snapshot.version + 1))?;
+    /// Like [`Self::read_on`], but finds the log's end by a listing, and fails at a gap.
+    pub(crate) async fn read_to_end(&self, version: u64) -> Result<Vec<Record>> {
+        let last = self.versions(RECORDS, version).await?.pop().unwrap_or(0);
+        let mut records = Vec::new();
+        for version in version + 1..=last {
+            records.push(self.read_record(version).await?.ok_or_else(|| gap(version))?);
         }
-        Ok(snapshot)
+        Ok(records)
+    }
+
+    async fn read_record(&self, version: u64) -> Result<Option<Record>> {
+        let bytes = self.files.read(&path(RECORDS, version)).await?;
+        Ok(bytes.map(|bytes| Record { version, bytes }))
+    }
+
+    /// The version that `last-commit` names. The file is not synced, so it may lag or be unreadable.
+    pub(crate) async fn last_commit(&self) -> Result<Option<u64>> {
+        let bytes = self.files.read(&LAST_COMMIT.into()).await?;
+        Ok(bytes.and_then(|bytes| str::from_utf8(&bytes).ok()?.trim().parse().ok()))
+    }
+
+    /// Notes a version whose record is durable. In a folder, the note itself is not.
+    pub(crate) async fn note_commit(&self, version: u64) -> Result<()> {
+        match &self.files.local {
+            Some(local) => Ok(local.overwrite(LAST_COMMIT.into(), commit_note(version)).await?),
+            None => self.note_commit_durably(version).await,
+        }
+    }
+
+    pub(crate) async fn note_commit_durably(&self, version: u64) -> Result<()> {
+        self.files.put(&LAST_COMMIT.into(), commit_note(version), Priority::Essential).await
     }
 
     /// Whether nothing was ever committed. Segments without a log are damage: were the store taken
     /// for a new one, they would be swept away as orphans.
     pub(crate) async fn is_new(&self) -> Result<bool> {
-        // Segments are listed before records, since the first record is written before any segment.
-        let files = self.store.list(Some(&DATA.into()));
-        let mut segments = files.try_filter(|f| ready(SegmentId::of_file(&f.location).is_some()));
-        let has_segments = segments.try_next().await?.is_some();
+        // Records are listed last, since the first is written before any of these.
+        let has_segments = self.has_unlisted_segments(&Snapshot::default()).await?;
+        let last_commit = self.last_commit().await?.filter(|version| *version > 0);
         if !self.versions(RECORDS, 0).await?.is_empty() || !self.checkpoints().await?.is_empty() {
             return Ok(false);
         }
-        let reason = "it is missing, and so is every checkpoint, though there are segments \
-                      (a backup that was cut short looks like this)";
-        if has_segments { Err(Error::damaged(&path(RECORDS, 1), reason)) } else { Ok(true) }
+        if has_segments {
+            let reason = "it is missing, and so is every checkpoint, though there are segments \
+                          (a backup that was cut short looks like this)";
+            return Err(Error::damaged(&path(RECORDS, 1), reason));
+        }
+        last_commit.map_or(Ok(true), |last_commit| Err(lost_end(0, last_commit)))
     }
 
     pub(crate) async fn require_store(&self) -> Result<()> {
         if self.is_new().await? { Err(Error::NoStore) } else { Ok(()) }
+    }
+
+    /// Fails if `snapshot` comes from a checkpoint whose log is gone. Only a backup has no record.
+    pub(crate) async fn require_records(&self, snapshot: &Snapshot) -> Result<()> {
+        let version = snapshot.version;
+        let is_vouched_for = async || {
+            let is_noted = self.last_commit().await? == Some(version);
+            Ok::<_, Error>(is_noted || !self.versions(RECORDS, 0).await?.is_empty())
+        };
+        if is_vouched_for().await? {
+            return Ok(());
+        }
+        if self.is_format_1_backup(snapshot).await? {
+            // Or else a write that is rolled back would make the backup look damaged.
+            self.note_commit_durably(version).await.ok();
+            return Ok(());
+        }
+        let reason =
+            "it is missing, and so is the rest of the log, which may have held later commits";
+        // Another process may just have begun to write to the backup.
+        is_vouched_for().await?.then_some(()).ok_or(Error::damaged(&path(RECORDS, version), reason))
+    }
+
+    /// Such a backup is one checkpoint and its segments, and has no `last-commit`.
+    async fn is_format_1_backup(&self, snapshot: &Snapshot) -> Result<bool> {
+        let checkpoint = self.files.read(&path(CHECKPOINTS, snapshot.version)).await?;
+        Ok(checkpoint.is_some_and(|bytes| record::is_format_1(&bytes))
+            && self.checkpoints().await?.len() == 1
+            && !self.has_unlisted_segments(snapshot).await?)
+    }
+
+    async fn has_unlisted_segments(&self, snapshot: &Snapshot) -> Result<bool> {
+        let is_unlisted = |id| snapshot.tables().all(|table| table.segment(id).is_none());
+        let files = self.files.store.list(Some(&DATA.into()));
+        let mut unlisted = files
+            .try_filter(|file| ready(SegmentId::of_file(&file.location).is_some_and(is_unlisted)));
+        Ok(unlisted.try_next().await?.is_some())
     }
 
     /// Fails unless there is a record or a checkpoint of this version or a later one.
@@ -118,14 +202,14 @@ impl Log {
             for &version in versions {
                 let path = path(folder, version);
                 let verify = |bytes: Bytes| record::verify(version, &path, &bytes);
-                problems
-                    .extend(self.read(&path).await.and_then(|b| b.map_or(Ok(()), verify)).err());
+                let read = self.files.read(&path).await;
+                problems.extend(read.and_then(|bytes| bytes.map_or(Ok(()), verify)).err());
             }
         }
         let mut next = checkpoints.iter().rev().take(2).min().unwrap_or(&0).saturating_add(1);
         for version in records {
             // A listing can miss a file that is made while it runs.
-            if version > next && self.read(&path(RECORDS, next)).await?.is_none() {
+            if version > next && self.files.read(&path(RECORDS, next)).await?.is_none() {
                 problems.push(gap(next));
             }
             next = next.max(version.saturating_add(1));
@@ -136,9 +220,11 @@ impl Log {
     /// Fails unless the store refuses to create a file twice, on which every commit relies.
     pub(crate) async fn require_exclusive_creation(&self) -> Result<()> {
         let probe = Path::from(format!("{STAGING}/{}", uuid::Uuid::new_v4()));
-        let create = || self.store.put_opts(&probe, Bytes::new().into(), PutMode::Create.into());
+        let create = || {
+            self.files.store.put_opts(&probe, Bytes::new().into(), creation(Priority::Essential))
+        };
         let twice = async { create().await.and(create().await) }.await;
-        self.store.delete(&probe).await.ok();
+        self.files.delete(vec![probe]).await.ok();
         match twice {
             Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
             Err(error) => Err(error.into()),
@@ -149,34 +235,37 @@ impl Log {
     /// Tries to create the record that leads to `outcome`.
     ///
     /// A put that fails may have landed all the same, or may land later, and a client's own retry
-    /// can report our record as someone else's. So only reading the record back decides the race.
+    /// can report our record as someone else's. So unless every attempt is known to have been
+    /// refused, only reading the record back decides the race.
     pub(crate) async fn append(
         &self,
         outcome: &Snapshot,
         actions: &[Action],
+        priority: Priority,
     ) -> Result<AppendOutcome> {
         let path = path(RECORDS, outcome.version);
         let ours = Bytes::from(record::encode(outcome, actions));
-        let mut attempt = 1;
+        let (mut attempt, mut may_have_landed) = (1, false);
         loop {
-            let put = self.store.put_opts(&path, ours.clone().into(), PutMode::Create.into());
+            let (mut options, attempts) = (creation(priority), PutAttempts::default());
+            options.extensions.insert(attempts.clone());
+            let put = self.files.store.put_opts(&path, ours.clone().into(), options);
             let Err(error) = put.await else { return Ok(AppendOutcome::Won) };
-            match WriteFailure::within(&error) {
-                Some(WriteFailure::NotWritten(..)) if attempt == 1 => return Err(error.into()),
+            may_have_landed |= match WriteFailure::within(&error) {
+                Some(WriteFailure::NotWritten(..)) => false,
                 // Reading would find the record, and yet a power cut could lose it.
-                Some(WriteFailure::NotSynced(..)) => return Err(Error::Unknown(error.to_string())),
-                _ => {}
+                Some(WriteFailure::NotSynced(..)) => return Err(Error::unknown(error)),
+                None => !attempts.were_all_refused(),
+            };
+            if !may_have_landed && !matches!(error, object_store::Error::AlreadyExists { .. }) {
+                return Err(error.into());
             }
-            match self.read(&path).await {
-                Ok(Some(found)) => {
-                    return Ok(if found == ours {
-                        AppendOutcome::Won
-                    } else {
-                        AppendOutcome::Lost
-                    });
-                }
-                _ if attempt == MAX_PUT_ATTEMPTS => return Err(Error::Unknown(error.to_string())),
-                _ => tokio::time::sleep(RETRY_PAUSE * attempt).await,
+            match self.files.read(&path).await {
+                Ok(Some(found)) if found == ours => return Ok(AppendOutcome::Won),
+                Ok(Some(_)) => return Ok(AppendOutcome::Lost),
+                _ if attempt < MAX_PUT_ATTEMPTS => tokio::time::sleep(RETRY_PAUSE * attempt).await,
+                _ if may_have_landed => return Err(Error::unknown(error)),
+                read => return Err(read.err().unwrap_or_else(|| error.into())),
             }
             attempt += 1;
         }
@@ -185,9 +274,9 @@ impl Log {
     /// Writes a checkpoint, and deletes all but the one before it, which someone may be reading.
     pub(crate) async fn write_checkpoint(&self, snapshot: &Snapshot) -> Result<()> {
         let bytes = record::encode(snapshot, &snapshot.actions());
-        self.store.put(&path(CHECKPOINTS, snapshot.version), bytes.into()).await?;
+        self.files.put(&path(CHECKPOINTS, snapshot.version), bytes, Priority::Replacement).await?;
         let old = self.checkpoints().await?.into_iter().rev().skip(2);
-        sweep::delete(&*self.store, old.map(|old| path(CHECKPOINTS, old)).collect()).await
+        self.files.delete(old.map(|old| path(CHECKPOINTS, old)).collect()).await
     }
 
     /// The versions of the checkpoints, ascending.
@@ -195,25 +284,36 @@ impl Log {
         self.versions(CHECKPOINTS, 0).await
     }
 
+    /// No record of this version or a later one has been swept, whatever the leases say.
+    pub(crate) async fn first_kept(&self) -> Result<u64> {
+        Ok(self.checkpoints().await?.into_iter().nth_back(1).unwrap_or(0))
+    }
+
     pub(crate) async fn records_before(&self, version: u64) -> Result<Vec<Path>> {
         let versions = self.versions(RECORDS, 0).await?.into_iter();
         Ok(versions.take_while(|old| *old < version).map(|old| path(RECORDS, old)).collect())
     }
 
-    async fn read(&self, path: &Path) -> Result<Option<Bytes>> {
-        read(&*self.store, path).await
-    }
-
     /// The versions above `after` that have a file in `folder`, ascending.
     async fn versions(&self, folder: &str, after: u64) -> Result<Vec<u64>> {
-        let listing = self.store.list_with_offset(Some(&folder.into()), &path(folder, after));
-        let files: Vec<_> = listing.try_collect().await?;
+        let files = self.files.paths_after(folder, path(folder, after)).await?;
         let version = |file: &Path| {
             let version = file.filename()?.strip_suffix(".jsonl")?.parse().ok()?;
             (*file == path(folder, version)).then_some(version)
         };
-        let mut versions: Vec<u64> = files.iter().filter_map(|f| version(&f.location)).collect();
+        let mut versions: Vec<u64> = files.iter().filter_map(version).collect();
         versions.sort_unstable();
         Ok(versions)
     }
+}
+
+/// Every note has the same length, so that one can be written over another.
+fn commit_note(version: u64) -> Vec<u8> {
+    format!("{version:020}\n").into()
+}
+
+fn creation(priority: Priority) -> PutOptions {
+    let mut options = PutOptions::from(PutMode::Create);
+    options.extensions.insert(priority);
+    options
 }

@@ -39,9 +39,10 @@ struct Header {
 
 /// The record of the `actions` that lead to `outcome`.
 pub(crate) fn encode(outcome: &Snapshot, actions: &[Action]) -> Vec<u8> {
-    let Snapshot { version, next_oid, .. } = *outcome;
+    let Snapshot { version, time, next_oid, .. } = *outcome;
+    let time = time.unwrap_or_else(Utc::now);
     let mut body = Vec::new();
-    write_line(&mut body, &Header { version, id: Uuid::new_v4(), time: Utc::now(), next_oid });
+    write_line(&mut body, &Header { version, id: Uuid::new_v4(), time, next_oid });
     actions.iter().for_each(|action| write_line(&mut body, action));
 
     let mut record = Vec::new();
@@ -71,6 +72,7 @@ pub(crate) fn replay(
         replayed.map_err(|_| damaged("it does not follow from the records before it".into()))?;
     }
     snapshot.version = version;
+    snapshot.time = Some(header.time);
     snapshot.next_oid = header.next_oid;
     Ok(snapshot)
 }
@@ -78,6 +80,11 @@ pub(crate) fn replay(
 /// Checks that the bytes are those that were written for `version`.
 pub(crate) fn verify(version: u64, path: &Path, record: &[u8]) -> Result<()> {
     unseal(version, path, record).map(drop)
+}
+
+pub(crate) fn is_format_1(record: &[u8]) -> bool {
+    let first = record.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    parse(first).is_ok_and(|seal: Seal| seal.format == 1)
 }
 
 /// The header, and the lines of the actions.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::local::Unlisted;
-use crate::{ColumnId, Error, Result, TableId, log};
+use crate::{ColumnId, Error, Priority, Result, TableId, files};
 
 /// The folder of all segments.
 pub(crate) const DATA: &str = "data";
@@ -25,9 +25,16 @@ pub(crate) const DATA: &str = "data";
 pub struct SegmentId(pub Uuid);
 
 impl SegmentId {
+    /// Lower than any id that is made.
+    pub(crate) const NIL: Self = Self(Uuid::nil());
+
     /// A new id. Ids rise with time, and strictly so within a process.
     pub fn fresh() -> Self {
         Self(Uuid::now_v7())
+    }
+
+    pub(crate) fn successor(self) -> Self {
+        Self(Uuid::from_u128(self.0.as_u128().saturating_add(1)))
     }
 
     /// When the id was made.
@@ -100,15 +107,21 @@ impl Segment {
     }
 
     /// Stores the file durably. It means nothing until a commit lists it.
-    pub async fn put(&self, store: &dyn ObjectStore, bytes: Bytes) -> Result<()> {
+    pub async fn put(
+        &self,
+        store: &dyn ObjectStore,
+        bytes: Bytes,
+        priority: Priority,
+    ) -> Result<()> {
         let mut options = PutOptions::default();
         options.extensions.insert(Unlisted);
+        options.extensions.insert(priority);
         Ok(store.put_opts(&self.path, bytes.into(), options).await.map(drop)?)
     }
 
     /// The whole file, verified.
     pub async fn fetch(&self, store: &dyn ObjectStore) -> Result<Bytes> {
-        match log::read(store, &self.path).await? {
+        match files::read(store, &self.path).await? {
             Some(bytes) if crc32fast::hash(&bytes) == self.checksum => Ok(bytes),
             Some(_) => Err(Error::damaged(&self.path, "its checksum does not match")),
             None => Err(Error::damaged(&self.path, "it is missing")),

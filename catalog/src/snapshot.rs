@@ -6,6 +6,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use chrono::{DateTime, Utc};
 use imbl::{OrdMap, OrdSet, Vector};
 
 use crate::action::Action;
@@ -20,6 +21,8 @@ const FIRST_OID: u32 = 16_384;
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub(crate) version: u64,
+    /// When the last record was written, by its writer's clock.
+    pub(crate) time: Option<DateTime<Utc>>,
     pub(crate) next_oid: u32,
     definitions_id: u64,
     objects: OrdMap<u32, Definition>,
@@ -28,7 +31,9 @@ pub struct Snapshot {
     /// Grants and comments go by name, so that objects built into the server can have them too.
     pub(crate) grants: OrdMap<ObjectName, OrdSet<Grant>>,
     pub(crate) comments: OrdMap<ObjectName, OrdMap<Option<String>, String>>,
-    /// No segment with a lower id may be committed.
+    /// The highest fence in the log.
+    logged_fence: Option<SegmentId>,
+    /// This process may commit no segment with a lower id.
     pub(crate) fence: Option<SegmentId>,
     /// The segments that were removed since the last snapshot that the catalog gave out.
     pub(crate) retired: Vector<(SegmentId, Weak<Segment>)>,
@@ -46,6 +51,7 @@ impl Default for Snapshot {
         let (next_oid, definitions_id) = (FIRST_OID, fresh_id());
         Self {
             version: 0,
+            time: None,
             next_oid,
             definitions_id,
             objects,
@@ -53,6 +59,7 @@ impl Default for Snapshot {
             tables,
             grants,
             comments,
+            logged_fence: None,
             fence,
             retired,
         }
@@ -179,8 +186,10 @@ impl Snapshot {
             }
             Action::ForgetBatches { table } => self.table_mut(table)?.batches = Default::default(),
             // A file that we write after seeing the fence cannot have been marked as garbage under
-            // it, so a clock that was once ahead does not stop all writing.
+            // it, so a clock that was once ahead does not stop all writing. That holds only for
+            // this process, so a checkpoint keeps the fence as it was logged.
             Action::Fence { before } => {
+                self.logged_fence = self.logged_fence.max(Some(before));
                 self.fence = self.fence.max(Some(before.min(SegmentId::fresh())));
             }
             Action::AddLoad { table, load } => {
@@ -228,7 +237,7 @@ impl Snapshot {
             let names: Vec<_> = contents.batches.oldest_first.iter().cloned().collect();
             actions.extend((!names.is_empty()).then_some(Action::AddBatches { table, names }));
         }
-        actions.extend(self.fence.map(|before| Action::Fence { before }));
+        actions.extend(self.logged_fence.map(|before| Action::Fence { before }));
         actions
     }
 

@@ -11,10 +11,12 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 KEY, SECRET = "test-key", "test-secret"
 DAYS = 10
+DENIED = 403, [], b"<Error><Code>AccessDenied</Code><Message>No.</Message><Key>x</Key></Error>"
 BY_PAGE = "SELECT page, count(*) FROM hits WHERE ts >= '2024-03-{:02}' GROUP BY 1 ORDER BY 1"
 ALL = [("a", 2 * DAYS), ("b", DAYS)]
 
@@ -53,13 +55,16 @@ class Relay(http.server.BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path))
-        reply = exchange(self.server.minio, self.command, self.path, body, self.headers)
+        reply = self.server.intercept(self) or exchange(
+            self.server.minio, self.command, self.path, body, self.headers
+        )
         status, headers, content = self.server.alter(self, reply)
         self.send_response_only(status)
         for header in [*headers, ("Connection", "close")]:
             self.send_header(*header)
         self.end_headers()
-        self.wfile.write(content)
+        for part in [content] if isinstance(content, bytes) else content:
+            self.wfile.write(part)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
@@ -70,6 +75,7 @@ class Proxy(http.server.ThreadingHTTPServer):
     def __init__(self, minio):
         super().__init__(("127.0.0.1", 0), Relay)
         self.minio, self.requests = minio, []
+        self.intercept = lambda request: None
         self.alter = lambda request, reply: reply
 
     def during(self, work):
@@ -175,6 +181,90 @@ def test_a_commit_whose_reply_is_lost_counts_once(skein, proxy):
     server.ask("INSERT INTO t VALUES (1)")
     assert lost == [200]
     assert skein.start("serve").ask("SELECT * FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize("fault", ["no answer", "half a body", "a trickle"])
+def test_a_read_that_stalls_is_tried_again(skein, proxy, loaded, fault):
+    stalled, answered = [], threading.Event()
+
+    def slowly(content):
+        half = len(content) // 2
+        yield content[:half]
+        for byte in content[half:]:
+            if answered.wait(1 if fault == "a trickle" else None):
+                return
+            yield bytes([byte])
+
+    def stall_one(request, reply):
+        if request.command != "GET" or "/data/" not in request.path or stalled:
+            return reply
+        stalled.append(request.path)
+        if fault == "no answer":
+            answered.wait()
+        return *reply[:2], slowly(reply[2])
+
+    proxy.alter = stall_one
+    try:
+        assert skein.start("serve").ask(BY_PAGE.format(1)) == ALL
+    finally:
+        answered.set()
+    assert stalled
+
+
+@pytest.mark.parametrize(
+    ("method", "folder", "sql"),
+    [
+        ("PUT", "/log/", "INSERT INTO hits (ts) VALUES (now())"),
+        ("PUT", "/data/", "INSERT INTO hits (ts) VALUES (now())"),
+        ("GET", "/data/", BY_PAGE.format(1)),
+        ("GET", "/data/", "VACUUM FULL"),
+    ],
+)
+def test_a_refusal_is_named_and_is_certain(skein, proxy, loaded, method, folder, sql):
+    server = skein.start("serve")
+    server.ask("INSERT INTO hits (ts, post_pagename) VALUES ('2024-03-01', 'c')")
+    proxy.intercept = lambda request: request.command == method and folder in request.path and DENIED
+    with pytest.raises(psycopg.errors.IoError, match=r"403 Forbidden: AccessDenied: No\.$"):
+        server.ask(sql)
+    proxy.intercept = lambda request: None
+    assert server.ask(BY_PAGE.format(1)) == [*ALL, ("c", 1)]
+
+
+def test_a_refusal_after_a_lost_reply_is_not_certain(skein, proxy):
+    server, lost = skein.start("serve"), []
+    server.ask("CREATE TABLE t (n int)")
+
+    def lose_one_and_refuse_the_rest(request, reply):
+        if "/log/" not in request.path:
+            return reply
+        lost.append(reply[0])
+        return (500, [], b"") if len(lost) == 1 else DENIED
+
+    proxy.alter = lose_one_and_refuse_the_rest
+    with pytest.raises(psycopg.errors.StatementCompletionUnknown, match="AccessDenied"):
+        server.ask("INSERT INTO t VALUES (1)")
+    proxy.alter = lambda request, reply: reply
+    assert server.ask("SELECT * FROM t") == [(1,)]
+
+
+def test_vacuum_full_erases_from_every_disk_cache_of_the_machine(skein, tmp_path):
+    fill = "CREATE TABLE {0} (name text); INSERT INTO {0} VALUES ('a'), ('secret_{0}')"
+    other_store = skein.env["SKEIN_DATA"] + " too"
+    skein.succeed("sql", "-c", fill.format("u"), "-c", "TABLE u", SKEIN_DATA=other_store)
+    server = skein.start("serve")
+    server.ask(fill.format("t"))
+    server.ask("TABLE t")
+    skein.succeed("sql", "-c", "TABLE t")
+
+    def folders_with(text):
+        parts = (tmp_path / "cache").glob("*/*.part")
+        return {part.parent.name for part in parts if text in part.read_bytes()}
+
+    assert folders_with(b"secret_t") == {"parts-1", "parts-2"}
+    assert not any(path.stat().st_mode & 0o077 for path in (tmp_path / "cache").rglob("*"))
+    server.ask("DELETE FROM t WHERE name <> 'a'")
+    server.ask("VACUUM FULL")
+    assert not folders_with(b"secret_t") and folders_with(b"secret_u")
 
 
 def test_a_store_that_ignores_conditions_is_read_but_not_written(skein, proxy, loaded):

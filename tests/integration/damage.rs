@@ -1,10 +1,12 @@
 //! Damaged files are named, by queries and by `skein check`; `skein backup` is the way back.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use tempfile::TempDir;
 use tokio_postgres::Client;
+use walkdir::WalkDir;
 
 use crate::harness::{Server, rows, skein};
 use crate::upkeep::files;
@@ -108,6 +110,73 @@ async fn an_emptied_record_stops_every_command_by_name() {
         let printed = run(server.store(), command).unwrap_err();
         assert_eq!(printed.matches(&format!("{} is damaged", name(&newest))).count(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_log_that_has_lost_commits_stops_every_command_and_keeps_their_segments() {
+    for loses_only_the_end in [false, true] {
+        let (mut server, client) = filled().await;
+        rows(&client, "VACUUM").await;
+        rows(&client, "INSERT INTO t VALUES ('2026-03-09', 1)").await;
+        server.terminate();
+        match loses_only_the_end {
+            true => fs::remove_file(files(&server, "log").pop().unwrap()).unwrap(),
+            false => fs::remove_dir_all(server.store().join("log")).unwrap(),
+        }
+        for command in [&["sql", "-c", "VACUUM"][..], &["check"]] {
+            assert!(run(server.store(), command).unwrap_err().contains("it is missing"));
+        }
+        assert_eq!(files(&server, "data").len(), 4);
+    }
+}
+
+#[tokio::test]
+async fn a_backup_keeps_its_expired_days_until_a_tables_owner_sets_retention_again() {
+    let (source, backup) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let fill = |table| {
+        format!(
+            "CREATE TABLE {table} (ts date) PARTITION BY RANGE (ts) WITH (retention = '7 days');
+             INSERT INTO {table} VALUES ('2001-01-01'), ('2999-01-01')"
+        )
+    };
+    run(source.path(), &["sql", "-c", &fill("a"), "-c", &fill("b")]).unwrap();
+    run(source.path(), &["backup", backup.path().to_str().unwrap()]).unwrap();
+    let warned = run(backup.path(), &["sql", "-c", "VACUUM FULL"]).unwrap();
+    assert!(warned.contains("ALTER TABLE public.a SET (retention = '7 days')"), "{warned}");
+
+    let mut server = Server::on(backup, |serve| serve.env("SKEIN_UPKEEP_INTERVAL", "0.001"));
+    let counts = "SELECT count(*) FROM a; SELECT count(*) FROM b";
+    for (statement, kept) in [
+        ("ALTER TABLE a ADD COLUMN n int", ["2", "2"]),
+        ("ALTER TABLE a SET (retention = '7 days')", ["1", "2"]),
+    ] {
+        rows(&server.connect().await, statement).await;
+        server.restart();
+        let client = server.connect().await;
+        rows(&client, "VACUUM").await;
+        assert_eq!(rows(&client, counts).await, kept);
+    }
+}
+
+#[test]
+fn new_stores_and_backups_are_closed_to_other_users_until_their_owner_opens_them() {
+    let folder = TempDir::new().unwrap();
+    let (store, backup) = (folder.path().join("store"), folder.path().join("backup"));
+    let fill = "CREATE TABLE t (n int); CREATE MATERIALIZED VIEW v AS SELECT sum(n) FROM t;
+                INSERT INTO t VALUES (1)";
+    run(&store, &["sql", "-c", fill, "-c", "VACUUM"]).unwrap();
+    run(&store, &["backup", backup.to_str().unwrap()]).unwrap();
+    let others = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o077;
+    for entry in WalkDir::new(folder.path()).min_depth(1).into_iter().map(Result::unwrap) {
+        assert_eq!(others(entry.path()), 0, "{entry:?}");
+    }
+
+    fs::set_permissions(store.join("log"), fs::Permissions::from_mode(0o750)).unwrap();
+    run(&store, &["sql", "-c", "INSERT INTO t VALUES (2)"]).unwrap();
+    let newest = fs::read_dir(store.join("log")).unwrap().map(|file| file.unwrap().path()).max();
+    let by_umask = folder.path().join("plain");
+    fs::write(&by_umask, "").unwrap();
+    assert_eq!(others(&newest.unwrap()), others(&by_umask) & 0o040);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -77,8 +77,8 @@ async fn acknowledged_rows_survive_kill_9() {
             server.restart();
         };
         tokio::join!(writers, kill);
-        // As if they had run out, so that the next process removes files too.
-        leases.into_iter().for_each(|lease| std::fs::remove_file(lease).unwrap());
+        // Where a dead process's lease does not end at once, this lets the next remove files too.
+        leases.into_iter().for_each(|lease| drop(std::fs::remove_file(lease)));
         verify(&server.connect().await, &acknowledged).await;
     }
     let checked = run(server.store(), &["check"]).unwrap();

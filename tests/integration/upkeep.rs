@@ -7,6 +7,7 @@ use futures::future::join_all;
 use tokio_postgres::Client;
 use walkdir::WalkDir;
 
+use crate::damage::run;
 use crate::harness::{Server, failure, rows, skein};
 use crate::splice::{MARCH, filled, slices};
 
@@ -177,4 +178,64 @@ async fn old_days_expire_in_the_background() {
     rows(&client, "INSERT INTO t VALUES (now(), 1), (now() - interval '9 days', 2)").await;
     eventually(async || files(&server, "data").len() == 1).await;
     assert_eq!(rows(&client, "SELECT n FROM t").await, ["1"]);
+}
+
+/// The files of the store that hold `text`. A column's name and its least and greatest value are
+/// never compressed.
+fn files_with(server: &Server, text: &str) -> Vec<PathBuf> {
+    let holds = |bytes: Vec<u8>| memchr::memmem::find(&bytes, text.as_bytes()).is_some();
+    files(server, "").into_iter().filter(|file| std::fs::read(file).is_ok_and(holds)).collect()
+}
+
+const PEOPLE: &str = "
+    CREATE TABLE people (ts date, id int, mail text, note text, secret_weight float8)
+    PARTITION BY RANGE (ts);
+    CREATE MATERIALIZED VIEW mails AS SELECT mail, count(*) FROM people GROUP BY 1;
+    INSERT INTO people VALUES ('2026-03-01', 1, 'ada', 'a', 1), ('2026-03-02', 2, 'bob', 'b', 2),
+        ('2026-03-01', 3, 'secret_mail', 'c', 3), ('2026-03-02', 4, 'cy', 'secret_note', 4)";
+
+#[tokio::test]
+async fn vacuum_full_erases_whatever_was_removed() {
+    let mut server = Server::start();
+    rows(&server.connect().await, PEOPLE).await;
+    for (statement, gone) in [
+        ("ALTER TABLE people DROP COLUMN secret_weight", "secret_weight"),
+        ("DELETE FROM people WHERE id = 3", "secret_mail"),
+        ("UPDATE people SET note = 'd' WHERE id = 4", "secret_note"),
+        ("BEGIN; INSERT INTO people (ts, note) VALUES (now(), 'undone'); ROLLBACK", "undone"),
+    ] {
+        let client = server.connect().await;
+        rows(&client, "VACUUM").await;
+        rows(&client, statement).await;
+        assert!(!files_with(&server, gone).is_empty(), "{statement}");
+        // The lease of the process that is killed must not keep anything.
+        server.restart();
+        rows(&server.connect().await, "VACUUM FULL").await;
+        assert_eq!(files_with(&server, gone), [] as [PathBuf; 0], "{statement}");
+    }
+    let client = server.connect().await;
+    let left = ["2026-03-01|1|ada|a", "2026-03-02|2|bob|b", "2026-03-02|4|cy|d"];
+    assert_eq!(rows(&client, "SELECT * FROM people ORDER BY id").await, left);
+    assert_eq!((files(&server, "data").len(), files(&server, "states").len()), (2, 2));
+    rows(&client, "DROP TABLE people CASCADE").await;
+    rows(&client, "VACUUM FULL").await;
+    assert!(files_with(&server, "people").is_empty() && files(&server, "states").is_empty());
+    run(server.store(), &["check"]).unwrap();
+}
+
+#[tokio::test]
+async fn vacuum_full_waits_for_another_process_and_leaves_a_reader_its_files() {
+    let server = Server::start();
+    let (reader, writer) = (server.connect().await, server.connect().await);
+    rows(&writer, PEOPLE).await;
+    rows(&reader, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    rows(&writer, "DELETE FROM people WHERE id = 3").await;
+    rows(&writer, "VACUUM FULL").await;
+    assert_eq!(files_with(&server, "secret_mail").len(), 1);
+    assert_eq!(rows(&reader, "SELECT sum(id) FROM people; COMMIT").await, ["10"]);
+
+    assert_eq!(run(server.store(), &["sql", "-c", "VACUUM FULL"]).unwrap(), "VACUUM\n");
+    assert!(files_with(&server, "secret_mail").is_empty());
+    rows(&writer, "INSERT INTO people (ts, id) VALUES (now(), 5)").await;
+    assert_eq!(rows(&server.beside().connect().await, "SELECT sum(id) FROM people").await, ["12"]);
 }

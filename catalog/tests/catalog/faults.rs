@@ -52,12 +52,12 @@ async fn fail_each_step(version: i64) -> usize {
 
 #[tokio::test]
 async fn a_failed_commit_leaves_the_old_state_or_the_new() {
-    assert_eq!(fail_each_step(3).await, 5, "a look for the next record, a probe of 3, the put");
+    assert_eq!(fail_each_step(3).await, 7, "a listing, a probe of 3, the put, the lease, the note");
 }
 
 #[tokio::test]
 async fn a_failed_checkpoint_does_not_fail_its_commit() {
-    assert_eq!(fail_each_step(100).await, 7, "also a put and a listing");
+    assert_eq!(fail_each_step(100).await, 9, "also a put and a listing");
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ use object_store::path::Path;
 use object_store::*;
 use parking_lot::Mutex;
 use skein_catalog::WriteFailure;
+use tokio::sync::Barrier;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {
@@ -44,6 +45,7 @@ pub(crate) struct FaultyStore {
 struct FaultState {
     requests: usize,
     plan: Option<(Range<usize>, Fault)>,
+    pause: Option<(Path, Arc<Barrier>)>,
     /// What a power cut undoes. A put that succeeds syncs its folder; a delete syncs nothing.
     unsynced: Vec<(Path, Option<Bytes>)>,
 }
@@ -56,6 +58,11 @@ impl FaultyStore {
     pub(crate) fn fail(&self, requests: Range<usize>, fault: Fault) {
         let mut state = self.state.lock();
         (state.requests, state.plan) = (0, Some((requests, fault)));
+    }
+
+    /// Makes the next put of `path` wait twice at the barrier: when it arrives, and to go on.
+    pub(crate) fn pause_before_put(&self, path: Path) -> Arc<Barrier> {
+        self.state.lock().pause.insert((path, Barrier::new(2).into())).1.clone()
     }
 
     /// Ends the faults, and says how many requests there were since they were planned.
@@ -126,6 +133,11 @@ impl std::fmt::Display for FaultyStore {
 #[async_trait]
 impl ObjectStore for FaultyStore {
     async fn put_opts(&self, to: &Path, data: PutPayload, opts: PutOptions) -> Result<PutResult> {
+        let pause = self.state.lock().pause.take_if(|(path, _)| path == to);
+        if let Some((_, barrier)) = pause {
+            barrier.wait().await;
+            barrier.wait().await;
+        }
         let put = || self.files.put_opts(to, data.clone(), opts.clone());
         let synced = async || {
             let result = put().await?;

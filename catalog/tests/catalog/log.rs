@@ -83,7 +83,11 @@ async fn opening_starts_from_the_newest_checkpoint() {
 
     store.clear_faults();
     let catalog = Catalog::open(store.clone()).await.unwrap();
-    assert_eq!(store.clear_faults(), 1 + 3 + 1 + 5, "lease, listings, checkpoint, records");
+    assert_eq!(
+        store.clear_faults(),
+        1 + 2 + 4 + 1 + 5,
+        "note, lease, listings, checkpoint, records"
+    );
     let latest = catalog.commit(create_other()).await.unwrap();
     assert_eq!(ids(&latest, &def), (0..302).collect::<Vec<_>>());
     assert!(latest.oid(&other) > first_oid, "a dropped object's number is not used again");

@@ -1,9 +1,11 @@
 //! The catalog through its public interface: one test binary, a module to a subject.
 
+mod clocks;
 mod conflicts;
 mod faults;
 mod faulty;
 mod format;
 mod log;
+mod missing;
 mod support;
 mod sweep;

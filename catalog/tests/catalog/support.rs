@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use object_store::ObjectStore;
+use bytes::Bytes;
 use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
 use skein_catalog::{
-    Bound, Bounds, Catalog, Change, ColumnId, ColumnType, Definition, Insert, Name, SchemaDef,
-    Segment, SegmentId, Snapshot, TableDef,
+    Bound, Bounds, Catalog, Change, ColumnId, ColumnType, Definition, Insert, Name, Priority,
+    SchemaDef, Segment, SegmentId, Snapshot, TableDef,
 };
 
 pub(crate) const KEY: ColumnId = ColumnId(1);
@@ -48,8 +49,20 @@ pub(crate) fn segment(id: i64) -> Segment {
     }
 }
 
+/// A segment whose file, which is empty, is in the store.
+pub(crate) async fn put_segment(catalog: &Catalog, def: &TableDef) -> Segment {
+    let id = SegmentId::fresh();
+    let segment = Segment { id, path: id.path(def.id, None), ..segment(1) };
+    segment.put(&**catalog.store(), Bytes::new(), Priority::Normal).await.unwrap();
+    segment
+}
+
+pub(crate) fn adding(def: &TableDef, segment: &Segment) -> Vec<Change> {
+    vec![Change::Insert(Insert::new(def.id, vec![segment.clone().into()], 1))]
+}
+
 pub(crate) fn insert(def: &TableDef, id: i64) -> Vec<Change> {
-    vec![Change::Insert(Insert::new(def.id, vec![segment(id).into()], 1))]
+    adding(def, &segment(id))
 }
 
 /// The row of each segment, in the table's order.
@@ -59,6 +72,22 @@ pub(crate) fn ids(snapshot: &Snapshot, def: &TableDef) -> Vec<i64> {
         other => panic!("unexpected bounds {other:?}"),
     };
     snapshot.table_by_id(def.id).unwrap().segments().map(id).collect()
+}
+
+/// Writes a record or checkpoint again, under another format number and with its header changed.
+pub(crate) async fn reseal(
+    store: &dyn ObjectStore,
+    path: &Path,
+    format: u32,
+    change: impl FnOnce(&mut serde_json::Value),
+) {
+    let old = store.get(path).await.unwrap().bytes().await.unwrap();
+    let lines: Vec<_> = str::from_utf8(&old).unwrap().splitn(3, '\n').collect();
+    let mut header = serde_json::from_str(lines[1]).unwrap();
+    change(&mut header);
+    let body = format!("{header}\n{}", lines[2]);
+    let seal = serde_json::json!({ "format": format, "crc32": crc32fast::hash(body.as_bytes()) });
+    store.put(path, format!("{seal}\n{body}").into()).await.unwrap();
 }
 
 pub(crate) async fn reopened(store: Arc<dyn ObjectStore>) -> Arc<Snapshot> {

@@ -4,14 +4,14 @@ use std::fs::{self, File};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
+use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use skein_catalog::{
-    Catalog, Change, Conflict, Error, Insert, LocalStore, ObjectName, Segment, SegmentId, TableDef,
+    Catalog, Change, Conflict, Error, LocalStore, ObjectName, Segment, SegmentId, TableDef,
 };
 use tempfile::TempDir;
 
-use crate::support::{create, ids, insert, record, segment, table};
+use crate::support::{adding, create, ids, insert, put_segment, record, table};
 
 struct Fixture {
     folder: TempDir,
@@ -22,24 +22,42 @@ struct Fixture {
 impl Fixture {
     async fn new() -> Self {
         let (folder, def) = (TempDir::new().unwrap(), table("t"));
-        let sweeper = create(Arc::new(LocalStore::open(folder.path()).unwrap()), &def).await;
+        create(Arc::new(LocalStore::open(folder.path()).unwrap()), &def).await.close().await;
+        let sweeper = Catalog::open_local(LocalStore::open(folder.path()).unwrap()).await.unwrap();
         Self { folder, def, sweeper }
     }
 
     /// Opens the store as another process would.
     async fn open(&self) -> Result<Catalog, Error> {
-        Catalog::open(Arc::new(LocalStore::open(self.folder.path()).unwrap())).await
+        Catalog::open_local(LocalStore::open(self.folder.path()).unwrap()).await
     }
 
     async fn put(&self) -> Segment {
-        let id = SegmentId::fresh();
-        let segment = Segment { id, path: id.path(self.def.id, None), ..segment(1) };
-        segment.put(&**self.sweeper.store(), Bytes::new()).await.unwrap();
-        segment
+        put_segment(&self.sweeper, &self.def).await
     }
 
     fn adding(&self, segment: &Segment) -> Vec<Change> {
-        vec![Change::Insert(Insert::new(self.def.id, vec![segment.clone().into()], 1))]
+        adding(&self.def, segment)
+    }
+
+    /// Adds a segment and removes it again.
+    async fn dead_segment(&self) -> Segment {
+        let segment = self.put().await;
+        self.sweeper.commit(self.adding(&segment)).await.unwrap();
+        self.sweeper.commit(vec![Change::Truncate(self.def.id)]).await.unwrap();
+        segment
+    }
+
+    /// Whether any file has the segment's id in its name or its content.
+    async fn has_trace_of(&self, segment: &Segment) -> bool {
+        let (store, id) = (self.sweeper.store(), segment.id.0.to_string());
+        for file in store.list(None).try_collect::<Vec<_>>().await.unwrap() {
+            let bytes = store.get(&file.location).await.unwrap().bytes().await.unwrap();
+            if format!("{}{}", file.location, String::from_utf8_lossy(&bytes)).contains(&id) {
+                return true;
+            }
+        }
+        false
     }
 
     async fn outlasts_a_sweep(&self, segment: &Segment) -> bool {
@@ -47,12 +65,13 @@ impl Fixture {
         self.sweeper.store().head(&segment.path).await.is_ok()
     }
 
-    /// Makes the files of a folder an hour old.
-    fn age(&self, folder: &str) {
+    /// Makes the files of a folder an hour older than the sweeper's lease.
+    async fn age(&self, folder: &str) {
         for file in fs::read_dir(self.folder.path().join(folder)).unwrap() {
             let then = SystemTime::now() - Duration::from_secs(3600);
             File::open(file.unwrap().path()).unwrap().set_modified(then).unwrap();
         }
+        self.sweeper.renew().await.unwrap();
     }
 }
 
@@ -102,11 +121,56 @@ async fn a_write_keeps_its_files_until_its_lease_runs_out_and_then_cannot_commit
     assert!(store.outlasts_a_sweep(&prompt).await);
     writer.commit(store.adding(&prompt)).await.unwrap();
 
-    store.age("leases");
+    store.age("leases").await;
     assert!(!store.outlasts_a_sweep(&stalled).await);
     assert!(store.outlasts_a_sweep(&prompt).await);
     let refused = writer.commit(store.adding(&stalled)).await;
     assert!(matches!(refused, Err(Error::Conflict(Conflict::Swept))));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_lease_of_a_process_that_died_on_this_machine_ends_at_once() {
+    let store = Fixture::new().await;
+    let other = store.open().await.unwrap();
+    let segment = store.dead_segment().await;
+    assert!(store.outlasts_a_sweep(&segment).await);
+    drop(other);
+    assert!(!store.outlasts_a_sweep(&segment).await);
+}
+
+#[tokio::test]
+async fn erasing_waits_for_other_processes_and_not_for_their_writes() {
+    let store = Fixture::new().await;
+    let other = store.open().await.unwrap();
+    let _writing = other.begin_write();
+    let (dead, pending) = (store.dead_segment().await, store.put().await);
+    let left_by_a_crash = format!("staging/{}", SegmentId::fresh().0);
+    fs::write(store.folder.path().join(left_by_a_crash), dead.id.0.to_string()).unwrap();
+    let keep_up = async {
+        loop {
+            other.snapshot().await.unwrap();
+            other.renew().await.unwrap();
+        }
+    };
+    tokio::select! {
+        in_use = store.sweeper.erase() => assert_eq!(in_use.unwrap(), 0),
+        () = keep_up => {}
+    }
+    assert!(!store.has_trace_of(&dead).await);
+    other.commit(store.adding(&pending)).await.unwrap();
+    assert!(store.outlasts_a_sweep(&pending).await);
+}
+
+#[tokio::test]
+async fn erasing_takes_an_orphan_whose_id_came_from_a_clock_that_was_ahead() {
+    let store = Fixture::new().await;
+    let id = SegmentId("ffffffff-0000-7000-8000-000000000000".parse().unwrap());
+    let path = id.path(store.def.id, None);
+    store.sweeper.store().put(&path, "".into()).await.unwrap();
+    store.sweeper.erase().await.unwrap();
+    assert!(store.sweeper.store().head(&path).await.is_err());
+    store.sweeper.commit(store.adding(&store.put().await)).await.unwrap();
 }
 
 #[tokio::test]
@@ -141,7 +205,8 @@ async fn files_that_are_not_the_stores_own_are_left_alone() {
     for path in foreign.iter().chain([&abandoned]) {
         store.sweeper.store().put(&path.as_str().into(), "".into()).await.unwrap();
     }
-    ["staging", "leases"].into_iter().for_each(|folder| store.age(folder));
+    store.age("staging").await;
+    store.age("leases").await;
     store.sweeper.sweep_segments().await.unwrap();
     store.sweeper.sweep_staging().await.unwrap();
     assert!(foreign.iter().all(|path| store.folder.path().join(path).exists()));

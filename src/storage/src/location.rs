@@ -2,21 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::client::SpawnedReqwestConnector;
+use object_store::ObjectStore;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, RetryConfig};
-use skein_base::error::{Error, Result, bail, error};
-use skein_catalog::{Error as CatalogError, LocalStore};
-use tokio::runtime::Handle;
-use tonic::transport::Uri;
-use url::Url;
+use skein_base::error::{Error, Result, bail};
+use skein_catalog::{Catalog, Error as CatalogError, LocalStore};
 
-/// `object_store`'s default of three minutes is too long to keep a client waiting for an error.
-const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_RETRIES: usize = 6;
+use crate::s3;
 
 #[derive(Clone)]
 pub enum Location {
@@ -53,17 +45,25 @@ impl Location {
     /// Opens the store, and creates its directory if that is missing.
     pub fn open(&self) -> Result<Arc<dyn ObjectStore>> {
         let opened: Result<Arc<dyn ObjectStore>> = match self {
-            Self::Directory(file) if file.is_file() => {
-                Err(error!(InvalidParameterValue, "a store is a directory, and this is a file"))
-            }
             Self::Directory(directory) => {
-                LocalStore::open(directory).map(|store| Arc::new(store) as _).map_err(Error::from)
+                open_directory(directory).map(|store| Arc::new(store) as _)
             }
-            Self::S3 { bucket, prefix } => {
-                s3(bucket).map(|bucket| Arc::new(PrefixStore::new(bucket, prefix.clone())) as _)
-            }
+            Self::S3 { bucket, prefix } => s3::client(bucket)
+                .map(|bucket| Arc::new(PrefixStore::new(bucket, prefix.clone())) as _),
         };
         opened.map_err(|error| error.at(self))
+    }
+
+    /// Opens the store for reading and writing.
+    pub async fn open_catalog(&self) -> Result<Catalog> {
+        let opened = match self {
+            Self::Directory(directory) => {
+                Catalog::open_local(open_directory(directory).map_err(|error| error.at(self))?)
+                    .await
+            }
+            Self::S3 { .. } => Catalog::open(self.open()?).await,
+        };
+        opened.map_err(|error| Error::from(error).at(self))
     }
 
     /// Fails if the directory is missing, so that a read-only command does not create a mistyped
@@ -100,6 +100,13 @@ impl Location {
     }
 }
 
+fn open_directory(directory: &Path) -> Result<LocalStore> {
+    if directory.is_file() {
+        bail!(InvalidParameterValue, "a store is a directory, and this is a file");
+    }
+    Ok(LocalStore::open(directory)?)
+}
+
 impl std::fmt::Display for Location {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
@@ -107,50 +114,4 @@ impl std::fmt::Display for Location {
             Self::S3 { bucket, prefix } => write!(f, "s3://{bucket}/{prefix}"),
         }
     }
-}
-
-/// An S3 client configured by the `AWS_*` variables.
-fn s3(bucket: &str) -> Result<AmazonS3> {
-    let client = AmazonS3Builder::from_env().with_bucket_name(bucket);
-    check_variables(&client)?;
-    let endpoint = [Key::S3Endpoint, Key::Endpoint].iter().find_map(|k| client.get_config_value(k));
-    let client = match endpoint {
-        // An explicit `http://` endpoint allows plain HTTP, as in AWS's own tools.
-        Some(endpoint) if endpoint.starts_with("http://") => client.with_allow_http(true),
-        _ => client,
-    };
-    let retry = RetryConfig {
-        max_retries: MAX_RETRIES,
-        retry_timeout: RETRY_TIMEOUT,
-        ..Default::default()
-    };
-    // Connections are shared, so none may live on the threads of heavy queries.
-    let connector = SpawnedReqwestConnector::new(Handle::current());
-    Ok(client.with_retry(retry).with_http_connector(connector).build()?)
-}
-
-/// Refuses values that cannot go into a request, on which `object_store` would panic.
-fn check_variables(client: &AmazonS3Builder) -> Result<()> {
-    let is_word: fn(&str) -> bool = |text| text.bytes().all(|byte| byte.is_ascii_graphic());
-    let is_url = |text: &str| {
-        let is_web = ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme));
-        is_web && Url::parse(text).is_ok() && text.parse::<Uri>().is_ok()
-    };
-    let is_region =
-        |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    let word = (is_word, "has a space, a line break or another character that no key has");
-    let url = (is_url as _, "is not of the form http://HOST:PORT or https://HOST");
-    let region = (is_region as _, "is not the name of a region");
-    for (key, variable, (is_valid, problem)) in [
-        (Key::AccessKeyId, "AWS_ACCESS_KEY_ID", word),
-        (Key::Token, "AWS_SESSION_TOKEN", word),
-        (Key::Region, "AWS_REGION or AWS_DEFAULT_REGION", region),
-        (Key::Endpoint, "AWS_ENDPOINT_URL", url),
-        (Key::S3Endpoint, "AWS_ENDPOINT_URL_S3", url),
-    ] {
-        if client.get_config_value(&key).is_some_and(|value| !is_valid(&value)) {
-            bail!(InvalidParameterValue, "{variable} {problem}");
-        }
-    }
-    Ok(())
 }

@@ -1,10 +1,8 @@
 //! The SQLSTATEs of failures in the catalog and the store.
 
-use std::io::ErrorKind;
-
 use datafusion::error::DataFusionError;
 use datafusion::parquet::errors::ParquetError;
-use skein_catalog::{Conflict, ObjectName};
+use skein_catalog::{Conflict, ObjectName, is_out_of_space};
 
 use super::{Error, SqlState};
 
@@ -64,5 +62,5 @@ impl From<ParquetError> for Error {
 fn is_disk_full(error: &object_store::Error) -> bool {
     std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source())
         .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
-        .any(|cause| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+        .any(is_out_of_space)
 }

@@ -326,7 +326,7 @@ fn retention(text: &str) -> Result<Retention> {
     let whole_days = parse_interval(text).ok().filter(|time| time.nanoseconds % DAY == 0);
     let period = whole_days.and_then(|time| {
         let days = i64::from(time.days) + time.nanoseconds / DAY;
-        Some(Retention { months: time.months.try_into().ok()?, days: days.try_into().ok()? })
+        Some(Retention::new(time.months.try_into().ok()?, days.try_into().ok()?))
     });
     period.filter(|period| period.months > 0 || period.days > 0).ok_or_else(|| {
         error!(

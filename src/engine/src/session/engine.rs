@@ -20,7 +20,7 @@ use skein_planner::binder::Parameters;
 use skein_planner::parser;
 use skein_query::cluster::{Cluster, Mode};
 use skein_query::runtime;
-use skein_storage::scan::SegmentReader;
+use skein_storage::scan::{DiskCache, SegmentReader};
 use skein_storage::write::Storage;
 
 use super::Session;
@@ -58,15 +58,18 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Opens the store that `reader` reads, or makes one there.
-    pub async fn open(reader: Arc<SegmentReader>, config: EngineConfig) -> Result<Arc<Self>> {
+    /// Gives a store that is still empty its first commit.
+    pub async fn open(
+        catalog: Catalog,
+        disk: Option<DiskCache>,
+        resources: Resources,
+        config: EngineConfig,
+    ) -> Result<Arc<Self>> {
+        let reader = SegmentReader::new(catalog.store().clone(), disk, resources);
         let state =
             runtime::state(&reader.resources).with_query_planner(Arc::new(SeriesPlanner)).build();
         let engine = Arc::new(Self {
-            storage: Storage::new(
-                Catalog::open(reader.store.clone()).await?,
-                reader.memory().clone(),
-            ),
+            storage: Storage::new(catalog, reader.memory().clone()),
             distributed_states: config.cluster.as_ref().map(|cluster| {
                 [Mode::Auto, Mode::Always].map(|mode| cluster.distribute(&state, mode))
             }),

@@ -17,8 +17,8 @@ use object_store::ObjectStore;
 use object_store::memory::InMemory;
 use skein_base::error::{Result, SqlState};
 use skein_base::memory::{Budget, Limits};
+use skein_catalog::Catalog;
 use skein_planner::parser;
-use skein_storage::scan::SegmentReader;
 
 use super::{Engine, EngineConfig, Outcome};
 use crate::environment::SUPERUSER;
@@ -38,9 +38,8 @@ const OLD_VALUES: &[i64] = &[1, 2, 3, 4];
 
 async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
     let memory = Budget::start(Limits::default()).unwrap();
-    Engine::open(SegmentReader::new(store, None, memory.into()), EngineConfig::default())
-        .await
-        .unwrap()
+    let catalog = Catalog::open(store).await.unwrap();
+    Engine::open(catalog, None, memory.into(), EngineConfig::default()).await.unwrap()
 }
 
 /// Runs `sql` and returns the first column of all its results, sorted.

@@ -9,8 +9,8 @@ use skein_base::Resources;
 use skein_base::admission::Admission;
 use skein_base::error::{Result, SqlState};
 use skein_base::memory::{Budget, Limits};
+use skein_catalog::Catalog;
 use skein_planner::parser;
-use skein_storage::scan::SegmentReader;
 use tokio::runtime::Runtime;
 
 use super::{Engine, EngineConfig, Outcome};
@@ -23,8 +23,8 @@ fn start(memory_limit: ByteSize) -> (Arc<Engine>, Runtime) {
     let threads = memory.runtime_builder("test", || ()).build().unwrap();
     let engine = threads.block_on(async {
         let resources = Resources { admission: Some(Admission::start(1, &memory)?), memory };
-        let reader = SegmentReader::new(Arc::new(InMemory::new()), None, resources);
-        Engine::open(reader, EngineConfig::default()).await
+        let catalog = Catalog::open(Arc::new(InMemory::new())).await?;
+        Engine::open(catalog, None, resources, EngineConfig::default()).await
     });
     (engine.unwrap(), threads)
 }

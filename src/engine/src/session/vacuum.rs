@@ -1,4 +1,4 @@
-//! `VACUUM`: the server's background upkeep, done at once.
+//! `VACUUM`: the server's background upkeep, done at once. `VACUUM FULL` also erases.
 
 use skein_base::error::{Result, bail};
 use skein_catalog::{ObjectName, Privilege, TableId};
@@ -15,9 +15,10 @@ impl Session {
         let tables = tables_to_vacuum(&*self.environment_for_write("VACUUM").await?, names)?;
         // Otherwise the statement's own snapshot would keep alive the files that it is to remove.
         self.transaction().release_snapshot();
-        self.engine
-            .vacuum(tables, if full { CompactionEffort::Full } else { CompactionEffort::Now })
-            .await?;
+        let effort = if full { CompactionEffort::Full } else { CompactionEffort::Now };
+        for warning in self.engine.vacuum(tables, effort).await? {
+            self.warn(warning);
+        }
         Ok(Outcome::done("VACUUM"))
     }
 }

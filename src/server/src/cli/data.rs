@@ -44,9 +44,9 @@ impl StoreArgs {
         config: EngineConfig,
         resources: Resources,
     ) -> Result<Arc<Engine>> {
-        Engine::open(self.reader(resources).await?, config)
-            .await
-            .map_err(|error| error.at(&self.data))
+        let disk = self.disk_cache().await?;
+        let opened = Engine::open(self.data.open_catalog().await?, disk, resources, config).await;
+        opened.map_err(|error| error.at(&self.data))
     }
 
     pub(super) async fn reader(&self, resources: Resources) -> Result<Arc<SegmentReader>> {
@@ -60,7 +60,8 @@ impl StoreArgs {
         let advice = "give --disk-cache-dir, or --disk-cache-limit 0";
         let root = self.disk_cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("skein")));
         let root = root.ok_or_else(|| error!(IoError, "the user has no home: {advice}"))?;
-        let opened = DiskCache::open(&root, self.disk_cache_limit.0).await;
+        let (store, name) = (self.data.open()?, self.data.to_string());
+        let opened = DiskCache::open(&root, self.disk_cache_limit.0, store, &name).await;
         opened.map(Some).map_err(|cause| {
             error!(IoError, "cannot keep a disk cache in {}: {cause}; {advice}", root.display())
         })

@@ -11,12 +11,7 @@ pub(super) async fn check(store: StoreArgs) -> Result<()> {
     let report = skein_catalog::check(store.data.require_existing()?.open()?).await;
     let Report { snapshot, problems } = report.map_err(|error| at_location(error, &store.data))?;
     for problem in &problems {
-        match problem {
-            CatalogError::Unreadable { source, .. } => {
-                print(format_args!("{problem}: {source}\n"))?
-            }
-            _ => print(format_args!("{problem}\n"))?,
-        };
+        print(format_args!("{problem}\n"))?;
     }
     match (snapshot, problems.len()) {
         (Some(snapshot), 0) => {
@@ -41,7 +36,11 @@ pub(super) async fn backup(store: StoreArgs, destination: &Location) -> Result<(
         CatalogError::Store(_) => error.into(),
         _ => at_location(error, &store.data),
     })?;
-    print(format_args!("Copied {} to {destination}\n", contents(&snapshot))).map(drop)
+    print(format_args!("Copied {} to {destination}\n", contents(&snapshot)))?;
+    if snapshot.tables().any(|table| table.def.retention.is_some()) {
+        eprintln!("In the copy, retention is paused until ALTER TABLE ... SET (retention = ...)");
+    }
+    Ok(())
 }
 
 fn at_location(error: CatalogError, location: &Location) -> Error {

@@ -14,9 +14,14 @@ use super::request::ApiRequest;
 use super::{ErrorResponse, ServerState, failure};
 use crate::listener::Counters;
 
-/// Reports whether a statement could begin. The route needs no login, so it reveals nothing more.
+/// Reports whether the store can be read and has room. The route needs no login, so it reveals
+/// nothing more.
 pub(super) async fn health(State(state): State<ServerState>) -> Response {
-    match state.engine.catalog().probe().await {
+    let catalog = state.engine.catalog();
+    match catalog.probe().await {
+        Ok(()) if catalog.is_disk_full().await => {
+            failure(StatusCode::SERVICE_UNAVAILABLE, "the store's disk is full")
+        }
         Ok(()) => Json(json!({ "status": "ok" })).into_response(),
         Err(error) => {
             tracing::warn!(%error, "the health check failed");

@@ -49,6 +49,10 @@ impl Footer {
         Ok(Self { metadata: with_text_as(&plain, &dictionary())?, positions, checksums })
     }
 
+    pub(super) fn columns(&self) -> impl Iterator<Item = ColumnId> {
+        self.positions.keys().copied()
+    }
+
     /// The column's chunk in the file's one row group, unless the file lacks the column.
     pub(crate) fn chunk(&self, column: ColumnId) -> Option<&ColumnChunkMetaData> {
         self.metadata.metadata().row_groups().first()?.columns().get(*self.positions.get(&column)?)

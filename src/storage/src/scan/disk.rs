@@ -1,40 +1,64 @@
 //! A bounded cache on local disk for the parts of remote segments: footers and column chunks.
 //!
 //! A part never changes and its checksum is known, so a file here is used only if it matches.
-//! Nothing is synced, a failure is only a miss, and the folder may be deleted at any time.
+//! Nothing is synced, a failure is only a miss, and any file may be deleted at any time. A part
+//! does not outlast its segment's file for long, since it may hold rows that were deleted.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use itertools::Itertools;
 use moka::future::Cache;
 use moka::notification::RemovalCause;
 use moka::policy::EvictionPolicy;
+use object_store::ObjectStore;
 use skein_base::error::Result;
 use skein_catalog::SegmentId;
+use tokio::io::AsyncWriteExt;
+use tokio::task::spawn_blocking;
 
 /// Files are weighed in whole disk blocks.
 const BLOCK_BYTES: u64 = 4096;
 
+const FOLDER_PREFIX: &str = "parts-";
 const SUFFIX: &str = ".part";
 
-/// Owner only: the folder holds rows that other users of the machine may not read.
+/// Owner only: the files hold rows that other users of the machine may not read.
 const FOLDER_MODE: u32 = 0o700;
+const FILE_MODE: u32 = 0o600;
+
+const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct DiskCache {
     folder: PathBuf,
     /// The length of each file, by name.
     files: Cache<String, u64>,
+    pub(super) parts: Arc<StoreParts>,
     _lock: File,
+}
+
+/// The parts of one store's segments, in the folders of all processes. Other stores may share those.
+pub(super) struct StoreParts {
+    root: PathBuf,
+    store: Arc<dyn ObjectStore>,
+    /// What their names begin with.
+    prefix: String,
 }
 
 impl DiskCache {
     /// Takes over the first folder under `root` that no other process has locked, with its files.
-    pub async fn open(root: &Path, bytes: u64) -> Result<Self> {
+    /// `store_name` must be the same in every process that reads `store`.
+    pub async fn open(
+        root: &Path,
+        bytes: u64,
+        store: Arc<dyn ObjectStore>,
+        store_name: &str,
+    ) -> Result<Self> {
         let (folder, lock) = claim(root)?;
         let home = folder.clone();
         let remove = move |name: Arc<String>, _, cause| {
@@ -52,12 +76,15 @@ impl DiskCache {
             files.insert(name, length).await;
         }
         files.run_pending_tasks().await;
-        Ok(Self { folder, files, _lock: lock })
+        let prefix = format!("{:08x}_", crc32fast::hash(store_name.as_bytes()));
+        let parts = Arc::new(StoreParts { root: root.into(), store, prefix });
+        tokio::spawn(keep_pruning(Arc::downgrade(&parts)));
+        Ok(Self { folder, files, parts, _lock: lock })
     }
 
     /// The part that starts at byte `start` of a segment.
     pub(super) async fn get(&self, segment: SegmentId, start: u64, checksum: u32) -> Option<Bytes> {
-        let name = name(segment, start);
+        let name = self.parts.name(segment, start);
         self.files.get(&name).await?;
         let bytes = tokio::fs::read(self.folder.join(name)).await.ok()?;
         (crc32fast::hash(&bytes) == checksum).then(|| bytes.into())
@@ -66,14 +93,18 @@ impl DiskCache {
     pub(super) async fn put(self: Arc<Self>, segment: SegmentId, start: u64, bytes: Bytes) {
         // The write is a task of its own, so that a cancelled query leaves no uncounted file.
         let keep = async move {
-            let name = name(segment, start);
+            let name = self.parts.name(segment, start);
             let write = async {
                 tokio::fs::DirBuilder::new()
                     .recursive(true)
                     .mode(FOLDER_MODE)
                     .create(&self.folder)
                     .await?;
-                tokio::fs::write(self.folder.join(&name), &bytes).await
+                let mut options = tokio::fs::File::options();
+                options.write(true).create(true).truncate(true).mode(FILE_MODE);
+                let mut file = options.open(self.folder.join(&name)).await?;
+                file.write_all(&bytes).await?;
+                file.flush().await
             };
             if let Err(error) = write.await {
                 tracing::debug!(%error, "could not write to the disk cache");
@@ -85,17 +116,71 @@ impl DiskCache {
     }
 }
 
-fn name(segment: SegmentId, start: u64) -> String {
-    format!("{}-{start}{SUFFIX}", segment.0)
+impl StoreParts {
+    /// Deletes the parts of segments that the store no longer has.
+    pub(super) async fn prune(&self) -> Result<()> {
+        // Parts are listed first, so that a new segment is not taken for a deleted one.
+        let root = self.root.clone();
+        let mut parts = spawn_blocking(move || all_parts(&root)).await?;
+        // A name without a store's prefix is an earlier version's, and of no use.
+        parts.retain(|(_, name)| name.starts_with(&self.prefix) || !name.contains('_'));
+        if parts.is_empty() {
+            return Ok(());
+        }
+        let stored = skein_catalog::segment_files(&*self.store).await?;
+        for (folder, name) in parts {
+            if self.segment_of(&name).is_none_or(|segment| !stored.contains_key(&segment)) {
+                match tokio::fs::remove_file(folder.join(name)).await {
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error)?,
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn name(&self, segment: SegmentId, start: u64) -> String {
+        format!("{}{}-{start}{SUFFIX}", self.prefix, segment.0)
+    }
+
+    fn segment_of(&self, name: &str) -> Option<SegmentId> {
+        name.strip_prefix(&self.prefix)?.rsplit_once('-')?.0.parse().ok().map(SegmentId)
+    }
+}
+
+async fn keep_pruning(parts: Weak<StoreParts>) {
+    loop {
+        tokio::time::sleep(PRUNE_INTERVAL).await;
+        let Some(parts) = parts.upgrade() else { return };
+        if let Err(error) = parts.prune().await {
+            tracing::warn!(%error, "could not remove deleted segments from the disk cache");
+        }
+    }
+}
+
+/// The folder and name of each part under `root`.
+fn all_parts(root: &Path) -> Vec<(PathBuf, String)> {
+    let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+    let folders =
+        entries(root).filter(|e| e.file_name().to_string_lossy().starts_with(FOLDER_PREFIX));
+    let parts = |folder: PathBuf| {
+        entries(&folder).filter_map(move |entry| Some((folder.clone(), part_name(&entry)?)))
+    };
+    folders.map(|folder| folder.path()).flat_map(parts).collect()
+}
+
+fn part_name(entry: &fs::DirEntry) -> Option<String> {
+    entry.file_name().into_string().ok().filter(|name| name.ends_with(SUFFIX))
 }
 
 /// The first unlocked folder under `root`, and the lock that reserves it for this process.
 fn claim(root: &Path) -> io::Result<(PathBuf, File)> {
     let mut number = 1;
     loop {
-        let folder = root.join(format!("parts-{number}"));
+        let folder = root.join(format!("{FOLDER_PREFIX}{number}"));
         DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(&folder)?;
-        let lock = File::create(folder.join("lock"))?;
+        let lock =
+            File::options().append(true).create(true).mode(FILE_MODE).open(folder.join("lock"))?;
         match lock.try_lock() {
             Ok(()) => return Ok((folder, lock)),
             Err(TryLockError::WouldBlock) => number += 1,
@@ -106,8 +191,7 @@ fn claim(root: &Path) -> io::Result<(PathBuf, File)> {
 
 fn oldest_first(folder: &Path) -> io::Result<impl Iterator<Item = (impl Ord, String, u64)>> {
     let part = |entry: fs::DirEntry| {
-        let name = entry.file_name().into_string().ok().filter(|name| name.ends_with(SUFFIX))?;
-        let file = entry.metadata().ok()?;
+        let (name, file) = (part_name(&entry)?, entry.metadata().ok()?);
         Some((file.modified().ok(), name, file.len()))
     };
     Ok(fs::read_dir(folder)?.flatten().filter_map(part).sorted())
@@ -115,6 +199,7 @@ fn oldest_first(folder: &Path) -> io::Result<impl Iterator<Item = (impl Ord, Str
 
 #[cfg(test)]
 mod tests {
+    use object_store::memory::InMemory;
     use tempfile::TempDir;
 
     use super::*;
@@ -122,7 +207,8 @@ mod tests {
     const PART: [u8; BLOCK_BYTES as usize] = [7; _];
 
     async fn open(root: &TempDir, parts: u64) -> Arc<DiskCache> {
-        Arc::new(DiskCache::open(root.path(), parts * BLOCK_BYTES).await.unwrap())
+        let store = Arc::new(InMemory::new());
+        Arc::new(DiskCache::open(root.path(), parts * BLOCK_BYTES, store, "store").await.unwrap())
     }
 
     async fn has(cache: &DiskCache, segment: SegmentId, start: u64) -> bool {
@@ -150,7 +236,7 @@ mod tests {
         let (root, segment) = (TempDir::new().unwrap(), SegmentId::fresh());
         let cache = open(&root, 10).await;
         cache.clone().put(segment, 4, Bytes::from_static(&PART)).await;
-        fs::write(cache.folder.join(name(segment, 4)), &PART[1..]).unwrap();
+        fs::write(cache.folder.join(cache.parts.name(segment, 4)), &PART[1..]).unwrap();
         assert!(!has(&cache, segment, 4).await);
         cache.clone().put(segment, 4, Bytes::from_static(&PART)).await;
         assert!(has(&cache, segment, 4).await);

@@ -5,16 +5,32 @@ use std::ops::Range;
 use bytes::Bytes;
 use datafusion::parquet::errors::{ParquetError, Result};
 use object_store::ObjectStoreExt;
-use skein_catalog::Segment;
+use skein_base::error;
+use skein_catalog::{ColumnId, Segment};
 
 use super::checksums;
 use super::decoder::{FileRange, Footer};
-use super::reader::SegmentReader;
+use super::reader::{SegmentReader, unreadable};
 
 /// Most footers fit in this much of a file's end, and so take one request.
 const FOOTER_GUESS: usize = 16 << 10;
 
 impl SegmentReader {
+    /// The columns in a segment's file, whether or not its table still has them.
+    pub(crate) async fn stored_columns(&self, segment: &Segment) -> error::Result<Vec<ColumnId>> {
+        let footer =
+            self.fetch_footer(segment).await.map_err(|cause| unreadable(segment, cause))?;
+        Ok(footer.columns().collect())
+    }
+
+    /// Removes from the disk cache what it has of segments that the store has deleted.
+    pub async fn prune_disk_cache(&self) -> error::Result<()> {
+        match &self.disk {
+            Some(disk) => disk.parts.prune().await,
+            None => Ok(()),
+        }
+    }
+
     pub(super) async fn fetch_footer(&self, segment: &Segment) -> Result<Footer> {
         let last = |length: usize| {
             self.get_range(segment, segment.bytes.saturating_sub(length as u64)..segment.bytes)

@@ -143,16 +143,18 @@ pub fn known_value(segment: &Segment, column: &ColumnDef) -> Result<Option<Array
     Ok(Some(cast(&value, &data_type)?))
 }
 
-/// The error for a segment that cannot be read, named by its path within the store. The cause may
-/// hold a server path, and goes to the log.
-fn unreadable(segment: &Segment, cause: ParquetError) -> Error {
+/// The error for a segment that cannot be read, named by its path within the store. The whole cause
+/// may hold a server path, and goes to the log.
+pub(super) fn unreadable(segment: &Segment, cause: ParquetError) -> Error {
     let path = &segment.path;
     tracing::error!(segment = %path, %cause, "cannot read a segment");
-    let is_store_error =
-        matches!(&cause, ParquetError::External(cause) if cause.is::<object_store::Error>());
-    match is_store_error {
-        true => error!(IoError, "could not read segment {path}").caused_by(cause),
-        false => error!(DataCorrupted, "segment {path} is damaged: {cause}").caused_by(cause),
+    let store_error = match &cause {
+        ParquetError::External(cause) => cause.downcast_ref(),
+        _ => None,
+    };
+    match store_error.map(skein_catalog::cause_of) {
+        Some(reason) => error!(IoError, "could not read segment {path}: {reason}").caused_by(cause),
+        None => error!(DataCorrupted, "segment {path} is damaged: {cause}").caused_by(cause),
     }
 }
 

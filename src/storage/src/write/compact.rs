@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_base::memory::Budget;
-use skein_catalog::{Change, Error as CatalogError, Segment, TableDef};
+use skein_catalog::{Change, Error as CatalogError, Segment, SegmentId, TableDef};
 use tokio::task::spawn_blocking;
 
 use super::Storage;
@@ -47,9 +47,18 @@ impl Storage {
         let (buffer, merged) = read_runs(&files, merge, memory, &reserved).await?;
         let Some(first) = merged.first() else { return Ok(()) };
         let add = files.clone().put(buffer, first.day, first.origin.clone()).await?;
-        let remove = merged.iter().map(|segment| segment.id).collect();
-        match catalog.commit(vec![Change::Merge { table: def.id, remove, add: add.clone() }]).await
-        {
+        self.commit_merge(&files, merged.iter().map(|segment| segment.id).collect(), add).await
+    }
+
+    /// Exchanges segments for others with the same rows, unless one of them has gone meanwhile.
+    pub(super) async fn commit_merge(
+        &self,
+        files: &TableFiles,
+        remove: Vec<SegmentId>,
+        add: Vec<Arc<Segment>>,
+    ) -> Result<()> {
+        let merge = Change::Merge { table: files.def.id, remove, add: add.clone() };
+        match self.catalog.commit(vec![merge]).await {
             Ok(_) => Ok(()),
             Err(unknown @ CatalogError::Unknown(_)) => Err(unknown.into()),
             Err(refused) => {

@@ -17,15 +17,17 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
 use skein_base::error::Result;
 use skein_base::exec::SpillBuffer;
-use skein_catalog::{Change, ColumnId, Segment, SegmentId, Snapshot, Table, TableDef, Unmatched};
-use tokio::task::{JoinHandle, spawn_blocking};
+use skein_catalog::{
+    Change, ColumnId, Priority, Segment, SegmentId, Snapshot, Table, TableDef, Unmatched,
+};
+use tokio::task::JoinHandle;
 
 use super::load_ids::{self, LoadIds};
 use super::patch::{ColumnUpdate, Patch};
 use super::table_files::TableFiles;
 use super::{Storage, TableWriter};
 use crate::columnar::compact;
-use crate::scan::{RowId, SegmentFile};
+use crate::scan::RowId;
 
 /// About what a row takes while one of its columns is decoded, changed and encoded.
 const PATCH_BYTES_PER_VALUE: usize = 48;
@@ -288,11 +290,10 @@ impl TableEditor {
                 updates
                     .push(ColumnUpdate { columns, batches: buffer.batches().try_collect().await? });
             }
+            let priority =
+                if updates.is_empty() { Priority::Replacement } else { Priority::Normal };
             let patch = Patch { kept: deleted.complement(old.rows as usize), updates };
-            let (def, segment, stored) =
-                (files.def.clone(), old.clone(), SegmentFile::fetch(&*files.store, &old).await?);
-            let file = spawn_blocking(move || patch.apply(&def, &segment, &stored)).await??;
-            files.store(file, old.day, old.origin.clone()).await
+            files.patch(old, patch, priority).await
         });
         self.patching.push_back(PatchTask { bytes, task });
         Ok(())

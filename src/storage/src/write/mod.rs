@@ -21,6 +21,7 @@ mod keys;
 mod load_ids;
 mod lock;
 mod patch;
+mod purge;
 mod sort;
 mod table_files;
 #[cfg(test)]

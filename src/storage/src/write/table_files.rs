@@ -5,13 +5,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use object_store::{ObjectStore, ObjectStoreExt};
 use skein_base::error::Result;
-use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef};
+use skein_catalog::{ColumnDef, Priority, Segment, SegmentId, TableDef};
 use tokio::task::spawn_blocking;
 
 use super::buffer::WriteBuffer;
 use super::days::Day;
 use super::file::{self, EncodedFile};
 use super::load_ids;
+use super::patch::Patch;
 use super::sort::BufferedRows;
 use crate::scan::{SegmentFile, checksums};
 
@@ -39,16 +40,30 @@ impl TableFiles {
         let def = self.def.clone();
         let mut segments = Vec::new();
         for file in spawn_blocking(move || encode(&def, buffer)).await?? {
-            segments.push(self.store(file, day, origin.clone()).await?);
+            segments.push(self.store(file, day, origin.clone(), Priority::Normal).await?);
         }
         Ok(segments)
     }
 
-    pub(super) async fn store(
+    /// Stores what a patch makes of a segment.
+    pub(super) async fn patch(
+        &self,
+        old: Arc<Segment>,
+        patch: Patch,
+        priority: Priority,
+    ) -> Result<Arc<Segment>> {
+        let (def, day, origin) = (self.def.clone(), old.day, old.origin.clone());
+        let stored = SegmentFile::fetch(&*self.store, &old).await?;
+        let file = spawn_blocking(move || patch.apply(&def, &old, &stored)).await??;
+        self.store(file, day, origin, priority).await
+    }
+
+    async fn store(
         &self,
         EncodedFile { bytes, rows, text_bytes, bounds }: EncodedFile,
         day: Day,
         origin: Option<String>,
+        priority: Priority,
     ) -> Result<Arc<Segment>> {
         let id = SegmentId::fresh();
         let segment = Segment {
@@ -63,7 +78,7 @@ impl TableFiles {
             origin,
             bounds,
         };
-        segment.put(&*self.store, bytes).await?;
+        segment.put(&*self.store, bytes, priority).await?;
         Ok(segment.into())
     }
 

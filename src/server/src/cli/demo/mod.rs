@@ -13,7 +13,6 @@ use skein_base::memory::Budget;
 use skein_engine::environment::SUPERUSER;
 use skein_engine::session::Engine;
 use skein_storage::Location;
-use skein_storage::scan::SegmentReader;
 use tokio::task::spawn_blocking;
 
 use super::{print, serve};
@@ -35,9 +34,8 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
     let store = tempfile::Builder::new().prefix("skein-demo-").tempdir()?;
     let (config, resources) = args.serve.prepare(memory)?;
-    let reader =
-        SegmentReader::new(Location::Directory(store.path().into()).open()?, None, resources);
-    let engine = Engine::open(reader, config).await?;
+    let catalog = Location::Directory(store.path().into()).open_catalog().await?;
+    let engine = Engine::open(catalog, None, resources, config).await?;
     let now = Utc::now().timestamp();
     tokio::try_join!(
         fill(&engine, "hits", move || hits::generate(args.visits, now)),

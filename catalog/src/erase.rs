@@ -1,0 +1,72 @@
+//! Deleting, now, every file that holds what the latest snapshot does not.
+//!
+//! The sweeps do the same in time, but leave whatever another process has not yet seen go. Erasing
+//! waits for the others instead, and writes both checkpoints anew, since old ones and the records
+//! after them hold the bounds of removed segments.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::lease::{LeaseId, RENEWAL_INTERVAL, Terms};
+use crate::sweep::{SegmentFiles, exclude_live};
+use crate::{Catalog, Result};
+
+/// How long statements of this process are given to finish with the files.
+const OWN_PATIENCE: Duration = Duration::from_secs(3);
+/// How long other processes are given to answer. One that stays silent loses its lease.
+const SHARED_PATIENCE: Duration = RENEWAL_INTERVAL.saturating_mul(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+impl Catalog {
+    /// Erases all that was removed before the call, and returns the number of segment files that
+    /// stay because a statement or transaction is still using them.
+    pub async fn erase(&self) -> Result<usize> {
+        let mut files = self.list_segments().await?;
+        self.make_durable().await?;
+        let start = self.latest().version;
+        self.checkpoint().await?;
+        self.make_durable().await?;
+        self.checkpoint().await?;
+        exclude_live(&mut files, &self.latest());
+
+        let first_kept = self.log().first_kept().await?;
+        let leases = self.await_leases(start, &files).await?;
+        self.delete_records(first_kept, &leases).await?;
+        self.delete_staged(|file| file.size > 0).await?;
+
+        // Each lease is newer than the listing, so an idle one owns none of the files.
+        let writing = leases.iter().filter(|lease| !lease.is_idle);
+        let first_write = writing.map(|lease| lease.writes_from).min();
+        let mut garbage = self.garbage().lock().await;
+        self.mark_garbage(&mut garbage, files.clone(), first_write).await?;
+        self.delete_garbage(&mut garbage, &leases).await?;
+        Ok(files.keys().filter(|id| garbage.contains_key(id)).count())
+    }
+
+    /// The terms of every lease, once all have reached `version` and none holds one of `files`, or
+    /// else once patience has run out.
+    async fn await_leases(&self, version: u64, files: &SegmentFiles) -> Result<Vec<Terms>> {
+        let began = Instant::now();
+        let mut others = self.other_leases().await?;
+        let is_done = |terms: &Terms| {
+            terms.version >= version && !terms.held.iter().any(|id| files.contains_key(id))
+        };
+        while !others.values().all(is_done) && began.elapsed() < SHARED_PATIENCE
+            || !is_done(&self.own_terms()) && began.elapsed() < OWN_PATIENCE
+        {
+            sleep(POLL_INTERVAL).await;
+            // A process that has started since knows nothing older than `version`.
+            let mut now = self.other_leases().await?;
+            now.retain(|id, _| others.contains_key(id));
+            others = now;
+        }
+        let (silent, current): (HashMap<LeaseId, _>, _) =
+            others.into_iter().partition(|(_, terms)| terms.version < version);
+        for id in silent.into_keys() {
+            id.revoke(self.files()).await?;
+        }
+        Ok(current.into_values().chain([self.own_terms()]).collect())
+    }
+}
