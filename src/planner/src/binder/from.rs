@@ -231,6 +231,9 @@ impl Binder<'_> {
         if outer_columns(&right).iter().any(|column| left.schema().has_column(column)) {
             return self.join_lateral(left, right, kind, condition);
         }
+        if let Some(expr) = condition.take_if(|on| kind == JoinType::Inner && on.is_volatile()) {
+            return self.filter(nodes::join(left, right, kind, None)?, expr);
+        }
         if let Some(expr) = &mut condition
             && let Some(read) = correlated_columns(expr)
         {

@@ -198,15 +198,21 @@ impl Binder<'_> {
 
     /// Filters by `condition`. Correlated subqueries run only for rows that pass the other terms.
     pub(super) fn filter(&self, mut plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
-        let (mut correlated, plain): (Vec<_>, _) = split_conjunction_owned(condition)
+        let (mut late, plain): (Vec<_>, _) = split_conjunction_owned(condition)
             .into_iter()
-            .partition(|condition| correlated_columns(condition).is_some());
+            .partition(|term| term.is_volatile() || correlated_columns(term).is_some());
         if let Some(plain) = nodes::balanced(plain, Expr::and) {
             plan = nodes::filter(plan, plain)?;
         }
-        plan = self.join_subqueries(plan, &mut correlated)?;
-        match nodes::balanced(correlated, Expr::and) {
-            Some(correlated) => nodes::filter(plan, correlated),
+        plan = self.join_subqueries(plan, &mut late)?;
+        match nodes::balanced(late, Expr::and) {
+            // DataFusion would push `random() < 0.1` below a join, a set or an aggregate, where
+            // there are other rows. It pushes nothing below a volatile column.
+            Some(late) if late.is_volatile() => {
+                let name = self.context.fresh_name("condition");
+                nodes::filter(nodes::extend(plan, vec![late.alias(&name)])?, nodes::named(&name))
+            }
+            Some(late) => nodes::filter(plan, late),
             None => Ok(plan),
         }
     }
