@@ -1,5 +1,7 @@
 //! What one connection does, or once was allowed to do, reaches no other.
 
+use itertools::Itertools;
+
 use super::Capped;
 use crate::harness::{connect, failure, rows};
 
@@ -83,4 +85,20 @@ async fn a_dashboard_behind_a_security_barrier_is_pruned_and_cached() {
     let before = columns().await;
     assert_eq!(rows(&ann, "SELECT n FROM own WHERE ts < '2024-01-02'").await, ["1"]);
     assert_eq!(columns().await, before + 2);
+}
+
+#[tokio::test]
+async fn no_expression_is_evaluated_for_a_dictionary_value_that_a_view_hides() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    let setup = "CREATE TABLE t AS SELECT n <= 900 AS is_hidden,
+            CASE WHEN n <= 900 THEN 'secret' || n ELSE '' END AS word FROM generate_series(1, 9000) n;
+        CREATE VIEW shown AS SELECT word FROM t WHERE NOT is_hidden;
+        CREATE ROLE ann; GRANT SELECT ON shown TO ann; SET ROLE ann";
+    rows(&client, setup).await;
+    // This takes no time on an empty word, and would hash 30 GB for the hidden ones.
+    let mut hashes = (0..400).map(|n| format!("md5(repeat(word, {}))", 10_000 + n));
+    let slow = format!("length(concat({}))", hashes.join(", "));
+    let sql = format!("SELECT max({slow}) FROM shown WHERE {slow} > 0");
+    assert_eq!(rows(&client, &sql).await, ["12800"]);
 }

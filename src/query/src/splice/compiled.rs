@@ -20,6 +20,7 @@ use skein_storage::columnar::{
 };
 use skein_storage::scan::{KeyGroupStarts, TimeRange};
 
+use super::barrier::{all_parts, is_leakproof};
 use super::count_distinct;
 use super::fragment::{DAY_START, Fragment, Grouping, Regrouping, RegroupingOp};
 use super::seams::KeyGroupSubset;
@@ -138,9 +139,19 @@ impl CompiledFragment {
                 true => parts.swap_remove(0),
                 false => Selection::all(Selection::concat(&parts, self.input.clone())?),
             };
-            return Ok(Vec::from_iter(
-                self.aggregate(&regroup.apply(rows, is_contiguous).await?).await?,
-            ));
+            let mut rows = regroup.apply(rows, is_contiguous).await?;
+            let ops = &self.fragment.ops;
+            let conditions = ops.regrouping.iter().flat_map(|regrouping| &regrouping.conditions);
+            for (condition, compiled) in conditions.zip(&regroup.conditions) {
+                // With no rows, the frame may lack the regrouping's columns.
+                if rows.chunks.is_empty() {
+                    break;
+                }
+                rows = self.shown_to([condition], rows)?;
+                rows.filter(compiled).await?;
+            }
+            let rows = self.shown_to(ops.grouping.exprs(), rows)?;
+            return Ok(Vec::from_iter(self.aggregate(&rows).await?));
         }
 
         let mut tasks = Vec::new();
@@ -194,10 +205,27 @@ impl CompiledFragment {
         rows.frame.schema = self.input.clone();
         for (index, condition) in self.conditions.iter().enumerate() {
             if !filter.holds(index, segment) {
+                rows = self.shown_to([&filter.conditions[index]], rows)?;
                 rows.filter(condition).await?;
             }
         }
-        Ok(rows)
+        self.shown_to(self.fragment.ops.inputs(), rows)
+    }
+
+    /// `rows` as `exprs` may see them. Behind a security barrier, only a leakproof expression may be
+    /// evaluated for the values of other rows: another could tell of them by the time that it takes.
+    fn shown_to<'a>(
+        &self,
+        exprs: impl IntoIterator<Item = &'a Expr>,
+        rows: Selection,
+    ) -> Result<Selection> {
+        let is_harmless =
+            |part: &Expr| is_leakproof(part) || matches!(part, Expr::AggregateFunction(_));
+        let is_harmless = |expr| all_parts(expr, is_harmless);
+        if !self.fragment.has_barrier || exprs.into_iter().all(is_harmless) {
+            return Ok(rows);
+        }
+        rows.isolated()
     }
 
     /// Reads whole key groups of one segment, with labels in place of the columns that the layout
@@ -260,11 +288,7 @@ impl CompiledRegrouping {
                 window.evaluate(&rows)?
             }
         };
-        let mut regrouped = Selection::all(Frame { schema: self.schema.clone(), columns, len });
-        for condition in &self.conditions {
-            regrouped.filter(condition).await?;
-        }
-        Ok(regrouped)
+        Ok(Selection::all(Frame { schema: self.schema.clone(), columns, len }))
     }
 }
 

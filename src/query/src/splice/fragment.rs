@@ -25,6 +25,7 @@ use skein_functions::depends_only_on_utc_day;
 use skein_storage::columnar::WindowOutput;
 use skein_storage::scan::{ScanFilter, SegmentTable, TimeRange, expression_bytes, is_immutable};
 
+use super::barrier::{all_parts, is_leakproof};
 use super::slice::{SliceBoundary, distinguishes_days};
 
 /// A virtual column that holds the start of the segment's day, under a name that SQL cannot spell.
@@ -41,6 +42,8 @@ pub(super) struct Fragment {
     pub(super) segments: Vec<Arc<Segment>>,
     pub(super) boundary: SliceBoundary,
     pub(super) ops: FragmentOps,
+    /// Whether a security barrier stands between the table and the aggregate.
+    pub(super) has_barrier: bool,
 }
 
 /// The operations that a fragment applies to the rows that pass its filter. `E` is the form of its
@@ -96,6 +99,7 @@ impl Fragment {
             segments,
             boundary: boundary.unwrap_or(SliceBoundary::Anywhere),
             ops,
+            has_barrier: input.has_barrier,
         })
     }
 
@@ -163,7 +167,7 @@ impl FragmentOps {
     }
 
     /// The expressions over the table's columns.
-    fn inputs(&self) -> Vec<&Expr> {
+    pub(super) fn inputs(&self) -> Vec<&Expr> {
         match self.operation() {
             None => self.grouping.exprs().collect(),
             Some(RegroupingOp::Aggregate(inner)) => inner.exprs().collect(),
@@ -204,7 +208,7 @@ impl FragmentOps {
 }
 
 impl Grouping {
-    fn exprs(&self) -> impl Iterator<Item = &Expr> {
+    pub(super) fn exprs(&self) -> impl Iterator<Item = &Expr> {
         self.keys.iter().chain(&self.measures)
     }
 }
@@ -216,6 +220,7 @@ struct FragmentInput {
     regrouping: Option<(SliceBoundary, Regrouping)>,
     /// Each of the node's columns, over the regrouping's outputs or else the table's columns.
     columns: Vec<Expr>,
+    has_barrier: bool,
 }
 
 impl FragmentInput {
@@ -229,6 +234,7 @@ impl FragmentInput {
                     .map(|f| unnormalize_col(f.clone().unalias_nested().data))
                     .collect(),
                 regrouping: None,
+                has_barrier: false,
                 columns: scan
                     .projected_schema
                     .fields()
@@ -269,7 +275,7 @@ impl FragmentInput {
                 Some(input.regrouped(boundary, operation, plan.schema()))
             }
             // The conditions stay in order, so those above it see only the view's rows.
-            _ => Self::of(&SecurityBarrier::of(plan)?.input),
+            _ => Some(Self { has_barrier: true, ..Self::of(&SecurityBarrier::of(plan)?.input)? }),
         }
     }
 
@@ -367,7 +373,13 @@ impl FragmentInput {
     /// The boundary between days, if each group of `keys` lies within one day.
     fn day_boundary(&self, keys: &[Expr]) -> Option<SliceBoundary> {
         let (_, segments) = self.pruned();
+        // A key is tried on what the bounds tell of each segment, even of one that a view hides.
+        let is_harmless = |part: &Expr| match part {
+            Expr::ScalarFunction(call) => depends_only_on_utc_day(call),
+            _ => is_leakproof(part),
+        };
         keys.iter()
+            .filter(|key| !self.has_barrier || all_parts(key, is_harmless))
             .any(|key| distinguishes_days(key, &self.source, &segments))
             .then_some(SliceBoundary::BetweenDays)
     }

@@ -25,6 +25,7 @@ use super::slice::{Slice, SliceBoundary};
 pub(crate) struct SerializedFragment<E> {
     boundary: SliceBoundary,
     ops: FragmentOps<E>,
+    has_barrier: bool,
     #[serde(with = "skein_base::types::portable_fields")]
     output: Vec<FieldRef>,
     options: SpliceOptions,
@@ -55,7 +56,13 @@ impl Splice {
     ) -> Result<SerializedFragment<E>> {
         let CompiledFragment { fragment, output, .. } = &*self.compiled;
         let (boundary, ops) = (fragment.boundary.clone(), fragment.ops.convert(encode)?);
-        Ok(SerializedFragment { boundary, ops, output: output.to_vec(), options: self.options })
+        Ok(SerializedFragment {
+            boundary,
+            ops,
+            has_barrier: fragment.has_barrier,
+            output: output.to_vec(),
+            options: self.options,
+        })
     }
 }
 
@@ -72,7 +79,8 @@ impl<E> SerializedFragment<E> {
         let segments = segments.unique_by(|segment| segment.id).cloned();
         let segments = segments.sorted_by_key(|segment| segment.day).collect();
         let (boundary, ops) = (self.boundary.clone(), self.ops.convert(decode)?);
-        let fragment = Fragment { source, filter, segments, boundary, ops };
+        let fragment =
+            Fragment { source, filter, segments, boundary, ops, has_barrier: self.has_barrier };
         let compiled =
             CompiledFragment::new(fragment, &self.output.clone().into(), &ExecutionProps::new())?;
         Ok(Splice::new(Arc::new(compiled), self.options, Some(slices)))

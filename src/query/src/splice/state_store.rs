@@ -48,7 +48,7 @@ impl StateStore {
             state_version(),
             definition,
             fragment.source.table.def.id,
-            compiled.columns.iter().map(|column| column.id).collect_vec(),
+            compiled.columns.iter().map(|column| (column.id, &column.column_type)).collect_vec(),
             exprs.map(ToString::to_string).collect_vec(),
         );
         let name = hex::encode(&digest(&SHA256, format!("{identity:?}").as_bytes()).as_ref()[..16]);

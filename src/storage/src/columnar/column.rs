@@ -176,6 +176,20 @@ impl Column {
         })
     }
 
+    /// Like [`Self::select`], with a dictionary of only the values that these rows hold.
+    pub(super) fn isolate(&self, rows: &Positions) -> Result<Self> {
+        let Some(codes) = &self.codes else { return self.select(rows) };
+        let mut codes = codes.map(rows, |code| code);
+        let mut is_held = vec![false; self.values.len()];
+        codes.iter().for_each(|&code| is_held[code as usize] = true);
+        let held: Vec<u32> =
+            (0..).zip(is_held).filter_map(|(code, is)| is.then_some(code)).collect();
+        let mut recoded = vec![0; self.values.len()];
+        (0..).zip(&held).for_each(|(new, &old)| recoded[old as usize] = new);
+        codes.iter_mut().for_each(|code| *code = recoded[*code as usize]);
+        Ok(Self::coded(take(&self.values, &UInt32Array::from(held), None)?, codes))
+    }
+
     /// Like [`Self::select`], with NULL where a row is NULL.
     pub(super) fn select_or_null(&self, rows: &UInt32Array) -> Result<Self> {
         let Some(codes) = &self.codes else {

@@ -57,6 +57,17 @@ impl Selection {
         Ok(Frame { schema, columns, len: rows.iter().map(Positions::len).sum() })
     }
 
+    /// The selected rows in a frame of their own, whose dictionaries hold no other row's value.
+    pub fn isolated(self) -> Result<Self> {
+        if self.chunks.is_empty() {
+            return Ok(self);
+        }
+        let rows = Positions::concat(&self.chunks);
+        let columns = self.frame.columns.iter().map(|column| column.isolate(&rows));
+        let columns = columns.collect::<Result<_>>()?;
+        Ok(Self::all(Frame { schema: self.frame.schema, columns, len: rows.len() }))
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.chunks.iter().map(Positions::len).sum()
     }

@@ -66,12 +66,12 @@ fn filtered(plan: LogicalPlan, conditions: Vec<&Expr>) -> PlanResult<LogicalPlan
     }
 }
 
-pub(super) fn all_parts(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
+pub(in crate::splice) fn all_parts(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
     matches!(expr.exists(|part| Ok(!test(part))), Ok(false))
 }
 
 /// Whether this operation, apart from its operands, succeeds on any values and has no effect.
-pub(super) fn is_leakproof(operation: &Expr) -> bool {
+pub(in crate::splice) fn is_leakproof(operation: &Expr) -> bool {
     use Expr::*;
     use Operator::{And, Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
     match operation {

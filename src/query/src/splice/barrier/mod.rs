@@ -9,7 +9,8 @@
 //!
 //! - Only a condition that cannot fail moves below a [`SecurityBarrier`] (`leakproof`).
 //! - A fragment may span one. It applies conditions from the bottom up, each to the rows that the
-//!   earlier ones left, and ignores a dictionary value's failure unless such a row has that value.
+//!   earlier ones left. An expression is evaluated for a whole dictionary, so before one that is
+//!   not leakproof the dictionaries are cut down to the values of those rows.
 //! - The physical optimiser sees a leaf (`exec`), so it moves no filter or sort key inside.
 //! - An error that may quote a hidden value loses its message (`redact`).
 
@@ -28,6 +29,7 @@ use skein_base::exec::SecurityBarrier;
 
 pub use exec::barrier_input;
 pub(super) use exec::seal;
+pub(super) use leakproof::{all_parts, is_leakproof};
 pub(super) use redact::Redaction;
 
 use leakproof::PushDownLeakproof;
