@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
     Sort, SortExpr, cast, lit,
 };
 use skein_base::error::Result;
+use skein_base::exec::SecurityBarrier;
 
 /// One row of no columns: what a SELECT without FROM reads.
 pub(super) fn one_row() -> LogicalPlan {
@@ -175,6 +176,7 @@ pub(super) fn expose_order(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<SortEx
         LogicalPlan::Projection(Projection { input, .. })
         | LogicalPlan::Limit(Limit { input, .. })
         | LogicalPlan::Filter(Filter { input, .. }) => input,
+        _ if let Some(barrier) = SecurityBarrier::of(&plan) => &barrier.input,
         _ => return Ok((plan, vec![])),
     };
     let (input, order) = expose_order((**input).clone())?;
