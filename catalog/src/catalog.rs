@@ -39,9 +39,9 @@ struct CatalogState {
     queue: Mutex<Vec<PendingCommit>>,
     /// Held while a record is written. It guards the version of the last checkpoint.
     writing: tokio::sync::Mutex<u64>,
-    /// The last version that this process has committed, until `last-commit` names it.
+    /// The last version that this process has committed, until `_last_commit` names it.
     unnoted: Mutex<Option<u64>>,
-    /// Held while `last-commit` is written.
+    /// Held while `_last_commit` is written.
     noting: tokio::sync::Mutex<()>,
     /// Set once the store has shown that it can be written safely.
     exclusive: OnceCell<()>,
@@ -166,7 +166,7 @@ impl Catalog {
         }
     }
 
-    /// Like [`Self::snapshot`], but fails if the log ends before `last-commit` says that it does.
+    /// Like [`Self::snapshot`], but fails if the log ends before `_last_commit` says that it does.
     pub(crate) async fn verified_snapshot(&self) -> Result<Arc<Snapshot>> {
         // The file is written in place, so one read may find parts of two numbers.
         let mut is_second_read = false;

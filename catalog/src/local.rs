@@ -28,8 +28,8 @@ use uuid::Uuid;
 use crate::permissions::Permissions;
 use crate::reserve::{Priority, Reserve};
 
-/// The folder of the log's records.
 pub(crate) const RECORDS: &str = "log";
+pub(crate) const CHECKPOINTS: &str = "checkpoints";
 /// The folder of files that have no name yet. A crash may leave some there.
 pub(crate) const STAGING: &str = "staging";
 
@@ -75,7 +75,7 @@ impl LocalStore {
     pub fn open(root: impl AsRef<FilePath>) -> io::Result<Self> {
         let root = std::path::absolute(root)?;
         let missing: Vec<_> = root.ancestors().take_while(|folder| !folder.exists()).collect();
-        let permissions = Permissions::like(&root.join(RECORDS));
+        let permissions = Permissions::like(&[RECORDS, CHECKPOINTS].map(|name| root.join(name)));
         if let [innermost, ..] = missing[..] {
             innermost.parent().map_or(Ok(()), fs::create_dir_all)?;
             permissions.create_folder(innermost)?;

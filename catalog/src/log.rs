@@ -1,7 +1,7 @@
 //! The numbered records and the checkpoints, as files in a store.
 //!
 //! The newest record and the two newest checkpoints are never deleted, nor is any record from the
-//! older of those checkpoints on. `last-commit` lies outside the log and names a version that the log
+//! older of those checkpoints on. `_last_commit` lies outside the log and names a version that the log
 //! has reached, so that a log which has lost its end is not taken for a shorter one.
 
 use std::time::Duration;
@@ -14,12 +14,11 @@ use object_store::{PutMode, PutOptions};
 
 use crate::action::Action;
 use crate::files::Files;
-use crate::local::{RECORDS, STAGING, WriteFailure};
+use crate::local::{CHECKPOINTS, RECORDS, STAGING, WriteFailure};
 use crate::segment::DATA;
 use crate::{Error, Priority, PutAttempts, Result, SegmentId, Snapshot, record};
 
-const CHECKPOINTS: &str = "checkpoints";
-const LAST_COMMIT: &str = "last-commit";
+const LAST_COMMIT: &str = "_last_commit";
 
 /// How often a record is put before its outcome is declared unknown.
 const MAX_PUT_ATTEMPTS: u32 = 3;
@@ -107,7 +106,7 @@ impl Log {
         Ok(bytes.map(|bytes| Record { version, bytes }))
     }
 
-    /// The version that `last-commit` names. The file is not synced, so it may lag or be unreadable.
+    /// The version that `_last_commit` names. The file is not synced, so it may lag or be unreadable.
     pub(crate) async fn last_commit(&self) -> Result<Option<u64>> {
         let bytes = self.files.read(&LAST_COMMIT.into()).await?;
         Ok(bytes.and_then(|bytes| str::from_utf8(&bytes).ok()?.trim().parse().ok()))
@@ -167,7 +166,7 @@ impl Log {
         is_vouched_for().await?.then_some(()).ok_or(Error::damaged(&path(RECORDS, version), reason))
     }
 
-    /// Such a backup is one checkpoint and its segments, and has no `last-commit`.
+    /// Such a backup is one checkpoint and its segments, and has no `_last_commit`.
     async fn is_format_1_backup(&self, snapshot: &Snapshot) -> Result<bool> {
         let checkpoint = self.files.read(&path(CHECKPOINTS, snapshot.version)).await?;
         Ok(checkpoint.is_some_and(|bytes| record::is_format_1(&bytes))

@@ -1,13 +1,13 @@
 //! Who may open the files of a store in a folder.
 //!
-//! A new store is closed to other users. In a store that has a log, new files take that folder's
+//! A new store is closed to other users. In an existing one, new files take the log's
 //! permissions and owner. So one that was opened to a group stays open, and a command run as root
 //! leaves nothing that the store's owner cannot read.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Permissions {
@@ -18,8 +18,9 @@ pub(crate) struct Permissions {
 }
 
 impl Permissions {
-    pub(crate) fn like(folder: &Path) -> Self {
-        let model = fs::metadata(folder).ok();
+    /// Those of the first of these folders that exists.
+    pub(crate) fn like(folders: &[PathBuf]) -> Self {
+        let model = folders.iter().find_map(|folder| fs::metadata(folder).ok());
         let mode = 0o700 | model.as_ref().map_or(0, |model| model.mode() & 0o077);
         Self { mode, owner: model.map(|model| (model.uid(), model.gid())) }
     }

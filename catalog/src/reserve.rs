@@ -1,7 +1,7 @@
 //! Disk space that is set aside, so that a full disk can still be given room.
 //!
-//! Deleting rows takes a record, and often a segment written again. The reserve is a few empty files
-//! of allocated blocks, which such a write removes one by one until it fits. Any other write is
+//! Deleting rows takes a record, and often a segment written again. The reserve is a few files
+//! of zeros, which such a write removes one by one until it fits. Any other write is
 //! refused unless the reserve is whole, and so cannot take the space that was released.
 
 use std::fs::{self, File};
@@ -26,8 +26,10 @@ const BASE_BYTES: u64 = 4 << 20;
 const MIN_FREE_BYTES: u64 = 64 << 10;
 
 /// A put option: how much of the reserve the write may use.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub enum Priority {
+    /// None of it, and if the write finds no room, the disk does not count as full for that.
+    Optional,
     /// None of it.
     #[default]
     Normal,
@@ -76,13 +78,13 @@ impl Reserve {
     ) -> io::Result<T> {
         let filled = self.fill(&self.state.lock());
         let mut outcome = match filled {
-            Err(error) if is_out_of_space(&error) && priority == Priority::Normal => Err(error),
+            Err(error) if is_out_of_space(&error) && priority <= Priority::Normal => Err(error),
             _ => write(),
         };
         let is_refused = |outcome: &io::Result<T>| outcome.as_ref().is_err_and(is_out_of_space);
         // The lock keeps other writes from filling the reserve again with what is released.
         let mut state = self.state.lock();
-        if is_refused(&outcome) {
+        if is_refused(&outcome) && priority > Priority::Optional {
             state.refused = state.refused.max(Some(bytes));
         }
         // There are more rounds than pieces, since another process may take what is released.
@@ -126,7 +128,7 @@ impl Reserve {
     /// Removes one piece, unless there is none left that a write of this priority may use.
     fn release(&self, priority: Priority) -> bool {
         let kept = match priority {
-            Priority::Normal => PIECES,
+            Priority::Optional | Priority::Normal => PIECES,
             Priority::Replacement => PIECES / 4,
             Priority::Essential => 0,
         };

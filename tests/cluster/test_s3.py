@@ -223,7 +223,9 @@ def test_a_read_that_stalls_is_tried_again(skein, proxy, loaded, fault):
 def test_a_refusal_is_named_and_is_certain(skein, proxy, loaded, method, folder, sql):
     server = skein.start("serve")
     server.ask("INSERT INTO hits (ts, post_pagename) VALUES ('2024-03-01', 'c')")
-    proxy.intercept = lambda request: request.command == method and folder in request.path and DENIED
+    proxy.intercept = lambda request: (
+        request.command == method and folder in request.path and DENIED
+    )
     with pytest.raises(psycopg.errors.IoError, match=r"403 Forbidden: AccessDenied: No\.$"):
         server.ask(sql)
     proxy.intercept = lambda request: None

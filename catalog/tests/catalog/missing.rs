@@ -51,7 +51,7 @@ async fn any_loss_of_commits_is_damage() {
     let (third, fourth) = (record(3).to_string(), record(4).to_string());
     let losses: [&[&str]; 7] = [
         &["log"],
-        &["log", "last-commit"],
+        &["log", "_last_commit"],
         &["log", "checkpoints"],
         &["log", "checkpoints", "data"],
         &[&third],
@@ -69,10 +69,10 @@ async fn any_loss_of_commits_is_damage() {
 async fn what_can_be_rebuilt_is_no_loss_and_the_owner_can_accept_one() {
     let (folder, _) = filled(4).await;
     let version = async || open(folder.path()).await.unwrap().snapshot().await.unwrap().version();
-    fs::write(folder.path().join("last-commit"), [0; 21]).unwrap();
+    fs::write(folder.path().join("_last_commit"), [0; 21]).unwrap();
     assert_eq!(version().await, 4);
     remove(folder.path(), "log");
-    fs::write(folder.path().join("last-commit"), "2\n").unwrap();
+    fs::write(folder.path().join("_last_commit"), "2\n").unwrap();
     assert_eq!(version().await, 2);
 }
 
@@ -120,7 +120,7 @@ async fn format_1_without_a_log_is_a_backup_unless_it_has_later_segments() {
     for versions in [2, 3] {
         let (folder, def) = filled(versions).await;
         reseal(&*store(folder.path()), &CHECKPOINT.into(), 1, |_| {}).await;
-        ["log", "last-commit"].iter().for_each(|name| remove(folder.path(), name));
+        ["log", "_last_commit"].iter().for_each(|name| remove(folder.path(), name));
         if versions == 3 {
             assert_damaged(folder.path(), "format 1").await;
         } else {

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_base::memory::Budget;
-use skein_catalog::{Change, Error as CatalogError, Segment, SegmentId, TableDef};
+use skein_catalog::{Change, Error as CatalogError, Priority, Segment, SegmentId, TableDef};
 use tokio::task::spawn_blocking;
 
 use super::Storage;
@@ -46,7 +46,8 @@ impl Storage {
         let reserved = memory.reserve_spillable("compaction");
         let (buffer, merged) = read_runs(&files, merge, memory, &reserved).await?;
         let Some(first) = merged.first() else { return Ok(()) };
-        let add = files.clone().put(buffer, first.day, first.origin.clone()).await?;
+        let add =
+            files.clone().put(buffer, first.day, first.origin.clone(), Priority::Optional).await?;
         self.commit_merge(&files, merged.iter().map(|segment| segment.id).collect(), add).await
     }
 

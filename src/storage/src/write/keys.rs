@@ -18,8 +18,8 @@ use object_store::ObjectStore;
 use skein_base::error::{Error, Result, error};
 use skein_base::types;
 use skein_catalog::{
-    Bound, Change, ColumnDef, ColumnId, Conflict, Insert, OnConflict, Segment, SegmentId, Snapshot,
-    Table, TableDef, TableId, Unmatched,
+    Bound, Change, ColumnDef, ColumnId, Conflict, Insert, OnConflict, Priority, Segment, SegmentId,
+    Snapshot, Table, TableDef, TableId, Unmatched,
 };
 use tokio::task::spawn_blocking;
 
@@ -188,7 +188,9 @@ impl DisplacedRows {
                 Ok::<_, Error>(buffer)
             };
             let buffer = spawn_blocking(keep).await??;
-            remnants.extend(files.clone().put(buffer, old.day, old.origin.clone()).await?);
+            remnants.extend(
+                files.clone().put(buffer, old.day, old.origin.clone(), Priority::Normal).await?,
+            );
         }
         Ok(remnants)
     }

@@ -36,11 +36,12 @@ impl TableFiles {
         buffer: WriteBuffer,
         day: Day,
         origin: Option<String>,
+        priority: Priority,
     ) -> Result<Vec<Arc<Segment>>> {
         let def = self.def.clone();
         let mut segments = Vec::new();
         for file in spawn_blocking(move || encode(&def, buffer)).await?? {
-            segments.push(self.store(file, day, origin.clone(), Priority::Normal).await?);
+            segments.push(self.store(file, day, origin.clone(), priority).await?);
         }
         Ok(segments)
     }

@@ -11,7 +11,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use skein_base::error::{Error, Result, bail};
 use skein_base::memory::Budget;
 use skein_base::types;
-use skein_catalog::{Change, Segment, Snapshot, TableDef};
+use skein_catalog::{Change, Priority, Segment, Snapshot, TableDef};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::buffer::WriteBuffer;
@@ -214,7 +214,8 @@ impl TableWriter {
         }
         if let Some(DayBuffer { buffer, .. }) = self.filling.remove(&day) {
             let bytes = buffer.bytes();
-            let task = tokio::spawn(self.files.clone().put(buffer, day, self.origin.clone()));
+            let (files, origin) = (self.files.clone(), self.origin.clone());
+            let task = tokio::spawn(files.put(buffer, day, origin, Priority::Normal));
             self.flushing.push_back(FlushTask { bytes, task });
         }
         Ok(())
