@@ -47,14 +47,38 @@ FAMILIES = {
     "Internet Explorer": r"IE( .*)?",
 }
 
+# The cases of files/ that skein does not load, each with a word of its refusal.
+REFUSED = {
+    "csv-duplicate-headers": "each name the column",
+    "csv-headers-percent": "each name the column",
+    "csv-zstd": "compressed with zstd",
+    "ga4-export-comments": "--header-line",
+    "grafana-series-as-columns": "but not value",
+    "json-array-file": "one JSON array",
+    "json-id-and-underscore-id": "each name the column",
+    "json-keys-differ-by-case-rows": "each name the column",
+    "json-nan": "is not one JSON object",
+    "log-caddy-json": "--log-format",
+    "log-iis-w3c": "--log-format",
+    "log-nginx-format-as-in-conf": "--log-format",
+    "log-nginx-main": "--log-format",
+    "metrics-gaps": "not-null",
+    "metrics-numeric-tag": "tags_are_string_pairs",
+    "parquet-map-integer-keys": "keys",
+    "spark-csv-folder": "is empty",
+}
+
 
 class Store:
     def __init__(self, folder):
         self.folder = folder
 
-    def run(self, command, *args):
+    def attempt(self, command, *args):
         line = [os.environ["SKEIN"], command, "--data", self.folder, *args]
-        done = subprocess.run(line, capture_output=True, check=False)
+        return subprocess.run(line, capture_output=True, check=False)
+
+    def run(self, command, *args):
+        done = self.attempt(command, *args)
         assert done.returncode == 0, f"{args}: {done.stderr.decode()}"
         return done.stdout.decode(), done.stderr.decode()
 
@@ -62,7 +86,7 @@ class Store:
         return "".join(self.run("load", table, path, *options))
 
     def rows(self, sql):
-        text, _ = self.run("sql", "--csv", "-c", sql)
+        text, _ = self.run("sql", "--csv", "--escape-formulas", "false", "-c", sql)
         return list(csv.reader(io.StringIO(text, newline="")))[1:]
 
     def check_figures(self, figures):
@@ -122,6 +146,25 @@ def feed_case(store, folder):
         same("products", ours, pairs)
 
 
+def file_case(store, folder):
+    """The files give exactly the case's rows, or are refused with its word and load nothing."""
+    case = json.loads((folder / "case.json").read_text())
+    for statement in case.get("setup", []):
+        store.run("sql", "-c", statement)
+    paths = [folder / path for path in case["load"]]
+    done = store.attempt("load", case["table"], *paths, *case.get("flags", []))
+    if done.returncode == 0:
+        assert "error" not in case, "loaded, but must be refused"
+        ours = store.rows(case["sql"])
+        expected = [[value or "" for value in row] for row in case["rows"]]
+        assert ours == expected, f"got {ours}, expected {expected}"
+    else:
+        message = done.stderr.decode().replace(str(folder), "")
+        word = case.get("error") or case.get("or_error") or REFUSED.get(folder.name)
+        assert word and word in message, f"refused with: {message}"
+        same("rows", store.rows("SELECT count(*) FROM skein.segments"), [[0]])
+
+
 def real_feed(store):
     store.load("hits", PUBLIC / "adobe-feed")
     counts = {"hits": 423, "page_views": 392, "visits": 242, "visitors": 226, "bounces": 174}
@@ -164,9 +207,10 @@ def user_agents(store):
 
 def main():
     require("spindle-sample", "feeds", "public/adobe-feed", "public/access-logs")
-    require("public/metrics", "public/user-agents")
+    require("files", "public/metrics", "public/user-agents")
     checks = [(spindle_sample,), (real_feed,), (real_log,), (real_metrics,), (user_agents,)]
     checks += [(feed_case, folder) for folder in sorted((DATA / "feeds").iterdir())]
+    checks += [(file_case, folder) for folder in sorted((DATA / "files").iterdir())]
     failures = 0
     for check, *folders in checks:
         name = folders[0].name if folders else check.__name__

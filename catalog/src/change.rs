@@ -86,6 +86,11 @@ pub enum Change {
         load: Arc<Load>,
         replaces: Option<Arc<Load>>,
     },
+    /// Forgets a loaded input, which the table must still hold.
+    ForgetLoad {
+        table: TableId,
+        load: Arc<Load>,
+    },
     /// Changes nothing, but fails unless the table has exactly `count` loads from `source`. Of two
     /// writers that found one file at different lengths, only the first commits.
     RequireLoads {
@@ -230,6 +235,12 @@ impl Staging<'_> {
                     return Err(Conflict::Load(load.source.clone()));
                 }
                 self.push_action(Action::AddLoad { table, load })
+            }
+            Change::ForgetLoad { table, load } => {
+                if self.table(table)?.load(&load.key) != Some(&load) {
+                    return Err(Conflict::Load(load.source.clone()));
+                }
+                self.push_action(Action::RemoveLoad { table, key: load.key.clone() })
             }
         }
     }

@@ -18,6 +18,7 @@ use skein_base::types::{Column, PgType};
 use skein_catalog::{Catalog, Name, TableDef};
 use skein_files::adobe::Lookups;
 use skein_files::find::{FileSource, Finder};
+use skein_files::input::InputFile;
 use skein_files::options::FileFormat;
 use skein_files::read::{FileReader, FileRows, Job, LogFormat, Purpose};
 use skein_files::values::{Conversion, TypeInference};
@@ -88,7 +89,8 @@ fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &Read
         submit: &mut submit,
         notes: &mut Vec::new(),
     };
-    let found = Finder::find(&[folder.path().into()], None, FileFormat::Csv, &FileAccess::Anywhere);
+    let folder = InputFile::new(folder.path(), &FileAccess::Anywhere);
+    let found = Finder::find(vec![folder], None, FileFormat::Csv);
     let outcome = found.and_then(|found| {
         found.sources.into_iter().try_for_each(|source| match source {
             FileSource::File(input, format) => reader.file(&input, format, &Extent::WHOLE),
@@ -104,7 +106,8 @@ fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &Read
 /// Guesses the columns' types, and reads the first few as every kind of type.
 fn convert(mut rows: FileRows, options: &ReadOptions) -> Result<()> {
     use PgType::{Array, Bool, Date, Float8, Int4, Jsonb, Numeric, Text, Timestamptz};
-    TypeInference::of(&rows).define(&mut TableDef::new(Name::new("", "t"), ""), &mut Vec::new());
+    TypeInference::of(&rows, options)
+        .define(&mut TableDef::new(Name::new("", "t"), ""), &mut Vec::new());
     for ty in [Int4, Float8, Numeric(Some((18, 4))), Bool, Date, Timestamptz, Jsonb, Array(&Text)] {
         let taken = (0..rows.batch.num_columns().min(6)).map(|index| (index, ty)).collect();
         let conversion = Conversion { taken, is_guessed: ty == Float8 };

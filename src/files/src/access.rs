@@ -59,12 +59,15 @@ impl FileAccess {
         }
     }
 
-    /// The files and folders that a path or a glob names, each once and in order of name.
-    pub(super) fn expand(&self, written: &str) -> Result<Vec<PathBuf>> {
+    /// The files and folders that a path or a glob names, each once and in order of name, with how
+    /// many of its last parts the glob matched.
+    pub(super) fn expand(&self, written: &str) -> Result<Vec<(PathBuf, usize)>> {
         let path = self.anchor(written);
         let is_present = self.resolve(&path).map(|resolved| resolved.exists());
         let first_wildcard = written.find(WILDCARDS).filter(|_| !matches!(is_present, Ok(true)));
-        let Some(first_wildcard) = first_wildcard else { return is_present.map(|_| vec![path]) };
+        let Some(first_wildcard) = first_wildcard else {
+            return is_present.map(|_| vec![(path, 0)]);
+        };
         let (folder, pattern) =
             written.split_at(written[..first_wildcard].rfind('/').map_or(0, |slash| slash + 1));
         let folder = self.anchor(folder);
@@ -84,7 +87,9 @@ impl FileAccess {
             // Skip what is below a folder that has matched, since the folder brings its own files.
             if !is_marker && !resolved.ancestors().any(|above| seen.contains(above)) {
                 seen.insert(resolved);
-                paths.push(found);
+                let parts = |path: &Path| path.iter().filter(|part| *part != ".").count();
+                let depth = parts(&found).saturating_sub(parts(&folder));
+                paths.push((found, depth));
             }
         }
         if paths.is_empty() {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::ControlFlow;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -16,10 +16,14 @@ use skein_base::error::{Error, Result, error};
 use tempfile::TempDir;
 use zip::ZipArchive;
 
-use super::FileAccess;
 use super::decompression_limit::RatioMeter;
+use super::{FileAccess, hive};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// How the files of other compressors begin.
+const UNREAD_MAGICS: [(&[u8], &str); 3] =
+    [(b"\x28\xb5\x2f\xfd", "zstd"), (b"\xfd7zXZ\0", "xz"), (b"\x04\x22\x4d\x18", "lz4")];
+const PARQUET_MAGIC: [u8; 4] = *b"PAR1";
 const READ_SIZE: usize = 256 << 10;
 
 /// A file or folder, with its name for messages and the access under which it is opened.
@@ -31,6 +35,8 @@ pub struct InputFile {
     /// Keeps a copy of standard input, or an archive's members, on disk while they are needed.
     scratch: Option<Arc<TempDir>>,
     pub access: FileAccess,
+    /// How many levels the file lies below the path that the user named.
+    pub(crate) depth: usize,
 }
 
 /// The metadata that shows that a file has changed, without reading it.
@@ -44,29 +50,70 @@ pub struct FileStamp {
 impl InputFile {
     pub fn new(path: &Path, access: &FileAccess) -> Self {
         let name = path.to_string_lossy().into();
-        Self { name, path: path.into(), scratch: None, access: access.clone() }
+        Self { name, path: path.into(), scratch: None, access: access.clone(), depth: 0 }
+    }
+
+    /// The files and folders that a path or a glob names.
+    pub(crate) fn matching(written: &str, access: &FileAccess) -> Result<Vec<Self>> {
+        let paths = access.expand(written).map_err(|error| error.at(written))?.into_iter();
+        Ok(paths.map(|(path, depth)| Self { depth, ..Self::new(&path, access) }).collect())
     }
 
     /// A temporary copy that skein has made in `scratch`.
     pub fn copied(name: &str, path: PathBuf, scratch: TempDir) -> Self {
         let scratch = Some(Arc::new(scratch));
-        Self { name: name.into(), path, scratch, access: FileAccess::Anywhere }
+        Self { name: name.into(), path, scratch, access: FileAccess::Anywhere, depth: 0 }
     }
 
     pub fn is_copied(&self) -> bool {
         self.scratch.is_some()
     }
 
+    /// This file's members, which skein has unpacked into `scratch`.
+    pub(crate) fn unpacked(&self, scratch: TempDir) -> Self {
+        Self {
+            depth: self.depth.max(1),
+            ..Self::copied(&self.name, scratch.path().into(), scratch)
+        }
+    }
+
+    /// Where the file lies, however it was named. A member lies below its archive, and a pipe
+    /// nowhere.
+    pub fn location(&self) -> Option<PathBuf> {
+        match self.scratch {
+            None => self.path.canonicalize().ok(),
+            Some(_) if self.depth == 0 => None,
+            Some(_) => std::path::absolute(&*self.name).ok(),
+        }
+    }
+
+    /// The keys and values of the folders that partition the file, as in `day=2024-03-01/`, from
+    /// the outermost in. Above the path that was named they end at the first plain folder.
+    pub(crate) fn partitions(&self) -> Vec<(String, Option<String>)> {
+        let is_pipe = self.is_copied() && self.depth == 0;
+        let path = std::path::absolute(&*self.name).ok().filter(|_| !is_pipe).unwrap_or_default();
+        let mut partitions = Vec::new();
+        for (folder, level) in path.iter().rev().skip(1).zip(1..) {
+            match hive::parse(&folder.to_string_lossy()) {
+                Some(partition) => partitions.insert(0, partition),
+                None if level >= self.depth => break,
+                None => {}
+            }
+        }
+        partitions
+    }
+
     /// A file below this folder.
     pub fn join(&self, relative: impl AsRef<Path>) -> Self {
         let name = Path::new(&*self.name).join(&relative).to_string_lossy().into();
-        Self { name, path: self.path.join(relative), ..self.clone() }
+        let depth = self.depth + relative.as_ref().components().count();
+        Self { name, path: self.path.join(relative), depth, ..self.clone() }
     }
 
     pub fn folder(&self) -> Self {
         let parent = |path: &Path| path.parent().unwrap_or(Path::new("")).to_owned();
         let name = parent(Path::new(&*self.name)).to_string_lossy().into();
-        Self { name, path: parent(&self.path), ..self.clone() }
+        Self { name, path: parent(&self.path), depth: self.depth.saturating_sub(1), ..self.clone() }
     }
 
     pub(crate) fn file_name(&self) -> String {
@@ -74,7 +121,7 @@ impl InputFile {
     }
 
     /// The file's name without its extension and `.gz`. `None` for standard input.
-    pub fn stem(&self) -> Option<String> {
+    pub(crate) fn stem(&self) -> Option<String> {
         let name = self.file_name();
         let stem = Path::new(name.trim_end_matches(".gz")).file_stem()?;
         Some(stem.to_string_lossy().into_owned()).filter(|stem| stem != "-")
@@ -123,12 +170,27 @@ impl InputFile {
         // Progress counts bytes as they are consumed, not as they are buffered, so that the first
         // rows of a file give an estimate of its row count.
         let mut stored = progress.wrap_read(BufReader::with_capacity(READ_SIZE, self.open()?));
-        if stored.fill_buf().map_err(|error| self.add_context(error))?.starts_with(&GZIP_MAGIC) {
+        let head = stored.fill_buf().map_err(|error| self.add_context(error))?;
+        if let Some((_, name)) = UNREAD_MAGICS.iter().find(|(magic, _)| head.starts_with(magic)) {
+            let advice = "skein reads only gzip, so unpack it first";
+            Err(self
+                .add_context(error!(FeatureNotSupported, "is compressed with {name}; {advice}")))
+        } else if head.starts_with(&GZIP_MAGIC) {
             let meter = RatioMeter::default();
             Ok(Box::new(meter.unpacked(MultiGzDecoder::new(meter.stored(stored)))))
         } else {
             Ok(Box::new(stored))
         }
+    }
+
+    /// Whether the file begins and ends as Parquet does.
+    pub(crate) fn is_parquet(&self) -> bool {
+        let has_magic = |offset| {
+            let mut bytes = [0; PARQUET_MAGIC.len()];
+            self.open().is_ok_and(|file| file.read_exact_at(&mut bytes, offset).is_ok())
+                && bytes == PARQUET_MAGIC
+        };
+        has_magic(0) && has_magic(self.size().saturating_sub(PARQUET_MAGIC.len() as u64))
     }
 
     pub fn is_archive(&self) -> bool {

@@ -9,12 +9,15 @@
 
 mod access;
 pub mod adobe;
+pub mod content;
 pub mod copy;
 mod decompression_limit;
 pub mod find;
+mod hive;
 pub mod input;
 mod listing;
 mod log_format;
+mod managed;
 pub mod options;
 pub mod pipeline;
 pub mod read;

@@ -51,6 +51,11 @@ pub struct ReadOptions {
     #[arg(long, env = "SKEIN_DECIMAL_MARK", value_name = "MARK")]
     pub decimal_mark: Option<DecimalMark>,
 
+    /// Whether to drop the apostrophe with which skein's own CSV escapes a formula
+    #[arg(long, env = "SKEIN_ESCAPE_FORMULAS", value_name = "BOOL", default_value = "true")]
+    #[arg(action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    pub(crate) escape_formulas: bool,
+
     /// Loads the good rows and lists the bad ones, instead of stopping at the first
     #[arg(long, env = "SKEIN_SKIP_BAD_ROWS", value_parser = clap::builder::BoolishValueParser::new())]
     pub skip_bad_rows: bool,
@@ -68,6 +73,7 @@ impl ReadOptions {
             header_line: None,
             date_order: None,
             decimal_mark: None,
+            escape_formulas: true,
             skip_bad_rows: false,
         }
     }
@@ -86,10 +92,16 @@ impl ReadOptions {
             "header_line" => self.header_line = Some(parse_integer::<u32>(value)?.into()),
             "date_order" => self.date_order = Some(one_of(value).map_err(unlisted)?),
             "decimal_mark" => self.decimal_mark = Some(one_of(value).map_err(unlisted)?),
+            "escape_formulas" => self.escape_formulas = parse_bool(value)?,
             "skip_bad_rows" => self.skip_bad_rows = parse_bool(value)?,
             _ => bail!(UndefinedFunction, "read_file has no option \"{name}\""),
         }
         Ok(())
+    }
+
+    /// Whether the first line of CSV or TSV is no row.
+    pub fn has_header(&self) -> bool {
+        self.header_line != Some(0)
     }
 
     /// The format that the user gave, or implied by giving a log format.

@@ -59,9 +59,12 @@ impl FileRows {
         Self { file, batch, lines, typed: false, faults: BTreeMap::new(), semicolons: false }
     }
 
-    pub fn add_column(&mut self, name: &str, values: ArrayRef) -> Result<()> {
-        let schema =
-            with_field(self.batch.schema_ref(), Field::new(name, values.data_type().clone(), true));
+    pub(crate) fn add_column(&mut self, name: &str, values: ArrayRef) -> Result<()> {
+        self.add_field(Field::new(name, values.data_type().clone(), true), values)
+    }
+
+    pub(crate) fn add_field(&mut self, field: Field, values: ArrayRef) -> Result<()> {
+        let schema = with_field(self.batch.schema_ref(), field);
         self.batch = RecordBatch::try_new(schema, [self.batch.columns(), &[values]].concat())?;
         Ok(())
     }

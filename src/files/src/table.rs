@@ -23,13 +23,18 @@ use itertools::Itertools;
 use skein_base::error::{Error, Result, bail};
 use skein_base::exec::{Leaf, LeafExec, projected};
 use skein_base::types::{Column, PgType};
-use skein_catalog::{ColumnType, Name, TableDef};
+use skein_catalog::{ColumnDef, ColumnType, Name, TableDef};
 
+use super::content::adapt_columns;
 use super::find::{FileSource, Finder};
+use super::input::InputFile;
 use super::options::FileFormat;
 use super::pipeline::{PendingSource, Pipeline, ReadPlan};
 use super::read::{FileReader, FileRows, Job, Purpose, Severity, text_schema};
-use super::values::{ColumnFinder, Conversion, Spelling, TypeInference, folded};
+use super::values::{
+    ColumnFinder, Constant, ConstantSource, Conversion, Spelling, TypeInference, folded,
+    keeps_guessed_type,
+};
 use super::{Extent, FileAccess, ReadOptions};
 
 /// How many files are sampled for the columns, unless all of them together are small.
@@ -43,8 +48,10 @@ pub struct FileTable {
     path: String,
     inputs: ReadPlan,
     schema: SchemaRef,
-    /// The columns' names, in the form that a file's names are matched against.
+    /// The columns that a file's names are matched against. Only guessed ones have their types.
     names: Arc<TableDef>,
+    /// The table that `COPY FROM` fills.
+    target: Option<Arc<TableDef>>,
     /// Whether the columns come from the files' first rows, and not from the user.
     is_guessed: bool,
     estimated_rows: usize,
@@ -56,6 +63,7 @@ impl FileTable {
     pub fn open(
         path: Option<&str>,
         columns: Option<Vec<Column>>,
+        target: Option<Arc<TableDef>>,
         options: ReadOptions,
         access: &FileAccess,
     ) -> Result<Self> {
@@ -68,31 +76,32 @@ impl FileTable {
             progress: ProgressBar::hidden(),
         };
         let (path, is_guessed) = (path.unwrap_or_default().to_owned(), columns.is_none());
-        let sample = Sample::of(&inputs, is_guessed)?;
+        let sample = Sample::of(&inputs, target.as_deref())?;
         let estimated_rows = sample.estimate_rows(&inputs);
         let columns = match columns {
-            Some(declared) => sample.check(&declared).map(|()| declared),
-            None => sample.columns(),
+            Some(declared) => sample.check(&declared).map(|()| (names_of(&declared), declared)),
+            None => sample.guess_columns(),
         };
-        let columns = columns.map_err(|error| error.at(&path))?;
+        let (names, columns) = columns.map_err(|error| error.at(&path))?;
         let fields = columns.iter().map(|column| column.ty.field(&column.name));
         let schema = Arc::new(Schema::new(fields.collect_vec()));
-        Ok(Self { path, inputs, schema, names: names_of(&columns), is_guessed, estimated_rows })
+        Ok(Self { path, inputs, schema, names, target, is_guessed, estimated_rows })
     }
 }
 
 fn sources(path: &str, options: &ReadOptions, access: &FileAccess) -> Result<Vec<PendingSource>> {
-    let paths = access.expand(path).map_err(|error| error.at(path))?;
+    let paths = InputFile::matching(path, access)?;
     let is_pipe = |path: &std::path::Path| path.exists() && !path.is_file() && !path.is_dir();
-    if path == "-" || paths.iter().any(|path| is_pipe(path)) {
+    if path == "-" || paths.iter().any(|input| is_pipe(&input.path)) {
         bail!(WrongObjectType, "{path}: is not a file or folder; skein load reads pipes");
     }
-    let found = Finder::find(&paths, options.asked_format(), FileFormat::Csv, access)?;
+    let found = Finder::find(paths, options.asked_format(), FileFormat::Csv)?;
     let pending = found.sources.into_iter().map(|mut source| {
-        if let FileSource::Delivery(delivery) = &mut source {
-            delivery.open(None)?;
-        }
-        Ok(PendingSource { source, constants: Vec::new(), extent: Extent::WHOLE })
+        let constants = match &mut source {
+            FileSource::File(input, _) => Constant::of_folders(input),
+            FileSource::Delivery(delivery) => delivery.open(None).map(|()| Vec::new())?,
+        };
+        Ok(PendingSource { source, constants, extent: Extent::WHOLE })
     });
     pending.collect()
 }
@@ -109,8 +118,9 @@ fn names_of(columns: &[Column]) -> Arc<TableDef> {
 #[derive(Default)]
 struct Sample {
     inference: TypeInference,
-    /// The folded names of the columns seen.
-    names: Vec<String>,
+    /// The folded names of the columns seen, and of those among them that a file itself has.
+    names: HashSet<String>,
+    own: HashSet<String>,
     /// Whether a file may have further columns below its first rows.
     may_have_more_columns: bool,
     rows: u64,
@@ -118,7 +128,7 @@ struct Sample {
 }
 
 impl Sample {
-    fn of(inputs: &ReadPlan, wants_types: bool) -> Result<Self> {
+    fn of(inputs: &ReadPlan, target: Option<&TableDef>) -> Result<Self> {
         let mut sample = Self::default();
         let (all, skips) = (inputs.pending.len(), inputs.options.skip_bad_rows);
         let step = if inputs.size() <= SMALL_BYTES { 1 } else { all.div_ceil(SAMPLED_FILES) };
@@ -127,16 +137,21 @@ impl Sample {
                 FileSource::File(input, format) => (input, *format),
                 FileSource::Delivery(delivery) => {
                     let none = RecordBatch::new_empty(text_schema(&delivery.columns));
-                    sample
-                        .add(&FileRows::new(delivery.name.as_str().into(), none, Vec::new()), true);
+                    sample.add(
+                        &FileRows::new(delivery.name.as_str().into(), none, Vec::new()),
+                        inputs,
+                    );
                     continue;
                 }
             };
             let progress = ProgressBar::hidden();
             let mut submit = |job: Job| {
-                for rows in job()? {
+                for mut rows in job()? {
                     rows.check(|severity| severity == Severity::Truncated || skips)?;
-                    sample.add(&rows, wants_types);
+                    inputs.pending[index].constants.iter().try_for_each(|c| c.add_to(&mut rows))?;
+                    target.map(|table| adapt_columns(&mut rows, table)).transpose()?;
+                    sample.rows += rows.lines.len() as u64;
+                    sample.add(&rows, inputs);
                 }
                 Ok(())
             };
@@ -145,14 +160,29 @@ impl Sample {
             sample.stored_bytes += progress.position();
             sample.may_have_more_columns |= format == FileFormat::Jsonl;
         }
+        // The values of all folders count, since no file need be read for them.
+        for PendingSource { source, constants, .. } in inputs.pending.iter() {
+            let Some(input) = source.inputs().first().filter(|_| !constants.is_empty()) else {
+                continue;
+            };
+            let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+            let row = RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &one_row)?;
+            let mut row = FileRows::new(Arc::clone(&input.name), row, vec![1]);
+            let is_from_folder =
+                |constant: &&Constant| !sample.own.contains(&folded(&constant.column));
+            constants.iter().filter(is_from_folder).try_for_each(|c| c.add_to(&mut row))?;
+            sample.add(&row, inputs);
+        }
         Ok(sample)
     }
 
-    fn add(&mut self, rows: &FileRows, wants_types: bool) {
-        self.rows += rows.lines.len() as u64;
-        self.names.extend(rows.batch.schema_ref().fields().iter().map(|f| folded(f.name())));
-        if wants_types {
-            self.inference.merge(TypeInference::of(rows));
+    fn add(&mut self, rows: &FileRows, inputs: &ReadPlan) {
+        for field in rows.batch.schema_ref().fields() {
+            self.own.extend(ConstantSource::of(field).is_none().then(|| folded(field.name())));
+            self.names.insert(folded(field.name()));
+        }
+        if inputs.table.is_none() {
+            self.inference.merge(TypeInference::of(rows, &inputs.options));
         }
     }
 
@@ -165,21 +195,23 @@ impl Sample {
         (inputs.size() as f64 / row_bytes) as usize
     }
 
-    fn columns(self) -> Result<Vec<Column>> {
+    fn guess_columns(self) -> Result<(Arc<TableDef>, Vec<Column>)> {
         let mut table = TableDef::new(Name::new("", ""), "");
         self.inference.define(&mut table, &mut Vec::new());
         if table.columns.is_empty() {
             bail!(BadCopyFileFormat, "has no rows to tell its columns; {COLUMNS_HINT}");
         }
-        let columns = table.columns.into_iter();
-        Ok(columns.map(|c| Column { ty: PgType::from(&c.column_type), name: c.name }).collect())
+        let typed =
+            |c: &ColumnDef| Column { ty: PgType::from(&c.column_type), name: c.name.clone() };
+        let columns = table.columns.iter().map(typed).collect();
+        Ok((Arc::new(table), columns))
     }
 
     /// Refuses a declared column that no sampled file has. A misspelt name would otherwise be NULL
     /// throughout.
     fn check(&self, declared: &[Column]) -> Result<()> {
         match declared.iter().find(|column| !self.names.contains(&folded(&column.name))) {
-            Some(Column { name, .. }) if !self.may_have_more_columns && !self.names.is_empty() => {
+            Some(Column { name, .. }) if !self.may_have_more_columns && !self.own.is_empty() => {
                 bail!(UndefinedColumn, "has no column \"{name}\"")
             }
             _ => Ok(()),
@@ -243,8 +275,10 @@ impl FileScan {
 
     /// Converts a file's rows to the scan's schema, without the bad rows that may be skipped.
     fn conform(&self, mut rows: FileRows, spelling: &OnceLock<Spelling>) -> Result<RecordBatch> {
-        let FileTable { inputs: ReadPlan { options, .. }, schema, names, is_guessed, .. } =
-            &self.table;
+        let FileTable {
+            inputs: ReadPlan { options, .. }, schema, names, target, is_guessed, ..
+        } = &self.table;
+        target.as_deref().map(|table| adapt_columns(&mut rows, table)).transpose()?;
         let file = rows.batch.schema();
         let indexes =
             ColumnFinder::new(names).column_indexes(&file).map_err(|error| error.at(&rows.file))?;
@@ -259,11 +293,31 @@ impl FileScan {
             conversion(known().map(typed).collect()).detect_spelling(&rows, options)
         });
         let taken = known().filter(|(_, to)| self.read.contains(to)).collect_vec();
-        let converted = conversion(taken.iter().copied().map(typed).collect()).convert(
-            &mut rows,
-            spelling,
-            options.time_zone,
-        )?;
+        let is_unlike = |&&(from, to): &&(usize, usize)| {
+            *is_guessed
+                && !keeps_guessed_type(&rows, from, &names.columns[to].column_type, spelling)
+        };
+        if let Some(&(from, to)) = taken.iter().find(is_unlike) {
+            let (name, ty) = (file.field(from).name(), PgType::of(schema.field(to)));
+            bail!(
+                DatatypeMismatch,
+                "{}, column {name}: would lose digits as {ty}, which the first rows are; {COLUMNS_HINT}",
+                rows.file
+            );
+        }
+        let conversion = conversion(taken.iter().copied().map(typed).collect());
+        let mut converted = conversion.convert(&mut rows, spelling, options.time_zone)?;
+        if let Some(table) = target {
+            let fields = schema.project(&taken.iter().map(|(_, to)| *to).collect_vec())?;
+            let columns = (&fields, &mut *converted);
+            conversion.resolve_clock_changes(
+                table,
+                columns,
+                &mut rows,
+                spelling,
+                options.time_zone,
+            )?;
+        }
         rows.check(|severity| match severity {
             Severity::Truncated | Severity::Bad => options.skip_bad_rows,
             Severity::Ambiguous => false,

@@ -105,6 +105,7 @@ fn a_resent_delivery_replaces_itself_and_no_other() {
 
     deliver(&workdir, "blog_2024-03-01", &["1\tb\t\n"], 1);
     workdir.load("hits feed", &["blog_2024-03-01 and blog_20240301-010000 cover the same time"]);
+    assert_eq!(pages(), ["b"]);
 }
 
 #[test]
@@ -179,4 +180,49 @@ fn copies_of_a_delivery_never_double_a_hit() {
         workdir.load("hits later", &["Replaced 1 row"]);
         assert_eq!(workdir.sql("SELECT page FROM hits"), ["b"]);
     }
+}
+
+#[test]
+fn hours_that_are_sent_again_as_one_count_once() {
+    for ids in ["hitid_high\thitid_low", "post_evar1\tpost_evar2"] {
+        let headers =
+            format!("{ids}\thit_time_gmt\tpost_visid_high\tpost_event_list\tpost_product_list");
+        let order = |id: u32, price: u32| format!("9\t{id}\t{}\t7\t1\t;a;1;{price}\n", id * 3000);
+        let (workdir, revenue) = (Workdir::new(), "SELECT sum(revenue)::int FROM hits");
+        let write = |period: &str, hits: String| {
+            let headers = ("column_headers.tsv", headers.as_bytes());
+            let archive = zip(&[headers, ("hit_data.tsv", hits.as_bytes())]);
+            workdir.write(&format!("feed/{period}.zip"), archive);
+        };
+        write("shop_19700101-000000", order(1, 100));
+        write("shop_19700101-010000", order(2, 50));
+        write("shop_19700101-020000", order(3, 1000));
+        write("blog_19700101-010000", order(2, 7));
+        workdir.load("hits feed", &["Loaded 4 rows"]);
+
+        write("shop_19700101-000000", order(1, 100) + &order(2, 60));
+        workdir.load("hits feed", &["Loaded 2 rows", "Replaced 2 rows"]);
+        assert_eq!(workdir.sql(revenue), ["1167"], "{ids}");
+        workdir.load("hits feed", &["Loaded 0 rows"]);
+        workdir.sql("TRUNCATE hits");
+        workdir.load("hits feed", &["Loaded 5 rows", "Replaced 1 row"]);
+        assert_eq!(workdir.sql(revenue), ["1167"], "{ids}");
+    }
+}
+
+#[test]
+fn a_feed_without_post_columns_has_page_views() {
+    let workdir = Workdir::new();
+    let ids = "hit_time_gmt\tvisid_high\tvisid_low";
+    let headers = format!("{ids}\tpagename\tpage_event\tevent_list\tproduct_list");
+    workdir.write("feed/column_headers.tsv", headers);
+    workdir.write(
+        "feed/hit_data.tsv",
+        "1\t1\t1\tHome\t0\t\t\n2\t2\t2\tCart\t0\t1\t;a;1;5\n3\t2\t2\tCart\t10\t\t\n",
+    );
+    workdir.load("hits feed", &["took pagename, visid_high", "before Adobe's processing"]);
+    assert_eq!(workdir.sql("SELECT visitors, pageviews, revenue::int FROM traffic"), ["2,2,5"]);
+
+    workdir.write("bare.csv", "hit_time_gmt,post_visid_high\n4,3\n");
+    workdir.load("hits bare.csv", &["no page views"]);
 }

@@ -11,7 +11,7 @@ use super::{Workdir, gzip};
 use crate::harness::{Server, failure, rows};
 
 impl Workdir {
-    fn text(&self, name: &str) -> String {
+    pub(super) fn text(&self, name: &str) -> String {
         let file = fs::File::open(self.0.path().join(name)).unwrap();
         match name.ends_with(".gz") {
             true => read_to_string(MultiGzDecoder::new(file)).unwrap(),
@@ -35,10 +35,10 @@ fn a_name_gives_a_file_for_other_tools_and_a_format_gives_postgresqls() {
     let workdir = Workdir::new();
     let rows = "(SELECT * FROM (VALUES (-1, ' a', true), (2, '=b,\"', NULL)) t (n, s, b))";
     let cases = [
-        ("a.csv", "", "n,s,b\n-1,\" a\",true\n2,\"=b,\"\"\",\n"),
-        ("a.tsv.gz", "", "n\ts\tb\n-1\t\" a\"\ttrue\n2\t\"=b,\"\"\"\t\n"),
+        ("a.csv", "", "n,s,b\n-1,\" a\",true\n2,\"'=b,\"\"\",\n"),
+        ("a.tsv.gz", "", "n\ts\tb\n-1\t\" a\"\ttrue\n2\t\"'=b,\"\"\"\t\n"),
         ("b.csv", "(FORMAT csv)", "-1, a,t\n2,\"=b,\"\"\",\n"),
-        ("c.csv", "(HEADER false, ESCAPE_FORMULAS)", "-1,\" a\",true\n2,\"'=b,\"\"\",\n"),
+        ("c.csv", "(HEADER false, ESCAPE_FORMULAS false)", "-1,\" a\",true\n2,\"=b,\"\"\",\n"),
         ("a.dat", "", "-1\t a\tt\n2\t=b,\"\t\\N\n"),
     ];
     workdir.sql(

@@ -12,7 +12,7 @@ use super::{Workdir, assert_says, gzip};
 const SALES: &str = "CREATE TABLE sales (day date, item text, qty int, price numeric(9, 2))";
 const CLEAN: [&str; 2] = ["2024-03-02,\"café, large\",1200,1234.50", "2024-03-13,tea,3,-0.25"];
 
-fn parquet(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
+pub(super) fn parquet(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
     let batch = RecordBatch::try_from_iter(columns).unwrap();
     let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
     writer.write(&batch).unwrap();
@@ -108,7 +108,7 @@ fn a_file_that_has_grown_adds_only_its_new_rows() {
     workdir.write("d.csv", "n\n12\n");
     workdir.load("t c.csv d.csv", &["Loaded 2 rows"]);
     workdir.write("c.csv", "n\n15\n");
-    workdir.refuses("t c.csv", &["line 2 was only half written"]);
+    workdir.refuses("t c.csv", &["has changed since", "--replace"]);
 }
 
 #[test]
@@ -171,6 +171,7 @@ fn what_has_two_readings_or_none_is_refused_by_line() {
         (b"1,tea\n2,coffee\n", ["bad.csv", "names no column of sales"]),
         (b"qty,Qty\n1,2\n", ["bad.csv", "each name the column qty"]),
         (b"", ["bad.csv", "is empty"]),
+        (b"\x28\xb5\x2f\xfd\x00", ["bad.csv", "compressed with zstd"]),
         (&gzip("qty\n1\n2\n")[..20], ["bad.csv", "cut short or damaged"]),
     ] {
         workdir.write("bad.csv", content);
@@ -213,6 +214,8 @@ fn a_missing_table_is_made_from_every_value() {
     workdir.write("d.csv", "1,2\n3,4\n");
     workdir.write("e.csv", "From,shop\nBy,export\n\nitem,qty\ntea,3\n");
     workdir.refuses("headless e.csv", &["lines 1 and 4 both look like a header"]);
+    workdir.write("f.csv", "what,,amount\nitem,shop,qty\ntea,a,3\n");
+    workdir.refuses("headless f.csv", &["lines 1 and 2 both look like a header"]);
     workdir.load("titled e.csv --header-line 4", &["item text, qty bigint"]);
     workdir.refuses("headless d.csv", &["looks like data", "--header-line"]);
     assert_says(
@@ -231,4 +234,42 @@ fn a_key_that_an_object_lacks_takes_the_default() {
     );
     workdir.load("t a.jsonl", &[]);
     assert_eq!(workdir.sql("SELECT * FROM t ORDER BY 1"), ["1,old,\"{a,NULL}\"", "2,new,"]);
+}
+
+#[test]
+fn a_time_keeps_the_offset_that_its_writer_meant() {
+    let workdir = Workdir::new();
+    let noon = [
+        "2024-03-01 13:00:00 GMT+01:00",
+        "2024-03-01T17:30:00 UTC+0530",
+        "1 Mar 2024 4:00 AM gmt-8",
+        "Fri Mar 01 2024 06:00:00 GMT-0600 (Central Standard Time)",
+        "2024-03-01 13:00:00 +0100 CET",
+        "2024-03-01 11:00:00 Etc/GMT+1",
+        "\"2024-03-01 12:00:00,000\"",
+        "1709294400000000",
+        "1709294400000000000",
+    ];
+    workdir.write("a.csv", format!("n,ts\n{}", noon.map(|time| format!("1,{time}\n")).concat()));
+    workdir.sql("CREATE TABLE t (n int, ts timestamptz)");
+    workdir.load("t a.csv", &[]);
+    assert_eq!(workdir.sql("SELECT ts, sum(n) FROM t GROUP BY 1"), ["2024-03-01 12:00:00+00,9"]);
+}
+
+#[test]
+fn a_dumps_null_is_null_and_no_text_holds_nul() {
+    let workdir = Workdir::new();
+    workdir.write("dump.tsv", "n\ts\n1\t\\N\n2\t\"\\N\"\n\\N\t\\N\n");
+    workdir.load("t dump.tsv", &["Loaded 3 rows"]);
+    assert_eq!(workdir.sql("SELECT n, length(s) FROM t ORDER BY 1"), ["1,", "2,2", ","]);
+
+    workdir.write("a.csv", "s\na\0b\n");
+    workdir.write("a.jsonl", r#"{"s": "a\u0000b"}"#);
+    workdir.write("a.parquet", parquet(vec![("s", texts(&["a\0b"]))]));
+    for file in ["a.csv", "a.jsonl", "a.parquet"] {
+        workdir.refuses(&format!("t {file}"), &["column s", "NUL"]);
+        workdir.fails(&format!("SELECT s FROM read_file('{file}')"), &["NUL"]);
+    }
+    workdir.write("spark.csv", "n,s\n1,\"a 10\\\" tablet, black\"\n");
+    workdir.refuses("t spark.csv", &["line 2", "backslash"]);
 }

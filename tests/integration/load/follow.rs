@@ -205,3 +205,29 @@ async fn a_delivery_that_was_replaced_does_not_come_back() {
     let _follower = Follower::start(&workdir, &server, "hits", "0.05");
     workdir.until(&client, "SELECT page FROM hits ORDER BY ts", &["new", "next"]).await;
 }
+
+#[tokio::test]
+async fn a_follower_leaves_its_store_alone_and_replaces_if_told() {
+    let workdir = Workdir::new();
+    let start = |flags: &[&str]| {
+        let (mut command, report) = (skein(), workdir.append("report", ""));
+        command.args(["load", "t", "--follow", "in", "--settle", "0.05", "--data", "in/store"]);
+        command.args(flags).current_dir(workdir.0.path());
+        Follower(command.stdout(report.try_clone().unwrap()).stderr(report).spawn().unwrap())
+    };
+    workdir.write("in/a.csv", "n\n1\n2\n");
+    let follower = start(&[]);
+    workdir.until_reported("in/a.csv: Created").await;
+    // Files are loaded oldest first, so the store's own would come before this one.
+    workdir.write("in/k=1/b.csv", "n\n4\n");
+    workdir.until_reported("in/k=1/b.csv: Loaded").await;
+    workdir.write("in/a.csv", "n\n1\n30\n");
+    workdir.until_reported("--replace").await;
+    drop(follower);
+
+    let _follower = start(&["--replace"]);
+    workdir.until_reported("Replaced 2 rows").await;
+    let sum = ["sql", "--csv", "--data", "in/store", "-c", "SELECT sum(n) FROM t"];
+    assert_eq!(workdir.run(&sum, b"").unwrap(), "sum\n35\n");
+    assert!(!workdir.report().contains("in/store"), "{}", workdir.report());
+}

@@ -122,3 +122,39 @@ fn a_log_with_virtual_hosts_needs_its_format() {
         ["blog.example,192.0.2.1,ann", "shop.example,192.0.2.1,"]
     );
 }
+
+#[test]
+fn every_time_field_of_a_format_counts() {
+    let workdir = Workdir::new();
+    let formats = [
+        ("[%{%d/%b/%Y:%H:%M:%S}t.%{msec_frac}t %{%z}t]", "[01/Mar/2024:13:00:00.250 +0100]"),
+        ("%{%d/%m/%Y}t %{%I:%M:%S %p}t.%{usec_frac}t %{%Z}t", "01/03/2024 07:00:00 AM.250000 EST"),
+        ("%t %{msec_frac}t", "[01/Mar/2024:12:00:00 +0000] 250"),
+        ("%{%Y%m%d %T}t%{%z}t %{msec_frac}t", "20240301 17:30:00+0530 250"),
+        ("%{sec}t.%{msec_frac}t", "1709294400.250"),
+        ("%{usec}t", "1709294400250000"),
+        ("%{end:msec}t %{begin:msec}t", "1709294409000 1709294400250"),
+        ("%{end:msec}t", "1709294400250"),
+    ];
+    let apache = formats.map(|(format, time)| (format!("%h {format} %>s"), time));
+    let nginx = "$remote_addr [$time_local] $msec $status".to_owned();
+    let nginx = (nginx, "[01/Mar/2024:12:00:00 +0000] 1709294400.250");
+    for (format, time) in apache.into_iter().chain([nginx]) {
+        let load = ["load", "access_log", "-", "--force", "--log-format", &format];
+        workdir.run(&load, format!("::1 {time} 200\n").as_bytes()).unwrap();
+    }
+    assert_eq!(
+        workdir.sql("SELECT ts, status, count(*), max(time_end) FROM access_log GROUP BY 1, 2"),
+        ["2024-03-01 12:00:00.25+00,200,9,1709294409000"]
+    );
+    let clock_only = ["load", "access_log", "-", "--log-format", "%h %{%T}t"];
+    assert_says(&workdir.run(&clock_only, b"::1 12:00:00\n").unwrap_err(), &["one date and time"]);
+}
+
+#[test]
+fn nuls_and_directives_are_no_part_of_a_line() {
+    let workdir = Workdir::new();
+    workdir.write("access.log", format!("#Version: 1.0\n\0\0\0{}\0\0\n", line("/a")));
+    workdir.load("access_log access.log", &["Loaded 1 row"]);
+    assert_eq!(workdir.sql("SELECT client FROM access_log"), ["192.0.2.1"]);
+}

@@ -82,3 +82,56 @@ fn a_file_is_known_whether_or_not_its_name_gave_the_metric() {
     workdir.load("metrics cpu.csv", &["Loaded 1 row", "left out lines 1 to 2"]);
     assert_eq!(workdir.sql("SELECT value FROM metrics ORDER BY 1"), ["1", "2", "3"]);
 }
+
+#[test]
+fn further_columns_are_tags() {
+    let workdir = Workdir::new();
+    workdir.write("cpu.csv", ",time,host,core,value\n0,2024-03-01,a,06,1\n1,2024-03-01,b,,2\n");
+    workdir.write("grafana.csv", "Series;Time;Value\nin;2024-03-01;3\nout;2024-03-01;4\n");
+    let point = r#"{"ts": "2024-03-01", "metric": "m", "value": 5, "tags": {"a": "b"}, "n": 1}"#;
+    workdir.write("in/dc=x/month=3/a.jsonl", point);
+    workdir.write("in/dc=y/month=3/a.jsonl", point);
+    workdir.load("metrics cpu.csv grafana.csv in", &["as tags: host, core", "Loaded 6 rows"]);
+    workdir.write("copied.csv", "ts,metric,value,host\n2024-03-01,z,6,a\n2024-03-01,z,7,b\n");
+    workdir.sql("COPY metrics FROM 'copied.csv'");
+    let points = r#"SELECT metric, translate(tags::text, '{}",', ''), value FROM metrics"#;
+    assert_eq!(
+        workdir.sql(&format!("{points} ORDER BY 3, 2")),
+        [
+            "cpu,core: 06 host: a,1",
+            "cpu,host: b,2",
+            "in,\"\",3",
+            "out,\"\",4",
+            "m,a: b n: 1 dc: x,5",
+            "m,a: b n: 1 dc: y,5",
+            "z,host: a,6",
+            "z,host: b,7"
+        ]
+    );
+    workdir.refuses(r#"metrics cpu.csv --set tags={"host":"c"}"#, &["\"host\" two values"]);
+}
+
+#[test]
+fn a_change_of_the_clocks_overwrites_no_point() {
+    let workdir = Workdir::new();
+    let write = |name: &str, clocks: &[&str]| {
+        let rows = clocks.iter().zip(1..).flat_map(|(clock, value)| {
+            ["a", "b"].map(|host| format!("2024-10-27 {clock},{name},{value},{host}\n"))
+        });
+        let rows: String = rows.collect();
+        workdir.write(&format!("{name}.csv"), format!("ts,metric,value,host\n{rows}"));
+    };
+    write("up", &["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"]);
+    write("down", &["03:00", "02:00", "02:00", "01:00"]);
+    write("once", &["01:30", "02:30", "02:45+01", "03:30"]);
+    workdir.load("metrics up.csv --time-zone Europe/Berlin", &[]);
+    workdir.sql("SET TIME ZONE 'Europe/Berlin'; COPY metrics FROM 'down.csv'");
+    let values = "SELECT metric, string_agg(value::text, '' ORDER BY ts, tags) FROM metrics";
+    let expected = ["down,44332211", "up,112233445566"];
+    assert_eq!(workdir.sql(&format!("{values} GROUP BY 1 ORDER BY 1")), expected);
+
+    workdir.refuses("metrics once.csv --time-zone Europe/Berlin", &["line 4", "comes twice"]);
+    workdir.load("metrics once.csv --time-zone Europe/Berlin --skip-bad-rows", &["Loaded 6 rows"]);
+    workdir.write("spring.csv", "ts,value\n2024-03-31 02:30,1\n2024-03-31 03:30,2\n");
+    workdir.refuses("metrics spring.csv --time-zone Europe/Berlin", &["line 2", "never comes"]);
+}

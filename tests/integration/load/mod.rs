@@ -2,13 +2,18 @@
 
 mod adobe;
 mod copy;
+mod corrections;
 mod demo;
+mod digits;
 mod files;
+mod folders;
 mod follow;
+mod formulas;
 mod journeys;
 mod limits;
 mod logs;
 mod metrics;
+mod parquet;
 mod read_file;
 
 use std::fs;

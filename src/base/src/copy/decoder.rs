@@ -3,7 +3,8 @@
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 
-use super::delimited::{BYTE_ORDER_MARK, END_MARKER, LineFinder, next_field, plain_line};
+use super::delimited::{BYTE_ORDER_MARK, END_MARKER, Field, LineFinder, next_field, plain_line};
+use super::portable::{has_reason_for_quotes, unescape_formula};
 use super::{binary, selected};
 use crate::codec::{ColumnBuilder, Format, Zone};
 use crate::copy::{CopyFormat, CopyHeader, CopyOptions};
@@ -23,6 +24,8 @@ pub struct Decoder<'a> {
     lines: LineFinder,
     scratch: Vec<u8>,
     stage: Stage,
+    /// Whether an apostrophe before a quoted formula is an escape.
+    unescapes_formulas: bool,
     /// How many lines have been read, a header among them.
     line: u64,
     /// The rows and bytes that have gone into the columns since the last batch.
@@ -68,6 +71,7 @@ impl<'a> Decoder<'a> {
             lines: LineFinder::default(),
             scratch: Vec::new(),
             stage: if has_header { Stage::Header } else { Stage::Data },
+            unescapes_formulas: false,
             line: 0,
             rows: 0,
             bytes: 0,
@@ -127,6 +131,7 @@ impl<'a> Decoder<'a> {
         line = line.strip_suffix(b"\r").unwrap_or(line);
         if self.line == 0 {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+            self.unescapes_formulas = self.options.escape_formulas && self.quotes_sparingly(line);
         }
         let is_end = if is_binary { record == binary::TRAILER } else { line == END_MARKER };
         let read = match self.stage {
@@ -154,6 +159,16 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    fn quotes_sparingly(&mut self, line: &[u8]) -> bool {
+        let mut line = Some(line);
+        while let Ok(Some(field)) = next_field(&mut line, self.options, &mut self.scratch) {
+            if field.is_quoted && !has_reason_for_quotes(field.value, self.options.delimiter) {
+                return false;
+            }
+        }
+        true
+    }
+
     fn read_header(&mut self, line: &[u8]) -> Result<()> {
         if self.options.header != CopyHeader::Match {
             return Ok(());
@@ -161,7 +176,8 @@ impl<'a> Decoder<'a> {
         let mut line = Some(line);
         for ColumnDecoder { name, .. } in &self.columns {
             let field = next_field(&mut line, self.options, &mut self.scratch)?;
-            if field.is_none_or(|field| field.value != name.as_bytes()) {
+            if field.is_none_or(|field| text_of(&field, self.unescapes_formulas) != name.as_bytes())
+            {
                 bail!(
                     BadCopyFileFormat,
                     "the header does not have \"{name}\" in its place; \
@@ -185,7 +201,8 @@ impl<'a> Decoder<'a> {
                 true => !column.never_null,
                 false => column.null_when_quoted && field.value == self.options.null.as_bytes(),
             };
-            column.push((!is_null).then_some(field.value), Format::Text)?;
+            let text = text_of(&field, self.unescapes_formulas);
+            column.push((!is_null).then_some(text), Format::Text)?;
         }
         expect_end_of_line(line)
     }
@@ -236,6 +253,10 @@ impl ColumnDecoder {
     fn missing(&self) -> Error {
         error!(BadCopyFileFormat, "missing data for column \"{}\"", self.name)
     }
+}
+
+fn text_of<'a>(field: &Field<'a>, unescapes_formulas: bool) -> &'a [u8] {
+    if unescapes_formulas && field.is_quoted { unescape_formula(field.value) } else { field.value }
 }
 
 fn expect_end_of_line(line: Option<&[u8]>) -> Result<()> {

@@ -3,6 +3,7 @@
 //! This CSV is not the csv crate's: an empty field is NULL only when it is not quoted, and a quote
 //! may open anywhere in a field.
 
+use super::portable::{NULL_MARKER, is_formula, needs_formula_escape};
 use super::selected;
 use crate::codec::ColumnWriter;
 use crate::copy::{CopyFormat, CopyOptions};
@@ -18,9 +19,6 @@ pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The bytes that the text format writes as a backslash and a letter.
 const ESCAPES: [(u8, u8); 6] =
     [(b'\n', b'n'), (b'\r', b'r'), (b'\t', b't'), (8, b'b'), (12, b'f'), (11, b'v')];
-
-/// A spreadsheet may take a cell that starts with one of these for a formula.
-const FORMULA_STARTS: &[u8] = b"=+-@\t\r";
 
 /// Finds the end of a line in data that arrives in pieces, looking at each byte once.
 #[derive(Default)]
@@ -58,6 +56,8 @@ pub(super) struct Field<'a> {
     pub(super) value: &'a [u8],
     /// Whether the field is the NULL string, unquoted and unescaped.
     pub(super) is_null: bool,
+    /// Whether the field opens with CSV's quote.
+    pub(super) is_quoted: bool,
 }
 
 /// The byte that starts quoting in CSV, or an escape in the text format.
@@ -101,7 +101,8 @@ pub(super) fn next_field<'a: 'b, 'b>(
         (text.len() - rest.len(), &scratch[..])
     };
     *line = text.get(length + 1..);
-    Ok(Some(Field { value, is_null: &text[..length] == options.null.as_bytes() }))
+    let is_quoted = options.format == CopyFormat::Csv && text.first() == Some(&options.quote);
+    Ok(Some(Field { value, is_null: &text[..length] == options.null.as_bytes(), is_quoted }))
 }
 
 /// Reads up to a closing quote and gives what follows it.
@@ -195,11 +196,12 @@ impl<'a> LineWriter<'a> {
         is_text: bool,
         write: impl FnOnce(&mut Vec<u8>),
     ) {
-        let CopyOptions { format, quote, escape, ref null, .. } = *self.options;
+        let CopyOptions { format, quote, escape, ref null, is_portable_csv, .. } = *self.options;
         let start = out.len();
         write(out);
-        let is_formula = || out.get(start).is_some_and(|first| FORMULA_STARTS.contains(first));
-        if self.options.escape_formulas && is_text && is_formula() {
+        let needs_escape = if is_portable_csv { needs_formula_escape } else { is_formula };
+        let is_escaped = self.options.escape_formulas && is_text && needs_escape(&out[start..]);
+        if is_escaped {
             out.insert(start, b'\'');
         }
         let value = &out[start..];
@@ -208,13 +210,14 @@ impl<'a> LineWriter<'a> {
         if format == CopyFormat::Csv {
             let ends_data = self.forced.len() == 1 && value == END_MARKER;
             // Many readers drop the spaces around a field that has no quotes.
-            let is_padded = self.options.is_portable_csv && value.trim_ascii() != value;
+            let is_padded = is_portable_csv && value.trim_ascii() != value;
             // With no second column to show the separator, readers guess it.
-            let has_separator = self.options.is_portable_csv
+            let has_separator = is_portable_csv
                 && self.forced.len() == 1
                 && value.iter().any(|byte| b"\t;,|".contains(byte));
             let is_ambiguous = is_padded || has_separator || ends_data || value == null.as_bytes();
-            if forced || has_special || has_bom || is_ambiguous {
+            let is_marked = is_portable_csv && (is_escaped || value == NULL_MARKER.as_bytes());
+            if forced || is_marked || has_special || has_bom || is_ambiguous {
                 let value = out.split_off(start);
                 out.push(quote);
                 for byte in value {

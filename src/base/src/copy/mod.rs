@@ -4,10 +4,12 @@ mod binary;
 mod decoder;
 mod delimited;
 mod options;
+mod portable;
 
 pub use binary::put_row;
 pub use decoder::Decoder;
 pub use options::{CopyFormat, CopyHeader, CopyOptions, CopySetting, CopySettings};
+pub use portable::{NULL_MARKER, has_reason_for_quotes, needs_formula_escape, unescape_formula};
 
 use crate::codec::{ColumnWriter, Format};
 use crate::error::{Result, bail};

@@ -17,6 +17,7 @@ pub struct CopyOptions {
     pub force_quote: Vec<String>,
     pub force_not_null: Vec<String>,
     pub force_null: Vec<String>,
+    /// Whether text that a spreadsheet would run has an apostrophe before it.
     pub escape_formulas: bool,
     /// Whether to write what most tools read, where that is not what PostgreSQL writes.
     pub is_portable_csv: bool,

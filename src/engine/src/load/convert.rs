@@ -14,12 +14,14 @@ use skein_base::error::{Error, Result, bail, error};
 use skein_base::types::PgType;
 use skein_catalog::TableDef;
 use skein_files::ReadOptions;
+use skein_files::content::{TableContent, adapt_columns};
 use skein_files::options::DecimalMark;
 use skein_files::read::{FileRows, RowError, Severity};
-use skein_files::values::{ColumnFinder, Conversion, Spelling, empty_as_null, is_json};
+use skein_files::values::{
+    ColumnFinder, ConstantSource, Conversion, Spelling, empty_as_null, is_json,
+};
 use tokio::runtime::Handle;
 
-use super::content::TableContent;
 use super::hits;
 use crate::resolve::{NullPolicy, RowBuilder};
 use crate::session::Engine;
@@ -36,9 +38,7 @@ pub(super) struct RowConverter {
     engine: Arc<Engine>,
     table: Arc<TableDef>,
     content: TableContent,
-    options: ReadOptions,
-    /// How many columns come from `--set`.
-    constant_count: usize,
+    options: Arc<ReadOptions>,
     mappings: Mutex<HashMap<SchemaRef, Arc<ColumnMapping>>>,
 }
 
@@ -54,15 +54,13 @@ impl RowConverter {
     pub(super) fn new(
         engine: Arc<Engine>,
         table: Arc<TableDef>,
-        options: &super::LoadOptions,
+        options: Arc<ReadOptions>,
     ) -> Self {
-        let (options, constant_count) = (options.reading.clone(), options.set.len());
         Self {
             engine,
             content: TableContent::of(Some(&table)),
             table,
             options,
-            constant_count,
             mappings: Mutex::default(),
         }
     }
@@ -77,6 +75,8 @@ impl RowConverter {
         let mut output = ConvertedRows::default();
         // Where no JSON object could be read, there are no columns to match.
         if rows.batch.num_columns() > 0 {
+            output.notes =
+                adapt_columns(&mut rows, &self.table).map_err(|error| error.at(&rows.file))?;
             let mapping =
                 self.mapping(rows.batch.schema_ref()).map_err(|error| error.at(&rows.file))?;
             let spelling =
@@ -138,7 +138,9 @@ impl RowConverter {
             .take(8)
             .map(|field| format!("\"{:.40}\"", field.name()))
             .join(", ");
-        if taken.len() <= self.constant_count && !left_out.is_empty() {
+        let is_constant =
+            |(index, _): &(usize, _)| ConstantSource::of(file.field(*index)).is_some();
+        if taken.iter().all(is_constant) && !left_out.is_empty() {
             bail!(UndefinedColumn, "its header names no column of {name}: it has {found}");
         }
         let mut required = table
@@ -186,19 +188,21 @@ impl RowConverter {
         spelling: Spelling,
         notes: &mut Vec<String>,
     ) -> Result<RecordBatch> {
-        let mut columns = mapping.conversion.convert(rows, spelling, self.options.time_zone)?;
+        let (schema, zone) = (mapping.row_builder.input_schema(), self.options.time_zone);
+        let mut columns = mapping.conversion.convert(rows, spelling, zone)?;
+        let named = (&*schema, &mut *columns);
+        mapping.conversion.resolve_clock_changes(&self.table, named, rows, spelling, zone)?;
         for (values, (index, _)) in columns.iter_mut().zip(&mapping.conversion.taken) {
             let field = Arc::clone(&rows.batch.schema_ref().fields()[*index]);
             notes.extend(hits::check(field.name(), values, rows));
-            // CSV and TSV have no empty strings to begin with, and a table of hits takes none from
-            // any format.
+            // A table of hits takes no empty strings. The readers of other formats give it none.
             let may_be_empty = rows.typed || is_json(&field);
             if may_be_empty && self.content == TableContent::Hits {
                 *values = empty_as_null(Arc::clone(values))?;
             }
         }
         let size = RecordBatchOptions::new().with_row_count(Some(rows.lines.len()));
-        Ok(RecordBatch::try_new_with_options(mapping.row_builder.input_schema(), columns, &size)?)
+        Ok(RecordBatch::try_new_with_options(schema, columns, &size)?)
     }
 }
 

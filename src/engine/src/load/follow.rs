@@ -15,12 +15,13 @@ use indicatif::ProgressBar;
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_catalog::Name;
+use skein_files::find::Skipped;
 use skein_files::input::{FileStamp, InputFile};
 use skein_files::options::FileFormat;
 use skein_files::{FileAccess, adobe, find};
 use tokio::task::block_in_place;
 
-use super::{LoadOptions, Summary, load};
+use super::{LoadOptions, Summary, load_inputs};
 use crate::session::Engine;
 
 /// How many quiet periods to wait for a last line to be ended, or for a log to stop growing.
@@ -85,6 +86,7 @@ impl Follower {
         for folder in &folders {
             folder.path.read_dir().map_err(|error| folder.add_context(error))?;
         }
+        let folders = find::without_managed(folders, &mut Skipped::default())?;
         let (files, listing_errors) = Default::default();
         Ok(Self { engine, table, folders, options, quiet_period, files, listing_errors })
     }
@@ -106,7 +108,8 @@ impl Follower {
 
     fn scan_folders(&mut self, report: &mut impl FnMut(Event)) {
         let (mut before, mut listing_errors) = (std::mem::take(&mut self.files), HashSet::new());
-        for found in self.folders.iter().flat_map(|folder| find::walk(folder, usize::MAX)) {
+        let walk = |folder| find::walk(folder, usize::MAX, &mut Skipped::default());
+        for found in self.folders.iter().flat_map(walk) {
             let input = match found {
                 Ok(input) => input,
                 Err(error) => {
@@ -199,7 +202,8 @@ impl Follower {
             }
             let (table, options) = (self.table.clone(), self.options.clone());
             let options = LoadOptions { are_growing, is_following: true, ..options };
-            match load(&self.engine, table, files.clone(), options, ProgressBar::hidden()).await {
+            let inputs = files.iter().map(|path| self.files[path].input.clone()).collect();
+            match load_inputs(&self.engine, table, inputs, options, ProgressBar::hidden()).await {
                 Ok(summary) => {
                     let again = FileState::Waiting { since: Instant::now() };
                     for path in &files {

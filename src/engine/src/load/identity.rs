@@ -1,28 +1,30 @@
 //! Decides whether a table has already loaded a source, or part of it.
 //!
 //! A file is known by a digest of its unzipped content and of the values that the load adds to it.
-//! A file whose beginning has the digest of an earlier load has grown. A delivery is known by its
-//! suite and period or, where its name tells neither, by its first hits. A delivery's digest only
-//! tells whether it has changed.
+//! A file whose beginning has the digest of an earlier load has grown. One that has neither stayed
+//! nor grown since it was loaded from the same path has been corrected, or overwritten with other
+//! rows, and only the user knows which.
+//!
+//! A delivery is known by its suite and period or, where its name tells neither, by its first hits.
+//! A delivery's digest only tells whether it has changed.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::{BufRead, BufReader, Read};
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use chrono::Utc;
-use indicatif::ProgressBar;
+use itertools::Itertools;
 use skein_base::error::{Result, bail};
-use skein_catalog::{Load, Marks, Table};
+use skein_catalog::{Load, Marks, OnConflict, Table};
 use skein_files::Extent;
 use skein_files::adobe::Delivery;
 use skein_files::find::FileSource;
-use skein_files::input::{FileStamp, InputFile, each_chunk};
+use skein_files::input::{FileStamp, InputFile};
 use skein_files::options::FileFormat;
-use skein_files::read::{LastLine, count_lines};
-use skein_files::values::Constant;
-use xxhash_rust::xxh3::Xxh3;
+use skein_files::values::{Constant, ConstantSource};
 
-use super::overlap::Overlap;
+use super::comparison::{Comparison, Loads};
+use super::digest::Digest;
 use super::{LoadOptions, Summary};
 
 pub(super) struct SourceIdentity {
@@ -58,8 +60,10 @@ impl SourceIdentity {
 
 /// A table's loads by key, including the sources of the current load.
 pub(super) struct LoadHistory<'a> {
-    loads: BTreeMap<String, Arc<Load>>,
+    loads: Loads,
     in_this_load: BTreeSet<String>,
+    /// Whether a row that is loaded twice is stored once, since it replaces itself by its key.
+    replaces_by_key: bool,
     options: &'a LoadOptions,
     summary: &'a mut Summary,
 }
@@ -70,33 +74,52 @@ impl<'a> LoadHistory<'a> {
         options: &'a LoadOptions,
         summary: &'a mut Summary,
     ) -> Self {
+        let replaces_by_key = table.is_some_and(|t| t.def.on_conflict == OnConflict::Replace);
         let loads = table.into_iter().flat_map(Table::loads);
         let loads = loads.map(|load| (load.key.clone(), Arc::clone(load))).collect();
-        Self { loads, in_this_load: BTreeSet::new(), options, summary }
+        Self { loads, in_this_load: BTreeSet::new(), replaces_by_key, options, summary }
     }
 
-    pub(super) fn keys(&self) -> BTreeSet<&str> {
-        self.loads.keys().map(String::as_str).collect()
+    /// For `--replace`: forgets the earlier versions of `source` if it has been corrected, and
+    /// returns them. Call it for all sources before any is identified, since one file may now hold
+    /// what another held.
+    pub(super) fn forget_corrected(
+        &mut self,
+        source: &FileSource,
+        constants: &[Constant],
+    ) -> Result<Vec<Arc<Load>>> {
+        let FileSource::File(input, format) = source else { return Ok(Vec::new()) };
+        let Some(previous) = self.previous(input, constants) else { return Ok(Vec::new()) };
+        let found = self.compare((input, *format), constants, &self.loads)?;
+        if !(found.corrects(&previous) || self.options.force && found.continues(&previous)) {
+            return Ok(Vec::new());
+        }
+        let Some(id) = previous.marks.load_id else {
+            bail!(
+                ObjectNotInPrerequisiteState,
+                "{}: its earlier rows cannot be told from others, since some came from another \
+                 file or from skein 0.1.0; delete them, and load it alone with --force",
+                input.name
+            );
+        };
+        let versions = self.loads.extract_if(.., |_, load| load.marks.load_id == Some(id));
+        Ok(versions.map(|(_, load)| load).collect())
     }
 
     /// A source's identity and the part of it to load, or `None` if nothing is new.
-    ///
-    /// `former` are the constants that an earlier load may have added to the same file, when the table
-    /// had another definition or name. The file is known under those too.
     pub(super) fn identify(
         &mut self,
         source: &FileSource,
         constants: &[Constant],
-        former: Option<&[Constant]>,
     ) -> Result<Option<(SourceIdentity, Extent)>> {
-        let seed = Digest::of_constants(constants);
         let stamp = |input: &InputFile| Some((input.clone(), input.stamp()?));
         let stamps = source.inputs().iter().filter_map(stamp).collect();
         let may_grow = matches!(source, FileSource::File(_, FileFormat::Log));
         let found = match source {
-            FileSource::File(input, FileFormat::Log) => self.log(input, &seed)?,
-            FileSource::File(input, _) => self.file_under_either(input, seed, former)?,
-            FileSource::Delivery(delivery) => self.delivery(delivery, seed)?,
+            FileSource::File(input, format) => self.file((input, *format), constants)?,
+            FileSource::Delivery(delivery) => {
+                self.delivery(delivery, Digest::of_constants(constants))?
+            }
         };
         match &found {
             Some((SourceIdentity { record, .. }, _)) => {
@@ -129,105 +152,72 @@ impl<'a> LoadHistory<'a> {
         Some(SourceIdentity { record, earlier, origin, superseded, stamps, may_grow })
     }
 
-    /// The earlier loads whose rows must not be loaded again. Empty with `--force`.
-    fn loads_to_skip(&self) -> impl Iterator<Item = &Load> {
-        self.loads.values().map(Arc::as_ref).filter(|_| !self.options.force)
-    }
-
-    fn file_under_either(
-        &mut self,
-        input: &InputFile,
-        seed: Digest,
-        former: Option<&[Constant]>,
-    ) -> Result<Option<(SourceIdentity, Extent)>> {
-        let is_all_new = |found: &Option<(_, Extent)>| {
-            found.as_ref().is_some_and(|(_, extent)| extent.loaded.is_empty())
-        };
-        let found = self.file(input, seed)?;
-        // The file is read a second time only if one of its name was loaded before.
-        if let Some((former, stem)) = former.zip(input.stem())
-            && is_all_new(&found)
-            && self.loads_to_skip().any(|load| load.source.contains(&stem))
-        {
-            let earlier = self.file(input, Digest::of_constants(former))?;
-            if !is_all_new(&earlier) {
-                return Ok(earlier);
-            }
-        }
-        Ok(found)
-    }
-
     fn file(
         &mut self,
-        input: &InputFile,
-        mut digest: Digest,
+        file @ (input, _): (&InputFile, FileFormat),
+        constants: &[Constant],
     ) -> Result<Option<(SourceIdentity, Extent)>> {
-        let mut content = BufReader::new(input.content(&ProgressBar::hidden())?);
-        let (mut grown, mut cut) = (None, None);
-        for length in self.loads_to_skip().map(|load| load.length).collect::<BTreeSet<_>>() {
-            digest.add(input, content.by_ref().take(length - digest.length))?;
-            let Some(next) = content.fill_buf().map_err(|e| input.damaged(e))?.first() else {
-                break;
-            };
-            match self.loads.get(&digest.text()) {
-                // In UTF-16 a line's last byte may be zero.
-                Some(load) if b"\n\r\0".contains(&digest.last) || b"\n\r".contains(next) => {
-                    (grown, cut) = (Some(load), None);
-                }
-                Some(load) if *load.source == *input.name => cut = Some(load),
-                _ => {}
-            }
-        }
-        digest.add(input, content)?;
-        let Some(identity) = self.identity(digest.text(), &input.name, &digest, Marks::default())
+        let LoadOptions { force, append, .. } = *self.options;
+        let none = Loads::new();
+        let found = self.compare(file, constants, if force { &none } else { &self.loads })?;
+        let (previous, path) = (self.previous(input, constants), path_mark(input, constants));
+        let load_id = match previous.as_deref().filter(|previous| found.continues(previous)) {
+            Some(previous) => previous.marks.load_id,
+            None if found.has_loaded_rows => None,
+            None => path.map(|path| (path ^ found.digest.short()).cast_signed()),
+        };
+        let marks = Marks { path, load_id, ..found.marks.clone() };
+        let Some(identity) = self.identity(found.digest.text(), &input.name, &found.digest, marks)
         else {
             return Ok(None);
         };
-        let (name, mut loaded) = (&input.name, Vec::new());
-        if let Some(Load { length, .. }) = cut.map(Arc::as_ref) {
-            let line = count_lines(input, *length, &self.options.reading)?;
+        let is_corrected = previous.is_some_and(|previous| found.corrects(&previous));
+        if is_corrected && !(force || append || self.replaces_by_key) {
             bail!(
-                DataCorrupted,
-                "{name}: line {line} was only half written when the file was loaded; \
-                 delete the file's rows and load it with --force"
+                ObjectNotInPrerequisiteState,
+                "{}: has changed since it was loaded; --replace swaps its earlier rows for the \
+                 new ones, and --append keeps both",
+                input.name
             );
-        } else if let Some(Load { length, source, .. }) = grown.map(Arc::as_ref) {
-            let lines = count_lines(input, *length, &self.options.reading)?;
-            loaded.push(1..lines + 1);
-            self.summary.note(format!("{name}: left out lines 1 to {lines}, loaded as {source}"));
         }
-        Ok(Some((identity, Extent { length: digest.length, loaded })))
+        found.refusal.map_or(Ok(()), Err)?;
+        found.notes.into_iter().for_each(|note| self.summary.note(note));
+        Ok(Some((identity, found.extent)))
     }
 
-    fn log(
-        &mut self,
-        input: &InputFile,
-        seed: &Digest,
-    ) -> Result<Option<(SourceIdentity, Extent)>> {
-        let content = BufReader::with_capacity(128 << 10, input.content(&ProgressBar::hidden())?);
-        let loads: Vec<_> = self.loads_to_skip().collect();
-        let Overlap { digest, marks, length, ending, loaded, older_copy_of, shared } =
-            Overlap::find(content, seed, &loads, self.options)
-                .map_err(|error| input.damaged(error))?;
-        let (name, mut notes) = (&input.name, Vec::new());
-        let Some(identity) = self.identity(digest.text(), name, &digest, marks) else {
-            return Ok(None);
+    /// The latest load from where `input` lies.
+    fn previous(&self, input: &InputFile, constants: &[Constant]) -> Option<Arc<Load>> {
+        let path = path_mark(input, constants)?;
+        // 0.1.0 kept only the name.
+        let is_same_path = |load: &&Arc<Load>| match load.marks.path {
+            Some(theirs) => theirs == path,
+            None => load.source == *input.name && self.options.set.is_empty(),
         };
-        if let Some((line, Load { source, .. })) = shared {
-            bail!(
-                UniqueViolation,
-                "{name}: line {line} and those near it were loaded as part of {source}; \
-                 cut them out, or load this file alone with --force"
-            );
+        self.loads.values().filter(is_same_path).max_by_key(|load| load.loaded_at).cloned()
+    }
+
+    /// Compares a file with `loads`: under `constants` or, if that finds nothing, under those that
+    /// an earlier load may have added instead.
+    fn compare(
+        &self,
+        file: (&InputFile, FileFormat),
+        constants: &[Constant],
+        loads: &Loads,
+    ) -> Result<Comparison> {
+        let under = |seed| Comparison::of(file, seed, loads, self.options);
+        let is_known = |found: &Comparison| {
+            !found.extent.loaded.is_empty() || loads.contains_key(&found.digest.text())
+        };
+        let found = under(Digest::of_constants(constants))?;
+        if !is_known(&found) {
+            for former in former_constants(file, constants, loads) {
+                let earlier = under(Digest::of_constants(&former))?;
+                if is_known(&earlier) {
+                    return Ok(earlier);
+                }
+            }
         }
-        if let Some(Load { source, .. }) = older_copy_of {
-            notes.push(format!("{name}: left out lines that are an older copy of {source}"));
-        }
-        if ending == LastLine::Unsure {
-            notes.push(format!("{name}: no line end shows that its last field is whole"));
-        }
-        notes.into_iter().for_each(|note| self.summary.note(note));
-        Ok(Some((identity, Extent { length, loaded })))
+        Ok(found)
     }
 
     fn delivery(
@@ -274,37 +264,42 @@ impl<'a> LoadHistory<'a> {
     }
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Digest {
-    hasher: Xxh3,
-    pub(super) length: u64,
-    last: u8,
+/// A hash of where a file lies and of the values of `--set`. `None` for a pipe.
+fn path_mark(input: &InputFile, constants: &[Constant]) -> Option<u64> {
+    let given = constants.iter().filter(|constant| constant.source == ConstantSource::Option);
+    let mut digest = Digest::of_constants(given);
+    digest.update(input.location()?.as_os_str().as_bytes());
+    Some(digest.short())
 }
 
-impl Digest {
-    fn of_constants(constants: &[Constant]) -> Self {
-        let mut seed = Self::default();
-        for Constant { column, value, .. } in constants {
-            seed.hasher.update(format!("{column}={value}\0").as_bytes());
-        }
-        seed
+/// The other constants under which `loads` may know a file. Each costs one more read of the file,
+/// so only those are listed that some load gives a reason for.
+fn former_constants(
+    (input, format): (&InputFile, FileFormat),
+    constants: &[Constant],
+    loads: &Loads,
+) -> Vec<Vec<Constant>> {
+    let without = |constants: &[Constant], source| {
+        constants.iter().filter(|constant| constant.source != source).cloned().collect_vec()
+    };
+    let mut formers = vec![constants.to_vec()];
+    // A file's name is its metric only while the table has the key of a table of metrics.
+    if let Some(metric) = Constant::of_file_name(input, format)
+        && loads.values().any(|load| metric.value.iter().any(|stem| load.source.contains(stem)))
+    {
+        let unnamed = without(constants, ConstantSource::FileName);
+        let is_named = unnamed.len() < constants.len();
+        formers.push(if is_named { unnamed } else { [constants, &[metric]].concat() });
     }
-
-    pub(super) fn update(&mut self, bytes: &[u8]) {
-        self.hasher.update(bytes);
-        self.length += bytes.len() as u64;
-        self.last = bytes.last().copied().unwrap_or(self.last);
+    // A log may have been rotated into its folders, and 0.1.0 took no values from any.
+    let folders = Constant::of_folders(input);
+    let is_unpartitioned = |load: &Arc<Load>| {
+        let earlier = || InputFile::new(load.source.as_ref(), &input.access);
+        format == FileFormat::Log
+            || load.marks.path.is_none() && Constant::of_folders(&earlier()) == folders
+    };
+    if !folders.is_empty() && loads.values().any(is_unpartitioned) {
+        formers.extend(formers.iter().map(|c| without(c, ConstantSource::Folder)).collect_vec());
     }
-
-    fn add(&mut self, input: &InputFile, bytes: impl Read) -> Result<()> {
-        each_chunk(bytes, |chunk| self.update(chunk)).map_err(|error| input.damaged(error))
-    }
-
-    pub(super) fn short(&self) -> u64 {
-        self.hasher.digest()
-    }
-
-    pub(super) fn text(&self) -> String {
-        format!("xxh128:{:032x}", self.hasher.digest128())
-    }
+    formers.split_off(1)
 }

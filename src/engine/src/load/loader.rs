@@ -2,18 +2,22 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::Int64Array;
+use itertools::Itertools;
 use skein_base::error::{Error, Result, bail};
-use skein_catalog::{Change, Definition, Load, SchemaDef, Snapshot, TableDef};
+use skein_catalog::{
+    Change, Conflict, Definition, Load, SchemaDef, Snapshot, Table, TableDef, TableId,
+};
 use skein_files::adobe::Lookups;
 use skein_files::find::FileSource;
 use skein_files::pipeline::{PendingSource, Pipeline, ReadPlan, ReadSummary};
 use skein_files::read::Severity;
-use skein_storage::write::TableWriter;
+use skein_storage::write::{Storage, TableEditor, TableWriter};
 
-use super::LoadOptions;
 use super::convert::{ConvertedRows, RowConverter};
 use super::identity::SourceIdentity;
 use super::summary::Summary;
+use super::{LoadOptions, repeated_hits};
 use crate::environment::SUPERUSER;
 use crate::session::{Engine, Session};
 
@@ -64,6 +68,32 @@ impl<'a> Loader<'a> {
         }
     }
 
+    /// A table with the changes staged so far.
+    pub(super) fn table(&self, id: TableId) -> Result<Arc<Table>> {
+        Ok(Arc::clone(self.snapshot.table_by_id(id).ok_or(Conflict::TableDropped)?))
+    }
+
+    pub(super) fn storage(&self) -> &Arc<Storage> {
+        self.engine.storage()
+    }
+
+    /// Removes the rows and the records of earlier loads.
+    pub(super) async fn remove_corrected(
+        &mut self,
+        table: TableId,
+        loads: Vec<Arc<Load>>,
+    ) -> Result<()> {
+        if loads.is_empty() {
+            return Ok(());
+        }
+        let mut editor = TableEditor::new(Arc::clone(self.storage()), &*self.table(table)?);
+        let ids = loads.iter().filter_map(|load| load.marks.load_id).collect();
+        self.summary.corrected_rows = editor.delete_loaded(&ids).await?;
+        let mut changes = editor.finish(&self.snapshot, None).await?;
+        changes.extend(loads.into_iter().map(|load| Change::ForgetLoad { table, load }));
+        self.stage(changes).await
+    }
+
     pub(super) async fn add_rows(
         &mut self,
         table: Arc<TableDef>,
@@ -71,10 +101,13 @@ impl<'a> Loader<'a> {
         identities: &[SourceIdentity],
     ) -> Result<()> {
         for earlier in identities.iter().flat_map(|identity| &identity.superseded) {
-            self.summary.resent_rows += earlier.rows;
+            let stored = self.table(table.id)?;
+            let resent = stored.segments().filter(|old| old.origin.as_ref() == Some(&earlier.key));
+            self.summary.resent_rows += resent.map(|segment| segment.rows).sum::<u64>();
             self.stage(vec![Change::RemoveOrigin { table: table.id, origin: earlier.key.clone() }])
                 .await?;
         }
+        let pending = Arc::clone(&inputs.pending);
         let written = self.write(&table, inputs, identities).await;
         if let Some((writer, _)) = self.writer.take() {
             writer.abandon().await;
@@ -92,6 +125,15 @@ impl<'a> Loader<'a> {
             self.summary.sources += 1;
             self.summary.rows += count.rows;
         }
+        let deliveries = pending.iter().zip(identities).filter_map(|(pending, identity)| {
+            let FileSource::Delivery(delivery) = &pending.source else { return None };
+            Some((delivery, identity.origin.as_ref()?))
+        });
+        // Newest first, so that its copy of a hit is the one that stays.
+        let deliveries = deliveries.sorted_by_cached_key(|(delivery, _)| delivery.modified());
+        for (delivery, origin) in deliveries.rev() {
+            repeated_hits::remove(self, table.id, delivery, origin).await?;
+        }
         self.add_lookups(&findings.lookups).await
     }
 
@@ -102,7 +144,11 @@ impl<'a> Loader<'a> {
         identities: &[SourceIdentity],
     ) -> Result<(Vec<SourceCounts>, ReadSummary)> {
         let (pending, skip_bad_rows) = (Arc::clone(&inputs.pending), inputs.options.skip_bad_rows);
-        let converter = RowConverter::new(Arc::clone(self.engine), Arc::clone(table), self.options);
+        let converter = RowConverter::new(
+            Arc::clone(self.engine),
+            Arc::clone(table),
+            Arc::clone(&inputs.options),
+        );
         let mut pipeline =
             Pipeline::start(inputs, move |rows, spelling| converter.convert(rows, spelling));
         let mut counts = vec![SourceCounts::default(); pending.len()];
@@ -116,10 +162,13 @@ impl<'a> Loader<'a> {
                 }
                 for batch in batches {
                     counts[source].rows += batch.num_rows() as u64;
-                    self.writer(table, identities[source].origin.clone())
-                        .await?
-                        .write(batch)
-                        .await?;
+                    let SourceIdentity { origin, record, .. } = &identities[source];
+                    let load_ids = match record.marks.load_id {
+                        Some(id) => Int64Array::from_value(id, batch.num_rows()),
+                        None => Int64Array::new_null(batch.num_rows()),
+                    };
+                    let writer = self.writer(table, origin.clone()).await?;
+                    writer.write_with_load_ids(batch, load_ids).await?;
                 }
             }
         }

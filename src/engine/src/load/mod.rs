@@ -7,14 +7,16 @@
 //! Nothing is visible before that commit, which also holds any new table or columns, the lookups,
 //! and the record by which each source is known next time.
 
-mod content;
+mod comparison;
 mod convert;
+mod digest;
 mod follow;
 mod hits;
 mod identity;
 mod loader;
 mod options;
 mod overlap;
+mod repeated_hits;
 mod summary;
 mod target;
 
@@ -24,13 +26,15 @@ use std::sync::Arc;
 use indicatif::ProgressBar;
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
-use skein_catalog::{Change, Definition, Name, Table};
+use skein_catalog::{Change, Definition, Load, Name, Table};
+use skein_files::FileAccess;
+use skein_files::content::TableContent;
 use skein_files::find::{FileSource, Finder};
+use skein_files::input::InputFile;
 use skein_files::options::FileFormat;
 use skein_files::pipeline::{PendingSource, ReadPlan};
 use skein_files::read::Purpose;
-use skein_files::values::Constant;
-use skein_files::{FileAccess, adobe};
+use skein_files::values::{Constant, ConstantSource};
 use tokio::task::spawn_blocking;
 
 pub use follow::{Event, Follower};
@@ -38,7 +42,6 @@ pub use options::LoadOptions;
 pub(crate) use summary::Summary;
 
 use crate::session::Engine;
-use content::TableContent;
 use identity::{LoadHistory, SourceIdentity};
 use loader::Loader;
 
@@ -54,6 +57,17 @@ pub async fn load(
     options: LoadOptions,
     progress: ProgressBar,
 ) -> Result<Summary> {
+    let paths = paths.iter().map(|path| InputFile::new(path, &FileAccess::Anywhere)).collect();
+    load_inputs(engine, name, paths, options, progress).await
+}
+
+async fn load_inputs(
+    engine: &Arc<Engine>,
+    name: Name,
+    paths: Vec<InputFile>,
+    options: LoadOptions,
+    progress: ProgressBar,
+) -> Result<Summary> {
     let snapshot = engine.catalog().snapshot().await?;
     // A built-in table that was dropped is made again, since the named queries read it.
     let (existing, restored) = match snapshot.table(&name) {
@@ -65,16 +79,15 @@ pub async fn load(
     };
     let mut summary = Summary::default();
     summary.table = if name.schema == "public" { name.name.clone() } else { name.to_string() };
-    let (pending, identities, mut summary) = {
+    let (LoadPlan { pending, identities, corrected }, mut summary) = {
         let (existing, options) = (existing.clone(), options.clone());
         let find = move || {
-            let (pending, identities) =
-                find_pending(existing.as_deref(), &paths, &options, &mut summary)?;
-            Ok::<_, Error>((pending, identities, summary))
+            let plan = plan_load(existing.as_deref(), paths, &options, &mut summary)?;
+            Ok::<_, Error>((plan, summary))
         };
         spawn_blocking(find).await??
     };
-    if !pending.is_empty() {
+    if !pending.is_empty() || !corrected.is_empty() {
         let preconditions =
             existing.iter().flat_map(|table| load_preconditions(table, &pending)).collect();
         let inputs = ReadPlan {
@@ -90,6 +103,7 @@ pub async fn load(
             .await?;
         loader.stage(preconditions).await?;
         let table = target::prepare(&mut loader, name, &inputs).await?;
+        loader.remove_corrected(table.id, corrected).await?;
         loader.add_rows(table, inputs, &identities).await?;
         identities.iter().try_for_each(SourceIdentity::check_unchanged)?;
         loader.commit().await?;
@@ -112,16 +126,23 @@ fn load_preconditions(table: &Table, pending: &[PendingSource]) -> Vec<Change> {
     files.map(require).collect()
 }
 
-/// Finds the sources under `paths` that have rows to load, and the identity of each.
-fn find_pending(
+struct LoadPlan {
+    /// The sources that have rows to load, and the identity of each.
+    pending: Vec<PendingSource>,
+    identities: Vec<SourceIdentity>,
+    /// The earlier loads of files that have been corrected since, whose rows go.
+    corrected: Vec<Arc<Load>>,
+}
+
+fn plan_load(
     table: Option<&Table>,
-    paths: &[PathBuf],
+    paths: Vec<InputFile>,
     options: &LoadOptions,
     summary: &mut Summary,
-) -> Result<(Vec<PendingSource>, Vec<SourceIdentity>)> {
+) -> Result<LoadPlan> {
     let content = TableContent::of(table.map(|table| &*table.def));
     let asked = options.reading.asked_format();
-    let mut found = Finder::find(paths, asked, content.default_format(), &FileAccess::Anywhere)?;
+    let mut found = Finder::find(paths, asked, content.default_format())?;
     found.skipped.0.iter().for_each(|(file, why)| summary.skip_file(file, why));
     // Shorter logs and named deliveries go first: a log is recognised within a longer one, and an
     // unnamed delivery by its named copy.
@@ -132,38 +153,34 @@ fn find_pending(
     });
 
     let mut history = LoadHistory::of(table, options, summary);
-    let (mut pending, mut identities) = (Vec::new(), Vec::new());
+    let (mut pending, mut identities, mut corrected) = (Vec::new(), Vec::new(), Vec::new());
+    for source in found.sources.iter().filter(|_| options.replace) {
+        corrected.extend(history.forget_corrected(source, &constants(source, content, options))?);
+    }
     for mut source in found.sources {
-        let is_metrics = content == TableContent::Metrics;
-        let [constants, former] =
-            [is_metrics, !is_metrics].map(|is| constants(&source, is, options));
-        let former = Some(former).filter(|former| former.len() != constants.len());
-        let found = history.identify(&source, &constants, former.as_deref())?;
-        let Some((identity, extent)) = found else { continue };
+        let constants = constants(&source, content, options);
+        let Some((identity, extent)) = history.identify(&source, &constants)? else { continue };
         if let FileSource::Delivery(delivery) = &mut source {
             delivery.open(table.map(|table| &*table.def))?;
         }
         pending.push(PendingSource { source, constants, extent });
         identities.push(identity);
     }
-    if pending.iter().any(|pending| matches!(pending.source, FileSource::Delivery(_))) {
-        let warnings: Vec<_> = adobe::overlaps(&history.keys()).collect();
-        warnings.into_iter().for_each(|warning| summary.note(warning));
-    }
-    Ok((pending, identities))
+    Ok(LoadPlan { pending, identities, corrected })
 }
 
-/// The values of `--set` and, for a series whose name is only in its file's, that name.
-fn constants(source: &FileSource, is_metrics: bool, options: &LoadOptions) -> Vec<Constant> {
-    let given = options.set.iter().cloned();
-    let mut constants: Vec<_> =
-        given.map(|(column, value)| Constant { column, value, overrides: true }).collect();
-    if let FileSource::File(input, FileFormat::Csv | FileFormat::Tsv) = source
-        && is_metrics
-        && !constants.iter().any(|constant| constant.column == "metric")
-        && let Some(value) = input.stem()
-    {
-        constants.push(Constant { column: "metric".into(), value, overrides: false });
+/// The values of `--set`, those of a file's partition folders and, for a series whose name is only
+/// in its file's, that name.
+fn constants(source: &FileSource, content: TableContent, options: &LoadOptions) -> Vec<Constant> {
+    let given =
+        |(column, value)| Constant { column, value: Some(value), source: ConstantSource::Option };
+    let mut constants = options.set.iter().cloned().map(given).collect_vec();
+    if let FileSource::File(input, format) = source {
+        let is_named = constants.iter().any(|constant| constant.column == "metric");
+        constants.extend(Constant::of_folders(input));
+        if content == TableContent::Metrics && !is_named {
+            constants.extend(Constant::of_file_name(input, *format));
+        }
     }
     constants
 }

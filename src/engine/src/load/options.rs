@@ -13,6 +13,15 @@ pub struct LoadOptions {
     #[arg(long, env = "SKEIN_FORCE", value_parser = clap::builder::BoolishValueParser::new())]
     pub(super) force: bool,
 
+    /// Swaps the rows of a file that has changed since it was loaded for its new ones
+    #[arg(long, env = "SKEIN_REPLACE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub(super) replace: bool,
+
+    /// Keeps the rows of a file that has changed since it was loaded, and adds its new ones
+    #[arg(long, env = "SKEIN_APPEND", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(conflicts_with = "replace")]
+    pub(super) append: bool,
+
     /// Whether the files are logs that are being written, whose last lines may go on.
     #[arg(skip)]
     pub(super) are_growing: bool,

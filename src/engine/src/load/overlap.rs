@@ -21,7 +21,7 @@ use skein_files::read::{LastLine, MAX_RECORD_BYTES};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::LoadOptions;
-use super::identity::Digest;
+use super::digest::Digest;
 
 const MAX_SAMPLES: usize = 16;
 /// How many lines in a row make a sample.
@@ -42,6 +42,8 @@ pub(super) struct Overlap<'a> {
     pub(super) ending: LastLine,
     /// The ranges of lines that the table already has.
     pub(super) loaded: Vec<Range<u64>>,
+    /// The longest loaded log that this one begins with.
+    pub(super) continued: Option<&'a Load>,
     /// The longer, loaded log whose beginning this log ends with.
     pub(super) older_copy_of: Option<&'a Load>,
     /// A line outside `loaded` that an earlier load has, and that load.
@@ -63,7 +65,8 @@ impl<'a> Overlap<'a> {
         let mut sampler = Sampler::new(seed.short(), loads);
         let mut own = PrefixDigests::new(seed);
         let mut attempts = vec![MatchAttempt::new(1, seed, loads)];
-        let (mut loaded, mut first, mut line) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut loaded, mut continued) = (Vec::new(), None);
+        let (mut first, mut line) = (Vec::new(), Vec::new());
         let (mut length, mut ending) = (0, LastLine::Whole);
         while (&mut log).take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
             let number = own.lines + 1;
@@ -88,8 +91,9 @@ impl<'a> Overlap<'a> {
                 attempts.push(MatchAttempt::new(number, seed, candidates));
             }
             attempts.retain_mut(|attempt| {
-                if attempt.add(&line, hash) {
+                if let Some(load) = attempt.add(&line, hash) {
                     loaded.push(attempt.first_line..number + 1);
+                    continued = Some(load).filter(|_| attempt.first_line == 1).or(continued);
                 }
                 !attempt.candidates.is_empty()
             });
@@ -113,6 +117,7 @@ impl<'a> Overlap<'a> {
             length,
             ending,
             loaded,
+            continued,
         })
     }
 }
@@ -158,21 +163,21 @@ impl<'a> MatchAttempt<'a> {
         Self { first_line, seen: PrefixDigests::new(seed), candidates }
     }
 
-    /// Returns whether a loaded log ends on this line.
-    fn add(&mut self, line: &[u8], hash: u64) -> bool {
-        let (digest, mut rest, mut ends) = (&mut self.seen.digest, line, false);
+    /// Returns the longest loaded log that ends on this line.
+    fn add(&mut self, line: &[u8], hash: u64) -> Option<&'a Load> {
+        let (digest, mut rest, mut ended) = (&mut self.seen.digest, line, None);
         let reach = digest.length + line.len() as u64;
         while let Some(load) = self.candidates.pop_if(|load| load.length <= reach) {
             let head;
             (head, rest) = rest.split_at((load.length - digest.length) as usize);
             digest.update(head);
-            ends |= load.key == digest.text();
+            ended = Some(load).filter(|load| load.key == digest.text()).or(ended);
         }
         if self.seen.add(line, rest, hash) {
             let (index, mark) = (self.seen.marks.len() - 1, self.seen.marks.last());
             self.candidates.retain(|load| load.marks.beginnings.get(index) == mark);
         }
-        ends
+        ended
     }
 
     fn longer_log(&self) -> Option<&'a Load> {
@@ -228,6 +233,8 @@ pub(crate) fn assert_growth_is_known(log: &[u8], reading: skein_files::ReadOptio
         reading,
         set: Vec::new(),
         force: false,
+        replace: false,
+        append: false,
         are_growing: false,
         is_following: false,
     };

@@ -20,6 +20,8 @@ pub struct Summary {
     pub(super) repeated_keys: u64,
     /// Rows removed because their delivery was sent again.
     pub(super) resent_rows: u64,
+    /// Rows removed because their file was corrected.
+    pub(super) corrected_rows: u64,
     pub(super) already_loaded: u64,
     pub(super) bad_rows: u64,
     pub(super) lookups: usize,
@@ -85,6 +87,7 @@ impl fmt::Display for Summary {
             " whose key, such as a series' timestamp, was repeated",
         )?;
         line(self.resent_rows, "row", "Replaced", " of deliveries that were sent again")?;
+        line(self.corrected_rows, "row", "Replaced", " of files that have changed")?;
         line(self.bad_rows, "bad row", "Skipped", "")?;
         line(self.already_loaded, "source", "Skipped", " already loaded; --force loads again")
     }

@@ -61,10 +61,10 @@ async fn infer_table(loader: &mut Loader<'_>, name: Name, inputs: &ReadPlan) -> 
         }
         return Ok(table);
     }
-    let skip_bad_rows = inputs.options.skip_bad_rows;
+    let options = Arc::clone(&inputs.options);
     let mut pipeline = Pipeline::start(inputs.clone(), move |rows, _| {
-        rows.check(|severity| severity == Severity::Truncated || skip_bad_rows)
-            .map(|()| TypeInference::of(&rows))
+        rows.check(|severity| severity == Severity::Truncated || options.skip_bad_rows)
+            .map(|()| TypeInference::of(&rows, &options))
     });
     let mut inference = TypeInference::default();
     while let Some((_, parts)) = pipeline.next().await? {

@@ -40,7 +40,7 @@ pub(super) fn read_file(
             "read_file needs a path; if that is a parameter, also give columns => 'name type, ...'"
         );
     }
-    scan_files(FileTable::open(path.as_deref(), columns, options, access)?, binder)
+    scan_files(FileTable::open(path.as_deref(), columns, None, options, access)?, binder)
 }
 
 pub(crate) fn scan_files(files: FileTable, binder: &Binder) -> Result<Relation> {

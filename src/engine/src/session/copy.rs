@@ -95,7 +95,8 @@ impl Session {
         let wanted = schema.fields().iter();
         let wanted =
             wanted.map(|field| Column { name: field.name().clone(), ty: PgType::of(field) });
-        let files = FileTable::open(Some(&from.path), Some(wanted.collect()), options, access)?;
+        let (wanted, target) = (Some(wanted.collect()), Some(table.clone()));
+        let files = FileTable::open(Some(&from.path), wanted, target, options, access)?;
         let (source, _) = environment.plan(Parameters::default(), |binder| {
             binder.finish(resolve::scan_files(files, binder)?)
         })?;

@@ -40,7 +40,7 @@ impl DeliveryFiles {
             return Ok(None);
         }
         if companions.is_empty() && first.folder().path.join(COLUMN_HEADERS).exists() {
-            companions = listing::list(&first.folder(), 1)?;
+            companions = listing::list(&first.folder(), 1, skipped)?;
             companions.retain(is_companion);
         }
         let (name, period) = name_and_period(self.id, &first);

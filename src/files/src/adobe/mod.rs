@@ -13,12 +13,11 @@
 mod delivery;
 mod files;
 mod hits;
+mod identity;
 mod lookups;
 mod manifest;
 
-use std::collections::BTreeSet;
 use std::io::Read;
-use std::ops::Bound::{Included, Unbounded};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -29,6 +28,7 @@ use skein_base::error::{Result, bail, error};
 
 pub use delivery::Delivery;
 pub(crate) use files::DeliveryFiles;
+pub use identity::HitIdentity;
 pub use lookups::Lookups;
 
 use super::input::InputFile;
@@ -123,18 +123,6 @@ pub(crate) fn hits_beside(file: &InputFile) -> Option<InputFile> {
     let (folder, hits) = (file.folder(), file.folder().join(HIT_DATA));
     let is_delivery = hits.path.exists() && folder.path.join(COLUMN_HEADERS).exists();
     (is_companion(file) && is_delivery).then_some(hits)
-}
-
-/// A warning for each day that has been delivered both whole and by the hour.
-pub fn overlaps<'a>(periods: &'a BTreeSet<&str>) -> impl Iterator<Item = String> + 'a {
-    periods.iter().filter_map(|daily| {
-        let (suite, day) = daily.rsplit_once('_').filter(|(_, day)| day.len() == "2024-03-01".len())?;
-        let prefix = format!("{suite}_{}-", day.replace('-', ""));
-        let hourly = periods.range::<str, _>((Included(prefix.as_str()), Unbounded)).next()?;
-        hourly.starts_with(&prefix).then(|| {
-            format!("the deliveries {daily} and {hourly} cover the same time, so hits may be there twice")
-        })
-    })
 }
 
 /// The delivery that a file is part of. `declared` is whether the user said that these are feeds.

@@ -11,8 +11,9 @@ use skein_base::codec::Zone;
 use skein_base::copy::{CopyOptions, Decoder};
 use skein_base::error::{Result, bail, error};
 
+use crate::FileAccess;
 use crate::input::InputFile;
-use crate::{FileAccess, listing};
+use crate::listing::{self, Skipped};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -24,13 +25,15 @@ pub fn import(
     options: CopyOptions,
     zone: Zone,
 ) -> Result<SendableRecordBatchStream> {
-    let mut files = Vec::new();
-    for path in access.expand(path).map_err(|error| error.at(path))? {
-        let input = InputFile::new(&path, access);
-        if path.exists() && !path.is_file() && !path.is_dir() {
+    let (mut files, mut skipped) = (Vec::new(), Skipped::default());
+    for input in listing::without_managed(InputFile::matching(path, access)?, &mut skipped)? {
+        if input.path.is_dir() {
+            files.extend(listing::list(&input, usize::MAX, &mut skipped)?);
+        } else if input.path.exists() && !input.path.is_file() {
             bail!(WrongObjectType, "{}: is not a file or folder", input.name);
+        } else {
+            files.push(input);
         }
-        files.extend(if path.is_dir() { listing::list(&input, usize::MAX)? } else { vec![input] });
     }
     let mut stream = RecordBatchReceiverStreamBuilder::new(schema.clone(), 1);
     let batches = stream.tx();

@@ -7,6 +7,7 @@ use skein_base::codec::{Zone, parse_bool};
 use skein_base::copy::{CopyFormat, CopyOptions, CopySettings};
 use skein_base::error::{Result, bail};
 
+use crate::input::InputFile;
 use crate::options::FileFormat;
 use crate::{FileAccess, ReadOptions};
 
@@ -29,9 +30,14 @@ impl ImportOptions {
         access: &FileAccess,
         zone: Zone,
     ) -> Result<Self> {
-        let first = access.expand(path).map_err(|error| error.at(path))?.swap_remove(0);
-        let (asked, named) = (settings.take_word("format"), FileFormat::of(&first));
+        let first = InputFile::matching(path, access)?.swap_remove(0);
+        let (asked, named) = (settings.take_word("format"), FileFormat::of(&first.path));
         let mut options = ReadOptions::new(zone);
+        let is_postgres = matches!(asked.as_deref(), Some("text" | "csv" | "binary"))
+            || asked.is_none() && named.is_none() && !first.path.is_dir();
+        if !is_postgres && let Some(word) = settings.take_word("escape_formulas") {
+            options.set("escape_formulas", &word)?;
+        }
         match (asked.as_deref(), named) {
             (Some(format @ ("text" | "csv" | "binary")), _) => {
                 settings.set_default("format", format)
@@ -41,8 +47,11 @@ impl ImportOptions {
                 // The user did not ask for a header, so check the first line instead of dropping it
                 // unseen.
                 settings.set_default("header", "match");
+                let (escape_formulas, csv) =
+                    (options.escape_formulas, settings.into_options(true)?);
+                return Ok(Self::ByPosition(CopyOptions { escape_formulas, ..csv }));
             }
-            (None, None) if !first.is_dir() || !settings.is_empty() => {}
+            (None, None) if !first.path.is_dir() || !settings.is_empty() => {}
             (asked, _) => {
                 asked.map(|format| options.set("format", format)).transpose()?;
                 let header = settings.take_word("header").map(|word| parse_bool(&word));
@@ -118,6 +127,9 @@ impl ExportOptions {
             ExportEncoding::Parquet(parquet_compression(compression.as_deref())?)
         } else {
             let is_postgres = asked.is_some() && format != "tsv" && partition_by.is_empty();
+            if format == "tsv" || format == "csv" && asked.is_none() {
+                settings.set_default("escape_formulas", "true");
+            }
             ExportEncoding::Rows { options: row_options(format, settings, is_postgres)?, gzip }
         };
         let file_name = format!("data.{format}{}", if gzip { ".gz" } else { "" });

@@ -12,7 +12,8 @@ use skein_base::error::{Result, bail};
 use skein_base::types::Column;
 use walkdir::DirEntry;
 
-const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+use crate::hive::NULL;
+
 /// The longest name that file systems allow.
 const MAX_NAME_BYTES: usize = 255;
 const MAX_FILES: usize = 10_000;

@@ -13,11 +13,11 @@ use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 
-pub use super::listing::{Skipped, list, walk};
+pub use super::listing::{Skipped, walk, without_managed};
 
-use super::FileAccess;
 use super::adobe::{self, Delivery};
 use super::input::InputFile;
+use super::listing::list;
 use super::options::FileFormat;
 use unpack::UnpackBudget;
 
@@ -61,17 +61,16 @@ impl Finder {
     /// Searches `paths`. `asked` is the format that the user gave, and `default_format` that of a
     /// file whose name declares none.
     pub fn find(
-        paths: &[PathBuf],
+        paths: Vec<InputFile>,
         asked: Option<FileFormat>,
         default_format: FileFormat,
-        access: &FileAccess,
     ) -> Result<Self> {
         let default_format = asked.unwrap_or(default_format);
         let (named, listings, sources, skipped) = Default::default();
         let mut finder = Self { asked, default_format, named, listings, sources, skipped };
-        for path in paths {
+        for path in without_managed(paths, &mut finder.skipped)? {
             let first = finder.sources.len();
-            finder.add_path(InputFile::new(path, access))?;
+            finder.add_path(path)?;
             // Rank by whole seconds, so that names decide among files that were copied together.
             finder.keep_one_of_each_delivery(first, |delivery| {
                 delivery.modified().map(|time| DateTime::<Utc>::from(time).timestamp())
@@ -111,10 +110,17 @@ impl Finder {
             let mut budget = UnpackBudget::of(&input);
             self.add_folder(&budget.unpack(&input)?, Some(&mut budget))?;
         } else {
-            let format = self.asked.or(FileFormat::of(&input.path)).unwrap_or(self.default_format);
-            self.sources.push(FileSource::File(input, format));
+            let format = self.asked.or(FileFormat::of(&input.path));
+            self.add_source(input, format);
         }
         Ok(())
+    }
+
+    /// `format` is `None` if neither the user nor the name tells it, as for the files of Hive.
+    fn add_source(&mut self, input: InputFile, format: Option<FileFormat>) {
+        let by_content = || input.is_parquet().then_some(FileFormat::Parquet);
+        let format = format.or(self.asked).or_else(by_content).unwrap_or(self.default_format);
+        self.sources.push(FileSource::File(input, format));
     }
 
     fn accepts_feeds(&self) -> bool {
@@ -135,7 +141,7 @@ impl Finder {
             return self.add_delivery(adobe::DeliveryFiles { id, inputs: vec![named] });
         };
         if !self.listings.contains_key(folder) {
-            self.listings.insert(folder.clone(), list(&named.folder(), 1)?);
+            self.listings.insert(folder.clone(), list(&named.folder(), 1, &mut self.skipped)?);
         }
         let mut inputs = Vec::new();
         for file in self.listings[folder].iter().filter(|file| file.name.contains(period)) {
@@ -173,7 +179,7 @@ impl Finder {
         deliveries: &mut Vec<adobe::DeliveryFiles>,
         others: &mut Vec<InputFile>,
     ) -> Result<()> {
-        for file in list(folder, usize::MAX)? {
+        for file in list(folder, usize::MAX, &mut self.skipped)? {
             if let Some(id) = self.delivery_of(&file)? {
                 match deliveries.iter_mut().rfind(|files| files.id == id) {
                     Some(files) => files.inputs.push(file),
@@ -209,7 +215,7 @@ impl Finder {
         let before = self.sources.len();
         for file in files {
             if FileFormat::of(&file.path) == chosen && self.default_format != FileFormat::Adobe {
-                self.sources.push(FileSource::File(file, chosen.unwrap_or(self.default_format)));
+                self.add_source(file, chosen);
             } else {
                 self.skipped.add([&file], "another format");
             }

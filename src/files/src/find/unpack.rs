@@ -64,6 +64,6 @@ impl UnpackBudget {
             self.bytes = self.bytes.checked_sub(copied).ok_or_else(too_large)?;
             Ok(ControlFlow::Continue(()))
         })?;
-        Ok(InputFile::copied(&archive.name, scratch.path().into(), scratch))
+        Ok(archive.unpacked(scratch))
     }
 }

@@ -82,7 +82,15 @@ impl TextRowsBuilder {
 
     #[inline]
     pub(super) fn set_text(&mut self, column: usize, text: &str) {
-        if !text.is_empty() && !self.is_overfull() {
+        if !text.is_empty() {
+            self.set_value(column, text);
+        }
+    }
+
+    /// Like [`Self::set_text`], but empty text stays.
+    #[inline]
+    pub(super) fn set_value(&mut self, column: usize, text: &str) {
+        if !self.is_overfull() {
             self.used += usize::from(self.columns[column].is_none());
             let builder = self.columns[column].get_or_insert_default();
             pad(builder, self.lines.len() - 1);

@@ -10,15 +10,16 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringViewArray};
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options, nullif, take};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int32Type};
-use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
 use serde_json::value::RawValue;
 use skein_base::codec::{ColumnBuilder, Zone};
 use skein_base::error::{Result, error};
 use skein_base::types::PgType;
 
+use super::constant::is_from_folder;
+use super::nested::{as_json, postgres_text};
 use super::spelling::Spelling;
 use super::{fast_numbers, infer};
-use crate::rows::{RowError, Severity};
+use crate::rows::{FileRows, RowError, Severity};
 
 /// What exports write for a missing number or date.
 const NO_VALUE: [&str; 5] = ["", "NULL", "\\N", "NA", "N/A"];
@@ -43,14 +44,16 @@ pub(super) fn unquote(json: &str) -> Cow<'_, str> {
     }
 }
 
-/// The texts of a column of text or JSON, and nothing for any other.
-pub(super) fn texts<'a>(
-    field: &Field,
-    values: &'a ArrayRef,
-) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
-    let is_json = is_json(field);
-    let texts = values.as_string_view_opt().into_iter().flatten().flatten();
+/// The texts of a column that show the file's spelling: those of its own text or JSON.
+pub(super) fn spelled_texts(rows: &FileRows, index: usize) -> impl Iterator<Item = Cow<'_, str>> {
+    let (field, values) = (rows.batch.schema_ref().field(index), rows.batch.column(index));
+    let (is_json, texts) = (is_json(field), values.as_string_view_opt());
+    let texts = texts.filter(|_| !is_from_folder(field)).into_iter().flatten().flatten();
     texts.map(move |text| if is_json { unquote(text) } else { text.into() })
+}
+
+fn holds_nul(text: &str) -> bool {
+    text.as_bytes().contains(&0)
 }
 
 fn casts_exactly(from: &DataType, to: &DataType, zone: Zone) -> bool {
@@ -62,19 +65,6 @@ fn casts_exactly(from: &DataType, to: &DataType, zone: Zone) -> bool {
         (_, DataType::Binary) => from.is_binary(),
         _ => from == to || from.is_integer() && to.is_numeric(),
     }
-}
-
-fn as_json(field: &FieldRef, values: &ArrayRef) -> Result<ArrayRef> {
-    let options = EncoderOptions::default().with_explicit_nulls(true);
-    let mut encoder = make_encoder(field, values, &options)?;
-    let texts = (0..values.len()).map(|row| {
-        let mut json = Vec::new();
-        values.is_valid(row).then(|| {
-            encoder.encode(row, &mut json);
-            String::from_utf8_lossy(&json).into_owned()
-        })
-    });
-    Ok(Arc::new(texts.collect::<StringViewArray>()))
 }
 
 pub fn empty_as_null(values: ArrayRef) -> Result<ArrayRef> {
@@ -98,6 +88,10 @@ pub(super) struct ColumnConverter {
 impl ColumnConverter {
     pub(super) fn convert(self, field: &FieldRef, values: &ArrayRef) -> Result<Converted> {
         let (from, to) = (values.data_type(), self.ty.data_type());
+        if PgType::of(field) == PgType::Uuid && self.ty == PgType::Bytea {
+            let hex = |uuid: Option<&str>| Some(format!("\\x{}", uuid?.replace('-', "")));
+            return self.parse_each(&values.as_string_view().iter().map(hex).collect());
+        }
         if *from == DataType::Utf8View {
             return self.parse_column(values);
         }
@@ -109,6 +103,11 @@ impl ColumnConverter {
         }
         let texts = if from.is_nested() {
             as_json(field, values)?
+        } else if from.is_floating()
+            && self.ty.is_string()
+            && let Some(texts) = postgres_text(values)?
+        {
+            Arc::new(texts)
         } else {
             cast_with_options(values, &DataType::Utf8View, &strict)?
         };
@@ -117,12 +116,23 @@ impl ColumnConverter {
     }
 
     fn parse_column(&self, texts: &ArrayRef) -> Result<Converted> {
+        let Self { spelling, is_guessed, .. } = *self;
+        let is_plain_text = || {
+            let texts = texts.as_string_view();
+            texts.null_count() == texts.len() || !texts.iter().flatten().any(holds_nul)
+        };
         match self.ty {
-            PgType::Text if !self.from_json => Ok((Arc::clone(texts), Vec::new())),
+            PgType::Text if !self.from_json && is_plain_text() => {
+                Ok((Arc::clone(texts), Vec::new()))
+            }
             PgType::Jsonb => self.parse_distinct(texts),
             ty => {
-                match fast_numbers::numbers(texts.as_string_view(), ty, self.spelling.has_points())
-                {
+                match fast_numbers::numbers(
+                    texts.as_string_view(),
+                    ty,
+                    spelling.has_points(),
+                    is_guessed,
+                ) {
                     Some(numbers) => Ok((numbers, Vec::new())),
                     None => self.parse_each(texts.as_string_view()),
                 }
@@ -161,7 +171,7 @@ impl ColumnConverter {
     /// Appends the value of `text` to `builder`. Returns `false`, and appends nothing, if it stands
     /// for NULL.
     fn push(&self, text: &str, builder: &mut ColumnBuilder) -> Result<bool, Box<RowError>> {
-        if self.is_guessed && !infer::fits(text, self.from_json, self.ty) {
+        if self.is_guessed && !infer::fits(text, self.from_json, self.ty, self.spelling.mark) {
             let mismatch = error!(
                 InvalidTextRepresentation,
                 "\"{}\" is no {}, as the first rows' values are; give read_file columns => 'name type, ...'",
@@ -176,6 +186,11 @@ impl ColumnConverter {
             PgType::Array(_) => array_literal(text).map_or_else(|| unquote(text), Cow::from),
             _ => unquote(text),
         };
+        if holds_nul(&text) {
+            let error =
+                error!(CharacterNotInRepertoire, "holds a NUL character, which text cannot");
+            return Err(Box::new(error.into()));
+        }
         let value = if self.ty.is_string() { &text } else { text.trim_ascii() };
         let is_json_null = matches!(self.ty, PgType::Json | PgType::Jsonb) && value == "null";
         if !self.ty.is_string()

@@ -9,18 +9,28 @@ use datafusion::arrow::datatypes::{
 };
 use skein_base::types::PgType;
 
+use super::digits::double_keeps;
 use super::infer::is_code;
 
 /// An `i64` holds any number of this many digits.
 const MAX_DIGITS: usize = 18;
 
 /// Parses a column of numbers, or returns `None` if any value needs the general path. `has_points`
-/// is whether a point is a decimal mark.
-pub(super) fn numbers(texts: &StringViewArray, ty: PgType, has_points: bool) -> Option<ArrayRef> {
+/// is whether a point is a decimal mark. A type that `is_guessed` must round no value.
+pub(super) fn numbers(
+    texts: &StringViewArray,
+    ty: PgType,
+    has_points: bool,
+    is_guessed: bool,
+) -> Option<ArrayRef> {
     Some(match ty {
         PgType::Int2 => Arc::new(parse_all::<Int16Type>(texts, integer)?),
         PgType::Int4 => Arc::new(parse_all::<Int32Type>(texts, integer)?),
         PgType::Int8 => Arc::new(parse_all::<Int64Type>(texts, integer)?),
+        PgType::Float8 if has_points && is_guessed => {
+            let exact = |text: &str| float(text).filter(|value| double_keeps(text, *value));
+            Arc::new(parse_all::<Float64Type>(texts, exact)?)
+        }
         PgType::Float8 if has_points => Arc::new(parse_all::<Float64Type>(texts, float)?),
         PgType::Numeric(Some((precision, scale))) if has_points => {
             let (bound, scale) = (10_u128.checked_pow(precision.into())?, scale.try_into().ok()?);

@@ -1,18 +1,22 @@
 //! Infers the columns of a new table from every value of the files.
 //!
-//! A column gets a type only if all its values have it. Otherwise it is text, which loses nothing.
+//! A column gets a type only if that keeps all its values, digit for digit. Otherwise it is text,
+//! which loses nothing.
 
 use std::collections::HashMap;
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::array::{Array, AsArray};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Int64Type};
 use skein_base::codec;
 use skein_base::types::PgType;
 use skein_catalog::{ColumnType, TableDef};
 
-use super::convert::{is_json, is_no_value, unquote};
+use super::constant::is_from_folder;
+use super::convert::{is_json, is_no_value, spelled_texts, unquote};
+use super::digits::{Fractions, MAX_EXACT_INTEGER, double_keeps};
 use super::names::{folded, identifier};
-use super::spelling::{DateParts, Spelling, is_number};
+use super::spelling::{DateParts, Spelling, is_number, readings};
+use crate::options::{DecimalMark, ReadOptions};
 use crate::rows::FileRows;
 
 /// Inference stops after this many text values in a block: the column is plainly text.
@@ -20,11 +24,12 @@ const MAX_TEXTS_EXAMINED: usize = 1000;
 
 /// Whether a text is a number or a date, which no header is.
 pub(crate) fn looks_like_data(text: &str) -> bool {
-    !matches!(type_of_text(text), ColumnType::Text | ColumnType::Boolean)
+    let text = text.trim();
+    is_written_as_number(text) || type_of_time(text).is_some()
 }
 
 /// Whether a column would still have been given the type `ty` had this value been seen.
-pub(super) fn fits(text: &str, is_json: bool, ty: PgType) -> bool {
+pub(super) fn fits(text: &str, is_json: bool, ty: PgType, mark: Option<DecimalMark>) -> bool {
     let guess = match (ty, text.as_bytes()) {
         // Parsing the value will check it, and inferring a date's type is slow.
         (PgType::Date, [_, _, _, _, b'-', _, _, b'-', _, _]) => return true,
@@ -36,12 +41,42 @@ pub(super) fn fits(text: &str, is_json: bool, ty: PgType) -> bool {
         (PgType::Timestamptz, _) => ColumnType::Timestamptz,
         _ => return true,
     };
-    let own = if is_json { type_of_json(text) } else { type_of_text(text) };
-    is_absent(text) || common_type(guess.clone(), own) == guess
+    let own = if is_json { type_of_json(text) } else { type_of_text(text, mark) };
+    let is_rounded = ty == PgType::Float8 && own == ColumnType::Bigint && is_long_integer(text);
+    is_absent(text) || !is_rounded && common_type(guess.clone(), own) == guess
+}
+
+/// Whether a column would still have been given the type `guess` had these rows been seen, as far
+/// as that shows only in a typed column or in several values together. [`fits`] checks the rest.
+pub(crate) fn keeps_guessed_type(
+    rows: &FileRows,
+    index: usize,
+    guess: &ColumnType,
+    spelling: Spelling,
+) -> bool {
+    if *guess == ColumnType::Text {
+        return true;
+    }
+    if rows.typed && !is_from_folder(rows.batch.schema_ref().field(index)) {
+        let mut evidence = ColumnEvidence::of(rows, index, None);
+        evidence.widen(Some(guess.clone()));
+        return evidence.loss().is_none() && evidence.common.as_ref() == Some(guess);
+    }
+    let (texts, mut fractions) = (|| spelled_texts(rows, index), Fractions::default());
+    if *guess == ColumnType::Double && texts().any(|t| t.ends_with('0') && !t.ends_with(".0")) {
+        texts().for_each(|text| fractions.add(&text, spelling.mark));
+    }
+    !fractions.last_zero_counts()
 }
 
 fn is_absent(text: &str) -> bool {
     is_no_value(text) || text == "\"\""
+}
+
+fn is_long_integer(integer: &str) -> bool {
+    let digits = integer.bytes().filter(u8::is_ascii_digit).map(|digit| u64::from(digit - b'0'));
+    digits.fold(0_u64, |sum, digit| sum.saturating_mul(10).saturating_add(digit))
+        > MAX_EXACT_INTEGER
 }
 
 /// The evidence for the type of each column, in order of first appearance.
@@ -58,12 +93,33 @@ struct ColumnEvidence {
     texts: usize,
     /// The first such value and its location, for a note to the user.
     first_text: Option<String>,
+    /// Whether some value is an integer that a double would round.
+    has_long_integer: bool,
+    fractions: Fractions,
 }
 
 impl TypeInference {
-    pub fn of(rows: &FileRows) -> Self {
-        let columns = rows.batch.schema_ref().fields().iter().zip(rows.batch.columns());
-        Self(columns.map(|(field, values)| ColumnEvidence::of(field, values, rows)).collect())
+    pub fn of(rows: &FileRows, options: &ReadOptions) -> Self {
+        let evidence = |index| ColumnEvidence::of(rows, index, options.decimal_mark);
+        let mut columns: Vec<_> = (0..rows.batch.num_columns()).map(evidence).collect();
+        let of_type = |ty: ColumnType| {
+            let indexes = 0..if rows.typed { 0 } else { columns.len() };
+            indexes.filter(|index| columns[*index].common.as_ref() == Some(&ty)).collect::<Vec<_>>()
+        };
+        // Whether `1,500` is a whole number shows only once the file's decimal mark is known.
+        let (doubles, integers) = (of_type(ColumnType::Double), of_type(ColumnType::Bigint));
+        if options.decimal_mark.is_none() && !doubles.is_empty() {
+            let numbers = doubles.iter().chain(&integers).flat_map(|i| spelled_texts(rows, *i));
+            let no_dates = std::iter::empty::<&str>();
+            let mark = Spelling::detect(options, rows.semicolons, numbers, no_dates).mark;
+            for index in doubles {
+                let has_comma = || spelled_texts(rows, index).any(|text| text.contains(','));
+                if mark == Some(DecimalMark::Comma) || mark.is_some() && has_comma() {
+                    columns[index] = ColumnEvidence::of(rows, index, mark);
+                }
+            }
+        }
+        Self(columns)
     }
 
     pub fn merge(&mut self, later: Self) {
@@ -83,6 +139,11 @@ impl TypeInference {
     pub fn define(self, table: &mut TableDef, notes: &mut Vec<String>) {
         for evidence in self.0 {
             let name = identifier(&evidence.name);
+            if let Some(loss) = evidence.loss() {
+                notes.push(format!("column {name} is text, because {loss}"));
+                table.add_column(name, ColumnType::Text);
+                continue;
+            }
             let column_type = evidence.common.unwrap_or(ColumnType::Text);
             let is_surprise =
                 column_type == ColumnType::Text && evidence.texts * 2 <= evidence.values;
@@ -95,28 +156,40 @@ impl TypeInference {
 }
 
 impl ColumnEvidence {
-    fn of(field: &Field, values: &ArrayRef, rows: &FileRows) -> Self {
+    fn of(rows: &FileRows, index: usize, mark: Option<DecimalMark>) -> Self {
+        let (field, values) = (rows.batch.schema_ref().field(index), rows.batch.column(index));
         let mut evidence = Self { name: field.name().clone(), ..Self::default() };
-        let Some(texts) = values.as_string_view_opt().filter(|_| !rows.typed) else {
-            return Self { common: stored_type(field.data_type()), ..evidence };
+        let (is_json, is_from_folder) = (is_json(field), is_from_folder(field));
+        let Some(texts) = values.as_string_view_opt().filter(|_| !rows.typed || is_from_folder)
+        else {
+            let mut integers =
+                values.as_primitive_opt::<Int64Type>().into_iter().flatten().flatten();
+            let has_long_integer = integers.any(|n| n.unsigned_abs() > MAX_EXACT_INTEGER);
+            return Self { common: stored_type(field), has_long_integer, ..evidence };
         };
-        let type_of = if is_json(field) { type_of_json } else { type_of_text };
+        let mark = if is_from_folder { Some(DecimalMark::Point) } else { mark };
+        // A folder gives every row the same value.
+        let texts = texts.iter().take(if is_from_folder { 1 } else { texts.len() });
         for (row, text) in
-            texts.iter().enumerate().filter(|(row, _)| !rows.faults.contains_key(row))
+            texts.enumerate().filter(|(row, _)| is_from_folder || !rows.faults.contains_key(row))
         {
             let Some(text) = text.filter(|text| !is_absent(text)) else {
                 continue;
             };
             // The column is text now, whatever else it holds.
-            if evidence.texts > MAX_TEXTS_EXAMINED && !is_json(field) {
+            if evidence.texts > MAX_TEXTS_EXAMINED && !is_json {
                 break;
             }
-            let column_type = type_of(text);
-            if column_type == ColumnType::Text {
-                evidence.texts += 1;
-                evidence.first_text.get_or_insert_with(|| {
-                    format!("{}, line {} holds \"{}\"", rows.file, rows.lines[row], unquote(text))
-                });
+            let column_type = if is_json { type_of_json(text) } else { type_of_text(text, mark) };
+            match column_type {
+                ColumnType::Bigint => evidence.has_long_integer |= is_long_integer(text),
+                ColumnType::Double => evidence.fractions.add(text, mark),
+                ColumnType::Text => {
+                    let example = || format!("{} holds \"{}\"", rows.location(row), unquote(text));
+                    evidence.texts += 1;
+                    evidence.first_text.get_or_insert_with(example);
+                }
+                _ => {}
             }
             evidence.values += 1;
             evidence.widen(Some(column_type));
@@ -129,6 +202,25 @@ impl ColumnEvidence {
         self.values += later.values;
         self.texts += later.texts;
         self.first_text = self.first_text.take().or(later.first_text);
+        self.has_long_integer |= later.has_long_integer;
+        self.fractions.merge(later.fractions);
+    }
+
+    /// Why the column must be text although each of its values is a number.
+    fn loss(&self) -> Option<&'static str> {
+        let name = folded(&self.name);
+        let is_named_version = name.ends_with("version") && !name.ends_with("conversion");
+        if self.common != Some(ColumnType::Double) {
+            None
+        } else if self.has_long_integer {
+            Some("it has fractions, and integers too long for double precision")
+        } else if self.fractions.last_zero_counts()
+            || is_named_version && self.fractions.may_be_versions()
+        {
+            Some("its values look like versions, where 1.10 is not 1.1")
+        } else {
+            None
+        }
     }
 
     fn widen(&mut self, other: Option<ColumnType>) {
@@ -138,7 +230,7 @@ impl ColumnEvidence {
 
 fn common_type(one: ColumnType, other: ColumnType) -> ColumnType {
     use ColumnType::{
-        Bigint, Date, Double, Integer, Jsonb, Real, Smallint, Text, Timestamp, Timestamptz,
+        Array, Bigint, Date, Double, Integer, Jsonb, Real, Smallint, Text, Timestamp, Timestamptz,
     };
     match (one, other) {
         (one, other) if one == other => one,
@@ -148,25 +240,46 @@ fn common_type(one: ColumnType, other: ColumnType) -> ColumnType {
             Smallint | Integer | Bigint | Real | Double,
         ) => Double,
         (Date | Timestamp | Timestamptz, Date | Timestamp | Timestamptz) => Timestamptz,
+        (Array(one), Array(other)) => Array(common_type(*one, *other).into()),
         (Jsonb, _) | (_, Jsonb) => Jsonb,
-        _ => Text,
+        (one, other) => common_decimal(&one, &other).unwrap_or(Text),
     }
+}
+
+/// The `numeric` that holds every value of two exact types, if there is one.
+fn common_decimal(one: &ColumnType, other: &ColumnType) -> Option<ColumnType> {
+    let whole_digits_and_scale = |ty: &ColumnType| match *ty {
+        ColumnType::Smallint => Some((5, 0)),
+        ColumnType::Integer => Some((10, 0)),
+        ColumnType::Bigint => Some((19, 0)),
+        ColumnType::Numeric { precision, scale } => {
+            Some((i16::from(precision) - i16::from(scale), scale))
+        }
+        _ => None,
+    };
+    let (one, other) = (whole_digits_and_scale(one)?, whole_digits_and_scale(other)?);
+    let scale = one.1.max(other.1);
+    decimal((one.0.max(other.0) + i16::from(scale)).try_into().ok()?, scale)
+}
+
+fn decimal(precision: u8, scale: i8) -> Option<ColumnType> {
+    (precision <= DECIMAL128_MAX_PRECISION).then_some(ColumnType::Numeric { precision, scale })
 }
 
 fn type_of_json(json: &str) -> ColumnType {
     match json.as_bytes() {
         [b'{' | b'[', ..] => ColumnType::Jsonb,
         [b'"', ..] => type_of_time(unquote(json).trim()).unwrap_or(ColumnType::Text),
-        _ => type_of_text(json),
+        _ => type_of_text(json, Some(DecimalMark::Point)),
     }
 }
 
 /// Whether `text` has a leading zero or plus, as a code or a telephone number has.
 pub(super) fn is_code(text: &str) -> bool {
-    matches!(text.as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..])
+    matches!(text.as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..] | [b'-', b'0', b'0'..=b'9', ..])
 }
 
-fn type_of_text(text: &str) -> ColumnType {
+fn type_of_text(text: &str, mark: Option<DecimalMark>) -> ColumnType {
     let text = text.trim();
     let is_code = is_code(text);
     if text.strip_prefix('-').unwrap_or(text).bytes().all(|byte| byte.is_ascii_digit()) {
@@ -175,10 +288,28 @@ fn type_of_text(text: &str) -> ColumnType {
         ColumnType::Boolean
     } else if let Some(time) = type_of_time(text) {
         time
-    } else if !is_code && !is_dotted_address(text) && is_number(text) || text == "NaN" {
-        ColumnType::Double
+    } else if is_written_as_number(text) {
+        type_of_number(text, mark)
     } else {
         ColumnType::Text
+    }
+}
+
+fn is_written_as_number(text: &str) -> bool {
+    !is_code(text) && !is_dotted_address(text) && is_number(text) || text == "NaN"
+}
+
+/// The type of a number that has more than digits in it.
+fn type_of_number(text: &str, mark: Option<DecimalMark>) -> ColumnType {
+    let is_kept = |number: &str| number.parse().is_ok_and(|value| double_keeps(number, value));
+    if text == "NaN" || mark != Some(DecimalMark::Comma) && is_kept(text) {
+        return ColumnType::Double;
+    }
+    match &*readings(text, mark) {
+        [] => ColumnType::Text,
+        all if all.iter().all(|number| number.parse::<i64>().is_ok()) => ColumnType::Bigint,
+        all if all.iter().all(|number| is_kept(number)) => ColumnType::Double,
+        _ => ColumnType::Text,
     }
 }
 
@@ -198,10 +329,11 @@ fn type_of_time(text: &str) -> Option<ColumnType> {
     Spelling::either_order().into_iter().any(is_valid).then_some(column_type)
 }
 
-/// The type that holds an Arrow type's values, or none if it has only NULLs.
-fn stored_type(data_type: &DataType) -> Option<ColumnType> {
+/// The type that holds a typed column's values, or none if it has only NULLs.
+fn stored_type(field: &Field) -> Option<ColumnType> {
     use DataType as Arrow;
-    Some(match data_type {
+    Some(match field.data_type() {
+        _ if PgType::of(field) == PgType::Uuid => ColumnType::Uuid,
         Arrow::Null => return None,
         Arrow::Boolean => ColumnType::Boolean,
         Arrow::Int8 | Arrow::UInt8 | Arrow::Int16 => ColumnType::Smallint,
@@ -210,14 +342,19 @@ fn stored_type(data_type: &DataType) -> Option<ColumnType> {
         Arrow::UInt64 => ColumnType::Numeric { precision: 20, scale: 0 },
         Arrow::Float16 | Arrow::Float32 => ColumnType::Real,
         Arrow::Float64 => ColumnType::Double,
-        &Arrow::Decimal128(precision, scale) => ColumnType::Numeric { precision, scale },
-        Arrow::Decimal256(..) => ColumnType::Numeric { precision: 38, scale: 16 },
+        &Arrow::Decimal128(precision, scale) | &Arrow::Decimal256(precision, scale) => {
+            decimal(precision, scale).unwrap_or(ColumnType::Text)
+        }
         Arrow::Date32 | Arrow::Date64 => ColumnType::Date,
         Arrow::Time32(_) | Arrow::Time64(_) => ColumnType::Time,
         Arrow::Timestamp(_, None) => ColumnType::Timestamp,
         Arrow::Timestamp(_, Some(_)) => ColumnType::Timestamptz,
         Arrow::List(element) if !element.data_type().is_nested() => {
-            ColumnType::Array(stored_type(element.data_type())?.into())
+            match stored_type(element)? {
+                // A table has no arrays of these, and JSON keeps their digits.
+                ColumnType::Numeric { .. } => ColumnType::Jsonb,
+                element => ColumnType::Array(element.into()),
+            }
         }
         other if other.is_nested() => ColumnType::Jsonb,
         other if other.is_binary() => ColumnType::Bytea,

@@ -4,10 +4,12 @@
 //! by a `12,5` or a `31/01/2024`. If neither they nor an option does, the value is refused.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use bigdecimal::{BigDecimal, ToPrimitive};
 use chrono::{DateTime, Month};
 use itertools::Itertools;
+use regex::Regex;
 use skein_base::codec;
 use skein_base::error::{Error, error};
 
@@ -18,6 +20,17 @@ const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 
 /// Spreadsheets show larger integers with an exponent, and save them without their last digits.
 const MAX_EXACT_INTEGER: i64 = 99_999_999_999;
+
+/// The ways in which programs write a clock's end that PostgreSQL refuses or misreads, each with
+/// its replacement. It takes `GMT+01:00` to lie west of Greenwich, as POSIX does and no file.
+static CLOCK_ENDINGS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
+    [
+        (r"(?i)([^/a-z])(?:GMT|UTC?) ?([+-][0-9:]+)(?: \(.*\)$)?", "$1$2"),
+        (r"( [+-][0-9]{4}) [A-Z]{2,5}$", "$1"),
+        (r"(:[0-9]{2}:[0-9]{2}),([0-9])", "$1.$2"),
+    ]
+    .map(|(pattern, plain)| (Regex::new(pattern).expect("the pattern is valid"), plain))
+});
 
 type Respelled<'a> = Result<Cow<'a, str>, Box<RowError>>;
 
@@ -55,6 +68,10 @@ impl Spelling {
     /// The spelling of values that a program has printed.
     pub(super) fn plain() -> Self {
         Self { mark: Some(DecimalMark::Point), ..Self::default() }
+    }
+
+    pub(super) fn with_points(self) -> Self {
+        Self { mark: Some(DecimalMark::Point), ..self }
     }
 
     /// A day-first and a month-first spelling, one of which reads any date.
@@ -125,8 +142,18 @@ impl Spelling {
         }
     }
 
-    /// Respells a date, perhaps with a time, or Unix seconds or milliseconds.
+    /// Respells a date, perhaps with a time, or a Unix time.
     pub(super) fn time(self, text: &str) -> Respelled<'_> {
+        let mut clock = text.bytes().skip("2024-03-01T".len());
+        if !clock.any(|byte| byte == b',' || byte.is_ascii_alphabetic() && byte != b'Z') {
+            return self.date(text);
+        }
+        let replace =
+            |text: String, (ending, plain): &(Regex, &str)| ending.replace(&text, *plain).into();
+        Ok(self.date(&CLOCK_ENDINGS.iter().fold(text.into(), replace))?.into_owned().into())
+    }
+
+    fn date(self, text: &str) -> Respelled<'_> {
         if matches!(text.as_bytes(), [b'0'..=b'9', b'0'..=b'9', _, _, b'-', _, _, b'-', ..]) {
             return Ok(text.into());
         }
@@ -209,6 +236,15 @@ fn read_number(text: &str, mark: DecimalMark) -> Option<String> {
     is_number.then(|| [sign, &whole, point, fraction, exponent].concat())
 }
 
+/// The numbers that `text` may be, in plain spelling: one for each decimal mark that it fits, or
+/// only that of `mark` if it fits that.
+pub(super) fn readings(text: &str, mark: Option<DecimalMark>) -> Vec<String> {
+    match mark.and_then(|mark| read_number(text, mark)) {
+        Some(number) => vec![number],
+        None => MARKS.into_iter().filter_map(|mark| read_number(text, mark)).collect(),
+    }
+}
+
 /// Whether `text` is a finite number under either decimal mark.
 pub(super) fn is_number(text: &str) -> bool {
     text.parse().is_ok_and(f64::is_finite)
@@ -228,15 +264,19 @@ fn only_mark(text: &str) -> Option<DecimalMark> {
         .ok()
 }
 
-/// Respells Unix seconds or milliseconds, distinguished by length. `202403011200` is neither, but a
-/// date without separators.
+/// Respells a Unix time, whose length tells its unit. `202403011200` is none, but a date without
+/// separators.
 fn unix_time(text: &str) -> Option<String> {
-    let micros_per_unit = match text.find('.').unwrap_or(text.len()) {
-        9 | 10 if !text.starts_with("20") => 1_000_000,
-        12 | 13 if !text.starts_with("20") => 1000,
+    let nanos_per_unit = match text.find('.').unwrap_or(text.len()) {
+        _ if text.starts_with("20") => return None,
+        9 | 10 => 1_000_000_000,
+        12 | 13 => 1_000_000,
+        16 => 1000,
+        19 => 1,
         _ => return None,
     };
-    let micros = (codec::parse_numeric(text).ok()? * BigDecimal::from(micros_per_unit)).to_i64()?;
+    let nanos = codec::parse_numeric(text).ok()? * BigDecimal::from(nanos_per_unit);
+    let micros = (nanos.to_i128()? / 1000).try_into().ok()?;
     Some(DateTime::from_timestamp_micros(micros)?.to_rfc3339())
 }
 

@@ -37,6 +37,11 @@ pub(super) struct Args {
     #[arg(long, env = "SKEIN_CSV", value_parser = clap::builder::BoolishValueParser::new())]
     csv: bool,
 
+    /// With --csv, whether text that a spreadsheet would run as a formula gets an apostrophe
+    #[arg(long, env = "SKEIN_ESCAPE_FORMULAS", value_name = "BOOL", default_value = "true")]
+    #[arg(action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    escape_formulas: bool,
+
     /// The session's time zone
     #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC")]
     time_zone: String,
@@ -46,7 +51,8 @@ pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
     let statements = parser::parse(&args.script()?)?;
     let engine = args.store.open(memory).await?;
     let script = async {
-        let mut session = engine.session(SUPERUSER, &[("TimeZone".into(), args.time_zone)]).await?;
+        let zone = ("TimeZone".into(), args.time_zone.clone());
+        let mut session = engine.session(SUPERUSER, &[zone]).await?;
         let nowhere = (Ipv4Addr::UNSPECIFIED, 0).into();
         let backend = engine.activity().register(session.pid(), SUPERUSER.into(), nowhere);
         for statement in &statements {
@@ -54,7 +60,7 @@ pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
             let is_control =
                 matches!(statement.kind, StatementKind::Command(Command::Transaction(_)));
             backend.set_timeout(session.statement_timeout().filter(|_| !is_control));
-            execute(&mut session, &backend, statement, args.csv).await?;
+            execute(&mut session, &backend, statement, &args).await?;
         }
         Ok(())
     };
@@ -86,7 +92,7 @@ async fn execute(
     session: &mut Session,
     backend: &Backend,
     statement: &Statement,
-    csv: bool,
+    args: &Args,
 ) -> Result<()> {
     let outcome = async {
         if backend.time_left().is_some() {
@@ -101,11 +107,12 @@ async fn execute(
         eprintln!("{}: {}", if notice.warning { "warning" } else { "notice" }, notice.message);
     }
     match outcome? {
-        Outcome::Done(_) | Outcome::Control(_) if csv => Ok(()),
+        Outcome::Done(_) | Outcome::Control(_) if args.csv => Ok(()),
         Outcome::Done(tag) => print(format_args!("{tag}\n")).map(drop),
         Outcome::Control(control) => print(format_args!("{}\n", control.command_tag())).map(drop),
-        Outcome::Rows { columns, stream, .. } if csv => {
-            with_timeout(backend.time_left(), print_csv(&columns, stream, session.zone())).await
+        Outcome::Rows { columns, stream, .. } if args.csv => {
+            let printing = print_csv(&columns, stream, session.zone(), args.escape_formulas);
+            with_timeout(backend.time_left(), printing).await
         }
         Outcome::Rows { columns, stream, .. } => {
             with_timeout(backend.time_left(), print_table(&columns, stream, session.zone())).await
@@ -117,11 +124,15 @@ async fn print_csv(
     columns: &[Column],
     mut stream: SendableRecordBatchStream,
     zone: Zone,
+    escape_formulas: bool,
 ) -> Result<()> {
-    let mut text = table::csv_line(columns.iter().map(|column| Some(column.name.as_str())));
+    let names = columns.iter().map(|column| (Some(column.name.as_str()), escape_formulas));
+    let escapes = || columns.iter().map(|column| escape_formulas && column.ty.is_string());
+    let mut text = table::csv_line(names);
     while let Some(batch) = stream.try_next().await? {
         let texts = texts(&batch, columns, zone)?;
-        text.extend((0..batch.num_rows()).map(|row| table::csv_line(table::cells(&texts, row))));
+        let line = |row| table::csv_line(table::cells(&texts, row).zip(escapes()));
+        text.extend((0..batch.num_rows()).map(line));
         if !print(std::mem::take(&mut text))? {
             break;
         }

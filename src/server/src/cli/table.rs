@@ -4,6 +4,7 @@ use std::fmt;
 
 use datafusion::arrow::array::{Array, StringViewArray};
 use itertools::Itertools;
+use skein_base::copy::{NULL_MARKER, needs_formula_escape};
 use skein_base::types::Column;
 use unicode_width::UnicodeWidthStr;
 
@@ -93,11 +94,15 @@ fn width(text: &str) -> usize {
     lines(text).map(|line| line.width()).max().unwrap_or(0)
 }
 
-/// One line of CSV. NULL is an empty field, and empty text a pair of quotes.
-pub(super) fn csv_line<'t>(cells: impl Iterator<Item = Option<&'t str>>) -> String {
-    let mut fields = cells.map(|cell| match cell {
+/// One line of CSV, from cells and whether to escape a formula in each. NULL is an empty field, and
+/// empty text a pair of quotes.
+pub(super) fn csv_line<'t>(cells: impl Iterator<Item = (Option<&'t str>, bool)>) -> String {
+    let mut fields = cells.map(|(cell, escapes_formula)| match cell {
+        Some(text) if escapes_formula && needs_formula_escape(text.as_bytes()) => {
+            format!("\"'{}\"", text.replace('"', "\"\""))
+        }
         Some(text)
-            if text.is_empty()
+            if ["", NULL_MARKER].contains(&text)
                 || text.trim_ascii() != text
                 || text.contains([',', '"', '\n', '\r']) =>
         {

@@ -26,6 +26,8 @@ pub(super) struct Layout {
     pub(super) has_title: bool,
     /// The offset of the line below the header.
     pub(super) data_start: usize,
+    /// Whether the first line has no needless quotes, so that quotes in the file mean something.
+    pub(super) quotes_sparingly: bool,
 }
 
 /// A record that is not blank.
@@ -95,6 +97,7 @@ impl Layout {
             header_line: header.number,
             has_title: index > 0,
             data_start: header.end,
+            quotes_sparingly: header.record.quotes_sparingly(separator),
         })
     }
 
@@ -111,7 +114,16 @@ impl Layout {
                 (1..=width).map(|position| format!("column_{position}")).collect()
             }
         };
-        Self { separator, columns, header_line: 0, has_title: false, data_start: 0 }
+        let quotes_sparingly =
+            lines.first().is_none_or(|line| line.record.quotes_sparingly(separator));
+        Self {
+            separator,
+            columns,
+            header_line: 0,
+            has_title: false,
+            data_start: 0,
+            quotes_sparingly,
+        }
     }
 }
 
@@ -177,14 +189,15 @@ fn header_of_new_table(lines: &[Line]) -> Result<usize> {
     bail!(BadCopyFileFormat, "{problem}; say which line names the columns with --header-line")
 }
 
-/// A second candidate for the header, below an empty line. An export's preamble can be as wide as
-/// the table, and an empty line then sets it off from the real header.
+/// A second candidate for the header. An export's preamble can be as wide as the table, and an empty
+/// line then sets it off from the real header. A line that names groups of columns has gaps.
 fn later_header<'a>(lines: &'a [Line<'a>], width: usize) -> Option<&'a Line<'a>> {
     let is_header = |line: &Line| {
         line.texts().count() >= width && !line.texts().any(|text| looks_like_data(&text))
     };
     let found = lines.array_windows().find(|[above, line, below]| {
-        above.number + 1 < line.number && is_header(line) && !is_header(below)
+        let names_groups = above.number == lines[0].number && width < line.texts().count();
+        (above.number + 1 < line.number || names_groups) && is_header(line) && !is_header(below)
     });
     found.map(|[_, line, _]| line)
 }

@@ -8,12 +8,14 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use memchr::{memchr, memchr_iter, memchr2_iter};
+use skein_base::copy::{NULL_MARKER, unescape_formula};
 use skein_base::error::{Result, error};
 
 use super::{
     Block, Blocks, FileReader, FileRows, RowError, Severity, TextRowsBuilder, check_width,
     text_schema,
 };
+use crate::content::TableContent;
 use crate::input::InputFile;
 use crate::values::looks_like_data;
 use layout::Layout;
@@ -29,7 +31,7 @@ pub(super) fn read(
 ) -> Result<()> {
     blocks.fill_first_line().map_err(|error| input.add_context(error))?;
     let layout = Layout::find(blocks.head(), declared, reader.table, reader.options);
-    let Layout { separator, columns, header_line, has_title, data_start } =
+    let Layout { separator, columns, header_line, has_title, data_start, quotes_sparingly } =
         layout.map_err(|error| input.add_context(error))?;
     check_width(columns.len()).map_err(|error| input.add_context(error))?;
     if has_title {
@@ -48,7 +50,14 @@ pub(super) fn read(
     let wanted = columns.iter().positions(|column| reader.purpose.reads(column)).collect();
     let is_all_data = reader.options.header_line.is_some();
     let syntax = Syntax { separator, quotes: reader.options.quotes };
-    let parser = CsvParser { syntax, columns, wanted, is_all_data };
+    let parser = CsvParser {
+        syntax,
+        columns,
+        wanted,
+        is_all_data,
+        keeps_empty_text: quotes_sparingly && TableContent::of(reader.table) != TableContent::Hits,
+        unescapes_formulas: quotes_sparingly && reader.options.escape_formulas,
+    };
     reader.each_block(
         input,
         blocks,
@@ -67,6 +76,9 @@ struct CsvParser {
     wanted: Vec<usize>,
     /// Whether every row is data, even one that looks like totals or a second header.
     is_all_data: bool,
+    /// Whether a pair of quotes is empty text, and not NULL.
+    keeps_empty_text: bool,
+    unescapes_formulas: bool,
 }
 
 impl CsvParser {
@@ -90,11 +102,13 @@ impl CsvParser {
             }
             let text = &block.bytes[start..];
             record.read(text, self.syntax);
-            if record.filled().next().is_some() {
+            if record.filled().next().is_some()
+                || self.keeps_empty_text && record.quoted.contains(&true)
+            {
                 cells.start_row(line);
                 match self.fault(&record) {
                     Some(fault) => cells.reject(fault),
-                    None => wanted.iter().for_each(|&i| cells.set(i, &record.fields[i])),
+                    None => wanted.iter().for_each(|&i| self.set_cell(&record, i, cells)),
                 }
                 last_start = Some(start);
             }
@@ -109,6 +123,15 @@ impl CsvParser {
                     "looks like a row of totals; if it is data, give --header-line"
                 ));
             }
+        }
+    }
+
+    fn set_cell(&self, record: &Record, column: usize, cells: &mut TextRowsBuilder) {
+        match (&*record.fields[column], record.quoted[column]) {
+            (field, false) if field == NULL_MARKER.as_bytes() => {}
+            (b"", true) if self.keeps_empty_text => cells.set_value(column, ""),
+            (field, true) if self.unescapes_formulas => cells.set(column, unescape_formula(field)),
+            (field, _) => cells.set(column, field),
         }
     }
 
@@ -134,7 +157,8 @@ impl CsvParser {
                     break;
                 }
                 cells.start_row(*line);
-                wanted.iter().for_each(|&i| cells.set_text(i, fields[i]));
+                let given = wanted.iter().filter(|&&i| fields[i] != NULL_MARKER);
+                given.for_each(|&i| cells.set_text(i, fields[i]));
                 taken = Some((taken.map_or(0, |(_, end)| end), start));
                 *line += 1;
                 fields.clear();
@@ -150,6 +174,10 @@ impl CsvParser {
             let message = "quotes stand around lines with tabs, which may be one value or several rows; \
                  say whether they enclose fields or are text with --quotes";
             Some(RowError { severity: Severity::Ambiguous, ..fault(message) })
+        } else if record.stray_quote && fields.iter().any(|field| has_escaped_quote(field)) {
+            Some(fault(
+                "a backslash stands before a quote; write a quote inside quotes twice instead",
+            ))
         } else if record.stray_quote {
             Some(fault("a field opens with a quote but does not close with one"))
         } else if fields.len() < width || fields[width..].iter().any(|field| !field.is_empty()) {
@@ -164,6 +192,10 @@ impl CsvParser {
             None
         }
     }
+}
+
+fn has_escaped_quote(field: &[u8]) -> bool {
+    memchr::memmem::find(field, b"\\\"").is_some()
 }
 
 /// Whether `record` is a label such as "Total", then nothing but numbers.

@@ -9,6 +9,8 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memchr2};
 
+use skein_base::copy::has_reason_for_quotes;
+
 use crate::options::Quotes;
 use crate::read::blocks::whole_lines;
 
@@ -24,6 +26,8 @@ pub(super) struct Syntax {
 #[derive(Default)]
 pub(super) struct Record<'a> {
     pub(super) fields: Vec<Cow<'a, [u8]>>,
+    /// For each field, whether quotes enclose it.
+    pub(super) quoted: Vec<bool>,
     /// The record's length in bytes, with its line end.
     pub(super) length: usize,
     /// Whether a field opens with a quote but does not close with one.
@@ -38,6 +42,7 @@ impl<'a> Record<'a> {
     /// Parses the first record of `text` into `self`.
     pub(super) fn read(&mut self, text: &'a [u8], syntax: Syntax) {
         self.fields.clear();
+        self.quoted.clear();
         (self.stray_quote, self.may_hold_rows, self.is_incomplete) = (false, false, false);
         let mut rest = text;
         loop {
@@ -68,13 +73,21 @@ impl<'a> Record<'a> {
                     && after.first().is_none_or(|byte| [separator, b'\n'].contains(byte))
                 {
                     self.may_hold_rows |= may_be_text && holds(b'\n') && holds(b'\t');
+                    self.quoted.push(true);
                     return (unescape_quotes(value), after);
                 }
             }
             self.stray_quote |= !may_be_text;
         }
+        self.quoted.push(false);
         let (field, after) = text.split_at(memchr2(separator, b'\n', text).unwrap_or(text.len()));
         (field.trim_ascii().into(), after)
+    }
+
+    /// Whether no field has quotes that it could do without.
+    pub(super) fn quotes_sparingly(&self, separator: u8) -> bool {
+        let mut fields = self.fields.iter().zip(&self.quoted);
+        fields.all(|(field, is_quoted)| !is_quoted || has_reason_for_quotes(field, separator))
     }
 
     /// The fields that are not empty.

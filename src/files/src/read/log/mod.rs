@@ -14,7 +14,7 @@ use super::blocks::whole_lines;
 use super::{Blocks, FileReader, RowError, Severity, TextRowsBuilder, text_schema};
 use crate::ReadOptions;
 use crate::input::InputFile;
-use crate::log_format::LogFormat;
+use crate::log_format::{LogFormat, LogTime};
 
 const REQUEST_PARTS: [&str; 3] = ["method", "target", "protocol"];
 
@@ -22,6 +22,9 @@ static TIME_AND_REQUEST: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?-u)\[\d\d/\w{3}/\d{4}(?::\d\d){3} [+-]\d{4}\] ""#)
         .expect("the pattern is valid")
 });
+/// A line such as `#Fields: date time`, with which a W3C log describes itself.
+static DIRECTIVE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?-u)^#[A-Za-z-]+: ").expect("the pattern is valid"));
 static TIME_START: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u) \[[0-9a-f]").expect("the pattern is valid"));
 
@@ -87,6 +90,8 @@ struct LogParser {
     schema: SchemaRef,
     /// The column index of each field, or `None` if it is not kept.
     columns_of_fields: Vec<Option<usize>>,
+    /// The column of the time, if that is put together from the fields instead of being one.
+    assembled_time: Option<usize>,
     request: Option<usize>,
     /// The columns of the request's parts, where the format does not log them itself.
     request_parts: [Option<usize>; 3],
@@ -105,14 +110,26 @@ impl LogParser {
         let parts = REQUEST_PARTS.into_iter().filter(|_| request.is_some());
         let schema = text_schema(&logged.iter().copied().chain(parts).unique().collect::<Vec<_>>());
         let index = |column: &str| schema.index_of(column).ok();
+        let fields = formats[0].fields.iter();
+        let assembled_time =
+            index("ts").filter(|_| fields.clone().any(|field| field.time.is_some()));
+        let columns_of_fields = fields.map(|field| index(field.column.as_ref()?));
         let columns_of_fields =
-            formats[0].fields.iter().map(|field| index(field.column.as_ref()?)).collect();
+            columns_of_fields.map(|index| index.filter(|_| index != assembled_time)).collect();
         let request_parts =
             REQUEST_PARTS.map(|part| index(part).filter(|index| *index >= logged.len()));
-        Self { formats, schema, columns_of_fields, request, request_parts }
+        Self { formats, schema, columns_of_fields, assembled_time, request, request_parts }
     }
 
     fn add_line(&self, number: u64, line: &[u8], cells: &mut TextRowsBuilder) {
+        // A log that is truncated while its server writes on begins with NULs.
+        let line = &line[line.iter().take_while(|byte| **byte == 0).count()..];
+        let is_directive = line.starts_with(b"#")
+            && !self.formats[0].prefix.starts_with('#')
+            && DIRECTIVE.is_match(line);
+        if line.is_empty() || is_directive {
+            return;
+        }
         cells.start_row(number);
         let (from, fields) = match self.second_time(line) {
             None => (0, self.fields(0, line)),
@@ -129,6 +146,15 @@ impl LogParser {
             Ok(fields) => fields,
             Err(fault) => return cells.reject(*fault),
         };
+        if let Some(index) = self.assembled_time {
+            match self.assemble_time(from, &fields) {
+                Some(time) => cells.set(index, time.as_bytes()),
+                None => cells.reject(error!(
+                    InvalidDatetimeFormat,
+                    "its time fields do not make one date and time"
+                )),
+            }
+        }
         for (field, index) in fields.into_iter().zip(&self.columns_of_fields[from..]) {
             let Some(index) = index.filter(|_| !matches!(field, b"-" | b"\"\"")) else { continue };
             let value = escape::unescape(field);
@@ -140,6 +166,17 @@ impl LogParser {
                 }
             }
         }
+    }
+
+    /// The time that `values`, which are those of the fields from index `from` on, give together.
+    fn assemble_time(&self, from: usize, values: &[&[u8]]) -> Option<String> {
+        let mut time = LogTime::default();
+        for (field, value) in self.formats[0].fields[from..].iter().zip(values) {
+            if let Some(part) = field.time.as_ref().filter(|_| field.is("ts")) {
+                time.add(part, value)?;
+            }
+        }
+        time.finish()
     }
 
     /// Splits `line` into the fields from index `from` on, by the first format that fits. If none
@@ -165,10 +202,9 @@ impl LogParser {
         // A quote inside a field is escaped, so no client can forge this.
         let time = TIME_AND_REQUEST.find_iter(line).last()?.start();
         let earlier = TIME_START.is_match(&line[..time]);
-        let from = self.formats[0].fields.iter().position(|field| field.is("ts"))?;
-        let has_one =
-            self.formats[0].fields.iter().filter(|f| f.terminator.starts_with(']')).count() == 1;
-        (earlier && has_one).then_some((from, time + 1))
+        let fields = &self.formats[0].fields;
+        let from = fields.iter().positions(|f| f.terminator.starts_with(']')).exactly_one().ok()?;
+        (earlier && fields[from].is("ts")).then_some((from, time + 1))
     }
 }
 
@@ -197,6 +233,12 @@ fn split<'a>(
         let terminator = field.terminator.as_bytes();
         let mut ends = possible_ends(rest, terminator);
         let mut end = ends.next().ok_or_else(|| truncated("is cut short"))?;
+        // A time may hold the text that ends it, as a space between date and clock.
+        if let Some(time) = field.time.as_ref().filter(|time| time.is_pattern()) {
+            let length = time.length(rest).filter(|end| rest[*end..].starts_with(terminator));
+            let unfit = || mismatch(format!("has {} in the place of its time", excerpt(rest)));
+            end = length.ok_or_else(unfit)?;
+        }
         // Old servers leave the quotes in a request as they are. The status shows where it ends.
         if field.is("request") && format.fields.get(index + 1).is_some_and(|next| next.is("status"))
         {

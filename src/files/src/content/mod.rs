@@ -4,14 +4,20 @@
 //! table's definition and never its name, so renaming a table changes nothing, and another table of
 //! the same name is not special.
 
+mod hits;
+mod metrics;
+
+use skein_base::error::Result;
 use skein_catalog::TableDef;
-use skein_files::options::FileFormat;
+
+use crate::options::FileFormat;
+use crate::rows::FileRows;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum TableContent {
+pub enum TableContent {
     /// Adobe's hits, in which an empty string from any format is NULL.
     Hits,
-    /// Points of series, whose metric a file's name may give.
+    /// Points of series, whose metric a file's name may give, and whose tags its further columns.
     Metrics,
     AccessLog,
     Other,
@@ -19,7 +25,7 @@ pub(super) enum TableContent {
 
 impl TableContent {
     /// A table that the load is yet to create is `Other`.
-    pub(super) fn of(table: Option<&TableDef>) -> Self {
+    pub fn of(table: Option<&TableDef>) -> Self {
         let Some(table) = table else { return Self::Other };
         let has = |names: &[&str]| names.iter().all(|name| table.column(name).is_some());
         let is_generated = |name| table.column(name).is_some_and(|c| c.generated.is_some());
@@ -39,11 +45,21 @@ impl TableContent {
     }
 
     /// The format of a file whose name declares none.
-    pub(super) fn default_format(self) -> FileFormat {
+    pub fn default_format(self) -> FileFormat {
         match self {
             Self::AccessLog => FileFormat::Log,
             Self::Metrics => FileFormat::Opentsdb,
             Self::Hits | Self::Other => FileFormat::Csv,
         }
+    }
+}
+
+/// Gives a file's columns the shape that `table` has, where its content tells how. Returns notes on
+/// the choices made.
+pub fn adapt_columns(rows: &mut FileRows, table: &TableDef) -> Result<Vec<String>> {
+    match TableContent::of(Some(table)) {
+        TableContent::Hits => hits::use_unprocessed_columns(rows, table),
+        TableContent::Metrics => metrics::gather_tags(rows, table),
+        TableContent::AccessLog | TableContent::Other => Ok(Vec::new()),
     }
 }

@@ -2,9 +2,18 @@
 //!
 //! Apache's directives are first translated to nginx's variables, so there is one grammar.
 
+mod time;
+
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::{Captures, Regex};
+
+pub(super) use time::LogTime;
+use time::{COMMON_PATTERN, TimeField};
+
+/// The variable that stands for one of Apache's `%{...}t` fields.
+const APACHE_TIME: &str = "apache_time";
 
 const COMMON: &str = r#"%h %l %u %t "%r" %>s %b"#;
 const COMBINED: &str = r#"%h %l %u %t "%r" %>s %b "%{Referer}i" "%{User-Agent}i""#;
@@ -27,11 +36,18 @@ pub(super) struct LogField {
     pub(super) column: Option<String>,
     /// Empty if the field runs to the end of the line.
     pub(super) terminator: String,
+    /// How to read the field as part of a time. `None` also for a usual time that stands alone.
+    pub(super) time: Option<TimeField>,
 }
 
 impl LogField {
     pub(super) fn is(&self, column: &str) -> bool {
         self.column.as_deref() == Some(column)
+    }
+
+    /// Whether a time's pattern tells where the field ends.
+    pub(super) fn has_pattern(&self) -> bool {
+        self.time.as_ref().is_some_and(TimeField::is_pattern)
     }
 
     /// Whether `value` is plausible for this field, which catches a line of another format.
@@ -61,21 +77,42 @@ impl LogFormat {
             // Undo the escapes of a string that was copied from a configuration file.
             text => text.replace("\\\"", "\"").replace("\\t", "\t"),
         };
-        let text = if VARIABLE.is_match(&text) { text } else { apache_to_nginx(&text) };
+        let mut times = Vec::new();
+        let text = if VARIABLE.is_match(&text) { text } else { apache_to_nginx(&text, &mut times) };
         let mut between = VARIABLE.split(text.trim_end());
         let prefix = between.next().unwrap_or_default().into();
-        let mut fields: Vec<LogField> = Vec::new();
+        let has_pattern = !times.is_empty();
+        let (mut fields, mut times, mut ends) = (Vec::<LogField>::new(), times.into_iter(), 0);
         for (variable, terminator) in VARIABLE.captures_iter(&text).zip(between) {
             let name = variable.get(1).or(variable.get(2)).map_or("", |name| name.as_str());
-            if fields.last().is_some_and(|field| field.terminator.is_empty()) {
+            if fields.last().is_some_and(|field| {
+                field.terminator.is_empty() && !(has_pattern && field.has_pattern())
+            }) {
                 return Err(format!("nothing parts the field {name} from the one before it"));
             }
-            let is_new =
-                |column: &String| fields.iter().all(|field| field.column.as_ref() != Some(column));
-            fields.push(LogField {
-                column: column_of(name).filter(is_new),
-                terminator: terminator.into(),
-            });
+            let argument = (name == APACHE_TIME).then(|| times.next()).flatten();
+            let (column, time) = match argument.as_deref() {
+                Some(argument) if let Some(argument) = argument.strip_prefix("end:") => {
+                    ends += 1;
+                    let number = if ends == 1 { String::new() } else { format!("_{ends}") };
+                    (Some(format!("time_end{number}")), Some(TimeField::of_apache(argument)?))
+                }
+                Some(argument) => (Some("ts".into()), Some(TimeField::of_apache(argument)?)),
+                None => (column_of(name), TimeField::of_nginx(name)),
+            };
+            let is_kept =
+                |column: &String| time.is_some() || !fields.iter().any(|field| field.is(column));
+            let column = column.filter(is_kept);
+            fields.push(LogField { column, terminator: terminator.into(), time });
+        }
+        let starts = fields.iter().filter(|field| field.is("ts")).count();
+        for field in fields.iter_mut().filter(|field| field.time.is_some()) {
+            match starts {
+                // The end of a request is its time only where the start is not logged.
+                0 => field.column = Some("ts".into()),
+                1 if !has_pattern => field.time = None,
+                _ => {}
+            }
         }
         let format = Self { prefix, fields };
         if !format.columns().any(|column| column == "ts") {
@@ -85,18 +122,30 @@ impl LogFormat {
     }
 
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        self.fields.iter().filter_map(|field| field.column.as_deref())
+        self.fields.iter().filter_map(|field| field.column.as_deref()).unique()
     }
 }
 
-fn apache_to_nginx(apache: &str) -> String {
+/// Also adds the argument of each `%{...}t` to `times`.
+fn apache_to_nginx(apache: &str, times: &mut Vec<String>) -> String {
     let apache = apache.replace("%U%q", "${request_uri}");
     let translated = DIRECTIVE.replace_all(&apache, |directive: &Captures| {
         let argument = directive.get(1).map(|name| name.as_str().to_lowercase());
         let argument = argument.map(|name| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
         let name = match (&directive[2], argument) {
             ("%", _) => return "%".into(),
-            ("t", None) => return "[${time_local}]".into(),
+            ("t", argument) => {
+                let written = directive.get(1).map_or("", |argument| argument.as_str());
+                match argument.as_deref() {
+                    None | Some("" | "begin") => return "[${time_local}]".into(),
+                    Some("end") => {
+                        times.push(format!("end:{COMMON_PATTERN}"));
+                        return format!("[${{{APACHE_TIME}}}]");
+                    }
+                    Some(_) => times.push(written.trim_start_matches("begin:").into()),
+                }
+                APACHE_TIME.into()
+            }
             ("i", Some(header)) => format!("http_{header}"),
             ("o", Some(header)) => format!("sent_http_{header}"),
             ("C", Some(cookie)) => format!("cookie_{cookie}"),
@@ -113,7 +162,6 @@ fn variable_of(directive: &str) -> &'static str {
     match directive {
         "h" | "a" => "remote_addr",
         "u" => "remote_user",
-        "t" => "time_local",
         "r" => "request",
         "m" => "request_method",
         "U" => "uri",

@@ -1,0 +1,49 @@
+//! Keeps one copy of a hit that Adobe has sent in two deliveries: that of the later one.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use skein_base::error::Result;
+use skein_catalog::{Change, Segment, TableId};
+use skein_files::adobe::{Delivery, HitIdentity};
+
+use super::loader::Loader;
+
+/// Removes the hits of `delivery`, whose rows have this `origin`, from the table's other deliveries.
+pub(super) async fn remove(
+    loader: &mut Loader<'_>,
+    table: TableId,
+    delivery: &Delivery,
+    origin: &str,
+) -> Result<()> {
+    let (table, identity) = (loader.table(table)?, HitIdentity::of(delivery));
+    // Without a partition column, every segment of the suite would have to be read.
+    let is_sought_anywhere = identity.has_hit_id && table.def.partition_by.is_some();
+    let may_repeat = |other: &str| {
+        other != origin
+            && (identity.overlaps(other) || is_sought_anywhere && identity.shares_suite(other))
+    };
+    let own = table.segments().filter(|segment| segment.origin.as_deref() == Some(origin));
+    let own = own.cloned().collect_vec();
+    let days = own.iter().map(|segment| segment.day).dedup();
+    let others = days.flat_map(|day| table.segments_in(day..=day));
+    let others = others.filter(|segment| segment.origin.as_deref().is_some_and(may_repeat));
+    let others = others.cloned().collect_vec();
+    let key = identity.columns.iter().filter_map(|name| Some(table.def.column(name)?.id));
+    let key = key.chain(table.def.partition_by).unique().collect();
+
+    let change = loader.storage().remove_repeated(&table, key, &own, &others).await?;
+    if let Some(Change::Rewrite { remove, add, .. }) = &change {
+        let old = remove.iter().filter_map(|id| table.segment(*id));
+        let rows = |segment: &Arc<Segment>| segment.rows;
+        loader.summary.resent_rows +=
+            old.clone().map(rows).sum::<u64>() - add.iter().map(rows).sum::<u64>();
+        for other in old.filter_map(|segment| segment.origin.as_ref()).collect::<BTreeSet<_>>() {
+            loader.summary.note(format!(
+                "the deliveries {origin} and {other} cover the same time; a hit of both is kept once"
+            ));
+        }
+    }
+    loader.stage(change.into_iter().collect()).await
+}

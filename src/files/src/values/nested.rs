@@ -1,0 +1,65 @@
+//! Parquet's lists, maps and structs as JSON, with values spelled as PostgreSQL's `to_jsonb` does.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, StringViewArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::json::writer::{
+    Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder,
+};
+use skein_base::codec::{self, Zone};
+use skein_base::error::Result;
+use skein_base::types::PgType;
+
+pub(super) fn as_json(field: &FieldRef, values: &ArrayRef) -> Result<ArrayRef> {
+    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let options = options.with_encoder_factory(Arc::new(PostgresSpelling));
+    let mut encoder = make_encoder(field, values, &options)?;
+    let texts = (0..values.len()).map(|row| {
+        let mut json = Vec::new();
+        values.is_valid(row).then(|| {
+            encoder.encode(row, &mut json);
+            String::from_utf8_lossy(&json).into_owned()
+        })
+    });
+    Ok(Arc::new(texts.collect::<StringViewArray>()))
+}
+
+/// The text of floats and bytes, which Arrow spells in its own way. `None` for other types.
+pub(super) fn postgres_text(values: &dyn Array) -> Result<Option<StringViewArray>> {
+    let ty = PgType::from_arrow(values.data_type());
+    if !matches!(ty, PgType::Float4 | PgType::Float8 | PgType::Bytea) {
+        return Ok(None);
+    }
+    codec::to_text(&cast(values, &ty.data_type())?, ty, Zone::UTC).map(Some)
+}
+
+/// Arrow would write NaN and the infinities as null, and bytes as bare hexadecimal digits.
+#[derive(Debug)]
+struct PostgresSpelling;
+
+impl EncoderFactory for PostgresSpelling {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        values: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let texts = postgres_text(values).map_err(|error| ArrowError::JsonError(error.message))?;
+        let encoder = |texts| NullableEncoder::new(Box::new(Texts(texts)), values.nulls().cloned());
+        Ok(texts.map(encoder))
+    }
+}
+
+struct Texts(StringViewArray);
+
+impl Encoder for Texts {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        match self.0.value(row) {
+            number if number.parse().is_ok_and(f64::is_finite) => out.extend(number.as_bytes()),
+            text => out.extend(serde_json::Value::from(text).to_string().as_bytes()),
+        }
+    }
+}
