@@ -77,6 +77,11 @@ async fn a_dashboard_behind_a_security_barrier_is_pruned_and_cached() {
     assert_eq!(rows(&ann, "SELECT count FROM daily WHERE day = '2024-01-03'").await, ["1"]);
     assert_eq!(rows(&admin, slices).await, ["2|3"]);
 
+    assert!(rows(&ann, slices).await.is_empty());
+    rows(&admin, "CREATE ROLE watcher LOGIN").await;
+    let watcher = connect(server.config().user("watcher")).await.unwrap();
+    assert_eq!(rows(&watcher, slices).await, ["2|3"]);
+
     // A scan is pruned too: it decodes the two columns of one more day.
     let columns = async || -> u32 {
         let decoded = "SELECT misses FROM skein.cache WHERE kind = 'column'";

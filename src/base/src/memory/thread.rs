@@ -46,7 +46,7 @@ impl Budget {
     }
 }
 
-/// A runtime that a task may drop. Dropping Tokio's own waits for its threads, which no task may do.
+/// A runtime that a task may drop. Dropping Tokio's own blocks, which no task may do.
 pub struct BackgroundRuntime {
     handle: Handle,
     /// Taken only to be shut down.

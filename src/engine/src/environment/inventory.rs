@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use skein_base::cache::CacheUsage;
 use skein_base::types::{Column, PgType};
 use skein_catalog::{
-    Check, Definition, FunctionDef, Name, ObjectName, RoleDef, SchemaDef, Snapshot, TableDef,
-    ViewDef,
+    Check, Definition, FunctionDef, Name, ObjectName, Privilege, RoleDef, SchemaDef, Snapshot,
+    TableDef, ViewDef,
 };
 
-use super::{Environment, PREDEFINED_ROLES, SUPERUSER, SystemTable};
+use super::{Environment, PREDEFINED_ROLES, Rights, SUPERUSER, SystemTable};
 use crate::environment::builtin::{BUILTINS, SCHEMAS};
 
 /// Built-in objects are numbered from here, below the stored ones.
@@ -56,6 +57,24 @@ pub(crate) struct ViewDescription {
 }
 
 impl Environment {
+    /// What the cache holds and has counted, unless the login reads a view through a security
+    /// barrier. It could then count the segments that a condition prunes, and so find their bounds.
+    pub fn cache_usage(self: &Arc<Self>) -> Vec<CacheUsage> {
+        let rights = Rights::of(&self.settings.session_user, &self.auth_snapshot);
+        let is_readable = |table: &Arc<TableDef>| rights.may_read(table);
+        let inventory = self.inventory();
+        let is_barrier = |class: &Class| {
+            let Class::View(view) = class else { return false };
+            rights.has(Privilege::Select, &class.object(), &view.owner)
+                && !inventory.describe_view(view, self).tables.iter().all(is_readable)
+        };
+        let reads_all = self.snapshot.tables().all(|table| is_readable(&table.def));
+        if !reads_all && inventory.classes.values().any(is_barrier) {
+            return Vec::new();
+        }
+        self.services.cache.usage()
+    }
+
     pub(crate) fn inventory(&self) -> Arc<Inventory> {
         let id = self.snapshot.definitions_id();
         let mut last = self.services.inventory.0.lock();

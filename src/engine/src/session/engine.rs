@@ -7,7 +7,6 @@ use datafusion::execution::SessionState;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use skein_base::Resources;
-use skein_base::cache::Cache;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
 use skein_base::memory::Budget;
@@ -156,10 +155,6 @@ impl Engine {
 
     pub fn memory(&self) -> &Arc<Budget> {
         &self.resources().memory
-    }
-
-    pub fn cache(&self) -> &Cache {
-        &self.services.cache
     }
 
     pub fn cluster(&self) -> Option<&Cluster> {

@@ -1,7 +1,7 @@
 //! `EXPLAIN`: the plan as it would run, one line for each operator. Only `ANALYZE` runs it.
 //!
 //! A role that may not read the tables of a view gets only the statement's own operators, as they
-//! were bound and without counts. Even the number of segments left after pruning would tell a bound.
+//! were bound and without counts. Even the number of segments that are pruned would tell a bound.
 
 use std::time::{Duration, Instant};
 

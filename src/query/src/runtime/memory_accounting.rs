@@ -15,8 +15,8 @@
 //! buffers.
 //!
 //! A window over whole partitions counts nothing, and then copies all its input without yielding.
-//! `ReserveExec` reserves that memory on its behalf. Any other window keeps the rows that its frames
-//! still need, which only the monitor can measure, so `CheckpointExec` lets that keep up.
+//! `ReserveExec` reserves that memory on its behalf. Any other window keeps the rows that its
+//! frames still need, unreserved. `CheckpointExec` keeps it from outrunning the memory monitor.
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take;

@@ -212,8 +212,8 @@ impl CompiledFragment {
         self.shown_to(self.fragment.ops.inputs(), rows)
     }
 
-    /// `rows` as `exprs` may see them. Behind a security barrier, only a leakproof expression may be
-    /// evaluated for the values of other rows: another could tell of them by the time that it takes.
+    /// `rows` as `exprs` may see them. Behind a security barrier, only a leakproof expression may
+    /// be evaluated for the values of other rows: the running time of another could tell of them.
     fn shown_to<'a>(
         &self,
         exprs: impl IntoIterator<Item = &'a Expr>,

@@ -44,7 +44,8 @@ struct CountDistinct(Count);
 
 fn counts_bytes(args: &AccumulatorArgs) -> bool {
     use DataType::{Binary, BinaryView, Utf8, Utf8View};
-    matches!(args.expr_fields, [value] if matches!(value.data_type(), Utf8 | Utf8View | Binary | BinaryView))
+    let [value] = args.expr_fields else { return false };
+    matches!(value.data_type(), Utf8 | Utf8View | Binary | BinaryView)
 }
 
 impl AggregateUDFImpl for CountDistinct {

@@ -32,7 +32,7 @@ pub(super) async fn health(State(state): State<ServerState>) -> Response {
 
 pub(super) async fn metrics(
     State(state): State<ServerState>,
-    _: ApiRequest,
+    mut request: ApiRequest,
 ) -> Result<Response, ErrorResponse> {
     let (engine, mut page) = (&state.engine, MetricsPage::default());
     let counters = state.config.counters.lock().clone();
@@ -52,7 +52,7 @@ pub(super) async fn metrics(
     page.gauge("memory_resident_bytes", "Resident memory", memory.resident);
     page.gauge("memory_reserved_bytes", "Memory that queries and writes hold", memory.reserved);
     page.gauge("spill_bytes", "Spill space in use", memory.spilled);
-    page.add_cache(&engine.cache().usage());
+    page.add_cache(&request.session.environment().await?.cache_usage());
 
     let snapshot = engine.catalog().snapshot().await?;
     let segments = || snapshot.tables().flat_map(|table| table.segments());

@@ -108,7 +108,7 @@ fn column_description(call: &FunctionCall) -> Result<Option<String>> {
     text_result(column.and_then(|column| call.environment.comment(&class.object(), Some(&column))))
 }
 
-/// A view's text can name what the view hides, so it is NULL to a role that may not read its tables.
+/// NULL to a role that may not read the view's tables, since the text can name what it hides.
 fn view_definition(call: &FunctionCall) -> Result<Option<String>> {
     let Some(Class::View(view)) = call.inventory.classes.get(&call.oid(0)) else { return Ok(None) };
     let rights = call.environment.rights();

@@ -1,5 +1,7 @@
 //! The tables of the `skein` schema.
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use skein_catalog::{Bound, ColumnType, Segment, Table, TableDef};
@@ -78,8 +80,8 @@ pub(super) fn loads(environment: &Environment) -> Vec<Row> {
     rows
 }
 
-pub(super) fn cache(environment: &Environment) -> Vec<Row> {
-    let usage = environment.services.cache.usage().into_iter();
+pub(super) fn cache(environment: &Arc<Environment>) -> Vec<Row> {
+    let usage = environment.cache_usage().into_iter();
     usage
         .map(|u| row! { kind: u.kind, entries: u.entries, bytes: u.bytes, hits: u.hits, misses: u.misses })
         .collect()

@@ -1,7 +1,7 @@
 //! Moves the conditions that cannot fail below a barrier, where they prune segments.
 //!
-//! PostgreSQL calls such operators leakproof. Whatever else a condition holds could tell of a hidden
-//! row by failing on it, even if its message were withheld.
+//! PostgreSQL calls such operators leakproof. Whatever else a condition holds could tell of a
+//! hidden row by failing on it, even if its message were withheld.
 
 use std::collections::HashSet;
 use std::sync::Arc;
