@@ -149,8 +149,11 @@ impl Unmatched {
         latest: &'a Snapshot,
     ) -> impl Iterator<Item = &'a Arc<Segment>> {
         let table = latest.table_by_id(self.table).into_iter();
-        table.flat_map(|table| table.newer_than(self.checked_at)).filter(|new| {
-            self.columns.is_empty() || self.rows.iter().any(|own| own.overlaps(new, &self.columns))
+        table.flat_map(|table| {
+            table.newer_than(self.checked_at).filter(|new| {
+                let overlaps = |own: &Arc<Segment>| own.overlaps(new, &table.def, &self.columns);
+                self.columns.is_empty() || self.rows.iter().any(overlaps)
+            })
         })
     }
 }
@@ -347,12 +350,12 @@ impl Staging<'_> {
     fn insert(&mut self, insert: Insert) -> Checked {
         let Insert { table, segments, checked_at, displaced, remnants } = insert;
         let old = self.table(table)?;
-        let key = &old.def.primary_key;
         let races = |new: &Arc<Segment>| {
             let mut unchecked = old.added_after(new.day, checked_at);
-            unchecked.any(|other| !self.own.contains(&other.id) && other.may_share_key(new, key))
+            unchecked
+                .any(|other| !self.own.contains(&other.id) && other.may_share_key(new, &old.def))
         };
-        if !key.is_empty() && segments.iter().any(races) {
+        if !old.def.primary_key.is_empty() && segments.iter().any(races) {
             return Err(Conflict::Rows);
         }
         self.replace_segments(table, displaced, remnants.into_iter().chain(segments))

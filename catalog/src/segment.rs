@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::local::Unlisted;
-use crate::{ColumnId, Error, Priority, Result, TableId, files};
+use crate::{ColumnId, ColumnType, Error, Priority, Result, TableDef, TableId, files};
 
 /// The folder of all segments.
 pub(crate) const DATA: &str = "data";
@@ -128,15 +128,19 @@ impl Segment {
         }
     }
 
-    /// False only if no row of `self` can equal a row of `other` in all of `key`.
-    pub fn may_share_key(&self, other: &Segment, key: &[ColumnId]) -> bool {
-        self.day == other.day && self.overlaps(other, key)
+    /// False only if no row of `self` can have the primary key of a row of `other`.
+    pub fn may_share_key(&self, other: &Segment, table: &TableDef) -> bool {
+        self.day == other.day && self.overlaps(other, table, &table.primary_key)
     }
 
-    /// Like [`Self::may_share_key`], for columns that need not decide a row's day.
-    pub(crate) fn overlaps(&self, other: &Segment, columns: &[ColumnId]) -> bool {
+    /// False only if no row of `self` can equal a row of `other` in all of `columns`.
+    pub(crate) fn overlaps(&self, other: &Segment, table: &TableDef, columns: &[ColumnId]) -> bool {
         let overlap = |column: &ColumnId| match (self.range(*column), other.range(*column)) {
-            (Some(ours), Some(theirs)) => ours.0 <= theirs.1 && theirs.0 <= ours.1,
+            (Some(ours), Some(theirs)) => {
+                let ty = table.position(*column).map(|index| &table.columns[index].column_type);
+                let reaches = |low: &Bound, high: &Bound| low <= high || low.may_equal(high, ty);
+                reaches(&ours.0, &theirs.1) && reaches(&theirs.0, &ours.1)
+            }
             _ => true,
         };
         columns.iter().all(overlap)
@@ -164,6 +168,23 @@ pub enum Bound {
     Integer(i64),
     /// Compared bytewise.
     Text(String),
+}
+
+impl Bound {
+    /// Whether two spellings of one value could lie on both sides of this bound and `other`. Those of
+    /// `jsonb` agree up to a number's fraction, and those of `bpchar` up to their trailing spaces.
+    fn may_equal(&self, other: &Self, ty: Option<&ColumnType>) -> bool {
+        let (Self::Text(ours), Self::Text(theirs)) = (self, other) else { return false };
+        match ty {
+            Some(ColumnType::Jsonb) => {
+                let common = ours.bytes().zip(theirs.bytes()).take_while(|(a, b)| a == b).count();
+                let mut words = ours.as_bytes()[..common].split(|byte| b" [".contains(byte));
+                words.any(|word| matches!(word, [b'-' | b'0'..=b'9', ..]))
+            }
+            Some(ColumnType::Char { length: None }) => true,
+            _ => false,
+        }
+    }
 }
 
 /// What a table remembers of an input, so as not to load it twice.

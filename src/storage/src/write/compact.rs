@@ -17,6 +17,7 @@ use tokio::task::spawn_blocking;
 
 use super::Storage;
 use super::buffer::WriteBuffer;
+use super::sort::KeyCheck;
 use super::table_files::TableFiles;
 use super::tiers::Merge;
 
@@ -46,8 +47,10 @@ impl Storage {
         let reserved = memory.reserve_spillable("compaction");
         let (buffer, merged) = read_runs(&files, merge, memory, &reserved).await?;
         let Some(first) = merged.first() else { return Ok(()) };
-        let add =
-            files.clone().put(buffer, first.day, first.origin.clone(), Priority::Optional).await?;
+        let add = files
+            .clone()
+            .put(buffer, KeyCheck::Done, first.day, first.origin.clone(), Priority::Optional)
+            .await?;
         self.commit_merge(&files, merged.iter().map(|segment| segment.id).collect(), add).await
     }
 

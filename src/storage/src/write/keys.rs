@@ -15,6 +15,7 @@ use datafusion::arrow::util::display::array_value_to_string;
 use hashbrown::HashSet;
 use itertools::Itertools;
 use object_store::ObjectStore;
+use skein_base::codec::normalize;
 use skein_base::error::{Error, Result, error};
 use skein_base::types;
 use skein_catalog::{
@@ -23,7 +24,8 @@ use skein_catalog::{
 };
 use tokio::task::spawn_blocking;
 
-use super::buffer::{WriteBuffer, normalize_floats};
+use super::buffer::WriteBuffer;
+use super::sort::KeyCheck;
 use super::table_files::TableFiles;
 use super::{Storage, bounds};
 
@@ -123,6 +125,12 @@ pub(super) fn duplicate(def: &TableDef, key: &[ArrayRef], row: usize) -> Error {
     )
 }
 
+/// The normal forms of the primary key's columns, in which equal keys have equal bits.
+fn normalize_key(def: &TableDef, key: &[ArrayRef]) -> Vec<ArrayRef> {
+    let columns = key.iter().zip(key_columns(def));
+    columns.map(|(values, column)| normalize(values, (&column.column_type).into())).collect()
+}
+
 fn key_columns(def: &TableDef) -> Vec<ColumnDef> {
     let positions = def.primary_key.iter().filter_map(|id| def.position(*id));
     positions.map(|position| def.columns[position].clone()).collect()
@@ -140,11 +148,10 @@ impl DisplacedRows {
         new: &Segment,
         older: impl Iterator<Item = &Arc<Segment>>,
     ) -> Result<()> {
-        let key = &files.def.primary_key;
-        if key.is_empty() {
+        if files.def.primary_key.is_empty() {
             return Ok(());
         }
-        let overlapping = older.filter(|old| old.may_share_key(new, key)).cloned().collect();
+        let overlapping = older.filter(|old| old.may_share_key(new, &files.def)).cloned().collect();
         self.compare(files, new, overlapping).await
     }
 
@@ -189,7 +196,10 @@ impl DisplacedRows {
             };
             let buffer = spawn_blocking(keep).await??;
             remnants.extend(
-                files.clone().put(buffer, old.day, old.origin.clone(), Priority::Normal).await?,
+                files
+                    .clone()
+                    .put(buffer, KeyCheck::Done, old.day, old.origin.clone(), Priority::Normal)
+                    .await?,
             );
         }
         Ok(remnants)
@@ -274,7 +284,7 @@ impl KeySet {
 
     fn candidates(&self, key: &[ArrayRef]) -> Result<(UInt32Array, Rows)> {
         let rows = self.key_bounds.rows_within(key)?;
-        let key = take_arrays(key, &rows, None)?.iter().map(normalize_floats).collect_vec();
+        let key = normalize_key(&self.def, &take_arrays(key, &rows, None)?);
         let keys = self.converter.convert_columns(&key)?;
         Ok((rows, keys))
     }

@@ -13,7 +13,7 @@ use super::days::Day;
 use super::file::{self, EncodedFile};
 use super::load_ids;
 use super::patch::Patch;
-use super::sort::BufferedRows;
+use super::sort::{BufferedRows, KeyCheck};
 use crate::scan::{SegmentFile, checksums};
 
 pub(super) const BATCH_ROWS: usize = 1 << 16;
@@ -34,13 +34,14 @@ impl TableFiles {
     pub(super) async fn put(
         self,
         buffer: WriteBuffer,
+        keys: KeyCheck,
         day: Day,
         origin: Option<String>,
         priority: Priority,
     ) -> Result<Vec<Arc<Segment>>> {
         let def = self.def.clone();
         let mut segments = Vec::new();
-        for file in spawn_blocking(move || encode(&def, buffer)).await?? {
+        for file in spawn_blocking(move || encode(&def, buffer, keys)).await?? {
             segments.push(self.store(file, day, origin.clone(), priority).await?);
         }
         Ok(segments)
@@ -101,11 +102,11 @@ impl TableFiles {
     }
 }
 
-fn encode(def: &TableDef, buffer: WriteBuffer) -> Result<Vec<EncodedFile>> {
+fn encode(def: &TableDef, buffer: WriteBuffer, keys: KeyCheck) -> Result<Vec<EncodedFile>> {
     let count = buffer.rows();
     let columns = buffer.finish()?;
     let rows = BufferedRows { def, columns: &columns, count };
-    let order = rows.order()?;
+    let order = rows.order(keys)?;
     let cuts = rows.cuts(order.values())?.into_iter();
     cuts.map(|cut| file::encode(def, &columns, &order.slice(cut.start, cut.len()))).collect()
 }

@@ -16,6 +16,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::buffer::WriteBuffer;
 use super::days::{self, Day};
+use super::sort::KeyCheck;
 use super::table_files::{BATCH_ROWS, TableFiles};
 use super::{Storage, keys};
 
@@ -215,7 +216,8 @@ impl TableWriter {
         if let Some(DayBuffer { buffer, .. }) = self.filling.remove(&day) {
             let bytes = buffer.bytes();
             let (files, origin) = (self.files.clone(), self.origin.clone());
-            let task = tokio::spawn(files.put(buffer, day, origin, Priority::Normal));
+            let task =
+                tokio::spawn(files.put(buffer, KeyCheck::Needed, day, origin, Priority::Normal));
             self.flushing.push_back(FlushTask { bytes, task });
         }
         Ok(())
