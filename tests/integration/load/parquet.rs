@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int64Array, StructArray,
+    ArrayRef, BinaryArray, Decimal128Array, DurationMillisecondArray, Float64Array, Int64Array,
+    StructArray,
 };
 use datafusion::parquet::data_type::{DataType, FixedLenByteArrayType, Int96, Int96Type};
 use datafusion::parquet::file::writer::SerializedFileWriter;
@@ -64,6 +65,15 @@ fn intervals_and_uuids_keep_their_values() {
         workdir.sql("SELECT * FROM read_file('i.parquet', columns => 'x interval')"),
         [span]
     );
+
+    let duration = Arc::new(DurationMillisecondArray::from(vec![90_500]));
+    workdir.write("d.parquet", parquet(vec![("x", duration)]));
+    for (columns, value) in
+        [("NULL", "00:01:30.5"), ("'x interval'", "00:01:30.5"), ("'x int'", "90500")]
+    {
+        let read = format!("SELECT * FROM read_file('d.parquet', columns => {columns})");
+        assert_eq!(workdir.sql(&read), [value]);
+    }
 
     workdir.write("u.parquet", fixed("(UUID)", (0..16).collect()));
     workdir.load("u u.parquet", &["x uuid, xs uuid[]"]);

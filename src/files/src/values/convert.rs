@@ -62,6 +62,7 @@ fn casts_exactly(from: &DataType, to: &DataType, zone: Zone) -> bool {
             from.is_some() == to.is_some() || zone == Zone::UTC
         }
         (DataType::Null, _) => true,
+        (DataType::Duration(_), _) => to.is_numeric(),
         (_, DataType::Binary) => from.is_binary(),
         _ => from == to || from.is_integer() && to.is_numeric(),
     }
@@ -103,8 +104,8 @@ impl ColumnConverter {
         }
         let texts = if from.is_nested() {
             as_json(field, values)?
-        } else if from.is_floating()
-            && self.ty.is_string()
+        } else if (from.is_floating() && self.ty.is_string()
+            || matches!(from, DataType::Duration(_)))
             && let Some(texts) = postgres_text(values)?
         {
             Arc::new(texts)

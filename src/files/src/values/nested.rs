@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, StringViewArray};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{
@@ -27,13 +27,14 @@ pub(super) fn as_json(field: &FieldRef, values: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(texts.collect::<StringViewArray>()))
 }
 
-/// The text of floats and bytes, which Arrow spells in its own way. `None` for other types.
+/// The text of floats, bytes and durations, which Arrow spells in its own way. `None` for other types.
 pub(super) fn postgres_text(values: &dyn Array) -> Result<Option<StringViewArray>> {
     let ty = PgType::from_arrow(values.data_type());
-    if !matches!(ty, PgType::Float4 | PgType::Float8 | PgType::Bytea) {
+    if !matches!(ty, PgType::Float4 | PgType::Float8 | PgType::Bytea | PgType::Interval) {
         return Ok(None);
     }
-    codec::to_text(&cast(values, &ty.data_type())?, ty, Zone::UTC).map(Some)
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    codec::to_text(&cast_with_options(values, &ty.data_type(), &strict)?, ty, Zone::UTC).map(Some)
 }
 
 /// Arrow would write NaN and the infinities as null, and bytes as bare hexadecimal digits.

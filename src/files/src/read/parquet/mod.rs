@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
+use datafusion::parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 use datafusion::parquet::schema::types::SchemaDescriptor;
@@ -106,12 +106,18 @@ fn read_metadata(file: &File) -> Result<(ArrowReaderMetadata, Vec<Leaf>), Parque
     let stored = ParquetMetaDataReader::new().parse_and_finish(file)?;
     let (version, schema) =
         (stored.file_metadata().version(), stored.file_metadata().schema_descr());
+    // Parquet has no durations, so only Arrow's own schema gives such a column its unit.
+    let arrow = parquet_to_arrow_schema(schema, stored.file_metadata().key_value_metadata()).ok();
+    let duration = |index: usize| {
+        let field = arrow.as_ref()?.fields().get(index)?;
+        matches!(field.data_type(), DataType::Duration(_)).then(|| field.data_type().clone())
+    };
     let leaves = schema.columns().iter().map(|column| Leaf::of(column)).collect_vec();
     let schema = SchemaDescriptor::new(types::without_intervals(&schema.root_schema_ptr())?);
     // Some writers leave the footer's total at zero, and the crate reads no more rows than that.
     let rows =
         stored.row_groups().iter().map(|group| group.num_rows()).fold(0, i64::saturating_add);
-    // Arrow's own schema is left out, since it may name layouts that skein does not use.
+    // The rest of that schema is left out, since it may name layouts that skein does not use.
     let footer = FileMetaData::new(version, rows, None, None, Arc::new(schema), None);
     let metadata = Arc::new(ParquetMetaData::new(footer, stored.into_builder().take_row_groups()));
 
@@ -119,10 +125,13 @@ fn read_metadata(file: &File) -> Result<(ArrowReaderMetadata, Vec<Leaf>), Parque
     let mut remaining = leaves.iter().copied();
     let fields =
         plain.schema().fields().iter().map(|field| types::requested(field, &mut remaining));
-    // Views share the bytes of a dictionary's values instead of copying them for each row.
-    let fields = fields.map(|field| match field.data_type() {
-        DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
-        _ => field,
+    let fields = fields.enumerate().map(|(index, field)| {
+        let data_type = match field.data_type() {
+            // Views share the bytes of a dictionary's values instead of copying them for each row.
+            DataType::Utf8 => DataType::Utf8View,
+            other => duration(index).unwrap_or_else(|| other.clone()),
+        };
+        field.as_ref().clone().with_data_type(data_type)
     });
     let options =
         ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect_vec())));
