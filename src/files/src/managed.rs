@@ -7,7 +7,8 @@ use std::path::Path;
 use skein_base::error::{Error, error};
 
 /// The folders that a store keeps for itself.
-const STORE_FOLDERS: [&str; 6] = ["log", "checkpoints", "data", "states", "leases", "staging"];
+const STORE_FOLDERS: [&str; 7] =
+    ["log", "checkpoints", "data", "states", "leases", "reserve", "staging"];
 const RECORD_NAME_DIGITS: usize = 20;
 
 #[derive(Clone, Copy)]
