@@ -27,6 +27,14 @@ impl Files {
         read(&*self.store, path).await
     }
 
+    /// Like [`Self::read`], but spares a file of a few bytes in a folder the thread switches.
+    pub(crate) async fn read_small(&self, path: &Path) -> Result<Option<Bytes>> {
+        match &self.local {
+            Some(local) => unless_missing(path, local.read_file(path)),
+            None => self.read(path).await,
+        }
+    }
+
     pub(crate) async fn exists(&self, path: &Path) -> Result<bool> {
         let found = match &self.local {
             Some(local) => local.open_file(path).map(drop),

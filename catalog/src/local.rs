@@ -109,6 +109,11 @@ impl LocalStore {
         File::open(self.files.path_to_filesystem(path)?).map_err(|cause| read_error(path, cause))
     }
 
+    pub(crate) fn read_file(&self, path: &Path) -> Result<Bytes> {
+        let read = fs::read(self.files.path_to_filesystem(path)?);
+        read.map(Bytes::from).map_err(|cause| read_error(path, cause))
+    }
+
     /// Unlike a listing, this reads only names, and so shows a small folder as of one moment.
     pub(crate) async fn paths_after(&self, folder: Path, offset: Path) -> Result<Vec<Path>> {
         let (location, parent) = (self.files.path_to_filesystem(&folder)?, folder.clone());

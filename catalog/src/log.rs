@@ -108,7 +108,7 @@ impl Log {
 
     /// The version that `_last_commit` names. The file is not synced, so it may lag or be unreadable.
     pub(crate) async fn last_commit(&self) -> Result<Option<u64>> {
-        let bytes = self.files.read(&LAST_COMMIT.into()).await?;
+        let bytes = self.files.read_small(&LAST_COMMIT.into()).await?;
         Ok(bytes.and_then(|bytes| str::from_utf8(&bytes).ok()?.trim().parse().ok()))
     }
 

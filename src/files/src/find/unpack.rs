@@ -1,12 +1,14 @@
 //! Temporary copies of what cannot be read twice where it is: pipes, and the members of archives.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::ops::ControlFlow;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, PathBuf};
 
 use indicatif::ProgressBar;
 use skein_base::error::{Result, error};
+use tempfile::TempDir;
 
 use crate::decompression_limit;
 use crate::input::InputFile;
@@ -14,9 +16,14 @@ use crate::input::InputFile;
 const MAX_UNPACKED_GIB: u64 = 64;
 const MAX_MEMBERS: usize = 100_000;
 
+/// A temporary folder that is closed to other users of the machine.
+fn private_folder() -> io::Result<TempDir> {
+    tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()
+}
+
 /// Copies a pipe to a temporary file.
 pub(super) fn spool(mut pipe: impl Read, name: &str, file_name: &str) -> Result<InputFile> {
-    let scratch = tempfile::tempdir()?;
+    let scratch = private_folder()?;
     let path = scratch.path().join(file_name);
     let input = InputFile::copied(name, path, scratch);
     io::copy(&mut pipe, &mut File::create(&input.path)?)
@@ -43,7 +50,7 @@ impl UnpackBudget {
 
     /// Unpacks `archive` into a temporary folder, which messages call by the archive's name.
     pub(super) fn unpack(&mut self, archive: &InputFile) -> Result<InputFile> {
-        let scratch = tempfile::tempdir()?;
+        let scratch = private_folder()?;
         let refusal = |max: String| {
             let advice = "unpack it and load the folder";
             archive.add_context(error!(ProgramLimitExceeded, "holds more than {max}; {advice}"))
