@@ -22,88 +22,83 @@ use super::kernel::prelude::*;
 use like::{ilike, similar_to_regex, with_backslash_escape};
 use submatch::Groups;
 
-pub(super) static FUNCTIONS: &[Function] = functions! { call;
-    "~"(text: Text, re: Text) -> Bool { let mut cache = RegexCache::default() } =
-        cache.plain(re)?.is_match(text)?;
-    "~*"(text: Text, re: Text) -> Bool { let mut cache = RegexCache::default() } =
-        cache.without_g(re, "i")?.is_match(text)?;
-    "regexp_like"(text: Text, re: Text) -> Bool { let mut cache = RegexCache::default() } =
-        cache.plain(re)?.is_match(text)?;
-    "regexp_like"(text: Text, re: Text, flags: Text) -> Bool
-        { let mut cache = RegexCache::default() } = cache.without_g(re, flags)?.is_match(text)?;
-    "regexp_match"(text: Text, re: Text) -> Texts { let mut cache = RegexCache::default() } =
-        first_match(cache.plain(re)?, text)?;
-    "regexp_match"(text: Text, re: Text, flags: Text) -> Texts
-        { let mut cache = RegexCache::default() } = first_match(cache.without_g(re, flags)?, text)?;
-    "regexp_matches as array"(text: Text, re: Text) -> Texts
-        { let mut cache = RegexCache::default() } = match_arrays(cache.plain(re)?, text, "")?;
-    "regexp_matches as array"(text: Text, re: Text, flags: Text) -> Texts
-        { let mut cache = RegexCache::default() } =
-        match_arrays(cache.get(re, flags)?, text, flags)?;
-    "regexp_split_to_array"(text: Text, re: Text) -> Texts
-        { let mut cache = RegexCache::default() } = split(cache.plain(re)?, text)?;
-    "regexp_split_to_array"(text: Text, re: Text, flags: Text) -> Texts
-        { let mut cache = RegexCache::default() } = split(cache.without_g(re, flags)?, text)?;
+/// As [`functions!`], where the first overloads have a [`RegexCache`] of the given name.
+macro_rules! pattern_functions {
+    (
+        with $cache:ident { $($name:literal $args:tt -> $returns:ident = $formula:expr;)+ }
+        $($others:tt)+
+    ) => {
+        functions! { call;
+            $($name $args -> $returns { let mut $cache = RegexCache::default() } = $formula;)+
+            $($others)+
+        }
+    };
+}
 
-    "regexp_count"(text: Text, re: Text) -> Int4 { let mut cache = RegexCache::default() } =
-        count(cache.plain(re)?, text, 1)?;
-    "regexp_count"(text: Text, re: Text, start: Int4) -> Int4
-        { let mut cache = RegexCache::default() } = count(cache.plain(re)?, text, start)?;
-    "regexp_count"(text: Text, re: Text, start: Int4, flags: Text) -> Int4
-        { let mut cache = RegexCache::default() } =
+pub(super) static FUNCTIONS: &[Function] = pattern_functions! { with cache {
+    "~"(text: Text, re: Text) -> Bool = cache.plain(re)?.is_match(text)?;
+    "~*"(text: Text, re: Text) -> Bool = cache.without_g(re, "i")?.is_match(text)?;
+    "regexp_like"(text: Text, re: Text) -> Bool = cache.plain(re)?.is_match(text)?;
+    "regexp_like"(text: Text, re: Text, flags: Text) -> Bool =
+        cache.without_g(re, flags)?.is_match(text)?;
+    "regexp_match"(text: Text, re: Text) -> Texts = first_match(cache.plain(re)?, text)?;
+    "regexp_match"(text: Text, re: Text, flags: Text) -> Texts =
+        first_match(cache.without_g(re, flags)?, text)?;
+    "regexp_matches as array"(text: Text, re: Text) -> Texts =
+        match_arrays(cache.plain(re)?, text, "")?;
+    "regexp_matches as array"(text: Text, re: Text, flags: Text) -> Texts =
+        match_arrays(cache.get(re, flags)?, text, flags)?;
+    "regexp_split_to_array"(text: Text, re: Text) -> Texts = split(cache.plain(re)?, text)?;
+    "regexp_split_to_array"(text: Text, re: Text, flags: Text) -> Texts =
+        split(cache.without_g(re, flags)?, text)?;
+
+    "regexp_count"(text: Text, re: Text) -> Int4 = count(cache.plain(re)?, text, 1)?;
+    "regexp_count"(text: Text, re: Text, start: Int4) -> Int4 =
+        count(cache.plain(re)?, text, start)?;
+    "regexp_count"(text: Text, re: Text, start: Int4, flags: Text) -> Int4 =
         count(cache.without_g(re, flags)?, text, start)?;
-    "regexp_instr"(text: Text, re: Text) -> Int4 { let mut cache = RegexCache::default() } =
+    "regexp_instr"(text: Text, re: Text) -> Int4 =
         position(text, locate(cache.plain(re)?, text, 1, 1, 0)?, 0)?;
-    "regexp_instr"(text: Text, re: Text, start: Int4) -> Int4
-        { let mut cache = RegexCache::default() } =
+    "regexp_instr"(text: Text, re: Text, start: Int4) -> Int4 =
         position(text, locate(cache.plain(re)?, text, start, 1, 0)?, 0)?;
-    "regexp_instr"(text: Text, re: Text, start: Int4, n: Int4) -> Int4
-        { let mut cache = RegexCache::default() } =
+    "regexp_instr"(text: Text, re: Text, start: Int4, n: Int4) -> Int4 =
         position(text, locate(cache.plain(re)?, text, start, n, 0)?, 0)?;
-    "regexp_instr"(text: Text, re: Text, start: Int4, n: Int4, end: Int4) -> Int4
-        { let mut cache = RegexCache::default() } =
+    "regexp_instr"(text: Text, re: Text, start: Int4, n: Int4, end: Int4) -> Int4 =
         position(text, locate(cache.plain(re)?, text, start, n, 0)?, end)?;
-    "regexp_instr"(text: Text, re: Text, start: Int4, n: Int4, end: Int4, flags: Text) -> Int4
-        { let mut cache = RegexCache::default() } =
+    "regexp_instr"(text: Text, re: Text, start: Int4, n: Int4, end: Int4, flags: Text) -> Int4 =
         position(text, locate(cache.without_g(re, flags)?, text, start, n, 0)?, end)?;
     "regexp_instr"(
         text: Text, re: Text, start: Int4, n: Int4, end: Int4, flags: Text, group: Int4
-    ) -> Int4 { let mut cache = RegexCache::default() } =
+    ) -> Int4 =
         position(text, locate(cache.without_g(re, flags)?, text, start, n, group)?, end)?;
-    "regexp_substr"(text: Text, re: Text) -> Text { let mut cache = RegexCache::default() } =
+    "regexp_substr"(text: Text, re: Text) -> Text =
         locate(cache.plain(re)?, text, 1, 1, 0)?.map(|span| &text[span]);
-    "regexp_substr"(text: Text, re: Text, start: Int4) -> Text
-        { let mut cache = RegexCache::default() } =
+    "regexp_substr"(text: Text, re: Text, start: Int4) -> Text =
         locate(cache.plain(re)?, text, start, 1, 0)?.map(|span| &text[span]);
-    "regexp_substr"(text: Text, re: Text, start: Int4, n: Int4) -> Text
-        { let mut cache = RegexCache::default() } =
+    "regexp_substr"(text: Text, re: Text, start: Int4, n: Int4) -> Text =
         locate(cache.plain(re)?, text, start, n, 0)?.map(|span| &text[span]);
-    "regexp_substr"(text: Text, re: Text, start: Int4, n: Int4, flags: Text) -> Text
-        { let mut cache = RegexCache::default() } =
+    "regexp_substr"(text: Text, re: Text, start: Int4, n: Int4, flags: Text) -> Text =
         locate(cache.without_g(re, flags)?, text, start, n, 0)?.map(|span| &text[span]);
-    "regexp_substr"(text: Text, re: Text, start: Int4, n: Int4, flags: Text, group: Int4) -> Text
-        { let mut cache = RegexCache::default() } =
+    "regexp_substr"(text: Text, re: Text, start: Int4, n: Int4, flags: Text, group: Int4) -> Text =
         locate(cache.without_g(re, flags)?, text, start, n, group)?.map(|span| &text[span]);
 
-    "regexp_replace"(text: Text, re: Text, new: Text) -> Text
-        { let mut cache = RegexCache::default() } = replace(cache.plain(re)?, text, new, 1, 1)?;
-    "regexp_replace"(text: Text, re: Text, new: Text, flags: Text) -> Text
-        { let mut cache = RegexCache::default() } =
+    "regexp_replace"(text: Text, re: Text, new: Text) -> Text =
+        replace(cache.plain(re)?, text, new, 1, 1)?;
+    "regexp_replace"(text: Text, re: Text, new: Text, flags: Text) -> Text =
         replace(cache.get(re, flags)?, text, new, 1, (!flags.contains('g')).into())?;
-    "regexp_replace"(text: Text, re: Text, new: Text, start: Int4) -> Text
-        { let mut cache = RegexCache::default() } = replace(cache.plain(re)?, text, new, start, 1)?;
-    "regexp_replace"(text: Text, re: Text, new: Text, start: Int4, n: Int4) -> Text
-        { let mut cache = RegexCache::default() } = replace(cache.plain(re)?, text, new, start, n)?;
-    "regexp_replace"(text: Text, re: Text, new: Text, start: Int4, n: Int4, flags: Text) -> Text
-        { let mut cache = RegexCache::default() } =
+    "regexp_replace"(text: Text, re: Text, new: Text, start: Int4) -> Text =
+        replace(cache.plain(re)?, text, new, start, 1)?;
+    "regexp_replace"(text: Text, re: Text, new: Text, start: Int4, n: Int4) -> Text =
+        replace(cache.plain(re)?, text, new, start, n)?;
+    "regexp_replace"(text: Text, re: Text, new: Text, start: Int4, n: Int4, flags: Text) -> Text =
         replace(cache.get(re, flags)?, text, new, start, n)?;
 
-    "substring"(text: Text, re: Text) -> Text { let mut cache = RegexCache::default() } =
+    "substring"(text: Text, re: Text) -> Text =
         first_match(cache.plain(re)?, text)?.and_then(|groups| groups[0]);
-    "substring"(text: Text, pattern: Text, escape: Text) -> Text
-        { let mut cache = RegexCache::default() } =
+    "substring"(text: Text, pattern: Text, escape: Text) -> Text =
         first_match(cache.plain(&similar_to_regex(pattern, escape)?)?, text)?
             .and_then(|groups| groups[0]);
+}
     "similar_to_escape"(pattern: Text) -> Text = similar_to_regex(pattern, r"\")?;
     "similar_to_escape"(pattern: Text, escape: Text) -> Text = similar_to_regex(pattern, escape)?;
     "like_escape"(pattern: Text, escape: Text) -> Text = with_backslash_escape(pattern, escape)?;

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use regex_automata::nfa::thompson::WhichCaptures;
 use regex_automata::{Input, meta};
-use regex_syntax::hir::Look;
+use regex_syntax::hir::{Hir, Look};
 use skein_base::error::{Result, bail};
 use skein_base::memory::thread_limit;
 
@@ -92,8 +92,9 @@ pub(super) struct Regex {
     has_word_boundary: bool,
     /// A match can start only where the text does.
     is_anchored: bool,
-    search: meta::Regex,
-    search_cache: Box<meta::Cache>,
+    search: Search,
+    /// Ignores word boundaries, and so can rule out a text that does not suit a DFA.
+    loose_search: Option<Search>,
     compiler: Compiler,
     scanners: Option<(Forward, Backward)>,
     submatcher: Option<Submatcher>,
@@ -104,21 +105,16 @@ impl Regex {
     fn new(pattern: &str, options: Options) -> Result<Self> {
         let (root, group_count) = Node::parse(pattern, options)?;
         let hir = root.hir();
-        let config = meta::Config::new()
-            .which_captures(WhichCaptures::Implicit)
-            .nfa_size_limit(Some(MAX_NFA_BYTES));
-        let search =
-            meta::Builder::new().configure(config).build_from_hir(&hir).map_err(too_complex)?;
-        let bytes = 2 * search.memory_usage() + SEARCH_CACHE_BYTES;
+        let mut compiler = Compiler { bytes: pattern.len() * size_of::<Node>() };
         Ok(Self {
             pattern: pattern.into(),
             options,
             root,
             has_word_boundary: hir.properties().look_set().contains_word(),
             is_anchored: hir.properties().look_set_prefix().contains(Look::Start),
-            search_cache: Box::new(search.create_cache()),
-            search,
-            compiler: Compiler { bytes: bytes + pattern.len() * size_of::<Node>() },
+            search: Search::new(&hir, &mut compiler)?,
+            loose_search: None,
+            compiler,
             scanners: None,
             submatcher: None,
             groups: vec![None; group_count + 1].into(),
@@ -128,7 +124,10 @@ impl Regex {
     pub(super) fn is_match(&mut self, text: &str) -> Result<bool> {
         let haystack = self.haystack(text);
         if haystack.suits_dfa {
-            return Ok(self.search.is_match_with(&mut self.search_cache, &Input::new(text)));
+            return Ok(self.search.is_match(text));
+        }
+        if !self.may_match(text)? {
+            return Ok(false);
         }
         let mut is_match = false;
         self.scanners()?.0.scan(haystack, 0..text.len(), Origins::Anywhere, |_| {
@@ -144,6 +143,17 @@ impl Regex {
         Matches { regex: self, haystack, from, searches: 0, starts: None, longest }
     }
 
+    fn may_match(&mut self, text: &str) -> Result<bool> {
+        let search = match &mut self.loose_search {
+            Some(search) => search,
+            empty => {
+                let hir = self.root.hir_without_word_boundaries();
+                empty.insert(Search::new(&hir, &mut self.compiler)?)
+            }
+        };
+        Ok(search.is_match(text))
+    }
+
     fn haystack<'a>(&self, text: &'a str) -> Haystack<'a> {
         Haystack { text, suits_dfa: !self.has_word_boundary || text.is_ascii() }
     }
@@ -157,6 +167,33 @@ impl Regex {
             }
         };
         Ok((forward, backward))
+    }
+}
+
+/// `regex-automata`'s own search, which skips ahead by a pattern's literals.
+struct Search {
+    regex: meta::Regex,
+    cache: Box<meta::Cache>,
+}
+
+impl Search {
+    fn new(hir: &Hir, compiler: &mut Compiler) -> Result<Self> {
+        let config = meta::Config::new()
+            .which_captures(WhichCaptures::Implicit)
+            .nfa_size_limit(Some(MAX_NFA_BYTES));
+        let regex =
+            meta::Builder::new().configure(config).build_from_hir(hir).map_err(too_complex)?;
+        compiler.bytes += 2 * regex.memory_usage() + SEARCH_CACHE_BYTES;
+        Ok(Self { cache: Box::new(regex.create_cache()), regex })
+    }
+
+    fn is_match(&mut self, text: &str) -> bool {
+        self.regex.is_match_with(&mut self.cache, &Input::new(text))
+    }
+
+    fn first_start(&mut self, text: &str, span: Range<usize>) -> Option<usize> {
+        let found = self.regex.search_with(&mut self.cache, &Input::new(text).span(span));
+        found.map(|found| found.start())
     }
 }
 
@@ -217,12 +254,11 @@ impl Matches<'_, '_> {
         }
         if haystack.suits_dfa && self.searches < MAX_SEARCHES {
             self.searches += 1;
-            let input = Input::new(haystack.text).span(rest);
-            let found = regex.search.search_with(&mut regex.search_cache, &input);
-            return Ok(found.map(|found| found.start()));
+            return Ok(regex.search.first_start(haystack.text, rest));
         }
         let starts = match &mut self.starts {
             Some(starts) => starts,
+            None if !haystack.suits_dfa && !regex.may_match(haystack.text)? => return Ok(None),
             empty => {
                 let mut starts = Positions::default();
                 starts.reset(&rest);

@@ -85,14 +85,23 @@ impl Node {
 
     /// The strings that this node matches, without its groups and preferences.
     pub(super) fn hir(&self) -> Hir {
+        self.hir_with(&Hir::clone)
+    }
+
+    /// As [`Self::hir`], but as if every word boundary held.
+    pub(super) fn hir_without_word_boundaries(&self) -> Hir {
+        let is_boundary = |atom: &Hir| atom.properties().look_set().contains_word();
+        self.hir_with(&|atom| if is_boundary(atom) { Hir::empty() } else { atom.clone() })
+    }
+
+    fn hir_with(&self, atom: &impl Fn(&Hir) -> Hir) -> Hir {
+        let each = |nodes: &[Self]| nodes.iter().map(|node| node.hir_with(atom)).collect();
         match &self.kind {
-            Kind::Atom(hir) => hir.clone(),
-            Kind::Concat(parts) => Hir::concat(parts.iter().map(Self::hir).collect()),
-            Kind::Alternation(branches) => {
-                Hir::alternation(branches.iter().map(Self::hir).collect())
-            }
-            Kind::Repeat { body, min, max } => repeat(body.hir(), *min, *max),
-            Kind::Group { body, .. } => body.hir(),
+            Kind::Atom(hir) => atom(hir),
+            Kind::Concat(parts) => Hir::concat(each(parts)),
+            Kind::Alternation(branches) => Hir::alternation(each(branches)),
+            Kind::Repeat { body, min, max } => repeat(body.hir_with(atom), *min, *max),
+            Kind::Group { body, .. } => body.hir_with(atom),
         }
     }
 
