@@ -3,9 +3,6 @@
 //! woothee's rules do the parsing. This module adds the browser variants that woothee does not
 //! know, and maps its names to skein's.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use woothee::parser::Parser;
 
 const UNKNOWN: &str = "Other";
@@ -22,15 +19,6 @@ const VARIANTS: [(&str, &str); 8] = [
     ("Opera Mini", "Opera"),
     ("Opera Mobi", "Opera"),
 ];
-
-/// Most robots say so, give an address to complain to, or are a well-known HTTP library.
-static ROBOT: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?ix)
-        bot\b | bot[_\d] | crawl | spider | slurp | scrap(er|y) | archiver | fetcher | monitor | preview
-        | headless | phantomjs | lighthouse | pingdom | externalhit | feed | \brss | https?:// | \w@\w
-        | ^(curl|wget|python|java|go-http|libwww|ruby|php|node|axios|postman|apache-http)";
-    Regex::new(pattern).expect("the pattern is valid")
-});
 
 pub(super) fn browser(agent: &str) -> &'static str {
     if let Some(family) = FAMILIES.iter().find(|name| name.eq_ignore_ascii_case(agent.trim())) {
@@ -71,17 +59,10 @@ pub(super) fn system(agent: &str) -> &'static str {
     }
 }
 
-pub(super) fn is_bot(agent: &str) -> bool {
-    // "Cubot" is a phone maker, not a robot.
-    let says_so = ROBOT
-        .find_iter(agent)
-        .any(|found| !agent[..found.start()].to_ascii_lowercase().ends_with("cu"));
-    says_so || Parser::new().parse(agent).is_some_and(|parsed| parsed.category == "crawler")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::web::bot::is_bot;
 
     const WINDOWS: &str = "Mozilla/5.0 (Windows NT 10.0; Win64; x64)";
     const MAC: &str = "Mozilla/5.0 (Macintosh; Intel Mac OS X 10_15_7)";
@@ -141,17 +122,9 @@ mod tests {
     }
 
     #[test]
-    fn robots_are_told_from_people() {
+    fn a_crawler_has_no_family() {
         let googlebot =
             format!("{ANDROID} {BLINK} Mobile Safari/537.36 (compatible; Googlebot/2.1)");
         assert_eq!(browser(&googlebot), UNKNOWN);
-        for agent in
-            [&googlebot, "curl/8.5.0", "python-requests/2.32", "Acme (+https://acme.example)"]
-        {
-            assert!(is_bot(agent), "{agent}");
-        }
-        assert!(!is_bot(&format!(
-            "Mozilla/5.0 (Linux; Android 11; CUBOT X50) {BLINK} Mobile Safari/537.36"
-        )));
     }
 }

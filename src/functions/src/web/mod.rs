@@ -5,6 +5,7 @@
 //! a batch.
 
 mod agent;
+mod bot;
 mod funnel;
 mod list;
 mod url;
@@ -46,7 +47,7 @@ pub fn functions() -> Vec<ScalarUDF> {
         of_text(field("browser_family", TEXT), |args| text(args, |ua| Some(agent::browser(ua)))),
         of_text(field("operating_system", TEXT), |args| text(args, |ua| Some(agent::system(ua)))),
         of_text(field("is_bot", Boolean), |args| {
-            per_distinct::<BooleanArray, _>(args, |ua| Some(agent::is_bot(ua)))
+            per_distinct::<BooleanArray, _>(args, |ua| Some(bot::is_bot(ua)))
         }),
         of_text(field("url_host", TEXT), |args| text(args, url::host)),
         of_text(field("url_domain", TEXT), |args| text(args, url::domain)),
