@@ -353,6 +353,8 @@ pub enum ColumnType {
         precision: u8,
         scale: i8,
     },
+    /// `numeric` without a precision, stored as text, since no Parquet decimal holds every value.
+    UnconstrainedNumeric,
     Text,
     Varchar {
         length: Option<u32>,

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::postgres::statistics::{Regression, Summarized, Total, Variance};
+use crate::postgres::statistics::{NumericTotal, Regression, Summarized, Total, Variance};
 use crate::postgres::{Builtin, OnlyRow, Row, RowKey};
 use crate::series::downsample::Downsample;
 use crate::series::filter::HasTags;
@@ -41,11 +41,12 @@ static SCALAR_TYPES: LazyLock<[UdfType<ScalarUDF>; 5]> = LazyLock::new(|| {
 static NAMED_AGGREGATES: LazyLock<[Arc<AggregateUDF>; 2]> =
     LazyLock::new(|| [ByTime::First, ByTime::Last].map(|function| Arc::new(function.into())));
 
-static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 6]> = LazyLock::new(|| {
+static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 7]> = LazyLock::new(|| {
     [
         UdfType::aggregate::<ByTime>(),
         UdfType::aggregate::<Downsample>(),
         UdfType::aggregate::<FunnelDepth>(),
+        UdfType::aggregate::<Summarized<NumericTotal>>(),
         UdfType::aggregate::<Summarized<Regression>>(),
         UdfType::aggregate::<Summarized<Total>>(),
         UdfType::aggregate::<Summarized<Variance>>(),

@@ -82,7 +82,19 @@ async fn every_format_gives_back_what_was_written() {
     }
     let computed = "COPY (SELECT avg(n), interval '1 day' AS i, NULL AS z FROM t) TO 'a.parquet';
         SELECT * FROM read_file('a.parquet')";
-    assert_eq!(rows(&client, computed).await, ["2.0000000000|1 day|NULL"]);
+    assert_eq!(rows(&client, computed).await, ["2.0000000000000000|1 day|NULL"]);
+}
+
+#[test]
+fn a_plain_numeric_is_exported_whole_or_refused() {
+    let workdir = Workdir::new();
+    let export =
+        "COPY (SELECT 1 / 3e12 AS small, 1e-60 AS tiny, ARRAY[0.25, 1] AS parts) TO 'a.parquet'";
+    workdir.sql(export);
+    let same = "SELECT small = 1 / 3e12 AND tiny = 1e-60 AND parts = ARRAY[0.25, 1]
+        FROM read_file('a.parquet')";
+    assert_eq!(workdir.sql(same), ["t"]);
+    workdir.fails("COPY (VALUES (1e40), (1e-40)) TO 'b.parquet'", &["needs 81 digits"]);
 }
 
 #[test]

@@ -3,18 +3,18 @@
 use std::borrow::Cow;
 
 use datafusion::arrow::array::{
-    ArrayBuilder, ArrayRef, BinaryBuilder, BooleanBuilder, ListBuilder, PrimitiveBuilder,
-    StringViewBuilder, make_builder,
+    ArrayBuilder, ArrayRef, BinaryBuilder, BooleanBuilder, LargeBinaryBuilder, ListBuilder,
+    PrimitiveBuilder, StringViewBuilder, make_builder,
 };
 use datafusion::arrow::datatypes::{
-    ArrowPrimitiveType, DECIMAL256_MAX_PRECISION, Date32Type, Decimal128Type, Decimal256Type,
-    Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType,
-    Time64MicrosecondType, TimestampMicrosecondType, UInt32Type, i256,
+    ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type,
+    Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
+    UInt32Type,
 };
 use uuid::Uuid;
 
 use super::binary::{self, exact};
-use super::numeric::{parse_decimal, read_decimal};
+use super::numeric::DecimalLiteral;
 use super::string::{fit_length, parse_char, parse_uuid};
 use super::{
     Format, Zone, canonical_json, json, parse_array, parse_bool, parse_bytea, parse_date,
@@ -22,7 +22,7 @@ use super::{
     utf8,
 };
 use crate::error::{Result, bail};
-use crate::types::{PgType, UNCONSTRAINED_SCALE};
+use crate::types::PgType;
 
 /// Builds a column of one type. After a value fails to parse, the caller must drop the builder or
 /// push a NULL instead.
@@ -103,14 +103,11 @@ impl<'a> EncodedValue<'a> {
                 add::<Float64Type>(to, self.read(parse_float, big_endian(f64::from_be_bytes))?);
             }
             Numeric(Some((precision, scale))) => {
-                add::<Decimal128Type>(to, self.decimal(precision, scale)?.map(i256::as_i128));
+                let value = self.decimal()?.map(|value| value.fit(precision, scale));
+                add::<Decimal128Type>(to, value.transpose()?);
             }
-            Numeric(None) => {
-                add::<Decimal256Type>(
-                    to,
-                    self.decimal(DECIMAL256_MAX_PRECISION, UNCONSTRAINED_SCALE)?,
-                );
-            }
+            Numeric(None) => typed::<LargeBinaryBuilder>(to)
+                .append_option(self.decimal()?.map(|value| value.pack()).transpose()?),
             Date => add::<Date32Type>(to, self.read(parse_date, binary::read_date)?),
             Time => add::<Time64MicrosecondType>(to, self.read(parse_time, binary::read_time)?),
             Timestamp => {
@@ -135,11 +132,8 @@ impl<'a> EncodedValue<'a> {
         Ok(())
     }
 
-    fn decimal(self, precision: u8, scale: i8) -> Result<Option<i256>> {
-        self.read(
-            |text| parse_decimal(text, precision, scale),
-            |bytes| read_decimal(bytes, precision, scale),
-        )
+    fn decimal(self) -> Result<Option<DecimalLiteral<'a>>> {
+        self.read(DecimalLiteral::from_text, DecimalLiteral::from_binary)
     }
 
     /// A value of one of the types that are held as text.

@@ -1,26 +1,31 @@
 //! One form for each value of a type that has several.
 //!
-//! Arrow compares bits, but to PostgreSQL -0 equals 0, `1 day` equals `24 hours`, and the `jsonb`
-//! `10.0` equals `10`. Values are kept and printed as they were given. Whatever compares them
+//! Arrow compares bits, but to PostgreSQL -0 equals 0, `1 day` equals `24 hours`, and the `numeric` or
+//! `jsonb` 10.0 equals 10. Values are kept and printed as they were given. Whatever compares them
 //! compares their normal forms, which are equal only if the values are.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, ListArray, StringViewArray};
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, LargeBinaryArray, LargeBinaryBuilder, ListArray, StringViewArray,
+};
 use datafusion::arrow::datatypes::{
     Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
 
-use crate::types::PgType;
+use crate::types::{PackedNumeric, PgType};
 
 /// Whether equal values of this type can differ in their bits.
 pub fn has_several_forms(ty: PgType) -> bool {
     use PgType::*;
-    matches!(ty.element().unwrap_or(ty), Float4 | Float8 | Interval | Jsonb | Bpchar(None))
+    matches!(
+        ty.element().unwrap_or(ty),
+        Float4 | Float8 | Numeric(None) | Interval | Jsonb | Bpchar(None)
+    )
 }
 
-/// The normal form of each value. Those of floats, intervals and `bpchar` also sort as the values do.
+/// The normal form of each value. All but those of `jsonb` also sort as the values do.
 pub fn normalize(values: &ArrayRef, ty: PgType) -> ArrayRef {
     let float = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
     match ty {
@@ -31,6 +36,7 @@ pub fn normalize(values: &ArrayRef, ty: PgType) -> ArrayRef {
             let floats = values.as_primitive::<Float32Type>();
             Arc::new(floats.unary::<_, Float32Type>(|value| float(value.into()) as f32))
         }
+        PgType::Numeric(None) => at_least_scale(values.as_binary()),
         PgType::Interval => {
             let spans = values.as_primitive::<IntervalMonthDayNanoType>();
             Arc::new(spans.unary::<_, IntervalMonthDayNanoType>(in_largest_units))
@@ -43,6 +49,16 @@ pub fn normalize(values: &ArrayRef, ty: PgType) -> ArrayRef {
         }
         _ => Arc::clone(values),
     }
+}
+
+fn at_least_scale(numbers: &LargeBinaryArray) -> ArrayRef {
+    let (mut normal, mut bytes) = (LargeBinaryBuilder::new(), Vec::new());
+    for number in numbers {
+        bytes.clear();
+        PackedNumeric::write_normal(number.unwrap_or_default(), &mut bytes);
+        normal.append_option(number.and(Some(&bytes)));
+    }
+    Arc::new(normal.finish())
 }
 
 /// Applies `shorten` to each text. The array is copied only if some text changes.

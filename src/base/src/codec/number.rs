@@ -64,7 +64,10 @@ pub fn parse_integer<T: Integer>(text: &str) -> Result<T> {
 }
 
 pub fn parse_float<T: Float>(text: &str) -> Result<T> {
-    let value: T = text.trim_ascii().parse().map_err(|_| invalid_text(T::TYPE, text))?;
+    // Arrow would sort a negative NaN first.
+    let number =
+        if text.trim_ascii().eq_ignore_ascii_case("-nan") { "nan" } else { text.trim_ascii() };
+    let value: T = number.parse().map_err(|_| invalid_text(T::TYPE, text))?;
     // Rust rounds what does not fit to infinity or zero.
     if value.into().is_infinite() || value.into() == 0.0 {
         let mut mantissa = text.bytes().take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'));

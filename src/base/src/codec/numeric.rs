@@ -1,29 +1,29 @@
-//! `numeric`. A column holds each value as a whole number of its last decimal place.
+//! `numeric`. A column with a precision holds each value as a whole number of its last decimal
+//! place, and one without as a [`PackedNumeric`].
+
+use std::borrow::Cow;
+use std::iter::{repeat, repeat_n};
 
 use bigdecimal::BigDecimal;
-use datafusion::arrow::datatypes::i256;
 
 use super::binary::Reader;
 use super::invalid_text;
 use crate::error::{Error, Result, bail, error};
-use crate::types::PgType;
-
-/// PostgreSQL's own limit on the places before the point; it keeps `1e999999999` cheap to refuse.
-const MAX_EXPONENT: i64 = 131_072;
+use crate::types::{MAX_WHOLE_DIGITS, PackedNumeric, PgType, numeric_overflow};
 
 const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
 
 /// A number as it was written: its digits, times ten to the `exponent`.
-struct DecimalLiteral<'a> {
+pub(super) struct DecimalLiteral<'a> {
     negative: bool,
-    whole: &'a str,
+    whole: Cow<'a, str>,
     fraction: &'a str,
     exponent: i64,
 }
 
 impl<'a> DecimalLiteral<'a> {
-    fn read(text: &'a str) -> Result<Self> {
+    pub(super) fn from_text(text: &'a str) -> Result<Self> {
         let invalid = || invalid_text(PgType::Numeric(None), text);
         let signed = text.trim_ascii();
         let unsigned = signed.strip_prefix(['+', '-']).unwrap_or(signed);
@@ -31,17 +31,46 @@ impl<'a> DecimalLiteral<'a> {
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         let exponent = i64::from(exponent.parse::<i32>().map_err(|_| invalid())?);
         let exponent = exponent - fraction.len() as i64;
-        let literal = Self { negative: signed.starts_with('-'), whole, fraction, exponent };
+        let negative = signed.starts_with('-');
+        let literal = Self { negative, whole: whole.into(), fraction, exponent };
         if ["nan", "inf", "infinity"].iter().any(|word| word.eq_ignore_ascii_case(unsigned)) {
             return Err(not_finite());
         }
         if literal.digits().next().is_none() || !literal.digits().all(|d| d.is_ascii_digit()) {
             return Err(invalid());
         }
-        if exponent.abs().max(whole.len() as i64) > MAX_EXPONENT {
-            bail!(NumericValueOutOfRange, "value overflows numeric format");
+        // This keeps `1e999999999` cheap to refuse.
+        if exponent.abs().max(whole.len() as i64) > MAX_WHOLE_DIGITS {
+            return Err(numeric_overflow());
         }
         Ok(literal)
+    }
+
+    /// Reads the binary form: digits in base 10,000, the weight of the first, and the scale.
+    pub(super) fn from_binary(bytes: &[u8]) -> Result<Self> {
+        let mut reader = Reader(bytes);
+        let count = u16::from_be_bytes(reader.take()?);
+        let weight = i16::from_be_bytes(reader.take()?);
+        let sign = u16::from_be_bytes(reader.take()?);
+        let scale = i64::from(u16::from_be_bytes(reader.take()?));
+        if sign != POSITIVE && sign != NEGATIVE {
+            return Err(not_finite());
+        }
+        let mut digits = String::new();
+        for _ in 0..count {
+            match u16::from_be_bytes(reader.take()?) {
+                digit @ ..10_000 => digits += &format!("{digit:04}"),
+                _ => bail!(
+                    InvalidBinaryRepresentation,
+                    "invalid digit in external \"numeric\" value"
+                ),
+            }
+        }
+        reader.finish()?;
+        // The digits are padded or cut to the scale, as PostgreSQL does.
+        let length = (4 * (i64::from(weight) + 1) + scale).max(0) as usize;
+        let whole = digits.chars().chain(repeat('0')).take(length).collect();
+        Ok(Self { negative: sign == NEGATIVE, whole, fraction: "", exponent: -scale })
     }
 
     fn digits(&self) -> impl Iterator<Item = u8> {
@@ -49,28 +78,30 @@ impl<'a> DecimalLiteral<'a> {
     }
 
     /// The unscaled value at this precision and scale, rounded half away from zero.
-    fn fit(&self, precision: u8, scale: i8) -> Result<i256> {
-        let ten = i256::from_i128(10);
+    pub(super) fn fit(&self, precision: u8, scale: i8) -> Result<i128> {
         let digits = self.digits().skip_while(|digit| *digit == b'0').map(|digit| digit - b'0');
         let count = self.digits().skip_while(|digit| *digit == b'0').count() as i64;
         let kept = count + self.exponent + i64::from(scale);
         if count == 0 || kept < 0 {
-            return Ok(i256::ZERO);
+            return Ok(0);
         }
         if kept <= precision.into() {
-            let mut digits = digits.chain(std::iter::repeat(0));
-            let append =
-                |sum: i256, digit: u8| sum.wrapping_mul(ten) + i256::from_i128(digit.into());
-            let mut value = digits.by_ref().take(kept as usize).fold(i256::ZERO, append);
-            if digits.next() >= Some(5) {
-                value += i256::ONE;
-            }
-            if kept < precision.into() || value < ten.wrapping_pow(precision.into()) {
-                return Ok(if self.negative { value.wrapping_neg() } else { value });
+            let mut digits = digits.chain(repeat(0));
+            let append = |sum, digit| sum * 10 + i128::from(digit);
+            let value = digits.by_ref().take(kept as usize).fold(0, append);
+            let value = value + i128::from(digits.next() >= Some(5));
+            if value < 10_i128.pow(precision.into()) {
+                return Ok(if self.negative { -value } else { value });
             }
         }
         let limit = i16::from(precision) - i16::from(scale);
         bail!(NumericValueOutOfRange, "numeric field overflow: the value must be below 10^{limit}")
+    }
+
+    pub(super) fn pack(&self) -> Result<Vec<u8>> {
+        let (digits, mut packed) = ([&*self.whole, self.fraction].concat(), Vec::new());
+        PackedNumeric::write(self.negative, digits.as_bytes(), self.exponent, &mut packed)?;
+        Ok(packed)
     }
 }
 
@@ -80,63 +111,34 @@ fn not_finite() -> Error {
 
 /// Parses the exact value, with as many decimal places as were written.
 pub fn parse_numeric(text: &str) -> Result<BigDecimal> {
-    let DecimalLiteral { negative, whole, fraction, exponent } = DecimalLiteral::read(text)?;
+    let DecimalLiteral { negative, whole, fraction, exponent } = DecimalLiteral::from_text(text)?;
     let sign = if negative { "-" } else { "" };
     let digits = format!("{sign}{whole}{fraction}").parse();
     let digits = digits.map_err(|_| invalid_text(PgType::Numeric(None), text))?;
     Ok(BigDecimal::new(digits, -exponent).with_scale((-exponent).max(0)))
 }
 
-pub(super) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Result<i256> {
-    DecimalLiteral::read(text)?.fit(precision, scale)
-}
-
-/// Reads the binary form, which holds digits in base 10,000, and the weight of the first.
-pub(super) fn read_decimal(bytes: &[u8], precision: u8, scale: i8) -> Result<i256> {
-    let mut reader = Reader(bytes);
-    let count = u16::from_be_bytes(reader.take()?);
-    let weight = i16::from_be_bytes(reader.take()?);
-    let sign = u16::from_be_bytes(reader.take()?);
-    let _places: [u8; 2] = reader.take()?;
-    if sign != POSITIVE && sign != NEGATIVE {
-        return Err(not_finite());
-    }
-    let mut whole = String::new();
-    for _ in 0..count {
-        match u16::from_be_bytes(reader.take()?) {
-            digit @ ..10_000 => whole += &format!("{digit:04}"),
-            _ => bail!(InvalidBinaryRepresentation, "invalid digit in external \"numeric\" value"),
-        }
-    }
-    reader.finish()?;
-    let exponent = 4 * (i64::from(weight) + 1 - i64::from(count));
-    DecimalLiteral { negative: sign == NEGATIVE, whole: &whole, fraction: "", exponent }
-        .fit(precision, scale)
-}
-
 /// Writes a whole number's text, such as `-1250`, with its last `scale` digits after a point.
-pub(super) fn write_decimal(unscaled: &str, scale: i8, out: &mut Vec<u8>) {
+pub(super) fn write_decimal(unscaled: &str, scale: i16, out: &mut Vec<u8>) {
     let digits = unscaled.trim_start_matches('-').as_bytes();
     out.extend(unscaled.starts_with('-').then_some(b'-'));
     let places = usize::from(scale.unsigned_abs());
     if scale <= 0 {
         out.extend_from_slice(digits);
-        return out.extend(std::iter::repeat_n(b'0', if digits == b"0" { 0 } else { places }));
+        return out.extend(repeat_n(b'0', if digits == b"0" { 0 } else { places }));
     }
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
     out.push(b'.');
-    out.extend(std::iter::repeat_n(b'0', places - fraction.len()));
+    out.extend(repeat_n(b'0', places - fraction.len()));
     out.extend_from_slice(fraction);
 }
 
-/// Writes a `numeric` that declares no scale, and so shows no trailing zeros.
-pub(super) fn write_free_decimal(unscaled: i256, scale: i8, out: &mut Vec<u8>) {
-    write_decimal(&unscaled.to_string(), scale, out);
-    if scale > 0 {
-        while out.pop_if(|digit| *digit == b'0').is_some() {}
-        out.pop_if(|point| *point == b'.');
-    }
+pub(super) fn write_packed(bytes: &[u8], out: &mut Vec<u8>) {
+    let value = PackedNumeric::read(bytes);
+    let sign = if value.is_negative() { "-" } else { "" };
+    let unscaled: String = sign.chars().chain(value.unscaled().map(char::from)).collect();
+    write_decimal(if unscaled.is_empty() { "0" } else { &unscaled }, value.scale() as i16, out);
 }
 
 /// Turns the text at the end of `out`, from `start`, into the binary form.
@@ -152,7 +154,7 @@ pub(super) fn text_to_binary(start: usize, out: &mut Vec<u8>) {
     while digits.pop_if(|digit| *digit == 0).is_some() {}
     let zeros = digits.iter().take_while(|digit| **digit == 0).count();
     let digits = &digits[zeros..];
-    let weight = whole.len().div_ceil(4) as i16 - 1 - zeros as i16;
+    let weight = (whole.len().div_ceil(4) - 1) as i16 - zeros as i16;
     let sign = if unsigned.len() < text.len() { NEGATIVE } else { POSITIVE };
     let header = [digits.len() as u16, weight.cast_unsigned(), sign, fraction.len() as u16];
     out.extend(header.iter().chain(digits).flat_map(|word| word.to_be_bytes()));

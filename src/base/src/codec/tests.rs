@@ -82,6 +82,9 @@ fn booleans_and_numbers() {
         (Numeric(None), "-12.5", "-12.5"),
         (Numeric(None), "10000", "10000"),
         (Numeric(None), "0", "0"),
+        (Numeric(None), "-0.00", "0.00"),
+        (Numeric(None), "12.50e1", "125.0"),
+        (Numeric(None), "1e-16384", "22003"),
         (Numeric(None), "1e999999", "22003"),
     ];
     check(Zone::UTC, &cases);

@@ -6,8 +6,8 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray}
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Decimal256Type, Float32Type,
-    Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int16Type,
+    Int32Type, Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType,
     TimestampMicrosecondType, UInt32Type,
 };
 
@@ -61,7 +61,7 @@ impl ColumnWriter {
 /// Casts values to the Arrow type of `ty`, unless their own type says more about how they print.
 fn conform(values: &ArrayRef, ty: PgType) -> Result<ArrayRef> {
     let wanted = match (values.data_type(), ty) {
-        (DataType::Decimal128(..) | DataType::Decimal256(..), PgType::Numeric(_))
+        (DataType::Decimal128(..) | DataType::LargeBinary, PgType::Numeric(_))
         | (DataType::Struct(_) | DataType::List(_), _) => return Ok(Arc::clone(values)),
         (DataType::Utf8View, _) if ty.is_object_name() => return Ok(Arc::clone(values)),
         _ => ty.data_type(),
@@ -106,11 +106,12 @@ fn text_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<WriteFn> {
         DataType::Float32 => each::<Float32Type>(values, write_float),
         DataType::Float64 => each::<Float64Type>(values, write_float),
         &DataType::Decimal128(_, scale) => each::<Decimal128Type>(values, move |value, out| {
-            numeric::write_decimal(itoa::Buffer::new().format(value), scale, out);
+            numeric::write_decimal(itoa::Buffer::new().format(value), scale.into(), out);
         }),
-        &DataType::Decimal256(_, scale) => each::<Decimal256Type>(values, move |value, out| {
-            numeric::write_free_decimal(value, scale, out);
-        }),
+        DataType::LargeBinary => {
+            let values = values.as_binary::<i64>().clone();
+            Box::new(move |row, out| numeric::write_packed(values.value(row), out))
+        }
         DataType::Date32 => each::<Date32Type>(values, calendar::write_date),
         DataType::Time64(_) => each::<Time64MicrosecondType>(values, calendar::write_time),
         DataType::Timestamp(_, label) => {
@@ -161,7 +162,7 @@ fn binary_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<WriteFn> {
         DataType::Float32 => big_endian!(Float32Type),
         DataType::Float64 => big_endian!(Float64Type),
         DataType::Time64(_) => big_endian!(Time64MicrosecondType),
-        DataType::Decimal128(..) | DataType::Decimal256(..) => {
+        DataType::Decimal128(..) | DataType::LargeBinary => {
             let text = text_writer(values, ty, zone)?;
             Box::new(move |row, out| {
                 let start = out.len();

@@ -3,15 +3,21 @@
 //! Every instant is microseconds labelled UTC: a session's zone belongs to the functions that need
 //! it, never to the data. Types that Arrow cannot tell apart carry their name as field metadata.
 
+mod numeric;
 mod pg_type;
 pub mod portable_fields;
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, ListArray};
+use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use skein_catalog::{ColumnDef, ColumnType, TableDef};
 
-pub use pg_type::{PgType, UNCONSTRAINED_SCALE};
+use crate::error::Result;
+
+pub use numeric::{MAX_SCALE, MAX_WHOLE_DIGITS, PackedNumeric, numeric_overflow};
+pub use pg_type::PgType;
 
 /// The field metadata key under which `jsonb` and the like are named.
 pub const TYPE_NAME: &str = "skein.type";
@@ -36,6 +42,7 @@ pub fn data_type(column_type: &ColumnType) -> DataType {
         ColumnType::Real => DataType::Float32,
         ColumnType::Double => DataType::Float64,
         ColumnType::Numeric { precision, scale } => DataType::Decimal128(*precision, *scale),
+        ColumnType::UnconstrainedNumeric => DataType::LargeBinary,
         ColumnType::Text
         | ColumnType::Varchar { .. }
         | ColumnType::Char { .. }
@@ -58,4 +65,33 @@ pub fn field(column: &ColumnDef) -> Field {
 
 pub fn table_schema(table: &TableDef) -> SchemaRef {
     Arc::new(Schema::new(table.columns.iter().map(field).collect::<Vec<_>>()))
+}
+
+/// Whether values of this type are [`PackedNumeric`]s, or lists of them.
+pub fn is_packed_numeric(data_type: &DataType) -> bool {
+    let ty = PgType::from_arrow(data_type);
+    ty.element().unwrap_or(ty) == PgType::Numeric(None)
+}
+
+/// A list's type with other elements, or for any other type `element` itself.
+pub fn with_element_type(data_type: &DataType, element: &DataType) -> DataType {
+    match data_type {
+        DataType::List(_) => DataType::new_list(element.clone(), true),
+        _ => element.clone(),
+    }
+}
+
+/// Converts the elements of lists, or any other values themselves.
+pub fn map_elements(
+    values: &ArrayRef,
+    convert: impl FnOnce(&ArrayRef) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
+    let Some(lists) = values.as_list_opt::<i32>() else { return convert(values) };
+    // A slice of lists shares its elements with the rest.
+    let offsets = lists.offsets();
+    let (start, end) = (offsets[0] as usize, offsets[lists.len()] as usize);
+    let elements = convert(&lists.values().slice(start, end - start))?;
+    let field = Field::new_list_field(elements.data_type().clone(), true);
+    let offsets = OffsetBuffer::from_lengths(offsets.lengths());
+    Ok(Arc::new(ListArray::new(field.into(), offsets, elements, lists.nulls().cloned())))
 }

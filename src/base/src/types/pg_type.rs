@@ -1,8 +1,8 @@
 //! PostgreSQL's types, and the one Arrow type that holds each.
 //!
 //! `numeric` has two forms. With a precision and scale it is a `Decimal128` and prints that many
-//! places. Without, as after a division, it is a `Decimal256` of 38 places and prints without
-//! trailing zeros.
+//! places. Without, as after a division, each value is a [`super::PackedNumeric`] in a `LargeBinary`,
+//! and has a scale of its own.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,9 +12,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use skein_catalog::ColumnType;
 
 use crate::types::{self, TYPE_NAME};
-
-/// The scale of a `numeric` that declares none.
-pub const UNCONSTRAINED_SCALE: i8 = 38;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PgType {
@@ -255,7 +252,7 @@ impl PgType {
             Float4 => DataType::Float32,
             Float8 => DataType::Float64,
             Numeric(Some((precision, scale))) => DataType::Decimal128(precision, scale),
-            Numeric(None) => DataType::Decimal256(76, UNCONSTRAINED_SCALE),
+            Numeric(None) => DataType::LargeBinary,
             Text | Varchar(_) | Bpchar(_) | Name | Char | Json | Jsonb | Uuid | Void | Unknown => {
                 DataType::Utf8View
             }
@@ -311,8 +308,8 @@ impl PgType {
             Float16 | Float32 => Self::Float4,
             Float64 => Self::Float8,
             Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) => Self::Numeric(Some((*p, *s))),
-            Decimal256(..) => Self::Numeric(None),
-            Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Self::Bytea,
+            LargeBinary => Self::Numeric(None),
+            Binary | BinaryView | FixedSizeBinary(_) => Self::Bytea,
             Date32 | Date64 => Self::Date,
             Time32(_) | Time64(_) => Self::Time,
             Timestamp(_, None) => Self::Timestamp,

@@ -75,7 +75,7 @@ impl RowBuilder {
                 if column.generated.is_some() { binder.with_context(&in_utc) } else { *binder };
             let mut step = |value: Typed, only_nulls| -> Result<()> {
                 let ty = PgType::from(&column.column_type);
-                let expr = binder.cast(value, ty, Coercion::Assignment)?.expr;
+                let expr = binder.cast_for_column(value, ty)?.expr;
                 let read = expr.column_refs().into_iter().map(|c| draft.index_of(&c.name));
                 let reads = read.collect::<Result<_, _>>()?;
                 let value = binder::physical(&expr, &draft)?;

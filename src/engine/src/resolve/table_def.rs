@@ -22,9 +22,6 @@ use crate::identifiers::split_names;
 /// PostgreSQL's limit.
 const MAX_COLUMNS: usize = 1600;
 
-/// The stored type of a `numeric` column that declares no precision, since Parquet needs one.
-const DEFAULT_NUMERIC: ColumnType = ColumnType::Numeric { precision: 38, scale: 10 };
-
 pub(crate) fn define_table(
     environment: &Arc<Environment>,
     name: Name,
@@ -129,7 +126,7 @@ pub(crate) fn column_type(ty: PgType) -> Result<ColumnType> {
         PgType::Float4 => ColumnType::Real,
         PgType::Float8 => ColumnType::Double,
         PgType::Numeric(Some((precision, scale))) => ColumnType::Numeric { precision, scale },
-        PgType::Numeric(None) => DEFAULT_NUMERIC,
+        PgType::Numeric(None) => ColumnType::UnconstrainedNumeric,
         PgType::Text | PgType::Name | PgType::Unknown => ColumnType::Text,
         PgType::Varchar(length) => ColumnType::Varchar { length },
         PgType::Bpchar(length) => ColumnType::Char { length },
@@ -141,9 +138,7 @@ pub(crate) fn column_type(ty: PgType) -> Result<ColumnType> {
         PgType::Json => ColumnType::Json,
         PgType::Jsonb => ColumnType::Jsonb,
         PgType::Uuid => ColumnType::Uuid,
-        PgType::Array(element) if !matches!(element, PgType::Numeric(_)) => {
-            ColumnType::Array(Box::new(column_type(*element)?))
-        }
+        PgType::Array(element) => ColumnType::Array(Box::new(column_type(*element)?)),
         _ => bail!(FeatureNotSupported, "a column cannot be of type {ty}"),
     })
 }

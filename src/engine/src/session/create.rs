@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
-use skein_base::error::{Error, Result, bail, error};
-use skein_base::types::{Column, PgType};
+use skein_base::error::{Error, Result, bail};
+use skein_base::types::Column;
 use skein_catalog::{
     Change, Conflict, Definition, FunctionDef, Name, ObjectName, SchemaDef, ViewDef,
 };
@@ -56,12 +56,6 @@ impl Session {
             return self.already_exists(existing.object(), create.if_not_exists, TAG);
         }
         let table = resolve::define_table(&environment, name, create)?;
-        for (declared, column) in create.columns.iter().zip(&table.columns) {
-            if parser::pg_type(&declared.data_type)? == PgType::Numeric(None) {
-                let (name, ty) = (&column.name, PgType::from(&column.column_type));
-                self.notify(error!(SuccessfulCompletion, "column \"{name}\" is stored as {ty}"));
-            }
-        }
         self.define(&environment, None, Definition::Table(table.into())).await?;
         Ok(Outcome::done(TAG))
     }

@@ -3,9 +3,11 @@
 //! Rows are buffered up to a bound and are then encoded on every core.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::{BatchCoalescer, interleave_record_batch};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -16,10 +18,11 @@ use skein_base::memory::Budget;
 use skein_base::types::Column;
 use tokio::task::spawn_blocking;
 
-use super::ExportOptions;
+use super::decimals::with_decimals;
 use super::output_file::{OutputFile, OutputFormat};
 use super::partition::{Partitioner, RowIndex};
 use super::staging::Staging;
+use super::{ExportEncoding, ExportOptions};
 use crate::FileAccess;
 
 const BATCH_ROWS: usize = 8192;
@@ -35,10 +38,14 @@ pub async fn export(
     access: &FileAccess,
     writing: ExportOptions,
     zone: Zone,
-    memory: &Budget,
+    memory: &Arc<Budget>,
 ) -> Result<u64> {
     let with_path = |error: Error| error.at(path);
-    let mut exporter = Exporter::new(columns, path, access, writing, zone).map_err(with_path)?;
+    if let ExportEncoding::Parquet(_) = writing.encoding {
+        rows = with_decimals(rows, &columns, memory).await?;
+    }
+    let exporter = Exporter::new(columns, &rows.schema(), path, access, writing, zone);
+    let mut exporter = exporter.map_err(with_path)?;
     let bound = MAX_BUFFERED_BYTES.min(memory.limit() / 64);
     let reservation = memory.reserve("COPY");
     reservation.try_grow(bound * COPIES)?;
@@ -89,6 +96,7 @@ enum Outputs {
 impl Exporter {
     fn new(
         columns: Vec<Column>,
+        input: &Schema,
         path: &str,
         access: &FileAccess,
         writing: ExportOptions,
@@ -97,7 +105,7 @@ impl Exporter {
         let staging = Staging::new(path, access, &writing)?;
         let ExportOptions { encoding, partition_by, file_name, .. } = writing;
         let partitioner = Partitioner::new(&partition_by, &columns, zone)?;
-        let output_format = OutputFormat::new(encoding, columns, zone)?;
+        let output_format = OutputFormat::new(encoding, columns, input, zone)?;
         let outputs = if partition_by.is_empty() {
             Outputs::Single(OutputFile::create(staging.path(), &output_format)?)
         } else {

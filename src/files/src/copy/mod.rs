@@ -3,6 +3,7 @@
 //! A statement that names one of PostgreSQL's formats gets that format exactly. Otherwise the
 //! file's name gives the format, and the file is meant for other tools, with a header.
 
+mod decimals;
 mod export;
 mod import;
 mod options;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::file::properties::WriterProperties;
@@ -21,7 +21,7 @@ use rayon::prelude::*;
 use skein_base::codec::{ColumnWriter, Zone};
 use skein_base::copy::{CopyOptions, Encoder, value_format};
 use skein_base::error::{Result, bail};
-use skein_base::types::Column;
+use skein_base::types::{Column, PgType};
 
 use super::ExportEncoding;
 
@@ -34,7 +34,12 @@ pub(super) struct OutputFormat {
 }
 
 impl OutputFormat {
-    pub(super) fn new(encoding: ExportEncoding, columns: Vec<Column>, zone: Zone) -> Result<Self> {
+    pub(super) fn new(
+        encoding: ExportEncoding,
+        columns: Vec<Column>,
+        input: &Schema,
+        zone: Zone,
+    ) -> Result<Self> {
         let twice = columns.iter().map(|column| &column.name).duplicates().next();
         match (&encoding, twice) {
             _ if columns.is_empty() => bail!(FeatureNotSupported, "a file needs a column"),
@@ -44,7 +49,15 @@ impl OutputFormat {
             (ExportEncoding::Parquet(_), None) => {}
             (ExportEncoding::Rows { options, .. }, _) => drop(Encoder::new(options, &columns)?),
         }
-        let fields = columns.iter().map(|column| column.ty.field(&column.name)).collect_vec();
+        let field = |(Column { name, ty }, input): (&Column, &FieldRef)| match ty
+            .element()
+            .unwrap_or(*ty)
+        {
+            // Its precision and scale have been chosen from its values.
+            PgType::Numeric(None) => Field::new(name, input.data_type().clone(), true),
+            _ => ty.field(name),
+        };
+        let fields = columns.iter().zip(input.fields()).map(field).collect_vec();
         Ok(Self { encoding, columns, schema: Arc::new(Schema::new(fields)), zone })
     }
 

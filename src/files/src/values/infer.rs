@@ -255,15 +255,19 @@ fn common_decimal(one: &ColumnType, other: &ColumnType) -> Option<ColumnType> {
         ColumnType::Numeric { precision, scale } => {
             Some((i16::from(precision) - i16::from(scale), scale))
         }
+        ColumnType::UnconstrainedNumeric => Some((i16::from(DECIMAL128_MAX_PRECISION) + 1, 0)),
         _ => None,
     };
     let (one, other) = (whole_digits_and_scale(one)?, whole_digits_and_scale(other)?);
     let scale = one.1.max(other.1);
-    decimal((one.0.max(other.0) + i16::from(scale)).try_into().ok()?, scale)
+    Some(decimal((one.0.max(other.0) + i16::from(scale)).try_into().ok()?, scale))
 }
 
-fn decimal(precision: u8, scale: i8) -> Option<ColumnType> {
-    (precision <= DECIMAL128_MAX_PRECISION).then_some(ColumnType::Numeric { precision, scale })
+fn decimal(precision: u8, scale: i8) -> ColumnType {
+    match precision {
+        ..=DECIMAL128_MAX_PRECISION => ColumnType::Numeric { precision, scale },
+        _ => ColumnType::UnconstrainedNumeric,
+    }
 }
 
 fn type_of_json(json: &str) -> ColumnType {
@@ -343,18 +347,14 @@ fn stored_type(field: &Field) -> Option<ColumnType> {
         Arrow::Float16 | Arrow::Float32 => ColumnType::Real,
         Arrow::Float64 => ColumnType::Double,
         &Arrow::Decimal128(precision, scale) | &Arrow::Decimal256(precision, scale) => {
-            decimal(precision, scale).unwrap_or(ColumnType::Text)
+            decimal(precision, scale)
         }
         Arrow::Date32 | Arrow::Date64 => ColumnType::Date,
         Arrow::Time32(_) | Arrow::Time64(_) => ColumnType::Time,
         Arrow::Timestamp(_, None) => ColumnType::Timestamp,
         Arrow::Timestamp(_, Some(_)) => ColumnType::Timestamptz,
         Arrow::List(element) if !element.data_type().is_nested() => {
-            match stored_type(element)? {
-                // A table has no arrays of these, and JSON keeps their digits.
-                ColumnType::Numeric { .. } => ColumnType::Jsonb,
-                element => ColumnType::Array(element.into()),
-            }
+            ColumnType::Array(stored_type(element)?.into())
         }
         other if other.is_nested() => ColumnType::Jsonb,
         other if other.is_binary() => ColumnType::Bytea,

@@ -1,17 +1,17 @@
-//! Exact decimal arithmetic, in 128 bits while the numbers fit.
+//! Exact decimal arithmetic, in 128 bits while the numbers fit. Each result has PostgreSQL's scale.
 
 use std::sync::Arc;
 
-use bigdecimal::num_bigint::BigInt;
-use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
+use bigdecimal::num_bigint::{BigInt, Sign};
+use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive};
 use datafusion::arrow::array::{
-    ArrayBuilder, ArrayRef, AsArray, Decimal128Builder, Decimal256Builder,
+    Array, ArrayBuilder, ArrayRef, AsArray, Decimal128Builder, LargeBinaryArray, LargeBinaryBuilder,
 };
-use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, i256};
+use datafusion::arrow::datatypes::Decimal128Type;
 use skein_base::error::{Error, Result, bail, error};
-use skein_base::types::{PgType, UNCONSTRAINED_SCALE};
+use skein_base::types::{MAX_SCALE, MAX_WHOLE_DIGITS, PackedNumeric, PgType};
 
-use super::kernel::{Push, Writer};
+use super::kernel::{Push, Writer, check_size};
 
 #[derive(Clone, Debug)]
 pub(super) enum Decimal {
@@ -38,6 +38,11 @@ fn power_of_ten(exponent: u32) -> Option<i128> {
 
 pub(super) fn division_by_zero() -> Error {
     error!(DivisionByZero, "division by zero")
+}
+
+/// The scale of an inexact result: `wanted`, but no less than an operand's, and at most 1,000.
+pub(super) fn result_scale(wanted: i64, operands: &[&Decimal]) -> i64 {
+    operands.iter().map(|operand| operand.scale()).fold(wanted, i64::max).clamp(0, 1_000)
 }
 
 /// `a / b`, for a positive `b`.
@@ -93,6 +98,31 @@ impl Decimal {
         }
     }
 
+    /// The exponent of the first digit, which for 0 is 0.
+    pub(super) fn weight(&self) -> i64 {
+        match self {
+            _ if self.signum() == 0 => 0,
+            Small(units, scale) => i64::from(units.unsigned_abs().ilog10()) - i64::from(*scale),
+            Big(value) => value.digits() as i64 - value.fractional_digit_count() - 1,
+        }
+    }
+
+    /// An estimate of the logarithm of the absolute value, which need not fit a float.
+    pub(super) fn log10(&self) -> f64 {
+        let weight = self.weight();
+        (self.unscaled(17 - weight).abs().to_f64().unwrap_or(0.0) / 1e17).log10() + weight as f64
+    }
+
+    /// The nearest float, as a cast gives it.
+    pub(super) fn to_float_in_range(&self) -> Result<f64> {
+        let float = self.to_float();
+        if float.is_infinite() || float == 0.0 && self.signum() != 0 {
+            bail!(NumericValueOutOfRange, "value is out of range for type double precision");
+        }
+        Ok(float)
+    }
+
+    /// The nearest float, which is infinite or 0 for a value beyond the range of floats.
     pub(super) fn to_float(&self) -> f64 {
         match *self {
             // Both operands are exact floats, so the quotient is rounded once.
@@ -101,6 +131,11 @@ impl Decimal {
             }
             _ => self.big().to_scientific_notation().parse().unwrap_or(f64::NAN),
         }
+    }
+
+    /// The unscaled value at `scale`, rounded towards zero.
+    pub(super) fn unscaled(&self, scale: i64) -> BigInt {
+        self.big().with_scale(scale).into_bigint_and_exponent().0
     }
 
     /// The unscaled value at `scale`, rounded half away from zero, if it fits.
@@ -123,9 +158,15 @@ impl Decimal {
         {
             return Small(quotient(*units, divisor, mode), scale);
         }
-        Big(self.big().with_scale_round(scale.clamp(-100, 100), mode))
+        Big(self.big().with_scale_round(scale.clamp(-MAX_WHOLE_DIGITS - 1, MAX_SCALE), mode))
     }
 
+    /// The same value without trailing zeros.
+    pub(super) fn trimmed(&self) -> Self {
+        Big(self.big().normalized())
+    }
+
+    #[inline]
     fn aligned(&self, other: &Self) -> Option<(i128, i128, u32)> {
         let (Small(_, a), Small(_, b)) = (self, other) else { return None };
         let scale = *a.max(b);
@@ -139,10 +180,14 @@ impl Decimal {
         }
     }
 
+    #[inline]
     pub(super) fn add(&self, other: &Self) -> Self {
         let small =
             self.aligned(other).and_then(|(a, b, scale)| Some(Small(a.checked_add(b)?, scale)));
-        small.unwrap_or_else(|| Big(self.big() + other.big()))
+        small.unwrap_or_else(|| {
+            let scale = self.scale().max(other.scale());
+            Big(BigDecimal::new(self.unscaled(scale) + other.unscaled(scale), scale))
+        })
     }
 
     pub(super) fn multiply(&self, other: &Self) -> Self {
@@ -150,16 +195,16 @@ impl Decimal {
             (Small(a, s), Small(b, t)) if let Some(units) = a.checked_mul(*b) => {
                 Small(units, s + t)
             }
-            _ => Big(self.big() * other.big()),
+            _ => {
+                let (s, t) = (self.scale(), other.scale());
+                Big(BigDecimal::new(self.unscaled(s) * other.unscaled(t), s + t))
+            }
         }
     }
 
     /// The quotient as a whole number, rounded down or towards zero.
     pub(super) fn divide_whole(&self, other: &Self, mode: RoundingMode) -> Result<Self> {
-        match self.aligned(other) {
-            Some((a, b @ 1.., _)) => Ok(Small(quotient(a, b, mode), 0)),
-            _ => self.divide_to(other, 0, mode),
-        }
+        self.divide_to(other, 0, mode)
     }
 
     /// Divides to the scale that PostgreSQL picks: enough for 16 digits, and no less than either
@@ -168,46 +213,55 @@ impl Decimal {
         let ((weight, first), (other_weight, other_first)) =
             (self.leading_digit(), other.leading_digit());
         let weight = weight - other_weight - i64::from(first <= other_first);
-        let scale = (16 - 4 * weight).max(self.scale()).max(other.scale());
-        self.divide_to(other, scale, RoundingMode::HalfUp)
+        self.divide_to(other, result_scale(16 - 4 * weight, &[self, other]), RoundingMode::HalfUp)
     }
 
     pub(super) fn divide_to(&self, other: &Self, scale: i64, mode: RoundingMode) -> Result<Self> {
         if other.signum() == 0 {
             return Err(division_by_zero());
         }
-        let (divisor, places) = other.big().with_scale(other.scale()).into_bigint_and_exponent();
-        let extra = self.scale() + 1;
-        let dividend = self.big().with_scale(scale + places + extra).into_bigint_and_exponent().0;
+        if let (Small(a, s), Small(b @ 1.., t), Ok(scale)) = (self, other, u32::try_from(scale))
+            && let shift = (scale + t).saturating_sub(*s)
+            && let Some(a) = power_of_ten(shift).and_then(|power| a.checked_mul(power))
+            && let Some(b) =
+                power_of_ten(s + shift - scale - t).and_then(|power| b.checked_mul(power))
+        {
+            return Ok(Small(quotient(a, b, mode), scale));
+        }
+        let places = self.scale().max(other.scale());
+        let (dividend, divisor) = (self.unscaled(places + scale + 1), other.unscaled(places));
         // A last digit stands for any remainder, so that rounding down sees it.
         let rest = (&dividend % &divisor).signum() * divisor.signum();
-        let digits = dividend / divisor * 10 + rest;
-        Ok(Big(BigDecimal::new(digits, scale + extra + 1).with_scale_round(scale, mode)))
+        Ok(Big(BigDecimal::new(dividend / divisor * 10 + rest, scale + 2)).round(scale, mode))
     }
 
     /// The position and value of the first digit in base 10,000, which PostgreSQL's choices of
     /// scale are made from.
     pub(super) fn leading_digit(&self) -> (i64, i64) {
-        let value = self.big().abs();
-        if value.is_zero() {
-            return (0, 0);
-        }
-        let weight = (value.digits() as i64 - value.fractional_digit_count() - 1).div_euclid(4);
-        let first = value.with_scale(-4 * weight).into_bigint_and_exponent().0;
-        (weight, first.to_i64().unwrap_or(0))
+        let weight = self.weight().div_euclid(4);
+        let first = match *self {
+            Small(units, scale)
+                if units != 0
+                    && let rest @ 0.. = i64::from(scale) + 4 * weight =>
+            {
+                Some(units / POWERS_OF_TEN[rest as usize])
+            }
+            _ => self.unscaled(-4 * weight).to_i128(),
+        };
+        (weight, first.unwrap_or(0).abs() as i64)
     }
 }
 
 pub(super) enum DecimalReader<'a> {
     Fixed(&'a [i128], u32),
-    Free(&'a [i256]),
+    Packed(&'a LargeBinaryArray),
 }
 
 impl<'a> DecimalReader<'a> {
     pub(super) fn new(array: &'a ArrayRef) -> Self {
         match array.as_primitive_opt::<Decimal128Type>() {
             Some(fixed) => Self::Fixed(fixed.values(), fixed.scale().unsigned_abs().into()),
-            None => Self::Free(array.as_primitive::<Decimal256Type>().values()),
+            None => Self::Packed(array.as_binary()),
         }
     }
 
@@ -215,7 +269,7 @@ impl<'a> DecimalReader<'a> {
     pub(super) fn len(&self) -> usize {
         match self {
             Self::Fixed(values, _) => values.len(),
-            Self::Free(values) => values.len(),
+            Self::Packed(values) => values.len(),
         }
     }
 
@@ -223,27 +277,49 @@ impl<'a> DecimalReader<'a> {
     pub(super) fn get(&self, row: usize) -> Decimal {
         match self {
             Self::Fixed(values, scale) => Small(values[row], *scale),
-            Self::Free(values) => without_trailing_zeros(values[row]),
+            Self::Packed(values) => unpack(PackedNumeric::read(values.value(row))),
         }
     }
 }
 
-fn without_trailing_zeros(mut units: i256) -> Decimal {
-    let mut scale = UNCONSTRAINED_SCALE as u32;
-    for step in [32, 16, 8, 4, 2, 1] {
-        let divisor = i256::from_i128(POWERS_OF_TEN[step as usize]);
-        if step <= scale && units.wrapping_rem(divisor) == i256::ZERO {
-            (units, scale) = (units.wrapping_div(divisor), scale - step);
+#[inline]
+fn unpack(value: PackedNumeric) -> Decimal {
+    let (scale, digits) = (value.scale(), value.unscaled().map(|digit| digit - b'0'));
+    let size = match value.whole_digits() + i64::from(scale) {
+        ..=38 => Small(digits.fold(0, |sum, digit| sum * 10 + i128::from(digit)), scale.into()),
+        _ => {
+            let units = BigInt::from_radix_be(Sign::Plus, &digits.collect::<Vec<_>>(), 10);
+            Big(BigDecimal::new(units.unwrap_or_default(), scale.into()))
+        }
+    };
+    if value.is_negative() { size.negate() } else { size }
+}
+
+fn pack(value: &Decimal, out: &mut Vec<u8>) -> Result<()> {
+    match value {
+        // Only zeros are dropped to fit. Any other digit past the limit is an error.
+        _ if value.scale() > MAX_SCALE && value.trimmed().scale() <= MAX_SCALE => {
+            pack(&value.round(MAX_SCALE, RoundingMode::Down), out)
+        }
+        Small(units, scale) => {
+            let digits = units.unsigned_abs().to_string();
+            PackedNumeric::write(*units < 0, digits.as_bytes(), -i64::from(*scale), out)
+        }
+        Big(value) => {
+            let (units, scale) = value.as_bigint_and_scale();
+            PackedNumeric::write(
+                units.is_negative(),
+                units.magnitude().to_string().as_bytes(),
+                -scale,
+                out,
+            )
         }
     }
-    units.to_i128().map(|units| Small(units, scale)).unwrap_or_else(|| {
-        Big(BigDecimal::new(BigInt::from_signed_bytes_le(&units.to_le_bytes()), scale.into()))
-    })
 }
 
 pub(super) enum DecimalWriter {
     Fixed { values: Decimal128Builder, precision: u32, scale: u32 },
-    Free(Decimal256Builder),
+    Packed { values: LargeBinaryBuilder, bytes: Vec<u8> },
 }
 
 impl DecimalWriter {
@@ -254,29 +330,13 @@ impl DecimalWriter {
                 precision: precision.into(),
                 scale: scale.unsigned_abs().into(),
             },
-            _ => Self::Free(Decimal256Builder::with_capacity(rows).with_data_type(ty.data_type())),
+            _ => Self::Packed { values: LargeBinaryBuilder::with_capacity(rows, 0), bytes: vec![] },
         }
     }
 }
 
 fn overflow(digits: u32) -> Error {
     error!(NumericValueOutOfRange, "numeric field overflow: the value must be below 10^{digits}")
-}
-
-fn free_units(value: &Decimal) -> Option<i256> {
-    let places = UNCONSTRAINED_SCALE as u32;
-    if let Small(units, scale @ ..=38) = *value {
-        let factor = i256::from_i128(power_of_ten(places - scale)?);
-        return i256::from_i128(units)
-            .checked_mul(factor)
-            .filter(|_| units.abs() < POWERS_OF_TEN[38] || scale > 0);
-    }
-    let rounded = value.big().with_scale_round(places.into(), RoundingMode::HalfUp);
-    let fits = rounded.digits() <= 76;
-    let units = rounded.into_bigint_and_exponent().0;
-    let mut bytes = units.to_signed_bytes_le();
-    bytes.resize(32, if units.is_negative() { 0xff } else { 0 });
-    Some(i256::from_le_bytes(bytes.try_into().ok().filter(|_| fits)?))
 }
 
 impl Push<Decimal> for DecimalWriter {
@@ -288,8 +348,11 @@ impl Push<Decimal> for DecimalWriter {
                 let units = value.units(*scale).filter(|units| units.unsigned_abs() < limit);
                 values.append_value(units.ok_or_else(|| overflow(*precision - *scale))?);
             }
-            Self::Free(values) => {
-                values.append_value(free_units(&value).ok_or_else(|| overflow(38))?)
+            Self::Packed { values, bytes } => {
+                bytes.clear();
+                pack(&value, bytes)?;
+                values.append_value(bytes);
+                check_size(values.values_slice().len())?;
             }
         }
         Ok(())
@@ -310,21 +373,21 @@ impl Writer for DecimalWriter {
     fn push_null(&mut self) {
         match self {
             Self::Fixed { values, .. } => values.append_null(),
-            Self::Free(values) => values.append_null(),
+            Self::Packed { values, .. } => values.append_null(),
         }
     }
 
     fn len(&self) -> usize {
         match self {
             Self::Fixed { values, .. } => values.len(),
-            Self::Free(values) => values.len(),
+            Self::Packed { values, .. } => values.len(),
         }
     }
 
     fn finish(self) -> ArrayRef {
         match self {
             Self::Fixed { mut values, .. } => Arc::new(values.finish()),
-            Self::Free(mut values) => Arc::new(values.finish()),
+            Self::Packed { mut values, .. } => Arc::new(values.finish()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Functions of integers and floats. A result that does not fit is an error.
 
-use std::f64::consts::PI;
+use std::f64::consts::{LN_2, PI};
 
 use super::decimal::division_by_zero;
 use super::kernel::prelude::*;
@@ -34,8 +34,6 @@ macro_rules! integers {
             "|"(a: $int, b: $int) -> $int = a | b;
             "#"(a: $int, b: $int) -> $int = a ^ b;
             "~"(a: $int) -> $int = !a;
-            "<<"(a: $int, bits: Int4) -> $int = a.wrapping_shl(bits as u32);
-            ">>"(a: $int, bits: Int4) -> $int = a.wrapping_shr(bits as u32);
         };
     };
 }
@@ -45,6 +43,13 @@ integers!(INTEGER, Int4);
 integers!(BIGINT, Int8);
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
+    // A smallint is shifted as an integer is, so by up to 31 bits.
+    "<<"(a: Int2, bits: Int4) -> Int2 = i32::from(a).wrapping_shl(bits as u32) as i16;
+    ">>"(a: Int2, bits: Int4) -> Int2 = i32::from(a).wrapping_shr(bits as u32) as i16;
+    "<<"(a: Int4, bits: Int4) -> Int4 = a.wrapping_shl(bits as u32);
+    ">>"(a: Int4, bits: Int4) -> Int4 = a.wrapping_shr(bits as u32);
+    "<<"(a: Int8, bits: Int4) -> Int8 = a.wrapping_shl(bits as u32);
+    ">>"(a: Int8, bits: Int4) -> Int8 = a.wrapping_shr(bits as u32);
     "gcd"(a: Int4, b: Int4) -> Int4 = fits(i32::try_from(gcd(a.into(), b.into())).ok(), call)?;
     "gcd"(a: Int8, b: Int8) -> Int8 = fits(i64::try_from(gcd(a.into(), b.into())).ok(), call)?;
     "lcm"(a: Int4, b: Int4) -> Int4 = fits(i32::try_from(lcm(a.into(), b.into())).ok(), call)?;
@@ -57,12 +62,12 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
 
     "+"(a: Float8, b: Float8) -> Float8 = check_overflow(a + b, a, b)?;
     "-"(a: Float8, b: Float8) -> Float8 = check_overflow(a - b, a, b)?;
-    "*"(a: Float8, b: Float8) -> Float8 = check_overflow(a * b, a, b)?;
-    "/"(a: Float8, b: Float8) -> Float8 = check_overflow(a / divisor(b)?, a, b)?;
+    "*"(a: Float8, b: Float8) -> Float8 = check_range(a * b, a, b)?;
+    "/"(a: Float8, b: Float8) -> Float8 = check_range(a / if a.is_nan() { b } else { divisor(b)? }, a, b)?;
     "+"(a: Float4, b: Float4) -> Float4 = check_overflow(a + b, a, b)?;
     "-"(a: Float4, b: Float4) -> Float4 = check_overflow(a - b, a, b)?;
-    "*"(a: Float4, b: Float4) -> Float4 = check_overflow(a * b, a, b)?;
-    "/"(a: Float4, b: Float4) -> Float4 = check_overflow(a / divisor(b)?, a, b)?;
+    "*"(a: Float4, b: Float4) -> Float4 = check_range(a * b, a, b)?;
+    "/"(a: Float4, b: Float4) -> Float4 = check_range(a / if a.is_nan() { b } else { divisor(b)? }, a, b)?;
     "+"(a: Float8) -> Float8 = a;
     "-"(a: Float8) -> Float8 = if a.is_nan() { a } else { -a };
     "-"(a: Float4) -> Float4 = if a.is_nan() { a } else { -a };
@@ -75,14 +80,14 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "trunc"(a: Float8) -> Float8 = a.trunc();
     "sqrt"(a: Float8) -> Float8 = square_root(a)?;
     "cbrt"(a: Float8) -> Float8 = a.cbrt();
-    "exp"(a: Float8) -> Float8 = check_overflow(a.exp(), a, a)?;
+    "exp"(a: Float8) -> Float8 = check_range(a.exp(), a, a)?;
     "ln"(a: Float8) -> Float8 = check_log_argument(a)?.ln();
     "log"(a: Float8) -> Float8 = check_log_argument(a)?.log10();
     "power"(a: Float8, b: Float8) -> Float8 =
-        check_overflow(check_power_arguments(a, b)?.powf(b), a, b)?;
+        check_range(check_power_arguments(a, b)?.powf(b), a, b)?;
     "pi"() -> Float8 = PI;
-    "degrees"(a: Float8) -> Float8 = a / (PI / 180.0);
-    "radians"(a: Float8) -> Float8 = a * (PI / 180.0);
+    "degrees"(a: Float8) -> Float8 = check_range(a / (PI / 180.0), a, a)?;
+    "radians"(a: Float8) -> Float8 = check_range(a * (PI / 180.0), a, a)?;
     "sin"(a: Float8) -> Float8 = check_domain(a.sin(), a)?;
     "cos"(a: Float8) -> Float8 = check_domain(a.cos(), a)?;
     "tan"(a: Float8) -> Float8 = check_domain(a.tan(), a)?;
@@ -93,8 +98,8 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "atan2"(a: Float8, b: Float8) -> Float8 = a.atan2(b);
     "sinh"(a: Float8) -> Float8 = a.sinh();
     "cosh"(a: Float8) -> Float8 = a.cosh();
-    "asinh"(a: Float8) -> Float8 = a.asinh();
-    "acosh"(a: Float8) -> Float8 = check_domain(a.acosh(), a)?;
+    "asinh"(a: Float8) -> Float8 = asinh(a);
+    "acosh"(a: Float8) -> Float8 = check_domain(acosh(a), a)?;
     "atanh"(a: Float8) -> Float8 = check_domain(a.atanh(), a)?;
     "tanh"(a: Float8) -> Float8 = a.tanh();
     "width_bucket"(x: Float8, low: Float8, high: Float8, count: Int4) -> Int4 =
@@ -117,6 +122,16 @@ fn check_overflow<T: Copy + Into<f64> + From<f32>>(result: T, a: T, b: T) -> Res
     }
 }
 
+/// As [`check_overflow`], and also refuses 0 as the result of operands that are finite and not 0.
+#[inline]
+pub(super) fn check_range<T: Copy + Into<f64> + From<f32>>(result: T, a: T, b: T) -> Result<T> {
+    let is_ordinary = |operand: T| operand.into() != 0.0 && operand.into().is_finite();
+    if result.into() == 0.0 && is_ordinary(a) && is_ordinary(b) {
+        bail!(NumericValueOutOfRange, "value out of range: underflow");
+    }
+    check_overflow(result, a, b)
+}
+
 #[cold]
 pub(super) fn overflow() -> Error {
     error!(NumericValueOutOfRange, "value out of range: overflow")
@@ -133,6 +148,20 @@ fn check_domain(result: f64, argument: f64) -> Result<f64> {
         bail!(NumericValueOutOfRange, "input is out of range");
     }
     Ok(result)
+}
+
+/// Rust's own overflows for the largest floats.
+fn asinh(x: f64) -> f64 {
+    if x.abs() > 1e9 { (x.abs().ln() + LN_2).copysign(x) } else { x.asinh() }
+}
+
+/// Rust's own overflows for the largest floats, and loses digits near 1.
+fn acosh(x: f64) -> f64 {
+    match x {
+        1.0..2.0 => (x - 1.0 + ((x - 1.0) * (x + 1.0)).sqrt()).ln_1p(),
+        1e9.. => x.ln() + LN_2,
+        _ => x.acosh(),
+    }
 }
 
 pub(super) fn square_root(value: f64) -> Result<f64> {
@@ -175,8 +204,23 @@ fn width_bucket(x: f64, low: f64, high: f64, count: i32) -> Result<i32> {
             "count must be above zero, and the bounds must differ"
         );
     }
-    let count = f64::from(count);
-    Ok(((count * (x - low) / (high - low)).floor().clamp(-1.0, count) + 1.0) as i32)
+    let bucket = match f64::from(count) {
+        _ if x != low && (x < low) == (low < high) => -1.0,
+        count if x == high || (x > high) == (low < high) => count,
+        count => {
+            // Scaling by a power of two is exact, and keeps the product finite.
+            let unit = if low.abs().max(high.abs()) > 1e290 { 0.5_f64.powi(40) } else { 1.0 };
+            let [x, low, high] = [x, low, high].map(|value| value * unit);
+            (count * (x - low) / (high - low)).floor().min(count - 1.0)
+        }
+    };
+    bucket_number(bucket, count)
+}
+
+/// The result of `width_bucket` for a value that lies `bucket` whole widths past the first bound.
+pub(super) fn bucket_number(bucket: f64, count: i32) -> Result<i32> {
+    let number = (bucket.clamp(-1.0, count.into()) as i32).checked_add(1);
+    number.ok_or_else(|| out_of_range(PgType::Int4))
 }
 
 fn series(from: i64, to: i64, step: i64) -> Result<Vec<i64>> {

@@ -31,10 +31,10 @@ pub use cast::convert;
 pub use datetime::depends_only_on_utc_day;
 pub(crate) use function::Builtin;
 pub use function::{Function, Param, Typed, is_fallible};
-pub use numeric::{common_numeric, numeric_literal};
+pub use numeric::{RANGE_DECIMAL, common_numeric, numeric_literal};
 pub(crate) use row::{OnlyRow, Row, RowKey};
 pub use row::{only_row, row, row_key};
-pub use statistics::float_statistic;
+pub use statistics::{float_statistic, numeric_sum};
 pub use text::{KEYWORDS, quote_identifier};
 
 static TABLES: &[&[Function]] = &[

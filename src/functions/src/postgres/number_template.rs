@@ -19,7 +19,8 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "to_char"(x: Float4, template: Text) -> Text { let mut last = Memo::new() } =
         last.get(template, Template::new)?.print_float(x.into(), 6)?;
     "to_number"(text: Text, template: Text) -> Numeric { let mut last = Memo::new() } =
-        last.get(template, Template::new)?.read(text)?;
+        Some(last.get(template, Template::new)?).filter(|_| !template.is_empty())
+            .map(|template| template.read(text)).transpose()?;
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +36,8 @@ enum TemplateItem {
     Ordinal {
         is_upper: bool,
     },
+    /// `L`, which in the C locale is a space.
+    Currency,
     Literal(char),
 }
 
@@ -55,7 +58,10 @@ struct Template {
     sign: Sign,
     /// `FM`: no padding.
     is_fill_mode: bool,
+    has_point: bool,
     whole: usize,
+    /// The whole digits that precede `S`.
+    whole_before_sign: usize,
     places: usize,
 }
 
@@ -66,66 +72,97 @@ impl Template {
         while let Some(c) = chars.next() {
             let pair = [c, chars.peek().copied().unwrap_or(' ')].map(|c| c.to_ascii_uppercase());
             let part = match pair {
+                ['\\', next] if is_quoted || next == '"' => {
+                    Some(TemplateItem::Literal(chars.next().unwrap_or(c)))
+                }
                 ['"', _] => {
                     is_quoted = !is_quoted;
                     None
                 }
                 _ if is_quoted => Some(TemplateItem::Literal(c)),
-                ['F', 'M'] | ['M', 'I'] | ['P', 'L' | 'R'] | ['S', 'G'] | ['T', 'H'] => {
-                    chars.next();
-                    template.pair(pair, c.is_uppercase())
+                // A code of two letters is all in one case.
+                ['F', 'M'] | ['M', 'I'] | ['P', 'L' | 'R'] | ['S', 'G' | 'P'] | ['T', 'H']
+                    if chars.next_if(|next| next.is_uppercase() == c.is_uppercase()).is_some() =>
+                {
+                    template.pair(pair, c.is_uppercase())?
                 }
+                ['E', 'E'] if !chars.clone().take(3).eq([c; 3]) => Some(TemplateItem::Literal(c)),
                 ['E', 'E'] | ['R', 'N'] | ['V', _] => {
                     bail!(
                         FeatureNotSupported,
                         "EEEE, RN and V are not supported in a number's template"
                     )
                 }
-                _ => template.single(c),
+                _ => template.single(c)?,
             };
             template.parts.extend(part);
+        }
+        if template.sign == Sign::Before && template.whole_before_sign == template.whole {
+            template.sign = Sign::After;
         }
         Ok(template)
     }
 
-    fn pair(&mut self, pair: [char; 2], is_upper: bool) -> Option<TemplateItem> {
-        match pair {
-            ['F', 'M'] => self.is_fill_mode = true,
-            ['P', 'R'] => self.sign = Sign::Brackets,
-            ['T', 'H'] => return Some(TemplateItem::Ordinal { is_upper }),
-            ['P', 'L'] => return Some(TemplateItem::Sign(' ', '+')),
+    fn pair(&mut self, pair: [char; 2], is_upper: bool) -> Result<Option<TemplateItem>> {
+        let sign = match pair {
+            ['P', 'L'] => TemplateItem::Sign(' ', '+'),
+            ['M', 'I'] => TemplateItem::Sign('-', ' '),
+            ['S', 'G'] => TemplateItem::Sign('-', '+'),
+            ['T', 'H'] => return Ok(Some(TemplateItem::Ordinal { is_upper })),
+            ['P', 'R'] => return self.set_sign(Sign::Brackets).map(|()| None),
             _ => {
-                self.sign = Sign::Explicit;
-                return Some(TemplateItem::Sign('-', if pair[0] == 'S' { '+' } else { ' ' }));
+                self.is_fill_mode |= pair == ['F', 'M'];
+                return Ok(None);
             }
+        };
+        match self.sign {
+            Sign::Before | Sign::After | Sign::Brackets => return Err(two_signs()),
+            _ if pair != ['P', 'L'] => self.sign = Sign::Explicit,
+            _ => {}
         }
-        None
+        Ok(Some(sign))
     }
 
-    fn single(&mut self, c: char) -> Option<TemplateItem> {
-        Some(match c.to_ascii_uppercase() {
+    fn single(&mut self, c: char) -> Result<Option<TemplateItem>> {
+        Ok(Some(match c.to_ascii_uppercase() {
+            '9' | '0' if self.sign == Sign::Brackets => {
+                bail!(SyntaxError, "\"{c}\" must be ahead of \"PR\"")
+            }
             '9' | '0' => {
-                *if self.parts.contains(&TemplateItem::Point) {
-                    &mut self.places
-                } else {
-                    &mut self.whole
-                } += 1;
+                *if self.has_point { &mut self.places } else { &mut self.whole } += 1;
                 TemplateItem::Digit { is_zero: c == '0' }
+            }
+            '.' | 'D' if std::mem::replace(&mut self.has_point, true) => {
+                bail!(SyntaxError, "multiple decimal points")
             }
             '.' | 'D' => TemplateItem::Point,
             ',' | 'G' => TemplateItem::Comma,
-            'L' => TemplateItem::Literal(' '),
+            'L' => TemplateItem::Currency,
+            // PostgreSQL reserves these, and prints nothing for them.
+            'B' | 'C' => return Ok(None),
             'S' => {
-                self.sign = if self.whole + self.places == 0 { Sign::Before } else { Sign::After };
-                return None;
+                self.whole_before_sign = self.whole;
+                self.set_sign(if self.has_point { Sign::After } else { Sign::Before })?;
+                return Ok(None);
             }
             _ => TemplateItem::Literal(c),
-        })
+        }))
+    }
+
+    fn set_sign(&mut self, sign: Sign) -> Result<()> {
+        if self.sign != Sign::MinusOrSpace || self.has_sign_item() {
+            return Err(two_signs());
+        }
+        self.sign = sign;
+        Ok(())
+    }
+
+    fn has_sign_item(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, TemplateItem::Sign(..)))
     }
 
     fn print_exact(&self, value: &Decimal) -> String {
-        let rounded = value.round(self.places as i64, HalfUp).big().with_scale(self.places as i64);
-        self.print(&rounded.to_plain_string())
+        self.print(&value.round(self.places as i64, HalfUp).big().to_plain_string())
     }
 
     /// Prints a float, leaving out the decimal places beyond its `precision`.
@@ -142,9 +179,11 @@ impl Template {
         let zeros = self.parts.iter().filter(|part| matches!(part, TemplateItem::Digit { .. }));
         let zeros: Vec<_> =
             zeros.map(|part| *part == TemplateItem::Digit { is_zero: true }).collect();
-        let whole = if whole == "0" && self.places > 0 { "" } else { whole };
+        let whole = if whole == "0" && self.whole > 0 && !fraction.is_empty() { "" } else { whole };
         let Some(blanks) = self.whole.checked_sub(whole.len()) else {
-            return vec![Some('#'); zeros.len()];
+            return (0..zeros.len())
+                .map(|at| (at < self.whole + fraction.len()).then_some('#'))
+                .collect();
         };
         let leading = (0..blanks).map(|at| zeros[..=at].contains(&true).then_some('0'));
         let forced =
@@ -181,21 +220,26 @@ impl Template {
         let last = self.parts.iter().rposition(is_numeral);
         let (mut digits, mut out, mut has_begun) =
             (self.digits(whole, fraction).into_iter(), String::new(), false);
+        let mut follows_digit = false;
         for (index, part) in self.parts.iter().enumerate() {
             let numeral = match *part {
                 TemplateItem::Digit { .. } => digits.next().flatten(),
                 TemplateItem::Point => {
-                    Some('.').filter(|_| self.places == 0 || !fraction.is_empty())
+                    Some('.').filter(|_| !fraction.is_empty() || whole.len() > self.whole)
                 }
-                TemplateItem::Comma => has_begun.then_some(','),
+                TemplateItem::Comma => follows_digit.then_some(','),
                 _ => None,
             };
+            if is_numeral(part) {
+                follows_digit = numeral.is_some_and(|c| c != '.');
+            }
             match (numeral, *part) {
                 (Some(numeral), _) => {
                     out += if std::mem::replace(&mut has_begun, true) { "" } else { before };
                     out.push(numeral);
                 }
                 (_, TemplateItem::Literal(c)) => out.push(c),
+                (_, TemplateItem::Currency) => out.push(' '),
                 (_, TemplateItem::Sign(minus, plus)) => {
                     match if is_negative { minus } else { plus } {
                         ' ' => out += blank,
@@ -203,13 +247,14 @@ impl Template {
                     }
                 }
                 (_, TemplateItem::Ordinal { is_upper })
-                    if !is_negative && self.places == 0 && whole.len() <= self.whole =>
+                    if !is_negative && !self.has_point && whole.len() <= self.whole =>
                 {
                     let suffix =
                         ordinal_suffix(whole[whole.len().saturating_sub(2)..].parse().unwrap_or(0));
                     out += &if is_upper { suffix.to_uppercase() } else { suffix.into() };
                 }
-                (_, TemplateItem::Digit { .. } | TemplateItem::Comma) if !has_begun => out += blank,
+                (_, TemplateItem::Digit { .. }) if !has_begun => out += blank,
+                (_, TemplateItem::Comma) => out += blank,
                 _ => {}
             }
             out += if Some(index) == last { after } else { "" };
@@ -217,16 +262,60 @@ impl Template {
         out
     }
 
-    /// Parses a number's digits, point and sign. More whole digits than the template has is an
-    /// error, since they would be lost.
+    /// Parses a number, of which each part of the template takes about one character. More whole
+    /// digits than the template has is an error, since they would be lost.
     fn read(&self, text: &str) -> Result<Decimal> {
-        let digits: String = text.chars().filter(|c| c.is_ascii_digit() || *c == '.').collect();
-        let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));
-        if whole.len() > self.whole {
+        let mut chars = text.chars().peekable();
+        let (mut sign, mut number, mut places) = (None, String::new(), None);
+        let is_sign = |c: &char| matches!(c, '+' | '-');
+        let is_other = |c: &char| !"0123456789.,+-".contains(*c);
+        for part in &self.parts {
+            match *part {
+                TemplateItem::Digit { .. } | TemplateItem::Point => {
+                    chars.next_if_eq(&' ');
+                    if sign.is_none() && number.is_empty() {
+                        let is_bracket = |c: &char| *c == '<' && self.sign == Sign::Brackets;
+                        sign = chars.next_if(|c| is_sign(c) || is_bracket(c));
+                    }
+                    match (chars.next(), &mut places) {
+                        (Some(digit @ '0'..='9'), None) => number.push(digit),
+                        (Some(digit @ '0'..='9'), Some(places)) if *places < self.places => {
+                            number.push(digit);
+                            *places += 1;
+                        }
+                        (Some('.'), None) if self.has_point => {
+                            number.push('.');
+                            places = Some(0);
+                        }
+                        (Some(c), _) if is_sign(&c) && self.has_sign_item() => {
+                            sign = sign.or(Some(c))
+                        }
+                        _ => {}
+                    }
+                    if matches!(self.sign, Sign::Before | Sign::After) && !number.is_empty() {
+                        sign = sign.or_else(|| chars.next_if(is_sign));
+                    }
+                }
+                TemplateItem::Sign(minus, plus) => {
+                    let own = chars.next_if(|c| is_other(c) || [minus, plus].contains(c));
+                    sign = own.filter(is_sign).or(sign);
+                }
+                TemplateItem::Comma => _ = chars.next_if_eq(&','),
+                TemplateItem::Currency => _ = chars.next_if(is_other),
+                TemplateItem::Ordinal { .. } => (0..2).for_each(|_| _ = chars.next_if(is_other)),
+                TemplateItem::Literal(_) => _ = chars.next(),
+            }
+        }
+        let whole = number.find('.').unwrap_or(number.len());
+        let next = chars.find(|c| *c != ',');
+        if whole > self.whole || places.is_none() && next.is_some_and(|c| c.is_ascii_digit()) {
             bail!(NumericValueOutOfRange, "\"{text}\" has more digits than its template");
         }
-        let sign = if text.contains(['-', '<']) { "-" } else { "" };
-        let fraction = &fraction[..self.places.min(fraction.len())];
-        parse_numeric(&format!("{sign}{whole}.{fraction}")).map(Decimal::Big)
+        let sign = if matches!(sign, Some('-' | '<')) { "-" } else { "" };
+        parse_numeric(&format!("{sign}{number}")).map(Decimal::Big)
     }
+}
+
+fn two_signs() -> Error {
+    error!(SyntaxError, "\"S\" and \"PR\" cannot be used with another code for the sign")
 }

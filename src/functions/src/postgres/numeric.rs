@@ -1,17 +1,21 @@
 //! Functions of `numeric`.
 //!
-//! In PostgreSQL each value has its own scale; in Arrow a column has one. So a result has a fixed
-//! scale where its arguments' types tell what PostgreSQL's would be, as for a sum or a product.
-//! Otherwise it is computed to PostgreSQL's scale and stored as an unconstrained `numeric`.
+//! In PostgreSQL each value has its own scale. A result has a type with a fixed scale, which is much
+//! faster, where its arguments' types tell what PostgreSQL's would be, as for a sum or a product.
+//! Otherwise it is an unconstrained `numeric`.
 
+use bigdecimal::BigDecimal;
 use bigdecimal::RoundingMode::{Ceiling, Down, Floor, HalfUp};
-use bigdecimal::{BigDecimal, ToPrimitive};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
+use skein_base::types::{MAX_SCALE, numeric_overflow};
 
-use super::decimal::Decimal::{self, Big, Small};
+use super::decimal::Decimal::{self, Big};
+use super::exponential::sqrt;
 use super::function::Builtin;
 use super::kernel::prelude::*;
+use super::math::bucket_number;
 use super::overloads;
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
@@ -25,8 +29,7 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "-"(a: Numeric) -> Numeric [returning(first_type)] = a.negate();
     "abs"(a: Numeric) -> Numeric [returning(first_type)] = a.multiply(&a.signum().into());
     "sign"(a: Numeric) -> Numeric [returning(|_| of_digits(1, 0))] = Decimal::from(a.signum());
-    "div"(a: Numeric, b: Numeric) -> Numeric [returning(|_| of_digits(38, 0))] =
-        a.divide_whole(&b, Down)?;
+    "div"(a: Numeric, b: Numeric) -> Numeric = a.divide_whole(&b, Down)?;
     "floor of quotient"(a: Numeric, b: Numeric) -> Numeric = a.divide_whole(&b, Floor)?;
     "floor"(a: Numeric) -> Numeric [returning(rounded_type).simplifier(floor_of_quotient)] =
         a.round(0, Floor);
@@ -36,15 +39,15 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "round"(a: Numeric, n: Int4) -> Numeric [returning(rounded_type)] = a.round(n.into(), HalfUp);
     "trunc"(a: Numeric, n: Int4) -> Numeric [returning(rounded_type)] = a.round(n.into(), Down);
     "scale"(a: Numeric) -> Int4 = a.scale() as i32;
-    "min_scale"(a: Numeric) -> Int4 = Big(a.big().normalized()).scale() as i32;
-    "trim_scale"(a: Numeric) -> Numeric = a;
+    "min_scale"(a: Numeric) -> Int4 = a.trimmed().scale() as i32;
+    "trim_scale"(a: Numeric) -> Numeric = a.trimmed();
+    "range bound"(a: Numeric) -> Text = range_bound(&a)?;
     "width_bucket"(x: Numeric, low: Numeric, high: Numeric, count: Int4) -> Int4 =
         width_bucket(&x, &low, &high, count)?;
     "generate_series as array"(from: Numeric, to: Numeric) -> Numerics [returning(series_type)] =
         series(&from, &to, &1.into())?;
     "generate_series as array"(from: Numeric, to: Numeric, step: Numeric) -> Numerics
         [returning(series_type)] = series(&from, &to, &step)?;
-    "summand"(a: Numeric) -> Numeric [returning(first_type)] = summand(a)?;
     "numeric spread"(n: Numeric, sum: Numeric, squares: Numeric, sample: Bool, root: Bool)
         -> Numeric = variance_or_stddev(&n, &sum, &squares, sample, root)?;
 };
@@ -78,12 +81,27 @@ pub fn common_numeric(a: PgType, b: PgType) -> PgType {
     combined(a, b, |a, b| of_digits(a.0.max(b.0), a.1.max(b.1)))
 }
 
+/// The type of an operator's result, whose digits follow from those of its operands by `rule`.
+fn result_type(args: &[Typed], rule: fn((i32, i32), (i32, i32)) -> (i32, i32)) -> PgType {
+    match digits(args[0].ty).zip(digits(args[1].ty)).map(|(a, b)| rule(a, b)) {
+        Some((whole, places)) if whole + places <= 38 || !is_constant(args) => {
+            of_digits(whole, places)
+        }
+        _ => PgType::Numeric(None),
+    }
+}
+
+/// A constant is computed once, so its type is never one that it might overflow.
+fn is_constant(args: &[Typed]) -> bool {
+    args.iter().all(|arg| arg.as_literal().is_some())
+}
+
 fn sum_type(args: &[Typed]) -> PgType {
-    combined(args[0].ty, args[1].ty, |a, b| of_digits(a.0.max(b.0) + 1, a.1.max(b.1)))
+    result_type(args, |a, b| (a.0.max(b.0) + 1, a.1.max(b.1)))
 }
 
 fn product_type(args: &[Typed]) -> PgType {
-    combined(args[0].ty, args[1].ty, |a, b| of_digits(a.0 + b.0, a.1 + b.1))
+    result_type(args, |a, b| (a.0 + b.0, a.1 + b.1))
 }
 
 pub(super) fn first_type(args: &[Typed]) -> PgType {
@@ -92,30 +110,34 @@ pub(super) fn first_type(args: &[Typed]) -> PgType {
 
 fn series_type(args: &[Typed]) -> PgType {
     let step = args.get(2).map_or(PgType::Int2, |step| step.ty);
-    let places = combined(args[0].ty, step, |a, b| of_digits(28, a.1.max(b.1)));
-    places.array().unwrap_or(places)
+    // The first value has its own scale, and the others the step's if that is greater.
+    let ty = match digits(args[0].ty).zip(digits(step)) {
+        Some(((_, first), (_, step))) if first >= step => {
+            combined(args[0].ty, args[1].ty, |a, b| of_digits(a.0.max(b.0), a.1))
+        }
+        _ => PgType::Numeric(None),
+    };
+    ty.array().unwrap_or(ty)
 }
 
 fn rounded_type(args: &[Typed]) -> PgType {
     let whole = digits(args[0].ty).map_or(38, |(whole, _)| whole + 1);
-    match args.get(1).map(Typed::as_literal) {
-        None => of_digits(whole, 0),
-        Some(Some(ScalarValue::Int32(Some(places @ ..=20)))) => {
-            PgType::Numeric(Some(((whole + places.max(&0)).min(38) as u8, *places.max(&0) as i8)))
-        }
-        Some(_) => PgType::Numeric(None),
-    }
+    let places = match args.get(1).map(Typed::as_literal) {
+        None => 0,
+        Some(Some(ScalarValue::Int32(Some(places @ ..=20)))) => *places.max(&0),
+        Some(_) => return PgType::Numeric(None),
+    };
+    let is_fixed = whole + places < 38 || places <= 10 && !is_constant(args);
+    PgType::Numeric(is_fixed.then(|| ((whole + places).min(38) as u8, places as i8)))
 }
 
-/// A numeric literal, with the scale that it was written with. A number that no numeric can
-/// represent becomes a float.
+/// A numeric literal, with the scale that it was written with.
 pub fn numeric_literal(value: &BigDecimal) -> Result<Typed> {
     let places = value.fractional_digit_count().max(0);
-    let whole = (value.digits() as i64 - value.fractional_digit_count()).max(0);
-    if whole > 38 || places > 38 {
-        let float = skein_base::codec::parse_float::<f64>(&value.to_scientific_notation())?;
-        return Ok(Typed::from(float));
+    if places > MAX_SCALE {
+        return Err(numeric_overflow());
     }
+    let whole = (value.digits() as i64 - value.fractional_digit_count()).max(0);
     let fixed = (whole + places <= 38).then_some(((whole + places).max(1) as u8, places as i8));
     let ty = PgType::Numeric(fixed);
     let mut writer = Numeric::writer(ty, 1);
@@ -132,14 +154,19 @@ fn floor_of_quotient(floor: &Builtin, args: &[Expr]) -> Option<Expr> {
     Some(overloads("floor of quotient").first()?.call_as(args, floor.returns, floor.zone).expr)
 }
 
-/// Refuses a number so large that summing a table of them could overflow.
-fn summand(value: Decimal) -> Result<Decimal> {
-    if matches!(value, Small(units, _) if units.abs() < 10_i128.pow(28))
-        || value.leading_digit().0 < 7
-    {
-        return Ok(value);
+/// The type in which a RANGE frame's offset is added to a `numeric` key.
+pub const RANGE_DECIMAL: DataType = DataType::Decimal256(76, 40);
+
+/// The text of a RANGE frame's key or offset, if [`RANGE_DECIMAL`] holds it.
+fn range_bound(value: &Decimal) -> Result<String> {
+    let value = value.trimmed();
+    if value.weight() >= 36 || value.scale() > 40 {
+        bail!(
+            NumericValueOutOfRange,
+            "RANGE with an offset takes 36 digits before the point and 40 after"
+        );
     }
-    bail!(NumericValueOutOfRange, "numeric field overflow: only values below 10^28 can be summed")
+    Ok(value.big().to_plain_string())
 }
 
 fn width_bucket(x: &Decimal, low: &Decimal, high: &Decimal, count: i32) -> Result<i32> {
@@ -151,18 +178,19 @@ fn width_bucket(x: &Decimal, low: &Decimal, high: &Decimal, count: i32) -> Resul
         );
     }
     let offset = x.add(&low.negate()).multiply(&i64::from(count).into());
-    let bucket = offset.divide_whole(&width, Floor)?.to_float().clamp(-1.0, count.into());
-    Ok((bucket + 1.0) as i32)
+    let bucket = offset.divide_whole(&width, Floor)?.to_float();
+    bucket_number(bucket, count)
 }
 
 fn series(from: &Decimal, to: &Decimal, step: &Decimal) -> Result<Vec<Decimal>> {
     if step.signum() == 0 {
         bail!(InvalidParameterValue, "step size cannot equal zero");
     }
-    let steps =
-        to.add(&from.negate()).divide_whole(step, Floor)?.big().to_i64().unwrap_or(i64::MAX);
-    check_size((steps.max(0) as usize).saturating_mul(64))?;
-    Ok((0..=steps).map(|n| from.add(&step.multiply(&n.into()))).collect())
+    let steps = to.add(&from.negate()).divide_whole(step, Floor)?.to_float() as i64;
+    let digits = from.weight().max(to.weight()).max(0) + from.scale().max(step.scale());
+    check_size((steps.max(0) as usize).saturating_mul(64 + digits as usize))?;
+    let values = std::iter::successors(Some(from.clone()), |value| Some(value.add(step)));
+    Ok(values.take(steps.saturating_add(1).max(0) as usize).collect())
 }
 
 /// Variance, or with `root` the standard deviation, from the count, the sum and the sum of squares.
@@ -182,6 +210,5 @@ fn variance_or_stddev(
         return Ok(Some(0.into()));
     }
     let variance = excess.divide(&pairs)?;
-    let deviation = || Some(Big(variance.big().sqrt()?).round(variance.scale(), HalfUp));
-    Ok(if root { deviation() } else { Some(variance) })
+    Ok(Some(if root { sqrt(&variance, variance.scale())? } else { variance }))
 }

@@ -147,15 +147,14 @@ impl AggregateCall<'_> {
         let is_summable = |ty: PgType| ty.is_number() || ty == Interval;
         Ok(match (name, &args[..]) {
             ("count", []) => self.count(&Typed::from(1_i64)),
-            ("count", [value]) if self.distinct => self.count(&self.distinct_key(value)?),
-            ("count", [value]) => self.count(value),
+            ("count", [value]) => self.count(&self.input(value)?),
             ("approx_count_distinct", [value]) => {
                 let key = vec![self.distinct_key(value)?.expr];
                 let count = self.apply(df::approx_distinct::approx_distinct_udaf(), key, Int8);
                 Typed { expr: cast(count.expr, DataType::Int64), ty: Int8 }
             }
-            ("sum", [value]) if is_summable(value.ty) => self.sum(value.clone())?,
-            ("avg", [value]) if is_summable(value.ty) => self.average(value.clone())?,
+            ("sum", [value]) if is_summable(value.ty) => self.sum(self.input(value)?)?,
+            ("avg", [value]) if is_summable(value.ty) => self.average(self.input(value)?)?,
             ("min" | "max", [value]) if !matches!(value.ty, Bool | Json | Jsonb | Record) => {
                 self.min_or_max(name == "max", value.clone())?
             }
@@ -211,6 +210,11 @@ impl AggregateCall<'_> {
         })
     }
 
+    /// What is counted or added: the value itself, or with DISTINCT its key.
+    fn input(&self, value: &Typed) -> Result<Typed> {
+        if self.distinct { self.distinct_key(value) } else { Ok(value.clone()) }
+    }
+
     /// The key that DISTINCT compares instead of the value itself.
     fn distinct_key(&self, value: &Typed) -> Result<Typed> {
         Ok(Typed { expr: self.binder.equality_key(normalize_zero(value.clone()))?, ty: value.ty })
@@ -227,8 +231,7 @@ impl AggregateCall<'_> {
                 sum(value.expr, Numeric(Some((precision + 10, scale))))
             }
             Numeric(digits) => {
-                let bounded = self.binder.builtin("summand", vec![value])?;
-                let total = sum(convert(bounded, Numeric(None), zone).expr, Numeric(None));
+                let total = self.apply(functions::numeric_sum(), vec![value.expr], Numeric(None));
                 convert(total, Numeric(digits.map(|(_, scale)| (38, scale))), zone)
             }
             Interval => self.divided_interval_sum(value, Typed::from(1_i64))?,
@@ -290,15 +293,24 @@ impl AggregateCall<'_> {
     /// Variance and standard deviation, which are exact for exact input.
     fn variance_or_stddev(&self, name: &str, value: Typed) -> Result<Typed> {
         if matches!(value.ty, Float4 | Float8) {
-            return self.float_statistic(name, vec![value]);
+            return self.float_statistic(name, vec![self.input(&value)?]);
         }
         self.refuse_distinct(name)?;
         let value = self.cast(value, Numeric(None))?;
-        let square = self.binder.builtin("*", vec![value.clone(), value.clone()])?;
+        let factor = match value.ty {
+            Numeric(Some((..=19, _))) => value.clone(),
+            // A square of more than 38 digits needs the unconstrained type.
+            _ => self.binder.cast_exact(value.clone(), Numeric(None))?,
+        };
+        let square = self.binder.builtin("*", vec![factor, value.clone()])?;
+        let squares = match square.ty {
+            Numeric(Some((..=28, _))) => self.sum(square)?,
+            _ => self.apply(functions::numeric_sum(), vec![square.expr], Numeric(None)),
+        };
         let args = vec![
             self.count(&value),
             self.sum(value)?,
-            self.sum(square)?,
+            squares,
             Typed::from(!name.ends_with("_pop")),
             Typed::from(name.starts_with("stddev")),
         ];
@@ -316,10 +328,7 @@ impl AggregateCall<'_> {
     fn float_statistic(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let function = functions::float_statistic(name, args.len());
         let function = function.ok_or_else(|| no_function(name, &args))?;
-        let floats = args.into_iter().map(|arg| {
-            let float = self.cast(arg, Float8)?;
-            Ok(if self.distinct { self.distinct_key(&float)? } else { float }.expr)
-        });
+        let floats = args.into_iter().map(|arg| Ok(self.cast(arg, Float8)?.expr));
         Ok(self.apply(function, floats.collect::<Result<_>>()?, Float8))
     }
 

@@ -171,18 +171,34 @@ impl<'a> Binder<'a> {
         let relation = self.query_for(query, targets)?;
         let mut columns = relation.columns.clone();
         columns.iter_mut().zip(targets).for_each(|(column, ty)| column.ty = *ty);
-        self.cast_columns(relation, &columns)
+        self.cast_for_table(relation, &columns)
     }
 
     /// Renames each column and casts it as an assignment would.
     pub fn cast_columns(&self, relation: Relation, columns: &[Column]) -> Result<Relation> {
+        self.cast_each(relation, columns, |value, ty| self.cast(value, ty, Coercion::Assignment))
+    }
+
+    /// As [`Self::cast_columns`], to exactly the types of a table's columns.
+    pub fn cast_for_table(&self, relation: Relation, columns: &[Column]) -> Result<Relation> {
+        self.cast_each(relation, columns, |value, ty| self.cast_for_column(value, ty))
+    }
+
+    fn cast_each(
+        &self,
+        relation: Relation,
+        columns: &[Column],
+        cast: impl Fn(Typed, PgType) -> Result<Typed>,
+    ) -> Result<Relation> {
         let (given, wanted) = (relation.columns.len(), columns.len());
         if given != wanted {
             bail!(DatatypeMismatch, "the query returns {given} columns, not {wanted}");
         }
-        let outputs = relation.values().into_iter().zip(columns).map(|(value, column)| {
-            Ok((column.name.clone(), self.cast(value, column.ty, Coercion::Assignment)?))
-        });
+        let outputs = relation
+            .values()
+            .into_iter()
+            .zip(columns)
+            .map(|(value, column)| Ok((column.name.clone(), cast(value, column.ty)?)));
         let outputs = outputs.collect::<Result<_>>()?;
         self.project(relation.plan, outputs)
     }

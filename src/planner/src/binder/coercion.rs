@@ -1,6 +1,7 @@
 //! PostgreSQL's rules for casts and common types.
 
 use datafusion::logical_expr::Expr;
+use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType::{self, *};
 use skein_functions::{common_numeric, convert};
@@ -98,8 +99,8 @@ pub(super) fn array_of(element: PgType) -> Result<PgType> {
 }
 
 impl Binder<'_> {
-    /// Casts a value. An unconstrained `numeric` has no single Arrow type, so a cast to it keeps a
-    /// known scale.
+    /// Casts a value. A cast to an unconstrained `numeric` keeps a known scale in the type, since
+    /// such values are faster to compute with.
     pub fn cast(&self, value: Typed, to: PgType, coercion: Coercion) -> Result<Typed> {
         let from = value.ty;
         if from == to {
@@ -140,6 +141,28 @@ impl Binder<'_> {
     /// An implicit cast to exactly the Arrow type of `to`.
     pub(super) fn cast_exact(&self, value: Typed, to: PgType) -> Result<Typed> {
         Ok(convert(self.cast(value, to, Coercion::Implicit)?, to, self.context.zone))
+    }
+
+    /// An assignment cast to exactly the type of a table's column.
+    pub fn cast_for_column(&self, value: Typed, to: PgType) -> Result<Typed> {
+        Ok(convert(self.cast(value, to, Coercion::Assignment)?, to, self.context.zone))
+    }
+
+    /// Makes numbers of different scales unconstrained, so that their common type pads none.
+    pub(super) fn keep_scales(&self, values: Vec<Typed>) -> Vec<Typed> {
+        let scale = |value: &Typed| match value.ty {
+            Int2 | Int4 | Int8 => Some(0),
+            Numeric(digits) => digits.map(|(_, scale)| scale),
+            _ => None,
+        };
+        if values.iter().filter_map(scale).all_equal() {
+            return values;
+        }
+        let unconstrained = |value| match scale(&value) {
+            Some(_) => convert(value, Numeric(None), self.context.zone),
+            None => value,
+        };
+        values.into_iter().map(unconstrained).collect()
     }
 
     /// Brings values to their common type.

@@ -128,7 +128,9 @@ impl Binder<'_> {
             (Int2 | Int4 | Int8, Some(ScalarValue::Float64(Some(float)))) => {
                 float.abs() < 1e15 && float.to_bits() != (-0.0_f64).to_bits()
             }
-            (Int2 | Int4 | Int8 | Numeric(_), _) => matches!(constant.ty, Int4 | Int8 | Numeric(_)),
+            (Int2 | Int4 | Int8 | Numeric(Some(_)), _) => {
+                matches!(constant.ty, Int4 | Int8 | Numeric(_))
+            }
             (Date, _) => matches!(constant.ty, Timestamp | Timestamptz),
             (Timestamp, _) => constant.ty == Timestamptz && zone == Zone::UTC,
             _ => false,
@@ -138,8 +140,9 @@ impl Binder<'_> {
         }
         let ty = compared_as(value.ty, op, constant.ty)?;
         let nearest = convert(constant.clone(), value.ty, zone);
-        let widened = [nearest.clone(), constant.clone()].map(|value| convert(value, ty, zone));
-        let (Some(back), Some(exact)) = (widened[0].as_literal(), widened[1].as_literal()) else {
+        let widened = |value: &Typed| self.ordering_key(convert(value.clone(), ty, zone));
+        let (back, exact) = (widened(&nearest)?, widened(constant)?);
+        let (Some(back), Some(exact)) = (back.as_literal(), exact.as_literal()) else {
             return Ok(None);
         };
         let op = match (back.partial_cmp(exact), op) {

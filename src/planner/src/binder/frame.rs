@@ -2,12 +2,16 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{
+    Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, cast,
+};
 use datafusion::sql::sqlparser::ast::{self, WindowFrameBound::*};
 use skein_base::codec::Zone;
 use skein_base::error::{Error, Result, bail, error};
 use skein_base::types::PgType::{self, *};
+use skein_functions::RANGE_DECIMAL;
 
+use super::keys::normalize_zero;
 use super::{Binder, Coercion, Typed};
 
 impl Binder<'_> {
@@ -44,7 +48,7 @@ impl Binder<'_> {
             _ if offsets.is_empty() => (WindowFrameUnits::Range, vec![]),
             (_, [key]) => {
                 let (value, offsets) = self.range(self.expression(&key.expr)?, offsets)?;
-                keys[0] = self.sort_key(value, &key.options)?;
+                keys[0].expr = value;
                 (WindowFrameUnits::Range, offsets)
             }
             _ => bail!(WindowingError, "RANGE with an offset requires exactly one ORDER BY column"),
@@ -73,19 +77,32 @@ impl Binder<'_> {
     }
 
     /// The key and offsets of a RANGE frame, in types that round neither.
-    fn range(&self, key: Typed, offsets: Vec<Typed>) -> Result<(Typed, Vec<ScalarValue>)> {
+    fn range(&self, key: Typed, offsets: Vec<Typed>) -> Result<(Expr, Vec<ScalarValue>)> {
         let (key_type, offset_type) = match key.ty {
             Int2 | Int4 if offsets.iter().all(|offset| offset.ty == key.ty) => (key.ty, key.ty),
             Int2 | Int4 | Int8 => (Int8, Int8),
             Float4 | Float8 => (Float8, Float8),
-            Numeric(_) => (Numeric(None), Numeric(None)),
+            Numeric(_) => return self.numeric_range(key, offsets),
             Date | Timestamp => (Timestamp, Interval),
             Timestamptz => (Timestamptz, Interval),
             ty => bail!(FeatureNotSupported, "RANGE with an offset is not supported for type {ty}"),
         };
         let offset = |offset| self.range_offset(self.cast_exact(offset, offset_type)?, key_type);
         let offsets = offsets.into_iter().map(offset).collect::<Result<_>>()?;
-        Ok((self.cast_exact(key, key_type)?, offsets))
+        Ok((normalize_zero(self.cast_exact(key, key_type)?).expr, offsets))
+    }
+
+    /// DataFusion adds the offset itself, so both become Arrow's widest decimal.
+    fn numeric_range(&self, key: Typed, offsets: Vec<Typed>) -> Result<(Expr, Vec<ScalarValue>)> {
+        let offset = |offset| {
+            let offset = self.cast(offset, Numeric(None), Coercion::Implicit)?;
+            self.offset(self.builtin("sign", vec![offset.clone()])?)?;
+            let text = self.constant(&self.builtin("range bound", vec![offset])?)?;
+            let text = ScalarValue::from(text.try_as_str().flatten().unwrap_or("0"));
+            Ok(text.cast_to(&RANGE_DECIMAL)?)
+        };
+        let key = cast(self.builtin("range bound", vec![key])?.expr, RANGE_DECIMAL);
+        Ok((key, offsets.into_iter().map(offset).collect::<Result<_>>()?))
     }
 
     fn range_offset(&self, offset: Typed, key: PgType) -> Result<ScalarValue> {

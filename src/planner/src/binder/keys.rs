@@ -26,8 +26,8 @@ pub(super) fn needs_ordering_key(ty: PgType) -> bool {
 /// An aggregate that picks one of a group's equal values.
 pub(super) fn group_member(value: Typed) -> Expr {
     match value.ty {
-        // Tables are grouped by jsonb columns, so the pick must be one that can be spliced.
-        Jsonb | Bpchar(_) => nodes::aggregate_call(min_udaf(), value.expr, vec![]),
+        // Tables are grouped by such columns, so the pick must be one that can be spliced.
+        Jsonb | Bpchar(_) | Numeric(_) => nodes::aggregate_call(min_udaf(), value.expr, vec![]),
         _ => nodes::first_value(value.expr, vec![]),
     }
 }
@@ -57,7 +57,7 @@ impl Binder<'_> {
             Json | Array(Json) => {
                 bail!(UndefinedFunction, "could not identify an ordering operator for type json")
             }
-            Interval | Bpchar(None) => self.equality_key(value),
+            Interval | Bpchar(None) | Numeric(None) => self.equality_key(value),
             ty if needs_ordering_key(ty) => Ok(self.builtin("sort key", vec![value])?.expr),
             _ => Ok(value.expr),
         }

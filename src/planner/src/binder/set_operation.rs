@@ -16,7 +16,7 @@ use super::context::RELATION_COST;
 use super::grouping::Clause;
 use super::keys::normalize_zero;
 use super::row::RowItem;
-use super::{Binder, Coercion, Relation, Typed, nodes};
+use super::{Binder, Relation, Typed, nodes};
 
 impl Binder<'_> {
     pub(super) fn set_expression(&self, body: &SetExpr, targets: &[PgType]) -> Result<Relation> {
@@ -131,11 +131,12 @@ impl Binder<'_> {
             let cells = given.iter_mut().filter_map(Iterator::next).map(|cell| {
                 Clause::Row("VALUES").check(&cell.expr)?;
                 match targets.get(index) {
-                    Some(ty) => binder.cast(cell, *ty, Coercion::Assignment),
+                    Some(ty) => binder.cast_for_column(cell, *ty),
                     None => Ok(cell),
                 }
             });
-            let (cells, ty) = binder.unify(cells.collect::<Result<_>>()?, "VALUES")?;
+            let cells = binder.keep_scales(cells.collect::<Result<_>>()?);
+            let (cells, ty) = binder.unify(cells, "VALUES")?;
             rows.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell));
             columns.push(Column { name: format!("column{}", index + 1), ty });
         }

@@ -7,8 +7,8 @@ use datafusion::functions_window as df;
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::function::WindowUDFFieldArgs;
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameUnits, WindowFunctionDefinition,
-    WindowUDF, cast, lit,
+    Expr, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    WindowFunctionDefinition, WindowUDF, cast, lit,
 };
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
@@ -169,6 +169,9 @@ impl Binder<'_> {
         if let (WindowFrameUnits::Range, [first, ..]) = (over.frame.units, order)
             && let ty = self.expression(&first.expr)?.ty
             && (matches!(ty, Bytea | Time) || needs_ordering_key(ty))
+            && [&over.frame.start_bound, &over.frame.end_bound]
+                .iter()
+                .all(|bound| bound.is_unbounded() || **bound == WindowFrameBound::CurrentRow)
         {
             over.frame.units = WindowFrameUnits::Groups;
         }

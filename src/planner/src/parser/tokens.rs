@@ -50,6 +50,7 @@ pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
             "SQL text has more than the {max} tokens that --memory-limit allows: send rows by COPY"
         );
     }
+    check_numbers(&tokens)?;
     let mut tokens = tokens.into_iter();
     let mut cursor = Cursor { sql, offset: 0, location: Location::new(1, 1) };
     let mut statements = Vec::new();
@@ -63,6 +64,19 @@ pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
         statements.push((&sql[start..end], rewrite(statement)?));
     }
     Ok(statements)
+}
+
+/// Refuses a number that runs into a word, such as `5k`, which would be 5 with the alias `k`.
+fn check_numbers(tokens: &[TokenWithSpan]) -> Result<()> {
+    for (index, number) in tokens.iter().enumerate() {
+        let Token::Number(digits, has_suffix) = &number.token else { continue };
+        let next = tokens.get(index + 1).filter(|next| next.span.start == number.span.end);
+        let is_word = |next: &TokenWithSpan| matches!(&next.token, Token::Word(word) if word.quote_style.is_none());
+        if *has_suffix || next.is_some_and(is_word) {
+            bail!(SyntaxError, "trailing junk after numeric literal {digits}");
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn single(sql: &str) -> Result<Vec<TokenWithSpan>> {

@@ -9,8 +9,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
+use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
@@ -21,7 +21,8 @@ use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 use object_store::ObjectStore;
-use skein_base::types::data_type;
+use skein_base::codec::{Zone, parse_column};
+use skein_base::types::{PgType, data_type, is_packed_numeric, map_elements};
 use skein_catalog::{ColumnDef, ColumnId, Segment};
 
 use super::checksums;
@@ -76,9 +77,9 @@ impl Footer {
         let Some(batch) = batch.filter(|batch| batch.num_rows() == rows) else {
             return Err(ParquetError::General(format!("\"{}\" is missing rows", column.name)));
         };
-        Ok(Some(match batch.column(0) {
-            text if *text.data_type() == dictionary() => text.clone(),
-            values => cast(values, &data_type(&column.column_type))?,
+        Ok(Some(match (batch.column(0), data_type(&column.column_type)) {
+            (text, DataType::Utf8View) if *text.data_type() == dictionary() => text.clone(),
+            (values, data_type) => in_table_type(values, &data_type)?,
         }))
     }
 
@@ -129,7 +130,7 @@ impl SegmentFile {
         let values = move |batch: &RecordBatch, column: &ColumnDef| {
             let data_type = data_type(&column.column_type);
             match positions.get(&column.id).and_then(|at| stored.binary_search(at).ok()) {
-                Some(index) => Ok(cast(batch.column(index), &data_type)?),
+                Some(index) => in_table_type(batch.column(index), &data_type),
                 None => Ok(new_null_array(&data_type, batch.num_rows())),
             }
         };
@@ -138,6 +139,18 @@ impl SegmentFile {
             columns.iter().map(|column| values(&batch, column)).collect()
         }))
     }
+}
+
+fn in_table_type(stored: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    if !is_packed_numeric(data_type) {
+        return Ok(cast(stored, data_type)?);
+    }
+    let parse = |texts: &ArrayRef| parse_column(texts, PgType::Numeric(None), Zone::UTC);
+    let numbers = map_elements(stored, |texts| match texts.as_any_dictionary_opt() {
+        Some(coded) => Ok(take(&parse(coded.values())?, coded.keys(), None)?),
+        None => parse(texts),
+    });
+    numbers.map_err(|cause| ParquetError::External(cause.into()))
 }
 
 fn read(

@@ -12,10 +12,12 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{concat, take};
-use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
+use datafusion::arrow::datatypes::DataType;
 use hashbrown::HashTable;
 use rayon::prelude::*;
+use skein_base::codec;
 use skein_base::error::{Result, bail};
+use skein_base::types::PgType;
 
 use super::codes::{Codes, CodesBuilder, NULL_CODE};
 use super::columns_per_thread;
@@ -147,20 +149,8 @@ impl BufferedColumn {
         match self {
             Self::Null => Arc::new(UInt32Array::from(vec![0; rows])),
             Self::Text { codes, .. } => Arc::new(codes.by_row()),
-            Self::Other(values) => normalize_floats(values),
+            Self::Other(values) => codec::normalize(values, PgType::from_arrow(values.data_type())),
         }
-    }
-}
-
-/// Gives floats one zero and one NaN, as SQL has, since Arrow compares them by their bits.
-pub(super) fn normalize_floats(values: &ArrayRef) -> ArrayRef {
-    let plain = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
-    if let Some(floats) = values.as_primitive_opt::<Float64Type>() {
-        Arc::new(floats.unary::<_, Float64Type>(plain))
-    } else if let Some(floats) = values.as_primitive_opt::<Float32Type>() {
-        Arc::new(floats.unary::<_, Float32Type>(|value| plain(value.into()) as f32))
-    } else {
-        values.clone()
     }
 }
 

@@ -19,8 +19,9 @@ use datafusion::parquet::file::properties::{
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 use rayon::prelude::*;
+use skein_base::codec::{self, Zone};
 use skein_base::error::{Result, error};
-use skein_base::types;
+use skein_base::types::{self, PgType};
 use skein_catalog::{Bounds, ColumnDef, ColumnId, TableDef};
 
 use super::buffer::BufferedColumn;
@@ -73,13 +74,15 @@ pub(super) fn assemble(
             id => position < MAX_TRACKED_COLUMNS || special.iter().any(|ids| ids.contains(&id)),
         }
     };
-    let stored: Vec<usize> = (0..def.columns.len())
+    let present: Vec<usize> = (0..def.columns.len())
         .filter(|&position| !is_absent(position) || is_tracked(position))
         .collect();
-    let fields: Vec<Field> = stored.iter().map(|&position| field(&def.columns[position])).collect();
-    let schema = ArrowSchemaConverter::new().convert(&Schema::new(fields.clone()))?;
+    let fields: Vec<Field> =
+        present.iter().map(|&position| field(&def.columns[position])).collect();
+    let schema = ArrowSchemaConverter::new()
+        .convert(&Schema::new(Vec::from_iter(fields.iter().map(stored))))?;
 
-    let chunks: Vec<_> = (stored.par_iter().zip(&fields).zip(schema.columns()))
+    let chunks: Vec<_> = (present.par_iter().zip(&fields).zip(schema.columns()))
         .with_min_len(columns_per_thread(rows))
         .map(|((&position, field), leaf)| chunk(position, field, leaf))
         .collect::<Result<_>>()?;
@@ -88,7 +91,7 @@ pub(super) fn assemble(
     let mut file = SerializedFileWriter::new(Vec::new(), schema.root_schema_ptr(), properties)?;
     let mut row_group = file.next_row_group()?;
     let mut bounds = BTreeMap::new();
-    for (position, (chunk, extent)) in stored.into_iter().zip(chunks) {
+    for (position, (chunk, extent)) in present.into_iter().zip(chunks) {
         match chunk {
             ColumnChunk::Encoded(bytes, description) => {
                 row_group.append_column(&bytes, description)?
@@ -111,6 +114,16 @@ fn field(column: &ColumnDef) -> Field {
     types::field(column).with_metadata(HashMap::from([id]))
 }
 
+/// A field as the file has it. An unconstrained `numeric` is text there, which every reader can open.
+fn stored(field: &Field) -> Field {
+    match field.data_type() {
+        numbers if types::is_packed_numeric(numbers) => {
+            field.clone().with_data_type(types::with_element_type(numbers, &DataType::Utf8View))
+        }
+        _ => field.clone(),
+    }
+}
+
 pub(super) fn encode_column(
     column: &BufferedColumn,
     field: &Field,
@@ -122,8 +135,16 @@ pub(super) fn encode_column(
         let (bytes, description) = texts.encode(leaf.clone(), bounds.as_ref())?;
         Ok((ColumnChunk::Encoded(bytes, description), bounds))
     };
-    let other = |values: ArrayRef| {
-        Ok((ColumnChunk::Other(smallest_chunk(field, &values)?), bounds::of_values(&values)?))
+    let other = |mut values: ArrayRef| {
+        if types::is_packed_numeric(values.data_type()) {
+            values = types::map_elements(&values, |numbers| {
+                Ok(Arc::new(codec::to_text(numbers, PgType::Numeric(None), Zone::UTC)?))
+            })?;
+        }
+        Ok((
+            ColumnChunk::Other(smallest_chunk(&stored(field), &values)?),
+            bounds::of_values(&values)?,
+        ))
     };
     match column {
         BufferedColumn::Text { values, codes } => {

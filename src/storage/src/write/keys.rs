@@ -15,9 +15,9 @@ use datafusion::arrow::util::display::array_value_to_string;
 use hashbrown::HashSet;
 use itertools::Itertools;
 use object_store::ObjectStore;
-use skein_base::codec::normalize;
+use skein_base::codec::{Zone, normalize, to_text};
 use skein_base::error::{Error, Result, error};
-use skein_base::types;
+use skein_base::types::{self, PgType};
 use skein_catalog::{
     Bound, Change, ColumnDef, ColumnId, Conflict, Insert, OnConflict, Priority, Segment, SegmentId,
     Snapshot, Table, TableDef, TableId, Unmatched,
@@ -115,8 +115,13 @@ pub(super) async fn still_unmatched(
 /// The error for the key at `row` of the `key` columns.
 pub(super) fn duplicate(def: &TableDef, key: &[ArrayRef], row: usize) -> Error {
     let names = key_columns(def).into_iter().map(|column| column.name).join(", ");
-    let values =
-        key.iter().map(|key| array_value_to_string(key, row).unwrap_or_default()).join(", ");
+    let text = |values: &ArrayRef| match PgType::from_arrow(values.data_type()) {
+        ty @ PgType::Numeric(None) => {
+            to_text(&values.slice(row, 1), ty, Zone::UTC).ok().map(|text| text.value(0).to_owned())
+        }
+        _ => array_value_to_string(values, row).ok(),
+    };
+    let values = key.iter().filter_map(text).join(", ");
     error!(
         UniqueViolation,
         "duplicate key value violates unique constraint \"{}\": \

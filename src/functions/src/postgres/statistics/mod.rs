@@ -5,6 +5,7 @@
 //! summary, so a row that has left a sliding frame leaves no trace.
 
 mod accumulator;
+mod exact;
 mod float;
 mod sliding;
 
@@ -26,6 +27,7 @@ use skein_base::error::Result;
 
 use crate::udf::{ANY_ARGUMENTS, Aggregate};
 use accumulator::{Distinct, Grouped, Single};
+pub(crate) use exact::NumericTotal;
 pub(crate) use float::{Regression, Total, Variance};
 use sliding::Sliding;
 
@@ -75,6 +77,11 @@ pub fn float_statistic(name: &str, count: usize) -> Option<Arc<AggregateUDF>> {
         (_, 2) => find(Regression::ALL, name),
         _ => None,
     }
+}
+
+/// The sum of a `numeric` of either form, as an unconstrained one.
+pub fn numeric_sum() -> Arc<AggregateUDF> {
+    Arc::new(Summarized(NumericTotal).into())
 }
 
 /// A statistic as DataFusion sees it.

@@ -323,6 +323,6 @@ impl Binder<'_> {
                 "column \"{column}\" is of type {wanted} but expression is of type {given}"
             );
         }
-        self.cast(value, ty, Coercion::Assignment)
+        self.cast_for_column(value, ty)
     }
 }
