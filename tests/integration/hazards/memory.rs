@@ -82,8 +82,6 @@ async fn a_function_cannot_fill_memory() {
         "SELECT repeat('x', 400000000)",
         "SELECT lpad('x', 2000000000)",
         "SELECT repeat(n::text, 500000) FROM generate_series(1, 8192) n",
-        "SELECT generate_series(1, 2000000000)",
-        "SELECT generate_series(timestamp '2000-01-01', '2026-01-01', interval '1 second')",
         "SELECT array_to_string(string_to_array(repeat('x,', 50000), ','), repeat('y', 40000))",
         "SELECT array_replace(string_to_array(repeat('x', 50000), NULL), 'x', repeat('y', 40000))",
         "SELECT string_to_array(repeat('x', 20000000), NULL)",

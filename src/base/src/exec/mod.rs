@@ -2,12 +2,14 @@
 
 mod barrier;
 mod leaf;
+mod project_set;
 mod spill_buffer;
 
 use datafusion::arrow::datatypes::Schema;
 
 pub use barrier::SecurityBarrier;
 pub use leaf::{Leaf, LeafExec};
+pub use project_set::{ProjectSet, ProjectSetExec, ProjectSetPlanner, Set, SetFunction, SetReader};
 pub use spill_buffer::{SpillBuffer, SpillTable};
 
 /// The positions of the columns that a scan is asked for.

@@ -31,6 +31,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use futures::{TryStreamExt, stream};
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
+use skein_base::exec::ProjectSetPlanner;
 use skein_base::types::PgType;
 use skein_functions::series::point::Point;
 use skein_functions::series::tags_text;
@@ -113,7 +114,7 @@ impl UserDefinedLogicalNodeCore for SeriesNode {
     }
 }
 
-/// DataFusion's physical planner, extended to plan series nodes.
+/// DataFusion's physical planner, extended to plan series nodes and sets.
 #[derive(Debug)]
 pub(crate) struct SeriesPlanner;
 
@@ -124,7 +125,10 @@ impl QueryPlanner for SeriesPlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Self)]);
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
+            Arc::new(Self),
+            Arc::new(ProjectSetPlanner),
+        ]);
         let is_series = |node: &LogicalPlan| {
             Ok(matches!(node, LogicalPlan::Extension(own) if own.node.as_any().is::<SeriesNode>()))
         };

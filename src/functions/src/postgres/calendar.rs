@@ -45,6 +45,11 @@ pub(super) fn day_of(time: i64) -> i32 {
 }
 
 #[inline]
+pub(super) fn time_of_day(time: i64) -> Option<i64> {
+    (!is_infinite(time)).then(|| time.rem_euclid(DAY))
+}
+
+#[inline]
 pub(super) fn midnight(day: i32) -> Result<i64> {
     match day {
         i32::MAX => Ok(i64::MAX),

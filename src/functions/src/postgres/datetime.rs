@@ -120,18 +120,12 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     };
     "clock_timestamp"() -> Timestamptz [volatile()] = Utc::now().timestamp_micros();
     "isfinite"(time: Timestamptz) -> Bool = !is_infinite(time);
-    "overlaps"(a: Timestamptz, b: Timestamptz, c: Timestamptz, d: Timestamptz) -> Bool =
-        a.min(b) == c.min(d) || a.min(b) < c.max(d) && c.min(d) < a.max(b);
     "isfinite"(_span: Interval) -> Bool = true;
     "round seconds"(time: Timestamptz, precision: Int4) -> Timestamptz =
         round_seconds(time, precision, true);
     "round seconds"(time: Timestamp, precision: Int4) -> Timestamp =
         round_seconds(time, precision, true);
     "round seconds"(time: Time, precision: Int4) -> Time = round_seconds(time, precision, false);
-    "generate_series as array"(from: Timestamptz, to: Timestamptz, step: Interval) -> Timestamptzs =
-        series(from, to, step.into(), call.zone)?;
-    "generate_series as array"(from: Timestamp, to: Timestamp, step: Interval) -> Timestamps =
-        series(from, to, step.into(), UTC)?;
 };
 
 fn add_days(day: i32, days: i64) -> Result<i32> {
@@ -289,23 +283,6 @@ fn make_time(hour: i32, minute: i32, second: f64) -> Result<i64> {
         }
     }
     bail!(DatetimeFieldOverflow, "time field value out of range: {hour}:{minute:02}:{second:02}")
-}
-
-fn series(from: i64, to: i64, step: Span, zone: Zone) -> Result<Vec<i64>> {
-    if step.length() == 0 {
-        bail!(InvalidParameterValue, "step size cannot equal zero");
-    }
-    // Checks the size up front, from the step's nominal length. A step whose parts cancel out may
-    // give far more times, so the loop checks too.
-    let steps = (i128::from(to) - i128::from(from)) / step.length();
-    check_size(usize::try_from(16 * steps.max(0)).unwrap_or(usize::MAX))?;
-    let (mut times, mut time) = (Vec::new(), from);
-    while if step.length() > 0 { time <= to } else { time >= to } {
-        times.push(time);
-        check_size(16 * times.len())?;
-        time = step.after(time, zone)?;
-    }
-    Ok(times)
 }
 
 /// Converts the local times `start` and `end` to values of type `ty`. Returns `None` if the clocks

@@ -408,9 +408,9 @@ fn encode_scalar(text: &str, ty: PgType) -> String {
         PgType::Bool => (text == "t").to_string(),
         PgType::Json | PgType::Jsonb => text.into(),
         PgType::Timestamp | PgType::Timestamptz => {
-            let has_whole_hours =
-                text.len() > 12 && matches!(text.as_bytes()[text.len() - 3], b'+' | b'-');
-            quoted(&(text.replacen(' ', "T", 1) + if has_whole_hours { ":00" } else { "" }))
+            let (time, era) = text.split_at(text.find(" BC").unwrap_or(text.len()));
+            let has_whole_hours = matches!(time.as_bytes(), [.., b'+' | b'-', _, _]);
+            quoted(&(time.replacen(' ', "T", 1) + if has_whole_hours { ":00" } else { "" } + era))
         }
         _ if ty.is_number() && text.ends_with(|c: char| c.is_ascii_digit()) => text.into(),
         _ => quoted(text),

@@ -271,7 +271,6 @@ arrays! {
     Int4s of Int4,
     Int8s of Int8,
     Float8s of Float8,
-    Numerics of Numeric,
     Timestamps of Timestamp,
     Timestamptzs of Timestamptz,
     Intervals of Interval,

@@ -54,11 +54,6 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "gcd"(a: Int8, b: Int8) -> Int8 = fits(i64::try_from(gcd(a.into(), b.into())).ok(), call)?;
     "lcm"(a: Int4, b: Int4) -> Int4 = fits(i32::try_from(lcm(a.into(), b.into())).ok(), call)?;
     "lcm"(a: Int8, b: Int8) -> Int8 = fits(i64::try_from(lcm(a.into(), b.into())).ok(), call)?;
-    "generate_series as array"(from: Int4, to: Int4) -> Int4s = narrow_series(from, to, 1)?;
-    "generate_series as array"(from: Int4, to: Int4, by: Int4) -> Int4s =
-        narrow_series(from, to, by)?;
-    "generate_series as array"(from: Int8, to: Int8) -> Int8s = series(from, to, 1)?;
-    "generate_series as array"(from: Int8, to: Int8, by: Int8) -> Int8s = series(from, to, by)?;
 
     "+"(a: Float8, b: Float8) -> Float8 = check_overflow(a + b, a, b)?;
     "-"(a: Float8, b: Float8) -> Float8 = check_overflow(a - b, a, b)?;
@@ -221,18 +216,4 @@ fn width_bucket(x: f64, low: f64, high: f64, count: i32) -> Result<i32> {
 pub(super) fn bucket_number(bucket: f64, count: i32) -> Result<i32> {
     let number = (bucket.clamp(-1.0, count.into()) as i32).checked_add(1);
     number.ok_or_else(|| out_of_range(PgType::Int4))
-}
-
-fn series(from: i64, to: i64, step: i64) -> Result<Vec<i64>> {
-    if step == 0 {
-        bail!(InvalidParameterValue, "step size cannot equal zero");
-    }
-    let (from, step) = (i128::from(from), i128::from(step));
-    let steps = ((i128::from(to) - from) * step.signum()).div_euclid(step.abs());
-    check_size((steps.max(0) as usize).saturating_mul(16))?;
-    Ok((0..=steps).map(|n| (from + n * step) as i64).collect())
-}
-
-fn narrow_series(from: i32, to: i32, step: i32) -> Result<Vec<i32>> {
-    Ok(series(from.into(), to.into(), step.into())?.into_iter().map(|n| n as i32).collect())
 }

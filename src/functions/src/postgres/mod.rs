@@ -12,12 +12,14 @@ mod datetime;
 mod decimal;
 mod exponential;
 mod function;
+mod generate_series;
 mod interval;
 mod json;
 mod kernel;
 mod math;
 mod number_template;
 mod numeric;
+mod overlaps;
 mod pattern;
 mod row;
 pub(crate) mod statistics;
@@ -43,6 +45,7 @@ static TABLES: &[&[Function]] = &[
     compare::FUNCTIONS,
     datetime::FUNCTIONS,
     exponential::FUNCTIONS,
+    generate_series::FUNCTIONS,
     interval::FUNCTIONS,
     interval::GREATEST_LEAST,
     json::FUNCTIONS,
@@ -53,6 +56,7 @@ static TABLES: &[&[Function]] = &[
     math::FUNCTIONS,
     number_template::FUNCTIONS,
     numeric::FUNCTIONS,
+    overlaps::FUNCTIONS,
     pattern::FUNCTIONS,
     text::FUNCTIONS,
     text::VARIADIC,

@@ -44,10 +44,6 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "range bound"(a: Numeric) -> Text = range_bound(&a)?;
     "width_bucket"(x: Numeric, low: Numeric, high: Numeric, count: Int4) -> Int4 =
         width_bucket(&x, &low, &high, count)?;
-    "generate_series as array"(from: Numeric, to: Numeric) -> Numerics [returning(series_type)] =
-        series(&from, &to, &1.into())?;
-    "generate_series as array"(from: Numeric, to: Numeric, step: Numeric) -> Numerics
-        [returning(series_type)] = series(&from, &to, &step)?;
     "numeric spread"(n: Numeric, sum: Numeric, squares: Numeric, sample: Bool, root: Bool)
         -> Numeric = variance_or_stddev(&n, &sum, &squares, sample, root)?;
 };
@@ -108,7 +104,7 @@ pub(super) fn first_type(args: &[Typed]) -> PgType {
     args[0].ty
 }
 
-fn series_type(args: &[Typed]) -> PgType {
+pub(super) fn series_type(args: &[Typed]) -> PgType {
     let step = args.get(2).map_or(PgType::Int2, |step| step.ty);
     // The first value has its own scale, and the others the step's if that is greater.
     let ty = match digits(args[0].ty).zip(digits(step)) {
@@ -180,17 +176,6 @@ fn width_bucket(x: &Decimal, low: &Decimal, high: &Decimal, count: i32) -> Resul
     let offset = x.add(&low.negate()).multiply(&i64::from(count).into());
     let bucket = offset.divide_whole(&width, Floor)?.to_float();
     bucket_number(bucket, count)
-}
-
-fn series(from: &Decimal, to: &Decimal, step: &Decimal) -> Result<Vec<Decimal>> {
-    if step.signum() == 0 {
-        bail!(InvalidParameterValue, "step size cannot equal zero");
-    }
-    let steps = to.add(&from.negate()).divide_whole(step, Floor)?.to_float() as i64;
-    let digits = from.weight().max(to.weight()).max(0) + from.scale().max(step.scale());
-    check_size((steps.max(0) as usize).saturating_mul(64 + digits as usize))?;
-    let values = std::iter::successors(Some(from.clone()), |value| Some(value.add(step)));
-    Ok(values.take(steps.saturating_add(1).max(0) as usize).collect())
 }
 
 /// Variance, or with `root` the standard deviation, from the count, the sum and the sum of squares.

@@ -24,9 +24,10 @@ use datafusion::functions::core::coalesce;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{
     Aggregate, Expr, FetchType, Join, Limit, LogicalPlan, LogicalPlanBuilder, RecursiveQuery,
-    SkipType, Unnest, Window, lit,
+    SkipType, Window, lit,
 };
 use skein_base::error::{Result, bail, error};
+use skein_base::exec::ProjectSet;
 use skein_functions::row_key;
 
 use super::context::RELATION_COST;
@@ -154,10 +155,8 @@ impl Binder<'_> {
 fn is_row_by_row(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::EmptyRelation(empty) => empty.produce_one_row,
-        LogicalPlan::Projection(_) | LogicalPlan::Unnest(_) | LogicalPlan::Filter(_) => {
-            is_row_by_row(plan.inputs()[0])
-        }
-        _ => false,
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => is_row_by_row(plan.inputs()[0]),
+        _ => ProjectSet::of(plan).is_some() && is_row_by_row(plan.inputs()[0]),
     }
 }
 
@@ -169,7 +168,7 @@ fn apply_per_row(left: LogicalPlan, right: &LogicalPlan) -> Result<LogicalPlan> 
     rebuild(right, input, &columns, &kept)
 }
 
-/// Rebuilds a projection, filter or unnest over a new input. Outer references to `columns` are read
+/// Rebuilds a projection, filter or set over a new input. Outer references to `columns` are read
 /// from `keys`, which are also passed on.
 fn rebuild(
     node: &LogicalPlan,
@@ -185,10 +184,7 @@ fn rebuild(
         LogicalPlan::Filter(filter) => {
             nodes::filter(input, rewrite_outer_refs(&filter.predicate, columns, keys)?)
         }
-        LogicalPlan::Unnest(Unnest { exec_columns, options, .. }) => {
-            let unnest = Unnest::try_new(Arc::new(input), exec_columns.clone(), options.clone())?;
-            Ok(LogicalPlan::Unnest(unnest))
-        }
+        _ if ProjectSet::of(node).is_some() => Ok(node.with_new_exprs(vec![], vec![input])?),
         _ => {
             bail!(FeatureNotSupported, "this kind of subquery cannot read an outer query's columns")
         }

@@ -1,20 +1,15 @@
 //! Set-returning functions, in FROM and in the select list.
 //!
-//! Each column of a set is computed as an array, and the arrays are unnested side by side, the
-//! shorter padded with NULLs. A constant series of integers is streamed instead, so it can be of
-//! any length.
+//! Each column of a set is bound as an expression with an array's type, and a [`ProjectSet`] turns
+//! those into rows.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{self, NullHandling, ScalarValue, UnnestOptions};
-use datafusion::functions_table::generate_series::{GenSeriesArgs, GenerateSeriesTable};
 use datafusion::functions_window::row_number::row_number_udwf;
-use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, cast, expr};
+use datafusion::logical_expr::{Expr, LogicalPlan, cast, expr};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
-use skein_base::error::{Result, bail};
-use skein_base::types::{Column, PgType};
-use skein_functions as functions;
+use skein_base::error::{Result, SqlState, bail};
+use skein_base::exec::{ProjectSet, Set};
+use skein_base::types::PgType;
+use skein_functions::{self as functions, Function};
 
 use super::call::{builtin_name, no_function, positional};
 use super::grouping::Clause;
@@ -67,22 +62,30 @@ fn is_set(expr: &Expr) -> bool {
     matches!(expr, Expr::Unnest(_))
 }
 
+fn has_sets(exprs: &[Expr]) -> bool {
+    exprs.iter().any(|expr| nodes::contains(expr, is_set))
+}
+
 impl Binder<'_> {
     /// The columns of a built-in set, each as an array. An unnamed column takes the function's
     /// name.
     fn set_columns(&self, name: &str, args: &[Typed]) -> Result<Option<Vec<SetColumn>>> {
-        let call =
-            |name: &str| self.builtin(name, args.to_vec()).map_err(|_| no_function(name, args));
-        let as_array = || self.builtin(&format!("{name} as array"), args.to_vec());
+        // An error names the function that was called, and not the one that serves it.
+        let call = |helper: &str| {
+            self.builtin(helper, args.to_vec()).map_err(|error| match error.state {
+                SqlState::UndefinedFunction => no_function(name, args),
+                _ => error,
+            })
+        };
+        let as_array = || call(&format!("{name} as array"));
         Ok(Some(match name {
             "unnest" if !args.is_empty() && args.iter().all(|arg| arg.ty.element().is_some()) => {
                 args.iter().map(|array| (None, array.clone())).collect()
             }
-            "generate_series"
-            | "generate_subscripts"
-            | "regexp_matches"
-            | "json_object_keys"
-            | "jsonb_object_keys" => vec![(None, as_array()?)],
+            "generate_series" => vec![(None, call(name)?)],
+            "generate_subscripts" | "regexp_matches" | "json_object_keys" | "jsonb_object_keys" => {
+                vec![(None, as_array()?)]
+            }
             "string_to_table" => vec![(None, call("string_to_array")?)],
             "regexp_split_to_table" => vec![(None, call("regexp_split_to_array")?)],
             "json_array_elements"
@@ -95,16 +98,14 @@ impl Binder<'_> {
                 vec![(Some("key"), keys), (Some("value"), as_array()?)]
             }
             "_pg_expandarray" if args.len() == 1 => {
-                vec![(Some("x"), args[0].clone()), (Some("n"), self.subscripts(&args[0])?)]
+                let bounds = vec![Typed::from(1), call("cardinality")?];
+                vec![
+                    (Some("x"), args[0].clone()),
+                    (Some("n"), self.builtin("generate_series", bounds)?),
+                ]
             }
             _ => return Ok(None),
         }))
-    }
-
-    /// The numbers from 1 to an array's length.
-    fn subscripts(&self, array: &Typed) -> Result<Typed> {
-        let length = self.builtin("cardinality", vec![array.clone()])?;
-        self.builtin("generate_series as array", vec![Typed::from(1), length])
     }
 
     /// A value for each column, in terms of the elements of its array.
@@ -138,32 +139,46 @@ impl Binder<'_> {
         })
     }
 
-    /// Unnests the sets in `exprs`, one row per element, and replaces each set by its column.
+    /// Expands the sets in `exprs`, one row per element, and replaces each set by its column.
     pub(super) fn expand_sets(
         &self,
         mut plan: LogicalPlan,
         exprs: &mut [Expr],
     ) -> Result<LogicalPlan> {
-        while exprs.iter().any(|expr| nodes::contains(expr, is_set)) {
-            let mut arrays: Vec<(Expr, String)> = Vec::new();
-            for expr in exprs.iter_mut() {
-                nodes::replace(expr, &mut |part| match part {
-                    Expr::Unnest(set) if !nodes::contains(&set.expr, is_set) => {
-                        let name = self.context.fresh_name("element");
-                        arrays.push(((*set.expr).clone(), name.clone()));
-                        Ok(Some(nodes::named(&name)))
-                    }
-                    _ => Ok(None),
-                })?;
-            }
-            let columns =
-                arrays.iter().map(|(_, name)| common::Column::new_unqualified(name)).collect();
-            let input =
-                nodes::extend(plan, arrays.into_iter().map(|(a, name)| a.alias(name)).collect())?;
-            let options = UnnestOptions { null_handling: NullHandling::Drop, recursions: vec![] };
-            plan = LogicalPlan::Unnest(Unnest::try_new(Arc::new(input), columns, options)?);
+        while has_sets(exprs) {
+            plan = self.project_set(plan, exprs, None)?;
         }
         Ok(plan)
+    }
+
+    /// Expands the innermost sets in `exprs`.
+    fn project_set(
+        &self,
+        plan: LogicalPlan,
+        exprs: &mut [Expr],
+        ordinality: Option<String>,
+    ) -> Result<LogicalPlan> {
+        let (mut sets, mut arguments) = (Vec::new(), Vec::new());
+        for expr in exprs {
+            nodes::replace(expr, &mut |part| match part {
+                Expr::Unnest(array) if !nodes::contains(&array.expr, is_set) => {
+                    let name = self.context.fresh_name("element");
+                    let (set, columns) = match &*array.expr {
+                        Expr::ScalarFunction(call)
+                            if let function @ Some(_) = Function::set_of(call) =>
+                        {
+                            Set::new(name.clone(), function, call.args.clone())
+                        }
+                        array => Set::new(name.clone(), None, vec![array.clone()]),
+                    };
+                    sets.push(set);
+                    arguments.extend(columns);
+                    Ok(Some(nodes::named(&name)))
+                }
+                _ => Ok(None),
+            })?;
+        }
+        Ok(ProjectSet::new(nodes::extend(plan, arguments)?, sets, ordinality)?.into())
     }
 
     /// Binds a function in FROM. Its arguments may read the tables before it, as outer columns.
@@ -186,34 +201,23 @@ impl Binder<'_> {
         let name = builtin_name(&call.name).unwrap_or_default();
         let column_name = alias.map(|alias| identifier(&alias.name)).or(call.name.last().cloned());
         let column_name = column_name.unwrap_or_default();
-        if name == "generate_series"
-            && !call.with_ordinality
-            && let Some(series) = self.integer_series(&args, &column_name)?
-        {
-            return Ok(series);
-        }
-        let (mut values, ordinal) = match binder.set_columns(name, &args)? {
-            Some(columns) => {
-                let mut ordinals = Vec::new();
-                for (_, array) in columns.iter().filter(|_| call.with_ordinality) {
-                    ordinals.push(elements(binder.subscripts(array)?));
-                }
-                (binder.set_values(name, columns, &column_name)?, ordinals)
+        let mut values = match binder.set_columns(name, &args)? {
+            Some(columns) => binder.set_values(name, columns, &column_name)?,
+            None => {
+                vec![(column_name, binder.resolve_unknown(binder.scalar_call(&call.name, args)?)?)]
             }
-            None => (
-                vec![(column_name, binder.resolve_unknown(binder.scalar_call(&call.name, args)?)?)],
-                vec![Typed::from(1)],
-            ),
         };
-        if call.with_ordinality {
-            let ordinal = binder.scalar_call(&["coalesce".into()], ordinal)?;
-            values
-                .push(("ordinality".into(), self.cast(ordinal, PgType::Int8, Coercion::Implicit)?));
-        }
         let mut exprs: Vec<_> = values.iter().map(|(_, value)| value.expr.clone()).collect();
-        let plan = self.join_subqueries(nodes::one_row(), &mut exprs)?;
+        let mut plan = self.join_subqueries(nodes::one_row(), &mut exprs)?;
+        let mut ordinal = Typed::from(1_i64);
+        if call.with_ordinality && has_sets(&exprs) {
+            let name = self.context.fresh_name("ordinality");
+            ordinal.expr = nodes::named(&name);
+            plan = self.project_set(plan, &mut exprs, Some(name))?;
+        }
         let plan = self.expand_sets(plan, &mut exprs)?;
         values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
+        values.extend(call.with_ordinality.then(|| ("ordinality".into(), ordinal)));
         self.project(plan, values)
     }
 
@@ -225,32 +229,5 @@ impl Binder<'_> {
         let ty = PgType::Int8;
         values.push(("ordinality".into(), Typed { expr: cast(number, ty.data_type()), ty }));
         self.project(plan, values)
-    }
-
-    fn integer_series(&self, args: &[Typed], name: &str) -> Result<Option<Relation>> {
-        let integer = |arg: &Typed| match arg.as_literal() {
-            Some(ScalarValue::Int32(value)) => value.map(i64::from),
-            Some(ScalarValue::Int64(value)) => *value,
-            _ => None,
-        };
-        let (start, end, step) =
-            match args.iter().map(integer).collect::<Option<Vec<_>>>().as_deref() {
-                Some(&[start, end]) => (start, end, 1),
-                Some(&[start, end, step]) if step != 0 => (start, end, step),
-                _ => return Ok(None),
-            };
-        let series = GenSeriesArgs::Int64Args {
-            start,
-            end,
-            step,
-            include_end: true,
-            name: "generate_series",
-        };
-        let schema = Arc::new(Schema::new(vec![PgType::Int8.field("value")]));
-        let relation =
-            self.scan("generate_series", Arc::new(GenerateSeriesTable::new(schema, series)))?;
-        let is_wide = args.iter().any(|arg| arg.ty == PgType::Int8);
-        let ty = if is_wide { PgType::Int8 } else { PgType::Int4 };
-        self.cast_columns(relation, &[Column { name: name.into(), ty }]).map(Some)
     }
 }

@@ -1,4 +1,4 @@
-//! Counts for admission control the rows that joins and `generate_series` produce.
+//! Counts for admission control the rows that joins and sets produce.
 //!
 //! skein's leaves count the rows that they read, but these operators make rows that no leaf has
 //! seen.
@@ -10,10 +10,10 @@
 
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
 use skein_base::admission::admit;
+use skein_base::exec::ProjectSetExec;
 use skein_base::memory::checkpoint;
 
 use super::cancellable::is_join;
@@ -21,7 +21,7 @@ use super::passthrough::passthrough;
 use super::{BatchStream, Plan};
 
 pub(super) fn rewrite(node: &Plan) -> Result<Option<Plan>> {
-    let makes_rows = is_join(node) || node.is::<LazyMemoryExec>();
+    let makes_rows = is_join(node) || node.is::<ProjectSetExec>();
     Ok(makes_rows.then(|| passthrough("AdmitExec", node.clone(), admitted)))
 }
 

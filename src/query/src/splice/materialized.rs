@@ -20,6 +20,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_plan::ExecutionPlan;
 use skein_base::error::{Error, Result, bail};
+use skein_base::exec::ProjectSet;
 use skein_storage::scan::{SegmentTable, pushed_down};
 
 use super::barrier::{self, Redaction};
@@ -104,7 +105,7 @@ fn raw_rows_reason(plan: &LogicalPlan) -> Option<&'static str> {
             ),
             LogicalPlan::Window(_) => Some("it has a window function over a table's rows"),
             LogicalPlan::Union(_) => Some("it has a UNION of rows; aggregate each side"),
-            LogicalPlan::Unnest(_) => Some("it has a function that returns a set"),
+            _ if ProjectSet::of(&node).is_some() => Some("it has a function that returns a set"),
             _ => None,
         };
         let next =
