@@ -273,7 +273,7 @@ impl Template {
             match *part {
                 TemplateItem::Digit { .. } | TemplateItem::Point => {
                     chars.next_if_eq(&' ');
-                    if sign.is_none() && number.is_empty() {
+                    if sign.is_none() && matches!(&*number, "" | ".") {
                         let is_bracket = |c: &char| *c == '<' && self.sign == Sign::Brackets;
                         sign = chars.next_if(|c| is_sign(c) || is_bracket(c));
                     }
