@@ -1,4 +1,4 @@
-"""Finds the data of load_cases.py and series_cases.py, which is kept outside the repository."""
+"""Finds the cases of the checks, which are kept outside the repository."""
 
 import os
 import sys

@@ -27,7 +27,7 @@ FILES = """
     numeric_big numerology oid polymorphism rangefuncs regex returning rowtypes select
     select_distinct select_distinct_on select_having select_implicit strings subselect text time
     timestamp timestamptz timetz truncate tsrf unicode union update uuid varchar window with
-""".split()
+"""
 
 TOKEN = re.compile(
     r"""--[^\n]* | /\*.*?\*/ | \b[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*"
@@ -36,7 +36,7 @@ TOKEN = re.compile(
 )
 QUERY = re.compile(r"[(\s]*(select|values|table|with)\b", re.IGNORECASE)
 CHANGE = re.compile(
-    r"(create|alter|drop|insert|update|delete|merge|truncate|copy|set|reset)\b", re.I
+    r"(create|alter|drop|insert|update|delete|merge|truncate|copy|set|reset)\b", re.IGNORECASE
 )
 # Statements about a server itself, or about the moment, have no one answer.
 INCOMPARABLE = re.compile(
@@ -123,7 +123,7 @@ def run(connections, path, shown, known):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="the top folder of PostgreSQL 15's source")
-    parser.add_argument("files", nargs="*", default=FILES, help="names such as int4 or window")
+    parser.add_argument("files", nargs="*", default=FILES.split(), help="names such as int4 or window")
     parser.add_argument("--skein", default=os.environ.get("SKEIN", "target/debug/skein"))
     parser.add_argument("--postgres", type=Path, default=Path("/usr/lib/postgresql/15/bin"))
     parser.add_argument(
@@ -136,6 +136,8 @@ def main():
     args = parser.parse_intermixed_args()
     known = set(re.findall(r"\b\w+:[0-9a-f]{8}\b", KNOWN.read_text()))
     scripts, total = args.source / "src/test/regress/sql", Counter()
+    # On one core, rows that a query leaves unordered come the same way in every run.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     with (
         tempfile.TemporaryDirectory() as folder,
         postgres(args.postgres, Path(folder)) as theirs,
@@ -145,7 +147,7 @@ def main():
         for name in args.files:
             for connection in (theirs, ours):
                 connection.execute(
-                    f"""RESET ALL; SET TIME ZONE 'America/Los_Angeles'; SET statement_timeout = '20s';
+                    f"""RESET ALL; SET TIME ZONE 'America/Los_Angeles'; SET statement_timeout = '10s';
                     CREATE SCHEMA "{name}"; SET search_path = "{name}", public"""
                 )
             total += run((theirs, ours), scripts / f"{name}.sql", args.show, known)

@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use datafusion_distributed::{DistributedExt, WorkerQueryContext};
-use skein_base::error::{Error, Result, error};
-use skein_storage::scan::SegmentReader;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
+use skein_base::error::{Error, Result, error};
+use skein_storage::scan::SegmentReader;
+use datafusion::execution::object_store::ObjectStoreUrl;
 
 use super::pool::{KEEPALIVE_INTERVAL, PEER_TIMEOUT, root_cause};
 use super::stage::TaskCodec;
@@ -52,6 +53,9 @@ impl Worker {
     pub async fn serve(self, reader: Arc<SegmentReader>) -> Result<()> {
         let state = Arc::new(runtime::state(&reader.resources).build());
         let runtime_env = state.runtime_env().clone();
+        // A plan that is sent here must not read the machine's files. It reaches a segment only by its
+        // random name, which the sender can learn only from the store.
+        runtime_env.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
         let codec = TaskCodec::Worker { reader, state };
         let session = move |query: WorkerQueryContext| {
             std::future::ready(Ok(query.builder.with_distributed_user_codec(codec.clone()).build()))

@@ -1,0 +1,53 @@
+#!/usr/bin/env python3
+"""Runs the cases of area "wrong" in postgres-gaps.jsonl, whose answers were recorded from PostgreSQL.
+
+A case passes if skein gives that answer or says that it lacks the feature, which few may.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from compare import ask, skein
+
+sys.path.append(str(Path(__file__).parents[1]))
+from case_data import DATA, require
+
+MAX_REFUSALS = 5
+
+
+def outcome(connection, case, type_names):
+    connection.execute("RESET ALL")
+    for sql in case.get("setup", []):
+        connection.execute(sql)
+    found = ask(connection, case["sql"])
+    answer = {
+        "columns": [name for name, _ in found.columns],
+        "types": [type_names[oid] for _, oid in found.columns],
+        "rows": [list(row) for row in found.rows],
+    }
+    answer = {"sqlstate": found.state} if found.state else answer
+    if all(case.get(key) == value for key, value in answer.items()):
+        return "same"
+    print(f"{case['name']}: {found}")
+    return "refused" if found.state == "0A000" else "different"
+
+
+def main():
+    require("postgres-gaps.jsonl")
+    cases = map(json.loads, (DATA / "postgres-gaps.jsonl").read_text().splitlines())
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        skein(os.environ["SKEIN"], Path(folder)) as connection,
+    ):
+        types = ask(connection, "SELECT oid, typname FROM pg_type").rows
+        type_names = {int(oid): name for oid, name in types}
+        outcomes = [outcome(connection, c, type_names) for c in cases if c["area"] == "wrong"]
+    print({name: outcomes.count(name) for name in sorted(set(outcomes))})
+    return not outcomes or "different" in outcomes or outcomes.count("refused") > MAX_REFUSALS
+
+
+if __name__ == "__main__":
+    sys.exit(main())
