@@ -20,6 +20,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 use itertools::Itertools;
+use skein_base::codec::unify_nans;
 use skein_base::error::{Error, Result, bail};
 use skein_base::exec::{Leaf, LeafExec, projected};
 use skein_base::types::{Column, PgType};
@@ -325,7 +326,7 @@ impl FileScan {
 
         let mut columns = vec![None; schema.fields().len()];
         for ((_, to), values) in taken.into_iter().zip(converted) {
-            columns[to] = Some(values);
+            columns[to] = Some(unify_nans(values));
         }
         let count = rows.lines.len();
         let absent = |index: usize| new_null_array(schema.field(index).data_type(), count);

@@ -28,6 +28,20 @@ fn formulas_are_escaped_unless_turned_off_or_the_format_is_postgresqls() {
 }
 
 #[test]
+fn a_row_of_nulls_is_read_back() {
+    let workdir = Workdir::new();
+    workdir.sql(
+        "CREATE TABLE t (n int, s text); CREATE TABLE u (n int, s text);
+        INSERT INTO t VALUES (1, 'a'), (NULL, NULL);
+        COPY t TO 'a.csv'; COPY t TO 'a.tsv'; COPY t TO 'semi.csv' (DELIMITER ';')",
+    );
+    for source in ["'a.csv'", "'a.tsv'", "'semi.csv' (DELIMITER ';')"] {
+        let read = format!("TRUNCATE u; COPY u FROM {source}; {DIFFERENCES}");
+        assert_eq!(workdir.sql(&read), ["0"], "{source}");
+    }
+}
+
+#[test]
 fn skein_reads_its_own_csv_back_unchanged() {
     let workdir = Workdir::new();
     workdir.sql(SETUP);

@@ -61,7 +61,7 @@ impl ColumnBuilder {
 
     /// Takes the values so far and leaves the builder empty.
     pub fn finish(&mut self) -> ArrayRef {
-        self.values.finish()
+        super::unify_nans(self.values.finish())
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) use datetime::{parse_date, parse_time, parse_timestamptz};
 pub use epoch::parse_epoch_milliseconds;
 pub use interval::{IntervalQualifier, parse_interval, parse_qualified_interval};
 pub use json::{canonical_json, check_json_size};
-pub use normalize::{has_several_forms, normalize};
+pub use normalize::{has_several_forms, normalize, unify_nans};
 pub use number::{parse_bool, parse_float, parse_integer};
 pub use numeric::parse_numeric;
 pub use string::{parse_bytea, utf8};

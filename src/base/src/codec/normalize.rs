@@ -11,7 +11,8 @@ use datafusion::arrow::array::{
     ArrayRef, AsArray, LargeBinaryArray, LargeBinaryBuilder, ListArray, StringViewArray,
 };
 use datafusion::arrow::datatypes::{
-    Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    ArrowPrimitiveType, DataType, Float32Type, Float64Type, IntervalMonthDayNano,
+    IntervalMonthDayNanoType,
 };
 
 use crate::types::{PackedNumeric, PgType};
@@ -59,6 +60,28 @@ fn at_least_scale(numbers: &LargeBinaryArray) -> ArrayRef {
         normal.append_option(number.and(Some(&bytes)));
     }
     Arc::new(normal.finish())
+}
+
+/// Gives every NaN the bits of [`f64::NAN`], as floats must have when they enter a query. Operators
+/// compare bits, so another NaN would not equal it, and a negative one would sort first.
+pub fn unify_nans(values: ArrayRef) -> ArrayRef {
+    fn unify<T: ArrowPrimitiveType>(values: ArrayRef, nan: T::Native) -> ArrayRef {
+        let (floats, is_nan) =
+            (values.as_primitive::<T>(), |x: &T::Native| x.partial_cmp(x).is_none());
+        if !floats.values().iter().any(is_nan) {
+            return values;
+        }
+        Arc::new(floats.unary::<_, T>(|x| if is_nan(&x) { nan } else { x }))
+    }
+    match values.data_type() {
+        DataType::Float32 => unify::<Float32Type>(values, f32::NAN),
+        DataType::Float64 => unify::<Float64Type>(values, f64::NAN),
+        DataType::List(item) if item.data_type().is_floating() => {
+            let (field, offsets, elements, nulls) = values.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::new(field, offsets, unify_nans(elements), nulls))
+        }
+        _ => values,
+    }
 }
 
 /// Applies `shorten` to each text. The array is copied only if some text changes.

@@ -4,7 +4,7 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 
 use super::delimited::{BYTE_ORDER_MARK, END_MARKER, Field, LineFinder, next_field, plain_line};
-use super::portable::{has_reason_for_quotes, unescape_formula};
+use super::portable::{NULL_MARKER, has_reason_for_quotes, unescape_formula};
 use super::{binary, selected};
 use crate::codec::{ColumnBuilder, Format, Zone};
 use crate::copy::{CopyFormat, CopyHeader, CopyOptions};
@@ -132,6 +132,12 @@ impl<'a> Decoder<'a> {
         if self.line == 0 {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
             self.unescapes_formulas = self.options.escape_formulas && self.quotes_sparingly(line);
+        }
+        if let Some(rest) = line.strip_prefix(NULL_MARKER.as_bytes())
+            && self.options.marks_null_rows()
+            && rest.iter().all(|byte| *byte == self.options.delimiter)
+        {
+            line = rest;
         }
         let is_end = if is_binary { record == binary::TRAILER } else { line == END_MARKER };
         let read = match self.stage {

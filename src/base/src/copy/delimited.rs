@@ -176,6 +176,10 @@ impl<'a> LineWriter<'a> {
     }
 
     pub(super) fn put_row(&self, out: &mut Vec<u8>, columns: &[ColumnWriter], row: usize) {
+        // Readers of other people's CSV skip a row of empty fields.
+        if self.options.marks_null_rows() && columns.iter().all(|column| column.is_null(row)) {
+            out.extend_from_slice(NULL_MARKER.as_bytes());
+        }
         for (index, column) in columns.iter().enumerate() {
             out.extend((index > 0).then_some(self.options.delimiter));
             if column.is_null(row) {

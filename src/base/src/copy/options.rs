@@ -90,6 +90,11 @@ impl CopySettings {
 }
 
 impl CopyOptions {
+    /// Whether a row of nothing but NULLs begins with `\N`, as it does in the CSV that skein chooses.
+    pub(super) fn marks_null_rows(&self) -> bool {
+        self.escape_formulas && self.format == CopyFormat::Csv && self.null.is_empty()
+    }
+
     pub fn has_header(&self) -> bool {
         self.header != CopyHeader::Absent
     }

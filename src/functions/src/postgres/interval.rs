@@ -37,8 +37,6 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         Span::new(y * 12 + m, w * 7 + d, micros)?.to_arrow()?
     };
 
-    "sort key"(a: Interval) -> Numeric [returning(|_| of_digits(38, 0))] =
-        Decimal::Small(Span::from(a).length(), 0);
     "ranked interval"(a: Interval) -> Bytea = ranked(a);
     "unranked interval"(bytes: Bytea) -> Interval = unranked(bytes);
     "interval part"(a: Interval, part: Int4) -> Int8 =
@@ -55,32 +53,6 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         super::array::interpolate(&spans, at, between)?.map(Span::to_arrow).transpose()?
     };
 };
-
-pub(super) static GREATEST_LEAST: &[Function] = &[
-    Function::new("greatest interval", INTERVALS, Returns::Is(PgType::Interval), |c| {
-        greatest_or_least(c, 1)
-    })
-    .variadic()
-    .non_strict(),
-    Function::new("least interval", INTERVALS, Returns::Is(PgType::Interval), |c| {
-        greatest_or_least(c, -1)
-    })
-    .variadic()
-    .non_strict(),
-];
-
-const INTERVALS: &[Param] = &[Interval::PARAM];
-
-fn greatest_or_least(call: &KernelCall, direction: i128) -> Result<ArrayRef> {
-    let mut out = Interval::writer(call.returns, call.rows);
-    for row in 0..call.rows {
-        let given =
-            call.args.iter().rev().filter(|arg| arg.is_valid(broadcast_index(arg.len(), row)));
-        let spans = given.map(|arg| Interval::get(&Interval::reader(arg), row));
-        out.push(spans.max_by_key(|span| Span::from(*span).length() * direction))?;
-    }
-    Ok(out.finish())
-}
 
 /// Encodes an interval as bytes that sort as it does and can be decoded, for `min` and `max`.
 fn ranked(span: IntervalMonthDayNano) -> Vec<u8> {

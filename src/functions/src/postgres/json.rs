@@ -16,9 +16,9 @@ use super::text::row_of;
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "->"(json: Jsonb, key: Text) -> Jsonb = member(json, key)?;
-    "->"(json: Jsonb, index: Int4) -> Jsonb = item(json, index)?;
+    "->"(json: Jsonb, index: Int4) -> Jsonb = item_or_scalar(json, index)?;
     "->>"(json: Jsonb, key: Text) -> Text = as_text(member(json, key)?)?;
-    "->>"(json: Jsonb, index: Int4) -> Text = as_text(item(json, index)?)?;
+    "->>"(json: Jsonb, index: Int4) -> Text = as_text(item_or_scalar(json, index)?)?;
     "#>"(json: Jsonb, path: Texts) -> Jsonb = at_path(json, &path)?;
     "#>>"(json: Jsonb, path: Texts) -> Text = as_text(at_path(json, &path)?)?;
     "->"(json: Json, key: Text) -> Json = member(json, key)?;
@@ -203,6 +203,14 @@ fn offset(index: i32, length: usize) -> Option<usize> {
 fn item(json: &str, index: i32) -> Result<Option<&str>> {
     let items = if kind(json) == "array" { items(json)? } else { vec![] };
     Ok(offset(index, items.len()).map(|offset| items[offset]))
+}
+
+/// PostgreSQL subscripts a `jsonb` scalar as an array of itself.
+fn item_or_scalar(json: &str, index: i32) -> Result<Option<&str>> {
+    match kind(json) {
+        "array" | "object" => item(json, index),
+        _ => Ok(offset(index, 1).map(|_| json)),
+    }
 }
 
 fn at_path<'a>(json: &'a str, path: &[Option<&str>]) -> Result<Option<&'a str>> {

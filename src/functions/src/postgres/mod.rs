@@ -47,7 +47,6 @@ static TABLES: &[&[Function]] = &[
     exponential::FUNCTIONS,
     generate_series::FUNCTIONS,
     interval::FUNCTIONS,
-    interval::GREATEST_LEAST,
     json::FUNCTIONS,
     json::BUILDERS,
     math::SMALLINT,

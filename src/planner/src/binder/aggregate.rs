@@ -23,6 +23,7 @@ use super::coercion::array_of;
 use super::grouping::Clause;
 use super::keys::{needs_equality_key, normalize_zero};
 use super::window::OverClause;
+use super::window_array_agg::WindowArrayAgg;
 use super::{Binder, Coercion, Typed, nodes};
 
 #[rustfmt::skip]
@@ -355,7 +356,13 @@ impl AggregateCall<'_> {
     fn array_agg(&self, value: Typed) -> Result<Typed> {
         let ty = array_of(value.ty)?;
         let value = self.binder.cast_exact(value, ty.element().unwrap_or(ty))?;
-        if !self.distinct {
+        if self.over.is_some() {
+            return Ok(self.apply(
+                Arc::new(WindowArrayAgg::default().into()),
+                vec![value.expr],
+                ty,
+            ));
+        } else if !self.distinct {
             return Ok(self.apply(array_agg_udaf(), vec![value.expr], ty));
         }
         let order = self.distinct_order()?;

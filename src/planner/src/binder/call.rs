@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, FieldRef};
-use datafusion::functions::core::{coalesce, greatest, least};
+use datafusion::functions::core::{greatest, least};
 use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_with_udf};
-use datafusion::logical_expr::{Expr, Operator, ReturnFieldArgs, ScalarUDF, Volatility, cast};
+use datafusion::logical_expr::{Expr, ReturnFieldArgs, ScalarUDF, Volatility, cast};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use itertools::Itertools;
 use skein_base::error::{Error, Result, bail, error};
@@ -16,7 +16,6 @@ use super::bind::TEXT_ARRAY;
 use super::coercion::{array_of, common, is_implicit};
 use super::comparison::no_operator;
 use super::grouping::Clause;
-use super::keys::needs_ordering_key;
 use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::{identifier, qualified_name};
 
@@ -145,9 +144,9 @@ impl Binder<'_> {
     fn special_form(&self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
         let clock = |ty| self.cast(self.now(), ty, Coercion::Explicit);
         Ok(Some(match (name, args) {
-            ("coalesce", [_, ..]) => self.unifying_call(&coalesce(), args, "COALESCE")?,
-            ("greatest", [_, ..]) => self.unifying_call(&greatest(), args, "GREATEST")?,
-            ("least", [_, ..]) => self.unifying_call(&least(), args, "LEAST")?,
+            ("coalesce", [_, ..]) => self.coalesce(args)?,
+            ("greatest", [_, ..]) => self.extreme(&greatest(), args)?,
+            ("least", [_, ..]) => self.extreme(&least(), args)?,
             ("nullif", [value, other]) => self.nullif(value, other)?,
             ("num_nulls" | "num_nonnulls", [_, ..]) => {
                 self.count_nulls(args, name == "num_nulls")?
@@ -195,42 +194,6 @@ impl Binder<'_> {
             }
             _ => return Ok(None),
         }))
-    }
-
-    /// Calls a function whose result is one of its arguments, which are cast to a common type.
-    fn unifying_call(
-        &self,
-        udf: &Arc<ScalarUDF>,
-        args: &[Typed],
-        construct: &str,
-    ) -> Result<Typed> {
-        let (exprs, ty) = self.unify(args.to_vec(), construct)?;
-        if construct != "COALESCE" && needs_ordering_key(ty) {
-            if ty == Record {
-                bail!(FeatureNotSupported, "{construct} does not take rows");
-            }
-            let args = exprs.into_iter().map(|expr| Typed { expr, ty }).collect();
-            return self.builtin(&format!("{} of", udf.name()), args);
-        }
-        // DataFusion repeats each argument of coalesce, so nested calls multiply.
-        args.iter().try_for_each(|arg| self.duplicate(arg).map(drop))?;
-        self.folded_if_constant(udf.call(exprs), ty)
-    }
-
-    fn nullif(&self, value: &Typed, other: &Typed) -> Result<Typed> {
-        let same = self.compare(self.duplicate(value)?, Operator::Eq, other.clone())?;
-        // The result has the type in which PostgreSQL's `=` takes its left operand.
-        let ty = match (value.ty, other.ty) {
-            (Varchar(_), Bpchar(_)) => Bpchar(None),
-            (Varchar(_), _) | (Unknown, Unknown | Varchar(_)) | (Bpchar(_), Text) => Text,
-            (Unknown, ty) => ty.base(),
-            (Int2 | Int4 | Int8 | Numeric(_), Float4 | Float8) => Float8,
-            (Int2 | Int4 | Int8, Numeric(_)) => Numeric(None),
-            (ty, _) => ty,
-        };
-        let value = self.cast(value.clone(), ty, Coercion::Implicit)?;
-        let expr = nodes::case(vec![(same, Typed::null(value.ty).expr)], Some(value.expr));
-        self.folded_if_constant(expr, value.ty)
     }
 
     fn count_nulls(&self, args: &[Typed], nulls: bool) -> Result<Typed> {

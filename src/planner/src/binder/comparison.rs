@@ -199,6 +199,12 @@ impl Binder<'_> {
         items: Vec<Typed>,
         all: bool,
     ) -> Result<Expr> {
+        if left.expr.is_volatile() && !items.is_empty() {
+            let (mut values, ty) = self.unify([vec![left.clone()], items].concat(), "IN")?;
+            let left = Typed { expr: values.remove(0), ty };
+            let items = values.into_iter().map(|expr| Typed { expr, ty }).collect();
+            return self.search_array(left, op, self.builtin("array of", items)?, all);
+        }
         let tests = items.into_iter().map(|item| self.compare(self.duplicate(left)?, op, item));
         let tests = tests.collect::<Result<Vec<_>>>()?;
         let key = match tests.first() {
@@ -285,6 +291,11 @@ impl Binder<'_> {
         if let Some(elements) = elements {
             return self.quantified_list(&left, op, elements, all);
         }
+        self.search_array(left, op, array, all)
+    }
+
+    /// `left op ANY (array)` or `left op ALL (array)`, as one call that evaluates `left` once.
+    fn search_array(&self, left: Typed, op: Operator, array: Typed, all: bool) -> Result<Expr> {
         let element = array.ty.element().unwrap_or(Text);
         let left =
             if left.ty == Unknown { self.coerce_unknown(left, element.base())? } else { left };
@@ -309,8 +320,16 @@ impl Binder<'_> {
         }
         let [text, pattern] = [self.with_padding(text)?, pattern]
             .map(|side| self.cast(side, Text, Coercion::Implicit));
-        let (text, pattern) = (Box::new(text?.expr), Box::new(pattern?.expr));
-        Ok(Expr::Like(Like::new(negated, text, pattern, None, case_insensitive)))
+        let (text, mut pattern) = (text?, pattern?);
+        if case_insensitive {
+            let test = self.builtin("~~*", vec![text, pattern])?.expr;
+            return Ok(if negated { !test } else { test });
+        }
+        if pattern.as_text().is_some() {
+            // Refuses a trailing backslash, which Arrow would take for itself.
+            pattern = self.builtin("like_escape", vec![pattern, Typed::from("\\")])?;
+        }
+        Ok(Expr::Like(Like::new(negated, Box::new(text.expr), Box::new(pattern.expr), None, false)))
     }
 }
 
@@ -332,6 +351,7 @@ impl Binder<'_> {
             let (earlier, columns) = (&terms[..index], terms[index].column_refs());
             let guards = earlier.iter().filter(|term| {
                 !term.column_refs().is_disjoint(&columns)
+                    && !term.is_volatile()
                     && !nodes::contains(term, |part| matches!(part, Expr::InSubquery(_)))
             });
             let guards = guards

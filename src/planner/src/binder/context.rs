@@ -101,9 +101,15 @@ impl BindContext {
         Ok(())
     }
 
+    /// Charges for one more copy of an expression, because nested copying grows exponentially.
+    pub(super) fn charge_copy(&self, expr: &Expr) -> Result<()> {
+        let size = self.expanded_size(expr, false);
+        self.charge(size.saturating_mul(size.min(200)))
+    }
+
     /// Counts an expression's nodes after DataFusion expands `coalesce`, which repeats its
     /// arguments. With `inlined`, a computed column counts as its whole expression.
-    pub(super) fn expanded_size(&self, expr: &Expr, inlined: bool) -> usize {
+    fn expanded_size(&self, expr: &Expr, inlined: bool) -> usize {
         let mut size = 1_usize;
         let _never_fails = expr.apply_children(|child| {
             size = size.saturating_add(self.expanded_size(child, inlined));

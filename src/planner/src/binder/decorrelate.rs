@@ -87,8 +87,8 @@ impl Binder<'_> {
                     let name = self.context.fresh_name("subquery");
                     let inner = (*subquery.subquery).clone();
                     let inner = nodes::project(inner, vec![value.alias(&name)])?;
-                    let (inner_rows, matches) = self.decorrelate(&plan, inner)?;
-                    joined = nodes::join(joined.clone(), inner_rows, JoinType::Left, matches)?;
+                    joined =
+                        self.decorrelate(&plan, joined.clone(), inner, JoinType::Left, None)?;
                     Ok(Some(nodes::named(&name)))
                 }
                 _ => Ok(None),
@@ -120,35 +120,51 @@ impl Binder<'_> {
                 "a LATERAL join's condition cannot have a correlated subquery"
             );
         }
-        let (inner_rows, matches) = self.decorrelate(&left, right)?;
-        nodes::join(left, inner_rows, kind, matches.into_iter().chain(condition).reduce(Expr::and))
+        self.decorrelate(&left, left.clone(), right, kind, condition)
     }
 
-    /// `inner`'s rows for every row of `outer`, and the condition that pairs the two.
+    /// Joins each row of `left` to the rows that `inner` has for it. `outer` has the same rows as
+    /// `left`, and perhaps fewer columns.
     fn decorrelate(
         &self,
         outer: &LogicalPlan,
+        mut left: LogicalPlan,
         inner: LogicalPlan,
-    ) -> Result<(LogicalPlan, Option<Expr>)> {
+        kind: JoinType,
+        condition: Option<Expr>,
+    ) -> Result<LogicalPlan> {
         let mut columns = outer_columns(&inner);
         columns.retain(|column| outer.schema().has_column(column));
         if columns.is_empty() {
-            return Ok((inner, None));
-        }
-        let (mut size, mut is_volatile) = (0, false);
-        each_expression(outer, &mut |expr| {
-            size += 1;
-            is_volatile |= expr.is_volatile_node();
-        });
-        if is_volatile {
+            return nodes::join(left, inner, kind, condition);
+        } else if is_volatile(outer) {
             bail!(FeatureNotSupported, "a subquery cannot be correlated with a volatile query");
         }
-        let cost = RELATION_COST + 20 * size;
-        let domain = Domain { binder: self, outer, columns, cost, work_tables: Vec::new() };
+        let mut cost = RELATION_COST;
+        each_expression(outer, &mut |_| cost += 20);
+        let (mut outer, mut outer_keys) =
+            (outer.clone(), columns.iter().cloned().map(Expr::Column).collect::<Vec<_>>());
+        if is_volatile(&inner) {
+            // Each row gets a result of its own, so rows with equal columns are told apart by number.
+            let numbered = |plan| {
+                self.number_rows(plan, row_number_udwf(), vec![row_key(outer_keys.clone())], vec![])
+            };
+            let (in_domain, in_left);
+            ((outer, in_domain), (left, in_left)) = (numbered(outer)?, numbered(left)?);
+            columns.extend(in_domain.try_as_col().cloned());
+            outer_keys.push(in_left);
+        }
+        let domain = Domain { binder: self, outer: &outer, columns, cost, work_tables: Vec::new() };
         let KeyedPlan { plan, keys } = domain.push_down(&inner)?;
-        let outer_keys = domain.columns.into_iter().map(Expr::Column).collect();
-        Ok((plan, Some(row_key(outer_keys).eq(row_key(keys)))))
+        let matches = row_key(outer_keys).eq(row_key(keys));
+        nodes::join(left, plan, kind, Some(condition.into_iter().fold(matches, Expr::and)))
     }
+}
+
+fn is_volatile(plan: &LogicalPlan) -> bool {
+    let mut found = false;
+    each_expression(plan, &mut |expr| found |= expr.is_volatile_node());
+    found
 }
 
 /// Whether a plan reads no table and only computes, like a function in FROM.

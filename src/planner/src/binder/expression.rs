@@ -6,7 +6,6 @@ use datafusion::logical_expr::{Expr, Operator, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr as Sql, UnaryOperator};
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
-use skein_functions as functions;
 
 use super::coercion::array_of;
 use super::comparison::combine;
@@ -108,8 +107,9 @@ impl Binder<'_> {
             Sql::IsNotNull(value) => self.null_test(value, false)?,
             Sql::Between { expr, negated, low, high } => {
                 let value = self.expression(expr)?;
-                let above =
-                    self.compare(self.duplicate(&value)?, Operator::GtEq, self.expression(low)?)?;
+                // PostgreSQL too evaluates the value twice.
+                self.context.charge_copy(&value.expr)?;
+                let above = self.compare(value.clone(), Operator::GtEq, self.expression(low)?)?;
                 let below = self.compare(value, Operator::LtEq, self.expression(high)?)?;
                 negated_if(*negated, above.and(below))
             }
@@ -329,38 +329,6 @@ impl Binder<'_> {
                 Ok(combine(patterns.into_iter().map(test).collect::<Result<_>>()?, all))
             }
         }
-    }
-
-    fn case(
-        &self,
-        operand: Option<&Sql>,
-        branches: &[ast::CaseWhen],
-        otherwise: Option<&Sql>,
-    ) -> Result<Typed> {
-        let operand =
-            operand.map(|operand| self.resolve_unknown(self.expression(operand)?)).transpose()?;
-        let tests = branches.iter().map(|branch| match &operand {
-            Some(operand) => self.compare(
-                self.duplicate(operand)?,
-                Operator::Eq,
-                self.expression(&branch.condition)?,
-            ),
-            None => self.condition(&branch.condition, "CASE/WHEN"),
-        });
-        let tests = tests.collect::<Result<Vec<_>>>()?;
-        let results =
-            self.expressions(otherwise.into_iter().chain(branches.iter().map(|b| &b.result)))?;
-        let (mut results, ty) = self.unify(results, "CASE")?;
-        tests
-            .iter()
-            .chain(&results)
-            .try_for_each(|part| Clause::Conditional("CASE").check(part))?;
-        let otherwise = otherwise.map(|_| results.remove(0));
-        let mut parts = tests.iter().chain(&results).chain(&otherwise);
-        let can_fail =
-            ty == PgType::Bool && parts.any(|part| nodes::contains(part, functions::is_fallible));
-        let case = if can_fail { nodes::lazy_boolean_case } else { nodes::case };
-        self.folded_if_constant(case(tests.into_iter().zip(results).collect(), otherwise), ty)
     }
 
     /// Folds a constant DataFusion expression, so that what is built on it sees a literal.

@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{
-    Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, cast,
+    Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, cast, lit,
 };
 use datafusion::sql::sqlparser::ast::{self, WindowFrameBound::*};
 use skein_base::codec::Zone;
@@ -12,7 +12,7 @@ use skein_base::types::PgType::{self, *};
 use skein_functions::RANGE_DECIMAL;
 
 use super::keys::normalize_zero;
-use super::{Binder, Coercion, Typed};
+use super::{Binder, Coercion, Typed, nodes};
 
 impl Binder<'_> {
     /// Binds a frame over the window's `order`, whose bound form is `keys`. A RANGE with an offset
@@ -76,20 +76,25 @@ impl Binder<'_> {
         offsets.into_iter().map(count).collect()
     }
 
-    /// The key and offsets of a RANGE frame, in types that round neither.
+    /// The key and offsets of a RANGE frame, in types that round neither. Their sum must not
+    /// overflow either, or DataFusion extends the frame to the partition's edge.
     fn range(&self, key: Typed, offsets: Vec<Typed>) -> Result<(Expr, Vec<ScalarValue>)> {
         let (key_type, offset_type) = match key.ty {
-            Int2 | Int4 if offsets.iter().all(|offset| offset.ty == key.ty) => (key.ty, key.ty),
-            Int2 | Int4 | Int8 => (Int8, Int8),
+            Int2 | Int4 if offsets.iter().all(|offset| offset.ty != Int8) => (Int8, Int4),
+            Int2 | Int4 | Int8 => (Numeric(Some((20, 0))), Int8),
             Float4 | Float8 => (Float8, Float8),
             Numeric(_) => return self.numeric_range(key, offsets),
             Date | Timestamp => (Timestamp, Interval),
             Timestamptz => (Timestamptz, Interval),
             ty => bail!(FeatureNotSupported, "RANGE with an offset is not supported for type {ty}"),
         };
-        let offset = |offset| self.range_offset(self.cast_exact(offset, offset_type)?, key_type);
+        let offset = |offset| {
+            let offset = self.range_offset(self.cast_exact(offset, offset_type)?, key_type)?;
+            Ok(if key_type.is_number() { offset.cast_to(&key_type.data_type())? } else { offset })
+        };
         let offsets = offsets.into_iter().map(offset).collect::<Result<_>>()?;
-        Ok((normalize_zero(self.cast_exact(key, key_type)?).expr, offsets))
+        let key = self.cast_exact(key, key_type)?;
+        Ok((if offset_type == Interval { finite(key)? } else { normalize_zero(key).expr }, offsets))
     }
 
     /// DataFusion adds the offset itself, so both become Arrow's widest decimal.
@@ -134,6 +139,17 @@ impl Binder<'_> {
         let key = Typed { expr: self.ordering_key(offset.clone())?, ..offset };
         if self.constant(&key)? < zero { Err(invalid_offset()) } else { Ok(value) }
     }
+}
+
+/// Replaces infinite times with distant ones, to which an offset can be added.
+fn finite(time: Typed) -> Result<Expr> {
+    const DISTANT_MICROS: i64 = 8_000_000_000_000_000_000;
+    let at = |micros: i64| ScalarValue::from(micros).cast_to(&time.ty.data_type()).map(lit);
+    let branches = vec![
+        (time.expr.clone().gt(at(DISTANT_MICROS)?), at(DISTANT_MICROS)?),
+        (time.expr.clone().lt(at(-DISTANT_MICROS)?), at(-DISTANT_MICROS)?),
+    ];
+    Ok(nodes::case(branches, Some(time.expr.clone())))
 }
 
 fn invalid_offset() -> Error {

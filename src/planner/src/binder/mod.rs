@@ -18,6 +18,7 @@ mod bind;
 mod call;
 mod coercion;
 mod comparison;
+mod conditional;
 mod context;
 mod decorrelate;
 mod expression;
@@ -40,6 +41,7 @@ mod set_function;
 mod set_operation;
 mod subquery;
 mod window;
+mod window_array_agg;
 
 pub use bind::{Binder, BoundQuery, NameResolver, Relation, physical};
 pub use call::is_builtin;

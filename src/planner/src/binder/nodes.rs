@@ -13,7 +13,14 @@ use datafusion::logical_expr::{
     Sort, SortExpr, cast, lit,
 };
 use skein_base::error::Result;
-use skein_base::exec::SecurityBarrier;
+use skein_base::exec::{ProjectSet, SecurityBarrier};
+
+/// The name of columns that order rows which the query's own ORDER BY leaves tied.
+pub(super) const TIEBREAK: &str = "(tiebreak)";
+
+pub(super) fn is_tiebreak(key: &SortExpr) -> bool {
+    key.expr.try_as_col().is_some_and(|column| column.name.starts_with(TIEBREAK))
+}
 
 /// One row of no columns: what a SELECT without FROM reads.
 pub(super) fn one_row() -> LogicalPlan {
@@ -111,8 +118,17 @@ pub(super) fn count_rows() -> Expr {
 }
 
 pub(super) fn case(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
+    case_of(None, branches, otherwise)
+}
+
+/// A CASE that, given a `base`, compares it with the first expression of each branch.
+pub(super) fn case_of(
+    base: Option<Expr>,
+    branches: Vec<(Expr, Expr)>,
+    otherwise: Option<Expr>,
+) -> Expr {
     let branches = branches.into_iter().map(|(when, then)| (Box::new(when), Box::new(then)));
-    Expr::Case(Case::new(None, branches.collect(), otherwise.map(Box::new)))
+    Expr::Case(Case::new(base.map(Box::new), branches.collect(), otherwise.map(Box::new)))
 }
 
 /// A boolean CASE that is evaluated lazily. The casts stop DataFusion from turning it into ANDs and
@@ -173,6 +189,11 @@ pub(super) fn replace(
 pub(super) fn expose_order(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<SortExpr>)> {
     let input = match &plan {
         LogicalPlan::Sort(sort) => return Ok((plan.clone(), sort.expr.clone())),
+        // The elements of a single set come in their order.
+        _ if let Some(sets) = ProjectSet::of(&plan).filter(|sets| sets.has_one_input_row()) => {
+            let (sets, ordinality) = sets.with_ordinality(TIEBREAK)?;
+            return Ok((sets.into(), vec![named(&ordinality).sort(true, false)]));
+        }
         LogicalPlan::Projection(Projection { input, .. })
         | LogicalPlan::Limit(Limit { input, .. })
         | LogicalPlan::Filter(Filter { input, .. }) => input,

@@ -190,10 +190,12 @@ impl Binder<'_> {
     fn with_ties(&self, plan: LogicalPlan, count: i64) -> Result<LogicalPlan> {
         let output = nodes::columns(&plan);
         let (plan, order) = nodes::expose_order(plan)?;
-        if order.is_empty() {
+        let written: Vec<_> =
+            order.iter().filter(|key| !nodes::is_tiebreak(key)).cloned().collect();
+        if written.is_empty() {
             bail!(SyntaxError, "WITH TIES cannot be specified without ORDER BY clause");
         }
-        let (plan, rank) = self.number_rows(plan, rank_udwf(), vec![], order.clone())?;
+        let (plan, rank) = self.number_rows(plan, rank_udwf(), vec![], written)?;
         let plan = nodes::filter(plan, rank.lt_eq(lit(count.unsigned_abs())))?;
         nodes::project(nodes::sort(plan, order), output)
     }

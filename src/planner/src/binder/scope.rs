@@ -230,10 +230,12 @@ impl<'a> Binder<'a> {
         Ok(expr)
     }
 
-    /// Clones a value and charges for its size, because nested duplication grows exponentially.
+    /// A copy of a value, for a place that must see the same value as the original does.
     pub(super) fn duplicate(&self, value: &Typed) -> Result<Typed> {
-        let size = self.context.expanded_size(&value.expr, false);
-        self.context.charge(size.saturating_mul(size.min(200)))?;
+        if value.expr.is_volatile() {
+            bail!(FeatureNotSupported, "compute this volatile expression in a subquery first");
+        }
+        self.context.charge_copy(&value.expr)?;
         Ok(value.clone())
     }
 }

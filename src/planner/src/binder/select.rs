@@ -3,9 +3,11 @@
 
 use std::collections::HashSet;
 
+use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, lit};
 use datafusion::sql::sqlparser::ast::{self, SelectItem};
+use itertools::Itertools;
 use skein_base::error::{Result, bail};
 use skein_base::types::{Column, PgType};
 
@@ -14,6 +16,7 @@ use super::from::BoundFrom;
 use super::keys::{group_member, needs_equality_key, normalize_zero};
 use super::referenced_names::ReferencedNames;
 use super::scope::{Scope, ScopeItem};
+use super::set_function::has_sets;
 use super::{Binder, Coercion, Relation, Typed, nodes};
 use crate::parser::{identifier, qualified_name};
 
@@ -100,7 +103,7 @@ impl Binder<'_> {
 
         let mut outputs = binder.select_list(select, targets)?;
         let sorted = outputs.sort_indexes(order, &binder)?;
-        let distinct_on = match &select.distinct {
+        let mut distinct_on = match &select.distinct {
             Some(ast::Distinct::On(keys)) => {
                 keys.iter().map(|key| outputs.find_or_add(key, "DISTINCT ON", &binder)).collect()
             }
@@ -111,8 +114,29 @@ impl Binder<'_> {
         plan = binder.group(plan, select, &outputs, &mut exprs)?;
         plan = self.join_subqueries(plan, &mut exprs)?;
         plan = self.add_windows(plan, &mut exprs)?;
+        let key =
+            |index: &usize| Typed { expr: exprs[*index].clone(), ty: outputs.values[*index].1.ty };
+        let [sort_values, distinct_values] =
+            [&sorted, &distinct_on].map(|on| on.iter().map(key).collect_vec());
+        let is_set = |value: &Typed| has_sets(std::slice::from_ref(&value.expr));
+        let mut tiebreaks = Vec::new();
+        // As in PostgreSQL, sets that ORDER BY and DISTINCT do not read are expanded after them.
+        if has_sets(&exprs)
+            && !order.is_empty()
+            && select.distinct != Some(ast::Distinct::Distinct)
+            && !sort_values.iter().chain(&distinct_values).any(is_set)
+        {
+            leading_keys(&std::mem::take(&mut distinct_on), &sorted)?;
+            let keys = sort_values.into_iter().zip(order);
+            let keys: Vec<_> =
+                keys.map(|(value, key)| self.sort_key(value, &key.options)).try_collect()?;
+            plan = self.keep_first_rows(plan, distinct_values, &keys)?;
+            (plan, tiebreaks) = self.expand_sets_in_order(plan, &mut exprs, keys)?;
+        }
         plan = self.expand_sets(plan, &mut exprs)?;
         outputs.values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
+        let hidden = |expr: &Expr| (String::new(), Typed { expr: expr.clone(), ty: PgType::Int8 });
+        outputs.values.extend(tiebreaks.iter().map(hidden));
         let mut relation = self.project(plan, outputs.values)?;
 
         if select.distinct == Some(ast::Distinct::Distinct) {
@@ -131,8 +155,25 @@ impl Binder<'_> {
             keys.extend(input_order);
             relation = self.first_row_per_group(relation, &distinct_on, &keys)?;
         }
-        let keys = self.sort_keys(&relation, &sorted, order)?;
+        let mut keys = self.sort_keys(&relation, &sorted, order)?;
+        keys.extend(tiebreaks.into_iter().map(|column| column.sort(true, false)));
         sorted_and_trimmed(relation, keys, outputs.visible)
+    }
+
+    /// Of each group of rows that are equal in `on`, keeps the first in the given order.
+    fn keep_first_rows(
+        &self,
+        plan: LogicalPlan,
+        on: Vec<Typed>,
+        order: &[SortExpr],
+    ) -> Result<LogicalPlan> {
+        if on.is_empty() {
+            return Ok(plan);
+        }
+        let keys =
+            on.into_iter().map(|value| self.equality_key(normalize_zero(value))).try_collect()?;
+        let (plan, number) = self.number_rows(plan, row_number_udwf(), keys, order.to_vec())?;
+        nodes::filter(plan, number.eq(lit(1_u64)))
     }
 
     /// ORDER BY over the result of VALUES or a set operation.

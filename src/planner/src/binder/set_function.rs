@@ -4,7 +4,7 @@
 //! those into rows.
 
 use datafusion::functions_window::row_number::row_number_udwf;
-use datafusion::logical_expr::{Expr, LogicalPlan, cast, expr};
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, cast, expr};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 use skein_base::error::{Result, SqlState, bail};
 use skein_base::exec::{ProjectSet, Set};
@@ -62,7 +62,7 @@ fn is_set(expr: &Expr) -> bool {
     matches!(expr, Expr::Unnest(_))
 }
 
-fn has_sets(exprs: &[Expr]) -> bool {
+pub(super) fn has_sets(exprs: &[Expr]) -> bool {
     exprs.iter().any(|expr| nodes::contains(expr, is_set))
 }
 
@@ -149,6 +149,24 @@ impl Binder<'_> {
             plan = self.project_set(plan, exprs, None)?;
         }
         Ok(plan)
+    }
+
+    /// Like [`Self::expand_sets`], for rows that are to be sorted by `order`. Also returns the further
+    /// keys that keep each row's elements together and in their order.
+    pub(super) fn expand_sets_in_order(
+        &self,
+        plan: LogicalPlan,
+        exprs: &mut [Expr],
+        order: Vec<SortExpr>,
+    ) -> Result<(LogicalPlan, Vec<Expr>)> {
+        let (plan, number) = self.number_rows(plan, row_number_udwf(), vec![], order)?;
+        let mut names = vec![self.context.fresh_name(nodes::TIEBREAK)];
+        let mut plan = nodes::extend(plan, vec![number.alias(&names[0])])?;
+        while has_sets(exprs) {
+            names.push(self.context.fresh_name(nodes::TIEBREAK));
+            plan = self.project_set(plan, exprs, names.last().cloned())?;
+        }
+        Ok((plan, names.iter().map(|name| nodes::named(name)).collect()))
     }
 
     /// Expands the innermost sets in `exprs`.

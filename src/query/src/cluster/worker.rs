@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion_distributed::{DistributedExt, WorkerQueryContext};
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use skein_base::error::{Error, Result, error};
 use skein_storage::scan::SegmentReader;
-use datafusion::execution::object_store::ObjectStoreUrl;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
 
 use super::pool::{KEEPALIVE_INTERVAL, PEER_TIMEOUT, root_cause};
 use super::stage::TaskCodec;

@@ -26,7 +26,7 @@ const ROOT: &str = "states";
 
 /// The version of a state file's content. Raise it when the layout of an aggregate's state changes,
 /// or when a function's results change: files of other versions are computed again.
-const STATE_FORMAT: u32 = 1;
+const STATE_FORMAT: u32 = 2;
 
 /// All the versions that decide what a slice's states hold.
 pub(crate) fn state_version() -> String {

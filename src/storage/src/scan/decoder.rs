@@ -21,7 +21,7 @@ use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 use object_store::ObjectStore;
-use skein_base::codec::{Zone, parse_column};
+use skein_base::codec::{Zone, parse_column, unify_nans};
 use skein_base::types::{PgType, data_type, is_packed_numeric, map_elements};
 use skein_catalog::{ColumnDef, ColumnId, Segment};
 
@@ -143,7 +143,7 @@ impl SegmentFile {
 
 fn in_table_type(stored: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     if !is_packed_numeric(data_type) {
-        return Ok(cast(stored, data_type)?);
+        return Ok(unify_nans(cast(stored, data_type)?));
     }
     let parse = |texts: &ArrayRef| parse_column(texts, PgType::Numeric(None), Zone::UTC);
     let numbers = map_elements(stored, |texts| match texts.as_any_dictionary_opt() {

@@ -11,7 +11,8 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -54,8 +55,13 @@ pub struct ProjectSetExec {
 
 impl ProjectSetExec {
     fn plan(node: Arc<ProjectSet>, input: Plan) -> Plan {
+        let mut equivalences = EquivalenceProperties::new(node.schema.inner().clone());
+        if let Some(name) = node.ordinality.as_ref().filter(|_| node.has_one_input_row()) {
+            let column = Arc::new(Column::new(name, node.schema.fields().len() - 1));
+            equivalences.add_ordering([PhysicalSortExpr::new_default(column).nulls_last()]);
+        }
         let properties = Arc::new(PlanProperties::new(
-            EquivalenceProperties::new(node.schema.inner().clone()),
+            equivalences,
             Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
             input.pipeline_behavior(),
             input.boundedness(),

@@ -109,6 +109,22 @@ impl ProjectSet {
         Ok(Self { input, sets, ordinality, kept, schema })
     }
 
+    /// Whether the sets are expanded once, so that the ordinality orders all rows.
+    pub fn has_one_input_row(&self) -> bool {
+        let mut input = &self.input;
+        while let LogicalPlan::Projection(projection) = input {
+            input = &projection.input;
+        }
+        matches!(input, LogicalPlan::EmptyRelation(_))
+    }
+
+    /// The same node with an ordinality, and that column's name. A new name begins with `prefix`.
+    pub fn with_ordinality(&self, prefix: &str) -> PlanResult<(Self, String)> {
+        let name =
+            self.ordinality.clone().unwrap_or_else(|| format!("{prefix}{}", self.sets[0].name));
+        Ok((Self::new(self.input.clone(), self.sets.clone(), Some(name.clone()))?, name))
+    }
+
     pub fn of(plan: &LogicalPlan) -> Option<&Self> {
         let LogicalPlan::Extension(extension) = plan else { return None };
         extension.node.as_any().downcast_ref()
