@@ -123,7 +123,9 @@ def run(connections, path, shown, known):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="the top folder of PostgreSQL 15's source")
-    parser.add_argument("files", nargs="*", default=FILES.split(), help="names such as int4 or window")
+    parser.add_argument(
+        "files", nargs="*", default=FILES.split(), help="names such as int4 or window"
+    )
     parser.add_argument("--skein", default=os.environ.get("SKEIN", "target/debug/skein"))
     parser.add_argument("--postgres", type=Path, default=Path("/usr/lib/postgresql/15/bin"))
     parser.add_argument(

@@ -2,7 +2,6 @@
 //! convert.
 
 use chrono::Datelike;
-use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::datatypes::IntervalMonthDayNano;
 use skein_base::codec::Zone;
 
@@ -10,7 +9,6 @@ use super::calendar::*;
 use super::datetime::field_type;
 use super::decimal::{Decimal, division_by_zero};
 use super::kernel::prelude::*;
-use super::numeric::of_digits;
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "+"(a: Interval, b: Interval) -> Interval = Span::from(a).plus(b.into(), 1)?.to_arrow()?;

@@ -77,8 +77,11 @@ pub fn common_numeric(a: PgType, b: PgType) -> PgType {
     combined(a, b, |a, b| of_digits(a.0.max(b.0), a.1.max(b.1)))
 }
 
+/// How many digits a number may have before the point, and how many after.
+type Digits = (i32, i32);
+
 /// The type of an operator's result, whose digits follow from those of its operands by `rule`.
-fn result_type(args: &[Typed], rule: fn((i32, i32), (i32, i32)) -> (i32, i32)) -> PgType {
+fn result_type(args: &[Typed], rule: fn(Digits, Digits) -> Digits) -> PgType {
     match digits(args[0].ty).zip(digits(args[1].ty)).map(|(a, b)| rule(a, b)) {
         Some((whole, places)) if whole + places <= 38 || !is_constant(args) => {
             of_digits(whole, places)
