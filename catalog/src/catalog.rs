@@ -407,7 +407,7 @@ impl Catalog {
                 return Ok((base, conflicts));
             }
             self.0.exclusive.get_or_try_init(|| self.log().require_exclusive_creation()).await?;
-            next.stamp(Utc::now(), &mut actions);
+            next.stamp(&base, Utc::now(), &mut actions);
             next.version += 1;
             let outcome = self.log().append(&next, &actions, priority).await?;
             self.confirm(lease, next.version).await?;

@@ -41,8 +41,11 @@ impl Catalog {
         let first_write = writing.map(|lease| lease.writes_from).min();
         let mut garbage = self.garbage().lock().await;
         self.mark_garbage(&mut garbage, files.clone(), first_write).await?;
+        exclude_live(&mut files, &self.latest());
+        // A file that an open write may own cannot be told from one whose removal is out of the log.
+        let unmarked = files.keys().filter(|id| !garbage.contains_key(id)).count();
         self.delete_garbage(&mut garbage, &leases).await?;
-        Ok(files.keys().filter(|id| garbage.contains_key(id)).count())
+        Ok(unmarked + files.keys().filter(|id| garbage.contains_key(id)).count())
     }
 
     /// The terms of every lease, once all have reached `version` and none holds one of `files`, or

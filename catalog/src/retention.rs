@@ -46,14 +46,17 @@ impl Catalog {
 }
 
 impl Snapshot {
-    /// Dates the record whose `actions` have led to this snapshot. If the time has leapt, it adds
-    /// those that pause retention, except in tables that the record itself defines.
-    pub(crate) fn stamp(&mut self, now: DateTime<Utc>, actions: &mut Vec<Action>) {
+    /// Dates the record whose `actions` have led from `base` to this snapshot. If the time has leapt,
+    /// it adds those that pause retention, except in tables whose retention the record itself sets.
+    pub(crate) fn stamp(&mut self, base: &Self, now: DateTime<Utc>, actions: &mut Vec<Action>) {
         if self.time.replace(now).is_some_and(|before| now - before > MAX_LEAP) {
-            let is_defined = |table| {
-                actions.iter().any(|a| matches!(a, Action::Define { oid, .. } if *oid == table))
+            let is_set = |table| {
+                actions.iter().any(|action| {
+                    matches!(action, Action::Define { oid, definition: Definition::Table(new) }
+                        if *oid == table && base.table_by_id(new.id).is_none_or(|old| sets_retention(&old.def, new)))
+                })
             };
-            let pauses = self.pause_retention(is_defined);
+            let pauses = self.pause_retention(is_set);
             actions.extend(pauses);
         }
     }
@@ -73,6 +76,11 @@ impl Snapshot {
         }
         actions
     }
+}
+
+/// Whether a new definition sets the retention: to another period, or to the same and nothing else.
+fn sets_retention(old: &TableDef, new: &TableDef) -> bool {
+    old.retention != new.retention || old == new
 }
 
 #[cfg(test)]

@@ -133,3 +133,16 @@ async fn the_commit_that_meets_a_leap_pauses_every_table_but_its_own() {
     catalog.commit(vec![Change::Create(Definition::Table(new.clone().into()))]).await.unwrap();
     assert!(is_paused(&catalog, &old).await && !is_paused(&catalog, &new).await);
 }
+
+#[tokio::test]
+async fn only_a_change_of_its_retention_spares_a_table_the_pause() {
+    let old = kept_for_a_week("t");
+    let longer = TableDef { retention: Some(Retention::new(1, 0)), ..old.clone() };
+    let renamed_key = TableDef { key_name: Some("key".into()), ..old.clone() };
+    for (new, pauses) in [(longer, false), (old.clone(), false), (renamed_key, true)] {
+        let catalog = last_written(100, &old).await;
+        let [before, after] = [&old, &new].map(|def| Definition::Table(def.clone().into()));
+        catalog.commit(vec![Change::Alter { old: before, new: after }]).await.unwrap();
+        assert_eq!(is_paused(&catalog, &old).await, pauses);
+    }
+}

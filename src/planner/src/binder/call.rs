@@ -13,7 +13,7 @@ use skein_base::types::PgType::{self, *};
 use skein_functions::{self as functions, Function, Param};
 
 use super::bind::TEXT_ARRAY;
-use super::coercion::{array_of, common, is_implicit};
+use super::coercion::{array_of, common_keeping_scales, is_implicit};
 use super::comparison::no_operator;
 use super::grouping::Clause;
 use super::{Binder, Coercion, Typed, nodes};
@@ -333,8 +333,8 @@ fn element_type(function: &Function, args: &[Typed]) -> Option<PgType> {
     let mut ty = Unknown;
     for (index, arg) in args.iter().enumerate().filter(|(_, arg)| arg.ty != Unknown) {
         match function.param(index) {
-            Param::Element => ty = common(ty, arg.ty)?,
-            Param::Array => ty = common(ty, arg.ty.element()?)?,
+            Param::Element => ty = common_keeping_scales(ty, arg.ty)?,
+            Param::Array => ty = common_keeping_scales(ty, arg.ty.element()?)?,
             Param::Is(_) | Param::Any => {}
         }
     }

@@ -77,6 +77,23 @@ pub(super) fn common(a: PgType, b: PgType) -> Option<PgType> {
     })
 }
 
+/// Like [`common`], but unconstrained for numbers of different scales, so that none is padded.
+pub(super) fn common_keeping_scales(a: PgType, b: PgType) -> Option<PgType> {
+    match (scale(a), scale(b)) {
+        (Some(a), Some(b)) if a != b => Some(Numeric(None)),
+        _ => common(a, b),
+    }
+}
+
+/// The number of places that every value of an exact number type has.
+fn scale(ty: PgType) -> Option<i8> {
+    match ty {
+        Int2 | Int4 | Int8 => Some(0),
+        Numeric(digits) => digits.map(|(_, scale)| scale),
+        _ => None,
+    }
+}
+
 /// The type of a CASE, a UNION's column or the like, whose parts have these types.
 pub(super) fn common_type(types: Vec<PgType>, construct: &str) -> Result<PgType> {
     let has_unknown = types.contains(&Unknown);
@@ -150,15 +167,10 @@ impl Binder<'_> {
 
     /// Makes numbers of different scales unconstrained, so that their common type pads none.
     pub(super) fn keep_scales(&self, values: Vec<Typed>) -> Vec<Typed> {
-        let scale = |value: &Typed| match value.ty {
-            Int2 | Int4 | Int8 => Some(0),
-            Numeric(digits) => digits.map(|(_, scale)| scale),
-            _ => None,
-        };
-        if values.iter().filter_map(scale).all_equal() {
+        if values.iter().filter_map(|value| scale(value.ty)).all_equal() {
             return values;
         }
-        let unconstrained = |value| match scale(&value) {
+        let unconstrained = |value: Typed| match scale(value.ty) {
             Some(_) => convert(value, Numeric(None), self.context.zone),
             None => value,
         };

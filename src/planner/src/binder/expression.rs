@@ -360,7 +360,7 @@ impl Binder<'_> {
         match (items.is_empty(), element) {
             (true, None) => bail!(IndeterminateDatatype, "cannot determine type of empty array"),
             (true, Some(ty)) => self.coerce_unknown(Typed::unknown("{}"), array_of(ty)?),
-            (false, _) => self.builtin("array of", self.keep_scales(items)),
+            (false, _) => self.builtin("array of", items),
         }
     }
 
