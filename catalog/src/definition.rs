@@ -246,6 +246,7 @@ impl TableDef {
             not_null: false,
             default: None,
             generated: None,
+            is_guessed: false,
         })
     }
 
@@ -338,6 +339,9 @@ pub struct ColumnDef {
     /// SQL for a stored generated column.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generated: Option<String>,
+    /// Whether a load chose the type. Nobody then asked for later values to be rounded to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_guessed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

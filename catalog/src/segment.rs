@@ -219,6 +219,21 @@ pub struct Marks {
     /// The id that is stored with the file's rows, if all of them have the same.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load_id: Option<i64>,
+    /// Where the file lay, which tells whether the same content elsewhere was moved or copied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    /// Whether another known file has since been found at `path`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_overwritten: bool,
+    /// The ids of other files whose rows this one has too, and therefore left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub borrowed: Vec<i64>,
+    /// The id of the file's version before this one, if no flag said whether its rows should stay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outdated: Option<i64>,
+    /// For a log's first and last line, hashes of the time and of all the fields from it on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends: Option<[(u64, u64); 2]>,
 }
 
 impl Marks {

@@ -110,7 +110,7 @@ fn convert(mut rows: FileRows, options: &ReadOptions) -> Result<()> {
         .define(&mut TableDef::new(Name::new("", "t"), ""), &mut Vec::new());
     for ty in [Int4, Float8, Numeric(Some((18, 4))), Bool, Date, Timestamptz, Jsonb, Array(&Text)] {
         let taken = (0..rows.batch.num_columns().min(6)).map(|index| (index, ty)).collect();
-        let conversion = Conversion { taken, is_guessed: ty == Float8 };
+        let conversion = Conversion { taken, is_guessed: ty == Float8, exact: Vec::new() };
         let spelling = conversion.detect_spelling(&rows, options);
         let columns = conversion.convert(&mut rows, spelling, options.time_zone)?;
         assert!(columns.iter().all(|column| column.len() == rows.lines.len()));

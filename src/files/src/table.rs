@@ -289,7 +289,7 @@ impl FileScan {
         }
         let known = || indexes.iter().enumerate().filter_map(|(from, to)| Some((from, (*to)?)));
         let typed = |(from, to)| (from, PgType::of(schema.field(to)));
-        let conversion = |taken| Conversion { taken, is_guessed: *is_guessed };
+        let conversion = |taken| Conversion { taken, is_guessed: *is_guessed, exact: Vec::new() };
         let spelling = *spelling.get_or_init(|| {
             conversion(known().map(typed).collect()).detect_spelling(&rows, options)
         });

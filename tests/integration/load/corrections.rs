@@ -1,7 +1,7 @@
 //! A file that has changed since it was loaded, and `--replace`.
 
-use super::Workdir;
 use super::adobe::zip;
+use super::{Workdir, gzip};
 
 const ALL: &str = "SELECT string_agg(n::text, ' ' ORDER BY n) FROM t";
 
@@ -114,4 +114,103 @@ fn an_edited_log_is_replaced_and_a_rotated_one_is_not() {
         workdir.sql("SELECT status FROM access_log ORDER BY 1"),
         ["200", "201", "202", "404", "500"]
     );
+}
+
+#[test]
+fn rows_that_another_file_has_too_are_not_replaced() {
+    let workdir = Workdir::new();
+    workdir.write("a/mon.csv", "n\n1\n2\n");
+    workdir.load("t a", &[]);
+    workdir.write("a/tue.csv", "n\n1\n2\n3\n");
+    workdir.load("t a", &["Loaded 1 row"]);
+    workdir.write("a/mon.csv", "n\n9\n");
+    workdir.refuses("t a --replace", &["tue.csv has them too", "--append"]);
+    workdir.load("t a --append", &[]);
+    assert_eq!(workdir.sql(ALL), ["1 2 3 9"]);
+    workdir.write("a/mon.csv", "n\n8\n");
+    workdir.load("t a --replace", &[]);
+    assert_eq!(workdir.sql(ALL), ["1 2 3 8"]);
+}
+
+#[test]
+fn a_log_with_the_same_times_is_a_correction() {
+    let workdir = Workdir::new();
+    let log = |seconds: std::ops::Range<u8>| -> String {
+        seconds
+            .map(|s| format!("::1 - - [01/Mar/2024:12:00:{s:02} +0000] \"GET /\" 200 1\n"))
+            .collect()
+    };
+    workdir.write("access.log", log(0..5));
+    workdir.load("access_log access.log", &[]);
+    for edited in [log(0..5).replacen("200", "404", 1), log(0..5).replace("::1", "::")] {
+        workdir.write("access.log", edited);
+        workdir.refuses("access_log access.log", &["--replace"]);
+        workdir.load("access_log access.log --replace", &["Replaced 5 rows"]);
+    }
+    workdir.write("access.log", log(4..9));
+    workdir.load("access_log access.log --replace", &[]);
+    assert_eq!(workdir.sql("SELECT count(*) FROM access_log"), ["10"]);
+}
+
+#[test]
+fn a_corrected_series_can_be_replaced_after_it_was_loaded() {
+    let workdir = Workdir::new();
+    let write = |year, value| {
+        workdir.write("cpu.csv", format!("ts,value\n2026-01-01,{value}\n{year}-01-02,2\n"));
+    };
+    let points =
+        || workdir.sql("SELECT extract(year FROM ts)::int, value FROM metrics ORDER BY ts");
+    write(2062, 1);
+    workdir.load("metrics cpu.csv", &[]);
+    write(2026, 1);
+    workdir.load("metrics cpu.csv", &["has changed", "--replace"]);
+    workdir.load("metrics cpu.csv --replace", &["Replaced 1 row of files"]);
+    assert_eq!(points(), ["2026,1", "2026,2"]);
+
+    // A version that comes back brings its values back.
+    for flag in ["", " --replace"] {
+        write(2026, 5);
+        workdir.load("metrics cpu.csv", &[]);
+        write(2026, 1);
+        workdir.load(&format!("metrics cpu.csv{flag}"), &[]);
+        assert_eq!(points(), ["2026,1", "2026,2"]);
+    }
+}
+
+#[test]
+fn a_correction_may_equal_another_file() {
+    for (flag, rows) in [("--replace", "2"), ("--append", "1 2")] {
+        let workdir = Workdir::new();
+        workdir.write("in/a.csv", "n\n1\n");
+        workdir.write("in/b.csv", "n\n2\n");
+        workdir.load("t in", &[]);
+        workdir.write("in/a.csv", "n\n2\n");
+        workdir.refuses("t in", &["a.csv: has changed"]);
+        workdir.load(&format!("t in {flag}"), &["Loaded 0 rows"]);
+        workdir.load("t in", &["2 sources already"]);
+        assert_eq!(workdir.sql(ALL), [rows]);
+    }
+}
+
+#[test]
+fn a_moved_file_is_corrected_at_its_new_path_and_a_copy_is_not() {
+    let workdir = Workdir::new();
+    workdir.write("b/x.csv", "n\n1\n");
+    workdir.load("t b", &[]);
+    workdir.write("b/x.csv", "n\n1\n2\n");
+    workdir.load("t b", &[]);
+    std::fs::remove_dir_all(workdir.0.path().join("b")).unwrap();
+    workdir.write("b2/x.csv.gz", gzip("n\n1\n2\n"));
+    workdir.write("copy.csv", "n\n1\n2\n");
+    workdir.load("t b2", &["already loaded"]);
+    workdir.load("t copy.csv", &["already loaded"]);
+    workdir.write("copy.csv", "n\n7\n");
+    workdir.write("b/x.csv", "n\n8\n");
+    workdir.load("t copy.csv b --replace", &[]);
+    assert_eq!(workdir.sql(ALL), ["1 2 7 8"]);
+
+    workdir.write("b2/x.csv.gz", gzip("n\n1\n3\n"));
+    workdir.refuses("t b2", &["has changed"]);
+    workdir.load("t b2 --replace", &["Replaced 2 rows"]);
+    assert_eq!(workdir.sql(ALL), ["1 3 7 8"]);
 }

@@ -29,6 +29,8 @@ pub(super) struct Comparison {
     pub(super) extent: Extent,
     /// Whether any row is left out of the `extent`, and not only a header.
     pub(super) has_loaded_rows: bool,
+    /// The load ids of the files that brought those rows.
+    pub(super) borrowed: BTreeSet<i64>,
     /// The keys of the longest load that the file begins with, and of one that a log is an older
     /// copy of.
     continued: Vec<String>,
@@ -82,11 +84,14 @@ impl Comparison {
         }
         let has_header =
             matches!(format, FileFormat::Csv | FileFormat::Tsv) && options.reading.has_header();
+        let has_loaded_rows = lines > has_header.into();
+        let lender = grown.filter(|_| has_loaded_rows);
         Ok(Self {
             extent: Extent { length: digest.length, loaded },
             digest,
             marks: Marks::default(),
-            has_loaded_rows: lines > has_header.into(),
+            has_loaded_rows,
+            borrowed: lender.and_then(|load| load.marks.load_id).into_iter().collect(),
             continued: grown.iter().map(|load| load.key.clone()).collect(),
             shares_lines_with: None,
             is_log: false,
@@ -103,8 +108,17 @@ impl Comparison {
     ) -> Result<Self> {
         let content = BufReader::with_capacity(128 << 10, input.content(&ProgressBar::hidden())?);
         let loads: Vec<_> = loads.values().map(Arc::as_ref).collect();
-        let Overlap { digest, marks, length, ending, loaded, continued, older_copy_of, shared } =
-            Overlap::find(content, seed, &loads, options).map_err(|error| input.damaged(error))?;
+        let Overlap {
+            digest,
+            marks,
+            length,
+            ending,
+            loaded,
+            borrowed,
+            continued,
+            older_copy_of,
+            shared,
+        } = Overlap::find(content, seed, &loads, options).map_err(|error| input.damaged(error))?;
         let (name, mut notes) = (&input.name, Vec::new());
         if let Some(Load { source, .. }) = older_copy_of {
             notes.push(format!("{name}: left out lines that are an older copy of {source}"));
@@ -123,6 +137,7 @@ impl Comparison {
             digest,
             marks,
             has_loaded_rows: !loaded.is_empty(),
+            borrowed,
             extent: Extent { length, loaded },
             continued: continued
                 .iter()
@@ -142,12 +157,28 @@ impl Comparison {
     }
 
     /// Whether the file is another version of `earlier`, which was loaded from the same path. A log
-    /// with other lines is not: it has been rotated.
+    /// with other lines and times is not: it has been rotated.
     pub(super) fn corrects(&self, earlier: &Load) -> bool {
         let [own, theirs] =
             [&self.marks, &earlier.marks].map(|m| m.beginnings.get(..SAME_LOG_LINES));
         let is_same_log = own.is_some() && own == theirs
-            || self.shares_lines_with.as_ref() == Some(&earlier.source);
+            || self.shares_lines_with.as_ref() == Some(&earlier.source)
+            || self.has_times_of(earlier);
         !self.continues(earlier) && (!self.is_log || is_same_log)
+    }
+
+    /// Whether a log begins or ends when `earlier` did. A rotated log begins when the one before it
+    /// ended, so one equal time proves nothing about a log that has only that time.
+    fn has_times_of(&self, earlier: &Load) -> bool {
+        let Some(([first, last], [their_first, their_last])) =
+            self.marks.ends.zip(earlier.marks.ends)
+        else {
+            return false;
+        };
+        if first.0 == their_first.0 {
+            their_first.0 != their_last.0 || last == their_last
+        } else {
+            first.0 != last.0 && last == their_last
+        }
     }
 }

@@ -118,6 +118,7 @@ impl RowConverter {
     fn build_mapping(&self, file: &Schema) -> Result<ColumnMapping> {
         let (table, name) = (&self.table, &self.table.name.name);
         let (mut taken, mut supplied, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
+        let mut exact = Vec::new();
         for (source, index) in
             ColumnFinder::new(table).column_indexes(file)?.into_iter().enumerate()
         {
@@ -128,6 +129,7 @@ impl RowConverter {
                 Some(column) => {
                     taken.push((source, PgType::from(&column.column_type)));
                     supplied.push(column.id);
+                    exact.extend(column.is_guessed.then_some(source));
                 }
                 None => left_out.push(file.field(source).name().clone()),
             }
@@ -160,7 +162,7 @@ impl RowConverter {
             NullPolicy::TakeDefault
         };
         let row_builder = self.engine.row_builder(table, &supplied, self.options.time_zone, nulls);
-        let conversion = Conversion { taken, is_guessed: false };
+        let conversion = Conversion { taken, is_guessed: false, exact };
         Ok(ColumnMapping {
             conversion,
             left_out,

@@ -3,13 +3,15 @@
 //! A file is known by a digest of its unzipped content and of the values that the load adds to it.
 //! A file whose beginning has the digest of an earlier load has grown. One that has neither stayed
 //! nor grown since it was loaded from the same path has been corrected, or overwritten with other
-//! rows, and only the user knows which.
+//! rows, and only the user knows which. A known file that turns up at another path, and is gone
+//! from its own, has moved.
 //!
 //! A delivery is known by its suite and period or, where its name tells neither, by its first hits.
 //! A delivery's digest only tells whether it has changed.
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use chrono::Utc;
@@ -62,6 +64,8 @@ impl SourceIdentity {
 pub(super) struct LoadHistory<'a> {
     loads: Loads,
     in_this_load: BTreeSet<String>,
+    /// Changes to the records of earlier loads, in order, each as it was and as it becomes.
+    pub(super) amended: Vec<(Arc<Load>, Arc<Load>)>,
     /// Whether a row that is loaded twice is stored once, since it replaces itself by its key.
     replaces_by_key: bool,
     options: &'a LoadOptions,
@@ -77,7 +81,14 @@ impl<'a> LoadHistory<'a> {
         let replaces_by_key = table.is_some_and(|t| t.def.on_conflict == OnConflict::Replace);
         let loads = table.into_iter().flat_map(Table::loads);
         let loads = loads.map(|load| (load.key.clone(), Arc::clone(load))).collect();
-        Self { loads, in_this_load: BTreeSet::new(), replaces_by_key, options, summary }
+        Self {
+            loads,
+            in_this_load: BTreeSet::new(),
+            amended: Vec::new(),
+            replaces_by_key,
+            options,
+            summary,
+        }
     }
 
     /// For `--replace`: forgets the earlier versions of `source` if it has been corrected, and
@@ -91,19 +102,46 @@ impl<'a> LoadHistory<'a> {
         let FileSource::File(input, format) = source else { return Ok(Vec::new()) };
         let Some(previous) = self.previous(input, constants) else { return Ok(Vec::new()) };
         let found = self.compare((input, *format), constants, &self.loads)?;
-        if !(found.corrects(&previous) || self.options.force && found.continues(&previous)) {
+        let mut ids = Vec::new();
+        if found.corrects(&previous) || self.options.force && found.continues(&previous) {
+            let Some(id) = previous.marks.load_id else {
+                bail!(
+                    ObjectNotInPrerequisiteState,
+                    "{}: its earlier rows cannot be told from others, since some came from another \
+                     file or from skein 0.1.0; delete them, and load it alone with --force",
+                    input.name
+                );
+            };
+            ids.push(id);
+            ids.extend(
+                self.restored(&found, previous.marks.path).and_then(|load| load.marks.load_id),
+            );
+        }
+        if found.continues(&previous) {
+            ids.extend(previous.marks.outdated);
+        }
+        if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let Some(id) = previous.marks.load_id else {
+        let is_version = |load: &Load| load.marks.load_id.is_some_and(|id| ids.contains(&id));
+        let borrows = |load: &Load| load.marks.borrowed.iter().any(|id| ids.contains(id));
+        if let Some(other) = self.loads.values().find(|load| borrows(load) && !is_version(load)) {
             bail!(
                 ObjectNotInPrerequisiteState,
-                "{}: its earlier rows cannot be told from others, since some came from another \
-                 file or from skein 0.1.0; delete them, and load it alone with --force",
-                input.name
+                "{}: its earlier rows cannot be replaced, since {} has them too; delete any that \
+                 are wrong, and load it with --append",
+                input.name,
+                other.source
             );
-        };
-        let versions = self.loads.extract_if(.., |_, load| load.marks.load_id == Some(id));
-        Ok(versions.map(|(_, load)| load).collect())
+        }
+        Ok(self.loads.extract_if(.., |_, load| is_version(load)).map(|(_, load)| load).collect())
+    }
+
+    /// The earlier version that the file at `path` has gone back to, if later versions may have
+    /// replaced its rows by their keys.
+    fn restored(&self, found: &Comparison, path: Option<u64>) -> Option<&Arc<Load>> {
+        let known = self.loads.get(&found.digest.text());
+        known.filter(|known| self.replaces_by_key && known.marks.path == path)
     }
 
     /// A source's identity and the part of it to load, or `None` if nothing is new.
@@ -133,17 +171,18 @@ impl<'a> LoadHistory<'a> {
     }
 
     /// The identity of a source to load. `None` if this load already has the key, or if the table
-    /// has the same content and `--force` is not set.
+    /// has the same content and it is not to be loaded `again`.
     fn identity(
         &self,
         key: String,
         source: &str,
         digest: &Digest,
         marks: Marks,
+        again: bool,
     ) -> Option<SourceIdentity> {
         let earlier = self.loads.get(&key).cloned();
         let is_loaded = earlier.as_ref().is_some_and(|earlier| earlier.digest == digest.text());
-        if self.in_this_load.contains(&key) || is_loaded && !self.options.force {
+        if self.in_this_load.contains(&key) || is_loaded && !again {
             return None;
         }
         let (source, length, digest) = (source.into(), digest.length, digest.text());
@@ -157,43 +196,111 @@ impl<'a> LoadHistory<'a> {
         file @ (input, _): (&InputFile, FileFormat),
         constants: &[Constant],
     ) -> Result<Option<(SourceIdentity, Extent)>> {
-        let LoadOptions { force, append, .. } = *self.options;
+        let LoadOptions { force, append, replace, .. } = *self.options;
         let none = Loads::new();
         let found = self.compare(file, constants, if force { &none } else { &self.loads })?;
         let (previous, path) = (self.previous(input, constants), path_mark(input, constants));
-        let load_id = match previous.as_deref().filter(|previous| found.continues(previous)) {
+        let continued = previous.as_deref().filter(|previous| found.continues(previous));
+        let corrected = previous.as_deref().filter(|previous| found.corrects(previous));
+        let undecided = corrected.filter(|_| !(force || append || replace));
+        let load_id = match continued {
             Some(previous) => previous.marks.load_id,
             None if found.has_loaded_rows => None,
             None => path.map(|path| (path ^ found.digest.short()).cast_signed()),
         };
-        let marks = Marks { path, load_id, ..found.marks.clone() };
-        let Some(identity) = self.identity(found.digest.text(), &input.name, &found.digest, marks)
-        else {
+        let outdated = match continued {
+            Some(previous) => previous.marks.outdated,
+            None => undecided.and_then(|previous| previous.marks.load_id),
+        };
+        let marks = Marks {
+            path,
+            load_id,
+            outdated,
+            location: location(input),
+            borrowed: found.borrowed.iter().copied().filter(|id| Some(*id) != load_id).collect(),
+            ..found.marks.clone()
+        };
+        let again = force || corrected.is_some() && self.restored(&found, path).is_some();
+        let identity = self.identity(found.digest.text(), &input.name, &found.digest, marks, again);
+        if undecided.is_some() {
+            if !self.replaces_by_key || identity.is_none() {
+                bail!(
+                    ObjectNotInPrerequisiteState,
+                    "{}: has changed since it was loaded; --replace swaps its earlier rows for the \
+                     new ones, and --append keeps both",
+                    input.name
+                );
+            }
+            self.summary.note(format!(
+                "{}: has changed; earlier rows whose keys it now lacks stay, unless you load it \
+                 again with --replace",
+                input.name
+            ));
+        }
+        let Some(identity) = identity else {
+            if continued.is_none() {
+                self.record_path(&found.digest.text(), input, constants);
+            }
             return Ok(None);
         };
-        let is_corrected = previous.is_some_and(|previous| found.corrects(&previous));
-        if is_corrected && !(force || append || self.replaces_by_key) {
-            bail!(
-                ObjectNotInPrerequisiteState,
-                "{}: has changed since it was loaded; --replace swaps its earlier rows for the \
-                 new ones, and --append keeps both",
-                input.name
-            );
-        }
         found.refusal.map_or(Ok(()), Err)?;
         found.notes.into_iter().for_each(|note| self.summary.note(note));
         Ok(Some((identity, found.extent)))
     }
 
+    /// Records that `input` now holds the known content `key`: what was loaded from its path is no
+    /// longer there, and unless it is a copy, a later change to it corrects the rows of `key`.
+    fn record_path(&mut self, key: &str, input: &InputFile, constants: &[Constant]) {
+        let Some(path) = path_mark(input, constants) else { return };
+        for load in self.loads_from(input, constants).cloned().collect_vec() {
+            self.amend(load, |marks| marks.is_overwritten = true);
+        }
+        let Some(known) = self.loads.get(key) else { return };
+        let is_gone = |location: &str| Path::new(location).try_exists().is_ok_and(|is| !is);
+        let Some(old) = known.marks.location.as_deref() else { return };
+        let neighbours = self.loads.values().filter(|load| load.marks.path == known.marks.path);
+        let (versions, others): (Vec<_>, Vec<_>) =
+            neighbours.cloned().partition(|load| load.marks.load_id == known.marks.load_id);
+        let is_later = |load: &Arc<Load>| load.loaded_at > known.loaded_at;
+        let has_left = known.marks.is_overwritten
+            || others.iter().any(|load| is_later(load) && !load.marks.is_overwritten)
+            || is_gone(old);
+        if has_left && !versions.iter().any(is_later) {
+            for load in versions {
+                self.amend(load, |marks| {
+                    (marks.path, marks.location) = (Some(path), location(input));
+                    (marks.is_overwritten, marks.outdated) = (false, None);
+                });
+            }
+        }
+    }
+
+    fn amend(&mut self, old: Arc<Load>, change: impl FnOnce(&mut Marks)) {
+        if !self.in_this_load.contains(&old.key) {
+            let mut new = Arc::clone(&old);
+            change(&mut Arc::make_mut(&mut new).marks);
+            self.loads.insert(new.key.clone(), Arc::clone(&new));
+            self.amended.push((old, new));
+        }
+    }
+
     /// The latest load from where `input` lies.
     fn previous(&self, input: &InputFile, constants: &[Constant]) -> Option<Arc<Load>> {
-        let path = path_mark(input, constants)?;
+        self.loads_from(input, constants).max_by_key(|load| load.loaded_at).cloned()
+    }
+
+    fn loads_from(
+        &self,
+        input: &InputFile,
+        constants: &[Constant],
+    ) -> impl Iterator<Item = &Arc<Load>> {
+        let path = path_mark(input, constants);
         // 0.1.0 kept only the name.
-        let is_same_path = |load: &&Arc<Load>| match load.marks.path {
-            Some(theirs) => theirs == path,
-            None => load.source == *input.name && self.options.set.is_empty(),
+        let is_same_path = move |load: &&Arc<Load>| match load.marks.path {
+            Some(_) => load.marks.path == path,
+            None => path.is_some() && load.source == *input.name && self.options.set.is_empty(),
         };
-        self.loads.values().filter(is_same_path).max_by_key(|load| load.loaded_at).cloned()
+        self.loads.values().filter(is_same_path).filter(|load| !load.marks.is_overwritten)
     }
 
     /// Compares a file with `loads`: under `constants` or, if that finds nothing, under those that
@@ -256,12 +363,16 @@ impl<'a> LoadHistory<'a> {
             replaced.retain(|version| *version != digest.text());
         }
         let marks = Marks { beginnings, replaced, ..Marks::default() };
-        Ok(self.identity(key, &delivery.name, &digest, marks).map(|identity| {
+        Ok(self.identity(key, &delivery.name, &digest, marks, self.options.force).map(|identity| {
             let superseded = identity.earlier.as_ref().or(self.loads.get(&unnamed)).cloned();
             let origin = Some(identity.record.key.clone());
             (SourceIdentity { origin, superseded, ..identity }, Extent::WHOLE)
         }))
     }
+}
+
+fn location(input: &InputFile) -> Option<String> {
+    input.location()?.into_os_string().into_string().ok()
 }
 
 /// A hash of where a file lies and of the values of `--set`. `None` for a pipe.

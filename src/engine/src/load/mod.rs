@@ -79,7 +79,7 @@ async fn load_inputs(
     };
     let mut summary = Summary::default();
     summary.table = if name.schema == "public" { name.name.clone() } else { name.to_string() };
-    let (LoadPlan { pending, identities, corrected }, mut summary) = {
+    let (LoadPlan { pending, identities, corrected, amended }, mut summary) = {
         let (existing, options) = (existing.clone(), options.clone());
         let find = move || {
             let plan = plan_load(existing.as_deref(), paths, &options, &mut summary)?;
@@ -87,7 +87,7 @@ async fn load_inputs(
         };
         spawn_blocking(find).await??
     };
-    if !pending.is_empty() || !corrected.is_empty() {
+    if !pending.is_empty() || !corrected.is_empty() || !amended.is_empty() {
         let preconditions =
             existing.iter().flat_map(|table| load_preconditions(table, &pending)).collect();
         let inputs = ReadPlan {
@@ -104,6 +104,8 @@ async fn load_inputs(
         loader.stage(preconditions).await?;
         let table = target::prepare(&mut loader, name, &inputs).await?;
         loader.remove_corrected(table.id, corrected).await?;
+        let amend = |(old, load)| Change::RecordLoad { table: table.id, load, replaces: Some(old) };
+        loader.stage(amended.into_iter().map(amend).collect()).await?;
         loader.add_rows(table, inputs, &identities).await?;
         identities.iter().try_for_each(SourceIdentity::check_unchanged)?;
         loader.commit().await?;
@@ -132,6 +134,8 @@ struct LoadPlan {
     identities: Vec<SourceIdentity>,
     /// The earlier loads of files that have been corrected since, whose rows go.
     corrected: Vec<Arc<Load>>,
+    /// The records of files that have moved or been overwritten, as they were and as they become.
+    amended: Vec<(Arc<Load>, Arc<Load>)>,
 }
 
 fn plan_load(
@@ -166,7 +170,7 @@ fn plan_load(
         pending.push(PendingSource { source, constants, extent });
         identities.push(identity);
     }
-    Ok(LoadPlan { pending, identities, corrected })
+    Ok(LoadPlan { pending, identities, corrected, amended: history.amended })
 }
 
 /// The values of `--set`, those of a file's partition folders and, for a series whose name is only

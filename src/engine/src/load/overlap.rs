@@ -17,8 +17,8 @@ use std::ops::Range;
 use hashbrown::HashMap;
 use itertools::Itertools;
 use skein_catalog::{Load, Marks};
-use skein_files::read::{LastLine, MAX_RECORD_BYTES};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use skein_files::read::{LastLine, MAX_RECORD_BYTES, time_and_rest};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::LoadOptions;
 use super::digest::Digest;
@@ -31,6 +31,8 @@ const WINDOW_LINES: usize = 3;
 const MIN_OVERLAP_LINES: u64 = 8;
 /// Bounds the work on a log in which one line comes again and again.
 const MAX_ATTEMPTS: usize = 16;
+/// How many lines are searched for a log's first time. Directives may stand above it.
+const MAX_LEADING_LINES: u64 = 16;
 
 pub(super) struct Overlap<'a> {
     /// The digest of the log without a last line that is cut short, so that the line counts as new
@@ -42,6 +44,8 @@ pub(super) struct Overlap<'a> {
     pub(super) ending: LastLine,
     /// The ranges of lines that the table already has.
     pub(super) loaded: Vec<Range<u64>>,
+    /// The load ids of the logs that brought those lines.
+    pub(super) borrowed: BTreeSet<i64>,
     /// The longest loaded log that this one begins with.
     pub(super) continued: Option<&'a Load>,
     /// The longer, loaded log whose beginning this log ends with.
@@ -68,6 +72,11 @@ impl<'a> Overlap<'a> {
         let (mut loaded, mut continued) = (Vec::new(), None);
         let (mut first, mut line) = (Vec::new(), Vec::new());
         let (mut length, mut ending) = (0, LastLine::Whole);
+        let (mut borrowed, mut start, mut last) = (BTreeSet::new(), None, Vec::new());
+        let time_marks = |line: &[u8]| {
+            time_and_rest(line, &options.reading)
+                .map(|(time, rest)| (xxh3_64(&time), xxh3_64(&rest)))
+        };
         while (&mut log).take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
             let number = own.lines + 1;
             if length == 0 {
@@ -93,16 +102,24 @@ impl<'a> Overlap<'a> {
             attempts.retain_mut(|attempt| {
                 if let Some(load) = attempt.add(&line, hash) {
                     loaded.push(attempt.first_line..number + 1);
+                    borrowed.extend(load.marks.load_id);
                     continued = Some(load).filter(|_| attempt.first_line == 1).or(continued);
                 }
                 !attempt.candidates.is_empty()
             });
             own.add(&line, &line, hash);
             sampler.add(number, line.len(), hash);
+            if start.is_none() && number <= MAX_LEADING_LINES {
+                start = time_marks(&line);
+            }
+            if !line.trim_ascii().is_empty() {
+                std::mem::swap(&mut line, &mut last);
+            }
             line.clear();
         }
         let older = attempts.iter().find_map(|attempt| Some((attempt, attempt.longer_log()?)));
         loaded.extend(older.map(|(attempt, _)| attempt.first_line..u64::MAX));
+        borrowed.extend(older.and_then(|(_, load)| load.marks.load_id));
         let is_new = |line: u64| !loaded.iter().any(|lines| lines.contains(&line));
         let mut matches = sampler.matches.into_iter();
         Ok(Self {
@@ -111,12 +128,14 @@ impl<'a> Overlap<'a> {
             marks: Marks {
                 beginnings: own.marks,
                 samples: sampler.min_hashes.into_iter().collect(),
+                ends: start.map(|start| [start, time_marks(&last).unwrap_or(start)]),
                 ..Marks::default()
             },
             digest: own.digest,
             length,
             ending,
             loaded,
+            borrowed,
             continued,
         })
     }

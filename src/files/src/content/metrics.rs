@@ -38,8 +38,11 @@ pub(super) fn gather_tags(rows: &mut FileRows, table: &TableDef) -> Result<Vec<S
     let (names, given) = (further.iter().map(|i| file.field(*i).name()), position("tags"));
     let taken = further.iter().map(|index| (*index, PgType::Text));
     let taken = taken.chain(given.map(|index| (index, PgType::Jsonb))).collect();
-    let columns =
-        Conversion { taken, is_guessed: false }.convert(rows, Spelling::default(), Zone::UTC)?;
+    let columns = Conversion { taken, is_guessed: false, exact: Vec::new() }.convert(
+        rows,
+        Spelling::default(),
+        Zone::UTC,
+    )?;
     let columns = columns.iter().map(|values| values.as_string_view()).collect_vec();
 
     let (mut tags, mut known) = (StringViewBuilder::new(), HashMap::new());

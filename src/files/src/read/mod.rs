@@ -24,7 +24,7 @@ use skein_catalog::TableDef;
 pub(crate) use blocks::Block;
 pub use blocks::{Blocks, MAX_RECORD_BYTES};
 pub(crate) use cells::{TextRowsBuilder, check_width, text_schema};
-pub use log::LastLine;
+pub use log::{LastLine, time_and_rest};
 
 pub use super::log_format::LogFormat;
 pub use super::rows::{FileRows, RowError, Severity};

@@ -84,6 +84,7 @@ pub(super) struct ColumnConverter {
     pub(super) zone: Zone,
     pub(super) from_json: bool,
     pub(super) is_guessed: bool,
+    pub(super) is_exact: bool,
 }
 
 impl ColumnConverter {
@@ -97,7 +98,9 @@ impl ColumnConverter {
             return self.parse_column(values);
         }
         let strict = CastOptions { safe: false, ..CastOptions::default() };
+        let may_round = self.is_exact && from.is_integer() && to.is_floating();
         if casts_exactly(from, &to, self.zone)
+            && !may_round
             && let Ok(values) = cast_with_options(values, &to, &strict)
         {
             return Ok((values, Vec::new()));
@@ -117,7 +120,7 @@ impl ColumnConverter {
     }
 
     fn parse_column(&self, texts: &ArrayRef) -> Result<Converted> {
-        let Self { spelling, is_guessed, .. } = *self;
+        let Self { spelling, is_guessed, is_exact, .. } = *self;
         let is_plain_text = || {
             let texts = texts.as_string_view();
             texts.null_count() == texts.len() || !texts.iter().flatten().any(holds_nul)
@@ -132,7 +135,7 @@ impl ColumnConverter {
                     texts.as_string_view(),
                     ty,
                     spelling.has_points(),
-                    is_guessed,
+                    is_guessed || is_exact,
                 ) {
                     Some(numbers) => Ok((numbers, Vec::new())),
                     None => self.parse_each(texts.as_string_view()),
@@ -207,6 +210,15 @@ impl ColumnConverter {
             PgType::Date | PgType::Timestamp | PgType::Timestamptz => self.spelling.time(value)?,
             _ => value.into(),
         };
+        if self.is_exact && infer::loses_digits(value, &respelled, self.ty) {
+            let loss = error!(
+                DatatypeMismatch,
+                "\"{value}\" would lose digits as {}, which an earlier load chose for the column; \
+                 create the table with the types you want, such as numeric or text, and load again",
+                self.ty
+            );
+            return Err(Box::new(RowError { severity: Severity::Ambiguous, ..loss.into() }));
+        }
         builder.push_text(&respelled).map(|()| true).map_err(|mut error| {
             error.message = error.message.replace(&*respelled, value);
             Box::new(error.into())

@@ -42,54 +42,78 @@ fn significant_digits(number: &str) -> String {
     mantissa.filter(char::is_ascii_digit).skip_while(|digit| *digit == '0').collect()
 }
 
+/// How many digits `number` needs after its point.
+pub(super) fn scale(number: &str) -> i64 {
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let fraction = mantissa.split_once('.').map_or("", |(_, fraction)| fraction);
+    (fraction.trim_end_matches('0').len() as i64).saturating_sub(exponent.parse().unwrap_or(0))
+}
+
 /// Whether the zeros that end a column's fractions are digits, as in versions, or only padding, as
-/// in prices. They are digits if `1.10` stands beside a shorter `1.1` or `1.9`.
+/// in prices.
 #[derive(Default)]
 pub(super) struct Fractions {
-    /// By whole part, the length of the shortest fraction and of the longest that ends in zero.
-    lengths: Vec<(u8, u8)>,
-    /// Whether some value is written as no version is: `-1.5` or `1.05`.
-    has_quantity: bool,
+    by_whole_part: Vec<Minors>,
+    has_negative: bool,
+    /// Whether some value is written as few versions are: `1.05`.
+    has_leading_zero: bool,
+}
+
+/// The fractions of one whole part, read as minor versions.
+#[derive(Clone, Copy, Default)]
+struct Minors {
+    /// Bit `n` is set if the fraction `n` occurs.
+    seen: u128,
+    /// Bit `n` is set if `n` occurs with a zero after it.
+    padded: u128,
 }
 
 impl Fractions {
     pub(super) fn add(&mut self, text: &str, mark: Option<DecimalMark>) {
         let mark = if mark == Some(DecimalMark::Comma) { ',' } else { '.' };
         let Some((whole, fraction)) = text.split_once(mark) else { return };
-        self.has_quantity |= whole.starts_with('-') || matches!(fraction.as_bytes(), [b'0', _, ..]);
-        let is_plain = !fraction.is_empty() && fraction.bytes().all(|byte| byte.is_ascii_digit());
-        if let Some(whole) = whole.parse::<usize>().ok().filter(|_| is_plain) {
-            let length = fraction.len().try_into().unwrap_or(u8::MAX);
-            self.widen(
-                whole % WHOLE_PARTS,
-                (length, if fraction.ends_with('0') { length } else { 0 }),
-            );
+        self.has_negative |= whole.starts_with('-');
+        if matches!(fraction.as_bytes(), [b'0', _, ..]) {
+            self.has_leading_zero = true;
+        } else if let (Ok(whole @ ..WHOLE_PARTS), Ok(minor)) =
+            (whole.parse(), fraction.parse::<u32>())
+        {
+            let bit = |n| 1_u128.checked_shl(n).unwrap_or(0);
+            let padded = if minor > 0 && minor.is_multiple_of(10) { bit(minor / 10) } else { 0 };
+            self.widen(whole, Minors { seen: bit(minor), padded });
         }
     }
 
     pub(super) fn merge(&mut self, other: Self) {
-        self.has_quantity |= other.has_quantity;
-        other
-            .lengths
-            .into_iter()
-            .enumerate()
-            .for_each(|(whole, lengths)| self.widen(whole, lengths));
-    }
-
-    fn widen(&mut self, whole: usize, (shortest, padded): (u8, u8)) {
-        if self.lengths.len() <= whole {
-            self.lengths.resize(whole + 1, (u8::MAX, 0));
+        self.has_negative |= other.has_negative;
+        self.has_leading_zero |= other.has_leading_zero;
+        for (whole, minors) in other.by_whole_part.into_iter().enumerate() {
+            self.widen(whole, minors);
         }
-        let known = &mut self.lengths[whole];
-        *known = (known.0.min(shortest), known.1.max(padded));
     }
 
-    /// Whether there is a fraction, and each could be a minor version.
+    fn widen(&mut self, whole: usize, minors: Minors) {
+        if self.by_whole_part.len() <= whole {
+            self.by_whole_part.resize(whole + 1, Minors::default());
+        }
+        self.by_whole_part[whole].seen |= minors.seen;
+        self.by_whole_part[whole].padded |= minors.padded;
+    }
+
+    /// Whether there is a fraction, and no value is negative.
     pub(super) fn may_be_versions(&self) -> bool {
-        !self.lengths.is_empty() && !self.has_quantity
+        (self.has_leading_zero || !self.by_whole_part.is_empty()) && !self.has_negative
     }
 
+    /// Whether `1.10` stands beside `1.1`, so that any type of number would merge them.
+    pub(super) fn differ_only_by_zero(&self) -> bool {
+        !self.has_negative && self.by_whole_part.iter().any(|m| m.seen & m.padded != 0)
+    }
+
+    /// Whether `1.10` stands beside a shorter `1.9`, so that its zero is not just padding.
     pub(super) fn last_zero_counts(&self) -> bool {
-        !self.has_quantity && self.lengths.iter().any(|(shortest, padded)| shortest < padded)
+        const ONE_DIGIT: u128 = (1 << 10) - 1;
+        let is_uneven = |m: &Minors| m.padded != 0 && m.seen & ONE_DIGIT != 0;
+        !self.has_negative && !self.has_leading_zero && self.by_whole_part.iter().any(is_uneven)
     }
 }

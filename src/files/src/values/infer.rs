@@ -13,7 +13,7 @@ use skein_catalog::{ColumnType, TableDef};
 
 use super::constant::is_from_folder;
 use super::convert::{is_json, is_no_value, spelled_texts, unquote};
-use super::digits::{Fractions, MAX_EXACT_INTEGER, double_keeps};
+use super::digits::{Fractions, MAX_EXACT_INTEGER, double_keeps, scale};
 use super::names::{folded, identifier};
 use super::spelling::{DateParts, Spelling, is_number, readings};
 use crate::options::{DecimalMark, ReadOptions};
@@ -21,6 +21,10 @@ use crate::rows::FileRows;
 
 /// Inference stops after this many text values in a block: the column is plainly text.
 const MAX_TEXTS_EXAMINED: usize = 1000;
+
+/// A column with one of these words in its name holds no versions, however its values are padded.
+const QUANTITIES: [&str; 10] =
+    ["amount", "balance", "cost", "discount", "fee", "price", "rate", "revenue", "tax", "total"];
 
 /// Whether a text is a number or a date, which no header is.
 pub(crate) fn looks_like_data(text: &str) -> bool {
@@ -34,6 +38,7 @@ pub(super) fn fits(text: &str, is_json: bool, ty: PgType, mark: Option<DecimalMa
         // Parsing the value will check it, and inferring a date's type is slow.
         (PgType::Date, [_, _, _, _, b'-', _, _, b'-', _, _]) => return true,
         (PgType::Timestamptz, [_, _, _, _, b'-', _, _, b'-', ..]) => return true,
+        (PgType::Numeric(None), _) => return !is_code(unquote(text).trim()),
         (PgType::Bool, _) => ColumnType::Boolean,
         (PgType::Int8, _) => ColumnType::Bigint,
         (PgType::Float8, _) => ColumnType::Double,
@@ -44,6 +49,25 @@ pub(super) fn fits(text: &str, is_json: bool, ty: PgType, mark: Option<DecimalMa
     let own = if is_json { type_of_json(text) } else { type_of_text(text, mark) };
     let is_rounded = ty == PgType::Float8 && own == ColumnType::Bigint && is_long_integer(text);
     is_absent(text) || !is_rounded && common_type(guess.clone(), own) == guess
+}
+
+/// Whether `ty` would take the value `written` but drop some of its digits. `plain` is the value in
+/// PostgreSQL's spelling.
+pub(super) fn loses_digits(written: &str, plain: &str, ty: PgType) -> bool {
+    let number = || plain.parse::<f64>().ok().filter(|value| value.is_finite());
+    match ty {
+        PgType::Date => DateParts::split(written)
+            .is_some_and(|date| date.clock.contains(|c| matches!(c, '1'..='9'))),
+        _ if !ty.is_number() => false,
+        _ if is_code(written) => number().is_some(),
+        PgType::Float8 => number().is_some_and(|value| !double_keeps(plain, value)),
+        PgType::Float4 => number().is_some_and(|value| {
+            let real = value as f32;
+            f64::from(real) != value && real.to_string().parse() != Ok(value)
+        }),
+        PgType::Numeric(Some((_, kept))) => number().is_some() && scale(plain) > i64::from(kept),
+        _ => false,
+    }
 }
 
 /// Whether a column would still have been given the type `guess` had these rows been seen, as far
@@ -63,10 +87,16 @@ pub(crate) fn keeps_guessed_type(
         return evidence.loss().is_none() && evidence.common.as_ref() == Some(guess);
     }
     let (texts, mut fractions) = (|| spelled_texts(rows, index), Fractions::default());
-    if *guess == ColumnType::Double && texts().any(|t| t.ends_with('0') && !t.ends_with(".0")) {
+    let may_merge = matches!(guess, ColumnType::Double | ColumnType::UnconstrainedNumeric)
+        && !names_quantity(rows.batch.schema_ref().field(index).name());
+    if may_merge && texts().any(|t| t.ends_with('0') && !t.ends_with(".0")) {
         texts().for_each(|text| fractions.add(&text, spelling.mark));
     }
-    !fractions.last_zero_counts()
+    !fractions.differ_only_by_zero()
+}
+
+fn names_quantity(name: &str) -> bool {
+    identifier(name).split('_').any(|word| QUANTITIES.contains(&word.trim_end_matches('s')))
 }
 
 fn is_absent(text: &str) -> bool {
@@ -144,13 +174,17 @@ impl TypeInference {
                 table.add_column(name, ColumnType::Text);
                 continue;
             }
-            let column_type = evidence.common.unwrap_or(ColumnType::Text);
+            let keeps_zeros = evidence.fractions.last_zero_counts() && !names_quantity(&name);
+            let column_type = match evidence.common {
+                Some(ColumnType::Double) if keeps_zeros => ColumnType::UnconstrainedNumeric,
+                common => common.unwrap_or(ColumnType::Text),
+            };
             let is_surprise =
                 column_type == ColumnType::Text && evidence.texts * 2 <= evidence.values;
             if let Some(example) = evidence.first_text.filter(|_| is_surprise) {
                 notes.push(format!("column {name} is text, because {example}"));
             }
-            table.add_column(name, column_type);
+            table.add_column(name, column_type).is_guessed = true;
         }
     }
 }
@@ -214,7 +248,7 @@ impl ColumnEvidence {
             None
         } else if self.has_long_integer {
             Some("it has fractions, and integers too long for double precision")
-        } else if self.fractions.last_zero_counts()
+        } else if self.fractions.differ_only_by_zero() && !names_quantity(&self.name)
             || is_named_version && self.fractions.may_be_versions()
         {
             Some("its values look like versions, where 1.10 is not 1.1")

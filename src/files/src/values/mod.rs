@@ -38,6 +38,8 @@ pub struct Conversion {
     pub taken: Vec<(usize, PgType)>,
     /// Whether the types come from only some of the rows.
     pub is_guessed: bool,
+    /// The indexes in the file of the columns whose values may lose no digit to their type.
+    pub exact: Vec<usize>,
 }
 
 impl Conversion {
@@ -73,8 +75,14 @@ impl Conversion {
             true => (spelling.with_points(), self.is_guessed),
             false => (spelling, self.is_guessed && !rows.typed),
         };
-        let converter =
-            ColumnConverter { ty, spelling, zone, from_json: is_json(field), is_guessed };
+        let converter = ColumnConverter {
+            ty,
+            spelling,
+            zone,
+            from_json: is_json(field),
+            is_guessed,
+            is_exact: self.exact.contains(&index),
+        };
         let (values, faults) = converter
             .convert(field, rows.batch.column(index))
             .map_err(|error| error.at(format!("{}, column {}", rows.file, field.name())))?;

@@ -25,6 +25,7 @@ fn column() -> ColumnDef {
         not_null: false,
         default: None,
         generated: None,
+        is_guessed: false,
     }
 }
 

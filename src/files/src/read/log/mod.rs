@@ -84,6 +84,16 @@ impl LastLine {
     }
 }
 
+/// The time of a log's line as it is written, and all its fields from the time on.
+pub fn time_and_rest(line: &[u8], options: &ReadOptions) -> Option<(Vec<u8>, Vec<u8>)> {
+    let parser = LogParser::of(options);
+    let (values, fields) =
+        (parser.fields(0, line.trim_ascii_end()).ok()?, &parser.formats[0].fields);
+    let start = fields.iter().position(|field| field.is("ts"))?;
+    let times = fields.iter().zip(&values).filter(|(field, _)| field.is("ts"));
+    Some((times.flat_map(|(_, value)| *value).copied().collect(), values.get(start..)?.concat()))
+}
+
 struct LogParser {
     /// The formats to try, in order. Each starts as the first does, so they share its columns.
     formats: Vec<LogFormat>,
