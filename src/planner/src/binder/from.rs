@@ -231,7 +231,11 @@ impl Binder<'_> {
         if outer_columns(&right).iter().any(|column| left.schema().has_column(column)) {
             return self.join_lateral(left, right, kind, condition);
         }
-        if let Some(expr) = condition.take_if(|on| kind == JoinType::Inner && on.is_volatile()) {
+        // DataFusion would try a volatile condition on one side's rows, and not on each pair.
+        if let Some(expr) = condition.take_if(|on| on.is_volatile()) {
+            if kind != JoinType::Inner {
+                bail!(FeatureNotSupported, "an outer join's condition cannot be volatile");
+            }
             return self.filter(nodes::join(left, right, kind, None)?, expr);
         }
         if let Some(expr) = &mut condition
