@@ -154,7 +154,7 @@ async fn erasing_waits_for_other_processes_and_not_for_their_writes() {
         }
     };
     tokio::select! {
-        in_use = store.sweeper.erase() => assert_eq!(in_use.unwrap(), 0),
+        in_use = store.sweeper.erase() => assert_eq!(in_use.unwrap(), 1, "the pending file"),
         () = keep_up => {}
     }
     assert!(!store.has_trace_of(&dead).await);

@@ -85,3 +85,13 @@ fn a_store_is_no_source_of_files() {
     let segment = workdir.sql("SELECT path FROM skein.segments").remove(0);
     assert_eq!(workdir.sql(&format!("SELECT n FROM read_file('skein-data/{segment}')")), ["1"]);
 }
+
+#[test]
+fn a_padded_number_in_a_later_folder_joins_a_guessed_integer_column() {
+    let workdir = Workdir::new();
+    workdir.write("in/month=12/a.csv", "n\n1\n");
+    workdir.load("t in", &["month bigint"]);
+    workdir.write("in/month=01/a.csv", "n\n2\n");
+    workdir.load("t in", &["Loaded 1 row"]);
+    assert_eq!(workdir.sql("SELECT month, n FROM t ORDER BY n"), ["12,1", "1,2"]);
+}

@@ -236,7 +236,7 @@ fn strings_json_and_arrays() {
 fn a_setting_and_a_literal_read_offsets_differently() {
     assert_eq!(Zone::parse_setting("5.5").unwrap().to_string(), "<+05:30>-05:30");
     assert_eq!(Zone::parse_setting("<+05:30>-05:30").unwrap(), Zone::fixed(19_800));
-    assert_eq!(Zone::parse_setting("GMT-09:00").unwrap(), Zone::fixed(32_400));
+    assert_eq!(Zone::parse_setting("GMT-09:00").unwrap().offset_at(0), 32_400);
     assert_eq!(Zone::parse("5").unwrap(), Zone::fixed(-18_000));
     assert!(Zone::parse_setting("PST").is_err());
 }

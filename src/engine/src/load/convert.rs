@@ -129,7 +129,11 @@ impl RowConverter {
                 Some(column) => {
                     taken.push((source, PgType::from(&column.column_type)));
                     supplied.push(column.id);
-                    exact.extend(column.is_guessed.then_some(source));
+                    // The zero of a folder such as `month=01` is padding.
+                    let is_folder =
+                        ConstantSource::of(file.field(source)) == Some(ConstantSource::Folder);
+                    let is_padded = is_folder && PgType::from(&column.column_type).is_integer();
+                    exact.extend((column.is_guessed && !is_padded).then_some(source));
                 }
                 None => left_out.push(file.field(source).name().clone()),
             }
