@@ -324,7 +324,7 @@ impl Binder<'_> {
             }
             let name = self.context.fresh_name(&relation.columns[index].name);
             visible.push(nodes::named(&name));
-            let first = match on.len() == relation.columns.len() {
+            let first = match order.is_empty() && on.contains(&index) {
                 true => group_member(value),
                 false => nodes::first_value(value.expr, order.to_vec()),
             };
