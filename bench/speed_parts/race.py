@@ -92,14 +92,16 @@ def fetch(connection: psycopg.Connection, sql: str) -> Rows:
     return connection.execute(sql).fetchall()
 
 
-def timed(ask: Callable[[str], Answer], statements: list[str]) -> tuple[list[float], list[Answer]]:
-    """The milliseconds of each statement but the first, which warms up, and every answer."""
+def timed(
+    ask: Callable[[str], Answer], statements: list[str], warm_up: bool = True
+) -> tuple[list[float], list[Answer]]:
+    """The milliseconds of each statement, but for a first that warms up, and every answer."""
     times, answers = [], []
     for sql in statements:
         began = time.perf_counter()
         answers.append(ask(sql))
         times.append((time.perf_counter() - began) * 1000)
-    return times[1:], answers
+    return times[int(warm_up) :], answers
 
 
 def report_loads(peers: Peers, load_seconds: dict[str, float], size: int) -> None:

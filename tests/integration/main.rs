@@ -18,6 +18,7 @@ mod series;
 mod session;
 mod slt;
 mod splice;
+mod splice_changes;
 mod splice_model;
 mod stored_format;
 mod upkeep;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::postgres::statistics::{NumericTotal, Regression, Summarized, Total, Variance};
-use crate::postgres::{Builtin, OnlyRow, Row, RowKey};
+use crate::postgres::{Builtin, OnlyRow, Row, RowKey, ValueCounts};
 use crate::series::downsample::Downsample;
 use crate::series::filter::HasTags;
 use crate::series::{self, ByTime};
@@ -41,7 +41,7 @@ static SCALAR_TYPES: LazyLock<[UdfType<ScalarUDF>; 5]> = LazyLock::new(|| {
 static NAMED_AGGREGATES: LazyLock<[Arc<AggregateUDF>; 2]> =
     LazyLock::new(|| [ByTime::First, ByTime::Last].map(|function| Arc::new(function.into())));
 
-static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 7]> = LazyLock::new(|| {
+static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 8]> = LazyLock::new(|| {
     [
         UdfType::aggregate::<ByTime>(),
         UdfType::aggregate::<Downsample>(),
@@ -50,6 +50,7 @@ static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 7]> = LazyLock::new(|| 
         UdfType::aggregate::<Summarized<Regression>>(),
         UdfType::aggregate::<Summarized<Total>>(),
         UdfType::aggregate::<Summarized<Variance>>(),
+        UdfType::aggregate::<ValueCounts>(),
     ]
 });
 

@@ -1,10 +1,10 @@
 //! The one spelling of a `jsonb` value. Equal values differ at most in their numbers' trailing zeros.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use super::parse_numeric;
+use super::{json_elements, json_members, json_unquoted, parse_numeric};
 use crate::error::{Error, Result, bail, error};
 use crate::memory::check_size;
 
@@ -15,7 +15,7 @@ const MAX_DEPTH: usize = 128;
 pub fn canonical_json(text: &str) -> Result<String> {
     check_json_size(text)?;
     let mut out = String::with_capacity(text.len() + text.len() / 4);
-    write_value(check_json(text)?, 0, &mut out)?;
+    write_value(check_json(text)?.get(), 0, &mut out)?;
     Ok(out)
 }
 
@@ -33,49 +33,58 @@ fn invalid(cause: serde_json::Error) -> Error {
     error!(InvalidTextRepresentation, "invalid input syntax for type json: {cause}")
 }
 
-fn write_value(value: &RawValue, depth: usize, out: &mut String) -> Result<()> {
+fn write_value(text: &str, depth: usize, out: &mut String) -> Result<()> {
     if depth > MAX_DEPTH {
         bail!(StatementTooComplex, "JSON is nested more than {MAX_DEPTH} levels deep");
     }
-    let text = value.get();
     match text.bytes().next() {
         Some(b'{') => {
-            let members: BTreeMap<String, &RawValue> =
-                serde_json::from_str(text).map_err(invalid)?;
-            let mut members = Vec::from_iter(members);
-            members.sort_by_key(|(key, _)| key.len());
+            let members =
+                json_members(text).map(|(key, value)| Ok((json_unquoted(key)?, key, value)));
+            let mut members = members.collect::<Result<Vec<_>>>()?;
+            members.sort_by(|(a, ..), (b, ..)| (a.len(), a).cmp(&(b.len(), b)));
             out.push('{');
-            for (index, (key, value)) in members.into_iter().enumerate() {
+            let last_of_each = members.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
+            for (index, (_, key, value)) in last_of_each.enumerate() {
                 out.push_str(if index > 0 { ", " } else { "" });
-                write_string(&key, out)?;
+                write_string(key, out)?;
                 out.push_str(": ");
                 write_value(value, depth + 1, out)?;
             }
             out.push('}');
         }
         Some(b'[') => {
-            let elements: Vec<&RawValue> = serde_json::from_str(text).map_err(invalid)?;
             out.push('[');
-            for (index, element) in elements.into_iter().enumerate() {
+            for (index, element) in json_elements(text).enumerate() {
                 out.push_str(if index > 0 { ", " } else { "" });
                 write_value(element, depth + 1, out)?;
             }
             out.push(']');
         }
-        Some(b'"') if text.contains('\\') => {
-            write_string(&serde_json::from_str::<String>(text).map_err(invalid)?, out)?;
+        Some(b'"') => write_string(text, out)?,
+        Some(b'-' | b'0'..=b'9') if !is_plain_number(text) => {
+            out.push_str(&parse_numeric(text)?.to_plain_string())
         }
-        Some(b'-' | b'0'..=b'9') => out.push_str(&parse_numeric(text)?.to_plain_string()),
         _ => out.push_str(text),
     }
     // An exponent of a few digits can expand to thousands of digits.
     check_size(out.len())
 }
 
-fn write_string(text: &str, out: &mut String) -> Result<()> {
-    if text.contains('\0') {
-        bail!(UntranslatableCharacter, "\\u0000 cannot be converted to text");
+/// Whether a number is already spelled as `numeric` prints it. A negative zero is not.
+fn is_plain_number(text: &str) -> bool {
+    text.len() < 40
+        && !text.starts_with("-0")
+        && !text.bytes().any(|byte| matches!(byte, b'e' | b'E'))
+}
+
+fn write_string(quoted: &str, out: &mut String) -> Result<()> {
+    match json_unquoted(quoted)? {
+        Cow::Borrowed(_) => out.push_str(quoted),
+        Cow::Owned(text) if text.contains('\0') => {
+            bail!(UntranslatableCharacter, "\\u0000 cannot be converted to text")
+        }
+        Cow::Owned(text) => out.push_str(&serde_json::to_string(&text).map_err(invalid)?),
     }
-    out.push_str(&serde_json::to_string(text).map_err(invalid)?);
     Ok(())
 }

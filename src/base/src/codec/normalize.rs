@@ -15,6 +15,7 @@ use datafusion::arrow::datatypes::{
     IntervalMonthDayNanoType,
 };
 
+use super::json_parts::end_of_string;
 use crate::types::{PackedNumeric, PgType};
 
 /// Whether equal values of this type can differ in their bits.
@@ -124,16 +125,4 @@ fn without_trailing_zeros(json: &str) -> Cow<'_, str> {
         }
     }
     if copied == 0 { json.into() } else { (out + &json[copied..]).into() }
-}
-
-/// The position after the JSON string that begins at `start`.
-fn end_of_string(json: &[u8], start: usize) -> usize {
-    let mut position = start + 1;
-    while let Some(offset) = json.get(position..).and_then(|s| memchr::memchr2(b'"', b'\\', s)) {
-        if json[position + offset] == b'"' {
-            return position + offset + 1;
-        }
-        position += offset + 2;
-    }
-    json.len()
 }

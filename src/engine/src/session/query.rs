@@ -59,6 +59,8 @@ impl Engine {
             use_cache: environment.settings.result_cache,
             reads_clock: volatility != Volatility::Immutable,
             run_subqueries: will_run,
+            needs_workers: self.distributed_states.is_some()
+                && environment.settings.distribute == Some(Mode::Always),
         };
         let state = match (&self.distributed_states, environment.settings.distribute) {
             (Some([auto, _]), Some(Mode::Auto)) => auto,

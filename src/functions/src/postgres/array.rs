@@ -11,6 +11,7 @@ use skein_base::codec;
 
 use super::compare::comparator;
 use super::kernel::prelude::*;
+use super::percentile::discrete_position;
 use Param::{Array as List, Element};
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
@@ -27,14 +28,6 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "@>"(a: AnyArray, b: AnyArray) -> Bool = contained(call, &b, &a)?.all(|is_found| is_found);
     "<@"(a: AnyArray, b: AnyArray) -> Bool = contained(call, &a, &b)?.all(|is_found| is_found);
     "&&"(a: AnyArray, b: AnyArray) -> Bool = contained(call, &a, &b)?.any(|is_found| is_found);
-    "percentile_cont of"(at: Float8, values: Float8s, descending: Bool) -> Float8 =
-        interpolate(&sorted(values, descending), at, between)?;
-    "percentile_cont of"(ats: Float8s, values: Float8s, descending: Bool) -> Float8s = {
-        let values = sorted(values, descending);
-        let one = |at: Option<f64>| at.map_or(Ok(None), |at| interpolate(&values, at, between));
-        let all = ats.into_iter().map(one).collect::<Result<Vec<_>>>()?;
-        (!values.is_empty()).then_some(all)
-    };
 };
 
 const INT4: Param = Param::Is(PgType::Int4);
@@ -341,40 +334,8 @@ fn percentiles(call: &KernelCall) -> Result<ArrayRef> {
     pick_sorted(call, |row, indexes, _| {
         let pick = |i: usize| {
             let Some(at) = fractions.values.is_valid(i).then(|| values[i]) else { return Ok(None) };
-            Ok(Some(indexes[((fraction(at)? * indexes.len() as f64).ceil() as usize).max(1) - 1]))
+            Ok(Some(indexes[discrete_position(at, indexes.len())?]))
         };
         fractions.of_row(row).into_iter().flatten().map(pick).collect()
     })
-}
-
-fn fraction(at: f64) -> Result<f64> {
-    if !(0.0..=1.0).contains(&at) {
-        bail!(NumericValueOutOfRange, "percentile value {at} is not between 0 and 1");
-    }
-    Ok(at)
-}
-
-fn sorted(values: Vec<Option<f64>>, descending: bool) -> Vec<f64> {
-    let mut values: Vec<_> = values.into_iter().flatten().collect();
-    values.sort_unstable_by(|a, b| if descending { b.total_cmp(a) } else { a.total_cmp(b) });
-    values
-}
-
-fn between(a: f64, b: f64, part: f64) -> Result<f64> {
-    Ok(a + part * (b - a))
-}
-
-/// The value a fraction of the way through sorted values.
-pub(super) fn interpolate<T: Copy>(
-    sorted: &[T],
-    at: f64,
-    between: impl Fn(T, T, f64) -> Result<T>,
-) -> Result<Option<T>> {
-    let position = fraction(at)? * sorted.len().saturating_sub(1) as f64;
-    match sorted.get(position as usize..).unwrap_or_default() {
-        [below, above, ..] if position.fract() > 0.0 => {
-            between(*below, *above, position.fract()).map(Some)
-        }
-        rest => Ok(rest.first().copied()),
-    }
 }

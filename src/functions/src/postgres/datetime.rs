@@ -3,7 +3,6 @@
 use chrono::{NaiveDate, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::expr::ScalarFunction;
 use skein_base::codec::Zone;
 
 use super::calendar::*;
@@ -332,18 +331,4 @@ fn unit_bounds(
     let [low, high] = instants(call.returns, zone, start, end)?;
     let is_start = zone.to_utc(start) == *time;
     Some((args[1].clone(), if is_start { low } else { high.clone() }, high))
-}
-
-/// Whether a call gives one result for all the instants of a UTC day.
-pub fn depends_only_on_utc_day(call: &ScalarFunction) -> bool {
-    let Some(builtin) = Builtin::of(call) else { return false };
-    let is_utc = |ty| ty == PgType::Timestamp || ty == PgType::Timestamptz && builtin.zone == UTC;
-    let unit = || Unit::parse(call.args[0].as_literal()?.try_as_str()??).ok();
-    match (builtin.function.name, &builtin.types[..]) {
-        ("date", &[time]) => is_utc(time),
-        ("date_trunc" | "extract" | "date_part", &[_, time]) => {
-            is_utc(time) && unit().is_some_and(|unit| (Unit::Day..=Unit::IsoYear).contains(&unit))
-        }
-        _ => false,
-    }
 }

@@ -48,7 +48,7 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         let mut spans: Vec<Span> = spans.into_iter().flatten().map(Span::from).collect();
         spans.sort_by_key(|span| if descending { -span.length() } else { span.length() });
         let between = |a: Span, b: Span, k| a.plus(b.plus(a, -1)?.scaled(|x| x * k)?, 1);
-        super::array::interpolate(&spans, at, between)?.map(Span::to_arrow).transpose()?
+        super::percentile::interpolate(spans.len(), |at| spans[at], at, between)?.map(Span::to_arrow).transpose()?
     };
 };
 

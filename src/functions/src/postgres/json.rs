@@ -7,9 +7,10 @@ use std::borrow::Cow;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use itertools::Itertools;
-use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use skein_base::codec::{self, Zone, canonical_json, check_json_size};
+use skein_base::codec::{
+    self, Zone, canonical_json, check_json_size, json_elements, json_members, json_unquoted,
+};
 
 use super::kernel::prelude::*;
 use super::text::row_of;
@@ -106,7 +107,7 @@ fn parsed<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T> {
 }
 
 pub(super) fn kind(json: &str) -> &'static str {
-    match json.trim_start().bytes().next() {
+    match json.trim_ascii_start().bytes().next() {
         Some(b'{') => "object",
         Some(b'[') => "array",
         Some(b'"') => "string",
@@ -127,30 +128,15 @@ type Members<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
 /// An object's members in their order, repeated keys included.
 fn members(json: &str) -> Result<Members<'_>> {
-    struct InOrder;
-
-    impl<'a> Visitor<'a> for InOrder {
-        type Value = Vec<(&'a RawValue, &'a RawValue)>;
-
-        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-            f.write_str("an object")
-        }
-
-        fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-            std::iter::from_fn(|| map.next_entry().transpose()).collect()
-        }
-    }
-
     expect(json, "object")?;
     check_json_size(json)?;
-    let raw = serde_json::Deserializer::from_str(json).deserialize_map(InOrder).map_err(invalid)?;
-    raw.into_iter().map(|(key, value)| Ok((unquoted(key.get())?, value.get()))).collect()
+    json_members(json).map(|(key, value)| Ok((json_unquoted(key)?, value))).collect()
 }
 
 fn items(json: &str) -> Result<Vec<&str>> {
     expect(json, "array")?;
     check_json_size(json)?;
-    Ok(parsed::<Vec<&RawValue>>(json)?.into_iter().map(RawValue::get).collect())
+    Ok(json_elements(json).collect())
 }
 
 fn keys(json: &str) -> Result<Vec<Cow<'_, str>>> {
@@ -161,20 +147,12 @@ fn values(json: &str) -> Result<Vec<&str>> {
     Ok(members(json)?.into_iter().map(|(_, value)| value).collect())
 }
 
-/// A string's content, or any other value's text.
-fn unquoted(json: &str) -> Result<Cow<'_, str>> {
-    Ok(match json.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(content) if content.contains('\\') => parsed::<String>(json)?.into(),
-        content => content.unwrap_or(json).into(),
-    })
-}
-
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
 fn as_text(json: Option<&str>) -> Result<Option<Cow<'_, str>>> {
-    match json.filter(|json| json.trim() != "null").map(unquoted).transpose()? {
+    match json.filter(|json| json.trim_ascii() != "null").map(json_unquoted).transpose()? {
         Some(Cow::Owned(text)) if text.contains('\0') => {
             bail!(UntranslatableCharacter, "\\u0000 cannot be converted to text")
         }
@@ -190,7 +168,14 @@ fn member<'a>(json: &'a str, key: &str) -> Result<Option<&'a str>> {
     if kind(json) != "object" {
         return Ok(None);
     }
-    Ok(members(json)?.into_iter().rfind(|(name, _)| name == key).map(|(_, value)| value))
+    let mut found = None;
+    for (name, value) in json_members(json) {
+        // An escape only makes a name longer.
+        if name.len() >= key.len() + 2 && json_unquoted(name)? == key {
+            found = Some(value);
+        }
+    }
+    Ok(found)
 }
 
 /// The offset of an array index, if it is in range. A negative index counts from the end.
@@ -363,7 +348,7 @@ pub(super) fn sort_key(json: &str) -> Result<Vec<u8>> {
     };
     let (rank, content) = match kind(json) {
         "null" => (0, vec![]),
-        "string" => (1, string(&unquoted(json)?)),
+        "string" => (1, string(&json_unquoted(json)?)),
         "number" => {
             let (digits, scale) = codec::parse_numeric(json)?.normalized().into_bigint_and_scale();
             let digits = digits.magnitude().to_string();
@@ -459,7 +444,7 @@ fn pairs(parts: &[&str]) -> Result<String> {
         [key, _] if matches!(kind(key), "null" | "object" | "array") => {
             bail!(InvalidParameterValue, "an object's key cannot be {}", kind(key))
         }
-        [key, value] => Ok(format!("{} : {value}", quoted(&unquoted(key)?))),
+        [key, value] => Ok(format!("{} : {value}", quoted(&json_unquoted(key)?))),
         _ => bail!(InvalidParameterValue, "argument list must have even number of elements"),
     };
     Ok(parts.chunks(2).map(pair).collect::<Result<Vec<_>>>()?.join(", "))

@@ -134,7 +134,7 @@ pub(super) fn overflow() -> Error {
 
 /// Turns a float's bits into an integer of the same order, and back.
 #[inline]
-fn flip_negative(bits: i64) -> i64 {
+pub(super) fn flip_negative(bits: i64) -> i64 {
     if bits < 0 { bits ^ i64::MAX } else { bits }
 }
 

@@ -10,6 +10,7 @@ mod cast;
 mod compare;
 mod datetime;
 mod decimal;
+mod dependence;
 mod exponential;
 mod function;
 mod generate_series;
@@ -21,16 +22,20 @@ mod number_template;
 mod numeric;
 mod overlaps;
 mod pattern;
+mod percentile;
 mod row;
 pub(crate) mod statistics;
 mod text;
 mod time_template;
+mod value_counts;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub use cast::convert;
-pub use datetime::depends_only_on_utc_day;
+pub use dependence::{
+    WHOLE_MINUTE_OFFSETS_SINCE, depends_only_on_minute, depends_only_on_utc_day, json_path_column,
+};
 pub(crate) use function::Builtin;
 pub use function::{Function, Param, Typed, is_fallible};
 pub use numeric::{RANGE_DECIMAL, common_numeric, numeric_literal};
@@ -38,6 +43,7 @@ pub(crate) use row::{OnlyRow, Row, RowKey};
 pub use row::{only_row, row, row_key};
 pub use statistics::{float_statistic, numeric_sum};
 pub use text::{KEYWORDS, quote_identifier};
+pub use value_counts::ValueCounts;
 
 static TABLES: &[&[Function]] = &[
     array::FUNCTIONS,
@@ -57,6 +63,7 @@ static TABLES: &[&[Function]] = &[
     numeric::FUNCTIONS,
     overlaps::FUNCTIONS,
     pattern::FUNCTIONS,
+    percentile::FUNCTIONS,
     text::FUNCTIONS,
     text::VARIADIC,
     time_template::FUNCTIONS,

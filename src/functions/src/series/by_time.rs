@@ -21,7 +21,7 @@ static TWO_ARGUMENTS: LazyLock<Signature> =
     LazyLock::new(|| Signature::any(2, Volatility::Immutable));
 
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum ByTime {
+pub enum ByTime {
     First,
     Last,
 }

@@ -12,7 +12,7 @@ mod scalar;
 pub mod time;
 mod window;
 
-pub(crate) use by_time::ByTime;
+pub use by_time::ByTime;
 pub(crate) use kernels::test_tags;
 pub use kernels::{SlidingMean, Tags, alias, divide, parse_tags, per_second, tags_text};
 pub(crate) use scalar::scalars;

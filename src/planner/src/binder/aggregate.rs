@@ -16,7 +16,7 @@ use itertools::Itertools;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType::{self, *};
 use skein_functions::web::FunnelDepth;
-use skein_functions::{self as functions, convert};
+use skein_functions::{self as functions, ValueCounts, convert};
 
 use super::call::{no_function, typed_as};
 use super::coercion::array_of;
@@ -422,17 +422,55 @@ impl AggregateCall<'_> {
         mut args: Vec<Typed>,
         key: &ast::OrderByExpr,
     ) -> Result<Typed> {
-        let mut value = self.binder.resolve_unknown(self.binder.expression(&key.expr)?)?;
+        let value = self.binder.resolve_unknown(self.binder.expression(&key.expr)?)?;
         self.check(std::slice::from_ref(&value))?;
         if self.over.is_some() {
             bail!(FeatureNotSupported, "OVER is not supported for ordered-set aggregate {name}");
         }
-        if name == "percentile_cont" && value.ty.is_number() {
-            value = self.cast(value, Float8)?;
+        let (binder, ty) = (self.binder, value.ty);
+        let is_descending = Typed::from(key.options.asc == Some(false));
+        let is_counted = match name {
+            "percentile_cont" => ty.is_number(),
+            "percentile_disc" if args.iter().all(|arg| arg.ty.element().is_none()) => {
+                ty.is_integer() || matches!(ty, Float4 | Float8)
+            }
+            _ => false,
+        };
+        if !is_counted {
+            args.extend([self.array_agg(value)?, is_descending]);
+            return binder.builtin(&format!("{name} of"), args);
         }
-        args.extend([self.array_agg(value)?, Typed::from(key.options.asc == Some(false))]);
-        self.binder.builtin(&format!("{name} of"), args)
+
+        let is_float = name == "percentile_cont" || !ty.is_integer();
+        let rank = match is_float {
+            true => binder.builtin("ranked float", vec![self.cast(value, Float8)?])?,
+            false => self.cast(value, Int8)?,
+        };
+        args.extend([
+            self.apply(Arc::new(ValueCounts.into()), vec![rank.expr], Record),
+            is_descending,
+        ]);
+        let picked = binder.builtin(&format!("{name} of counts"), args)?;
+        match name {
+            "percentile_cont" => Ok(picked),
+            _ if is_float => self.cast(binder.builtin("unranked float", vec![picked])?, ty),
+            _ => self.cast(picked, ty),
+        }
     }
+}
+
+/// `(array_agg(x ORDER BY t))[1]` as a call that keeps one value for each group, not all.
+pub(super) fn first_element(array: &Typed, index: &Typed) -> Option<Typed> {
+    let Expr::AggregateFunction(call) = &array.expr else { return None };
+    let is_first = index.as_literal() == Some(&1.into()) && call.func.name() == "array_agg";
+    let call =
+        (is_first && !call.params.distinct && !call.params.order_by.is_empty()).then(|| {
+            AggregateFunction {
+                func: df::first_last::first_value_udaf(),
+                params: call.params.clone(),
+            }
+        })?;
+    Some(Typed { expr: Expr::AggregateFunction(call), ty: array.ty.element()? })
 }
 
 /// Passes the order of sorted input to the `array_agg` calls that have none, as in

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr as Sql, UnaryOp
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
 
+use super::aggregate::first_element;
 use super::coercion::array_of;
 use super::comparison::combine;
 use super::grouping::Clause;
@@ -409,7 +410,9 @@ impl Binder<'_> {
                 bail!(DatatypeMismatch, "cannot subscript type {}", value.ty)
             }
             ast::Subscript::Index { index: at } => {
-                self.builtin("array element", vec![value, index(at)?])
+                let at = index(at)?;
+                first_element(&value, &at)
+                    .map_or_else(|| self.builtin("array element", vec![value, at]), Ok)
             }
             ast::Subscript::Slice { lower_bound, upper_bound, .. } => {
                 let lower = lower_bound.as_ref().map_or(Ok(Typed::from(0)), index)?;

@@ -27,10 +27,9 @@ pub(super) enum DistributableLeaf {
 
 impl DistributableLeaf {
     pub(super) fn of(node: &dyn ExecutionPlan) -> Option<Self> {
-        // Rows with ids are about to be rewritten on the front end, and stored states need only be
-        // read.
+        // Rows with ids are about to be rewritten on the front end.
         let scan = LeafExec::<Scan>::of(node).filter(|scan| !scan.has_row_ids());
-        let splice = LeafExec::<Splice>::of(node).filter(|splice| !splice.has_state_store());
+        let splice = LeafExec::<Splice>::of(node).filter(|splice| splice.is_distributable());
         let leaf = scan.cloned().map(Self::Scan).or(splice.cloned().map(Self::Splice))?;
         (!leaf.segments().is_empty()).then_some(leaf)
     }

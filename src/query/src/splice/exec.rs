@@ -7,11 +7,10 @@ use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Result as PlanResult;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DFSchemaRef, Result as PlanResult};
 use datafusion::datasource::{TableType, provider_as_source};
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan, TableScanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableScanBuilder};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
@@ -25,38 +24,32 @@ use skein_storage::columnar::CHUNK_ROWS;
 use skein_storage::scan::TimeRange;
 use tokio::sync::Mutex;
 
-use super::SpliceOptions;
+use super::by_key::SpliceByKey;
 use super::compiled::CompiledFragment;
-use super::fragment::Fragment;
-use super::key::{FragmentKey, RunKey, SliceKey, States};
-use super::slice::{Granularity, Slice, SliceBoundary};
+use super::key::{FragmentKey, RunKey, SliceKey};
+use super::slice::{Granularity, Slice};
 use super::state_store::StateStore;
+use super::states::{Merged, States, StatesStream, batch_stream, batches_of};
 
-/// The logical node that replaces `aggregate`: a scan of its spliced result.
-pub(super) fn splice(
-    fragment: Fragment,
-    aggregate: &Aggregate,
-    state: &SessionState,
-    options: SpliceOptions,
-) -> Result<LogicalPlan> {
-    let compiled = Arc::new(CompiledFragment::new(
-        fragment,
-        aggregate.schema.fields(),
-        state.execution_props(),
-    )?);
-    let merged = merged(&compiled, states(&compiled, options, None))?;
-    let source = provider_as_source(Arc::new(PhysicalPlanTable(merged)));
+/// A logical node with this `schema` that yields the rows of a physical plan.
+pub(super) fn embedded(
+    plan: Arc<dyn ExecutionPlan>,
+    schema: DFSchemaRef,
+) -> PlanResult<LogicalPlan> {
+    let source = provider_as_source(Arc::new(PhysicalPlanTable(plan)));
     let scan = TableScanBuilder::new("splice", source).build()?;
-    Ok(LogicalPlan::TableScan(TableScan { projected_schema: aggregate.schema.clone(), ..scan }))
+    Ok(LogicalPlan::TableScan(TableScan { projected_schema: schema, ..scan }))
 }
 
-/// A plan that yields the states of all the fragment's slices.
+/// A plan that yields the states of all the fragment's rows.
 pub(super) fn states(
     compiled: &Arc<CompiledFragment>,
-    options: SpliceOptions,
     state_store: Option<Arc<StateStore>>,
-) -> Arc<dyn ExecutionPlan> {
-    LeafExec::plan(Splice { state_store, ..Splice::new(compiled.clone(), options, None) })
+) -> Result<Arc<dyn ExecutionPlan>> {
+    Ok(match compiled.fragment.main().key {
+        Some(_) => LeafExec::plan(SpliceByKey::new(compiled.clone())?),
+        None => LeafExec::plan(Splice { state_store, ..Splice::new(compiled.clone(), None) }),
+    })
 }
 
 /// A plan that merges `states` into the aggregate's final rows.
@@ -76,7 +69,7 @@ pub(super) fn merged(
         functions,
         no_filters,
         states,
-        compiled.aggregation_input.clone(),
+        compiled.main.schema.clone(),
     )?))
 }
 
@@ -85,11 +78,8 @@ pub(crate) struct Splice {
     pub(super) compiled: Arc<CompiledFragment>,
     /// The slices of one worker task. `None` if this leaf computes the whole fragment.
     assigned: Option<Vec<Slice>>,
-    /// `None` if the cache is neither read nor written.
-    fragment_key: Option<Arc<FragmentKey>>,
     /// Where a slice that the cache lacks is sought before it is computed.
     pub(super) state_store: Option<Arc<StateStore>>,
-    pub(super) options: SpliceOptions,
     /// Lets one slice run at a time while memory is tight, since a slice holds its columns whole
     /// and reserves nothing.
     low_memory_lock: Mutex<()>,
@@ -97,35 +87,16 @@ pub(crate) struct Splice {
     computed: Count,
 }
 
-type StatesStream = BoxStream<'static, Result<Arc<States>>>;
-
 impl Splice {
-    pub(super) fn new(
-        compiled: Arc<CompiledFragment>,
-        options: SpliceOptions,
-        assigned: Option<Vec<Slice>>,
-    ) -> Self {
-        let fragment_key = FragmentKey::new(&compiled);
-        let fragment_key = (options.use_cache
-            && !(options.reads_clock && fragment_key.has_instant()))
-        .then(|| Arc::new(fragment_key));
+    pub(super) fn new(compiled: Arc<CompiledFragment>, assigned: Option<Vec<Slice>>) -> Self {
         let (low_memory_lock, cached, computed) = Default::default();
-        Self {
-            compiled,
-            assigned,
-            fragment_key,
-            state_store: None,
-            options,
-            low_memory_lock,
-            cached,
-            computed,
-        }
+        Self { compiled, assigned, state_store: None, low_memory_lock, cached, computed }
     }
 
     /// The slices that this leaf yields. A segment is subdivided only if the results will be
     /// cached, and come from no state store.
     pub(crate) async fn slices(&self) -> Result<Vec<Slice>> {
-        let are_cached = self.fragment_key.is_some() && self.state_store.is_none();
+        let are_cached = self.compiled.key.is_some() && self.state_store.is_none();
         let granularity = if are_cached { self.compiled.granularity() } else { Granularity::Whole };
         match &self.assigned {
             Some(assigned) => Ok(assigned.clone()),
@@ -135,7 +106,7 @@ impl Splice {
 
     async fn states(self: Arc<Self>) -> Result<StatesStream> {
         let slices = self.slices().await?;
-        let Some(fragment_key) = self.fragment_key.clone() else {
+        let Some(fragment_key) = self.compiled.key.clone() else {
             return match self.assigned {
                 // A worker merges its slices, so that each group crosses the network once.
                 Some(_) if slices.len() > 1 => self.merge(slices, None).await,
@@ -145,10 +116,11 @@ impl Splice {
 
         // The last day stays out of the run: rows arrive there, and each arrival would change the
         // key.
-        let last_day = self.compiled.fragment.segments.last().map(|segment| segment.day);
+        let last_day = self.compiled.fragment.main().segments.last().map(|segment| segment.day);
         let (run, others): (Vec<_>, Vec<_>) = slices.into_iter().partition(|slice| {
             slice.range == TimeRange::ALL
                 && slice.parts.iter().all(|(segment, _)| Some(segment.day) < last_day)
+                && SliceKey::new(&fragment_key, &self.compiled.fragment, slice).is_aligned()
         });
         // The run gets a task of its own, so that the other slices are computed meanwhile.
         let (run, others) = (
@@ -163,16 +135,16 @@ impl Splice {
     async fn run_states(
         self: Arc<Self>,
         slices: Vec<Slice>,
-        fragment_key: Arc<FragmentKey>,
+        fragment_key: FragmentKey,
     ) -> Result<StatesStream> {
         if slices.len() < 2 {
             return Ok(self.each_slice_states(slices));
         }
-        let cache = &self.compiled.fragment.source.reader.cache;
+        let cache = &self.compiled.fragment.main().source.reader.cache;
         let key = RunKey(
             slices
                 .iter()
-                .map(|slice| SliceKey::new(&fragment_key, &self.compiled, slice))
+                .map(|slice| SliceKey::new(&fragment_key, &self.compiled.fragment, slice))
                 .collect(),
         );
         if let Some(merged) = cache.get(key.clone(), |_| true).await {
@@ -188,32 +160,24 @@ impl Splice {
         slices: Vec<Slice>,
         key: Option<RunKey>,
     ) -> Result<StatesStream> {
-        let cache = &self.compiled.fragment.source.reader.cache;
-        let (mut pending, mut buffered, mut bytes) =
-            (self.clone().each_slice_states(slices), Vec::new(), 0);
-        while let Some(states) = pending.try_next().await? {
-            bytes += states.bytes();
-            buffered.push(states);
-            if bytes > cache.max_result_bytes() {
-                // Too large to merge here, where nothing can spill.
-                return Ok(stream::iter(buffered).map(Ok).chain(pending).boxed());
-            }
-        }
-        let schema = &self.compiled.states;
-        let batches = buffered
-            .iter()
-            .flat_map(|states| states.batches(schema))
-            .collect::<Result<Vec<_>>>()?;
-        let merged = match batches.is_empty() {
-            true => Arc::new(States::default()),
-            false => Arc::new(States::new(vec![
-                self.compiled.aggregation.merge(schema, &batches).await?,
-            ])),
+        let compiled = &*self.compiled;
+        let merge = |states: Vec<Arc<States>>| async move {
+            let batches = batches_of(&states, &compiled.states)?;
+            Ok(match batches.is_empty() {
+                true => States::default(),
+                false => {
+                    States::new([compiled.aggregation.merge(&compiled.states, &batches).await?])
+                }
+            })
         };
-        if let Some(key) = key {
-            cache.insert(key, merged.clone()).await;
+        let cache = &compiled.fragment.main().source.reader.cache;
+        let merged =
+            Merged::of(self.clone().each_slice_states(slices), cache.max_result_bytes(), merge)
+                .await?;
+        if let Some((key, states)) = key.zip(merged.whole()) {
+            cache.insert(key, states).await;
         }
-        Ok(stream::iter([Ok(merged)]).boxed())
+        Ok(merged.into_stream())
     }
 
     /// The slices' states in order, computed on every core.
@@ -229,11 +193,13 @@ impl Splice {
 
     /// The states of one slice: from the cache, else from the state store, else computed.
     async fn slice_states(self: Arc<Self>, slice: Slice, cores: usize) -> Result<Arc<States>> {
-        let source = &self.compiled.fragment.source;
-        let is_cacheable = slice.is_aligned() || !self.options.reads_clock;
-        let fragment_key = self.fragment_key.as_ref().filter(|_| is_cacheable);
-        let key =
-            fragment_key.map(|fragment_key| SliceKey::new(fragment_key, &self.compiled, &slice));
+        let source = &self.compiled.fragment.main().source;
+        let key = self
+            .compiled
+            .key
+            .as_ref()
+            .map(|key| SliceKey::new(key, &self.compiled.fragment, &slice));
+        let key = key.filter(|key| key.is_aligned() || !self.compiled.options.reads_clock);
         if self.state_store.is_none()
             && !key.clone().is_some_and(|key| source.reader.cache.has(key))
         {
@@ -271,18 +237,13 @@ impl Leaf for Splice {
     }
 
     fn rows(&self) -> usize {
-        self.compiled
-            .fragment
-            .segments
-            .iter()
-            .map(|segment| segment.rows as usize)
-            .sum::<usize>()
-            .min(CHUNK_ROWS)
+        let segments = &self.compiled.fragment.main().segments;
+        segments.iter().map(|segment| segment.rows as usize).sum::<usize>().min(CHUNK_ROWS)
     }
 
     fn counters(&self) -> Vec<(&'static str, Count)> {
-        let fragment = &self.compiled.fragment;
-        let pruned = fragment.source.pruned(fragment.segments.len());
+        let main = self.compiled.fragment.main();
+        let pruned = main.source.pruned(main.segments.len());
         vec![
             pruned,
             ("slices_cached", self.cached.clone()),
@@ -292,28 +253,13 @@ impl Leaf for Splice {
 
     fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
         let schema = self.schema();
-        let states = stream::once(self.states()).try_flatten();
-        states
-            .map_ok(move |states| stream::iter(states.batches(&schema).collect_vec()))
-            .try_flatten()
-            .boxed()
+        batch_stream(self.states(), schema)
     }
 }
 
 impl fmt::Display for Splice {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Fragment { source, filter, segments, boundary, .. } = &self.compiled.fragment;
-        source.describe(filter, segments.len(), f)?;
-        write!(
-            f,
-            ", columns=[{}]",
-            self.compiled.columns.iter().map(|column| &column.name).join(", ")
-        )?;
-        match boundary {
-            SliceBoundary::Anywhere => Ok(()),
-            SliceBoundary::BetweenDays => write!(f, ", regrouped within days"),
-            SliceBoundary::BetweenKeyGroups(_) => write!(f, ", regrouped within key groups"),
-        }
+        self.compiled.fmt(f)
     }
 }
 

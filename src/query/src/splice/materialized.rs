@@ -24,8 +24,8 @@ use skein_base::exec::ProjectSet;
 use skein_storage::scan::{SegmentTable, pushed_down};
 
 use super::barrier::{self, Redaction};
-use super::fragment::is_mergeable;
 use super::rollup::Rollup;
+use super::trace::is_mergeable;
 use super::{SpliceOptions, session_state};
 
 #[derive(Debug)]
@@ -121,7 +121,7 @@ fn unmergeable_reason(aggregate: &Aggregate) -> &'static str {
     } else if aggregate.aggr_expr.iter().all(|measure| is_mergeable(&measure.clone().unalias())) {
         "only filters and expressions may stand between a table and its aggregate"
     } else {
-        "an aggregate collects rows or depends on their order, as string_agg and percentiles do"
+        "an aggregate collects rows or depends on their order, as string_agg and mode do"
     }
 }
 
@@ -169,7 +169,7 @@ impl TableProvider for MaterializedView {
                 plan.project(positions.iter().map(|&index| ident(schema.field(index).name())))?;
         }
         let options =
-            SpliceOptions { use_cache: self.use_cache, reads_clock, run_subqueries: false };
+            SpliceOptions { use_cache: self.use_cache, reads_clock, ..SpliceOptions::STORED };
         Ok(Box::pin(super::plan(plan.build()?, state, options)).await?.plan)
     }
 }

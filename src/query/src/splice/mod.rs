@@ -16,29 +16,43 @@
 //! A [`MaterializedView`] works the same way, and also keeps its slices' states in the object
 //! store: see [`state_store`].
 //!
-//! Joins and whatever else a fragment cannot hold run above it, in DataFusion, every time.
+//! A fragment whose steps keep to a key, such as a visitor, is not sliced but updated: see `by_key`.
+//! Whatever a fragment cannot hold runs above it, in DataFusion, every time.
 
 mod barrier;
+mod by_key;
 mod compiled;
+mod compiler;
 mod count_distinct;
+mod distinct_counts;
+mod division;
 mod exec;
+mod first_rows;
 mod fragment;
+mod grouping_sets;
+mod input;
 mod key;
 mod materialized;
+mod ops;
+mod pipeline;
 mod read_set;
 mod rollup;
 mod seams;
 mod serialized;
 mod slice;
 pub mod state_store;
+mod states;
 mod subqueries;
+mod thresholds;
+mod trace;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::logical_expr::{Aggregate, LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use serde::{Deserialize, Serialize};
 use skein_base::error::{Result, error};
@@ -55,6 +69,7 @@ pub(crate) use slice::Slice;
 
 use crate::runtime;
 use barrier::Redaction;
+use compiled::CompiledFragment;
 use fragment::Fragment;
 
 /// A plan with more expressions than this takes so long to optimise that a client may want to
@@ -68,13 +83,17 @@ pub struct SpliceOptions {
     /// Whether the current time is among the plan's literals. A result that depends on it is not
     /// worth caching.
     pub reads_clock: bool,
-    /// Whether small subqueries may be run while planning. Plain `EXPLAIN` runs nothing.
+    /// Whether small subqueries and lookup tables may be run while planning. Plain `EXPLAIN` runs
+    /// nothing.
     pub run_subqueries: bool,
+    /// Whether every table is to be read by workers, which cannot join or divide by key.
+    pub needs_workers: bool,
 }
 
 impl SpliceOptions {
     /// For the aggregates of a materialized view.
-    const STORED: Self = Self { use_cache: true, reads_clock: false, run_subqueries: false };
+    const STORED: Self =
+        Self { use_cache: true, reads_clock: false, run_subqueries: false, needs_workers: false };
 }
 
 /// A physical plan whose aggregates have been spliced.
@@ -146,19 +165,78 @@ impl Planner<'_> {
     }
 
     async fn optimize(&mut self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let optimized = barrier::optimize(&query, self.state)?;
+        let optimized = barrier::optimize(&distinct_counts::split(query)?, self.state)?;
         self.read_set.add(&optimized)?;
+        let mut replacements = self.splice_all(&optimized).await?;
         let spliced = optimized.transform_down_with_subqueries(|node| {
-            let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
-            let Some(fragment) = Fragment::of(aggregate) else {
-                return node.map_expressions(count_distinct::substitute);
+            let LogicalPlan::Aggregate(aggregate) = &node else {
+                return first_rows::push_down(node);
             };
-            let spliced = exec::splice(fragment, aggregate, self.state, self.options)?;
-            Ok(Transformed::new(spliced, true, TreeNodeRecursion::Jump))
+            let is_same = |(own, _): &(Aggregate, _)| {
+                Arc::ptr_eq(&own.input, &aggregate.input) && own == aggregate
+            };
+            match replacements.iter().position(is_same).map(|at| replacements.remove(at)) {
+                Some((_, spliced)) => Ok(Transformed::new(spliced, true, TreeNodeRecursion::Jump)),
+                None => node.map_expressions(count_distinct::substitute),
+            }
         })?;
         let sealed = barrier::seal(spliced.data)?;
         Ok(self.state.query_planner().create_physical_plan(&sealed, self.state).await?)
     }
+
+    /// The topmost aggregates that can be spliced, each with the node that replaces it. This is apart
+    /// from the rewrite, which cannot await what a fragment needs to know of its tables.
+    async fn splice_all(&self, plan: &LogicalPlan) -> Result<Vec<(Aggregate, LogicalPlan)>> {
+        let (mut pending, mut replacements) =
+            (VecDeque::from(topmost_aggregates(plan)?), Vec::new());
+        while let Some(aggregate) = pending.pop_front() {
+            match self.splice(&aggregate).await? {
+                Some(spliced) => replacements.push((aggregate, spliced)),
+                None => {
+                    let mut below = vec![LogicalPlan::clone(&aggregate.input)];
+                    LogicalPlan::Aggregate(aggregate).apply_subqueries(|subquery| {
+                        below.push(subquery.clone());
+                        Ok(TreeNodeRecursion::Continue)
+                    })?;
+                    for plan in &below {
+                        pending.extend(topmost_aggregates(plan)?);
+                    }
+                }
+            }
+        }
+        Ok(replacements)
+    }
+
+    async fn splice(&self, aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
+        let finest = grouping_sets::finest(aggregate);
+        let computed = finest.as_ref().unwrap_or(aggregate);
+        let Some(fragment) = Fragment::of(computed)? else { return Ok(None) };
+        let Some(fragment) = fragment.divided(self.options.needs_workers).await? else {
+            return Ok(None);
+        };
+        let (fields, props) = (computed.schema.fields(), self.state.execution_props());
+        let compiled = CompiledFragment::new(fragment, fields, self.options, props)?;
+        if compiled.may_repeat() && (!self.options.run_subqueries || compiled.repeats().await?) {
+            return Ok(None);
+        }
+        let states = exec::states(&compiled, None)?;
+        Ok(Some(match &finest {
+            Some(finest) => grouping_sets::merged(aggregate, finest, &compiled, states)?,
+            None => exec::embedded(exec::merged(&compiled, states)?, aggregate.schema.clone())?,
+        }))
+    }
+}
+
+fn topmost_aggregates(plan: &LogicalPlan) -> Result<Vec<Aggregate>> {
+    let mut found = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        let LogicalPlan::Aggregate(aggregate) = node else {
+            return Ok(TreeNodeRecursion::Continue);
+        };
+        found.push(aggregate.clone());
+        Ok(TreeNodeRecursion::Jump)
+    })?;
+    Ok(found)
 }
 
 fn is_large(query: &LogicalPlan) -> Result<bool> {

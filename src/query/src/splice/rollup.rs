@@ -31,10 +31,10 @@ use object_store::path::Path;
 use skein_base::admission::cores;
 use skein_base::error::Result;
 use skein_catalog::Segment;
-use skein_storage::scan::{ScanFilter, TimeRange, pushed_down};
+use skein_storage::scan::{ScanFilter, pushed_down};
 
 use super::compiled::CompiledFragment;
-use super::fragment::{DAY_START, Fragment};
+use super::fragment::Fragment;
 use super::slice::Granularity;
 use super::state_store::StateStore;
 use super::{SpliceOptions, exec};
@@ -50,14 +50,13 @@ pub struct Rollup {
 impl Rollup {
     /// `None` unless each segment's states depend on that segment alone.
     pub(super) fn new(aggregate: &Aggregate, definition: &str) -> Result<Option<Arc<Self>>> {
-        let fragment = Fragment::of(aggregate).filter(|found| found.ops.regrouping.is_none());
+        let fragment = Fragment::of(aggregate)?.filter(|found| found.ops.steps.is_empty());
         let Some(fragment) = fragment else { return Ok(None) };
         let fields = aggregate.schema.fields().iter().enumerate();
         let fields =
             fields.map(|(index, field)| field.as_ref().clone().with_name(format!("#{index}")));
         let schema = Arc::new(Schema::new(fields.collect_vec()));
-        let compiled =
-            Arc::new(CompiledFragment::new(fragment, schema.fields(), &ExecutionProps::new())?);
+        let compiled = compile(fragment, &schema)?;
         let state_store = Arc::new(StateStore::new(definition, &compiled));
         Ok(Some(Arc::new(Self { aggregate: aggregate.clone(), schema, compiled, state_store })))
     }
@@ -74,7 +73,7 @@ impl Rollup {
 
     /// The state files that the rollup needs, one for each segment.
     pub fn files(&self) -> impl Iterator<Item = Path> {
-        self.compiled.fragment.segments.iter().map(|segment| self.state_store.path(segment))
+        self.compiled.fragment.main().segments.iter().map(|segment| self.state_store.path(segment))
     }
 
     /// Computes and stores the states of each segment for which `wanted(segment, state file)`
@@ -102,22 +101,27 @@ impl Rollup {
     /// The compiled fragment over only those segments that may have a key for which `condition`
     /// holds.
     fn pruned(&self, condition: &Expr) -> Result<Arc<CompiledFragment>> {
-        let Some(mut fragment) = Fragment::of(&self.aggregate) else {
+        let mut fragment = self.compiled.fragment.clone();
+        let input = &mut fragment.inputs[0];
+        let over_rows = substitute(condition.clone(), |name| self.key(name))?;
+        let schema = Arc::new(DFSchema::try_from(input.source.schema())?);
+        // A key may read a threshold, which is no column of the table.
+        if over_rows.column_refs().iter().any(|column| !schema.has_column(column)) {
             return Ok(self.compiled.clone());
-        };
-        let def = &fragment.source.table.def;
-        let time = TimeRange::column(def).map(|time| ident(&time.name));
-        let over_keys = substitute(condition.clone(), |name| self.key(name))?;
-        let over_rows = substitute(over_keys, |name| time.as_ref().filter(|_| name == DAY_START))?;
-        let schema = Arc::new(DFSchema::try_from(fragment.source.schema())?);
+        }
         // Simplifying turns a comparison of days into one of times, which a segment's bounds can
         // decide.
         let simplifier =
             ExprSimplifier::new(SimplifyContext::builder().with_schema(schema).build());
+        let def = &input.source.table.def;
         let filter = ScanFilter::new(def, [simplifier.simplify(over_rows)?]);
-        fragment.segments.retain(|segment| filter.may_pass(segment, def));
-        Ok(Arc::new(CompiledFragment::new(fragment, self.schema.fields(), &ExecutionProps::new())?))
+        input.segments.retain(|segment| filter.may_pass(segment, def));
+        compile(fragment, &self.schema)
     }
+}
+
+fn compile(fragment: Fragment, schema: &Schema) -> Result<Arc<CompiledFragment>> {
+    CompiledFragment::new(fragment, schema.fields(), SpliceOptions::STORED, &ExecutionProps::new())
 }
 
 fn substitute<'a>(expr: Expr, value: impl Fn(&str) -> Option<&'a Expr>) -> PlanResult<Expr> {
@@ -160,8 +164,7 @@ impl TableProvider for Rollup {
             Some(condition) => self.pruned(condition)?,
             None => self.compiled.clone(),
         };
-        let mut states =
-            exec::states(&compiled, SpliceOptions::STORED, Some(self.state_store.clone()));
+        let mut states = exec::states(&compiled, Some(self.state_store.clone()))?;
         if let Some(condition) = condition {
             let test = state.create_physical_expr(condition, &states.schema().try_into()?)?;
             states = Arc::new(FilterExec::try_new(test, states)?);
@@ -179,6 +182,6 @@ impl TableProvider for Rollup {
 
 impl fmt::Debug for Rollup {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_tuple("Rollup").field(&self.compiled.fragment.source).finish()
+        f.debug_tuple("Rollup").field(&self.compiled.fragment.main().source).finish()
     }
 }

@@ -11,13 +11,14 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, Segment};
-use skein_storage::columnar::WindowOutput;
 use skein_storage::scan::{ScanFilter, SegmentTable};
 
 use super::SpliceOptions;
 use super::compiled::CompiledFragment;
 use super::exec::Splice;
-use super::fragment::{Fragment, FragmentOps, Grouping, Regrouping, RegroupingOp};
+use super::fragment::Fragment;
+use super::input::Input;
+use super::ops::FragmentOps;
 use super::slice::{Slice, SliceBoundary};
 
 /// A fragment without its table, filter and segments, with expressions in the form `E`.
@@ -25,6 +26,7 @@ use super::slice::{Slice, SliceBoundary};
 pub(crate) struct SerializedFragment<E> {
     boundary: SliceBoundary,
     ops: FragmentOps<E>,
+    thresholds: Vec<i64>,
     has_barrier: bool,
     #[serde(with = "skein_base::types::portable_fields")]
     output: Vec<FieldRef>,
@@ -36,7 +38,7 @@ type ConvertExpr<'a, E, F> = &'a dyn Fn(&E) -> Result<F>;
 impl Splice {
     /// The fragment's table, its filter, and the segments that the filter does not prune.
     pub(crate) fn input(&self) -> (&SegmentTable, &ScanFilter, &[Arc<Segment>]) {
-        let Fragment { source, filter, segments, .. } = &self.compiled.fragment;
+        let Input { source, filter, segments, .. } = self.compiled.fragment.main();
         (source, filter, segments)
     }
 
@@ -44,9 +46,10 @@ impl Splice {
         &self.compiled.columns
     }
 
-    /// Whether the states are in a state store, and so need only be read.
-    pub(crate) fn has_state_store(&self) -> bool {
-        self.state_store.is_some()
+    /// Whether a worker can compute the states. It is sent one table, and stored states need only be
+    /// read.
+    pub(crate) fn is_distributable(&self) -> bool {
+        self.state_store.is_none() && self.compiled.fragment.inputs.len() == 1
     }
 
     /// The fragment in a form that can be sent, with each expression converted by `encode`.
@@ -55,13 +58,14 @@ impl Splice {
         encode: ConvertExpr<Expr, E>,
     ) -> Result<SerializedFragment<E>> {
         let CompiledFragment { fragment, output, .. } = &*self.compiled;
-        let (boundary, ops) = (fragment.boundary.clone(), fragment.ops.convert(encode)?);
+        let (boundary, ops) = (fragment.boundary.clone(), fragment.ops.map(encode)?);
         Ok(SerializedFragment {
             boundary,
             ops,
+            thresholds: fragment.thresholds.clone(),
             has_barrier: fragment.has_barrier,
             output: output.to_vec(),
-            options: self.options,
+            options: self.compiled.options,
         })
     }
 }
@@ -78,42 +82,13 @@ impl<E> SerializedFragment<E> {
         let segments = slices.iter().flat_map(|slice| &slice.parts).map(|(segment, _)| segment);
         let segments = segments.unique_by(|segment| segment.id).cloned();
         let segments = segments.sorted_by_key(|segment| segment.day).collect();
-        let (boundary, ops) = (self.boundary.clone(), self.ops.convert(decode)?);
-        let fragment =
-            Fragment { source, filter, segments, boundary, ops, has_barrier: self.has_barrier };
+        let (boundary, ops) = (self.boundary.clone(), self.ops.map(decode)?);
+        let inputs = vec![Input { source, filter: Arc::new(filter), segments, key: None }];
+        let (thresholds, has_barrier) = (self.thresholds.clone(), self.has_barrier);
+        let fragment = Fragment { inputs, ops, thresholds, boundary, has_barrier };
+        let output = self.output.clone().into();
         let compiled =
-            CompiledFragment::new(fragment, &self.output.clone().into(), &ExecutionProps::new())?;
-        Ok(Splice::new(Arc::new(compiled), self.options, Some(slices)))
-    }
-}
-
-impl<E> FragmentOps<E> {
-    fn convert<F>(&self, convert: ConvertExpr<E, F>) -> Result<FragmentOps<F>> {
-        let all = |exprs: &[E]| exprs.iter().map(convert).collect::<Result<Vec<_>>>();
-        let grouping = |Grouping { keys, measures }: &Grouping<E>| -> Result<_> {
-            Ok(Grouping { keys: all(keys)?, measures: all(measures)? })
-        };
-        let output = |output: &WindowOutput<E>| match output {
-            WindowOutput::Shifted(value, by) => Ok(WindowOutput::Shifted(convert(value)?, *by)),
-            WindowOutput::RowNumber => Ok(WindowOutput::RowNumber),
-        };
-        let regrouping =
-            |Regrouping { operation, fields, conditions }: &Regrouping<E>| -> Result<_> {
-                let operation = match operation {
-                    RegroupingOp::Aggregate(inner) => RegroupingOp::Aggregate(grouping(inner)?),
-                    RegroupingOp::Window { partition_by, order_by, outputs } => {
-                        RegroupingOp::Window {
-                            partition_by: all(partition_by)?,
-                            order_by: all(order_by)?,
-                            outputs: outputs.iter().map(output).collect::<Result<_>>()?,
-                        }
-                    }
-                };
-                Ok(Regrouping { operation, fields: fields.clone(), conditions: all(conditions)? })
-            };
-        Ok(FragmentOps {
-            regrouping: self.regrouping.as_ref().map(regrouping).transpose()?,
-            grouping: grouping(&self.grouping)?,
-        })
+            CompiledFragment::new(fragment, &output, self.options, &ExecutionProps::new())?;
+        Ok(Splice::new(compiled, Some(slices)))
     }
 }

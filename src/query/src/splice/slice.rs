@@ -7,27 +7,18 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::physical_expr::create_physical_expr;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, Segment, TableDef};
-use skein_storage::scan::{SegmentTable, TimeRange, known_value};
+use skein_storage::scan::TimeRange;
 
-use super::compiled::{day_start, input_schema};
 use super::fragment::Fragment;
 use super::seams::{KeyGroupSubset, Seams};
 
 const HOUR: i64 = 3_600_000_000;
 const QUARTER_DAY: i64 = 6 * HOUR;
 const QUARTERS_IN_A_DAY: usize = 4;
-
-/// Bounds a slice of a whole day, whose segments are held in memory together.
-const MAX_ROWS_PER_DAY: u64 = 1 << 24;
 
 /// Where a fragment allows its rows to be divided.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,6 +27,8 @@ pub(super) enum SliceBoundary {
     BetweenDays,
     /// Between key groups only. Holds the table's time column.
     BetweenKeyGroups(ColumnDef),
+    /// Not by time. The rows may still be divided by a key.
+    Nowhere,
 }
 
 /// How finely to cut a segment that holds an end of the range.
@@ -84,49 +77,47 @@ impl Slice {
         self.parts.iter().map(rows).sum()
     }
 
-    /// Whether the slice's bounds are whole hours, so that it is asked for again after the query's
-    /// range has moved.
-    pub(super) fn is_aligned(&self) -> bool {
-        is_aligned(self.range)
+    /// The times that the slice's rows may have.
+    pub(super) fn extent(&self, table: &TableDef) -> TimeRange {
+        let extents = self.parts.iter().map(|(segment, _)| TimeRange::of(segment, table));
+        self.range.intersection(extents.reduce(TimeRange::hull).unwrap_or(TimeRange::ALL))
     }
 }
 
 impl Fragment {
     pub(super) async fn slices(&self, granularity: Granularity) -> Result<Vec<Slice>> {
-        let extent = |segment: &Segment| TimeRange::of(segment, &self.source.table.def);
+        let input = self.main();
+        let extent = |segment: &Segment| input.extent(segment);
+        let whole = |segments: &[Arc<Segment>]| {
+            let extent = segments.iter().map(|segment| extent(segment)).reduce(TimeRange::hull)?;
+            let parts = segments.iter().map(|segment| (segment.clone(), KeyGroupSubset::All));
+            Some(Slice { parts: parts.collect(), range: input.filter.range.relative_to(extent) })
+        };
         let mut slices = Vec::new();
         match &self.boundary {
             SliceBoundary::Anywhere => {
-                for segment in &self.segments {
+                let ranges = cut_at(input.filter.range, &self.thresholds, granularity);
+                for segment in &input.segments {
                     let slice = |range| Slice {
                         parts: vec![(segment.clone(), KeyGroupSubset::All)],
                         range,
                     };
-                    let ranges = split_range(self.filter.range, extent(segment), granularity);
-                    slices.extend(ranges.into_iter().map(slice));
+                    let split = |&range| split_range(range, extent(segment), granularity);
+                    slices.extend(ranges.iter().flat_map(split).map(slice));
                 }
             }
             SliceBoundary::BetweenDays => {
-                for day in self.segments.chunk_by(|a, b| a.day == b.day) {
-                    let extent = day.iter().map(|segment| extent(segment)).reduce(TimeRange::hull);
-                    let range = self.filter.range.relative_to(extent.unwrap_or(TimeRange::ALL));
-                    slices.push(Slice {
-                        parts: day
-                            .iter()
-                            .map(|segment| (segment.clone(), KeyGroupSubset::All))
-                            .collect(),
-                        range,
-                    });
-                }
+                slices.extend(input.segments.chunk_by(|a, b| a.day == b.day).filter_map(whole))
             }
+            SliceBoundary::Nowhere => slices.extend(whole(&input.segments)),
             SliceBoundary::BetweenKeyGroups(time) => {
-                let seams = Seams::of(&self.source, time, &self.segments).await?;
-                let newest = self.segments.iter().map(|segment| extent(segment).end).max();
-                for (segment, shared) in self.segments.iter().zip(&seams.shared) {
+                let seams = Seams::of(&input.source, time, &input.segments).await?;
+                let newest = input.segments.iter().map(|segment| extent(segment).end).max();
+                for (segment, shared) in input.segments.iter().zip(&seams.shared) {
                     let slice =
                         |subset, range| Slice { parts: vec![(segment.clone(), subset)], range };
                     let (extent, newest) = (extent(segment), newest.unwrap_or(i64::MAX));
-                    let range = self.filter.range.relative_to(extent);
+                    let range = input.filter.range.relative_to(extent);
                     let stable = if granularity == Granularity::Whole {
                         range
                     } else {
@@ -149,15 +140,15 @@ impl Fragment {
                     }
                 }
                 for seam in
-                    seams.seams.iter().filter(|seam| self.filter.range.overlaps(seam.extent))
+                    seams.seams.iter().filter(|seam| input.filter.range.overlaps(seam.extent))
                 {
                     let parts = seam.parts.iter();
                     let parts = parts.map(|(index, key_groups)| {
-                        (self.segments[*index].clone(), KeyGroupSubset::Listed(key_groups.clone()))
+                        (input.segments[*index].clone(), KeyGroupSubset::Listed(key_groups.clone()))
                     });
                     slices.push(Slice {
                         parts: parts.collect(),
-                        range: self.filter.range.relative_to(seam.extent),
+                        range: input.filter.range.relative_to(seam.extent),
                     });
                 }
             }
@@ -178,8 +169,20 @@ fn stable_range(range: TimeRange, extent: TimeRange, newest: i64) -> TimeRange {
     }
 }
 
+/// `range` cut at the `thresholds` within it, if the slices will be cached.
+fn cut_at(range: TimeRange, thresholds: &[i64], granularity: Granularity) -> Vec<TimeRange> {
+    let is_cut =
+        |at: &i64| granularity != Granularity::Whole && range.start < *at && *at < range.end;
+    let cuts = thresholds.iter().copied().filter(is_cut).sorted();
+    let ends = [range.start].into_iter().chain(cuts).chain([range.end]);
+    ends.tuple_windows().map(|(start, end)| TimeRange { start, end }).collect()
+}
+
 /// Splits the part of `extent` that is in `range` into the ranges of its slices.
 fn split_range(range: TimeRange, extent: TimeRange, granularity: Granularity) -> Vec<TimeRange> {
+    if !range.overlaps(extent) {
+        return Vec::new();
+    }
     let TimeRange { start, end } = range.relative_to(extent);
     let mut cuts = Vec::new();
     for (edge, inwards) in [(start, 1), (end, -1)] {
@@ -206,50 +209,10 @@ fn split_range(range: TimeRange, extent: TimeRange, granularity: Granularity) ->
         .collect()
 }
 
-fn is_aligned(range: TimeRange) -> bool {
+/// Whether the bounds are whole hours.
+pub(super) fn is_aligned(range: TimeRange) -> bool {
     (range.start == i64::MIN || range.start % HOUR == 0)
         && (range.end == i64::MAX || range.end % HOUR == 0)
-}
-
-/// Whether it pays to slice by days, and `key` is sure to differ between any two of them.
-pub(super) fn distinguishes_days(
-    key: &Expr,
-    source: &SegmentTable,
-    segments: &[Arc<Segment>],
-) -> bool {
-    let days: Vec<_> = segments.chunk_by(|a, b| a.day == b.day).collect();
-    let fits = |day: &&[Arc<Segment>]| {
-        day.iter().map(|segment| segment.rows).sum::<u64>() <= MAX_ROWS_PER_DAY
-    };
-    // Two days may be the ends of a range with nothing between, and then no slice would come again.
-    if days.len() < 3 || !days.iter().all(fits) {
-        return false;
-    }
-    values_by_segment(key, source, segments).is_some_and(|values| {
-        let days_and_values = segments.iter().map(|segment| segment.day).zip(values).unique();
-        days_and_values.map(|(_, value)| value).all_unique()
-    })
-}
-
-/// The value of `key` in each segment, if the catalog shows that it has but one in each.
-fn values_by_segment(
-    key: &Expr,
-    source: &SegmentTable,
-    segments: &[Arc<Segment>],
-) -> Option<Vec<ScalarValue>> {
-    let (def, columns) = (&source.table.def, source.columns_of([key]));
-    let schema = input_schema(def, &columns);
-    let planned = DFSchema::try_from(schema.clone()).ok()?;
-    let key =
-        create_physical_expr(key, &planned, &ExecutionProps::new(), &Default::default()).ok()?;
-    let value = |segment: &Arc<Segment>| {
-        let known = columns.iter().map(|column| known_value(segment, column).ok()?);
-        let row: Vec<ArrayRef> =
-            known.chain([day_start(def, segment).ok()]).collect::<Option<_>>()?;
-        let value = key.evaluate(&RecordBatch::try_new(schema.clone(), row).ok()?).ok()?;
-        ScalarValue::try_from_array(&value.into_array(1).ok()?, 0).ok()
-    };
-    segments.iter().map(value).collect()
 }
 
 #[cfg(test)]

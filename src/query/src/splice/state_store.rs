@@ -26,7 +26,7 @@ const ROOT: &str = "states";
 
 /// The version of a state file's content. Raise it when the layout of an aggregate's state changes,
 /// or when a function's results change: files of other versions are computed again.
-const STATE_FORMAT: u32 = 2;
+const STATE_FORMAT: u32 = 3;
 
 /// All the versions that decide what a slice's states hold.
 pub(crate) fn state_version() -> String {
@@ -43,16 +43,20 @@ impl StateStore {
     /// `definition` holds the SQL that `compiled` was planned from.
     pub(super) fn new(definition: &str, compiled: &CompiledFragment) -> Self {
         let fragment = &compiled.fragment;
-        let exprs = fragment.ops.exprs().chain(&fragment.filter.conditions);
+        let exprs = fragment.ops.all_exprs().into_iter().chain(&fragment.main().filter.conditions);
         let identity = (
             state_version(),
             definition,
-            fragment.source.table.def.id,
+            fragment.main().source.table.def.id,
             compiled.columns.iter().map(|column| (column.id, &column.column_type)).collect_vec(),
             exprs.map(ToString::to_string).collect_vec(),
+            &fragment.thresholds,
         );
         let name = hex::encode(&digest(&SHA256, format!("{identity:?}").as_bytes()).as_ref()[..16]);
-        Self { store: fragment.source.reader.store.clone(), folder: Path::from_iter([ROOT, &name]) }
+        Self {
+            store: fragment.main().source.reader.store.clone(),
+            folder: Path::from_iter([ROOT, &name]),
+        }
     }
 
     pub(super) fn path(&self, segment: &Segment) -> Path {

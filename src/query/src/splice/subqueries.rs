@@ -6,7 +6,7 @@
 //! WHERE ts > (SELECT max(ts) FROM hits) - ...       =>    WHERE ts > '2014-08-20 23:59:59' - ...
 //! ```
 //!
-//! Otherwise the first two would be joins, and an aggregate above a join is never cached.
+//! Otherwise the first two would be joins, which prune nothing.
 
 use std::sync::Arc;
 

@@ -7,14 +7,14 @@ use datafusion::arrow::compute::{SortOptions, cast, rank};
 use datafusion::arrow::datatypes::DataType;
 use skein_base::error::Result;
 
-use super::column::{Codes, Column};
+use super::column::Column;
 use super::expression::BoundExpr;
 use super::groups::Groups;
 use super::positions::Positions;
 
 /// The positions of `len` rows in stored order: ascending, NULLs last, and ties in input order.
 /// With neither a cluster key nor `order_by`, rows are ordered by `time`.
-pub fn arrange(
+pub(crate) fn arrange(
     len: usize,
     cluster_by: &[Column],
     order_by: &[Column],
@@ -28,12 +28,15 @@ pub fn arrange(
         keys.insert(0, key_group_ranks(cluster_by, time, len)?);
     }
     // Each sort is stable, so the most significant key is sorted last.
-    Ok(keys.iter().rev().fold((0..len as u32).collect(), |rows, key| sorted(&rows, key)))
+    Ok(keys
+        .iter()
+        .rev()
+        .fold((0..len as u32).collect(), |rows, key| counting_sort(&Positions::List(rows), key)))
 }
 
 /// For each row a small integer that sorts as its value does.
 fn ranks(column: &Column, len: usize) -> Result<Vec<u32>> {
-    if matches!(column.codes, Some(Codes::Same)) {
+    if column.is_constant() {
         return Ok(Vec::new());
     }
     // Arrow cannot rank views.
@@ -51,7 +54,7 @@ fn ranks(column: &Column, len: usize) -> Result<Vec<u32>> {
 /// For each row, the rank of its key group.
 fn key_group_ranks(cluster_by: &[Column], time: Option<&Column>, len: usize) -> Result<Vec<u32>> {
     let keys: Vec<BoundExpr> = cluster_by.iter().cloned().map(BoundExpr::Column).collect();
-    let mut groups = Groups::new(&keys, len)?;
+    let mut groups = Groups::new(&keys, &[Positions::Range(0..len)])?;
     let Some(assigned) = groups.assign(&Positions::Range(0..len))? else { return Ok(Vec::new()) };
     let Some(time) = time else { return Ok(assigned) };
 
@@ -69,8 +72,8 @@ fn key_group_ranks(cluster_by: &[Column], time: Option<&Column>, len: usize) -> 
 }
 
 /// A stable counting sort of `rows` by their `key`. An empty key is the same for all.
-fn sorted(rows: &[u32], key: &[u32]) -> Vec<u32> {
-    let Some(&greatest) = key.iter().max() else { return rows.to_vec() };
+pub(super) fn counting_sort(rows: &Positions, key: &[u32]) -> Vec<u32> {
+    let Some(&greatest) = key.iter().max() else { return rows.iter().collect() };
     let mut next = vec![0_u32; greatest as usize + 1];
     key.iter().for_each(|&value| next[value as usize] += 1);
     let mut before = 0;
@@ -78,7 +81,7 @@ fn sorted(rows: &[u32], key: &[u32]) -> Vec<u32> {
         before += std::mem::replace(slot, before);
     }
     let mut sorted = vec![0; rows.len()];
-    for &row in rows {
+    for row in rows.iter() {
         let slot = &mut next[key[row as usize] as usize];
         sorted[*slot as usize] = row;
         *slot += 1;

@@ -12,7 +12,8 @@ use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use itertools::Itertools;
 use skein_base::error::Result;
 
-use super::column::{Codes, Column};
+use super::codes::Codes;
+use super::column::Column;
 use super::frame::Frame;
 use super::positions::{Positions, pack};
 
@@ -47,7 +48,7 @@ impl BoundExpr {
     /// gives `None` and does not fail the query: the value that caused it may belong to no row that
     /// the query reads.
     fn per_code(projected: &ProjectedExpr, inputs: &[Column], rows: usize) -> Option<Self> {
-        let mut varying = inputs.iter().filter(|input| !matches!(input.codes, Some(Codes::Same)));
+        let mut varying = inputs.iter().filter(|input| !input.is_constant());
         let (codes, distinct) = match (varying.next(), varying.next()) {
             (None, _) => (Codes::Same, 1),
             (Some(input), None) => (input.codes.clone()?, input.values.len()),
@@ -86,10 +87,13 @@ impl BoundExpr {
         }
     }
 
-    /// The results as a column, which is still coded if it was a coded column.
+    /// The results as a column, which has codes if the input had.
     pub(super) fn select(&self, rows: &Positions) -> Result<Column> {
         match self {
             Self::Column(column) => column.select(rows),
+            Self::PerCode { codes, results } if results.len() < rows.len() => {
+                Column::encode_all(results)?.select_by(codes, rows)
+            }
             _ => self.evaluate(rows).map(Column::plain),
         }
     }
@@ -114,7 +118,7 @@ impl ProjectedExpr {
 }
 
 /// A condition bound to a frame. NULL does not pass.
-pub(crate) struct Predicate(PredicateTest);
+pub(super) struct Predicate(PredicateTest);
 
 enum PredicateTest {
     Always(bool),
@@ -135,7 +139,7 @@ enum PredicateTest {
 }
 
 impl Predicate {
-    pub(crate) fn new(condition: &PhysicalExprRef, frame: &Frame, rows: usize) -> Result<Self> {
+    pub(super) fn new(condition: &PhysicalExprRef, frame: &Frame, rows: usize) -> Result<Self> {
         let bound = BoundExpr::new(condition, frame, rows)?;
         let Some((codes, results)) = bound.lookup() else {
             return Ok(Self(PredicateTest::PerRow(bound)));
@@ -164,6 +168,11 @@ impl Predicate {
         matches!(self.0, PredicateTest::Always(true))
     }
 
+    /// Whether there is anything left to evaluate for a row.
+    pub(super) fn may_fail(&self) -> bool {
+        matches!(self.0, PredicateTest::PerRow(_))
+    }
+
     pub(super) fn mask(&self, rows: &Positions) -> Result<BooleanBuffer> {
         Ok(match &self.0 {
             PredicateTest::Always(true) => BooleanBuffer::new_set(rows.len()),
@@ -179,9 +188,11 @@ impl Predicate {
         })
     }
 
-    pub(crate) fn retain(&self, rows: &mut Positions) -> Result<()> {
-        if !self.is_always_true() {
-            *rows = rows.filter(&self.mask(rows)?);
+    pub(super) fn retain(&self, rows: &mut Positions) -> Result<()> {
+        match self.0 {
+            PredicateTest::Always(true) => {}
+            PredicateTest::Always(false) => *rows = Positions::Range(0..0),
+            _ => *rows = rows.filter(&self.mask(rows)?),
         }
         Ok(())
     }

@@ -3,15 +3,24 @@
 //! Each key gives a row a small integer, and the keys of a row are the digits of one number. That
 //! number indexes an array if there are few enough of them, and is hashed if not. Keys too many for
 //! 64 bits are taken in levels: the group number from one level is the first digit of the next.
+//!
+//! If the rows are sorted by a key, its groups are complete once it changes. That key is then no digit,
+//! and an array for the other keys serves each of its values in turn.
+
+use std::hint::select_unpredictable;
 
 use hashbrown::HashMap;
 use skein_base::error::Result;
 
-use super::column::{Codes, Encoder};
+use super::codes::Codes;
+use super::encode::Encoder;
 use super::expression::BoundExpr;
 use super::positions::Positions;
 
 const UNSEEN: u32 = u32::MAX;
+
+/// The most slots of an array, beyond which it would fall out of the processor's caches.
+const MAX_SLOTS: u64 = 1 << 22;
 
 /// Groups are numbered from 0 in the order that their first rows come.
 pub(super) struct Groups<'a> {
@@ -20,15 +29,19 @@ pub(super) struct Groups<'a> {
 }
 
 impl<'a> Groups<'a> {
-    /// `rows` is the total number of rows that will be assigned.
-    pub(super) fn new(keys: &'a [BoundExpr], rows: usize) -> Result<Self> {
+    /// `chunks` are all the rows that will be assigned, in that order.
+    pub(super) fn new(keys: &'a [BoundExpr], chunks: &[Positions]) -> Result<Self> {
+        let rows = chunks.iter().map(Positions::len).sum();
+        let all = keys.iter().map(|key| Digit::new(key, rows));
+        let mut all = all.collect::<Result<Vec<_>>>()?;
+        all.retain(|digit| digit.base > 1);
+        if let Some(level) = Level::sorted(&mut all, chunks, rows) {
+            return Ok(Self { levels: vec![level], first_rows: Vec::new() });
+        }
+
         let mut levels = Vec::new();
         let (mut digits, mut numbers) = (Vec::new(), 1_u64);
-        for key in keys {
-            let digit = Digit::new(key, rows)?;
-            if digit.base == 1 {
-                continue;
-            }
+        for digit in all {
             if numbers.checked_mul(digit.base).is_none() {
                 levels.push(Level::new(std::mem::take(&mut digits), numbers, rows));
                 // A frame has under 2^32 rows, so a group number and any one digit fit.
@@ -74,35 +87,90 @@ struct Level<'a> {
 enum GroupTable {
     Dense(Vec<u32>),
     Hashed(HashMap<u64, u32, foldhash::fast::RandomState>),
+    Sorted(SortedTable),
+}
+
+/// The groups of rows that are sorted by one key.
+struct SortedTable {
+    key: Codes,
+    /// For the other keys' number, the last group that had it, counted from 1.
+    slots: Vec<u32>,
+    /// The sorted key's code in the last row, and how many groups came before that code.
+    code: u32,
+    earlier_groups: u32,
+}
+
+impl SortedTable {
+    /// Replaces each of the other keys' `numbers` with its group.
+    fn assign(&mut self, rows: &Positions, numbers: &mut [u32], first_rows: &mut Vec<u32>) {
+        let (slots, known) = (self.slots.as_mut_slice(), first_rows.len() as u32);
+        let (mut last_code, mut earlier, mut groups) = (self.code, self.earlier_groups, known);
+        let mut firsts = vec![0; numbers.len()];
+        // Without a branch, since which rows start a group cannot be predicted.
+        for ((number, code), at) in numbers.iter_mut().zip(self.key.map(rows, |code| code)).zip(0..)
+        {
+            earlier = select_unpredictable(code == last_code, earlier, groups);
+            last_code = code;
+            let slot = &mut slots[*number as usize];
+            let is_new = *slot <= earlier;
+            firsts[(groups - known) as usize] = at;
+            groups += u32::from(is_new);
+            *slot = select_unpredictable(is_new, groups, *slot);
+            *number = *slot - 1;
+        }
+        (self.code, self.earlier_groups) = (last_code, earlier);
+        first_rows.extend(firsts[..(groups - known) as usize].iter().map(|&at| rows.get(at)));
+    }
 }
 
 impl<'a> Level<'a> {
     fn new(digits: Vec<Digit<'a>>, numbers: u64, rows: usize) -> Self {
-        // Clearing a slot costs about a twentieth of hashing a row.
-        let table = match numbers <= (rows as u64 * 16).min(1 << 22) {
+        let table = match is_dense(numbers, rows) {
             true => GroupTable::Dense(vec![UNSEEN; numbers as usize]),
             false => GroupTable::Hashed(HashMap::default()),
         };
         Self { digits, table, first_rows: Vec::new() }
     }
 
+    /// Takes all `digits`, if the rows are sorted by the largest and have many groups.
+    fn sorted(digits: &mut Vec<Digit<'a>>, chunks: &[Positions], rows: usize) -> Option<Self> {
+        let is_coded = |at: &usize| matches!(digits[*at].source, DigitSource::Codes(_));
+        let largest = (0..digits.len()).filter(is_coded).max_by_key(|&at| digits[at].base)?;
+        let Digit { base, source: DigitSource::Codes(key) } = digits[largest] else { return None };
+        let mut others = digits.iter().enumerate().filter(|(at, _)| *at != largest);
+        let numbers =
+            others.try_fold(1_u64, |numbers, (_, digit)| numbers.checked_mul(digit.base))?;
+        if numbers > MAX_SLOTS || base * numbers * 64 < rows as u64 || !key.is_sorted(chunks) {
+            return None;
+        }
+        digits.remove(largest);
+        let slots = vec![0; numbers as usize];
+        let table = SortedTable { key: key.clone(), slots, code: 0, earlier_groups: 0 };
+        let (digits, table) = (std::mem::take(digits), GroupTable::Sorted(table));
+        Some(Self { digits, table, first_rows: Vec::new() })
+    }
+
     fn assign(&mut self, rows: &Positions, earlier: Option<Vec<u32>>) -> Result<Vec<u32>> {
         let Self { digits, table, first_rows } = self;
+        let (mut groups, digits) = match (earlier, digits.as_mut_slice()) {
+            (Some(groups), digits) => (groups, digits),
+            (None, [first, others @ ..]) => (first.values(rows)?, others),
+            (None, none) => (vec![0; rows.len()], none),
+        };
+        if !matches!(table, GroupTable::Hashed(_)) {
+            for digit in &mut *digits {
+                let (base, values) = (digit.base as u32, digit.values(rows)?);
+                groups.iter_mut().zip(values).for_each(|(n, value)| *n = *n * base + value);
+            }
+        }
         let mut new_group = |position| {
             first_rows.push(rows.get(position));
             first_rows.len() as u32 - 1
         };
-        let (mut groups, digits) = match earlier {
-            Some(groups) => (groups, &mut digits[..]),
-            None => (digits[0].values(rows)?, &mut digits[1..]),
-        };
         match table {
+            GroupTable::Sorted(table) => table.assign(rows, &mut groups, first_rows),
             GroupTable::Dense(table) => {
-                for digit in digits {
-                    let base = digit.base as u32;
-                    let values = digit.values(rows)?;
-                    groups.iter_mut().zip(values).for_each(|(n, value)| *n = *n * base + value);
-                }
+                let table = table.as_mut_slice();
                 for (position, group) in groups.iter_mut().enumerate() {
                     let slot = &mut table[*group as usize];
                     if *slot == UNSEEN {
@@ -128,6 +196,12 @@ impl<'a> Level<'a> {
         }
         Ok(groups)
     }
+}
+
+/// Whether an array of so many slots beats a hash table. Clearing a slot costs about a twentieth of
+/// hashing a row.
+fn is_dense(slots: u64, rows: usize) -> bool {
+    slots <= (rows as u64 * 16).min(MAX_SLOTS)
 }
 
 /// Sets `groups` to `find` of each number, called once for each range of equal numbers: stored

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use datafusion::arrow::datatypes::ArrowNativeType;
+use itertools::{Either, Itertools};
 
 /// Rows handled at a time: few enough that their codes stay in the processor's nearest cache.
 pub const CHUNK_ROWS: usize = 4096;
@@ -19,23 +21,40 @@ impl Positions {
         range.step_by(CHUNK_ROWS).map(move |start| Self::Range(start..end.min(start + CHUNK_ROWS)))
     }
 
-    /// The same rows with small chunks joined, since each chunk has a fixed cost.
+    /// These rows in chunks.
+    pub(super) fn split(&self) -> Vec<Self> {
+        match self {
+            Self::Range(range) => Self::chunks(range.clone()).collect(),
+            Self::List(rows) => {
+                rows.chunks(CHUNK_ROWS).map(|rows| Self::List(rows.into())).collect()
+            }
+        }
+    }
+
+    /// The same rows with small chunks joined and empty ones gone, since each has a fixed cost.
     pub fn coalesce(chunks: impl IntoIterator<Item = Self>) -> Vec<Self> {
         const SMALL: usize = CHUNK_ROWS / 4;
         let mut joined: Vec<Self> = Vec::new();
-        for chunk in chunks {
+        for chunk in chunks.into_iter().filter(|chunk| !chunk.is_empty()) {
             match joined.last_mut() {
                 Some(Self::List(last)) if chunk.len() < SMALL && last.len() < CHUNK_ROWS => {
                     chunk.append_to(last)
                 }
-                _ if chunk.len() < SMALL => joined.push(Self::concat(&[chunk])),
+                _ if chunk.len() < SMALL => joined.push(Self::List(chunk.iter().collect())),
                 _ => joined.push(chunk),
             }
         }
         joined
     }
 
+    /// One chunk of all the rows, which is a range if theirs lie end to end.
     pub fn concat(chunks: &[Self]) -> Self {
+        let spans = chunks.iter().map(Self::span);
+        if chunks.iter().all(|chunk| matches!(chunk, Self::Range(_)))
+            && spans.clone().tuple_windows().all(|(a, b)| a.end == b.start)
+        {
+            return Self::Range(spans.reduce(|a, b| a.start..b.end).unwrap_or_default());
+        }
         let mut all = Vec::with_capacity(chunks.iter().map(Self::len).sum());
         chunks.iter().for_each(|chunk| chunk.append_to(&mut all));
         Self::List(all)
@@ -66,6 +85,13 @@ impl Positions {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = u32> {
+        match self {
+            Self::Range(range) => Either::Left(range.start as u32..range.end as u32),
+            Self::List(rows) => Either::Right(rows.iter().copied()),
+        }
+    }
+
     /// From the first row to the last.
     pub fn span(&self) -> Range<usize> {
         match self {
@@ -93,12 +119,44 @@ impl Positions {
     }
 
     /// `f` of each of these rows' items.
+    #[inline]
     pub(super) fn map<T: Copy, U>(&self, items: &[T], f: impl Fn(T) -> U) -> Vec<U> {
+        let mut mapped = Vec::with_capacity(self.len());
+        self.extend(&mut mapped, items, f);
+        mapped
+    }
+
+    /// Appends `f` of each of these rows' items.
+    #[inline]
+    pub(super) fn extend<T: Copy, U>(&self, to: &mut Vec<U>, items: &[T], f: impl Fn(T) -> U) {
         match self {
-            Self::Range(range) => items[range.clone()].iter().map(|&item| f(item)).collect(),
-            Self::List(rows) => rows.iter().map(|&row| f(items[row as usize])).collect(),
+            Self::Range(range) => to.extend(items[range.clone()].iter().map(|&item| f(item))),
+            Self::List(rows) => to.extend(rows.iter().map(|&row| f(items[row as usize]))),
         }
     }
+
+    /// These rows' items. A range of them is not copied.
+    pub(super) fn select<T: ArrowNativeType>(&self, items: &ScalarBuffer<T>) -> ScalarBuffer<T> {
+        match self {
+            Self::Range(range) => items.slice(range.start, range.len()),
+            Self::List(_) => self.map(items, |item| item).into(),
+        }
+    }
+}
+
+/// For each row, the number of the run that it is in. `starts` has the first row of each run, and
+/// then the number of rows.
+pub(crate) fn run_numbers(starts: &[u32]) -> Vec<u32> {
+    let mut numbers = vec![0; starts.last().map_or(0, |&len| len as usize) + 1];
+    // Marking and summing has no branch to mispredict, as filling each short run would.
+    starts.iter().skip(1).for_each(|&start| numbers[start as usize] += 1);
+    numbers.pop();
+    let mut sum = 0;
+    for number in &mut numbers {
+        sum += *number;
+        *number = sum;
+    }
+    numbers
 }
 
 /// Packs flags into bits. Comparing into bytes and then packing vectorises; setting bits does not.

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
@@ -14,8 +15,8 @@ use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+    RowSelectionPolicy,
 };
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
@@ -25,7 +26,8 @@ use skein_base::codec::{Zone, parse_column, unify_nans};
 use skein_base::types::{PgType, data_type, is_packed_numeric, map_elements};
 use skein_catalog::{ColumnDef, ColumnId, Segment};
 
-use super::checksums;
+use super::{checksums, dictionary};
+use crate::columnar::{Column, Positions};
 
 /// A segment's Parquet metadata.
 pub(crate) struct Footer {
@@ -35,6 +37,7 @@ pub(crate) struct Footer {
     positions: HashMap<ColumnId, usize>,
     /// Each column's checksum, by its position in the file.
     checksums: Vec<u32>,
+    partial_reads: Vec<AtomicU32>,
 }
 
 impl Footer {
@@ -47,7 +50,13 @@ impl Footer {
             .filter(|(_, field)| field.get_basic_info().has_id())
             .map(|(position, field)| (ColumnId(field.get_basic_info().id() as u32), position))
             .collect();
-        Ok(Self { metadata: with_text_as(&plain, &dictionary())?, positions, checksums })
+        let partial_reads = plain.schema().fields().iter().map(|_| AtomicU32::new(0)).collect();
+        Ok(Self {
+            metadata: with_text_as(&plain, &dictionary())?,
+            positions,
+            checksums,
+            partial_reads,
+        })
     }
 
     pub(super) fn columns(&self) -> impl Iterator<Item = ColumnId> {
@@ -65,22 +74,67 @@ impl Footer {
         Some((start..start + length, self.checksums.get(self.positions[&column]).copied()))
     }
 
-    /// The first `rows` of a column, unless the file lacks it. Text comes as a dictionary.
+    /// A whole column of so many `rows`, unless the file lacks it.
     pub(super) fn column(
         &self,
         bytes: FileRange,
         column: &ColumnDef,
         rows: usize,
+    ) -> Result<Option<Column>> {
+        let (Some(chunk), data_type) = (self.chunk(column.id), data_type(&column.column_type))
+        else {
+            return Ok(None);
+        };
+        let stored = self.metadata.schema().field(self.positions[&column.id]).data_type();
+        if (*stored == data_type || *stored == dictionary())
+            && let Some(coded) = dictionary::decode(bytes.clone(), chunk, &data_type, rows)?
+        {
+            return Ok(Some(coded));
+        }
+        self.array(bytes, column, &Positions::Range(0..rows))?.as_ref().map(encode).transpose()
+    }
+
+    /// Some rows of a column, in ascending order, for which only their pages are decoded.
+    pub(super) fn rows(
+        &self,
+        bytes: FileRange,
+        column: &ColumnDef,
+        rows: &Positions,
+    ) -> Result<Option<Column>> {
+        let plain = |values| Ok(Column::plain(cast(&values, &data_type(&column.column_type))?));
+        self.array(bytes, column, rows)?.map(plain).transpose()
+    }
+
+    /// Text comes as a dictionary.
+    fn array(
+        &self,
+        bytes: FileRange,
+        column: &ColumnDef,
+        rows: &Positions,
     ) -> Result<Option<ArrayRef>> {
         let Some(&position) = self.positions.get(&column.id) else { return Ok(None) };
-        let batch = read(self.metadata.clone(), bytes, [position], rows)?.next().transpose()?;
-        let Some(batch) = batch.filter(|batch| batch.num_rows() == rows) else {
+        let ranges = match rows {
+            Positions::Range(range) => vec![range.clone()],
+            Positions::List(rows) => {
+                rows.iter().map(|&row| row as usize..row as usize + 1).collect()
+            }
+        };
+        let selection = RowSelection::from_consecutive_ranges(ranges.into_iter(), rows.span().end);
+        let reader = reader(self.metadata.clone(), bytes, [position], rows.len());
+        let reader = reader.with_row_selection_policy(RowSelectionPolicy::Selectors);
+        let batch = reader.with_row_selection(selection).build()?.next().transpose()?;
+        let Some(batch) = batch.filter(|batch| batch.num_rows() == rows.len()) else {
             return Err(ParquetError::General(format!("\"{}\" is missing rows", column.name)));
         };
         Ok(Some(match (batch.column(0), data_type(&column.column_type)) {
             (text, DataType::Utf8View) if *text.data_type() == dictionary() => text.clone(),
             (values, data_type) => in_table_type(values, &data_type)?,
         }))
+    }
+
+    /// Counts a read of a few of the column's rows, and returns how many came before it.
+    pub(super) fn count_partial_read(&self, column: ColumnId) -> u32 {
+        self.positions.get(&column).map_or(0, |&at| self.partial_reads[at].fetch_add(1, Relaxed))
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -108,7 +162,8 @@ impl SegmentFile {
 
     /// All the rows of a column, unless the file lacks it. Text comes as a dictionary.
     pub(crate) fn column(&self, column: &ColumnDef) -> Result<Option<ArrayRef>> {
-        self.footer.column(FileRange { start: 0, bytes: self.bytes.clone() }, column, self.rows)
+        let bytes = FileRange { start: 0, bytes: self.bytes.clone() };
+        self.footer.array(bytes, column, &Positions::Range(0..self.rows))
     }
 
     /// Some columns in their table's types, `batch_rows` at a time. They are decoded as the
@@ -126,7 +181,7 @@ impl SegmentFile {
         stored.dedup();
         let metadata = with_text_as(&metadata, &DataType::Utf8View)?;
         let bytes = FileRange { start: 0, bytes: self.bytes };
-        let batches = read(metadata, bytes, stored.clone(), batch_rows)?;
+        let batches = reader(metadata, bytes, stored.clone(), batch_rows).build()?;
         let values = move |batch: &RecordBatch, column: &ColumnDef| {
             let data_type = data_type(&column.column_type);
             match positions.get(&column.id).and_then(|at| stored.binary_search(at).ok()) {
@@ -153,15 +208,19 @@ fn in_table_type(stored: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     numbers.map_err(|cause| ParquetError::External(cause.into()))
 }
 
-fn read(
+fn encode(values: &ArrayRef) -> Result<Column> {
+    Column::encode(values).map_err(|cause| ParquetError::External(cause.into()))
+}
+
+fn reader(
     metadata: ArrowReaderMetadata,
     bytes: FileRange,
     positions: impl IntoIterator<Item = usize>,
     batch_rows: usize,
-) -> Result<ParquetRecordBatchReader> {
+) -> ParquetRecordBatchReaderBuilder<FileRange> {
     let projection = ProjectionMask::roots(metadata.parquet_schema(), positions);
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata);
-    builder.with_projection(projection).with_batch_size(batch_rows).build()
+    builder.with_projection(projection).with_batch_size(batch_rows)
 }
 
 fn dictionary() -> DataType {
@@ -181,6 +240,7 @@ fn with_text_as(metadata: &ArrowReaderMetadata, text: &DataType) -> Result<Arrow
 }
 
 /// Some of a file's bytes, which the Parquet reader addresses by their offsets in the file.
+#[derive(Clone)]
 pub(super) struct FileRange {
     pub(super) start: u64,
     pub(super) bytes: Bytes,

@@ -3,26 +3,30 @@
 //! A partition yields the same rows in the same order in any process, so one can take over from
 //! another.
 
-use std::fmt;
+use std::cmp::Ordering;
 use std::sync::Arc;
+use std::{fmt, vec};
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::DFSchema;
-use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::metrics::Count;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use skein_base::error::Result;
 use skein_base::exec::Leaf;
-use skein_catalog::{ColumnDef, Segment};
+use skein_catalog::{Bound, ColumnDef, ColumnId, Segment};
 
-use super::filter::ScanFilter;
+use super::filter::{ScanFilter, bound};
 use super::reader::schema_of;
 use super::row_id::RowIdAppender;
 use super::table::SegmentTable;
-use crate::columnar::{Positions, Selection};
+use crate::columnar::{CHUNK_ROWS, Positions, Selection, TopRows};
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Fewer rows are read by one partition, so that a small table comes out in stored order.
 const ROWS_PER_PARTITION: u64 = 1 << 17;
@@ -38,7 +42,9 @@ pub struct Scan {
     pub filter: ScanFilter,
     /// The filter's conditions, over the `tested` columns.
     conditions: Vec<PhysicalExprRef>,
-    /// The columns that the filter's conditions read.
+    /// The key of the source's first rows, also over the `tested` columns.
+    sort_key: Option<PhysicalSortExpr>,
+    /// The columns that the filter's conditions and the sort key read.
     pub tested: Vec<ColumnDef>,
     /// No more rows than this are needed. A limit above this node enforces it.
     pub limit: Option<usize>,
@@ -54,10 +60,18 @@ impl Scan {
         limit: Option<usize>,
         state: &dyn Session,
     ) -> Result<Self> {
-        let tested = source.columns_of(&filter.conditions);
+        let key = source.first_rows.as_ref().map(|first| &first.key);
+        let tested = source.columns_of(filter.conditions.iter().chain(key.map(|key| &key.expr)));
         let schema = DFSchema::try_from(schema_of(&tested))?;
         let conditions = filter.conditions.iter().cloned();
         let conditions = conditions.map(|condition| state.create_physical_expr(condition, &schema));
+        let sort_key = key.map(|key| {
+            let options = SortOptions::new(!key.asc, key.nulls_first);
+            state
+                .create_physical_expr(key.expr.clone(), &schema)
+                .map(|key| PhysicalSortExpr::new(key, options))
+        });
+        let sort_key = sort_key.transpose()?;
         let (conditions, partitions, row_ids) = (conditions.try_collect()?, 1, None);
         Ok(Self {
             source,
@@ -67,6 +81,7 @@ impl Scan {
             row_ids,
             filter,
             conditions,
+            sort_key,
             tested,
             limit,
         })
@@ -82,6 +97,13 @@ impl Scan {
         match self.limit {
             // A limit that the first rows satisfy should always get the same ones.
             Some(_) => 1,
+            // The first segment or two will do.
+            None if self
+                .sorted_column()
+                .is_some_and(|id| Some(id) == self.source.table.def.partition_by) =>
+            {
+                1
+            }
             None => self.segments.len().min((rows / ROWS_PER_PARTITION) as usize).max(1),
         }
     }
@@ -94,8 +116,8 @@ impl Scan {
         self.segments.iter().skip(partition).step_by(self.partitions).cloned().collect()
     }
 
-    /// Decodes the wanted columns only if some row passes, and under a limit only as far as needed.
-    async fn batches(&self, segment: &Segment) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    /// The rows of a segment that pass the filter.
+    async fn passing(&self, segment: &Segment) -> Result<Selection> {
         let (reader, def) = (&self.source.reader, &self.source.table.def);
         let mut passing = Selection::all(reader.frame(segment, &self.tested).await?);
         passing.chunks = reader.restrict(def, segment, passing.chunks, self.filter.range).await?;
@@ -104,27 +126,86 @@ impl Scan {
                 passing.filter(condition).await?;
             }
         }
+        Ok(passing)
+    }
+
+    /// Decodes the wanted columns only if some row passes, and for a few rows only their pages.
+    async fn batches(&self, segment: &Arc<Segment>, passing: Vec<Positions>) -> Result<Batches> {
         let mut needed = self.limit.unwrap_or(usize::MAX);
-        let chunks = passing.chunks.into_iter().take_while(|rows| {
+        let chunks = passing.into_iter().take_while(|rows| {
             let before = needed;
             needed = needed.saturating_sub(rows.len());
             before > 0
         });
-        let chunks = Positions::coalesce(chunks);
-        let Some(last) = chunks.last() else { return Ok(stream::empty().boxed()) };
-        let frame = match last.span().end {
-            end if needed == 0 && end <= passing.frame.len / 16 => {
-                reader.head(segment, &self.wanted, end).await?
-            }
-            _ => reader.frame(segment, &self.wanted).await?,
+        let (reader, chunks) = (&self.source.reader, Positions::coalesce(chunks));
+        let (row_ids, id) = (self.row_ids.clone(), segment.id);
+        let with_ids = move |batch, rows: &Positions| match &row_ids {
+            Some(row_ids) => row_ids.add(batch, id, rows),
+            None => Ok(batch),
         };
-        let (row_ids, segment) = (self.row_ids.clone(), segment.id);
-        let batch = move |rows| match &row_ids {
-            Some(row_ids) => row_ids.add(frame.batch(&rows)?, segment, &rows),
-            None => frame.batch(&rows),
-        };
-        Ok(stream::iter(chunks).map(batch).boxed())
+        if chunks.is_empty() {
+            return Ok(stream::empty().boxed());
+        } else if is_sparse(&chunks, segment) {
+            let rows = Positions::concat(&chunks);
+            let frame = reader.sparse_frame(segment, &self.wanted, rows.clone()).await?;
+            let batch = with_ids(frame.batch(&Positions::Range(0..frame.len))?, &rows);
+            return Ok(stream::iter([batch]).boxed());
+        }
+        let frame = reader.frame(segment, &self.wanted).await?;
+        Ok(stream::iter(chunks).map(move |rows| with_ids(frame.batch(&rows)?, &rows)).boxed())
     }
+
+    /// Reads the segments with the best bounds first, and only while they may hold one of the first
+    /// rows.
+    fn first_batches(self: Arc<Self>, mut segments: Vec<Arc<Segment>>, top: TopRows) -> Batches {
+        segments.sort_by(|a, b| self.compare_bounds(self.best_bound(a), self.best_bound(b)));
+        let next = move |(mut segments, mut top): (vec::IntoIter<Arc<Segment>>, TopRows)| {
+            let scan = self.clone();
+            async move {
+                let Some(segment) = segments.next() else { return Ok(None) };
+                let threshold = top.threshold().map(|key| ScalarValue::try_from_array(&key, 0));
+                if let Some(threshold) = threshold.transpose()?.as_ref().and_then(bound)
+                    && scan.compare_bounds(scan.best_bound(&segment), Some(&threshold)).is_gt()
+                {
+                    return Ok(None);
+                }
+                let mut passing = scan.passing(&segment).await?;
+                top.retain(&mut passing).await?;
+                Result::<_>::Ok(Some((
+                    scan.batches(&segment, passing.chunks).await?,
+                    (segments, top),
+                )))
+            }
+        };
+        stream::try_unfold((segments.into_iter(), top), next).try_flatten().boxed()
+    }
+
+    /// The first value that the sort key has in a segment, if that is known and is not NULL.
+    fn best_bound<'a>(&self, segment: &'a Segment) -> Option<&'a Bound> {
+        let key = &self.source.first_rows.as_ref()?.key;
+        let bounds = segment.bounds.get(&self.sorted_column()?)?;
+        let (least, greatest) =
+            bounds.range.as_ref().filter(|_| bounds.nulls == 0 || !key.nulls_first)?;
+        Some(if key.asc { least } else { greatest })
+    }
+
+    /// Orders values of the sort key, with unknown ones first.
+    fn compare_bounds(&self, a: Option<&Bound>, b: Option<&Bound>) -> Ordering {
+        let is_descending = self.source.first_rows.as_ref().is_some_and(|first| !first.key.asc);
+        if is_descending && a.is_some() && b.is_some() { b.cmp(&a) } else { a.cmp(&b) }
+    }
+
+    fn sorted_column(&self) -> Option<ColumnId> {
+        let name = &self.source.first_rows.as_ref()?.key.expr.try_as_col()?.name;
+        Some(self.source.table.def.column(name)?.id)
+    }
+}
+
+/// Whether the rows are few, and lie in few of the segment's pages.
+fn is_sparse(chunks: &[Positions], segment: &Segment) -> bool {
+    let rows: usize = chunks.iter().map(Positions::len).sum();
+    let places = || chunks.iter().flat_map(Positions::iter).map(|row| row as usize / CHUNK_ROWS);
+    rows <= CHUNK_ROWS && places().dedup().count() * CHUNK_ROWS * 16 <= segment.rows as usize
 }
 
 impl Leaf for Scan {
@@ -148,11 +229,15 @@ impl Leaf for Scan {
         vec![self.source.pruned(self.segments.len())]
     }
 
-    fn read(self: Arc<Self>, partition: usize) -> BoxStream<'static, Result<RecordBatch>> {
+    fn read(self: Arc<Self>, partition: usize) -> Batches {
         let segments = self.segments_of(partition);
+        if let Some((key, first)) = self.sort_key.clone().zip(self.source.first_rows.as_ref()) {
+            let top = TopRows::new(key, first.count);
+            return self.first_batches(segments, top);
+        }
         let read = move |segment: Arc<Segment>| {
             let scan = self.clone();
-            async move { scan.batches(&segment).await }
+            async move { scan.batches(&segment, scan.passing(&segment).await?.chunks).await }
         };
         stream::iter(segments).then(read).try_flatten().boxed()
     }

@@ -178,7 +178,7 @@ fn compare_bounds(bounds: &Bounds, op: Operator, value: &Bound) -> Option<(bool,
     Some((all && bounds.nulls == 0, none || bounds.range.is_none()))
 }
 
-fn bound(value: &ScalarValue) -> Option<Bound> {
+pub(super) fn bound(value: &ScalarValue) -> Option<Bound> {
     Some(match *value {
         ScalarValue::Boolean(value) => Bound::Integer(value?.into()),
         ScalarValue::Int16(value) => Bound::Integer(value?.into()),

@@ -9,7 +9,6 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use itertools::Itertools;
 use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::error::Result;
@@ -18,7 +17,7 @@ use skein_catalog::{ColumnDef, Segment, SegmentId, TableDef};
 use super::reader::SegmentReader;
 use super::time_range::TimeRange;
 use super::zones::extents;
-use crate::columnar::{Column, Frame, Positions, group_starts};
+use crate::columnar::{Column, Frame, Positions, group_starts, hashes};
 
 /// The first row of each key group, and then the number of rows.
 pub struct KeyGroupStarts(Vec<u32>);
@@ -88,12 +87,7 @@ impl SegmentReader {
 
             let first_rows = Positions::List(starts.0[..starts.groups()].to_vec());
             let values = key.columns.iter().map(|column| column.take(&first_rows));
-            let mut fingerprints = vec![0; first_rows.len()];
-            create_hashes(
-                values.collect::<Result<Vec<_>>>()?,
-                &RandomState::with_seed(0),
-                &mut fingerprints,
-            )?;
+            let fingerprints = hashes(&values.collect::<Result<Vec<_>>>()?)?;
             let ranges = (0..starts.groups()).map(|group| starts.rows(group..group + 1));
             Ok(KeyGroups { extents: extents(&times.columns[0], ranges)?, fingerprints })
         };

@@ -3,8 +3,11 @@
 //! Planning opens no file: a [`ScanFilter`] judges segments by the bounds in the catalog. Whatever
 //! is then read goes through the [`SegmentReader`], a column at a time, and stays in the cache.
 
+mod by_key;
 pub(crate) mod checksums;
 mod decoder;
+mod derived;
+mod dictionary;
 mod disk;
 mod exec;
 mod fetch;
@@ -16,12 +19,14 @@ mod table;
 mod time_range;
 mod zones;
 
+pub use by_key::KeyStatistics;
 pub(crate) use decoder::SegmentFile;
+pub use derived::{Derivation, ScanColumn};
 pub use disk::DiskCache;
 pub use exec::Scan;
 pub use filter::{ScanFilter, expression_bytes};
 pub use key_groups::{KeyGroupStarts, KeyGroups};
 pub use reader::{SegmentReader, known_value};
 pub(crate) use row_id::RowId;
-pub use table::{SegmentTable, is_immutable, pushed_down};
+pub use table::{FirstRows, SegmentTable, is_immutable, pushed_down};
 pub use time_range::TimeRange;

@@ -1,12 +1,16 @@
 //! Decoding a segment's columns, each once for as long as the cache keeps it.
 
+use std::collections::HashMap;
+use std::slice;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, StringViewArray, new_null_array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::parquet::errors::ParquetError;
-use futures::future::try_join_all;
+use futures::future::{FutureExt, TryFutureExt, try_join_all};
+use itertools::Itertools;
 use object_store::ObjectStore;
 use skein_base::Resources;
 use skein_base::cache::{Cache, CacheKey, CacheKind};
@@ -14,8 +18,10 @@ use skein_base::error::{Error, Result, error};
 use skein_base::memory::Budget;
 use skein_base::types::{data_type, field};
 use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, ColumnType, Segment, SegmentId};
+use tokio::sync::OnceCell;
 
-use super::decoder::Footer;
+use super::decoder::{FileRange, Footer};
+use super::derived::{Derivation, ScanColumn};
 use super::disk::DiskCache;
 use crate::columnar::{Column, Frame, Positions};
 
@@ -24,6 +30,9 @@ const MAX_CONCURRENT_COLUMNS: usize = 8;
 
 /// An excerpt is cached only if its segment has at least this many times as many rows.
 const MIN_EXCERPT_RATIO: usize = 16;
+
+/// After so many reads of a few of its rows, a column is decoded whole and cached.
+const MAX_PARTIAL_READS: u32 = 2;
 
 /// Reads the columns of segments through the memory cache and, if there is one, the disk cache.
 pub struct SegmentReader {
@@ -53,22 +62,64 @@ impl SegmentReader {
 
     /// The given columns of all the segment's rows.
     pub async fn frame(&self, segment: &Segment, columns: &[ColumnDef]) -> Result<Frame> {
-        self.head(segment, columns, segment.rows as usize).await
+        let wanted = columns.iter().cloned().map(ScanColumn::from).collect_vec();
+        let (schema, len) = (schema_of(columns), segment.rows as usize);
+        Ok(Frame { schema, columns: self.columns(segment, &wanted).await?, len })
     }
 
-    /// The first `len` rows. Unless that is all of them they are decoded for this caller alone.
-    pub(super) async fn head(
+    /// Like [`Self::frame`], for columns that may be derived.
+    pub async fn columns(&self, segment: &Segment, columns: &[ScanColumn]) -> Result<Vec<Column>> {
+        let stored = &StoredColumns::new(self, segment, columns);
+        let reads = columns.iter().map(|column| async move {
+            if let Some(constant) = known_column(segment, column)? {
+                return Ok(constant);
+            }
+            let key = ColumnKey::new(segment, column);
+            let decode = match column.derivation {
+                None => self.decode(segment, &column.stored).left_future(),
+                Some(_) => stored.derive(column).right_future(),
+            };
+            Ok(Column::clone(&*self.cache.get_or_compute(key, decode).await?))
+        });
+        in_turns(reads.collect()).await
+    }
+
+    /// The given columns of a few rows, in ascending order. Of a column that is not cached only the
+    /// pages with those rows are decoded, until that has cost about as much as all of it would.
+    pub(super) async fn sparse_frame(
+        self: &Arc<Self>,
+        segment: &Arc<Segment>,
+        columns: &[ColumnDef],
+        rows: Positions,
+    ) -> Result<Frame> {
+        let rows = &Arc::new(rows);
+        let reads = columns.iter().map(|column| async move {
+            let column = ScanColumn::from(column.clone());
+            if let Some(all) = self.cached(segment, &column).await? {
+                return all.select(rows);
+            }
+            let (reader, segment, rows) = (self.clone(), segment.clone(), rows.clone());
+            SpawnedTask::spawn(async move { reader.decode_rows(&segment, column, &rows).await })
+                .await?
+        });
+        Ok(Frame {
+            schema: schema_of(columns),
+            columns: in_turns(reads.collect()).await?,
+            len: rows.len(),
+        })
+    }
+
+    async fn decode_rows(
         &self,
         segment: &Segment,
-        columns: &[ColumnDef],
-        len: usize,
-    ) -> Result<Frame> {
-        let mut decoded = Vec::with_capacity(columns.len());
-        for some in columns.chunks(MAX_CONCURRENT_COLUMNS) {
-            let reads = some.iter().map(|column| self.column(segment, column, len));
-            decoded.extend(try_join_all(reads).await?);
+        column: ScanColumn,
+        rows: &Positions,
+    ) -> Result<Column> {
+        if self.footer(segment).await?.count_partial_read(column.stored.id) >= MAX_PARTIAL_READS {
+            return self.columns(segment, &[column]).await?[0].select(rows);
         }
-        Ok(Frame { schema: schema_of(columns), columns: decoded, len })
+        self.read(segment, &column.stored, |footer, bytes| footer.rows(bytes, &column.stored, rows))
+            .await
     }
 
     /// The given columns of just the given rows. A few rows are cached as an excerpt of their own,
@@ -76,48 +127,114 @@ impl SegmentReader {
     pub async fn excerpt(
         &self,
         segment: &Segment,
-        columns: &[ColumnDef],
+        columns: &[ScanColumn],
         rows: Positions,
-    ) -> Result<Frame> {
-        let (len, whole) = (rows.len(), segment.rows as usize);
-        if len * MIN_EXCERPT_RATIO > whole {
-            return self.frame(segment, columns).await?.select(&rows);
+    ) -> Result<Vec<Column>> {
+        if rows.len() * MIN_EXCERPT_RATIO > segment.rows as usize {
+            let all = self.columns(segment, columns).await?;
+            return all.iter().map(|column| column.select(&rows)).collect();
         }
         let rows = Arc::new(rows);
         let mut excerpts = Vec::with_capacity(columns.len());
         for column in columns {
             let copy = async {
-                let all = self.column(segment, column, whole).await?;
-                Column::concat(&[(&all, &rows)], all.data_type())
+                let all = self.columns(segment, slice::from_ref(column)).await?;
+                all[0].isolate(&Positions::List(rows.iter().collect()))
             };
             let key = ExcerptKey(ColumnKey::new(segment, column), rows.clone());
             excerpts.push(Column::clone(&*self.cache.get_or_compute(key, copy).await?));
         }
-        Ok(Frame { schema: schema_of(columns), columns: excerpts, len })
+        Ok(excerpts)
     }
 
-    async fn column(&self, segment: &Segment, column: &ColumnDef, len: usize) -> Result<Column> {
-        let (key, decode) = (ColumnKey::new(segment, column), self.decode(segment, column, len));
-        match known_value(segment, column)? {
-            Some(value) => Ok(Column::constant(value)),
-            None if len < segment.rows as usize => decode.await,
-            None => Ok(Column::clone(&*self.cache.get_or_compute(key, decode).await?)),
-        }
+    /// The column, if it can be had without decoding.
+    pub(super) async fn cached(
+        &self,
+        segment: &Segment,
+        column: &ScanColumn,
+    ) -> Result<Option<Column>> {
+        let key = ColumnKey::new(segment, column);
+        Ok(match known_column(segment, column)? {
+            None if self.cache.has(key.clone()) => {
+                self.cache.get(key, |_| true).await.as_deref().cloned()
+            }
+            known => known,
+        })
     }
 
-    async fn decode(&self, segment: &Segment, column: &ColumnDef, len: usize) -> Result<Column> {
-        let read_error = |cause| unreadable(segment, cause);
-        let footer = async { self.fetch_footer(segment).await.map_err(read_error) };
-        let footer = self.cache.get_or_compute(FooterKey(segment.id), footer).await?;
+    async fn decode(&self, segment: &Segment, column: &ColumnDef) -> Result<Column> {
+        let rows = segment.rows as usize;
+        self.read(segment, column, |footer, bytes| footer.column(bytes, column, rows)).await
+    }
+
+    /// Fetches a column's bytes for `decode`. A column that the file lacks is NULL.
+    async fn read(
+        &self,
+        segment: &Segment,
+        column: &ColumnDef,
+        decode: impl FnOnce(&Footer, FileRange) -> Result<Option<Column>, ParquetError>,
+    ) -> Result<Column> {
+        let footer = self.footer(segment).await?;
         let decoded = async {
             let Some((range, checksum)) = footer.locate(column.id) else { return Ok(None) };
-            footer.column(self.fetch_column(segment, range, checksum).await?, column, len)
+            decode(&footer, self.fetch_column(segment, range, checksum).await?)
         };
-        match decoded.await.map_err(read_error)? {
-            Some(values) => Column::encode(&values),
-            None => Ok(Column::constant(new_null_array(&data_type(&column.column_type), 1))),
-        }
+        let nulls = || Column::constant(new_null_array(&data_type(&column.column_type), 1));
+        Ok(decoded.await.map_err(|cause| unreadable(segment, cause))?.unwrap_or_else(nulls))
     }
+
+    async fn footer(&self, segment: &Segment) -> Result<Arc<Footer>> {
+        let fetch = self.fetch_footer(segment).map_err(|cause| unreadable(segment, cause));
+        self.cache.get_or_compute(FooterKey(segment.id), fetch).await
+    }
+}
+
+/// The stored columns that others are made from. Each is decoded once, and is not cached for that:
+/// a column of JSON may be fifty times the size of what is taken from it.
+pub(super) struct StoredColumns<'a> {
+    reader: &'a SegmentReader,
+    segment: &'a Segment,
+    decoded: HashMap<ColumnId, OnceCell<Column>>,
+}
+
+impl<'a> StoredColumns<'a> {
+    pub(super) fn new(
+        reader: &'a SegmentReader,
+        segment: &'a Segment,
+        columns: &[ScanColumn],
+    ) -> Self {
+        let decoded = columns.iter().map(|column| (column.stored.id, OnceCell::new())).collect();
+        Self { reader, segment, decoded }
+    }
+
+    /// `column` must be among those that this was made for.
+    pub(super) async fn derive(&self, column: &ScanColumn) -> Result<Column> {
+        let decode = || async {
+            match self.reader.cached(self.segment, &column.stored.clone().into()).await? {
+                Some(cached) => Ok(cached),
+                None => self.reader.decode(self.segment, &column.stored).await,
+            }
+        };
+        let stored = self.decoded[&column.stored.id].get_or_try_init(decode).await?;
+        column.derive(stored, self.segment.rows as usize)
+    }
+}
+
+/// Awaits a few reads at a time.
+pub(super) async fn in_turns(
+    reads: Vec<impl Future<Output = Result<Column>>>,
+) -> Result<Vec<Column>> {
+    let (mut reads, mut columns) = (reads.into_iter().peekable(), Vec::new());
+    while reads.peek().is_some() {
+        columns.extend(try_join_all(reads.by_ref().take(MAX_CONCURRENT_COLUMNS)).await?);
+    }
+    Ok(columns)
+}
+
+/// The column, if the segment's bounds show that it is constant.
+pub(super) fn known_column(segment: &Segment, column: &ScanColumn) -> Result<Option<Column>> {
+    let stored = known_value(segment, &column.stored)?.map(Column::constant);
+    stored.map(|stored| column.derive(&stored, segment.rows as usize)).transpose()
 }
 
 pub(super) fn schema_of(columns: &[ColumnDef]) -> SchemaRef {
@@ -160,12 +277,12 @@ pub(super) fn unreadable(segment: &Segment, cause: ParquetError) -> Error {
 
 /// The id of a column whose addition was rolled back is used again. Older segments have NULLs for
 /// both columns, but of different types.
-#[derive(PartialEq, Eq, Hash)]
-struct ColumnKey(SegmentId, ColumnId, ColumnType);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct ColumnKey(SegmentId, ColumnId, ColumnType, Option<Derivation>);
 
 impl ColumnKey {
-    fn new(segment: &Segment, column: &ColumnDef) -> Self {
-        Self(segment.id, column.id, column.column_type.clone())
+    pub(super) fn new(segment: &Segment, ScanColumn { stored, derivation }: &ScanColumn) -> Self {
+        Self(segment.id, stored.id, stored.column_type.clone(), derivation.clone())
     }
 }
 

@@ -10,7 +10,9 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as PlanResult;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::{DefaultTableSource, TableType};
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, Volatility};
+use datafusion::logical_expr::{
+    Expr, SortExpr, TableProviderFilterPushDown, TableScan, Volatility,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::Count;
 use itertools::Itertools;
@@ -32,6 +34,17 @@ pub struct SegmentTable {
     /// The position in the table of each of the schema's columns.
     positions: Arc<[usize]>,
     schema: SchemaRef,
+    /// Set if a scan's rows are sorted above it, and only the first are kept.
+    pub first_rows: Option<FirstRows>,
+}
+
+/// An `ORDER BY` with a `LIMIT`, as far as a scan can use it. The scan yields at least the first
+/// `count` rows by `key` and all that tie with them, in no order.
+#[derive(Clone)]
+pub struct FirstRows {
+    /// The first sort key, over the table's columns.
+    pub key: SortExpr,
+    pub count: usize,
 }
 
 impl SegmentTable {
@@ -44,7 +57,7 @@ impl SegmentTable {
         let columns = &table.def.columns;
         let positions: Arc<[usize]> = columns.iter().positions(wanted).collect();
         let fields: Fields = positions.iter().map(|&at| field(&columns[at])).collect();
-        Self { schema: Arc::new(Schema::new(fields)), positions, table, reader }
+        Self { schema: Arc::new(Schema::new(fields)), positions, table, reader, first_rows: None }
     }
 
     /// The stored column at `index` of the schema.
@@ -57,6 +70,10 @@ impl SegmentTable {
         let plain = Self::new(table, reader, |_| true);
         let fields = plain.schema.fields().iter().cloned().chain([Arc::new(RowId::field())]);
         Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..plain }
+    }
+
+    pub fn has_row_ids(&self) -> bool {
+        self.schema.fields().len() > self.positions.len()
     }
 
     /// The table that a scan reads, if it is a `SegmentTable`.
@@ -93,6 +110,9 @@ impl SegmentTable {
         )?;
         if filter.range != TimeRange::ALL {
             write!(f, ", range={}", filter.range)?;
+        }
+        if let Some(FirstRows { key, count }) = &self.first_rows {
+            write!(f, ", first {count} by {key}")?;
         }
         if !filter.conditions.is_empty() {
             write!(

@@ -8,16 +8,13 @@ use std::slice;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::TimestampMicrosecondType;
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{binary, col, lit};
 use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::error::Result;
 use skein_catalog::{Segment, SegmentId, TableDef};
 
 use super::reader::SegmentReader;
 use super::time_range::TimeRange;
-use crate::columnar::{Column, Positions, Predicate};
+use crate::columnar::{Column, Positions};
 
 /// Rows sorted by series pass through the whole day again and again, so an hour is found only in
 /// zones much shorter than one series' rows.
@@ -43,15 +40,6 @@ impl SegmentReader {
         };
         let zones = self.cache.get_or_compute(ZonesKey(segment.id), zones).await?;
 
-        let instant =
-            |micros| ScalarValue::Int64(Some(micros)).cast_to(frame.columns[0].data_type());
-        let bound = |op, micros| {
-            binary(col(&time.name, &frame.schema)?, op, lit(instant(micros)?), &frame.schema)
-        };
-        let (start, end) = (bound(Operator::GtEq, range.start)?, bound(Operator::Lt, range.end)?);
-        let within =
-            Predicate::new(&binary(start, Operator::And, end, &frame.schema)?, &frame, frame.len)?;
-
         let mut kept = Vec::new();
         for mut rows in chunks {
             let span = rows.span();
@@ -70,7 +58,7 @@ impl SegmentReader {
                     };
                     rows = Positions::concat(&touched.iter().map(part).collect::<Vec<_>>());
                 }
-                within.retain(&mut rows)?;
+                rows = rows.filter(&frame.columns[0].is_between(&rows, range.start, range.end));
             }
             kept.extend(Some(rows).filter(|rows| !rows.is_empty()));
         }

@@ -19,8 +19,9 @@ use skein_base::codec;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
 
-use super::codes::{Codes, CodesBuilder, NULL_CODE};
+use super::codes::{Codes, CodesBuilder};
 use super::columns_per_thread;
+use crate::columnar::NULL_CODE;
 
 /// A column's distinct texts become one Parquet page, whose size is a signed 32-bit number.
 const MAX_DICTIONARY_BYTES: usize = 1536 << 20;

@@ -6,8 +6,7 @@
 use datafusion::arrow::array::{NullBufferBuilder, UInt32Array};
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 
-/// The code of a NULL text.
-pub(super) const NULL_CODE: u32 = u32::MAX;
+use crate::columnar::NULL_CODE;
 
 pub(super) struct CodesBuilder {
     present: Vec<u32>,

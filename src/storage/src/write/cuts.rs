@@ -10,8 +10,8 @@ use skein_base::error::Result;
 use skein_catalog::{ColumnId, TableDef};
 
 use super::buffer::BufferedColumn;
-use super::codes::NULL_CODE;
 use super::sort::BufferedRows;
+use crate::columnar::NULL_CODE;
 
 /// A segment of its own is worth having from about this many rows.
 pub(super) const MIN_CUT_ROWS: usize = 1 << 18;

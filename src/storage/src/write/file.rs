@@ -25,12 +25,15 @@ use skein_base::types::{self, PgType};
 use skein_catalog::{Bounds, ColumnDef, ColumnId, TableDef};
 
 use super::buffer::BufferedColumn;
-use super::text_pages::TextColumn;
+use super::dictionary_pages::DictionaryColumn;
 use super::{bounds, columns_per_thread, load_ids};
 use crate::scan::checksums;
 
 pub(super) const PAGE_ROWS: usize = 1 << 17;
 pub(super) const ZSTD_LEVEL: i32 = 3;
+
+/// How many rows of a column are encoded on trial. A column with fewer is quick to read anyway.
+const SAMPLE_ROWS: usize = 1 << 13;
 
 /// A column past this many that plays no part in keys or order gets no bounds in the log, and is
 /// left out of a file where it is all NULL: a feed has a thousand columns, most of them empty.
@@ -130,49 +133,61 @@ pub(super) fn encode_column(
     leaf: &ColumnDescPtr,
     order: &UInt32Array,
 ) -> Result<(ColumnChunk, Option<Bounds>)> {
-    let text = |texts: TextColumn| {
-        let bounds = texts.bounds();
-        let (bytes, description) = texts.encode(leaf.clone(), bounds.as_ref())?;
+    let coded = |column: DictionaryColumn| {
+        let bounds = column.bounds.clone();
+        let (bytes, description) = column.encode(leaf.clone())?;
         Ok((ColumnChunk::Encoded(bytes, description), bounds))
     };
-    let other = |mut values: ArrayRef| {
-        if types::is_packed_numeric(values.data_type()) {
-            values = types::map_elements(&values, |numbers| {
-                Ok(Arc::new(codec::to_text(numbers, PgType::Numeric(None), Zone::UTC)?))
-            })?;
-        }
-        Ok((
-            ColumnChunk::Other(smallest_chunk(&stored(field), &values)?),
-            bounds::of_values(&values)?,
-        ))
-    };
-    match column {
+    let mut values = match column {
         BufferedColumn::Text { values, codes } => {
-            text(TextColumn::gather(values, codes.by_row().values(), order.values()))
+            return coded(DictionaryColumn::of_texts(
+                values,
+                codes.by_row().values(),
+                order.values(),
+            ));
         }
         BufferedColumn::Null if *field.data_type() == DataType::Utf8View => {
-            text(TextColumn::nulls(order.len()))
+            return coded(DictionaryColumn::nulls(order.len()));
         }
-        BufferedColumn::Null => other(new_null_array(field.data_type(), order.len())),
-        BufferedColumn::Other(values) => other(take(values, order, None)?),
+        BufferedColumn::Null => new_null_array(field.data_type(), order.len()),
+        BufferedColumn::Other(values) => take(values, order, None)?,
+    };
+    let mut properties = properties()?;
+    if types::is_packed_numeric(values.data_type()) {
+        values = types::map_elements(&values, |numbers| {
+            Ok(Arc::new(codec::to_text(numbers, PgType::Numeric(None), Zone::UTC)?))
+        })?;
+    } else if bounds::is_integral(values.data_type()) {
+        if let Some(column) = as_dictionary(field, leaf, &values)? {
+            return coded(column);
+        }
+        properties = by_deltas()?;
     }
+    Ok((
+        ColumnChunk::Other(chunk(&stored(field), &values, properties)?),
+        bounds::of_values(&values)?,
+    ))
 }
 
-/// Encodes a column in the smaller of two ways. Delta encoding suits counters and regular times.
-/// Where the deltas are large, as for whole seconds counted in microseconds, a dictionary may do
-/// better.
-fn smallest_chunk(field: &Field, values: &ArrayRef) -> Result<ArrowColumnChunk> {
-    let by_dictionary = || chunk(field, values, properties()?);
-    if !bounds::is_integral(field.data_type()) {
-        return by_dictionary();
-    }
-    let deltas = properties()?.set_dictionary_enabled(false);
-    let deltas = chunk(field, values, deltas.set_encoding(Encoding::DELTA_BINARY_PACKED))?;
-    let size = |chunk: &ArrowColumnChunk| chunk.close().bytes_written as usize;
-    if size(&deltas) < 2 * values.len().max(PAGE_ROWS) {
-        return Ok(deltas);
-    }
-    Ok(std::cmp::min_by_key(deltas, by_dictionary()?, size))
+/// Integers as a dictionary, which is several times quicker to read, unless their deltas are much
+/// smaller. Those suit counters and regular times, and are judged by a sample.
+fn as_dictionary(
+    field: &Field,
+    leaf: &ColumnDescPtr,
+    values: &ArrayRef,
+) -> Result<Option<DictionaryColumn>> {
+    let has_values = values.len() >= SAMPLE_ROWS && values.null_count() < values.len();
+    let Some(integers) = bounds::as_integers(values)?.filter(|_| has_values) else {
+        return Ok(None);
+    };
+    let sample = values.slice((values.len() - SAMPLE_ROWS) / 2, SAMPLE_ROWS);
+    let sample_bytes = chunk(field, &sample, by_deltas()?)?.close().bytes_written as usize;
+    let delta_bytes = sample_bytes * values.len() / SAMPLE_ROWS;
+    Ok(DictionaryColumn::of_integers(&integers, leaf.physical_type(), delta_bytes * 3 / 2))
+}
+
+fn by_deltas() -> Result<WriterPropertiesBuilder> {
+    Ok(properties()?.set_dictionary_enabled(false).set_encoding(Encoding::DELTA_BINARY_PACKED))
 }
 
 /// One column's chunk. The Parquet crate fixes encodings for a whole file, so each column gets a

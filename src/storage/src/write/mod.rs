@@ -15,6 +15,7 @@ mod commit;
 mod compact;
 mod cuts;
 mod days;
+mod dictionary_pages;
 mod editor;
 mod file;
 mod keys;
@@ -26,7 +27,6 @@ mod sort;
 mod table_files;
 #[cfg(test)]
 mod tests;
-mod text_pages;
 mod tiers;
 mod writer;
 

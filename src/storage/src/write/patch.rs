@@ -17,8 +17,8 @@ use skein_base::error::Result;
 use skein_catalog::{ColumnDef, ColumnId, Segment, TableDef};
 
 use super::buffer::{BufferedColumn, WriteBuffer};
-use super::codes::NULL_CODE;
 use super::file::{self, ColumnChunk, EncodedFile};
+use crate::columnar::NULL_CODE;
 use crate::scan::SegmentFile;
 
 pub(super) struct Patch {

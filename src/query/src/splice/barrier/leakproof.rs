@@ -70,6 +70,11 @@ pub(in crate::splice) fn all_parts(expr: &Expr, test: impl Fn(&Expr) -> bool) ->
     matches!(expr.exists(|part| Ok(!test(part))), Ok(false))
 }
 
+/// Whether all of an expression is leakproof, but for the aggregate that it may be a call of.
+pub(in crate::splice) fn is_leakproof_call(expr: &Expr) -> bool {
+    all_parts(expr, |part| is_leakproof(part) || matches!(part, Expr::AggregateFunction(_)))
+}
+
 /// Whether this operation, apart from its operands, succeeds on any values and has no effect.
 pub(in crate::splice) fn is_leakproof(operation: &Expr) -> bool {
     use Expr::*;
