@@ -10,7 +10,8 @@ use tokio_postgres::Client;
 use crate::harness::{Server, rows};
 use crate::splice::counted;
 
-const LAYOUTS: [&str; 3] = ["", "WITH (cluster_by = 'session', order_by = 'ts, step')", "WITH (order_by = 'page')"];
+const LAYOUTS: [&str; 3] =
+    ["", "WITH (cluster_by = 'session', order_by = 'ts, step')", "WITH (order_by = 'page')"];
 const HOUR: i64 = 3600;
 const SPAN: i64 = 5 * 24 * HOUR;
 
@@ -20,7 +21,7 @@ const SPAN: i64 = 5 * 24 * HOUR;
 const QUERIES: &[(&str, &str)] = &[
     ("key=visitor", "SELECT count(DISTINCT visitor), count(DISTINCT session), count(*) FILTER (WHERE page = 'a') FROM {t} WHERE {range}"),
     ("key=visitor", "SELECT page, count(DISTINCT visitor), sum(amount), max(score) FROM {t} WHERE {range} GROUP BY 1"),
-    ("key=visitor", "SELECT score, count(DISTINCT visitor) FILTER (WHERE amount > 2), count(DISTINCT score) FROM {t} WHERE {range} GROUP BY 1"),
+    ("key=visitor", "SELECT score, page, count(DISTINCT visitor) FILTER (WHERE amount > 2), count(DISTINCT score) FROM {t} WHERE {range} GROUP BY 1, 2"),
     ("within days", "SELECT ts::date, count(DISTINCT visitor) FROM {t} WHERE {range} GROUP BY 1"),
     ("key=visitor", "SELECT page, count(*), max(n), min(total), sum(total) FROM (SELECT visitor, page, count(*) AS n, sum(amount) AS total FROM {t} WHERE {range} GROUP BY 1, 2) v GROUP BY 1"),
     ("key=visitor", "SELECT best + 0, count(*), bool_or(n > 3) FROM (SELECT max(score) AS best, count(*) AS n FROM {t} WHERE {range} GROUP BY visitor) v GROUP BY 1"),
@@ -55,7 +56,10 @@ struct Generator {
 }
 
 fn time(seconds: i64) -> String {
-    format!("timestamptz '{}'", chrono::DateTime::from_timestamp(1_709_251_200 + seconds, 0).unwrap())
+    format!(
+        "timestamptz '{}'",
+        chrono::DateTime::from_timestamp(1_709_251_200 + seconds, 0).unwrap()
+    )
 }
 
 impl Generator {
@@ -64,21 +68,32 @@ impl Generator {
     }
 
     fn visitor(&mut self) -> String {
-        Some(self.random.random_range(0..70)).filter(|&id| id > 1).map_or("NULL".into(), |id| id.to_string())
+        Some(self.random.random_range(0..70))
+            .filter(|&id| id > 1)
+            .map_or("NULL".into(), |id| id.to_string())
     }
 
     fn row(&mut self) -> String {
         let session = self.random.random_range(0..120);
-        let seconds = session * SPAN / 120 + self.random.random_range(0..[600, 9 * HOUR][session as usize % 2]);
+        let seconds = session * SPAN / 120
+            + self.random.random_range(0..[600, 9 * HOUR][session as usize % 2]);
         // Distinct, so that a window's order has no ties, and unrelated to the order of arrival.
         self.steps += 1;
         let step = self.steps * 7919 % 100_003;
         let page = self.pick(&["'a'", "'b'", "'c'", "'a page too long to be held inline'", "NULL"]);
         let amount = self.pick(&["1", "3", "8", "-2", "NULL", "NULL"]);
         let score = self.pick(&["'NaN'", "'-0'", "0", "1.5", "-2", "'Infinity'", "NULL"]);
-        let props = self.pick(&[r#"'{"arm": "x", "deep": {"n": 2}}'"#, r#"'{"arm": "z"}'"#, r#"'{"deep": {"n": 5}}'"#, "'[1]'", "NULL"]);
+        let props = self.pick(&[
+            r#"'{"arm": "x", "deep": {"n": 2}}'"#,
+            r#"'{"arm": "z"}'"#,
+            r#"'{"deep": {"n": 5}}'"#,
+            "'[1]'",
+            "NULL",
+        ]);
         let (ts, visitor) = (time(seconds), self.visitor());
-        format!("({ts}, {visitor}, 'the session {session}', {step}, {page}, {amount}, {score}, {props})")
+        format!(
+            "({ts}, {visitor}, 'the session {session}', {step}, {page}, {amount}, {score}, {props})"
+        )
     }
 
     fn insert(&mut self, rows: usize) -> String {
@@ -87,7 +102,11 @@ impl Generator {
 
     fn order(&mut self) -> String {
         let at = time(self.random.random_range(0..SPAN));
-        format!("INSERT INTO orders VALUES ({at}, {}, {})", self.visitor(), self.pick(&["5", "7", "NULL"]))
+        format!(
+            "INSERT INTO orders VALUES ({at}, {}, {})",
+            self.visitor(),
+            self.pick(&["5", "7", "NULL"])
+        )
     }
 
     /// Late rows and a deletion in each round, and in turn what else can change.
@@ -138,7 +157,9 @@ async fn every_kind_of_plan_follows_its_tables() {
             for (kinds, query) in QUERIES {
                 let query = query.replace("{range}", &range).replace("{until}", &time(until));
                 // No fragment reaches through a limit.
-                let expected = sorted(&uncached, &query.replace("{t}", "(SELECT * FROM t LIMIT 9999) t")).await;
+                let expected =
+                    sorted(&uncached, &query.replace("{t}", "(SELECT * FROM t LIMIT 9999) t"))
+                        .await;
                 let sql = query.replace("{t}", "t");
                 if round == 1 {
                     let plan = rows(&cached, &format!("EXPLAIN ANALYZE {sql}")).await.join("\n");
@@ -146,7 +167,11 @@ async fn every_kind_of_plan_follows_its_tables() {
                     rows_updated += counted(&plan, "rows_updated");
                 }
                 for client in [&cached, &uncached] {
-                    assert_eq!(sorted(client, &sql).await, expected, "seed {seed}, round {round}: {sql}");
+                    assert_eq!(
+                        sorted(client, &sql).await,
+                        expected,
+                        "seed {seed}, round {round}: {sql}"
+                    );
                 }
             }
             for change in generator.changes(round) {

@@ -17,3 +17,4 @@ pub use postgres::{
     quote_identifier, row, row_key,
 };
 pub use registry::{SerializedUdf, aggregate, datafusion_aggregate, is_mergeable, scalar, window};
+pub use udf::OneGroup;

@@ -1,7 +1,7 @@
 //! An open store, and all that its sessions share.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::SessionState;
 use object_store::ObjectStore;
@@ -24,6 +24,7 @@ use skein_storage::write::Storage;
 
 use super::Session;
 use crate::activity::Activity;
+use crate::environment::builtin::BUILTINS;
 use crate::environment::{Connection, EVERYONE, SUPERUSER, Services};
 use crate::resolve::{NullPolicy, RowBuilder};
 use crate::series::SeriesPlanner;
@@ -64,6 +65,8 @@ impl Engine {
         resources: Resources,
         config: EngineConfig,
     ) -> Result<Arc<Self>> {
+        // So that the first query does not wait for it.
+        LazyLock::force(&BUILTINS);
         let reader = SegmentReader::new(catalog.store().clone(), disk, resources);
         let state =
             runtime::state(&reader.resources).with_query_planner(Arc::new(SeriesPlanner)).build();

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use itertools::Itertools;
+use memchr::memmem::Finder;
 use serde_json::value::RawValue;
 use skein_base::codec::{
     self, Zone, canonical_json, check_json_size, json_elements, json_members, json_unquoted,
@@ -16,9 +17,11 @@ use super::kernel::prelude::*;
 use super::text::row_of;
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
-    "->"(json: Jsonb, key: Text) -> Jsonb = member(json, key)?;
+    "->"(json: Jsonb, key: Text) -> Jsonb { let mut keys = Memo::new() } =
+        keys.get(key, MemberFinder::new)?.find(json, key)?;
     "->"(json: Jsonb, index: Int4) -> Jsonb = item_or_scalar(json, index)?;
-    "->>"(json: Jsonb, key: Text) -> Text = as_text(member(json, key)?)?;
+    "->>"(json: Jsonb, key: Text) -> Text { let mut keys = Memo::new() } =
+        as_text(keys.get(key, MemberFinder::new)?.find(json, key)?)?;
     "->>"(json: Jsonb, index: Int4) -> Text = as_text(item_or_scalar(json, index)?)?;
     "#>"(json: Jsonb, path: Texts) -> Jsonb = at_path(json, &path)?;
     "#>>"(json: Jsonb, path: Texts) -> Text = as_text(at_path(json, &path)?)?;
@@ -176,6 +179,30 @@ fn member<'a>(json: &'a str, key: &str) -> Result<Option<&'a str>> {
         }
     }
     Ok(found)
+}
+
+/// Finds a member of `jsonb` by searching for its key as that is spelled there.
+struct MemberFinder(Finder<'static>);
+
+impl MemberFinder {
+    fn new(key: &str) -> Result<Self> {
+        Ok(Self(Finder::new(&format!("{}: ", quoted(key))).into_owned()))
+    }
+
+    #[inline]
+    fn find<'a>(&self, json: &'a str, key: &str) -> Result<Option<&'a str>> {
+        let Some(at) = self.0.find(json.as_bytes()) else { return Ok(None) };
+        // The match is a key of the outermost object if nothing is nested or escaped before it, and its
+        // first quote opens a string. One that closes a string is followed by punctuation.
+        let is_outermost = json.starts_with('{')
+            && !key.starts_with([',', ':', '}', ']'])
+            && memchr::memchr3(b'{', b'[', b'\\', &json.as_bytes()[1..at]).is_none();
+        match is_outermost {
+            // The colon before the value stands in for an array's bracket.
+            true => Ok(json_elements(&json[at + self.0.needle().len() - 2..]).next()),
+            false => member(json, key),
+        }
+    }
 }
 
 /// The offset of an array index, if it is in range. A negative index counts from the end.

@@ -13,8 +13,9 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, LargeBinaryArray, ListArray,
 };
 use datafusion::arrow::buffer::{Buffer, OffsetBuffer};
+use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type, UInt32Type};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::Result;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{
     Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature,
@@ -23,10 +24,13 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use skein_base::error::error;
 
-use crate::udf::{ANY_ARGUMENTS, Aggregate};
+use crate::udf::{ANY_ARGUMENTS, Aggregate, OneGroup};
 
 /// Rows are sorted into runs once so many have been gathered.
 const MAX_PENDING_ROWS: usize = 1 << 22;
+
+/// Rows that have codes are counted in a table by group and code, if that has no more cells than this.
+const MAX_HISTOGRAM_CELLS: usize = 1 << 22;
 
 const MIN_SHARED_BYTES: usize = 1024;
 
@@ -103,8 +107,7 @@ impl<'a> SortedCounts<'a> {
         }
         // A stable sort merges the ranges that are already in order.
         counts.sort_by_key(|&(value, _)| value);
-        let equal = counts.chunk_by(|a, b| a.0 == b.0);
-        write_run(equal.map(|equal| (equal[0].0, equal.iter().map(|(_, count)| count).sum())), to);
+        write_run(summed(&counts), to);
     }
 }
 
@@ -146,8 +149,8 @@ impl AggregateUDFImpl for ValueCounts {
         Ok(vec![Field::new(format!("{}[run]", args.name), DataType::LargeBinary, true).into()])
     }
 
-    fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Single(Counter { groups: 1, ..Counter::default() })))
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(OneGroup::new(Counter::default(), args.expr_fields)?))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
@@ -159,94 +162,107 @@ impl AggregateUDFImpl for ValueCounts {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Counter {
     groups: usize,
     /// Each run with its group. None is empty.
     runs: Vec<(usize, Buffer)>,
     run_bytes: usize,
-    /// The group of each row that is in no run yet, and its value or its place in `dictionary`.
-    pending_groups: Vec<u32>,
-    pending: Vec<i64>,
-    dictionary: Option<SortedDictionary>,
+    /// The rows that are in no run yet, either one by one with their groups or counted by code.
+    pending: Vec<(u32, i64)>,
+    histogram: Option<Histogram>,
 }
 
-#[derive(Debug)]
-struct SortedDictionary {
-    source: ArrayRef,
-    distinct: Vec<i64>,
-    /// For each code its place in `distinct`, or -1 for NULL.
-    places: Vec<i64>,
+struct Histogram {
+    dictionary: ArrayRef,
+    /// For each group, a count for each code.
+    cells: Vec<u32>,
+    rows: usize,
 }
 
-impl SortedDictionary {
-    fn of(source: &ArrayRef) -> Self {
-        let values = source.as_primitive::<Int64Type>();
-        let distinct = values.iter().flatten().sorted_unstable().dedup().collect_vec();
-        let place = |value| distinct.partition_point(|&other| other < value) as i64;
-        let places = values.iter().map(|value| value.map_or(-1, place)).collect();
-        Self { source: source.clone(), distinct, places }
+/// Runs side by side, each as its group and its length.
+#[derive(Default)]
+struct NewRuns {
+    entries: Vec<Entry>,
+    lengths: Vec<(usize, usize)>,
+}
+
+impl NewRuns {
+    fn push(&mut self, group: usize, counts: impl Iterator<Item = (i64, u64)>) {
+        let before = self.entries.len();
+        write_run(counts, &mut self.entries);
+        self.lengths.push((group, self.entries.len() - before));
     }
-}
 
-impl Counter {
-    /// Adds the rows that have a value, without a branch on which those are.
-    fn gather(&mut self, rows: impl ExactSizeIterator<Item = (usize, i64, bool)>) {
-        let mut len = self.pending.len();
-        self.pending_groups.resize(len + rows.len(), 0);
-        self.pending.resize(len + rows.len(), 0);
-        let (groups, values) = (self.pending_groups.as_mut_slice(), self.pending.as_mut_slice());
-        for (group, value, counts) in rows {
-            (groups[len], values[len]) = (group as u32, value);
-            len += usize::from(counts);
+    fn add_histogram(&mut self, Histogram { dictionary, cells, .. }: Histogram) {
+        let values = dictionary.as_primitive::<Int64Type>().iter().zip(0_usize..);
+        let sorted =
+            values.filter_map(|(value, code)| Some((value?, code))).sorted_unstable().collect_vec();
+        self.entries.reserve(cells.iter().filter(|&&count| count > 0).count());
+        let mut counted = vec![(0, 0); sorted.len() + 1];
+        for (group, cells) in cells.chunks(dictionary.len()).enumerate() {
+            let mut len = 0;
+            for &(value, code) in &sorted {
+                counted[len] = (value, u64::from(cells[code]));
+                len += usize::from(cells[code] > 0);
+            }
+            self.push(group, summed(&counted[..len]));
         }
-        self.pending_groups.truncate(len);
-        self.pending.truncate(len);
     }
 
-    /// Makes a run for each group that has pending rows.
-    fn flush(&mut self) {
-        let (groups, values) =
-            (std::mem::take(&mut self.pending_groups), std::mem::take(&mut self.pending));
-        let mut ends = vec![0; if values.is_empty() { 0 } else { self.groups }];
-        groups.iter().for_each(|&group| ends[group as usize] += 1);
+    fn add_rows(&mut self, rows: Vec<(u32, i64)>, groups: usize) {
+        let mut ends = vec![0; if rows.is_empty() { 0 } else { groups }];
+        rows.iter().for_each(|&(group, _)| ends[group as usize] += 1);
         let mut before = 0;
         ends.iter_mut().for_each(|end| before += std::mem::replace(end, before));
-        let mut by_group = vec![0; values.len()];
-        for (group, value) in groups.into_iter().zip(values) {
+        let mut by_group = vec![0; rows.len()];
+        for (group, value) in rows {
             by_group[ends[group as usize]] = value;
             ends[group as usize] += 1;
         }
-
-        let distinct = self.dictionary.as_ref().map(|dictionary| dictionary.distinct.as_slice());
-        let (mut entries, mut runs) = (Vec::new(), Vec::new());
-        let mut histogram = vec![0_u32; distinct.map_or(0, <[_]>::len)];
         for (group, (start, end)) in [0].into_iter().chain(ends).tuple_windows().enumerate() {
-            let (values, first) = (&mut by_group[start..end], entries.len());
-            match distinct {
-                _ if values.is_empty() => continue,
-                Some(distinct) if values.len() * 16 > distinct.len() => {
-                    values.iter().for_each(|&place| histogram[place as usize] += 1);
-                    let counts = distinct.iter().zip(&histogram).filter(|(_, count)| **count > 0);
-                    write_run(counts.map(|(&value, &count)| (value, count.into())), &mut entries);
-                    histogram.fill(0);
-                }
-                _ => {
-                    values.sort_unstable();
-                    let value = |value: i64| distinct.map_or(value, |all| all[value as usize]);
-                    let equal = values.chunk_by(|a, b| a == b);
-                    write_run(
-                        equal.map(|equal| (value(equal[0]), equal.len() as u64)),
-                        &mut entries,
-                    );
-                }
-            }
-            runs.push((group, first, entries.len() - first));
+            by_group[start..end].sort_unstable();
+            let equal = by_group[start..end].chunk_by(|a, b| a == b);
+            self.push(group, equal.map(|equal| (equal[0], equal.len() as u64)));
         }
-        let (bytes, size) = (Buffer::from_vec(entries.into_flattened()), size_of::<Entry>());
+    }
+}
+
+/// Counts of values in order, with each value once.
+fn summed(counts: &[(i64, u64)]) -> impl Iterator<Item = (i64, u64)> {
+    let equal = counts.chunk_by(|a, b| a.0 == b.0);
+    equal.map(|equal| (equal[0].0, equal.iter().map(|(_, count)| count).sum()))
+}
+
+impl Counter {
+    fn count_codes(&mut self, dictionary: &ArrayRef, codes: &[u32], groups: &[usize]) {
+        let is_usable =
+            |own: &Histogram| Arc::ptr_eq(&own.dictionary, dictionary) && own.rows < 1 << 31;
+        if !self.histogram.as_ref().is_none_or(is_usable) {
+            self.flush();
+        }
+        let new = || Histogram { dictionary: dictionary.clone(), cells: Vec::new(), rows: 0 };
+        let (histogram, width) = (self.histogram.get_or_insert_with(new), dictionary.len());
+        histogram.cells.resize(self.groups * width, 0);
+        histogram.rows += codes.len();
+        let cells = histogram.cells.as_mut_slice();
+        groups
+            .iter()
+            .zip(codes)
+            .for_each(|(group, &code)| cells[group * width + code as usize] += 1);
+    }
+
+    /// Makes runs of the rows that are in none yet.
+    fn flush(&mut self) {
+        let mut new = NewRuns::default();
+        self.histogram.take().into_iter().for_each(|histogram| new.add_histogram(histogram));
+        new.add_rows(std::mem::take(&mut self.pending), self.groups);
+        let (bytes, mut start) = (Buffer::from_vec(new.entries.into_flattened()), 0);
         self.run_bytes += bytes.len();
-        let run = |(group, first, len)| (group, bytes.slice_with_length(first * size, len * size));
-        self.runs.extend(runs.into_iter().map(run));
+        for (group, len) in new.lengths.into_iter().filter(|(_, len)| *len > 0) {
+            self.runs.push((group, bytes.slice_with_length(start, len * size_of::<Entry>())));
+            start += len * size_of::<Entry>();
+        }
     }
 
     /// Removes the groups to be emitted. Returns their runs in order, and how many each has.
@@ -273,31 +289,25 @@ impl GroupsAccumulator for Counter {
         total_groups: usize,
     ) -> Result<()> {
         self.groups = total_groups;
-        let coded = values[0].as_dictionary_opt::<UInt32Type>();
-        let known = self.dictionary.as_ref().map(|known| Arc::as_ptr(&known.source).addr());
-        if known != coded.map(|coded| Arc::as_ptr(coded.values()).addr()) {
-            self.flush();
-            self.dictionary = coded.map(|coded| SortedDictionary::of(coded.values()));
-        } else if self.pending.len() > MAX_PENDING_ROWS {
-            self.flush();
-        }
         let filter = filter.filter(|filter| filter.true_count() < filter.len());
+        let values = match values[0].as_dictionary_opt::<UInt32Type>() {
+            Some(coded)
+                if filter.is_none()
+                    && total_groups * coded.values().len() <= MAX_HISTOGRAM_CELLS =>
+            {
+                self.count_codes(coded.values(), coded.keys().values(), groups);
+                return Ok(());
+            }
+            Some(coded) => take(coded.values(), coded.keys(), None)?,
+            None => values[0].clone(),
+        };
         let passes = |row| filter.is_none_or(|filter| filter.is_valid(row) && filter.value(row));
-        let dictionary = self.dictionary.take();
-        if let Some((coded, dictionary)) = coded.zip(dictionary.as_ref()) {
-            let places = coded.keys().values().iter().map(|&code| dictionary.places[code as usize]);
-            let rows = groups.iter().zip(places).enumerate();
-            self.gather(
-                rows.map(|(row, (&group, place))| (group, place, place >= 0 && passes(row))),
-            );
-        } else {
-            let values = values[0].as_primitive::<Int64Type>();
-            let rows = groups.iter().zip(values.values()).enumerate();
-            self.gather(rows.map(|(row, (&group, &value))| {
-                (group, value, values.is_valid(row) && passes(row))
-            }));
+        let rows = groups.iter().zip(values.as_primitive::<Int64Type>()).enumerate();
+        let rows = rows.filter(|(row, _)| passes(*row));
+        self.pending.extend(rows.filter_map(|(_, (&group, value))| Some((group as u32, value?))));
+        if self.pending.len() > MAX_PENDING_ROWS {
+            self.flush();
         }
-        self.dictionary = dictionary;
         Ok(())
     }
 
@@ -346,7 +356,8 @@ impl GroupsAccumulator for Counter {
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
         let (runs, counts) = self.take(emit_to);
-        let (mut runs, mut entries) = (runs.iter(), Vec::new());
+        let most = runs.iter().map(|run| run.len() / size_of::<Entry>()).sum();
+        let (mut runs, mut entries) = (runs.iter(), Vec::with_capacity(most));
         let lengths = counts.into_iter().map(|count| {
             let before = entries.len();
             SortedCounts(runs.by_ref().take(count).map(|run| run.as_chunks().0).collect())
@@ -370,8 +381,11 @@ impl GroupsAccumulator for Counter {
     }
 
     fn size(&self) -> usize {
-        // Flushing takes as much again as the pending rows, and an entry for each.
-        self.run_bytes + size_of_val(self.runs.as_slice()) + self.pending.len() * 36
+        // Flushing takes a copy of each pending value, and an entry for it.
+        self.run_bytes
+            + size_of_val(self.runs.as_slice())
+            + self.pending.len() * 40
+            + self.histogram.as_ref().map_or(0, |histogram| size_of_val(&*histogram.cells))
     }
 }
 
@@ -380,31 +394,5 @@ struct SharedRun(Buffer);
 impl AsRef<[u8]> for SharedRun {
     fn as_ref(&self) -> &[u8] {
         &self.0
-    }
-}
-
-/// The accumulator of one group.
-#[derive(Debug)]
-struct Single(Counter);
-
-impl Accumulator for Single {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.0.update_batch(values, &vec![0; values[0].len()], None, 1)
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.0.merge_batch(states, &vec![0; states[0].len()], 1)
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(vec![ScalarValue::try_from_array(&self.0.state(EmitTo::All)?[0], 0)?])
-    }
-
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        ScalarValue::try_from_array(&self.0.evaluate(EmitTo::All)?, 0)
-    }
-
-    fn size(&self) -> usize {
-        self.0.size()
     }
 }

@@ -37,6 +37,7 @@ mod referenced_names;
 mod row;
 mod scope;
 mod select;
+mod semi_join;
 mod set_function;
 mod set_operation;
 mod subquery;

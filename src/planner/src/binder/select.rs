@@ -245,6 +245,12 @@ impl Binder<'_> {
         if let Some(plain) = nodes::balanced(plain, Expr::and) {
             plan = nodes::filter(plan, plain)?;
         }
+        for term in std::mem::take(&mut late) {
+            match self.semi_join(&plan, &term)? {
+                Some(joined) => plan = joined,
+                None => late.push(term),
+            }
+        }
         plan = self.join_subqueries(plan, &mut late)?;
         match nodes::balanced(late, Expr::and) {
             // DataFusion would push `random() < 0.1` below a join, a set or an aggregate, where

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::functions::core::coalesce;
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::logical_expr::expr::InSubquery;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, Subquery, lit};
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
@@ -27,6 +27,16 @@ fn bare_expression(plan: &LogicalPlan) -> Option<Expr> {
     let LogicalPlan::Projection(projection) = plan else { return None };
     let is_bare = matches!(*projection.input, LogicalPlan::EmptyRelation(_));
     is_bare.then(|| projection.expr[0].clone().unalias())
+}
+
+/// The rows that `test` asks whether there are any of, if [`Binder::exists`] made it.
+pub(super) fn as_exists(test: &Expr) -> Option<&LogicalPlan> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Gt, right }) = test else { return None };
+    let Expr::ScalarSubquery(count) = &**left else { return None };
+    let LogicalPlan::Aggregate(count) = &*count.subquery else { return None };
+    let is_count =
+        matches!(&count.aggr_expr[..], [call] if call.clone().unalias() == nodes::count_rows());
+    (is_count && count.group_expr.is_empty() && **right == lit(0_i64)).then_some(&*count.input)
 }
 
 fn is_one_row(plan: &LogicalPlan) -> bool {

@@ -7,6 +7,7 @@
 //! - `group_top_k` drops rows that would be sorted in vain.
 //! - `admit` counts the rows of joins and generators for admission control.
 //! - `cancellable` makes joins stop when their query is cancelled.
+//! - `coalesce` joins the small batches of cross joins.
 //! - `spilling_join` makes hash joins spill.
 //! - `memory_accounting` corrects the memory that sorts and windows reserve.
 //!
@@ -15,6 +16,7 @@
 
 mod admit;
 mod cancellable;
+mod coalesce;
 mod group_top_k;
 mod grouping_sets;
 mod memory_accounting;
@@ -121,6 +123,7 @@ impl PhysicalOptimizerRule for EnforceResourceLimits {
             group_top_k::rewrite,
             admit::rewrite,
             cancellable::rewrite,
+            coalesce::rewrite,
             spilling_join::rewrite,
             memory_accounting::rewrite,
         ];

@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, ColumnId};
-use skein_storage::columnar::{Aggregation, Column, LookupTable, Positions, Selection};
+use skein_storage::columnar::{Aggregation, Column, Frame, LookupTable, Positions, Selection};
 use tokio::sync::OnceCell;
 
 use super::SpliceOptions;
@@ -149,7 +149,12 @@ impl CompiledFragment {
                 (self.clone(), Selection { frame: frame.clone(), chunks: chunks.collect() });
             tasks.push(async move {
                 let rows = compiled.main.run(rows, !is_seam, &*compiled).await?;
-                compiled.aggregation.states(&rows, &compiled.states).await
+                compiled
+                    .aggregation
+                    .states(&rows, &compiled.states)
+                    .await?
+                    .map(Frame::into_batch)
+                    .transpose()
             });
         }
         let own = tasks.pop();

@@ -6,7 +6,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -61,8 +61,14 @@ pub(super) fn merged(
     for (measure, output) in compiled.aggregation.measures.iter().zip(outputs) {
         let own = positions.by_ref().take(measure.function.state_fields()?.len());
         let signature = Signature::variadic_any(Volatility::Immutable);
-        let merge =
-            AggregateUDF::from(MergeStates { function: measure.function.clone(), signature });
+        let function = measure.function.clone();
+        let arguments =
+            function.expressions().into_iter().map(|own| own.data_type(&compiled.main.schema));
+        let merge = AggregateUDF::from(MergeStates {
+            function,
+            arguments: arguments.try_collect()?,
+            signature,
+        });
         let call = merge.call(own.map(|at| ident(state_name(at))).collect());
         calls.push(call.alias_qualified(output.relation, output.name));
     }
@@ -75,6 +81,7 @@ pub(super) fn merged(
 #[derive(Debug)]
 struct MergeStates {
     function: Arc<AggregateFunctionExpr>,
+    arguments: Vec<DataType>,
     signature: Signature,
 }
 
@@ -114,7 +121,7 @@ impl AggregateUDFImpl for MergeStates {
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Merging(self.function.create_accumulator()?)))
+        Ok(Box::new(Merging(self.function.create_accumulator()?, self.arguments.clone())))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
@@ -122,13 +129,13 @@ impl AggregateUDFImpl for MergeStates {
     }
 
     fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Merging(self.function.create_groups_accumulator()?)))
+        Ok(Box::new(Merging(self.function.create_groups_accumulator()?, self.arguments.clone())))
     }
 }
 
-/// An accumulator that takes its input for states. The calls have no `FILTER`.
+/// An accumulator that takes its input for states, with the types of its own arguments.
 #[derive(Debug)]
-struct Merging<A>(A);
+struct Merging<A>(A, Vec<DataType>);
 
 impl Accumulator for Merging<Box<dyn Accumulator>> {
     fn update_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
@@ -157,10 +164,16 @@ impl GroupsAccumulator for Merging<Box<dyn GroupsAccumulator>> {
         &mut self,
         states: &[ArrayRef],
         groups: &[usize],
-        _: Option<&BooleanArray>,
+        filter: Option<&BooleanArray>,
         total: usize,
     ) -> Result<()> {
-        self.0.merge_batch(states, groups, total)
+        if filter.is_none() {
+            return self.0.merge_batch(states, groups, total);
+        }
+        // The calls have no `FILTER`. DataFusion passes one that keeps nothing, to make the group of an
+        // empty set when there are no rows.
+        let nulls = self.1.iter().map(|data_type| new_null_array(data_type, groups.len()));
+        self.0.update_batch(&nulls.collect_vec(), groups, filter, total)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {

@@ -34,6 +34,7 @@ mod input;
 mod key;
 mod materialized;
 mod ops;
+mod ordered_array_agg;
 mod pipeline;
 mod read_set;
 mod rollup;
@@ -177,7 +178,9 @@ impl Planner<'_> {
             };
             match replacements.iter().position(is_same).map(|at| replacements.remove(at)) {
                 Some((_, spliced)) => Ok(Transformed::new(spliced, true, TreeNodeRecursion::Jump)),
-                None => node.map_expressions(count_distinct::substitute),
+                None => node.map_expressions(|call| {
+                    ordered_array_agg::substitute(call).transform_data(count_distinct::substitute)
+                }),
             }
         })?;
         let sealed = barrier::seal(spliced.data)?;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::logical_expr::EmitTo;
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
@@ -16,7 +16,6 @@ use super::expression::BoundExpr;
 use super::frame::{Frame, Selection};
 use super::groups::Groups;
 use super::measure::{Measure, MeasureState, Output};
-use super::positions::Positions;
 
 /// A `GROUP BY`: its keys and its aggregate calls.
 #[derive(Clone, Debug)]
@@ -28,16 +27,12 @@ pub struct Aggregation {
 impl Aggregation {
     /// For each group that has rows: its keys, then each measure's state as DataFusion lays it out.
     /// `None` if there are no rows.
-    pub async fn states(
-        &self,
-        input: &Selection,
-        schema: &SchemaRef,
-    ) -> Result<Option<RecordBatch>> {
+    pub async fn states(&self, input: &Selection, schema: &SchemaRef) -> Result<Option<Frame>> {
         if input.is_empty() {
             return Ok(None);
         }
         let (columns, len) = self.run(input, Output::State).await?;
-        Frame { schema: schema.clone(), columns, len }.batch(&Positions::Range(0..len)).map(Some)
+        Ok(Some(Frame { schema: schema.clone(), columns, len }))
     }
 
     /// For each group: its keys, then each measure's value. There must be rows.
@@ -69,34 +64,54 @@ impl Aggregation {
         Ok((columns, first_rows.len()))
     }
 
+    /// Merges frames of states if their keys share dictionaries, which spares hashing each group once
+    /// for every frame. Otherwise they are returned as they are.
+    pub async fn merge_by_codes(&self, frames: Vec<Frame>) -> Result<Vec<Frame>> {
+        if self.keys.is_empty() || frames.len() < 2 || !self.share_keys(&frames) {
+            return Ok(frames);
+        }
+        let schema = frames[0].schema.clone();
+        let all = Selection::concat(frames.into_iter().map(Selection::all).collect(), &schema)?;
+        let (keys, states) = all.frame.columns.split_at(self.keys.len());
+        let keys: Vec<_> = keys.iter().cloned().map(BoundExpr::Column).collect();
+        let (mut groups, mut merger) = (Groups::new(&keys, &all.chunks)?, StateMerger::new(self)?);
+        for rows in &all.chunks {
+            let assigned = groups.assign(rows)?.unwrap_or_else(|| vec![0; rows.len()]);
+            let assigned: Vec<_> = assigned.into_iter().map(|group| group as usize).collect();
+            let states = states.iter().map(|state| state.take(rows)).collect::<Result<Vec<_>>>()?;
+            merger.add(&states, &assigned, groups.len())?;
+            checkpoint().await;
+        }
+        let first_rows = groups.into_first_rows();
+        let mut columns =
+            keys.iter().map(|key| key.select(&first_rows)).collect::<Result<Vec<_>>>()?;
+        columns.extend(merger.finish()?.into_iter().map(Column::plain));
+        Ok(vec![Frame { schema, columns, len: first_rows.len() }])
+    }
+
+    fn share_keys(&self, frames: &[Frame]) -> bool {
+        let is_shared =
+            |(a, b): (&Column, &Column)| a.codes.is_some() && Arc::ptr_eq(&a.values, &b.values);
+        frames.iter().all(|frame| {
+            frame.columns.iter().zip(&frames[0].columns).take(self.keys.len()).all(is_shared)
+        })
+    }
+
     /// Merges batches of states into one in which each group appears once.
     pub async fn merge(&self, schema: &SchemaRef, states: &[RecordBatch]) -> Result<RecordBatch> {
-        let mut keys = self.group_values(schema)?;
-        let mut accumulators = Vec::new();
-        for measure in &self.measures {
-            let width = measure.function.state_fields()?.len();
-            accumulators.push((measure.accumulator(keys.is_some())?, width));
-        }
-
+        let (mut keys, mut merger) = (self.group_values(schema)?, StateMerger::new(self)?);
         let mut groups = Vec::new();
         for batch in states {
-            let (key_columns, mut state_columns) = batch.columns().split_at(self.keys.len());
+            let (key_columns, state_columns) = batch.columns().split_at(self.keys.len());
             match &mut keys {
                 Some(keys) => keys.intern(key_columns, &mut groups)?,
                 None => groups.resize(batch.num_rows(), 0),
             }
-            for (accumulator, width) in &mut accumulators {
-                let total = keys.as_ref().map_or(1, |keys| keys.len());
-                accumulator.merge_batch(&state_columns[..*width], &groups, total)?;
-                state_columns = &state_columns[*width..];
-            }
+            merger.add(state_columns, &groups, keys.as_ref().map_or(1, |keys| keys.len()))?;
             checkpoint().await;
         }
-
         let mut columns = keys.map_or(Ok(Vec::new()), |mut keys| keys.emit(EmitTo::All))?;
-        for (accumulator, _) in &mut accumulators {
-            columns.extend(accumulator.state(EmitTo::All)?);
-        }
+        columns.extend(merger.finish()?);
         Ok(RecordBatch::try_new(schema.clone(), columns.into_iter().map(compact).collect())?)
     }
 
@@ -106,5 +121,36 @@ impl Aggregation {
         Ok((!self.keys.is_empty())
             .then(|| new_group_values(keys, &GroupOrdering::None))
             .transpose()?)
+    }
+}
+
+/// An accumulator for each measure, with the number of columns of its state.
+struct StateMerger(Vec<(Box<dyn GroupsAccumulator>, usize)>);
+
+impl StateMerger {
+    fn new(aggregation: &Aggregation) -> Result<Self> {
+        let accumulator = |measure: &Measure| {
+            let accumulator = measure.accumulator(!aggregation.keys.is_empty())?;
+            Ok((accumulator, measure.function.state_fields()?.len()))
+        };
+        aggregation.measures.iter().map(accumulator).collect::<Result<_>>().map(Self)
+    }
+
+    fn add(
+        &mut self,
+        mut states: &[ArrayRef],
+        groups: &[usize],
+        total_groups: usize,
+    ) -> Result<()> {
+        for (accumulator, width) in &mut self.0 {
+            accumulator.merge_batch(&states[..*width], groups, total_groups)?;
+            states = &states[*width..];
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Vec<ArrayRef>> {
+        let states = self.0.into_iter().map(|(mut accumulator, _)| accumulator.state(EmitTo::All));
+        Ok(states.collect::<Result<Vec<_>, _>>()?.concat())
     }
 }

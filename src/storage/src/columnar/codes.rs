@@ -1,7 +1,7 @@
 //! A column's code for each row, as narrow as the number of values allows: a scan is bound by the
 //! bytes that it reads.
 
-use datafusion::arrow::buffer::ScalarBuffer;
+use datafusion::arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::ArrowNativeType;
 
 use super::positions::Positions;
@@ -76,6 +76,15 @@ impl Codes {
     #[inline]
     pub(super) fn map<U: Clone>(&self, rows: &Positions, f: impl Fn(u32) -> U) -> Vec<U> {
         with_codes!(self, codes => rows.map(codes, |code| f(code.widen())), vec![f(0); rows.len()])
+    }
+
+    /// Which rows' codes pass `test`.
+    pub(super) fn mask(&self, rows: &Positions, test: impl Fn(u32) -> bool) -> BooleanBuffer {
+        with_codes!(
+            self,
+            codes => rows.mask(codes, |code| test(code.widen())),
+            BooleanBuffer::collect_bool(rows.len(), |_| test(0))
+        )
     }
 
     /// Appends `f` of each row's code.

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use skein_base::error::Result;
 
 use super::codes::{Code, Codes, NULL_CODE, with_codes};
-use super::positions::{Positions, pack};
+use super::positions::Positions;
 
 /// Row `i` holds `values[codes[i]]`, or `values[i]` if there are no codes. Where there are codes,
 /// the values are distinct and NULL is one of them like any other, so equal codes mean equal
@@ -129,11 +129,11 @@ impl Column {
     pub fn is_between(&self, rows: &Positions, start: i64, end: i64) -> BooleanBuffer {
         let times = self.values.as_primitive::<TimestampMicrosecondType>().values().as_ref();
         let length = end.max(start).abs_diff(start);
-        let test = move |time: i64| u8::from((time.wrapping_sub(start) as u64) < length);
-        pack(match &self.codes {
-            Some(codes) => codes.map(rows, move |code| test(times[code as usize])),
-            None => rows.map(times, test),
-        })
+        let test = move |time: i64| (time.wrapping_sub(start) as u64) < length;
+        match &self.codes {
+            Some(codes) => codes.mask(rows, move |code| test(times[code as usize])),
+            None => rows.mask(times, test),
+        }
     }
 }
 

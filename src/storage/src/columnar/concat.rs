@@ -1,5 +1,7 @@
 //! One column from the rows of several, each of which has a dictionary of its own.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{Array, ArrayRef, new_empty_array};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
@@ -38,6 +40,15 @@ impl Concatenation {
             return Ok(Self { parts, data_type, dictionary: None });
         }
 
+        let first = parts[0].0.values.clone();
+        if parts
+            .iter()
+            .all(|(column, _)| column.codes.is_some() && Arc::ptr_eq(&column.values, &first))
+        {
+            let positions = vec![(0..first.len() as u32).collect(); parts.len()];
+            let parts = parts.into_iter().map(|(column, _)| column).collect();
+            return Ok(Self { parts, data_type, dictionary: Some((first, positions)) });
+        }
         let mut encoder = Encoder::new(&data_type)?;
         let (mut coded, mut positions) = (Vec::new(), Vec::new());
         for (mut column, len) in parts {

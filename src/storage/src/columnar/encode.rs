@@ -80,11 +80,11 @@ impl IntegerDictionary {
     /// `None` if there are more than `max_distinct` values.
     pub(crate) fn of(integers: &Int64Array, max_distinct: usize) -> Option<Self> {
         let values = integers.values();
-        if integers.null_count() == 0 && values.is_sorted() {
-            let changes = values.iter().zip(values.iter().skip(1)).filter(|(a, b)| a != b);
-            // A sorted value never comes again, so one that starts a run is new.
-            let is_small = changes.count() < max_distinct;
-            return is_small.then(|| Self::numbered(integers, max_distinct, |_, next| next))?;
+        // Rows in order of time show at once that their times hardly repeat.
+        let head = &values[..values.len().min(max_distinct.saturating_mul(9) / 8)];
+        let rises = || head.iter().zip(head.iter().skip(1)).filter(|(a, b)| a < b).count();
+        if integers.null_count() == 0 && head.is_sorted() && rises() >= max_distinct.max(1) {
+            return None;
         }
         let (least, greatest) = min(integers).zip(max(integers)).unwrap_or_default();
         if greatest.abs_diff(least) <= integers.len() as u64 {

@@ -15,7 +15,7 @@ use skein_base::error::Result;
 use super::codes::Codes;
 use super::column::Column;
 use super::frame::Frame;
-use super::positions::{Positions, pack};
+use super::positions::Positions;
 
 /// An expression bound to a frame. It must not be volatile.
 pub(super) enum BoundExpr {
@@ -133,7 +133,7 @@ enum PredicateTest {
     },
     Lookup {
         codes: Codes,
-        passes: Vec<u8>,
+        passes: Vec<bool>,
     },
     PerRow(BoundExpr),
 }
@@ -155,10 +155,7 @@ impl Predicate {
             all if all == passes.len() => PredicateTest::Always(true),
             _ => {
                 between(&passes, true).or_else(|| between(&!&passes, false)).unwrap_or_else(|| {
-                    PredicateTest::Lookup {
-                        codes: codes.clone(),
-                        passes: passes.iter().map(u8::from).collect(),
-                    }
+                    PredicateTest::Lookup { codes: codes.clone(), passes: passes.iter().collect() }
                 })
             }
         }))
@@ -177,12 +174,12 @@ impl Predicate {
         Ok(match &self.0 {
             PredicateTest::Always(true) => BooleanBuffer::new_set(rows.len()),
             PredicateTest::Always(false) => BooleanBuffer::new_unset(rows.len()),
-            &PredicateTest::Between { ref codes, first, count, inside } => pack(
-                codes.map(rows, move |code| u8::from((code.wrapping_sub(first) < count) == inside)),
-            ),
+            &PredicateTest::Between { ref codes, first, count, inside } => {
+                codes.mask(rows, move |code| (code.wrapping_sub(first) < count) == inside)
+            }
             PredicateTest::Lookup { codes, passes } => {
                 let passes = passes.as_slice();
-                pack(codes.map(rows, move |code| passes[code as usize]))
+                codes.mask(rows, move |code| passes[code as usize])
             }
             PredicateTest::PerRow(bound) => passing(&bound.evaluate(rows)?),
         })

@@ -28,6 +28,10 @@ impl Frame {
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
     }
 
+    pub fn into_batch(self) -> Result<RecordBatch> {
+        self.batch(&Positions::Range(0..self.len))
+    }
+
     pub fn select(&self, rows: &Positions) -> Result<Self> {
         let columns =
             self.columns.iter().map(|column| column.select(rows)).collect::<Result<_>>()?;

@@ -16,6 +16,7 @@ use super::codes::Codes;
 use super::encode::Encoder;
 use super::expression::BoundExpr;
 use super::positions::Positions;
+use super::simd::push_digits;
 
 const UNSEEN: u32 = u32::MAX;
 
@@ -132,18 +133,18 @@ impl<'a> Level<'a> {
         Self { digits, table, first_rows: Vec::new() }
     }
 
-    /// Takes all `digits`, if the rows are sorted by the largest and have many groups.
+    /// Takes all `digits`, if the rows may have many groups and are sorted by one of them.
     fn sorted(digits: &mut Vec<Digit<'a>>, chunks: &[Positions], rows: usize) -> Option<Self> {
-        let is_coded = |at: &usize| matches!(digits[*at].source, DigitSource::Codes(_));
-        let largest = (0..digits.len()).filter(is_coded).max_by_key(|&at| digits[at].base)?;
-        let Digit { base, source: DigitSource::Codes(key) } = digits[largest] else { return None };
-        let mut others = digits.iter().enumerate().filter(|(at, _)| *at != largest);
-        let numbers =
-            others.try_fold(1_u64, |numbers, (_, digit)| numbers.checked_mul(digit.base))?;
-        if numbers > MAX_SLOTS || base * numbers * 64 < rows as u64 || !key.is_sorted(chunks) {
-            return None;
-        }
-        digits.remove(largest);
+        let all =
+            digits.iter().try_fold(1_u64, |numbers, digit| numbers.checked_mul(digit.base))?;
+        let (at, key, numbers) = digits.iter().enumerate().find_map(|(at, digit)| {
+            let (DigitSource::Codes(key), numbers) = (&digit.source, all / digit.base) else {
+                return None;
+            };
+            (all > rows as u64 / 64 && numbers <= MAX_SLOTS && key.is_sorted(chunks))
+                .then_some((at, *key, numbers))
+        })?;
+        digits.remove(at);
         let slots = vec![0; numbers as usize];
         let table = SortedTable { key: key.clone(), slots, code: 0, earlier_groups: 0 };
         let (digits, table) = (std::mem::take(digits), GroupTable::Sorted(table));
@@ -159,8 +160,7 @@ impl<'a> Level<'a> {
         };
         if !matches!(table, GroupTable::Hashed(_)) {
             for digit in &mut *digits {
-                let (base, values) = (digit.base as u32, digit.values(rows)?);
-                groups.iter_mut().zip(values).for_each(|(n, value)| *n = *n * base + value);
+                push_digits(&mut groups, digit.base as u32, &digit.values(rows)?);
             }
         }
         let mut new_group = |position| {

@@ -5,6 +5,7 @@
 //! keep their stored order. Different keys may share a hash: whatever chooses rows by hash takes them
 //! all, and they are told apart by value.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use datafusion::arrow::array::{Array, ArrayRef};
@@ -16,6 +17,7 @@ use super::column::Column;
 use super::frame::Frame;
 use super::lookup::hashes;
 use super::positions::{Positions, run_numbers};
+use super::simd::count_below;
 
 /// A range of the 32-bit hashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,12 +136,14 @@ impl KeyIndex {
             let rows = 0..self.starts[self.hashes.len()] as usize;
             return Ok((self.clone(), Positions::Range(rows)));
         }
-        let (mut starts, mut rows) = (Vec::with_capacity(entries.len() + 1), Vec::new());
-        for entry in entries.iter() {
-            starts.push(rows.len() as u32);
-            rows.extend(self.rows_of(entry));
+        // The entries are fetched in a loop of their own, in which the loads overlap.
+        let ranges: Vec<_> = entries.iter().map(|entry| self.rows_of(entry)).collect();
+        let mut starts = vec![0; ranges.len() + 1];
+        (0..ranges.len()).for_each(|at| starts[at + 1] = starts[at] + ranges[at].len() as u32);
+        let mut rows = run_numbers(&starts);
+        for (row, at) in rows.iter_mut().zip(0..) {
+            *row = ranges[*row as usize].start + (at - starts[*row as usize]);
         }
-        starts.push(rows.len() as u32);
         // Copies and not slices, so that the rest can be freed.
         let index = self.with_entries(entries.iter().collect(), starts)?;
         Ok((index, Positions::List(rows)))
@@ -151,29 +155,37 @@ impl KeyIndex {
         if rows.len() == len {
             return Ok(self.clone());
         }
-        let mut words = vec![0_u64; len / 64 + 1];
-        rows.iter().for_each(|row| words[row as usize / 64] |= 1 << (row % 64));
-        let mut total = 0;
-        let before_word = words.iter().map(|word| {
-            total += word.count_ones();
-            total - word.count_ones()
-        });
-        let before_word: Vec<u32> = before_word.collect();
-        let kept_before = |row: u32| {
-            let word = row as usize / 64;
-            before_word[word] + (words[word] & ((1 << (row % 64)) - 1)).count_ones()
+        let rows = match rows {
+            Positions::List(rows) => Cow::Borrowed(rows),
+            Positions::Range(_) => Cow::Owned(rows.iter().collect()),
         };
-
-        let most = rows.len().min(self.hashes.len());
-        let (mut entries, mut starts, mut count) = (vec![0; most + 1], vec![0; most + 2], 0);
-        for (entry, &end) in (0..).zip(&self.starts[1..]) {
+        if rows.len() < self.hashes.len() / 8 {
+            return self.retain_few(&rows);
+        }
+        let ends = count_below(&rows, &self.starts[1..]);
+        let (mut entries, mut starts) = (vec![0; ends.len() + 1], vec![0; ends.len() + 2]);
+        let (mut count, mut last) = (0, 0);
+        for (entry, end) in (0..).zip(ends) {
             // Written whether or not the entry is kept, since a branch would be mispredicted.
-            let end = kept_before(end);
             (entries[count], starts[count + 1]) = (entry, end);
-            count += usize::from(end > starts[count]);
+            (count, last) = (count + usize::from(end > last), end);
         }
         entries.truncate(count);
-        starts.truncate(count + 1);
+        self.with_entries(entries, starts[..=count].to_vec())
+    }
+
+    fn retain_few(&self, rows: &[u32]) -> Result<Self> {
+        let (mut entries, mut starts, mut next) = (Vec::new(), Vec::new(), 0);
+        let entries_per_row = self.hashes.len() as f32 / self.starts[self.hashes.len()] as f32;
+        for (&row, at) in rows.iter().zip(0..) {
+            if row >= self.starts[next] {
+                let guess = next + ((row - self.starts[next]) as f32 * entries_per_row) as usize;
+                next = lower_bound_near(&self.starts, guess, row + 1);
+                entries.push(next as u32 - 1);
+                starts.push(at);
+            }
+        }
+        starts.push(rows.len() as u32);
         self.with_entries(entries, starts)
     }
 
@@ -254,15 +266,15 @@ fn sorted_by_hash(mut entries: Vec<u64>) -> Vec<u64> {
     entries
 }
 
-/// The first position whose hash is not below `hash`, sought outwards from `guess`.
-fn lower_bound_near(hashes: &[u32], guess: usize, hash: u32) -> usize {
-    let mut reach = 8;
+/// The first position of `sorted` whose item is not below `item`, sought outwards from `guess`.
+fn lower_bound_near(sorted: &[u32], guess: usize, item: u32) -> usize {
+    let mut reach = 16;
     loop {
-        let end = (guess + reach).min(hashes.len());
+        let end = (guess + reach).min(sorted.len());
         let start = guess.saturating_sub(reach).min(end);
-        if (start == 0 || hashes[start - 1] < hash) && hashes.get(end).is_none_or(|&at| at >= hash)
+        if (start == 0 || sorted[start - 1] < item) && sorted.get(end).is_none_or(|&at| at >= item)
         {
-            return start + hashes[start..end].partition_point(|&at| at < hash);
+            return start + sorted[start..end].partition_point(|&at| at < item);
         }
         reach *= 4;
     }

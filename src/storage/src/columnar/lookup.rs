@@ -6,8 +6,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, DynComparator, make_comparator, new_null_array};
-use datafusion::arrow::compute::{SortOptions, concat};
+use datafusion::arrow::array::{Array, ArrayRef, new_null_array};
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::physical_expr::PhysicalExprRef;
@@ -21,7 +21,9 @@ use super::column::{Column, position_of_null};
 use super::encode::survives_grouping;
 use super::expression::BoundExpr;
 use super::frame::Selection;
-use super::positions::{Positions, pack};
+use super::order::Equality;
+use super::positions::Positions;
+use super::simd::mask;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum JoinKind {
@@ -98,15 +100,16 @@ impl LookupTable {
                     self.by_hash()?.find(&keys.collect::<Result<Vec<_>>>()?, missing)?
                 }
             };
-            let is_kept =
-                |row: u32| kind == JoinKind::Left || (row == missing) == (kind == JoinKind::Anti);
-            let mask = pack(found.iter().map(|&row| u8::from(is_kept(row))).collect());
-            let rows = kept.push_mut(rows.filter(&mask));
-            if !self.values.is_empty() {
-                if rows.len() < found.len() {
-                    found.retain(|&row| row != missing);
-                }
+            if kind == JoinKind::Left {
+                kept.push(rows.clone());
                 matches.append(&mut found);
+            } else {
+                let keeps_missing = kind == JoinKind::Anti;
+                let is_kept = mask(&found, move |row| (row == missing) == keeps_missing);
+                kept.push(rows.filter(&is_kept));
+                if !self.values.is_empty() {
+                    Positions::List(found).filter(&is_kept).append_to(&mut matches);
+                }
             }
             checkpoint().await;
         }
@@ -152,13 +155,13 @@ struct KeyTable {
 
 impl KeyTable {
     fn new(keys: Vec<ArrayRef>, has_nulls: bool) -> Result<Self> {
-        let (hashes, comparators) = (hashes(&keys)?, comparators(&keys, &keys)?);
+        let (hashes, equalities) = (hashes(&keys)?, equalities(&keys, &keys)?);
         let (mut rows, mut is_unique) = (HashTable::with_capacity(hashes.len()), true);
         for (row, &hash) in hashes.iter().enumerate() {
             if !has_nulls && keys.iter().any(|key| key.is_null(row)) {
                 continue;
             }
-            match rows.find(hash, |entry| matches(&comparators, entry, hash, row)) {
+            match rows.find(hash, |entry| matches(&equalities, entry, hash, row)) {
                 Some(_) => is_unique = false,
                 None => {
                     rows.insert_unique(hash, (hash as u32, row as u32), |&(_, row)| {
@@ -171,9 +174,9 @@ impl KeyTable {
     }
 
     fn find(&self, keys: &[ArrayRef], missing: u32) -> Result<Vec<u32>> {
-        let comparators = comparators(&self.keys, keys)?;
+        let equalities = equalities(&self.keys, keys)?;
         let find = |(row, hash): (usize, u64)| {
-            let found = self.rows.find(hash, |entry| matches(&comparators, entry, hash, row));
+            let found = self.rows.find(hash, |entry| matches(&equalities, entry, hash, row));
             found.map_or(missing, |&(_, row)| row)
         };
         Ok(hashes(keys)?.into_iter().enumerate().map(find).collect())
@@ -181,14 +184,13 @@ impl KeyTable {
 }
 
 #[inline]
-fn matches(comparators: &[DynComparator], entry: &(u32, u32), hash: u64, row: usize) -> bool {
+fn matches(equalities: &[Equality], entry: &(u32, u32), hash: u64, row: usize) -> bool {
     entry.0 == hash as u32
-        && comparators.iter().all(|compare| compare(entry.1 as usize, row).is_eq())
+        && equalities.iter().all(|equality| equality.holds(entry.1 as usize, row))
 }
 
-fn comparators(left: &[ArrayRef], right: &[ArrayRef]) -> Result<Vec<DynComparator>> {
-    let compare = |(a, b): (&ArrayRef, &ArrayRef)| make_comparator(a, b, SortOptions::default());
-    Ok(left.iter().zip(right).map(compare).collect::<Result<_, _>>()?)
+fn equalities(left: &[ArrayRef], right: &[ArrayRef]) -> Result<Vec<Equality>> {
+    left.iter().zip(right).map(|(left, right)| Equality::new(left, right)).collect()
 }
 
 /// A hash of each row, which is the same for equal rows of any arrays.

@@ -23,6 +23,7 @@ mod measure;
 mod order;
 mod partition;
 mod positions;
+mod simd;
 mod top;
 mod window;
 

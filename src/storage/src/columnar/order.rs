@@ -1,8 +1,8 @@
-//! Comparing rows by an `ORDER BY`.
+//! Comparing rows, by an `ORDER BY` or for equality.
 
 use std::cmp::Ordering;
 
-use datafusion::arrow::array::{Array, AsArray, DynComparator, make_comparator};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, DynComparator, make_comparator};
 use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
@@ -29,16 +29,25 @@ impl RowOrder {
     pub(super) fn new(keys: &[PhysicalSortExpr], frame: &Frame, rows: &Positions) -> Result<Self> {
         let order = |key: &PhysicalSortExpr| {
             let values = BoundExpr::new(&key.expr, frame, rows.len())?.evaluate(rows)?;
-            Ok(match values.data_type() {
-                DataType::Int64 | DataType::Timestamp(..) if values.null_count() == 0 => {
-                    let integers = cast(&values, &DataType::Int64)?;
-                    let values = integers.as_primitive::<Int64Type>().values().clone();
-                    KeyOrder::Integers { values, descending: key.options.descending }
-                }
-                _ => KeyOrder::Other(make_comparator(&values, &values, key.options)?),
+            Ok(match as_integers(&values) {
+                Some(values) => KeyOrder::Integers { values, descending: key.options.descending },
+                None => KeyOrder::Other(make_comparator(&values, &values, key.options)?),
             })
         };
         keys.iter().map(order).collect::<Result<_>>().map(Self)
+    }
+
+    /// For each of `len` rows, whether it belongs after the next one.
+    pub(super) fn descents(&self, len: usize) -> Vec<bool> {
+        let mut descents: Vec<_> = match &self.0[..] {
+            [KeyOrder::Integers { values, descending }] => {
+                let pairs = values.iter().zip(values.iter().skip(1));
+                pairs.map(|(own, next)| if *descending { own < next } else { own > next }).collect()
+            }
+            _ => (1..len as u32).map(|next| self.compare(next - 1, next).is_gt()).collect(),
+        };
+        descents.push(false);
+        descents
     }
 
     #[inline]
@@ -56,4 +65,35 @@ impl RowOrder {
         }
         Ordering::Equal
     }
+}
+
+/// Whether a value of one array equals one of another. NULL equals NULL.
+pub(super) enum Equality {
+    Integers(ScalarBuffer<i64>, ScalarBuffer<i64>),
+    Other(DynComparator),
+}
+
+impl Equality {
+    pub(super) fn new(left: &ArrayRef, right: &ArrayRef) -> Result<Self> {
+        Ok(match as_integers(left).zip(as_integers(right)) {
+            Some((left, right)) => Self::Integers(left, right),
+            None => Self::Other(make_comparator(left, right, Default::default())?),
+        })
+    }
+
+    #[inline]
+    pub(super) fn holds(&self, left: usize, right: usize) -> bool {
+        match self {
+            Self::Integers(a, b) => a[left] == b[right],
+            Self::Other(compare) => compare(left, right).is_eq(),
+        }
+    }
+}
+
+/// The values, if they are 64-bit integers underneath and none is NULL.
+fn as_integers(values: &ArrayRef) -> Option<ScalarBuffer<i64>> {
+    let is_integer = matches!(values.data_type(), DataType::Int64 | DataType::Timestamp(..));
+    let integers =
+        (is_integer && values.null_count() == 0).then(|| cast(values, &DataType::Int64))?.ok()?;
+    Some(integers.as_primitive::<Int64Type>().values().clone())
 }

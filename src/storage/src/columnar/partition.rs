@@ -4,11 +4,8 @@
 //! codes that never decrease, so whatever groups or joins by the key indexes arrays. A key's rows
 //! come in the order of their parts, and within a part as they did there.
 
-use datafusion::arrow::array::{Array, ArrayRef, make_comparator};
-use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use itertools::Itertools;
 use skein_base::error::Result;
 
@@ -17,6 +14,7 @@ use super::column::Column;
 use super::concat::{Concatenation, concatenated};
 use super::frame::Frame;
 use super::key_index::{HashRange, KeyIndex, KeyedRows};
+use super::order::Equality;
 use super::positions::{Positions, run_numbers};
 
 /// The rows of one or more inputs, whose keys have one type.
@@ -127,24 +125,43 @@ impl Input {
 }
 
 /// The distinct `keys`, and the position among them of each.
+///
+/// Whether a key is new cannot be predicted, which makes an ordinary hash table slow. Here each slot
+/// goes to the first key that hashes to it, and the few that then find another try again.
 fn number(hashes: &[u32], keys: ArrayRef) -> Result<(ArrayRef, Vec<u32>)> {
-    let compare = make_comparator(&keys, &keys, SortOptions::default())?;
-    // The table reads both ends of a hash, and a partition's hashes agree in their high bits.
-    let spread = |hash: u32| u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(26);
-    let mut table: HashTable<u32> = HashTable::with_capacity(hashes.len());
-    let (mut firsts, mut codes) = (Vec::new(), Vec::with_capacity(hashes.len()));
-    for (entry, &hash) in hashes.iter().enumerate() {
-        let is_same =
-            |&first: &u32| hashes[first as usize] == hash && compare(first as usize, entry).is_eq();
-        let code = match table.entry(spread(hash), is_same, |&at| spread(hashes[at as usize])) {
-            Entry::Occupied(first) => codes[*first.get() as usize],
-            Entry::Vacant(place) => {
-                place.insert(entry as u32);
-                firsts.push(entry as u32);
-                firsts.len() as u32 - 1
-            }
+    let (equality, mut firsts) = (Equality::new(&keys, &keys)?, vec![0; hashes.len()]);
+    let (mut pending, mut factor): (Vec<u32>, u32) = ((0..hashes.len() as u32).collect(), 1);
+    while !pending.is_empty() {
+        let mut slots = vec![0; pending.len() * 2];
+        let size = slots.len() as u64;
+        factor = factor.wrapping_mul(0x9E37_79B1);
+        let slot = |entry: u32| {
+            ((u64::from(hashes[entry as usize].wrapping_mul(factor)) * size) >> 32) as usize
         };
-        codes.push(code);
+        pending.iter().rev().for_each(|&entry| slots[slot(entry)] = entry);
+        let mut failed = 0;
+        for at in 0..pending.len() {
+            let (entry, first) = (pending[at] as usize, slots[slot(pending[at])] as usize);
+            let is_same = match &equality {
+                Equality::Integers(keys, _) => keys[first] == keys[entry],
+                other => {
+                    first == entry || hashes[first] == hashes[entry] && other.holds(first, entry)
+                }
+            };
+            (firsts[entry], pending[failed]) = (first as u32, entry as u32);
+            failed += usize::from(!is_same);
+        }
+        pending.truncate(failed);
     }
-    Ok((Column::plain(keys).take(&Positions::List(firsts))?, codes))
+
+    // Each entry's first is no later than itself, and so has its code by the time that is read.
+    let (mut codes, mut distinct, mut count) =
+        (vec![0; hashes.len()], vec![0; hashes.len() + 1], 0);
+    for (entry, first) in firsts.into_iter().enumerate() {
+        (codes[entry], distinct[count]) = (count as u32, entry as u32);
+        codes[entry] = codes[first as usize];
+        count += usize::from(first as usize == entry);
+    }
+    distinct.truncate(count);
+    Ok((Column::plain(keys).take(&Positions::List(distinct))?, codes))
 }

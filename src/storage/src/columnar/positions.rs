@@ -6,6 +6,8 @@ use datafusion::arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::ArrowNativeType;
 use itertools::{Either, Itertools};
 
+use super::simd;
+
 /// Rows handled at a time: few enough that their codes stay in the processor's nearest cache.
 pub const CHUNK_ROWS: usize = 4096;
 
@@ -60,7 +62,7 @@ impl Positions {
         Self::List(all)
     }
 
-    fn append_to(&self, list: &mut Vec<u32>) {
+    pub(super) fn append_to(&self, list: &mut Vec<u32>) {
         match self {
             Self::Range(range) => list.extend(range.start as u32..range.end as u32),
             Self::List(rows) => list.extend_from_slice(rows),
@@ -109,13 +111,22 @@ impl Positions {
         if passing == self.len() {
             return self.clone();
         }
-        let mut positions = mask.set_indices_u32();
-        // Counting the items out lets the vector be filled without a capacity check for each.
-        let positions = (0..passing).map(|_| positions.next().unwrap_or(0));
         Self::List(match self {
-            Self::Range(range) => positions.map(|at| range.start as u32 + at).collect(),
-            Self::List(rows) => positions.map(|at| rows[at as usize]).collect(),
+            Self::Range(range) => simd::set_positions(mask, passing, range.start as u32),
+            Self::List(rows) => {
+                let mut positions = simd::set_positions(mask, passing, 0);
+                positions.iter_mut().for_each(|at| *at = rows[*at as usize]);
+                positions
+            }
         })
+    }
+
+    /// Which of these rows' items pass `test`.
+    pub(super) fn mask<T: Copy>(&self, items: &[T], test: impl Fn(T) -> bool) -> BooleanBuffer {
+        match self {
+            Self::Range(range) => simd::mask(&items[range.clone()], test),
+            Self::List(rows) => simd::mask(rows, |row| test(items[row as usize])),
+        }
     }
 
     /// `f` of each of these rows' items.
@@ -157,16 +168,4 @@ pub(crate) fn run_numbers(starts: &[u32]) -> Vec<u32> {
         *number = sum;
     }
     numbers
-}
-
-/// Packs flags into bits. Comparing into bytes and then packing vectorises; setting bits does not.
-pub(super) fn pack(mut flags: Vec<u8>) -> BooleanBuffer {
-    /// Multiplying by this gathers the low bits of eight bytes in the top one.
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    let len = flags.len();
-    flags.resize(len.next_multiple_of(8), 0);
-    let (words, _) = flags.as_chunks::<8>();
-    let bytes =
-        words.iter().map(|word| (u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56) as u8);
-    BooleanBuffer::new(bytes.collect::<Vec<u8>>().into(), 0, len)
 }

@@ -22,7 +22,8 @@ use super::frame::{Frame, Selection};
 use super::groups::Groups;
 use super::measure::Measure;
 use super::order::RowOrder;
-use super::positions::{Positions, pack, run_numbers};
+use super::positions::{Positions, run_numbers};
+use super::simd::mask;
 
 #[derive(Debug)]
 pub struct Window {
@@ -167,12 +168,9 @@ impl SortedRows<'_> {
     fn sort(&mut self, keys: &[PhysicalSortExpr]) -> Result<()> {
         let order = RowOrder::new(keys, self.frame, &self.rows)?;
         // Rows mostly come in order of time, which is mostly what is asked for.
-        let is_before = |at: usize| at > 0 && order.compare(at as u32, at as u32 - 1).is_lt();
-        let mut is_out_of_order: Vec<u8> = (0..=self.rows.len())
-            .map(|at| u8::from(at < self.rows.len() && is_before(at)))
-            .collect();
-        self.starts.iter().for_each(|&start| is_out_of_order[start as usize] = 0);
-        if !is_out_of_order.contains(&1) {
+        let mut descents = order.descents(self.rows.len());
+        self.starts[1..].iter().for_each(|&end| descents[end as usize - 1] = false);
+        if !descents.iter().fold(false, |any, &one| any | one) {
             return Ok(());
         }
         let mut places: Vec<u32> = (0..self.rows.len() as u32).collect();
@@ -236,14 +234,14 @@ impl SortedRows<'_> {
         let values = BoundExpr::new(value, self.frame, self.rows.len())?.evaluate(&self.rows)?;
         let values = values.as_primitive::<Int64Type>();
         let order = peers_by.map(|keys| RowOrder::new(keys, self.frame, &self.rows)).transpose()?;
-        let (mut sums, mut has_value) = (vec![0_i64; values.len()], vec![0; values.len()]);
+        let (mut sums, mut has_value) = (vec![0_i64; values.len()], vec![false; values.len()]);
         for partition in self.partitions() {
             let (mut sum, mut seen) = (0_i64, false);
             for row in partition.start as usize..partition.end as usize {
                 let is_valid = values.is_valid(row);
                 sum = sum.wrapping_add(if is_valid { values.value(row) } else { 0 });
                 seen |= is_valid;
-                (sums[row], has_value[row]) = (sum, u8::from(seen));
+                (sums[row], has_value[row]) = (sum, seen);
             }
             let Some(order) = &order else { continue };
             for row in (partition.start + 1..partition.end).rev() {
@@ -253,7 +251,7 @@ impl SortedRows<'_> {
                 }
             }
         }
-        let nulls = NullBuffer::new(pack(has_value));
+        let nulls = NullBuffer::new(mask(&has_value, |flag| flag));
         Ok(Column::plain(Arc::new(Int64Array::new(sums.into(), Some(nulls)))))
     }
 }
@@ -261,7 +259,9 @@ impl SortedRows<'_> {
 /// Which of `rows` differ in some key from the one before. The first always does.
 pub(crate) fn group_starts(keys: &[&Column], rows: &Positions) -> Result<BooleanBuffer> {
     let mut starts = vec![0; rows.len()];
-    let Some((first, others)) = starts.split_first_mut() else { return Ok(pack(starts)) };
+    let Some((first, others)) = starts.split_first_mut() else {
+        return Ok(mask(&starts, |start| start == 1));
+    };
     *first = 1;
     for key in keys {
         match &key.codes {
@@ -280,5 +280,5 @@ pub(crate) fn group_starts(keys: &[&Column], rows: &Positions) -> Result<Boolean
             }
         }
     }
-    Ok(pack(starts))
+    Ok(mask(&starts, |start| start == 1))
 }

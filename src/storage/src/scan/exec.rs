@@ -147,8 +147,10 @@ impl Scan {
             return Ok(stream::empty().boxed());
         } else if is_sparse(&chunks, segment) {
             let rows = Positions::concat(&chunks);
-            let frame = reader.sparse_frame(segment, &self.wanted, rows.clone()).await?;
-            let batch = with_ids(frame.batch(&Positions::Range(0..frame.len))?, &rows);
+            let frame = reader
+                .sparse_frame(segment, &self.wanted, rows.clone(), self.limit.is_some())
+                .await?;
+            let batch = with_ids(frame.into_batch()?, &rows);
             return Ok(stream::iter([batch]).boxed());
         }
         let frame = reader.frame(segment, &self.wanted).await?;

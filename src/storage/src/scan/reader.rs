@@ -32,7 +32,7 @@ const MAX_CONCURRENT_COLUMNS: usize = 8;
 const MIN_EXCERPT_RATIO: usize = 16;
 
 /// After so many reads of a few of its rows, a column is decoded whole and cached.
-const MAX_PARTIAL_READS: u32 = 2;
+const MAX_PARTIAL_READS: u32 = 4;
 
 /// Reads the columns of segments through the memory cache and, if there is one, the disk cache.
 pub struct SegmentReader {
@@ -85,12 +85,14 @@ impl SegmentReader {
     }
 
     /// The given columns of a few rows, in ascending order. Of a column that is not cached only the
-    /// pages with those rows are decoded, until that has cost about as much as all of it would.
+    /// pages with those rows are decoded, until that has cost about as much as all of it would. A
+    /// dictionary costs that much at once, unless this `is_preview` and is unlikely to be followed up.
     pub(super) async fn sparse_frame(
         self: &Arc<Self>,
         segment: &Arc<Segment>,
         columns: &[ColumnDef],
         rows: Positions,
+        is_preview: bool,
     ) -> Result<Frame> {
         let rows = &Arc::new(rows);
         let reads = columns.iter().map(|column| async move {
@@ -99,8 +101,10 @@ impl SegmentReader {
                 return all.select(rows);
             }
             let (reader, segment, rows) = (self.clone(), segment.clone(), rows.clone());
-            SpawnedTask::spawn(async move { reader.decode_rows(&segment, column, &rows).await })
-                .await?
+            SpawnedTask::spawn(async move {
+                reader.decode_rows(&segment, column, &rows, is_preview).await
+            })
+            .await?
         });
         Ok(Frame {
             schema: schema_of(columns),
@@ -114,8 +118,12 @@ impl SegmentReader {
         segment: &Segment,
         column: ScanColumn,
         rows: &Positions,
+        is_preview: bool,
     ) -> Result<Column> {
-        if self.footer(segment).await?.count_partial_read(column.stored.id) >= MAX_PARTIAL_READS {
+        let (footer, id) = (self.footer(segment).await?, column.stored.id);
+        let has_dictionary =
+            footer.chunk(id).is_some_and(|chunk| chunk.dictionary_page_offset().is_some());
+        if has_dictionary && !is_preview || footer.count_partial_read(id) >= MAX_PARTIAL_READS {
             return self.columns(segment, &[column]).await?[0].select(rows);
         }
         self.read(segment, &column.stored, |footer, bytes| footer.rows(bytes, &column.stored, rows))

@@ -1,5 +1,8 @@
 //! The patterns of `LIKE`, `ILIKE` and `SIMILAR TO`.
 
+use std::cell::OnceCell;
+
+use memchr::memmem::Finder;
 use regex_automata::meta::Regex;
 use regex_syntax::hir::{Class, Dot, Hir, Look};
 use skein_base::error::{Error, Result, bail, error};
@@ -33,9 +36,48 @@ pub(super) fn with_backslash_escape(pattern: &str, escape: &str) -> Result<Strin
     Ok(out)
 }
 
+/// A pattern of `ILIKE`.
+pub(super) struct CaseInsensitive {
+    pattern: String,
+    /// What lies between the `%`s in lower case, if the pattern is ASCII and has no other wildcard.
+    pieces: Option<Vec<Finder<'static>>>,
+    /// Compiled only when it is needed, which takes longer than a batch of ASCII does to match.
+    regex: OnceCell<Result<Regex>>,
+}
+
+impl CaseInsensitive {
+    pub(super) fn new(pattern: &str) -> Result<Self> {
+        let is_plain = pattern.is_ascii() && !pattern.contains(['_', '\\']);
+        let piece = |piece: &str| Finder::new(&piece.to_ascii_lowercase()).into_owned();
+        let pieces = is_plain.then(|| pattern.split('%').map(piece).collect());
+        Ok(Self { pattern: pattern.into(), pieces, regex: OnceCell::new() })
+    }
+
+    /// `lower` is scratch space.
+    #[inline]
+    pub(super) fn is_match(&self, text: &str, lower: &mut Vec<u8>) -> Result<bool> {
+        let Some(pieces) = self.pieces.as_deref().filter(|_| text.is_ascii()) else {
+            let regex = self.regex.get_or_init(|| ilike(&self.pattern));
+            return Ok(regex.as_ref().map_err(Error::clone)?.is_match(text));
+        };
+        lower.clear();
+        lower.extend(text.bytes().map(|byte| byte.to_ascii_lowercase()));
+        let [first, middle @ .., last] = pieces else {
+            return Ok(pieces[0].needle() == &lower[..]);
+        };
+        let between =
+            lower.strip_prefix(first.needle()).and_then(|rest| rest.strip_suffix(last.needle()));
+        let Some(between) = between else { return Ok(false) };
+        let end = |start: usize, piece: &Finder| {
+            Some(start + piece.find(&between[start..])? + piece.needle().len())
+        };
+        Ok(middle.iter().try_fold(0, end).is_some())
+    }
+}
+
 /// Compiles a pattern of `ILIKE`, which compares lower cases. Arrow's kernel folds cases instead,
 /// and so tells `İ` from `i` but not `ς` from `σ`.
-pub(super) fn ilike(pattern: &str) -> Result<Regex> {
+fn ilike(pattern: &str) -> Result<Regex> {
     let mut parts = vec![Hir::look(Look::Start)];
     let any = || Hir::dot(Dot::AnyChar);
     let anything = repeat(any(), 0, None);

@@ -19,7 +19,7 @@ use std::ops::Range;
 
 use self::regex::{Matches, Regex, RegexCache};
 use super::kernel::prelude::*;
-use like::{ilike, similar_to_regex, with_backslash_escape};
+use like::{CaseInsensitive, similar_to_regex, with_backslash_escape};
 use submatch::Groups;
 
 /// As [`functions!`], where the first overloads have a [`RegexCache`] of the given name.
@@ -102,8 +102,8 @@ pub(super) static FUNCTIONS: &[Function] = pattern_functions! { with cache {
     "similar_to_escape"(pattern: Text) -> Text = similar_to_regex(pattern, r"\")?;
     "similar_to_escape"(pattern: Text, escape: Text) -> Text = similar_to_regex(pattern, escape)?;
     "like_escape"(pattern: Text, escape: Text) -> Text = with_backslash_escape(pattern, escape)?;
-    "~~*"(text: Text, pattern: Text) -> Bool { let mut memo = Memo::new() } =
-        memo.get(pattern, ilike)?.is_match(text);
+    "~~*"(text: Text, pattern: Text) -> Bool { let (mut memo, mut lower) = (Memo::new(), Vec::new()) } =
+        memo.get(pattern, CaseInsensitive::new)?.is_match(text, &mut lower)?;
 };
 
 fn at_least(min: i32, name: &str, value: i32) -> Result<usize> {

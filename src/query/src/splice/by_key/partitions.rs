@@ -33,8 +33,11 @@ const PASS_PERCENT: usize = 30;
 const MIN_PASS_SHARE: f64 = 1.0 / 64.0;
 
 /// Larger partitions fall out of the processor's caches, and smaller ones repeat more groups.
-const MAX_PARTITION_ROWS: usize = 1 << 19;
-const MIN_PARTITION_ROWS: usize = 1 << 16;
+const MAX_PARTITION_ROWS: usize = 1 << 18;
+
+/// A task merges the states of its partitions, which is cheap while they still have codes.
+const PARTITIONS_PER_TASK: usize = 16;
+const MIN_TASK_ROWS: usize = 1 << 15;
 
 pub(super) enum KeySubset {
     All,
@@ -105,7 +108,9 @@ impl Computation {
 
         let rows: usize = parts.iter().map(|(_, part)| part.frame.len).sum();
         let max_rows = MAX_PARTITION_ROWS.min(memory.limit() / cores() / 1000);
-        let count = rows.div_ceil(max_rows).max((rows / MIN_PARTITION_ROWS).min(cores())).max(1);
+        let rounds = rows.div_ceil(cores() * max_rows * PARTITIONS_PER_TASK);
+        let tasks = (cores() * rounds).min(rows / MIN_TASK_ROWS).max(1);
+        let partitions = rows.div_ceil(tasks * max_rows).max(1);
         let mut parts = parts.into_iter().filter(|(_, part)| part.frame.len > 0).into_group_map();
         let mut partitioner = Partitioner::default();
         for input in self.partitioned_inputs() {
@@ -114,27 +119,31 @@ impl Computation {
             partitioner.add(parts.remove(&input).unwrap_or_default(), schema, key)?;
         }
         let partitioner = Arc::new(partitioner);
-        let compute = move |range| self.clone().partition_states(partitioner.clone(), range);
-        Ok(on_all_cores(range.split(count).collect(), compute).boxed())
+        let compute = move |range: HashRange| {
+            self.clone().states_of(partitioner.clone(), range.split(partitions).collect())
+        };
+        Ok(on_all_cores(range.split(tasks).collect(), compute).boxed())
     }
 
-    async fn partition_states(
+    async fn states_of(
         self: Arc<Self>,
         partitioner: Arc<Partitioner>,
-        range: HashRange,
+        ranges: Vec<HashRange>,
     ) -> Result<Arc<States>> {
-        let frames = self.partitioned_inputs().zip(partitioner.partition(range)?).collect();
-        let partition = Partition { compiled: &self.compiled, frames };
-        let rows = self
-            .compiled
-            .main
-            .run(Selection::all(partition.frames[&0].clone()), false, &partition)
-            .await?;
-        let states = match &self.incremental {
-            Some(incremental) => incremental.aggregation.states(&rows, &incremental.states),
-            None => self.compiled.aggregation.states(&rows, &self.compiled.states),
+        let (aggregation, schema) = match &self.incremental {
+            Some(incremental) => (&incremental.aggregation, &incremental.states),
+            None => (&self.compiled.aggregation, &self.compiled.states),
         };
-        Ok(Arc::new(States::new(states.await?)))
+        let mut states = Vec::new();
+        for range in ranges {
+            let frames = self.partitioned_inputs().zip(partitioner.partition(range)?).collect();
+            let partition = Partition { compiled: &self.compiled, frames };
+            let rows = Selection::all(partition.frames[&0].clone());
+            let rows = self.compiled.main.run(rows, false, &partition).await?;
+            states.extend(aggregation.states(&rows, schema).await?);
+        }
+        let states = aggregation.merge_by_codes(states).await?.into_iter().map(Frame::into_batch);
+        Ok(Arc::new(States::new(states.collect::<Result<Vec<_>>>()?)))
     }
 
     /// The hashes of the keys that have rows in a change.
