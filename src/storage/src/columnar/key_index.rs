@@ -51,8 +51,8 @@ pub struct KeyIndex {
 }
 
 impl KeyIndex {
-    /// The index of a column of `len` rows, and those rows in its order.
-    pub(crate) fn build(key: &Column, len: usize) -> Result<(Self, Vec<u32>)> {
+    /// The index of a column of `len` rows, and what puts those rows in its order.
+    pub(crate) fn build(key: &Column, len: usize) -> Result<(Self, KeyOrder)> {
         let (values, codes, mut next) = key.counted(len)?;
         let hashes = hashes(std::slice::from_ref(&values))?;
         let held = (0..values.len()).filter(|&code| next[code] > 0);
@@ -65,20 +65,11 @@ impl KeyIndex {
             rows += std::mem::replace(&mut next[entry as u32 as usize], rows);
         }
         starts.push(rows);
-        let mut order = vec![0; len];
-        for chunk in Positions::chunks(0..len) {
-            for (code, row) in codes.map(&chunk, |code| code).into_iter().zip(chunk.get(0)..) {
-                let place = &mut next[code as usize];
-                order[*place as usize] = row;
-                *place += 1;
-            }
-        }
-        let codes = Positions::List(entries.iter().map(|&entry| entry as u32).collect());
+        let held = Positions::List(entries.iter().map(|&entry| entry as u32).collect());
         let hashes = entries.iter().map(|&entry| (entry >> 32) as u32).collect();
-        Ok((
-            Self { hashes, keys: Column::plain(values).take(&codes)?, starts: starts.into() },
-            order,
-        ))
+        let index =
+            Self { hashes, keys: Column::plain(values).take(&held)?, starts: starts.into() };
+        Ok((index, KeyOrder { codes, starts: next, len }))
     }
 
     pub fn hashes(&self) -> &[u32] {
@@ -193,6 +184,28 @@ impl KeyIndex {
         let entries = Positions::List(entries);
         let keys = Column::plain(self.keys.clone()).take(&entries)?;
         Ok(Self { hashes: entries.select(&self.hashes), keys, starts: starts.into() })
+    }
+}
+
+/// Where an index has the rows of each of its key's codes.
+pub(crate) struct KeyOrder {
+    codes: Codes,
+    starts: Vec<u32>,
+    len: usize,
+}
+
+impl KeyOrder {
+    /// The stored position of each row, in the index's order.
+    pub(crate) fn positions(&self) -> Positions {
+        let (mut next, mut order) = (self.starts.clone(), vec![0; self.len]);
+        for chunk in Positions::chunks(0..self.len) {
+            for (code, row) in self.codes.map(&chunk, |code| code).into_iter().zip(chunk.get(0)..) {
+                let place = &mut next[code as usize];
+                order[*place as usize] = row;
+                *place += 1;
+            }
+        }
+        Positions::List(order)
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Measure {
 #[derive(Clone, Debug)]
 pub enum Evaluation {
     Values,
-    /// As a dictionary array if the argument has codes.
+    /// As a dictionary array if the argument has codes and repeats much.
     Dictionary,
     /// Not at all, since its state is its arguments in the first row by this order, and its value is
     /// the first of those.
@@ -115,7 +115,12 @@ impl MeasureState {
             }
             evaluation => MeasureAccumulator::Other {
                 accumulator: measure.accumulator(has_keys)?,
-                takes_dictionary: matches!(evaluation, Evaluation::Dictionary),
+                // With few rows to a value, the values are cheaper to work on than the dictionary.
+                takes_dictionary: matches!(evaluation, Evaluation::Dictionary)
+                    && arguments
+                        .iter()
+                        .filter_map(BoundExpr::lookup)
+                        .all(|(_, values)| values.len() * 16 < len),
             },
         };
         Ok(Self { conditions, arguments, accumulator })

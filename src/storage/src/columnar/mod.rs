@@ -34,6 +34,7 @@ pub use column::{Column, compact};
 pub(crate) use encode::IntegerDictionary;
 pub use frame::{Frame, Selection};
 pub use incremental::IncrementalAggregation;
+pub(crate) use key_index::KeyOrder;
 pub use key_index::{HashRange, KeyIndex, KeyedRows};
 pub(crate) use lookup::hashes;
 pub use lookup::{JoinKind, LookupTable, is_exact_key};

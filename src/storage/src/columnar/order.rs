@@ -14,9 +14,9 @@ use super::frame::Frame;
 use super::positions::Positions;
 
 /// The order of some rows of a frame, which are named by their place among those rows.
-pub(super) struct RowOrder(Vec<KeyOrder>);
+pub(super) struct RowOrder(Vec<SortKey>);
 
-enum KeyOrder {
+enum SortKey {
     /// Spares a time, which is the usual key, a call through a pointer for each comparison.
     Integers {
         values: ScalarBuffer<i64>,
@@ -30,8 +30,8 @@ impl RowOrder {
         let order = |key: &PhysicalSortExpr| {
             let values = BoundExpr::new(&key.expr, frame, rows.len())?.evaluate(rows)?;
             Ok(match as_integers(&values) {
-                Some(values) => KeyOrder::Integers { values, descending: key.options.descending },
-                None => KeyOrder::Other(make_comparator(&values, &values, key.options)?),
+                Some(values) => SortKey::Integers { values, descending: key.options.descending },
+                None => SortKey::Other(make_comparator(&values, &values, key.options)?),
             })
         };
         keys.iter().map(order).collect::<Result<_>>().map(Self)
@@ -40,7 +40,7 @@ impl RowOrder {
     /// For each of `len` rows, whether it belongs after the next one.
     pub(super) fn descents(&self, len: usize) -> Vec<bool> {
         let mut descents: Vec<_> = match &self.0[..] {
-            [KeyOrder::Integers { values, descending }] => {
+            [SortKey::Integers { values, descending }] => {
                 let pairs = values.iter().zip(values.iter().skip(1));
                 pairs.map(|(own, next)| if *descending { own < next } else { own > next }).collect()
             }
@@ -55,9 +55,9 @@ impl RowOrder {
         let (a, b) = (a as usize, b as usize);
         for key in &self.0 {
             let order = match key {
-                KeyOrder::Integers { values, descending: false } => values[a].cmp(&values[b]),
-                KeyOrder::Integers { values, descending: true } => values[b].cmp(&values[a]),
-                KeyOrder::Other(compare) => compare(a, b),
+                SortKey::Integers { values, descending: false } => values[a].cmp(&values[b]),
+                SortKey::Integers { values, descending: true } => values[b].cmp(&values[a]),
+                SortKey::Other(compare) => compare(a, b),
             };
             if order.is_ne() {
                 return order;

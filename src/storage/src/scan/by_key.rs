@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 
 use super::derived::ScanColumn;
 use super::reader::{ColumnKey, SegmentReader, StoredColumns, in_turns, known_column};
-use crate::columnar::{Column, KeyIndex, Positions};
+use crate::columnar::{Column, KeyIndex, KeyOrder};
 
 /// How many rows share a value of a column in one segment.
 #[derive(Clone, Copy)]
@@ -26,60 +26,64 @@ pub struct KeyStatistics {
     pub nulls: u32,
 }
 
-impl SegmentReader {
-    pub async fn key_index(&self, segment: &Segment, key: &ColumnDef) -> Result<Arc<KeyIndex>> {
-        let name = ColumnKey::new(segment, &key.clone().into());
-        let build = async {
-            let (index, order) = self.build_key_index(segment, key).await?;
-            self.cache.insert(OrderKey(name.clone()), Arc::new(Positions::List(order))).await;
-            Ok(index)
-        };
-        self.cache.get_or_compute(IndexKey(name.clone()), build).await
+/// One segment by one key. The order of its rows is as large as a column and is needed only to make
+/// the reordered ones, so it is not cached: it lasts as long as this does.
+pub struct KeyedSegment<'a> {
+    reader: &'a SegmentReader,
+    segment: &'a Segment,
+    key: ScanColumn,
+    built: OnceCell<(KeyIndex, KeyOrder)>,
+}
+
+impl KeyedSegment<'_> {
+    pub fn has_cached_index(&self) -> bool {
+        self.reader.cache.has(IndexKey(self.name()))
     }
 
-    pub fn has_key_index(&self, segment: &Segment, key: &ColumnDef) -> bool {
-        self.cache.has(IndexKey(ColumnKey::new(segment, &key.clone().into())))
+    pub async fn index(&self) -> Result<Arc<KeyIndex>> {
+        let build = async { Ok(self.built().await?.0.clone()) };
+        self.reader.cache.get_or_compute(IndexKey(self.name()), build).await
     }
 
-    /// The given columns of all the segment's rows, in the order of its index of `key`.
-    pub async fn columns_by_key(
-        &self,
-        segment: &Segment,
-        key: &ColumnDef,
-        columns: &[ScanColumn],
-    ) -> Result<Vec<Column>> {
-        let name = &ColumnKey::new(segment, &key.clone().into());
-        let (stored, order) = (&StoredColumns::new(self, segment, columns), &OnceCell::new());
+    /// The given columns of all the segment's rows, in the order of the index.
+    pub async fn columns(&self, columns: &[ScanColumn]) -> Result<Vec<Column>> {
+        let Self { reader, segment, .. } = *self;
+        let (stored, order) = (&StoredColumns::new(reader, segment, columns), &OnceCell::new());
         let reads = columns.iter().map(|column| async move {
             if let Some(constant) = known_column(segment, column)? {
                 return Ok(constant);
             }
             let reorder = async {
-                let order = order.get_or_try_init(|| {
-                    let build =
-                        async { Ok(Positions::List(self.build_key_index(segment, key).await?.1)) };
-                    self.cache.get_or_compute(OrderKey(name.clone()), build)
-                });
-                let order = order.await?;
-                match self.cached(segment, column).await? {
+                let positions = || async { Result::<_>::Ok(self.built().await?.1.positions()) };
+                let order = order.get_or_try_init(positions).await?;
+                match reader.cached(segment, column).await? {
                     Some(cached) => cached.select(order),
                     None => stored.derive(column).await?.select(order),
                 }
             };
-            let key = ReorderedKey { column: ColumnKey::new(segment, column), by: name.clone() };
-            Ok(Column::clone(&*self.cache.get_or_compute(key, reorder).await?))
+            let key = ReorderedKey { column: ColumnKey::new(segment, column), by: self.name() };
+            Ok(Column::clone(&*reader.cache.get_or_compute(key, reorder).await?))
         });
         in_turns(reads.collect()).await
     }
 
-    async fn build_key_index(
-        &self,
-        segment: &Segment,
-        key: &ColumnDef,
-    ) -> Result<(KeyIndex, Vec<u32>)> {
-        let key = ScanColumn::from(key.clone());
-        let column = StoredColumns::new(self, segment, slice::from_ref(&key)).derive(&key).await?;
-        KeyIndex::build(&column, segment.rows as usize)
+    /// The same index comes of every build, so it fits columns that were reordered by another.
+    async fn built(&self) -> Result<&(KeyIndex, KeyOrder)> {
+        let build = || async {
+            let stored = StoredColumns::new(self.reader, self.segment, slice::from_ref(&self.key));
+            KeyIndex::build(&stored.derive(&self.key).await?, self.segment.rows as usize)
+        };
+        self.built.get_or_try_init(build).await
+    }
+
+    fn name(&self) -> ColumnKey {
+        ColumnKey::new(self.segment, &self.key)
+    }
+}
+
+impl SegmentReader {
+    pub fn by_key<'a>(&'a self, segment: &'a Segment, key: &ColumnDef) -> KeyedSegment<'a> {
+        KeyedSegment { reader: self, segment, key: key.clone().into(), built: OnceCell::new() }
     }
 
     pub async fn key_statistics(
@@ -110,7 +114,7 @@ impl SegmentReader {
     }
 }
 
-/// The index, the order and the reordered columns are cached with the columns, being as large.
+/// The index and the reordered columns are cached with the columns, being as large.
 #[derive(PartialEq, Eq, Hash)]
 struct IndexKey(ColumnKey);
 
@@ -120,18 +124,6 @@ impl CacheKey for IndexKey {
 
     fn bytes(&self, index: &KeyIndex) -> usize {
         index.bytes()
-    }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct OrderKey(ColumnKey);
-
-impl CacheKey for OrderKey {
-    type Value = Positions;
-    const KIND: CacheKind = CacheKind::Column;
-
-    fn bytes(&self, order: &Positions) -> usize {
-        order.len() * size_of::<u32>()
     }
 }
 

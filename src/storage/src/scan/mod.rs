@@ -19,7 +19,7 @@ mod table;
 mod time_range;
 mod zones;
 
-pub use by_key::KeyStatistics;
+pub use by_key::{KeyStatistics, KeyedSegment};
 pub(crate) use decoder::SegmentFile;
 pub use derived::{Derivation, ScanColumn};
 pub use disk::DiskCache;

@@ -194,7 +194,7 @@ impl SpliceByKey {
         let found = on_all_cores(segments, move |(input, segment)| {
             let (all, hashes) = (all.clone(), hashes.clone());
             async move {
-                let index = all.index(input, &segment).await?;
+                let index = all.open(input, &segment).await?.index().await?;
                 let entries = index.find(&hashes);
                 Ok(((input, segment.id), index.count_rows(&entries), entries))
             }

@@ -14,10 +14,10 @@ use skein_base::admission::{admit, cores};
 use skein_base::error::{Result, error};
 use skein_catalog::{ColumnDef, Segment, SegmentId};
 use skein_storage::columnar::{
-    Column, Frame, HashRange, IncrementalAggregation, KeyIndex, KeyedRows, LookupTable,
-    Partitioner, Positions, Selection,
+    Column, Frame, HashRange, IncrementalAggregation, KeyedRows, LookupTable, Partitioner,
+    Positions, Selection,
 };
-use skein_storage::scan::{ScanColumn, TimeRange};
+use skein_storage::scan::{KeyedSegment, ScanColumn, TimeRange};
 
 use super::on_all_cores;
 use super::version::{Change, Version};
@@ -153,12 +153,18 @@ impl Computation {
         Ok(rows.await?.index.hashes().to_vec())
     }
 
-    pub(super) async fn index(&self, input: usize, segment: &Segment) -> Result<Arc<KeyIndex>> {
-        let (reader, key) = (&self.compiled.fragment.inputs[input].source.reader, self.key(input)?);
-        if !reader.has_key_index(segment, key) {
+    /// Waits for admission if the segment is yet to be indexed.
+    pub(super) async fn open<'a>(
+        &'a self,
+        input: usize,
+        segment: &'a Segment,
+    ) -> Result<KeyedSegment<'a>> {
+        let keyed =
+            self.compiled.fragment.inputs[input].source.reader.by_key(segment, self.key(input)?);
+        if !keyed.has_cached_index() {
             admit(segment.rows as usize).await;
         }
-        reader.key_index(segment, key).await
+        Ok(keyed)
     }
 
     /// The rows of a segment that are in both ranges, have one of the keys and pass the conditions.
@@ -171,7 +177,8 @@ impl Computation {
         needed: Needed,
     ) -> Result<KeyedRows> {
         let (pipeline, key) = (self.compiled.pipeline(input), self.key(input)?);
-        let (compiled, whole) = (&pipeline.input, self.index(input, segment).await?);
+        let (compiled, keyed) = (&pipeline.input, self.open(input, segment).await?);
+        let whole = keyed.index().await?;
         let in_range = whole.entries_in(hashes);
         let entries = match &self.keys {
             KeySubset::All => Positions::Range(in_range),
@@ -194,8 +201,7 @@ impl Computation {
         let times = times.relative_to(compiled.input.extent(segment));
         let time = TimeRange::column(compiled.input.def()).filter(|_| times != TimeRange::ALL);
         let time = time.map(|time| recipe.read(&time.clone().into()));
-        let reads =
-            compiled.input.source.reader.columns_by_key(segment, key, &recipe.reads).await?;
+        let reads = keyed.columns(&recipe.reads).await?;
         let reads: Vec<_> = reads.iter().map(|column| column.select(&rows)).try_collect()?;
 
         let mut selection = Selection::all(compiled.frame(recipe, &reads, rows.len()));

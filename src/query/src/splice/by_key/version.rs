@@ -92,7 +92,8 @@ impl Version {
                 input
                     .source
                     .reader
-                    .has_key_index(segment, key)
+                    .by_key(segment, key)
+                    .has_cached_index()
                     .then(|| add(segment, before.range))?;
             }
         }
