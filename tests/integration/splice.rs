@@ -218,3 +218,67 @@ async fn an_unreadable_segment_fails_the_query_and_leaves_no_gap() {
     std::fs::rename(&aside, &file).unwrap();
     assert_eq!(rows(&client, query).await, ["720"]);
 }
+
+/// Ten days of a thousand rows, five to a session, and no order or key declared.
+async fn untuned() -> (Server, Client) {
+    let server = Server::start();
+    let client = server.connect().await;
+    let fill = format!(
+        "CREATE TABLE t (ts timestamptz, session bigint, page text) PARTITION BY RANGE (ts);
+         INSERT INTO t SELECT {MARCH} + n * interval '86.4 seconds', n / 5, 'p' || n % 7
+         FROM generate_series(0, 9999) AS n"
+    );
+    rows(&client, &fill).await;
+    (server, client)
+}
+
+#[tokio::test]
+async fn a_count_by_key_recomputes_only_the_keys_that_changed() {
+    let (_server, client) = untuned().await;
+    let work = async |since: &str| {
+        let query =
+            format!("SELECT page, count(DISTINCT session) FROM t WHERE ts >= '{since}' GROUP BY 1");
+        let plan = rows(&client, &format!("EXPLAIN ANALYZE {query}")).await.join("\n");
+        ["rows_computed", "rows_updated"].map(|name| counted(&plan, name))
+    };
+    assert_eq!(work("2024-03-01").await, [10_000, 0]);
+    // Seven rows leave the range, from two sessions.
+    assert_eq!(work("2024-03-01 00:10").await, [0, 10]);
+    rows(&client, "INSERT INTO t VALUES ('2024-03-09', 77, 'late')").await;
+    assert_eq!(work("2024-03-01 00:10").await, [0, 6]);
+    assert_eq!(work("2024-03-08").await, [3001, 0]);
+}
+
+#[tokio::test]
+async fn a_moving_threshold_computes_only_the_slices_beside_it() {
+    let (_server, client) = untuned().await;
+    let query = |minute| {
+        format!(
+            "SELECT page, count(*) FILTER (WHERE ts >= '2024-03-05 09:{minute}') FROM t GROUP BY 1"
+        )
+    };
+    assert_eq!(slices(&client, &query(15)).await, [0, 0, 15]);
+    assert_eq!(slices(&client, &query(35)).await, [0, 13, 2]);
+}
+
+#[tokio::test]
+async fn a_join_is_kept_until_the_small_table_changes() {
+    let (_server, client) = untuned().await;
+    rows(&client, "CREATE TABLE names AS SELECT 'p1' AS page, 'one' AS name").await;
+    let query = "SELECT name, count(*) FROM t JOIN names USING (page) GROUP BY 1";
+    assert_eq!(slices(&client, query).await, [0, 0, 10]);
+    assert_eq!(slices(&client, query).await, [0, 10, 0]);
+    rows(&client, "UPDATE names SET name = 'uno'").await;
+    assert_eq!(slices(&client, query).await, [0, 0, 10]);
+    assert_eq!(rows(&client, query).await, ["uno|1429"]);
+}
+
+#[tokio::test]
+async fn the_latest_rows_are_read_from_the_last_day_alone() {
+    let (_server, client) = untuned().await;
+    assert_eq!(
+        rows(&client, "SELECT session, page FROM t ORDER BY ts DESC LIMIT 1").await,
+        ["1999|p3"]
+    );
+    assert_eq!(usage(&client, "column", "misses").await, 3);
+}

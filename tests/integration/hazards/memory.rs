@@ -142,6 +142,29 @@ async fn distinct_text_in_many_groups_takes_little_memory() {
 }
 
 #[tokio::test]
+async fn an_ordered_aggregate_takes_little_memory() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    let lists =
+        "SELECT array_agg(n ORDER BY -n) AS list FROM generate_series(1, 600000) n GROUP BY n % 3";
+    let query = format!("SELECT list[2], cardinality(list) FROM ({lists}) l ORDER BY 1 LIMIT 1");
+    assert_eq!(rows(&client, &query).await, ["599995|200000"]);
+}
+
+#[tokio::test]
+async fn keys_that_do_not_fit_together_are_taken_in_passes() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    let fill = "CREATE TABLE t (ts timestamptz, id bigint) PARTITION BY RANGE (ts);
+        INSERT INTO t SELECT to_timestamp(n), n % 5000000 FROM generate_series(1, 5500000) n";
+    rows(&client, fill).await;
+    assert_eq!(
+        rows(&client, "SELECT count(DISTINCT id), count(*) FROM t").await,
+        ["5000000|5500000"]
+    );
+}
+
+#[tokio::test]
 async fn a_slice_stops_allocating_when_its_query_fails() {
     let server = Capped::start();
     let client = server.connect().await;
