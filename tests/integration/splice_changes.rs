@@ -150,7 +150,7 @@ async fn every_kind_of_plan_follows_its_tables() {
         let orders = (0..20).map(|_| generator.order()).join(";");
         rows(&cached, &[tables, generator.insert(400), orders].join(";")).await;
 
-        let mut rows_updated = 0;
+        let (mut rows_updated, mut of_another_kind) = (0, Vec::new());
         for round in 0..8 {
             let (since, until) = (7 * HOUR + round as i64 * 5261, 95 * HOUR + round as i64 * 4000);
             let range = format!("ts >= {} AND ts < {}", time(since), time(until));
@@ -163,7 +163,9 @@ async fn every_kind_of_plan_follows_its_tables() {
                 let sql = query.replace("{t}", "t");
                 if round == 1 {
                     let plan = rows(&cached, &format!("EXPLAIN ANALYZE {sql}")).await.join("\n");
-                    assert!(kinds.split('|').any(|kind| plan.contains(kind)), "{sql}\n{plan}");
+                    if !kinds.split('|').any(|kind| plan.contains(kind)) {
+                        of_another_kind.push(format!("{sql}\n{plan}"));
+                    }
                     rows_updated += counted(&plan, "rows_updated");
                 }
                 for client in [&cached, &uncached] {
@@ -178,6 +180,7 @@ async fn every_kind_of_plan_follows_its_tables() {
                 rows(&cached, &change).await;
             }
         }
+        assert!(of_another_kind.is_empty(), "{}", of_another_kind.join("\n\n"));
         assert!(rows_updated > 0);
     }
 }

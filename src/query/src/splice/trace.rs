@@ -55,6 +55,8 @@ impl Trace {
                 })
             }
             LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
+            // The binder gives whatever depends on a subquery's order its own copy of the keys.
+            LogicalPlan::Sort(sort) if sort.fetch.is_none() => Self::of(&sort.input),
             LogicalPlan::Projection(projection) => {
                 let input = Self::of(&projection.input)?;
                 let columns = input.inline(&projection.expr, projection.input.schema())?;
