@@ -165,6 +165,34 @@ async fn keys_that_do_not_fit_together_are_taken_in_passes() {
 }
 
 #[tokio::test]
+async fn wide_keys_are_taken_in_passes() {
+    let server = Capped::start();
+    let client = server.connect().await;
+    let fill = "CREATE TABLE t (ts timestamptz, url text) PARTITION BY RANGE (ts);
+        INSERT INTO t SELECT to_timestamp(n * 15), n || repeat('x', 1000) FROM generate_series(1, 400000) n";
+    rows(&client, fill).await;
+    assert_eq!(rows(&client, "SELECT count(DISTINCT url) FROM t").await, ["400000"]);
+}
+
+#[tokio::test]
+async fn a_key_that_is_frequent_on_some_days_only_is_not_divided_by() {
+    let server = Server::start_with(|serve| serve.env("SKEIN_MEMORY_LIMIT", "200MB"));
+    let client = server.connect().await;
+    for frequent in ["NULL", "7"] {
+        // The first day is the largest, and has no frequent key.
+        let fill = format!(
+            "DROP TABLE IF EXISTS t; CREATE TABLE t (ts timestamptz, id bigint) PARTITION BY RANGE (ts);
+             INSERT INTO t SELECT to_timestamp(n / 2), n FROM generate_series(1, 172000) n;
+             INSERT INTO t SELECT to_timestamp(86400 + n), {frequent} FROM generate_series(1, 1400000) n"
+        );
+        rows(&client, &fill).await;
+        let query = "EXPLAIN SELECT max(n) FROM (SELECT count(*) AS n FROM t GROUP BY id) g";
+        let plan = rows(&client, query).await.join("\n");
+        assert!(plan.contains("SpliceExec") && !plan.contains("key=id"), "{plan}");
+    }
+}
+
+#[tokio::test]
 async fn a_slice_stops_allocating_when_its_query_fails() {
     let server = Capped::start();
     let client = server.connect().await;

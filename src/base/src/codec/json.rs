@@ -44,12 +44,16 @@ fn write_value(text: &str, depth: usize, out: &mut String) -> Result<()> {
             let mut members = members.collect::<Result<Vec<_>>>()?;
             members.sort_by(|(a, ..), (b, ..)| (a.len(), a).cmp(&(b.len(), b)));
             out.push('{');
-            let last_of_each = members.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
-            for (index, (_, key, value)) in last_of_each.enumerate() {
+            for (index, repeats) in members.chunk_by(|a, b| a.0 == b.0).enumerate() {
                 out.push_str(if index > 0 { ", " } else { "" });
-                write_string(key, out)?;
+                write_string(repeats[0].1, out)?;
                 out.push_str(": ");
-                write_value(value, depth + 1, out)?;
+                // A value that a later one replaces must be valid too.
+                let start = out.len();
+                for (.., value) in repeats {
+                    out.truncate(start);
+                    write_value(value, depth + 1, out)?;
+                }
             }
             out.push('}');
         }

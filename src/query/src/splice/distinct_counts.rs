@@ -19,25 +19,26 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{Column, JoinType, NullEquality, Result};
 use datafusion::functions_aggregate::count::{Count, count};
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ident, lit, when,
+    Aggregate, Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ident, lit,
+    when,
 };
 use itertools::Itertools;
 use skein_base::exec::SecurityBarrier;
 use skein_storage::scan::{SegmentTable, is_immutable};
 
+use super::barrier::is_leakproof_over;
 use super::trace::Trace;
 
 /// Each count reads the input again.
 const MAX_COUNTS: usize = 8;
 
-pub(super) fn split(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewrite = |node: LogicalPlan| match &node {
+pub(super) fn split(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    match &node {
         LogicalPlan::Aggregate(aggregate) if is_worth_splitting(aggregate) => {
             split_aggregate(aggregate).map(Transformed::yes)
         }
         _ => Ok(Transformed::no(node)),
-    };
-    Ok(plan.transform_up_with_subqueries(rewrite)?.data)
+    }
 }
 
 /// The argument and the `FILTER` of a distinct count.
@@ -82,18 +83,53 @@ fn is_repeatable(plan: &LogicalPlan) -> bool {
     matches!(visit, Ok(TreeNodeRecursion::Continue))
 }
 
+fn key_name(at: usize) -> String {
+    format!("key#{at}")
+}
+
+fn named_keys(aggregate: &Aggregate) -> impl Iterator<Item = Expr> {
+    let keys = aggregate.group_expr.iter().enumerate();
+    keys.map(|(at, key)| key.clone().unalias().alias(key_name(at)))
+}
+
+/// The keys of `aggregate`, and under `name` how many distinct values pass the filter.
+fn counted_groups(
+    aggregate: &Aggregate,
+    value: &Expr,
+    filter: Option<&Expr>,
+    name: &str,
+    is_never_null: bool,
+) -> Result<LogicalPlanBuilder> {
+    // The optimiser moves a condition below joins, where it would see the rows that they drop.
+    let cannot_fail = |expr: &Expr| is_leakproof_over(&aggregate.input, expr);
+    let (mut rows, mut value) = (LogicalPlanBuilder::from(aggregate.input.clone()), value.clone());
+    let mut passes = None;
+    match filter.cloned() {
+        Some(filter) if cannot_fail(&filter) => rows = rows.filter(filter)?,
+        // A column stays as it is, so that the rows can be divided by it.
+        Some(filter) if value.try_as_col().is_some() => passes = Some(filter.alias("passes#")),
+        Some(filter) => value = when(filter, value).end()?,
+        None => {}
+    }
+    let mut counted = ident("value#");
+    if value.try_as_col().is_some() && cannot_fail(&value) {
+        // NULL is often the most frequent key by far, and would make one partition of most rows.
+        rows = if is_never_null { rows } else { rows.filter(value.clone().is_not_null())? };
+        counted = lit(1_i64);
+    }
+    let mut count = count(counted);
+    if passes.is_some() {
+        count = count.filter(ident("passes#")).build()?;
+    }
+    rows = rows.project(named_keys(aggregate).chain([value.alias("value#")]).chain(passes))?;
+    let columns = rows.schema().columns().into_iter().map(Expr::Column).collect_vec();
+    let keys = columns[..aggregate.group_expr.len()].to_vec();
+    rows.aggregate(columns, Vec::<Expr>::new())?.aggregate(keys, [count.alias(name)])
+}
+
 fn split_aggregate(aggregate: &Aggregate) -> Result<LogicalPlan> {
     let key_count = aggregate.group_expr.len();
-    let key_name = |at: usize| format!("key#{at}");
     let call_name = |at: usize| format!("call#{at}");
-    let keys = || {
-        aggregate
-            .group_expr
-            .iter()
-            .enumerate()
-            .map(|(at, key)| key.clone().unalias().alias(key_name(at)))
-    };
-    let key_columns = || (0..key_count).map(|at| ident(key_name(at)));
     let input = || LogicalPlanBuilder::from(Arc::clone(&aggregate.input));
 
     let (counts, others): (Vec<_>, Vec<_>) = aggregate
@@ -117,21 +153,14 @@ fn split_aggregate(aggregate: &Aggregate) -> Result<LogicalPlan> {
         key_count == 0 || matches!(counts[0].1, (value, None) if is_never_null(value));
     if !others.is_empty() || !has_every_group {
         let calls = others.iter().map(|(at, call)| (*call).clone().unalias().alias(call_name(*at)));
-        branches
-            .push((input().aggregate(keys(), calls)?, others.iter().map(|(at, _)| *at).collect()));
+        branches.push((
+            input().aggregate(named_keys(aggregate), calls)?,
+            others.iter().map(|(at, _)| *at).collect(),
+        ));
     }
     for &(at, (value, filter)) in &counts {
-        let mut rows =
-            filter.into_iter().try_fold(input(), |rows, own| rows.filter(own.clone()))?;
-        rows = rows.project(keys().chain([value.clone().alias("value#")]))?;
-        // NULL is often the most frequent key by far, and would make one partition of most rows.
-        if value.try_as_col().is_some() && !is_never_null(value) {
-            rows = rows.filter(ident("value#").is_not_null())?;
-        }
-        let groups = rows.aggregate(key_columns().chain([ident("value#")]), Vec::<Expr>::new())?;
-        let counted = if value.try_as_col().is_some() { lit(1_i64) } else { ident("value#") };
         branches.push((
-            groups.aggregate(key_columns(), [count(counted).alias(call_name(at))])?,
+            counted_groups(aggregate, value, filter, &call_name(at), is_never_null(value))?,
             vec![at],
         ));
     }

@@ -130,39 +130,46 @@ impl Fragment {
     /// fewest rows to a value.
     async fn best_keys(&self) -> Result<Option<Vec<Option<ColumnDef>>>> {
         let (main, steps) = (self.main(), &self.ops.steps);
-        let limit = main.source.reader.memory().limit();
         let used = steps.iter().flat_map(Step::exprs).filter_map(Expr::try_as_col);
         let columns = used.unique().filter_map(|column| main.def().column(&column.name));
         // Such an aggregate is spliced well enough by itself, unless it has many groups.
         let needs_fine_key = matches!(&steps[0].operation, Operation::Aggregate(first) if first.measures.iter().all(is_mergeable));
 
-        let mut best = None;
+        let mut candidates = Vec::new();
         for column in columns.collect_vec() {
             let mut keys = vec![None; self.inputs.len()];
             let is_needed = |keys: &[Option<_>]| {
                 keys[1..].iter().any(Option::is_some)
                     || steps.iter().any(|step| step.group_keys().is_some())
             };
-            if !self.partition(0, steps, column, &mut keys) || !is_needed(&keys) {
-                continue;
-            }
-            let (mut rows, mut rows_of_one_key, mut typical) = (0, 0, None);
-            for (input, key) in self.inputs.iter().zip(&keys) {
-                let Some(key) = key else { continue };
-                let sample = KeySample::of(input, key).await?;
-                (rows, rows_of_one_key) = (rows + input.rows(), rows_of_one_key + sample.most_rows);
-                typical = typical.or(Some((sample.typical_rows, sample.is_fine)));
-            }
-            if let Some((typical, is_fine)) = typical
-                && rows <= limit / MEMORY_PER_KEYED_ROW
-                && rows_of_one_key <= limit / MEMORY_PER_KEY_ROW
-                && (is_fine || !needs_fine_key)
-                && best.as_ref().is_none_or(|(least, _)| typical < *least)
-            {
-                best = Some((typical, keys));
+            if self.partition(0, steps, column, &mut keys) && is_needed(&keys) {
+                let (typical_rows, is_fine) = typical_rows(main, column).await?;
+                candidates.extend((is_fine || !needs_fine_key).then_some((typical_rows, keys)));
             }
         }
-        Ok(best.map(|(_, keys)| keys))
+        for (_, keys) in candidates.into_iter().sorted_by_key(|(typical_rows, _)| *typical_rows) {
+            if self.fits_by_keys(&keys).await? {
+                return Ok(Some(keys));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether there are few enough rows, in all and of any one key, to divide them by these keys.
+    async fn fits_by_keys(&self, keys: &[Option<ColumnDef>]) -> Result<bool> {
+        let limit = self.main().source.reader.memory().limit();
+        let keyed =
+            self.inputs.iter().zip(keys).filter_map(|(input, key)| Some((input, key.as_ref()?)));
+        let keyed = keyed.collect_vec();
+        let rows: usize = keyed.iter().map(|(input, _)| input.rows()).sum();
+        let (max_rows_of_key, mut rows_of_key) = (limit / MEMORY_PER_KEY_ROW, 0);
+        if rows <= max_rows_of_key || rows > limit / MEMORY_PER_KEYED_ROW {
+            return Ok(rows <= max_rows_of_key);
+        }
+        for (input, key) in keyed {
+            rows_of_key += most_rows(input, key, max_rows_of_key).await?;
+        }
+        Ok(rows_of_key <= max_rows_of_key)
     }
 
     /// Whether `steps` give the right result on partitions of `input` by `column`. If so, `keys` has
@@ -209,30 +216,36 @@ fn fits_lookup(input: &Input) -> bool {
         && bytes as usize <= limit / MEMORY_PER_LOOKUP_BYTE
 }
 
-/// What an input's largest segment tells of a key.
-struct KeySample {
-    typical_rows: u32,
-    is_fine: bool,
-    /// An estimate of the rows that the most frequent value has in the whole input.
-    most_rows: usize,
+fn largest(segments: &[Arc<Segment>]) -> Option<&Arc<Segment>> {
+    segments.iter().max_by_key(|segment| segment.rows)
 }
 
-impl KeySample {
-    async fn of(input: &Input, key: &ColumnDef) -> Result<Self> {
-        let Some(segment) = input.segments.iter().max_by_key(|segment| segment.rows) else {
-            return Ok(Self { typical_rows: 0, is_fine: false, most_rows: 0 });
-        };
-        let statistics = input.source.reader.key_statistics(segment, key).await?;
-        let has_nulls = !input.filter.conditions.contains(&ident(&key.name).is_not_null());
-        let most = statistics.most_rows.max(if has_nulls { statistics.nulls } else { 0 });
-        // In a small segment even the commonest values have few rows.
-        let fine = (segment.rows as u32 / 256).clamp(8, MAX_ROWS_OF_FINE_KEY);
-        Ok(Self {
-            typical_rows: statistics.typical_rows,
-            is_fine: statistics.typical_rows <= fine,
-            most_rows: (input.rows() as f64 * f64::from(most) / segment.rows as f64) as usize,
-        })
+/// How many rows a value of `key` typically has in the largest segment, and whether that is few.
+async fn typical_rows(input: &Input, key: &ColumnDef) -> Result<(u32, bool)> {
+    let Some(segment) = largest(&input.segments) else { return Ok((0, false)) };
+    let typical = input.source.reader.key_statistics(segment, key).await?.typical_rows;
+    // In a small segment even the commonest values have few rows.
+    Ok((typical, typical <= (segment.rows as u32 / 256).clamp(8, MAX_ROWS_OF_FINE_KEY)))
+}
+
+/// An estimate of the rows that the most frequent value of `key` has. A value may be frequent on some
+/// days only, so a segment is sampled for every `stride` rows. The catalog counts the NULLs.
+async fn most_rows(input: &Input, key: &ColumnDef, stride: usize) -> Result<usize> {
+    let (mut most, mut nulls) = (0, 0);
+    let samples = input.rows().div_ceil(stride.max(1)).max(1);
+    for segments in input.segments.chunks((input.segments.len() / samples).max(1)) {
+        let Some(sample) = largest(segments) else { continue };
+        let statistics = input.source.reader.key_statistics(sample, key).await?;
+        for segment in segments {
+            let rows = input.filter.range.rows_of(segment, input.def());
+            let scaled = |sampled: u32| rows * sampled as usize / sample.rows as usize;
+            let counted = segment.bounds.get(&key.id).map(|own| rows.min(own.nulls as usize));
+            most += scaled(statistics.most_rows);
+            nulls += counted.unwrap_or(scaled(statistics.nulls));
+        }
     }
+    let has_nulls = !input.filter.conditions.contains(&ident(&key.name).is_not_null());
+    Ok(most.max(if has_nulls { nulls } else { 0 }))
 }
 
 /// The value of `key` in each segment, if the catalog shows that it has but one in each.

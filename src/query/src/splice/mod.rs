@@ -19,6 +19,7 @@
 //! A fragment whose steps keep to a key, such as a visitor, is not sliced but updated: see `by_key`.
 //! Whatever a fragment cannot hold runs above it, in DataFusion, every time.
 
+mod aggregate_filter;
 mod barrier;
 mod by_key;
 mod compiled;
@@ -166,7 +167,9 @@ impl Planner<'_> {
     }
 
     async fn optimize(&mut self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let optimized = barrier::optimize(&distinct_counts::split(query)?, self.state)?;
+        let query = query.transform_up_with_subqueries(distinct_counts::split)?.data;
+        let query = query.transform_up_with_subqueries(aggregate_filter::guard)?.data;
+        let optimized = barrier::optimize(&query, self.state)?;
         self.read_set.add(&optimized)?;
         let mut replacements = self.splice_all(&optimized).await?;
         let spliced = optimized.transform_down_with_subqueries(|node| {

@@ -1,7 +1,7 @@
 //! A fragment's steps as physical operators, each of which takes a whole frame and gives another.
 //!
-//! An operator passes on only the columns that a later one reads. A frame has a few million rows at
-//! most, and no operator makes more rows than it is given, so none needs to spill.
+//! An operator passes on only the columns that a later one reads. None can spill: `division` bounds
+//! the rows of a frame, and no operator makes more rows than it is given.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use skein_base::error::Result;
+use skein_base::error::{Result, bail};
 use skein_catalog::{ColumnDef, Segment, TableDef};
 use skein_storage::scan::TimeRange;
 
@@ -109,7 +109,7 @@ impl Fragment {
             SliceBoundary::BetweenDays => {
                 slices.extend(input.segments.chunk_by(|a, b| a.day == b.day).filter_map(whole))
             }
-            SliceBoundary::Nowhere => slices.extend(whole(&input.segments)),
+            SliceBoundary::Nowhere => bail!(InternalError, "a fragment cannot be sliced"),
             SliceBoundary::BetweenKeyGroups(time) => {
                 let seams = Seams::of(&input.source, time, &input.segments).await?;
                 let newest = input.segments.iter().map(|segment| extent(segment).end).max();

@@ -20,6 +20,7 @@ use skein_base::exec::SecurityBarrier;
 use skein_storage::columnar::{JoinKind, WindowFunction, is_exact_key};
 use skein_storage::scan::{SegmentTable, expression_bytes, is_immutable};
 
+use super::aggregate_filter::unguard_arguments;
 use super::input::Input;
 use super::ops::{Grouping, Operation, RightSide, SortKey, Step, internal_name};
 
@@ -106,8 +107,9 @@ impl Trace {
         let schema = aggregate.input.schema();
         let keys = self.inline(&aggregate.group_expr, schema)?;
         let has_sets = keys.iter().any(|key| matches!(key, Expr::GroupingSet(_)));
-        Some(Grouping { keys, measures: self.inline(&aggregate.aggr_expr, schema)? })
-            .filter(|_| !has_sets)
+        let mut measures = self.inline(&aggregate.aggr_expr, schema)?;
+        measures.iter_mut().for_each(unguard_arguments);
+        Some(Grouping { keys, measures }).filter(|_| !has_sets)
     }
 
     /// Whether `column`, which is inlined, is one of the first table's that no row has NULL in.

@@ -114,16 +114,6 @@ impl Codes {
         with_codes!(self, codes => is_sorted(codes, chunks), true)
     }
 
-    /// The size of each code in bytes.
-    pub(super) fn width(&self) -> usize {
-        match self {
-            Self::Same => 0,
-            Self::U8(_) => 1,
-            Self::U16(_) => 2,
-            Self::U32(_) => 4,
-        }
-    }
-
     pub(super) fn bytes(&self) -> usize {
         with_codes!(self, codes => codes.inner().capacity(), 0)
     }

@@ -62,10 +62,15 @@ impl Column {
         self.values.get_array_memory_size() + self.codes.as_ref().map_or(0, Codes::bytes)
     }
 
-    /// About how many bytes each row takes, apart from the dictionary.
-    pub(super) fn row_bytes(&self) -> usize {
-        let plain = || self.values.data_type().primitive_width().unwrap_or(32);
-        self.codes.as_ref().map_or_else(plain, Codes::width)
+    /// The same `len` rows, without the values and text that they do not hold if those are much.
+    pub(super) fn compacted(&self, len: usize) -> Result<Self> {
+        match &self.codes {
+            None => Ok(Self::plain(compact(self.values.clone()))),
+            Some(codes) if self.is_constant() || self.bytes() <= 2 * codes.bytes() => {
+                Ok(self.clone())
+            }
+            Some(_) => self.isolate(&Positions::Range(0..len)),
+        }
     }
 
     /// The rows' values as an ordinary array.

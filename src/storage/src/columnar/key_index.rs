@@ -13,7 +13,7 @@ use datafusion::arrow::buffer::ScalarBuffer;
 use skein_base::error::{Result, error};
 
 use super::codes::Codes;
-use super::column::Column;
+use super::column::{Column, compact};
 use super::frame::Frame;
 use super::lookup::hashes;
 use super::positions::{Positions, run_numbers};
@@ -216,10 +216,19 @@ pub struct KeyedRows {
 }
 
 impl KeyedRows {
-    /// The rows whose keys' hashes are in `range`.
+    /// The rows whose keys' hashes are in `range`. They keep little of the others alive.
     pub fn within(&self, range: HashRange) -> Result<Self> {
-        let (index, rows) = self.index.select(&Positions::Range(self.index.entries_in(range)))?;
-        Ok(Self { index, frame: self.frame.select(&rows)? })
+        if range == HashRange::ALL {
+            return Ok(Self { index: self.index.clone(), frame: self.frame.clone() });
+        }
+        let (mut index, rows) =
+            self.index.select(&Positions::Range(self.index.entries_in(range)))?;
+        index.keys = compact(index.keys);
+        let mut frame = self.frame.select(&rows)?;
+        for column in &mut frame.columns {
+            *column = column.compacted(frame.len)?;
+        }
+        Ok(Self { index, frame })
     }
 
     /// One row for each key, if the others are sure to be equal to it.
@@ -231,10 +240,8 @@ impl KeyedRows {
         self
     }
 
-    /// The size of all that is smaller for fewer rows, which dictionaries are not.
-    pub fn row_bytes(&self) -> usize {
-        let row: usize = self.frame.columns.iter().map(Column::row_bytes).sum();
-        row * self.frame.len + 24 * self.index.hashes.len()
+    pub fn bytes(&self) -> usize {
+        self.index.bytes() + self.frame.columns.iter().map(Column::bytes).sum::<usize>()
     }
 }
 

@@ -37,10 +37,8 @@ impl OptimizerRule for PushDownLeakproof {
         let Some((barrier, conditions)) = filtered_barrier(&plan) else {
             return self.0.rewrite(plan, config);
         };
-        let (below, above): (Vec<_>, Vec<_>) = conditions.into_iter().partition(|condition| {
-            all_parts(condition, is_leakproof)
-                && are_leakproof_columns(&barrier.input, condition.column_refs())
-        });
+        let (below, above): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|own| is_leakproof_over(&barrier.input, own));
         if below.is_empty() {
             return Ok(Transformed::no(plan));
         }
@@ -68,6 +66,11 @@ fn filtered(plan: LogicalPlan, conditions: Vec<&Expr>) -> PlanResult<LogicalPlan
 
 pub(in crate::splice) fn all_parts(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
     matches!(expr.exists(|part| Ok(!test(part))), Ok(false))
+}
+
+/// Whether an expression over the rows of `plan` is leakproof, with the definitions of its columns.
+pub(in crate::splice) fn is_leakproof_over(plan: &LogicalPlan, expr: &Expr) -> bool {
+    all_parts(expr, is_leakproof) && are_leakproof_columns(plan, expr.column_refs())
 }
 
 /// Whether all of an expression is leakproof, but for the aggregate that it may be a call of.

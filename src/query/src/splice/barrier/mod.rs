@@ -29,7 +29,7 @@ use skein_base::exec::SecurityBarrier;
 
 pub use exec::barrier_input;
 pub(super) use exec::seal;
-pub(super) use leakproof::{all_parts, is_leakproof, is_leakproof_call};
+pub(super) use leakproof::{all_parts, is_leakproof, is_leakproof_call, is_leakproof_over};
 pub(super) use redact::Redaction;
 
 use leakproof::PushDownLeakproof;

@@ -9,9 +9,9 @@
 //! new states = old states - states(changed keys, old version) + states(changed keys, new version)
 //! ```
 //!
-//! So a moving range and new rows both cost the keys that they touch. A cached result is never taken
-//! as it stands, and so cannot be stale. Whenever an update is not possible or not worth it, all is
-//! computed again.
+//! So a moving range and new rows both cost the keys that they touch. A cached result is always compared
+//! with the query's own segments and range, and so cannot be stale. Whenever an update is not
+//! possible or not worth it, all is computed again.
 
 mod partitions;
 mod version;

@@ -94,7 +94,7 @@ impl Computation {
         .boxed();
         let (mut parts, mut bytes) = (Vec::new(), 0);
         while let Some((input, part)) = loaded.try_next().await? {
-            bytes += parts.push_mut((input, part.within(range)?)).1.row_bytes();
+            bytes += parts.push_mut((input, part.within(range)?)).1.bytes();
             while bytes > memory.limit() / 100 * PASS_PERCENT && range.share() > MIN_PASS_SHARE {
                 let mut halves = range.split(2);
                 range = halves.next().unwrap_or(range);
@@ -102,7 +102,7 @@ impl Computation {
                 for (_, part) in &mut parts {
                     *part = part.within(range)?;
                 }
-                bytes = parts.iter().map(|(_, part)| part.row_bytes()).sum();
+                bytes = parts.iter().map(|(_, part)| part.bytes()).sum();
             }
         }
 
