@@ -26,6 +26,7 @@ const QUERIES: &[(&str, &str)] = &[
     ("key=visitor", "SELECT page, count(*), max(n), min(total), sum(total) FROM (SELECT visitor, page, count(*) AS n, sum(amount) AS total FROM {t} WHERE {range} GROUP BY 1, 2) v GROUP BY 1"),
     ("key=visitor", "SELECT best + 0, count(*), bool_or(n > 3) FROM (SELECT max(score) AS best, count(*) AS n FROM {t} WHERE {range} GROUP BY visitor) v GROUP BY 1"),
     ("key=visitor", "SELECT sum(total) + 0, percentile_disc(0.5) WITHIN GROUP (ORDER BY n) FROM (SELECT sum(nullif(score, 'NaN')) AS total, count(*) AS n FROM {t} WHERE {range} GROUP BY visitor) v"),
+    ("key=visitor", "SELECT page, avg(total), percentile_cont(ARRAY[0, 0.4, 1]) WITHIN GROUP (ORDER BY total), percentile_disc(0.7) WITHIN GROUP (ORDER BY best) + 0 FROM (SELECT visitor, page, sum(amount) AS total, max(score) AS best FROM {t} WHERE {range} GROUP BY 1, 2) v GROUP BY 1"),
     ("key=visitor", "SELECT count(*) FILTER (WHERE recent > 0 AND older = 0), count(*) FROM (SELECT count(*) FILTER (WHERE ts >= {until} - interval '1 day') AS recent, count(*) FILTER (WHERE ts < {until} - interval '1 day') AS older FROM {t} WHERE {range} GROUP BY visitor) v"),
     ("SpliceByKey|key groups", "SELECT page, count(*) FROM (SELECT page, row_number() OVER (PARTITION BY session ORDER BY ts, step) AS n FROM {t} WHERE {range}) s WHERE n = 1 GROUP BY 1"),
     ("SpliceByKey|key groups", "SELECT a, z, count(*) FROM (SELECT (array_agg(page ORDER BY step DESC))[1] AS a, last(amount, ts) AS z FROM {t} WHERE {range} GROUP BY session) s GROUP BY 1, 2"),
@@ -182,5 +183,37 @@ async fn every_kind_of_plan_follows_its_tables() {
         }
         assert!(of_another_kind.is_empty(), "{}", of_another_kind.join("\n\n"));
         assert!(rows_updated > 0);
+    }
+}
+
+#[tokio::test]
+async fn many_groups_are_probed_as_their_table_changes() {
+    let server = Server::start();
+    let client = server.connect().await;
+    let mut generator = Generator { random: StdRng::seed_from_u64(0), steps: 0 };
+    let fill = format!(
+        "CREATE TABLE t (ts timestamptz, visitor bigint, session text, step bigint, page text, amount bigint,
+                         score float8, props jsonb) PARTITION BY RANGE (ts);
+         INSERT INTO t SELECT {} + n * interval '14 seconds', n * 7919 % 15013, '', n, 'a', nullif(n % 3, 0), n % 5
+         FROM generate_series(1, 30000) n",
+        time(0)
+    );
+    rows(&client, &[fill, generator.insert(400)].join(";")).await;
+    for round in 0..4 {
+        let query = format!(
+            "SELECT visitor, page, count(*), sum(amount), max(score) + 0, percentile_disc(0.5) WITHIN GROUP (ORDER BY step)
+             FROM {{t}} WHERE ts >= {} GROUP BY 1, 2",
+            time(7 * HOUR + round * 5261)
+        );
+        let expected =
+            sorted(&client, &query.replace("{t}", "(SELECT * FROM t LIMIT 99999) t")).await;
+        let sql = query.replace("{t}", "t");
+        rows(&client, &format!("EXPLAIN ANALYZE {sql}")).await;
+        assert!(
+            rows(&client, &format!("EXPLAIN {sql}")).await.concat().contains("SpliceProbeExec")
+        );
+        assert!(sorted(&client, &sql).await == expected, "round {round}");
+        let delete = format!("DELETE FROM t WHERE step % 31 = {round}");
+        rows(&client, &[generator.insert(12), delete].join(";")).await;
     }
 }

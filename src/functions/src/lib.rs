@@ -16,5 +16,7 @@ pub use postgres::{
     is_fallible, json_path_column, numeric_literal, numeric_sum, only_row, overloads,
     quote_identifier, row, row_key,
 };
-pub use registry::{SerializedUdf, aggregate, datafusion_aggregate, is_mergeable, scalar, window};
+pub use registry::{
+    SerializedUdf, aggregate, datafusion_aggregate, is_mergeable, scalar, state_negation, window,
+};
 pub use udf::OneGroup;

@@ -8,14 +8,18 @@
 use std::any::{Any, type_name};
 use std::sync::{Arc, LazyLock};
 
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, ScalarUDFImpl, WindowUDF};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::postgres::statistics::{NumericTotal, Regression, Summarized, Total, Variance};
-use crate::postgres::{Builtin, OnlyRow, Row, RowKey, ValueCounts};
+use crate::postgres::statistics::{
+    NumericTotal, Regression, Summarized, Total, Variance, negated_sums,
+};
+use crate::postgres::{Builtin, OnlyRow, Row, RowKey, ValueCounts, negated_counts};
 use crate::series::downsample::Downsample;
 use crate::series::filter::HasTags;
 use crate::series::{self, ByTime};
@@ -94,6 +98,21 @@ pub fn is_mergeable(function: &AggregateUDF) -> bool {
             MERGEABLE_IN_DATAFUSION.contains(&name)
                 && datafusion_aggregate(name).is_some_and(|known| *known == *function)
         }
+    }
+}
+
+/// For an aggregate of skein's own whose state is one column: what turns states into those that take
+/// the same rows out again when merged.
+pub fn state_negation(
+    function: &AggregateUDF,
+    argument: &DataType,
+) -> Option<fn(&ArrayRef) -> skein_base::error::Result<ArrayRef>> {
+    let function = function.inner().as_ref() as &dyn Any;
+    match argument {
+        _ if function.is::<ValueCounts>() => Some(negated_counts),
+        // A sum of values whose scales differ would keep the scale of one that was taken out.
+        DataType::Decimal128(..) if function.is::<Summarized<NumericTotal>>() => Some(negated_sums),
+        _ => None,
     }
 }
 

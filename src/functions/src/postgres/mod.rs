@@ -44,6 +44,7 @@ pub use row::{only_row, row, row_key};
 pub use statistics::{float_statistic, numeric_sum};
 pub use text::{KEYWORDS, quote_identifier};
 pub use value_counts::ValueCounts;
+pub(crate) use value_counts::negated_counts;
 
 static TABLES: &[&[Function]] = &[
     array::FUNCTIONS,

@@ -101,8 +101,9 @@ impl<'a> SortedCounts<'a> {
         }
         let mut counts = Vec::with_capacity(self.0.iter().map(|run| run.len()).sum());
         for run in &self.0 {
-            let own =
-                |at: usize| (value_of(&run[at]), count_of(&run[..=at]) - count_of(&run[..at]));
+            let own = |at: usize| {
+                (value_of(&run[at]), count_of(&run[..=at]).wrapping_sub(count_of(&run[..at])))
+            };
             counts.extend((0..run.len()).map(own));
         }
         // A stable sort merges the ranges that are already in order.
@@ -113,9 +114,9 @@ impl<'a> SortedCounts<'a> {
 
 /// Appends a run of distinct values in order, each with its own count.
 fn write_run(counts: impl Iterator<Item = (i64, u64)>, to: &mut Vec<Entry>) {
-    let mut total = 0;
+    let mut total = 0_u64;
     to.extend(counts.map(|(value, count)| {
-        total += count;
+        total = total.wrapping_add(count);
         entry(value, total)
     }));
 }
@@ -126,6 +127,14 @@ pub struct ValueCounts;
 
 impl Aggregate for ValueCounts {
     const IS_MERGEABLE: bool = true;
+}
+
+/// States whose counts are negative, in two's complement.
+pub(crate) fn negated_counts(states: &ArrayRef) -> skein_base::error::Result<ArrayRef> {
+    let negated = |own: &Entry| entry(value_of(own), count_of(&[*own]).wrapping_neg());
+    let (offsets, bytes, nulls) = states.as_binary::<i64>().clone().into_parts();
+    let entries = bytes.as_chunks().0.iter().map(negated).collect_vec().into_flattened();
+    Ok(Arc::new(LargeBinaryArray::try_new(offsets, Buffer::from_vec(entries), nulls)?))
 }
 
 fn run_field() -> FieldRef {
@@ -228,10 +237,11 @@ impl NewRuns {
     }
 }
 
-/// Counts of values in order, with each value once.
+/// Counts of values in order, with each value once. Those whose counts cancel are left out.
 fn summed(counts: &[(i64, u64)]) -> impl Iterator<Item = (i64, u64)> {
     let equal = counts.chunk_by(|a, b| a.0 == b.0);
-    equal.map(|equal| (equal[0].0, equal.iter().map(|(_, count)| count).sum()))
+    let sum = |equal: &[(i64, u64)]| equal.iter().map(|own| own.1).fold(0, u64::wrapping_add);
+    equal.map(move |equal| (equal[0].0, sum(equal))).filter(|&(_, count)| count != 0)
 }
 
 impl Counter {

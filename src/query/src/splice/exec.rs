@@ -20,16 +20,19 @@ use itertools::Itertools;
 use skein_base::admission::{admit, cores};
 use skein_base::error::Result;
 use skein_base::exec::{Leaf, LeafExec};
-use skein_storage::columnar::CHUNK_ROWS;
+use skein_storage::columnar::{CHUNK_ROWS, IndexedStates, is_exact_key};
 use skein_storage::scan::TimeRange;
 use tokio::sync::Mutex;
 
 use super::by_key::SpliceByKey;
 use super::compiled::CompiledFragment;
-use super::key::{FragmentKey, RunKey, SliceKey};
-use super::slice::{Granularity, Slice};
+use super::key::{FragmentKey, IndexedRunKey, RunKey, SliceKey};
+use super::slice::{Granularity, Slice, SliceBoundary};
 use super::state_store::StateStore;
 use super::states::{Merged, States, StatesStream, batch_stream, batches_of};
+
+/// A run with fewer groups is merged again in well under a millisecond.
+pub(super) const MIN_PROBED_GROUPS: usize = 10_000;
 
 /// A logical node with this `schema` that yields the rows of a physical plan.
 pub(super) fn embedded(
@@ -83,7 +86,7 @@ pub(crate) struct Splice {
     /// Lets one slice run at a time while memory is tight, since a slice holds its columns whole
     /// and reserves nothing.
     low_memory_lock: Mutex<()>,
-    cached: Count,
+    pub(super) cached: Count,
     computed: Count,
 }
 
@@ -114,20 +117,33 @@ impl Splice {
             };
         };
 
-        // The last day stays out of the run: rows arrive there, and each arrival would change the
-        // key.
-        let last_day = self.compiled.fragment.main().segments.last().map(|segment| segment.day);
-        let (run, others): (Vec<_>, Vec<_>) = slices.into_iter().partition(|slice| {
-            slice.range == TimeRange::ALL
-                && slice.parts.iter().all(|(segment, _)| Some(segment.day) < last_day)
-                && SliceKey::new(&fragment_key, &self.compiled.fragment, slice).is_aligned()
-        });
+        let (run, others) = self.run_and_others(slices, &fragment_key);
         // The run gets a task of its own, so that the other slices are computed meanwhile.
         let (run, others) = (
             SpawnedTask::spawn(self.clone().run_states(run, fragment_key)),
             self.each_slice_states(others),
         );
         Ok(others.chain(stream::once(async { run.await? }).try_flatten()).boxed())
+    }
+
+    /// The slices that make the run, and the others. The last day stays out of the run: rows arrive
+    /// there, and each arrival would change the key.
+    pub(super) fn run_and_others(
+        &self,
+        slices: Vec<Slice>,
+        key: &FragmentKey,
+    ) -> (Vec<Slice>, Vec<Slice>) {
+        let fragment = &self.compiled.fragment;
+        let last_day = fragment.main().segments.last().map(|segment| segment.day);
+        slices.into_iter().partition(|slice| {
+            slice.range == TimeRange::ALL
+                && slice.parts.iter().all(|(segment, _)| Some(segment.day) < last_day)
+                && SliceKey::new(key, fragment, slice).is_aligned()
+        })
+    }
+
+    pub(super) fn run_key(&self, run: &[Slice], key: &FragmentKey) -> RunKey {
+        RunKey(run.iter().map(|slice| SliceKey::new(key, &self.compiled.fragment, slice)).collect())
     }
 
     /// The states of a run: slices that tend to be asked for together, merged once and cached as
@@ -141,12 +157,7 @@ impl Splice {
             return Ok(self.each_slice_states(slices));
         }
         let cache = &self.compiled.fragment.main().source.reader.cache;
-        let key = RunKey(
-            slices
-                .iter()
-                .map(|slice| SliceKey::new(&fragment_key, &self.compiled.fragment, slice))
-                .collect(),
-        );
+        let key = self.run_key(&slices, &fragment_key);
         if let Some(merged) = cache.get(key.clone(), |_| true).await {
             self.cached.add(slices.len());
             return Ok(stream::iter([Ok(merged)]).boxed());
@@ -175,13 +186,29 @@ impl Splice {
             Merged::of(self.clone().each_slice_states(slices), cache.max_result_bytes(), merge)
                 .await?;
         if let Some((key, states)) = key.zip(merged.whole()) {
+            if let Some(indexed) = self.indexed(&states) {
+                cache.insert(IndexedRunKey(key.clone()), Arc::new(indexed)).await;
+            }
             cache.insert(key, states).await;
         }
         Ok(merged.into_stream())
     }
 
+    /// A run's states as `probe` takes them, if it can and they are worth it.
+    fn indexed(&self, run: &States) -> Option<IndexedStates> {
+        let CompiledFragment { aggregation, states, fragment, .. } = &*self.compiled;
+        let keys = &states.fields()[..aggregation.keys.len()];
+        let is_probed = self.assigned.is_none()
+            && self.state_store.is_none()
+            && matches!(fragment.boundary, SliceBoundary::Anywhere)
+            && keys.iter().all(|key| is_exact_key(key.data_type()))
+            && aggregation.measures.iter().all(|own| own.function.groups_accumulator_supported());
+        let run = IndexedStates::new(run.0.iter().exactly_one().ok()?.clone());
+        (is_probed && run.groups() >= MIN_PROBED_GROUPS).then_some(run)
+    }
+
     /// The slices' states in order, computed on every core.
-    fn each_slice_states(self: Arc<Self>, slices: Vec<Slice>) -> StatesStream {
+    pub(super) fn each_slice_states(self: Arc<Self>, slices: Vec<Slice>) -> StatesStream {
         let cores_each = (cores() / slices.len().max(1)).max(1);
         let spawn = move |slice| {
             let task = SpawnedTask::spawn(self.clone().slice_states(slice, cores_each));

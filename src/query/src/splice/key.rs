@@ -12,7 +12,7 @@ use hashbrown::HashSet;
 use itertools::Itertools;
 use skein_base::cache::{CacheKey, CacheKind};
 use skein_catalog::{ColumnDef, ColumnId, ColumnType, LiveRowsId, TableId};
-use skein_storage::columnar::LookupTable;
+use skein_storage::columnar::{IndexedStates, LookupTable};
 use skein_storage::scan::{TimeRange, expression_bytes};
 
 use super::fragment::Fragment;
@@ -217,8 +217,27 @@ impl CacheKey for RunKey {
     const KIND: CacheKind = CacheKind::Run;
 
     fn bytes(&self, states: &States) -> usize {
+        self.own_bytes() + states.bytes()
+    }
+}
+
+impl RunKey {
+    fn own_bytes(&self) -> usize {
         let shared = self.0.iter().map(|slice| slice.fragment.bytes()).max().unwrap_or(0);
-        shared + self.0.iter().map(SliceKey::own_bytes).sum::<usize>() + states.bytes()
+        shared + self.0.iter().map(SliceKey::own_bytes).sum::<usize>()
+    }
+}
+
+/// The key of a run that is ready to be probed.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct IndexedRunKey(pub(super) RunKey);
+
+impl CacheKey for IndexedRunKey {
+    type Value = IndexedStates;
+    const KIND: CacheKind = CacheKind::Run;
+
+    fn bytes(&self, states: &IndexedStates) -> usize {
+        self.0.own_bytes() + states.bytes()
     }
 }
 

@@ -16,6 +16,7 @@
 //! A [`MaterializedView`] works the same way, and also keeps its slices' states in the object
 //! store: see [`state_store`].
 //!
+//! A run of many groups is not merged again but looked up in: see `probe`.
 //! A fragment whose steps keep to a key, such as a visitor, is not sliced but updated: see `by_key`.
 //! Whatever a fragment cannot hold runs above it, in DataFusion, every time.
 
@@ -37,6 +38,7 @@ mod materialized;
 mod ops;
 mod ordered_array_agg;
 mod pipeline;
+mod probe;
 mod read_set;
 mod rollup;
 mod seams;
@@ -58,6 +60,7 @@ use datafusion::logical_expr::{Aggregate, LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use serde::{Deserialize, Serialize};
 use skein_base::error::{Result, error};
+use skein_base::exec::LeafExec;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
@@ -73,6 +76,7 @@ use crate::runtime;
 use barrier::Redaction;
 use compiled::CompiledFragment;
 use fragment::Fragment;
+use probe::SpliceProbe;
 
 /// A plan with more expressions than this takes so long to optimise that a client may want to
 /// cancel it.
@@ -224,6 +228,12 @@ impl Planner<'_> {
         let compiled = CompiledFragment::new(fragment, fields, self.options, props)?;
         if compiled.may_repeat() && (!self.options.run_subqueries || compiled.repeats().await?) {
             return Ok(None);
+        }
+        if finest.is_none()
+            && !self.options.needs_workers
+            && let Some(probe) = SpliceProbe::of(&compiled).await?
+        {
+            return Ok(Some(exec::embedded(LeafExec::plan(probe), aggregate.schema.clone())?));
         }
         let states = exec::states(&compiled, None)?;
         Ok(Some(match &finest {

@@ -14,7 +14,7 @@ const MAX_BATCH_ROWS: usize = 8192;
 /// Group keys and aggregate states. Columns go by position, since their names carry one query's
 /// aliases.
 #[derive(Default)]
-pub(super) struct States(Vec<Vec<ArrayRef>>);
+pub(super) struct States(pub(super) Vec<Vec<ArrayRef>>);
 
 pub(super) type StatesStream = BoxStream<'static, Result<Arc<States>>>;
 

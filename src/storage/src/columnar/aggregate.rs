@@ -125,10 +125,10 @@ impl Aggregation {
 }
 
 /// An accumulator for each measure, with the number of columns of its state.
-struct StateMerger(Vec<(Box<dyn GroupsAccumulator>, usize)>);
+pub(super) struct StateMerger(Vec<(Box<dyn GroupsAccumulator>, usize)>);
 
 impl StateMerger {
-    fn new(aggregation: &Aggregation) -> Result<Self> {
+    pub(super) fn new(aggregation: &Aggregation) -> Result<Self> {
         let accumulator = |measure: &Measure| {
             let accumulator = measure.accumulator(!aggregation.keys.is_empty())?;
             Ok((accumulator, measure.function.state_fields()?.len()))
@@ -136,7 +136,7 @@ impl StateMerger {
         aggregation.measures.iter().map(accumulator).collect::<Result<_>>().map(Self)
     }
 
-    fn add(
+    pub(super) fn add(
         &mut self,
         mut states: &[ArrayRef],
         groups: &[usize],
@@ -147,6 +147,14 @@ impl StateMerger {
             states = &states[*width..];
         }
         Ok(())
+    }
+
+    /// The value of each measure.
+    pub(super) fn evaluate(self) -> Result<Vec<ArrayRef>> {
+        self.0
+            .into_iter()
+            .map(|(mut accumulator, _)| Ok(accumulator.evaluate(EmitTo::All)?))
+            .collect()
     }
 
     fn finish(self) -> Result<Vec<ArrayRef>> {

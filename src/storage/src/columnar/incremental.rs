@@ -1,6 +1,6 @@
 //! Aggregate states from which rows can be taken out again, as in incremental view maintenance.
 //!
-//! Counts and exact sums are subtracted. A `min` or `max` stands unless the row that gave it is
+//! Counts, exact sums and counts of values are subtracted. A `min` or `max` stands unless the row that gave it is
 //! among those taken out, and then the states cannot be updated. Further counts tell when a group
 //! has lost its last row, or a measure its last value. Floats are not summed here, since subtracting
 //! a large one would not bring back the digits that it absorbed.
@@ -21,6 +21,7 @@ use datafusion::logical_expr::EmitTo;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::lit;
+use itertools::izip;
 use skein_base::error::Result;
 use skein_base::memory::checkpoint;
 
@@ -38,20 +39,25 @@ pub struct IncrementalAggregation {
     kinds: Vec<MeasureKind>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// Turns a measure's states into those that cancel them when merged.
+pub type Negation = fn(&ArrayRef) -> Result<ArrayRef>;
+
+#[derive(Clone, Copy)]
 enum MeasureKind {
     Count,
     Sum,
+    Negated(Negation),
     /// `min` or `max`, by how its value compares with the others.
     Extreme(Ordering),
 }
 
 impl MeasureKind {
-    fn of(measure: &Measure) -> Option<Self> {
+    fn of(measure: &Measure, negation: Option<Negation>) -> Option<Self> {
         let field = measure.function.field();
         match (measure.function.fun().name(), field.data_type()) {
             _ if measure.function.is_distinct() => None,
             _ if measure.is_count() => Some(Self::Count),
+            _ if let Some(negation) = negation => Some(Self::Negated(negation)),
             ("sum", DataType::Int64 | DataType::Decimal128(..)) => Some(Self::Sum),
             (_, data_type) if data_type.is_floating() || data_type.is_nested() => None,
             ("min" | "bool_and", _) => Some(Self::Extreme(Ordering::Less)),
@@ -72,11 +78,15 @@ struct Change {
 
 impl IncrementalAggregation {
     /// `None` if rows cannot be taken out of some measure. `input` is the schema of the rows.
-    pub fn of(original: &Aggregation, input: &SchemaRef, states: &Schema) -> Result<Option<Self>> {
-        let Some(kinds) = original.measures.iter().map(MeasureKind::of).collect::<Option<Vec<_>>>()
-        else {
-            return Ok(None);
-        };
+    pub fn of(
+        original: &Aggregation,
+        input: &SchemaRef,
+        states: &Schema,
+        negation: impl Fn(&Measure) -> Option<Negation>,
+    ) -> Result<Option<Self>> {
+        let kinds =
+            original.measures.iter().map(|measure| MeasureKind::of(measure, negation(measure)));
+        let Some(kinds) = kinds.collect::<Option<Vec<_>>>() else { return Ok(None) };
         let (mut aggregation, mut fields) = (original.clone(), states.fields().to_vec());
         let mut count = |values: Vec<PhysicalExprRef>, filter| {
             let builder = AggregateExprBuilder::new(count_udaf(), values).schema(input.clone());
@@ -85,9 +95,7 @@ impl IncrementalAggregation {
             aggregation.measures.push(Measure { function, filter, evaluation: Evaluation::Values });
             Ok::<_, skein_base::error::Error>(())
         };
-        for (measure, _) in
-            original.measures.iter().zip(&kinds).filter(|m| *m.1 != MeasureKind::Count)
-        {
+        for measure in original.measures.iter().filter(|measure| !measure.is_count()) {
             count(measure.function.expressions(), measure.filter.clone())?;
         }
         count(vec![lit(true)], None)?;
@@ -133,9 +141,8 @@ impl IncrementalAggregation {
         let counts: Vec<_> = counts.iter().map(|counts| change.sum::<Int64Type>(counts)).collect();
         let mut columns = keys.map_or(Ok(Vec::new()), |mut keys| keys.emit(EmitTo::All))?;
         let mut is_void = counts.iter().map(|counts| BooleanArray::from_unary(counts, |n| n == 0));
-        for (kind, values) in self.kinds.iter().zip(originals) {
-            let Some(is_void) = (*kind != MeasureKind::Count).then(|| is_void.next()).flatten()
-            else {
+        for (measure, kind, values) in izip!(&self.aggregation.measures, &self.kinds, originals) {
+            let Some(is_void) = (!measure.is_count()).then(|| is_void.next()).flatten() else {
                 columns.push(Arc::new(change.sum::<Int64Type>(values)));
                 continue;
             };
@@ -144,6 +151,7 @@ impl IncrementalAggregation {
                     Some(extremes) => extremes,
                     None => return Ok(None),
                 },
+                (MeasureKind::Negated(negation), _) => change.merged(measure, values, *negation)?,
                 (_, DataType::Int64) => Arc::new(change.sum::<Int64Type>(values)),
                 _ => Arc::new(change.sum::<Decimal128Type>(values)),
             };
@@ -168,6 +176,17 @@ impl Change {
             sums[group] = sums[group].add_wrapping(value);
         }
         PrimitiveArray::new(sums.into(), None).with_data_type(values.data_type().clone())
+    }
+
+    fn merged(&self, measure: &Measure, states: &ArrayRef, negation: Negation) -> Result<ArrayRef> {
+        let (kept, removed) = self.groups.split_at(self.first_removed);
+        let mut merged = measure.accumulator(true)?;
+        merged.merge_batch(&[states.slice(0, kept.len())], kept, self.total_groups)?;
+        if !removed.is_empty() {
+            let negated = negation(&states.slice(kept.len(), removed.len()))?;
+            merged.merge_batch(&[negated], removed, self.total_groups)?;
+        }
+        Ok(merged.state(EmitTo::All)?.swap_remove(0))
     }
 
     /// `None` if some group that still has values has lost its extreme, and gained none as good.

@@ -68,7 +68,8 @@ impl LookupTable {
     }
 
     pub fn bytes(&self) -> usize {
-        self.keys.iter().chain(&self.values).map(Column::bytes).sum::<usize>() + 18 * self.len
+        self.keys.iter().chain(&self.values).map(Column::bytes).sum::<usize>()
+            + KEY_TABLE_ROW_BYTES * self.len
     }
 
     /// Whether no two rows have the same key.
@@ -145,8 +146,11 @@ impl LookupTable {
     }
 }
 
+/// At most so many bytes a row go to a [`KeyTable`].
+pub(super) const KEY_TABLE_ROW_BYTES: usize = 18;
+
 /// A hash table of the rows of some arrays.
-struct KeyTable {
+pub(super) struct KeyTable {
     keys: Vec<ArrayRef>,
     /// Each row with the low half of its hash, which spares most comparisons of values.
     rows: HashTable<(u32, u32)>,
@@ -154,7 +158,7 @@ struct KeyTable {
 }
 
 impl KeyTable {
-    fn new(keys: Vec<ArrayRef>, has_nulls: bool) -> Result<Self> {
+    pub(super) fn new(keys: Vec<ArrayRef>, has_nulls: bool) -> Result<Self> {
         let (hashes, equalities) = (hashes(&keys)?, equalities(&keys, &keys)?);
         let (mut rows, mut is_unique) = (HashTable::with_capacity(hashes.len()), true);
         for (row, &hash) in hashes.iter().enumerate() {
@@ -173,7 +177,7 @@ impl KeyTable {
         Ok(Self { keys, rows, is_unique })
     }
 
-    fn find(&self, keys: &[ArrayRef], missing: u32) -> Result<Vec<u32>> {
+    pub(super) fn find(&self, keys: &[ArrayRef], missing: u32) -> Result<Vec<u32>> {
         let equalities = equalities(&self.keys, keys)?;
         let find = |(row, hash): (usize, u64)| {
             let found = self.rows.find(hash, |entry| matches(&equalities, entry, hash, row));

@@ -1,6 +1,6 @@
 //! The sum of `numeric` values, which is exact however many digits it needs.
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{Array, ArrayRef};
 use serde::{Deserialize, Serialize};
 use skein_base::error::Result;
 use skein_base::types::PgType;
@@ -24,6 +24,12 @@ impl Statistic for NumericTotal {
         sums.iter().try_for_each(|sum| totals.push(sum.0.clone()))?;
         Ok(totals.finish())
     }
+}
+
+pub(crate) fn negated_sums(sums: &ArrayRef) -> Result<ArrayRef> {
+    let values = DecimalReader::new(sums);
+    let negated = |row| NumericSum(sums.is_valid(row).then(|| values.get(row).negate()));
+    NumericTotal.evaluate(&(0..sums.len()).map(negated).collect::<Vec<_>>())
 }
 
 #[derive(Clone, Debug, Default)]

@@ -27,7 +27,7 @@ use skein_base::error::Result;
 
 use crate::udf::{ANY_ARGUMENTS, Aggregate};
 use accumulator::{Distinct, Grouped, Single};
-pub(crate) use exact::NumericTotal;
+pub(crate) use exact::{NumericTotal, negated_sums};
 pub(crate) use float::{Regression, Total, Variance};
 use sliding::Sliding;
 

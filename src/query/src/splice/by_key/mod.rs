@@ -31,7 +31,8 @@ use skein_base::admission::{admit, cores};
 use skein_base::cache::{Cache, CacheKey, CacheKind};
 use skein_base::error::{Result, error};
 use skein_base::exec::Leaf;
-use skein_storage::columnar::{CHUNK_ROWS, IncrementalAggregation, Positions};
+use skein_functions::state_negation;
+use skein_storage::columnar::{CHUNK_ROWS, IncrementalAggregation, Measure, Positions};
 
 use super::compiled::CompiledFragment;
 use super::key::FragmentKey;
@@ -83,11 +84,12 @@ impl KeptResult {
 
 impl SpliceByKey {
     pub(super) fn new(compiled: Arc<CompiledFragment>) -> Result<Self> {
-        let incremental = IncrementalAggregation::of(
-            &compiled.aggregation,
-            &compiled.main.schema,
-            &compiled.states,
-        )?;
+        let rows = &compiled.main.schema;
+        let negation = |Measure { function, .. }: &Measure| {
+            state_negation(function.fun(), &function.expressions().first()?.data_type(rows).ok()?)
+        };
+        let incremental =
+            IncrementalAggregation::of(&compiled.aggregation, rows, &compiled.states, negation)?;
         let incremental = incremental.filter(|_| compiled.key.is_some()).map(Arc::new);
         Ok(Self { compiled, incremental, rows_computed: Count::new(), rows_updated: Count::new() })
     }
