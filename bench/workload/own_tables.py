@@ -67,7 +67,9 @@ class Workload:
         """From the morning of the first day to the afternoon of the last."""
         with self.open("duckdb") as ask:
             [(first, last)] = ask(f"SELECT min(ts)::date, max(ts)::date FROM {self.tables[0]}")
-        return dt.datetime.combine(first, dt.time(9, 30)), dt.datetime.combine(last, dt.time(15, 10))
+        return dt.datetime.combine(first, dt.time(9, 30)), dt.datetime.combine(
+            last, dt.time(15, 10)
+        )
 
     def statements(
         self, name: str, peer: str, ranges: list[tuple[dt.datetime, dt.datetime]]
@@ -100,7 +102,9 @@ class Workload:
         rows = f"FROM '{self._file(self.tables[0])}' WHERE ts >= '{since}+00' AND ts < '{until}+00'"
         with tempfile.TemporaryDirectory() as scratch:
             duckdb.execute(f"COPY ({rows}) TO '{scratch}/rows.csv' (HEADER false)")
-            with to.cursor().copy(f"COPY {self.tables[0]} FROM STDIN (FORMAT csv)".encode()) as copy:
+            with to.cursor().copy(
+                f"COPY {self.tables[0]} FROM STDIN (FORMAT csv)".encode()
+            ) as copy:
                 copy.write(Path(scratch, "rows.csv").read_bytes())
 
     def _text(self, name: str) -> str:
