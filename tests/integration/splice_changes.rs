@@ -48,6 +48,7 @@ const QUERIES: &[(&str, &str)] = &[
     ("SpliceExec", "SELECT date_trunc('hour', ts AT TIME ZONE 'Asia/Kathmandu'), floor(extract(epoch FROM ts) / 300), to_char(ts, 'MI'), count(*) FROM {t} WHERE {range} GROUP BY 1, 2, 3"),
     ("first 7 by", "SELECT ts, step, page FROM {t} WHERE {range} AND page <> 'b' ORDER BY ts DESC, step LIMIT 7"),
     ("first 45 by", "SELECT score, step FROM {t} WHERE {range} ORDER BY score DESC NULLS LAST, step LIMIT 40 OFFSET 5"),
+    ("first 11 by", "SELECT amount * 1.5 - step, step FROM {t} WHERE {range} AND score <> 0 ORDER BY 1 NULLS LAST, 2 LIMIT 11"),
     ("first 9 by", "SELECT visitor, step FROM {t} WHERE {range} ORDER BY visitor NULLS FIRST, step LIMIT 9"),
 ];
 

@@ -91,6 +91,9 @@ pub(super) enum Returns {
 
 type Kernel = fn(&KernelCall) -> Result<ArrayRef>;
 
+/// A faster kernel for common arguments, which gives `None` for others.
+type FastPath = fn(&KernelCall) -> Option<ArrayRef>;
+
 /// For `f(args) = result`, the argument that varies and the range of it that gives that result.
 type Preimage = fn(&Builtin, &[Expr], &ScalarValue) -> Option<(Expr, ScalarValue, ScalarValue)>;
 
@@ -105,6 +108,7 @@ pub struct Function {
     pub volatility: Volatility,
     returns: Returns,
     kernel: Kernel,
+    fast_path: Option<FastPath>,
     /// The last parameter may be given any number of times.
     is_variadic: bool,
     /// Any NULL argument makes the result NULL.
@@ -126,6 +130,7 @@ impl Function {
             volatility: Volatility::Immutable,
             returns,
             kernel,
+            fast_path: None,
             is_variadic: false,
             is_strict: true,
             preimage: None,
@@ -135,6 +140,10 @@ impl Function {
 
     pub(super) const fn returning(self, rule: fn(&[Typed]) -> PgType) -> Self {
         Self { returns: Returns::By(rule), ..self }
+    }
+
+    pub(super) const fn fast_path(self, kernel: FastPath) -> Self {
+        Self { fast_path: Some(kernel), ..self }
     }
 
     pub(super) const fn variadic(self) -> Self {
@@ -280,7 +289,9 @@ impl Builtin {
             }
             _ => {
                 let (types, returns, zone) = (&self.types[..], self.returns, self.zone);
-                (self.function.kernel)(&KernelCall { args, types, returns, zone, rows, nulls })?
+                let call = KernelCall { args, types, returns, zone, rows, nulls };
+                let fast = self.function.fast_path.and_then(|kernel| kernel(&call));
+                fast.map_or_else(|| (self.function.kernel)(&call), Ok)?
             }
         };
         Ok(match is_constant {

@@ -3,24 +3,22 @@
 //! In [`functions!`], each SQL type is named by a marker from this module. The marker says how a
 //! column of that type is read, as `i32` or `&str` for instance, and how one is written.
 
-use std::borrow::Cow;
-use std::sync::Arc;
-
 use datafusion::arrow::array::{
-    Array, ArrayBuilder, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, BinaryBuilder,
-    BooleanArray, BooleanBuilder, ListArray, NullBufferBuilder, PrimitiveBuilder, StringViewArray,
-    StringViewBuilder,
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, BinaryBuilder, BooleanArray,
+    BooleanBuilder, ListArray, StringViewArray, StringViewBuilder,
 };
-use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
-use datafusion::arrow::datatypes::{self as arrow, Field};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::datatypes as arrow;
 use skein_base::codec::Zone;
 use skein_base::error::Result;
 use skein_base::types::PgType;
 
+pub(super) use super::writer::{Push, Writer, list_array};
 pub(super) use skein_base::memory::check_size;
 
 use super::decimal::{Decimal, DecimalReader, DecimalWriter};
 use super::function::Param;
+use super::writer::{ListWriter, PrimitiveWriter, SizedBuilder};
 
 /// Joins strings within the result size limit, for parts that may be far more numerous, or far
 /// longer, than their input.
@@ -131,13 +129,6 @@ pub(super) trait ResultType {
     fn writer(ty: PgType, rows: usize) -> Self::Writer;
 }
 
-/// Builds a result column. Values go in through [`Push`], for each Rust type that suits the column.
-pub(super) trait Writer {
-    fn push_null(&mut self);
-    fn len(&self) -> usize;
-    fn finish(self) -> ArrayRef;
-}
-
 macro_rules! marker {
     (
         $name:ident, $ty:expr,
@@ -185,11 +176,8 @@ macro_rules! primitives {
             |array| array.as_primitive::<arrow::$arrow>().values(),
             <arrow::$arrow as ArrowPrimitiveType>::Native,
             |values, row| values[row],
-            SizedBuilder<PrimitiveBuilder<arrow::$arrow>>,
-            |ty, rows| {
-                let builder = PrimitiveBuilder::with_capacity(rows).with_data_type(ty.data_type());
-                SizedBuilder(builder, 0)
-            }
+            PrimitiveWriter<arrow::$arrow>,
+            PrimitiveWriter::new
         );
     )+};
 }
@@ -255,11 +243,7 @@ macro_rules! arrays {
                 indexes.map(|i| values.is_valid(i).then(|| $element::get(&reader, i))).collect()
             },
             ListWriter<<$element as ResultType>::Writer>,
-            |ty, rows| ListWriter {
-                elements: $element::writer(ty.element().unwrap_or(ty), rows),
-                offsets: vec![0],
-                nulls: NullBufferBuilder::new(rows),
-            }
+            |ty, rows| ListWriter::new($element::writer(ty.element().unwrap_or(ty), rows), rows)
         );
     )+};
 }
@@ -291,135 +275,6 @@ impl ArgumentType for AnyArray {
     fn get<'a>(lists: &Self::Reader<'a>, row: usize) -> Self::Value<'a> {
         lists.value(broadcast_index(lists.len(), row))
     }
-}
-
-/// An Arrow builder, and the number of variable-length bytes appended to it.
-pub(super) struct SizedBuilder<B>(B, usize);
-
-pub(super) trait Push<V> {
-    fn push(&mut self, value: V) -> Result<()>;
-}
-
-macro_rules! writers {
-    ($($builder:ty $(where $parameter:ident)?;)+) => {$(
-        impl$(<$parameter: ArrowPrimitiveType>)? Writer for SizedBuilder<$builder> {
-            #[inline]
-            fn push_null(&mut self) {
-                self.0.append_null();
-            }
-
-            fn len(&self) -> usize {
-                ArrayBuilder::len(&self.0)
-            }
-
-            fn finish(mut self) -> ArrayRef {
-                ArrayBuilder::finish(&mut self.0)
-            }
-        }
-    )+};
-}
-
-writers! {
-    PrimitiveBuilder<T> where T;
-    BooleanBuilder;
-    StringViewBuilder;
-    BinaryBuilder;
-}
-
-macro_rules! pushes {
-    ($($builder:ty: $($value:ty),+ => $size:expr;)+) => {$($(
-        impl Push<$value> for SizedBuilder<$builder> {
-            #[inline]
-            fn push(&mut self, value: $value) -> Result<()> {
-                let size: fn(&$value) -> usize = $size;
-                self.1 += size(&value);
-                check_size(self.1)?;
-                self.0.append_value(value);
-                Ok(())
-            }
-        }
-
-        impl Push<Option<$value>> for SizedBuilder<$builder> {
-            #[inline]
-            fn push(&mut self, value: Option<$value>) -> Result<()> {
-                let Some(value) = value else {
-                    self.push_null();
-                    return Ok(());
-                };
-                self.push(value)
-            }
-        }
-    )+)+};
-}
-
-pushes! {
-    BooleanBuilder: bool => |_| 0;
-    PrimitiveBuilder<arrow::Int16Type>: i16 => |_| 0;
-    PrimitiveBuilder<arrow::Int32Type>: i32 => |_| 0;
-    PrimitiveBuilder<arrow::Int64Type>: i64 => |_| 0;
-    PrimitiveBuilder<arrow::Float32Type>: f32 => |_| 0;
-    PrimitiveBuilder<arrow::Float64Type>: f64 => |_| 0;
-    PrimitiveBuilder<arrow::Date32Type>: i32 => |_| 0;
-    PrimitiveBuilder<arrow::Time64MicrosecondType>: i64 => |_| 0;
-    PrimitiveBuilder<arrow::TimestampMicrosecondType>: i64 => |_| 0;
-    PrimitiveBuilder<arrow::IntervalMonthDayNanoType>: arrow::IntervalMonthDayNano => |_| 0;
-    StringViewBuilder: &str, String, Cow<'_, str> => |text| text.len();
-    BinaryBuilder: &[u8], Vec<u8> => |bytes| bytes.len();
-}
-
-/// Writes arrays, each from a `Vec` of what its elements' writer takes.
-pub(super) struct ListWriter<W> {
-    elements: W,
-    offsets: Vec<i32>,
-    nulls: NullBufferBuilder,
-}
-
-impl<V, W: Writer + Push<V>> Push<Vec<V>> for ListWriter<W> {
-    fn push(&mut self, elements: Vec<V>) -> Result<()> {
-        check_size(16 * (self.elements.len() + elements.len()))?;
-        elements.into_iter().try_for_each(|element| self.elements.push(element))?;
-        self.offsets.push(self.elements.len() as i32);
-        self.nulls.append_non_null();
-        Ok(())
-    }
-}
-
-impl<V, W: Writer + Push<V>> Push<Option<Vec<V>>> for ListWriter<W> {
-    fn push(&mut self, elements: Option<Vec<V>>) -> Result<()> {
-        let Some(elements) = elements else {
-            self.push_null();
-            return Ok(());
-        };
-        self.push(elements)
-    }
-}
-
-impl<W: Writer> Writer for ListWriter<W> {
-    fn push_null(&mut self) {
-        self.offsets.push(self.elements.len() as i32);
-        self.nulls.append_null();
-    }
-
-    fn len(&self) -> usize {
-        self.offsets.len() - 1
-    }
-
-    fn finish(mut self) -> ArrayRef {
-        list_array(
-            self.elements.finish(),
-            OffsetBuffer::new(self.offsets.into()),
-            self.nulls.finish(),
-        )
-    }
-}
-
-pub(super) fn list_array(
-    values: ArrayRef,
-    offsets: OffsetBuffer<i32>,
-    nulls: Option<NullBuffer>,
-) -> ArrayRef {
-    let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
-    Arc::new(ListArray::new(item, offsets, values, nulls))
 }
 
 /// Caches what was last made from a text argument, such as a compiled pattern. The argument seldom

@@ -12,6 +12,7 @@ mod datetime;
 mod decimal;
 mod dependence;
 mod exponential;
+mod fixed_point;
 mod function;
 mod generate_series;
 mod interval;
@@ -28,6 +29,7 @@ pub(crate) mod statistics;
 mod text;
 mod time_template;
 mod value_counts;
+mod writer;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;

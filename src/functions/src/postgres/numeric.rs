@@ -16,12 +16,15 @@ use super::exponential::sqrt;
 use super::function::Builtin;
 use super::kernel::prelude::*;
 use super::math::bucket_number;
-use super::overloads;
+use super::{fixed_point, overloads};
 
 pub(super) static FUNCTIONS: &[Function] = functions! { call;
-    "+"(a: Numeric, b: Numeric) -> Numeric [returning(sum_type)] = a.add(&b);
-    "-"(a: Numeric, b: Numeric) -> Numeric [returning(sum_type)] = a.add(&b.negate());
-    "*"(a: Numeric, b: Numeric) -> Numeric [returning(product_type)] = a.multiply(&b);
+    "+"(a: Numeric, b: Numeric) -> Numeric [returning(sum_type).fast_path(fixed_point::add)] =
+        a.add(&b);
+    "-"(a: Numeric, b: Numeric) -> Numeric [returning(sum_type).fast_path(fixed_point::subtract)] =
+        a.add(&b.negate());
+    "*"(a: Numeric, b: Numeric) -> Numeric
+        [returning(product_type).fast_path(fixed_point::multiply)] = a.multiply(&b);
     "/"(a: Numeric, b: Numeric) -> Numeric = a.divide(&b)?;
     "%"(a: Numeric, b: Numeric) -> Numeric [returning(sum_type)] =
         a.add(&a.divide_whole(&b, Down)?.multiply(&b).negate());

@@ -18,6 +18,7 @@ use datafusion::arrow::compute::{LexicographicalComparator, take_record_batch};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::functions_window::rank::rank_udwf;
 use datafusion::functions_window::row_number::RowNumber;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
@@ -62,7 +63,7 @@ fn upper_bound(condition: &PhysicalExprRef) -> Option<(usize, usize)> {
     }
 }
 
-/// Returns `node` with a top-k filter below its sort, if `column` is a row number.
+/// Returns `node` with a top-k filter below its sort, if `column` is a row number or a rank.
 fn with_top_k_filter(node: &Plan, column: usize, k: usize) -> Result<Option<Plan>> {
     let input = if let Some(projection) = node.downcast_ref::<ProjectionExec>()
         && let Some(column) = projection.expr()[column].expr.downcast_ref::<Column>()
@@ -72,7 +73,7 @@ fn with_top_k_filter(node: &Plan, column: usize, k: usize) -> Result<Option<Plan
         // A second window function would need the dropped rows.
         && let [function] = window.window_expr()
         && column == window.input().schema().fields().len()
-        && is_row_number(&**function)
+        && let Some(keeps_ties) = keeps_ties(&**function)
         && !function.partition_by().is_empty()
         && let Some(sort) = window.input().downcast_ref::<SortExec>()
         // A limit counts the rows of all groups.
@@ -81,8 +82,10 @@ fn with_top_k_filter(node: &Plan, column: usize, k: usize) -> Result<Option<Plan
         && !sort.expr().iter().any(|key| is_volatile(&key.expr))
     {
         let groups = function.partition_by().to_vec();
-        let order = sort.expr().iter().filter(|key| !groups.contains(&key.expr)).cloned().collect();
-        let top_k = GroupTopKFilter { groups, order, k };
+        // The sort may have further keys, which do not part rows that rank alike.
+        let order = if keeps_ties { function.order_by() } else { &sort.expr()[..] };
+        let order = order.iter().filter(|key| !groups.contains(&key.expr)).cloned().collect();
+        let top_k = GroupTopKFilter { groups, order, k, keeps_ties };
         let top_k = passthrough("GroupTopKFilterExec", sort.input().clone(), move |rows, _| {
             top_k.clone().apply(rows)
         });
@@ -93,10 +96,12 @@ fn with_top_k_filter(node: &Plan, column: usize, k: usize) -> Result<Option<Plan
     input.map(|input| replace_children_if_necessary(node.clone(), vec![input])).transpose()
 }
 
-fn is_row_number(function: &dyn WindowExpr) -> bool {
+/// Whether rows that tie get one number, if the function is `row_number` or `rank`.
+fn keeps_ties(function: &dyn WindowExpr) -> Option<bool> {
     let standard = function.as_any().downcast_ref::<StandardWindowExpr>();
-    let call = standard.and_then(|f| f.get_standard_func_expr().as_any().downcast_ref());
-    call.is_some_and(|call: &WindowUDFExpr| call.fun().inner().is::<RowNumber>())
+    let call: &WindowUDFExpr = standard?.get_standard_func_expr().as_any().downcast_ref()?;
+    let is_rank = *call.fun() == rank_udwf();
+    (is_rank || call.fun().inner().is::<RowNumber>()).then_some(is_rank)
 }
 
 #[derive(Clone)]
@@ -104,6 +109,7 @@ struct GroupTopKFilter {
     groups: Vec<PhysicalExprRef>,
     order: Vec<PhysicalSortExpr>,
     k: usize,
+    keeps_ties: bool,
 }
 
 impl GroupTopKFilter {
@@ -142,6 +148,13 @@ impl GroupTopKFilter {
                 rows.select_nth_unstable_by(self.k, |&a, &b| {
                     order.compare(a as usize, b as usize).then(a.cmp(&b))
                 });
+                // A later row ranks among the first k only if it ties with one of them, and so with
+                // the one that follows them.
+                let next = rows[self.k] as usize;
+                let ties = |&&row: &&u32| order.compare(row as usize, next).is_eq();
+                if self.keeps_ties {
+                    top_rows.extend(rows[self.k..].iter().filter(ties));
+                }
             }
             top_rows.extend(rows.into_iter().take(self.k));
         }

@@ -13,9 +13,9 @@ use super::trace::Trace;
 /// The scan sorts the best keys again whenever it finds better ones, which suits only a few.
 const MAX_ROWS: usize = 10_000;
 
-pub(super) fn push_down(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn push_down(node: LogicalPlan, use_cache: bool) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Sort(sort) = &node else { return Ok(Transformed::no(node)) };
-    let Some(source) = told_source(sort) else { return Ok(Transformed::no(node)) };
+    let Some(source) = told_source(sort, use_cache) else { return Ok(Transformed::no(node)) };
     let source = provider_as_source(Arc::new(source));
     node.transform_down(|node| match node {
         LogicalPlan::TableScan(scan) => Ok(Transformed::yes(LogicalPlan::TableScan(TableScan {
@@ -26,13 +26,13 @@ pub(super) fn push_down(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     })
 }
 
-fn told_source(sort: &Sort) -> Option<SegmentTable> {
+fn told_source(sort: &Sort, use_cache: bool) -> Option<SegmentTable> {
     let count = sort.fetch.filter(|count| (1..=MAX_ROWS).contains(count))?;
     let (mut source, key) = (scanned(&sort.input)?.clone(), sort.expr.first()?);
     let schema = sort.input.schema();
     key.expr.get_type(schema).ok().filter(|ty| !ty.is_nested() && !ty.is_null())?;
     let expr = Trace::of(&sort.input)?.inline([&key.expr], schema)?.pop()?;
-    source.first_rows = Some(FirstRows { key: key.with_expr(expr), count });
+    source.first_rows = Some(FirstRows { key: key.with_expr(expr), count, use_cache });
     Some(source)
 }
 

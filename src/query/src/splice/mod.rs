@@ -178,7 +178,7 @@ impl Planner<'_> {
         let mut replacements = self.splice_all(&optimized).await?;
         let spliced = optimized.transform_down_with_subqueries(|node| {
             let LogicalPlan::Aggregate(aggregate) = &node else {
-                return first_rows::push_down(node);
+                return first_rows::push_down(node, self.options.use_cache);
             };
             let is_same = |(own, _): &(Aggregate, _)| {
                 Arc::ptr_eq(&own.input, &aggregate.input) && own == aggregate

@@ -7,8 +7,9 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::buffer::ScalarBuffer;
 use skein_base::error::{Result, error};
 
@@ -67,8 +68,10 @@ impl KeyIndex {
         starts.push(rows);
         let held = Positions::List(entries.iter().map(|&entry| entry as u32).collect());
         let hashes = entries.iter().map(|&entry| (entry >> 32) as u32).collect();
-        let index =
-            Self { hashes, keys: Column::plain(values).take(&held)?, starts: starts.into() };
+        let keys = Column::plain(values).take(&held)?;
+        // Text is copied into this order too, so that a partition reads a short range of it.
+        let keys = keys.as_string_view_opt().map_or(keys.clone(), |text| Arc::new(text.gc()));
+        let index = Self { hashes, keys, starts: starts.into() };
         Ok((index, KeyOrder { codes, starts: next, len }))
     }
 

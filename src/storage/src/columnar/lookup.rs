@@ -179,11 +179,18 @@ impl KeyTable {
 
     pub(super) fn find(&self, keys: &[ArrayRef], missing: u32) -> Result<Vec<u32>> {
         let equalities = equalities(&self.keys, keys)?;
-        let find = |(row, hash): (usize, u64)| {
-            let found = self.rows.find(hash, |entry| matches(&equalities, entry, hash, row));
-            found.map_or(missing, |&(_, row)| row)
-        };
-        Ok(hashes(keys)?.into_iter().enumerate().map(find).collect())
+        // Hashes and values are compared in loops of their own, in which the cache misses overlap.
+        let hashes = hashes(keys)?;
+        let row_of = |entry: Option<&(u32, u32)>| entry.map_or(missing, |&(_, row)| row);
+        let guess = |&hash: &u64| row_of(self.rows.find(hash, |entry| entry.0 == hash as u32));
+        let mut found: Vec<u32> = hashes.iter().map(guess).collect();
+        for (row, (found, &hash)) in found.iter_mut().zip(&hashes).enumerate() {
+            if *found != missing && !matches(&equalities, &(hash as u32, *found), hash, row) {
+                *found =
+                    row_of(self.rows.find(hash, |entry| matches(&equalities, entry, hash, row)));
+            }
+        }
+        Ok(found)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::cmp::Ordering;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, DynComparator, make_comparator};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, DynComparator, MAX_INLINE_VIEW_LEN, StringViewArray, make_comparator,
+};
 use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
@@ -70,6 +72,8 @@ impl RowOrder {
 /// Whether a value of one array equals one of another. NULL equals NULL.
 pub(super) enum Equality {
     Integers(ScalarBuffer<i64>, ScalarBuffer<i64>),
+    /// Without NULLs.
+    Texts(StringViewArray, StringViewArray),
     Other(DynComparator),
 }
 
@@ -77,6 +81,9 @@ impl Equality {
     pub(super) fn new(left: &ArrayRef, right: &ArrayRef) -> Result<Self> {
         Ok(match as_integers(left).zip(as_integers(right)) {
             Some((left, right)) => Self::Integers(left, right),
+            None if let Some((left, right)) = as_texts(left).zip(as_texts(right)) => {
+                Self::Texts(left, right)
+            }
             None => Self::Other(make_comparator(left, right, Default::default())?),
         })
     }
@@ -85,9 +92,18 @@ impl Equality {
     pub(super) fn holds(&self, left: usize, right: usize) -> bool {
         match self {
             Self::Integers(a, b) => a[left] == b[right],
+            // A view holds all of a short text.
+            Self::Texts(a, b) if a.views()[left] as u32 <= MAX_INLINE_VIEW_LEN => {
+                a.views()[left] == b.views()[right]
+            }
+            Self::Texts(a, b) => a.value(left) == b.value(right),
             Self::Other(compare) => compare(left, right).is_eq(),
         }
     }
+}
+
+fn as_texts(values: &ArrayRef) -> Option<StringViewArray> {
+    values.as_string_view_opt().filter(|texts| texts.null_count() == 0).cloned()
 }
 
 /// The values, if they are 64-bit integers underneath and none is NULL.

@@ -1,18 +1,19 @@
 //! Drops the rows that cannot be among the first few of an `ORDER BY`, judged by its first key.
 
-use datafusion::arrow::array::{Array, ArrayRef, Scalar};
+use datafusion::arrow::array::{Array, ArrayRef, Scalar, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::kernels::cmp::{gt_eq, lt_eq};
-use datafusion::arrow::compute::{concat, sort_limit};
+use datafusion::arrow::compute::{concat, filter, sort_limit, take};
 use datafusion::physical_expr::PhysicalSortExpr;
 use skein_base::error::Result;
 use skein_base::memory::checkpoint;
 
-use super::column::{Column, compact};
+use super::column::compact;
 use super::expression::BoundExpr;
 use super::frame::Selection;
 use super::positions::Positions;
 
+#[derive(Clone)]
 pub(crate) struct TopRows {
     key: PhysicalSortExpr,
     count: usize,
@@ -31,39 +32,42 @@ impl TopRows {
         Some(best.slice(self.count.checked_sub(1)?, 1))
     }
 
-    /// Keeps the rows that are among the first of all that were given so far, and those that tie with
-    /// them.
-    pub(crate) async fn retain(&mut self, rows: &mut Selection) -> Result<()> {
+    /// Takes the keys of further rows into account, and tells which of those reached the threshold
+    /// as it stood.
+    pub(crate) fn add(&mut self, keys: &ArrayRef) -> Result<BooleanBuffer> {
+        let mask = self.reaches_threshold(keys)?;
+        if mask.count_set_bits() > 0 {
+            let keys = filter(keys, &mask.clone().into())?;
+            let all = self.best.as_ref().map_or(Ok(keys.clone()), |best| concat(&[best, &keys]))?;
+            self.best = Some(compact(sort_limit(&all, Some(self.key.options), Some(self.count))?));
+        }
+        Ok(mask)
+    }
+
+    /// The first of `rows` and those that tie with them, with their keys.
+    pub(crate) async fn of(mut self, mut rows: Selection) -> Result<(Positions, ArrayRef)> {
         let key = BoundExpr::new(&self.key.expr, &rows.frame, rows.len())?;
-        let (mut chunks, mut kept) = (std::mem::take(&mut rows.chunks), Vec::new());
         // Rows are mostly stored by time, so that the best come first this way.
         if self.key.options.descending {
-            chunks.reverse();
+            rows.chunks.reverse();
         }
-        for chunk in chunks {
-            let keys = key.evaluate(&chunk)?;
-            let mask = self.reaches_threshold(&keys)?;
-            if mask.count_set_bits() > 0 {
-                let keys =
-                    Column::plain(keys).take(&Positions::Range(0..chunk.len()).filter(&mask))?;
-                let all =
-                    self.best.as_ref().map_or(Ok(keys.clone()), |best| concat(&[best, &keys]))?;
-                self.best =
-                    Some(compact(sort_limit(&all, Some(self.key.options), Some(self.count))?));
-                kept.push((chunk.filter(&mask), keys));
-            }
+        let mut kept = Vec::new();
+        for chunk in &rows.chunks {
+            kept.push(chunk.filter(&self.add(&key.evaluate(chunk)?)?));
             checkpoint().await;
         }
         if self.key.options.descending {
             kept.reverse();
         }
-        let still_kept =
-            kept.iter().map(|(rows, keys)| Ok(rows.filter(&self.reaches_threshold(keys)?)));
-        rows.chunks = Positions::coalesce(still_kept.collect::<Result<Vec<_>>>()?);
-        Ok(())
+        let kept = Positions::concat(&kept);
+        let keys = key.evaluate(&kept)?;
+        let mask = self.reaches_threshold(&keys)?;
+        // Not a slice, which would keep the whole column alive.
+        let places = UInt32Array::from_iter_values(mask.set_indices_u32());
+        Ok((kept.filter(&mask), compact(take(&keys, &places, None)?)))
     }
 
-    fn reaches_threshold(&self, keys: &ArrayRef) -> Result<BooleanBuffer> {
+    pub(crate) fn reaches_threshold(&self, keys: &ArrayRef) -> Result<BooleanBuffer> {
         let (all, options) = (BooleanBuffer::new_set(keys.len()), self.key.options);
         let Some(threshold) = self.threshold() else { return Ok(all) };
         let is_valid = keys.nulls().map_or(all.clone(), |nulls| nulls.inner().clone());

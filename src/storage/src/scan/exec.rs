@@ -3,30 +3,29 @@
 //! A partition yields the same rows in the same order in any process, so one can take over from
 //! another.
 
-use std::cmp::Ordering;
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, vec};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::DFSchema;
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::metrics::Count;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use skein_base::error::Result;
 use skein_base::exec::Leaf;
-use skein_catalog::{Bound, ColumnDef, ColumnId, Segment};
+use skein_catalog::{ColumnDef, ColumnId, Segment};
 
-use super::filter::{ScanFilter, bound};
+use super::filter::ScanFilter;
 use super::reader::schema_of;
 use super::row_id::RowIdAppender;
 use super::table::SegmentTable;
 use crate::columnar::{CHUNK_ROWS, Positions, Selection, TopRows};
 
-type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Fewer rows are read by one partition, so that a small table comes out in stored order.
 const ROWS_PER_PARTITION: u64 = 1 << 17;
@@ -117,7 +116,7 @@ impl Scan {
     }
 
     /// The rows of a segment that pass the filter.
-    async fn passing(&self, segment: &Segment) -> Result<Selection> {
+    pub(super) async fn passing(&self, segment: &Segment) -> Result<Selection> {
         let (reader, def) = (&self.source.reader, &self.source.table.def);
         let mut passing = Selection::all(reader.frame(segment, &self.tested).await?);
         passing.chunks = reader.restrict(def, segment, passing.chunks, self.filter.range).await?;
@@ -130,7 +129,11 @@ impl Scan {
     }
 
     /// Decodes the wanted columns only if some row passes, and for a few rows only their pages.
-    async fn batches(&self, segment: &Arc<Segment>, passing: Vec<Positions>) -> Result<Batches> {
+    pub(super) async fn batches(
+        &self,
+        segment: &Arc<Segment>,
+        passing: Vec<Positions>,
+    ) -> Result<Batches> {
         let mut needed = self.limit.unwrap_or(usize::MAX);
         let chunks = passing.into_iter().take_while(|rows| {
             let before = needed;
@@ -157,47 +160,7 @@ impl Scan {
         Ok(stream::iter(chunks).map(move |rows| with_ids(frame.batch(&rows)?, &rows)).boxed())
     }
 
-    /// Reads the segments with the best bounds first, and only while they may hold one of the first
-    /// rows.
-    fn first_batches(self: Arc<Self>, mut segments: Vec<Arc<Segment>>, top: TopRows) -> Batches {
-        segments.sort_by(|a, b| self.compare_bounds(self.best_bound(a), self.best_bound(b)));
-        let next = move |(mut segments, mut top): (vec::IntoIter<Arc<Segment>>, TopRows)| {
-            let scan = self.clone();
-            async move {
-                let Some(segment) = segments.next() else { return Ok(None) };
-                let threshold = top.threshold().map(|key| ScalarValue::try_from_array(&key, 0));
-                if let Some(threshold) = threshold.transpose()?.as_ref().and_then(bound)
-                    && scan.compare_bounds(scan.best_bound(&segment), Some(&threshold)).is_gt()
-                {
-                    return Ok(None);
-                }
-                let mut passing = scan.passing(&segment).await?;
-                top.retain(&mut passing).await?;
-                Result::<_>::Ok(Some((
-                    scan.batches(&segment, passing.chunks).await?,
-                    (segments, top),
-                )))
-            }
-        };
-        stream::try_unfold((segments.into_iter(), top), next).try_flatten().boxed()
-    }
-
-    /// The first value that the sort key has in a segment, if that is known and is not NULL.
-    fn best_bound<'a>(&self, segment: &'a Segment) -> Option<&'a Bound> {
-        let key = &self.source.first_rows.as_ref()?.key;
-        let bounds = segment.bounds.get(&self.sorted_column()?)?;
-        let (least, greatest) =
-            bounds.range.as_ref().filter(|_| bounds.nulls == 0 || !key.nulls_first)?;
-        Some(if key.asc { least } else { greatest })
-    }
-
-    /// Orders values of the sort key, with unknown ones first.
-    fn compare_bounds(&self, a: Option<&Bound>, b: Option<&Bound>) -> Ordering {
-        let is_descending = self.source.first_rows.as_ref().is_some_and(|first| !first.key.asc);
-        if is_descending && a.is_some() && b.is_some() { b.cmp(&a) } else { a.cmp(&b) }
-    }
-
-    fn sorted_column(&self) -> Option<ColumnId> {
+    pub(super) fn sorted_column(&self) -> Option<ColumnId> {
         let name = &self.source.first_rows.as_ref()?.key.expr.try_as_col()?.name;
         Some(self.source.table.def.column(name)?.id)
     }

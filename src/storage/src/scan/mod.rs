@@ -12,6 +12,7 @@ mod disk;
 mod exec;
 mod fetch;
 mod filter;
+mod first_rows;
 mod key_groups;
 mod reader;
 mod row_id;

@@ -45,6 +45,8 @@ pub struct FirstRows {
     /// The first sort key, over the table's columns.
     pub key: SortExpr,
     pub count: usize,
+    /// Whether each segment's first rows are looked up and stored.
+    pub use_cache: bool,
 }
 
 impl SegmentTable {
@@ -111,7 +113,7 @@ impl SegmentTable {
         if filter.range != TimeRange::ALL {
             write!(f, ", range={}", filter.range)?;
         }
-        if let Some(FirstRows { key, count }) = &self.first_rows {
+        if let Some(FirstRows { key, count, .. }) = &self.first_rows {
             write!(f, ", first {count} by {key}")?;
         }
         if !filter.conditions.is_empty() {
