@@ -287,7 +287,8 @@ async fn the_latest_rows_are_read_from_the_last_day_alone() {
 async fn the_largest_rows_of_each_whole_day_are_kept() {
     let (_server, client) = untuned().await;
     let largest = async |since: &str| {
-        let query = format!("SELECT session FROM t WHERE ts >= '{since}' ORDER BY -session LIMIT 1");
+        let query =
+            format!("SELECT session FROM t WHERE ts >= '{since}' ORDER BY -session LIMIT 1");
         (rows(&client, &query).await, usage(&client, "slice", "hits").await)
     };
     assert_eq!(largest("2024-03-01 01:00").await, (vec!["1999".into()], 0));

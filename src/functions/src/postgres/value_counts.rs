@@ -343,7 +343,9 @@ impl GroupsAccumulator for Counter {
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
         let (runs, counts) = self.take(emit_to);
-        let mut views = BinaryViewBuilder::with_capacity(runs.len());
+        // Each shared run ends the block of copied ones, so those blocks must not grow.
+        let mut views = BinaryViewBuilder::with_capacity(runs.len())
+            .with_fixed_block_size(4 * MIN_SHARED_BYTES as u32);
         for run in runs {
             let len = u32::try_from(run.len()).map_err(|_| {
                 error!(

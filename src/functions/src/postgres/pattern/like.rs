@@ -65,9 +65,15 @@ impl CaseInsensitive {
         let [first, middle @ .., last] = pieces else {
             return Ok(pieces[0].needle() == &lower[..]);
         };
-        let between =
-            lower.strip_prefix(first.needle()).and_then(|rest| rest.strip_suffix(last.needle()));
-        let Some(between) = between else { return Ok(false) };
+        let (head, tail) = (first.needle(), last.needle());
+        // Comparing with an empty slice, whose pointer dangles, takes some processors 100 ns.
+        if lower.len() < head.len() + tail.len()
+            || !head.is_empty() && !lower.starts_with(head)
+            || !tail.is_empty() && !lower.ends_with(tail)
+        {
+            return Ok(false);
+        }
+        let between = &lower[head.len()..lower.len() - tail.len()];
         let end = |start: usize, piece: &Finder| {
             Some(start + piece.find(&between[start..])? + piece.needle().len())
         };
