@@ -116,6 +116,7 @@ class Workload:
     def _generate(self, size: float) -> None:
         print(f"generating data in {self.folder}", file=sys.stderr)
         with duckdb.connect() as duck:
+            duck.execute(f"SET memory_limit = '4GB'; SET temp_directory = '{self.folder}/spill'")
             duck.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             duck.execute(self._text("generate").replace("{size}", str(size)))
             for name in self.tables:

@@ -110,8 +110,6 @@ impl Monitor {
         if resident <= gauges.percent(PRESSURE_PERCENT) {
             return resident;
         }
-        // In KiB. By default mimalloc gives back only whole huge pages, which is quicker.
-        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
         mimalloc::collect(true);
         if let excess @ 1.. = self.resident().saturating_sub(gauges.percent(PRESSURE_PERCENT)) {
             for cache in caches {
