@@ -152,6 +152,9 @@ async fn nothing_that_has_ended_keeps_a_file() {
     }
     let prepared = idle.prepare("SELECT sum(n) FROM t").await.unwrap();
     idle.query(&prepared, &[]).await.unwrap();
+    let by_key = "SELECT sum(c) FROM (SELECT count(*) AS c FROM t GROUP BY n) AS groups";
+    assert!(rows(&idle, &format!("EXPLAIN {by_key}")).await.concat().contains("SpliceByKeyExec"));
+    rows(&idle, by_key).await;
     for n in 0..100 {
         let query = ["SELECT 1 / (n - {}) FROM t", "SELECT sum(1 / (n - {})) FROM t"][n % 2];
         assert_eq!(failure(&idle, &query.replace("{}", &n.to_string())).await, "22012");

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use skein_catalog::Segment;
+use skein_catalog::{Bounds, Segment};
 use skein_storage::scan::TimeRange;
 
 use crate::splice::fragment::Fragment;
@@ -35,8 +35,10 @@ impl Change {
 
 impl Version {
     pub(super) fn of(fragment: &Fragment) -> Self {
+        // Copies, since holding the catalog's own would keep their files from being deleted.
+        let copy = |segment: &Arc<Segment>| Arc::new(Segment::clone(segment));
         let inputs = fragment.inputs.iter().map(|input| InputVersion {
-            segments: if input.key.is_some() { input.segments.clone() } else { Vec::new() },
+            segments: input.key.iter().flat_map(|_| &input.segments).map(copy).collect(),
             range: input.filter.range,
         });
         Self { inputs: inputs.collect(), thresholds: fragment.thresholds.clone() }
@@ -49,9 +51,10 @@ impl Version {
             .flat_map(|(at, input)| input.segments.iter().map(move |segment| (at, segment.clone())))
     }
 
-    /// The catalog shares the segments themselves.
     pub(super) fn bytes(&self) -> usize {
-        self.inputs.iter().map(|input| size_of_val(input.segments.as_slice())).sum()
+        let bytes =
+            |own: Arc<Segment>| size_of::<Segment>() + own.bounds.len() * size_of::<Bounds>();
+        self.segments().map(|(_, segment)| bytes(segment)).sum()
     }
 
     /// `None` if `old` has a segment that this version lacks and that is no longer cached: its file
