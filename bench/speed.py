@@ -3,7 +3,8 @@
 
     bench/run [PART...] [--size 0.01] [--work DIR] [--chart FILE]
 
-race     twelve queries against DuckDB and ClickHouse: the README's figures, and the default
+race     twelve queries against DuckDB and ClickHouse: the default
+first    the first query of a new process, against DuckDB
 live     a dashboard refreshed while hits arrive
 clients  1, 2 and 8 clients at once; needs pgbench
 export   a million rows to psql; needs psql and PostgreSQL 15
@@ -20,11 +21,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import POSTGRES, argument_parser, require
-from speed_parts import clients, cluster, export, live, race, scale, series
+from speed_parts import clients, cluster, export, first, live, race, scale, series
 from workload.dataset import Dataset
 
 PARTS: dict[str, Callable[[Dataset], None]] = {
     "race": race.report,
+    "first": first.report,
     "live": live.report,
     "clients": clients.report,
     "export": export.report,

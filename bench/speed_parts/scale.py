@@ -3,9 +3,7 @@
 import datetime as dt
 import functools
 import statistics
-import time
 from pathlib import Path
-from typing import NamedTuple
 
 import psycopg
 from harness import milliseconds, query_ms, serve
@@ -17,13 +15,6 @@ from workload.queries import HITS_QUERIES
 
 WEEKS = 10
 LIMIT = "4GB"
-
-
-class Scan(NamedTuple):
-    """A query's times with no stored results: after other queries, and straight after itself."""
-
-    first: float
-    again: float
 
 
 def report(data: Dataset) -> None:
@@ -44,30 +35,28 @@ def report(data: Dataset) -> None:
     for query in HITS_QUERIES:
         name = query.name
         ask = functools.partial(duckdb, query.for_peers(*whole))
-        began, answer = time.perf_counter(), ask()
-        their_first = (time.perf_counter() - began) * 1000
-        check(name, answers[name], answer)
-        again = (ours[days][name].again for days in sorted(ours))
-        rows.append([name, *again, milliseconds(ask), ours[70][name].first, their_first])
+        check(name, answers[name], ask())
+        rows.append([name, *(ours[days][name] for days in sorted(ours)), milliseconds(ask)])
     duckdb("USE peer; RESET memory_limit")
-    header = "7 days", "35 days", "70 days", "DuckDB", "70 days, first", "DuckDB, first"
+    header = "7 days", "35 days", "70 days", "DuckDB"
     table(["Query, ms", *header], rows)
     of_seven, of_seventy = (statistics.median(times) for times in zip(*rounds, strict=True))
     print(f"\nOne day, all queries: {of_seven:.0f} ms in 7 days, {of_seventy:.0f} ms in 70")
 
 
-def scans(connection: psycopg.Connection, since: dt.datetime, days: int) -> dict[str, Scan]:
+def scans(connection: psycopg.Connection, since: dt.datetime, days: int) -> dict[str, float]:
+    """Each query's milliseconds with no stored results, straight after itself."""
     connection.execute("SET skein.result_cache = off")
     until = since + dt.timedelta(days=days)
     return {
-        query.name: Scan(*(query_ms(connection, query.for_skein(since, until)) for _ in range(2)))
+        query.name: [query_ms(connection, query.for_skein(since, until)) for _ in range(2)][1]
         for query in HITS_QUERIES
     }
 
 
 def one_day(connection: psycopg.Connection) -> float:
     day = FIRST_DAY + dt.timedelta(days=3)
-    return sum(scan.again for scan in scans(connection, day, 1).values())
+    return sum(scans(connection, day, 1).values())
 
 
 def build(data: Dataset) -> Path:

@@ -59,8 +59,8 @@ class Peers:
     """Their tables are built on first use. Deleting peer.json builds and times them again."""
 
     def __init__(self, folder: Path) -> None:
-        self._duckdb = duckdb.connect(folder / "peer.duckdb")
-        self._duckdb.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self._duckdb_file = folder / "peer.duckdb"
+        self._duckdb = self._open_duckdb()
         self._clickhouse = session.Session(str(folder / "peer.clickhouse"))
         self.clickhouse(
             "CREATE DATABASE IF NOT EXISTS peer; USE peer; SET session_timezone = 'UTC'"
@@ -73,6 +73,15 @@ class Peers:
     @property
     def by_name(self) -> dict[str, Callable[[str], object]]:
         return {"DuckDB": self.duckdb, "ClickHouse": self.clickhouse}
+
+    def reopen_duckdb(self) -> None:
+        """Drop all that DuckDB holds in memory."""
+        self._duckdb.close()
+        self._duckdb = self._open_duckdb()
+
+    def _open_duckdb(self) -> duckdb.DuckDBPyConnection:
+        connection = duckdb.connect(self._duckdb_file)
+        return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def duckdb(self, sql: str) -> Rows:
         sql = sql.replace(TEN_MINUTES, "time_bucket(INTERVAL 10 MINUTE, ts)")
