@@ -52,7 +52,11 @@ impl Fixture {
     async fn has_trace_of(&self, segment: &Segment) -> bool {
         let (store, id) = (self.sweeper.store(), segment.id.0.to_string());
         for file in store.list(None).try_collect::<Vec<_>>().await.unwrap() {
-            let bytes = store.get(&file.location).await.unwrap().bytes().await.unwrap();
+            let bytes = match store.get(&file.location).await {
+                // A lease's renewal goes through a staging file.
+                Err(object_store::Error::NotFound { .. }) => continue,
+                found => found.unwrap().bytes().await.unwrap(),
+            };
             if format!("{}{}", file.location, String::from_utf8_lossy(&bytes)).contains(&id) {
                 return true;
             }
