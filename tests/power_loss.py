@@ -14,9 +14,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-# Each statement, and the sum of `n` after it.
+# Each statement, and the sum of `n` after it, over all days including those that have expired.
 RUN = [
-    ("CREATE TABLE t (ts date, n int) PARTITION BY RANGE (ts)", "0"),
+    ("CREATE TABLE t (ts date, n int) PARTITION BY RANGE (ts)", "no view"),
+    ("CREATE MATERIALIZED VIEW v WITH (retention = '900 years') AS SELECT sum(n) FROM t", "0"),
     ("INSERT INTO t VALUES ('2026-03-01', 1), ('2026-03-02', 2)", "3"),
     ("INSERT INTO t VALUES ('2026-03-01', 4)", "7"),
     ("VACUUM", "7"),
@@ -24,8 +25,12 @@ RUN = [
     ("VACUUM", "11"),
     ("DELETE FROM t WHERE n = 2", "9"),
     ("VACUUM", "9"),
+    ("RESTORE TABLE t AS OF 4", "3"),
+    ("INSERT INTO t SELECT '1900-01-01', 1 FROM generate_series(1, 2000)", "2003"),
+    ("ALTER TABLE t SET (retention = '100 years')", "2003"),
+    ("VACUUM", "2003"),
 ]
-STATES = ["no table", *(state for _, state in RUN)]
+STATES = ["no view", *(state for _, state in RUN)]
 CALLS = "fsync,fdatasync,write,/^(open|mkdir|link|rename|unlink)"
 TRANSIENT = {"staging", "leases", "reserve"}
 
@@ -123,11 +128,11 @@ def reopened(files):
             Path(folder, *path).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, *path).write_bytes(content)
         store = Path(folder, "store")
-        _, answer = skein(store, "sql", "--csv", "-c", "SELECT coalesce(sum(n), 0) AS n FROM t")
+        _, answer = skein(store, "sql", "--csv", "-c", "SELECT coalesce(sum, 0) AS n FROM v")
         is_valid, report = skein(store, "check")
     if not is_valid:
         return report
-    return "no table" if '"t" does not exist' in answer else answer.removeprefix("n\n").strip()
+    return "no view" if '"v" does not exist' in answer else answer.removeprefix("n\n").strip()
 
 
 def main():

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Definition, Grant, Load, ObjectName, Segment, SegmentId, TableId};
+use crate::batches::Batch;
+use crate::{
+    Definition, DeletionVector, Grant, Load, Lock, ObjectName, Segment, SegmentId, TableId,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +38,15 @@ pub(crate) enum Action {
     AddSegment {
         table: TableId,
         segment: Arc<Segment>,
+        /// In a checkpoint, the segment's [`Table::since`](crate::Table::since).
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        since: Option<u64>,
+    },
+    /// Adds rows to a segment's deletion vector.
+    DeleteRows {
+        table: TableId,
+        segment: SegmentId,
+        rows: DeletionVector,
     },
     RemoveSegment {
         table: TableId,
@@ -58,6 +70,9 @@ pub(crate) enum Action {
     AddBatches {
         table: TableId,
         names: Vec<Arc<str>>,
+        /// The version that stored each, if not this one.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        versions: Vec<u64>,
     },
     ForgetBatches {
         table: TableId,
@@ -66,4 +81,19 @@ pub(crate) enum Action {
     Fence {
         before: SegmentId,
     },
+    Lock {
+        table: TableId,
+        lock: Lock,
+    },
+    Unlock {
+        table: TableId,
+    },
+}
+
+impl Action {
+    /// The action that gives a table these batch names, unless there are none.
+    pub(crate) fn add_batches(table: TableId, all: impl Iterator<Item = Batch>) -> Option<Self> {
+        let (names, versions): (Vec<_>, _) = all.unzip();
+        (!names.is_empty()).then_some(Self::AddBatches { table, names, versions })
+    }
 }

@@ -8,9 +8,12 @@ use imbl::{OrdSet, Vector};
 /// at the same record.
 const MAX_BATCH_NAMES: usize = 100_000;
 
+/// A batch's name, and the version that stored it.
+pub(crate) type Batch = (Arc<str>, u64);
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct BatchNames {
-    pub(crate) oldest_first: Vector<Arc<str>>,
+    pub(crate) oldest_first: Vector<Batch>,
     names: OrdSet<Arc<str>>,
 }
 
@@ -19,12 +22,12 @@ impl BatchNames {
         self.names.contains(name)
     }
 
-    pub(crate) fn add(&mut self, name: Arc<str>) {
+    pub(crate) fn add(&mut self, name: Arc<str>, version: u64) {
         if self.names.insert(name.clone()).is_none() {
-            self.oldest_first.push_back(name);
+            self.oldest_first.push_back((name, version));
         }
         if self.oldest_first.len() > MAX_BATCH_NAMES
-            && let Some(oldest) = self.oldest_first.pop_front()
+            && let Some((oldest, _)) = self.oldest_first.pop_front()
         {
             self.names.remove(&oldest);
         }

@@ -1,7 +1,4 @@
-//! The latest snapshot, and the way to commit the next.
-//!
-//! Commits wait in a queue while a record is being written, and all that have gathered share the
-//! next record. Each is checked on its own, so one that conflicts does not fail the others.
+//! The latest snapshot, and the lease under which it was read.
 //!
 //! Old records are deleted, and a writer that has fallen behind can create such a number again. So
 //! what a process finds or creates under a number counts only if its lease still stands afterwards,
@@ -13,43 +10,32 @@ use std::sync::{Arc, Weak};
 use chrono::{DateTime, Utc};
 use object_store::ObjectStore;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{OnceCell, oneshot};
 
+use crate::commit::Committing;
 use crate::files::Files;
+use crate::history::RetainedFiles;
 use crate::lease::{self, LeaseId, OwnLease, RENEWAL_INTERVAL, Terms};
-use crate::log::{self, AppendOutcome, Log, Record};
+use crate::log::{self, Log, Record};
 use crate::retention::SteadyClock;
 use crate::sweep::Garbage;
 use crate::usage::{Usage, WriteGuard};
-use crate::{Change, Conflict, Error, LocalStore, Priority, Result, SegmentId, Snapshot};
-
-/// The fewest records between checkpoints.
-const MIN_CHECKPOINT_INTERVAL: u64 = 100;
-/// Reading a record takes about as long as this many lines of a checkpoint.
-const LINES_PER_RECORD: u64 = 20;
+use crate::{DiskSpace, LocalStore, Result, Snapshot};
 
 /// A handle on one store's catalog. Clones share their state.
 #[derive(Clone, Debug)]
-pub struct Catalog(Arc<CatalogState>);
+pub struct Catalog(pub(crate) Arc<CatalogState>);
 
 #[derive(Debug)]
-struct CatalogState {
+pub(crate) struct CatalogState {
     log: Log,
     latest: Mutex<Arc<Snapshot>>,
-    queue: Mutex<Vec<PendingCommit>>,
-    /// Held while a record is written. It guards the version of the last checkpoint.
-    writing: tokio::sync::Mutex<u64>,
-    /// The last version that this process has committed, until `_last_commit` names it.
-    unnoted: Mutex<Option<u64>>,
-    /// Held while `_last_commit` is written.
-    noting: tokio::sync::Mutex<()>,
-    /// Set once the store has shown that it can be written safely.
-    exclusive: OnceCell<()>,
+    pub(crate) committing: Committing,
     usage: Mutex<Usage>,
     leasing: tokio::sync::Mutex<Leasing>,
     /// The lease under which `latest` was read. It may have been revoked since.
     lease: Mutex<Option<LeaseId>>,
     garbage: tokio::sync::Mutex<Garbage>,
+    pub(crate) retained: tokio::sync::Mutex<RetainedFiles>,
     steady_clock: Mutex<SteadyClock>,
 }
 
@@ -61,15 +47,9 @@ struct Leasing {
 
 /// What a new snapshot was made from.
 #[derive(PartialEq)]
-enum Source {
+pub(crate) enum Source {
     Record,
     Checkpoint,
-}
-
-#[derive(Debug)]
-struct PendingCommit {
-    changes: Vec<Change>,
-    reply: oneshot::Sender<Result<Arc<Snapshot>>>,
 }
 
 impl Catalog {
@@ -92,15 +72,12 @@ impl Catalog {
         let catalog = Self(Arc::new(CatalogState {
             log: Log { files },
             latest: Mutex::default(),
-            queue: Mutex::default(),
-            writing: Default::default(),
-            unnoted: Mutex::default(),
-            noting: Default::default(),
-            exclusive: OnceCell::new(),
+            committing: Committing::default(),
             usage: Mutex::default(),
             leasing: Default::default(),
             lease: Mutex::default(),
             garbage: Default::default(),
+            retained: Default::default(),
             steady_clock: SteadyClock::starting_at(Utc::now()).into(),
         }));
         if let Err(error) = catalog.read_whole().await {
@@ -187,6 +164,11 @@ impl Catalog {
         self.log().require_version(self.verified_snapshot().await?.version).await
     }
 
+    /// `None` unless the store is in a folder.
+    pub fn disk_space(&self) -> Option<DiskSpace> {
+        self.files().local.as_ref()?.disk_space()
+    }
+
     /// Whether the store is on a disk that has room only for writes that free space.
     pub async fn is_disk_full(&self) -> bool {
         match &self.files().local {
@@ -211,7 +193,7 @@ impl Catalog {
                 continue;
             }
             if let Some(checkpoint) = checkpoint {
-                if let Ok(mut checkpointed) = self.0.writing.try_lock() {
+                if let Ok(mut checkpointed) = self.0.committing.writing.try_lock() {
                     *checkpointed = start;
                 }
                 self.publish(checkpoint, Source::Checkpoint);
@@ -237,11 +219,11 @@ impl Catalog {
     }
 
     /// Read it before the work that relies on it, and ask whether it [stands](Self::stands) after.
-    fn lease(&self) -> Option<LeaseId> {
+    pub(crate) fn lease(&self) -> Option<LeaseId> {
         *self.0.lease.lock()
     }
 
-    async fn stands(&self, lease: Option<LeaseId>) -> Result<bool> {
+    pub(crate) async fn stands(&self, lease: Option<LeaseId>) -> Result<bool> {
         match lease {
             Some(lease) => lease.stands(self.files()).await,
             None => Ok(false),
@@ -324,121 +306,14 @@ impl Catalog {
         let latest = self.snapshot().await?;
         if self.log().checkpoints().await?.pop().unwrap_or(0) < latest.version {
             self.log().write_checkpoint(&latest).await?;
-            let mut checkpointed = self.0.writing.lock().await;
+            let mut checkpointed = self.0.committing.writing.lock().await;
             *checkpointed = latest.version.max(*checkpointed);
         }
         Ok(())
     }
 
-    /// Makes all the changes or none, durably, and gives a snapshot that holds them.
-    ///
-    /// Once polled, the commit runs to its end even if this future is dropped.
-    pub async fn commit(&self, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
-        let (reply, outcome) = oneshot::channel();
-        self.0.queue.lock().push(PendingCommit { changes, reply });
-        tokio::spawn(self.clone().commit_queue());
-        outcome.await.unwrap_or_else(|_| Err(Error::Unknown("it was interrupted".into())))
-    }
-
-    /// Makes sure that all that has been read is durable. A record can be read a moment before it
-    /// is synced, and its writer may die in that moment; a record that follows it proves it
-    /// durable.
-    pub async fn make_durable(&self) -> Result<()> {
-        self.commit(vec![Change::Fence { before: SegmentId::NIL }]).await.map(drop)
-    }
-
-    async fn commit_queue(self) {
-        let mut checkpointed = self.0.writing.lock().await;
-        let group = std::mem::take(&mut *self.0.queue.lock());
-        if group.is_empty() {
-            return;
-        }
-        let outcome = self.write_record(&group).await;
-        // A bucket is not waited for, which would add a round trip to every commit.
-        let is_local = self.files().local.is_some();
-        if is_local {
-            self.note_commit().await;
-        }
-        if let Ok((snapshot, _)) = &outcome {
-            // Checkpoint before replying, or processes that exit after one commit would never
-            // finish a checkpoint.
-            self.checkpoint_if_due(snapshot, &mut checkpointed).await;
-        }
-        for (index, pending) in group.into_iter().enumerate() {
-            let reply = match &outcome {
-                Ok((snapshot, conflicts)) => match conflicts[index].clone() {
-                    Some(conflict) => Err(conflict.into()),
-                    None => Ok(snapshot.clone()),
-                },
-                Err(error) => Err(error.clone()),
-            };
-            pending.reply.send(reply).ok();
-        }
-        drop((checkpointed, outcome));
-        if !is_local {
-            self.note_commit().await;
-        }
-    }
-
-    /// Commits the transactions of the group that do not conflict, and returns the conflict of each
-    /// other one.
-    async fn write_record(
-        &self,
-        group: &[PendingCommit],
-    ) -> Result<(Arc<Snapshot>, Vec<Option<Conflict>>)> {
-        let frees_space = group.iter().flat_map(|pending| &pending.changes).any(may_free_space);
-        let priority = if frees_space { Priority::Essential } else { Priority::Normal };
-        loop {
-            let lease = self.lease();
-            // A bucket is listed, which shows a gap. In a folder the commit could fill one.
-            let base = match self.files().local {
-                Some(_) => self.verified_snapshot().await?,
-                None => self.snapshot().await?,
-            };
-            let (mut next, mut actions) = (Snapshot::clone(&base), Vec::new());
-            let mut stage = |pending: &PendingCommit| {
-                let (staged, more) = next.stage(&pending.changes)?;
-                next = staged;
-                actions.extend(more);
-                Ok(())
-            };
-            let conflicts = group.iter().map(|pending| stage(pending).err()).collect();
-            if actions.is_empty() {
-                return Ok((base, conflicts));
-            }
-            self.0.exclusive.get_or_try_init(|| self.log().require_exclusive_creation()).await?;
-            next.stamp(&base, Utc::now(), &mut actions);
-            next.version += 1;
-            let outcome = self.log().append(&next, &actions, priority).await?;
-            self.confirm(lease, next.version).await?;
-            if outcome == AppendOutcome::Won {
-                *self.0.unnoted.lock() = Some(next.version);
-                return Ok((self.publish(next, Source::Record), conflicts));
-            }
-        }
-    }
-
-    /// Fails if `version` may have been used and swept before this process came to it. Nobody reads
-    /// a record that is created under such a number.
-    async fn confirm(&self, lease: Option<LeaseId>, version: u64) -> Result<()> {
-        if self.stands(lease).await.unwrap_or(false)
-            || version >= self.log().first_kept().await.map_err(Error::unknown)?
-        {
-            return Ok(());
-        }
-        Err(Error::Unknown("the log moved on while this process stalled".into()))
-    }
-
-    async fn note_commit(&self) {
-        let _noting = self.0.noting.lock().await;
-        let Some(version) = self.0.unnoted.lock().take() else { return };
-        if let Err(error) = self.log().note_commit(version).await {
-            tracing::warn!(%error, "could not note the last commit; the log is still complete");
-        }
-    }
-
     /// Makes a snapshot the latest unless a newer one is known, and returns the latest.
-    fn publish(&self, mut snapshot: Snapshot, source: Source) -> Arc<Snapshot> {
+    pub(crate) fn publish(&self, mut snapshot: Snapshot, source: Source) -> Arc<Snapshot> {
         let mut latest = self.0.latest.lock();
         if snapshot.version > latest.version {
             let mut usage = self.usage();
@@ -454,29 +329,6 @@ impl Catalog {
             *latest = snapshot.into();
         }
         latest.clone()
-    }
-
-    /// Checkpoints grow rarer as the store grows, so their cost per commit stays the same.
-    async fn checkpoint_if_due(&self, snapshot: &Snapshot, checkpointed: &mut u64) {
-        let records = snapshot.version.saturating_sub(*checkpointed);
-        let lines = || snapshot.tables().map(|table| table.size() as u64).sum::<u64>();
-        if records < MIN_CHECKPOINT_INTERVAL || records * LINES_PER_RECORD < lines() {
-            return;
-        }
-        *checkpointed = snapshot.version;
-        if let Err(error) = self.log().write_checkpoint(snapshot).await {
-            tracing::warn!(%error, "could not write a checkpoint; the log is still complete");
-        }
-    }
-}
-
-/// Whether a change may be a step towards deleting files, as a shorter retention period is too.
-fn may_free_space(change: &Change) -> bool {
-    use Change::{Alter, Drop, Expire, Fence, Merge, Rewrite, Truncate};
-    match change {
-        Rewrite { remove, .. } => !remove.is_empty(),
-        Alter { .. } | Drop(_) | Expire { .. } | Fence { .. } | Merge { .. } | Truncate(_) => true,
-        _ => false,
     }
 }
 

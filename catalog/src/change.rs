@@ -1,18 +1,16 @@
-//! What a transaction asks for, and when it must be refused.
+//! What a transaction asks for.
 //!
 //! A change carries what its author relied on: the definition it read, the segments it rewrote, the
 //! version up to which it checked keys. If another commit has made that untrue, the whole list
-//! fails with a [`Conflict`]. Changes that do not touch, such as two appends, never conflict.
+//! fails with a [`Conflict`](crate::Conflict). Changes that do not touch, such as two appends, never conflict.
 
-use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use chrono::NaiveDate;
+use chrono::{DateTime, NaiveDate, Utc};
 
-use crate::action::Action;
 use crate::{
-    ColumnId, Conflict, Definition, Grant, Load, ObjectName, Segment, SegmentId, Snapshot, Table,
-    TableDef, TableId,
+    ColumnId, Definition, DeletionVector, Grant, LiveRowsId, Load, Lock, ObjectName, Segment,
+    SegmentId, Snapshot, Table, TableDef, TableId,
 };
 
 #[derive(Clone, Debug)]
@@ -29,8 +27,23 @@ pub enum Change {
     Conform(Arc<TableDef>),
     /// Changes nothing, but fails if others may have added a row that was found missing.
     Unmatched(Unmatched),
+    /// Changes nothing, but fails unless the table has just these archives and, if it has any, its
+    /// days before this one are made of just these segments.
+    RequireExpiring {
+        table: TableId,
+        before: NaiveDate,
+        segments: Vec<LiveRowsId>,
+        archives: Vec<TableId>,
+    },
+    /// Names the role that makes the other changes, for the history.
+    Author(String),
     /// Creates an object. Its name must be free, and its schema must exist.
     Create(Definition),
+    /// Creates an object that was dropped, under the oid that it had.
+    Recreate {
+        oid: u32,
+        definition: Definition,
+    },
     /// Redefines an object. `old` must still be the definition, and `new` the same object. Grants
     /// and comments follow a new name.
     Alter {
@@ -54,16 +67,13 @@ pub enum Change {
         text: Option<String>,
     },
     Insert(Insert),
-    /// Exchanges segments that must all still be live for others with no new keys: a delete or an
-    /// update.
-    Rewrite {
-        table: TableId,
-        remove: Vec<SegmentId>,
-        add: Vec<Arc<Segment>>,
-    },
-    /// Exchanges segments of one day, which must all still be live, for others with the same rows.
+    /// Deletes rows, and adds others with no new keys: a delete or an update.
+    Rewrite(Rewrite),
+    /// Exchanges segments of one day, which must be as they were at version `read_at`, for others
+    /// with the same rows.
     Merge {
         table: TableId,
+        read_at: u64,
         remove: Vec<SegmentId>,
         add: Vec<Arc<Segment>>,
     },
@@ -72,7 +82,14 @@ pub enum Change {
         table: TableId,
         before: NaiveDate,
     },
-    /// Removes every row and forgets every load and batch.
+    /// Gives a table the contents that it had at a version which the history must still have. Those
+    /// of the segments that no history keeps are `live`, and must still be.
+    Restore {
+        version: u64,
+        past: Arc<Table>,
+        live: Vec<SegmentId>,
+    },
+    /// Removes every row and forgets every load and batch. The table's archives must be empty.
     Truncate(TableId),
     /// Removes whatever rows the table has from one delivery at the moment of the commit.
     RemoveOrigin {
@@ -105,6 +122,59 @@ pub enum Change {
     Fence {
         before: SegmentId,
     },
+    /// Sets the period of the history.
+    KeepHistory {
+        seconds: u64,
+    },
+    /// Gives up the history before this version, which has this time.
+    ForgetHistory {
+        oldest: u64,
+        time: DateTime<Utc>,
+    },
+    /// Keeps every transaction from changing the table but the one that unlocks it.
+    Lock(TableId, Lock),
+    /// Releases this lock, if the table still has it.
+    Unlock(TableId, Lock),
+}
+
+impl Change {
+    /// The table whose rows or definition this changes.
+    pub fn table(&self) -> Option<TableId> {
+        match self {
+            Self::Insert(Insert { table, .. })
+            | Self::Rewrite(Rewrite { table, .. })
+            | Self::Merge { table, .. }
+            | Self::Expire { table, .. }
+            | Self::RemoveOrigin { table, .. }
+            | Self::Truncate(table)
+            | Self::Unmatched(Unmatched { table, .. }) => Some(*table),
+            Self::Restore { past, .. } => Some(past.def.id),
+            Self::Alter { old, .. } => old.stored_table().map(|table| table.id),
+            _ => None,
+        }
+    }
+}
+
+/// What a delete or an update does to a table's segments.
+#[derive(Clone, Debug)]
+pub struct Rewrite {
+    pub table: TableId,
+    /// Segments that go whole. No other row of them may have been deleted meanwhile.
+    pub remove: Vec<Arc<Segment>>,
+    /// Rows for the deletion vectors of segments that stay. They must all still be live.
+    pub delete: Vec<(SegmentId, DeletionVector)>,
+    pub add: Vec<Arc<Segment>>,
+}
+
+impl Rewrite {
+    /// A rewrite that changes nothing.
+    pub fn of(table: TableId) -> Self {
+        Self { table, remove: Vec::new(), delete: Vec::new(), add: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.remove.is_empty() && self.delete.is_empty() && self.add.is_empty()
+    }
 }
 
 /// New rows, and the old rows that their keys displace.
@@ -114,16 +184,14 @@ pub struct Insert {
     pub segments: Vec<Arc<Segment>>,
     /// The version against which keys were checked. Later segments must not be able to hold them.
     pub checked_at: u64,
-    /// Segments that held some of the same keys.
-    pub displaced: Vec<SegmentId>,
-    /// The rows of the `displaced` segments that stay, as new segments.
-    pub remnants: Vec<Arc<Segment>>,
+    /// Deletes the rows that held the same keys.
+    pub displaced: Rewrite,
 }
 
 impl Insert {
     /// An insert that displaces no rows.
     pub fn new(table: TableId, segments: Vec<Arc<Segment>>, checked_at: u64) -> Self {
-        Self { table, segments, checked_at, displaced: Vec::new(), remnants: Vec::new() }
+        Self { table, segments, checked_at, displaced: Rewrite::of(table) }
     }
 }
 
@@ -155,243 +223,5 @@ impl Unmatched {
                 self.columns.is_empty() || self.rows.iter().any(overlaps)
             })
         })
-    }
-}
-
-type Checked<T = ()> = Result<T, Conflict>;
-
-impl Snapshot {
-    /// Checks one transaction's changes, and gives their outcome and the actions that lead to it.
-    pub(crate) fn stage(&self, changes: &[Change]) -> Checked<(Snapshot, Vec<Action>)> {
-        let (actions, own, changed_tables) = Default::default();
-        let mut staging = Staging { base: self, view: self.clone(), actions, own, changed_tables };
-        changes.iter().try_for_each(|change| staging.change(change.clone()))?;
-        Ok((staging.view, staging.actions))
-    }
-}
-
-/// One transaction's changes being checked: `view` is `base` with the `actions` so far.
-struct Staging<'a> {
-    base: &'a Snapshot,
-    view: Snapshot,
-    actions: Vec<Action>,
-    /// The segments of this transaction, whose keys its later inserts have already checked.
-    own: HashSet<SegmentId>,
-    /// The tables whose segments this transaction replaces, even if it removes and adds none.
-    changed_tables: BTreeSet<TableId>,
-}
-
-impl Staging<'_> {
-    fn change(&mut self, change: Change) -> Checked {
-        match change {
-            Change::Require(definition) => self.require(&definition).map(drop),
-            Change::RequireDependents { of, checked } => self.require_dependents(&of, &checked),
-            Change::Conform(def) => match self.table(def.id)?.def.admits_rows_of(&def) {
-                true => Ok(()),
-                false => Err(Conflict::Altered(ObjectName::Relation(def.name.clone()))),
-            },
-            Change::Unmatched(rows) => {
-                rows.possible_matches(self.base).next().map_or(Ok(()), |_| Err(Conflict::Rows))
-            }
-            Change::Create(definition) => self.create(definition),
-            Change::Alter { old, new } => self.alter(&old, new),
-            Change::Drop(name) => self.drop(name),
-            Change::Grant { on, grant } => self.push_action(Action::Grant { on, grant }),
-            Change::Revoke { on, grant } => self.push_action(Action::Revoke { on, grant }),
-            Change::Comment { on, column, text } => {
-                self.push_action(Action::Comment { on, column, text })
-            }
-            Change::Insert(insert) => self.insert(insert),
-            Change::Rewrite { table, remove, add } => self.replace_segments(table, remove, add),
-            Change::Merge { table, remove, add } => {
-                add.iter().try_for_each(|segment| self.check_fence(segment))?;
-                self.push_action(Action::MergeSegments { table, remove, add })
-            }
-            Change::Expire { table, before } => {
-                let old = self.table(table)?;
-                let expired = old.segments().take_while(|s| s.day.is_some_and(|day| day < before));
-                self.replace_segments(table, expired.map(|segment| segment.id), [])
-            }
-            Change::NameBatch(name) => self.name_batch(name),
-            Change::Fence { before } => self.push_action(Action::Fence { before }),
-            Change::Truncate(table) => {
-                let old = self.table(table)?;
-                if !old.batches.oldest_first.is_empty() {
-                    self.push_action(Action::ForgetBatches { table })?;
-                }
-                for load in old.loads() {
-                    self.push_action(Action::RemoveLoad { table, key: load.key.clone() })?;
-                }
-                self.replace_segments(table, old.segments().map(|segment| segment.id), [])
-            }
-            Change::RemoveOrigin { table, origin } => {
-                let old = self.table(table)?;
-                let delivered = old.segments().filter(|s| s.origin.as_ref() == Some(&origin));
-                self.replace_segments(table, delivered.map(|segment| segment.id), [])
-            }
-            Change::RequireLoads { table, source, count } => {
-                let found = self.table(table)?.loads().filter(|load| load.source == source).count();
-                if found == count { Ok(()) } else { Err(Conflict::Load(source)) }
-            }
-            Change::RecordLoad { table, load, replaces } => {
-                if self.table(table)?.load(&load.key) != replaces.as_ref() {
-                    return Err(Conflict::Load(load.source.clone()));
-                }
-                self.push_action(Action::AddLoad { table, load })
-            }
-            Change::ForgetLoad { table, load } => {
-                if self.table(table)?.load(&load.key) != Some(&load) {
-                    return Err(Conflict::Load(load.source.clone()));
-                }
-                self.push_action(Action::RemoveLoad { table, key: load.key.clone() })
-            }
-        }
-    }
-
-    fn push_action(&mut self, action: Action) -> Checked {
-        self.actions.push(action.clone());
-        self.view.replay(action)
-    }
-
-    fn table(&self, id: TableId) -> Checked<Arc<Table>> {
-        self.view.table_by_id(id).cloned().ok_or(Conflict::TableDropped)
-    }
-
-    /// The object's oid, if the object is still so defined.
-    fn require(&self, definition: &Definition) -> Checked<u32> {
-        let name = definition.name();
-        let unchanged = self.view.definition(&name) == Some(definition);
-        self.view.oid(&name).filter(|_| unchanged).ok_or(Conflict::Altered(name))
-    }
-
-    fn require_dependents(&self, of: &ObjectName, checked: &[Definition]) -> Checked {
-        let may_read = |name: &ObjectName| name == of || self.view.oid(name).is_none();
-        let mut definitions = self.view.definitions().map(|(_, definition)| definition);
-        definitions
-            .find(|other| other.depends_on().iter().any(may_read) && !checked.contains(other))
-            .map_or(Ok(()), |unchecked| Err(Conflict::Altered(unchecked.name())))
-    }
-
-    fn create(&mut self, definition: Definition) -> Checked {
-        self.claim_name(&definition)?;
-        self.push_action(Action::Define { oid: self.view.next_oid, definition })
-    }
-
-    fn alter(&mut self, old: &Definition, new: Definition) -> Checked {
-        let oid = self.require(old)?;
-        let (old_name, new_name) = (old.name(), new.name());
-        if new_name != old_name {
-            self.check_unused(&old_name)?;
-            self.claim_name(&new)?;
-            self.move_annotations(&old_name, Some(&new_name))?;
-        }
-        self.push_action(Action::Define { oid, definition: new })
-    }
-
-    fn drop(&mut self, name: ObjectName) -> Checked {
-        let oid = self.view.oid(&name).ok_or_else(|| Conflict::Missing(name.clone()))?;
-        self.check_unused(&name)?;
-        self.move_annotations(&name, None)?;
-        if let ObjectName::Role(role) = &name {
-            let before = self.view.clone();
-            for (on, grant) in before.all_grants().filter(|(_, grant)| grant.role == *role) {
-                self.push_action(Action::Revoke { on: on.clone(), grant: grant.clone() })?;
-            }
-        }
-        self.push_action(Action::Undefine { oid })
-    }
-
-    fn claim_name(&mut self, definition: &Definition) -> Checked {
-        let name = definition.name();
-        if self.view.oid(&name).is_some() {
-            return Err(Conflict::Exists(name));
-        }
-        if let Some(schema) = definition.schema().filter(|name| self.view.schema(name).is_none()) {
-            return Err(Conflict::Missing(ObjectName::Schema(schema.into())));
-        }
-        // A grant that raced with the dropping of an earlier object must not pass to this one.
-        self.move_annotations(&name, None)
-    }
-
-    fn check_unused(&self, name: &ObjectName) -> Checked {
-        let uses = |other: &Definition| match (name, other) {
-            (ObjectName::Role(role), Definition::Role(other)) => other.member_of.contains(role),
-            (ObjectName::Role(role), _) => other.owner() == Some(role),
-            (ObjectName::Schema(schema), _) => other.schema() == Some(schema),
-            _ => other.depends_on().contains(name),
-        };
-        match self.view.definitions().find(|(_, other)| uses(other)) {
-            Some((_, other)) => Err(Conflict::InUse(Box::new((name.clone(), other.name())))),
-            None => Ok(()),
-        }
-    }
-
-    /// Takes the grants and comments off one name, and puts them on another if there is one.
-    fn move_annotations(&mut self, from: &ObjectName, to: Option<&ObjectName>) -> Checked {
-        for grant in self.view.grants.get(from).cloned().unwrap_or_default() {
-            self.push_action(Action::Revoke { on: from.clone(), grant: grant.clone() })?;
-            if let Some(to) = to {
-                self.push_action(Action::Grant { on: to.clone(), grant })?;
-            }
-        }
-        for (column, text) in self.view.comments.get(from).cloned().unwrap_or_default() {
-            self.push_action(Action::Comment {
-                on: from.clone(),
-                column: column.clone(),
-                text: None,
-            })?;
-            if let Some(to) = to {
-                self.push_action(Action::Comment { on: to.clone(), column, text: Some(text) })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn insert(&mut self, insert: Insert) -> Checked {
-        let Insert { table, segments, checked_at, displaced, remnants } = insert;
-        let old = self.table(table)?;
-        let races = |new: &Arc<Segment>| {
-            let mut unchecked = old.added_after(new.day, checked_at);
-            unchecked
-                .any(|other| !self.own.contains(&other.id) && other.may_share_key(new, &old.def))
-        };
-        if !old.def.primary_key.is_empty() && segments.iter().any(races) {
-            return Err(Conflict::Rows);
-        }
-        self.replace_segments(table, displaced, remnants.into_iter().chain(segments))
-    }
-
-    fn name_batch(&mut self, name: Arc<str>) -> Checked {
-        for table in self.changed_tables.clone() {
-            if self.base.table_by_id(table).is_some_and(|table| table.has_batch(&name)) {
-                return Err(Conflict::Batch);
-            }
-            if self.view.table_by_id(table).is_some() {
-                self.push_action(Action::AddBatches { table, names: vec![name.clone()] })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn check_fence(&self, segment: &Segment) -> Checked {
-        if Some(segment.id) < self.view.fence { Err(Conflict::Swept) } else { Ok(()) }
-    }
-
-    fn replace_segments(
-        &mut self,
-        table: TableId,
-        remove: impl IntoIterator<Item = SegmentId>,
-        add: impl IntoIterator<Item = Arc<Segment>>,
-    ) -> Checked {
-        self.changed_tables.insert(table);
-        for segment in remove {
-            self.push_action(Action::RemoveSegment { table, segment })?;
-        }
-        for segment in add {
-            self.check_fence(&segment)?;
-            self.own.insert(segment.id);
-            self.push_action(Action::AddSegment { table, segment })?;
-        }
-        Ok(())
     }
 }

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use object_store::ObjectStore;
 
 use crate::log::Log;
-use crate::{Catalog, Error, Result, Snapshot};
+use crate::undo::Undo;
+use crate::{Catalog, Error, Result, Segment, Snapshot, backup};
 
 /// How many segments are held in memory at once.
 pub(crate) const MAX_CONCURRENT_FILES: usize = 4;
@@ -19,8 +21,8 @@ pub struct Report {
     pub problems: Vec<Error>,
 }
 
-/// Verifies the log and every live segment, and goes on past damage. Other processes may use the
-/// store meanwhile.
+/// Verifies the log, the history and every segment that they or a backup's earlier snapshots list,
+/// and goes on past damage. Other processes may use the store meanwhile.
 pub async fn check(store: Arc<dyn ObjectStore>) -> Result<Report> {
     let log = Log { files: store.clone().into() };
     log.require_store().await?;
@@ -32,21 +34,41 @@ pub async fn check(store: Arc<dyn ObjectStore>) -> Result<Report> {
             Some(checked?)
         }
         Err(error) => {
-            let is_known = problems.iter().any(|known| known.to_string() == error.to_string());
-            problems.extend((!is_known).then_some(error));
+            problems.push(error);
             None
         }
     };
-    Ok(Report { snapshot, problems })
+    Ok(Report { snapshot, problems: problems.into_iter().unique_by(Error::to_string).collect() })
 }
 
 async fn check_segments(catalog: &Catalog, problems: &mut Vec<Error>) -> Result<Arc<Snapshot>> {
     let snapshot = catalog.snapshot().await?;
-    let reads: Vec<_> = snapshot.segments().map(|s| s.fetch(&**catalog.store())).collect();
-    let mut reads = stream::iter(reads).buffered(MAX_CONCURRENT_FILES);
-    while let Some(read) = reads.next().await {
-        problems.extend(read.err());
+    let earlier = backup::earlier_segments(catalog.log()).await;
+    let earlier = earlier.map_err(|error| problems.push(error)).unwrap_or_default();
+    let mut segments: Vec<_> =
+        snapshot.segments().cloned().chain(earlier.into_values()).map(|s| (s, u64::MAX)).collect();
+    let mut history = Box::pin(catalog.commits(snapshot.history.oldest, snapshot.version));
+    while let Some(commits) = history.next().await {
+        match commits {
+            Ok(commits) => segments.extend(commits.iter().flat_map(|commit| {
+                commit.undo.iter().filter_map(Undo::file).map(|file| (file.clone(), commit.version))
+            })),
+            Err(Error::Forgotten(_)) => {}
+            Err(error) => problems.push(error),
+        }
     }
-    drop(reads);
+
+    let segments = segments.into_iter().unique_by(|(segment, _)| segment.id);
+    let reads: Vec<_> = segments.map(|(segment, until)| verify(catalog, segment, until)).collect();
+    let reads = stream::iter(reads).buffered(MAX_CONCURRENT_FILES).collect::<Vec<_>>().await;
+    problems.extend(reads.into_iter().filter_map(Result::err));
     Ok(snapshot)
+}
+
+/// Verifies a segment that is needed for the versions before `until`, which may be given up meanwhile.
+async fn verify(catalog: &Catalog, segment: Arc<Segment>, until: u64) -> Result<()> {
+    match segment.fetch(&**catalog.store()).await {
+        Err(error) if catalog.snapshot().await?.history.oldest < until => Err(error),
+        _ => Ok(()),
+    }
 }

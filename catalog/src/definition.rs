@@ -90,6 +90,39 @@ impl Definition {
         }
     }
 
+    /// The table that holds the object's rows: itself, or a view's archive.
+    pub fn stored_table(&self) -> Option<&Arc<TableDef>> {
+        match self {
+            Self::Table(table) => Some(table),
+            Self::View(view) => view.archive.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// This object with a change to its [stored table](Self::stored_table), if it has one.
+    pub fn with_table(&self, change: impl FnOnce(&mut TableDef)) -> Self {
+        let mut changed = self.clone();
+        let table = match &mut changed {
+            Self::Table(table) => Some(table),
+            Self::View(view) => Arc::make_mut(view).archive.as_mut(),
+            _ => None,
+        };
+        table.map(Arc::make_mut).map(change);
+        changed
+    }
+
+    /// This object in the hands of another role.
+    pub fn with_owner(&self, owner: &str) -> Self {
+        let mut changed = self.with_table(|table| table.owner = owner.into());
+        match &mut changed {
+            Self::Role(_) | Self::Table(_) => {}
+            Self::Schema(schema) => Arc::make_mut(schema).owner = owner.into(),
+            Self::View(view) => Arc::make_mut(view).owner = owner.into(),
+            Self::Function(function) => Arc::make_mut(function).owner = owner.into(),
+        }
+        changed
+    }
+
     /// The role that owns the object.
     pub fn owner(&self) -> Option<&str> {
         match self {
@@ -165,6 +198,10 @@ pub struct ViewDef {
     pub search_path: Vec<String>,
     /// The relations and functions that the query reads.
     pub depends_on: Vec<ObjectName>,
+    /// In a materialized view with a retention period, the table that holds the groups of expired
+    /// days. It has the view's name and owner, and comes and goes with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<Arc<TableDef>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -210,6 +247,9 @@ pub struct TableDef {
     pub checks: Vec<Check>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
+    /// In a view's [archive](ViewDef::archive), the table whose expired days it sums up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive_of: Option<TableId>,
 }
 
 impl TableDef {
@@ -229,6 +269,7 @@ impl TableDef {
             on_conflict: OnConflict::Error,
             checks: Vec::new(),
             retention: None,
+            archive_of: None,
         }
     }
 
@@ -267,6 +308,12 @@ impl TableDef {
                 && (self.primary_key.is_empty() || self.primary_key == other.primary_key)
                 && self.checks.iter().all(|check| other.checks.contains(check))
                 && self.columns.iter().all(admits))
+    }
+
+    /// Whether segments that are merged under `later` can still be read under this definition.
+    pub(crate) fn can_read_merges_of(&self, later: &Self) -> bool {
+        (&self.cluster_by, &self.order_by) == (&later.cluster_by, &later.order_by)
+            && self.columns.iter().all(|column| later.position(column.id).is_some())
     }
 
     pub fn column(&self, name: &str) -> Option<&ColumnDef> {

@@ -2,7 +2,7 @@
 //!
 //! The sweeps do the same in time, but leave whatever another process has not yet seen go. Erasing
 //! waits for the others instead, and writes both checkpoints anew, since old ones and the records
-//! after them hold the bounds of removed segments.
+//! after them hold the bounds of removed segments, and inline rows.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::lease::{LeaseId, RENEWAL_INTERVAL, Terms};
-use crate::sweep::{SegmentFiles, exclude_live};
+use crate::sweep::SegmentFiles;
 use crate::{Catalog, Result};
 
 /// How long statements of this process are given to finish with the files.
@@ -20,7 +20,7 @@ const SHARED_PATIENCE: Duration = RENEWAL_INTERVAL.saturating_mul(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Catalog {
-    /// Erases all that was removed before the call, and returns the number of segment files that
+    /// Erases all that was removed before the call and that no history keeps, and returns the number of segment files that
     /// stay because a statement or transaction is still using them.
     pub async fn erase(&self) -> Result<usize> {
         let mut files = self.list_segments().await?;
@@ -29,7 +29,7 @@ impl Catalog {
         self.checkpoint().await?;
         self.make_durable().await?;
         self.checkpoint().await?;
-        exclude_live(&mut files, &self.latest());
+        self.exclude_needed(&mut files, &self.latest()).await?;
 
         let first_kept = self.log().first_kept().await?;
         let leases = self.await_leases(start, &files).await?;
@@ -41,7 +41,7 @@ impl Catalog {
         let first_write = writing.map(|lease| lease.writes_from).min();
         let mut garbage = self.garbage().lock().await;
         self.mark_garbage(&mut garbage, files.clone(), first_write).await?;
-        exclude_live(&mut files, &self.latest());
+        self.exclude_needed(&mut files, &self.latest()).await?;
         // A file that an open write may own cannot be told from one whose removal is out of the log.
         let unmarked = files.keys().filter(|id| !garbage.contains_key(id)).count();
         self.delete_garbage(&mut garbage, &leases).await?;

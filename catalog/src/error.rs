@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use chrono::NaiveDate;
 use object_store::path::Path;
 
 use crate::record::FORMAT;
-use crate::{ObjectName, WriteFailure};
+use crate::{HistoryWindow, Name, ObjectName, TableId, WriteFailure};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -33,8 +34,14 @@ pub enum Error {
     NotExclusive,
     #[error("there is no store there")]
     NoStore,
-    #[error("a backup's destination must be empty")]
-    NotEmpty,
+    #[error("a backup's destination must be empty or an earlier backup of the store: {0}")]
+    NotABackup(&'static str),
+    #[error("the backup has no snapshot of version {0}")]
+    NoSnapshot(u64),
+    #[error("that moment is no longer kept: the oldest is {0}")]
+    Forgotten(HistoryWindow),
+    #[error("that moment has not come yet: the latest version is {0}")]
+    Future(u64),
     #[error("{}", store_message(.0))]
     Store(#[source] Arc<object_store::Error>),
 }
@@ -102,4 +109,13 @@ pub enum Conflict {
     Batch,
     #[error("the transaction stalled for so long that its files were cleaned up")]
     Swept,
+    #[error("the table is locked by a concurrent transaction")]
+    Locked(TableId),
+    /// The view, and the day.
+    #[error(
+        "{1} has expired and materialized view \"{name}\" keeps its groups, so new rows for it could \
+         be counted twice",
+        name = .0.name
+    )]
+    Archived(Name, NaiveDate),
 }

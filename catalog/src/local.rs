@@ -26,7 +26,7 @@ use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use crate::permissions::Permissions;
-use crate::reserve::{Priority, Reserve};
+use crate::reserve::{DiskSpace, Priority, Reserve};
 
 pub(crate) const RECORDS: &str = "log";
 pub(crate) const CHECKPOINTS: &str = "checkpoints";
@@ -98,6 +98,10 @@ impl LocalStore {
         self.reserve.iter().for_each(|reserve| reserve.cover(bytes));
     }
 
+    pub(crate) fn disk_space(&self) -> Option<DiskSpace> {
+        DiskSpace::of(&self.folders.root)
+    }
+
     pub(crate) async fn is_disk_full(&self) -> bool {
         let Some(reserve) = self.reserve.clone() else { return false };
         let scratch = self.folders.staging_file();
@@ -130,11 +134,11 @@ impl LocalStore {
         }
     }
 
-    /// Writes over the start of a file, and syncs nothing.
-    pub(crate) async fn overwrite(&self, to: Path, bytes: Vec<u8>) -> Result<()> {
-        let (file, permissions) = (self.files.path_to_filesystem(&to)?, self.folders.permissions);
-        let written = spawn_blocking(move || permissions.open_or_create(&file)?.write_all(&bytes));
-        Ok(written.await?.map_err(|cause| WriteFailure::NotWritten(to, cause))?)
+    /// Writes a few bytes over the start of a file. It syncs nothing, and so needs no thread.
+    pub(crate) fn overwrite(&self, to: Path, bytes: &[u8]) -> Result<()> {
+        let opened = self.folders.permissions.open_or_create(&self.files.path_to_filesystem(&to)?);
+        let written = opened.and_then(|mut file| file.write_all(bytes));
+        Ok(written.map_err(|cause| WriteFailure::NotWritten(to, cause))?)
     }
 
     fn unsupported(&self, operation: &str) -> Error {

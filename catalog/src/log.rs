@@ -12,11 +12,10 @@ use futures::future::ready;
 use object_store::path::Path;
 use object_store::{PutMode, PutOptions};
 
-use crate::action::Action;
 use crate::files::Files;
 use crate::local::{CHECKPOINTS, RECORDS, STAGING, WriteFailure};
 use crate::segment::DATA;
-use crate::{Error, Priority, PutAttempts, Result, SegmentId, Snapshot, record};
+use crate::{Commit, Error, Priority, PutAttempts, Result, SegmentId, Snapshot, record};
 
 const LAST_COMMIT: &str = "_last_commit";
 
@@ -46,13 +45,17 @@ impl Record {
     pub(crate) fn replay(&self, base: &Snapshot) -> Result<Snapshot> {
         record::replay(base, self.version, &path(RECORDS, self.version), &self.bytes)
     }
+
+    pub(crate) fn commit(&self) -> Result<Commit> {
+        record::commit(self.version, &path(RECORDS, self.version), &self.bytes)
+    }
 }
 
-fn path(folder: &str, version: u64) -> Path {
+pub(crate) fn path(folder: &str, version: u64) -> Path {
     Path::from(format!("{folder}/{version:020}.jsonl"))
 }
 
-fn gap(version: u64) -> Error {
+pub(crate) fn gap(version: u64) -> Error {
     Error::damaged(&path(RECORDS, version), "it is missing, though later records exist")
 }
 
@@ -101,7 +104,7 @@ impl Log {
         Ok(records)
     }
 
-    async fn read_record(&self, version: u64) -> Result<Option<Record>> {
+    pub(crate) async fn read_record(&self, version: u64) -> Result<Option<Record>> {
         let bytes = self.files.read(&path(RECORDS, version)).await?;
         Ok(bytes.map(|bytes| Record { version, bytes }))
     }
@@ -115,12 +118,12 @@ impl Log {
     /// Notes a version whose record is durable. In a folder, the note itself is not.
     pub(crate) async fn note_commit(&self, version: u64) -> Result<()> {
         match &self.files.local {
-            Some(local) => Ok(local.overwrite(LAST_COMMIT.into(), commit_note(version)).await?),
+            Some(local) => Ok(local.overwrite(LAST_COMMIT.into(), &commit_note(version))?),
             None => self.note_commit_durably(version).await,
         }
     }
 
-    pub(crate) async fn note_commit_durably(&self, version: u64) -> Result<()> {
+    async fn note_commit_durably(&self, version: u64) -> Result<()> {
         self.files.put(&LAST_COMMIT.into(), commit_note(version), Priority::Essential).await
     }
 
@@ -152,7 +155,7 @@ impl Log {
             let is_noted = self.last_commit().await? == Some(version);
             Ok::<_, Error>(is_noted || !self.versions(RECORDS, 0).await?.is_empty())
         };
-        if is_vouched_for().await? {
+        if snapshot.is_backup || is_vouched_for().await? {
             return Ok(());
         }
         if self.is_format_1_backup(snapshot).await? {
@@ -231,19 +234,18 @@ impl Log {
         }
     }
 
-    /// Tries to create the record that leads to `outcome`.
+    /// Tries to create the record of `version`.
     ///
     /// A put that fails may have landed all the same, or may land later, and a client's own retry
     /// can report our record as someone else's. So unless every attempt is known to have been
     /// refused, only reading the record back decides the race.
     pub(crate) async fn append(
         &self,
-        outcome: &Snapshot,
-        actions: &[Action],
+        version: u64,
+        ours: Bytes,
         priority: Priority,
     ) -> Result<AppendOutcome> {
-        let path = path(RECORDS, outcome.version);
-        let ours = Bytes::from(record::encode(outcome, actions));
+        let path = path(RECORDS, version);
         let (mut attempt, mut may_have_landed) = (1, false);
         loop {
             let (mut options, attempts) = (creation(priority), PutAttempts::default());
@@ -272,7 +274,7 @@ impl Log {
 
     /// Writes a checkpoint, and deletes all but the one before it, which someone may be reading.
     pub(crate) async fn write_checkpoint(&self, snapshot: &Snapshot) -> Result<()> {
-        let bytes = record::encode(snapshot, &snapshot.actions());
+        let bytes = record::encode_checkpoint(snapshot);
         self.files.put(&path(CHECKPOINTS, snapshot.version), bytes, Priority::Replacement).await?;
         let old = self.checkpoints().await?.into_iter().rev().skip(2);
         self.files.delete(old.map(|old| path(CHECKPOINTS, old)).collect()).await
@@ -288,13 +290,21 @@ impl Log {
         Ok(self.checkpoints().await?.into_iter().nth_back(1).unwrap_or(0))
     }
 
+    /// Whether a backup has put a snapshot here that makes a record of this version obsolete.
+    pub(crate) async fn is_overtaken_by_backup(&self, version: u64) -> Result<bool> {
+        match self.versions(CHECKPOINTS, version - 1).await?.pop() {
+            Some(_) => Ok(self.read_checkpoint().await?.is_backup),
+            None => Ok(false),
+        }
+    }
+
     pub(crate) async fn records_before(&self, version: u64) -> Result<Vec<Path>> {
         let versions = self.versions(RECORDS, 0).await?.into_iter();
         Ok(versions.take_while(|old| *old < version).map(|old| path(RECORDS, old)).collect())
     }
 
     /// The versions above `after` that have a file in `folder`, ascending.
-    async fn versions(&self, folder: &str, after: u64) -> Result<Vec<u64>> {
+    pub(crate) async fn versions(&self, folder: &str, after: u64) -> Result<Vec<u64>> {
         let files = self.files.paths_after(folder, path(folder, after)).await?;
         let version = |file: &Path| {
             let version = file.filename()?.strip_suffix(".jsonl")?.parse().ok()?;

@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::action::Action;
-use crate::{Error, Result, Snapshot};
+use crate::undo::Undo;
+use crate::{Author, Commit, Error, HistoryWindow, Result, Snapshot};
 
 /// The format that this code writes, and the newest that it reads.
 pub(crate) const FORMAT: u32 = 2;
@@ -35,14 +36,46 @@ struct Header {
     id: Uuid,
     time: DateTime<Utc>,
     next_oid: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    store: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    backup: bool,
+    /// Format 1 has none, and no history reaches back past such a record.
+    #[serde(default)]
+    history: Option<HistoryWindow>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    authors: Vec<Author>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    undo: Vec<Undo>,
 }
 
-/// The record of the `actions` that lead to `outcome`.
-pub(crate) fn encode(outcome: &Snapshot, actions: &[Action]) -> Vec<u8> {
-    let Snapshot { version, time, next_oid, .. } = *outcome;
-    let time = time.unwrap_or_else(Utc::now);
+/// What a record holds besides what its snapshot tells.
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub(crate) actions: Vec<Action>,
+    pub(crate) authors: Vec<Author>,
+    pub(crate) undo: Vec<Undo>,
+}
+
+pub(crate) fn encode_checkpoint(snapshot: &Snapshot) -> Vec<u8> {
+    encode(snapshot, Contents { actions: snapshot.actions(), ..Contents::default() })
+}
+
+/// The record that leads to `outcome`.
+pub(crate) fn encode(outcome: &Snapshot, Contents { actions, authors, undo }: Contents) -> Vec<u8> {
+    let header = Header {
+        version: outcome.version,
+        id: Uuid::new_v4(),
+        time: outcome.time.unwrap_or_else(Utc::now),
+        next_oid: outcome.next_oid,
+        store: outcome.store_id,
+        backup: outcome.is_backup,
+        history: Some(outcome.history),
+        authors,
+        undo,
+    };
     let mut body = Vec::new();
-    write_line(&mut body, &Header { version, id: Uuid::new_v4(), time, next_oid });
+    write_line(&mut body, &header);
     actions.iter().for_each(|action| write_line(&mut body, action));
 
     let mut record = Vec::new();
@@ -74,7 +107,18 @@ pub(crate) fn replay(
     snapshot.version = version;
     snapshot.time = Some(header.time);
     snapshot.next_oid = header.next_oid;
+    (snapshot.store_id, snapshot.is_backup) = (header.store, header.backup);
+    match header.history {
+        Some(history) => snapshot.history = history,
+        None => snapshot.history.forget_before(version, header.time),
+    }
     Ok(snapshot)
+}
+
+/// What the history needs of a record.
+pub(crate) fn commit(version: u64, path: &Path, record: &[u8]) -> Result<Commit> {
+    let (Header { time, authors, undo, .. }, _) = unseal(version, path, record)?;
+    Ok(Commit { version, time, authors: authors.into(), undo })
 }
 
 /// Checks that the bytes are those that were written for `version`.

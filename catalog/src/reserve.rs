@@ -54,6 +54,22 @@ struct State {
     refused: Option<u64>,
 }
 
+/// The bytes of a disk.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskSpace {
+    pub total: u64,
+    pub free: u64,
+}
+
+impl DiskSpace {
+    /// That of the disk with this folder, if its file system tells.
+    pub(crate) fn of(folder: &Path) -> Option<Self> {
+        let disk = statvfs(folder).ok().filter(|disk| disk.f_blocks > 0)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+        Some(Self { total: bytes(disk.f_blocks), free: bytes(disk.f_bavail) })
+    }
+}
+
 pub fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
@@ -144,13 +160,7 @@ impl Reserve {
 
     /// The disk's size and its free bytes. A file system that does not tell counts as ample.
     fn space(&self) -> (u64, u64) {
-        match statvfs(&self.root) {
-            Ok(disk) if disk.f_blocks > 0 => {
-                let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-                (bytes(disk.f_blocks), bytes(disk.f_bavail))
-            }
-            _ => (u64::MAX, u64::MAX),
-        }
+        DiskSpace::of(&self.root).map_or((u64::MAX, u64::MAX), |disk| (disk.total, disk.free))
     }
 
     fn piece(&self, number: u64) -> PathBuf {

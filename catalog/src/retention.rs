@@ -32,11 +32,16 @@ impl SteadyClock {
 }
 
 impl Catalog {
+    /// This machine's time, unless its clock has just been set forward.
+    pub(crate) fn steady_time(&self) -> DateTime<Utc> {
+        let now = Utc::now();
+        self.steady_clock().follow(now).min(now)
+    }
+
     /// The day from which retention counts: the earliest by this machine's clock, the store's and
     /// the log's. Read the tables afterwards, since a leap of the clock pauses their retention.
     pub async fn retention_day(&self) -> Result<NaiveDate> {
-        let now = Utc::now();
-        let today = self.steady_clock().follow(now).min(now).date_naive();
+        let today = self.steady_time().date_naive();
         if self.snapshot().await?.time.is_some_and(|time| time.date_naive() < today) {
             self.make_durable().await?;
         }
@@ -51,9 +56,13 @@ impl Snapshot {
     pub(crate) fn stamp(&mut self, base: &Self, now: DateTime<Utc>, actions: &mut Vec<Action>) {
         if self.time.replace(now).is_some_and(|before| now - before > MAX_LEAP) {
             let is_set = |table| {
-                actions.iter().any(|action| {
-                    matches!(action, Action::Define { oid, definition: Definition::Table(new) }
-                        if *oid == table && base.table_by_id(new.id).is_none_or(|old| sets_retention(&old.def, new)))
+                actions.iter().any(|action| match action {
+                    Action::Define { oid, definition } if *oid == table => {
+                        definition.stored_table().is_some_and(|new| {
+                            base.table_by_id(new.id).is_none_or(|old| sets_retention(&old.def, new))
+                        })
+                    }
+                    _ => false,
                 })
             };
             let pauses = self.pause_retention(is_set);
@@ -64,11 +73,11 @@ impl Snapshot {
     /// Pauses the retention of every table whose oid is not exempt, and returns the actions.
     pub(crate) fn pause_retention(&mut self, is_exempt: impl Fn(u32) -> bool) -> Vec<Action> {
         let pause = |(oid, definition): (u32, &Definition)| {
-            let Definition::Table(table) = definition else { return None };
-            let period = table.retention.filter(|period| !period.paused && !is_exempt(oid))?;
-            let retention = Some(Retention { paused: true, ..period });
-            let paused = TableDef { retention, ..TableDef::clone(table) };
-            Some(Action::Define { oid, definition: Definition::Table(paused.into()) })
+            let period = definition.stored_table()?.retention;
+            let period = period.filter(|period| !period.paused && !is_exempt(oid))?;
+            let paused = Some(Retention { paused: true, ..period });
+            let definition = definition.with_table(|table| table.retention = paused);
+            Some(Action::Define { oid, definition })
         };
         let actions: Vec<_> = self.definitions().filter_map(pause).collect();
         for action in &actions {

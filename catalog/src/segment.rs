@@ -1,4 +1,4 @@
-//! Segments, and the loads that brought them.
+//! Segments: the files that hold a table's rows.
 //!
 //! A file never changes and no id is ever used twice, so an id stands for its content for ever:
 //! that is what lets results be cached without invalidation. A [`SegmentId`] names a file's bytes,
@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::local::Unlisted;
-use crate::{ColumnId, ColumnType, Error, Priority, Result, TableDef, TableId, files};
+use crate::{
+    ColumnId, ColumnType, DeletionVector, Error, Priority, Result, TableDef, TableId, files,
+};
 
 /// The folder of all segments.
 pub(crate) const DATA: &str = "data";
@@ -60,14 +62,20 @@ impl SegmentId {
 
 /// The key of what depends on which rows of a file are live: slice states, seams and answers.
 ///
-/// Every row of a listed file is live, so the file's id is all that this holds. It is a type of its
-/// own so that no result can be keyed by the file, and outlive the deletion of a row.
+/// It is a type of its own so that no result can be keyed by the file, and outlive the deletion of
+/// a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct LiveRowsId(SegmentId);
+pub struct LiveRowsId {
+    file: SegmentId,
+    deleted: u128,
+}
 
 impl fmt::Display for LiveRowsId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.0.fmt(f)
+        match self.deleted {
+            0 => write!(f, "{}", self.file.0),
+            deleted => write!(f, "{}-{deleted:032x}", self.file.0),
+        }
     }
 }
 
@@ -76,10 +84,11 @@ impl fmt::Display for LiveRowsId {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
     pub id: SegmentId,
-    #[serde(with = "path_text")]
-    pub path: Path,
+    #[serde(flatten)]
+    pub file: SegmentLocation,
     /// `None` in a table that is not partitioned.
     pub day: Option<NaiveDate>,
+    /// The rows of the file, including those that are `deleted`.
     pub rows: u64,
     pub bytes: u64,
     /// The uncompressed size of the largest column of text or bytes, or 0 if that is not known.
@@ -94,7 +103,18 @@ pub struct Segment {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
     /// What is known of columns without opening the file. A column that is absent here is unknown.
+    /// Deleted rows count, so no live row need have a bound's value.
     pub bounds: BTreeMap<ColumnId, Bounds>,
+    #[serde(default, skip_serializing_if = "DeletionVector::is_empty")]
+    pub deleted: DeletionVector,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SegmentLocation {
+    Path(#[serde(with = "path_text")] Path),
+    /// A small file, which lies in the log and in memory until upkeep merges it into a stored one.
+    Inline(#[serde(with = "base64_text")] Bytes),
 }
 
 fn is_zero(bytes: &u64) -> bool {
@@ -103,28 +123,49 @@ fn is_zero(bytes: &u64) -> bool {
 
 impl Segment {
     pub fn live_rows_id(&self) -> LiveRowsId {
-        LiveRowsId(self.id)
+        LiveRowsId { file: self.id, deleted: self.deleted.digest }
     }
 
-    /// Stores the file durably. It means nothing until a commit lists it.
+    pub fn live_rows(&self) -> u64 {
+        self.rows - self.deleted.len()
+    }
+
+    /// Where the file is stored, unless it is inline.
+    pub fn path(&self) -> Option<&Path> {
+        match &self.file {
+            SegmentLocation::Path(path) => Some(path),
+            SegmentLocation::Inline(_) => None,
+        }
+    }
+
+    pub fn is_inline(&self) -> bool {
+        self.path().is_none()
+    }
+
+    /// Stores the file durably, unless it is inline. It means nothing until a commit lists it.
     pub async fn put(
         &self,
         store: &dyn ObjectStore,
         bytes: Bytes,
         priority: Priority,
     ) -> Result<()> {
+        let Some(path) = self.path() else { return Ok(()) };
         let mut options = PutOptions::default();
         options.extensions.insert(Unlisted);
         options.extensions.insert(priority);
-        Ok(store.put_opts(&self.path, bytes.into(), options).await.map(drop)?)
+        Ok(store.put_opts(path, bytes.into(), options).await.map(drop)?)
     }
 
     /// The whole file, verified.
     pub async fn fetch(&self, store: &dyn ObjectStore) -> Result<Bytes> {
-        match files::read(store, &self.path).await? {
+        let path = match &self.file {
+            SegmentLocation::Path(path) => path,
+            SegmentLocation::Inline(bytes) => return Ok(bytes.clone()),
+        };
+        match files::read(store, path).await? {
             Some(bytes) if crc32fast::hash(&bytes) == self.checksum => Ok(bytes),
-            Some(_) => Err(Error::damaged(&self.path, "its checksum does not match")),
-            None => Err(Error::damaged(&self.path, "it is missing")),
+            Some(_) => Err(Error::damaged(path, "its checksum does not match")),
+            None => Err(Error::damaged(path, "it is missing")),
         }
     }
 
@@ -149,6 +190,16 @@ impl Segment {
     /// The least and greatest value of a column, where they are known.
     pub fn range(&self, column: ColumnId) -> Option<&(Bound, Bound)> {
         self.bounds.get(&column)?.range.as_ref()
+    }
+}
+
+/// What errors call the segment.
+impl fmt::Display for Segment {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.path() {
+            Some(path) => path.fmt(f),
+            None => write!(f, "{} in the log", self.id.0),
+        }
     }
 }
 
@@ -187,61 +238,6 @@ impl Bound {
     }
 }
 
-/// What a table remembers of an input, so as not to load it twice.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Load {
-    /// The input's identity. A table has at most one load for each key.
-    pub key: String,
-    /// The input's name as the user gave it.
-    pub source: String,
-    pub loaded_at: DateTime<Utc>,
-    pub rows: u64,
-    /// How many bytes were read, and their digest, which recognise a file that has grown since.
-    pub length: u64,
-    pub digest: String,
-    #[serde(default, skip_serializing_if = "Marks::is_empty")]
-    pub marks: Marks,
-}
-
-/// Hashes of parts of an input, by which another input is found to overlap it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marks {
-    /// Hashes of the input's prefixes, from short to long.
-    pub beginnings: Vec<u64>,
-    /// Hashes of a few lines from anywhere in the input.
-    pub samples: Vec<u64>,
-    /// The digests of the earlier versions that this input has replaced.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub replaced: Vec<String>,
-    /// A hash of where a file lay, by which it is recognised once its content has changed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub path: Option<u64>,
-    /// The id that is stored with the file's rows, if all of them have the same.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub load_id: Option<i64>,
-    /// Where the file lay, which tells whether the same content elsewhere was moved or copied.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub location: Option<String>,
-    /// Whether another known file has since been found at `path`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_overwritten: bool,
-    /// The ids of other files whose rows this one has too, and therefore left out.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub borrowed: Vec<i64>,
-    /// The id of the file's version before this one, if no flag said whether its rows should stay.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub outdated: Option<i64>,
-    /// For a log's first and last line, hashes of the time and of all the fields from it on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ends: Option<[(u64, u64); 2]>,
-}
-
-impl Marks {
-    fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
 mod path_text {
     use object_store::path::Path;
     use serde::de::Error;
@@ -253,5 +249,21 @@ mod path_text {
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Path, D::Error> {
         Path::parse(String::deserialize(from)?).map_err(D::Error::custom)
+    }
+}
+
+pub(crate) mod base64_text {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use bytes::Bytes;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
+        let decoded = BASE64_STANDARD.decode(String::deserialize(from)?);
+        decoded.map(Bytes::from).map_err(D::Error::custom)
     }
 }

@@ -6,13 +6,14 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDate, Utc};
 use imbl::{OrdMap, OrdSet, Vector};
+use uuid::Uuid;
 
 use crate::action::Action;
 use crate::{
-    Change, Conflict, Definition, FunctionDef, Grant, Name, ObjectName, RoleDef, SchemaDef,
-    Segment, SegmentId, Table, TableId, ViewDef,
+    Change, Conflict, Definition, FunctionDef, Grant, HistoryWindow, Lock, Name, ObjectName,
+    RoleDef, SchemaDef, Segment, SegmentId, Table, TableId, ViewDef,
 };
 
 /// PostgreSQL's first oid for objects that users make.
@@ -24,6 +25,12 @@ pub struct Snapshot {
     /// When the last record was written, by its writer's clock.
     pub(crate) time: Option<DateTime<Utc>>,
     pub(crate) next_oid: u32,
+    /// Tells this store and its backups from others. A store of format 1 has none.
+    pub(crate) store_id: Option<Uuid>,
+    /// Whether this is a backup that nothing has been committed to.
+    pub(crate) is_backup: bool,
+    pub(crate) history: HistoryWindow,
+    pub(crate) locks: OrdMap<TableId, Lock>,
     definitions_id: u64,
     objects: OrdMap<u32, Definition>,
     oids: OrdMap<ObjectName, u32>,
@@ -53,6 +60,10 @@ impl Default for Snapshot {
             version: 0,
             time: None,
             next_oid,
+            store_id: None,
+            is_backup: false,
+            history: HistoryWindow::default(),
+            locks: OrdMap::new(),
             definitions_id,
             objects,
             oids,
@@ -72,6 +83,14 @@ impl Snapshot {
         self.version
     }
 
+    pub fn is_backup(&self) -> bool {
+        self.is_backup
+    }
+
+    pub fn history(&self) -> HistoryWindow {
+        self.history
+    }
+
     /// An id that changes with any definition, grant or comment but not with data. It never repeats
     /// within this process, even for changes that are not committed.
     pub fn definitions_id(&self) -> u64 {
@@ -80,7 +99,7 @@ impl Snapshot {
 
     /// The store as a transaction sees it, with changes that it has yet to commit.
     pub fn apply(&self, changes: &[Change]) -> Result<Snapshot, Conflict> {
-        Ok(self.stage(changes)?.0)
+        Ok(self.stage(changes)?.view)
     }
 
     /// This snapshot with a table's segments as they are `later`, if merges are all that has
@@ -92,6 +111,15 @@ impl Snapshot {
             .then(|| Self { tables: self.tables.update(table, new.clone()), ..self.clone() })
     }
 
+    /// This snapshot with only one day of a table.
+    pub fn with_only_day(&self, table: &Table, day: NaiveDate) -> Snapshot {
+        let mut narrowed = Table::new(table.def.clone());
+        for segment in table.segments_in(Some(day)..=Some(day)) {
+            narrowed.add(segment.clone(), self.version, self.version);
+        }
+        Self { tables: self.tables.update(table.def.id, narrowed.into()), ..self.clone() }
+    }
+
     /// Every object with its oid, oldest first. An oid survives renaming and is never reused.
     pub fn definitions(&self) -> impl Iterator<Item = (u32, &Definition)> {
         self.objects.iter().map(|(oid, definition)| (*oid, definition))
@@ -99,6 +127,10 @@ impl Snapshot {
 
     pub fn definition(&self, name: &ObjectName) -> Option<&Definition> {
         self.objects.get(&self.oid(name)?)
+    }
+
+    pub fn definition_by_oid(&self, oid: u32) -> Option<&Definition> {
+        self.objects.get(&oid)
     }
 
     pub fn oid(&self, name: &ObjectName) -> Option<u32> {
@@ -144,8 +176,23 @@ impl Snapshot {
         self.tables.get(&id)
     }
 
+    /// The tables, and the archives of views.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.tables.values()
+    }
+
+    /// The archives of the views that keep a table's expired days.
+    pub fn archives_of(&self, table: TableId) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables().filter(move |archive| archive.def.archive_of == Some(table))
+    }
+
+    /// Fails if a view keeps groups of this day of the table.
+    pub fn check_unarchived(&self, table: TableId, day: Option<NaiveDate>) -> Result<(), Conflict> {
+        let has_day = |archive: &&Arc<Table>| archive.segments_in(day..=day).next().is_some();
+        match self.archives_of(table).find(has_day).zip(day) {
+            Some((archive, day)) => Err(Conflict::Archived(archive.def.name.clone(), day)),
+            None => Ok(()),
+        }
     }
 
     /// The segments of every table.
@@ -171,7 +218,13 @@ impl Snapshot {
     pub(crate) fn replay(&mut self, action: Action) -> Result<(), Conflict> {
         let version = self.version + 1;
         match action {
-            Action::AddSegment { table, segment } => self.table_mut(table)?.add(segment, version),
+            Action::AddSegment { table, segment, since } => {
+                self.table_mut(table)?.add(segment, version, since.unwrap_or(version));
+            }
+            Action::DeleteRows { table, segment, rows } => {
+                let old = self.table_mut(table)?.delete_rows(segment, &rows, version);
+                self.retire([&old.ok_or(Conflict::Rows)?]);
+            }
             Action::RemoveSegment { table, segment } => {
                 let removed = self.table_mut(table)?.remove(segment).ok_or(Conflict::Rows)?;
                 self.retire([&removed]);
@@ -180,9 +233,11 @@ impl Snapshot {
                 let removed = self.table_mut(table)?.merge(&remove, add).ok_or(Conflict::Rows)?;
                 self.retire(&removed);
             }
-            Action::AddBatches { table, names } => {
+            Action::AddBatches { table, names, versions } => {
                 let batches = &mut self.table_mut(table)?.batches;
-                names.into_iter().for_each(|name| batches.add(name));
+                for (at, name) in names.into_iter().enumerate() {
+                    batches.add(name, versions.get(at).copied().unwrap_or(version));
+                }
             }
             Action::ForgetBatches { table } => self.table_mut(table)?.batches = Default::default(),
             // A file that we write after seeing the fence cannot have been marked as garbage under
@@ -192,6 +247,8 @@ impl Snapshot {
                 self.logged_fence = self.logged_fence.max(Some(before));
                 self.fence = self.fence.max(Some(before.min(SegmentId::fresh())));
             }
+            Action::Lock { table, lock } => drop(self.locks.insert(table, lock)),
+            Action::Unlock { table } => drop(self.locks.remove(&table)),
             Action::AddLoad { table, load } => {
                 self.table_mut(table)?.loads.insert(load.key.clone(), load);
             }
@@ -231,18 +288,23 @@ impl Snapshot {
             }));
         }
         for (&table, contents) in &self.tables {
-            let segments = contents.segments().cloned();
-            actions.extend(segments.map(|segment| Action::AddSegment { table, segment }));
+            actions.extend(contents.segments().cloned().map(|segment| Action::AddSegment {
+                table,
+                since: contents.since(segment.id),
+                segment,
+            }));
             actions.extend(contents.loads().cloned().map(|load| Action::AddLoad { table, load }));
-            let names: Vec<_> = contents.batches.oldest_first.iter().cloned().collect();
-            actions.extend((!names.is_empty()).then_some(Action::AddBatches { table, names }));
+            actions
+                .extend(Action::add_batches(table, contents.batches.oldest_first.iter().cloned()));
         }
+        actions.extend(self.locks.iter().map(|(&table, &lock)| Action::Lock { table, lock }));
         actions.extend(self.logged_fence.map(|before| Action::Fence { before }));
         actions
     }
 
     pub(crate) fn retire<'a>(&mut self, segments: impl IntoIterator<Item = &'a Arc<Segment>>) {
-        self.retired.extend(segments.into_iter().map(|gone| (gone.id, Arc::downgrade(gone))));
+        let stored = segments.into_iter().filter(|gone| !gone.is_inline());
+        self.retired.extend(stored.map(|gone| (gone.id, Arc::downgrade(gone))));
     }
 
     fn table_mut(&mut self, id: TableId) -> Result<&mut Table, Conflict> {
@@ -255,9 +317,9 @@ impl Snapshot {
     }
 
     fn define(&mut self, oid: u32, definition: Definition) {
-        if let Definition::Table(def) = &definition {
+        if let Some(def) = definition.stored_table() {
             let table = self.tables.entry(def.id).or_insert_with(|| Table::new(def.clone()).into());
-            Arc::make_mut(table).def = def.clone();
+            Arc::make_mut(table).redefine(def.clone(), self.version + 1);
         }
         let name = definition.name();
         if let Some(old) = self.objects.insert(oid, definition) {
@@ -270,7 +332,7 @@ impl Snapshot {
     fn undefine(&mut self, oid: u32) {
         let Some(old) = self.objects.remove(&oid) else { return };
         self.oids.remove(&old.name());
-        if let Definition::Table(def) = old
+        if let Some(def) = old.stored_table()
             && let Some(table) = self.tables.remove(&def.id)
         {
             self.retire(table.segments());

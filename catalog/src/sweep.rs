@@ -1,8 +1,9 @@
 //! Removing the files that nobody can need: dead segments, orphans and old records.
 //!
-//! A segment file goes in two steps. It is *marked as garbage* if no table lists it and no write in
-//! progress can own it; a `fence` in the log then makes sure that no writer, however long it has
-//! stalled, commits it after all. It is *deleted* once every lease has moved past its last snapshot.
+//! A segment file goes in two steps. It is *marked as garbage* if no table lists it, no history
+//! needs it and no write in progress can own it; a `fence` in the log then makes sure that no writer,
+//! however long it has stalled, commits it after all. It is *deleted* once every lease has moved past
+//! its last snapshot.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,7 +14,7 @@ use object_store::{ObjectMeta, ObjectStore};
 use crate::lease::{LEASE_TTL, Terms};
 use crate::local::STAGING;
 use crate::segment::DATA;
-use crate::{Catalog, Change, Result, SegmentId, Snapshot};
+use crate::{Catalog, Change, Result, SegmentId, Snapshot, backup};
 
 pub(crate) type SegmentFiles = HashMap<SegmentId, Path>;
 
@@ -58,7 +59,7 @@ impl Catalog {
     ) -> Result<()> {
         files.retain(|id, _| !garbage.contains_key(id));
         // If the log has lost its end, the files of those commits must not pass for orphans.
-        exclude_live(&mut files, &*self.verified_snapshot().await?);
+        self.exclude_needed(&mut files, &*self.verified_snapshot().await?).await?;
         let last_orphan = {
             let removals = &self.usage().removals;
             let is_removed = |id: &SegmentId| removals.contains_key(id);
@@ -70,10 +71,29 @@ impl Catalog {
         }
         // The fence is synced after the records before it, so it also shows that they are on disk.
         let before = last_orphan.map_or(SegmentId::NIL, SegmentId::successor);
-        exclude_live(&mut files, &*self.commit(vec![Change::Fence { before }]).await?);
+        let fenced = self.commit(vec![Change::Fence { before }]).await?;
+        self.exclude_needed(&mut files, &fenced).await?;
         let usage = self.usage();
-        let gone_at = |id| usage.removals.get(&id).copied().unwrap_or(usage.removals_since);
+        let gone_at = |id| usage.removals.get(&id).copied().unwrap_or(0).max(usage.removals_since);
         garbage.extend(files.into_iter().map(|(id, path)| (id, (path, gone_at(id)))));
+        Ok(())
+    }
+
+    /// Takes out of `files` those of the tables, of the history and of a backup's earlier snapshots.
+    pub(crate) async fn exclude_needed(
+        &self,
+        files: &mut SegmentFiles,
+        latest: &Snapshot,
+    ) -> Result<()> {
+        for segment in latest.segments() {
+            files.remove(&segment.id);
+        }
+        if !files.is_empty() {
+            let earlier = backup::earlier_segments(self.log()).await?.into_keys();
+            for id in self.retained_ids(latest).await?.into_iter().chain(earlier) {
+                files.remove(&id);
+            }
+        }
         Ok(())
     }
 
@@ -89,7 +109,8 @@ impl Catalog {
         self.files().delete(paths).await
     }
 
-    /// Deletes the records that come before both checkpoints and that every process has read.
+    /// Packs the history of the records that come before both checkpoints, and deletes those that
+    /// every process has read.
     pub async fn sweep_records(&self) -> Result<()> {
         // Checkpoints first: a process whose lease comes too late to be seen starts from one of
         // these checkpoints.
@@ -100,6 +121,7 @@ impl Catalog {
     }
 
     pub(crate) async fn delete_records(&self, first_kept: u64, leases: &[Terms]) -> Result<()> {
+        self.pack_history(first_kept.saturating_sub(1)).await?;
         let floor = leases.iter().map(|lease| lease.version).fold(first_kept, u64::min);
         self.files().delete(self.log().records_before(floor).await?).await
     }
@@ -126,10 +148,4 @@ impl Catalog {
 fn is_named_by_id(path: &Path) -> bool {
     let is_id = |name: &str| name.parse::<uuid::Uuid>().is_ok();
     path.parts().count() == 2 && path.filename().is_some_and(is_id)
-}
-
-pub(crate) fn exclude_live(files: &mut SegmentFiles, snapshot: &Snapshot) {
-    for segment in snapshot.segments() {
-        files.remove(&segment.id);
-    }
 }

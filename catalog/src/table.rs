@@ -8,11 +8,17 @@ use imbl::OrdMap;
 
 use crate::batches::BatchNames;
 use crate::snapshot::fresh_id;
-use crate::{Load, Segment, SegmentId, TableDef};
+use crate::{DeletionVector, Load, Segment, SegmentId, TableDef};
 
 /// Orders a table's segments: by day, then the version that added them, then order of arrival.
 /// Merged segments inherit these three, and the last number keeps their keys distinct.
 type SortKey = (Option<NaiveDate>, u64, u64, u64);
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    sort_key: SortKey,
+    since: u64,
+}
 
 /// A table's definition and contents. Cloning is cheap: successive snapshots share whatever did not
 /// change between them.
@@ -20,7 +26,8 @@ type SortKey = (Option<NaiveDate>, u64, u64, u64);
 pub struct Table {
     pub def: Arc<TableDef>,
     segments: OrdMap<SortKey, Arc<Segment>>,
-    sort_keys: OrdMap<SegmentId, SortKey>,
+    entries: OrdMap<SegmentId, Entry>,
+    inline_bytes: u64,
     pub(crate) loads: OrdMap<String, Arc<Load>>,
     pub(crate) batches: BatchNames,
     data_id: u64,
@@ -31,8 +38,9 @@ pub struct Table {
 impl Table {
     /// A table with no rows.
     pub fn new(def: Arc<TableDef>) -> Self {
-        let (segments, sort_keys, loads, batches) = Default::default();
-        Self { def, segments, sort_keys, loads, batches, data_id: fresh_id(), rows_id: fresh_id() }
+        let (segments, entries, inline_bytes, loads, batches) = Default::default();
+        let (data_id, rows_id) = (fresh_id(), fresh_id());
+        Self { def, segments, entries, inline_bytes, loads, batches, data_id, rows_id }
     }
 
     /// The live segments by day, and within a day in the order of their commits.
@@ -51,7 +59,23 @@ impl Table {
     }
 
     pub fn segment(&self, id: SegmentId) -> Option<&Arc<Segment>> {
-        self.segments.get(self.sort_keys.get(&id)?)
+        self.segments.get(&self.entries.get(&id)?.sort_key)
+    }
+
+    /// Whether the table has this segment, with the same rows deleted.
+    pub fn has(&self, segment: &Segment) -> bool {
+        self.segment(segment.id).is_some_and(|own| own.deleted == segment.deleted)
+    }
+
+    /// The version from which on the segment has been as it is. A merged segment takes the least of
+    /// its inputs', and its file tells which rows came later.
+    pub fn since(&self, id: SegmentId) -> Option<u64> {
+        self.entries.get(&id).map(|entry| entry.since)
+    }
+
+    /// The size of the inline segments together.
+    pub fn inline_bytes(&self) -> u64 {
+        self.inline_bytes
     }
 
     /// An id that changes whenever the segments do, and never repeats within this process.
@@ -90,9 +114,9 @@ impl Table {
             .map(|(_, segment)| segment)
     }
 
-    pub(crate) fn add(&mut self, segment: Arc<Segment>, version: u64) {
+    pub(crate) fn add(&mut self, segment: Arc<Segment>, version: u64, since: u64) {
         self.rows_id = fresh_id();
-        self.add_at(segment, version, fresh_id());
+        self.add_at(segment, version, fresh_id(), since);
     }
 
     /// Swaps merged segments in, and returns the removed ones. The rows keep their position among
@@ -103,17 +127,45 @@ impl Table {
         remove: &[SegmentId],
         add: Vec<Arc<Segment>>,
     ) -> Option<Vec<Arc<Segment>>> {
-        let &(_, version, arrival, _) =
-            remove.iter().filter_map(|id| self.sort_keys.get(id)).max()?;
-        add.into_iter().for_each(|segment| self.add_at(segment, version, arrival));
+        let old = || remove.iter().filter_map(|id| self.entries.get(id));
+        let (_, version, arrival, _) = old().map(|entry| entry.sort_key).max()?;
+        let since = old().map(|entry| entry.since).min()?;
+        add.into_iter().for_each(|segment| self.add_at(segment, version, arrival, since));
         remove.iter().map(|id| self.take_out(*id)).collect()
     }
 
-    fn add_at(&mut self, segment: Arc<Segment>, version: u64, arrival: u64) {
+    fn add_at(&mut self, segment: Arc<Segment>, version: u64, arrival: u64, since: u64) {
         self.data_id = fresh_id();
         let sort_key = (segment.day, version, arrival, self.data_id);
-        self.sort_keys.insert(segment.id, sort_key);
+        self.inline_bytes += if segment.is_inline() { segment.bytes } else { 0 };
+        self.entries.insert(segment.id, Entry { sort_key, since });
         self.segments.insert(sort_key, segment);
+    }
+
+    /// Marks more of a segment's rows as deleted, and returns the segment as it was.
+    pub(crate) fn delete_rows(
+        &mut self,
+        id: SegmentId,
+        rows: &DeletionVector,
+        version: u64,
+    ) -> Option<Arc<Segment>> {
+        let entry = self.entries.get_mut(&id)?;
+        let old = self.segments.get(&entry.sort_key)?;
+        let deleted = (old.deleted.rows() | rows.rows()).into();
+        let new = Arc::new(Segment { deleted, ..Segment::clone(old) });
+        (entry.since, self.data_id, self.rows_id) = (version, fresh_id(), fresh_id());
+        self.segments.insert(entry.sort_key, new)
+    }
+
+    /// Takes a new definition. If earlier ones could not read what is merged under it, no segment
+    /// reaches back past it.
+    pub(crate) fn redefine(&mut self, def: Arc<TableDef>, version: u64) {
+        if !self.def.can_read_merges_of(&def) {
+            let dated =
+                |(id, entry): (&SegmentId, &Entry)| (*id, Entry { since: version, ..*entry });
+            self.entries = self.entries.iter().map(dated).collect();
+        }
+        self.def = def;
     }
 
     pub(crate) fn remove(&mut self, id: SegmentId) -> Option<Arc<Segment>> {
@@ -123,11 +175,14 @@ impl Table {
 
     fn take_out(&mut self, id: SegmentId) -> Option<Arc<Segment>> {
         self.data_id = fresh_id();
-        self.segments.remove(&self.sort_keys.remove(&id)?)
+        let segment = self.segments.remove(&self.entries.remove(&id)?.sort_key)?;
+        self.inline_bytes -= if segment.is_inline() { segment.bytes } else { 0 };
+        Some(segment)
     }
 
     /// About how many lines the table's contents take in a checkpoint.
     pub(crate) fn size(&self) -> usize {
-        self.segments.len() + self.loads.len() + self.batches.oldest_first.len() / 20
+        let inline_lines = self.inline_bytes as usize / 1000;
+        self.segments.len() + inline_lines + self.loads.len() + self.batches.oldest_first.len() / 20
     }
 }

@@ -21,7 +21,7 @@ pub struct WriteGuard(#[expect(dead_code, reason = "it is held, not read")] Arc<
 pub(crate) struct Usage {
     retired: Vec<(SegmentId, Weak<Segment>)>,
     writes: Vec<Weak<SegmentId>>,
-    /// For each segment that was seen to go, a version from which on no snapshot lists it.
+    /// For each segment that was seen to go or to lose rows, the version at which it last did.
     pub(crate) removals: HashMap<SegmentId, u64>,
     /// `removals` has every segment that went after this version, unless its file is gone too.
     pub(crate) removals_since: u64,
@@ -37,7 +37,16 @@ impl Usage {
         self.retired.extend(segments);
     }
 
+    /// Lists these segments in the lease for as long as they are in use.
+    pub(crate) fn hold<'a>(&mut self, segments: impl Iterator<Item = &'a Arc<Segment>>) {
+        let stored = segments.filter(|segment| !segment.is_inline());
+        self.retired.extend(stored.map(|segment| (segment.id, Arc::downgrade(segment))));
+    }
+
     pub(crate) fn begin_write(&mut self) -> WriteGuard {
+        if self.writes.len() == self.writes.capacity() {
+            self.writes.retain(|write| write.strong_count() > 0);
+        }
         let from = Arc::new(SegmentId::fresh());
         self.writes.push(Arc::downgrade(&from));
         WriteGuard(from)

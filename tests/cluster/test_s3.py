@@ -215,7 +215,7 @@ def test_a_read_that_stalls_is_tried_again(skein, proxy, loaded, fault):
     ("method", "folder", "sql"),
     [
         ("PUT", "/log/", "INSERT INTO hits (ts) VALUES (now())"),
-        ("PUT", "/data/", "INSERT INTO hits (ts) VALUES (now())"),
+        ("PUT", "/data/", "INSERT INTO hits (ts) SELECT now() FROM generate_series(0, 1000)"),
         ("GET", "/data/", BY_PAGE.format(1)),
         ("GET", "/data/", "VACUUM FULL"),
     ],
@@ -252,9 +252,10 @@ def test_a_refusal_after_a_lost_reply_is_not_certain(skein, proxy):
 def test_vacuum_full_erases_from_every_disk_cache_of_the_machine(skein, tmp_path):
     fill = "CREATE TABLE {0} (name text); INSERT INTO {0} VALUES ('a'), ('secret_{0}')"
     other_store = skein.env["SKEIN_DATA"] + " too"
-    skein.succeed("sql", "-c", fill.format("u"), "-c", "TABLE u", SKEIN_DATA=other_store)
+    skein.succeed("sql", "-c", f"{fill.format('u')}; VACUUM; TABLE u", SKEIN_DATA=other_store)
     server = skein.start("serve")
     server.ask(fill.format("t"))
+    server.ask("VACUUM")
     server.ask("TABLE t")
     skein.succeed("sql", "-c", "TABLE t")
 

@@ -164,7 +164,7 @@ async fn an_aggregate_outlives_a_worker_and_uses_it_again_when_it_is_back() {
 #[tokio::test]
 async fn a_worker_that_cannot_read_the_store_costs_a_retry() {
     let (server, [sound]) = Server::cluster();
-    filled(&server).await;
+    rows(&filled(&server).await, "VACUUM").await;
     let elsewhere = tempfile::TempDir::new().unwrap();
     let blind = Worker::start(elsewhere.path());
     let front = server.beside_with(|serve| serve.args(Worker::flags([&sound, &blind])));

@@ -28,6 +28,7 @@ async fn filled() -> (Server, Client) {
                 INSERT INTO t SELECT date '2026-03-01' + n::int % 3, n, 'n' || n
                 FROM generate_series(1, 30) AS n";
     rows(&client, fill).await;
+    rows(&client, "VACUUM").await;
     (server, client)
 }
 
@@ -83,8 +84,7 @@ async fn a_damaged_segment_is_not_merged_and_holds_up_no_other_day() {
 
 #[tokio::test]
 async fn check_names_every_damaged_file() {
-    let (server, client) = filled().await;
-    rows(&client, "VACUUM").await;
+    let (server, _) = filled().await;
     let check = || run(server.store(), &["check"]);
     assert!(check().unwrap().contains("4 tables, 3 segments, 30 rows"));
 
@@ -100,7 +100,8 @@ async fn check_names_every_damaged_file() {
 
 #[tokio::test]
 async fn an_emptied_record_stops_every_command_by_name() {
-    let (mut server, _) = filled().await;
+    let (mut server, client) = filled().await;
+    rows(&client, "INSERT INTO t VALUES ('2026-03-01', 0)").await;
     server.terminate();
     let newest = files(&server, "log").pop().unwrap();
     fs::write(&newest, "").unwrap();
@@ -116,8 +117,7 @@ async fn an_emptied_record_stops_every_command_by_name() {
 async fn a_log_that_has_lost_commits_stops_every_command_and_keeps_their_segments() {
     for loses_only_the_end in [false, true] {
         let (mut server, client) = filled().await;
-        rows(&client, "VACUUM").await;
-        rows(&client, "INSERT INTO t VALUES ('2026-03-09', 1)").await;
+        rows(&client, "INSERT INTO t SELECT '2026-03-09', n FROM generate_series(0, 1000) n").await;
         server.terminate();
         match loses_only_the_end {
             true => fs::remove_file(files(&server, "log").pop().unwrap()).unwrap(),
@@ -211,7 +211,7 @@ async fn a_backup_overwrites_nothing_and_never_passes_for_whole_when_it_is_not()
     assert!(refusal(server.store(), &server.store().join("data/copy")).contains("inside"));
 
     run(server.store(), &["backup", copy.to_str().unwrap()]).unwrap();
-    assert!(refusal(server.store(), &copy).contains("must be empty"));
+    assert!(refusal(&copy, server.store()).contains("has been written to"));
     fs::remove_dir_all(copy.join("checkpoints")).unwrap();
     assert!(run(&copy, &["sql", "-c", "SELECT 1"]).unwrap_err().contains("is missing"));
 

@@ -13,7 +13,7 @@ use crate::upkeep::files;
 
 const WRITERS: usize = 4;
 
-/// A writer's batch: rows on two days, which are two files, and for some writers a rewrite too.
+/// A writer's batch: rows on two days, of which one expires at once, and for some writers a deletion too.
 fn batch(writer: usize, n: usize) -> String {
     let rewrite = match writer {
         0 => "UPDATE counters SET n = n + 1 WHERE writer = 0".into(),
@@ -22,7 +22,7 @@ fn batch(writer: usize, n: usize) -> String {
     };
     format!(
         "SET LOCAL skein.batch_id = '{writer}-{n}';
-         INSERT INTO t VALUES ('2026-03-01', {writer}, {n}), ('2026-03-02', {writer}, {n}); {rewrite}"
+         INSERT INTO t VALUES ('1026-03-01', {writer}, {n}), ('2026-03-02', {writer}, {n}); {rewrite}"
     )
 }
 
@@ -31,10 +31,7 @@ async fn write(client: Client, writer: usize, acknowledged: &mut usize) {
     loop {
         match client.batch_execute(&batch(writer, *acknowledged)).await {
             Ok(()) => *acknowledged += 1,
-            Err(error) => match error.code() {
-                Some(state) => assert_eq!(state.code(), "40001", "{error:?}"),
-                None => return,
-            },
+            Err(error) => return assert!(error.code().is_none(), "{error:?}"),
         }
     }
 }
@@ -42,7 +39,7 @@ async fn write(client: Client, writer: usize, acknowledged: &mut usize) {
 /// Each writer's acknowledged batches are there, whole and once, and at most one more.
 async fn verify(client: &Client, acknowledged: &[usize]) {
     let counters = rows(client, "SELECT n FROM counters ORDER BY writer").await;
-    let totals = "SELECT writer, count(DISTINCT n), count(*), max(n) FROM t GROUP BY 1";
+    let totals = "SELECT * FROM totals";
     let totals = rows(client, totals).await;
     for (writer, &least) in acknowledged.iter().enumerate() {
         let found = totals.iter().find(|row| row.starts_with(&format!("{writer}|")));
@@ -52,6 +49,7 @@ async fn verify(client: &Client, acknowledged: &[usize]) {
         assert!(counters.get(writer).is_none_or(|n| *n == stored.to_string()), "{counters:?}");
     }
     assert_eq!(counters.len(), 2);
+    assert_eq!(rows(client, "RESTORE TABLE toggled AS OF 2; SELECT n FROM toggled").await, ["1"]);
 }
 
 /// `KILL_ROUNDS` asks for more rounds.
@@ -59,7 +57,11 @@ async fn verify(client: &Client, acknowledged: &[usize]) {
 async fn acknowledged_rows_survive_kill_9() {
     let rounds = std::env::var("KILL_ROUNDS").map_or(6, |rounds| rounds.parse().unwrap());
     let mut server = Server::start_with(|serve| serve.env("SKEIN_UPKEEP_INTERVAL", "0.001"));
-    let create = "CREATE TABLE t (ts timestamptz, writer int, n int) PARTITION BY RANGE (ts);
+    let create = "CREATE TABLE t (ts timestamptz, writer int, n int) PARTITION BY RANGE (ts)
+                  WITH (retention = '100 years');
+                  CREATE MATERIALIZED VIEW totals WITH (retention = '2000 years') AS
+                  SELECT writer, count(DISTINCT n) AS batches, count(*), max(n) FROM t GROUP BY 1;
+                  CREATE TABLE toggled AS SELECT 1 AS n;
                   CREATE TABLE counters (writer int PRIMARY KEY, n int) WITH (on_conflict = 'replace');
                   INSERT INTO counters VALUES (0, 0), (1, 0)";
     rows(&server.connect().await, create).await;
@@ -71,12 +73,19 @@ async fn acknowledged_rows_survive_kill_9() {
         let clients = join_all((0..WRITERS).map(|_| server.connect())).await;
         let writers = clients.into_iter().zip(&mut acknowledged).enumerate();
         let writers = join_all(writers.map(|(writer, (client, n))| write(client, writer, n)));
+        let restorer = server.connect().await;
+        let restore = async {
+            while restorer.batch_execute("DELETE FROM toggled").await.is_ok()
+                && restorer.batch_execute("RESTORE TABLE toggled AS OF 2").await.is_ok()
+            {
+            }
+        };
         let leases = files(&server, "leases");
         let kill = async {
             tokio::time::sleep(Duration::from_millis(chance.random_range(0..900))).await;
             server.restart();
         };
-        tokio::join!(writers, kill);
+        tokio::join!(writers, restore, kill);
         // Where a dead process's lease does not end at once, this lets the next remove files too.
         leases.into_iter().for_each(|lease| drop(std::fs::remove_file(lease)));
         verify(&server.connect().await, &acknowledged).await;

@@ -28,7 +28,8 @@ fn state_files(server: &Server) -> BTreeSet<PathBuf> {
 async fn a_commit_stores_only_its_own_states_and_a_restart_computes_nothing() {
     let (mut server, client) = with_view().await;
     let before = state_files(&server);
-    rows(&client, "INSERT INTO hits (ts) VALUES ('2024-02-01 12:00')").await;
+    rows(&client, "INSERT INTO hits (ts) SELECT '2024-02-01 12:00' FROM generate_series(0, 1000)")
+        .await;
     let after = state_files(&server);
     assert!(after.is_superset(&before));
     assert_eq!((before.len(), after.len()), (5, 6));

@@ -15,6 +15,7 @@ pub(crate) async fn filled(start: &str) -> (Server, Client) {
          FROM generate_series(0, 719) AS n"
     );
     rows(&client, &insert).await;
+    rows(&client, "VACUUM").await;
     (server, client)
 }
 
@@ -115,6 +116,7 @@ async fn visits_are_distinguished_without_their_keys() {
 async fn a_visit_that_goes_on_spares_the_earlier_hours_of_its_day() {
     let (_server, client) = filled(MARCH).await;
     rows(&client, "DELETE FROM hits WHERE ts >= '2024-03-05 15:05'").await;
+    rows(&client, "VACUUM").await;
     let query = "SELECT * FROM top_referring_domains('2024-03-05', '2024-03-06')";
     let mut counts = Vec::new();
     for (visitor, time) in [(222, "15:05"), (221, "15:06")] {

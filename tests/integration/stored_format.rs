@@ -106,6 +106,31 @@ async fn format_1_opens_from_the_checkpoint_before() {
     opens_whole(store).await;
 }
 
+#[tokio::test]
+async fn format_2_opens() {
+    opens_whole(copy_of("format-2")).await;
+}
+
+#[tokio::test]
+async fn format_2_has_its_archives_and_its_history() {
+    let server = Server::on(copy_of("format-2"), |serve| serve);
+    let client = server.connect().await;
+    let pages = [
+        "cart|1|1|NULL|NULL|-2|-2|2001-01-01 11:00:00+00|3.00|NULL",
+        "home|3|2|30|26|2|0.5|2001-01-02 11:00:00+00|3.25|t",
+    ];
+    assert_eq!(rows(&client, "SELECT * FROM pages ORDER BY 1").await, pages);
+    assert_eq!(rows(&client, "SELECT count(*) FROM visits").await, ["0"]);
+
+    let mut sums = Vec::new();
+    let versions = "SELECT version FROM skein.commits WHERE 'notes' = ANY (tables) ORDER BY 1";
+    for version in rows(&client, versions).await {
+        rows(&client, &format!("SET skein.as_of = {version}")).await;
+        sums.extend(rows(&client, "SELECT sum(n) FROM notes").await);
+    }
+    assert_eq!(sums, ["NULL", "3", "10", "9", "7", "12"]);
+}
+
 /// If the answers differ, raise `STATE_FORMAT`. Then, or if the states are no longer found, run
 /// `tests/stores/write-states`.
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
 use tokio_postgres::Client;
 use walkdir::WalkDir;
@@ -18,6 +19,11 @@ pub(crate) fn files(server: &Server, folder: &str) -> Vec<PathBuf> {
     entries.flatten().filter(|entry| entry.file_type().is_file()).map(|e| e.into_path()).collect()
 }
 
+/// A server that deletes a file as soon as no statement needs it.
+fn without_history() -> Server {
+    Server::start_with(|serve| serve.env("SKEIN_HISTORY", "0"))
+}
+
 fn insert(n: usize) -> String {
     format!("INSERT INTO t VALUES ({MARCH} - interval '1 s' * {n} - interval '1 s', {n})")
 }
@@ -26,7 +32,7 @@ async fn clients(server: &Server, count: usize) -> Vec<Client> {
     join_all((0..count).map(|_| server.connect())).await
 }
 
-async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+pub(crate) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
     let wait = async {
         while !holds().await {
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -123,11 +129,12 @@ async fn merging_a_day_leaves_the_others_cached() {
 
 #[tokio::test]
 async fn a_reader_keeps_its_files_through_upkeep_here_and_in_another_process() {
-    let server = Server::start();
+    let server = without_history();
     let (reader, writer) = (server.connect().await, server.connect().await);
     rows(&writer, TABLE).await;
     for n in 0..3 {
-        rows(&writer, &format!("{}; {}", insert(n), insert(n + 10))).await;
+        let each = format!("(VALUES ({n}), ({n} + 10)) AS v (n), generate_series(1, 1000)");
+        rows(&writer, &format!("INSERT INTO t SELECT {MARCH}, n FROM {each}")).await;
     }
     rows(&reader, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
     rows(&writer, "DELETE FROM t WHERE n >= 10").await;
@@ -135,18 +142,18 @@ async fn a_reader_keeps_its_files_through_upkeep_here_and_in_another_process() {
     let other = skein().args(["sql", "-c", "VACUUM", "--data"]).arg(server.store()).output();
     assert!(other.unwrap().status.success());
 
-    assert_eq!(files(&server, "data").len(), 7);
-    assert_eq!(rows(&reader, "SELECT sum(n) FROM t; COMMIT").await, ["36"]);
+    assert_eq!(files(&server, "data").len(), 4);
+    assert_eq!(rows(&reader, "SELECT sum(n) FROM t; COMMIT").await, ["36000"]);
     rows(&writer, "VACUUM").await;
     assert_eq!(files(&server, "data").len(), 1);
 }
 
 #[tokio::test]
 async fn nothing_that_has_ended_keeps_a_file() {
-    let server = Server::start();
+    let server = without_history();
     let (idle, leaving) = (server.connect().await, server.connect().await);
     rows(&idle, TABLE).await;
-    let fill = format!("INSERT INTO t SELECT {MARCH}, n FROM generate_series(0, 99) AS n");
+    let fill = format!("INSERT INTO t SELECT {MARCH}, n FROM generate_series(0, 1000) AS n");
     for _ in 0..3 {
         rows(&idle, &fill).await;
     }
@@ -179,14 +186,19 @@ async fn old_days_expire_in_the_background() {
     let client = server.connect().await;
     rows(&client, &format!("{TABLE} WITH (retention = '7 days')")).await;
     rows(&client, "INSERT INTO t VALUES (now(), 1), (now() - interval '9 days', 2)").await;
-    eventually(async || files(&server, "data").len() == 1).await;
-    assert_eq!(rows(&client, "SELECT n FROM t").await, ["1"]);
+    eventually(async || rows(&client, "SELECT n FROM t").await == ["1"]).await;
 }
 
-/// The files of the store that hold `text`. A column's name and its least and greatest value are
-/// never compressed.
+/// The files of the store that hold `text`, also in a pack or an inline segment. A column's name and
+/// its least and greatest value are never compressed.
 fn files_with(server: &Server, text: &str) -> Vec<PathBuf> {
-    let holds = |bytes: Vec<u8>| memchr::memmem::find(&bytes, text.as_bytes()).is_some();
+    let holds = |bytes: Vec<u8>| {
+        let bytes = zstd::decode_all(&*bytes).unwrap_or(bytes);
+        let strings = bytes.split(|byte| *byte == b'"');
+        let mut inline = strings.filter_map(|string| BASE64_STANDARD.decode(string).ok());
+        let has_text = |bytes: &[u8]| memchr::memmem::find(bytes, text.as_bytes()).is_some();
+        has_text(&bytes) || inline.any(|file| has_text(&file))
+    };
     files(server, "").into_iter().filter(|file| std::fs::read(file).is_ok_and(holds)).collect()
 }
 
@@ -205,7 +217,8 @@ async fn vacuum_full_erases_whatever_was_removed() {
         ("ALTER TABLE people DROP COLUMN secret_weight", "secret_weight"),
         ("DELETE FROM people WHERE id = 3", "secret_mail"),
         ("UPDATE people SET note = 'd' WHERE id = 4", "secret_note"),
-        ("BEGIN; INSERT INTO people (ts, note) VALUES (now(), 'undone'); ROLLBACK", "undone"),
+        ("BEGIN; INSERT INTO people (ts, note) SELECT now(), 'undone' FROM generate_series(0, 1000);
+             ROLLBACK", "undone"),
     ] {
         let client = server.connect().await;
         rows(&client, "VACUUM").await;
@@ -231,6 +244,7 @@ async fn vacuum_full_waits_for_another_process_and_leaves_a_reader_its_files() {
     let server = Server::start();
     let (reader, writer) = (server.connect().await, server.connect().await);
     rows(&writer, PEOPLE).await;
+    rows(&writer, "VACUUM").await;
     rows(&reader, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
     rows(&writer, "DELETE FROM people WHERE id = 3").await;
     rows(&writer, "VACUUM FULL").await;

@@ -6,7 +6,7 @@ use chrono::DateTime;
 use object_store::memory::InMemory;
 use skein_catalog::{
     Change, ColumnType, Conflict, Definition, Grant, Insert, Load, Name, ObjectName, Privilege,
-    Segment, Snapshot, TableDef, ViewDef,
+    Rewrite, Segment, Snapshot, TableDef, ViewDef,
 };
 
 use crate::support::{KEY, create, ids, insert, segment, table};
@@ -23,9 +23,11 @@ fn definition(def: &TableDef) -> Definition {
 async fn a_segment_is_rewritten_only_once() {
     let def = table("t");
     let base = snapshot(&def, insert(&def, 1)).await;
-    let remove: Vec<_> = base.table(&def.name).unwrap().segments().map(|s| s.id).collect();
+    let remove: Vec<_> = base.table(&def.name).unwrap().segments().cloned().collect();
     let add = |id| vec![segment(id).into()];
-    let rewrite = |id| [Change::Rewrite { table: def.id, remove: remove.clone(), add: add(id) }];
+    let rewrite = |id| {
+        [Change::Rewrite(Rewrite { remove: remove.clone(), add: add(id), ..Rewrite::of(def.id) })]
+    };
 
     let first = base.apply(&rewrite(2)).unwrap();
     assert_eq!(ids(&first, &def), [2]);
@@ -94,6 +96,7 @@ async fn an_object_in_use_cannot_be_dropped() {
         query_columns: Vec::new(),
         time_zone: None,
         materialized: false,
+        archive: None,
         name: Name::new("public", "v"),
         owner: "skein".into(),
         sql: "SELECT id FROM t".into(),

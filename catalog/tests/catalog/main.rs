@@ -1,10 +1,13 @@
 //! The catalog through its public interface: one test binary, a module to a subject.
 
+mod backup;
 mod clocks;
 mod conflicts;
 mod faults;
 mod faulty;
 mod format;
+mod history;
+mod lock;
 mod log;
 mod missing;
 mod support;

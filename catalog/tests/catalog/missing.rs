@@ -90,7 +90,7 @@ async fn a_running_process_neither_sweeps_nor_overwrites_commits_that_it_cannot_
     {
         assert!(matches!(outcome, Err(Error::Damaged { path, .. }) if path == record(3)));
     }
-    assert!(folder.path().join(segment.path.as_ref()).exists());
+    assert!(folder.path().join(segment.path().unwrap().as_ref()).exists());
 }
 
 /// Opens a backup, leaves a segment that is never committed, and opens it again.
@@ -106,7 +106,7 @@ async fn assert_opens_paused(backup: &Path, def: &TableDef) {
 #[tokio::test]
 async fn a_backup_has_no_log_and_keeps_its_days() {
     let ((folder, def), backup) = (filled(2).await, TempDir::new().unwrap());
-    back_up(store(folder.path()), store(backup.path())).await.unwrap();
+    back_up(store(folder.path()), store(backup.path()), Default::default()).await.unwrap();
     assert_opens_paused(backup.path(), &def).await;
 
     open(backup.path()).await.unwrap().make_durable().await.unwrap();

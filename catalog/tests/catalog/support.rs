@@ -8,7 +8,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use skein_catalog::{
     Bound, Bounds, Catalog, Change, ColumnId, ColumnType, Definition, Insert, Name, Priority,
-    SchemaDef, Segment, SegmentId, Snapshot, TableDef,
+    SchemaDef, Segment, SegmentId, SegmentLocation, Snapshot, TableDef,
 };
 
 pub(crate) const KEY: ColumnId = ColumnId(1);
@@ -23,12 +23,13 @@ pub(crate) fn table(name: &str) -> TableDef {
     def
 }
 
-/// A new store whose first commit makes `def`.
+/// A new store that keeps no history, and whose first commit makes `def`.
 pub(crate) async fn create(store: Arc<dyn ObjectStore>, def: &TableDef) -> Catalog {
     let catalog = Catalog::open(store).await.unwrap();
     let schema = SchemaDef { name: "public".into(), owner: "skein".into() };
     let definitions = [Definition::Schema(schema.into()), Definition::Table(def.clone().into())];
-    catalog.commit(definitions.map(Change::Create).into()).await.unwrap();
+    let changes = definitions.map(Change::Create).into_iter();
+    catalog.commit(changes.chain([Change::KeepHistory { seconds: 0 }]).collect()).await.unwrap();
     catalog
 }
 
@@ -37,7 +38,8 @@ pub(crate) fn segment(id: i64) -> Segment {
     let bounds = Bounds { range: Some((Bound::Integer(id), Bound::Integer(id))), nulls: 0 };
     Segment {
         id: SegmentId::fresh(),
-        path: format!("data/{id}.parquet").into(),
+        file: SegmentLocation::Path(format!("data/{id}.parquet").into()),
+        deleted: Default::default(),
         day: None,
         rows: 1,
         bytes: 100,
@@ -52,7 +54,7 @@ pub(crate) fn segment(id: i64) -> Segment {
 /// A segment whose file, which is empty, is in the store.
 pub(crate) async fn put_segment(catalog: &Catalog, def: &TableDef) -> Segment {
     let id = SegmentId::fresh();
-    let segment = Segment { id, path: id.path(def.id, None), ..segment(1) };
+    let segment = Segment { id, file: SegmentLocation::Path(id.path(def.id, None)), ..segment(1) };
     segment.put(&**catalog.store(), Bytes::new(), Priority::Normal).await.unwrap();
     segment
 }

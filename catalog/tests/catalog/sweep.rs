@@ -66,7 +66,7 @@ impl Fixture {
 
     async fn outlasts_a_sweep(&self, segment: &Segment) -> bool {
         self.sweeper.sweep_segments().await.unwrap();
-        self.sweeper.store().head(&segment.path).await.is_ok()
+        self.sweeper.store().head(segment.path().unwrap()).await.is_ok()
     }
 
     /// Makes the files of a folder an hour older than the sweeper's lease.

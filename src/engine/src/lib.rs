@@ -10,6 +10,7 @@
 //! `identifiers` and `password` are helpers that import no other module of this crate.
 
 pub mod activity;
+pub mod counters;
 pub mod environment;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;

@@ -8,6 +8,7 @@ use tempfile::NamedTempFile;
 
 use super::Capped;
 use crate::harness::{Server, failure, rows};
+use crate::upkeep::eventually;
 
 /// The status and the body.
 fn get(server: &Server, target: &str) -> (u16, String) {
@@ -51,6 +52,28 @@ async fn metrics_count_what_has_happened() {
         assert_eq!(metric(&server, series), value, "{series}");
     }
     assert!(metric(&server, "skein_memory_resident_bytes") > 1e7);
+}
+
+#[tokio::test]
+async fn metrics_count_rows_commits_and_failed_upkeep() {
+    let server = Server::start_with(|serve| {
+        serve.args(["--http-listen", "127.0.0.1:0", "--upkeep-interval", "0.01"])
+    });
+    let client = server.connect().await;
+    let table = "CREATE TABLE t (day date, n int CHECK (n >= 0)) PARTITION BY RANGE (day);
+                 CREATE MATERIALIZED VIEW v WITH (retention = '1000 years') AS SELECT sum(1 / n) FROM t";
+    rows(&client, table).await;
+    rows(&client, "INSERT INTO t VALUES ('2001-01-01', 0), ('2001-01-01', 1)").await;
+    failure(&client, "INSERT INTO t VALUES ('2001-01-01', -1)").await;
+    let failures = || metric(&server, "skein_upkeep_failures_total{step=\"expire\"}");
+    let counts = ["rows_taken_total", "rows_refused_total", "commit_seconds_count"];
+    // The first commit made the store's own tables.
+    assert_eq!(counts.map(|name| metric(&server, &format!("skein_{name}"))), [2.0, 1.0, 3.0]);
+    assert!(failures() == 0.0 && metric(&server, "skein_disk_free_bytes") > 1e6);
+
+    // The day cannot expire, since its groups divide by zero.
+    rows(&client, "ALTER TABLE t SET (retention = '1 day')").await;
+    eventually(async || failures() > 0.0).await;
 }
 
 #[test]

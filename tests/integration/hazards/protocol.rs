@@ -95,6 +95,7 @@ async fn an_error_has_its_own_code_and_no_path_of_the_servers() {
         assert_eq!(failure(&client, sql).await, state, "{sql}");
     }
     rows(&client, "CREATE TABLE t (n int); INSERT INTO t VALUES (1), (2)").await;
+    rows(&client, "VACUUM").await;
     let path = rows(&client, "SELECT path FROM skein.segments").await.concat();
     std::fs::remove_file(server.store().join(&path)).unwrap();
     let told = super::message(&client, "SELECT * FROM t").await;

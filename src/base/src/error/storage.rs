@@ -2,9 +2,19 @@
 
 use datafusion::error::DataFusionError;
 use datafusion::parquet::errors::ParquetError;
-use skein_catalog::{Conflict, ObjectName, is_out_of_space};
+use skein_catalog::{Conflict, ObjectName, TableId, is_out_of_space};
 
 use super::{Error, SqlState};
+
+impl Error {
+    /// The table whose lock has kept a commit from happening, if that is why it failed.
+    pub fn locked_table(&self) -> Option<TableId> {
+        match self.cause.as_deref()?.downcast_ref() {
+            Some(&Conflict::Locked(table)) => Some(table),
+            _ => None,
+        }
+    }
+}
 
 impl From<Conflict> for Error {
     fn from(conflict: Conflict) -> Self {
@@ -24,24 +34,24 @@ impl From<Conflict> for Error {
             | Conflict::Load(_)
             | Conflict::Batch
             | Conflict::Swept => SqlState::SerializationFailure,
+            Conflict::Locked(_) => SqlState::LockNotAvailable,
+            Conflict::Archived(..) => SqlState::ObjectNotInPrerequisiteState,
         };
-        Self::new(state, conflict.to_string())
+        Self::new(state, conflict.to_string()).caused_by(conflict)
     }
 }
 
 impl From<skein_catalog::Error> for Error {
     fn from(error: skein_catalog::Error) -> Self {
-        use skein_catalog::Error::{
-            Conflict, Damaged, NewerFormat, NoStore, NotEmpty, NotExclusive, Store, Unknown,
-            Unreadable,
-        };
+        use skein_catalog::Error::*;
         let state = match &error {
             Conflict(conflict) => return conflict.clone().into(),
             Unknown(_) => SqlState::StatementCompletionUnknown,
             Damaged { .. } => SqlState::DataCorrupted,
             NewerFormat { .. } | NotExclusive => SqlState::FeatureNotSupported,
             Store(cause) if is_disk_full(cause) => SqlState::DiskFull,
-            Store(_) | Unreadable { .. } | NoStore | NotEmpty => SqlState::IoError,
+            Store(_) | Unreadable { .. } | NoStore | NotABackup(_) => SqlState::IoError,
+            Forgotten(_) | Future(_) | NoSnapshot(_) => SqlState::InvalidParameterValue,
         };
         Self::new(state, error.to_string()).caused_by(error)
     }

@@ -62,6 +62,7 @@ impl Builtins {
                     name: name.clone(),
                     owner,
                     materialized: false,
+                    archive: None,
                     sql: view_query_text(&statement.text)?.into(),
                     columns: create.columns.iter().map(|c| parser::identifier(&c.name)).collect(),
                     query_columns: Vec::new(),

@@ -16,7 +16,7 @@ use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 use skein_base::cache::Cache;
 use skein_base::error::{Result, bail};
-use skein_catalog::{Snapshot, ViewDef};
+use skein_catalog::{Catalog, Snapshot, ViewDef};
 use skein_files::FileAccess;
 use skein_storage::scan::SegmentReader;
 
@@ -32,6 +32,7 @@ use inventory::{InventoryCache, ViewDescription};
 
 /// What all connections of an engine share.
 pub(crate) struct Services {
+    pub(crate) catalog: Catalog,
     pub cache: Arc<Cache>,
     pub reader: Arc<SegmentReader>,
     pub(crate) inventory: InventoryCache,

@@ -6,7 +6,7 @@ use datafusion::arrow::array::Int64Array;
 use itertools::Itertools;
 use skein_base::error::{Error, Result, bail};
 use skein_catalog::{
-    Change, Conflict, Definition, Load, SchemaDef, Snapshot, Table, TableDef, TableId,
+    Change, Conflict, Definition, Insert, Load, SchemaDef, Snapshot, Table, TableDef, TableId,
 };
 use skein_files::adobe::Lookups;
 use skein_files::find::FileSource;
@@ -52,6 +52,7 @@ impl<'a> Loader<'a> {
     ) -> Result<Self> {
         let mut session = engine.connect(SUPERUSER);
         session.begin_implicit();
+        session.forbid_replay();
         let snapshot = session.environment_for_write("a load").await?.snapshot.clone();
         Ok(Self { engine, session, snapshot, writer: None, options, summary })
     }
@@ -103,7 +104,7 @@ impl<'a> Loader<'a> {
         for earlier in identities.iter().flat_map(|identity| &identity.superseded) {
             let stored = self.table(table.id)?;
             let resent = stored.segments().filter(|old| old.origin.as_ref() == Some(&earlier.key));
-            self.summary.resent_rows += resent.map(|segment| segment.rows).sum::<u64>();
+            self.summary.resent_rows += resent.map(|segment| segment.live_rows()).sum::<u64>();
             self.stage(vec![Change::RemoveOrigin { table: table.id, origin: earlier.key.clone() }])
                 .await?;
         }
@@ -224,6 +225,15 @@ impl<'a> Loader<'a> {
     async fn finish_writer(&mut self) -> Result<()> {
         let Some((writer, _)) = self.writer.take() else { return Ok(()) };
         let written = writer.finish(&self.snapshot).await?;
+        // These options are for rows that the table has had before.
+        for change in written.changes.iter().filter(|_| self.options.replace || self.options.force)
+        {
+            if let Change::Insert(Insert { table, segments, .. }) = change {
+                segments
+                    .iter()
+                    .try_for_each(|new| self.snapshot.check_unarchived(*table, new.day))?;
+            }
+        }
         self.summary.repeated_keys += written.replaced;
         self.stage(written.changes).await
     }
@@ -251,7 +261,7 @@ impl<'a> Loader<'a> {
     }
 
     pub(super) async fn commit(mut self) -> Result<()> {
-        self.session.end_implicit().await
+        self.session.end_implicit().await.map(drop)
     }
 }
 

@@ -1,11 +1,10 @@
 //! Keeps one copy of a hit that Adobe has sent in two deliveries: that of the later one.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use itertools::Itertools;
 use skein_base::error::Result;
-use skein_catalog::{Change, Segment, TableId};
+use skein_catalog::{Change, TableId};
 use skein_files::adobe::{Delivery, HitIdentity};
 
 use super::loader::Loader;
@@ -33,17 +32,14 @@ pub(super) async fn remove(
     let key = identity.columns.iter().filter_map(|name| Some(table.def.column(name)?.id));
     let key = key.chain(table.def.partition_by).unique().collect();
 
-    let change = loader.storage().remove_repeated(&table, key, &own, &others).await?;
-    if let Some(Change::Rewrite { remove, add, .. }) = &change {
-        let old = remove.iter().filter_map(|id| table.segment(*id));
-        let rows = |segment: &Arc<Segment>| segment.rows;
-        loader.summary.resent_rows +=
-            old.clone().map(rows).sum::<u64>() - add.iter().map(rows).sum::<u64>();
-        for other in old.filter_map(|segment| segment.origin.as_ref()).collect::<BTreeSet<_>>() {
-            loader.summary.note(format!(
-                "the deliveries {origin} and {other} cover the same time; a hit of both is kept once"
-            ));
-        }
+    let (rewrite, count) = loader.storage().remove_repeated(&table, key, &own, &others).await?;
+    loader.summary.resent_rows += count;
+    let marked = rewrite.delete.iter().filter_map(|(id, _)| table.segment(*id));
+    let origins = marked.chain(&rewrite.remove).filter_map(|segment| segment.origin.as_ref());
+    for other in origins.collect::<BTreeSet<_>>() {
+        loader.summary.note(format!(
+            "the deliveries {origin} and {other} cover the same time; a hit of both is kept once"
+        ));
     }
-    loader.stage(change.into_iter().collect()).await
+    loader.stage(vec![Change::Rewrite(rewrite)]).await
 }

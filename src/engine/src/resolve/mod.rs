@@ -10,6 +10,7 @@
 //! computes defaults and checks constraints.
 
 mod alteration;
+mod archive;
 mod bind;
 mod fingerprint;
 mod inline;
@@ -20,6 +21,7 @@ mod row_builder;
 mod table_def;
 
 pub(crate) use alteration::alter_table;
+pub(crate) use archive::{define_archive, require_no_archive_on};
 pub(crate) use bind::describe_view;
 pub(crate) use fingerprint::PlanFingerprint;
 pub(crate) use inline::check_function;
@@ -27,4 +29,4 @@ pub(crate) use modification::{ClauseEffect, Modification, RowOperation, column_i
 pub(crate) use read_file::scan_files;
 pub(crate) use resolver::References;
 pub(crate) use row_builder::{NullPolicy, RowBuilder};
-pub(crate) use table_def::{column_type, define_table, define_table_as};
+pub(crate) use table_def::{column_type, define_table, define_table_as, view_retention};

@@ -18,8 +18,8 @@ use skein_planner::binder::{self, BindContext, Binder, NameResolver, Parameters,
 use skein_query::splice::MaterializedView;
 use skein_storage::scan::SegmentTable;
 
-use super::inline;
 use super::read_file::{READ_FILE, read_file};
+use super::{archive, inline};
 use crate::environment::namespace::{SearchScope, undefined_relation};
 use crate::environment::{Environment, Relation, Rights, builtin};
 use crate::{series, system};
@@ -166,9 +166,22 @@ impl<'a> Resolver<'a> {
         let names = rows.columns.iter().map(|column| format!("{}#", column.name));
         let outputs =
             rows.values().into_iter().zip(names).map(|(value, name)| value.expr.alias(name));
+        let mut body = LogicalPlanBuilder::from(rows.plan.clone()).project(outputs)?.build()?;
+        let mut archived = None;
+        if let Some(def) = &view.archive {
+            let Environment { snapshot, services, .. } = &**self.environment;
+            let scan = |table: &Arc<Table>| {
+                SegmentTable::new(table.clone(), services.reader.clone(), |_| true)
+            };
+            let partial;
+            (body, partial) =
+                archive::with_archive(body, snapshot.table_by_id(def.id).map(scan), &binder)?;
+            archived = Some(partial);
+        }
         let materialized = MaterializedView {
             definition: referenced_sql.chain([definition_text(view)]).join("\n"),
-            body: LogicalPlanBuilder::from(rows.plan.clone()).project(outputs)?.build()?,
+            body,
+            archived,
             volatility: context.volatility(),
             use_cache: self.environment.settings.result_cache,
         };
@@ -204,7 +217,8 @@ impl<'a> Resolver<'a> {
 /// The parts of a view's definition that decide its rows, as text.
 fn definition_text(view: &ViewDef) -> String {
     let ViewDef { sql, columns, query_columns, time_zone, search_path, .. } = view;
-    format!("{:?}", (sql, columns, query_columns, time_zone, search_path))
+    let archive = view.archive.as_ref().map_or("", |_| " with an archive");
+    format!("{:?}{archive}", (sql, columns, query_columns, time_zone, search_path))
 }
 
 impl NameResolver for Resolver<'_> {

@@ -13,15 +13,16 @@ use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{CastOptions, cast_with_options, is_null};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::Column;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::physical_plan::PhysicalExpr;
+use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
 use skein_base::types::{self, PgType};
-use skein_catalog::{Check, ColumnDef, ColumnId, ColumnType, TableDef};
+use skein_catalog::{Check, ColumnDef, ColumnId, ColumnType, TableDef, TableId};
 use skein_planner::binder::{self, BindContext, Binder, Coercion, Parameters, Typed};
 
-use crate::environment::parsed;
+use crate::environment::{Environment, parsed};
 
 /// What a supplied NULL means in a column that has a default.
 #[derive(Clone, Copy, PartialEq)]
@@ -191,6 +192,57 @@ impl RowBuilder {
                 }
             });
         columns.collect()
+    }
+}
+
+impl Environment {
+    /// The builder for rows of a table in this snapshot. Compiling its expressions takes longer than
+    /// a small insert does, so it is cached unless they read the clock or the session.
+    pub(crate) async fn row_builder(
+        self: &Arc<Self>,
+        table: &TableDef,
+        supplied: Vec<ColumnId>,
+    ) -> Result<Arc<RowBuilder>> {
+        let key = BuilderKey {
+            definitions: [&self.snapshot, &self.auth_snapshot].map(|own| own.definitions_id()),
+            table: table.id,
+            supplied,
+            zone: self.settings.zone,
+            user: self.user().into(),
+            search_path: self.settings.search_path.clone(),
+        };
+        if let Some(builder) = self.services.cache.get(key.clone(), |_| true).await {
+            return Ok(builder);
+        }
+        let ((builder, volatility), _) = self.plan(Parameters::default(), |binder| {
+            let builder = RowBuilder::new(table, &key.supplied, NullPolicy::Kept, binder)?;
+            Ok((Arc::new(builder), binder.context().volatility()))
+        })?;
+        if volatility == Volatility::Immutable {
+            self.services.cache.insert(key, builder.clone()).await;
+        }
+        Ok(builder)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct BuilderKey {
+    definitions: [u64; 2],
+    table: TableId,
+    supplied: Vec<ColumnId>,
+    zone: Zone,
+    user: String,
+    search_path: Vec<String>,
+}
+
+impl CacheKey for BuilderKey {
+    type Value = RowBuilder;
+    const KIND: CacheKind = CacheKind::Index;
+
+    fn bytes(&self, builder: &RowBuilder) -> usize {
+        const EXPRESSION_BYTES: usize = 4 << 10;
+        3 * builder.draft.fields().size()
+            + (builder.steps.len() + builder.checks.len()) * EXPRESSION_BYTES
     }
 }
 

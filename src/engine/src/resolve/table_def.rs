@@ -316,6 +316,20 @@ pub(super) fn set_option(table: &mut TableDef, option: &ast::SqlOption) -> Resul
     Ok(())
 }
 
+/// The period that a materialized view's options give, which is the only option that it has.
+pub(crate) fn view_retention(options: &[ast::SqlOption]) -> Result<Option<Retention>> {
+    let mut archive = TableDef::new(Name::new("", ""), "");
+    for option in options {
+        match option {
+            ast::SqlOption::KeyValue { key, .. } if parser::identifier(key) == "retention" => {
+                set_option(&mut archive, option)?
+            }
+            _ => bail!(FeatureNotSupported, "the view option {option} is not supported"),
+        }
+    }
+    Ok(archive.retention)
+}
+
 fn retention(text: &str) -> Result<Retention> {
     const DAY: i64 = 86_400_000_000_000;
     let whole_days = parse_interval(text).ok().filter(|time| time.nanoseconds % DAY == 0);

@@ -46,7 +46,7 @@ impl Session {
         old: Arc<TableDef>,
         alteration: &Alteration,
     ) -> Result<Arc<TableDef>> {
-        let before = self.environment().await?;
+        let mut before = self.environment().await?;
         let new = match resolve::alter_table(&before, &old, alteration) {
             Ok(new) => Arc::new(new),
             Err(error) if Some(error.state) == ignored_error(alteration) => {
@@ -55,6 +55,11 @@ impl Session {
             }
             Err(error) => return Err(error),
         };
+        if !new.admits_rows_of(&old) {
+            // Or else a steady writer would always have added a row since the checks below.
+            self.lock_exclusively(old.id).await?;
+            before = self.environment().await?;
+        }
         self.validate_not_null(&old, &new).await?;
         let owner = before.snapshot.definition(&ObjectName::Role(new.owner.clone()));
         let mut changes: Vec<_> = owner.cloned().map(Change::Require).into_iter().collect();
@@ -140,7 +145,7 @@ impl Session {
 
     /// Views and functions are stored as text, so a changed column can change their meaning. Fails
     /// if that happens to any, or with `cascade` drops them.
-    async fn check_dependents(
+    pub(super) async fn check_dependents(
         &mut self,
         before: &Arc<Environment>,
         old: &TableDef,

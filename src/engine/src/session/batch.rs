@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use skein_base::error::{Error, Result, SqlState, error};
-use skein_catalog::{Change, TableId};
+use skein_catalog::{Change, Rewrite, TableId};
 
 use super::{Engine, Session};
 
@@ -70,7 +70,8 @@ fn is_conflict(error: &Error) -> bool {
 pub(super) fn changed_tables(changes: &[Change]) -> Vec<TableId> {
     let table = |change: &Change| match change {
         Change::Insert(insert) => Some(insert.table),
-        Change::Rewrite { table, .. } | Change::Truncate(table) => Some(*table),
+        Change::Rewrite(Rewrite { table, .. }) | Change::Truncate(table) => Some(*table),
+        Change::Restore { past, .. } => Some(past.def.id),
         _ => None,
     };
     changes.iter().filter_map(table).collect()

@@ -12,6 +12,7 @@ use skein_planner::parser::build::{self, Select};
 use skein_planner::parser::{CopySubject, FileCopy};
 
 use super::insert::{Insertion, copy_target};
+use super::write_rows::RowSource;
 use super::{Outcome, Session};
 use crate::resolve;
 
@@ -82,14 +83,14 @@ impl Session {
         from: &FileCopy,
     ) -> Result<u64> {
         let environment = self.environment_for_write("COPY FROM").await?;
-        let (table, row_builder) = copy_target(&environment, name, columns)?;
+        let (table, row_builder) = copy_target(&environment, name, columns).await?;
         let (schema, access) = (row_builder.input_schema(), &environment.services.files);
         let options =
             match ImportOptions::of(&from.path, from.settings.clone(), access, self.zone())? {
                 ImportOptions::ByName(options) => options,
                 ImportOptions::ByPosition(options) => {
                     let rows = copy::import(&from.path, access, schema, options, self.zone())?;
-                    return self.copy_rows(name, columns, rows).await;
+                    return self.copy_rows(name, rows).await;
                 }
             };
         let wanted = schema.fields().iter();
@@ -102,7 +103,7 @@ impl Session {
         })?;
         let source = self.engine.splice(&environment, source.plan, source.volatility, true).await?;
         let insertion = Insertion { table, sources: vec![(source, row_builder)] };
-        self.run_insert(&environment, &insertion).await
+        self.run_insert(&insertion, RowSource::Independent).await
     }
 }
 

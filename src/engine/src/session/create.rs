@@ -68,9 +68,13 @@ impl Session {
         let materialized = create.materialized;
         let kind = if materialized { "materialized view" } else { "view" };
         let tag = &format!("CREATE {}", kind.to_uppercase());
-        if create.temporary || create.options != ast::CreateTableOptions::None {
-            bail!(FeatureNotSupported, "temporary views and view options are not supported");
-        }
+        let retention = match &create.options {
+            ast::CreateTableOptions::None if !create.temporary => None,
+            ast::CreateTableOptions::With(options) if materialized && !create.temporary => {
+                resolve::view_retention(options)?
+            }
+            _ => bail!(FeatureNotSupported, "temporary views and view options are not supported"),
+        };
         let environment = self.environment_for_write(tag).await?;
         let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
         let old = match environment.relation_named(&name) {
@@ -87,6 +91,13 @@ impl Session {
         let (mut view, columns, mut preconditions) =
             define_view(&environment, name, sql, &create.columns)?;
         if let Some(old) = &old {
+            if old.archive.is_some() {
+                bail!(
+                    ObjectNotInPrerequisiteState,
+                    "{} keeps the groups of expired days, so its query cannot be replaced",
+                    old.name
+                );
+            }
             check_same_columns(&environment, old, &columns)?;
             view.owner.clone_from(&old.owner);
             if view.columns.len() > old.columns.len() {
@@ -96,7 +107,11 @@ impl Session {
             }
         }
         self.stage(preconditions).await?;
-        let view = Arc::new(ViewDef { materialized, ..view });
+        view.materialized = materialized;
+        if let Some(retention) = retention {
+            view.archive = Some(resolve::define_archive(&environment, &view, retention)?);
+        }
+        let view = Arc::new(view);
         self.define(&environment, old.map(Definition::View), Definition::View(view.clone()))
             .await?;
         if materialized {
@@ -134,6 +149,9 @@ impl Session {
             search_path: environment.search_path(),
         };
         let new = Definition::Function(function.into());
+        if old.as_ref().is_some_and(|old| Definition::Function(old.clone()) != new) {
+            resolve::require_no_archive_on(&environment.snapshot, &new.name())?;
+        }
         self.define(&environment, old.map(Definition::Function), new).await?;
         Ok(Outcome::done(TAG))
     }
@@ -238,6 +256,7 @@ fn define_view(
         name,
         owner: environment.user().to_owned(),
         materialized: false,
+        archive: None,
         sql: sql.to_owned(),
         columns: names(&columns),
         query_columns,

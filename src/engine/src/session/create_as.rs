@@ -12,6 +12,7 @@ use skein_planner::binder::{BoundQuery, Parameters, Relation};
 use skein_planner::parser;
 
 use super::insert::Insertion;
+use super::write_rows::RowSource;
 use super::{Description, Outcome, Session};
 use crate::environment::Environment;
 use crate::resolve::{self, NullPolicy, RowBuilder};
@@ -32,11 +33,10 @@ impl Session {
         let (table, source, row_builder) = bind(&environment, create, source, parameters)?;
         let sources = vec![(
             self.engine.splice(&environment, source.plan, source.volatility, true).await?,
-            row_builder,
+            row_builder.into(),
         )];
         self.define(&environment, None, Definition::Table(table.clone())).await?;
-        let environment = self.environment().await?;
-        let rows = self.run_insert(&environment, &Insertion { table, sources }).await?;
+        let rows = self.run_insert(&Insertion { table, sources }, RowSource::OwnChanges).await?;
         Ok(Outcome::Done(format!("SELECT {rows}")))
     }
 

@@ -77,6 +77,8 @@ impl Session {
             Command::Show(name) => self.show(name.as_deref()),
             Command::DiscardAll => self.discard_all().await,
             Command::Refresh(name) => self.refresh(name).await,
+            Command::SetViewOptions { view, options } => self.set_view_options(view, options).await,
+            Command::Restore { table, moment } => Box::pin(self.restore(table, moment)).await,
             Command::Vacuum { full, tables } => self.vacuum(*full, tables).await,
             Command::NoOp { tag } => Ok(Outcome::done(tag)),
             Command::Transaction(command) => self.transaction_command(command).await,

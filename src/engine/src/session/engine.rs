@@ -24,6 +24,7 @@ use skein_storage::write::Storage;
 
 use super::Session;
 use crate::activity::Activity;
+use crate::counters::WriteCounters;
 use crate::environment::builtin::BUILTINS;
 use crate::environment::{Connection, EVERYONE, SUPERUSER, Services};
 use crate::resolve::{NullPolicy, RowBuilder};
@@ -54,6 +55,7 @@ pub struct Engine {
     pub(super) state: SessionState,
     /// Variants of `state` for `skein.distribute = auto` and `always`, if there are workers.
     pub(super) distributed_states: Option<[SessionState; 2]>,
+    pub counters: Mutex<WriteCounters>,
     last_pid: AtomicI32,
 }
 
@@ -71,11 +73,12 @@ impl Engine {
         let state =
             runtime::state(&reader.resources).with_query_planner(Arc::new(SeriesPlanner)).build();
         let engine = Arc::new(Self {
-            storage: Storage::new(catalog, reader.memory().clone()),
+            storage: Storage::new(catalog.clone(), reader.memory().clone()),
             distributed_states: config.cluster.as_ref().map(|cluster| {
                 [Mode::Auto, Mode::Always].map(|mode| cluster.distribute(&state, mode))
             }),
             services: Arc::new(Services {
+                catalog,
                 cache: reader.cache.clone(),
                 reader,
                 inventory: Default::default(),
@@ -86,6 +89,7 @@ impl Engine {
             }),
             config,
             state,
+            counters: Mutex::default(),
             last_pid: AtomicI32::new(0),
         });
         if engine.is_new().await? {
@@ -114,11 +118,12 @@ impl Engine {
         ];
         let mut session = self.connect(SUPERUSER);
         session.begin_implicit();
+        session.forbid_replay();
         session.stage(changes).await?;
         for statement in parser::parse(skein_sql::TABLES)? {
             session.execute(&statement, &[], Vec::new()).await?;
         }
-        session.end_implicit().await
+        session.end_implicit().await.map(drop)
     }
 
     /// A fresh definition of the built-in table `name`, if new stores start with such a table.
@@ -215,6 +220,7 @@ impl Engine {
             role_id: None,
             transaction: None,
             in_implicit_block: false,
+            ends_block: false,
             notices: Vec::new(),
             reported: None,
         }

@@ -22,6 +22,7 @@ use skein_query::cluster;
 use skein_query::runtime::is_passthrough;
 use skein_query::splice::{Spliced, barrier_input};
 
+use super::write_rows::RowSource;
 use super::{Outcome, Session, text_columns};
 
 #[derive(Clone, Copy)]
@@ -80,7 +81,7 @@ impl Session {
                     self.plan_insert(&environment, insert, parameters, options.analyze).await?;
                 planning = started.elapsed();
                 if options.analyze {
-                    self.run_insert(&environment, &insertion).await?;
+                    self.run_insert(&insertion, RowSource::OwnChanges).await?;
                 }
                 lines.push(format!("Insert on {}", insertion.table.name));
                 insertion.sources.iter().for_each(|(plan, _)| render(plan, options, 1, &mut lines));

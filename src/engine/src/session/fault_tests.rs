@@ -24,16 +24,18 @@ use super::{Engine, EngineConfig, Outcome};
 use crate::environment::SUPERUSER;
 use faulty::{FAULTS, Fault, FaultyStore};
 
-/// A setup script that leaves two checkpoints, a dead file, a day to merge and a day to expire.
+/// A setup script that leaves two checkpoints, inline rows, a marked row, a day to merge, and a day to
+/// expire into a view's archive.
 const SETUP: &str = "
     DROP TABLE hits, metrics, access_log CASCADE;
     CREATE TABLE t (ts date, id int, n bigint, PRIMARY KEY (ts, id)) PARTITION BY RANGE (ts)
     WITH (on_conflict = 'replace', retention = '1000 years');
+    CREATE MATERIALIZED VIEW v WITH (retention = '2000 years') AS SELECT id, sum(n)::bigint AS n FROM t GROUP BY 1;
     INSERT INTO t VALUES ('2026-03-01', 1, 0), ('2026-03-01', 2, 2);
     VACUUM;
-    INSERT INTO t VALUES ('2026-03-01', 1, 1);
+    INSERT INTO t VALUES ('2026-03-01', 3, 0);
     VACUUM;
-    INSERT INTO t VALUES ('2026-03-01', 3, 3), ('0900-01-01', 4, 4)";
+    INSERT INTO t VALUES ('2026-03-01', 1, 1), ('2026-03-01', 3, 3), ('0900-01-01', 4, 4)";
 const OLD_VALUES: &[i64] = &[1, 2, 3, 4];
 
 async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
@@ -60,7 +62,7 @@ async fn values_after_reopen(files: Arc<InMemory>) -> Vec<i64> {
     let problems = skein_catalog::check(files.clone()).await.unwrap().problems;
     assert!(problems.is_empty(), "{problems:?}");
     let engine = open(files).await;
-    let rows = run(&engine, "SELECT n FROM t").await.unwrap();
+    let rows = run(&engine, "SELECT n FROM v").await.unwrap();
     engine.close().await;
     rows
 }
@@ -103,6 +105,9 @@ async fn fail_each_step(sql: &str, new: &[i64]) -> (usize, BTreeSet<&'static str
             run(&engine, sql).await.expect(&case);
             assert_eq!(values_after_reopen(store.after_power_cut().await).await, new, "{case}");
             run(&engine, "VACUUM").await.expect(&case);
+            let latest = engine.catalog().snapshot().await.unwrap();
+            engine.catalog().clear_history(&latest).await.expect(&case);
+            run(&engine, "VACUUM").await.expect(&case);
             let files: Vec<_> = store.list(Some(&"data".into())).try_collect().await.unwrap();
             let live = engine.catalog().snapshot().await.unwrap().segments().count();
             assert_eq!(files.len(), live, "{case}");
@@ -117,13 +122,20 @@ async fn a_batch_that_fails_at_any_step_is_stored_once_by_its_retry() {
                  INSERT INTO t VALUES ('2026-03-01', 2, 20), ('2026-03-02', 5, 5);
                  UPDATE t SET n = n + 100 WHERE id = 3; COMMIT";
     let (steps, sqlstates) = fail_each_step(batch, &[1, 4, 5, 20, 103]).await;
-    assert!(steps > 10, "{steps}");
+    assert!(steps > 8, "{steps}");
     assert_eq!(sqlstates, ["40003", "53100", "58030"].into());
 }
 
 #[tokio::test]
 async fn upkeep_that_fails_at_any_step_loses_nothing() {
-    let (steps, sqlstates) = fail_each_step("VACUUM", &[1, 2, 3]).await;
+    let (steps, sqlstates) = fail_each_step("VACUUM", OLD_VALUES).await;
     assert!(steps > 25, "{steps}");
+    assert_eq!(sqlstates, ["40003", "53100", "58030"].into());
+}
+
+#[tokio::test]
+async fn a_restore_that_fails_at_any_step_happens_whole_or_not_at_all() {
+    let (steps, sqlstates) = fail_each_step("RESTORE TABLE t AS OF 5", &[0, 2]).await;
+    assert!(steps > 8, "{steps}");
     assert_eq!(sqlstates, ["40003", "53100", "58030"].into());
 }

@@ -1,4 +1,4 @@
-//! `INSERT` and `COPY FROM`: rows stream from their source through a row builder to a table writer.
+//! `INSERT` and `COPY FROM`: rows stream from their source through a row builder into the transaction.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::sql::sqlparser::ast;
-use futures::TryStreamExt;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType;
@@ -17,8 +17,8 @@ use skein_catalog::{ColumnDef, Privilege, TableDef};
 use skein_planner::binder::{Binder, BoundQuery, Parameters, is_default};
 use skein_planner::parser::{self, build};
 use skein_query::splice::Spliced;
-use skein_storage::write::TableWriter;
 
+use super::write_rows::RowSource;
 use super::{Description, Outcome, Session};
 use crate::environment::Environment;
 use crate::resolve::{NullPolicy, RowBuilder, column_index};
@@ -27,7 +27,7 @@ use crate::resolve::{NullPolicy, RowBuilder, column_index};
 /// different columns.
 pub(super) struct Insertion<Plan> {
     pub(super) table: Arc<TableDef>,
-    pub(super) sources: Vec<(Plan, RowBuilder)>,
+    pub(super) sources: Vec<(Plan, Arc<RowBuilder>)>,
 }
 
 impl Session {
@@ -36,10 +36,45 @@ impl Session {
         insert: &ast::Insert,
         parameters: Parameters,
     ) -> Result<Outcome> {
-        let environment = self.environment_for_write("INSERT").await?;
-        let insertion = self.plan_insert(&environment, insert, parameters, true).await?;
-        let rows = self.run_insert(&environment, &insertion).await?;
+        self.begin_write("INSERT")?;
+        let rows = match self.insert_constants(insert, &parameters).await? {
+            Some(rows) => rows,
+            None => {
+                let environment = self.environment().await?;
+                let insertion = self.plan_insert(&environment, insert, parameters, true).await?;
+                let is_first = !self.transaction().has_changes();
+                let source = if is_first { RowSource::Independent } else { RowSource::OwnChanges };
+                self.run_insert(&insertion, source).await?
+            }
+        };
         Ok(Outcome::Done(format!("INSERT 0 {rows}")))
+    }
+
+    /// Inserts `VALUES` that are all constants, which needs no plan. `None` for any other source.
+    async fn insert_constants(
+        &mut self,
+        insert: &ast::Insert,
+        parameters: &Parameters,
+    ) -> Result<Option<u64>> {
+        let source = insert.source.as_deref().filter(|source| source.with.is_none());
+        let Some((source, values)) = source.zip(source.and_then(bare_values)) else {
+            return Ok(None);
+        };
+        let environment = self.environment_before_pending().await?;
+        let table = target_table(&environment, target_name(insert)?)?;
+        let columns =
+            target_columns(&table, insert, column_count(&environment, source, parameters)?)?;
+        let types = columns.iter().map(|column| PgType::from(&column.column_type)).collect_vec();
+        let constants = |binder: &Binder| Ok(binder.constant_rows(values, &types));
+        let (Some(arrays), _) = environment.plan(parameters.clone(), constants)? else {
+            return Ok(None);
+        };
+        let builder =
+            environment.row_builder(&table, columns.iter().map(|own| own.id).collect()).await?;
+        let rows = RecordBatch::try_from_iter(arrays.into_iter().map(|values| ("", values)))?;
+        self.insert_batches(table, stream::iter([Ok((rows, builder))]), RowSource::Independent)
+            .await
+            .map(Some)
     }
 
     pub(super) async fn describe_insert(
@@ -76,38 +111,39 @@ impl Session {
 
     pub(super) async fn run_insert(
         &mut self,
-        environment: &Environment,
         insertion: &Insertion<Spliced>,
+        source: RowSource,
     ) -> Result<u64> {
-        if self.check_batch_retry(insertion.table.id) {
-            return Ok(0);
+        let engine = self.engine.clone();
+        let mut sources = Vec::new();
+        for (spliced, builder) in &insertion.sources {
+            let started = stream::once(async { engine.run(spliced.plan.clone()) });
+            let batches = started.map_ok(TryStreamExt::err_into).try_flatten();
+            sources.push(batches.map_ok(move |batch| (batch, builder.clone())).boxed());
         }
-        let mut writer = TableWriter::new(self.engine.storage(), insertion.table.clone());
-        let outcome = async {
-            for (source, row_builder) in &insertion.sources {
-                write_stream(self.engine.run(source.plan.clone())?, row_builder, &mut writer)
-                    .await?;
-            }
-            Ok(())
-        };
-        let outcome = outcome.await;
-        self.finish_write(outcome, writer, environment).await
+        let batches = stream::iter(sources).flatten().boxed();
+        self.insert_batches(insertion.table.clone(), batches, source).await
     }
 
-    /// Stages the writer's segments if `outcome` is a success, and otherwise removes its files.
-    async fn finish_write(
+    /// Completes each batch with its builder, and adds the rows to the table.
+    async fn insert_batches(
         &mut self,
-        outcome: Result<()>,
-        writer: TableWriter,
-        environment: &Environment,
+        table: Arc<TableDef>,
+        batches: impl Stream<Item = Result<(RecordBatch, Arc<RowBuilder>)>> + Send,
+        source: RowSource,
     ) -> Result<u64> {
-        if let Err(error) = outcome {
-            writer.abandon().await;
-            return Err(error);
+        if self.check_batch_retry(table.id) {
+            return Ok(0);
         }
-        let written = writer.finish(&environment.snapshot).await?;
-        self.stage(written.changes).await?;
-        Ok(written.rows)
+        let mut offered = 0;
+        let rows = batches.map(|batch| {
+            let (batch, builder) = batch?;
+            offered += batch.num_rows() as u64;
+            builder.complete(batch)
+        });
+        let written = self.write_rows(table, rows.boxed(), source).await;
+        self.transaction().rows_offered += offered;
+        written
     }
 
     /// The schema of the rows that `COPY FROM` must supply.
@@ -116,19 +152,19 @@ impl Session {
         table: &ast::ObjectName,
         columns: &[ast::Ident],
     ) -> Result<SchemaRef> {
-        let environment = self.environment_for_write("COPY FROM").await?;
-        Ok(copy_target(&environment, table, columns)?.1.input_schema())
+        self.begin_write("COPY FROM")?;
+        let environment = self.environment_before_pending().await?;
+        Ok(copy_target(&environment, table, columns).await?.1.input_schema())
     }
 
-    /// Runs a `COPY FROM` whose rows are those of `stream`.
+    /// Runs a `COPY FROM` of rows that have the schema which [`Self::insert_columns`] gave.
     pub async fn insert_stream(
         &mut self,
         table: &ast::ObjectName,
-        columns: &[ast::Ident],
-        stream: SendableRecordBatchStream,
+        rows: SendableRecordBatchStream,
     ) -> Result<u64> {
-        let outcome = self.copy_rows(table, columns, stream).await;
-        self.finish_statement(outcome).await
+        let outcome = self.copy_rows(table, rows).await;
+        Ok(self.finish_statement(outcome).await?.0)
     }
 
     /// Inserts rows from memory, given as one array for each of the named columns.
@@ -143,38 +179,27 @@ impl Session {
         let schema = self.insert_columns(&table, &columns).await?;
         let rows = vec![RecordBatch::try_new(schema.clone(), arrays)?];
         let rows = Box::pin(MemoryStream::try_new(rows, schema, None)?);
-        self.insert_stream(&table, &columns, rows).await.map(drop)
+        self.insert_stream(&table, rows).await.map(drop)
     }
 
     pub(super) async fn copy_rows(
         &mut self,
         table: &ast::ObjectName,
-        columns: &[ast::Ident],
-        stream: SendableRecordBatchStream,
+        rows: SendableRecordBatchStream,
     ) -> Result<u64> {
-        let environment = self.environment_for_write("COPY FROM").await?;
-        let (table, row_builder) = copy_target(&environment, table, columns)?;
-        if row_builder.input_schema() != stream.schema() {
+        self.begin_write("COPY FROM")?;
+        let (environment, schema) = (self.environment_before_pending().await?, rows.schema());
+        let columns = schema.fields().iter().map(|field| build::ident(field.name())).collect_vec();
+        let (table, builder) = copy_target(&environment, table, &columns).await?;
+        if builder.input_schema() != schema {
             bail!(SerializationFailure, "table {} was changed during COPY", table.name);
         }
         if self.check_batch_retry(table.id) {
-            return Ok(stream.try_fold(0, async |none, _| Ok(none)).await?);
+            return Ok(rows.try_fold(0, async |none, _| Ok(none)).await?);
         }
-        let mut writer = TableWriter::new(self.engine.storage(), table);
-        let outcome = write_stream(stream, &row_builder, &mut writer).await;
-        self.finish_write(outcome, writer, &environment).await
+        let batches = rows.err_into().map_ok(move |batch| (batch, builder.clone())).boxed();
+        self.insert_batches(table, batches, RowSource::Independent).await
     }
-}
-
-async fn write_stream(
-    mut stream: SendableRecordBatchStream,
-    row_builder: &RowBuilder,
-    writer: &mut TableWriter,
-) -> Result<()> {
-    while let Some(batch) = stream.try_next().await? {
-        writer.write(row_builder.complete(batch)?).await?;
-    }
-    Ok(())
 }
 
 fn target_table(environment: &Environment, name: &ast::ObjectName) -> Result<Arc<TableDef>> {
@@ -188,24 +213,38 @@ fn named_columns(table: &TableDef, names: Vec<String>) -> Result<Vec<&ColumnDef>
     names.iter().map(|name| Ok(&table.columns[column_index(table, name)?])).collect()
 }
 
-fn row_builder(table: &TableDef, supplied: &[&ColumnDef], binder: &Binder) -> Result<RowBuilder> {
-    let supplied: Vec<_> = supplied.iter().map(|column| column.id).collect();
-    RowBuilder::new(table, &supplied, NullPolicy::Kept, binder)
+/// The columns that an `INSERT` supplies, whose rows have `count` values.
+fn target_columns<'a>(
+    table: &'a TableDef,
+    insert: &ast::Insert,
+    count: usize,
+) -> Result<Vec<&'a ColumnDef>> {
+    let names = insert.columns.iter().map(|name| Ok(parser::qualified_name(name)?.join(".")));
+    let columns = match names.collect::<Result<Vec<_>>>()? {
+        names if names.is_empty() => table.columns.iter().take(count).collect(),
+        names => named_columns(table, names)?,
+    };
+    if count > columns.len() {
+        bail!(SyntaxError, "INSERT has more expressions than target columns");
+    } else if count < columns.len() {
+        bail!(SyntaxError, "INSERT has more target columns than expressions");
+    }
+    Ok(columns)
 }
 
-pub(super) fn copy_target(
+pub(super) async fn copy_target(
     environment: &Arc<Environment>,
     name: &ast::ObjectName,
     columns: &[ast::Ident],
-) -> Result<(Arc<TableDef>, RowBuilder)> {
+) -> Result<(Arc<TableDef>, Arc<RowBuilder>)> {
     let table = target_table(environment, name)?;
     let supplied = match columns {
         [] => table.columns.iter().filter(|column| column.generated.is_none()).collect(),
         _ => named_columns(&table, columns.iter().map(parser::identifier).collect())?,
     };
-    let (row_builder, _) =
-        environment.plan(Parameters::default(), |binder| row_builder(&table, &supplied, binder))?;
-    Ok((table, row_builder))
+    let builder =
+        environment.row_builder(&table, supplied.iter().map(|own| own.id).collect()).await?;
+    Ok((table, builder))
 }
 
 /// Binds an `INSERT`, which also infers the types of its parameters.
@@ -218,16 +257,7 @@ pub(super) fn bind(
     let table = target_table(environment, target_name(insert)?)?;
     let source = insert.source.as_deref();
     let count = source.map_or(Ok(0), |source| column_count(environment, source, parameters))?;
-    let names = insert.columns.iter().map(|name| Ok(parser::qualified_name(name)?.join(".")));
-    let columns = match names.collect::<Result<Vec<_>>>()? {
-        names if names.is_empty() => table.columns.iter().take(count).collect(),
-        names => named_columns(&table, names)?,
-    };
-    if count > columns.len() {
-        bail!(SyntaxError, "INSERT has more expressions than target columns");
-    } else if count < columns.len() {
-        bail!(SyntaxError, "INSERT has more target columns than expressions");
-    }
+    let columns = target_columns(&table, insert, count)?;
     let mut sources = Vec::new();
     for (query, supplied) in split_by_defaults(source, &columns) {
         let types: Vec<_> = supplied.iter().map(|c| PgType::from(&c.column_type)).collect();
@@ -235,7 +265,9 @@ pub(super) fn bind(
             Some(query) => binder.query_as(&query, &types)?,
             None => binder.adopt(LogicalPlanBuilder::empty(true).build()?)?,
         };
-        sources.push((binder.finish(relation)?, row_builder(&table, &supplied, binder)?));
+        let supplied = supplied.iter().map(|column| column.id).collect_vec();
+        let builder = RowBuilder::new(&table, &supplied, NullPolicy::Kept, binder)?;
+        sources.push((binder.finish(relation)?, builder.into()));
     }
     Ok(Insertion { table, sources })
 }

@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::sql::sqlparser::ast::SqlOption;
 use skein_base::error::Result;
 use skein_catalog::{Change, Definition, SegmentId, Snapshot, TableId, ViewDef};
 use skein_query::splice::{Rollup, state_store};
@@ -14,6 +15,7 @@ use skein_query::splice::{Rollup, state_store};
 use super::drop::ObjectKind;
 use super::{Engine, Outcome, Session};
 use crate::environment::{Environment, SUPERUSER};
+use crate::resolve;
 
 impl Session {
     /// Stores the states of a view that is being created. Fails if the view cannot be maintained.
@@ -27,6 +29,33 @@ impl Session {
             rollup.store(|_, _| true).await.map_err(|error| materialized.redact(error))?;
         }
         Ok(())
+    }
+
+    /// `ALTER MATERIALIZED VIEW ... SET (retention = ...)`.
+    pub(super) async fn set_view_options(
+        &mut self,
+        name: &[String],
+        options: &[SqlOption],
+    ) -> Result<Outcome> {
+        const TAG: &str = "ALTER MATERIALIZED VIEW";
+        let (environment, kind) =
+            (self.environment_for_write(TAG).await?, ObjectKind::MaterializedView);
+        let found = kind.find_owned(&environment, name)?;
+        let Some(old @ Definition::View(view)) =
+            found.and_then(|v| environment.snapshot.definition(&v))
+        else {
+            return Err(kind.missing(name));
+        };
+        let Some(period) = resolve::view_retention(options)? else { return Ok(Outcome::done(TAG)) };
+        let new = match view.archive {
+            Some(_) => old.with_table(|archive| archive.retention = Some(period)),
+            None => {
+                let archive = Some(resolve::define_archive(&environment, view, period)?);
+                Definition::View(ViewDef { archive, ..ViewDef::clone(view) }.into())
+            }
+        };
+        self.define(&environment, Some(old.clone()), new).await?;
+        Ok(Outcome::done(TAG))
     }
 
     /// `REFRESH` is a no-op, since views are always current. Scripts written for PostgreSQL send
@@ -70,7 +99,8 @@ impl Engine {
             for file in rollup.files() {
                 orphans.remove(&file);
             }
-            if let Err(error) = rollup.store(|_, file| !stored.contains(file)).await {
+            let missing = rollup.store(|own, file| !own.is_inline() && !stored.contains(file));
+            if let Err(error) = missing.await {
                 tracing::warn!(%error, "states of a materialized view were not stored");
             }
         }
@@ -108,13 +138,12 @@ fn materialized_views(snapshot: &Snapshot) -> impl Iterator<Item = &ViewDef> {
     })
 }
 
+/// The files that a change adds.
 fn added_segments(change: &Change) -> Vec<(TableId, SegmentId)> {
-    match change {
-        Change::Insert(insert) => {
-            let segments = insert.segments.iter().chain(&insert.remnants);
-            segments.map(|segment| (insert.table, segment.id)).collect()
-        }
-        Change::Rewrite { table, add, .. } => add.iter().map(|new| (*table, new.id)).collect(),
-        _ => Vec::new(),
-    }
+    let (table, added) = match change {
+        Change::Insert(own) => (own.table, own.segments.iter().chain(&own.displaced.add).collect()),
+        Change::Rewrite(own) => (own.table, Vec::from_iter(&own.add)),
+        _ => return Vec::new(),
+    };
+    added.iter().filter(|new| !new.is_inline()).map(|new| (table, new.id)).collect()
 }

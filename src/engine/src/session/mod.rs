@@ -9,22 +9,27 @@ mod alter;
 mod answer;
 mod batch;
 mod comment;
+mod commit;
 mod copy;
 mod create;
 mod create_as;
 mod dispatch;
 mod drop;
 mod engine;
+mod expire;
 mod explain;
 #[cfg(test)]
 mod fault_tests;
 mod grants;
 mod insert;
+mod locks;
 mod materialized;
 mod modify;
 mod query;
+mod replay;
 #[cfg(test)]
 mod resource_tests;
+mod restore;
 mod roles;
 mod series;
 mod settings;
@@ -32,6 +37,7 @@ mod transaction;
 mod truncate;
 mod upkeep;
 mod vacuum;
+mod write_rows;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,6 +69,8 @@ pub struct Session {
     transaction: Option<Transaction>,
     /// Whether statements outside `BEGIN` stay uncommitted until [`Session::end_implicit`].
     in_implicit_block: bool,
+    /// Whether the front end has said that [`Session::end_implicit`] follows the next statement.
+    ends_block: bool,
     notices: Vec<Notice>,
     /// The settings as last reported to the client.
     reported: Option<Arc<SettingValues>>,
@@ -123,7 +131,14 @@ impl Session {
         declared: &[Option<PgType>],
     ) -> Result<Description> {
         let parameters = Parameters { types: declared.to_vec(), values: None };
-        self.describe_statement(statement, parameters).await
+        loop {
+            match self.describe_statement(statement, parameters.clone()).await {
+                Err(conflict) if self.may_replay(&conflict) => {
+                    drop(Box::pin(self.replay(conflict)).await?)
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Runs a statement whose parameters have the `types` that [`Self::describe`] gave.
@@ -135,8 +150,9 @@ impl Session {
     ) -> Result<Outcome> {
         let types = types.iter().copied().map(Some).collect();
         let parameters = Parameters { types, values: Some(values) };
-        let outcome = Box::pin(self.run(statement, parameters)).await;
-        self.finish_statement(outcome).await
+        let outcome = Box::pin(self.run_replayably(statement, parameters)).await;
+        let (outcome, replayed) = self.finish_statement(outcome).await?;
+        Ok(replayed.unwrap_or(outcome))
     }
 
     pub fn engine(&self) -> &Arc<Engine> {
@@ -199,6 +215,13 @@ impl Session {
 impl Outcome {
     fn done(tag: &str) -> Self {
         Self::Done(tag.to_owned())
+    }
+
+    fn columns(&self) -> Option<&[Column]> {
+        match self {
+            Self::Rows { columns, .. } => Some(columns),
+            _ => None,
+        }
     }
 
     /// A result set of text values that are already in memory.

@@ -28,6 +28,6 @@ impl Session {
             Ok(results)
         };
         let outcome = evaluate.await;
-        self.finish_statement(outcome).await
+        Ok(self.finish_statement(outcome).await?.0)
     }
 }

@@ -29,9 +29,14 @@ impl Session {
     }
 
     async fn set_one(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
-        let roles = self.engine.catalog().snapshot().await?;
-        let roles = self.transaction().cached_working_snapshot(&roles).unwrap_or(roles);
-        self.connection.set(name, value, scope, &roles)
+        let latest = self.engine.catalog().snapshot().await?;
+        let roles = self.transaction().cached_working_snapshot(&latest);
+        let before = self.settings().as_of;
+        self.connection.set(name, value, scope, roles.as_ref().unwrap_or(&latest))?;
+        if let Some(moment) = self.settings().as_of.filter(|moment| Some(*moment) != before) {
+            self.engine.catalog().version_at(&latest, moment).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn reset(&mut self, name: Option<&str>) -> Result<Outcome> {

@@ -3,26 +3,19 @@
 //! A write puts its files in the store at once but only stages its [`Change`]s here. The
 //! transaction's own statements see a snapshot with those changes applied; `COMMIT` hands them to
 //! the commit path, and a rollback discards some or all. The commit detects every conflict: of two
-//! transactions whose changes conflict, the second to commit gets 40001.
-//!
-//! Locks only save wasted work; correctness does not depend on them. `UPDATE`, `DELETE`, `MERGE`
-//! and `INSERT ... ON CONFLICT` hold their table's [`TableLock`] while they run, so such statements
-//! queue within one engine. In a transaction block the lock is released when the statement ends.
-//! Outside one it is kept for the commit that follows, for at most a second. The statement also
-//! leaves a [`SegmentPin`], which keeps this engine from compacting the table's segments until the
-//! transaction ends. Queries take no lock.
+//! transactions whose changes conflict, the second to commit gets 40001 or, outside a transaction
+//! block, is [replayed](super::replay).
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use chrono::Utc;
-use skein_base::error::{Result, SqlState, bail, error};
-use skein_catalog::{Change, Snapshot, TableId, Unmatched, WriteGuard};
+use skein_base::error::{Error, Result, SqlState, bail, error};
+use skein_catalog::{Change, Rewrite, Snapshot, TableId, Unmatched, WriteGuard};
 use skein_planner::parser::TransactionCommand;
-use skein_storage::write::{ExpiringLock, SegmentPin, TableLock};
-use tokio::time::timeout;
+use skein_storage::write::SmallInsert;
 
+use super::locks::HeldLocks;
+use super::replay::ReplayLog;
 use super::{Control, Outcome, Session, batch};
 use crate::environment::Environment;
 use crate::settings::{Scope, Settings};
@@ -43,11 +36,15 @@ pub(super) struct Transaction {
     status: TransactionStatus,
     /// The start time, in microseconds since 1970.
     began: i64,
-    changes: Vec<Change>,
+    pub(super) changes: Vec<Change>,
+    /// Rows that follow the `changes`. They become a segment once a statement could see them.
+    pub(super) pending: Option<SmallInsert>,
+    /// How many rows the transaction's inserts have brought.
+    pub(super) rows_offered: u64,
     /// The committed snapshot that the transaction last read.
-    base: Option<Arc<Snapshot>>,
+    pub(super) base: Option<Arc<Snapshot>>,
     /// `base` with `changes` applied, or `None` if that must be computed again.
-    working: Option<Arc<Snapshot>>,
+    pub(super) working: Option<Arc<Snapshot>>,
     /// The settings that a rollback restores.
     settings_before: Settings,
     savepoints: Vec<Savepoint>,
@@ -55,10 +52,10 @@ pub(super) struct Transaction {
     write_guard: Option<WriteGuard>,
     /// Whether the transaction was found to be a retry of a batch that is already stored.
     pub(super) is_retry: bool,
-    /// The write lock on the last table changed, kept for a commit that is about to follow.
-    lock: Option<ExpiringLock>,
-    /// Pins that keep compaction away from each table whose stored rows have been changed.
-    pins: BTreeMap<TableId, SegmentPin>,
+    pub(super) locks: HeldLocks,
+    pub(super) log: ReplayLog,
+    /// Why the last attempt to commit has failed, if another may succeed.
+    pub(super) obstacle: Option<Error>,
 }
 
 struct Savepoint {
@@ -89,37 +86,17 @@ impl Session {
         Ok(())
     }
 
-    /// Starts an implicit transaction block: the statements up to [`Self::end_implicit`] form one
-    /// transaction, unless they include `BEGIN`, `COMMIT` or `ROLLBACK`.
-    pub fn begin_implicit(&mut self) {
-        self.in_implicit_block = true;
-    }
-
-    /// Commits what was done outside a transaction block.
-    pub async fn end_implicit(&mut self) -> Result<()> {
-        self.in_implicit_block = false;
-        self.finish_statement(Ok(())).await
-    }
-
     /// Records that a statement failed, here or in the front end. A transaction block is marked as
     /// aborted; an implicit transaction is rolled back.
     pub fn fail(&mut self) {
+        self.count_refused_rows();
         match &mut self.transaction {
             Some(open) if open.status != TransactionStatus::Idle => {
+                open.locks.set_idle(true);
                 open.status = TransactionStatus::Failed;
             }
             _ => self.roll_back(),
         }
-    }
-
-    /// Ends a statement, and commits if the transaction was only for that statement.
-    pub(super) async fn finish_statement<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        if outcome.is_err() {
-            self.fail();
-        } else if !self.in_implicit_block && self.transaction_status() == TransactionStatus::Idle {
-            self.commit().await?;
-        }
-        outcome
     }
 
     /// The transaction in progress, begun now if there was none.
@@ -137,15 +114,34 @@ impl Session {
                 savepoints: Vec::new(),
                 write_guard: None,
                 is_retry: false,
-                lock: None,
-                pins: BTreeMap::new(),
+                pending: None,
+                rows_offered: 0,
+                locks: HeldLocks::default(),
+                log: ReplayLog::default(),
+                obstacle: None,
             }
         })
     }
 
     /// The environment of the next statement. It sees everything committed so far or, under
-    /// `REPEATABLE READ`, as of the transaction's first statement.
+    /// `REPEATABLE READ`, as of the transaction's first statement, or else the moment of `skein.as_of`.
     pub async fn environment(&mut self) -> Result<Arc<Environment>> {
+        self.check_usable()?;
+        self.stage_pending().await?;
+        match self.settings().as_of {
+            None => self.environment_before_pending().await,
+            Some(moment) => {
+                let today = self.environment_before_pending().await?;
+                let latest = self.engine.catalog().snapshot().await?;
+                let past = Box::pin(self.engine.storage().as_of(&latest, moment)).await?;
+                let today = Arc::unwrap_or_clone(today);
+                Ok(Arc::new(Environment { snapshot: past.clone(), auth_snapshot: past, ..today }))
+            }
+        }
+    }
+
+    /// The present, without the rows that are pending.
+    pub(super) async fn environment_before_pending(&mut self) -> Result<Arc<Environment>> {
         self.check_usable()?;
         let latest = self.engine.catalog().snapshot().await?;
         let settings = self.settings();
@@ -180,13 +176,30 @@ impl Session {
         &mut self,
         statement: &str,
     ) -> Result<Arc<Environment>> {
+        self.begin_write(statement)?;
+        self.environment().await
+    }
+
+    /// Fails unless the transaction may write.
+    pub(super) fn begin_write(&mut self, statement: &str) -> Result<()> {
         let catalog = self.engine.catalog().clone();
         self.transaction().write_guard.get_or_insert_with(|| catalog.begin_write());
-        let environment = self.environment().await?;
-        if environment.settings.is_read_only {
+        self.check_usable()?;
+        let settings = self.settings();
+        if settings.is_read_only {
             bail!(ReadOnlySqlTransaction, "cannot execute {statement} in a read-only transaction");
+        } else if settings.as_of.is_some() {
+            bail!(ReadOnlySqlTransaction, "cannot execute {statement} while skein.as_of is set");
         }
-        Ok(environment)
+        Ok(())
+    }
+
+    /// The snapshot that the last statement saw, with the changes staged since.
+    pub(super) async fn view(&mut self) -> Result<Arc<Snapshot>> {
+        match self.transaction().base.clone() {
+            Some(base) => self.working_snapshot(base).await,
+            None => Ok(self.environment_before_pending().await?.snapshot.clone()),
+        }
     }
 
     /// `base` with the staged changes applied. Rebases them if no such snapshot is cached.
@@ -223,10 +236,7 @@ impl Session {
         open.working =
             open.working.take().and_then(|working| working.apply(&changes).ok()).map(Arc::new);
         open.changes.extend(changes);
-        match open.base.clone() {
-            Some(base) => self.working_snapshot(base).await,
-            None => Ok(self.environment().await?.snapshot.clone()),
-        }
+        self.view().await
     }
 
     /// Like [`Self::stage`], but stages nothing and returns false if the changes conflict with a
@@ -243,74 +253,17 @@ impl Session {
         }
     }
 
-    /// Takes the table's write lock, waiting for any other statement that is changing its rows.
-    pub(super) async fn lock_table(&mut self, table: TableId) -> Result<TableLock> {
-        self.transaction().lock = None;
-        let limit = self.settings().lock_timeout.unwrap_or(Duration::MAX);
-        let Ok(lock) = timeout(limit, self.engine.storage().locks.lock(table)).await else {
-            bail!(LockNotAvailable, "canceling statement due to lock timeout");
-        };
-        if self.settings().is_repeatable_read {
-            // Adopt compactions since the snapshot: the rows are the same, and a segment that has
-            // been merged away can no longer be replaced.
-            let latest = self.engine.catalog().snapshot().await?;
-            let open = self.transaction();
-            if let Some(base) = open.base.as_ref().and_then(|old| old.with_merges(table, &latest)) {
-                (open.base, open.working) = (Some(Arc::new(base)), None);
-            }
+    pub(super) fn roll_back(&mut self) {
+        if let Some(Transaction { mut settings_before, .. }) = self.transaction.take() {
+            settings_before.end_transaction();
+            *self.connection.settings.lock() = settings_before;
         }
-        Ok(lock)
-    }
-
-    /// Pins the table's segments until the transaction ends, and releases the lock. Outside a
-    /// transaction block the commit is about to follow, so the lock is kept briefly for it.
-    pub(super) fn unlock_table(&mut self, table: TableId, lock: TableLock) {
-        let storage = self.engine.storage().clone();
-        let open = self.transaction();
-        if let Some(stored) = open.base.as_ref().and_then(|base| base.table_by_id(table)) {
-            open.pins.insert(table, storage.locks.pin(&lock, stored));
-        }
-        open.lock = (open.status == TransactionStatus::Idle).then(|| lock.expiring());
-    }
-
-    async fn commit(&mut self) -> Result<()> {
-        let Some(open) = self.transaction.take() else { return Ok(()) };
-        if open.changes.is_empty() && !open.is_retry {
-            self.connection.settings.lock().end_transaction();
-            return Ok(());
-        }
-        // Until the commit is known to have happened, the settings are those of a rollback.
-        let mut committed_settings = self.restore_settings(open.settings_before);
-        match &committed_settings.current().batch_id {
-            _ if open.is_retry => self.engine.catalog().make_durable().await?,
-            None => drop(self.engine.commit(open.changes).await?),
-            Some(name) => {
-                if !batch::commit(&self.engine, open.changes, name).await? {
-                    self.notify(batch::already_stored(name));
-                }
-            }
-        }
-        committed_settings.end_transaction();
-        *self.connection.settings.lock() = committed_settings;
-        Ok(())
-    }
-
-    fn roll_back(&mut self) {
-        if let Some(open) = self.transaction.take() {
-            self.restore_settings(open.settings_before);
-        }
-    }
-
-    /// Restores the settings from before a transaction, and returns the ones that they replace.
-    fn restore_settings(&mut self, mut before: Settings) -> Settings {
-        before.end_transaction();
-        std::mem::replace(&mut self.connection.settings.lock(), before)
     }
 
     async fn end(&mut self, commit: bool, chain: bool) -> Result<Control> {
         let modes = self.settings();
         if commit {
-            self.commit().await?;
+            Box::pin(self.commit()).await?;
         } else {
             self.roll_back();
         }
@@ -358,6 +311,7 @@ impl Session {
                 self.end(*commit && status != TransactionStatus::Failed, *chain).await?
             }
             Savepoint(name) => {
+                self.stage_pending().await?;
                 self.connection.settings.lock().freeze_modes();
                 let settings = self.connection.settings.lock().clone();
                 self.transaction().add_savepoint(name, settings)?;
@@ -380,12 +334,16 @@ impl Session {
 impl Transaction {
     /// Whether the transaction is outside `BEGIN` and has staged no change.
     pub(super) fn is_implicit_and_empty(&self) -> bool {
-        self.status == TransactionStatus::Idle && self.changes.is_empty()
+        self.status == TransactionStatus::Idle && !self.has_changes()
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changes.is_empty() || self.pending.is_some()
     }
 
     /// Stages an empty change, so that the table records the batch id even if no row changes.
     pub(super) fn touch_table(&mut self, table: TableId) {
-        self.changes.push(Change::Rewrite { table, remove: Vec::new(), add: Vec::new() });
+        self.changes.push(Change::Rewrite(Rewrite::of(table)));
     }
 
     /// A precondition for `TRUNCATE` and `DROP TABLE` that fails the commit if others have added
@@ -447,7 +405,7 @@ impl Transaction {
         self.savepoints.truncate(index + 1);
         self.changes.truncate(self.savepoints[index].change_count);
         self.is_retry = self.savepoints[index].is_retry;
-        self.working = None;
+        (self.working, self.pending) = (None, None);
         self.status = TransactionStatus::Open;
         Ok(self.savepoints[index].settings.clone())
     }

@@ -2,13 +2,14 @@
 
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::{Result, bail};
-use skein_catalog::{Change, Privilege};
+use skein_catalog::{Change, ObjectName, Privilege, TableId};
 use skein_planner::parser;
 
 use super::{Outcome, Session};
+use crate::environment::Environment;
 
 impl Session {
-    /// There are no sequences or foreign keys, so `RESTART IDENTITY` and `CASCADE` add nothing.
+    /// There are no sequences, so `RESTART IDENTITY` adds nothing. `CASCADE` empties the archives.
     pub(super) async fn truncate(&mut self, truncate: &ast::Truncate) -> Result<Outcome> {
         const TAG: &str = "TRUNCATE TABLE";
         if truncate.partitions.is_some() || truncate.on_cluster.is_some() || truncate.if_exists {
@@ -21,10 +22,38 @@ impl Session {
             let table = environment.table(&name, Privilege::Truncate)?.def.id;
             let guard = self.transaction().concurrent_insert_guard(table, &environment.snapshot);
             if !self.check_batch_retry(table) {
+                let cascades = truncate.cascade == Some(ast::CascadeOption::Cascade);
+                changes.extend(truncate_archives(&environment, table, cascades)?);
                 changes.extend(guard.into_iter().chain([Change::Truncate(table)]));
             }
         }
         self.stage(changes).await?;
         Ok(Outcome::done(TAG))
     }
+}
+
+/// A truncated table forgets what it has loaded, so an archive that stayed could count rows twice.
+fn truncate_archives(
+    environment: &Environment,
+    of: TableId,
+    cascades: bool,
+) -> Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    for archive in
+        environment.snapshot.archives_of(of).filter(|own| own.segments().next().is_some())
+    {
+        let name = &archive.def.name;
+        if !cascades {
+            bail!(
+                DependentObjectsStillExist,
+                "materialized view {name} keeps expired days of the table: DELETE leaves them, and \
+                 TRUNCATE ... CASCADE removes them too"
+            );
+        }
+        environment
+            .rights()
+            .require_owner(&ObjectName::Relation(name.clone()), &archive.def.owner)?;
+        changes.push(Change::Truncate(archive.def.id));
+    }
+    Ok(changes)
 }

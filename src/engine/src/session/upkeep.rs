@@ -1,5 +1,5 @@
-//! Upkeep: retention, compaction, view states, checkpoints and removal of dead files. It runs in
-//! the background of a server, or at once for `VACUUM`.
+//! Upkeep: retention, compaction, view states, history, checkpoints and removal of dead files. It
+//! runs in the background of a server, or at once for `VACUUM`.
 //!
 //! Every step is safe to run at any time, in several processes, and to stop half way.
 
@@ -8,19 +8,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{NaiveDate, Utc};
+use itertools::Itertools;
 use skein_base::error::{Error, Result, SqlState, error};
-use skein_catalog::{Change, Definition, Error as CatalogError, Table, TableId};
+use skein_catalog::{Snapshot, Table, TableId};
 use skein_storage::write::{self, CompactionEffort};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Engine;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 enum UpkeepStep {
     Expire,
     Compact,
+    PurgeRows,
     PurgeColumns,
     TendViews,
+    TrimHistory,
+    YieldHistory,
     SweepSegments,
     Checkpoint,
     SweepRecords,
@@ -28,11 +32,28 @@ enum UpkeepStep {
     Erase,
 }
 
+impl UpkeepStep {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Expire => "expire",
+            Self::Compact => "compact",
+            Self::PurgeRows | Self::PurgeColumns => "purge",
+            Self::TendViews => "views",
+            Self::TrimHistory | Self::YieldHistory => "history",
+            Self::SweepSegments | Self::SweepRecords | Self::SweepStaging | Self::Erase => "sweep",
+            Self::Checkpoint => "checkpoint",
+        }
+    }
+}
+
 /// The steps in order, each with its period in background rounds.
 const STEPS: &[(UpkeepStep, u64)] = &[
     (UpkeepStep::Expire, 60),
     (UpkeepStep::Compact, 1),
+    (UpkeepStep::PurgeRows, 60),
     (UpkeepStep::TendViews, 5),
+    (UpkeepStep::TrimHistory, 15),
+    (UpkeepStep::YieldHistory, 1),
     (UpkeepStep::SweepSegments, 15),
     (UpkeepStep::Checkpoint, 60),
     (UpkeepStep::SweepRecords, 15),
@@ -43,9 +64,18 @@ const STEPS: &[(UpkeepStep, u64)] = &[
 const FULL_STEPS: &[UpkeepStep] = &[
     UpkeepStep::Expire,
     UpkeepStep::Compact,
+    UpkeepStep::PurgeRows,
     UpkeepStep::PurgeColumns,
     UpkeepStep::Erase,
     UpkeepStep::TendViews,
+];
+
+/// What makes room on a full disk. Rows that are only marked as deleted free none.
+const FULL_DISK_STEPS: &[UpkeepStep] = &[
+    UpkeepStep::YieldHistory,
+    UpkeepStep::SweepSegments,
+    UpkeepStep::PurgeRows,
+    UpkeepStep::SweepSegments,
 ];
 
 /// A day whose compaction failed is skipped until the next round that is a multiple of this.
@@ -57,6 +87,8 @@ struct Upkeep {
     /// The tables to expire and compact. `None` means all.
     tables: Option<Vec<TableId>>,
     effort: CompactionEffort,
+    /// Whether erasing gives up the history, and so reaches the deleted rows of every table.
+    clears_history: bool,
     failed_days: HashSet<(TableId, Option<NaiveDate>)>,
     /// What was left undone, and why.
     warnings: Vec<Error>,
@@ -65,6 +97,7 @@ struct Upkeep {
 impl Engine {
     /// Runs a round of upkeep every `interval` until the handle is dropped. Zero disables upkeep.
     pub fn start_upkeep(self: &Arc<Self>, interval: Duration) -> AbortOnDropHandle<()> {
+        self.counters.lock().upkeep_failures.extend(STEPS.iter().map(|(step, _)| (step.name(), 0)));
         let mut upkeep = Upkeep::new(self, None, CompactionEffort::Background);
         AbortOnDropHandle::new(tokio::spawn(async move {
             for round in (0..).take_while(|_| !interval.is_zero()) {
@@ -80,14 +113,16 @@ impl Engine {
         self: &Arc<Self>,
         tables: Vec<TableId>,
         effort: CompactionEffort,
+        clears_history: bool,
     ) -> Result<Vec<Error>> {
         let (mut upkeep, mut outcome) = (Upkeep::new(self, Some(tables), effort), Ok(()));
+        upkeep.clears_history = clears_history;
         let mut steps = match effort {
             CompactionEffort::Full => FULL_STEPS.to_vec(),
             _ => STEPS.iter().map(|(step, _)| *step).collect(),
         };
         if self.catalog().is_disk_full().await {
-            steps.insert(0, UpkeepStep::SweepSegments);
+            steps = [FULL_DISK_STEPS, &steps].concat();
         }
         for step in steps {
             outcome = outcome.and(upkeep.run(step).await);
@@ -99,21 +134,31 @@ impl Engine {
 impl Upkeep {
     fn new(engine: &Arc<Engine>, tables: Option<Vec<TableId>>, effort: CompactionEffort) -> Self {
         let (failed_days, warnings) = Default::default();
-        Self { engine: engine.clone(), tables, effort, failed_days, warnings }
+        Self {
+            engine: engine.clone(),
+            tables,
+            effort,
+            clears_history: false,
+            failed_days,
+            warnings,
+        }
     }
 
     async fn run_round(&mut self, round: u64) {
         if round.is_multiple_of(RETRY_ROUNDS) {
             self.failed_days.clear();
         }
-        // On a full disk, writers are waiting for the room that a delete has made.
-        let is_full = self.engine.catalog().is_disk_full().await;
-        for &(step, rounds) in STEPS {
-            if (round.is_multiple_of(rounds)
-                || is_full && matches!(step, UpkeepStep::SweepSegments))
-                && let Err(error) = self.run(step).await
-            {
-                tracing::warn!(?step, %error, "upkeep failed, and will be tried again");
+        let catalog = self.engine.catalog();
+        // The first commit would make a backup a store of its own, which takes no further backups.
+        if catalog.snapshot().await.is_ok_and(|latest| latest.is_backup()) {
+            return;
+        }
+        let urgent = if catalog.is_disk_full().await { FULL_DISK_STEPS } else { &[] };
+        let due = STEPS.iter().filter(|(_, rounds)| round.is_multiple_of(*rounds));
+        for step in urgent.iter().copied().chain(due.map(|(step, _)| *step)).collect_vec() {
+            if let Err(error) = self.run(step).await {
+                tracing::warn!(step = step.name(), %error, "upkeep failed, and will be tried again");
+                *self.engine.counters.lock().upkeep_failures.entry(step.name()).or_default() += 1;
             }
         }
         self.warnings.drain(..).for_each(|warning| tracing::warn!("{warning}"));
@@ -124,6 +169,12 @@ impl Upkeep {
         match step {
             UpkeepStep::Expire => self.expire().await,
             UpkeepStep::Compact => self.compact().await,
+            UpkeepStep::PurgeRows => self.purge_rows().await,
+            UpkeepStep::TrimHistory => Ok(catalog.trim_history().await?),
+            UpkeepStep::YieldHistory => match catalog.yield_history().await? {
+                true => Ok(catalog.sweep_segments().await?),
+                false => Ok(()),
+            },
             UpkeepStep::PurgeColumns => self.purge_columns().await,
             UpkeepStep::TendViews => self.engine.sync_materialized_views().await,
             UpkeepStep::SweepSegments => Ok(catalog.sweep_segments().await?),
@@ -134,47 +185,43 @@ impl Upkeep {
         }
     }
 
-    async fn tables(&self) -> Result<Vec<Arc<Table>>> {
+    /// The latest snapshot, and the chosen ones of its tables.
+    async fn tables(&self) -> Result<(Arc<Snapshot>, Vec<Arc<Table>>)> {
         let latest = self.engine.catalog().snapshot().await?;
         let is_chosen = |id| self.tables.as_ref().is_none_or(|chosen| chosen.contains(&id));
-        Ok(latest.tables().filter(|table| is_chosen(table.def.id)).cloned().collect())
+        let tables = latest.tables().filter(|table| is_chosen(table.def.id)).cloned().collect();
+        Ok((latest, tables))
     }
 
+    /// Continues past a table that fails, as one does whose view cannot be computed.
     async fn expire(&mut self) -> Result<()> {
-        if self.tables().await?.iter().all(|table| table.def.retention.is_none()) {
+        if self.tables().await?.1.iter().all(|table| table.def.retention.is_none()) {
             return Ok(());
         }
-        let today = self.engine.catalog().retention_day().await?;
-        for table in self.tables().await? {
-            if let Some(period) = table.def.retention.filter(|period| period.paused) {
-                let name = &table.def.name;
+        let (today, mut outcome) = (self.engine.catalog().retention_day().await?, Ok(()));
+        for def in self.tables().await?.1.iter().map(|table| table.def.clone()).collect_vec() {
+            let (name, Some(period)) = (&def.name, def.retention) else { continue };
+            if period.paused {
+                let kind = if def.archive_of.is_some() { "MATERIALIZED VIEW" } else { "TABLE" };
                 self.warnings.push(error!(
                     ObjectNotInPrerequisiteState,
                     "retention of {name} is paused, since the store is a backup or its clock has \
-                     leapt: to drop old days again, run ALTER TABLE {name} SET (retention = '{period}')"
+                     leapt: to drop old days again, run ALTER {kind} {name} SET (retention = '{period}')"
                 ));
             }
-            let first_kept = table.def.retention.and_then(|period| period.first_day_kept(today));
-            let Some(before) = first_kept else { continue };
-            // Another session may be lengthening the retention period right now.
-            let unchanged = Change::Require(Definition::Table(table.def.clone()));
-            let expire = Change::Expire { table: table.def.id, before };
-            match self.engine.catalog().commit(vec![unchanged, expire]).await {
-                Ok(_) | Err(CatalogError::Conflict(_)) => {}
-                Err(error) => return Err(error.into()),
-            }
+            outcome = outcome.and(self.engine.expire(def.id, today).await);
         }
-        Ok(())
+        outcome
     }
 
     /// Continues past a day that fails, so that one damaged segment does not stop all compaction.
     async fn compact(&mut self) -> Result<()> {
-        let mut outcome = Ok(());
-        for table in self.tables().await? {
-            for merge in write::due_merges(&table, self.effort, Utc::now()) {
+        let ((latest, tables), mut outcome) = (self.tables().await?, Ok(()));
+        for table in tables {
+            for merge in write::due_merges(&latest, &table, self.effort, Utc::now()) {
                 let day = (table.def.id, merge.day());
                 if !self.failed_days.contains(&day)
-                    && let Err(error) = self.engine.storage().compact(&table.def, merge).await
+                    && let Err(error) = self.engine.storage().compact(table.def.id, merge).await
                 {
                     self.failed_days.insert(day);
                     match error.state {
@@ -189,9 +236,33 @@ impl Upkeep {
         outcome
     }
 
+    async fn purge_rows(&mut self) -> Result<()> {
+        let ((latest, mut tables), mut outcome) = (self.tables().await?, Ok(()));
+        if self.clears_history {
+            tables = latest.tables().cloned().collect();
+        }
+        let is_full = self.engine.catalog().is_disk_full().await;
+        let effort = if is_full { CompactionEffort::Now } else { self.effort };
+        for table in tables {
+            match self.engine.storage().purge_deleted_rows(&latest, &table, effort).await {
+                Ok(1..) if self.tables.is_some() => self.warnings.push(error!(
+                    ObjectInUse,
+                    "deleted rows stay in their files, since an open transaction has changed their \
+                     table: run VACUUM again once it has ended"
+                )),
+                Ok(_) => {}
+                Err(error) if error.state == SqlState::DiskFull => {
+                    self.warnings.push(error.at("deleted rows stay in their files"))
+                }
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        outcome
+    }
+
     async fn purge_columns(&mut self) -> Result<()> {
         let (storage, reader) = (self.engine.storage(), &self.engine.services.reader);
-        let defs: Vec<_> = self.tables().await?.iter().map(|table| table.def.clone()).collect();
+        let defs: Vec<_> = self.tables().await?.1.iter().map(|table| table.def.clone()).collect();
         let mut outcome = Ok(());
         for def in defs {
             match storage.purge_dropped_columns(reader, def.id).await {
@@ -209,7 +280,11 @@ impl Upkeep {
     }
 
     async fn erase(&mut self) -> Result<()> {
-        let in_use = self.engine.catalog().erase().await?;
+        let catalog = self.engine.catalog();
+        if self.clears_history {
+            catalog.clear_history(&*catalog.snapshot().await?).await?;
+        }
+        let in_use = catalog.erase().await?;
         if in_use > 0 {
             self.warnings.push(error!(
                 ObjectInUse,

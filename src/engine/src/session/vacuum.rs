@@ -1,6 +1,6 @@
 //! `VACUUM`: the server's background upkeep, done at once. `VACUUM FULL` also erases.
 
-use skein_base::error::{Result, bail};
+use skein_base::error::{Result, bail, error};
 use skein_catalog::{ObjectName, Privilege, TableId};
 use skein_storage::write::CompactionEffort;
 
@@ -12,15 +12,36 @@ impl Session {
         if !self.transaction().is_implicit_and_empty() {
             bail!(ActiveSqlTransaction, "VACUUM cannot run inside a transaction block");
         }
-        let tables = tables_to_vacuum(&*self.environment_for_write("VACUUM").await?, names)?;
+        let environment = self.environment_for_write("VACUUM").await?;
+        let tables = tables_to_vacuum(&environment, names)?;
+        let clears_history = full && may_clear_history(&environment, &tables).await?;
+        if full && !clears_history {
+            self.warn(error!(
+                InsufficientPrivilege,
+                "the history was not erased, since it is also that of other roles' tables: a \
+                 superuser can erase it"
+            ));
+        }
+        drop(environment);
         // Otherwise the statement's own snapshot would keep alive the files that it is to remove.
         self.transaction().release_snapshot();
         let effort = if full { CompactionEffort::Full } else { CompactionEffort::Now };
-        for warning in self.engine.vacuum(tables, effort).await? {
+        for warning in self.engine.vacuum(tables, effort, clears_history).await? {
             self.warn(warning);
         }
         Ok(Outcome::done("VACUUM"))
     }
+}
+
+/// A store has one history. An owner may give it up unless it holds rows that others could restore.
+async fn may_clear_history(environment: &Environment, vacuumed: &[TableId]) -> Result<bool> {
+    let (snapshot, rights) = (&environment.snapshot, environment.rights());
+    let is_owned =
+        |id| snapshot.table_by_id(id).is_some_and(|table| rights.acts_as(&table.def.owner));
+    let catalog = &environment.services.catalog;
+    Ok(rights.superuser
+        || !vacuumed.is_empty()
+            && catalog.tables_with_history(snapshot).await?.into_iter().all(is_owned))
 }
 
 /// The named tables, which the user must own. No names means every table that the user owns.

@@ -1,7 +1,11 @@
 //! What values each kind of setting takes, and how it spells them back.
 
+use chrono::DateTime;
+use datafusion::common::ScalarValue;
 use skein_base::codec::{self, Zone};
 use skein_base::error::{Error, Result, bail, error};
+use skein_base::types::PgType;
+use skein_catalog::Moment;
 
 use crate::identifiers::split_names;
 
@@ -24,6 +28,8 @@ pub(super) enum SettingKind {
     SearchPath,
     Role,
     Login,
+    /// A time or a version of the store, or nothing.
+    Moment,
 }
 
 /// Units of time, largest first, in milliseconds.
@@ -31,8 +37,15 @@ const UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
 
 impl SettingKind {
-    /// The spelling of `value` that `SHOW` gives, or why it is refused.
-    pub(super) fn canonical(self, name: &str, default: &str, value: &str) -> Result<String> {
+    /// The spelling of `value` that `SHOW` gives, or why it is refused. A time is read in the
+    /// `session_zone`.
+    pub(super) fn canonical(
+        self,
+        name: &str,
+        default: &str,
+        value: &str,
+        session_zone: Zone,
+    ) -> Result<String> {
         let invalid = || invalid(name, value);
         let only_default = |accepted: bool| match accepted {
             true => Ok(default.to_owned()),
@@ -75,6 +88,11 @@ impl SettingKind {
             Self::TimeZone => Ok(match zone(value).ok_or_else(invalid)? {
                 Zone::Labelled(..) => value.to_uppercase(),
                 zone => zone.to_string(),
+            }),
+            Self::Moment if lower.is_empty() => Ok(lower),
+            Self::Moment => Ok(match moment(value, session_zone).ok_or_else(invalid)? {
+                Moment::Version(version) => version.to_string(),
+                Moment::Time(time) => time.format("%F %T%.f+00").to_string(),
             }),
             Self::SearchPath => split_names(value, ',').map(|_| value.into()).ok_or_else(invalid),
         }
@@ -124,4 +142,16 @@ pub(super) fn zone(value: &str) -> Option<Zone> {
     let seconds = east.nanoseconds / 1_000_000_000;
     ((east.months, east.days) == (0, 0) && seconds.abs() < 86_400)
         .then(|| Zone::fixed(seconds as i32))
+}
+
+/// Reads a version of the store, or else a time.
+pub(crate) fn moment(value: &str, zone: Zone) -> Option<Moment> {
+    value.trim().parse().map(Moment::Version).ok().or_else(|| {
+        match codec::from_text(value, PgType::Timestamptz, zone).ok()? {
+            ScalarValue::TimestampMicrosecond(micros, _) => {
+                DateTime::from_timestamp_micros(micros?).map(Moment::Time)
+            }
+            _ => None,
+        }
+    })
 }

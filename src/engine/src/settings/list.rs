@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use skein_base::codec::Zone;
 use skein_query::cluster::Mode;
 
 use super::kind;
@@ -124,6 +125,8 @@ settings! {
     "server_version_num" = "150000", Fixed, "The same version as a number.";
     "session_authorization" = "", Login, "The role that logged in.",
         |values, text| values.session_user = text.into();
+    "skein.as_of" = "", Moment, "The time or version of the store that queries read, if not the latest.",
+        |values, text| values.as_of = kind::moment(text, Zone::UTC);
     "skein.batch_id" = "", Text, "The name by which a retry of this transaction is known, and stores nothing.",
         |values, text| values.batch_id = (!text.is_empty()).then(|| text.into());
     "skein.distribute" = "auto", Choice(&["auto", "always", "never"]), "Which tables a server with workers has them read: large ones, all or none.",

@@ -15,6 +15,7 @@ use itertools::Itertools;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
 
+pub(crate) use self::kind::moment;
 pub(crate) use self::list::{SERVER_VERSION, SETTINGS, Setting};
 pub(crate) use self::values::{MessageLevel, SettingValues};
 
@@ -79,7 +80,7 @@ impl Settings {
         let (name, value) = match (list::find(name), value) {
             (Some(setting), Some(value)) => (
                 setting.name.to_owned(),
-                setting.kind.canonical(setting.name, setting.default, value)?,
+                setting.kind.canonical(setting.name, setting.default, value, self.current.zone)?,
             ),
             (Some(setting), None) if setting.kind != SettingKind::Fixed => {
                 (setting.name.to_owned(), self.initial.text_of(setting.name).to_owned())

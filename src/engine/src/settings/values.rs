@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
+use skein_catalog::Moment;
 use skein_query::cluster::Mode;
 
 use super::list::{self, REPORTED, SETTINGS, Setting};
@@ -17,6 +18,7 @@ pub struct SettingValues {
     /// The text of each setting that has been set, by its canonical name.
     pub(super) text: BTreeMap<String, String>,
     pub application_name: String,
+    pub(crate) as_of: Option<Moment>,
     pub(crate) batch_id: Option<String>,
     pub(crate) client_encoding: String,
     /// `skein.distribute`. `None` if workers are never used.
@@ -60,6 +62,7 @@ impl SettingValues {
         let mut values = Self {
             text: BTreeMap::new(),
             application_name: String::new(),
+            as_of: None,
             batch_id: None,
             client_encoding: String::new(),
             distribute: None,

@@ -12,9 +12,11 @@ use datafusion::datasource::TableType;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
+use futures::stream::{BoxStream, StreamExt};
 use itertools::Itertools;
 use skein_base::codec::{ColumnBuilder, Zone};
 use skein_base::error::Result;
+use skein_base::exec::{Leaf, LeafExec, projected};
 use skein_base::types::PgType;
 
 use super::tables;
@@ -28,8 +30,7 @@ impl SystemTable {
         Arc::new(SystemTableProvider { table: self, environment: environment.clone() })
     }
 
-    fn read(&self, environment: &Arc<Environment>) -> Result<RecordBatch> {
-        let rows = tables::rows(&self.name, environment)?;
+    fn batch(&self, rows: Vec<Row>) -> Result<RecordBatch> {
         debug_assert!(rows.iter().flatten().all(|(name, _)| self.schema.index_of(name).is_ok()));
         let mut arrays = Vec::new();
         for (column, default) in self.columns.iter().zip(&self.defaults) {
@@ -147,7 +148,46 @@ impl TableProvider for SystemTableProvider {
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        let rows = self.table.read(&self.environment)?;
+        let Self { table, environment } = self;
+        if table.name.name == "commits" {
+            let (projection, environment) =
+                (projected(projection, &table.schema), environment.clone());
+            let schema = table.schema.project(&projection)?.into();
+            return Ok(LeafExec::plan(CommitsScan { table, environment, projection, schema }));
+        }
+        let rows = table.batch(tables::rows(&table.name, environment)?)?;
         Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
+    }
+}
+
+/// `skein.commits`, which is read from the store as it is needed, since it may have millions of rows.
+struct CommitsScan {
+    table: &'static SystemTable,
+    environment: Arc<Environment>,
+    projection: Vec<usize>,
+    schema: SchemaRef,
+}
+
+impl Leaf for CommitsScan {
+    const NAME: &str = "CommitsExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+        let Environment { services, snapshot, .. } = &*self.environment;
+        let commits = services.catalog.commits(snapshot.history().oldest, snapshot.version());
+        let batches = commits.map(move |commits| {
+            let rows = self.table.batch(tables::commits(&self.environment, &commits?))?;
+            Ok(rows.project(&self.projection)?)
+        });
+        batches.boxed()
+    }
+}
+
+impl fmt::Display for CommitsScan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "after version {}", self.environment.snapshot.history().oldest)
     }
 }

@@ -19,6 +19,7 @@ mod call;
 mod coercion;
 mod comparison;
 mod conditional;
+mod constant_rows;
 mod context;
 mod decorrelate;
 mod expression;

@@ -1,6 +1,8 @@
 //! The statements that only make sense on a connection: prepared statements, cursors, and `COPY`
 //! through the connection itself.
 
+use std::sync::Arc;
+
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -84,7 +86,7 @@ fn name_or_all(parser: &mut Parser) -> Result<Option<String>> {
 }
 
 pub(super) fn query(query: ast::Query) -> StatementKind {
-    StatementKind::Sql(Box::new(ast::Statement::Query(Box::new(query))))
+    StatementKind::Sql(Arc::new(ast::Statement::Query(Box::new(query))))
 }
 
 /// Parses a list in parentheses. Returns an empty list if there is no opening parenthesis.

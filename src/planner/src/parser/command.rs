@@ -2,6 +2,8 @@
 //!
 //! sqlparser reads only some of PostgreSQL's spellings of these, so they are parsed here.
 
+use datafusion::sql::sqlparser::ast::SqlOption;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use skein_base::error::Result;
@@ -25,6 +27,16 @@ pub enum Command {
     DiscardAll,
     /// `REFRESH MATERIALIZED VIEW`.
     Refresh(Vec<String>),
+    /// `ALTER MATERIALIZED VIEW ... SET (...)`.
+    SetViewOptions {
+        view: Vec<String>,
+        options: Vec<SqlOption>,
+    },
+    /// `RESTORE TABLE ... AS OF`, with a time or a version.
+    Restore {
+        table: Vec<String>,
+        moment: String,
+    },
     /// An empty `tables` means every table.
     Vacuum {
         full: bool,
@@ -83,10 +95,9 @@ pub enum CommentTarget {
 }
 
 /// Statements of PostgreSQL's that sqlparser would take for syntax errors.
-const UNSUPPORTED_STATEMENTS: [&str; 17] = [
+const UNSUPPORTED_STATEMENTS: [&str; 16] = [
     "ALTER DATABASE",
     "ALTER EXTENSION",
-    "ALTER MATERIALIZED VIEW",
     "ALTER SEQUENCE",
     "ALTER SYSTEM",
     "CHECKPOINT",
@@ -118,6 +129,12 @@ fn parse(parser: &mut Parser) -> ParseResult<Option<Command>> {
         discard(parser)?
     } else if parser.eat("vacuum") {
         vacuum(parser)?
+    } else if parser.eat("restore table") {
+        let table = parser.dotted_name()?;
+        parser.require("as of")?;
+        Command::Restore { table, moment: value(parser)? }
+    } else if parser.eat("alter materialized view") {
+        alter_materialized_view(parser)?
     } else if parser.eat("unlisten") {
         if !parser.consume_token(&Token::Mul) {
             parser.name()?;
@@ -148,6 +165,14 @@ pub(super) fn unsupported(parser: &mut Parser, what: &'static str) -> Command {
         parser.advance_token();
     }
     Command::Unsupported(what)
+}
+
+fn alter_materialized_view(parser: &mut Parser) -> ParseResult<Command> {
+    let view = parser.dotted_name()?;
+    if !parser.peek_words("set") || *parser.peek_nth_token_ref(1) != Token::LParen {
+        return Ok(unsupported(parser, "this form of ALTER MATERIALIZED VIEW"));
+    }
+    Ok(Command::SetViewOptions { view, options: parser.parse_options(Keyword::SET)? })
 }
 
 fn set(parser: &mut Parser) -> ParseResult<Command> {

@@ -18,6 +18,8 @@ mod table;
 mod tokens;
 mod words;
 
+use std::sync::Arc;
+
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -51,7 +53,7 @@ pub struct Statement {
 
 #[derive(Clone, Debug)]
 pub enum StatementKind {
-    Sql(Box<ast::Statement>),
+    Sql(Arc<ast::Statement>),
     CreateFunction(FunctionDefinition),
     Command(Command),
     Client(Box<ClientCommand>),
@@ -148,7 +150,7 @@ fn statement(parser: &mut Parser) -> Result<StatementKind> {
             return Ok(kind);
         }
     }
-    Ok(StatementKind::Sql(Box::new(move_with_into_insert(parser.parse_statement()?))))
+    Ok(StatementKind::Sql(Arc::new(move_with_into_insert(parser.parse_statement()?))))
 }
 
 /// Rewrites `WITH ... INSERT INTO t query`, which sqlparser takes for a query, as

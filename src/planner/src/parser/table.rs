@@ -1,5 +1,7 @@
 //! `ALTER TABLE` and `CREATE TABLE ... AS`, of whose forms sqlparser reads only some.
 
+use std::sync::Arc;
+
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use datafusion::sql::sqlparser::ast::{self, DataType};
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -158,7 +160,7 @@ pub(super) fn create_table_as(parser: &mut Parser) -> Result<Option<StatementKin
         });
     }
     let create = table.if_not_exists(if_not_exists).query(Some(query)).build();
-    Ok(Some(StatementKind::Sql(Box::new(ast::Statement::CreateTable(create)))))
+    Ok(Some(StatementKind::Sql(Arc::new(ast::Statement::CreateTable(create)))))
 }
 
 /// Whether `AS` follows outside all parentheses. Consumes nothing.

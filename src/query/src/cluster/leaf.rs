@@ -151,7 +151,8 @@ impl TaskBuilder {
             let columns = self.input.table.columns.iter();
             let bounds = columns.filter_map(|column| segment.bounds.get_key_value(&column.id));
             let bounds = bounds.map(|(id, bounds)| (*id, bounds.clone())).collect();
-            Arc::new(Segment { path: segment.path.clone(), origin: None, bounds, ..*segment })
+            let (file, deleted) = (segment.file.clone(), segment.deleted.clone());
+            Arc::new(Segment { file, deleted, origin: None, bounds, ..*segment })
         };
         let kind = match &self.template {
             TaskTemplate::Scan(scan) => TaskKind::Scan {

@@ -34,6 +34,8 @@ pub struct MaterializedView {
     pub body: LogicalPlan,
     /// All the SQL that `body` was planned from, and the settings that it was read under.
     pub definition: String,
+    /// If the view has an archive, the query that gives its rows for a day, without the day.
+    pub archived: Option<LogicalPlan>,
     pub volatility: Volatility,
     pub use_cache: bool,
 }
@@ -94,7 +96,8 @@ fn raw_rows_reason(plan: &LogicalPlan) -> Option<&'static str> {
     let _never_fails = plan.clone().transform_up_with_subqueries(|node| {
         reason = match &node {
             LogicalPlan::TableScan(scan) => {
-                reads_rows |= SegmentTable::of(scan).is_some();
+                reads_rows |=
+                    SegmentTable::of(scan).is_some_and(|own| own.table.def.archive_of.is_none());
                 None
             }
             _ if !reads_rows => None,

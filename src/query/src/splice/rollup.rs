@@ -77,7 +77,7 @@ impl Rollup {
     }
 
     /// Computes and stores the states of each segment for which `wanted(segment, state file)`
-    /// holds.
+    /// holds. Those of an inline segment are only computed, which shows that they can be.
     pub async fn store(&self, wanted: impl Fn(&Segment, &Path) -> bool) -> Result<()> {
         let mut slices = self.compiled.fragment.slices(Granularity::Whole).await?;
         slices.retain(|slice| wanted(slice.segment(), &self.state_store.path(slice.segment())));
@@ -86,7 +86,10 @@ impl Rollup {
             let (compiled, state_store) = (self.compiled.clone(), self.state_store.clone());
             let task = SpawnedTask::spawn(async move {
                 let states = compiled.compute(&slice, cores_each).await?;
-                state_store.put(slice.segment(), &compiled.states, &states).await
+                match slice.segment() {
+                    inline if inline.is_inline() => Ok(()),
+                    file => state_store.put(file, &compiled.states, &states).await,
+                }
             });
             async { task.await? }
         };

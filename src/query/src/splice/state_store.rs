@@ -33,7 +33,8 @@ pub(crate) fn state_version() -> String {
     format!("states{STATE_FORMAT}.datafusion{DATAFUSION_VERSION}.tz{}", Zone::RULES_VERSION)
 }
 
-/// The states of one aggregate of one materialized view, a file for each segment.
+/// The states of one aggregate of one materialized view, a file for each segment. An inline
+/// segment has none, being quicker to compute than to store.
 pub(super) struct StateStore {
     store: Arc<dyn ObjectStore>,
     folder: Path,
@@ -66,6 +67,9 @@ impl StateStore {
     /// A segment's states, or `None` if their file is missing or damaged. A damaged file is
     /// deleted.
     pub(super) async fn get(&self, segment: &Segment) -> Result<Option<Vec<RecordBatch>>> {
+        if segment.is_inline() {
+            return Ok(None);
+        }
         let path = self.path(segment);
         let compressed = match async { self.store.get(&path).await?.bytes().await }.await {
             Err(StoreError::NotFound { .. }) => return Ok(None),

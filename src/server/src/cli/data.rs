@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use skein_base::Resources;
+use skein_base::codec::parse_interval;
 use skein_base::error::{Result, error};
 use skein_base::memory::{Budget, parse_size};
 use skein_engine::session::{Engine, EngineConfig};
@@ -18,6 +20,11 @@ pub(super) struct StoreArgs {
     #[arg(long, env = "SKEIN_DATA", value_name = "STORE", default_value = "./skein-data")]
     #[arg(value_parser = Location::parse)]
     pub(super) data: Location,
+
+    /// How long the store keeps its past, such as 7d; 0 keeps none. The store remembers it
+    /// [default: 24h]
+    #[arg(long, env = "SKEIN_HISTORY", value_name = "PERIOD", value_parser = period)]
+    history: Option<Duration>,
 
     /// Disk space for what was read from S3; 0 keeps nothing
     #[arg(long, env = "SKEIN_DISK_CACHE_LIMIT", value_name = "SIZE", help_heading = "Resources")]
@@ -46,7 +53,14 @@ impl StoreArgs {
     ) -> Result<Arc<Engine>> {
         let disk = self.disk_cache().await?;
         let opened = Engine::open(self.data.open_catalog().await?, disk, resources, config).await;
-        opened.map_err(|error| error.at(&self.data))
+        let engine = opened.map_err(|error| error.at(&self.data))?;
+        // A commit would make a backup a store of its own, which takes no further backups.
+        if let Some(period) = self.history
+            && !engine.catalog().snapshot().await?.is_backup()
+        {
+            engine.catalog().keep_history(period).await?;
+        }
+        Ok(engine)
     }
 
     pub(super) async fn reader(&self, resources: Resources) -> Result<Arc<SegmentReader>> {
@@ -66,4 +80,13 @@ impl StoreArgs {
             error!(IoError, "cannot keep a disk cache in {}: {cause}; {advice}", root.display())
         })
     }
+}
+
+/// Reads a period as an `interval` is read, in which a month counts as 30 days.
+fn period(text: &str) -> Result<Duration, &'static str> {
+    let seconds = parse_interval(text).ok().and_then(|time| {
+        let days = i64::from(time.months) * 30 + i64::from(time.days);
+        u64::try_from(days * 86_400 + time.nanoseconds / 1_000_000_000).ok()
+    });
+    seconds.map(Duration::from_secs).ok_or("not a period such as 90min, 24h or 7d")
 }

@@ -18,7 +18,6 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 use skein_base::error::Result;
 use skein_base::memory::{Budget, Limits};
-use skein_storage::Location;
 
 use data::StoreArgs;
 
@@ -55,13 +54,7 @@ enum Command {
     /// Reads every file of a store, and names those that are damaged or missing
     Check(StoreArgs),
     /// Copies one snapshot of a store, which may be in use. Serving the copy restores it
-    Backup {
-        #[command(flatten)]
-        store: StoreArgs,
-        /// A directory, or s3://BUCKET/PREFIX, that is empty or missing
-        #[arg(value_name = "DEST", value_parser = Location::parse)]
-        destination: Location,
-    },
+    Backup(store::BackupArgs),
 }
 
 /// Runs the command that the process was given.
@@ -88,7 +81,7 @@ fn run(command: Command, memory: Arc<Budget>) -> Result<()> {
             Command::Load(args) => load::run(args, memory).await,
             Command::Sql(args) => sql::run(args, memory).await,
             Command::Check(store) => store::check(store).await,
-            Command::Backup { store, destination } => store::backup(store, &destination).await,
+            Command::Backup(args) => store::backup(args).await,
         }
     }));
     // A query that is stuck must not hold up the exit.

@@ -16,7 +16,7 @@ use skein_query::cluster::{self, Cluster, TlsFiles};
 
 use super::StoreArgs;
 use super::daemon::{self, resolve};
-use crate::listener::{self, Logins, Tls};
+use crate::listener::{self, ClientThreads, Logins, Tls};
 use crate::{http, wire};
 
 /// The password has no flag, because other users of a machine can read a process's arguments.
@@ -144,6 +144,7 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
         tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?,
         allow_plaintext: args.allow_plaintext,
         slow_query_time: args.slow_query_time,
+        threads: ClientThreads::new(engine.memory().clone()),
         counters: Arc::default(),
     };
     let mut http = None;

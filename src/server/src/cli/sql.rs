@@ -97,10 +97,11 @@ async fn execute(
     let outcome = async {
         if backend.time_left().is_some() {
             session.begin_implicit();
+            session.set_ends_block(true);
         }
         let outcome =
             with_timeout(backend.time_left(), session.execute(statement, &[], Vec::new())).await?;
-        session.end_implicit().await.map(|()| outcome)
+        Ok::<_, Error>(session.end_implicit().await?.unwrap_or(outcome))
     };
     let outcome = outcome.await;
     for notice in session.take_notices() {

@@ -6,7 +6,6 @@ use std::time::Instant;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::{ErrorResponse, ServerState};
@@ -25,13 +24,9 @@ pub(super) async fn on_own_thread(
     let disconnected = CancellationToken::new();
     // hyper drops this future when the client leaves.
     let _cancel_on_drop = disconnected.clone().drop_guard();
-    let (query_runtime, memory) = (state.query_runtime.clone(), state.engine.memory().clone());
-    let respond = move || {
-        let response = query_runtime.block_on(disconnected.run_until_cancelled(next.run(request)));
-        memory.trim_thread_heap();
-        response
-    };
-    let answered = spawn_blocking(respond).await.ok().flatten();
+    let answered =
+        state.config.threads.run(disconnected.run_until_cancelled_owned(next.run(request)));
+    let answered = answered.await.ok().flatten();
     let response = answered.unwrap_or_else(|| ErrorResponse(panic_error()).into_response());
 
     let (took, status) = (began.elapsed(), response.status().as_u16());

@@ -25,7 +25,6 @@ use axum::{Json, Router, middleware};
 use serde_json::json;
 use skein_base::error::{Error, SqlState};
 use skein_engine::session::Engine;
-use tokio::runtime::Handle;
 
 pub(crate) use server::Server;
 
@@ -35,7 +34,6 @@ use crate::listener::ListenerConfig;
 struct ServerState {
     engine: Arc<Engine>,
     config: Arc<ListenerConfig>,
-    query_runtime: Handle,
 }
 
 fn routes(state: ServerState) -> Router {

@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use skein_base::cache::CacheUsage;
 use skein_base::error::Result;
+use skein_engine::counters::{Histogram, WriteCounters};
 
 use super::request::ApiRequest;
 use super::{ErrorResponse, ServerState, failure};
@@ -37,6 +38,7 @@ pub(super) async fn metrics(
     let (engine, mut page) = (&state.engine, MetricsPage::default());
     let counters = state.config.counters.lock().clone();
     page.add_counters(&counters);
+    page.add_writes(&engine.counters.lock());
     page.gauge("connections", "Clients on the wire", engine.activity().backends().len());
 
     let admission = engine.resources().admission.as_ref();
@@ -58,8 +60,11 @@ pub(super) async fn metrics(
     let segments = || snapshot.tables().flat_map(|table| table.segments());
     page.gauge("store_version", "The number of the latest commit record", snapshot.version());
     page.gauge("store_segments", "Segments of all tables", segments().count());
-    page.gauge("store_rows", "Rows of all tables", segments().map(|s| s.rows).sum::<u64>());
+    page.gauge("store_rows", "Rows of all tables", segments().map(|s| s.live_rows()).sum::<u64>());
     page.gauge("store_bytes", "Bytes of all segments", segments().map(|s| s.bytes).sum::<u64>());
+    if let Some(disk) = engine.catalog().disk_space() {
+        page.gauge("disk_free_bytes", "Free space on the store's disk", disk.free);
+    }
 
     let format = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
     Ok((format, page.0).into_response())
@@ -71,18 +76,23 @@ struct MetricsPage(String);
 
 impl MetricsPage {
     fn add_counters(&mut self, counters: &Counters) {
-        self.family("statement_seconds", "histogram", "How long statements took, rows sent");
-        let buckets =
-            Counters::BUCKET_SECONDS.iter().map(f64::to_string).zip(counters.cumulative_buckets);
-        let buckets = buckets.chain([("+Inf".into(), counters.statements)]);
-        self.labelled("statement_seconds_bucket", "le", buckets);
-        self.sample("statement_seconds_sum", counters.time.as_secs_f64());
-        self.sample("statement_seconds_count", counters.statements);
-
+        self.histogram(
+            "statement_seconds",
+            "How long statements took, rows sent",
+            &counters.statements,
+        );
         self.family("errors_total", "counter", "Errors that clients on the wire were sent");
         self.labelled("errors_total", "sqlstate", &counters.errors);
         self.family("http_requests_total", "counter", "HTTP requests that were answered");
         self.labelled("http_requests_total", "status", &counters.http_requests);
+    }
+
+    fn add_writes(&mut self, counters: &WriteCounters) {
+        self.counter("rows_taken_total", "Inserted rows that were committed", counters.rows_taken);
+        self.counter("rows_refused_total", "Inserted rows that failed", counters.rows_refused);
+        self.histogram("commit_seconds", "How long commits took", &counters.commits);
+        self.family("upkeep_failures_total", "counter", "Steps of upkeep that failed");
+        self.labelled("upkeep_failures_total", "step", &counters.upkeep_failures);
     }
 
     fn add_cache(&mut self, kinds: &[CacheUsage]) {
@@ -94,6 +104,24 @@ impl MetricsPage {
         add("cache_bytes", "gauge", "Bytes in the cache", |usage| usage.bytes);
         add("cache_hits_total", "counter", "Look-ups that found an entry", |usage| usage.hits);
         add("cache_misses_total", "counter", "Look-ups that found none", |usage| usage.misses);
+    }
+
+    fn histogram(&mut self, name: &str, help: &str, times: &Histogram) {
+        self.family(name, "histogram", help);
+        let buckets =
+            Histogram::BUCKET_SECONDS.iter().map(f64::to_string).zip(times.cumulative_buckets);
+        self.labelled(
+            &format!("{name}_bucket"),
+            "le",
+            buckets.chain([("+Inf".into(), times.count)]),
+        );
+        self.sample(&format!("{name}_sum"), times.sum.as_secs_f64());
+        self.sample(&format!("{name}_count"), times.count);
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: u64) {
+        self.family(name, "counter", help);
+        self.sample(name, value);
     }
 
     fn gauge(&mut self, name: &str, help: &str, value: impl Display) {

@@ -63,6 +63,7 @@ pub(super) async fn put(mut request: ApiRequest) -> Result<Response, ErrorRespon
             }
         }
     }
+    request.session.engine().counters.lock().rows_refused += errors.len() as u64;
     store(&mut request.session, &points).await?;
 
     let (success, failed) = (points.len(), errors.len());

@@ -11,7 +11,6 @@ use skein_base::error::Result;
 use skein_engine::session::Engine;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -49,11 +48,7 @@ impl Server {
         let slots = Arc::new(Semaphore::new(config.max_connections));
         let listener = Listener {
             tls: config.tls.as_ref().map(|tls| tls.acceptor("http/1.1")),
-            routes: routes(ServerState {
-                engine,
-                config: Arc::new(config),
-                query_runtime: Handle::current(),
-            }),
+            routes: routes(ServerState { engine, config: Arc::new(config) }),
             connections: TaskTracker::new(),
             draining: CancellationToken::new(),
         };

@@ -3,6 +3,7 @@
 mod counters;
 mod login;
 mod runtime;
+mod threads;
 mod tls;
 
 use std::net::{IpAddr, SocketAddr};
@@ -15,6 +16,7 @@ use skein_base::error::{Error, error};
 pub(crate) use counters::Counters;
 pub(crate) use login::{Logins, authentication_failed};
 pub(crate) use runtime::ListenerRuntime;
+pub(crate) use threads::ClientThreads;
 pub(crate) use tls::Tls;
 
 #[derive(Clone)]
@@ -26,6 +28,7 @@ pub(crate) struct ListenerConfig {
     /// Whether the wire takes plain connections from other machines although it has a certificate.
     pub(crate) allow_plaintext: bool,
     pub(crate) slow_query_time: Duration,
+    pub(crate) threads: Arc<ClientThreads>,
     pub(crate) counters: Arc<Mutex<Counters>>,
 }
 

@@ -13,7 +13,6 @@ use skein_base::types::PgType;
 use skein_engine::activity::{Registration, State, terminated};
 use skein_engine::session::{Control, Description, Outcome, Session, TransactionStatus};
 use skein_planner::parser::{self, ClientCommand, Command, Statement, StatementKind};
-use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
@@ -78,27 +77,17 @@ impl Connection {
         }
     }
 
-    /// Serves the client until it leaves or, once `draining`, until it is between statements. The
-    /// tasks that its queries spawn run on `query_runtime`.
-    pub(super) async fn serve(
-        mut self: Box<Self>,
-        query_runtime: Handle,
-        draining: CancellationToken,
-    ) {
+    /// Serves the client until it leaves or, once `draining`, until it is between statements.
+    pub(super) async fn serve(mut self: Box<Self>, draining: CancellationToken) {
         self.client.output.cancel_key(self.backend.pid, self.backend.secret);
         self.ready();
-        let mut next = self.flush().await;
+        let (threads, mut next) = (self.config.threads.clone(), self.flush().await);
         while next.is_continue() {
             if let Err(error) = self.wait_for_message(&draining).await {
                 next = Break(Some(error));
                 break;
             }
-            let query_runtime = query_runtime.clone();
-            let answering = tokio::task::spawn_blocking(move || {
-                let next = query_runtime.block_on(self.answer_pending());
-                self.session.engine().memory().trim_thread_heap();
-                (next, self)
-            });
+            let answering = threads.run(async move { (self.answer_pending().await, self) });
             let Ok(answered) = answering.await else { return };
             (next, self) = answered;
         }
@@ -152,6 +141,8 @@ impl Connection {
             _ if self.skip_until_sync && tag != b'S' => return Continue(()),
             _ => {}
         }
+        let is_last = tag == b'E' && matches!(self.client.peek(), Ok(Some((b'S', _))));
+        self.session.set_ends_block(is_last);
         if std::mem::take(&mut self.is_idle) {
             self.backend.clear_cancel();
         }
@@ -194,7 +185,7 @@ impl Connection {
     fn record_statement(&mut self, error: Option<&Error>) {
         error.inspect(|error| self.config.counters.lock().add_error(error.state));
         let Some(took) = self.statement_start.take().map(|start| start.elapsed()) else { return };
-        self.config.counters.lock().add_statement(took);
+        self.config.counters.lock().statements.add(took);
         if took >= self.config.slow_query_time {
             tracing::info!(
                 milliseconds = took.as_millis() as u64,
@@ -221,13 +212,30 @@ impl Connection {
         self.skip_until_sync = true;
     }
 
-    /// Ends the implicit transaction, if there is one. Nothing interrupts a commit.
+    /// Ends the implicit transaction, if there is one, and its portals.
     async fn commit(&mut self) -> Result<()> {
-        self.session.end_implicit().await?;
+        self.end_implicit().await?;
         if self.session.transaction_status() == TransactionStatus::Idle {
             self.portals.commit();
         }
         Ok(())
+    }
+
+    /// Commits before the `reply` to a transaction's last write is sent, which a replay may change.
+    pub(super) async fn commit_before(&mut self, reply: Reply) -> Result<Reply> {
+        match self.session.is_commit_due() {
+            true => self.end_implicit().await?.map_or(Ok(reply), |replayed| self.reply(replayed)),
+            false => Ok(reply),
+        }
+    }
+
+    /// Nothing interrupts a commit, but what comes between two attempts may be.
+    async fn end_implicit(&mut self) -> Result<Option<Outcome>> {
+        let mut replayed = None;
+        while !self.session.try_end_implicit().await? {
+            replayed = self.client.interruptible(self.session.resume()).await?.or(replayed);
+        }
+        Ok(replayed)
     }
 
     /// Reports changed settings and sends ReadyForQuery.
@@ -266,9 +274,15 @@ impl Connection {
             return self.commit().await;
         }
         self.is_in_block = statements.len() > 1;
-        for (index, statement) in statements.iter().enumerate() {
+        let mut statements = statements.into_iter().peekable();
+        while let Some(statement) = statements.next() {
+            let is_last = statements.peek().is_none();
             self.client.begin_statement(self.session.statement_timeout());
-            let tag = match self.run(statement, &[], Vec::new()).await? {
+            self.session.set_ends_block(is_last);
+            let reply = self.run(&statement, &[], Vec::new()).await?;
+            // Its tree is many times the size of its rows, and the commit may have to wait.
+            drop(statement);
+            let tag = match self.commit_before(reply).await? {
                 Reply::Done(tag) => tag,
                 Reply::Rows(mut rows) => {
                     let (text, zone) = (Formats::default(), self.session.zone());
@@ -277,7 +291,7 @@ impl Connection {
                     rows.tag(sent)
                 }
             };
-            if index + 1 == statements.len() {
+            if is_last {
                 self.commit().await?;
             }
             self.client.output.complete(&tag);
@@ -329,7 +343,7 @@ impl Connection {
             }
             ClientCommand::CopyTableTo { table, columns, options } => {
                 let query = Box::new(self.session.select_for_copy(table, columns).await?);
-                let query = StatementKind::Sql(Box::new(ast::Statement::Query(query)));
+                let query = StatementKind::Sql(Arc::new(ast::Statement::Query(query)));
                 let rows = self.open_query(&statement.with_kind(query), &[], Vec::new()).await?;
                 Reply::Done(format!("COPY {}", self.copy_out(rows, options).await?))
             }
@@ -348,6 +362,10 @@ impl Connection {
             StatementKind::Command(Command::Transaction(_)) => running.await?,
             _ => self.client.interruptible(running).await?,
         };
+        self.reply(outcome)
+    }
+
+    fn reply(&mut self, outcome: Outcome) -> Result<Reply> {
         self.send_notices();
         Ok(match outcome {
             Outcome::Rows { columns, stream, tag } => {

@@ -33,7 +33,7 @@ impl Connection {
 
         let (batches, receiver) = mpsc::channel(1);
         let stream = Box::pin(RecordBatchStreamAdapter::new(schema, receiver.map(Ok)));
-        let mut inserting = pin!(self.session.insert_stream(table, columns, stream));
+        let mut inserting = pin!(self.session.insert_stream(table, stream));
         tokio::select! {
             biased;
             // A failure here also closes the channel, which must not pass for the end of the rows.

@@ -146,9 +146,8 @@ impl Connection {
         };
         let Some(statement) = &prepared.statement else { return Ok(Some(String::new())) };
         // Boxed because a FETCH, which is run from here, starts its cursor from here too.
-        match prepared
-            .check_result(Box::pin(self.run(statement, &prepared.parameters, values)).await?)?
-        {
+        let reply = Box::pin(self.run(statement, &prepared.parameters, values)).await?;
+        match self.commit_before(prepared.check_result(reply)?).await? {
             Reply::Done(tag) => Ok(Some(tag)),
             Reply::Rows(rows) => {
                 self.portals.get(name)?.state = PortalState::Running(rows);

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use skein_base::codec::{ColumnWriter, Format, Zone};
 use skein_base::error::{Result, bail};
 use skein_base::types::Column;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::client::ClientSocket;
 use super::output::OutputBuffer;
@@ -52,6 +52,34 @@ impl ResultStream {
     }
 }
 
+/// One read of a result. It has moved the stream out, so that a read which is not finished ends the
+/// query although its cursor stays open.
+struct Reading<'a> {
+    shared: MutexGuard<'a, ResultStream>,
+    rows: ResultStream,
+    remaining: &'a mut u64,
+    wanted: u64,
+    count: u64,
+}
+
+impl Reading<'_> {
+    async fn next(&mut self, client: &mut ClientSocket) -> Result<Option<RecordBatch>> {
+        if self.count == self.wanted {
+            return Ok(None);
+        }
+        let batch = client.interruptible(self.rows.next(self.wanted - self.count)).await?;
+        self.count += batch.as_ref().map_or(0, RecordBatch::num_rows) as u64;
+        Ok(batch)
+    }
+
+    /// Puts the stream back, and returns the number of rows that were read.
+    fn finish(mut self) -> u64 {
+        *self.remaining -= self.count;
+        *self.shared = self.rows;
+        self.count
+    }
+}
+
 impl ResultReader {
     pub(super) fn new(
         columns: Vec<Column>,
@@ -79,43 +107,31 @@ impl ResultReader {
         }
     }
 
-    /// Hands up to `limit` rows to `take`, a batch at a time, and counts them.
-    async fn read(
-        &mut self,
-        client: &mut ClientSocket,
-        limit: u64,
-        mut take: impl AsyncFnMut(&mut ClientSocket, RecordBatch) -> Result<()>,
-    ) -> Result<u64> {
+    /// Begins to read up to `limit` rows.
+    async fn read(&mut self, limit: u64) -> Result<Reading<'_>> {
         let mut shared = self.shared.lock().await;
         if std::mem::replace(&mut shared.has_failed, true) {
             bail!(ObjectNotInPrerequisiteState, "the cursor has failed and cannot be read");
         }
-        // Move the stream out, so that a failed read ends the query although its cursor stays open.
-        let mut reading =
-            ResultStream { stream: shared.stream.take(), rest: shared.rest.take(), ..*shared };
-        let (wanted, mut count) = (limit.min(self.remaining), 0);
-        while count < wanted
-            && let Some(batch) = client.interruptible(reading.next(wanted - count)).await?
-        {
-            count += batch.num_rows() as u64;
-            take(client, batch).await?;
-        }
-        self.remaining -= count;
-        *shared = ResultStream { has_failed: false, ..reading };
-        Ok(count)
+        let (stream, rest) = (shared.stream.take(), shared.rest.take());
+        let rows = ResultStream { stream, rest, has_failed: false };
+        let (wanted, remaining) = (limit.min(self.remaining), &mut self.remaining);
+        Ok(Reading { shared, rows, remaining, wanted, count: 0 })
     }
 
     pub(super) async fn skip(&mut self, client: &mut ClientSocket) -> Result<u64> {
-        self.read(client, u64::MAX, async |_, _| Ok(())).await
+        let mut reading = self.read(u64::MAX).await?;
+        while reading.next(client).await?.is_some() {}
+        Ok(reading.finish())
     }
 
     pub(super) async fn first(&mut self, client: &mut ClientSocket) -> Result<Option<RecordBatch>> {
+        let mut reading = self.read(1).await?;
         let mut first = None;
-        let keep = async |_: &mut ClientSocket, batch| {
+        while let Some(batch) = reading.next(client).await? {
             first = Some(batch);
-            Ok(())
-        };
-        self.read(client, 1, keep).await?;
+        }
+        reading.finish();
         Ok(first)
     }
 
@@ -129,7 +145,8 @@ impl ResultReader {
         mut put: impl FnMut(&mut OutputBuffer, &[ColumnWriter], usize),
     ) -> Result<u64> {
         let types: Vec<_> = self.columns.iter().map(|column| column.ty).collect();
-        let send = async |client: &mut ClientSocket, batch: RecordBatch| {
+        let mut reading = self.read(limit).await?;
+        while let Some(batch) = reading.next(client).await? {
             let writers = (batch.columns().iter().zip(&types).enumerate())
                 .map(|(index, (values, ty))| ColumnWriter::new(values, *ty, format(index), zone))
                 .collect::<Result<Vec<_>>>()?;
@@ -139,9 +156,8 @@ impl ResultReader {
                     client.flush().await?;
                 }
             }
-            Ok(())
-        };
-        self.read(client, limit, send).await
+        }
+        Ok(reading.finish())
     }
 
     /// Sends up to `limit` rows as a query's answer.

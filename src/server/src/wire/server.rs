@@ -9,7 +9,6 @@ use skein_engine::environment::DATABASE;
 use skein_engine::session::{Engine, Session};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -42,7 +41,6 @@ struct ServerState {
     tls: Option<TlsConfig>,
     connection_slots: Arc<Semaphore>,
     long_message_budget: Arc<Semaphore>,
-    query_runtime: Handle,
     connections: TaskTracker,
     draining: CancellationToken,
 }
@@ -61,7 +59,6 @@ impl Server {
             tls: config.tls.clone().map(tls_config),
             connection_slots: Arc::new(Semaphore::new(config.max_connections)),
             config: Arc::new(config),
-            query_runtime: Handle::current(),
             connections: TaskTracker::new(),
             draining: CancellationToken::new(),
         });
@@ -116,7 +113,7 @@ impl ServerState {
         let connecting = timeout(LOGIN_TIMEOUT, self.connect(socket, peer));
         if let Some(Ok(Some(connection))) = self.draining.run_until_cancelled(connecting).await {
             drop(login);
-            connection.serve(self.query_runtime.clone(), self.draining.clone()).await;
+            connection.serve(self.draining.clone()).await;
         }
     }
 

@@ -24,7 +24,7 @@ impl Positions {
     }
 
     /// These rows in chunks.
-    pub(crate) fn split(&self) -> Vec<Self> {
+    pub fn split(&self) -> Vec<Self> {
         match self {
             Self::Range(range) => Self::chunks(range.clone()).collect(),
             Self::List(rows) => {

@@ -7,9 +7,10 @@
 use std::slice;
 use std::sync::Arc;
 
+use datafusion::arrow::array::BooleanArray;
 use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::error::Result;
-use skein_catalog::{ColumnDef, Segment};
+use skein_catalog::{ColumnDef, LiveRowsId, Segment};
 use tokio::sync::OnceCell;
 
 use super::derived::ScanColumn;
@@ -65,6 +66,21 @@ impl KeyedSegment<'_> {
             Ok(Column::clone(&*reader.cache.get_or_compute(key, reorder).await?))
         });
         in_turns(reads.collect()).await
+    }
+
+    /// Whether each row is live, in the order of the index. `None` if all are.
+    pub async fn live_rows(&self) -> Result<Option<Column>> {
+        let deleted = self.segment.deleted.rows();
+        if deleted.is_empty() {
+            return Ok(None);
+        }
+        let reorder = async {
+            let order = self.built().await?.1.positions();
+            let is_live: Vec<_> = order.iter().map(|row| !deleted.contains(row)).collect();
+            Ok(Column::plain(Arc::new(BooleanArray::from(is_live))))
+        };
+        let key = LiveRowsKey { rows: self.segment.live_rows_id(), by: self.name() };
+        Ok(Some(Column::clone(&*self.reader.cache.get_or_compute(key, reorder).await?)))
     }
 
     /// The same index comes of every build, so it fits columns that were reordered by another.
@@ -134,6 +150,21 @@ struct ReorderedKey {
 }
 
 impl CacheKey for ReorderedKey {
+    type Value = Column;
+    const KIND: CacheKind = CacheKind::Column;
+
+    fn bytes(&self, column: &Column) -> usize {
+        column.bytes()
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct LiveRowsKey {
+    rows: LiveRowsId,
+    by: ColumnKey,
+}
+
+impl CacheKey for LiveRowsKey {
     type Value = Column;
     const KIND: CacheKind = CacheKind::Column;
 

@@ -166,6 +166,13 @@ impl SegmentFile {
         self.footer.array(bytes, column, &Positions::Range(0..self.rows))
     }
 
+    /// Some rows of a column, in ascending order and in their table's type.
+    pub(crate) fn rows(&self, column: &ColumnDef, rows: &Positions) -> Result<ArrayRef> {
+        let bytes = FileRange { start: 0, bytes: self.bytes.clone() };
+        let nulls = || new_null_array(&data_type(&column.column_type), rows.len());
+        Ok(self.footer.rows(bytes, column, rows)?.map_or_else(nulls, |column| column.values))
+    }
+
     /// Some columns in their table's types, `batch_rows` at a time. They are decoded as the
     /// iterator is driven.
     pub(crate) fn into_batches(

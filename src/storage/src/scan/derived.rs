@@ -49,7 +49,8 @@ impl ScanColumn {
             None => return Ok(stored.clone()),
             Some(Derivation::Minute) => minutes(stored),
             Some(Derivation::Expr(expr)) => {
-                let schema = schema_of(std::slice::from_ref(&self.stored));
+                // A deleted row may be NULL in a column that no longer allows it.
+                let schema = schema_of(&[ColumnDef { not_null: false, ..self.stored.clone() }]);
                 let (planned, (props, context)) =
                     (DFSchema::try_from(schema.clone())?, Default::default());
                 let expr = create_physical_expr(expr, &planned, &props, &context)?;

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use datafusion::parquet::errors::{ParquetError, Result};
+use datafusion::parquet::file::reader::ChunkReader;
 use object_store::ObjectStoreExt;
 use skein_base::error;
-use skein_catalog::{ColumnId, Segment};
+use skein_catalog::{ColumnId, Segment, SegmentLocation};
 
 use super::checksums;
 use super::decoder::{FileRange, Footer};
@@ -67,7 +68,7 @@ impl SegmentReader {
         checksum: Option<u32>,
         fetch: impl Future<Output = Result<Bytes>>,
     ) -> Result<Bytes> {
-        let disk = self.disk.as_ref().zip(checksum);
+        let disk = self.disk.as_ref().filter(|_| !segment.is_inline()).zip(checksum);
         if let Some((disk, checksum)) = disk
             && let Some(bytes) = disk.get(segment.id, start, checksum).await
         {
@@ -82,7 +83,14 @@ impl SegmentReader {
     }
 
     async fn get_range(&self, segment: &Segment, range: Range<u64>) -> Result<Bytes> {
-        let read = self.store.get_range(&segment.path, range).await;
-        read.map_err(|error| ParquetError::External(error.into()))
+        match &segment.file {
+            SegmentLocation::Path(path) => {
+                let read = self.store.get_range(path, range).await;
+                read.map_err(|error| ParquetError::External(error.into()))
+            }
+            SegmentLocation::Inline(file) => {
+                file.get_bytes(range.start, (range.end - range.start) as usize)
+            }
+        }
     }
 }

@@ -60,7 +60,8 @@ impl SegmentReader {
         &self.resources.memory
     }
 
-    /// The given columns of all the segment's rows.
+    /// The given columns of all the file's rows, also those that [`Self::restrict`] leaves out as
+    /// deleted.
     pub async fn frame(&self, segment: &Segment, columns: &[ColumnDef]) -> Result<Frame> {
         let wanted = columns.iter().cloned().map(ScanColumn::from).collect_vec();
         let (schema, len) = (schema_of(columns), segment.rows as usize);
@@ -271,15 +272,16 @@ pub fn known_value(segment: &Segment, column: &ColumnDef) -> Result<Option<Array
 /// The error for a segment that cannot be read, named by its path within the store. The whole cause
 /// may hold a server path, and goes to the log.
 pub(super) fn unreadable(segment: &Segment, cause: ParquetError) -> Error {
-    let path = &segment.path;
-    tracing::error!(segment = %path, %cause, "cannot read a segment");
+    tracing::error!(%segment, %cause, "cannot read a segment");
     let store_error = match &cause {
         ParquetError::External(cause) => cause.downcast_ref(),
         _ => None,
     };
     match store_error.map(skein_catalog::cause_of) {
-        Some(reason) => error!(IoError, "could not read segment {path}: {reason}").caused_by(cause),
-        None => error!(DataCorrupted, "segment {path} is damaged: {cause}").caused_by(cause),
+        Some(reason) => {
+            error!(IoError, "could not read segment {segment}: {reason}").caused_by(cause)
+        }
+        None => error!(DataCorrupted, "segment {segment} is damaged: {cause}").caused_by(cause),
     }
 }
 

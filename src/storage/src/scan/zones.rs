@@ -21,7 +21,8 @@ use crate::columnar::{Column, Positions};
 const ZONE_ROWS: usize = 128;
 
 impl SegmentReader {
-    /// Narrows `chunks`, each of which lists its rows in ascending order, to the rows in `range`.
+    /// Narrows `chunks`, each of which lists its rows in ascending order, to the live rows in
+    /// `range`.
     pub async fn restrict(
         &self,
         table: &TableDef,
@@ -29,6 +30,7 @@ impl SegmentReader {
         chunks: Vec<Positions>,
         range: TimeRange,
     ) -> Result<Vec<Positions>> {
+        let chunks = without_deleted(segment, chunks);
         let range = range.relative_to(TimeRange::of(segment, table));
         let Some(time) = TimeRange::column(table).filter(|_| range != TimeRange::ALL) else {
             return Ok(chunks);
@@ -64,6 +66,21 @@ impl SegmentReader {
         }
         Ok(kept)
     }
+}
+
+fn without_deleted(segment: &Segment, mut chunks: Vec<Positions>) -> Vec<Positions> {
+    let deleted = segment.deleted.rows();
+    if !deleted.is_empty() {
+        for rows in &mut chunks {
+            let Range { start, end } = rows.span();
+            if deleted.range_cardinality(start as u32..end as u32) > 0 {
+                *rows =
+                    Positions::List(rows.iter().filter(|row| !deleted.contains(*row)).collect());
+            }
+        }
+        chunks.retain(|rows| !rows.is_empty());
+    }
+    chunks
 }
 
 /// The time range of each range of rows. The ranges lie end to end from row 0.

@@ -6,9 +6,11 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::ArrayRef;
 use skein_base::error::Result;
-use skein_catalog::{Change, Conflict, Error as CatalogError, Snapshot};
+use skein_catalog::{Change, Conflict, Error as CatalogError, Segment, Snapshot, TableDef};
 
+use super::table_files::TableFiles;
 use super::{Storage, keys};
 
 /// How often a commit may lose a race for its keys before the client is told to try again.
@@ -30,6 +32,15 @@ impl Storage {
             self.rebase(&latest, &mut changes).await?;
         }
         Err(Conflict::Rows.into())
+    }
+
+    /// The rows of a segment that a transaction has written under `table` and not committed.
+    pub async fn read_back(
+        &self,
+        table: &TableDef,
+        segment: &Segment,
+    ) -> Result<impl Iterator<Item = Result<Vec<ArrayRef>>> + use<>> {
+        TableFiles::new(self.catalog.store(), table).read(segment, table.columns.clone()).await
     }
 
     /// The store as a transaction sees it: its `changes` on top of `latest`, with their keys

@@ -6,20 +6,18 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::UInt32Array;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_base::memory::Budget;
-use skein_catalog::{Change, Error as CatalogError, Priority, Segment, SegmentId, TableDef};
-use tokio::task::spawn_blocking;
+use skein_catalog::{Change, Error as CatalogError, Priority, Segment, SegmentId, Table, TableId};
 
-use super::Storage;
 use super::buffer::WriteBuffer;
 use super::sort::KeyCheck;
-use super::table_files::TableFiles;
+use super::table_files::{Placement, TableFiles};
 use super::tiers::Merge;
+use super::{Storage, offload, row_versions};
 
 /// A merge that unpacks to more than this, or than memory allows, leaves its other sorted runs for
 /// the next merge.
@@ -28,40 +26,45 @@ const MAX_BUFFERED_BYTES: usize = 256 << 20;
 const MAX_CONCURRENT_READS: usize = 8;
 
 impl Storage {
-    /// Carries out a merge. Does nothing if the table is busy, or if fewer than two of the sorted
-    /// runs are still live and unpinned.
-    pub async fn compact(&self, def: &Arc<TableDef>, mut merge: Merge) -> Result<()> {
+    /// Carries out a merge. Does nothing if the table is busy, or if too few of the sorted runs are
+    /// still as they were, and unpinned.
+    pub async fn compact(&self, table: TableId, mut merge: Merge) -> Result<()> {
         let Self { catalog, locks, memory, .. } = self;
-        let Some(_lock) = locks.lock_soon(def.id).await else { return Ok(()) };
-        let Some(table) = catalog.snapshot().await?.table_by_id(def.id).cloned() else {
-            return Ok(());
-        };
-        let is_free =
-            |old: &Arc<Segment>| table.segment(old.id).is_some() && !locks.is_pinned(old.id);
-        merge.0.retain(|run| run.iter().all(is_free));
-        if merge.0.len() < 2 {
+        let Some(_lock) = locks.lock_soon(table).await else { return Ok(()) };
+        let latest = catalog.snapshot().await?;
+        let Some(table) = latest.table_by_id(table) else { return Ok(()) };
+        for run in &mut merge.0 {
+            let now =
+                run.iter().map(|old| table.segment(old.id).filter(|s| !locks.is_pinned(s.id)));
+            *run = now.map(|segment| segment.cloned()).collect::<Option<_>>().unwrap_or_default();
+        }
+        merge.0.retain(|run| !run.is_empty());
+        if merge.0.len() < 2 && !merge.has_inline() {
             return Ok(());
         }
         let _writing = catalog.begin_write();
-        let files = TableFiles::new(catalog.store(), def);
+        let files = TableFiles::new(catalog.store(), &table.def).with_versions();
         let reserved = memory.reserve_spillable("compaction");
-        let (buffer, merged) = read_runs(&files, merge, memory, &reserved).await?;
+        let oldest = latest.history().oldest;
+        let (buffer, merged) = read_runs(&files, table, oldest, merge, memory, &reserved).await?;
         let Some(first) = merged.first() else { return Ok(()) };
-        let add = files
-            .clone()
-            .put(buffer, KeyCheck::Done, first.day, first.origin.clone(), Priority::Optional)
-            .await?;
-        self.commit_merge(&files, merged.iter().map(|segment| segment.id).collect(), add).await
+        let placement = Placement::File(Priority::Optional);
+        let put =
+            files.clone().put(buffer, KeyCheck::Done, first.day, first.origin.clone(), placement);
+        let remove = merged.iter().map(|segment| segment.id).collect();
+        self.commit_merge(&files, latest.version(), remove, put.await?).await
     }
 
-    /// Exchanges segments for others with the same rows, unless one of them has gone meanwhile.
+    /// Exchanges segments for others with the same rows, unless one of them has changed since the
+    /// version at which they were read.
     pub(super) async fn commit_merge(
         &self,
         files: &TableFiles,
+        read_at: u64,
         remove: Vec<SegmentId>,
         add: Vec<Arc<Segment>>,
     ) -> Result<()> {
-        let merge = Change::Merge { table: files.def.id, remove, add: add.clone() };
+        let merge = Change::Merge { table: files.def.id, read_at, remove, add: add.clone() };
         match self.catalog.commit(vec![merge]).await {
             Ok(_) => Ok(()),
             Err(unknown @ CatalogError::Unknown(_)) => Err(unknown.into()),
@@ -77,13 +80,19 @@ impl Storage {
     }
 }
 
-/// The rows of two or more sorted runs, and the segments that they came from.
+/// The live rows of the first two sorted runs or more, with their versions if those are after the
+/// `oldest` of the history, and the segments that they came from.
 async fn read_runs(
     files: &TableFiles,
+    table: &Table,
+    oldest: u64,
     Merge(runs): Merge,
     memory: &Budget,
     reserved: &MemoryReservation,
 ) -> Result<(WriteBuffer, Vec<Arc<Segment>>)> {
+    let since = |segment: &Arc<Segment>| table.since(segment.id).unwrap_or(0);
+    // The merged segment has the least version of its inputs.
+    let visible_from = runs.iter().flatten().map(since).min().unwrap_or(0).max(oldest);
     let segments = runs.into_iter().enumerate().flat_map(|(number, run)| {
         run.into_iter().enumerate().map(move |(at, segment)| (number >= 2 && at == 0, segment))
     });
@@ -101,14 +110,22 @@ async fn read_runs(
         if may_stop && buffer.bytes() > MAX_BUFFERED_BYTES.min(memory.room(reserved) / 2) {
             break;
         }
+        let (since, deleted) = (since(&segment), segment.deleted.clone());
         let append = move || {
+            let mut start = 0;
             for batch in batches {
-                let batch = batch?;
-                buffer.append(&batch, &UInt32Array::from_iter_values(0..batch[0].len() as u32))?;
+                let mut batch = batch?;
+                let rows = batch[0].len() as u32;
+                if let Some(versions) = batch.last_mut() {
+                    *versions = row_versions::merged(versions, since, visible_from);
+                }
+                let live = (0..rows).filter(|row| !deleted.rows().contains(start + row));
+                buffer.append(&batch, &live.collect())?;
+                start += rows;
             }
-            Ok::<_, Error>(buffer)
+            Ok(buffer)
         };
-        buffer = spawn_blocking(append).await??;
+        buffer = offload(segment.rows as usize, append).await?;
         // Sorting and encoding take about half as much again.
         reserved.resize(buffer.bytes() / 2 * 3);
         merged.push(segment);

@@ -16,7 +16,7 @@ use skein_base::error::Result;
 use skein_catalog::{Bound, Bounds};
 
 use super::bounds;
-use super::file::{PAGE_ROWS, ZSTD_LEVEL};
+use super::file::{MIN_COMPRESSED_BYTES, PAGE_ROWS, ZSTD_LEVEL};
 use crate::columnar::{IntegerDictionary, NULL_CODE};
 
 /// Pages are stored as they are unless compression leaves less of them than this. Random ids and
@@ -90,17 +90,11 @@ impl DictionaryColumn {
         let mut plain = vec![std::mem::take(&mut self.dictionary)];
         let is_nullable = column.max_def_level() > 0;
         plain.extend(self.codes.chunks(PAGE_ROWS).map(|codes| self.data_page(codes, is_nullable)));
-        let mut zstd = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-        zstd.include_checksum(true)?;
-        let compressed =
-            plain.iter().map(|page| zstd.compress(page)).collect::<Result<Vec<_>, _>>()?;
         let sizes: Vec<usize> = plain.iter().map(Vec::len).collect();
-        let compressed_bytes: usize = compressed.iter().map(Vec::len).sum();
-        let (compression, bodies) =
-            match compressed_bytes * 100 < sizes.iter().sum::<usize>() * MAX_COMPRESSED_PERCENT {
-                true => (Compression::ZSTD(ZstdLevel::default()), compressed),
-                false => (Compression::UNCOMPRESSED, plain),
-            };
+        let (compression, bodies) = match compressed(&plain)? {
+            Some(pages) => (Compression::ZSTD(ZstdLevel::default()), pages),
+            None => (Compression::UNCOMPRESSED, plain),
+        };
 
         let mut sink = TrackedWrite::new(Vec::new());
         let mut pages = SerializedPageWriter::new(&mut sink);
@@ -166,6 +160,18 @@ impl DictionaryColumn {
         write_hybrid(&codes, width, &mut page);
         page
     }
+}
+
+/// The pages compressed, if that is worth it.
+fn compressed(pages: &[Vec<u8>]) -> Result<Option<Vec<Vec<u8>>>> {
+    let bytes = |pages: &[Vec<u8>]| pages.iter().map(Vec::len).sum::<usize>();
+    if bytes(pages) < MIN_COMPRESSED_BYTES {
+        return Ok(None);
+    }
+    let mut zstd = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+    zstd.include_checksum(true)?;
+    let compressed = pages.iter().map(|page| zstd.compress(page)).collect::<Result<Vec<_>, _>>()?;
+    Ok((bytes(&compressed) * 100 < bytes(pages) * MAX_COMPRESSED_PERCENT).then_some(compressed))
 }
 
 /// The bits of a code.

@@ -1,7 +1,8 @@
 //! One statement's deletes, updates and inserts, in any order, as changes to a table's segments.
 //!
 //! A stored row is named by its [`RowId`]. What happens to a segment's rows is gathered until all
-//! are accounted for or the statement ends; the segment is then patched, in the background. A
+//! are accounted for or the statement ends. A few rows are then [marked as deleted](deletion), and if
+//! updated go into a segment of their own. For more, the segment is patched, in the background. A
 //! segment that loses every row is never opened, and an untouched one stays.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -10,24 +11,25 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array,
 };
-use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{take_arrays, take_record_batch};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
+use roaring::RoaringBitmap;
 use skein_base::error::Result;
 use skein_base::exec::SpillBuffer;
 use skein_catalog::{
-    Change, ColumnId, Priority, Segment, SegmentId, Snapshot, Table, TableDef, Unmatched,
+    Change, ColumnId, Priority, Rewrite, Segment, Snapshot, Table, TableDef, Unmatched,
 };
 use tokio::task::JoinHandle;
 
 use super::load_ids::{self, LoadIds};
 use super::patch::{ColumnUpdate, Patch};
-use super::table_files::TableFiles;
-use super::{Storage, TableWriter};
+use super::sort::KeyCheck;
+use super::table_files::{Placement, TableFiles};
+use super::{MAX_INLINE_ROWS, Storage, TableWriter, deletion, offload};
 use crate::columnar::compact;
-use crate::scan::RowId;
+use crate::scan::{RowId, SegmentFile};
 
 /// About what a row takes while one of its columns is decoded, changed and encoded.
 const PATCH_BYTES_PER_VALUE: usize = 48;
@@ -44,8 +46,9 @@ pub struct TableEditor {
     /// Memory for the new values that wait in `edits`.
     reserved: MemoryReservation,
     patching: VecDeque<PatchTask>,
-    removed: Vec<SegmentId>,
-    added: Vec<Arc<Segment>>,
+    /// How many rows have been given new values.
+    updated: usize,
+    rewrite: Rewrite,
 }
 
 struct PatchTask {
@@ -56,40 +59,13 @@ struct PatchTask {
 /// The pending changes to one segment.
 struct SegmentEdit {
     segment: Arc<Segment>,
-    claimed: RowSet,
-    deleted: RowSet,
+    claimed: RoaringBitmap,
+    deleted: RoaringBitmap,
     updated: u64,
     /// The batches of a [`ColumnUpdate`] for each set of columns.
     updates: BTreeMap<Vec<ColumnId>, SpillBuffer>,
     /// Read once a row moves out of the segment.
     load_ids: Option<LoadIds>,
-}
-
-/// Some rows of a segment. It takes no room while it is empty.
-#[derive(Default)]
-struct RowSet {
-    words: Vec<u64>,
-    len: u64,
-}
-
-impl RowSet {
-    /// Whether the row is new to the set.
-    fn insert(&mut self, row: u32) -> bool {
-        let (word, bit) = (row as usize / 64, 1 << (row % 64));
-        if word >= self.words.len() {
-            self.words.resize(word + 1, 0);
-        }
-        let is_new = self.words[word] & bit == 0;
-        self.words[word] |= bit;
-        self.len += u64::from(is_new);
-        is_new
-    }
-
-    /// Which of a segment's `rows` are not in the set.
-    fn complement(mut self, rows: usize) -> BooleanBuffer {
-        self.words.resize(rows.div_ceil(64), 0);
-        BooleanBuffer::new(self.words.iter().map(|word| (!word).to_le()).collect(), 0, rows)
-    }
 }
 
 impl TableEditor {
@@ -106,12 +82,12 @@ impl TableEditor {
             }
         };
         let edits = table.segments().map(untouched).collect();
-        let inserted = TableWriter::new(&storage, table.def.clone());
+        let inserted = TableWriter::new(&storage, table.def.clone()).inline(MAX_INLINE_ROWS);
         let (def, files) =
             (table.def.clone(), TableFiles::new(storage.catalog.store(), &table.def));
-        let (moved, patching, removed, added) = Default::default();
+        let ((moved, patching, updated), rewrite) = (Default::default(), Rewrite::of(def.id));
         let reserved = storage.memory.reserve_spillable("updated values");
-        Self { storage, def, files, edits, inserted, moved, reserved, patching, removed, added }
+        Self { storage, def, files, edits, inserted, moved, reserved, patching, updated, rewrite }
     }
 
     /// For each row id, whether this statement names it for the first time. Only then may the row
@@ -147,7 +123,9 @@ impl TableEditor {
             if ids.iter().any(|id| load_ids::may_hold(segment, *id)) {
                 let stored = LoadIds::read(&self.files, segment).await?;
                 for row in 0..segment.rows as u32 {
-                    if stored.of_row(row).is_some_and(|id| ids.contains(&id)) {
+                    if stored.of_row(row).is_some_and(|id| ids.contains(&id))
+                        && !segment.deleted.rows().contains(row)
+                    {
                         count += u64::from(deleted.insert(row));
                     }
                 }
@@ -163,6 +141,7 @@ impl TableEditor {
         columns: &[ColumnId],
         values: &[ArrayRef],
     ) -> Result<()> {
+        self.updated += rows.len();
         for (segment, positions) in by_segment(rows) {
             let mut arrays = match positions.len() == rows.len() {
                 true => values.to_vec(),
@@ -198,9 +177,8 @@ impl TableEditor {
             let ids = positions.values().iter().map(id_at).collect();
             let origin = edit.segment.origin.clone();
             let writer = self.moved.entry(origin).or_insert_with_key(|origin| {
-                origin.iter().fold(TableWriter::new(storage, def.clone()), |writer, name| {
-                    writer.with_origin(name)
-                })
+                let writer = TableWriter::new(storage, def.clone()).inline(MAX_INLINE_ROWS);
+                origin.iter().fold(writer, |writer, name| writer.with_origin(name))
             });
             writer.write_with_load_ids(take_record_batch(&new, &positions)?, ids).await?;
         }
@@ -214,20 +192,19 @@ impl TableEditor {
         view: &Snapshot,
         matched_by: Option<Vec<ColumnId>>,
     ) -> Result<Vec<Change>> {
-        if let Err(error) = self.patch_remaining().await {
+        if let Err(error) = self.patch_remaining(view).await {
             self.abandon().await;
             return Err(error);
         }
-        let (table, remove, add) = (self.def.id, self.removed, self.added.clone());
-        let mut changes = Vec::new();
-        if !remove.is_empty() {
+        let (table, mut changes) = (self.def.id, Vec::new());
+        if !self.rewrite.is_empty() {
             changes.push(Change::Conform(self.def.clone()));
-            changes.push(Change::Rewrite { table, remove, add });
+            changes.push(Change::Rewrite(self.rewrite.clone()));
         }
         let written = match self.inserted.finish(&view.apply(&changes)?).await {
             Ok(written) => written.changes,
             Err(error) => {
-                self.files.discard(&self.added).await;
+                self.files.discard(&self.rewrite.add).await;
                 return Err(error);
             }
         };
@@ -246,20 +223,23 @@ impl TableEditor {
         while !self.patching.is_empty() {
             self.await_oldest_patch().await.ok();
         }
-        self.files.discard(&self.added).await;
+        self.files.discard(&self.rewrite.add).await;
         for writer in self.moved.into_values().chain([self.inserted]) {
             writer.abandon().await;
         }
     }
 
-    async fn patch_remaining(&mut self) -> Result<()> {
+    async fn patch_remaining(&mut self, view: &Snapshot) -> Result<()> {
         for segment in 0..self.edits.len() {
+            if self.edits[segment].updated > 0 && self.updates_few() {
+                self.move_updated(segment, view).await?;
+            }
             if self.edits[segment].changed() > 0 {
                 self.patch(segment).await?;
             }
         }
         while let Some((_, writer)) = self.moved.pop_first() {
-            self.inserted.absorb(writer).await?;
+            self.inserted.absorb(writer, view).await?;
         }
         while !self.patching.is_empty() {
             self.await_oldest_patch().await?;
@@ -267,9 +247,32 @@ impl TableEditor {
         Ok(())
     }
 
+    fn updates_few(&self) -> bool {
+        self.updated <= MAX_INLINE_ROWS
+    }
+
     async fn patch_if_complete(&mut self, segment: usize) -> Result<()> {
         let edit = &self.edits[segment];
-        if edit.changed() == edit.segment.rows { self.patch(segment).await } else { Ok(()) }
+        let may_yet_move = edit.updated > 0 && self.updates_few();
+        match edit.changed() == edit.segment.live_rows() && !may_yet_move {
+            true => self.patch(segment).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Turns the updates of a segment's rows into their deletion, and a segment of the new rows.
+    async fn move_updated(&mut self, segment: usize, view: &Snapshot) -> Result<()> {
+        let (edit, def) = (&mut self.edits[segment], self.files.def.clone());
+        let patch = read_back(RoaringBitmap::new(), std::mem::take(&mut edit.updates)).await?;
+        let old = SegmentFile::fetch(&*self.files.store, &edit.segment).await?;
+        let (rows, new) = offload(old.rows, move || patch.updated_rows(&def, &old)).await?;
+        edit.deleted |= rows;
+        edit.updated = 0;
+        let Segment { day, origin, .. } = &*edit.segment;
+        let placement = Placement::of_small(view, self.def.id, new.bytes());
+        let put = self.files.clone().put(new, KeyCheck::Done, *day, origin.clone(), placement);
+        self.rewrite.add.extend(put.await?);
+        Ok(())
     }
 
     async fn patch(&mut self, segment: usize) -> Result<()> {
@@ -277,23 +280,17 @@ impl TableEditor {
         let (old, deleted) = (edit.segment.clone(), std::mem::take(&mut edit.deleted));
         let buffered = std::mem::take(&mut edit.updates);
         (edit.updated, edit.load_ids) = (0, None);
-        self.removed.push(old.id);
-        if deleted.len == old.rows {
+        if buffered.is_empty() && deletion::try_delete(&mut self.rewrite, &old, &deleted) {
             return Ok(());
         }
+        self.rewrite.remove.push(old.clone());
         let bytes = self.make_room(&old).await?;
         self.reserved.shrink(buffered.values().map(SpillBuffer::bytes).sum());
         let files = self.files.clone();
         let task = tokio::spawn(async move {
-            let mut updates = Vec::new();
-            for (columns, buffer) in buffered {
-                updates
-                    .push(ColumnUpdate { columns, batches: buffer.batches().try_collect().await? });
-            }
             let priority =
-                if updates.is_empty() { Priority::Replacement } else { Priority::Normal };
-            let patch = Patch { kept: deleted.complement(old.rows as usize), updates };
-            files.patch(old, patch, priority).await
+                if buffered.is_empty() { Priority::Replacement } else { Priority::Normal };
+            files.patch(old, read_back(deleted, buffered).await?, priority).await
         });
         self.patching.push_back(PatchTask { bytes, task });
         Ok(())
@@ -316,7 +313,7 @@ impl TableEditor {
 
     async fn await_oldest_patch(&mut self) -> Result<()> {
         if let Some(PatchTask { task, .. }) = self.patching.pop_front() {
-            self.added.push(task.await??);
+            self.rewrite.add.push(task.await??);
         }
         Ok(())
     }
@@ -324,8 +321,20 @@ impl TableEditor {
 
 impl SegmentEdit {
     fn changed(&self) -> u64 {
-        self.deleted.len + self.updated
+        self.deleted.len() + self.updated
     }
+}
+
+/// The patch of these deletions and of updates that may have spilled.
+async fn read_back(
+    deleted: RoaringBitmap,
+    buffered: BTreeMap<Vec<ColumnId>, SpillBuffer>,
+) -> Result<Patch> {
+    let mut updates = Vec::new();
+    for (columns, buffer) in buffered {
+        updates.push(ColumnUpdate { columns, batches: buffer.batches().try_collect().await? });
+    }
+    Ok(Patch { deleted, updates })
 }
 
 /// For each segment, the positions in `rows` of its row ids.

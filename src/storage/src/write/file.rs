@@ -26,11 +26,15 @@ use skein_catalog::{Bounds, ColumnDef, ColumnId, TableDef};
 
 use super::buffer::BufferedColumn;
 use super::dictionary_pages::DictionaryColumn;
-use super::{bounds, columns_per_thread, load_ids};
+use super::table_files::Placement;
+use super::{bounds, columns_per_thread, load_ids, row_versions};
 use crate::scan::checksums;
 
 pub(super) const PAGE_ROWS: usize = 1 << 17;
 pub(super) const ZSTD_LEVEL: i32 = 3;
+
+/// Setting up a compressor costs more than it can save on fewer bytes than this.
+pub(super) const MIN_COMPRESSED_BYTES: usize = 256;
 
 /// How many rows of a column are encoded on trial. A column with fewer is quick to read anyway.
 const SAMPLE_ROWS: usize = 1 << 13;
@@ -56,29 +60,36 @@ pub(super) fn encode(
     def: &TableDef,
     columns: &[BufferedColumn],
     order: &UInt32Array,
+    placement: Placement,
 ) -> Result<EncodedFile> {
     let is_absent = |position: usize| matches!(columns[position], BufferedColumn::Null);
-    assemble(def, order.len(), is_absent, |position, field, leaf| {
+    // No other program reads an inline file, so it needs only one column, to have rows.
+    let empty_columns = if placement == Placement::Inline { 1 } else { usize::MAX };
+    assemble(def, order.len(), is_absent, empty_columns, |position, field, leaf| {
         encode_column(&columns[position], field, leaf, order)
     })
 }
 
-/// A file of the chunks that `chunk` makes for the columns at each position.
+/// A file of the chunks that `chunk` makes for the columns at each position. Past the first
+/// `empty_columns`, any that `is_absent` is left out.
 pub(super) fn assemble(
     def: &TableDef,
     rows: usize,
     is_absent: impl Fn(usize) -> bool,
+    empty_columns: usize,
     chunk: impl Fn(usize, &Field, &ColumnDescPtr) -> Result<(ColumnChunk, Option<Bounds>)> + Sync,
 ) -> Result<EncodedFile> {
     let is_tracked = |position: usize| {
         let special = [&def.primary_key, &def.order_by, def.partition_by.as_slice()];
         match def.columns[position].id {
-            load_ids::COLUMN_ID => !is_absent(position),
+            load_ids::COLUMN_ID | row_versions::COLUMN_ID => !is_absent(position),
             id => position < MAX_TRACKED_COLUMNS || special.iter().any(|ids| ids.contains(&id)),
         }
     };
     let present: Vec<usize> = (0..def.columns.len())
-        .filter(|&position| !is_absent(position) || is_tracked(position))
+        .filter(|&position| {
+            !is_absent(position) || position < empty_columns && is_tracked(position)
+        })
         .collect();
     let fields: Vec<Field> =
         present.iter().map(|&position| field(&def.columns[position])).collect();
@@ -162,6 +173,11 @@ pub(super) fn encode_column(
             return coded(column);
         }
         properties = by_deltas()?;
+    }
+    if values.data_type().primitive_width().is_some_and(|w| w * values.len() < MIN_COMPRESSED_BYTES)
+    {
+        properties =
+            properties.set_compression(Compression::UNCOMPRESSED).set_dictionary_enabled(false);
     }
     Ok((
         ColumnChunk::Other(chunk(&stored(field), &values, properties)?),

@@ -2,8 +2,8 @@
 //!
 //! No two live segments hold the same key, so readers never merge or filter. A new segment is
 //! compared with those whose bounds could hold its keys, which for rows arriving in time order is
-//! next to none. Where a key repeats the write fails or, if the table replaces, the older segment
-//! is written again without that row.
+//! next to none. Where a key repeats the write fails or, if the table replaces, the older row is
+//! deleted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,19 +15,17 @@ use datafusion::arrow::util::display::array_value_to_string;
 use hashbrown::HashSet;
 use itertools::Itertools;
 use object_store::ObjectStore;
+use roaring::RoaringBitmap;
 use skein_base::codec::{Zone, normalize, to_text};
 use skein_base::error::{Error, Result, error};
 use skein_base::types::{self, PgType};
 use skein_catalog::{
-    Bound, Change, ColumnDef, ColumnId, Conflict, Insert, OnConflict, Priority, Segment, SegmentId,
-    Snapshot, Table, TableDef, TableId, Unmatched,
+    Bound, ColumnDef, ColumnId, Conflict, DeletionVector, Insert, OnConflict, Priority, Rewrite,
+    Segment, SegmentId, Snapshot, Table, TableDef, TableId, Unmatched,
 };
-use tokio::task::spawn_blocking;
 
-use super::buffer::WriteBuffer;
-use super::sort::KeyCheck;
 use super::table_files::TableFiles;
-use super::{Storage, bounds};
+use super::{Storage, bounds, deletion, offload};
 
 /// Resolves keys that repeat among new segments, given in input order. The older rows are dropped.
 pub(super) async fn deduplicate(
@@ -40,7 +38,9 @@ pub(super) async fn deduplicate(
     }
     let (replaced, mut kept): (Vec<_>, Vec<_>) =
         new.into_iter().partition(|segment| displaced.0.contains_key(&segment.id));
-    kept.extend(displaced.remnants(files).await?);
+    for (old, rows) in displaced.0.into_values() {
+        kept.extend(files.without(&old, rows, Priority::Normal).await?);
+    }
     files.discard(&replaced).await;
     Ok(kept)
 }
@@ -59,32 +59,28 @@ pub(super) async fn insertion(
     for segment in &segments {
         displaced.find(&files, segment, stored.segments_in(segment.day..=segment.day)).await?;
     }
-    let replaced = displaced.0.values().flat_map(|(_, lost)| lost).filter(|lost| **lost).count();
-    let mut insert = Insert::new(table, segments, view.version());
-    insert.displaced = displaced.0.keys().copied().collect();
-    insert.remnants = displaced.remnants(&files).await?;
-    Ok((insert, replaced as u64))
+    let (replaced, displaced) = (displaced.count(), displaced.delete(&files).await?);
+    Ok((Insert { table, segments, checked_at: view.version(), displaced }, replaced))
 }
 
 impl Storage {
-    /// The change that removes from the `older` segments of `table` each row that equals a row of
-    /// the `newer` ones in the columns of `key`, where NULL equals NULL. `None` if no row does.
+    /// Deletes from the `older` segments of `table` each row that equals a row of the `newer` ones
+    /// in the columns of `key`, where NULL equals NULL. Also returns their number.
     pub async fn remove_repeated(
         &self,
         table: &Table,
         key: Vec<ColumnId>,
         newer: &[Arc<Segment>],
         older: &[Arc<Segment>],
-    ) -> Result<Option<Change>> {
+    ) -> Result<(Rewrite, u64)> {
         let (store, def) = (self.catalog.store(), TableDef::clone(&table.def));
         let keyed = TableDef { primary_key: key, on_conflict: OnConflict::Replace, ..def };
         let (keyed, mut displaced) = (TableFiles::new(store, &keyed), DisplacedRows::default());
         for segment in newer {
             displaced.find(&keyed, segment, older.iter()).await?;
         }
-        let remove = displaced.0.keys().copied().collect_vec();
-        let add = displaced.remnants(&TableFiles::new(store, &table.def)).await?;
-        Ok((!remove.is_empty()).then_some(Change::Rewrite { table: table.def.id, remove, add }))
+        let count = displaced.count();
+        Ok((displaced.delete(&TableFiles::new(store, &table.def)).await?, count))
     }
 }
 
@@ -141,9 +137,9 @@ fn key_columns(def: &TableDef) -> Vec<ColumnDef> {
     positions.map(|position| def.columns[position].clone()).collect()
 }
 
-/// The segments that lose rows to newer ones with the same key, each with a flag for every row.
+/// The segments that lose rows to newer ones with the same key, each with those rows.
 #[derive(Default)]
-struct DisplacedRows(BTreeMap<SegmentId, (Arc<Segment>, Vec<bool>)>);
+struct DisplacedRows(BTreeMap<SegmentId, (Arc<Segment>, RoaringBitmap)>);
 
 impl DisplacedRows {
     /// Marks the rows of `older` segments whose keys are in `new`.
@@ -172,42 +168,34 @@ impl DisplacedRows {
         }
         let key_bounds = KeyBounds::intersection(key, new, &overlapping);
         let (batches, def) = (files.read(new, key_columns(def)).await?, def.clone());
-        let keys =
-            Arc::new(spawn_blocking(move || KeySet::collect(def, key_bounds, batches)).await??);
+        let deleted = new.deleted.clone();
+        let collect = move || KeySet::collect(def, key_bounds, batches, &deleted);
+        let keys = Arc::new(offload(new.rows as usize, collect).await?);
         for old in overlapping {
             let (batches, keys) = (files.read(&old, key_columns(&keys.def)).await?, keys.clone());
-            for row in spawn_blocking(move || keys.rows_among(batches)).await?? {
-                let none = || (old.clone(), vec![false; old.rows as usize]);
-                self.0.entry(old.id).or_insert_with(none).1[row] = true;
+            let deleted = old.deleted.clone();
+            let lost =
+                offload(old.rows as usize, move || keys.rows_among(batches, &deleted)).await?;
+            if !lost.is_empty() {
+                self.0.entry(old.id).or_insert((old, RoaringBitmap::new())).1 |= lost;
             }
         }
         Ok(())
     }
 
-    /// Stores the rows that the segments keep.
-    async fn remnants(self, files: &TableFiles) -> Result<Vec<Arc<Segment>>> {
-        let mut remnants = Vec::new();
-        for (old, lost) in self.0.into_values().filter(|(_, lost)| lost.contains(&false)) {
-            let batches = files.read(&old, files.def.columns.clone()).await?;
-            let mut buffer = WriteBuffer::new(files.def.columns.len());
-            let keep = move || {
-                let mut lost = lost.into_iter();
-                for batch in batches {
-                    let batch = batch?;
-                    let kept = lost.by_ref().take(batch[0].len()).positions(|lost| !lost);
-                    buffer.append(&batch, &kept.map(|row| row as u32).collect())?;
-                }
-                Ok::<_, Error>(buffer)
-            };
-            let buffer = spawn_blocking(keep).await??;
-            remnants.extend(
-                files
-                    .clone()
-                    .put(buffer, KeyCheck::Done, old.day, old.origin.clone(), Priority::Normal)
-                    .await?,
-            );
+    fn count(&self) -> u64 {
+        self.0.values().map(|(_, rows)| rows.len()).sum()
+    }
+
+    async fn delete(self, files: &TableFiles) -> Result<Rewrite> {
+        let mut rewrite = Rewrite::of(files.def.id);
+        for (old, rows) in self.0.into_values() {
+            if !deletion::try_delete(&mut rewrite, &old, &rows) {
+                rewrite.add.extend(files.without(&old, rows, Priority::Normal).await?);
+                rewrite.remove.push(old);
+            }
         }
-        Ok(remnants)
+        Ok(rewrite)
     }
 }
 
@@ -230,7 +218,7 @@ impl KeyBounds {
         Self(key.iter().map(span).collect())
     }
 
-    fn rows_within(&self, key: &[ArrayRef]) -> Result<UInt32Array> {
+    fn rows_within(&self, key: &[ArrayRef]) -> Result<Vec<u32>> {
         let mut rows: Vec<u32> = (0..key[0].len() as u32).collect();
         for (column, span) in key.iter().zip(&self.0) {
             if let Some(((least, greatest), values)) = span.zip(bounds::as_integers(column)?) {
@@ -238,7 +226,7 @@ impl KeyBounds {
                 rows.retain(|row| values.is_null(*row as usize) || is_within(*row as usize));
             }
         }
-        Ok(rows.into())
+        Ok(rows)
     }
 }
 
@@ -255,40 +243,52 @@ impl KeySet {
         def: Arc<TableDef>,
         key_bounds: KeyBounds,
         batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
+        deleted: &DeletionVector,
     ) -> Result<Self> {
         let field = |column: &ColumnDef| SortField::new(types::data_type(&column.column_type));
         let converter = RowConverter::new(key_columns(&def).iter().map(field).collect())?;
-        let mut set = Self { def, key_bounds, converter, keys: HashSet::new() };
+        let (mut set, mut start) = (Self { def, key_bounds, converter, keys: HashSet::new() }, 0);
         for batch in batches {
-            let (_, keys) = set.candidates(&batch?)?;
+            let batch = batch?;
+            let (_, keys) = set.candidates(&batch, start, deleted)?;
             set.keys.extend(keys.iter().map(|key| Box::from(key.data())));
+            start += batch[0].len() as u32;
         }
         Ok(set)
     }
 
-    /// The rows of another segment that have one of these keys.
+    /// The live rows of another segment that have one of these keys.
     fn rows_among(
         &self,
         batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
-    ) -> Result<Vec<usize>> {
-        let (mut found, mut start) = (Vec::new(), 0);
+        deleted: &DeletionVector,
+    ) -> Result<RoaringBitmap> {
+        let (mut found, mut start) = (RoaringBitmap::new(), 0);
         for batch in batches {
             let batch = batch?;
-            let (rows, keys) = self.candidates(&batch)?;
+            let (rows, keys) = self.candidates(&batch, start, deleted)?;
             for index in keys.iter().positions(|key| self.keys.contains(key.data())) {
-                let row = rows.value(index) as usize;
+                let row = rows.value(index);
                 match self.def.on_conflict {
-                    OnConflict::Error => return Err(duplicate(&self.def, &batch, row)),
-                    OnConflict::Replace => found.push(start + row),
-                }
+                    OnConflict::Error => return Err(duplicate(&self.def, &batch, row as usize)),
+                    OnConflict::Replace => found.insert(start + row),
+                };
             }
-            start += batch[0].len();
+            start += batch[0].len() as u32;
         }
         Ok(found)
     }
 
-    fn candidates(&self, key: &[ArrayRef]) -> Result<(UInt32Array, Rows)> {
-        let rows = self.key_bounds.rows_within(key)?;
+    /// The live rows within the bounds, and their keys, of a batch that begins at row `start`.
+    fn candidates(
+        &self,
+        key: &[ArrayRef],
+        start: u32,
+        deleted: &DeletionVector,
+    ) -> Result<(UInt32Array, Rows)> {
+        let mut rows = self.key_bounds.rows_within(key)?;
+        rows.retain(|row| !deleted.rows().contains(start + row));
+        let rows = UInt32Array::from(rows);
         let key = normalize_key(&self.def, &take_arrays(key, &rows, None)?);
         let keys = self.converter.convert_columns(&key)?;
         Ok((rows, keys))

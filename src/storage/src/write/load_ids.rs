@@ -4,36 +4,19 @@
 //! query sees it, but every rewrite of a segment carries it along. A segment without loaded rows
 //! does not store it.
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
 use skein_base::error::{Error, Result};
-use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, ColumnType, Segment, TableDef};
+use skein_catalog::{Bound, Bounds, ColumnDef, ColumnId, Segment};
 use tokio::task::spawn_blocking;
 
-use super::table_files::TableFiles;
+use super::table_files::{TableFiles, hidden_column};
 
 /// The ids of a table's own columns start at 1.
 pub(super) const COLUMN_ID: ColumnId = ColumnId(0);
 
-fn column() -> ColumnDef {
-    ColumnDef {
-        id: COLUMN_ID,
-        name: "skein.load_id".into(),
-        column_type: ColumnType::Bigint,
-        not_null: false,
-        default: None,
-        generated: None,
-        is_guessed: false,
-    }
-}
-
-/// `table` with the load id as its last column.
-pub(super) fn appended_to(table: &TableDef) -> Arc<TableDef> {
-    let mut stored = table.clone();
-    stored.columns.push(column());
-    Arc::new(stored)
+pub(super) fn column() -> ColumnDef {
+    hidden_column(COLUMN_ID, "skein.load_id")
 }
 
 /// False only if no row of `segment` has this load id.

@@ -8,22 +8,22 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array,
 };
-use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{cast, concat};
+use datafusion::arrow::compute::{cast, concat, interleave};
 use datafusion::arrow::datatypes::{DataType, Field, UInt32Type};
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::schema::types::ColumnDescPtr;
+use roaring::RoaringBitmap;
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, ColumnId, Segment, TableDef};
 
 use super::buffer::{BufferedColumn, WriteBuffer};
 use super::file::{self, ColumnChunk, EncodedFile};
-use crate::columnar::NULL_CODE;
+use crate::columnar::{NULL_CODE, Positions};
 use crate::scan::SegmentFile;
 
 pub(super) struct Patch {
-    /// For each of the segment's rows, whether it stays.
-    pub(super) kept: BooleanBuffer,
+    /// The rows that go, besides those that the segment has marked.
+    pub(super) deleted: RoaringBitmap,
     pub(super) updates: Vec<ColumnUpdate>,
 }
 
@@ -41,22 +41,53 @@ impl Patch {
         segment: &Segment,
         old: &SegmentFile,
     ) -> Result<EncodedFile> {
-        let kept = UInt32Array::from_iter_values(self.kept.set_indices_u32());
+        let mut kept = RoaringBitmap::new();
+        kept.insert_range(0..old.rows as u32);
+        let kept = UInt32Array::from_iter_values(kept - &self.deleted - segment.deleted.rows());
         let is_absent = |position: usize| {
             let id = def.columns[position].id;
             old.footer.chunk(id).is_none() && self.new_values(id).next().is_none()
         };
-        file::assemble(def, kept.len(), is_absent, |position, field, leaf| {
+        file::assemble(def, kept.len(), is_absent, usize::MAX, |position, field, leaf| {
             let (column, id) = (&def.columns[position], def.columns[position].id);
             if self.new_values(id).next().is_some() {
                 let (values, order) = self.updated(old, column, field, &kept)?;
                 return file::encode_column(&values, field, leaf, &order);
             }
-            match encoded_chunk(old, id, leaf).filter(|_| kept.len() == self.kept.len()) {
+            match encoded_chunk(old, id, leaf).filter(|_| kept.len() == old.rows) {
                 Some(chunk) => Ok((chunk, segment.bounds.get(&id).cloned())),
                 None => file::encode_column(&decoded(old, column)?, field, leaf, &kept),
             }
         })
+    }
+
+    /// The rows that the patch updates, and those rows as they then are.
+    pub(super) fn updated_rows(
+        &self,
+        def: &TableDef,
+        old: &SegmentFile,
+    ) -> Result<(RoaringBitmap, WriteBuffer)> {
+        let batches = self.updates.iter().flat_map(|update| &update.batches);
+        let positions = batches.filter_map(|batch| batch.columns().last());
+        let rows: RoaringBitmap =
+            positions.flat_map(|rows| rows.as_primitive::<UInt32Type>().values()).collect();
+        let (listed, count) = (Positions::List(rows.iter().collect()), rows.len() as usize);
+        let updated = |column: &ColumnDef| {
+            let stored = old.rows(column, &listed)?;
+            let (mut arrays, mut sources) =
+                (vec![&*stored], Vec::from_iter((0..count).map(|at| (0, at))));
+            for (positions, values) in self.new_values(column.id) {
+                for (at, row) in positions.values().iter().enumerate() {
+                    sources[rows.rank(*row) as usize - 1] = (arrays.len(), at);
+                }
+                arrays.push(values);
+            }
+            Ok(interleave(&arrays, &sources)?)
+        };
+        let columns = def.columns.iter().map(updated).collect::<Result<Vec<_>>>()?;
+        let mut buffer = WriteBuffer::new(columns.len());
+        buffer.append(&columns, &(0..count as u32).collect())?;
+        Ok((rows, buffer))
     }
 
     /// The updates to one column: batches of row positions, each with those rows' new values.
@@ -79,11 +110,11 @@ impl Patch {
     ) -> Result<(BufferedColumn, UInt32Array)> {
         let (rows, new): (Vec<_>, Vec<_>) = self.new_values(column.id).unzip();
         let is_any_left = rows.iter().map(|rows| rows.len()).sum::<usize>() < kept.len();
+        let mut sources: Vec<u32> = (0..old.rows as u32).collect();
         let (old, old_rows) = match is_any_left {
-            true => (decoded(old, column)?, self.kept.len()),
+            true => (decoded(old, column)?, old.rows),
             false => (BufferedColumn::Null, 0),
         };
-        let mut sources: Vec<u32> = (0..self.kept.len() as u32).collect();
         for (row, source) in rows.iter().flat_map(|rows| rows.values()).zip(old_rows as u32..) {
             sources[*row as usize] = source;
         }

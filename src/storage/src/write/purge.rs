@@ -1,24 +1,40 @@
-//! Writing segments again without the columns that their table has dropped.
+//! Writing segments again without their deleted rows, and the columns that their table has dropped.
 //!
-//! Like a merge, this changes no row and gives way to other writers. The columns that stay are
-//! copied as the bytes that they are.
+//! Like a merge, this changes no live row and gives way to other writers.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use datafusion::arrow::buffer::BooleanBuffer;
+use roaring::RoaringBitmap;
 use skein_base::error::Result;
-use skein_catalog::{Priority, Segment, TableDef, TableId};
+use skein_catalog::{Priority, SegmentId, Snapshot, Table, TableId};
 
-use super::Storage;
-use super::patch::Patch;
 use super::table_files::TableFiles;
+use super::{CompactionEffort, Storage, deletion};
 use crate::scan::SegmentReader;
 
 /// A pass is repeated if it found work, since others may have rewritten a segment meanwhile.
 const MAX_PASSES: usize = 3;
 
 impl Storage {
+    /// Returns the number of segments that keep their deleted rows because an open transaction has
+    /// changed their table.
+    pub async fn purge_deleted_rows(
+        &self,
+        snapshot: &Snapshot,
+        table: &Table,
+        effort: CompactionEffort,
+    ) -> Result<usize> {
+        let mut pinned = 0;
+        for segment in table.segments().filter(|segment| !segment.deleted.is_empty()) {
+            if effort != CompactionEffort::Background
+                || !segment.is_inline() && deletion::may_rewrite(snapshot, table, segment)
+            {
+                pinned += usize::from(!self.purge(table.def.id, segment.id).await?);
+            }
+        }
+        Ok(pinned)
+    }
+
     /// Returns the number of segments that keep a dropped column because an open transaction has
     /// changed their table.
     pub async fn purge_dropped_columns(
@@ -34,16 +50,13 @@ impl Storage {
             if table.def.columns.len() == table.def.last_column.0 as usize {
                 break;
             }
-            let (files, mut is_clean) = (TableFiles::new(self.catalog.store(), &table.def), true);
+            let files = TableFiles::new(self.catalog.store(), &table.def).with_versions();
+            let mut is_clean = true;
             for segment in table.segments().filter(|segment| seen.insert(segment.id)) {
                 let stored = reader.stored_columns(segment).await?;
                 if stored.iter().any(|column| files.def.position(*column).is_none()) {
                     is_clean = false;
-                    let _lock = self.locks.lock(id).await;
-                    match self.locks.is_pinned(segment.id) {
-                        true => pinned += 1,
-                        false => self.purge(&table.def, segment).await?,
-                    }
+                    pinned += usize::from(!self.purge(id, segment.id).await?);
                 }
             }
             if is_clean {
@@ -53,12 +66,20 @@ impl Storage {
         Ok(pinned)
     }
 
-    async fn purge(&self, def: &TableDef, old: &Arc<Segment>) -> Result<()> {
-        let _writing = self.catalog.begin_write();
-        let files = TableFiles::new(self.catalog.store(), def);
-        let unchanged =
-            Patch { kept: BooleanBuffer::new_set(old.rows as usize), updates: Vec::new() };
-        let new = files.patch(old.clone(), unchanged, Priority::Replacement).await?;
-        self.commit_merge(&files, vec![old.id], vec![new]).await
+    /// Writes a segment again, if it is still there. Returns false if it is pinned.
+    async fn purge(&self, table: TableId, segment: SegmentId) -> Result<bool> {
+        let (_lock, _writing) = (self.locks.lock(table).await, self.catalog.begin_write());
+        if self.locks.is_pinned(segment) {
+            return Ok(false);
+        }
+        let latest = self.catalog.snapshot().await?;
+        if let Some(table) = latest.table_by_id(table)
+            && let Some(old) = table.segment(segment)
+        {
+            let files = TableFiles::new(self.catalog.store(), &table.def).with_versions();
+            let new = files.without(old, RoaringBitmap::new(), Priority::Replacement).await?;
+            self.commit_merge(&files, latest.version(), vec![segment], Vec::from_iter(new)).await?;
+        }
+        Ok(true)
     }
 }

@@ -5,29 +5,65 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use object_store::{ObjectStore, ObjectStoreExt};
 use skein_base::error::Result;
-use skein_catalog::{ColumnDef, Priority, Segment, SegmentId, TableDef};
+use skein_catalog::{
+    ColumnDef, ColumnId, ColumnType, Priority, Segment, SegmentId, SegmentLocation, Snapshot,
+    TableDef, TableId,
+};
 use tokio::task::spawn_blocking;
 
 use super::buffer::WriteBuffer;
 use super::days::Day;
 use super::file::{self, EncodedFile};
-use super::load_ids;
 use super::patch::Patch;
 use super::sort::{BufferedRows, KeyCheck};
+use super::{load_ids, offload, row_versions};
 use crate::scan::{SegmentFile, checksums};
 
 pub(super) const BATCH_ROWS: usize = 1 << 16;
 
+/// Where a new segment goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Placement {
+    Inline,
+    File(Priority),
+}
+
+/// The most that one inline write may have buffered.
+const MAX_INLINE_WRITE_BYTES: usize = 1 << 20;
+/// Without upkeep to merge them, a table's inline segments end at this size.
+const MAX_INLINE_TABLE_BYTES: u64 = 16 << 20;
+
+impl Placement {
+    /// Where a few rows go whose buffers have this size.
+    pub(super) fn of_small(view: &Snapshot, table: TableId, bytes: usize) -> Self {
+        let held = view.table_by_id(table).map_or(0, |table| table.inline_bytes());
+        match bytes <= MAX_INLINE_WRITE_BYTES && held < MAX_INLINE_TABLE_BYTES {
+            true => Self::Inline,
+            false => Self::File(Priority::Normal),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct TableFiles {
     pub(super) store: Arc<dyn ObjectStore>,
-    /// The table as its segments hold it, with the [load id](load_ids) as its last column.
+    /// The table as its segments hold it, with the [load id](load_ids) after its own columns.
     pub(super) def: Arc<TableDef>,
 }
 
 impl TableFiles {
     pub(super) fn new(store: &Arc<dyn ObjectStore>, table: &TableDef) -> Self {
-        Self { store: store.clone(), def: load_ids::appended_to(table) }
+        Self { store: store.clone(), def: table.clone().into() }.with(load_ids::column())
+    }
+
+    /// For a merge, which keeps [each row's version](row_versions) as the last column.
+    pub(super) fn with_versions(self) -> Self {
+        self.with(row_versions::column())
+    }
+
+    fn with(mut self, column: ColumnDef) -> Self {
+        Arc::make_mut(&mut self.def).columns.push(column);
+        self
     }
 
     /// Sorts a buffer and stores it as one segment or several.
@@ -37,12 +73,14 @@ impl TableFiles {
         keys: KeyCheck,
         day: Day,
         origin: Option<String>,
-        priority: Priority,
+        placement: Placement,
     ) -> Result<Vec<Arc<Segment>>> {
         let def = self.def.clone();
         let mut segments = Vec::new();
-        for file in spawn_blocking(move || encode(&def, buffer, keys)).await?? {
-            segments.push(self.store(file, day, origin.clone(), priority).await?);
+        // A few rows that go to a file may each be very long.
+        let rows = if placement == Placement::Inline { buffer.rows() } else { usize::MAX };
+        for file in offload(rows, move || encode(&def, buffer, keys, placement)).await? {
+            segments.push(self.store(file, day, origin.clone(), placement).await?);
         }
         Ok(segments)
     }
@@ -57,7 +95,7 @@ impl TableFiles {
         let (def, day, origin) = (self.def.clone(), old.day, old.origin.clone());
         let stored = SegmentFile::fetch(&*self.store, &old).await?;
         let file = spawn_blocking(move || patch.apply(&def, &old, &stored)).await??;
-        self.store(file, day, origin, priority).await
+        self.store(file, day, origin, Placement::File(priority)).await
     }
 
     async fn store(
@@ -65,12 +103,16 @@ impl TableFiles {
         EncodedFile { bytes, rows, text_bytes, bounds }: EncodedFile,
         day: Day,
         origin: Option<String>,
-        priority: Priority,
+        placement: Placement,
     ) -> Result<Arc<Segment>> {
         let id = SegmentId::fresh();
         let segment = Segment {
             id,
-            path: id.path(self.def.id, day),
+            file: match placement {
+                // A copy, since the encoder's buffer has room to spare.
+                Placement::Inline => SegmentLocation::Inline(bytes.to_vec().into()),
+                Placement::File(_) => SegmentLocation::Path(id.path(self.def.id, day)),
+            },
             day,
             rows: rows as u64,
             bytes: bytes.len() as u64,
@@ -79,19 +121,23 @@ impl TableFiles {
             footer_checksum: Some(checksums::of_footer(&bytes)?),
             origin,
             bounds,
+            deleted: Default::default(),
         };
-        segment.put(&*self.store, bytes, priority).await?;
+        if let Placement::File(priority) = placement {
+            segment.put(&*self.store, bytes, priority).await?;
+        }
         Ok(segment.into())
     }
 
     /// Removes files that no commit lists or will list. One that stays behind does no harm.
     pub(super) async fn discard(&self, segments: &[Arc<Segment>]) {
-        for segment in segments {
-            self.store.delete(&segment.path).await.ok();
+        for path in segments.iter().filter_map(|segment| segment.path()) {
+            self.store.delete(path).await.ok();
         }
     }
 
-    /// Some columns of a segment, batch by batch. Decoding happens as the iterator is driven.
+    /// Some columns of a segment, batch by batch and with its deleted rows. Decoding happens as the
+    /// iterator is driven.
     pub(super) async fn read(
         &self,
         segment: &Segment,
@@ -102,11 +148,30 @@ impl TableFiles {
     }
 }
 
-fn encode(def: &TableDef, buffer: WriteBuffer, keys: KeyCheck) -> Result<Vec<EncodedFile>> {
+/// A column that segments may have and no table lists.
+pub(super) fn hidden_column(id: ColumnId, name: &str) -> ColumnDef {
+    ColumnDef {
+        id,
+        name: name.into(),
+        column_type: ColumnType::Bigint,
+        not_null: false,
+        default: None,
+        generated: None,
+        is_guessed: false,
+    }
+}
+
+fn encode(
+    def: &TableDef,
+    buffer: WriteBuffer,
+    keys: KeyCheck,
+    placement: Placement,
+) -> Result<Vec<EncodedFile>> {
     let count = buffer.rows();
     let columns = buffer.finish()?;
     let rows = BufferedRows { def, columns: &columns, count };
     let order = rows.order(keys)?;
     let cuts = rows.cuts(order.values())?.into_iter();
-    cuts.map(|cut| file::encode(def, &columns, &order.slice(cut.start, cut.len()))).collect()
+    cuts.map(|cut| file::encode(def, &columns, &order.slice(cut.start, cut.len()), placement))
+        .collect()
 }

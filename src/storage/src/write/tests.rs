@@ -23,7 +23,7 @@ use skein_catalog::{
 
 use super::table_files::TableFiles;
 use super::writer::{WriteOutcome, WriterLimits};
-use super::{CompactionEffort, Storage, TableWriter, due_merges};
+use super::{CompactionEffort, SmallInsert, Storage, TableWriter, due_merges};
 
 const HOUR: i64 = 3_600_000_000;
 const TIME: ColumnId = ColumnId(1);
@@ -114,7 +114,8 @@ impl Fixture {
                 let values = batch[2].as_primitive::<Int64Type>().values();
                 rows.extend(itertools::izip!(times.iter().copied(), names, values.iter().copied()));
             }
-            segments.push((segment.clone(), rows));
+            let live = (0..).zip(rows).filter(|(at, _)| !segment.deleted.rows().contains(*at));
+            segments.push((segment.clone(), live.map(|(_, row)| row).collect()));
         }
         segments
     }
@@ -201,7 +202,10 @@ async fn much_distinct_text_is_cut_between_key_groups_and_not_merged_again() {
         assert!(stored.concat() == rows, "{case}");
         let snapshot = table.catalog.snapshot().await.unwrap();
         let table = snapshot.table_by_id(table.def.id).unwrap();
-        assert!(due_merges(table, CompactionEffort::Full, chrono::Utc::now()).is_empty(), "{case}");
+        assert!(
+            due_merges(&snapshot, table, CompactionEffort::Full, chrono::Utc::now()).is_empty(),
+            "{case}"
+        );
     }
 }
 
@@ -264,6 +268,27 @@ async fn writers_that_race_for_a_key_end_as_if_serialized() {
 }
 
 #[tokio::test]
+async fn small_inserts_share_a_segment_but_not_a_failure() {
+    let table = Fixture::keyed(OnConflict::Error).await;
+    let commit = |rows: &[Row]| {
+        let mut insert = SmallInsert::new(table.def.clone());
+        insert.push(table.batch(rows)).unwrap();
+        table.storage.commit_small(insert, "skein")
+    };
+    let first = join_all(["a", "b", "c"].map(|name| commit(&[row(1, name, 0)]))).await;
+    assert!(first.iter().all(Result::is_ok));
+    assert!(matches!(&table.segments().await[..], [(segment, _)] if segment.is_inline()));
+
+    let names = [["d", "e"], ["f", "a"], ["g", "h"], ["i", "d"], ["f", "i"]];
+    let second = join_all(names.map(|names| commit(&names.map(|name| row(1, name, 1))))).await;
+    assert_eq!(
+        second.iter().map(Result::is_ok).collect::<Vec<_>>(),
+        [true, false, true, false, true]
+    );
+    assert_eq!(table.sorted_rows().await.len(), 9);
+}
+
+#[tokio::test]
 async fn a_transaction_replaces_its_own_rows_and_those_committed_meanwhile() {
     let table = Fixture::keyed(OnConflict::Replace).await;
     let mut pending = Vec::new();
@@ -282,22 +307,24 @@ async fn a_transaction_replaces_its_own_rows_and_those_committed_meanwhile() {
 #[tokio::test]
 async fn a_rewritten_segment_keeps_a_column_that_the_writer_did_not_know() {
     let table = Fixture::keyed(OnConflict::Replace).await;
-    table.insert(&[row(1, "a", 1), row(2, "a", 2)], None).await.unwrap();
+    // Too many rows are replaced for them to be marked.
+    let rows: Vec<Row> = (0..20_000).map(|time| (time, Some("a".into()), 1)).collect();
+    table.insert(&[&rows[..], &[row(2, "a", 2)]].concat(), None).await.unwrap();
 
     let mut earlier = TableDef::clone(&table.def);
     earlier.columns.pop();
     let mut writer = TableWriter::new(&table.storage, earlier.into());
-    writer.write(table.batch(&[row(1, "a", 9)]).project(&[0, 1]).unwrap()).await.unwrap();
+    writer.write(table.batch(&rows).project(&[0, 1]).unwrap()).await.unwrap();
     let written = writer.finish(&table.catalog.snapshot().await.unwrap()).await.unwrap();
     table.storage.commit(written.changes).await.unwrap();
-    assert_eq!(table.sorted_rows().await[1], row(2, "a", 2));
+    assert_eq!(table.segments().await[0].1, [row(2, "a", 2)]);
 }
 
 #[tokio::test]
 async fn a_damaged_segment_is_named_and_not_rewritten() {
     let table = Fixture::keyed(OnConflict::Replace).await;
     table.insert(&[row(1, "a", 0), row(2, "a", 0)], None).await.unwrap();
-    let path = table.segments().await[0].0.path.clone();
+    let path = table.segments().await[0].0.path().unwrap().clone();
     table.catalog.store().put(&path, "PAR1".into()).await.unwrap();
 
     let error = table.insert(&[row(1, "a", 1)], None).await.unwrap_err();

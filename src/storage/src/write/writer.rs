@@ -8,17 +8,17 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Int64Array, RecordBatch};
 use datafusion::execution::memory_pool::MemoryReservation;
-use skein_base::error::{Error, Result, bail};
+use skein_base::error::{Result, bail};
 use skein_base::memory::Budget;
 use skein_base::types;
 use skein_catalog::{Change, Priority, Segment, Snapshot, TableDef};
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::JoinHandle;
 
 use super::buffer::WriteBuffer;
 use super::days::{self, Day};
 use super::sort::KeyCheck;
-use super::table_files::{BATCH_ROWS, TableFiles};
-use super::{Storage, keys};
+use super::table_files::{BATCH_ROWS, Placement, TableFiles};
+use super::{Storage, keys, offload};
 
 #[derive(Clone, Copy)]
 pub(super) struct WriterLimits {
@@ -39,6 +39,8 @@ pub struct TableWriter {
     def: Arc<TableDef>,
     files: TableFiles,
     origin: Option<String>,
+    /// A write of no more rows than this may be inline.
+    max_inline_rows: usize,
     pub(super) limits: WriterLimits,
     memory: Arc<Budget>,
     reserved: MemoryReservation,
@@ -79,6 +81,7 @@ impl TableWriter {
             def,
             files,
             origin: None,
+            max_inline_rows: 0,
             limits: LIMITS,
             memory,
             reserved,
@@ -92,6 +95,11 @@ impl TableWriter {
     /// Marks the rows as one delivery, which `Change::RemoveOrigin` can take out again.
     pub fn with_origin(self, origin: impl Into<String>) -> Self {
         Self { origin: Some(origin.into()), ..self }
+    }
+
+    /// Lets the rows go into the log instead of a file, if they are no more than this.
+    pub fn inline(self, max_inline_rows: usize) -> Self {
+        Self { max_inline_rows, ..self }
     }
 
     /// Takes complete rows, in the table's schema. After an error the writer is of no further use.
@@ -130,14 +138,25 @@ impl TableWriter {
     }
 
     /// Takes over the rows of another writer, so that the keys of both are checked together.
-    pub(super) async fn absorb(&mut self, mut other: Self) -> Result<()> {
-        let flushed = other.flush_all().await;
+    pub(super) async fn absorb(&mut self, mut other: Self, view: &Snapshot) -> Result<()> {
+        let flushed = other.flush_all(view).await;
         self.rows += other.rows;
         self.segments.append(&mut other.segments);
         flushed
     }
 
-    async fn flush_all(&mut self) -> Result<()> {
+    async fn flush_all(&mut self, view: &Snapshot) -> Result<()> {
+        let bytes = self.filling.values().map(|day| day.buffer.bytes()).sum();
+        if self.rows <= self.max_inline_rows as u64
+            && self.flushing.is_empty()
+            && let Placement::Inline = Placement::of_small(view, self.def.id, bytes)
+        {
+            while let Some((day, DayBuffer { buffer, .. })) = self.filling.pop_first() {
+                let (files, origin) = (self.files.clone(), self.origin.clone());
+                let put = files.put(buffer, KeyCheck::Needed, day, origin, Placement::Inline);
+                self.segments.extend(put.await?);
+            }
+        }
         while let Some(day) = self.filling.keys().next().copied() {
             self.flush(day).await?;
         }
@@ -148,7 +167,7 @@ impl TableWriter {
     }
 
     async fn complete(&mut self, view: &Snapshot) -> Result<WriteOutcome> {
-        self.flush_all().await?;
+        self.flush_all(view).await?;
         if self.segments.is_empty() {
             return Ok(WriteOutcome { changes: Vec::new(), rows: 0, replaced: 0 });
         }
@@ -176,9 +195,9 @@ impl TableWriter {
         }
         let append = move || {
             parts.iter_mut().try_for_each(|(_, rows, buffer)| buffer.append(&columns, rows))?;
-            Ok::<_, Error>(parts)
+            Ok(parts)
         };
-        for (day, _, buffer) in spawn_blocking(append).await?? {
+        for (day, _, buffer) in offload(batch.num_rows(), append).await? {
             self.filling.insert(day, DayBuffer { buffer, last_used: self.rows });
         }
         Ok(())
@@ -216,8 +235,8 @@ impl TableWriter {
         if let Some(DayBuffer { buffer, .. }) = self.filling.remove(&day) {
             let bytes = buffer.bytes();
             let (files, origin) = (self.files.clone(), self.origin.clone());
-            let task =
-                tokio::spawn(files.put(buffer, KeyCheck::Needed, day, origin, Priority::Normal));
+            let placement = Placement::File(Priority::Normal);
+            let task = tokio::spawn(files.put(buffer, KeyCheck::Needed, day, origin, placement));
             self.flushing.push_back(FlushTask { bytes, task });
         }
         Ok(())

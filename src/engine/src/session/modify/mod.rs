@@ -4,6 +4,7 @@
 //! applies. Nothing is staged, and no row is returned, until all of that has succeeded.
 
 mod apply;
+mod key_ranges;
 mod new_keys;
 
 use std::sync::Arc;
@@ -21,15 +22,20 @@ use super::{Description, Outcome, Session};
 use crate::environment::Environment;
 use crate::resolve::Modification;
 use apply::ChangeApplier;
+use key_ranges::KeyRanges;
 use new_keys::NewKeys;
 
-/// How many times a statement that conflicts with concurrent commits is run before it fails.
+/// How many times a statement that conflicts with concurrent commits is run before that is left to
+/// its commit. Fewer will do if the commit can replay it under a lock.
 const MAX_ATTEMPTS: usize = 20;
+const MAX_REPLAYABLE_ATTEMPTS: usize = 2;
 
 pub(super) struct ModifyResult {
     pub(super) outcome: Outcome,
     /// The plans that ran, for `EXPLAIN ANALYZE`.
     pub(super) plans: Vec<Spliced>,
+    /// How many rows were changed.
+    rows: usize,
 }
 
 impl Session {
@@ -75,7 +81,8 @@ impl Session {
         let only_appends =
             matches!(statement.input, ModifyInput::Proposed(insert) if insert.on.is_none());
         let lock = if only_appends { None } else { Some(self.lock_table(table).await?) };
-        let mut attempts = 1..MAX_ATTEMPTS;
+        let mut attempts =
+            1..if self.is_replayable() { MAX_REPLAYABLE_ATTEMPTS } else { MAX_ATTEMPTS };
         loop {
             let environment = self.environment().await?;
             if self.check_batch_retry(table) {
@@ -90,6 +97,9 @@ impl Session {
             if let Some(lock) = lock {
                 self.unlock_table(table, lock);
             }
+            if let ModifyInput::Proposed(_) = statement.input {
+                self.transaction().rows_offered += modified.rows as u64;
+            }
             return Ok(modified);
         }
     }
@@ -103,7 +113,7 @@ impl Session {
     ) -> Result<ModifyResult> {
         let (bound, _) = bind(environment, statement, parameters)?;
         let outcome = self.outcome(environment, statement, &bound, 0).await?;
-        Ok(ModifyResult { outcome, plans: Vec::new() })
+        Ok(ModifyResult { outcome, plans: Vec::new(), rows: 0 })
     }
 
     async fn attempt(
@@ -112,10 +122,13 @@ impl Session {
         statement: &Modify<'_>,
         parameters: &Parameters,
     ) -> Result<(Vec<Change>, ModifyResult)> {
-        let (bound, insertion) = bind(environment, statement, parameters)?;
+        let (mut bound, insertion) = bind(environment, statement, parameters)?;
         let mut plans = Vec::new();
         if let Some((insertion, proposed)) = insertion.zip(bound.proposed.as_ref()) {
-            plans = self.buffer_proposed_rows(environment, statement, insertion, proposed).await?;
+            let ranges;
+            (plans, ranges) =
+                self.buffer_proposed_rows(environment, statement, insertion, proposed).await?;
+            bound.changes.plan = ranges.restrict(bound.changes.plan)?;
         }
         let spliced = self.splice(environment, &bound.changes, true).await?;
         let mut applier = ChangeApplier::new(self.engine.storage().clone(), statement, &bound)?;
@@ -131,7 +144,7 @@ impl Session {
                 plans.push(spliced);
                 let matched_by = bound.matched_by.clone();
                 let changes = applier.editor.finish(&environment.snapshot, matched_by).await?;
-                Ok((changes, ModifyResult { outcome, plans }))
+                Ok((changes, ModifyResult { outcome, plans, rows: applier.rows }))
             }
             Err(error) => {
                 applier.editor.abandon().await;
@@ -148,7 +161,8 @@ impl Session {
         statement: &Modify<'_>,
         insertion: Insertion<BoundQuery>,
         proposed: &SpillTable,
-    ) -> Result<Vec<Spliced>> {
+    ) -> Result<(Vec<Spliced>, KeyRanges)> {
+        let mut ranges = KeyRanges::new(&insertion.table);
         let mut keys = match statement.acts_on(MatchKind::Both) {
             true => None,
             false => NewKeys::for_conflicts(statement, &insertion.table)?,
@@ -162,11 +176,12 @@ impl Session {
                 if let Some(keys) = &mut keys {
                     rows = keys.first_occurrences(&rows)?;
                 }
+                ranges.add(&rows)?;
                 proposed.push(rows.columns().to_vec())?;
             }
             plans.push(spliced);
         }
-        Ok(plans)
+        Ok((plans, ranges))
     }
 
     /// The statement's result. `RETURNING` is run to its end, since an error in it must fail the

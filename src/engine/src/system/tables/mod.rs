@@ -14,6 +14,7 @@ use skein_catalog::Name;
 
 pub(super) use self::relations::stored_bytes;
 pub(super) use self::routines::codecs;
+pub(super) use self::storage::commits;
 
 use super::table::Row;
 use crate::environment::Environment;

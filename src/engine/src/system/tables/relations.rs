@@ -30,7 +30,7 @@ pub(in crate::system) fn stored_bytes(table: &TableDef, environment: &Environmen
 /// `None` unless the user may read the table: unlike PostgreSQL's estimate, the count is exact.
 fn row_count(table: &TableDef, environment: &Environment) -> Option<u64> {
     let segments = environment.snapshot.table_by_id(table.id)?.segments();
-    environment.rights().may_read(table).then(|| segments.map(|segment| segment.rows).sum())
+    environment.rights().may_read(table).then(|| segments.map(|segment| segment.live_rows()).sum())
 }
 
 pub(super) fn classes(inventory: &Inventory, environment: &Arc<Environment>) -> Vec<Row> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
-use skein_catalog::{Bound, ColumnType, Segment, Table, TableDef};
+use skein_catalog::{Author, Bound, ColumnType, Commit, Name, Segment, Table, TableDef};
 
 use crate::environment::Environment;
 use crate::system::table::{Row, row};
@@ -14,11 +14,30 @@ fn readable(environment: &Environment) -> impl Iterator<Item = (String, &Table)>
     let rights = environment.rights();
     let tables = environment.snapshot.tables();
     let readable = tables.filter(|table| rights.may_read(&table.def));
-    let named = readable.map(|table| match table.def.name.schema.as_str() {
-        "public" => (table.def.name.name.clone(), &**table),
-        _ => (table.def.name.to_string(), &**table),
-    });
+    let named = readable.map(|table| (shown(&table.def.name), &**table));
     named.sorted_by(|a, b| a.0.cmp(&b.0))
+}
+
+fn shown(name: &Name) -> String {
+    if name.schema == "public" { name.name.clone() } else { name.to_string() }
+}
+
+/// A role sees its own commits whole, and others' as far as it may read their tables today.
+pub(crate) fn commits(environment: &Environment, commits: &[Commit]) -> Vec<Row> {
+    let (rights, mut rows) = (environment.rights(), Vec::new());
+    let is_readable =
+        |id| environment.snapshot.table_by_id(id).is_some_and(|t| rights.may_read(&t.def));
+    for Commit { version, time, authors, .. } in commits {
+        for Author { role, tables } in authors.iter() {
+            let is_own = role.as_ref().map_or(rights.superuser, |role| rights.acts_as(role));
+            let tables = tables.iter().filter(|(id, _)| is_own || is_readable(*id));
+            let tables = tables.map(|(_, name)| shown(name)).sorted().dedup().collect_vec();
+            if is_own || !tables.is_empty() {
+                rows.push(row! { version: version, time: time, role: role, tables: tables });
+            }
+        }
+    }
+    rows
 }
 
 pub(super) fn partitions(environment: &Environment) -> Vec<Row> {
@@ -30,7 +49,7 @@ pub(super) fn partitions(environment: &Environment) -> Vec<Row> {
                 table_name: name,
                 day: day,
                 segments: segments.len(),
-                rows: segments.iter().map(|segment| segment.rows).sum::<u64>(),
+                rows: segments.iter().map(|segment| segment.live_rows()).sum::<u64>(),
                 bytes: segments.iter().map(|segment| segment.bytes).sum::<u64>(),
             });
         }
@@ -45,11 +64,12 @@ pub(super) fn segments(environment: &Environment) -> Vec<Row> {
             row! {
                 table_name: name,
                 day: segment.day,
-                path: segment.path.to_string(),
-                rows: segment.rows,
+                path: segment.path().map(ToString::to_string),
+                rows: segment.live_rows(),
                 bytes: segment.bytes,
                 min_ts: min_ts,
                 max_ts: max_ts,
+                deleted: segment.deleted.rows().iter().collect_vec(),
             }
         };
         table.segments().map(|segment| row(segment)).collect_vec()

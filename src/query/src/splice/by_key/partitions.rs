@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::AsArray;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::{self, StreamExt, TryStreamExt};
@@ -205,6 +206,11 @@ impl Computation {
         let reads: Vec<_> = reads.iter().map(|column| column.select(&rows)).try_collect()?;
 
         let mut selection = Selection::all(compiled.frame(recipe, &reads, rows.len()));
+        if let Some(is_live) = keyed.live_rows().await? {
+            let is_live = is_live.take(&rows)?;
+            let live = is_live.as_boolean().values().set_indices_u32();
+            selection.chunks = Positions::List(live.collect()).split();
+        }
         if let Some(time) = time {
             let within = |rows: &Positions| {
                 rows.filter(&reads[time].is_between(rows, times.start, times.end))

@@ -1,0 +1,392 @@
+//! Checks a transaction's changes against a snapshot, and turns them into actions.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use chrono::NaiveDate;
+
+use crate::action::Action;
+use crate::undo::Undo;
+use crate::{
+    Author, Change, Conflict, Definition, DeletionVector, Insert, Name, ObjectName, Rewrite,
+    Segment, SegmentId, Snapshot, Table, TableId,
+};
+
+type Checked<T = ()> = Result<T, Conflict>;
+
+impl Snapshot {
+    pub(crate) fn stage(&self, changes: &[Change]) -> Checked<Staging<'_>> {
+        let (actions, undo, role, own, changed_tables, touched) = Default::default();
+        let view = self.clone();
+        let mut staging =
+            Staging { base: self, view, actions, undo, role, own, changed_tables, touched };
+        changes.iter().try_for_each(|change| staging.change(change.clone()))?;
+        Ok(staging)
+    }
+}
+
+/// One transaction's changes being checked: `view` is `base` with the `actions` so far.
+pub(crate) struct Staging<'a> {
+    base: &'a Snapshot,
+    pub(crate) view: Snapshot,
+    pub(crate) actions: Vec<Action>,
+    /// What the actions replace.
+    pub(crate) undo: Vec<Undo>,
+    role: Option<String>,
+    /// The segments of this transaction, whose keys its later inserts have already checked.
+    own: HashSet<SegmentId>,
+    /// The tables whose segments this transaction replaces, even if it removes and adds none.
+    changed_tables: BTreeSet<TableId>,
+    /// The tables whose rows or definitions the actions change.
+    touched: BTreeMap<TableId, Name>,
+}
+
+impl Staging<'_> {
+    /// What the history lists of the transaction. It leaves out upkeep that changes no row.
+    pub(crate) fn author(&self) -> Option<Author> {
+        let tables: Vec<_> = self.touched.clone().into_iter().collect();
+        (!tables.is_empty() || self.role.is_some() && !self.actions.is_empty())
+            .then(|| Author { role: self.role.clone(), tables })
+    }
+
+    /// Fails if another transaction has locked a table that this one changes. Only a commit asks:
+    /// until then the lock may be released.
+    pub(crate) fn check_locks(&self) -> Checked {
+        let merged = self.actions.iter().filter_map(|action| match action {
+            Action::MergeSegments { table, .. } => Some(table),
+            _ => None,
+        });
+        let mut changed = self.touched.keys().chain(merged);
+        let locked = changed.find(|table| self.view.locks.contains_key(*table));
+        locked.map_or(Ok(()), |table| Err(Conflict::Locked(*table)))
+    }
+
+    fn change(&mut self, change: Change) -> Checked {
+        match change {
+            Change::Require(definition) => self.require(&definition).map(drop),
+            Change::RequireDependents { of, checked } => self.require_dependents(&of, &checked),
+            Change::Conform(def) => match self.table(def.id)?.def.admits_rows_of(&def) {
+                true => Ok(()),
+                false => Err(Conflict::Altered(ObjectName::Relation(def.name.clone()))),
+            },
+            Change::Unmatched(rows) => {
+                rows.possible_matches(self.base).next().map_or(Ok(()), |_| Err(Conflict::Rows))
+            }
+            Change::RequireExpiring { table, before, segments, archives } => {
+                let old = self.table(table)?;
+                let expiring = days_before(&old, before).map(|segment| segment.live_rows_id());
+                let is_same = (archives.is_empty() || expiring.eq(segments))
+                    && self.view.archives_of(table).map(|archive| archive.def.id).eq(archives);
+                if is_same { Ok(()) } else { Err(Conflict::Rows) }
+            }
+            Change::Author(role) => {
+                self.role = Some(role);
+                Ok(())
+            }
+            Change::Create(definition) => self.create(self.view.next_oid, definition),
+            Change::Recreate { oid, definition } => match self.view.definition_by_oid(oid) {
+                Some(_) => Err(Conflict::Altered(definition.name())),
+                None => self.create(oid, definition),
+            },
+            Change::Alter { old, new } => self.alter(&old, new),
+            Change::Drop(name) => self.drop(name),
+            Change::Grant { on, grant } => self.push_action(Action::Grant { on, grant }),
+            Change::Revoke { on, grant } => self.push_action(Action::Revoke { on, grant }),
+            Change::Comment { on, column, text } => {
+                self.push_action(Action::Comment { on, column, text })
+            }
+            Change::Insert(insert) => self.insert(insert),
+            Change::Rewrite(rewrite) => self.rewrite(rewrite),
+            Change::Restore { version, past, live } => self.restore(version, &past, &live),
+            Change::Merge { table, read_at, remove, add } => {
+                let old = self.table(table)?;
+                if remove.iter().any(|id| old.since(*id) > Some(read_at)) {
+                    return Err(Conflict::Rows);
+                }
+                add.iter().try_for_each(|segment| self.check_fence(segment))?;
+                self.push_action(Action::MergeSegments { table, remove, add })
+            }
+            Change::Expire { table, before } => {
+                let old = self.table(table)?;
+                self.replace_segments(table, days_before(&old, before).map(|s| s.id), [])
+            }
+            Change::NameBatch(name) => self.name_batch(name),
+            Change::Fence { before } => self.push_action(Action::Fence { before }),
+            Change::KeepHistory { seconds } => {
+                self.view.history.seconds = seconds;
+                Ok(())
+            }
+            Change::ForgetHistory { oldest, time } => {
+                self.view.history.forget_before(oldest, time);
+                Ok(())
+            }
+            Change::Lock(table, lock) => match self.view.locks.contains_key(&table) {
+                true => Err(Conflict::Locked(table)),
+                false => self.push_action(Action::Lock { table, lock }),
+            },
+            Change::Unlock(table, lock) => match self.view.locks.get(&table) == Some(&lock) {
+                true => self.push_action(Action::Unlock { table }),
+                false => Ok(()),
+            },
+            Change::Truncate(table) => {
+                let old = self.table(table)?;
+                if self.view.archives_of(table).any(|archive| archive.segments().next().is_some()) {
+                    return Err(Conflict::Rows);
+                }
+                if !old.batches.oldest_first.is_empty() {
+                    self.push_action(Action::ForgetBatches { table })?;
+                }
+                for load in old.loads() {
+                    self.push_action(Action::RemoveLoad { table, key: load.key.clone() })?;
+                }
+                self.replace_segments(table, old.segments().map(|segment| segment.id), [])
+            }
+            Change::RemoveOrigin { table, origin } => {
+                let old = self.table(table)?;
+                let delivered = old.segments().filter(|s| s.origin.as_ref() == Some(&origin));
+                self.replace_segments(table, delivered.map(|segment| segment.id), [])
+            }
+            Change::RequireLoads { table, source, count } => {
+                let found = self.table(table)?.loads().filter(|load| load.source == source).count();
+                if found == count { Ok(()) } else { Err(Conflict::Load(source)) }
+            }
+            Change::RecordLoad { table, load, replaces } => {
+                if self.table(table)?.load(&load.key) != replaces.as_ref() {
+                    return Err(Conflict::Load(load.source.clone()));
+                }
+                self.push_action(Action::AddLoad { table, load })
+            }
+            Change::ForgetLoad { table, load } => {
+                if self.table(table)?.load(&load.key) != Some(&load) {
+                    return Err(Conflict::Load(load.source.clone()));
+                }
+                self.push_action(Action::RemoveLoad { table, key: load.key.clone() })
+            }
+        }
+    }
+
+    fn push_action(&mut self, action: Action) -> Checked {
+        let by_id = |table| self.view.table_by_id(table).map(|table| &table.def);
+        let touched = match &action {
+            Action::AddSegment { table, .. }
+            | Action::DeleteRows { table, .. }
+            | Action::RemoveSegment { table, .. } => by_id(*table),
+            Action::Define { definition, .. } => definition.stored_table(),
+            Action::Undefine { oid } => {
+                self.view.definition_by_oid(*oid).and_then(Definition::stored_table)
+            }
+            _ => None,
+        };
+        self.touched.extend(touched.map(|table| (table.id, table.name.clone())));
+        self.undo.extend(self.view.undo_of(&action));
+        self.actions.push(action.clone());
+        self.view.replay(action)
+    }
+
+    fn table(&self, id: TableId) -> Checked<Arc<Table>> {
+        self.view.table_by_id(id).cloned().ok_or(Conflict::TableDropped)
+    }
+
+    /// The object's oid, if the object is still so defined.
+    fn require(&self, definition: &Definition) -> Checked<u32> {
+        let name = definition.name();
+        let unchanged = self.view.definition(&name) == Some(definition);
+        self.view.oid(&name).filter(|_| unchanged).ok_or(Conflict::Altered(name))
+    }
+
+    fn require_dependents(&self, of: &ObjectName, checked: &[Definition]) -> Checked {
+        let may_read = |name: &ObjectName| name == of || self.view.oid(name).is_none();
+        let mut definitions = self.view.definitions().map(|(_, definition)| definition);
+        definitions
+            .find(|other| other.depends_on().iter().any(may_read) && !checked.contains(other))
+            .map_or(Ok(()), |unchecked| Err(Conflict::Altered(unchecked.name())))
+    }
+
+    fn create(&mut self, oid: u32, definition: Definition) -> Checked {
+        self.claim_name(&definition)?;
+        self.push_action(Action::Define { oid, definition })
+    }
+
+    fn alter(&mut self, old: &Definition, new: Definition) -> Checked {
+        let oid = self.require(old)?;
+        let (old_name, new_name) = (old.name(), new.name());
+        if new_name != old_name {
+            self.check_unused(&old_name)?;
+            self.claim_name(&new)?;
+            self.move_annotations(&old_name, Some(&new_name))?;
+        }
+        self.push_action(Action::Define { oid, definition: new })
+    }
+
+    fn drop(&mut self, name: ObjectName) -> Checked {
+        let oid = self.view.oid(&name).ok_or_else(|| Conflict::Missing(name.clone()))?;
+        self.check_unused(&name)?;
+        self.undo.extend(self.view.undo_of_drop(oid));
+        self.move_annotations(&name, None)?;
+        if let ObjectName::Role(role) = &name {
+            let before = self.view.clone();
+            for (on, grant) in before.all_grants().filter(|(_, grant)| grant.role == *role) {
+                self.push_action(Action::Revoke { on: on.clone(), grant: grant.clone() })?;
+            }
+        }
+        self.push_action(Action::Undefine { oid })
+    }
+
+    fn claim_name(&mut self, definition: &Definition) -> Checked {
+        let name = definition.name();
+        if self.view.oid(&name).is_some() {
+            return Err(Conflict::Exists(name));
+        }
+        if let Some(schema) = definition.schema().filter(|name| self.view.schema(name).is_none()) {
+            return Err(Conflict::Missing(ObjectName::Schema(schema.into())));
+        }
+        // A grant that raced with the dropping of an earlier object must not pass to this one.
+        self.move_annotations(&name, None)
+    }
+
+    fn check_unused(&self, name: &ObjectName) -> Checked {
+        let uses = |other: &Definition| match (name, other) {
+            (ObjectName::Role(role), Definition::Role(other)) => other.member_of.contains(role),
+            (ObjectName::Role(role), _) => other.owner() == Some(role),
+            (ObjectName::Schema(schema), _) => other.schema() == Some(schema),
+            _ => other.depends_on().contains(name),
+        };
+        match self.view.definitions().find(|(_, other)| uses(other)) {
+            Some((_, other)) => Err(Conflict::InUse(Box::new((name.clone(), other.name())))),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the grants and comments off one name, and puts them on another if there is one.
+    fn move_annotations(&mut self, from: &ObjectName, to: Option<&ObjectName>) -> Checked {
+        for grant in self.view.grants.get(from).cloned().unwrap_or_default() {
+            self.push_action(Action::Revoke { on: from.clone(), grant: grant.clone() })?;
+            if let Some(to) = to {
+                self.push_action(Action::Grant { on: to.clone(), grant })?;
+            }
+        }
+        for (column, text) in self.view.comments.get(from).cloned().unwrap_or_default() {
+            self.push_action(Action::Comment {
+                on: from.clone(),
+                column: column.clone(),
+                text: None,
+            })?;
+            if let Some(to) = to {
+                self.push_action(Action::Comment { on: to.clone(), column, text: Some(text) })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, insert: Insert) -> Checked {
+        let Insert { table, segments, checked_at, displaced } = insert;
+        let old = self.table(table)?;
+        let races = |new: &Arc<Segment>| {
+            let mut unchecked = old.added_after(new.day, checked_at);
+            unchecked
+                .any(|other| !self.own.contains(&other.id) && other.may_share_key(new, &old.def))
+        };
+        if !old.def.primary_key.is_empty() && segments.iter().any(races) {
+            return Err(Conflict::Rows);
+        }
+        // The rows that these could repeat, or replace, are gone.
+        let may_repeat =
+            |new: &&Arc<Segment>| !old.def.primary_key.is_empty() || new.origin.is_some();
+        for new in segments.iter().filter(may_repeat) {
+            self.view.check_unarchived(table, new.day)?;
+        }
+        self.rewrite(displaced)?;
+        self.replace_segments(table, [], segments)
+    }
+
+    fn rewrite(&mut self, Rewrite { table, remove, delete, add }: Rewrite) -> Checked {
+        let old = self.table(table)?;
+        if !remove.iter().all(|segment| old.has(segment)) {
+            return Err(Conflict::Rows);
+        }
+        for (segment, rows) in delete {
+            self.delete_rows(&old, segment, rows)?;
+        }
+        self.replace_segments(table, remove.iter().map(|segment| segment.id), add)
+    }
+
+    fn delete_rows(&mut self, old: &Table, segment: SegmentId, rows: DeletionVector) -> Checked {
+        let are_live = |stored: &&Arc<Segment>| stored.deleted.rows().is_disjoint(rows.rows());
+        let (table, stored) = (old.def.id, old.segment(segment).filter(are_live));
+        self.push_action(match rows.len() < stored.ok_or(Conflict::Rows)?.live_rows() {
+            true => Action::DeleteRows { table, segment, rows },
+            false => Action::RemoveSegment { table, segment },
+        })
+    }
+
+    fn restore(&mut self, version: u64, past: &Table, live: &[SegmentId]) -> Checked {
+        let (table, now) = (past.def.id, self.table(past.def.id)?);
+        let is_live =
+            |id| self.base.table_by_id(table).is_some_and(|own| own.segment(id).is_some());
+        if version < self.view.history.oldest || !live.iter().copied().all(is_live) {
+            return Err(Conflict::Rows);
+        }
+        self.replace_segments(table, now.segments().filter(|s| !past.has(s)).map(|s| s.id), [])?;
+        // No sweep can have taken these files, so the fence does not concern them.
+        for segment in past.segments().filter(|segment| !now.has(segment)).cloned() {
+            self.own.insert(segment.id);
+            self.push_action(Action::AddSegment { table, segment, since: None })?;
+        }
+        for load in now.loads().filter(|load| past.load(&load.key).is_none()) {
+            self.push_action(Action::RemoveLoad { table, key: load.key.clone() })?;
+        }
+        for load in past.loads().filter(|load| now.load(&load.key) != Some(load)) {
+            self.push_action(Action::AddLoad { table, load: load.clone() })?;
+        }
+        if past.batches.oldest_first != now.batches.oldest_first {
+            self.push_action(Action::ForgetBatches { table })?;
+            let batches = Action::add_batches(table, past.batches.oldest_first.iter().cloned());
+            batches.map_or(Ok(()), |batches| self.push_action(batches))?;
+        }
+        // A retry finds nothing to do, and needs a record to make the first attempt durable.
+        if self.actions.is_empty() {
+            self.push_action(Action::Fence { before: SegmentId::NIL })?;
+        }
+        Ok(())
+    }
+
+    fn name_batch(&mut self, name: Arc<str>) -> Checked {
+        for table in self.changed_tables.clone() {
+            if self.base.table_by_id(table).is_some_and(|table| table.has_batch(&name)) {
+                return Err(Conflict::Batch);
+            }
+            if self.view.table_by_id(table).is_some() {
+                let (names, versions) = (vec![name.clone()], Vec::new());
+                self.push_action(Action::AddBatches { table, names, versions })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_fence(&self, segment: &Segment) -> Checked {
+        let is_swept = !segment.is_inline() && Some(segment.id) < self.view.fence;
+        if is_swept { Err(Conflict::Swept) } else { Ok(()) }
+    }
+
+    fn replace_segments(
+        &mut self,
+        table: TableId,
+        remove: impl IntoIterator<Item = SegmentId>,
+        add: impl IntoIterator<Item = Arc<Segment>>,
+    ) -> Checked {
+        self.changed_tables.insert(table);
+        for segment in remove {
+            self.push_action(Action::RemoveSegment { table, segment })?;
+        }
+        for segment in add {
+            self.check_fence(&segment)?;
+            self.own.insert(segment.id);
+            self.push_action(Action::AddSegment { table, segment, since: None })?;
+        }
+        Ok(())
+    }
+}
+
+fn days_before(table: &Table, before: NaiveDate) -> impl Iterator<Item = &Arc<Segment>> {
+    table.segments().take_while(move |segment| segment.day.is_some_and(|day| day < before))
+}

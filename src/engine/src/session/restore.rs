@@ -1,0 +1,150 @@
+//! `RESTORE TABLE`: a table gets the rows and the definition that it had at a moment.
+//!
+//! The commit lists the old segments again, and copies none. It is history like any other, so it can
+//! be undone in turn.
+
+use std::sync::Arc;
+
+use chrono::{NaiveDate, Utc};
+use skein_base::error::{Result, bail, error};
+use skein_catalog::{
+    Annotations, Change, Definition, ObjectName, Past, Privilege, Retention, Snapshot, Table,
+    TableDef,
+};
+
+use super::{Outcome, Session};
+use crate::environment::namespace::undefined_relation;
+use crate::environment::{Environment, Relation};
+use crate::settings;
+
+impl Session {
+    pub(super) async fn restore(&mut self, name: &[String], moment: &str) -> Result<Outcome> {
+        const TAG: &str = "RESTORE TABLE";
+        let zone = self.environment_for_write(TAG).await?.settings.zone;
+        let moment = settings::moment(moment, zone).ok_or_else(|| {
+            error!(InvalidParameterValue, "\"{moment}\" is neither a time nor a version")
+        })?;
+        let (before, latest) = (self.environment().await?, self.engine.catalog().snapshot().await?);
+        let version = self.engine.catalog().version_at(&latest, moment).await?;
+        let past = self.engine.storage().past(&latest, version).await?;
+        let (oid, old) = find(&before, &past.snapshot, name)?;
+        if self.check_batch_retry(old.def.id) {
+            return Ok(Outcome::done(TAG));
+        }
+
+        let today = before.snapshot.table_by_id(old.def.id).map(|table| table.def.clone());
+        let (def, mut changes) = match (&today, past.dropped.get(&oid)) {
+            (Some(today), _) => redefine(&before, today, &old.def)?,
+            (None, Some(dropped)) => recreate(&before, oid, &old.def, dropped)?,
+            (None, None) => {
+                bail!(ObjectInUse, "this transaction has dropped the table: roll it back")
+            }
+        };
+        if today.is_some() {
+            let lock = self.lock_table(def.id).await?;
+            self.unlock_table(def.id, lock);
+            changes.extend(self.transaction().concurrent_insert_guard(def.id, &before.snapshot));
+        }
+        changes.push(Change::RequireExpiring {
+            table: def.id,
+            before: NaiveDate::MIN,
+            segments: Vec::new(),
+            archives: before.snapshot.archives_of(def.id).map(|archive| archive.def.id).collect(),
+        });
+        // The groups that views have kept of it since would count the rows a second time.
+        let archives = before.snapshot.archives_of(def.id).map(|archive| {
+            let then = past.snapshot.table_by_id(archive.def.id).cloned();
+            then.unwrap_or_else(|| Table::new(archive.def.clone()).into())
+        });
+        changes.extend([old].into_iter().chain(archives).map(|table| contents(&past, table)));
+        self.stage(changes).await?;
+        if let Some(today) = today {
+            self.check_dependents(&before, &today, &def, false).await?;
+        }
+        Ok(Outcome::done(TAG))
+    }
+}
+
+/// The table of the past, with its oid, that has this name today or else had it then.
+fn find(today: &Environment, past: &Snapshot, name: &[String]) -> Result<(u32, Arc<Table>)> {
+    let then = Arc::new(past.clone());
+    let then = Environment { snapshot: then.clone(), auth_snapshot: then, ..today.clone() };
+    let in_past = |relation: &Relation| match relation {
+        Relation::Table(table) => past.table_by_id(table.def.id).cloned(),
+        _ => None,
+    };
+    let found = [today.find_relation(name)?, then.find_relation(name)?].into_iter().flatten();
+    let found: Vec<_> = found.collect();
+    match (found.iter().find_map(in_past), found.first()) {
+        (Some(table), _) => {
+            let oid = past.oid(&ObjectName::Relation(table.def.name.clone()));
+            Ok((oid.ok_or_else(|| undefined_relation(name))?, table))
+        }
+        (None, Some(Relation::Table(_))) => {
+            bail!(UndefinedTable, "table \"{}\" did not exist at that moment", name.join("."))
+        }
+        (None, Some(_)) => bail!(WrongObjectType, "\"{}\" is not a table", name.join(".")),
+        (None, None) => Err(undefined_relation(name)),
+    }
+}
+
+/// The old definition under today's name and owner.
+fn redefine(
+    environment: &Environment,
+    today: &Arc<TableDef>,
+    old: &TableDef,
+) -> Result<(Arc<TableDef>, Vec<Change>)> {
+    let rights = environment.rights();
+    rights.require_on_schema(Privilege::Usage, &today.name.schema)?;
+    rights.require_owner(&ObjectName::Relation(today.name.clone()), &today.owner)?;
+    let def = Arc::new(TableDef {
+        name: today.name.clone(),
+        owner: today.owner.clone(),
+        last_column: today.last_column.max(old.last_column),
+        retention: longer(today.retention, old.retention),
+        ..old.clone()
+    });
+    let (old, new) = (Definition::Table(today.clone()), Definition::Table(def.clone()));
+    Ok((def, vec![if old == new { Change::Require(old) } else { Change::Alter { old, new } }]))
+}
+
+/// Whichever period was set by mistake, the restored rows should not expire again.
+fn longer(a: Option<Retention>, b: Option<Retention>) -> Option<Retention> {
+    let today = Utc::now().date_naive();
+    [a?, b?].into_iter().min_by_key(|period| period.first_day_kept(today))
+}
+
+/// A dropped table, with the owner, grants and comments that it had last.
+fn recreate(
+    environment: &Environment,
+    oid: u32,
+    old: &TableDef,
+    Annotations { owner, grants, comments, .. }: &Annotations,
+) -> Result<(Arc<TableDef>, Vec<Change>)> {
+    let on = ObjectName::Relation(old.name.clone());
+    environment.rights().require_owner(&on, owner)?;
+    environment.name_for_create(&[old.name.schema.clone(), old.name.name.clone()])?;
+    if environment.snapshot.oid(&on).is_some() {
+        bail!(DuplicateTable, "another {on} has taken the dropped table's name: rename it first");
+    }
+    let owner = if owner.is_empty() { environment.user() } else { owner };
+    let def = Arc::new(TableDef { owner: owner.into(), ..old.clone() });
+    let roles = grants.iter().map(|grant| &*grant.role).chain([owner]);
+    let roles = roles.filter_map(|role| environment.snapshot.role(role).cloned());
+    let mut changes: Vec<_> = roles.map(Definition::Role).map(Change::Require).collect();
+    changes.push(Change::Recreate { oid, definition: Definition::Table(def.clone()) });
+    changes
+        .extend(grants.iter().map(|grant| Change::Grant { on: on.clone(), grant: grant.clone() }));
+    changes.extend(comments.iter().cloned().map(|(column, text)| Change::Comment {
+        on: on.clone(),
+        column,
+        text: Some(text),
+    }));
+    Ok((def, changes))
+}
+
+fn contents(past: &Past, table: Arc<Table>) -> Change {
+    let ids = table.segments().map(|segment| segment.id);
+    let live = ids.filter(|id| !past.retained.contains(id)).collect();
+    Change::Restore { version: past.snapshot.version(), past: table, live }
+}

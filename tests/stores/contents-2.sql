@@ -1,0 +1,23 @@
+-- What format 2 adds to contents.sql: archives, packs, deletion vectors and inline segments.
+CREATE TABLE visits (ts timestamptz, page text, visitor bigint, ms integer, score double precision, price numeric(8, 2))
+PARTITION BY RANGE (ts);
+INSERT INTO visits VALUES
+    ('2001-01-01 10:00Z', 'home', 1, 10, 0.5, 1.25),
+    ('2001-01-01 11:00Z', 'cart', 1, NULL, -2, 3),
+    ('2001-01-02 10:00Z', 'home', 1, 20, 1.5, NULL),
+    ('2001-01-02 11:00Z', 'home', 2, 60, 4, 2);
+CREATE MATERIALIZED VIEW pages WITH (retention = '1000 years') AS
+SELECT page, count(*) AS hits, count(DISTINCT visitor) AS visitors, round(avg(ms)) AS ms, round(stddev(ms)) AS spread,
+       avg(score) AS score, min(score) AS least, max(ts) AS last, sum(price) AS price, bool_or(ms > 50) AS slow
+FROM visits GROUP BY page;
+ALTER TABLE visits SET (retention = '1 day');
+
+CREATE TABLE notes (n integer);
+INSERT INTO notes VALUES (1), (2);
+INSERT INTO notes VALUES (3), (4);
+VACUUM;
+DELETE FROM notes WHERE n = 1;
+VACUUM;
+
+DELETE FROM notes WHERE n = 2;
+INSERT INTO notes VALUES (5);
