@@ -49,7 +49,7 @@ async fn every_version_is_read_and_restored_as_it_was() {
                 (3, _) => {
                     format!("ALTER TABLE t DROP IF EXISTS extra, ADD extra int DEFAULT {step}")
                 }
-                (4, _) if id < 4 => "TRUNCATE t".into(),
+                (4, _) if id < 4 => "TRUNCATE t CASCADE".into(),
                 (4 | 5, Some((version, _))) => format!("RESTORE TABLE t AS OF {version}"),
                 (6 | 7, _) => "VACUUM".into(),
                 _ => format!(
