@@ -2,7 +2,8 @@
 //!
 //! A change carries what its author relied on: the definition it read, the segments it rewrote, the
 //! version up to which it checked keys. If another commit has made that untrue, the whole list
-//! fails with a [`Conflict`](crate::Conflict). Changes that do not touch, such as two appends, never conflict.
+//! fails with a [`Conflict`](crate::Conflict). Changes that do not touch, such as two appends, never
+//! conflict.
 
 use std::sync::Arc;
 
@@ -27,13 +28,16 @@ pub enum Change {
     Conform(Arc<TableDef>),
     /// Changes nothing, but fails if others may have added a row that was found missing.
     Unmatched(Unmatched),
-    /// Changes nothing, but fails unless the table has just these archives and, if it has any, its
-    /// days before this one are made of just these segments.
+    /// Changes nothing, but fails unless the table has just these archives.
+    RequireArchives {
+        table: TableId,
+        archives: Vec<TableId>,
+    },
+    /// Changes nothing, but fails unless the table's days before this one are just these segments.
     RequireExpiring {
         table: TableId,
         before: NaiveDate,
         segments: Vec<LiveRowsId>,
-        archives: Vec<TableId>,
     },
     /// Names the role that makes the other changes, for the history.
     Author(String),

@@ -58,6 +58,15 @@ impl Catalog {
         self.commit(vec![Change::Fence { before: SegmentId::NIL }]).await.map(drop)
     }
 
+    /// For a write that found nothing to do, perhaps because of a record that is not yet durable.
+    /// A bucket shows no such record.
+    pub async fn sync(&self) -> Result<()> {
+        match &self.files().local {
+            Some(local) => local.sync_log().await.map_err(Error::unknown),
+            None => Ok(()),
+        }
+    }
+
     async fn commit_queue(self) {
         let mut checkpointed = self.0.committing.writing.lock().await;
         let group = std::mem::take(&mut *self.0.committing.queue.lock());

@@ -20,8 +20,8 @@ const SHARED_PATIENCE: Duration = RENEWAL_INTERVAL.saturating_mul(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Catalog {
-    /// Erases all that was removed before the call and that no history keeps, and returns the number of segment files that
-    /// stay because a statement or transaction is still using them.
+    /// Erases all that was removed before the call and that no history keeps, and returns the number
+    /// of segment files that stay because a statement or transaction is still using them.
     pub async fn erase(&self) -> Result<usize> {
         let mut files = self.list_segments().await?;
         self.make_durable().await?;

@@ -27,7 +27,7 @@ impl Files {
         read(&*self.store, path).await
     }
 
-    /// Like [`Self::read`], but spares a file of a few bytes in a folder the thread switches.
+    /// Like [`Self::read`], but spares a small file in a folder the thread switches.
     pub(crate) async fn read_small(&self, path: &Path) -> Result<Option<Bytes>> {
         match &self.local {
             Some(local) => unless_missing(path, local.read_file(path)),

@@ -232,12 +232,12 @@ impl Catalog {
         self.forget_history(latest.version, latest.time.unwrap_or_default()).await
     }
 
-    /// The tables of which the history keeps rows that `latest` lacks.
+    /// The tables that have changed within the history.
     pub async fn tables_with_history(&self, latest: &Snapshot) -> Result<HashSet<TableId>> {
         let batches = self.commits(latest.history.oldest, latest.version);
         let add = async |mut tables: HashSet<_>, commits: Vec<Commit>| {
-            let undo = commits.iter().flat_map(|commit| &commit.undo);
-            tables.extend(undo.filter_map(|undo| Some(undo.segment()?.0)));
+            let authors = commits.iter().flat_map(|commit| &*commit.authors);
+            tables.extend(authors.flat_map(|author| &author.tables).map(|(id, _)| *id));
             Ok(tables)
         };
         batches.try_fold(HashSet::new(), add).await

@@ -134,6 +134,16 @@ impl LocalStore {
         }
     }
 
+    pub(crate) async fn sync_log(&self) -> Result<()> {
+        let folder = self.folders.root.join(RECORDS);
+        match spawn_blocking(move || File::open(folder)?.sync_all()).await? {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                Err(WriteFailure::NotSynced(RECORDS.into(), cause).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Writes a few bytes over the start of a file. It syncs nothing, and so needs no thread.
     pub(crate) fn overwrite(&self, to: Path, bytes: &[u8]) -> Result<()> {
         let opened = self.folders.permissions.open_or_create(&self.files.path_to_filesystem(&to)?);
@@ -270,11 +280,7 @@ impl ObjectStore for LocalStore {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        // Every statement asks for a log record that is not there; spare it two thread switches.
-        match fs::metadata(self.files.path_to_filesystem(path)?) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Err(read_error(path, cause)),
-            _ => self.files.get_opts(path, options).await,
-        }
+        self.files.get_opts(path, options).await
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {

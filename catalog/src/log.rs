@@ -104,8 +104,9 @@ impl Log {
         Ok(records)
     }
 
+    /// Every statement that starts while a new record is being read reads it too, so this is quick.
     pub(crate) async fn read_record(&self, version: u64) -> Result<Option<Record>> {
-        let bytes = self.files.read(&path(RECORDS, version)).await?;
+        let bytes = self.files.read_small(&path(RECORDS, version)).await?;
         Ok(bytes.map(|bytes| Record { version, bytes }))
     }
 

@@ -72,12 +72,14 @@ impl Staging<'_> {
             Change::Unmatched(rows) => {
                 rows.possible_matches(self.base).next().map_or(Ok(()), |_| Err(Conflict::Rows))
             }
-            Change::RequireExpiring { table, before, segments, archives } => {
+            Change::RequireArchives { table, archives } => {
+                let found = self.view.archives_of(table).map(|archive| archive.def.id);
+                if found.eq(archives) { Ok(()) } else { Err(Conflict::Rows) }
+            }
+            Change::RequireExpiring { table, before, segments } => {
                 let old = self.table(table)?;
                 let expiring = days_before(&old, before).map(|segment| segment.live_rows_id());
-                let is_same = (archives.is_empty() || expiring.eq(segments))
-                    && self.view.archives_of(table).map(|archive| archive.def.id).eq(archives);
-                if is_same { Ok(()) } else { Err(Conflict::Rows) }
+                if expiring.eq(segments) { Ok(()) } else { Err(Conflict::Rows) }
             }
             Change::Author(role) => {
                 self.role = Some(role);

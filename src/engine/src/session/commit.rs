@@ -107,6 +107,11 @@ impl Session {
             let mut counters = self.engine.counters.lock();
             counters.commits.add(began.elapsed());
             counters.rows_taken += rows;
+        } else if open.write_guard.is_some()
+            && let Err(error) = self.engine.catalog().sync().await
+        {
+            self.give_up();
+            return Err(error.into());
         }
         self.transaction = None;
         self.connection.settings.lock().end_transaction();

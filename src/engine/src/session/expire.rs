@@ -74,7 +74,10 @@ impl Engine {
                 changes.extend(archived.map_err(|error| error.at(format!("view {}", view.name)))?);
             }
         }
-        changes.push(Change::RequireExpiring { table: id, before, segments, archives });
+        if !archives.is_empty() {
+            changes.push(Change::RequireExpiring { table: id, before, segments });
+        }
+        changes.push(Change::RequireArchives { table: id, archives });
         changes.push(Change::Expire { table: id, before });
         self.storage().commit(changes).await.map(|_| before < first_kept)
     }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use chrono::{NaiveDate, Utc};
+use chrono::Utc;
 use skein_base::error::{Result, bail, error};
 use skein_catalog::{
     Annotations, Change, Definition, ObjectName, Past, Privilege, Retention, Snapshot, Table,
@@ -45,10 +45,8 @@ impl Session {
             self.unlock_table(def.id, lock);
             changes.extend(self.transaction().concurrent_insert_guard(def.id, &before.snapshot));
         }
-        changes.push(Change::RequireExpiring {
+        changes.push(Change::RequireArchives {
             table: def.id,
-            before: NaiveDate::MIN,
-            segments: Vec::new(),
             archives: before.snapshot.archives_of(def.id).map(|archive| archive.def.id).collect(),
         });
         // The groups that views have kept of it since would count the rows a second time.

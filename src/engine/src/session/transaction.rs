@@ -49,7 +49,7 @@ pub(super) struct Transaction {
     settings_before: Settings,
     savepoints: Vec<Savepoint>,
     /// Keeps clean-up from taking the transaction's uncommitted segments for orphans.
-    write_guard: Option<WriteGuard>,
+    pub(super) write_guard: Option<WriteGuard>,
     /// Whether the transaction was found to be a retry of a batch that is already stored.
     pub(super) is_retry: bool,
     pub(super) locks: HeldLocks,

@@ -33,7 +33,7 @@ impl Session {
     }
 }
 
-/// A store has one history. An owner may give it up unless it holds rows that others could restore.
+/// A store has one history. An owner may give it up unless others could restore a table from it.
 async fn may_clear_history(environment: &Environment, vacuumed: &[TableId]) -> Result<bool> {
     let (snapshot, rights) = (&environment.snapshot, environment.rights());
     let is_owned =

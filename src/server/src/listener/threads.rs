@@ -20,8 +20,10 @@ use tokio::time::timeout;
 const MAX_BUSY_THREADS: usize = 64;
 const BYTES_PER_THREAD: usize = 16 << 20;
 
-/// Work that has had its thread for this long no longer keeps other work from starting.
+/// Work that has had its thread for this long no longer keeps other work from starting. The longer
+/// time applies while memory is tight: work is slow then, and more threads would make it slower.
 const TURN: Duration = Duration::from_millis(100);
+const TIGHT_TURN: Duration = Duration::from_secs(2);
 
 pub(crate) struct ClientThreads {
     /// Where the tasks run that the work spawns.
@@ -61,7 +63,8 @@ impl ClientThreads {
             let (threads, waker) = (self.clone(), Waker::from(wakeup.clone()));
             let mut polling =
                 spawn_blocking(move || threads.poll(work.as_mut(), &waker).ok_or(work));
-            let early = timeout(TURN, &mut polling).await;
+            let length = if self.memory.is_tight() { TIGHT_TURN } else { TURN };
+            let early = timeout(length, &mut polling).await;
             drop(turn);
             work = match if let Ok(polled) = early { polled? } else { polling.await? } {
                 Ok(done) => return Ok(done),

@@ -20,8 +20,10 @@ use super::request::Request;
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const HEADER_BYTES: usize = 5;
 
-/// How much is read at a time, and how far the socket is read ahead while a statement runs.
+/// How much is read at a time. Every connection has a buffer, so it is large only while data flows.
+const MIN_READ_SIZE: usize = 4 << 10;
 const READ_SIZE: usize = 64 << 10;
+/// How far the socket is read ahead while a statement runs.
 const READ_AHEAD: usize = 1 << 20;
 
 /// The byte budget that all connections share for partly received messages longer than
@@ -96,7 +98,7 @@ impl ClientSocket {
     ) -> Result<T> {
         let closed = async {
             while self.input.len() < READ_AHEAD {
-                if let Err(error) = read(&mut self.socket, &mut self.input).await {
+                if let Err(error) = read(&mut self.socket, &mut self.input, MIN_READ_SIZE).await {
                     self.is_broken = true;
                     return error;
                 }
@@ -143,10 +145,11 @@ impl ClientSocket {
     pub(super) async fn fill(&mut self) -> Result<()> {
         while let Ok(None) = self.peek() {
             self.reserve_long_message().await?;
+            let size = if self.interrupts.in_statement { READ_SIZE } else { MIN_READ_SIZE };
             select! {
                 biased;
                 error = self.interrupts.next() => return Err(error),
-                read = read(&mut self.socket, &mut self.input) => {
+                read = read(&mut self.socket, &mut self.input, size) => {
                     read.inspect_err(|_| self.is_broken = true)?;
                 }
                 () = self.interrupts.sleep(STALL_TIMEOUT), if self.reservation.is_some() => {
@@ -183,8 +186,8 @@ impl ClientSocket {
         };
         self.input.advance(HEADER_BYTES);
         let body = self.input.split_to(length).freeze();
-        if length > READ_AHEAD {
-            // Free the long message's buffer and its reservation.
+        if length > READ_AHEAD || length > MIN_READ_SIZE && self.input.is_empty() {
+            // Free the message's buffer, and its reservation if it has one.
             (self.input, self.reservation) = (BytesMut::from(&self.input[..]), None);
         }
         Ok(Some((tag, body)))
@@ -217,9 +220,9 @@ impl ClientSocket {
     }
 }
 
-async fn read(socket: &mut Box<dyn Socket>, input: &mut BytesMut) -> Result<()> {
-    if input.capacity() - input.len() < READ_SIZE / 8 {
-        input.reserve(READ_SIZE);
+async fn read(socket: &mut Box<dyn Socket>, input: &mut BytesMut, size: usize) -> Result<()> {
+    if input.capacity() - input.len() < size / 8 {
+        input.reserve(size);
     }
     match socket.read_buf(input).await.map_err(connection_lost)? {
         0 => Err(connection_lost(std::io::ErrorKind::UnexpectedEof.into())),

@@ -6,10 +6,9 @@ use chrono::NaiveDate;
 use datafusion::arrow::array::{AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use skein_base::error::{Result, bail, error};
 use skein_catalog::TableDef;
-
-const MICROSECONDS_PER_DAY: i64 = 86_400_000_000;
 
 /// A UTC day, or `None` for the one partition of an unpartitioned table.
 pub(super) type Day = Option<NaiveDate>;
@@ -23,7 +22,7 @@ pub(super) fn split(def: &TableDef, batch: &RecordBatch) -> Result<Vec<(Day, UIn
     if column.null_count() > 0 {
         bail!(NotNullViolation, "null value in column \"{name}\", which partitions the table");
     }
-    let per_day = if *column.data_type() == DataType::Date32 { 1 } else { MICROSECONDS_PER_DAY };
+    let per_day = if *column.data_type() == DataType::Date32 { 1 } else { MICROSECONDS_IN_DAY };
     let times = cast(column, &DataType::Int64)?;
     let days: Vec<i64> =
         times.as_primitive::<Int64Type>().values().iter().map(|t| t.div_euclid(per_day)).collect();

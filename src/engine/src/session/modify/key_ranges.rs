@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, lit};
@@ -15,8 +16,6 @@ use skein_base::error::Result;
 use skein_base::types::data_type;
 use skein_catalog::TableDef;
 use skein_storage::scan::SegmentTable;
-
-const MICROSECONDS_PER_DAY: i64 = 86_400_000_000;
 
 /// More days than this make one range, since each is tested for every row.
 const MAX_RANGES: usize = 16;
@@ -38,7 +37,7 @@ impl KeyRanges {
             let position = table.position(id)?;
             let data_type = data_type(&table.columns[position].column_type);
             let day = match data_type {
-                DataType::Timestamp(..) => MICROSECONDS_PER_DAY,
+                DataType::Timestamp(..) => MICROSECONDS_IN_DAY,
                 DataType::Date32 | DataType::Int16 | DataType::Int32 | DataType::Int64 => 1,
                 _ => return None,
             };
