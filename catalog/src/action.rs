@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::batches::Batch;
 use crate::{
-    Definition, DeletionVector, Grant, Load, Lock, ObjectName, Segment, SegmentId, TableId,
+    Definition, DeletionVector, Grant, Load, Lock, ObjectName, Position, Segment, SegmentId,
+    SequenceId, TableId,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,6 +77,10 @@ pub(crate) enum Action {
     },
     ForgetBatches {
         table: TableId,
+    },
+    SetPosition {
+        sequence: SequenceId,
+        position: Position,
     },
     /// No later record adds a segment with a lower id, so unlisted files of such ids are garbage.
     Fence {

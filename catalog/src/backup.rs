@@ -54,7 +54,9 @@ pub async fn back_up(
 }
 
 async fn copy(source: &Catalog, to: &Log, options: BackupOptions) -> Result<Backup> {
-    let mut snapshot = source.snapshot().await?;
+    // The latest snapshot is held, since it keeps the files from being swept.
+    let latest = source.snapshot().await?;
+    let mut snapshot = Arc::new(latest.without_temporary());
     if let Some(version) = options.version.filter(|version| *version != snapshot.version) {
         let earlier = read_earlier(source.log(), version).await?;
         snapshot = earlier.ok_or(Error::NoSnapshot(version))?.into();

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use chrono::{DateTime, NaiveDate, Utc};
 
 use crate::{
-    ColumnId, Definition, DeletionVector, Grant, LiveRowsId, Load, Lock, ObjectName, Segment,
-    SegmentId, Snapshot, Table, TableDef, TableId,
+    ColumnId, Definition, DeletionVector, Draw, Grant, LiveRowsId, Load, Lock, ObjectName,
+    Position, Segment, SegmentId, SequenceId, Snapshot, Table, TableDef, TableId,
 };
 
 #[derive(Clone, Debug)]
@@ -39,6 +39,11 @@ pub enum Change {
         before: NaiveDate,
         segments: Vec<LiveRowsId>,
     },
+    /// Changes nothing, but fails unless the table's [`Table::rows_id`] is still this.
+    RequireRows {
+        table: TableId,
+        rows_id: u64,
+    },
     /// Names the role that makes the other changes, for the history.
     Author(String),
     /// Creates an object. Its name must be free, and its schema must exist.
@@ -48,8 +53,8 @@ pub enum Change {
         oid: u32,
         definition: Definition,
     },
-    /// Redefines an object. `old` must still be the definition, and `new` the same object. Grants
-    /// and comments follow a new name.
+    /// Redefines an object. `old` must still be the definition, and `new` the same object. Grants,
+    /// comments and the objects that depend on it follow a new name.
     Alter {
         old: Definition,
         new: Definition,
@@ -122,6 +127,9 @@ pub enum Change {
     /// Gives a batch name to the changes before it. Fails if a table whose rows they change already
     /// has that name.
     NameBatch(Arc<str>),
+    /// Moves a sequence on.
+    Draw(Arc<Draw>),
+    SetPosition(SequenceId, Position),
     /// Refuses, from now on, every segment with a lower id.
     Fence {
         before: SegmentId,

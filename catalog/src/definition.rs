@@ -1,4 +1,4 @@
-//! What DDL makes: schemas, roles, tables, views and functions.
+//! What DDL makes: schemas, roles, tables, views, sequences and functions.
 //!
 //! These types go into the log as they are; `tests/catalog/format.rs` pins their stored form.
 
@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use chrono::{Days, Months, NaiveDate};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+
+use crate::lease::LeaseId;
+use crate::{SequenceDef, TableDef};
 
 /// A schema-qualified name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,7 +30,7 @@ impl fmt::Display for Name {
     }
 }
 
-/// A name within its namespace. Tables and views share one.
+/// A name within its namespace. Tables, views and sequences share one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ObjectName {
@@ -37,6 +38,25 @@ pub enum ObjectName {
     Schema(String),
     Relation(Name),
     Function(Name),
+    /// No object, but the holder of the grants that a role's new objects start with.
+    Defaults(Box<Defaults>),
+}
+
+/// What `ALTER DEFAULT PRIVILEGES` applies to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Defaults {
+    pub creator: String,
+    /// `None` stands for every schema.
+    pub schema: Option<String>,
+    pub kind: DefaultsKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DefaultsKind {
+    Tables,
+    Sequences,
+    Schemas,
 }
 
 impl fmt::Display for ObjectName {
@@ -46,6 +66,7 @@ impl fmt::Display for ObjectName {
             Self::Schema(schema) => write!(f, "schema \"{schema}\""),
             Self::Relation(relation) => write!(f, "relation \"{}\"", relation.name),
             Self::Function(function) => write!(f, "function \"{}\"", function.name),
+            Self::Defaults(defaults) => write!(f, "default privileges of \"{}\"", defaults.creator),
         }
     }
 }
@@ -57,6 +78,7 @@ pub enum Definition {
     Schema(Arc<SchemaDef>),
     Table(Arc<TableDef>),
     View(Arc<ViewDef>),
+    Sequence(Arc<SequenceDef>),
     Function(Arc<FunctionDef>),
 }
 
@@ -67,6 +89,7 @@ impl Definition {
             Self::Schema(schema) => ObjectName::Schema(schema.name.clone()),
             Self::Table(table) => ObjectName::Relation(table.name.clone()),
             Self::View(view) => ObjectName::Relation(view.name.clone()),
+            Self::Sequence(sequence) => ObjectName::Relation(sequence.name.clone()),
             Self::Function(function) => ObjectName::Function(function.name.clone()),
         }
     }
@@ -77,17 +100,60 @@ impl Definition {
             Self::Role(_) | Self::Schema(_) => None,
             Self::Table(table) => Some(&table.name.schema),
             Self::View(view) => Some(&view.name.schema),
+            Self::Sequence(sequence) => Some(&sequence.name.schema),
             Self::Function(function) => Some(&function.name.schema),
+        }
+    }
+
+    /// Whether this is a connection's temporary schema, or lies in one.
+    pub fn is_temporary(&self) -> bool {
+        match self {
+            Self::Schema(schema) => is_temporary_schema(&schema.name),
+            other => other.schema().is_some_and(is_temporary_schema),
         }
     }
 
     /// The relations and functions that the object reads.
     pub fn depends_on(&self) -> &[ObjectName] {
         match self {
+            Self::Table(table) => &table.depends_on,
             Self::View(view) => &view.depends_on,
             Self::Function(function) => &function.depends_on,
             _ => &[],
         }
+    }
+
+    /// This object, once a relation that it depends on has another name. Its SQL stays as it was
+    /// written, so a rename conflicts with no other change to what depends on the relation.
+    pub fn following(&self, old: &ObjectName, new: &ObjectName) -> Self {
+        let follow = |depends_on: &mut Vec<ObjectName>, renamed: &mut Vec<Renamed>| {
+            let Some(name) = depends_on.iter_mut().find(|name| *name == old) else { return };
+            *name = new.clone();
+            match renamed.iter_mut().find(|own| own.now == *old) {
+                Some(again) => again.now = new.clone(),
+                None => renamed.push(Renamed { written: old.clone(), now: new.clone() }),
+            }
+            renamed.retain(|own| own.written != own.now);
+        };
+        let mut changed = self.clone();
+        match &mut changed {
+            Self::View(view) => {
+                let view = Arc::make_mut(view);
+                follow(&mut view.depends_on, &mut view.renamed);
+            }
+            Self::Function(function) => {
+                let function = Arc::make_mut(function);
+                follow(&mut function.depends_on, &mut function.renamed);
+            }
+            Self::Table(table) => {
+                let table = Arc::make_mut(table);
+                follow(&mut table.depends_on, &mut Vec::new());
+                let policies = table.row_security.policies.iter_mut();
+                policies.for_each(|policy| follow(&mut policy.depends_on, &mut policy.renamed));
+            }
+            _ => {}
+        }
+        changed
     }
 
     /// The table that holds the object's rows: itself, or a view's archive.
@@ -118,6 +184,7 @@ impl Definition {
             Self::Role(_) | Self::Table(_) => {}
             Self::Schema(schema) => Arc::make_mut(schema).owner = owner.into(),
             Self::View(view) => Arc::make_mut(view).owner = owner.into(),
+            Self::Sequence(sequence) => Arc::make_mut(sequence).owner = owner.into(),
             Self::Function(function) => Arc::make_mut(function).owner = owner.into(),
         }
         changed
@@ -130,9 +197,17 @@ impl Definition {
             Self::Schema(schema) => Some(&schema.owner),
             Self::Table(table) => Some(&table.owner),
             Self::View(view) => Some(&view.owner),
+            Self::Sequence(sequence) => Some(&sequence.owner),
             Self::Function(function) => Some(&function.owner),
         }
     }
+}
+
+/// An object's name when some stored SQL was written, and its name today.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Renamed {
+    pub written: ObjectName,
+    pub now: ObjectName,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +215,8 @@ pub struct RoleDef {
     pub name: String,
     pub login: bool,
     pub superuser: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bypasses_policies: bool,
     /// A SCRAM verifier, never the password itself.
     pub verifier: Option<String>,
     /// The roles whose rights this one also has.
@@ -157,6 +234,7 @@ impl RoleDef {
             name: name.into(),
             login: false,
             superuser: false,
+            bypasses_policies: false,
             verifier: None,
             member_of,
             settings,
@@ -175,6 +253,22 @@ impl fmt::Debug for RoleDef {
 pub struct SchemaDef {
     pub name: String,
     pub owner: String,
+    /// In a temporary schema, the lease of the process that has its connection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lease: Option<LeaseId>,
+}
+
+impl SchemaDef {
+    pub fn new(name: impl Into<String>, owner: impl Into<String>) -> Self {
+        Self { name: name.into(), owner: owner.into(), lease: None }
+    }
+}
+
+/// How the name of each connection's temporary schema begins.
+pub const TEMPORARY_PREFIX: &str = "pg_temp_";
+
+pub fn is_temporary_schema(name: &str) -> bool {
+    name.starts_with(TEMPORARY_PREFIX)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -184,6 +278,9 @@ pub struct ViewDef {
     /// Whether the states of the view's aggregates are kept in the store.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub materialized: bool,
+    /// Whether the query runs with its reader's rights, and not its owner's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub security_invoker: bool,
     /// The query.
     pub sql: String,
     /// The names of the view's columns.
@@ -198,6 +295,9 @@ pub struct ViewDef {
     pub search_path: Vec<String>,
     /// The relations and functions that the query reads.
     pub depends_on: Vec<ObjectName>,
+    /// Those of them that have been renamed since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub renamed: Vec<Renamed>,
     /// In a materialized view with a retention period, the table that holds the groups of expired
     /// days. It has the view's name and owner, and comes and goes with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -214,215 +314,12 @@ pub struct FunctionDef {
     pub search_path: Vec<String>,
     /// The relations and functions that the body reads.
     pub depends_on: Vec<ObjectName>,
-}
-
-/// A table's identity. It is never reused, even for a table that is dropped and made again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TableId(pub Uuid);
-
-/// A column's identity within its table, which is also its Parquet field id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ColumnId(pub u32);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TableDef {
-    pub id: TableId,
-    pub name: Name,
-    pub owner: String,
-    pub columns: Vec<ColumnDef>,
-    /// The highest id that a column has had. Segments keep dropped columns, so ids are not reused.
-    pub last_column: ColumnId,
-    /// The time column whose UTC day is a row's partition.
-    pub partition_by: Option<ColumnId>,
-    /// The cluster key. In a segment, the rows of a key group lie together, earliest group first.
-    pub cluster_by: Vec<ColumnId>,
-    /// Row order within a key group or, without a cluster key, a segment: ascending, NULLs last.
-    pub order_by: Vec<ColumnId>,
-    /// The primary key's columns, if there is one. They are NOT NULL and include `partition_by`.
-    pub primary_key: Vec<ColumnId>,
-    /// The name that the key was given, if any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key_name: Option<String>,
-    pub on_conflict: OnConflict,
-    pub checks: Vec<Check>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub retention: Option<Retention>,
-    /// In a view's [archive](ViewDef::archive), the table whose expired days it sums up.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub archive_of: Option<TableId>,
-}
-
-impl TableDef {
-    /// A table with a fresh id and, as yet, no columns.
-    pub fn new(name: Name, owner: impl Into<String>) -> Self {
-        Self {
-            id: TableId(Uuid::now_v7()),
-            name,
-            owner: owner.into(),
-            columns: Vec::new(),
-            last_column: ColumnId(0),
-            partition_by: None,
-            cluster_by: Vec::new(),
-            order_by: Vec::new(),
-            primary_key: Vec::new(),
-            key_name: None,
-            on_conflict: OnConflict::Error,
-            checks: Vec::new(),
-            retention: None,
-            archive_of: None,
-        }
-    }
-
-    /// Adds a nullable column under a fresh id.
-    pub fn add_column(
-        &mut self,
-        name: impl Into<String>,
-        column_type: ColumnType,
-    ) -> &mut ColumnDef {
-        self.last_column.0 += 1;
-        self.columns.push_mut(ColumnDef {
-            id: self.last_column,
-            name: name.into(),
-            column_type,
-            not_null: false,
-            default: None,
-            generated: None,
-            is_guessed: false,
-        })
-    }
-
-    /// What the primary key's constraint is called.
-    pub fn key_constraint(&self) -> String {
-        self.key_name.clone().unwrap_or_else(|| format!("{}_pkey", self.name.name))
-    }
-
-    /// Whether all rows that were valid under `other` are, as they are stored, valid under this
-    /// definition.
-    pub fn admits_rows_of(&self, other: &Self) -> bool {
-        let admits = |column: &ColumnDef| match other.position(column.id) {
-            Some(position) => other.columns[position].not_null || !column.not_null,
-            None => !column.not_null && column.default.is_none() && column.generated.is_none(),
-        };
-        self == other
-            || ((&self.cluster_by, &self.order_by) == (&other.cluster_by, &other.order_by)
-                && (self.primary_key.is_empty() || self.primary_key == other.primary_key)
-                && self.checks.iter().all(|check| other.checks.contains(check))
-                && self.columns.iter().all(admits))
-    }
-
-    /// Whether segments that are merged under `later` can still be read under this definition.
-    pub(crate) fn can_read_merges_of(&self, later: &Self) -> bool {
-        (&self.cluster_by, &self.order_by) == (&later.cluster_by, &later.order_by)
-            && self.columns.iter().all(|column| later.position(column.id).is_some())
-    }
-
-    pub fn column(&self, name: &str) -> Option<&ColumnDef> {
-        self.columns.iter().find(|column| column.name == name)
-    }
-
-    /// The column's index in `columns`.
-    pub fn position(&self, id: ColumnId) -> Option<usize> {
-        self.columns.iter().position(|column| column.id == id)
-    }
-}
-
-/// How long a partitioned table keeps a day after that day has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Retention {
-    pub months: u32,
-    pub days: u32,
-    /// No day is dropped until the period is set again.
+    /// Those of them that have been renamed since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub renamed: Vec<Renamed>,
+    /// Whether the body named objects that did not exist yet. Each call then resolves its names.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub paused: bool,
-}
-
-impl Retention {
-    pub fn new(months: u32, days: u32) -> Self {
-        Self { months, days, paused: false }
-    }
-
-    /// The oldest day that is kept, or `None` if all are.
-    pub fn first_day_kept(self, today: NaiveDate) -> Option<NaiveDate> {
-        let day = today.checked_sub_months(Months::new(self.months)).filter(|_| !self.paused)?;
-        day.checked_sub_days(Days::new(self.days.into()))
-    }
-}
-
-impl fmt::Display for Retention {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.months, self.days) {
-            (0, days) => write!(f, "{days} days"),
-            (months, 0) => write!(f, "{months} months"),
-            (months, days) => write!(f, "{months} months {days} days"),
-        }
-    }
-}
-
-/// A condition that must not be false for any row.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Check {
-    pub name: String,
-    pub sql: String,
-}
-
-/// What a row does when its primary key is already present.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OnConflict {
-    Error,
-    Replace,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ColumnDef {
-    pub id: ColumnId,
-    pub name: String,
-    #[serde(rename = "type")]
-    pub column_type: ColumnType,
-    pub not_null: bool,
-    /// SQL for the value of a row that gives none. It may read the row's other columns.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub default: Option<String>,
-    /// SQL for a stored generated column.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub generated: Option<String>,
-    /// Whether a load chose the type. Nobody then asked for later values to be rounded to it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_guessed: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ColumnType {
-    Boolean,
-    Smallint,
-    Integer,
-    Bigint,
-    Real,
-    Double,
-    Numeric {
-        precision: u8,
-        scale: i8,
-    },
-    /// `numeric` without a precision, stored as text, since no Parquet decimal holds every value.
-    UnconstrainedNumeric,
-    Text,
-    Varchar {
-        length: Option<u32>,
-    },
-    /// `character(n)`, stored without its padding.
-    Char {
-        length: Option<u32>,
-    },
-    Bytea,
-    Date,
-    Time,
-    Timestamp,
-    Timestamptz,
-    Json,
-    Jsonb,
-    Uuid,
-    Array(Box<ColumnType>),
+    pub is_late_bound: bool,
 }
 
 /// One right of one role. The role `public` stands for everyone.

@@ -111,6 +111,8 @@ pub enum Conflict {
     Swept,
     #[error("the table is locked by a concurrent transaction")]
     Locked(TableId),
+    #[error("nextval: sequence \"{}\" has reached its last value", .0.name)]
+    Exhausted(Name),
     /// The view, and the day.
     #[error(
         "{1} has expired and materialized view \"{name}\" keeps its groups, so new rows for it could \

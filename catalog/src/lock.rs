@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use crate::lease::{self, LeaseId};
-use crate::{Catalog, Change, Conflict, Error, Result, TableId};
+use crate::{Catalog, Change, Conflict, Error, Result, Snapshot, TableId};
 
 /// How long a lock outlasts its holder's last statement. This also ends a deadlock.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(1);
@@ -56,6 +56,12 @@ impl ExclusiveLock {
     }
 }
 
+impl Snapshot {
+    pub fn is_locked(&self, table: TableId) -> bool {
+        self.locks.contains_key(&table)
+    }
+}
+
 impl Catalog {
     /// Locks a table, after waiting for any other holder.
     pub async fn lock(&self, table: TableId) -> Result<ExclusiveLock> {
@@ -88,7 +94,7 @@ impl Catalog {
         Ok(())
     }
 
-    async fn is_alive(&self, holder: Option<LeaseId>) -> Result<bool> {
+    pub(crate) async fn is_alive(&self, holder: Option<LeaseId>) -> Result<bool> {
         let Some(holder) = holder else { return Ok(false) };
         if Some(holder) == self.lease() {
             return Ok(true);

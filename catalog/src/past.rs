@@ -13,8 +13,8 @@ use crate::action::Action;
 use crate::batches::Batch;
 use crate::undo::Undo;
 use crate::{
-    Annotations, Catalog, Definition, Load, ObjectName, Result, Segment, SegmentId, Snapshot,
-    TableId,
+    Annotations, Catalog, ColumnDef, Definition, Load, ObjectName, Result, RowSecurity, Segment,
+    SegmentId, Snapshot, TableDef, TableId,
 };
 
 pub struct Past {
@@ -94,12 +94,26 @@ impl Replaced {
     }
 
     fn objects(&self, latest: &Snapshot) -> Vec<Action> {
-        let unchanged = latest.definitions().filter(|(oid, _)| !self.objects.contains_key(oid));
+        let unchanged = latest.definitions();
+        let unchanged =
+            unchanged.filter(|(oid, own)| !self.objects.contains_key(oid) && !own.is_temporary());
         let changed = self.objects.iter().filter_map(|(oid, was)| Some((*oid, was.as_ref()?)));
         let define = |(oid, was): (u32, &Definition)| {
             let today = latest.definition_by_oid(oid).and_then(Definition::owner);
             let owner = today.or(self.dropped.get(&oid).map(|dropped| &*dropped.owner));
-            Action::Define { oid, definition: was.with_owner(owner.unwrap_or_default()) }
+            let mut definition = was.with_owner(owner.unwrap_or_default());
+            if let Some(Definition::Table(today)) = latest.definition_by_oid(oid) {
+                definition = definition.with_table(|then| {
+                    then.row_security = today.row_security.clone();
+                    if !has_same_policies(then, today) {
+                        then.row_security.policies.clear();
+                    }
+                });
+            } else if let Some(dropped) = self.dropped.get(&oid) {
+                definition =
+                    definition.with_table(|then| then.row_security = dropped.row_security.clone());
+            }
+            Action::Define { oid, definition }
         };
         unchanged.chain(changed).map(define).collect()
     }
@@ -182,7 +196,18 @@ fn showed_more(then: &Definition, today: &Definition) -> bool {
     then.schema() != today.schema()
         || then.stored_table().zip(today.stored_table()).is_some_and(|(then, today)| {
             then.columns.iter().any(|column| today.position(column.id).is_none())
+                || !has_same_policies(then, today)
         })
+}
+
+/// Whether today's policies, if they apply, mean the same for the table as it was. They may not if
+/// a column had another name, or if they read other objects, which were different then.
+fn has_same_policies(then: &TableDef, today: &TableDef) -> bool {
+    let is_same =
+        |column: &ColumnDef| today.column(&column.name).is_some_and(|c| c.id == column.id);
+    let RowSecurity { is_enabled, policies, .. } = &today.row_security;
+    !is_enabled
+        || then.columns.iter().all(is_same) && policies.iter().all(|own| own.depends_on.is_empty())
 }
 
 impl Annotations {

@@ -175,7 +175,7 @@ impl Segment {
     }
 
     /// False only if no row of `self` can equal a row of `other` in all of `columns`.
-    pub(crate) fn overlaps(&self, other: &Segment, table: &TableDef, columns: &[ColumnId]) -> bool {
+    pub fn overlaps(&self, other: &Segment, table: &TableDef, columns: &[ColumnId]) -> bool {
         let overlap = |column: &ColumnId| match (self.range(*column), other.range(*column)) {
             (Some(ours), Some(theirs)) => {
                 let ty = table.position(*column).map(|index| &table.columns[index].column_type);

@@ -13,7 +13,8 @@ use uuid::Uuid;
 use crate::action::Action;
 use crate::{
     Change, Conflict, Definition, FunctionDef, Grant, HistoryWindow, Lock, Name, ObjectName,
-    RoleDef, SchemaDef, Segment, SegmentId, Table, TableId, ViewDef,
+    Position, RoleDef, SchemaDef, Segment, SegmentId, SequenceDef, SequenceId, Table, TableDef,
+    TableId, ViewDef,
 };
 
 /// PostgreSQL's first oid for objects that users make.
@@ -31,6 +32,7 @@ pub struct Snapshot {
     pub(crate) is_backup: bool,
     pub(crate) history: HistoryWindow,
     pub(crate) locks: OrdMap<TableId, Lock>,
+    pub(crate) positions: OrdMap<SequenceId, Position>,
     definitions_id: u64,
     objects: OrdMap<u32, Definition>,
     oids: OrdMap<ObjectName, u32>,
@@ -64,6 +66,7 @@ impl Default for Snapshot {
             is_backup: false,
             history: HistoryWindow::default(),
             locks: OrdMap::new(),
+            positions: OrdMap::new(),
             definitions_id,
             objects,
             oids,
@@ -106,7 +109,7 @@ impl Snapshot {
     /// happened to it since.
     pub fn with_merges(&self, table: TableId, later: &Snapshot) -> Option<Snapshot> {
         let (old, new) = (self.table_by_id(table)?, later.table_by_id(table)?);
-        let is_merged = old.data_id() != new.data_id() && old.rows_id == new.rows_id;
+        let is_merged = old.data_id() != new.data_id() && old.rows_id() == new.rows_id();
         (is_merged && old.def == new.def)
             .then(|| Self { tables: self.tables.update(table, new.clone()), ..self.clone() })
     }
@@ -156,6 +159,28 @@ impl Snapshot {
             Definition::View(view) => Some(view),
             _ => None,
         }
+    }
+
+    pub fn sequence(&self, name: &Name) -> Option<&Arc<SequenceDef>> {
+        match self.definition(&ObjectName::Relation(name.clone()))? {
+            Definition::Sequence(sequence) => Some(sequence),
+            _ => None,
+        }
+    }
+
+    /// The sequences that belong to a table's columns.
+    pub fn sequences_of(&self, table: TableId) -> impl Iterator<Item = &Arc<SequenceDef>> {
+        self.objects.values().filter_map(move |definition| match definition {
+            Definition::Sequence(own) if own.owned_by?.0 == table => Some(own),
+            _ => None,
+        })
+    }
+
+    /// The table that a sequence belongs to, and the position of its column there.
+    pub fn owning_column(&self, sequence: &SequenceDef) -> Option<(&Arc<TableDef>, usize)> {
+        let (table, column) = sequence.owned_by?;
+        let table = &self.table_by_id(table)?.def;
+        Some((table, table.position(column)?))
     }
 
     pub fn function(&self, name: &Name) -> Option<&Arc<FunctionDef>> {
@@ -247,6 +272,9 @@ impl Snapshot {
                 self.logged_fence = self.logged_fence.max(Some(before));
                 self.fence = self.fence.max(Some(before.min(SegmentId::fresh())));
             }
+            Action::SetPosition { sequence, position } => {
+                self.positions.insert(sequence, position);
+            }
             Action::Lock { table, lock } => drop(self.locks.insert(table, lock)),
             Action::Unlock { table } => drop(self.locks.remove(&table)),
             Action::AddLoad { table, load } => {
@@ -297,6 +325,10 @@ impl Snapshot {
             actions
                 .extend(Action::add_batches(table, contents.batches.oldest_first.iter().cloned()));
         }
+        let positions = self.positions.iter();
+        actions.extend(
+            positions.map(|(&sequence, &position)| Action::SetPosition { sequence, position }),
+        );
         actions.extend(self.locks.iter().map(|(&table, &lock)| Action::Lock { table, lock }));
         actions.extend(self.logged_fence.map(|before| Action::Fence { before }));
         actions
@@ -324,6 +356,11 @@ impl Snapshot {
         let name = definition.name();
         if let Some(old) = self.objects.insert(oid, definition) {
             self.oids.remove(&old.name());
+            if let Definition::Sequence(old) = &old
+                && !matches!(&self.objects[&oid], Definition::Sequence(new) if new.id == old.id)
+            {
+                self.positions.remove(&old.id);
+            }
         }
         self.oids.insert(name, oid);
         self.next_oid = self.next_oid.max(oid.saturating_add(1));
@@ -332,6 +369,9 @@ impl Snapshot {
     fn undefine(&mut self, oid: u32) {
         let Some(old) = self.objects.remove(&oid) else { return };
         self.oids.remove(&old.name());
+        if let Definition::Sequence(sequence) = &old {
+            self.positions.remove(&sequence.id);
+        }
         if let Some(def) = old.stored_table()
             && let Some(table) = self.tables.remove(&def.id)
         {

@@ -8,8 +8,9 @@ use chrono::NaiveDate;
 use crate::action::Action;
 use crate::undo::Undo;
 use crate::{
-    Author, Change, Conflict, Definition, DeletionVector, Insert, Name, ObjectName, Rewrite,
-    Segment, SegmentId, Snapshot, Table, TableId,
+    Author, Change, Conflict, Defaults, DefaultsKind, Definition, DeletionVector, Grant, Index,
+    Insert, Name, ObjectName, Rewrite, Segment, SegmentId, Snapshot, Table, TableId,
+    is_temporary_schema,
 };
 
 type Checked<T = ()> = Result<T, Conflict>;
@@ -44,7 +45,8 @@ pub(crate) struct Staging<'a> {
 impl Staging<'_> {
     /// What the history lists of the transaction. It leaves out upkeep that changes no row.
     pub(crate) fn author(&self) -> Option<Author> {
-        let tables: Vec<_> = self.touched.clone().into_iter().collect();
+        let mut tables: Vec<_> = self.touched.clone().into_iter().collect();
+        tables.retain(|(_, name)| !is_temporary_schema(&name.schema));
         (!tables.is_empty() || self.role.is_some() && !self.actions.is_empty())
             .then(|| Author { role: self.role.clone(), tables })
     }
@@ -81,11 +83,26 @@ impl Staging<'_> {
                 let expiring = days_before(&old, before).map(|segment| segment.live_rows_id());
                 if expiring.eq(segments) { Ok(()) } else { Err(Conflict::Rows) }
             }
+            Change::RequireRows { table, rows_id } => match self.table(table)?.rows_id() == rows_id
+            {
+                true => Ok(()),
+                false => Err(Conflict::Rows),
+            },
+            Change::Draw(draw) => {
+                let (sequence, position) = (draw.sequence.id, draw.advance(&self.view)?);
+                self.push_action(Action::SetPosition { sequence, position })
+            }
+            Change::SetPosition(sequence, position) => {
+                self.push_action(Action::SetPosition { sequence, position })
+            }
             Change::Author(role) => {
                 self.role = Some(role);
                 Ok(())
             }
-            Change::Create(definition) => self.create(self.view.next_oid, definition),
+            Change::Create(definition) => {
+                self.create(self.view.next_oid, definition.clone())?;
+                self.grant_defaults(&definition)
+            }
             Change::Recreate { oid, definition } => match self.view.definition_by_oid(oid) {
                 Some(_) => Err(Conflict::Altered(definition.name())),
                 None => self.create(oid, definition),
@@ -180,7 +197,9 @@ impl Staging<'_> {
             _ => None,
         };
         self.touched.extend(touched.map(|table| (table.id, table.name.clone())));
-        self.undo.extend(self.view.undo_of(&action));
+        if !touched.is_some_and(|table| is_temporary_schema(&table.name.schema)) {
+            self.undo.extend(self.view.undo_of(&action));
+        }
         self.actions.push(action.clone());
         self.view.replay(action)
     }
@@ -209,10 +228,36 @@ impl Staging<'_> {
         self.push_action(Action::Define { oid, definition })
     }
 
+    /// Gives a new object the grants of `ALTER DEFAULT PRIVILEGES`.
+    fn grant_defaults(&mut self, new: &Definition) -> Checked {
+        let kind = match new {
+            _ if new.is_temporary() => return Ok(()),
+            Definition::Table(_) | Definition::View(_) => DefaultsKind::Tables,
+            Definition::Sequence(_) => DefaultsKind::Sequences,
+            Definition::Schema(_) => DefaultsKind::Schemas,
+            Definition::Role(_) | Definition::Function(_) => return Ok(()),
+        };
+        for schema in BTreeSet::from([None, new.schema().map(String::from)]) {
+            let creator = new.owner().unwrap_or_default().into();
+            let defaults = ObjectName::Defaults(Box::new(Defaults { creator, schema, kind }));
+            for grant in self.view.grants.get(&defaults).cloned().unwrap_or_default() {
+                self.push_action(Action::Grant { on: new.name(), grant })?;
+            }
+        }
+        Ok(())
+    }
+
     fn alter(&mut self, old: &Definition, new: Definition) -> Checked {
         let oid = self.require(old)?;
         let (old_name, new_name) = (old.name(), new.name());
         if new_name != old_name {
+            let before = self.view.clone();
+            for (oid, other) in
+                before.definitions().filter(|(_, o)| o.depends_on().contains(&old_name))
+            {
+                let definition = other.following(&old_name, &new_name);
+                self.push_action(Action::Define { oid, definition })?;
+            }
             self.check_unused(&old_name)?;
             self.claim_name(&new)?;
             self.move_annotations(&old_name, Some(&new_name))?;
@@ -225,9 +270,10 @@ impl Staging<'_> {
         self.check_unused(&name)?;
         self.undo.extend(self.view.undo_of_drop(oid));
         self.move_annotations(&name, None)?;
-        if let ObjectName::Role(role) = &name {
+        if let ObjectName::Role(_) | ObjectName::Schema(_) = name {
             let before = self.view.clone();
-            for (on, grant) in before.all_grants().filter(|(_, grant)| grant.role == *role) {
+            for (on, grant) in before.all_grants().filter(|(on, grant)| mentions(on, grant, &name))
+            {
                 self.push_action(Action::Revoke { on: on.clone(), grant: grant.clone() })?;
             }
         }
@@ -249,6 +295,10 @@ impl Staging<'_> {
     fn check_unused(&self, name: &ObjectName) -> Checked {
         let uses = |other: &Definition| match (name, other) {
             (ObjectName::Role(role), Definition::Role(other)) => other.member_of.contains(role),
+            (ObjectName::Role(role), Definition::Table(table)) => {
+                let mut policies = table.row_security.policies.iter();
+                table.owner == *role || policies.any(|policy| policy.roles.contains(role))
+            }
             (ObjectName::Role(role), _) => other.owner() == Some(role),
             (ObjectName::Schema(schema), _) => other.schema() == Some(schema),
             _ => other.depends_on().contains(name),
@@ -291,9 +341,19 @@ impl Staging<'_> {
         if !old.def.primary_key.is_empty() && segments.iter().any(races) {
             return Err(Conflict::Rows);
         }
+        for columns in old.def.unique_indexes().map(Index::columns) {
+            let overlaps =
+                |other| segments.iter().any(|new| new.overlaps(other, &old.def, &columns));
+            if old
+                .newer_than(checked_at)
+                .any(|other| !self.own.contains(&other.id) && overlaps(other))
+            {
+                return Err(Conflict::Rows);
+            }
+        }
         // The rows that these could repeat, or replace, are gone.
-        let may_repeat =
-            |new: &&Arc<Segment>| !old.def.primary_key.is_empty() || new.origin.is_some();
+        let has_key = old.def.all_indexes().any(|index| index.is_unique);
+        let may_repeat = |new: &&Arc<Segment>| has_key || new.origin.is_some();
         for new in segments.iter().filter(may_repeat) {
             self.view.check_unarchived(table, new.day)?;
         }
@@ -386,6 +446,18 @@ impl Staging<'_> {
             self.push_action(Action::AddSegment { table, segment, since: None })?;
         }
         Ok(())
+    }
+}
+
+/// Whether a grant goes with a role or a schema that is dropped.
+fn mentions(on: &ObjectName, grant: &Grant, dropped: &ObjectName) -> bool {
+    match (dropped, on) {
+        (ObjectName::Role(role), ObjectName::Defaults(own)) if own.creator == *role => true,
+        (ObjectName::Role(role), _) => grant.role == *role,
+        (ObjectName::Schema(schema), ObjectName::Defaults(own)) => {
+            own.schema.as_ref() == Some(schema)
+        }
+        _ => false,
     }
 }
 

@@ -31,8 +31,7 @@ pub struct Table {
     pub(crate) loads: OrdMap<String, Arc<Load>>,
     pub(crate) batches: BatchNames,
     data_id: u64,
-    /// Like `data_id`, but a merge keeps it.
-    pub(crate) rows_id: u64,
+    rows_id: u64,
 }
 
 impl Table {
@@ -81,6 +80,11 @@ impl Table {
     /// An id that changes whenever the segments do, and never repeats within this process.
     pub fn data_id(&self) -> u64 {
         self.data_id
+    }
+
+    /// Like [`Self::data_id`], but a merge keeps it.
+    pub fn rows_id(&self) -> u64 {
+        self.rows_id
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Arc<Load>> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::batches::Batch;
-use crate::{Definition, Grant, Load, Segment, Snapshot, Table, TableId};
+use crate::{Definition, Grant, Load, RowSecurity, Segment, Snapshot, Table, TableId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -54,7 +54,7 @@ impl Undo {
     }
 }
 
-/// An object's owner, grants and comments.
+/// An object's owner, grants, policies and comments.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Annotations {
     /// A role with this oid or a higher one came later, and has only the name of one that is meant.
@@ -63,6 +63,8 @@ pub struct Annotations {
     pub grants: Vec<Grant>,
     /// Each with its column, if it is not on the object itself.
     pub comments: Vec<(Option<String>, String)>,
+    #[serde(default, skip_serializing_if = "RowSecurity::is_unused")]
+    pub(crate) row_security: RowSecurity,
 }
 
 impl Snapshot {
@@ -113,6 +115,10 @@ impl Snapshot {
         Some(Annotations {
             next_oid: self.next_oid,
             owner: definition.owner()?.into(),
+            row_security: definition
+                .stored_table()
+                .map(|own| own.row_security.clone())
+                .unwrap_or_default(),
             grants: self.grants(&name).cloned().collect(),
             comments: self.comments.get(&name).cloned().into_iter().flatten().collect(),
         })
@@ -125,8 +131,13 @@ impl Snapshot {
     }
 
     fn object_was(&self, oid: u32, like: &Definition) -> Option<Undo> {
-        let was = self.definition_by_oid(oid).cloned();
-        (!matches!(like, Definition::Role(_))).then_some(Undo::Object { oid, was })
+        let mut was = self.definition_by_oid(oid).cloned();
+        // A sequence that is restored goes on from where it was.
+        if let Some(Definition::Sequence(sequence)) = &mut was {
+            Arc::make_mut(sequence).initial = self.position(sequence);
+        }
+        let is_kept = !matches!(like, Definition::Role(_)) && !like.is_temporary();
+        is_kept.then_some(Undo::Object { oid, was })
     }
 
     fn load_was(&self, table: TableId, key: &str) -> Undo {

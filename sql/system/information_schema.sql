@@ -1,7 +1,7 @@
 -- The SQL standard's views of the catalog. They show a role only what it has some right to.
 
 CREATE VIEW _relations AS
-SELECT pg_class.oid, nspname, relname, relkind, relam <> 0 AS is_stored
+SELECT pg_class.oid, nspname, relname, relkind, relpersistence, relam <> 0 AS is_stored
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE relkind IN ('r', 'v', 'm')
   AND has_table_privilege(pg_class.oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE');
@@ -24,7 +24,8 @@ WHERE has_schema_privilege(oid, 'USAGE, CREATE');
 
 CREATE VIEW tables AS
 SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS table_name,
-       (CASE relkind WHEN 'r' THEN 'BASE TABLE' ELSE 'VIEW' END)::varchar AS table_type,
+       (CASE WHEN relkind <> 'r' THEN 'VIEW' WHEN relpersistence = 't' THEN 'LOCAL TEMPORARY'
+             ELSE 'BASE TABLE' END)::varchar AS table_type,
        NULL::name AS self_referencing_column_name, NULL::varchar AS reference_generation,
        NULL::name AS user_defined_type_catalog, NULL::name AS user_defined_type_schema,
        NULL::name AS user_defined_type_name,
@@ -63,7 +64,8 @@ SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS 
        CASE WHEN typname IN ('int2', 'int4', 'int8') THEN 0
             WHEN typname = 'numeric' AND atttypmod > 0 THEN (atttypmod - 4) % 65536 END
            AS numeric_scale,
-       CASE WHEN typname = 'date' THEN 0 WHEN typcategory IN ('D', 'T') THEN 6 END
+       CASE WHEN typname = 'date' THEN 0
+            WHEN typcategory IN ('D', 'T') THEN coalesce(nullif(atttypmod, -1), 6) END
            AS datetime_precision,
        NULL::varchar AS interval_type, NULL::int4 AS interval_precision,
        NULL::name AS character_set_catalog, NULL::name AS character_set_schema,
@@ -73,7 +75,9 @@ SELECT current_database() AS table_catalog, nspname AS table_schema, relname AS 
        'pg_catalog'::name AS udt_schema, typname AS udt_name, NULL::name AS scope_catalog,
        NULL::name AS scope_schema, NULL::name AS scope_name, NULL::int4 AS maximum_cardinality,
        attnum::text::name AS dtd_identifier, 'NO'::varchar AS is_self_referencing,
-       'NO'::varchar AS is_identity, NULL::varchar AS identity_generation,
+       (CASE WHEN attidentity = '' THEN 'NO' ELSE 'YES' END)::varchar AS is_identity,
+       (CASE attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END)::varchar
+           AS identity_generation,
        NULL::varchar AS identity_start, NULL::varchar AS identity_increment,
        NULL::varchar AS identity_maximum, NULL::varchar AS identity_minimum,
        'NO'::varchar AS identity_cycle,
@@ -91,7 +95,8 @@ CREATE VIEW table_constraints AS
 SELECT current_database() AS constraint_catalog, nspname AS constraint_schema,
        conname AS constraint_name, current_database() AS table_catalog, nspname AS table_schema,
        relname AS table_name,
-       (CASE contype WHEN 'p' THEN 'PRIMARY KEY' ELSE 'CHECK' END)::varchar AS constraint_type,
+       (CASE contype WHEN 'p' THEN 'PRIMARY KEY' WHEN 'u' THEN 'UNIQUE' ELSE 'CHECK' END)::varchar
+           AS constraint_type,
        'NO'::varchar AS is_deferrable, 'NO'::varchar AS initially_deferred,
        'YES'::varchar AS enforced, NULL::varchar AS nulls_distinct
 FROM pg_constraint JOIN _relations ON _relations.oid = conrelid;
@@ -127,18 +132,29 @@ CREATE TABLE table_privileges (
 
 CREATE VIEW role_table_grants AS SELECT * FROM table_privileges WHERE grantee <> 'PUBLIC';
 
--- Kinds of object that skein does not have.
+CREATE VIEW check_constraints AS
+SELECT current_database() AS constraint_catalog, nspname AS constraint_schema,
+       conname AS constraint_name, ('(' || conbin || ')')::varchar AS check_clause
+FROM pg_constraint JOIN _relations ON _relations.oid = conrelid
+WHERE contype = 'c';
 
-CREATE TABLE check_constraints (
-    constraint_catalog name, constraint_schema name, constraint_name name, check_clause varchar
-);
+CREATE VIEW sequences AS
+SELECT current_database() AS sequence_catalog, nspname AS sequence_schema, relname AS sequence_name,
+       format_type(seqtypid, NULL)::varchar AS data_type, typlen * 8 AS numeric_precision,
+       2 AS numeric_precision_radix, 0 AS numeric_scale, seqstart::varchar AS start_value,
+       seqmin::varchar AS minimum_value, seqmax::varchar AS maximum_value,
+       seqincrement::varchar AS increment,
+       (CASE WHEN seqcycle THEN 'YES' ELSE 'NO' END)::varchar AS cycle_option
+FROM pg_sequence
+JOIN pg_class ON pg_class.oid = seqrelid
+JOIN pg_namespace ON pg_namespace.oid = relnamespace
+JOIN pg_type ON pg_type.oid = seqtypid
+WHERE has_sequence_privilege(seqrelid, 'SELECT, UPDATE, USAGE')
+  AND seqrelid NOT IN (SELECT objid FROM pg_depend WHERE deptype = 'i');
+
+-- There are no foreign keys.
 CREATE TABLE referential_constraints (
     constraint_catalog name, constraint_schema name, constraint_name name,
     unique_constraint_catalog name, unique_constraint_schema name, unique_constraint_name name,
     match_option varchar, update_rule varchar, delete_rule varchar
-);
-CREATE TABLE sequences (
-    sequence_catalog name, sequence_schema name, sequence_name name, data_type varchar,
-    numeric_precision int4, numeric_precision_radix int4, numeric_scale int4, start_value varchar,
-    minimum_value varchar, maximum_value varchar, increment varchar, cycle_option varchar
 );

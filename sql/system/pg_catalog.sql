@@ -1,6 +1,6 @@
 -- PostgreSQL 15's catalog, with all of each table's columns, since clients select them by `*`.
 --
--- src/system/tables/ supplies the rows and names only the columns that vary. Another column takes
+-- The engine supplies the rows and names only the columns that vary. Another column takes
 -- its DEFAULT, or else is false, 0 or NULL as its type suggests. Access lists are text[] and
 -- expression trees are their SQL.
 
@@ -37,8 +37,8 @@ CREATE TABLE pg_attribute (
 CREATE TABLE pg_attrdef (oid oid, adrelid oid, adnum int2, adbin text) WITH (oid = 2604);
 
 CREATE TABLE pg_index (
-    indexrelid oid, indrelid oid, indnatts int2, indnkeyatts int2, indisunique bool DEFAULT true,
-    indnullsnotdistinct bool, indisprimary bool DEFAULT true, indisexclusion bool,
+    indexrelid oid, indrelid oid, indnatts int2, indnkeyatts int2, indisunique bool,
+    indnullsnotdistinct bool, indisprimary bool, indisexclusion bool,
     indimmediate bool DEFAULT true, indisclustered bool, indisvalid bool DEFAULT true,
     indcheckxmin bool, indisready bool DEFAULT true, indislive bool DEFAULT true,
     indisreplident bool, indkey int2vector, indcollation oidvector, indclass oidvector,
@@ -46,7 +46,7 @@ CREATE TABLE pg_index (
 ) WITH (oid = 2610);
 
 CREATE TABLE pg_constraint (
-    oid oid, conname name, connamespace oid, contype "char" DEFAULT 'p', condeferrable bool,
+    oid oid, conname name, connamespace oid, contype "char", condeferrable bool,
     condeferred bool, convalidated bool DEFAULT true, conrelid oid, contypid oid, conindid oid,
     conparentid oid, confrelid oid, confupdtype "char" DEFAULT ' ', confdeltype "char" DEFAULT ' ',
     confmatchtype "char" DEFAULT ' ', conislocal bool DEFAULT true, coninhcount int4,
@@ -135,30 +135,64 @@ CREATE TABLE pg_tablespace (
     spcoptions text[]
 ) WITH (oid = 1213);
 
+CREATE TABLE pg_default_acl (
+    oid oid, defaclrole oid, defaclnamespace oid, defaclobjtype "char", defaclacl text[]
+) WITH (oid = 826);
+
+CREATE TABLE pg_depend (
+    classid oid, objid oid, objsubid int4, refclassid oid, refobjid oid, refobjsubid int4,
+    deptype "char"
+) WITH (oid = 2608);
+
+CREATE TABLE pg_extension (
+    oid oid, extname name, extowner oid, extnamespace oid, extrelocatable bool, extversion text,
+    extconfig oid[], extcondition text[]
+) WITH (oid = 3079);
+
+CREATE TABLE pg_policy (
+    oid oid, polname name, polrelid oid, polcmd "char", polpermissive bool, polroles oid[],
+    polqual text, polwithcheck text
+) WITH (oid = 3256);
+
+CREATE TABLE pg_rewrite (
+    oid oid, rulename name DEFAULT '_RETURN', ev_class oid, ev_type "char" DEFAULT '1',
+    ev_enabled "char" DEFAULT 'O', is_instead bool DEFAULT true, ev_qual text, ev_action text
+) WITH (oid = 2618);
+
+CREATE TABLE pg_sequence (
+    seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8, seqmin int8,
+    seqcache int8, seqcycle bool
+) WITH (oid = 2224);
+
+-- cache_share is the mean share of a call that came from the cache. Blocks are not counted.
+CREATE TABLE pg_stat_statements (
+    userid oid, dbid oid DEFAULT 5, toplevel bool DEFAULT true, queryid int8, query text,
+    plans int8, total_plan_time float8, calls int8, total_exec_time float8, min_exec_time float8,
+    max_exec_time float8, mean_exec_time float8, stddev_exec_time float8, rows int8,
+    shared_blks_hit int8 DEFAULT NULL, shared_blks_read int8 DEFAULT NULL, cache_share float8
+);
+
+CREATE FUNCTION pg_options_to_table(options text[])
+RETURNS TABLE (option_name text, option_value text) LANGUAGE sql AS $$
+SELECT split_part(item, '=', 1), substring(item FROM '=(.*)') FROM unnest(options) AS item
+$$;
+
 -- Kinds of object that skein does not have. Clients join to these, and find them empty.
 
 CREATE TABLE pg_aggregate (aggfnoid regproc, aggkind "char", aggnumdirectargs int2) WITH (oid = 2600);
+CREATE TABLE pg_amop (oid oid, amopfamily oid, amopopr oid, amopmethod oid) WITH (oid = 2602);
+CREATE TABLE pg_amproc (oid oid, amprocfamily oid, amproc regproc) WITH (oid = 2603);
 CREATE TABLE pg_available_extensions (
     name name, default_version text, installed_version text, comment text
 );
 CREATE TABLE pg_cast (
     oid oid, castsource oid, casttarget oid, castfunc oid, castcontext "char", castmethod "char"
 ) WITH (oid = 2605);
-CREATE TABLE pg_default_acl (
-    oid oid, defaclrole oid, defaclnamespace oid, defaclobjtype "char", defaclacl text[]
-) WITH (oid = 826);
-CREATE TABLE pg_depend (
-    classid oid, objid oid, objsubid int4, refclassid oid, refobjid oid, refobjsubid int4,
-    deptype "char"
-) WITH (oid = 2608);
+CREATE TABLE pg_conversion (oid oid, conname name, connamespace oid, conowner oid) WITH (oid = 2607);
 CREATE TABLE pg_enum (oid oid, enumtypid oid, enumsortorder float4, enumlabel name) WITH (oid = 3501);
 CREATE TABLE pg_event_trigger (
     oid oid, evtname name, evtevent name, evtowner oid, evtfoid oid, evtenabled "char", evttags text[]
 ) WITH (oid = 3466);
-CREATE TABLE pg_extension (
-    oid oid, extname name, extowner oid, extnamespace oid, extrelocatable bool, extversion text,
-    extconfig oid[], extcondition text[]
-) WITH (oid = 3079);
 CREATE TABLE pg_foreign_data_wrapper (
     oid oid, fdwname name, fdwowner oid, fdwhandler oid, fdwvalidator oid, fdwacl text[],
     fdwoptions text[]
@@ -170,6 +204,9 @@ CREATE TABLE pg_foreign_server (
 CREATE TABLE pg_foreign_table (ftrelid oid, ftserver oid, ftoptions text[]) WITH (oid = 3118);
 CREATE TABLE pg_inherits (inhrelid oid, inhparent oid, inhseqno int4, inhdetachpending bool)
 WITH (oid = 2611);
+CREATE TABLE pg_init_privs (objoid oid, classoid oid, objsubid int4, privtype "char", initprivs text[])
+WITH (oid = 3394);
+CREATE TABLE pg_largeobject_metadata (oid oid, lomowner oid, lomacl text[]) WITH (oid = 2995);
 CREATE TABLE pg_locks (
     locktype text, database oid, relation oid, page int4, tuple int2, virtualxid text,
     transactionid oid, classid oid, objid oid, objsubid int2, virtualtransaction text, pid int4,
@@ -184,14 +221,12 @@ CREATE TABLE pg_operator (
     oprcanhash bool, oprleft oid, oprright oid, oprresult oid, oprcom oid, oprnegate oid,
     oprcode regproc, oprrest regproc, oprjoin regproc
 ) WITH (oid = 2617);
+CREATE TABLE pg_opfamily (oid oid, opfmethod oid, opfname name, opfnamespace oid, opfowner oid)
+WITH (oid = 2753);
 CREATE TABLE pg_partitioned_table (
     partrelid oid, partstrat "char", partnatts int2, partdefid oid, partattrs int2vector,
     partclass oidvector, partcollation oidvector, partexprs text
 ) WITH (oid = 3350);
-CREATE TABLE pg_policy (
-    oid oid, polname name, polrelid oid, polcmd "char", polpermissive bool, polroles oid[],
-    polqual text, polwithcheck text
-) WITH (oid = 3256);
 CREATE TABLE pg_publication (
     oid oid, pubname name, pubowner oid, puballtables bool, pubinsert bool, pubupdate bool,
     pubdelete bool, pubtruncate bool, pubviaroot bool
@@ -203,29 +238,46 @@ CREATE TABLE pg_range (
     rngtypid oid, rngsubtype oid, rngmultitypid oid, rngcollation oid, rngsubopc oid,
     rngcanonical regproc, rngsubdiff regproc
 ) WITH (oid = 3541);
-CREATE TABLE pg_rewrite (
-    oid oid, rulename name, ev_class oid, ev_type "char", ev_enabled "char", is_instead bool,
-    ev_qual text, ev_action text
-) WITH (oid = 2618);
-CREATE TABLE pg_sequence (
-    seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8, seqmin int8,
-    seqcache int8, seqcycle bool
-) WITH (oid = 2224);
+CREATE TABLE pg_seclabels (
+    objoid oid, classoid oid, objsubid int4, objtype text, objnamespace oid, objname text,
+    provider text, label text
+);
+CREATE TABLE pg_shseclabel (objoid oid, classoid oid, provider text, label text) WITH (oid = 3592);
+CREATE TABLE pg_stat_wal_receiver (pid int4, status text);
 CREATE TABLE pg_statistic_ext (
     oid oid, stxrelid oid, stxname name, stxnamespace oid, stxowner oid, stxstattarget int4,
     stxkeys int2vector, stxkind "char"[], stxexprs text
 ) WITH (oid = 3381);
+CREATE TABLE pg_subscription (
+    oid oid, subdbid oid, subname name, subowner oid, subenabled bool, subbinary bool, substream bool,
+    subtwophasestate "char", subdisableonerr bool, subconninfo text, subslotname name,
+    subsynccommit text, subpublications text[]
+) WITH (oid = 6100);
+CREATE TABLE pg_transform (oid oid, trftype oid, trflang oid, trffromsql regproc, trftosql regproc)
+WITH (oid = 3576);
 CREATE TABLE pg_trigger (
     oid oid, tgrelid oid, tgparentid oid, tgname name, tgfoid oid, tgtype int2, tgenabled "char",
     tgisinternal bool, tgconstrrelid oid, tgconstrindid oid, tgconstraint oid, tgdeferrable bool,
     tginitdeferred bool, tgnargs int2, tgattr int2vector, tgargs bytea, tgqual text,
     tgoldtable name, tgnewtable name
 ) WITH (oid = 2620);
+CREATE TABLE pg_ts_config (oid oid, cfgname name, cfgnamespace oid, cfgowner oid, cfgparser oid)
+WITH (oid = 3602);
+CREATE TABLE pg_ts_dict (
+    oid oid, dictname name, dictnamespace oid, dictowner oid, dicttemplate oid, dictinitoption text
+) WITH (oid = 3600);
+CREATE TABLE pg_ts_parser (
+    oid oid, prsname name, prsnamespace oid, prsstart regproc, prstoken regproc, prsend regproc,
+    prsheadline regproc, prslextype regproc
+) WITH (oid = 3601);
+CREATE TABLE pg_ts_template (
+    oid oid, tmplname name, tmplnamespace oid, tmplinit regproc, tmpllexize regproc
+) WITH (oid = 3764);
 
 CREATE VIEW pg_tables AS
 SELECT nspname AS schemaname, relname AS tablename, pg_get_userbyid(relowner) AS tableowner,
        NULL::name AS tablespace, relhasindex AS hasindexes, false AS hasrules,
-       false AS hastriggers, false AS rowsecurity
+       false AS hastriggers, relrowsecurity AS rowsecurity
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE relkind = 'r';
 
@@ -243,12 +295,34 @@ FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE relkind = 'm';
 
 CREATE VIEW pg_indexes AS
-SELECT nspname AS schemaname, relname AS tablename, conname AS indexname, NULL::name AS tablespace,
-       pg_get_indexdef(conindid) AS indexdef
-FROM pg_constraint
-JOIN pg_class ON pg_class.oid = conrelid
-JOIN pg_namespace ON pg_namespace.oid = relnamespace
-WHERE contype = 'p';
+SELECT nspname AS schemaname, t.relname AS tablename, i.relname AS indexname,
+       NULL::name AS tablespace, pg_get_indexdef(indexrelid) AS indexdef
+FROM pg_index
+JOIN pg_class t ON t.oid = indrelid
+JOIN pg_class i ON i.oid = indexrelid
+JOIN pg_namespace ON pg_namespace.oid = t.relnamespace;
+
+CREATE VIEW pg_sequences AS
+SELECT nspname AS schemaname, relname AS sequencename, pg_get_userbyid(relowner) AS sequenceowner,
+       seqtypid::regtype AS data_type, seqstart AS start_value, seqmin AS min_value,
+       seqmax AS max_value, seqincrement AS increment_by, seqcycle AS cycle, seqcache AS cache_size,
+       CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE')
+            THEN pg_sequence_last_value(seqrelid) END AS last_value
+FROM pg_sequence
+JOIN pg_class ON pg_class.oid = seqrelid
+JOIN pg_namespace ON pg_namespace.oid = relnamespace;
+
+CREATE VIEW pg_policies AS
+SELECT nspname AS schemaname, relname AS tablename, polname AS policyname,
+       CASE WHEN polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END AS permissive,
+       CASE WHEN polroles = '{0}' THEN '{public}'::name[]
+            ELSE ARRAY(SELECT rolname FROM pg_roles WHERE oid = ANY (polroles) ORDER BY 1) END AS roles,
+       CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE'
+                   WHEN 'd' THEN 'DELETE' ELSE 'ALL' END AS cmd,
+       polqual AS qual, polwithcheck AS with_check
+FROM pg_policy
+JOIN pg_class ON pg_class.oid = polrelid
+JOIN pg_namespace ON pg_namespace.oid = relnamespace;
 
 CREATE VIEW pg_user AS
 SELECT rolname AS usename, oid AS usesysid, rolcreatedb AS usecreatedb, rolsuper AS usesuper,

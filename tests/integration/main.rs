@@ -23,4 +23,5 @@ mod splice_changes;
 mod splice_model;
 mod stored_format;
 mod upkeep;
+mod warehouse;
 mod writers;

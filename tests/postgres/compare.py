@@ -35,6 +35,7 @@ class Answer:
     rows: list[tuple[str | None, ...]]
     state: str | None = None
     message: str = ""
+    changed: int | None = None
 
     def __str__(self):
         return f"{self.state} {self.message}" if self.state else f"{self.columns} {self.rows}"
@@ -91,7 +92,8 @@ def ask(connection, sql):
     fields = range(result.nfields)
     columns = [(result.fname(i).decode(), result.ftype(i)) for i in fields]
     cells = [[result.get_value(row, i) for i in fields] for row in range(result.ntuples)]
-    return Answer(columns, [tuple(c if c is None else c.decode() for c in row) for row in cells])
+    rows = [tuple(c if c is None else c.decode() for c in row) for row in cells]
+    return Answer(columns, rows, changed=result.command_tuples)
 
 
 def same_value(expected, found, type_oid):

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the cases of area "wrong" in postgres-gaps.jsonl, whose answers were recorded from PostgreSQL.
+"""Runs the cases of areas "wrong" and "missing" in postgres-gaps.jsonl, whose answers were recorded from PostgreSQL.
 
 A case passes if skein gives that answer or says that it lacks the feature, which few may.
 Rows may come in another order, since PostgreSQL fails to sort by a constant in grouping sets.
@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from compare import ask, skein
@@ -16,7 +17,7 @@ from compare import ask, skein
 sys.path.append(str(Path(__file__).parents[1]))
 from case_data import DATA, require
 
-MAX_REFUSALS = 5
+MAX_REFUSALS = {"wrong": 5, "missing": 4}
 
 
 def outcome(connection, case, type_names):
@@ -46,9 +47,14 @@ def main():
     ):
         types = ask(connection, "SELECT oid, typname FROM pg_type").rows
         type_names = {int(oid): name for oid, name in types}
-        outcomes = [outcome(connection, c, type_names) for c in cases if c["area"] == "wrong"]
-    print({name: outcomes.count(name) for name in sorted(set(outcomes))})
-    return not outcomes or "different" in outcomes or outcomes.count("refused") > MAX_REFUSALS
+        outcomes = {area: Counter() for area in MAX_REFUSALS}
+        for case in (case for case in cases if case["area"] in outcomes):
+            outcomes[case["area"]][outcome(connection, case, type_names)] += 1
+    print({area: dict(counts) for area, counts in outcomes.items()})
+    return any(
+        not counts or counts["different"] or counts["refused"] > MAX_REFUSALS[area]
+        for area, counts in outcomes.items()
+    )
 
 
 if __name__ == "__main__":

@@ -93,6 +93,8 @@ async fn grants_and_comments_follow_a_rename_and_end_with_a_drop() {
 async fn an_object_in_use_cannot_be_dropped() {
     let def = table("t");
     let view = ViewDef {
+        security_invoker: false,
+        renamed: Vec::new(),
         query_columns: Vec::new(),
         time_zone: None,
         materialized: false,

@@ -26,7 +26,7 @@ pub(crate) fn table(name: &str) -> TableDef {
 /// A new store that keeps no history, and whose first commit makes `def`.
 pub(crate) async fn create(store: Arc<dyn ObjectStore>, def: &TableDef) -> Catalog {
     let catalog = Catalog::open(store).await.unwrap();
-    let schema = SchemaDef { name: "public".into(), owner: "skein".into() };
+    let schema = SchemaDef::new("public", "skein");
     let definitions = [Definition::Schema(schema.into()), Definition::Table(def.clone().into())];
     let changes = definitions.map(Change::Create).into_iter();
     catalog.commit(changes.chain([Change::KeepHistory { seconds: 0 }]).collect()).await.unwrap();

@@ -7,6 +7,10 @@ pub(crate) fn quote(name: &str) -> String {
     quote_identifier(name).into()
 }
 
+pub(crate) fn qualified(name: &skein_catalog::Name) -> String {
+    format!("{}.{}", quote(&name.schema), quote(&name.name))
+}
+
 /// Splits `text` at `separator` into names, folded to lower case unless quoted. Returns `None` if
 /// the list is malformed.
 pub(crate) fn split_names(text: &str, separator: char) -> Option<Vec<String>> {

@@ -21,4 +21,5 @@ pub(crate) mod resolve;
 pub mod series;
 pub mod session;
 pub(crate) mod settings;
+mod statements;
 mod system;

@@ -5,3 +5,4 @@
 
 pub mod binder;
 pub mod parser;
+pub mod postgres;

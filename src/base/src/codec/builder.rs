@@ -17,7 +17,7 @@ use super::binary::{self, exact};
 use super::numeric::DecimalLiteral;
 use super::string::{fit_length, parse_char, parse_uuid};
 use super::{
-    Format, Zone, canonical_json, json, parse_array, parse_bool, parse_bytea, parse_date,
+    Format, Network, Zone, canonical_json, json, parse_array, parse_bool, parse_bytea, parse_date,
     parse_float, parse_integer, parse_interval, parse_time, parse_timestamp, parse_timestamptz,
     utf8,
 };
@@ -35,7 +35,7 @@ pub struct ColumnBuilder {
 impl ColumnBuilder {
     /// `zone` applies to a `timestamptz` whose text names none.
     pub fn new(ty: PgType, zone: Zone) -> Result<Self> {
-        if ty == PgType::Record {
+        if ty.has_records() {
             bail!(FeatureNotSupported, "input of anonymous composite types is not implemented");
         }
         Ok(Self { ty, zone, values: make_builder(&ty.data_type(), 0) })
@@ -96,6 +96,7 @@ impl<'a> EncodedValue<'a> {
             Oid | Regclass | Regtype | Regproc | Regnamespace | Regrole => {
                 add::<UInt32Type>(to, self.read(parse_integer, big_endian(u32::from_be_bytes))?);
             }
+            Tid => add::<Int64Type>(to, self.read(super::tid::parse, super::tid::read_binary)?),
             Float4 => {
                 add::<Float32Type>(to, self.read(parse_float, big_endian(f32::from_be_bytes))?);
             }
@@ -143,10 +144,12 @@ impl<'a> EncodedValue<'a> {
             PgType::Json => json::check_json(text).map(|_| text.into()),
             PgType::Char => Ok(parse_char(text).into()),
             PgType::Uuid => Ok(parse_uuid(text)?.to_string().into()),
+            PgType::Inet | PgType::Cidr => Ok(Network::parse(text, ty)?.text(ty).into()),
             _ => fit_length(text, ty).map(Cow::from),
         };
         self.read(text, |bytes| match (ty, bytes) {
             (PgType::Uuid, _) => Ok(Uuid::from_bytes(exact(bytes)?).to_string().into()),
+            _ if ty.is_network() => Ok(Network::from_binary(bytes, ty)?.text(ty).into()),
             (PgType::Jsonb, [binary::JSONB_VERSION, json @ ..]) => text(utf8(json)?),
             (PgType::Jsonb, _) => Err(binary::malformed()),
             _ => text(utf8(bytes)?),

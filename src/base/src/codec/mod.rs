@@ -15,12 +15,14 @@ mod interval;
 mod iso;
 mod json;
 mod json_parts;
+mod network;
 mod normalize;
 mod number;
 mod numeric;
 mod string;
 #[cfg(test)]
 mod tests;
+mod tid;
 mod writer;
 mod zone;
 
@@ -37,6 +39,7 @@ pub use epoch::parse_epoch_milliseconds;
 pub use interval::{IntervalQualifier, parse_interval, parse_qualified_interval};
 pub use json::{canonical_json, check_json_size};
 pub use json_parts::{json_elements, json_members, json_unquoted};
+pub use network::Network;
 pub use normalize::{has_several_forms, normalize, unify_nans};
 pub use number::{parse_bool, parse_float, parse_integer};
 pub use numeric::parse_numeric;

@@ -101,6 +101,7 @@ fn text_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<WriteFn> {
         }
         DataType::Int16 => each::<Int16Type>(values, write_integer),
         DataType::Int32 => each::<Int32Type>(values, write_integer),
+        DataType::Int64 if ty == PgType::Tid => each::<Int64Type>(values, super::tid::write_text),
         DataType::Int64 => each::<Int64Type>(values, write_integer),
         DataType::UInt32 => each::<UInt32Type>(values, write_integer),
         DataType::Float32 => each::<Float32Type>(values, write_float),
@@ -146,6 +147,10 @@ fn binary_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<WriteFn> {
             PgType::Uuid => each_text(values, |text, out| {
                 out.extend_from_slice(string::parse_uuid(text).unwrap_or_default().as_bytes());
             }),
+            PgType::Inet | PgType::Cidr => each_text(values, move |text, out| {
+                let _never_fails =
+                    super::Network::parse(text, ty).map(|own| own.write_binary(ty, out));
+            }),
             _ if ty.is_object_name() => {
                 bail!(FeatureNotSupported, "{ty} has no binary form here; cast it to text or oid")
             }
@@ -157,6 +162,7 @@ fn binary_writer(values: &ArrayRef, ty: PgType, zone: Zone) -> Result<WriteFn> {
         }
         DataType::Int16 => big_endian!(Int16Type),
         DataType::Int32 => big_endian!(Int32Type),
+        DataType::Int64 if ty == PgType::Tid => each::<Int64Type>(values, super::tid::write_binary),
         DataType::Int64 => big_endian!(Int64Type),
         DataType::UInt32 => big_endian!(UInt32Type),
         DataType::Float32 => big_endian!(Float32Type),

@@ -19,11 +19,15 @@ impl Error {
 impl From<Conflict> for Error {
     fn from(conflict: Conflict) -> Self {
         let state = match &conflict {
-            Conflict::Exists(ObjectName::Role(_)) => SqlState::DuplicateObject,
+            Conflict::Exists(ObjectName::Role(_) | ObjectName::Defaults(_)) => {
+                SqlState::DuplicateObject
+            }
             Conflict::Exists(ObjectName::Schema(_)) => SqlState::DuplicateSchema,
             Conflict::Exists(ObjectName::Relation(_)) => SqlState::DuplicateTable,
             Conflict::Exists(ObjectName::Function(_)) => SqlState::DuplicateFunction,
-            Conflict::Missing(ObjectName::Role(_)) => SqlState::UndefinedObject,
+            Conflict::Missing(ObjectName::Role(_) | ObjectName::Defaults(_)) => {
+                SqlState::UndefinedObject
+            }
             Conflict::Missing(ObjectName::Schema(_)) => SqlState::InvalidSchemaName,
             Conflict::Missing(ObjectName::Relation(_)) => SqlState::UndefinedTable,
             Conflict::Missing(ObjectName::Function(_)) => SqlState::UndefinedFunction,
@@ -34,6 +38,7 @@ impl From<Conflict> for Error {
             | Conflict::Load(_)
             | Conflict::Batch
             | Conflict::Swept => SqlState::SerializationFailure,
+            Conflict::Exhausted(_) => SqlState::SequenceGeneratorLimitExceeded,
             Conflict::Locked(_) => SqlState::LockNotAvailable,
             Conflict::Archived(..) => SqlState::ObjectNotInPrerequisiteState,
         };

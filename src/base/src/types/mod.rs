@@ -48,12 +48,15 @@ pub fn data_type(column_type: &ColumnType) -> DataType {
         | ColumnType::Char { .. }
         | ColumnType::Json
         | ColumnType::Jsonb
-        | ColumnType::Uuid => DataType::Utf8View,
+        | ColumnType::Uuid
+        | ColumnType::Inet
+        | ColumnType::Cidr => DataType::Utf8View,
         ColumnType::Bytea => DataType::Binary,
         ColumnType::Date => DataType::Date32,
         ColumnType::Time => DataType::Time64(TimeUnit::Microsecond),
         ColumnType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
         ColumnType::Timestamptz => timestamptz(),
+        ColumnType::Interval => PgType::Interval.data_type(),
         ColumnType::Array(element) => DataType::new_list(data_type(element), true),
     }
 }
@@ -71,6 +74,13 @@ pub fn table_schema(table: &TableDef) -> SchemaRef {
 pub fn is_packed_numeric(data_type: &DataType) -> bool {
     let ty = PgType::from_arrow(data_type);
     ty.element().unwrap_or(ty) == PgType::Numeric(None)
+}
+
+/// The type of these values or their elements, if Parquet has none like it and holds their text.
+pub fn stored_as_text(data_type: &DataType) -> Option<PgType> {
+    let ty = PgType::from_arrow(data_type);
+    Some(ty.element().unwrap_or(ty))
+        .filter(|ty| matches!(ty, PgType::Numeric(None) | PgType::Interval))
 }
 
 /// A list's type with other elements, or for any other type `element` itself.

@@ -39,6 +39,11 @@ pub enum PgType {
     Json,
     Jsonb,
     Uuid,
+    /// A host's address with its network's length, held as text.
+    Inet,
+    Cidr,
+    /// A row's place: a block in the high bits of a `bigint`, and an offset in the low 16.
+    Tid,
     Oid,
     Regclass,
     Regtype,
@@ -116,6 +121,9 @@ static ENTRIES: &[TypeEntry] = entries! {
     PgType::Json, 114, 199, "json", "json", -1;
     PgType::Jsonb, 3802, 3807, "jsonb", "jsonb", -1;
     PgType::Uuid, 2950, 2951, "uuid", "uuid", 16;
+    PgType::Inet, 869, 1041, "inet", "inet", -1;
+    PgType::Cidr, 650, 651, "cidr", "cidr", -1;
+    PgType::Tid, 27, 1010, "tid", "tid", 6;
     PgType::Oid, 26, 1028, "oid", "oid", 4;
     PgType::Regclass, 2205, 2210, "regclass", "regclass", 4;
     PgType::Regtype, 2206, 2211, "regtype", "regtype", 4;
@@ -124,7 +132,7 @@ static ENTRIES: &[TypeEntry] = entries! {
     PgType::Regrole, 4096, 4097, "regrole", "regrole", 4;
     PgType::Int2Vector, 22, 0, "int2vector", "int2vector", -1;
     PgType::OidVector, 30, 0, "oidvector", "oidvector", -1;
-    PgType::Record, 2249, 0, "record", "record", -1;
+    PgType::Record, 2249, 2287, "record", "record", -1;
     PgType::Void, 2278, 0, "void", "void", 4;
 };
 
@@ -206,13 +214,15 @@ impl PgType {
         self.with_modifier(-1)
     }
 
-    /// The array type whose element is this type, if there is one.
+    /// The array type whose element is this type, if there is one. Only `array_agg` makes an array
+    /// of records.
     pub fn array(self) -> Option<Self> {
         if let Self::Numeric(Some((_, scale))) = self {
             return FIXED_NUMERICS.get(scale as usize).map(Self::Array);
         }
         let entry = self.entry();
-        (entry.array_oid != 0 && !matches!(self, Self::Array(_))).then_some(Self::Array(&entry.ty))
+        let has_array = entry.array_oid != 0 && !matches!(self, Self::Array(_) | Self::Record);
+        has_array.then_some(Self::Array(&entry.ty))
     }
 
     pub fn element(self) -> Option<Self> {
@@ -236,6 +246,15 @@ impl PgType {
         matches!(self, Self::Text | Self::Varchar(_) | Self::Bpchar(_) | Self::Name | Self::Char)
     }
 
+    pub fn is_network(self) -> bool {
+        matches!(self, Self::Inet | Self::Cidr)
+    }
+
+    /// Whether only a value's Arrow type tells the fields of the records in it.
+    pub fn has_records(self) -> bool {
+        self.element().unwrap_or(self) == Self::Record
+    }
+
     /// Whether this is an oid that reads and prints as the name of a catalog object.
     pub fn is_object_name(self) -> bool {
         use PgType::*;
@@ -248,7 +267,7 @@ impl PgType {
             Bool => DataType::Boolean,
             Int2 => DataType::Int16,
             Int4 => DataType::Int32,
-            Int8 => DataType::Int64,
+            Int8 | Tid => DataType::Int64,
             Float4 => DataType::Float32,
             Float8 => DataType::Float64,
             Numeric(Some((precision, scale))) => DataType::Decimal128(precision, scale),
@@ -256,6 +275,7 @@ impl PgType {
             Text | Varchar(_) | Bpchar(_) | Name | Char | Json | Jsonb | Uuid | Void | Unknown => {
                 DataType::Utf8View
             }
+            Inet | Cidr => DataType::Utf8View,
             Bytea => DataType::Binary,
             Date => DataType::Date32,
             Time => DataType::Time64(TimeUnit::Microsecond),
@@ -333,6 +353,8 @@ impl From<&ColumnType> for PgType {
             ColumnType::Json => Self::Json,
             ColumnType::Jsonb => Self::Jsonb,
             ColumnType::Uuid => Self::Uuid,
+            ColumnType::Inet => Self::Inet,
+            ColumnType::Cidr => Self::Cidr,
             ColumnType::Array(element) => {
                 Self::from(&**element).array().unwrap_or(Self::Array(&Self::Text))
             }

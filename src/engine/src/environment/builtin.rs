@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::{Result, bail};
 use skein_catalog::{FunctionDef, Name, ObjectName, ViewDef};
-use skein_planner::parser::{self, Command, CommentTarget, Statement, StatementKind};
+use skein_planner::parser::{self, Command, CommentTarget, ObjectKind, Statement, StatementKind};
 
 use super::SystemTable;
 use super::namespace::{Relation, SUPERUSER};
@@ -62,6 +62,7 @@ impl Builtins {
                     name: name.clone(),
                     owner,
                     materialized: false,
+                    security_invoker: false,
                     archive: None,
                     sql: view_query_text(&statement.text)?.into(),
                     columns: create.columns.iter().map(|c| parser::identifier(&c.name)).collect(),
@@ -69,13 +70,23 @@ impl Builtins {
                     time_zone: None,
                     search_path,
                     depends_on: Vec::new(),
+                    renamed: Vec::new(),
                 };
                 self.views.insert(name, view.into());
             }
             (StatementKind::CreateFunction(definition), _) => {
                 let name = named(&parser::qualified_name(&definition.name)?);
-                let (sql, depends_on) = (statement.text.clone(), Vec::new());
-                let function = FunctionDef { name, owner, sql, search_path, depends_on };
+                let (sql, (depends_on, renamed, is_late_bound)) =
+                    (statement.text.clone(), Default::default());
+                let function = FunctionDef {
+                    name,
+                    owner,
+                    sql,
+                    search_path,
+                    depends_on,
+                    renamed,
+                    is_late_bound,
+                };
                 self.functions.insert(function.name.clone(), function.into());
             }
             (StatementKind::Command(Command::Comment { target, name, text: Some(text) }), _) => {
@@ -83,7 +94,9 @@ impl Builtins {
                     (CommentTarget::Column, Some((column, relation))) => {
                         (ObjectName::Relation(named(relation)), Some(column.clone()))
                     }
-                    (CommentTarget::Function, _) => (ObjectName::Function(named(name)), None),
+                    (CommentTarget::Object(ObjectKind::Function), _) => {
+                        (ObjectName::Function(named(name)), None)
+                    }
                     _ => (ObjectName::Relation(named(name)), None),
                 };
                 self.comments.insert(key, text.clone());

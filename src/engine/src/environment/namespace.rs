@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use skein_base::error::{Error, Result, bail, error};
-use skein_catalog::{FunctionDef, Name, ObjectName, Privilege, Table, ViewDef};
+use skein_catalog::{
+    Definition, FunctionDef, Name, ObjectName, Policy, Privilege, Renamed, SequenceDef, Table,
+    TableDef, ViewDef, is_temporary_schema,
+};
+use skein_planner::parser::ObjectKind;
 
 use super::builtin::{self, BUILTINS};
 use super::rights::{PREDEFINED_ROLES, Rights};
@@ -14,10 +18,14 @@ pub const DATABASE: &str = "skein";
 /// The role that every store starts with.
 pub const SUPERUSER: &str = "skein";
 
+/// What every connection may call its temporary schema.
+pub(crate) const TEMPORARY: &str = "pg_temp";
+
 #[derive(Clone)]
 pub(crate) enum Relation {
     Table(Arc<Table>),
     View(Arc<ViewDef>),
+    Sequence(Arc<SequenceDef>),
     System(&'static SystemTable),
 }
 
@@ -26,6 +34,7 @@ impl Relation {
         match self {
             Self::Table(table) => &table.def.name,
             Self::View(view) => &view.name,
+            Self::Sequence(sequence) => &sequence.name,
             Self::System(table) => &table.name,
         }
     }
@@ -38,15 +47,17 @@ impl Relation {
         match self {
             Self::Table(table) => &table.def.owner,
             Self::View(view) => &view.owner,
+            Self::Sequence(sequence) => &sequence.owner,
             Self::System(_) => SUPERUSER,
         }
     }
 
-    pub(crate) fn kind(&self) -> &'static str {
+    pub(crate) fn kind(&self) -> ObjectKind {
         match self {
-            Self::View(view) if view.materialized => "materialized view",
-            Self::View(_) => "view",
-            _ => "table",
+            Self::View(view) if view.materialized => ObjectKind::MaterializedView,
+            Self::View(_) => ObjectKind::View,
+            Self::Sequence(_) => ObjectKind::Sequence,
+            _ => ObjectKind::Table,
         }
     }
 
@@ -56,7 +67,7 @@ impl Relation {
 
     pub(crate) fn require(&self, privilege: Privilege, rights: &Rights) -> Result<()> {
         if !self.allows(privilege, rights) {
-            let (kind, name) = (self.kind(), &self.name().name);
+            let (kind, name) = (self.kind().noun(), &self.name().name);
             bail!(InsufficientPrivilege, "permission denied for {kind} {name}");
         }
         Ok(())
@@ -69,10 +80,31 @@ pub(crate) struct SearchScope<'a> {
     pub(crate) schemas: &'a [String],
     /// For a stored definition, the objects that its names meant when it was created. Only these
     /// match, so that a newer object earlier on the path cannot capture a name.
-    pub(crate) candidates: Option<&'a [ObjectName]>,
+    candidates: Option<&'a [ObjectName]>,
+    renamed: &'a [Renamed],
 }
 
-impl SearchScope<'_> {
+impl<'a> SearchScope<'a> {
+    pub(crate) fn of_path(schemas: &'a [String]) -> Self {
+        Self { schemas, candidates: None, renamed: &[] }
+    }
+
+    pub(crate) fn of_view(view: &'a ViewDef) -> Self {
+        let candidates = (!builtin::has_schema(&view.name.schema)).then_some(&*view.depends_on);
+        Self { schemas: &view.search_path, candidates, renamed: &view.renamed }
+    }
+
+    pub(crate) fn of_function(function: &'a FunctionDef) -> Self {
+        let is_fixed = !builtin::has_schema(&function.name.schema) && !function.is_late_bound;
+        let candidates = is_fixed.then_some(&*function.depends_on);
+        Self { schemas: &function.search_path, candidates, renamed: &function.renamed }
+    }
+
+    pub(crate) fn of_policy(policy: &'a Policy) -> Self {
+        let candidates = Some(&*policy.depends_on);
+        Self { schemas: &policy.search_path, candidates, renamed: &policy.renamed }
+    }
+
     fn find<T>(
         self,
         parts: &[String],
@@ -80,15 +112,23 @@ impl SearchScope<'_> {
         get: impl Fn(&Name) -> Option<T>,
     ) -> Result<Option<T>> {
         let (schema, name) = split(parts)?;
-        if let Some(schema) = schema {
-            return Ok(get(&Name::new(schema, name)));
-        }
-        Ok(searched_schemas(self.schemas)
-            .map(|schema| Name::new(schema, name))
-            .filter(|name| {
-                self.candidates.is_none_or(|candidates| candidates.contains(&object(name.clone())))
-            })
-            .find_map(|name| get(&name)))
+        let find_in = |within: &str| {
+            let written = Name::new(within, name);
+            let key = object(written.clone());
+            if let Some(Renamed { now: ObjectName::Relation(now), .. }) =
+                self.renamed.iter().find(|own| own.written == key)
+            {
+                return get(now);
+            }
+            let was_meant = |candidates: &[ObjectName]| {
+                candidates.contains(&key) && self.renamed.iter().all(|own| own.now != key)
+            };
+            (schema.is_some() || self.candidates.is_none_or(was_meant)).then(|| get(&written))?
+        };
+        Ok(match schema {
+            Some(schema) => find_in(schema),
+            None => searched_schemas(self.schemas).find_map(find_in),
+        })
     }
 }
 
@@ -119,7 +159,29 @@ pub(crate) fn undefined_relation(parts: &[String]) -> Error {
 
 impl Environment {
     pub(crate) fn has_schema(&self, schema: &str) -> bool {
-        builtin::has_schema(schema) || self.snapshot.schema(schema).is_some()
+        builtin::has_schema(schema) || self.snapshot.schema(schema).is_some() && self.sees(schema)
+    }
+
+    /// False for the temporary schema of another connection.
+    pub(crate) fn sees(&self, schema: &str) -> bool {
+        !is_temporary_schema(schema) || schema == self.connection.temporary_schema
+    }
+
+    /// A name with the connection's temporary schema in place of `pg_temp`.
+    pub(crate) fn unaliased(&self, name: &Name) -> Name {
+        let schema =
+            if name.schema == TEMPORARY { &self.connection.temporary_schema } else { &name.schema };
+        Name::new(schema, &name.name)
+    }
+
+    /// The connection's temporary schema, if it has made one.
+    pub(crate) fn temporary_schema(&self) -> Option<&String> {
+        Some(&self.connection.temporary_schema).filter(|own| self.has_schema(own))
+    }
+
+    /// [`Self::search_path`], after the temporary schema if there is one.
+    pub(crate) fn lookup_path(&self) -> Vec<String> {
+        self.temporary_schema().cloned().into_iter().chain(self.search_path()).collect()
     }
 
     pub(crate) fn require_schema(&self, schema: &str) -> Result<()> {
@@ -165,9 +227,64 @@ impl Environment {
         if builtin::has_schema(&name.schema) {
             return BUILTINS.relation(name);
         }
-        match self.snapshot.table(name) {
-            Some(table) => Some(Relation::Table(table.clone())),
-            None => self.snapshot.view(name).cloned().map(Relation::View),
+        let object = ObjectName::Relation(self.unaliased(name));
+        match self.snapshot.definition(&object).filter(|_| self.sees(&name.schema))? {
+            Definition::Table(table) => {
+                self.snapshot.table_by_id(table.id).cloned().map(Relation::Table)
+            }
+            Definition::View(view) => Some(Relation::View(view.clone())),
+            Definition::Sequence(sequence) => Some(Relation::Sequence(sequence.clone())),
+            _ => None,
+        }
+    }
+
+    /// The table that has the index with this full name.
+    fn indexed_table(&self, name: &Name) -> Option<Arc<TableDef>> {
+        let (name, tables) = (self.unaliased(name), self.snapshot.tables().map(|table| &table.def));
+        let mut tables =
+            tables.filter(|table| table.name.schema == name.schema && self.sees(&name.schema));
+        tables.find(|table| table.all_indexes().any(|index| index.name == name.name)).cloned()
+    }
+
+    pub(crate) fn find_indexed_table(&self, index: &[String]) -> Result<Option<Arc<TableDef>>> {
+        let path = self.lookup_path();
+        SearchScope::of_path(&path)
+            .find(index, ObjectName::Relation, |name| self.indexed_table(name))
+    }
+
+    /// Whether a relation or an index has this name. They share one namespace.
+    pub(crate) fn is_taken(&self, name: &Name) -> bool {
+        self.relation_named(name).is_some() || self.indexed_table(name).is_some()
+    }
+
+    /// Finds the stored object of this kind and name. Fails unless the user owns it.
+    pub(crate) fn find_owned(
+        &self,
+        kind: ObjectKind,
+        name: &[String],
+    ) -> Result<Option<&Definition>> {
+        let object = match kind {
+            ObjectKind::Schema => {
+                Some(name.join(".")).filter(|s| self.has_schema(s)).map(ObjectName::Schema)
+            }
+            ObjectKind::Function => {
+                self.find_function(name)?.map(|found| ObjectName::Function(found.name.clone()))
+            }
+            ObjectKind::Index => {
+                self.find_indexed_table(name)?.map(|table| ObjectName::Relation(table.name.clone()))
+            }
+            _ => match self.find_relation(name)? {
+                Some(found) if found.kind() != kind => {
+                    bail!(WrongObjectType, "\"{}\" is not a {}", found.name().name, kind.noun())
+                }
+                found => found.map(|found| found.object()),
+            },
+        };
+        let Some(object) = object else { return Ok(None) };
+        let definition = self.snapshot.definition(&object);
+        match definition.and_then(Definition::owner) {
+            Some(owner) => self.rights().require_owner(&object, owner).map(|()| definition),
+            None => bail!(InsufficientPrivilege, "{object} ships with skein and cannot be changed"),
         }
     }
 
@@ -185,16 +302,19 @@ impl Environment {
         name: &[String],
     ) -> Result<Option<Arc<FunctionDef>>> {
         search.find(name, ObjectName::Function, |name| {
-            BUILTINS.functions.get(name).or_else(|| self.snapshot.function(name)).cloned()
+            let stored = || {
+                self.snapshot.function(&self.unaliased(name)).filter(|_| self.sees(&name.schema))
+            };
+            BUILTINS.functions.get(name).or_else(stored).cloned()
         })
     }
 
     pub(crate) fn find_relation(&self, name: &[String]) -> Result<Option<Relation>> {
-        self.search_relation(SearchScope { schemas: &self.search_path(), candidates: None }, name)
+        self.search_relation(SearchScope::of_path(&self.lookup_path()), name)
     }
 
     pub(crate) fn find_function(&self, name: &[String]) -> Result<Option<Arc<FunctionDef>>> {
-        self.search_function(SearchScope { schemas: &self.search_path(), candidates: None }, name)
+        self.search_function(SearchScope::of_path(&self.lookup_path()), name)
     }
 
     /// The relation of that name, in a schema that the user may use.
@@ -210,8 +330,9 @@ impl Environment {
         let Relation::Table(table) = &relation else {
             bail!(
                 FeatureNotSupported,
-                "\"{}\" is a view, which cannot be written",
-                relation.name().name
+                "\"{}\" is a {}, which cannot be written",
+                relation.name().name,
+                if let Relation::Sequence(_) = relation { "sequence" } else { "view" }
             );
         };
         relation.require(privilege, &self.rights())?;
@@ -221,7 +342,7 @@ impl Environment {
     /// The full name for a new object. Fails unless the user may create in its schema.
     pub(crate) fn name_for_create(&self, parts: &[String]) -> Result<Name> {
         let name = match split(parts)? {
-            (Some(schema), name) => Name::new(schema, name),
+            (Some(schema), name) => self.unaliased(&Name::new(schema, name)),
             (None, name) => match self.search_path().first() {
                 Some(schema) => Name::new(schema, name),
                 None => bail!(InvalidSchemaName, "no schema has been selected to create in"),

@@ -4,7 +4,7 @@
 //! the role itself, to a role that it belongs to, or to `public`.
 
 use skein_base::error::{Result, bail};
-use skein_catalog::{ObjectName, Privilege, Snapshot, TableDef};
+use skein_catalog::{DefaultsKind, ObjectName, Privilege, Snapshot, TableDef, is_temporary_schema};
 
 use super::builtin;
 
@@ -33,12 +33,23 @@ pub(crate) fn privilege_named(name: &str) -> Option<Privilege> {
     PRIVILEGES.iter().find(|(_, known, _)| known.eq_ignore_ascii_case(name)).map(|found| found.0)
 }
 
+/// What `ALL` means for a kind of object.
+pub(crate) fn privileges_on(kind: DefaultsKind) -> &'static [Privilege] {
+    use Privilege::{Create, Delete, Insert, Select, Truncate, Update, Usage};
+    match kind {
+        DefaultsKind::Tables => &[Select, Insert, Update, Delete, Truncate],
+        DefaultsKind::Sequences => &[Select, Update, Usage],
+        DefaultsKind::Schemas => &[Usage, Create],
+    }
+}
+
 /// The privileges of one role in one snapshot.
 pub(crate) struct Rights<'a> {
     snapshot: &'a Snapshot,
     /// The role, and every role that it is a member of, directly or not.
     roles: Vec<&'a str>,
     pub superuser: bool,
+    bypasses_policies: bool,
 }
 
 impl<'a> Rights<'a> {
@@ -53,7 +64,11 @@ impl<'a> Rights<'a> {
             }
             next += 1;
         }
-        Self { snapshot, roles, superuser: snapshot.role(role).is_some_and(|role| role.superuser) }
+        let (superuser, bypasses_policies) = snapshot
+            .role(role)
+            .map(|role| (role.superuser, role.bypasses_policies))
+            .unwrap_or_default();
+        Self { snapshot, roles, superuser, bypasses_policies }
     }
 
     pub(crate) fn belongs_to(&self, role: &str) -> bool {
@@ -73,23 +88,38 @@ impl<'a> Rights<'a> {
         let predefined = || match privilege {
             Privilege::Select => self.belongs_to(READ_ALL),
             Privilege::Insert | Privilege::Update | Privilege::Delete => self.belongs_to(WRITE_ALL),
-            Privilege::Usage => self.belongs_to(READ_ALL) || self.belongs_to(WRITE_ALL),
+            Privilege::Usage if let ObjectName::Schema(_) = on => {
+                self.belongs_to(READ_ALL) || self.belongs_to(WRITE_ALL)
+            }
             _ => false,
         };
         self.acts_as(owner) || predefined() || granted()
     }
 
-    /// Whether the role could query the table itself.
+    /// Whether the table's policies decide which of its rows the role reaches.
+    pub(crate) fn is_restricted(&self, table: &TableDef) -> bool {
+        // Under `REPEATABLE READ`, as with grants, the latest policies hold.
+        let latest = self.snapshot.table_by_id(table.id).map_or(table, |latest| &latest.def);
+        let security = &latest.row_security;
+        security.is_enabled
+            && !(self.superuser || self.bypasses_policies)
+            && (security.is_forced || !self.belongs_to(&latest.owner))
+    }
+
+    /// Whether the role could query all of the table itself.
     pub(crate) fn may_read(&self, table: &TableDef) -> bool {
         self.has(Privilege::Select, &ObjectName::Relation(table.name.clone()), &table.owner)
             && self.has_on_schema(Privilege::Usage, &table.name.schema)
+            && !self.is_restricted(table)
     }
 
     /// Whether the role has `privilege` on a schema. Everyone may use the built-in schemas, and
-    /// nobody may create in them.
+    /// nobody may create in them. The only temporary schema that a name can reach is one's own.
     pub(crate) fn has_on_schema(&self, privilege: Privilege, schema: &str) -> bool {
         if builtin::has_schema(schema) {
             return privilege == Privilege::Usage;
+        } else if is_temporary_schema(schema) {
+            return true;
         }
         let owner = self.snapshot.schema(schema).map_or("", |schema| &schema.owner);
         self.has(privilege, &ObjectName::Schema(schema.into()), owner)

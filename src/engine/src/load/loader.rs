@@ -90,7 +90,7 @@ impl<'a> Loader<'a> {
         let mut editor = TableEditor::new(Arc::clone(self.storage()), &*self.table(table)?);
         let ids = loads.iter().filter_map(|load| load.marks.load_id).collect();
         self.summary.corrected_rows = editor.delete_loaded(&ids).await?;
-        let mut changes = editor.finish(&self.snapshot, None).await?;
+        let mut changes = editor.finish(&self.snapshot, &[]).await?;
         changes.extend(loads.into_iter().map(|load| Change::ForgetLoad { table, load }));
         self.stage(changes).await
     }
@@ -241,7 +241,7 @@ impl<'a> Loader<'a> {
     async fn add_lookups(&mut self, lookups: &Lookups) -> Result<()> {
         for (name, lookup) in lookups.tables() {
             if self.snapshot.schema(&name.schema).is_none() {
-                let schema = SchemaDef { name: name.schema.clone(), owner: SUPERUSER.into() };
+                let schema = SchemaDef::new(&name.schema, SUPERUSER);
                 self.stage(vec![Change::Create(Definition::Schema(Arc::new(schema)))]).await?;
             }
             let table = match self.snapshot.table(&name) {

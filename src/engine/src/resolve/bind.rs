@@ -30,7 +30,17 @@ impl Environment {
         parameters: Parameters,
         work: impl FnOnce(&Binder) -> Result<T>,
     ) -> Result<(T, References)> {
-        self.resolve(self.user(), parameters, |_, binder| work(binder))
+        let (planned, references) = self.resolve(self.user(), parameters, |_, own| work(own))?;
+        references.require_no_locks(None).map(|()| (planned, references))
+    }
+
+    /// Plans a `SELECT` statement, whose caller takes the locks that it asks for.
+    pub(crate) fn plan_select(
+        self: &Arc<Self>,
+        query: &ast::Query,
+        parameters: Parameters,
+    ) -> Result<(BoundQuery, References)> {
+        self.resolve(self.user(), parameters, |_, binder| binder.finish(binder.query(query)?))
     }
 
     /// A view's columns and the objects that it references, regardless of the user's rights.
@@ -54,7 +64,7 @@ impl Environment {
         })
     }
 
-    pub(super) fn resolve<T>(
+    pub(crate) fn resolve<T>(
         self: &Arc<Self>,
         user: &str,
         parameters: Parameters,
@@ -73,9 +83,21 @@ pub(crate) fn describe_view(
     environment: &Arc<Environment>,
     view: &Arc<ViewDef>,
 ) -> Result<ViewDescription> {
-    let (columns, references) = environment.view_columns(view)?;
+    let (rows, references) =
+        environment.resolve(SUPERUSER, Parameters::default(), |resolver, binder| {
+            resolver.inlined(view, binder)
+        })?;
+    let unnamed =
+        ViewDef { columns: Vec::new(), query_columns: Vec::new(), ..ViewDef::clone(view) };
+    let width = |resolver: &Resolver, binder: &Binder| {
+        Ok(resolver.inlined(&unnamed, binder)?.columns.len())
+    };
+    let may_grow = view.sql.contains('*') && !view.query_columns.is_empty();
     Ok(ViewDescription {
-        columns,
+        has_grown: may_grow
+            && environment.resolve(SUPERUSER, Parameters::default(), width)?.0 > rows.columns.len(),
+        columns_read: super::fingerprint::columns_read(&rows.plan).into_iter().collect(),
+        columns: rows.columns,
         tables: references.tables.iter().map(|table| table.def.clone()).collect(),
     })
 }

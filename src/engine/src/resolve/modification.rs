@@ -2,8 +2,9 @@
 //!
 //! An update reads only the columns that it assigns and those needed to compute and check them, so
 //! the others are never decoded. It reads the whole row only if the row may have to move, or for
-//! `RETURNING`.
+//! `RETURNING` and policies.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,15 +13,17 @@ use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_base::exec::SpillTable;
-use skein_base::types::PgType;
-use skein_catalog::{ColumnDef, ColumnId, Privilege, Table, TableDef};
+use skein_catalog::{ColumnDef, ColumnId, Identity, Index, Privilege, Table, TableDef};
 use skein_planner::binder::{
-    Action, AssignedValue, Binder, BoundModify, BoundQuery, Modify, ModifyInput, ModifyOperands,
+    self, Action, AssignedValue, Binder, BoundModify, BoundQuery, Modify, ModifyInput,
+    ModifyOperands,
 };
 use skein_planner::parser;
 use skein_storage::scan::SegmentTable;
 
-use super::row_builder::{NullPolicy, RowBuilder, draft_schema};
+use super::resolver::{Resolver, typed_scan};
+use super::row_builder::{NullPolicy, RowBuilder, draft_schema, generated_error};
+use super::row_security::Policies;
 use crate::environment::{Environment, Relation, parsed};
 
 /// A statement that changes rows, bound to its table.
@@ -33,7 +36,11 @@ pub(crate) struct Modification {
     /// The effect of each clause, in order.
     pub(crate) effects: Vec<ClauseEffect>,
     /// See [`BoundModify::matched_by`].
-    pub(crate) matched_by: Option<Vec<ColumnId>>,
+    pub(crate) matched_by: Vec<Vec<ColumnId>>,
+    /// The unique indexes by which `ON CONFLICT` finds rows.
+    pub(crate) arbiters: Vec<Index>,
+    /// Whether the statement reads the table's columns, and so needs the rights of a query.
+    pub(crate) reads_table: bool,
     /// For `RETURNING`: the buffer for the changed rows, and the query over it.
     pub returning: Option<(SpillTable, BoundQuery)>,
 }
@@ -75,15 +82,31 @@ impl Modification {
         table?.ok_or_else(|| error!(InternalError, "the statement has no clause"))
     }
 
-    pub(crate) fn bind(
-        environment: &Environment,
+    pub(crate) fn bind(resolver: &Resolver, statement: &Modify, binder: &Binder) -> Result<Self> {
+        // Whether the policies for SELECT apply depends on whether the statement reads a column.
+        let bound = Self::bind_as(resolver, statement, true, binder)?;
+        match bound.reads_table || resolver.policies(&bound.table.def)?.is_none() {
+            true => Ok(bound),
+            false => Self::bind_as(resolver, statement, false, binder),
+        }
+    }
+
+    fn bind_as(
+        resolver: &Resolver,
         statement: &Modify,
+        may_read: bool,
         binder: &Binder,
     ) -> Result<Self> {
+        let environment = resolver.environment;
         let table = Self::table(environment, statement)?;
-        let def = &*table.def;
-        let clause_binder =
-            ClauseBinder { table: def, binder, has_returning: statement.returning.is_some() };
+        let (def, policies) = (&*table.def, resolver.policies(&table.def)?);
+        let clause_binder = ClauseBinder {
+            table: def,
+            binder,
+            has_returning: statement.returning.is_some(),
+            is_restricted: policies.is_some(),
+            is_altering: environment.altered_table.is_some(),
+        };
         let (mut effects, mut values, mut next) = (Vec::new(), Vec::new(), 2);
         for when in &statement.clauses {
             let (operation, needed, row_builder) = clause_binder.effect(&when.action)?;
@@ -96,80 +119,125 @@ impl Modification {
             values.push(needed);
         }
 
-        let scan = |name, provider| {
-            let mut rows = binder.scan(name, provider)?;
-            // Arrow's types do not tell a `varchar(n)` from text.
-            for (column, stored) in rows.columns.iter_mut().zip(&def.columns) {
-                column.ty = PgType::from(&stored.column_type);
-            }
-            Ok::<_, skein_base::error::Error>(rows)
-        };
         let memory = environment.services.reader.memory();
-        let (proposed, names_key) = match statement.input {
+        let (proposed, (arbiters, names_key)) = match statement.input {
             ModifyInput::Proposed(insert) => {
-                (Some(SpillTable::new(draft_schema(def), memory)), names_key(def, insert)?)
+                (Some(SpillTable::new(draft_schema(def), memory)), arbiters(def, insert)?)
             }
-            _ => (None, false),
+            _ => Default::default(),
         };
-        let reader = environment.services.reader.clone();
+        let scan = |provider| typed_scan(def, Arc::new(provider), binder);
+        let reader = || environment.services.reader.clone();
+        let (mut stored, mut guards) =
+            (scan(SegmentTable::with_row_ids(table.clone(), reader()))?, vec![None; effects.len()]);
+        if let Some(policies) = &policies {
+            (stored, guards) =
+                restricted(stored, policies, statement, may_read, &arbiters, def, binder)?;
+        }
+        let rescans = arbiters
+            .iter()
+            .skip(1)
+            .map(|_| scan(SegmentTable::new(table.clone(), reader(), |_| true)));
         let operands = ModifyOperands {
             memory,
             table: def,
-            stored: scan(
-                &def.name.name,
-                Arc::new(SegmentTable::with_row_ids(table.clone(), reader)),
-            )?,
-            proposed: proposed.clone().map(|rows| scan("excluded", Arc::new(rows))).transpose()?,
+            stored,
+            guards,
+            arbiters: &arbiters,
+            rescans: rescans.try_collect()?,
+            proposed: proposed
+                .clone()
+                .map(|rows| typed_scan(def, Arc::new(rows), binder))
+                .transpose()?,
             values,
         };
         let BoundModify { changes, returning, reads_table, matched_by } =
             binder.modify(statement, operands)?;
-        if reads_table || names_key {
+        let reads_table = reads_table || names_key;
+        if reads_table {
             Relation::Table(table.clone()).require(Privilege::Select, &environment.rights())?;
         }
         let returning = match returning {
             Some(returning) => Some((returning.changed, binder.finish(returning.rows)?)),
             None => None,
         };
-        Ok(Self {
-            changes: binder.finish(changes)?,
-            table,
-            proposed,
-            effects,
-            matched_by,
-            returning,
-        })
+        let changes = binder.finish(changes)?;
+        Ok(Self { changes, table, proposed, effects, matched_by, arbiters, reads_table, returning })
     }
 }
 
-/// Whether `ON CONFLICT` names a constraint, which can only be the primary key.
-fn names_key(table: &TableDef, insert: &ast::Insert) -> Result<bool> {
-    let Some(ast::OnInsert::OnConflict(conflict)) = &insert.on else { return Ok(false) };
-    match &conflict.conflict_target {
-        None => return Ok(false),
+/// The stored rows that a restricted role's statement meets, and its [`ModifyOperands::guards`].
+///
+/// `UPDATE` and `DELETE` pass over the rows that they may not change. To `MERGE` and `ON CONFLICT`,
+/// which would otherwise insert in their place, such a row is an error.
+fn restricted(
+    mut rows: binder::Relation,
+    policies: &Policies,
+    statement: &Modify,
+    may_read: bool,
+    arbiters: &[Index],
+    table: &TableDef,
+    binder: &Binder,
+) -> Result<(binder::Relation, Vec<Option<usize>>)> {
+    let commands = statement.clauses.iter().map(|when| match when.action {
+        Action::Update(_) => Some(Privilege::Update),
+        Action::Delete => Some(Privilege::Delete),
+        _ => None,
+    });
+    let (select, mut guards) = (Vec::from_iter(may_read.then_some(Privilege::Select)), Vec::new());
+    match statement.input {
+        ModifyInput::Joined { .. } => {
+            let all = commands.flatten().chain(select).collect_vec();
+            return Ok((policies.visible_rows(rows, &all, binder)?, vec![None]));
+        }
+        ModifyInput::Merged { .. } => rows = policies.visible_rows(rows, &select, binder)?,
+        ModifyInput::Proposed(_) => {}
+    }
+    for command in commands {
+        guards.push(command.map(|_| guards.iter().flatten().count()));
+        if let Some(command) = command {
+            rows = policies.tested_rows(rows, &[&select[..], &[command]].concat(), binder)?;
+        }
+    }
+    if let (ModifyInput::Proposed(_), [key]) = (statement.input, arbiters)
+        && guards.iter().any(Option::is_some)
+    {
+        let key = key.columns();
+        rows = binder
+            .masked(rows, |at| table.columns.get(at).is_some_and(|own| !key.contains(&own.id)))?;
+    }
+    Ok((policies.barrier(rows), guards))
+}
+
+/// The unique indexes by which `ON CONFLICT` finds rows, and whether the statement names one.
+fn arbiters(table: &TableDef, insert: &ast::Insert) -> Result<(Vec<Index>, bool)> {
+    let Some(ast::OnInsert::OnConflict(conflict)) = &insert.on else {
+        return Ok(Default::default());
+    };
+    let mut unique = table.all_indexes().filter(|index| index.is_unique).map(Cow::into_owned);
+    let named = match &conflict.conflict_target {
+        None => return Ok((unique.collect(), false)),
         Some(ast::ConflictTarget::OnConstraint(name)) => {
-            let name = parser::qualified_name(name)?.join(".");
-            if table.primary_key.is_empty() || name != table.key_constraint() {
-                let table = &table.name.name;
-                bail!(
+            let (name, table) = (parser::qualified_name(name)?.join("."), &table.name.name);
+            unique.find(|index| index.name == name && index.constraint.is_some()).ok_or_else(|| {
+                error!(
                     UndefinedObject,
                     "constraint \"{name}\" for table \"{table}\" does not exist"
-                );
-            }
+                )
+            })
         }
         Some(ast::ConflictTarget::Columns(names)) => {
             let id = |name| Ok(table.columns[column_index(table, &parser::identifier(name))?].id);
             let named: BTreeSet<_> = names.iter().map(id).collect::<Result<_>>()?;
-            if named != table.primary_key.iter().copied().collect() {
-                bail!(
+            unique.find(|index| named == index.columns().into_iter().collect()).ok_or_else(|| {
+                error!(
                     InvalidColumnReference,
-                    "there is no unique or exclusion constraint matching the ON CONFLICT \
-                     specification"
-                );
-            }
+                    "there is no unique or exclusion constraint matching the ON CONFLICT specification"
+                )
+            })
         }
-    }
-    Ok(true)
+    };
+    Ok((vec![named?], true))
 }
 
 /// The index of the column `name` in the table.
@@ -185,6 +253,10 @@ struct ClauseBinder<'a> {
     table: &'a TableDef,
     binder: &'a Binder<'a>,
     has_returning: bool,
+    /// Whether policies check each new row, which must then be whole.
+    is_restricted: bool,
+    /// Whether this is `ALTER TABLE` at work, which may write any column.
+    is_altering: bool,
 }
 
 impl ClauseBinder<'_> {
@@ -230,20 +302,28 @@ impl ClauseBinder<'_> {
             bail!(SyntaxError, "INSERT has more target columns than expressions");
         }
         let given = indices.into_iter().zip(values.iter().copied());
-        Ok(given.filter(|(_, value)| !matches!(value, AssignedValue::Default)).collect())
+        let given: ColumnValues =
+            given.filter(|(_, value)| !matches!(value, AssignedValue::Default)).collect();
+        let mut columns = given.iter().map(|(index, _)| &self.table.columns[*index]);
+        match columns.find(|column| column.identity == Some(Identity::Always)) {
+            Some(column) => Err(generated_error(&column.name)),
+            None => Ok(given),
+        }
     }
 
     fn update<'v>(
         &self,
         assignments: &[(String, AssignedValue<'v>)],
     ) -> Result<(RowOperation, ColumnValues<'v>, RowBuilder)> {
-        let TableDef { columns, checks, primary_key, partition_by, cluster_by, order_by, .. } =
-            self.table;
+        let TableDef { columns, checks, .. } = self.table;
         let (values, mut needed) = self.new_values(assignments)?;
         let changed =
             values.iter().positions(|value| !matches!(value, AssignedValue::Old)).collect_vec();
-        let layout_columns = [primary_key, partition_by.as_slice(), cluster_by, order_by].concat();
-        let moves = changed.iter().any(|index| layout_columns.contains(&columns[*index].id));
+        let keys =
+            self.table.all_indexes().filter(|index| index.is_unique).flat_map(|own| own.columns());
+        let layout_columns = keys.chain(self.table.layout().concat()).collect_vec();
+        let moves = changed.is_empty()
+            || changed.iter().any(|index| layout_columns.contains(&columns[*index].id));
 
         let mut narrow = TableDef { checks: Vec::new(), ..self.table.clone() };
         for check in checks {
@@ -254,7 +334,7 @@ impl ClauseBinder<'_> {
             }
         }
         needed.extend(&changed);
-        if moves || self.has_returning {
+        if moves || self.has_returning || self.is_restricted {
             needed.extend(0..columns.len());
         }
         let needed = Vec::from_iter(needed);
@@ -291,7 +371,10 @@ impl ClauseBinder<'_> {
             if !matches!(values[index], AssignedValue::Old) {
                 bail!(SyntaxError, "multiple assignments to same column \"{name}\"");
             }
-            if columns[index].generated.is_some() && !matches!(value, AssignedValue::Default) {
+            let is_drawn = columns[index].identity == Some(Identity::Always) && !self.is_altering;
+            if (columns[index].generated.is_some() || is_drawn)
+                && !matches!(value, AssignedValue::Default)
+            {
                 bail!(GeneratedAlways, "column \"{name}\" can only be updated to DEFAULT");
             }
             values[index] = *value;

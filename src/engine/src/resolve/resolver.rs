@@ -4,22 +4,27 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Volatility};
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::codec::Zone;
-use skein_base::error::Result;
+use skein_base::error::{Result, bail};
 use skein_base::exec::SecurityBarrier;
+use skein_base::memory::Budget;
 use skein_base::types::{Column, PgType};
 use skein_catalog::{
-    ColumnDef, Definition, FunctionDef, Name, ObjectName, Privilege, Table, ViewDef,
+    ColumnDef, Constraint, Definition, FunctionDef, Name, ObjectName, Privilege, Table, TableDef,
+    TableId, ViewDef,
 };
-use skein_planner::binder::{self, BindContext, Binder, NameResolver, Parameters, Typed};
+use skein_planner::binder::{
+    self, BindContext, Binder, NameResolver, NamedRelation, Parameters, RelationUse, Typed,
+};
 use skein_query::splice::MaterializedView;
 use skein_storage::scan::SegmentTable;
 
 use super::read_file::{READ_FILE, read_file};
-use super::{archive, inline};
+use super::{archive, inline, sequence, system_columns};
 use crate::environment::namespace::{SearchScope, undefined_relation};
 use crate::environment::{Environment, Relation, Rights, builtin};
 use crate::{series, system};
@@ -33,27 +38,45 @@ pub struct References {
     pub(crate) transitive: BTreeSet<ObjectName>,
     /// The stored tables that are scanned, directly or not.
     pub tables: Vec<Arc<Table>>,
+    /// For each scan that row-level security restricts, the names of the policies that apply.
+    pub(crate) policies: Vec<(TableId, Vec<String>)>,
+    /// The tables that `FOR UPDATE` locks, each with whether its lock is waited for.
+    pub(crate) locked: Vec<(TableId, bool)>,
+    /// The tables whose policies are being bound.
+    pub(super) in_policies: Vec<TableId>,
+}
+
+impl References {
+    /// Fails if `FOR UPDATE` names a table other than the one that the statement changes.
+    pub(crate) fn require_no_locks(&self, changed: Option<TableId>) -> Result<()> {
+        if self.locked.iter().any(|(table, _)| Some(*table) != changed) {
+            bail!(FeatureNotSupported, "FOR UPDATE and FOR SHARE apply only to a SELECT statement");
+        }
+        Ok(())
+    }
 }
 
 /// Resolves the names of one text: a statement, or the body of a view or function.
-pub(super) struct Resolver<'a> {
-    environment: &'a Arc<Environment>,
+pub(crate) struct Resolver<'a> {
+    pub(super) environment: &'a Arc<Environment>,
     /// The role whose rights apply.
-    user: &'a str,
+    pub(super) user: &'a str,
+    /// The role whose policies apply.
+    pub(super) subject: &'a str,
     /// The role that runs the statement. A view does not pass on its owner's right to read files.
-    caller: &'a str,
+    pub(super) caller: &'a str,
     /// The role whose rights called functions have: the caller, or a materialized view's owner.
-    invoker: &'a str,
-    scope: NameScope<'a>,
+    pub(super) invoker: &'a str,
+    pub(super) scope: NameScope<'a>,
     /// The time zone in which a view was created, in which its literals are read.
-    written_in: Option<Zone>,
-    references: &'a RefCell<References>,
+    pub(super) written_in: Option<Zone>,
+    pub(super) references: &'a RefCell<References>,
 }
 
 /// Whether the text is the user's statement or a stored body, and where its names are looked up.
-enum NameScope<'a> {
+pub(super) enum NameScope<'a> {
     Statement { search_path: Vec<String> },
-    Body(SearchScope<'a>),
+    Body { search: SearchScope<'a>, is_builtin: bool },
 }
 
 impl<'a> Resolver<'a> {
@@ -62,29 +85,44 @@ impl<'a> Resolver<'a> {
         user: &'a str,
         references: &'a RefCell<References>,
     ) -> Self {
-        let scope = NameScope::Statement { search_path: environment.search_path() };
-        Self { environment, user, caller: user, invoker: user, scope, written_in: None, references }
+        let scope = NameScope::Statement { search_path: environment.lookup_path() };
+        Self {
+            environment,
+            user,
+            subject: user,
+            caller: user,
+            invoker: user,
+            scope,
+            written_in: None,
+            references,
+        }
     }
 
-    /// The resolver for the body of the definition called `name`.
-    fn for_body<'b>(
+    /// The resolver for a stored body.
+    pub(super) fn for_body<'b>(&'b self, search: SearchScope<'b>, user: &'b str) -> Resolver<'b> {
+        let scope = NameScope::Body { search, is_builtin: false };
+        Resolver { user, subject: user, scope, written_in: None, ..*self }
+    }
+
+    /// The resolver for the body of a view or function called `name`. A built-in body may read with
+    /// its owner's rights, but never lifts its reader's policies.
+    fn for_named<'b>(
         &'b self,
         name: &Name,
-        schemas: &'b [String],
-        depends_on: &'b [ObjectName],
+        search: SearchScope<'b>,
         user: &'b str,
     ) -> Resolver<'b> {
-        let candidates = (!builtin::has_schema(&name.schema)).then_some(depends_on);
-        let scope = NameScope::Body(SearchScope { schemas, candidates });
+        if !builtin::has_schema(&name.schema) {
+            return self.for_body(search, user);
+        }
+        let scope = NameScope::Body { search, is_builtin: true };
         Resolver { user, scope, written_in: None, ..*self }
     }
 
     fn search(&self) -> SearchScope<'_> {
         match &self.scope {
-            NameScope::Statement { search_path } => {
-                SearchScope { schemas: search_path, candidates: None }
-            }
-            NameScope::Body(search) => *search,
+            NameScope::Statement { search_path } => SearchScope::of_path(search_path),
+            NameScope::Body { search, .. } => *search,
         }
     }
 
@@ -101,6 +139,52 @@ impl<'a> Resolver<'a> {
         }
         references.transitive.insert(object);
         Ok(())
+    }
+
+    /// Scans a table, with only the rows that its policies show.
+    fn table(
+        &self,
+        table: &Arc<Table>,
+        usage: RelationUse,
+        binder: &Binder,
+    ) -> Result<NamedRelation> {
+        let (def, relation) = (&*table.def, Relation::Table(table.clone()));
+        let mut commands = vec![Privilege::Select];
+        if let Some(waits) = usage.lock {
+            commands.push(Privilege::Update);
+            binder.context().note_volatility(Volatility::Volatile);
+            self.references.borrow_mut().locked.push((def.id, waits));
+        }
+        commands.iter().try_for_each(|command| relation.require(*command, &self.rights()))?;
+        self.references.borrow_mut().tables.push(table.clone());
+
+        let (reader, policies) = (self.environment.services.reader.clone(), self.policies(def)?);
+        let wanted = |column: &ColumnDef| {
+            binder.may_read(&column.name)
+                || policies.as_ref().is_some_and(|own| own.may_read(&column.name))
+        };
+        let provider = Arc::new(match usage.reads_system_columns {
+            true => SegmentTable::with_row_ids(table.clone(), reader),
+            false => SegmentTable::new(table.clone(), reader, wanted),
+        });
+        let mut rows = typed_scan(def, provider, binder)?;
+        if let Some(policies) = policies {
+            rows = policies.visible_rows(rows, &commands, binder)?;
+        }
+        let key = def.all_indexes().find(|index| index.constraint == Some(Constraint::PrimaryKey));
+        let key = key.into_iter().flat_map(|key| key.columns()).filter_map(|id| def.position(id));
+        let key = key.map(|at| def.columns[at].name.clone()).collect();
+        let rows = NamedRelation { rows, system_columns: 0, key };
+        if !usage.reads_system_columns {
+            return Ok(rows);
+        }
+        let rows = system_columns::with_ctid(rows, table, binder)?;
+        system_columns::with_table_oid(rows, &relation, self.environment, binder)
+    }
+
+    /// Plans a view as if it were not materialized.
+    pub(super) fn inlined(&self, view: &ViewDef, binder: &Binder) -> Result<binder::Relation> {
+        self.view(&Arc::new(ViewDef { materialized: false, ..view.clone() }), binder)
     }
 
     /// Plans a view, under a security barrier unless the user may read all its tables.
@@ -124,6 +208,7 @@ impl<'a> Resolver<'a> {
     /// grant on it, and then reads with that user's rights.
     fn view_body(&self, view: &Arc<ViewDef>, binder: &Binder) -> Result<binder::Relation> {
         let user = match Relation::View(view.clone()).require(Privilege::Select, &self.rights()) {
+            Ok(()) if view.security_invoker => self.invoker,
             Ok(()) => &view.owner,
             Err(_) if builtin::has_schema(&view.name.schema) => self.user,
             Err(denied) => return Err(denied),
@@ -134,7 +219,7 @@ impl<'a> Resolver<'a> {
             let scan = binder.scan(&view.name.name, Arc::new(materialized))?;
             return Ok(binder::Relation { columns, ..scan });
         }
-        let names = self.for_body(&view.name, &view.search_path, &view.depends_on, user);
+        let names = self.for_named(&view.name, SearchScope::of_view(view), user);
         let written_in = view.time_zone.as_deref().map(Zone::parse_setting).transpose()?;
         inline::view(view, &Resolver { written_in, ..names }, binder)
     }
@@ -147,7 +232,7 @@ impl<'a> Resolver<'a> {
         user: &str,
     ) -> Result<(MaterializedView, Vec<Column>)> {
         let own_references = RefCell::default();
-        let names = self.for_body(&view.name, &view.search_path, &view.depends_on, user);
+        let names = self.for_body(SearchScope::of_view(view), user);
         let names = Resolver { references: &own_references, invoker: user, ..names };
         let zone = view.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::parse_setting)?;
         let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
@@ -155,11 +240,14 @@ impl<'a> Resolver<'a> {
         let binder = Binder::new(&names, &context);
         let rows = inline::view(view, &names, &binder)?;
 
-        let References { transitive, tables, .. } = own_references.take();
+        let References { transitive, tables, policies, .. } = own_references.take();
         let referenced_sql =
             transitive.iter().map(|name| match self.environment.snapshot.definition(name) {
                 Some(Definition::View(view)) => definition_text(view),
                 Some(Definition::Function(function)) => format!("{function:?}"),
+                Some(Definition::Table(table)) if !policies.is_empty() => {
+                    format!("{name}{policies:?}{:?}", table.row_security)
+                }
                 _ => name.to_string(),
             });
         // The `#` suffix gives names that the statement's own binder never generates.
@@ -188,6 +276,7 @@ impl<'a> Resolver<'a> {
         let mut references = self.references.borrow_mut();
         references.transitive.extend(transitive);
         references.tables.extend(tables);
+        references.policies.extend(policies);
         Ok((materialized, rows.columns))
     }
 
@@ -206,12 +295,29 @@ impl<'a> Resolver<'a> {
     /// view, since its owner may replace it. Only a built-in function called from a built-in body
     /// inherits that body's rights, since nobody can replace either.
     fn for_function<'b>(&'b self, function: &'b FunctionDef) -> Resolver<'b> {
-        let is_in_builtin =
-            matches!(self.scope, NameScope::Body(SearchScope { candidates: None, .. }));
+        let is_in_builtin = matches!(self.scope, NameScope::Body { is_builtin: true, .. });
         let inherits_rights = is_in_builtin && builtin::has_schema(&function.name.schema);
         let user = if inherits_rights { self.user } else { self.invoker };
-        self.for_body(&function.name, &function.search_path, &function.depends_on, user)
+        let names = self.for_named(&function.name, SearchScope::of_function(function), user);
+        Resolver { subject: if inherits_rights { self.subject } else { self.invoker }, ..names }
     }
+}
+
+/// Scans a table, or rows like its own. Arrow's types do not tell a `varchar(n)` from text.
+pub(super) fn typed_scan(
+    table: &TableDef,
+    provider: Arc<dyn TableProvider>,
+    binder: &Binder,
+) -> Result<binder::Relation> {
+    let mut rows = binder.scan(&table.name.name, provider)?;
+    // The rows have some or all of the table's columns, in the table's order.
+    let mut stored = table.columns.iter();
+    for column in &mut rows.columns {
+        if let Some(own) = stored.find(|own| own.name == column.name) {
+            column.ty = PgType::from(&own.column_type);
+        }
+    }
+    Ok(rows)
 }
 
 /// The parts of a view's definition that decide its rows, as text.
@@ -222,30 +328,43 @@ fn definition_text(view: &ViewDef) -> String {
 }
 
 impl NameResolver for Resolver<'_> {
-    fn relation(&self, name: &[String], binder: &Binder) -> Result<binder::Relation> {
+    fn relation(
+        &self,
+        name: &[String],
+        usage: RelationUse,
+        binder: &Binder,
+    ) -> Result<NamedRelation> {
         let found = self.environment.search_relation(self.search(), name)?;
         let relation = found.ok_or_else(|| undefined_relation(name))?;
         self.record_reference(relation.object(), &relation.name().schema)?;
+        if usage.lock.is_some() && !matches!(relation, Relation::Table(_)) {
+            bail!(FeatureNotSupported, "FOR UPDATE and FOR SHARE apply only to tables");
+        }
         match &relation {
-            Relation::Table(table) => {
+            Relation::Table(table) => self.table(table, usage, binder),
+            Relation::View(view) => Ok(self.view(view, binder)?.into()),
+            Relation::Sequence(sequence) => {
                 relation.require(Privilege::Select, &self.rights())?;
-                self.references.borrow_mut().tables.push(table.clone());
-                let reader = self.environment.services.reader.clone();
-                let wanted = |column: &ColumnDef| binder.may_read(&column.name);
-                let provider = Arc::new(SegmentTable::new(table.clone(), reader, wanted));
-                let mut rows = binder.scan(&table.def.name.name, provider.clone())?;
-                // Arrow's types do not tell a `varchar(n)` from text.
-                for (index, column) in rows.columns.iter_mut().enumerate() {
-                    column.ty = PgType::from(&provider.column(index).column_type);
-                }
-                Ok(rows)
+                Ok(sequence::state(sequence, &self.environment.snapshot, binder)?.into())
             }
-            Relation::View(view) => self.view(view, binder),
             Relation::System(table) => {
                 binder.context().note_volatility(Volatility::Volatile);
-                binder.scan(&table.name.name, table.provider(self.environment))
+                let rows = binder.scan(&table.name.name, table.provider(self.environment))?;
+                match usage.reads_system_columns {
+                    true => system_columns::with_table_oid(
+                        rows.into(),
+                        &relation,
+                        self.environment,
+                        binder,
+                    ),
+                    false => Ok(rows.into()),
+                }
             }
         }
+    }
+
+    fn memory(&self) -> &Arc<Budget> {
+        self.environment.services.reader.memory()
     }
 
     fn table_function(

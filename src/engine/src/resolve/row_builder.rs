@@ -17,11 +17,12 @@ use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::physical_plan::PhysicalExpr;
 use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::codec::Zone;
-use skein_base::error::{Result, bail};
+use skein_base::error::{Error, Result, bail, error};
 use skein_base::types::{self, PgType};
 use skein_catalog::{Check, ColumnDef, ColumnId, ColumnType, TableDef, TableId};
 use skein_planner::binder::{self, BindContext, Binder, Coercion, Parameters, Typed};
 
+use crate::environment::portable::is_portable;
 use crate::environment::{Environment, parsed};
 
 /// What a supplied NULL means in a column that has a default.
@@ -55,8 +56,16 @@ struct ColumnStep {
     value: Arc<dyn PhysicalExpr>,
     /// The indices of the columns that `value` reads.
     reads: Vec<usize>,
-    /// Whether `value` replaces only the column's NULLs.
-    only_nulls: bool,
+    kind: StepKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum StepKind {
+    Replaces,
+    /// The value replaces only the column's NULLs.
+    Fills,
+    /// The value must be the one that was supplied.
+    Verifies,
 }
 
 impl RowBuilder {
@@ -74,34 +83,44 @@ impl RowBuilder {
             // A generated value must not depend on who inserts the row.
             let binder =
                 if column.generated.is_some() { binder.with_context(&in_utc) } else { *binder };
-            let mut step = |value: Typed, only_nulls| -> Result<()> {
+            let mut step = |value: Typed, kind| -> Result<()> {
                 let ty = PgType::from(&column.column_type);
-                let expr = binder.cast_for_column(value, ty)?.expr;
+                let expr = binder
+                    .round_seconds(binder.cast_for_column(value, ty)?, column.precision)?
+                    .expr;
                 let read = expr.column_refs().into_iter().map(|c| draft.index_of(&c.name));
                 let reads = read.collect::<Result<_, _>>()?;
                 let value = binder::physical(&expr, &draft)?;
-                steps.push(ColumnStep { index, value, reads, only_nulls });
+                steps.push(ColumnStep { index, value, reads, kind });
                 Ok(())
             };
             let planned = |sql| binder.row_expression(&*parsed::expression(sql)?, &draft);
             match (&column.generated, &column.default, supplied.contains(&column.id)) {
-                (Some(_), _, true) => bail!(
-                    GeneratedAlways,
-                    "cannot insert a non-DEFAULT value into generated column \"{}\"",
-                    column.name
-                ),
-                (Some(sql), _, false) | (None, Some(sql), false) => step(planned(sql)?, false)?,
+                // The catalog shows such a column as an ordinary one, so a dump has its values.
+                (Some(sql), _, true) if !is_portable(sql, true) => {
+                    step(planned(sql)?, StepKind::Verifies)?
+                }
+                (Some(_), _, true) => return Err(generated_error(&column.name)),
+                (Some(sql), _, false) | (None, Some(sql), false) => {
+                    step(planned(sql)?, StepKind::Replaces)?
+                }
                 (None, default, true) => {
                     if let ColumnType::Varchar { length: Some(_) }
                     | ColumnType::Char { length: Some(_) } = column.column_type
                     {
                         let expr = Expr::Column(Column::new_unqualified(&column.name));
-                        step(Typed { expr, ty: PgType::Text }, false)?;
+                        step(Typed { expr, ty: PgType::Text }, StepKind::Replaces)?;
+                    } else if column.precision.is_some() {
+                        let expr = Expr::Column(Column::new_unqualified(&column.name));
+                        step(
+                            Typed { expr, ty: PgType::from(&column.column_type) },
+                            StepKind::Replaces,
+                        )?;
                     }
                     let fills = nulls == NullPolicy::TakeAnyDefault
                         || nulls == NullPolicy::TakeDefault && column.not_null;
                     if let Some(sql) = default.as_ref().filter(|_| fills) {
-                        step(planned(sql)?, true)?;
+                        step(planned(sql)?, StepKind::Fills)?;
                     }
                 }
                 (None, None, false) => {}
@@ -135,19 +154,23 @@ impl RowBuilder {
         let mut columns = self.expand_to_table(&batch)?;
         for step in &self.steps {
             let old = &columns[step.index];
-            if step.only_nulls && old.null_count() == 0 {
+            if step.kind == StepKind::Fills && old.null_count() == 0 {
                 continue;
             }
             let draft =
                 RecordBatch::try_new_with_options(self.draft.clone(), columns.clone(), &options)?;
             let field = self.draft.field(step.index);
-            columns[step.index] = if step.only_nulls {
+            let new = if step.kind == StepKind::Fills {
                 let missing = is_null(old)?;
                 let values = step.value.evaluate_selection(&draft, &missing)?.into_array(rows)?;
                 zip(&missing, &cast_to_field(&values, field)?, old)?
             } else {
                 cast_to_field(&step.value.evaluate(&draft)?.into_array(rows)?, field)?
             };
+            if step.kind == StepKind::Verifies && &new != old {
+                return Err(generated_error(field.name()));
+            }
+            columns[step.index] = new;
         }
         let mut fields = self.output.fields().iter().zip(&columns);
         if let Some((field, _)) = fields.find(|(f, c)| !f.is_nullable() && c.null_count() > 0) {
@@ -244,6 +267,10 @@ impl CacheKey for BuilderKey {
         3 * builder.draft.fields().size()
             + (builder.steps.len() + builder.checks.len()) * EXPRESSION_BYTES
     }
+}
+
+pub(crate) fn generated_error(column: &str) -> Error {
+    error!(GeneratedAlways, "cannot insert a non-DEFAULT value into generated column \"{column}\"")
 }
 
 /// The table's columns, all nullable.

@@ -1,38 +1,54 @@
 //! From `CREATE TABLE` to a table's definition. A clause that skein would not honour is refused.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::logical_expr::Volatility;
-use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use datafusion::sql::sqlparser::ast::{self, ColumnOption, TableConstraint};
-use itertools::Itertools;
-use skein_base::codec::parse_interval;
 use skein_base::error::{Result, bail, error};
 use skein_base::types::{Column, PgType};
 use skein_catalog::{
-    Check, ColumnDef, ColumnId, ColumnType, Name, OnConflict, Retention, TableDef,
+    Check, ColumnDef, ColumnId, ColumnType, Constraint, Identity, Index, Name, ObjectName,
+    OnCommit, OnConflict, Privilege, SequenceDef, TableDef, is_temporary_schema,
 };
-use skein_planner::binder::Parameters;
-use skein_planner::parser;
+use skein_planner::binder::{Binder, Parameters};
+use skein_planner::parser::{self, SequenceOption};
 
 use super::row_builder::{NullPolicy, RowBuilder, draft_schema};
-use crate::environment::{Environment, parsed};
-use crate::identifiers::split_names;
+use super::sequence::define_sequence;
+use super::table_options::is_options_constraint;
+use crate::environment::stored_sql::{map_sequences, next_value};
+use crate::environment::{Environment, Relation, parsed};
+use crate::identifiers::qualified;
 
 /// PostgreSQL's limit.
 const MAX_COLUMNS: usize = 1600;
 
-pub(crate) fn define_table(
-    environment: &Arc<Environment>,
+/// A table's definition while a statement builds or changes it.
+pub(crate) struct TableDraft<'a> {
+    pub(super) environment: &'a Arc<Environment>,
+    pub(crate) table: TableDef,
+    /// The new sequences of its serial and identity columns.
+    pub(crate) sequences: Vec<SequenceDef>,
+    /// The comments that `LIKE` has copied, by column.
+    pub(crate) comments: Vec<(String, String)>,
+    /// Whether the table may say that it replaces rows before it has a key.
+    pub(super) awaits_key: bool,
+}
+
+pub(crate) fn define_table<'a>(
+    environment: &'a Arc<Environment>,
     name: Name,
     create: &ast::CreateTable,
-) -> Result<TableDef> {
-    refuse_other_clauses(create)?;
-    let mut table = TableDef::new(name, environment.user());
+) -> Result<TableDraft<'a>> {
+    let mut draft = TableDraft::of(environment, TableDef::new(name, environment.user()));
     for column in &create.columns {
-        add_column(&mut table, column)?;
+        match parser::like_clause(column) {
+            Some((source, included)) => draft.add_like(source, included)?,
+            None => draft.add_column(column)?,
+        }
     }
-    apply_table_clauses(environment, table, create)
+    draft.with_clauses(create)
 }
 
 /// The table of `CREATE TABLE ... AS`, from the query's `columns`. The statement may rename the
@@ -46,74 +62,33 @@ pub(crate) fn define_table_as(
     if create.columns.len() > columns.len() {
         bail!(SyntaxError, "too many column names were specified");
     }
-    refuse_other_clauses(&ast::CreateTable { query: None, ..create.clone() })?;
-    let mut table = TableDef::new(name, environment.user());
+    let mut draft = TableDraft::of(environment, TableDef::new(name, environment.user()));
     for (index, column) in columns.iter().enumerate() {
         let name = create.columns.get(index).map(|given| parser::identifier(&given.name));
-        new_column(&mut table, name.unwrap_or(column.name.clone()), column_type(column.ty)?)?;
+        draft.new_column(name.unwrap_or(column.name.clone()), column_type(column.ty)?)?;
     }
-    apply_table_clauses(environment, table, create)
-}
-
-/// Applies the constraints, partitioning and options that follow the columns, and validates all.
-fn apply_table_clauses(
-    environment: &Arc<Environment>,
-    mut table: TableDef,
-    create: &ast::CreateTable,
-) -> Result<TableDef> {
-    create.constraints.iter().try_for_each(|constraint| add_constraint(&mut table, constraint))?;
-    if let Some(clause) = &create.partition_by {
-        set_partitioning(&mut table, clause)?;
-    }
-    if let ast::CreateTableOptions::With(options) = &create.table_options {
-        options.iter().try_for_each(|option| set_option(&mut table, option))?;
-    }
-    check_layout(&table)?;
-    check_expressions(environment, &table)?;
-    Ok(table)
-}
-
-fn refuse_other_clauses(create: &ast::CreateTable) -> Result<()> {
-    if create.temporary {
-        bail!(FeatureNotSupported, "temporary tables are not supported");
-    }
-    let options = match &create.table_options {
-        with @ ast::CreateTableOptions::With(_) => with.clone(),
-        _ => ast::CreateTableOptions::None,
-    };
-    let understood = CreateTableBuilder::new(create.name.clone())
-        .if_not_exists(create.if_not_exists)
-        .columns(create.columns.clone())
-        .constraints(create.constraints.clone())
-        .partition_by(create.partition_by.clone())
-        .table_options(options)
-        .build();
-    if understood != *create {
-        bail!(
-            FeatureNotSupported,
-            "CREATE TABLE supports only columns, PRIMARY KEY, CHECK, PARTITION BY RANGE and WITH (...)"
-        );
-    }
-    Ok(())
+    Ok(draft.with_clauses(create)?.table)
 }
 
 /// The stored type for a declared one. Refuses a modifier that the column would not enforce.
-fn declared_type(declared: &ast::DataType) -> Result<ColumnType> {
-    let is_enforced = match declared {
-        ast::DataType::Time(Some(digits), _) | ast::DataType::Timestamp(Some(digits), _) => {
-            *digits >= 6
-        }
-        ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(element, _)) => {
-            declared_type(element)?;
-            parser::pg_type(element)?.modifier() == -1
-        }
-        ast::DataType::Custom(name, _) => !name.to_string().to_ascii_lowercase().contains("serial"),
-        _ => true,
-    };
-    if !is_enforced {
+pub(super) fn declared_type(declared: &ast::DataType) -> Result<ColumnType> {
+    if let ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(element, _)) = declared
+        && (parser::pg_type(element)?.modifier() != -1 || parser::precision(element).is_some())
+    {
         bail!(FeatureNotSupported, "a column cannot be of type {declared}");
     }
     column_type(parser::pg_type(declared)?)
+}
+
+/// The integer type that `serial` or one of its kin stands for.
+fn serial_type(declared: &ast::DataType) -> Option<ColumnType> {
+    let ast::DataType::Custom(name, _) = declared else { return None };
+    match parser::qualified_name(name).ok()?.join(".").as_str() {
+        "smallserial" | "serial2" => Some(ColumnType::Smallint),
+        "serial" | "serial4" => Some(ColumnType::Integer),
+        "bigserial" | "serial8" => Some(ColumnType::Bigint),
+        _ => None,
+    }
 }
 
 /// The type as which a table stores values of `ty`. Fails if no column can hold them.
@@ -135,6 +110,9 @@ pub(crate) fn column_type(ty: PgType) -> Result<ColumnType> {
         PgType::Time => ColumnType::Time,
         PgType::Timestamp => ColumnType::Timestamp,
         PgType::Timestamptz => ColumnType::Timestamptz,
+        PgType::Interval => ColumnType::Interval,
+        PgType::Inet => ColumnType::Inet,
+        PgType::Cidr => ColumnType::Cidr,
         PgType::Json => ColumnType::Json,
         PgType::Jsonb => ColumnType::Jsonb,
         PgType::Uuid => ColumnType::Uuid,
@@ -143,238 +121,247 @@ pub(crate) fn column_type(ty: PgType) -> Result<ColumnType> {
     })
 }
 
-fn new_column(table: &mut TableDef, name: String, ty: ColumnType) -> Result<&mut ColumnDef> {
-    if table.column(&name).is_some() {
-        bail!(DuplicateColumn, "column \"{name}\" specified more than once");
-    }
-    if table.columns.len() >= MAX_COLUMNS {
-        bail!(TooManyColumns, "tables can have at most {MAX_COLUMNS} columns");
-    }
-    Ok(table.add_column(name, ty))
-}
-
-pub(super) fn add_column(table: &mut TableDef, column: &ast::ColumnDef) -> Result<()> {
-    let name = parser::identifier(&column.name);
-    let added = new_column(table, name, declared_type(&column.data_type)?)?;
-    let (mut keys, mut checks) = (Vec::new(), Vec::new());
-    for option in &column.options {
-        match &option.option {
-            ColumnOption::Null => {}
-            ColumnOption::NotNull => added.not_null = true,
-            ColumnOption::Default(expr) => added.default = Some(parsed::expression_text(expr)?),
-            ColumnOption::Generated {
-                generation_expr: Some(expr),
-                generation_expr_mode: Some(ast::GeneratedExpressionMode::Stored),
-                ..
-            } => added.generated = Some(parsed::expression_text(expr)?),
-            ColumnOption::PrimaryKey(key) => keys.push((added.id, key, option.name.as_ref())),
-            ColumnOption::Check(check) => checks.push((check, option.name.as_ref())),
-            other => bail!(FeatureNotSupported, "the column option {other} is not supported"),
-        }
-    }
-    let count =
-        |is: fn(&ColumnOption) -> bool| column.options.iter().filter(|o| is(&o.option)).count();
-    if count(|option| matches!(option, ColumnOption::Default(_) | ColumnOption::Generated { .. }))
-        > 1
-        || (added.not_null && count(|option| *option == ColumnOption::Null) > 0)
-    {
-        bail!(SyntaxError, "conflicting declarations for column \"{}\"", added.name);
-    }
-    let suffix = format!("{}_check", added.name);
-    checks.into_iter().try_for_each(|(check, name)| add_check(table, check, name, &suffix))?;
-    keys.into_iter().try_for_each(|(id, key, name)| set_key(table, vec![id], key, name))
-}
-
-pub(super) fn add_constraint(table: &mut TableDef, constraint: &TableConstraint) -> Result<()> {
-    match constraint {
-        TableConstraint::PrimaryKey(key) => {
-            let columns = key.columns.iter().map(|key| column_of(table, &key.column.expr));
-            let columns = columns.collect::<Result<_>>()?;
-            set_key(table, columns, key, None)
-        }
-        TableConstraint::Check(check) => add_check(table, check, None, "check"),
-        _ => bail!(FeatureNotSupported, "the constraint {constraint} is not supported"),
-    }
-}
-
-/// Adds a `CHECK`. An unnamed one is called after its table, with `suffix` and a number if needed.
-fn add_check(
-    table: &mut TableDef,
-    check: &ast::CheckConstraint,
-    name: Option<&ast::Ident>,
-    suffix: &str,
-) -> Result<()> {
-    if check.enforced == Some(false) {
-        bail!(FeatureNotSupported, "a constraint is always enforced");
-    }
-    let is_taken = |name: &String| table.checks.iter().any(|other| other.name == *name);
-    let stem = format!("{}_{suffix}", table.name.name);
-    let mut numbered = (1..).map(|number| format!("{stem}{number}"));
-    let name = match name.or(check.name.as_ref()).map(parser::identifier) {
-        Some(name) if is_taken(&name) => {
-            bail!(DuplicateObject, "check constraint \"{name}\" already exists")
-        }
-        Some(name) => name,
-        None if is_taken(&stem) => numbered.find(|name| !is_taken(name)).unwrap_or_default(),
-        None => stem.clone(),
-    };
-    table.checks.push(Check { name, sql: parsed::expression_text(&check.expr)? });
-    Ok(())
-}
-
-fn column_named<'a>(table: &'a TableDef, name: &str) -> Result<&'a ColumnDef> {
+pub(super) fn column_named<'a>(table: &'a TableDef, name: &str) -> Result<&'a ColumnDef> {
     table.column(name).ok_or_else(|| error!(UndefinedColumn, "column \"{name}\" does not exist"))
 }
 
-fn column_of(table: &TableDef, expr: &ast::Expr) -> Result<ColumnId> {
-    let ast::Expr::Identifier(name) = expr else {
-        bail!(FeatureNotSupported, "a key must be a column, not {expr}");
-    };
-    Ok(column_named(table, &parser::identifier(name))?.id)
-}
-
-fn set_not_null(table: &mut TableDef, columns: &[ColumnId]) {
-    table.columns.iter_mut().filter(|c| columns.contains(&c.id)).for_each(|c| c.not_null = true);
-}
-
-fn set_key(
-    table: &mut TableDef,
-    columns: Vec<ColumnId>,
-    clause: &ast::PrimaryKeyConstraint,
-    name: Option<&ast::Ident>,
-) -> Result<()> {
-    if clause.characteristics.is_some() {
-        bail!(FeatureNotSupported, "a primary key cannot be deferred");
+impl<'a> TableDraft<'a> {
+    pub(super) fn of(environment: &'a Arc<Environment>, table: TableDef) -> Self {
+        let awaits_key = table.on_conflict == OnConflict::Replace && table.primary_key.is_empty();
+        Self { environment, table, sequences: Vec::new(), comments: Vec::new(), awaits_key }
     }
-    if !table.primary_key.is_empty() {
-        bail!(InvalidTableDefinition, "multiple primary keys are not allowed");
-    }
-    if !columns.iter().all_unique() {
-        bail!(DuplicateColumn, "a column appears twice in the primary key");
-    }
-    set_not_null(table, &columns);
-    table.primary_key = columns;
-    table.key_name = name.or(clause.name.as_ref()).map(parser::identifier);
-    Ok(())
-}
 
-fn set_partitioning(table: &mut TableDef, clause: &ast::Expr) -> Result<()> {
-    let key = match clause {
-        ast::Expr::Function(ast::Function {
-            name,
-            args: ast::FunctionArguments::List(list),
-            ..
-        }) if parser::qualified_name(name)? == ["range"] => list.args.as_slice(),
-        _ => &[],
-    };
-    let [ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(key))] = key else {
-        bail!(FeatureNotSupported, "tables are partitioned only BY RANGE of one time column");
-    };
-    let id = column_of(table, key)?;
-    let is_time = |column: &ColumnDef| {
-        matches!(
-            column.column_type,
-            ColumnType::Date | ColumnType::Timestamp | ColumnType::Timestamptz
-        )
-    };
-    if !table.columns.iter().any(|column| column.id == id && is_time(column)) {
-        bail!(FeatureNotSupported, "the partition column {key} must be a date or a timestamp");
+    /// Applies the constraints, partitioning and options that follow the columns.
+    fn with_clauses(mut self, create: &ast::CreateTable) -> Result<Self> {
+        create.constraints.iter().try_for_each(|constraint| self.add_constraint(constraint))?;
+        if let Some(clause) = &create.partition_by {
+            self.set_partitioning(clause)?;
+        }
+        if let ast::CreateTableOptions::With(options) = &create.table_options {
+            self.set_options(options)?;
+        }
+        self.table.on_commit = match create.on_commit {
+            Some(_) if !is_temporary_schema(&self.table.name.schema) => {
+                bail!(InvalidTableDefinition, "ON COMMIT can only be used on temporary tables")
+            }
+            Some(ast::OnCommit::DeleteRows) => Some(OnCommit::DeleteRows),
+            Some(ast::OnCommit::Drop) => Some(OnCommit::Drop),
+            _ => None,
+        };
+        self.finish()
     }
-    set_not_null(table, &[id]);
-    table.partition_by = Some(id);
-    Ok(())
-}
 
-pub(super) fn set_option(table: &mut TableDef, option: &ast::SqlOption) -> Result<()> {
-    let ast::SqlOption::KeyValue { key, value } = option else {
-        bail!(InvalidParameterValue, "the table option {option} needs a value");
-    };
-    let key = parser::identifier(key);
-    let invalid = || error!(InvalidParameterValue, "invalid value for option \"{key}\": {value}");
-    let text = match value {
-        ast::Expr::Value(literal) => literal.value.clone().into_string().ok_or_else(invalid),
-        ast::Expr::Identifier(word) => Ok(word.to_string()),
-        _ => Err(invalid()),
-    };
-    let columns = |text: String| -> Result<Vec<ColumnId>> {
-        let names = split_names(&text, ',').filter(|names| names.iter().all_unique());
-        names.ok_or_else(invalid)?.iter().map(|name| Ok(column_named(table, name)?.id)).collect()
-    };
-    match key.as_str() {
-        "order_by" => table.order_by = columns(text?)?,
-        "cluster_by" => table.cluster_by = columns(text?)?,
-        "retention" => table.retention = Some(retention(&text?)?),
-        "on_conflict" => {
-            table.on_conflict = match text?.as_str() {
-                "error" => OnConflict::Error,
-                "replace" => OnConflict::Replace,
-                _ => return Err(invalid()),
+    /// Validates the definition, and works out what it depends on.
+    pub(super) fn finish(mut self) -> Result<Self> {
+        self.place_primary_key()?;
+        self.check_layout()?;
+        let policies = self.table.row_security.policies.iter();
+        let mut used: BTreeSet<_> = policies.flat_map(|policy| policy.depends_on.clone()).collect();
+        used.remove(&ObjectName::Relation(self.table.name.clone()));
+        for default in self.table.columns.iter_mut().filter_map(|column| column.default.as_mut()) {
+            *default = map_sequences(default, |parts| {
+                let mut new = self.sequences.iter().map(|sequence| &sequence.name);
+                let name = match new.find(|new| parts == [&*new.schema, &*new.name]) {
+                    Some(new) => new.clone(),
+                    None => match self.environment.relation(parts)? {
+                        Relation::Sequence(sequence) => sequence.name.clone(),
+                        other => {
+                            bail!(WrongObjectType, "\"{}\" is not a sequence", other.name().name)
+                        }
+                    },
+                };
+                used.insert(ObjectName::Relation(name.clone()));
+                Ok(qualified(&name))
+            })?;
+        }
+        self.table.depends_on = used.into_iter().collect();
+        check_expressions(self.environment, &self.table).map(|()| self)
+    }
+
+    fn new_column(&mut self, name: String, ty: ColumnType) -> Result<&mut ColumnDef> {
+        if self.table.column(&name).is_some() {
+            bail!(DuplicateColumn, "column \"{name}\" specified more than once");
+        }
+        if self.table.columns.len() >= MAX_COLUMNS {
+            bail!(TooManyColumns, "tables can have at most {MAX_COLUMNS} columns");
+        }
+        Ok(self.table.add_column(name, ty))
+    }
+
+    pub(super) fn add_column(&mut self, column: &ast::ColumnDef) -> Result<()> {
+        let (name, serial) = (parser::identifier(&column.name), serial_type(&column.data_type));
+        let ty = serial.clone().map_or_else(|| declared_type(&column.data_type), Ok)?;
+        let at = self.table.columns.len();
+        let added = self.new_column(name.clone(), ty)?;
+        added.precision = parser::precision(&column.data_type);
+        let (id, mut values) = (added.id, usize::from(serial.is_some()));
+        if serial.is_some() {
+            self.add_sequence(at, None, &[])?;
+        }
+        for ast::ColumnOptionDef { name: called, option } in &column.options {
+            let added = &mut self.table.columns[at];
+            match option {
+                ColumnOption::Null => {}
+                ColumnOption::NotNull => added.not_null = true,
+                ColumnOption::Default(expr) => {
+                    (added.default, values) = (Some(parsed::expression_text(expr)?), values + 1);
+                }
+                ColumnOption::Generated {
+                    generation_expr: Some(expr),
+                    generation_expr_mode: Some(ast::GeneratedExpressionMode::Stored),
+                    ..
+                } => (added.generated, values) = (Some(parsed::expression_text(expr)?), values + 1),
+                _ if let Some((kind, options)) = parser::identity_of(option)? => {
+                    self.add_sequence(at, Some(kind), &options)?;
+                    values += 1;
+                }
+                ColumnOption::PrimaryKey(key) => {
+                    self.add_primary_key(vec![id], key, called.as_ref())?
+                }
+                ColumnOption::Unique(key) => self.add_unique(&[id], key, called.as_ref())?,
+                ColumnOption::Check(check) => {
+                    self.add_check(check, called.as_ref(), &format!("{name}_check"))?
+                }
+                other => bail!(FeatureNotSupported, "the column option {other} is not supported"),
             }
         }
-        _ => bail!(FeatureNotSupported, "the table option \"{key}\" is not supported"),
+        let is_nullable = column.options.iter().any(|own| own.option == ColumnOption::Null);
+        if values > 1 || is_nullable && self.table.columns[at].not_null {
+            bail!(SyntaxError, "conflicting declarations for column \"{name}\"");
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-/// The period that a materialized view's options give, which is the only option that it has.
-pub(crate) fn view_retention(options: &[ast::SqlOption]) -> Result<Option<Retention>> {
-    let mut archive = TableDef::new(Name::new("", ""), "");
-    for option in options {
-        match option {
-            ast::SqlOption::KeyValue { key, .. } if parser::identifier(key) == "retention" => {
-                set_option(&mut archive, option)?
+    /// Makes a column draw from a new sequence of its own.
+    pub(super) fn add_sequence(
+        &mut self,
+        at: usize,
+        identity: Option<Identity>,
+        options: &[SequenceOption],
+    ) -> Result<()> {
+        let given = options.iter().find_map(|option| match option {
+            SequenceOption::Name(name) => name.last().cloned(),
+            _ => None,
+        });
+        let ColumnDef { id, column_type, .. } = self.table.columns[at].clone();
+        let name = Name::new(&self.table.name.schema, self.relation_name(given, &[id], "seq")?);
+        let sequence = define_sequence(self.environment, name, column_type, options)?;
+        let column = &mut self.table.columns[at];
+        (column.default, column.identity, column.not_null) =
+            (Some(next_value(&sequence.name)), identity, true);
+        let (owner, owned_by) = (self.table.owner.clone(), Some((self.table.id, id)));
+        self.sequences.push(SequenceDef { owner, owned_by, ..sequence });
+        Ok(())
+    }
+
+    /// `LIKE`: the columns of a table or view, and what else of it is `included`.
+    fn add_like(&mut self, source: &ast::ObjectName, included: &[String]) -> Result<()> {
+        let (environment, includes) =
+            (self.environment, |what| included.iter().any(|own| own == what));
+        let relation = environment.relation(&parser::qualified_name(source)?)?;
+        relation.require(Privilege::Select, &environment.rights())?;
+        let source = match &relation {
+            Relation::Table(table) => &table.def,
+            Relation::View(view) => {
+                let mut columns = environment.view_columns(view)?.0.into_iter();
+                return columns
+                    .try_for_each(|own| self.new_column(own.name, column_type(own.ty)?).map(drop));
             }
-            _ => bail!(FeatureNotSupported, "the view option {option} is not supported"),
+            _ => bail!(WrongObjectType, "LIKE takes a table or a view"),
+        };
+        let first = self.table.columns.len();
+        for (old, at) in source.columns.iter().zip(first..) {
+            let new = self.new_column(old.name.clone(), old.column_type.clone())?;
+            (new.not_null, new.precision) = (old.not_null, old.precision);
+            new.default =
+                old.default.clone().filter(|_| includes("defaults") && old.identity.is_none());
+            new.generated = old.generated.clone().filter(|_| includes("generated"));
+            let mut sequences = environment.snapshot.sequences_of(source.id);
+            if let Some(own) = sequences.find(|own| own.owned_by == Some((source.id, old.id)))
+                && old.identity.is_some()
+                && includes("identity")
+            {
+                use SequenceOption::{Cycle, Increment, Max, Min, Start};
+                let options = [
+                    Increment(own.increment),
+                    Min(Some(own.min)),
+                    Max(Some(own.max)),
+                    Start(own.start),
+                    Cycle(own.cycles),
+                ];
+                self.add_sequence(at, old.identity, &options)?;
+            }
+            let comment = environment
+                .comment(&relation.object(), Some(&old.name))
+                .filter(|_| includes("comments"));
+            self.comments.extend(comment.map(|text| (old.name.clone(), text.into())));
+        }
+        self.table.checks.extend(source.checks.iter().filter(|_| includes("constraints")).cloned());
+        let ids = Vec::from_iter(self.table.columns[first..].iter().map(|column| column.id));
+        for index in source.all_indexes().filter(|_| includes("indexes")) {
+            let mut index = index.into_owned();
+            index.map_columns(|id| source.position(id).map_or(id, |at| ids[at]));
+            index.name = match index.constraint {
+                Some(Constraint::PrimaryKey) => self.relation_name(None, &[], "pkey")?,
+                Some(Constraint::Unique) => self.relation_name(None, &index.columns(), "key")?,
+                None => self.relation_name(None, &index.columns(), "idx")?,
+            };
+            self.table.indexes.push(index);
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_constraint(&mut self, constraint: &TableConstraint) -> Result<()> {
+        match constraint {
+            TableConstraint::PrimaryKey(key) => {
+                self.add_primary_key(self.key_columns(&key.columns)?, key, None)
+            }
+            TableConstraint::Unique(key) => {
+                self.add_unique(&self.key_columns(&key.columns)?, key, None)
+            }
+            TableConstraint::Check(check) if is_options_constraint(check) => {
+                self.import_options(&check.expr)
+            }
+            TableConstraint::Check(check) => self.add_check(check, None, "check"),
+            _ => bail!(FeatureNotSupported, "the constraint {constraint} is not supported"),
         }
     }
-    Ok(archive.retention)
-}
 
-fn retention(text: &str) -> Result<Retention> {
-    const DAY: i64 = 86_400_000_000_000;
-    let whole_days = parse_interval(text).ok().filter(|time| time.nanoseconds % DAY == 0);
-    let period = whole_days.and_then(|time| {
-        let days = i64::from(time.days) + time.nanoseconds / DAY;
-        Some(Retention::new(time.months.try_into().ok()?, days.try_into().ok()?))
-    });
-    period.filter(|period| period.months > 0 || period.days > 0).ok_or_else(|| {
-        error!(
-            InvalidParameterValue,
-            "retention must be one or more whole days, such as '90 days' or '13 months', not '{text}'"
-        )
-    })
-}
-
-pub(super) fn check_layout(table: &TableDef) -> Result<()> {
-    if table.retention.is_some() && table.partition_by.is_none() {
-        bail!(InvalidTableDefinition, "retention drops whole days, so it needs PARTITION BY RANGE");
-    }
-    if table.columns.is_empty() {
-        bail!(FeatureNotSupported, "a table must have a column");
-    }
-    let keys = [&table.primary_key, &table.cluster_by, &table.order_by];
-    for column in table.columns.iter().filter(|c| keys.iter().any(|key| key.contains(&c.id))) {
-        if matches!(column.column_type, ColumnType::Array(_) | ColumnType::Json) {
-            bail!(
-                FeatureNotSupported,
-                "rows cannot be keyed or sorted by the array or json column \"{}\"",
-                column.name
-            );
+    /// Adds a `CHECK`. An unnamed one is called after its table, with `suffix` and a number if needed.
+    fn add_check(
+        &mut self,
+        check: &ast::CheckConstraint,
+        name: Option<&ast::Ident>,
+        suffix: &str,
+    ) -> Result<()> {
+        if check.enforced == Some(false) {
+            bail!(FeatureNotSupported, "a constraint is always enforced");
         }
+        let table = &mut self.table;
+        let is_taken = |name: &String| table.checks.iter().any(|other| other.name == *name);
+        let stem = format!("{}_{suffix}", table.name.name);
+        let mut numbered = (1..).map(|number| format!("{stem}{number}"));
+        let name = match name.or(check.name.as_ref()).map(parser::identifier) {
+            Some(name) if is_taken(&name) => {
+                bail!(DuplicateObject, "check constraint \"{name}\" already exists")
+            }
+            Some(name) => name,
+            None if is_taken(&stem) => numbered.find(|name| !is_taken(name)).unwrap_or_default(),
+            None => stem.clone(),
+        };
+        table.checks.push(Check { name, sql: parsed::expression_text(&check.expr)? });
+        Ok(())
     }
-    if table.primary_key.is_empty() {
-        if table.on_conflict == OnConflict::Replace {
-            bail!(InvalidTableDefinition, "on_conflict = 'replace' needs a primary key");
-        }
-    } else if table.partition_by.is_some_and(|column| !table.primary_key.contains(&column)) {
-        bail!(FeatureNotSupported, "the primary key must include the partition column");
+
+    pub(super) fn set_not_null(&mut self, columns: &[ColumnId]) {
+        let named = self.table.columns.iter_mut().filter(|own| columns.contains(&own.id));
+        named.for_each(|column| column.not_null = true);
     }
-    Ok(())
 }
 
-/// Checks that defaults, generated columns and checks can be computed, and that they reference no
-/// object that could be dropped.
-pub(super) fn check_expressions(environment: &Arc<Environment>, table: &TableDef) -> Result<()> {
+/// Checks that defaults, generated columns, checks and indexes can be computed, and that they use no
+/// table, view or SQL function.
+fn check_expressions(environment: &Arc<Environment>, table: &TableDef) -> Result<()> {
     let draft = draft_schema(table);
     for column in &table.columns {
         let Some(sql) = column.generated.as_ref().or(column.default.as_ref()) else { continue };
@@ -395,10 +382,20 @@ pub(super) fn check_expressions(environment: &Arc<Environment>, table: &TableDef
         }
     }
     let (_, references) = environment.plan(Parameters::default(), |binder| {
+        check_indexes(table, binder)?;
         RowBuilder::new(table, &[], NullPolicy::Kept, binder)
     })?;
     match references.direct.first() {
-        Some(object) => bail!(FeatureNotSupported, "a check constraint cannot use {object}"),
+        Some(object) => {
+            bail!(FeatureNotSupported, "a check constraint or an index cannot use {object}")
+        }
         None => Ok(()),
     }
+}
+
+fn check_indexes(table: &TableDef, binder: &Binder) -> Result<()> {
+    let (mut indexes, draft) = (table.indexes.clone(), draft_schema(table));
+    let mut expressions = indexes.iter_mut().flat_map(Index::expressions);
+    expressions
+        .try_for_each(|sql| binder.row_expression(&*parsed::expression(sql)?, &draft).map(drop))
 }

@@ -1,253 +1,266 @@
-//! `ALTER TABLE`.
-//!
-//! Segments identify columns by id, so most clauses change only the definition. Where stored rows
-//! must be validated or rewritten, an ordinary query or `UPDATE` does so in the same transaction.
+//! `ALTER` of any object but a role: names, owners and options. A table's other clauses are in
+//! `alter_table`.
 
 use std::sync::Arc;
 
-use datafusion::sql::sqlparser::ast::{Expr, SelectItem, TableFactor, UnaryOperator};
-use futures::TryStreamExt;
-use itertools::Itertools;
-use skein_base::error::{Result, SqlState, bail, error};
-use skein_catalog::{Change, ColumnDef, ColumnId, Definition, ObjectName, TableDef, Unmatched};
-use skein_planner::binder::{AssignedValue, Modify, Parameters};
-use skein_planner::parser::build::{self, Select, column};
-use skein_planner::parser::{AlterTable, Alteration};
+use datafusion::sql::sqlparser::ast;
+use skein_base::error::{Result, bail, error};
+use skein_catalog::{
+    Change, Conflict, Definition, Name, ObjectName, Privilege, SequenceDef, TableDef, ViewDef,
+    is_temporary_schema,
+};
+use skein_planner::parser::{self, Alter, Alteration, ObjectKind};
 
-use super::drop::{ObjectKind, dependents_first};
+use super::dependents::{ColumnChange, moved_comment};
 use super::{Outcome, Session};
-use crate::environment::{Environment, parsed};
+use crate::environment::stored_sql::with_sequence_renamed;
+use crate::environment::{Environment, Rights};
 use crate::resolve;
 
 impl Session {
-    pub(super) async fn alter_table(&mut self, alter: &AlterTable) -> Result<Outcome> {
-        const TAG: &str = "ALTER TABLE";
-        let environment = self.environment_for_write(TAG).await?;
-        let found = ObjectKind::Table.find_owned(&environment, &alter.name)?;
-        let Some(Definition::Table(table)) =
-            found.and_then(|t| environment.snapshot.definition(&t))
-        else {
-            let missing = ObjectKind::Table.missing(&alter.name);
-            if !alter.if_exists {
-                return Err(missing);
-            }
-            self.notify_skipped(missing);
-            return Ok(Outcome::done(TAG));
-        };
-        let mut table = table.clone();
-        for alteration in &alter.alterations {
-            table = self.alter(table, alteration).await?;
+    pub(super) async fn alter(&mut self, alter: &Alter) -> Result<Outcome> {
+        let Alter { tag, name, alterations, .. } = alter;
+        let environment = self.environment_for_write(tag).await?;
+        let mut kind = alter.kind;
+        // As in PostgreSQL, `ALTER TABLE` takes any relation.
+        if *tag == ObjectKind::Table.tag("ALTER") {
+            let index = environment.find_indexed_table(name)?.map(|_| ObjectKind::Index);
+            kind = environment.find_relation(name)?.map(|own| own.kind()).or(index).unwrap_or(kind);
         }
-        Ok(Outcome::done(TAG))
+        let Some(mut object) = environment.find_owned(kind, name)?.cloned() else {
+            if !alter.if_exists {
+                return Err(kind.missing(name));
+            }
+            self.notify_skipped(kind.missing(name));
+            return Ok(Outcome::done(tag));
+        };
+        for alteration in alterations {
+            object = match (kind, alteration, name.last()) {
+                (ObjectKind::Index, Alteration::Rename(new), Some(old)) => {
+                    let rename = Alteration::RenameIndex { old: old.clone(), new: new.clone() };
+                    self.alter_object(object, &rename).await?
+                }
+                (ObjectKind::Index, ..) => {
+                    bail!(FeatureNotSupported, "an index can only be renamed")
+                }
+                _ => self.alter_object(object, alteration).await?,
+            };
+        }
+        Ok(Outcome::done(tag))
     }
 
-    async fn alter(
+    pub(super) async fn create_index(&mut self, create: &ast::CreateIndex) -> Result<Outcome> {
+        let name = parser::qualified_name(&create.table_name)?;
+        if self.environment().await?.relation(&name)?.kind() == ObjectKind::MaterializedView {
+            bail!(FeatureNotSupported, "a materialized view cannot have an index");
+        }
+        let (tag, alterations) =
+            ("CREATE INDEX".into(), vec![Alteration::AddIndex(create.clone().into())]);
+        self.alter(&Alter { tag, kind: ObjectKind::Table, name, if_exists: false, alterations })
+            .await
+    }
+
+    async fn alter_object(
         &mut self,
-        old: Arc<TableDef>,
+        old: Definition,
         alteration: &Alteration,
-    ) -> Result<Arc<TableDef>> {
-        let mut before = self.environment().await?;
-        let new = match resolve::alter_table(&before, &old, alteration) {
-            Ok(new) => Arc::new(new),
-            Err(error) if Some(error.state) == ignored_error(alteration) => {
-                self.notify_skipped(error);
-                return Ok(old);
+    ) -> Result<Definition> {
+        let environment = self.environment().await?;
+        let new = match (&old, old.name(), alteration) {
+            (_, _, Alteration::SetOwner(owner)) => {
+                return self.set_owner(&environment, old, owner).await;
             }
-            Err(error) => return Err(error),
+            (_, ObjectName::Relation(name), Alteration::Rename(new)) => {
+                return self.rename(&environment, old, Name::new(name.schema, new)).await;
+            }
+            (_, ObjectName::Relation(name), Alteration::SetSchema(schema)) => {
+                return self.set_schema(&environment, old, name, schema).await;
+            }
+            (Definition::Table(table), ..) => {
+                return self.alter_table(table.clone(), alteration).await.map(Definition::Table);
+            }
+            (Definition::View(view), _, Alteration::RenameColumn { old, new }) => {
+                return self.rename_view_column(&environment, view, old, new).await;
+            }
+            (Definition::View(view), _, Alteration::SetOptions(options)) => {
+                Definition::View(with_options(&environment, view, options)?.into())
+            }
+            (Definition::View(view), _, Alteration::ResetOptions(names))
+                if names == &["security_invoker"] =>
+            {
+                Definition::View(ViewDef { security_invoker: false, ..ViewDef::clone(view) }.into())
+            }
+            (Definition::Sequence(sequence), _, Alteration::SetSequence(options)) => {
+                Definition::Sequence(
+                    resolve::alter_sequence(&environment, sequence, options)?.into(),
+                )
+            }
+            (_, name, _) => {
+                bail!(FeatureNotSupported, "this form of ALTER is not supported for {name}")
+            }
         };
-        if !new.admits_rows_of(&old) {
-            // Or else a steady writer would always have added a row since the checks below.
-            self.lock_exclusively(old.id).await?;
-            before = self.environment().await?;
+        self.define(&environment, Some(old), new.clone()).await.map(|()| new)
+    }
+
+    /// A table's sequences follow it.
+    async fn set_owner(
+        &mut self,
+        environment: &Environment,
+        old: Definition,
+        owner: &str,
+    ) -> Result<Definition> {
+        let (owner, rights) = (environment.role_name(owner), environment.rights());
+        if old.owner() == Some(owner) {
+            return Ok(old);
         }
-        self.validate_not_null(&old, &new).await?;
-        let owner = before.snapshot.definition(&ObjectName::Role(new.owner.clone()));
-        let mut changes: Vec<_> = owner.cloned().map(Change::Require).into_iter().collect();
-        if !new.admits_rows_of(&old) {
-            // Rows that others add from now on would miss the validation and backfill below.
-            changes.push(Change::Unmatched(Unmatched::any(old.id, before.snapshot.version())));
+        environment.require_role(owner)?;
+        require_unowned(&old)?;
+        if !rights.acts_as(owner) {
+            bail!(InsufficientPrivilege, "must be member of role \"{owner}\"");
+        } else if let Some(schema) = old.schema().filter(|_| !rights.superuser) {
+            Rights::of(owner, &environment.auth_snapshot)
+                .require_on_schema(Privilege::Create, schema)?;
         }
-        changes.extend(moved_comments(&before, &old, &new));
-        let (was, is) = (Definition::Table(old.clone()), Definition::Table(new.clone()));
-        changes.push(Change::Alter { old: was, new: is });
-        self.stage(changes).await?;
-        let cascade = matches!(alteration, Alteration::DropColumn { cascade: true, .. });
-        self.check_dependents(&before, &old, &new, cascade).await?;
-        if let Some((column, value)) = backfill(&old, &new) {
-            let (table, value) = (
-                relation(&new),
-                value.as_ref().map_or(AssignedValue::Default, AssignedValue::from),
-            );
-            Box::pin(self.modify(&Modify::update_all(&table, column, value)?, no_parameters()))
-                .await?;
+        for object in sequences_of(environment, &old).into_iter().chain([old.clone()]) {
+            self.define(environment, Some(object.clone()), object.with_owner(owner)).await?;
         }
-        self.validate_new_checks(&old, &new).await?;
-        self.validate_new_key(&old, &new).await?;
+        Ok(old.with_owner(owner))
+    }
+
+    /// A table's indexes and sequences follow it.
+    async fn set_schema(
+        &mut self,
+        environment: &Environment,
+        old: Definition,
+        name: Name,
+        schema: &str,
+    ) -> Result<Definition> {
+        let new = environment.name_for_create(&[schema.into(), name.name.clone()])?;
+        if new == name {
+            return Ok(old);
+        } else if old.is_temporary() || is_temporary_schema(&new.schema) {
+            bail!(FeatureNotSupported, "cannot move objects into or out of temporary schemas");
+        }
+        require_unowned(&old)?;
+        if let Definition::Table(table) = &old {
+            table
+                .all_indexes()
+                .try_for_each(|index| require_free(environment, &Name::new(schema, &index.name)))?;
+        }
+        for sequence in sequences_of(environment, &old) {
+            if let ObjectName::Relation(own) = sequence.name() {
+                self.rename(environment, sequence, Name::new(schema, own.name)).await?;
+            }
+        }
+        let now = self.environment().await?;
+        self.rename(&now, now.snapshot.definition(&old.name()).cloned().unwrap_or(old), new).await
+    }
+
+    /// The catalog makes dependents follow. Only defaults, which name sequences in strings, are edited.
+    async fn rename(
+        &mut self,
+        environment: &Environment,
+        old: Definition,
+        name: Name,
+    ) -> Result<Definition> {
+        environment.name_for_create(&[name.schema.clone(), name.name.clone()])?;
+        require_free(environment, &name)?;
+        let mut new = old.with_table(|table| table.name = name.clone());
+        match (&old, &mut new) {
+            (Definition::Table(was), Definition::Table(is)) => {
+                *is = resolve::renamed(was, name.clone())?.into()
+            }
+            (_, Definition::View(view)) => Arc::make_mut(view).name = name.clone(),
+            (_, Definition::Sequence(sequence)) => Arc::make_mut(sequence).name = name.clone(),
+            _ => {}
+        }
+        new = new.following(&old.name(), &new.name());
+        let view = self
+            .stage_and_snapshot(vec![Change::Alter { old: old.clone(), new: new.clone() }])
+            .await?;
+        if let Definition::Sequence(was) = &old {
+            let users = view.tables().filter(|table| table.def.depends_on.contains(&new.name()));
+            let follow = |table: &Arc<TableDef>| {
+                let edited = with_sequence_renamed(table, &was.name, &name)?.into();
+                Ok(Change::Alter {
+                    old: Definition::Table(table.clone()),
+                    new: Definition::Table(edited),
+                })
+            };
+            let changes = users.map(|table| follow(&table.def)).collect::<Result<_>>()?;
+            self.stage(changes).await?;
+        }
         Ok(new)
     }
 
-    /// Must run before the new definition is staged, under which a NULL could not even be read.
-    async fn validate_not_null(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
-        let relation = &old.name.name;
-        for (was, is) in same_columns(old, new).collect_vec() {
-            let name = &was.name;
-            let nulls =
-                Select { filter: Some(Expr::IsNull(column(name).into())), ..Select::default() };
-            if is.not_null && !was.not_null && self.has_rows(old, nulls).await? {
-                bail!(
-                    NotNullViolation,
-                    "column \"{name}\" of relation \"{relation}\" contains null values"
-                );
-            }
-        }
-        Ok(())
-    }
-
-    async fn validate_new_checks(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
-        let relation = &new.name.name;
-        for check in new.checks.iter().skip(old.checks.len()) {
-            let expr = Box::new(Expr::clone(&*parsed::expression(&check.sql)?));
-            let filter = Some(Expr::UnaryOp { op: UnaryOperator::Not, expr });
-            if self.has_rows(new, Select { filter, ..Select::default() }).await? {
-                let name = &check.name;
-                bail!(
-                    CheckViolation,
-                    "check constraint \"{name}\" of relation \"{relation}\" is violated by some row"
-                );
-            }
-        }
-        Ok(())
-    }
-
-    async fn validate_new_key(&mut self, old: &TableDef, new: &TableDef) -> Result<()> {
-        let group_by = columns(new, &new.primary_key).map(|key| column(&key.name)).collect();
-        let duplicates =
-            Select { group_by, having: Some(build::has_several_rows()), ..Select::default() };
-        let is_new = old.primary_key.is_empty() && !new.primary_key.is_empty();
-        if is_new && self.has_rows(new, duplicates).await? {
-            let name = new.key_constraint();
-            bail!(UniqueViolation, "could not add primary key \"{name}\": a key is duplicated");
-        }
-        Ok(())
-    }
-
-    /// Whether a query of `table` with these clauses gives any row.
-    async fn has_rows(&mut self, table: &TableDef, clauses: Select) -> Result<bool> {
-        let environment = self.environment().await?;
-        let items = vec![SelectItem::UnnamedExpr(build::number(1))];
-        let query = Select { items, from: Some(relation(table)), limit: Some(1), ..clauses }.into();
-        let planned = environment.plan_query(&query, no_parameters())?;
-        let spliced =
-            self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;
-        let batches: Vec<_> = self.engine.run(spliced.plan)?.try_collect().await?;
-        Ok(batches.iter().any(|batch| batch.num_rows() > 0))
-    }
-
-    /// Views and functions are stored as text, so a changed column can change their meaning. Fails
-    /// if that happens to any, or with `cascade` drops them.
-    pub(super) async fn check_dependents(
+    async fn rename_view_column(
         &mut self,
         before: &Arc<Environment>,
-        old: &TableDef,
-        new: &TableDef,
-        cascade: bool,
-    ) -> Result<()> {
-        let has = |table: &TableDef, column: &ColumnDef| table.column(&column.name).is_some();
-        let removed = old.columns.iter().find(|column| !has(new, column));
-        let added = new.columns.iter().find(|column| !has(old, column));
-        let Some(ColumnDef { name, .. }) = removed.or(added) else { return Ok(()) };
-        let (after, table) = (self.environment().await?, ObjectName::Relation(old.name.clone()));
-        let mut to_drop = Vec::new();
-        for (_, definition) in after.snapshot.definitions() {
-            let fingerprint = |environment: &Arc<Environment>| {
-                resolve::PlanFingerprint::of(definition, environment, &self.engine.state)
-            };
-            let Some(was) = fingerprint(before).filter(|was| was.reads(old.id)) else { continue };
-            if fingerprint(&after) == Some(was) {
-                continue;
-            }
-            let dependent = definition.name();
-            if !cascade {
-                bail!(
-                    DependentObjectsStillExist,
-                    "cannot alter column \"{name}\" of {table} because {dependent} would change or fail"
-                );
-            }
-            dependents_first(&after.snapshot, &dependent, &|_| true, &mut to_drop)?;
+        view: &Arc<ViewDef>,
+        old: &str,
+        new: &str,
+    ) -> Result<Definition> {
+        let at = view.columns.iter().position(|column| column == old);
+        let at = at.ok_or_else(|| error!(UndefinedColumn, "column \"{old}\" does not exist"))?;
+        if view.columns.iter().any(|column| column == new) {
+            bail!(
+                DuplicateColumn,
+                "column \"{new}\" of relation \"{}\" already exists",
+                view.name.name
+            );
         }
-        for dependent in &to_drop {
-            self.notify(error!(SuccessfulCompletion, "drop cascades to {dependent}"));
-        }
-        let drops = to_drop.into_iter().map(Change::Drop);
-        self.stage([no_new_dependents(&after, table)].into_iter().chain(drops).collect()).await
+        let mut changed = ViewDef::clone(view);
+        changed.columns[at] = new.into();
+        let (was, is) = (Definition::View(view.clone()), Definition::View(changed.into()));
+        self.stage(moved_comment(before, &was.name(), old, Some(new))).await?;
+        self.define(before, Some(was), is.clone()).await?;
+        self.keep_dependents(before, &is.name(), ColumnChange::Renamed(&view.columns[..=at]))
+            .await?;
+        self.check_dependents(before, &is, false).await.map(|()| is)
     }
 }
 
-/// A precondition that fails the commit if others have since defined something that may read
-/// `relation`, and that was therefore not checked against its new columns.
-pub(super) fn no_new_dependents(checked: &Environment, relation: ObjectName) -> Change {
-    let checked = checked.snapshot.definitions().map(|(_, definition)| definition.clone());
-    Change::RequireDependents { of: relation, checked: checked.collect() }
-}
-
-/// The error that the clause's `IF EXISTS` or `IF NOT EXISTS` suppresses.
-fn ignored_error(alteration: &Alteration) -> Option<SqlState> {
-    match alteration {
-        Alteration::AddColumn { if_not_exists: true, .. } => Some(SqlState::DuplicateColumn),
-        Alteration::DropColumn { if_exists: true, .. } => Some(SqlState::UndefinedColumn),
-        Alteration::DropConstraint { if_exists: true, .. } => Some(SqlState::UndefinedObject),
-        _ => None,
-    }
-}
-
-/// The column and value of the `UPDATE` that stored rows need under `new`, if any: it fills a new
-/// column, or forces the rows to be sorted again. A value of `None` is `DEFAULT`.
-fn backfill<'a>(old: &TableDef, new: &'a TableDef) -> Option<(&'a str, Option<Expr>)> {
-    if let Some(added) = new.columns.last().filter(|column| column.id > old.last_column) {
-        let is_plain = added.default.is_none() && added.generated.is_none() && !added.not_null;
-        return (!is_plain).then_some((&added.name, None));
-    }
-    if (&old.cluster_by, &old.order_by) == (&new.cluster_by, &new.order_by) {
-        return None;
-    }
-    let order = [&new.cluster_by, &new.order_by, new.partition_by.as_slice()].concat();
-    let leading = columns(new, &order).next()?;
-    Some((&leading.name, leading.generated.is_none().then(|| column(&leading.name))))
-}
-
-/// Comments are keyed by column name, so they must follow a rename and go with a dropped column.
-fn moved_comments(environment: &Environment, old: &TableDef, new: &TableDef) -> Vec<Change> {
-    let on = ObjectName::Relation(old.name.clone());
-    let comment = |name: &String, text: Option<&str>| Change::Comment {
-        on: on.clone(),
-        column: Some(name.clone()),
-        text: text.map(String::from),
-    };
-    let mut changes = Vec::new();
-    for was in old.columns.iter().filter(|was| new.column(&was.name).is_none()) {
-        if let Some(text) = environment.snapshot.comment(&on, Some(&was.name)) {
-            changes.push(comment(&was.name, None));
-            changes.extend(columns(new, &[was.id]).map(|is| comment(&is.name, Some(text))));
+fn with_options(
+    environment: &Arc<Environment>,
+    old: &ViewDef,
+    options: &[ast::SqlOption],
+) -> Result<ViewDef> {
+    let (mut view, options) = (old.clone(), resolve::view_options(options, old.materialized)?);
+    view.security_invoker = options.security_invoker.unwrap_or(old.security_invoker);
+    match (&mut view.archive, options.retention) {
+        (_, None) => {}
+        (Some(archive), period) => Arc::make_mut(archive).retention = period,
+        (None, Some(period)) => {
+            view.archive = Some(resolve::define_archive(environment, old, period)?)
         }
     }
-    changes
+    Ok(view)
 }
 
-fn columns<'a>(table: &'a TableDef, ids: &[ColumnId]) -> impl Iterator<Item = &'a ColumnDef> {
-    ids.iter().filter_map(|id| Some(&table.columns[table.position(*id)?]))
+fn sequences_of(environment: &Environment, object: &Definition) -> Vec<Definition> {
+    let sequences = object
+        .stored_table()
+        .into_iter()
+        .flat_map(|table| environment.snapshot.sequences_of(table.id));
+    sequences.cloned().map(Definition::Sequence).collect()
 }
 
-fn same_columns<'a>(
-    old: &'a TableDef,
-    new: &'a TableDef,
-) -> impl Iterator<Item = (&'a ColumnDef, &'a ColumnDef)> {
-    old.columns.iter().filter_map(|was| Some((was, &new.columns[new.position(was.id)?])))
+fn require_unowned(object: &Definition) -> Result<()> {
+    if let Definition::Sequence(sequence) = object
+        && let SequenceDef { owned_by: Some(_), name, .. } = &**sequence
+    {
+        bail!(
+            FeatureNotSupported,
+            "sequence \"{}\" has the schema and the owner of its table",
+            name.name
+        );
+    }
+    Ok(())
 }
 
-fn relation(table: &TableDef) -> TableFactor {
-    build::relation(&[&table.name.schema, &table.name.name], None)
-}
-
-fn no_parameters() -> Parameters {
-    Parameters { types: Vec::new(), values: Some(Vec::new()) }
+fn require_free(environment: &Environment, name: &Name) -> Result<()> {
+    match environment.is_taken(name) {
+        true => Err(Conflict::Exists(ObjectName::Relation(name.clone())).into()),
+        false => Ok(()),
+    }
 }

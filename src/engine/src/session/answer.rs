@@ -1,7 +1,8 @@
 //! The cache of whole answers: a query repeated over unchanged partitions is not even planned.
 //!
-//! The key holds everything that decides what the query means and who may run it. An answer is
-//! reused only while the query would read exactly the same segments.
+//! An answer is reused only while the query would read exactly the same segments. After any change
+//! of a definition or a grant the query is bound again, which checks its rights, and keeps its answer
+//! if its names still mean the same.
 
 use std::sync::Arc;
 
@@ -11,14 +12,17 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{TryStreamExt, stream};
-use skein_base::cache::{Cache, CacheKey, CacheKind};
+use parking_lot::Mutex;
+use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::codec::Zone;
 use skein_base::types::{Column, PgType};
+use skein_catalog::{Definition, ObjectName, TableId};
 use skein_planner::binder::Parameters;
 use skein_query::splice::ReadSet;
 use skein_storage::columnar::compact;
 
 use crate::environment::Environment;
+use crate::resolve::References;
 
 /// A larger answer is an export, which is seldom asked for twice.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -31,9 +35,43 @@ pub(super) struct AnswerKey {
     zone: Zone,
     search_path: Vec<String>,
     user: String,
+    row_security: bool,
+}
+
+/// What a query's names were bound to.
+#[derive(PartialEq)]
+pub(super) struct Meaning {
+    definitions: Vec<(ObjectName, Option<Definition>)>,
+    policies: Vec<(TableId, Vec<String>)>,
+}
+
+/// While this stays the same, so do a query's meaning and its user's rights.
+#[derive(PartialEq)]
+struct CatalogState {
     definitions_id: u64,
-    /// Changes with every grant, so an answer reaches only a user whose rights have been checked.
     rights_id: u64,
+    temporary_schema: Option<String>,
+}
+
+impl Meaning {
+    pub(super) fn of(environment: &Environment, references: &References) -> Self {
+        let defined =
+            |name: &ObjectName| (name.clone(), environment.snapshot.definition(name).cloned());
+        Self {
+            definitions: references.transitive.iter().map(defined).collect(),
+            policies: references.policies.clone(),
+        }
+    }
+}
+
+impl CatalogState {
+    fn of(environment: &Environment) -> Self {
+        Self {
+            definitions_id: environment.snapshot.definitions_id(),
+            rights_id: environment.auth_snapshot.definitions_id(),
+            temporary_schema: environment.temporary_schema().cloned(),
+        }
+    }
 }
 
 pub(super) struct Answer {
@@ -42,6 +80,9 @@ pub(super) struct Answer {
     batches: Vec<RecordBatch>,
     bytes: usize,
     read_set: ReadSet,
+    meaning: Meaning,
+    /// The state in which the query was last found to have that meaning.
+    checked_in: Mutex<CatalogState>,
 }
 
 impl CacheKey for AnswerKey {
@@ -63,11 +104,11 @@ impl AnswerKey {
             zone: environment.settings.zone,
             search_path: environment.settings.search_path.clone(),
             user: environment.user().to_owned(),
-            definitions_id: environment.snapshot.definitions_id(),
-            rights_id: environment.auth_snapshot.definitions_id(),
+            row_security: environment.settings.row_security,
         }
     }
 
+    /// The answer, if its rows are current. It must still be [checked](Answer::check).
     pub(super) async fn lookup(&self, environment: &Environment) -> Option<Arc<Answer>> {
         let is_current = |answer: &Answer| answer.read_set.is_unchanged_in(&environment.snapshot);
         environment.services.cache.get(self.clone(), is_current).await
@@ -76,14 +117,22 @@ impl AnswerKey {
     /// Passes `rows` through, and caches them as the answer if the stream is read to its end.
     pub(super) fn record(
         self,
-        cache: Arc<Cache>,
+        environment: &Environment,
         columns: Vec<Column>,
-        read_set: ReadSet,
+        (meaning, read_set): (Meaning, ReadSet),
         rows: SendableRecordBatchStream,
     ) -> SendableRecordBatchStream {
-        let schema = rows.schema();
-        let answer =
-            Answer { columns, schema: schema.clone(), batches: Vec::new(), bytes: 0, read_set };
+        let (schema, cache) = (rows.schema(), environment.services.cache.clone());
+        let checked_in = CatalogState::of(environment).into();
+        let answer = Answer {
+            columns,
+            schema: schema.clone(),
+            batches: Vec::new(),
+            bytes: 0,
+            read_set,
+            meaning,
+            checked_in,
+        };
         let recorded =
             stream::try_unfold((rows, Some((self, answer, cache))), |(mut rows, pending)| async {
                 let Some(batch) = rows.try_next().await? else {
@@ -102,6 +151,18 @@ impl AnswerKey {
 }
 
 impl Answer {
+    pub(super) fn is_checked_for(&self, environment: &Environment) -> bool {
+        *self.checked_in.lock() == CatalogState::of(environment)
+    }
+
+    /// Whether this answers a query that has just been bound with this `meaning`.
+    pub(super) fn check(&self, environment: &Environment, meaning: &Meaning) -> bool {
+        if self.meaning == *meaning {
+            *self.checked_in.lock() = CatalogState::of(environment);
+        }
+        self.meaning == *meaning
+    }
+
     pub(super) fn rows(&self) -> SendableRecordBatchStream {
         let batches = stream::iter(self.batches.clone().into_iter().map(Ok));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))

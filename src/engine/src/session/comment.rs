@@ -2,11 +2,10 @@
 
 use skein_base::error::{Result, bail};
 use skein_catalog::{Change, Definition, ObjectName};
-use skein_planner::parser::CommentTarget;
+use skein_planner::parser::{CommentTarget, ObjectKind};
 
-use super::drop::ObjectKind;
 use super::{Outcome, Session};
-use crate::environment::{Environment, Relation};
+use crate::environment::Environment;
 
 impl Session {
     pub(super) async fn comment(
@@ -16,15 +15,8 @@ impl Session {
         text: &Option<String>,
     ) -> Result<Outcome> {
         let environment = self.environment_for_write("COMMENT").await?;
-        let whole = |kind| {
-            Ok::<_, skein_base::error::Error>((require_owned(&environment, kind, name)?, None))
-        };
         let (on, column) = match target {
-            CommentTarget::Schema => whole(ObjectKind::Schema)?,
-            CommentTarget::Table => whole(ObjectKind::Table)?,
-            CommentTarget::View => whole(ObjectKind::View)?,
-            CommentTarget::MaterializedView => whole(ObjectKind::MaterializedView)?,
-            CommentTarget::Function => whole(ObjectKind::Function)?,
+            CommentTarget::Object(kind) => (require_owned(&environment, kind, name)?, None),
             CommentTarget::Column => column(&environment, name)?,
             CommentTarget::Role => {
                 environment.rights().require_superuser("comment on a role")?;
@@ -42,7 +34,7 @@ fn require_owned(
     kind: ObjectKind,
     name: &[String],
 ) -> Result<ObjectName> {
-    kind.find_owned(environment, name)?.ok_or_else(|| kind.missing(name))
+    environment.find_owned(kind, name)?.map(Definition::name).ok_or_else(|| kind.missing(name))
 }
 
 fn column(environment: &Environment, name: &[String]) -> Result<(ObjectName, Option<String>)> {
@@ -50,12 +42,7 @@ fn column(environment: &Environment, name: &[String]) -> Result<(ObjectName, Opt
         bail!(SyntaxError, "column name must be qualified")
     };
     let relation = &name[..=relation.len()];
-    let kind = match environment.relation(relation)? {
-        Relation::View(view) if view.materialized => ObjectKind::MaterializedView,
-        Relation::View(_) => ObjectKind::View,
-        _ => ObjectKind::Table,
-    };
-    let on = require_owned(environment, kind, relation)?;
+    let on = require_owned(environment, environment.relation(relation)?.kind(), relation)?;
     let exists = match environment.snapshot.definition(&on) {
         Some(Definition::Table(table)) => table.column(column).is_some(),
         Some(Definition::View(view)) => view.columns.contains(column),

@@ -124,7 +124,10 @@ impl Session {
         if open.is_retry {
             return Ok(engine.catalog().make_durable().await?);
         }
-        let is_only_rows = open.changes.is_empty() && settings.batch_id.is_none();
+        self.stage_on_commit().await?;
+        let open = self.transaction();
+        let is_only_rows =
+            open.changes.is_empty() && settings.batch_id.is_none() && open.locks.is_empty();
         if let Some(rows) = open.pending.clone().filter(|_| is_only_rows) {
             match engine.storage().commit_small(rows, settings.user()).await {
                 // The replay needs them as a segment.
@@ -135,7 +138,7 @@ impl Session {
         self.stage_pending().await?;
         let open = self.transaction();
         let mut changes: Vec<_> =
-            open.locks.unlocks().chain(open.changes.iter().cloned()).collect();
+            open.locks.releases().chain(open.changes.iter().cloned()).collect();
         changes.push(Change::Author(settings.user().into()));
         match &settings.batch_id {
             None => drop(engine.commit(changes).await?),

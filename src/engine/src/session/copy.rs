@@ -103,7 +103,7 @@ impl Session {
         })?;
         let source = self.engine.splice(&environment, source.plan, source.volatility, true).await?;
         let insertion = Insertion { table, sources: vec![(source, row_builder)] };
-        self.run_insert(&insertion, RowSource::Independent).await
+        self.run_insert(&environment, &insertion, RowSource::Independent).await
     }
 }
 

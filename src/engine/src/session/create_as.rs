@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::error::Result;
 use skein_base::types::{Column, PgType};
-use skein_catalog::{Definition, TableDef};
+use skein_catalog::{Definition, Name, ObjectName, TableDef};
 use skein_planner::binder::{BoundQuery, Parameters, Relation};
 use skein_planner::parser;
 
@@ -25,18 +25,20 @@ impl Session {
         parameters: Parameters,
     ) -> Result<Outcome> {
         const TAG: &str = "CREATE TABLE AS";
-        let environment = self.environment_for_write(TAG).await?;
-        let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
-        if let Some(existing) = environment.relation_named(&name) {
-            return self.already_exists(existing.object(), create.if_not_exists, TAG);
+        let parts = parser::qualified_name(&create.name)?;
+        let (environment, name) = self.name_for_create(TAG, &parts, create.temporary).await?;
+        if environment.is_taken(&name) {
+            return self.already_exists(ObjectName::Relation(name), create.if_not_exists, TAG);
         }
-        let (table, source, row_builder) = bind(&environment, create, source, parameters)?;
+        let (table, source, row_builder) = bind(&environment, name, create, source, parameters)?;
         let sources = vec![(
             self.engine.splice(&environment, source.plan, source.volatility, true).await?,
             row_builder.into(),
         )];
         self.define(&environment, None, Definition::Table(table.clone())).await?;
-        let rows = self.run_insert(&Insertion { table, sources }, RowSource::OwnChanges).await?;
+        let rows = self
+            .run_insert(&environment, &Insertion { table, sources }, RowSource::OwnChanges)
+            .await?;
         Ok(Outcome::Done(format!("SELECT {rows}")))
     }
 
@@ -52,11 +54,11 @@ impl Session {
 
 fn bind(
     environment: &Arc<Environment>,
+    name: Name,
     create: &ast::CreateTable,
     source: &ast::Query,
     parameters: Parameters,
 ) -> Result<(Arc<TableDef>, BoundQuery, RowBuilder)> {
-    let name = environment.name_for_create(&parser::qualified_name(&create.name)?)?;
     let (bound, _) = environment.plan(parameters, |binder| {
         let rows = binder.query(source)?;
         let table = resolve::define_table_as(environment, name, create, &declared(source, &rows))?;

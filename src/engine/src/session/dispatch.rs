@@ -1,6 +1,6 @@
 //! The statements that skein runs. Whatever is not listed here is refused.
 
-use datafusion::sql::sqlparser::ast::{self, ObjectType};
+use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
@@ -38,8 +38,8 @@ impl Session {
             ast::Statement::CreateTable(create) if let Some(source) = &create.query => {
                 self.create_table_as(create, source, parameters).await
             }
-            ast::Statement::CreateTable(create) => self.create_table(create).await,
-            ast::Statement::CreateView(create) => self.create_view(create, text).await,
+            ast::Statement::CreateTable(create) => Box::pin(self.create_table(create)).await,
+            ast::Statement::CreateView(create) => Box::pin(self.create_view(create, text)).await,
             ast::Statement::CreateSchema {
                 schema_name,
                 if_not_exists,
@@ -48,23 +48,7 @@ impl Session {
                 default_collate_spec: None,
                 clone: None,
             } => self.create_schema(schema_name, *if_not_exists).await,
-            ast::Statement::Drop {
-                object_type:
-                    kind @ (ObjectType::Table
-                    | ObjectType::View
-                    | ObjectType::MaterializedView
-                    | ObjectType::Schema),
-                names,
-                if_exists,
-                cascade,
-                purge: false,
-                temporary: false,
-                table: None,
-                ..
-            } => {
-                self.drop_objects((*kind).into(), names.iter().collect(), *if_exists, *cascade)
-                    .await
-            }
+            ast::Statement::CreateIndex(create) => Box::pin(self.create_index(create)).await,
             ast::Statement::DropFunction(drop) => self.drop_functions(drop).await,
             _ => unsupported(text),
         }
@@ -77,13 +61,24 @@ impl Session {
             Command::Show(name) => self.show(name.as_deref()),
             Command::DiscardAll => self.discard_all().await,
             Command::Refresh(name) => self.refresh(name).await,
-            Command::SetViewOptions { view, options } => self.set_view_options(view, options).await,
+            Command::DiscardTemporary => self.discard_temporary().await,
+            Command::ImportSnapshot(id) => self.import_snapshot(id),
+            Command::Analyze(tables) => self.analyze(tables).await,
+            Command::Lock { tables, blocks_writers, waits } => {
+                self.lock_tables(tables, *blocks_writers, *waits).await
+            }
+            Command::CreateSequence { name, is_temporary, if_not_exists, options } => {
+                self.create_sequence(name, *is_temporary, *if_not_exists, options).await
+            }
+            Command::Drop { kind, names, if_exists, cascade } => {
+                self.drop_objects(*kind, names, *if_exists, *cascade).await
+            }
             Command::Restore { table, moment } => Box::pin(self.restore(table, moment)).await,
             Command::Vacuum { full, tables } => self.vacuum(*full, tables).await,
             Command::NoOp { tag } => Ok(Outcome::done(tag)),
             Command::Transaction(command) => self.transaction_command(command).await,
             Command::Comment { target, name, text } => self.comment(*target, name, text).await,
-            Command::AlterTable(alter) => self.alter_table(alter).await,
+            Command::Alter(alter) => Box::pin(self.alter(alter)).await,
             Command::Copy(copy) => Box::pin(self.copy(copy)).await,
             Command::Access(access) => match access {
                 AccessCommand::CreateRole { name, options } => {
@@ -142,7 +137,7 @@ impl Session {
         }
         Ok(Some(match sql {
             ast::Statement::Query(query) => {
-                let planned = self.environment().await?.plan_query(query, parameters)?;
+                let (planned, _) = self.environment().await?.plan_select(query, parameters)?;
                 Description { parameters: planned.parameters, columns: Some(planned.columns) }
             }
             ast::Statement::Insert(insert) => self.describe_insert(insert, parameters).await?,

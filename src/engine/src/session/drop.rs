@@ -1,126 +1,86 @@
-//! `DROP` of schemas, tables, views and functions.
+//! `DROP` of any object but a role.
 
 use datafusion::sql::sqlparser::ast;
-use skein_base::error::{Error, Result, bail, error};
+use skein_base::error::{Result, bail, error};
 use skein_catalog::{Change, Definition, ObjectName, Snapshot};
-use skein_planner::parser;
+use skein_planner::parser::{self, Alteration, ObjectKind};
 
 use super::{Outcome, Session};
 use crate::environment::Environment;
+use crate::resolve;
 
-/// The kind of object that a statement names, as in `DROP TABLE` or `COMMENT ON VIEW`.
-#[derive(Clone, Copy)]
-pub(super) enum ObjectKind {
-    Schema,
-    Table,
-    View,
-    MaterializedView,
-    Function,
-}
-
-impl From<ast::ObjectType> for ObjectKind {
-    fn from(kind: ast::ObjectType) -> Self {
-        match kind {
-            ast::ObjectType::Schema => Self::Schema,
-            ast::ObjectType::Table => Self::Table,
-            ast::ObjectType::MaterializedView => Self::MaterializedView,
-            _ => Self::View,
-        }
-    }
-}
-
-impl ObjectKind {
-    fn noun(self) -> &'static str {
-        match self {
-            Self::Schema => "schema",
-            Self::Table => "table",
-            Self::View => "view",
-            Self::MaterializedView => "materialized view",
-            Self::Function => "function",
-        }
-    }
-
-    /// The "does not exist" error for an object of this kind.
-    pub(super) fn missing(self, name: &[String]) -> Error {
-        let message = format!("{} \"{}\" does not exist", self.noun(), name.join("."));
-        match self {
-            Self::Schema => error!(InvalidSchemaName, "{message}"),
-            Self::Table | Self::View | Self::MaterializedView => {
-                error!(UndefinedTable, "{message}")
-            }
-            Self::Function => error!(UndefinedFunction, "{message}"),
-        }
-    }
-
-    /// Finds the stored object of this kind and name. Fails unless the user owns it.
-    pub(super) fn find_owned(
-        self,
-        environment: &Environment,
-        name: &[String],
-    ) -> Result<Option<ObjectName>> {
-        let object = match self {
-            Self::Schema => {
-                Some(name.join(".")).filter(|s| environment.has_schema(s)).map(ObjectName::Schema)
-            }
-            Self::Function => environment
-                .find_function(name)?
-                .map(|found| ObjectName::Function(found.name.clone())),
-            Self::Table | Self::View | Self::MaterializedView => {
-                match environment.find_relation(name)? {
-                    Some(found) if found.kind() != self.noun() => {
-                        bail!(WrongObjectType, "\"{}\" is not a {}", found.name().name, self.noun())
-                    }
-                    found => found.map(|found| found.object()),
-                }
-            }
-        };
-        let Some(object) = object else { return Ok(None) };
-        match environment.snapshot.definition(&object).and_then(Definition::owner) {
-            Some(owner) => environment.rights().require_owner(&object, owner)?,
-            None => bail!(InsufficientPrivilege, "{object} ships with skein and cannot be changed"),
-        }
-        Ok(Some(object))
-    }
+/// Some objects that are to be dropped, each after all that depend on it.
+pub(super) struct Removal<'a> {
+    snapshot: &'a Snapshot,
+    objects: Vec<&'a Definition>,
 }
 
 impl Session {
     pub(super) async fn drop_objects(
         &mut self,
         kind: ObjectKind,
-        names: Vec<&ast::ObjectName>,
+        names: &[Vec<String>],
         if_exists: bool,
         cascade: bool,
     ) -> Result<Outcome> {
-        let tag = format!("DROP {}", kind.noun().to_uppercase());
-        let environment = self.environment_for_write(&tag).await?;
+        let tag = kind.tag("DROP");
+        let mut environment = self.environment_for_write(&tag).await?;
         let mut named = Vec::new();
         for name in names {
-            let name = parser::qualified_name(name)?;
-            match kind.find_owned(&environment, &name)? {
-                Some(object) => named.push(object),
-                None if if_exists => self.notify_skipped(kind.missing(&name)),
-                None => return Err(kind.missing(&name)),
+            match (environment.find_owned(kind, name)?.cloned(), name.last()) {
+                (Some(Definition::Table(table)), Some(index)) if kind == ObjectKind::Index => {
+                    Box::pin(self.alter_table(table, &Alteration::DropIndex(index.clone())))
+                        .await?;
+                    environment = self.environment().await?;
+                }
+                (Some(object), _) => named.push(object),
+                (None, _) if if_exists => self.notify_skipped(kind.missing(name)),
+                (None, _) => return Err(kind.missing(name)),
             }
         }
-        let mut to_drop = Vec::new();
+        let mut removal = Removal::new(&environment.snapshot);
         for object in &named {
-            let may_drop = |dependent: &ObjectName| cascade || named.contains(dependent);
-            dependents_first(&environment.snapshot, object, &may_drop, &mut to_drop)?;
-        }
-        for dependent in to_drop.iter().filter(|object| !named.contains(object)) {
-            self.notify(error!(SuccessfulCompletion, "drop cascades to {dependent}"));
-        }
-        let mut changes = Vec::new();
-        for old in to_drop.iter().filter_map(|name| environment.snapshot.definition(name)) {
-            if let Definition::Table(table) = old {
-                changes.extend(
-                    self.transaction().concurrent_insert_guard(table.id, &environment.snapshot),
+            if let Definition::Sequence(sequence) = object
+                && let Some((table, at)) = environment.snapshot.owning_column(sequence)
+                && table.columns[at].identity.is_some()
+            {
+                bail!(
+                    DependentObjectsStillExist,
+                    "cannot drop {} because an identity column requires it",
+                    object.name()
                 );
             }
-            changes.extend([Change::Require(old.clone()), Change::Drop(old.name())]);
+            let is_refused = |dependent: &Definition| !cascade && !named.contains(dependent);
+            if let Some((object, dependent)) = removal.add(&object.name(), &is_refused) {
+                bail!(
+                    DependentObjectsStillExist,
+                    "cannot drop {object} because {dependent} depends on it; CASCADE drops both"
+                );
+            }
         }
-        self.stage(changes).await?;
+        self.stage_removal(removal, &named).await?;
         Ok(Outcome::Done(tag))
+    }
+
+    /// Tells the client of each object that goes although it was not `named`.
+    pub(super) async fn stage_removal(
+        &mut self,
+        removal: Removal<'_>,
+        named: &[Definition],
+    ) -> Result<()> {
+        let mut changes = Vec::new();
+        for &object in &removal.objects {
+            if let Definition::Table(table) = object {
+                changes
+                    .extend(self.transaction().concurrent_insert_guard(table.id, removal.snapshot));
+            }
+            let is_part = matches!(object, Definition::Sequence(own) if own.owned_by.is_some());
+            if !is_part && !named.contains(object) {
+                self.notify(error!(SuccessfulCompletion, "drop cascades to {}", object.name()));
+            }
+        }
+        changes.extend(removal.changes());
+        self.stage(changes).await
     }
 
     pub(super) async fn drop_functions(&mut self, drop: &ast::DropFunction) -> Result<Outcome> {
@@ -134,11 +94,11 @@ impl Session {
                 }
                 self.notify_skipped(missing);
             } else {
-                names.push(&function.name);
+                names.push(parser::qualified_name(&function.name)?);
             }
         }
         let cascade = drop.drop_behavior == Some(ast::DropBehavior::Cascade);
-        self.drop_objects(ObjectKind::Function, names, drop.if_exists, cascade).await
+        self.drop_objects(ObjectKind::Function, &names, drop.if_exists, cascade).await
     }
 }
 
@@ -152,31 +112,60 @@ fn takes_other_types(environment: &Environment, named: &ast::FunctionDesc) -> Re
     Ok(!declared.eq(given.collect::<Result<Vec<_>>>()?))
 }
 
-/// Appends `object` to `to_drop`, after everything that depends on it. Fails if `may_drop` rejects
-/// a dependent.
-pub(super) fn dependents_first(
-    snapshot: &Snapshot,
-    object: &ObjectName,
-    may_drop: &dyn Fn(&ObjectName) -> bool,
-    to_drop: &mut Vec<ObjectName>,
-) -> Result<()> {
-    if to_drop.contains(object) {
-        return Ok(());
+impl<'a> Removal<'a> {
+    pub(super) fn new(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, objects: Vec::new() }
     }
-    let depends = |other: &Definition| match object {
-        ObjectName::Schema(schema) => other.schema() == Some(schema),
-        _ => other.depends_on().contains(object),
-    };
-    for (_, dependent) in snapshot.definitions().filter(|(_, other)| depends(other)) {
-        let dependent = dependent.name();
-        if !may_drop(&dependent) {
-            bail!(
-                DependentObjectsStillExist,
-                "cannot drop {object} because {dependent} depends on it; CASCADE drops both"
-            );
+
+    /// Adds an object, with whatever depends on it.
+    pub(super) fn cascade(&mut self, object: &ObjectName) {
+        self.add(object, &|_| false);
+    }
+
+    /// Stops at the first dependent that `is_refused`, and returns it after what it depends on.
+    fn add(
+        &mut self,
+        name: &ObjectName,
+        is_refused: &dyn Fn(&Definition) -> bool,
+    ) -> Option<(ObjectName, ObjectName)> {
+        let snapshot = self.snapshot;
+        let object = snapshot.definition(name).filter(|own| !self.objects.contains(own))?;
+        let is_member = |other: &Definition| matches!(name, ObjectName::Schema(own) if other.schema() == Some(own));
+        for (_, other) in snapshot.definitions() {
+            if !(is_member(other) || other.depends_on().contains(name))
+                || self.objects.contains(&other)
+            {
+                continue;
+            } else if is_refused(other) {
+                return Some((name.clone(), other.name()));
+            }
+            // A table that uses the object loses only the default or the policy that does.
+            if (is_member(other) || !matches!(other, Definition::Table(_)))
+                && let refused @ Some(_) = self.add(&other.name(), is_refused)
+            {
+                return refused;
+            }
         }
-        dependents_first(snapshot, &dependent, may_drop, to_drop)?;
+        self.objects.push(object);
+        let mut sequences =
+            object.stored_table().into_iter().flat_map(|table| snapshot.sequences_of(table.id));
+        sequences.find_map(|own| self.add(&ObjectName::Relation(own.name.clone()), is_refused))
     }
-    to_drop.push(object.clone());
-    Ok(())
+
+    pub(super) fn changes(&self) -> Vec<Change> {
+        let mut changes: Vec<_> =
+            self.objects.iter().copied().cloned().map(Change::Require).collect();
+        let tables = self.snapshot.tables().map(|table| table.def.clone());
+        let mut users: Vec<_> = tables.filter(|table| !table.depends_on.is_empty()).collect();
+        for name in self.objects.iter().map(|object| object.name()) {
+            users.retain(|table| name != ObjectName::Relation(table.name.clone()));
+            for table in users.iter_mut().filter(|table| table.depends_on.contains(&name)) {
+                let old = Definition::Table(table.clone());
+                *table = resolve::without_dependencies_on(table, &name).into();
+                changes.push(Change::Alter { old, new: Definition::Table(table.clone()) });
+            }
+            changes.push(Change::Drop(name));
+        }
+        changes
+    }
 }

@@ -23,6 +23,7 @@ use skein_storage::scan::{DiskCache, SegmentReader};
 use skein_storage::write::Storage;
 
 use super::Session;
+use super::statistics::CacheUse;
 use crate::activity::Activity;
 use crate::counters::WriteCounters;
 use crate::environment::builtin::BUILTINS;
@@ -86,6 +87,9 @@ impl Engine {
                 activity: Activity::default(),
                 describe_view: crate::resolve::describe_view,
                 files: config.files.clone(),
+                statements: Default::default(),
+                exported: Default::default(),
+                temporary_schemas: Default::default(),
             }),
             config,
             state,
@@ -109,7 +113,7 @@ impl Engine {
     /// Makes the first commit: the superuser, the schema `public` and the built-in tables.
     async fn bootstrap(self: &Arc<Self>) -> Result<()> {
         let superuser = RoleDef { login: true, superuser: true, ..RoleDef::new(SUPERUSER) };
-        let public = SchemaDef { name: "public".into(), owner: SUPERUSER.into() };
+        let public = SchemaDef::new("public", SUPERUSER);
         let usage = Grant { role: EVERYONE.into(), privilege: Privilege::Usage };
         let changes = vec![
             Change::Create(Definition::Role(superuser.into())),
@@ -138,7 +142,9 @@ impl Engine {
                 && name.name == create.name.to_string()
             {
                 let environment = self.connect(SUPERUSER).environment().await?;
-                return crate::resolve::define_table(&environment, name.clone(), create).map(Some);
+                return Ok(Some(
+                    crate::resolve::define_table(&environment, name.clone(), create)?.table,
+                ));
             }
         }
         Ok(None)
@@ -146,6 +152,10 @@ impl Engine {
 
     /// Call before the process exits, so that other processes need not keep files for it.
     pub async fn close(&self) {
+        let had_any = self.services.temporary_schemas.lock().take().is_some();
+        if had_any && let Err(error) = self.drop_abandoned_schemas().await {
+            tracing::warn!(%error, "temporary tables were left for the next process to drop");
+        }
         self.catalog().close().await;
     }
 
@@ -213,10 +223,11 @@ impl Engine {
     /// Opens a session as `user`, with default settings and without checking the role.
     pub(crate) fn connect(self: &Arc<Self>, user: &str) -> Session {
         let pid = self.last_pid.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
-        let settings = Mutex::new(Settings::new(user, self.config.time_zone));
         Session {
             engine: self.clone(),
-            connection: Arc::new(Connection { pid, settings }),
+            connection: Arc::new(Connection::new(pid, Settings::new(user, self.config.time_zone))),
+            temporary: None,
+            cache_use: CacheUse::None,
             role_id: None,
             transaction: None,
             in_implicit_block: false,

@@ -61,7 +61,7 @@ impl Session {
             }
             ast::Statement::Query(query) => {
                 let environment = self.environment().await?;
-                let planned = environment.plan_query(query, parameters)?;
+                let (planned, _) = environment.plan_select(query, parameters)?;
                 let spliced = self
                     .engine
                     .splice(&environment, planned.plan, planned.volatility, options.analyze)
@@ -81,7 +81,7 @@ impl Session {
                     self.plan_insert(&environment, insert, parameters, options.analyze).await?;
                 planning = started.elapsed();
                 if options.analyze {
-                    self.run_insert(&insertion, RowSource::OwnChanges).await?;
+                    self.run_insert(&environment, &insertion, RowSource::OwnChanges).await?;
                 }
                 lines.push(format!("Insert on {}", insertion.table.name));
                 insertion.sources.iter().for_each(|(plan, _)| render(plan, options, 1, &mut lines));

@@ -13,7 +13,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType;
-use skein_catalog::{ColumnDef, Privilege, TableDef};
+use skein_catalog::{ColumnDef, Identity, Privilege, TableDef};
 use skein_planner::binder::{Binder, BoundQuery, Parameters, is_default};
 use skein_planner::parser::{self, build};
 use skein_query::splice::Spliced;
@@ -21,7 +21,7 @@ use skein_query::splice::Spliced;
 use super::write_rows::RowSource;
 use super::{Description, Outcome, Session};
 use crate::environment::Environment;
-use crate::resolve::{NullPolicy, RowBuilder, column_index};
+use crate::resolve::{NullPolicy, RowBuilder, RowCheck, column_index, generated_error};
 
 /// A planned `INSERT`. It has several sources if the rows of its `VALUES` use `DEFAULT` in
 /// different columns.
@@ -44,7 +44,7 @@ impl Session {
                 let insertion = self.plan_insert(&environment, insert, parameters, true).await?;
                 let is_first = !self.transaction().has_changes();
                 let source = if is_first { RowSource::Independent } else { RowSource::OwnChanges };
-                self.run_insert(&insertion, source).await?
+                self.run_insert(&environment, &insertion, source).await?
             }
         };
         Ok(Outcome::Done(format!("INSERT 0 {rows}")))
@@ -69,12 +69,18 @@ impl Session {
         let (Some(arrays), _) = environment.plan(parameters.clone(), constants)? else {
             return Ok(None);
         };
+        check_identities(insert, &columns)?;
         let builder =
             environment.row_builder(&table, columns.iter().map(|own| own.id).collect()).await?;
         let rows = RecordBatch::try_from_iter(arrays.into_iter().map(|values| ("", values)))?;
-        self.insert_batches(table, stream::iter([Ok((rows, builder))]), RowSource::Independent)
-            .await
-            .map(Some)
+        self.insert_batches(
+            &environment,
+            table,
+            stream::iter([Ok((rows, builder))]),
+            RowSource::Independent,
+        )
+        .await
+        .map(Some)
     }
 
     pub(super) async fn describe_insert(
@@ -111,6 +117,7 @@ impl Session {
 
     pub(super) async fn run_insert(
         &mut self,
+        environment: &Arc<Environment>,
         insertion: &Insertion<Spliced>,
         source: RowSource,
     ) -> Result<u64> {
@@ -122,12 +129,13 @@ impl Session {
             sources.push(batches.map_ok(move |batch| (batch, builder.clone())).boxed());
         }
         let batches = stream::iter(sources).flatten().boxed();
-        self.insert_batches(insertion.table.clone(), batches, source).await
+        self.insert_batches(environment, insertion.table.clone(), batches, source).await
     }
 
     /// Completes each batch with its builder, and adds the rows to the table.
     async fn insert_batches(
         &mut self,
+        environment: &Arc<Environment>,
         table: Arc<TableDef>,
         batches: impl Stream<Item = Result<(RecordBatch, Arc<RowBuilder>)>> + Send,
         source: RowSource,
@@ -141,7 +149,15 @@ impl Session {
             offered += batch.num_rows() as u64;
             builder.complete(batch)
         });
-        let written = self.write_rows(table, rows.boxed(), source).await;
+        let (engine, check) =
+            (self.engine.clone(), RowCheck::new(environment, &table, Privilege::Insert, false)?);
+        let rows = match &check {
+            None => rows.boxed(),
+            Some(check) => rows
+                .and_then(|rows| async { engine.check_rows(check, &rows).await.map(|()| rows) })
+                .boxed(),
+        };
+        let written = self.write_rows(table, rows, source).await;
         self.transaction().rows_offered += offered;
         written
     }
@@ -198,7 +214,7 @@ impl Session {
             return Ok(rows.try_fold(0, async |none, _| Ok(none)).await?);
         }
         let batches = rows.err_into().map_ok(move |batch| (batch, builder.clone())).boxed();
-        self.insert_batches(table, batches, RowSource::Independent).await
+        self.insert_batches(&environment, table, batches, RowSource::Independent).await
     }
 }
 
@@ -260,6 +276,7 @@ pub(super) fn bind(
     let columns = target_columns(&table, insert, count)?;
     let mut sources = Vec::new();
     for (query, supplied) in split_by_defaults(source, &columns) {
+        check_identities(insert, &supplied)?;
         let types: Vec<_> = supplied.iter().map(|c| PgType::from(&c.column_type)).collect();
         let relation = match query {
             Some(query) => binder.query_as(&query, &types)?,
@@ -272,13 +289,20 @@ pub(super) fn bind(
     Ok(Insertion { table, sources })
 }
 
+/// The parser gives `OVERRIDING SYSTEM VALUE` as `overwrite`.
+fn check_identities(insert: &ast::Insert, supplied: &[&ColumnDef]) -> Result<()> {
+    let drawn = supplied
+        .iter()
+        .find(|column| column.identity == Some(Identity::Always) && !insert.overwrite);
+    drawn.map_or(Ok(()), |column| Err(generated_error(&column.name)))
+}
+
 fn target_name(insert: &ast::Insert) -> Result<&ast::ObjectName> {
     match insert {
         ast::Insert {
             table: ast::TableObject::TableName(name),
             or: None,
             ignore: false,
-            overwrite: false,
             partitioned: None,
             replace_into: false,
             output: None,

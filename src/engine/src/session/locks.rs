@@ -7,19 +7,20 @@
 //! segments until the transaction ends.
 //!
 //! An [`ExclusiveLock`] makes the commits of every process wait, and costs a commit of its own. It is
-//! for an `ALTER TABLE` that checks rows, and for a transaction that has already lost a race. Queries
-//! take no lock.
+//! for an `ALTER TABLE` that checks rows, for a transaction that has already lost a race, and for
+//! `LOCK TABLE` and `FOR UPDATE`, whose lock is kept while the client idles. Other queries take none.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use skein_base::error::{Error, Result, bail};
-use skein_catalog::{Change, ExclusiveLock, TableId};
+use skein_catalog::{Change, ExclusiveLock, Privilege, Snapshot, TableId};
 use skein_storage::write::{ExpiringLock, SegmentPin, TableLock};
 use tokio::time::timeout;
 
-use super::{Session, TransactionStatus};
+use super::{Outcome, Session, TransactionStatus};
+use crate::environment::Relation;
 
 #[derive(Default)]
 pub(super) struct HeldLocks {
@@ -27,22 +28,38 @@ pub(super) struct HeldLocks {
     last: Option<ExpiringLock>,
     pins: BTreeMap<TableId, SegmentPin>,
     exclusive: Vec<ExclusiveLock>,
+    /// The tables that the client has locked, each with its `rows_id` at that time.
+    explicit: BTreeMap<TableId, u64>,
 }
 
 impl HeldLocks {
-    /// An exclusive lock is lost if the transaction stays idle for a second.
+    /// Says whether the client is awaited. After a second of that, a lock is lost unless it is explicit.
     pub(super) fn set_idle(&self, is_idle: bool) {
-        self.exclusive.iter().for_each(|lock| lock.set_idle(is_idle));
+        for lock in &self.exclusive {
+            lock.set_idle(is_idle && !self.explicit.contains_key(&lock.table));
+        }
     }
 
-    /// The changes that let a commit pass the transaction's own locks.
-    pub(super) fn unlocks(&self) -> impl Iterator<Item = Change> {
-        self.exclusive.iter().map(ExclusiveLock::unlock)
+    /// After a second of this, every lock is lost.
+    pub(super) fn set_waiting(&self) {
+        self.exclusive.iter().for_each(|lock| lock.set_idle(true));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.exclusive.is_empty() && self.explicit.is_empty()
+    }
+
+    /// The changes that let a commit pass the transaction's own locks. They fail it if an explicit lock
+    /// was lost, and others then changed its table.
+    pub(super) fn releases(&self) -> impl Iterator<Item = Change> {
+        let unchanged = self.explicit.iter();
+        let unchanged = unchanged.map(|(&table, &rows_id)| Change::RequireRows { table, rows_id });
+        unchanged.chain(self.exclusive.iter().map(ExclusiveLock::unlock))
     }
 
     /// Releases what was taken for changes that have been given up.
     pub(super) fn keep_only_exclusive(&mut self) {
-        (self.last, self.pins) = Default::default();
+        (self.last, self.pins, self.explicit) = Default::default();
     }
 }
 
@@ -90,6 +107,63 @@ impl Session {
         Ok(())
     }
 
+    /// `LOCK TABLE`. A mode that lets others write needs no lock: the snapshot keeps what is read.
+    pub(super) async fn lock_tables(
+        &mut self,
+        names: &[Vec<String>],
+        blocks_writers: bool,
+        waits: bool,
+    ) -> Result<Outcome> {
+        use Privilege::{Delete, Insert, Select, Truncate, Update};
+        const TAG: &str = "LOCK TABLE";
+        if self.commits_next() {
+            bail!(NoActiveSqlTransaction, "LOCK TABLE can only be used in transaction blocks");
+        }
+        let is_first = self.transaction().base.is_none();
+        let environment = self.environment().await?;
+        for name in names {
+            let relation = environment.relation(name)?;
+            let weak: &[_] = if blocks_writers { &[] } else { &[Select, Insert] };
+            let mut enough = weak.iter().chain(&[Delete, Truncate]);
+            if !enough.any(|privilege| relation.allows(*privilege, &environment.rights())) {
+                relation.require(Update, &environment.rights())?;
+            }
+            match relation {
+                _ if !blocks_writers => {}
+                Relation::Table(table) => {
+                    self.begin_write(TAG)?;
+                    self.lock_explicitly(table.def.id, waits).await?;
+                }
+                _ => bail!(FeatureNotSupported, "only a table can be locked against writers"),
+            }
+        }
+        if is_first && blocks_writers {
+            // The transaction's snapshot must be one from after the wait.
+            (self.transaction().base, self.transaction().working) = (None, None);
+        }
+        Ok(Outcome::done(TAG))
+    }
+
+    /// Keeps others from changing a table until the transaction ends. Returns whether they have done
+    /// so since its last snapshot.
+    pub(super) async fn lock_explicitly(&mut self, table: TableId, waits: bool) -> Result<bool> {
+        let catalog = self.engine.catalog().clone();
+        let is_own = self.transaction().locks.exclusive.iter().any(|lock| lock.table == table);
+        if !waits && !is_own && catalog.snapshot().await?.is_locked(table) {
+            bail!(
+                LockNotAvailable,
+                "could not obtain lock: another transaction has locked the table"
+            );
+        }
+        self.lock_exclusively(table).await?;
+        let rows_id = |snapshot: &Snapshot| Some(snapshot.table_by_id(table)?.rows_id());
+        let (now, open) = (rows_id(&*catalog.snapshot().await?), self.transaction());
+        if let Some(now) = now {
+            open.locks.explicit.entry(table).or_insert(now);
+        }
+        Ok(open.base.as_deref().and_then(rows_id) != now)
+    }
+
     pub(super) async fn await_unlocked(&mut self, table: TableId) -> Result<()> {
         let catalog = self.engine.catalog().clone();
         self.wait_idly(catalog.await_unlocked(table)).await
@@ -101,7 +175,7 @@ impl Session {
         wait: impl Future<Output = skein_catalog::Result<T>>,
     ) -> Result<T> {
         self.transaction().locks.last = None;
-        self.transaction().locks.set_idle(true);
+        self.transaction().locks.set_waiting();
         let waited = within(self.settings().lock_timeout, wait).await?;
         self.transaction().locks.set_idle(false);
         waited.map_err(Error::from)

@@ -7,15 +7,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::sql::sqlparser::ast::SqlOption;
 use skein_base::error::Result;
 use skein_catalog::{Change, Definition, SegmentId, Snapshot, TableId, ViewDef};
+use skein_planner::parser::ObjectKind;
 use skein_query::splice::{Rollup, state_store};
 
-use super::drop::ObjectKind;
 use super::{Engine, Outcome, Session};
 use crate::environment::{Environment, SUPERUSER};
-use crate::resolve;
 
 impl Session {
     /// Stores the states of a view that is being created. Fails if the view cannot be maintained.
@@ -31,38 +29,11 @@ impl Session {
         Ok(())
     }
 
-    /// `ALTER MATERIALIZED VIEW ... SET (retention = ...)`.
-    pub(super) async fn set_view_options(
-        &mut self,
-        name: &[String],
-        options: &[SqlOption],
-    ) -> Result<Outcome> {
-        const TAG: &str = "ALTER MATERIALIZED VIEW";
-        let (environment, kind) =
-            (self.environment_for_write(TAG).await?, ObjectKind::MaterializedView);
-        let found = kind.find_owned(&environment, name)?;
-        let Some(old @ Definition::View(view)) =
-            found.and_then(|v| environment.snapshot.definition(&v))
-        else {
-            return Err(kind.missing(name));
-        };
-        let Some(period) = resolve::view_retention(options)? else { return Ok(Outcome::done(TAG)) };
-        let new = match view.archive {
-            Some(_) => old.with_table(|archive| archive.retention = Some(period)),
-            None => {
-                let archive = Some(resolve::define_archive(&environment, view, period)?);
-                Definition::View(ViewDef { archive, ..ViewDef::clone(view) }.into())
-            }
-        };
-        self.define(&environment, Some(old.clone()), new).await?;
-        Ok(Outcome::done(TAG))
-    }
-
     /// `REFRESH` is a no-op, since views are always current. Scripts written for PostgreSQL send
     /// it.
     pub(super) async fn refresh(&mut self, name: &[String]) -> Result<Outcome> {
         let kind = ObjectKind::MaterializedView;
-        kind.find_owned(&*self.environment().await?, name)?.ok_or_else(|| kind.missing(name))?;
+        self.environment().await?.find_owned(kind, name)?.ok_or_else(|| kind.missing(name))?;
         Ok(Outcome::done("REFRESH MATERIALIZED VIEW"))
     }
 }

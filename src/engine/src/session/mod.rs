@@ -6,6 +6,7 @@
 //! must not.
 
 mod alter;
+mod alter_table;
 mod answer;
 mod batch;
 mod comment;
@@ -13,6 +14,9 @@ mod commit;
 mod copy;
 mod create;
 mod create_as;
+mod create_function;
+mod create_view;
+mod dependents;
 mod dispatch;
 mod drop;
 mod engine;
@@ -33,6 +37,8 @@ mod restore;
 mod roles;
 mod series;
 mod settings;
+mod statistics;
+mod temporary;
 mod transaction;
 mod truncate;
 mod upkeep;
@@ -40,7 +46,7 @@ mod vacuum;
 mod write_rows;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::Schema;
@@ -58,6 +64,8 @@ pub use transaction::TransactionStatus;
 
 use crate::environment::Connection;
 use crate::settings::{MessageLevel, SettingValues};
+use statistics::CacheUse;
+use temporary::TemporarySchema;
 use transaction::Transaction;
 
 /// One client's state: its role, settings and open transaction.
@@ -67,6 +75,9 @@ pub struct Session {
     /// The oid of the role that logged in, if any. Unlike a name, an oid is never reused.
     role_id: Option<u32>,
     transaction: Option<Transaction>,
+    /// Set once the session has made a temporary object.
+    temporary: Option<TemporarySchema>,
+    cache_use: CacheUse,
     /// Whether statements outside `BEGIN` stay uncommitted until [`Session::end_implicit`].
     in_implicit_block: bool,
     /// Whether the front end has said that [`Session::end_implicit`] follows the next statement.
@@ -150,9 +161,11 @@ impl Session {
     ) -> Result<Outcome> {
         let types = types.iter().copied().map(Some).collect();
         let parameters = Parameters { types, values: Some(values) };
+        let began = Instant::now();
+        self.cache_use = CacheUse::None;
         let outcome = Box::pin(self.run_replayably(statement, parameters)).await;
         let (outcome, replayed) = self.finish_statement(outcome).await?;
-        Ok(replayed.unwrap_or(outcome))
+        Ok(self.record_call(statement, began, replayed.unwrap_or(outcome)))
     }
 
     pub fn engine(&self) -> &Arc<Engine> {

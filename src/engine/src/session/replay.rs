@@ -63,7 +63,7 @@ impl Session {
     ) -> Result<Outcome> {
         loop {
             let open = self.transaction();
-            open.log.is_rows_only = false;
+            (open.log.is_rows_only, open.altered_table) = (false, None);
             open.locks.set_idle(false);
             match self.run(statement, parameters.clone()).await {
                 Err(conflict) if self.may_replay(&conflict) => {

@@ -6,14 +6,16 @@
 use std::sync::Arc;
 
 use chrono::Utc;
+use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_catalog::{
-    Annotations, Change, Definition, ObjectName, Past, Privilege, Retention, Snapshot, Table,
-    TableDef,
+    Annotations, Change, Definition, ObjectName, Past, Privilege, Retention, RowSecurity,
+    SequenceDef, Snapshot, Table, TableDef,
 };
 
 use super::{Outcome, Session};
 use crate::environment::namespace::undefined_relation;
+use crate::environment::stored_sql::with_sequence_renamed;
 use crate::environment::{Environment, Relation};
 use crate::settings;
 
@@ -33,13 +35,23 @@ impl Session {
         }
 
         let today = before.snapshot.table_by_id(old.def.id).map(|table| table.def.clone());
+        let (then, sequences) = with_sequences(&before, &past.snapshot, &old.def)?;
         let (def, mut changes) = match (&today, past.dropped.get(&oid)) {
-            (Some(today), _) => redefine(&before, today, &old.def)?,
-            (None, Some(dropped)) => recreate(&before, oid, &old.def, dropped)?,
+            (Some(today), _) => redefine(&before, today, &then)?,
+            (None, Some(dropped)) => recreate(&before, oid, &then, dropped)?,
             (None, None) => {
                 bail!(ObjectInUse, "this transaction has dropped the table: roll it back")
             }
         };
+        changes.extend(sequences.into_iter().flat_map(|own| own.changes(&before, &def)));
+        let own = before.snapshot.sequences_of(def.id);
+        let orphans = own.filter(|own| {
+            own.owned_by.is_some_and(|(_, id)| {
+                def.position(id).is_none()
+                    && !then.depends_on.contains(&ObjectName::Relation(own.name.clone()))
+            })
+        });
+        changes.extend(orphans.map(|own| Change::Drop(ObjectName::Relation(own.name.clone()))));
         if today.is_some() {
             let lock = self.lock_table(def.id).await?;
             self.unlock_table(def.id, lock);
@@ -56,8 +68,8 @@ impl Session {
         });
         changes.extend([old].into_iter().chain(archives).map(|table| contents(&past, table)));
         self.stage(changes).await?;
-        if let Some(today) = today {
-            self.check_dependents(&before, &today, &def, false).await?;
+        if today.is_some_and(|today| today.columns != def.columns) {
+            self.check_dependents(&before, &Definition::Table(def), false).await?;
         }
         Ok(Outcome::done(TAG))
     }
@@ -86,6 +98,77 @@ fn find(today: &Environment, past: &Snapshot, name: &[String]) -> Result<(u32, A
     }
 }
 
+/// A sequence that a table drew from at the moment.
+struct PastSequence {
+    oid: u32,
+    then: Arc<SequenceDef>,
+}
+
+impl PastSequence {
+    /// Brings it back if it was dropped, and else gives it back to its column. It never goes back to an
+    /// earlier value.
+    fn changes(self, today: &Environment, table: &TableDef) -> Option<Change> {
+        let Self { oid, then } = self;
+        let owned_by = then.owned_by.filter(|(of, _)| *of == table.id);
+        match today.snapshot.definition_by_oid(oid) {
+            Some(old @ Definition::Sequence(now)) => {
+                let is_own =
+                    owned_by.is_some() && now.owned_by.is_some_and(|(of, _)| of == table.id);
+                let new = Definition::Sequence(
+                    SequenceDef { owned_by, ..SequenceDef::clone(now) }.into(),
+                );
+                (is_own && new != *old).then(|| Change::Alter { old: old.clone(), new })
+            }
+            _ => {
+                let sequence = SequenceDef {
+                    owned_by,
+                    owner: table.owner.clone(),
+                    ..SequenceDef::clone(&then)
+                };
+                Some(Change::Recreate { oid, definition: Definition::Sequence(sequence.into()) })
+            }
+        }
+    }
+}
+
+/// The old definition with today's names for its sequences, and those sequences. It depends on no more.
+fn with_sequences(
+    today: &Environment,
+    past: &Snapshot,
+    old: &TableDef,
+) -> Result<(TableDef, Vec<PastSequence>)> {
+    let (mut table, mut sequences) =
+        (TableDef { depends_on: Vec::new(), ..old.clone() }, Vec::new());
+    for used in &old.depends_on {
+        let (Some(oid), Some(Definition::Sequence(then))) = (past.oid(used), past.definition(used))
+        else {
+            continue;
+        };
+        let name = match today.snapshot.definition_by_oid(oid) {
+            Some(Definition::Sequence(now)) => now.name.clone(),
+            _ => today.name_for_create(&[then.name.schema.clone(), then.name.name.clone()])?,
+        };
+        table = with_sequence_renamed(&table, &then.name, &name)?;
+        table.depends_on.push(ObjectName::Relation(name));
+        sequences.push(PastSequence { oid, then: then.clone() });
+    }
+    Ok((table, sequences))
+}
+
+/// Policies are rights, and so are not restored.
+fn with_policies(table: TableDef, row_security: &RowSecurity) -> Arc<TableDef> {
+    let own = ObjectName::Relation(table.name.clone());
+    let used = row_security.policies.iter().flat_map(|policy| &policy.depends_on);
+    let depends_on = used
+        .filter(|used| **used != own)
+        .chain(&table.depends_on)
+        .cloned()
+        .sorted()
+        .dedup()
+        .collect();
+    Arc::new(TableDef { row_security: row_security.clone(), depends_on, ..table })
+}
+
 /// The old definition under today's name and owner.
 fn redefine(
     environment: &Environment,
@@ -95,13 +178,14 @@ fn redefine(
     let rights = environment.rights();
     rights.require_on_schema(Privilege::Usage, &today.name.schema)?;
     rights.require_owner(&ObjectName::Relation(today.name.clone()), &today.owner)?;
-    let def = Arc::new(TableDef {
+    let def = TableDef {
         name: today.name.clone(),
         owner: today.owner.clone(),
         last_column: today.last_column.max(old.last_column),
         retention: longer(today.retention, old.retention),
         ..old.clone()
-    });
+    };
+    let def = with_policies(def, &today.row_security);
     let (old, new) = (Definition::Table(today.clone()), Definition::Table(def.clone()));
     Ok((def, vec![if old == new { Change::Require(old) } else { Change::Alter { old, new } }]))
 }
@@ -126,7 +210,7 @@ fn recreate(
         bail!(DuplicateTable, "another {on} has taken the dropped table's name: rename it first");
     }
     let owner = if owner.is_empty() { environment.user() } else { owner };
-    let def = Arc::new(TableDef { owner: owner.into(), ..old.clone() });
+    let def = with_policies(TableDef { owner: owner.into(), ..old.clone() }, &old.row_security);
     let roles = grants.iter().map(|grant| &*grant.role).chain([owner]);
     let roles = roles.filter_map(|role| environment.snapshot.role(role).cloned());
     let mut changes: Vec<_> = roles.map(Definition::Role).map(Change::Require).collect();

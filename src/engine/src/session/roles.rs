@@ -189,6 +189,7 @@ fn apply_options(
         match option {
             RoleOption::Login(login) => role.login = *login,
             RoleOption::Superuser(superuser) => role.superuser = *superuser,
+            RoleOption::BypassPolicies(bypasses) => role.bypasses_policies = *bypasses,
             RoleOption::Password(password) => {
                 let password = password.as_ref().filter(|password| !password.0.is_empty());
                 role.verifier = password.map(verifier).transpose()?;

@@ -53,6 +53,8 @@ impl Session {
         }
         self.reset(Some("role")).await?;
         self.reset(None).await?;
+        self.discard_temporary().await?;
+        *self.connection.drawn.lock() = Default::default();
         Ok(Outcome::Control(Control::DiscardAll))
     }
 

@@ -6,7 +6,7 @@
 //! transactions whose changes conflict, the second to commit gets 40001 or, outside a transaction
 //! block, is [replayed](super::replay).
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use chrono::Utc;
 use skein_base::error::{Error, Result, SqlState, bail, error};
@@ -56,6 +56,8 @@ pub(super) struct Transaction {
     pub(super) log: ReplayLog,
     /// Why the last attempt to commit has failed, if another may succeed.
     pub(super) obstacle: Option<Error>,
+    /// See [`Environment::altered_table`].
+    pub(super) altered_table: Option<TableId>,
 }
 
 struct Savepoint {
@@ -92,7 +94,7 @@ impl Session {
         self.count_refused_rows();
         match &mut self.transaction {
             Some(open) if open.status != TransactionStatus::Idle => {
-                open.locks.set_idle(true);
+                open.locks.set_waiting();
                 open.status = TransactionStatus::Failed;
             }
             _ => self.roll_back(),
@@ -119,6 +121,7 @@ impl Session {
                 locks: HeldLocks::default(),
                 log: ReplayLog::default(),
                 obstacle: None,
+                altered_table: None,
             }
         })
     }
@@ -145,8 +148,8 @@ impl Session {
         self.check_usable()?;
         let latest = self.engine.catalog().snapshot().await?;
         let settings = self.settings();
-        let (snapshot, auth_snapshot, now) = match &mut self.transaction {
-            None => (latest.clone(), latest, Utc::now().timestamp_micros()),
+        let (snapshot, committed, auth_snapshot, now) = match &mut self.transaction {
+            None => (latest.clone(), latest.clone(), latest, Utc::now().timestamp_micros()),
             Some(open) => {
                 self.connection.settings.lock().freeze_modes();
                 let base = match &open.base {
@@ -158,9 +161,10 @@ impl Session {
                     }
                 };
                 let is_current = base.definitions_id() == latest.definitions_id();
-                let working = self.working_snapshot(base).await?;
+                let working = self.working_snapshot(base.clone()).await?;
                 (
                     working.clone(),
+                    base,
                     if is_current { working } else { latest },
                     self.transaction().began,
                 )
@@ -168,7 +172,16 @@ impl Session {
         };
         self.check_roles(&auth_snapshot)?;
         let (services, connection) = (self.engine.services.clone(), self.connection.clone());
-        Ok(Arc::new(Environment { services, connection, settings, snapshot, auth_snapshot, now }))
+        Ok(Arc::new(Environment {
+            services,
+            connection,
+            settings,
+            snapshot,
+            auth_snapshot,
+            committed,
+            altered_table: self.transaction.as_ref().and_then(|open| open.altered_table),
+            now,
+        }))
     }
 
     /// Like [`Self::environment`], for a statement that will write.
@@ -180,18 +193,25 @@ impl Session {
         self.environment().await
     }
 
+    /// `SET TRANSACTION SNAPSHOT`: reads what another transaction reads.
+    pub(super) fn import_snapshot(&mut self, id: &str) -> Result<Outcome> {
+        if !self.settings().is_repeatable_read {
+            bail!(FeatureNotSupported, "only a REPEATABLE READ transaction can import a snapshot");
+        } else if self.transaction().base.is_some() {
+            bail!(ActiveSqlTransaction, "SET TRANSACTION SNAPSHOT must be called before any query");
+        }
+        let exported = self.engine.services.exported.lock().get(id).and_then(Weak::upgrade);
+        let missing = || error!(InvalidParameterValue, "invalid snapshot identifier: \"{id}\"");
+        self.transaction().base = Some(exported.ok_or_else(missing)?);
+        Ok(Outcome::done("SET"))
+    }
+
     /// Fails unless the transaction may write.
     pub(super) fn begin_write(&mut self, statement: &str) -> Result<()> {
         let catalog = self.engine.catalog().clone();
         self.transaction().write_guard.get_or_insert_with(|| catalog.begin_write());
         self.check_usable()?;
-        let settings = self.settings();
-        if settings.is_read_only {
-            bail!(ReadOnlySqlTransaction, "cannot execute {statement} in a read-only transaction");
-        } else if settings.as_of.is_some() {
-            bail!(ReadOnlySqlTransaction, "cannot execute {statement} while skein.as_of is set");
-        }
-        Ok(())
+        self.settings().require_writable(statement)
     }
 
     /// The snapshot that the last statement saw, with the changes staged since.

@@ -1,15 +1,18 @@
 //! `TRUNCATE`, which opens no file.
 
+use std::sync::Arc;
+
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::{Result, bail};
-use skein_catalog::{Change, ObjectName, Privilege, TableId};
-use skein_planner::parser;
+use skein_catalog::{Change, Definition, ObjectName, Privilege, SequenceDef, TableId};
+use skein_planner::parser::{self, SequenceOption};
 
 use super::{Outcome, Session};
 use crate::environment::Environment;
+use crate::resolve;
 
 impl Session {
-    /// There are no sequences, so `RESTART IDENTITY` adds nothing. `CASCADE` empties the archives.
+    /// `CASCADE` empties the archives.
     pub(super) async fn truncate(&mut self, truncate: &ast::Truncate) -> Result<Outcome> {
         const TAG: &str = "TRUNCATE TABLE";
         if truncate.partitions.is_some() || truncate.on_cluster.is_some() || truncate.if_exists {
@@ -25,11 +28,24 @@ impl Session {
                 let cascades = truncate.cascade == Some(ast::CascadeOption::Cascade);
                 changes.extend(truncate_archives(&environment, table, cascades)?);
                 changes.extend(guard.into_iter().chain([Change::Truncate(table)]));
+                if truncate.identity == Some(ast::TruncateIdentityOption::Restart) {
+                    changes.extend(restart_sequences(&environment, table)?);
+                }
             }
         }
         self.stage(changes).await?;
         Ok(Outcome::done(TAG))
     }
+}
+
+fn restart_sequences(environment: &Environment, of: TableId) -> Result<Vec<Change>> {
+    let restart = |sequence: &Arc<SequenceDef>| {
+        let old = Definition::Sequence(sequence.clone());
+        environment.rights().require_owner(&old.name(), &sequence.owner)?;
+        let new = resolve::alter_sequence(environment, sequence, &[SequenceOption::Restart(None)])?;
+        Ok(Change::Alter { old, new: Definition::Sequence(new.into()) })
+    };
+    environment.snapshot.sequences_of(of).map(restart).collect()
 }
 
 /// A truncated table forgets what it has loaded, so an archive that stayed could count rows twice.

@@ -18,6 +18,7 @@ use super::Engine;
 
 #[derive(Clone, Copy)]
 enum UpkeepStep {
+    DropTemporary,
     Expire,
     Compact,
     PurgeRows,
@@ -35,7 +36,7 @@ enum UpkeepStep {
 impl UpkeepStep {
     fn name(self) -> &'static str {
         match self {
-            Self::Expire => "expire",
+            Self::DropTemporary | Self::Expire => "expire",
             Self::Compact => "compact",
             Self::PurgeRows | Self::PurgeColumns => "purge",
             Self::TendViews => "views",
@@ -48,6 +49,7 @@ impl UpkeepStep {
 
 /// The steps in order, each with its period in background rounds.
 const STEPS: &[(UpkeepStep, u64)] = &[
+    (UpkeepStep::DropTemporary, 15),
     (UpkeepStep::Expire, 60),
     (UpkeepStep::Compact, 1),
     (UpkeepStep::PurgeRows, 60),
@@ -62,6 +64,7 @@ const STEPS: &[(UpkeepStep, u64)] = &[
 
 /// The steps of `VACUUM FULL`. Erasing does the work of the sweeps and the checkpoint.
 const FULL_STEPS: &[UpkeepStep] = &[
+    UpkeepStep::DropTemporary,
     UpkeepStep::Expire,
     UpkeepStep::Compact,
     UpkeepStep::PurgeRows,
@@ -167,6 +170,7 @@ impl Upkeep {
     async fn run(&mut self, step: UpkeepStep) -> Result<()> {
         let catalog = self.engine.catalog();
         match step {
+            UpkeepStep::DropTemporary => self.engine.drop_abandoned_schemas().await,
             UpkeepStep::Expire => self.expire().await,
             UpkeepStep::Compact => self.compact().await,
             UpkeepStep::PurgeRows => self.purge_rows().await,

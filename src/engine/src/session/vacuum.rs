@@ -31,6 +31,13 @@ impl Session {
         }
         Ok(Outcome::done("VACUUM"))
     }
+
+    /// `ANALYZE` has nothing to gather: each segment's statistics are written with it.
+    pub(super) async fn analyze(&mut self, names: &[Vec<String>]) -> Result<Outcome> {
+        let environment = self.environment().await?;
+        names.iter().try_for_each(|name| environment.relation(name).map(drop))?;
+        Ok(Outcome::done("ANALYZE"))
+    }
 }
 
 /// A store has one history. An owner may give it up unless others could restore a table from it.

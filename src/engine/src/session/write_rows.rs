@@ -10,7 +10,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use skein_base::error::{Result, error};
+use skein_base::error::{Result, bail, error};
 use skein_catalog::{OnConflict, Segment, TableDef};
 use skein_storage::write::{MAX_INLINE_ROWS, SmallInsert, TableWriter};
 
@@ -33,8 +33,8 @@ impl Session {
         source: RowSource,
     ) -> Result<u64> {
         // A repeated key is this statement's error, so the check may wait only for its own commit.
-        let has_unique_key =
-            !table.primary_key.is_empty() && table.on_conflict == OnConflict::Error;
+        let has_unique_key = table.unique_indexes().next().is_some()
+            || !table.primary_key.is_empty() && table.on_conflict == OnConflict::Error;
         let may_wait = source == RowSource::Independent && (!has_unique_key || self.commits_next());
         if !may_wait || self.transaction().pending.as_ref().is_some_and(|own| own.table != table) {
             self.stage_pending().await?;
@@ -108,6 +108,14 @@ impl Session {
                 "relation \"{}\" was dropped by a concurrent transaction", old.name.name
             )
         })?;
+        if table.replaces_column_of(old) {
+            self.forbid_replay();
+            bail!(
+                SerializationFailure,
+                "the columns of {} were replaced by a concurrent transaction",
+                table.name
+            );
+        }
         let is_supplied =
             |id| table.position(id).is_some_and(|at| table.columns[at].generated.is_none());
         let supplied = old.columns.iter().positions(|column| is_supplied(column.id)).collect_vec();

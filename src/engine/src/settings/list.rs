@@ -67,15 +67,16 @@ settings! {
         |values, text| values.application_name = text.into();
     "array_nulls" = "on", Only(&["true"]), "An unquoted NULL in an array is the null value.";
     "backslash_quote" = "safe_encoding", Only(&["on"]), "An E'' string may escape a quote with a backslash.";
-    "block_size" = "8192", Fixed, "The unit of pg_class.relpages.";
+    "block_size" = "8192", Fixed, "PostgreSQL's page size, which clients ask for.";
     "bytea_output" = "hex", Only(&[]), "How bytea is printed.";
-    "check_function_bodies" = "on", Bool, "A function's body is always checked when it is created.";
+    "check_function_bodies" = "on", Bool, "Whether a new function may name only objects that exist.",
+        |values, text| values.checks_function_bodies = text == "on";
     "client_encoding" = "UTF8", Encoding, "The client's character set.",
         |values, text| values.client_encoding = text.into();
     "client_min_messages" = "notice", Choice(MESSAGE_LEVELS), "The least severe message that the client is sent.",
         |values, text| values.min_messages = MessageLevel::of(text);
     "DateStyle" = "ISO, MDY", DateStyle, "How dates and times are printed.";
-    "default_table_access_method" = "parquet", Only(&["heap"]), "How tables are stored.";
+    "default_table_access_method" = "heap", Only(&[]), "What the catalog calls skein's one way to store a table.";
     "default_tablespace" = "", Only(&[]), "There is one place for tables.";
     "default_transaction_deferrable" = "off", Bool, NO_EFFECT;
     "default_transaction_isolation" = "read committed", Isolation, "The isolation level of new transactions.";
@@ -117,7 +118,8 @@ settings! {
     "random_page_cost" = "4", Text, NO_EFFECT;
     "role" = "none", Role, "The role whose rights apply, if not the one that logged in.",
         |values, text| values.role = (text != "none").then(|| text.into());
-    "row_security" = "on", Bool, NO_EFFECT;
+    "row_security" = "on", Bool, "If off, a query that a policy would restrict fails instead.",
+        |values, text| values.row_security = text == "on";
     "search_path" = "public, analytics", SearchPath, "The schemas in which unqualified names are looked for.",
         |values, text| values.search_path = split_names(text, ',').unwrap_or_default();
     "server_encoding" = "UTF8", Fixed, "The character set of stored text.";

@@ -20,6 +20,7 @@ pub struct SettingValues {
     pub application_name: String,
     pub(crate) as_of: Option<Moment>,
     pub(crate) batch_id: Option<String>,
+    pub(crate) checks_function_bodies: bool,
     pub(crate) client_encoding: String,
     /// `skein.distribute`. `None` if workers are never used.
     pub(crate) distribute: Option<Mode>,
@@ -30,6 +31,7 @@ pub struct SettingValues {
     pub(crate) lock_timeout: Option<Duration>,
     pub(crate) min_messages: MessageLevel,
     pub(crate) result_cache: bool,
+    pub(crate) row_security: bool,
     /// The role chosen by `SET ROLE`, if any.
     pub role: Option<String>,
     pub(crate) search_path: Vec<String>,
@@ -64,6 +66,7 @@ impl SettingValues {
             application_name: String::new(),
             as_of: None,
             batch_id: None,
+            checks_function_bodies: false,
             client_encoding: String::new(),
             distribute: None,
             idle_in_transaction_timeout: None,
@@ -73,6 +76,7 @@ impl SettingValues {
             lock_timeout: None,
             min_messages: MessageLevel::Notice,
             result_cache: false,
+            row_security: false,
             role: None,
             search_path: Vec::new(),
             session_user: String::new(),
@@ -125,6 +129,15 @@ impl SettingValues {
         let all = REPORTED.into_iter().map(|name| (name, self.text_of(name)));
         let changed = all.filter(|(name, now)| before.is_none_or(|old| old.text_of(name) != *now));
         changed.map(|(name, value)| (name, value.to_owned())).collect()
+    }
+
+    pub(crate) fn require_writable(&self, statement: &str) -> Result<()> {
+        if self.is_read_only {
+            bail!(ReadOnlySqlTransaction, "cannot execute {statement} in a read-only transaction");
+        } else if self.as_of.is_some() {
+            bail!(ReadOnlySqlTransaction, "cannot execute {statement} while skein.as_of is set");
+        }
+        Ok(())
     }
 
     /// The role whose rights apply.

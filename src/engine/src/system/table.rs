@@ -78,7 +78,7 @@ macro_rules! cells {
         })+
     };
 }
-cells!(str, String, char, bool, i16, i32, u32, u64, usize);
+cells!(str, String, char, bool, i16, i32, i64, u32, u64, usize, f64);
 
 impl Cell for NaiveDate {
     fn text(&self) -> Option<String> {

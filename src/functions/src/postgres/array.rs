@@ -51,6 +51,9 @@ pub(super) static POLYMORPHIC: &[Function] = &[
     Function::new("array_replace", &[List, Element, Element], AN_ARRAY, replace).non_strict(),
     Function::new("array_position", &[List, Element], Returns::Is(PgType::Int4), position)
         .non_strict(),
+    Function::new("array_positions", &[List, Element], Returns::Is(Int4s::TYPE), positions)
+        .non_strict(),
+    Function::new("width_bucket", &[Element, List], Returns::Is(PgType::Int4), bucket),
     Function::new("compare any", &[Element, TEXT, List], Returns::Is(PgType::Bool), compare_any)
         .non_strict(),
     Function::new("join texts", &[Texts::PARAM, TEXT], Returns::Is(PgType::Text), join)
@@ -222,6 +225,39 @@ fn position(call: &KernelCall) -> Result<ArrayRef> {
             .of_row(row)
             .and_then(|mut indexes| indexes.position(|i| compare(i, wanted).is_eq()));
         out.push(found.map(|index| index as i32 + first_subscript(call.types[0])))?;
+    }
+    Ok(out.finish())
+}
+
+fn positions(call: &KernelCall) -> Result<ArrayRef> {
+    let array = Elements::of(&call.args[0]);
+    let compare = comparator(array.values, &call.args[1], first_element_type(call))?;
+    let mut out = Int4s::writer(call.returns, call.rows);
+    for row in 0..call.rows {
+        let wanted = broadcast_index(call.args[1].len(), row);
+        out.push(array.of_row(row).map(|indexes| {
+            let numbered = indexes.zip(first_subscript(call.types[0])..);
+            numbered
+                .filter(|(i, _)| compare(*i, wanted).is_eq())
+                .map(|(_, n)| n)
+                .collect::<Vec<_>>()
+        }))?;
+    }
+    Ok(out.finish())
+}
+
+/// How many of an array's ascending thresholds a value has reached.
+fn bucket(call: &KernelCall) -> Result<ArrayRef> {
+    let thresholds = Elements::of(&call.args[1]);
+    let compare = comparator(thresholds.values, &call.args[0], call.types[0])?;
+    let mut out = Int4::writer(call.returns, call.rows);
+    for row in 0..call.rows {
+        let value = broadcast_index(call.args[0].len(), row);
+        let indexes = thresholds.of_row(row).filter(|_| !call.is_null(row));
+        if indexes.clone().is_some_and(|mut all| all.any(|i| thresholds.values.is_null(i))) {
+            bail!(NullValueNotAllowed, "thresholds array must not contain NULLs");
+        }
+        out.push(indexes.map(|all| all.take_while(|i| compare(*i, value).is_le()).count() as i32))?;
     }
     Ok(out.finish())
 }

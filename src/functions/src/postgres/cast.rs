@@ -36,6 +36,8 @@ static CASTS: &[Function] = functions! { call;
     "bool"(x: Int4) -> Bool = x != 0;
     "int4"(x: Bool) -> Int4 = i32::from(x);
     "text"(x: Bool) -> Text = if x { "true" } else { "false" };
+    "text"(host: Inet) -> Text = codec::Network::parse(host, PgType::Inet)?.text(PgType::Cidr);
+    "cidr"(host: Inet) -> Cidr = super::network::network(host)?;
     "date"(time: Timestamp) -> Date [preimage(day_bounds)] = day_of(time);
     "date"(time: Timestamptz) -> Date [preimage(day_bounds)] = day_of(call.zone.to_local(time));
     "time"(time: Timestamp) -> Time = time_of_day(time);
@@ -133,7 +135,7 @@ fn widen(value: Typed, to: PgType) -> Typed {
 }
 
 /// Evaluates the expression that `convert` makes of a column, over an array of type `from`.
-fn convert_array(
+pub(super) fn convert_array(
     array: ArrayRef,
     from: PgType,
     convert: impl FnOnce(Typed) -> Typed,

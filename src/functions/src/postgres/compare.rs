@@ -34,7 +34,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
 ];
 
 /// Values that Arrow orders and equates as PostgreSQL does `values`. They are bytes for `jsonb`,
-/// arrays and records.
+/// addresses, arrays and records.
 fn sort_keys(values: &ArrayRef, ty: PgType) -> Result<ArrayRef> {
     let parts = if let Some(element) = ty.element() {
         let lists = values.as_list::<i32>();
@@ -42,8 +42,9 @@ fn sort_keys(values: &ArrayRef, ty: PgType) -> Result<ArrayRef> {
     } else if let Some(records) = values.as_struct_opt() {
         let fields = records.fields().iter().zip(records.columns());
         fields.map(|(field, values)| sort_keys(values, PgType::of(field))).collect::<Result<_>>()?
-    } else if ty == PgType::Jsonb {
-        let keys = values.as_string_view().iter().map(|json| json.map(json::sort_key).transpose());
+    } else if ty == PgType::Jsonb || ty.is_network() {
+        let key = if ty.is_network() { super::network::sort_key } else { json::sort_key };
+        let keys = values.as_string_view().iter().map(|text| text.map(key).transpose());
         return Ok(Arc::new(keys.collect::<Result<BinaryArray>>()?));
     } else {
         return Ok(codec::normalize(values, ty));

@@ -125,6 +125,13 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "round seconds"(time: Timestamp, precision: Int4) -> Timestamp =
         round_seconds(time, precision, true);
     "round seconds"(time: Time, precision: Int4) -> Time = round_seconds(time, precision, false);
+    "round seconds"(span: Interval, precision: Int4) -> Interval = {
+        let span = Span::from(span);
+        let micros = round_seconds(span.micros.abs(), precision, false) * span.micros.signum();
+        Span { micros, ..span }.to_arrow()?
+    };
+    "local range key"(time: Timestamptz, start: Interval, end: Interval) -> Timestamp =
+        local_range_key(time, [start.into(), end.into()], call.zone)?;
 };
 
 fn add_days(day: i32, days: i64) -> Result<i32> {
@@ -331,4 +338,17 @@ fn unit_bounds(
     let [low, high] = instants(call.returns, zone, start, end)?;
     let is_start = zone.to_utc(start) == *time;
     Some((args[1].clone(), if is_start { low } else { high.clone() }, high))
+}
+
+/// A time by the local clock, in which a RANGE of days is a fixed length. That fails to hold in the
+/// hour that a clock change repeats, and for a frame that ends in the one that it skips.
+fn local_range_key(time: i64, offsets: [Span; 2], zone: Zone) -> Result<i64> {
+    let local = zone.to_local(time);
+    let exists = |offset: Span| {
+        offset.after(local, Zone::UTC).is_ok_and(|end| zone.to_local(zone.to_utc(end)) == end)
+    };
+    if zone.to_utc(local) != time || !offsets.into_iter().all(exists) {
+        bail!(FeatureNotSupported, "a RANGE of days meets a clock change here: give it in hours");
+    }
+    Ok(local)
 }

@@ -51,7 +51,9 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
         set(container(json)?, &path, Some(new), true)?;
     "jsonb_set"(json: Jsonb, path: Texts, new: Jsonb, create: Bool) -> Jsonb =
         set(container(json)?, &path, Some(new), create)?;
-    "jsonb_strip_nulls"(json: Jsonb) -> Jsonb = strip_nulls(json)?;
+    "jsonb_strip_nulls"(json: Jsonb) -> Jsonb = canonical_json(&strip_nulls(json)?)?;
+    "json_strip_nulls"(json: Json) -> Json = strip_nulls(json)?;
+    "json record"(json: Json) -> Json = expect(json, "object").map(|()| json)?;
     "jsonb_pretty"(json: Jsonb) -> Text = pretty(json, "")?;
     "jsonb_exists"(json: Jsonb, key: Text) -> Bool = has(json, key)?;
     "jsonb_typeof"(json: Jsonb) -> Text = kind(json);
@@ -127,16 +129,16 @@ fn expect(json: &str, wanted: &str) -> Result<()> {
     Ok(())
 }
 
-type Members<'a> = Vec<(Cow<'a, str>, &'a str)>;
+pub(super) type Members<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
 /// An object's members in their order, repeated keys included.
-fn members(json: &str) -> Result<Members<'_>> {
+pub(super) fn members(json: &str) -> Result<Members<'_>> {
     expect(json, "object")?;
     check_json_size(json)?;
     json_members(json).map(|(key, value)| Ok((json_unquoted(key)?, value))).collect()
 }
 
-fn items(json: &str) -> Result<Vec<&str>> {
+pub(super) fn items(json: &str) -> Result<Vec<&str>> {
     expect(json, "array")?;
     check_json_size(json)?;
     Ok(json_elements(json).collect())
@@ -150,7 +152,7 @@ fn values(json: &str) -> Result<Vec<&str>> {
     Ok(members(json)?.into_iter().map(|(_, value)| value).collect())
 }
 
-fn quoted(text: &str) -> String {
+pub(super) fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
@@ -167,7 +169,7 @@ fn all_as_text(values: Vec<&str>) -> Result<Vec<Option<Cow<'_, str>>>> {
     values.into_iter().map(|value| as_text(Some(value))).collect()
 }
 
-fn member<'a>(json: &'a str, key: &str) -> Result<Option<&'a str>> {
+pub(super) fn member<'a>(json: &'a str, key: &str) -> Result<Option<&'a str>> {
     if kind(json) != "object" {
         return Ok(None);
     }
@@ -268,7 +270,7 @@ fn object<K: AsRef<str>, V: AsRef<str>>(
     canonical_json(&format!("{{{}}}", members.join(",")))
 }
 
-fn array<V: std::fmt::Display>(items: impl IntoIterator<Item = V>) -> String {
+pub(super) fn array<V: std::fmt::Display>(items: impl IntoIterator<Item = V>) -> String {
     format!("[{}]", items.into_iter().join(", "))
 }
 
@@ -334,20 +336,19 @@ fn set(json: &str, path: &[Option<&str>], new: Option<&str>, create: bool) -> Re
     }
 }
 
+/// Leaves out the members that are null, and all white space.
 fn strip_nulls(json: &str) -> Result<String> {
-    match kind(json) {
+    let parts = match kind(json) {
         "object" => {
-            let kept = members(json)?.into_iter().filter(|(_, value)| *value != "null");
-            object(
-                kept.map(|(key, value)| Ok((key, strip_nulls(value)?)))
-                    .collect::<Result<Vec<_>>>()?,
-            )
+            let kept = members(json)?.into_iter().filter(|(_, value)| kind(value) != "null");
+            let member =
+                |(key, value): (Cow<str>, _)| Ok(quoted(&key) + ":" + &strip_nulls(value)?);
+            return Ok(format!("{{{}}}", kept.map(member).collect::<Result<Vec<_>>>()?.join(",")));
         }
-        "array" => {
-            Ok(array(items(json)?.into_iter().map(strip_nulls).collect::<Result<Vec<_>>>()?))
-        }
-        _ => Ok(json.into()),
-    }
+        "array" => items(json)?.into_iter().map(strip_nulls),
+        _ => return Ok(json.trim_ascii().into()),
+    };
+    Ok(format!("[{}]", parts.collect::<Result<Vec<_>>>()?.join(",")))
 }
 
 fn pretty(json: &str, indent: &str) -> Result<String> {

@@ -207,7 +207,7 @@ macro_rules! texts {
     )+};
 }
 
-texts!(Text Json Jsonb Uuid);
+texts!(Text Json Jsonb Uuid Inet Cidr);
 
 marker! {
     Bool, PgType::Bool,

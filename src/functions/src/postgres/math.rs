@@ -99,6 +99,11 @@ pub(super) static FUNCTIONS: &[Function] = functions! { call;
     "tanh"(a: Float8) -> Float8 = a.tanh();
     "width_bucket"(x: Float8, low: Float8, high: Float8, count: Int4) -> Int4 =
         width_bucket(x, low, high, count)?;
+    "bits as integer"(text: Text, width: Int4) -> Int8 = leading_bits(text, width as usize)?;
+    "row count"(count: Int8) -> Int8 = match count {
+        ..0 => bail!(InvalidRowCountInLimitClause, "LIMIT and OFFSET must not be negative"),
+        _ => count,
+    };
     "ranked float"(a: Float8) -> Int8 =
         flip_negative(if a.is_nan() { f64::NAN } else { a }.to_bits() as i64);
     "unranked float"(rank: Int8) -> Float8 = f64::from_bits(flip_negative(rank) as u64);
@@ -216,4 +221,22 @@ fn width_bucket(x: f64, low: f64, high: f64, count: i32) -> Result<i32> {
 pub(super) fn bucket_number(bucket: f64, count: i32) -> Result<i32> {
     let number = (bucket.clamp(-1.0, count.into()) as i32).checked_add(1);
     number.ok_or_else(|| out_of_range(PgType::Int4))
+}
+
+/// The first bits of a bit string, which is binary or, after an `x`, hexadecimal. Zeros fill it up.
+fn leading_bits(text: &str, width: usize) -> Result<i64> {
+    let (digits, digit_bits) = match text.strip_prefix(['x', 'X']) {
+        Some(digits) => (digits, 4),
+        None => (text.strip_prefix(['b', 'B']).unwrap_or(text), 1),
+    };
+    let (mut value, mut bits) = (0_u128, 0);
+    for digit in digits.chars() {
+        let Some(number) = digit.to_digit(1 << digit_bits) else {
+            bail!(InvalidTextRepresentation, "\"{digit}\" is not a valid digit of a bit string");
+        };
+        if bits < width {
+            (value, bits) = (value << digit_bits | u128::from(number), bits + digit_bits);
+        }
+    }
+    Ok((value << width.saturating_sub(bits) >> bits.saturating_sub(width)) as i64)
 }

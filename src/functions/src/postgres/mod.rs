@@ -10,6 +10,7 @@ mod cast;
 mod compare;
 mod datetime;
 mod decimal;
+mod degrees;
 mod dependence;
 mod exponential;
 mod fixed_point;
@@ -17,8 +18,10 @@ mod function;
 mod generate_series;
 mod interval;
 mod json;
+mod json_path;
 mod kernel;
 mod math;
+mod network;
 mod number_template;
 mod numeric;
 mod overlaps;
@@ -28,6 +31,7 @@ mod row;
 pub(crate) mod statistics;
 mod text;
 mod time_template;
+mod try_cast;
 mod value_counts;
 mod writer;
 
@@ -45,6 +49,7 @@ pub(crate) use row::{OnlyRow, Row, RowKey};
 pub use row::{only_row, row, row_key};
 pub use statistics::{float_statistic, numeric_sum};
 pub use text::{KEYWORDS, quote_identifier};
+pub use try_cast::try_convert;
 pub use value_counts::ValueCounts;
 pub(crate) use value_counts::negated_counts;
 
@@ -53,15 +58,18 @@ static TABLES: &[&[Function]] = &[
     array::POLYMORPHIC,
     compare::FUNCTIONS,
     datetime::FUNCTIONS,
+    degrees::FUNCTIONS,
     exponential::FUNCTIONS,
     generate_series::FUNCTIONS,
     interval::FUNCTIONS,
     json::FUNCTIONS,
     json::BUILDERS,
+    json_path::FUNCTIONS,
     math::SMALLINT,
     math::INTEGER,
     math::BIGINT,
     math::FUNCTIONS,
+    network::FUNCTIONS,
     number_template::FUNCTIONS,
     numeric::FUNCTIONS,
     overlaps::FUNCTIONS,
@@ -102,5 +110,5 @@ pub fn overloads(name: &str) -> &'static [&'static Function] {
 }
 
 fn every_function() -> impl Iterator<Item = &'static Function> {
-    TABLES.iter().copied().flatten().chain(cast::functions())
+    TABLES.iter().copied().flatten().chain(cast::functions()).chain([&try_cast::TRY_CAST])
 }

@@ -28,8 +28,9 @@ use super::{Binder, Coercion, Typed, nodes};
 
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
-    "any_value", "approx_count_distinct", "array_agg", "avg", "bit_and", "bit_or", "bit_xor", "bool_and",
-    "bool_or", "corr", "count", "covar_pop", "covar_samp", "every", "funnel_depth", "grouping",
+    "any_value", "approx_count_distinct", "approx_percentile", "arg_max", "arg_min", "array_agg",
+    "avg", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "median",
+    "corr", "count", "covar_pop", "covar_samp", "every", "funnel_depth", "grouping",
     "json_agg", "json_object_agg", "jsonb_agg", "jsonb_object_agg", "max", "min", "mode",
     "percentile_cont", "percentile_disc", "regr_avgx", "regr_avgy", "regr_count", "regr_intercept",
     "regr_r2", "regr_slope", "regr_sxx", "regr_sxy", "regr_syy", "stddev", "stddev_pop",
@@ -45,6 +46,7 @@ fn datafusion_aggregate(name: &str) -> Result<Arc<AggregateUDF>> {
 }
 
 /// The clauses of one call, which every DataFusion aggregate that stands in for it shares.
+#[derive(Clone)]
 struct AggregateCall<'a> {
     binder: &'a Binder<'a>,
     arguments: &'a [Typed],
@@ -87,8 +89,23 @@ impl Binder<'_> {
         aggregate.check(&args)?;
         let is_ordered_set = matches!(name, "mode" | "percentile_cont" | "percentile_disc");
         match &call.within_group[..] {
+            _ if call.null_treatment.is_some() => {
+                bail!(FeatureNotSupported, "{name} takes no IGNORE NULLS or RESPECT NULLS")
+            }
+            [] if let Some(over) = &aggregate.over
+                && let Some(exclusion) = over.exclusion =>
+            {
+                let parts = exclusion.parts(over)?;
+                self.across_frames(name, &|name| {
+                    let of = |over| AggregateCall { over: Some(over), ..aggregate.clone() };
+                    parts.iter().map(|part| of(part.clone()).regular(name, args.clone())).collect()
+                })
+            }
             [] if !is_ordered_set => aggregate.regular(name, args),
-            [key] if is_ordered_set => aggregate.ordered_set(name, args, key),
+            [key] if is_ordered_set => {
+                let value = self.resolve_unknown(self.expression(&key.expr)?)?;
+                aggregate.ordered_set(name, args, value, key.options.asc == Some(false))
+            }
             _ => bail!(
                 WrongObjectType,
                 "WITHIN GROUP goes with mode and the percentiles, and only them"
@@ -181,6 +198,21 @@ impl AggregateCall<'_> {
             }
             ("grouping", [_, ..]) => self.apply(df::grouping::grouping_udaf(), exprs(), Int4),
             ("any_value", [value]) => self.any_value(value.clone()),
+            ("arg_min" | "arg_max", [value, key]) if self.over.is_none() => {
+                let order = ast::OrderByOptions { asc: Some(name == "arg_min"), nulls_first: None };
+                let order = vec![binder.sort_key(key.clone(), &order)?];
+                Self { order, ..self.where_not_null(key) }.any_value(value.clone())
+            }
+            ("median", [value]) | ("approx_percentile", [value, _]) => {
+                self.refuse_distinct(name)?;
+                let fraction = args.get(1).cloned().unwrap_or(Typed::from(0.5));
+                let kind =
+                    if is_summable(value.ty) { "percentile_cont" } else { "percentile_disc" };
+                self.ordered_set(kind, vec![fraction], value.clone(), false)?
+            }
+            ("arg_min" | "arg_max", [_, _]) => {
+                bail!(FeatureNotSupported, "OVER is not supported for {name}: use first_value")
+            }
             ("array_agg", [value]) => self.array_agg(value.clone())?,
             ("string_agg", [value, delimiter]) if value.ty.is_string() => {
                 self.string_agg(value.clone(), delimiter.clone())?
@@ -278,7 +310,7 @@ impl AggregateCall<'_> {
                 let extreme = self.apply(function, vec![ranked.expr], Int8);
                 self.cast(self.binder.builtin("unranked float", vec![extreme])?, ty)
             }
-            ty @ Array(_) if needs_equality_key(ty) => {
+            ty @ (Array(_) | Inet | Cidr) if needs_equality_key(ty) || ty.is_network() => {
                 if self.over.is_some() {
                     bail!(FeatureNotSupported, "min and max of {ty} cannot be window functions");
                 }
@@ -354,7 +386,7 @@ impl AggregateCall<'_> {
     }
 
     fn array_agg(&self, value: Typed) -> Result<Typed> {
-        let ty = array_of(value.ty)?;
+        let ty = if value.ty == Record { Array(&Record) } else { array_of(value.ty)? };
         let value = self.binder.cast_exact(value, ty.element().unwrap_or(ty))?;
         if self.over.is_some() {
             return Ok(self.apply(
@@ -420,15 +452,15 @@ impl AggregateCall<'_> {
         &self,
         name: &str,
         mut args: Vec<Typed>,
-        key: &ast::OrderByExpr,
+        value: Typed,
+        is_descending: bool,
     ) -> Result<Typed> {
-        let value = self.binder.resolve_unknown(self.binder.expression(&key.expr)?)?;
         self.check(std::slice::from_ref(&value))?;
         if self.over.is_some() {
             bail!(FeatureNotSupported, "OVER is not supported for ordered-set aggregate {name}");
         }
         let (binder, ty) = (self.binder, value.ty);
-        let is_descending = Typed::from(key.options.asc == Some(false));
+        let is_descending = Typed::from(is_descending);
         let is_counted = match name {
             "percentile_cont" => ty.is_number(),
             "percentile_disc" if args.iter().all(|arg| arg.ty.element().is_none()) => {

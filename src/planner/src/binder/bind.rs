@@ -14,6 +14,7 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::sql::sqlparser::ast;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
+use skein_base::memory::Budget;
 use skein_base::types::{Column, PgType};
 
 use super::context::RELATION_COST;
@@ -38,6 +39,29 @@ impl Relation {
     }
 }
 
+/// A table or view that a name stands for.
+pub struct NamedRelation {
+    pub rows: Relation,
+    /// How many of the last columns are system columns, such as `ctid`, which `*` leaves out.
+    pub system_columns: usize,
+    /// The names of the primary key's columns.
+    pub key: Vec<String>,
+}
+
+impl From<Relation> for NamedRelation {
+    fn from(rows: Relation) -> Self {
+        Self { rows, system_columns: 0, key: Vec::new() }
+    }
+}
+
+/// What a query wants of a relation besides its columns.
+#[derive(Clone, Copy, Default)]
+pub struct RelationUse {
+    pub reads_system_columns: bool,
+    /// Set by `FOR UPDATE` and its kin, to whether the lock is waited for.
+    pub lock: Option<bool>,
+}
+
 /// A fully bound query, ready to be optimised.
 #[derive(Clone, Debug)]
 pub struct BoundQuery {
@@ -49,7 +73,15 @@ pub struct BoundQuery {
 
 /// Resolves the objects that a statement may name. A name is given as its parts, case-folded.
 pub trait NameResolver {
-    fn relation(&self, name: &[String], binder: &Binder) -> Result<Relation>;
+    fn relation(
+        &self,
+        name: &[String],
+        usage: RelationUse,
+        binder: &Binder,
+    ) -> Result<NamedRelation>;
+
+    /// The budget for rows that a plan sets aside.
+    fn memory(&self) -> &Arc<Budget>;
 
     /// Resolves a function in FROM. Takes precedence over the built-in set-returning functions.
     fn table_function(
@@ -93,6 +125,10 @@ pub struct Binder<'a> {
     pub(super) function: &'a str,
     /// In a FROM clause, the names that its SELECT references. `None` means any column may be read.
     pub(super) referenced: Option<&'a ReferencedNames>,
+    /// In a FROM clause, whether its SELECT names a system column.
+    pub(super) reads_system_columns: bool,
+    /// The query's `FOR UPDATE` clauses.
+    pub(super) locks: &'a [ast::LockClause],
 }
 
 impl<'a> Binder<'a> {
@@ -105,6 +141,8 @@ impl<'a> Binder<'a> {
             arguments: None,
             function: "",
             referenced: None,
+            reads_system_columns: false,
+            locks: &[],
         }
     }
 
@@ -151,7 +189,7 @@ impl<'a> Binder<'a> {
         let columns = columns_of(&plan);
         let fields = nodes::columns(&plan).into_iter().zip(plan.schema().fields()).zip(&columns);
         let exprs = fields.map(|((expr, field), Column { name, ty })| {
-            let fits = *ty == PgType::Record || *field.data_type() == ty.data_type();
+            let fits = ty.has_records() || *field.data_type() == ty.data_type();
             let expr = if fits { expr } else { cast(expr, ty.data_type()) };
             expr.alias(self.context.fresh_name(name))
         });
@@ -233,7 +271,7 @@ impl<'a> Binder<'a> {
         self.in_definition(resolver, "", &[], |binder| binder.expression(expr))
     }
 
-    fn in_definition<T>(
+    pub(super) fn in_definition<T>(
         &self,
         resolver: &dyn NameResolver,
         function: &str,

@@ -18,6 +18,7 @@ use super::comparison::no_operator;
 use super::grouping::Clause;
 use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::{identifier, qualified_name};
+use crate::postgres;
 
 /// A call's arguments. `count(*)` has none.
 pub(super) fn arguments(call: &ast::Function) -> Result<Vec<&ast::Expr>> {
@@ -63,6 +64,14 @@ pub(super) fn no_function(name: &str, args: &[Typed]) -> Error {
     error!(UndefinedFunction, "function {name}({types}) does not exist")
 }
 
+/// As [`no_function`], unless the name is that of a function of PostgreSQL's which skein lacks.
+fn unknown_function(name: &[String], args: &[Typed]) -> Error {
+    match builtin_name(name).filter(|name| postgres::has_function(name) && !is_builtin(name)) {
+        Some(name) => error!(FeatureNotSupported, "this call of {name} is not supported"),
+        None => no_function(&name.join("."), args),
+    }
+}
+
 impl Binder<'_> {
     pub(super) fn call(&self, call: &ast::Function) -> Result<Typed> {
         let name = qualified_name(&call.name)?;
@@ -96,9 +105,10 @@ impl Binder<'_> {
         if has_clauses
             || call.over.is_some()
             || call.filter.is_some()
+            || call.null_treatment.is_some()
             || !call.within_group.is_empty()
         {
-            return Err(no_function(&name.join("."), &args));
+            return Err(unknown_function(&name, &args));
         }
         self.scalar_call(&name, args)
     }
@@ -135,7 +145,7 @@ impl Binder<'_> {
             (None, Some(udf)) => self.udf_call(udf, args),
             (None, None) => match (PgType::from_name(name), &args[..]) {
                 (Some(ty), [value]) => self.cast(value.clone(), ty, Coercion::Explicit),
-                _ => Err(no_function(name, &args)),
+                _ => Err(unknown_function(&[name.into()], &args)),
             },
         }
     }
@@ -271,7 +281,7 @@ impl Binder<'_> {
     }
 
     fn apply(&self, function: &'static Function, args: Vec<Typed>) -> Result<Typed> {
-        self.record_call(function.volatility);
+        self.context.note_call(function.volatility);
         let array = array_of(element_type(function, &args).unwrap_or(Text))?;
         let args = args.into_iter().enumerate().map(|(index, arg)| match function.param(index) {
             Param::Is(ty) => self.cast(arg, ty, Coercion::Implicit),
@@ -284,15 +294,9 @@ impl Binder<'_> {
         Ok(function.call(args.try_collect()?, self.context.zone))
     }
 
-    fn record_call(&self, volatility: Volatility) {
-        self.context.note_volatility(volatility);
-        let calls = &self.context.volatile_calls;
-        calls.set(calls.get() + usize::from(volatility == Volatility::Volatile));
-    }
-
     /// Calls a DataFusion function, casting the arguments as its signature asks.
     pub(crate) fn udf_call(&self, udf: &ScalarUDF, args: Vec<Typed>) -> Result<Typed> {
-        self.record_call(udf.signature().volatility);
+        self.context.note_call(udf.signature().volatility);
         let (exprs, arg_fields) = self.udf_arguments(udf, args)?;
         let scalar_arguments: Vec<_> = exprs.iter().map(Expr::as_literal).collect();
         let field = udf.return_field_from_args(ReturnFieldArgs {
@@ -324,7 +328,7 @@ impl Binder<'_> {
 /// An expression whose result DataFusion describes by `field`.
 pub(super) fn typed_as(expr: Expr, field: &Field) -> Typed {
     let ty = PgType::of(field);
-    let fits = ty == Record || *field.data_type() == ty.data_type();
+    let fits = ty.has_records() || *field.data_type() == ty.data_type();
     Typed { expr: if fits { expr } else { cast(expr, ty.data_type()) }, ty }
 }
 

@@ -40,12 +40,13 @@ pub(super) fn required_coercion(from: PgType, to: PgType) -> Option<Coercion> {
         _ if is_oid(to) && (from.is_integer() || is_oid(from)) => Implicit,
         (_, Int4 | Int8) if is_oid(from) => Assignment,
         (Text | Varchar(_), Regclass) => Implicit,
-        (Json, Jsonb) | (Jsonb, Json) => Assignment,
+        (Cidr, Inet) => Implicit,
+        (Json, Jsonb) | (Jsonb, Json) | (Inet, Cidr) => Assignment,
         (Bool, Int4) | (Int4, Bool) => Explicit,
         (Jsonb, to) if to.is_number() || to == Bool => Explicit,
         (from, Array(to)) if let Some(from) = from.element() => required_coercion(from, *to)?,
         _ if to.is_string() => Assignment,
-        _ if from.is_string() && to != Record => Explicit,
+        _ if from.is_string() && !to.has_records() => Explicit,
         _ => return None,
     })
 }

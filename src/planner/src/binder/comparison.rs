@@ -10,7 +10,7 @@
 use std::cmp::Ordering;
 
 use datafusion::arrow::array::AsArray;
-use datafusion::common::ScalarValue;
+use datafusion::common::{self, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator, binary_expr, lit};
 use skein_base::codec::Zone;
 use skein_base::error::{Error, Result, bail, error};
@@ -350,7 +350,9 @@ impl Binder<'_> {
             }
             let (earlier, columns) = (&terms[..index], terms[index].column_refs());
             let guards = earlier.iter().filter(|term| {
-                !term.column_refs().is_disjoint(&columns)
+                term.column_refs()
+                    .iter()
+                    .any(|own| columns.iter().any(|read| self.is_related(own, read)))
                     && !term.is_volatile()
                     && !nodes::contains(term, |part| matches!(part, Expr::InSubquery(_)))
             });
@@ -367,6 +369,16 @@ impl Binder<'_> {
             }
         }
         Ok(combine(terms, all))
+    }
+
+    /// Whether two columns are one, or are computed for one item of FROM, as a function's key and
+    /// value are. A table's scan keeps its conditions in order by itself.
+    fn is_related(&self, a: &common::Column, b: &common::Column) -> bool {
+        let source = |column: &common::Column| {
+            let item = self.scope?.item_of(column).filter(|_| column.relation.is_none())?;
+            item.table.as_ref().filter(|_| !item.ty.data_type().is_temporal())
+        };
+        a == b || source(a).is_some_and(|own| Some(own) == source(b))
     }
 }
 

@@ -73,6 +73,13 @@ impl BindContext {
         self.volatility.set(self.volatility.get().max(volatility));
     }
 
+    /// Records a call of a function that is this volatile.
+    pub fn note_call(&self, volatility: Volatility) {
+        self.note_volatility(volatility);
+        let calls = &self.volatile_calls;
+        calls.set(calls.get() + usize::from(volatility == Volatility::Volatile));
+    }
+
     pub fn volatility(&self) -> Volatility {
         self.volatility.get()
     }

@@ -6,16 +6,19 @@ use datafusion::logical_expr::{Expr, Operator, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr as Sql, UnaryOperator};
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
+use skein_functions::try_convert;
 
 use super::aggregate::first_element;
-use super::coercion::array_of;
+use super::coercion::{array_of, is_castable};
 use super::comparison::combine;
 use super::grouping::Clause;
 use super::literal::number;
 use super::naming::trim_function;
 use super::row::is_row;
 use super::{Binder, Coercion, Typed, nodes};
-use crate::parser::{DISTINCT_FROM, NOT_DISTINCT_FROM, identifier, pg_type, qualified_name};
+use crate::parser::{
+    DISTINCT_FROM, NOT_DISTINCT_FROM, identifier, pg_type, precision, qualified_name,
+};
 
 /// The terms of a chain of AND or of OR, found without recursion, since it may be long.
 pub(super) fn flatten_chain<'a>(expr: &'a Sql, connective: &BinaryOperator) -> Vec<&'a Sql> {
@@ -168,8 +171,16 @@ impl Binder<'_> {
                 ..
             } => match (&**expr, pg_type(data_type)?) {
                 (Sql::Array(array), PgType::Array(element)) => self.array(array, Some(*element)),
+                (bits, ty @ (PgType::Int4 | PgType::Int8))
+                    if let Some(number) = self.bits_as_integer(bits, ty)? =>
+                {
+                    Ok(number)
+                }
                 _ => self.cast_to(self.expression(expr)?, data_type),
             },
+            Sql::Cast { array: false, kind: ast::CastKind::TryCast, expr, data_type, .. } => {
+                self.try_cast(self.expression(expr)?, data_type)
+            }
             Sql::UnaryOp { op, expr } => match (op, &**expr) {
                 (UnaryOperator::Plus, _) => match self.expression(expr)? {
                     number if number.ty.is_number() => Ok(number),
@@ -232,18 +243,57 @@ impl Binder<'_> {
     }
 
     fn cast_to(&self, value: Typed, ty: &ast::DataType) -> Result<Typed> {
-        let value = self.cast(value, pg_type(ty)?, Coercion::Explicit)?;
-        match ty {
-            ast::DataType::Timestamp(Some(precision @ ..6), _)
-            | ast::DataType::Time(Some(precision @ ..6), _) => {
-                self.builtin("round seconds", vec![value, Typed::from(*precision as i32)])
-            }
-            _ => Ok(value),
+        self.round_seconds(self.cast(value, pg_type(ty)?, Coercion::Explicit)?, precision(ty))
+    }
+
+    /// Rounds a time or an interval to so many places of a second.
+    pub fn round_seconds(&self, value: Typed, places: Option<u8>) -> Result<Typed> {
+        let Some(places) = places else { return Ok(value) };
+        self.builtin("round seconds", vec![value, Typed::from(i32::from(places))])
+    }
+
+    fn try_cast(&self, value: Typed, ty: &ast::DataType) -> Result<Typed> {
+        let (value, to) = (self.resolve_unknown(value)?, pg_type(ty)?);
+        // A cast to a string cannot fail, and one that does not exist is still an error.
+        if to.is_string() || !is_castable(value.ty, to, Coercion::Explicit) {
+            return self.cast_to(value, ty);
         }
+        self.round_seconds(try_convert(value, to, self.context.zone), precision(ty))
+    }
+
+    /// `text::bit(n)` as an integer of type `to`, the one use of bit strings that skein has. `None`
+    /// for any other expression.
+    fn bits_as_integer(&self, bits: &Sql, to: PgType) -> Result<Option<Typed>> {
+        let (text, width) = match bits {
+            Sql::Nested(inner) => return self.bits_as_integer(inner, to),
+            Sql::Cast { expr, data_type: ast::DataType::Bit(Some(width)), .. } => (expr, *width),
+            _ => return Ok(None),
+        };
+        if width > 8 * to.length() as u64 {
+            bail!(NumericValueOutOfRange, "{to} out of range");
+        }
+        let text = self.resolve_unknown(self.expression(text)?)?;
+        if !text.ty.is_string() {
+            return Ok(None);
+        }
+        let mut number = self.builtin("bits as integer", vec![text, Typed::from(width as i32)])?;
+        if to == PgType::Int4 {
+            // The 32nd bit is the sign.
+            for shift in ["<<", ">>"] {
+                number = self.infix(number, shift, Typed::from(32))?;
+            }
+        }
+        self.cast(number, to, Coercion::Assignment).map(Some)
     }
 
     fn binary(&self, left: &Sql, op: &str, right: &Sql) -> Result<Typed> {
         let comparison = comparison_operator(op);
+        if let (Some(op), Sql::Subquery(query)) = (comparison, right)
+            && let Some(left) = self.row_fields(left)?
+        {
+            let expr = self.compare_rows(left, op, self.subquery_row(query)?)?;
+            return Ok(Typed { expr, ty: PgType::Bool });
+        }
         if (comparison.is_some() || op == "OVERLAPS")
             && is_row(right)
             && let Some(left) = self.row_fields(left)?

@@ -47,7 +47,9 @@ impl Binder<'_> {
             (_, []) if offsets.is_empty() => return Ok(WindowFrame::new(None)),
             _ if offsets.is_empty() => (WindowFrameUnits::Range, vec![]),
             (_, [key]) => {
-                let (value, offsets) = self.range(self.expression(&key.expr)?, offsets)?;
+                let key =
+                    self.in_local_days(self.expression(&key.expr)?, &offsets, [start, end])?;
+                let (value, offsets) = self.range(key, offsets)?;
                 keys[0].expr = value;
                 (WindowFrameUnits::Range, offsets)
             }
@@ -65,6 +67,33 @@ impl Binder<'_> {
             }
         });
         Ok(WindowFrame::new_bounds(units, start, end))
+    }
+
+    /// Turns a `timestamptz` key into local time if its offsets are whole days or months, whose
+    /// length depends on the time zone.
+    fn in_local_days(
+        &self,
+        key: Typed,
+        offsets: &[Typed],
+        bounds: [&ast::WindowFrameBound; 2],
+    ) -> Result<Typed> {
+        if key.ty != Timestamptz || self.context.zone == Zone::UTC {
+            return Ok(key);
+        }
+        let (mut args, mut offsets) = (vec![key.clone()], offsets.iter());
+        for bound in bounds {
+            let span = match bound {
+                Preceding(Some(_)) | Following(Some(_)) => offsets.next().cloned(),
+                _ => None,
+            };
+            let span = self.cast_exact(span.unwrap_or(Typed::unknown("0")), Interval)?;
+            if !matches!(self.offset(span.clone())?, ScalarValue::IntervalMonthDayNano(Some(own)) if own.nanoseconds == 0)
+            {
+                return Ok(key);
+            }
+            args.push(if let Preceding(_) = bound { self.builtin("-", vec![span])? } else { span });
+        }
+        self.builtin("local range key", args)
     }
 
     /// The offsets of a ROWS or GROUPS frame.
@@ -117,7 +146,10 @@ impl Binder<'_> {
                     && self.context.zone != Zone::UTC
                     && (span.months, span.days) != (0, 0) =>
             {
-                bail!(FeatureNotSupported, "give a RANGE offset for a timestamptz in hours")
+                bail!(
+                    FeatureNotSupported,
+                    "give a RANGE offset for a timestamptz in days or in hours"
+                )
             }
             ScalarValue::Float64(Some(size)) if size.is_nan() => Err(invalid_offset()),
             ScalarValue::Float64(Some(size)) if size.is_infinite() => {

@@ -1,6 +1,8 @@
 //! The FROM clause: tables, subqueries and functions, joined.
 
-use datafusion::common::JoinType;
+use std::sync::Arc;
+
+use datafusion::common::{JoinType, ScalarValue};
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
@@ -10,7 +12,7 @@ use skein_base::types::{Column, PgType};
 use super::decorrelate::{correlated_columns, outer_columns};
 use super::scope::{ScopeItem, find};
 use super::set_function::TableCall;
-use super::{Binder, Relation, nodes};
+use super::{Binder, Coercion, NamedRelation, Relation, RelationUse, nodes};
 use crate::parser::{identifier, qualified_name};
 
 /// The depth charged for each table, because join ordering slows quickly as tables are added.
@@ -58,16 +60,14 @@ impl Binder<'_> {
         let lateral = || self.scope_of(before.concat());
         let mut is_function_value = false;
         let (mut relation, name, alias) = match factor {
-            TableFactor::Table { name, alias, args: None, sample: None, .. } => {
-                let mut name = qualified_name(name)?;
-                let alias_name = alias.as_ref().map(|alias| identifier(&alias.name));
-                // A table's bare name reads the whole row, and an alias renames columns by
-                // position.
-                let is_whole = self.may_read(alias_name.as_ref().or(name.last()).map_or("", |n| n))
-                    || alias.as_ref().is_some_and(|alias| !alias.columns.is_empty());
-                let rows =
-                    if is_whole { self.relation(&name) } else { self.pruned_relation(&name) };
-                (rows?, name.pop(), alias)
+            TableFactor::Table { name, alias, args: None, sample, .. } => {
+                let source = self.named_table(&qualified_name(name)?, alias.as_ref())?;
+                return sample
+                    .iter()
+                    .try_fold(source, |source, sample| self.sample(source, sample));
+            }
+            TableFactor::Derived { .. } if self.locks.iter().any(|lock| lock.of.is_none()) => {
+                bail!(FeatureNotSupported, "put FOR UPDATE or FOR SHARE inside the subquery")
             }
             TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
                 (self.query(subquery)?, None, alias)
@@ -84,7 +84,7 @@ impl Binder<'_> {
                 if alias.is_none() {
                     return Ok(source);
                 }
-                let visible = source.items.iter().filter(|item| !item.merged);
+                let visible = source.items.iter().filter(|item| !item.merged && !item.is_system);
                 let visible = visible.map(|item| (item.name.clone(), item.value())).collect();
                 (self.project(source.plan, visible)?, None, alias)
             }
@@ -106,17 +106,71 @@ impl Binder<'_> {
 
     /// Resolves a relation, with all its columns.
     pub fn relation(&self, name: &[String]) -> Result<Relation> {
-        Binder { referenced: None, ..*self }.pruned_relation(name)
+        let whole = Binder { referenced: None, ..*self };
+        Ok(whole.pruned_relation(name, RelationUse::default())?.rows)
     }
 
     /// Resolves a relation, with at least the columns that the SELECT references.
-    fn pruned_relation(&self, name: &[String]) -> Result<Relation> {
+    fn pruned_relation(&self, name: &[String], usage: RelationUse) -> Result<NamedRelation> {
         if let [name] = name
             && let Some(relation) = self.with_query(name)?
         {
-            return Ok(relation);
+            return Ok(relation.into());
         }
-        self.resolver.relation(name, self)
+        self.resolver.relation(name, usage, self)
+    }
+
+    fn named_table(&self, name: &[String], alias: Option<&ast::TableAlias>) -> Result<BoundFrom> {
+        let called = alias.map(|alias| identifier(&alias.name)).or(name.last().cloned());
+        let called = called.unwrap_or_default();
+        let is_meant = |of: &ast::ObjectName| qualified_name(of).is_ok_and(|of| of == [&*called]);
+        let lock = self.locks.iter().find(|lock| lock.of.as_ref().is_none_or(is_meant));
+        let lock = lock.map(|lock| lock.nonblock.is_none());
+        let usage = RelationUse { reads_system_columns: self.reads_system_columns, lock };
+        // A table's bare name reads the whole row, and an alias renames columns by position.
+        let is_whole =
+            self.may_read(&called) || alias.is_some_and(|alias| !alias.columns.is_empty());
+        let binder = Binder { referenced: self.referenced.filter(|_| !is_whole), ..*self };
+        let NamedRelation { mut rows, system_columns, key } =
+            binder.pruned_relation(name, usage)?;
+
+        let position = |name: &String| rows.columns.iter().position(|column| column.name == *name);
+        let key: Vec<_> = key.iter().map(position).collect::<Option<_>>().unwrap_or_default();
+        let own = rows.columns.len() - system_columns;
+        alias.map_or(Ok(()), |alias| rename_columns(&mut rows.columns[..own], alias))?;
+        let mut items = ScopeItem::all(&rows, Some(&called));
+        let key: Arc<[_]> = key.into_iter().map(|at| items[at].column.clone()).collect();
+        for (at, item) in items.iter_mut().enumerate() {
+            (item.is_system, item.key) = (at >= own, key.clone());
+        }
+        Ok(BoundFrom { items, plan: rows.plan })
+    }
+
+    /// `TABLESAMPLE`. Both methods draw each row by itself.
+    fn sample(&self, source: BoundFrom, clause: &ast::TableSampleKind) -> Result<BoundFrom> {
+        use ast::TableSampleKind::{AfterTableAlias, BeforeTableAlias};
+        use ast::TableSampleMethod::{Bernoulli, System};
+        let (AfterTableAlias(sample) | BeforeTableAlias(sample)) = clause;
+        let ast::TableSample {
+            name: Some(Bernoulli | System),
+            quantity: Some(ast::TableSampleQuantity { value, unit: None, .. }),
+            seed: None,
+            ..
+        } = &**sample
+        else {
+            bail!(
+                FeatureNotSupported,
+                "TABLESAMPLE takes only BERNOULLI or SYSTEM and a percentage"
+            );
+        };
+        let percent = self.cast(self.expression(value)?, PgType::Float8, Coercion::Implicit)?;
+        let share = match self.constant(&percent)? {
+            ScalarValue::Float64(Some(percent @ 0.0..=100.0)) => percent / 100.0,
+            ScalarValue::Float64(None) if self.context.is_describing() => 1.0,
+            _ => bail!(InvalidTablesampleArgument, "sample percentage must be between 0 and 100"),
+        };
+        let is_drawn = self.builtin("random", Vec::new())?.expr.lt(lit(share));
+        Ok(BoundFrom { plan: self.filter(source.plan, is_drawn)?, ..source })
     }
 
     fn join(
@@ -140,7 +194,7 @@ impl Binder<'_> {
             JoinConstraint::Natural => {
                 let shared =
                     |a: &&ScopeItem| right.items.iter().any(|b| !b.merged && a.name == b.name);
-                let visible = left.items.iter().filter(|item| !item.merged);
+                let visible = left.items.iter().filter(|item| !item.merged && !item.is_system);
                 visible.filter(shared).map(|item| item.name.clone()).collect()
             }
             _ => Vec::new(),
@@ -207,13 +261,13 @@ impl Binder<'_> {
         }
         let plan =
             self.join_plans(left.plan, right.plan, kind, nodes::balanced(equal, Expr::and))?;
-        let columns =
-            outputs.iter().map(|(name, value)| Column { name: name.clone(), ty: value.ty });
-        let columns = columns.collect();
-        let merged =
-            outputs.into_iter().map(|(name, v)| v.expr.alias(self.context.fresh_name(&name)));
-        let exprs = merged.chain(nodes::columns(&plan)).collect();
-        let relation = Relation { plan: nodes::project(plan, exprs)?, columns };
+        // A merged column that is just one side's stays that column, which GROUP BY may then name.
+        let mut relation = self.project(plan.clone(), outputs)?;
+        if let LogicalPlan::Projection(merged) = &relation.plan {
+            let others = nodes::columns(&plan).into_iter().filter(|own| !merged.expr.contains(own));
+            relation.plan =
+                nodes::project(plan, merged.expr.iter().cloned().chain(others).collect())?;
+        }
         let mut items = ScopeItem::all(&relation, None);
         for item in left.items.into_iter().chain(right.items) {
             items.push(ScopeItem { merged: item.merged || names.contains(&item.name), ..item });

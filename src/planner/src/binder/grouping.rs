@@ -10,6 +10,7 @@
 //!   Aggregate: by page: sum(n), count(1)
 //! ```
 
+use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan};
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
@@ -18,6 +19,7 @@ use skein_base::error::{Error, Result, bail, error};
 use super::decorrelate::correlated_columns;
 use super::grouping_sets::GroupBy;
 use super::keys::{group_member, needs_equality_key};
+use super::scope::Scope;
 use super::select::TargetList;
 use super::{Binder, Typed, nodes};
 
@@ -26,6 +28,8 @@ use super::{Binder, Typed, nodes};
 pub(super) enum Clause<'a> {
     /// Allows no aggregate, window or set-returning call.
     Row(&'a str),
+    /// Allows set-returning calls, but no aggregate or window call.
+    Key(&'a str),
     /// Allows aggregates, but no window or set-returning call.
     Group(&'a str),
     /// Allows any call that gives one value, since it may not be evaluated.
@@ -34,20 +38,22 @@ pub(super) enum Clause<'a> {
 
 impl Clause<'_> {
     pub(super) fn check(self, expr: &Expr) -> Result<()> {
-        let (Self::Row(name) | Self::Group(name) | Self::Conditional(name)) = self;
+        let (Self::Row(name) | Self::Key(name) | Self::Group(name) | Self::Conditional(name)) =
+            self;
         let mut violation = None;
         nodes::visit(expr, &mut |expr| {
             match (expr, self) {
-                (Expr::AggregateFunction(_), Self::Row(_)) => {
+                (Expr::AggregateFunction(_), Self::Row(_) | Self::Key(_)) => {
                     violation = Some(error!(
                         GroupingError,
                         "aggregate functions are not allowed in {name}"
                     ));
                 }
-                (Expr::WindowFunction(_), Self::Row(_) | Self::Group(_)) => {
+                (Expr::WindowFunction(_), Self::Row(_) | Self::Key(_) | Self::Group(_)) => {
                     violation =
                         Some(error!(WindowingError, "window functions are not allowed in {name}"));
                 }
+                (Expr::Unnest(_), Self::Key(_)) => {}
                 (Expr::Unnest(_), _) => {
                     let what = "set-returning functions";
                     violation =
@@ -121,12 +127,13 @@ impl Binder<'_> {
         exprs: &mut Vec<Expr>,
     ) -> Result<LogicalPlan> {
         let Some(scope) = self.scope else { return Ok(plan) };
-        let group_by = self.group_by(&select.group_by, outputs)?;
+        let mut group_by = self.group_by(&select.group_by, outputs)?;
         if let Some(having) = &select.having {
             let having = self.condition(having, "HAVING")?;
             Clause::Group("HAVING").check(&having)?;
             exprs.push(having);
         }
+        add_dependent_keys(&mut group_by, exprs, scope);
         let mut computed = ComputedColumns::default();
         group_by.keys.iter().for_each(|key| computed.push(&key.value.expr, self));
         let hoisted = scope.hoisted_aggregates().into_iter();
@@ -175,7 +182,8 @@ impl Binder<'_> {
     ) -> Result<LogicalPlan> {
         let (mut exprs, mut columns): (Vec<_>, Vec<_>) = computed.entries.iter().cloned().unzip();
         let plan = super::aggregate::keep_input_order(plan, &mut exprs)?;
-        let mut plan = self.join_subqueries(plan, &mut exprs)?;
+        let plan = self.join_subqueries(plan, &mut exprs)?;
+        let mut plan = self.expand_sets(plan, &mut exprs[..group_by.keys.len()])?;
 
         // A value with several forms is grouped by its key, and put back from a member of the group.
         let mut restored = Vec::new();
@@ -220,7 +228,7 @@ impl Binder<'_> {
         }
     }
 
-    fn ungrouped_error(&self, column: &datafusion::common::Column) -> Error {
+    fn ungrouped_error(&self, column: &Column) -> Error {
         let item = self.scope.and_then(|scope| scope.items.iter().find(|i| i.column == *column));
         let name = item.map_or_else(
             || column.name.clone(),
@@ -231,6 +239,29 @@ impl Binder<'_> {
             "column \"{name}\" must appear in the GROUP BY clause or be used in an aggregate \
              function"
         )
+    }
+}
+
+/// Groups also by the columns that `exprs` read of a table whose primary key is among the keys.
+fn add_dependent_keys(group_by: &mut GroupBy, exprs: &[Expr], scope: &Scope) {
+    let is_key = |column: &Column| group_by.always_has(&Expr::Column(column.clone()));
+    let decided =
+        scope.items.iter().filter(|item| !item.key.is_empty() && item.key.iter().all(is_key));
+    let (decided, mut read) = (decided.collect_vec(), Vec::new());
+    for expr in exprs.iter().filter(|_| !decided.is_empty()) {
+        nodes::visit(expr, &mut |part| {
+            match part {
+                Expr::Column(column) => read.push(column.clone()),
+                Expr::ScalarSubquery(_) => {
+                    read.extend(correlated_columns(part).into_iter().flatten())
+                }
+                _ => {}
+            }
+            !matches!(part, Expr::AggregateFunction(_))
+        });
+    }
+    for item in decided.into_iter().filter(|item| read.contains(&item.column)) {
+        group_by.add(item.value());
     }
 }
 

@@ -1,14 +1,16 @@
 //! The GROUP BY clause, as keys and the sets of them that rows are grouped by.
 
+use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::error::{Result, bail};
 
+use super::call::arguments;
 use super::grouping::Clause;
 use super::scope::find;
 use super::select::TargetList;
-use super::{Binder, Typed};
-use crate::parser::identifier;
+use super::{Binder, Typed, nodes};
+use crate::parser::{identifier, qualified_name};
 
 const MAX_GROUPING_SETS: usize = 4096;
 
@@ -33,6 +35,20 @@ impl GroupBy {
         self.keys.iter().position(|key| key.output == Some(output)).filter(|_| self.sets.len() > 1)
     }
 
+    /// Adds a key to every set.
+    pub(super) fn add(&mut self, value: Typed) {
+        if !self.always_has(&value.expr) {
+            let index = self.index_of(GroupKey { value, output: None });
+            self.sets.iter_mut().for_each(|set| set.push(index));
+        }
+    }
+
+    /// Whether every set has this key.
+    pub(super) fn always_has(&self, key: &Expr) -> bool {
+        let has = |set: &Vec<usize>| set.iter().any(|at| self.keys[*at].value.expr == *key);
+        !self.sets.is_empty() && self.sets.iter().all(has)
+    }
+
     fn index_of(&mut self, key: GroupKey) -> usize {
         let is_same = |k: &GroupKey| k.output == key.output && k.value.expr == key.value.expr;
         self.keys.iter().position(is_same).unwrap_or_else(|| {
@@ -49,7 +65,7 @@ impl Binder<'_> {
         outputs: &TargetList,
     ) -> Result<GroupBy> {
         let ast::GroupByExpr::Expressions(elements, _) = clause else {
-            bail!(SyntaxError, "syntax error at or near \"ALL\"");
+            return Ok(group_by_all(outputs));
         };
         let mut group_by = GroupBy::default();
         let mut keys = |keys: &[ast::Expr]| -> Result<Vec<usize>> {
@@ -57,21 +73,7 @@ impl Binder<'_> {
         };
         let mut sets = if elements.is_empty() { vec![] } else { vec![vec![]] };
         for element in elements {
-            let mut lists =
-                |lists: &[Vec<_>]| lists.iter().map(|list| keys(list)).collect::<Result<Vec<_>>>();
-            let choices: Vec<Vec<usize>> = match element {
-                ast::Expr::GroupingSets(sets) => lists(sets)?,
-                ast::Expr::Rollup(parts) => {
-                    let parts = lists(parts)?;
-                    (0..=parts.len()).rev().map(|length| parts[..length].concat()).collect()
-                }
-                ast::Expr::Cube(parts) => {
-                    let subsets = lists(parts)?.into_iter().powerset();
-                    subsets.take(MAX_GROUPING_SETS + 1).map(|subset| subset.concat()).collect()
-                }
-                ast::Expr::Tuple(parts) => vec![keys(parts)?],
-                key => vec![keys(std::slice::from_ref(key))?],
-            };
+            let choices = choices(element, &mut keys)?;
             if sets.len() * choices.len() > MAX_GROUPING_SETS {
                 bail!(StatementTooComplex, "too many grouping sets (maximum {MAX_GROUPING_SETS})");
             }
@@ -97,9 +99,67 @@ impl Binder<'_> {
             Some(index) => outputs.values[index].1.clone(),
             None => self.resolve_unknown(self.expression(key)?)?,
         };
-        Clause::Row("GROUP BY").check(&value.expr)?;
+        Clause::Key("GROUP BY").check(&value.expr)?;
         let output =
             output.or_else(|| outputs.values.iter().position(|(_, v)| v.expr == value.expr));
         Ok(GroupKey { value, output })
     }
+}
+
+/// The sets of keys that one element of GROUP BY stands for.
+fn choices(
+    element: &ast::Expr,
+    keys: &mut dyn FnMut(&[ast::Expr]) -> Result<Vec<usize>>,
+) -> Result<Vec<Vec<usize>>> {
+    let mut lists =
+        |lists: &[Vec<_>]| lists.iter().map(|list| keys(list)).collect::<Result<Vec<_>>>();
+    Ok(match element {
+        ast::Expr::GroupingSets(sets) => {
+            let mut all = Vec::new();
+            for set in sets {
+                let nested = nested_element(set)?.unwrap_or_else(|| ast::Expr::Tuple(set.clone()));
+                all.extend(choices(&nested, keys)?);
+                all.truncate(MAX_GROUPING_SETS + 1);
+            }
+            all
+        }
+        ast::Expr::Rollup(parts) => {
+            let parts = lists(parts)?;
+            (0..=parts.len()).rev().map(|length| parts[..length].concat()).collect()
+        }
+        ast::Expr::Cube(parts) => {
+            let subsets = lists(parts)?.into_iter().powerset();
+            subsets.take(MAX_GROUPING_SETS + 1).map(|subset| subset.concat()).collect()
+        }
+        ast::Expr::Tuple(parts) => vec![keys(parts)?],
+        key => vec![keys(std::slice::from_ref(key))?],
+    })
+}
+
+/// A ROLLUP or CUBE within GROUPING SETS, which sqlparser takes for a call.
+fn nested_element(set: &[ast::Expr]) -> Result<Option<ast::Expr>> {
+    let [ast::Expr::Function(call)] = set else { return Ok(None) };
+    let element = match &qualified_name(&call.name)?[..] {
+        [name] if name == "rollup" => ast::Expr::Rollup,
+        [name] if name == "cube" => ast::Expr::Cube,
+        _ => return Ok(None),
+    };
+    let part = |part: &ast::Expr| match part {
+        ast::Expr::Tuple(keys) => keys.clone(),
+        key => vec![key.clone()],
+    };
+    Ok(Some(element(arguments(call)?.into_iter().map(part).collect())))
+}
+
+/// `GROUP BY ALL`: each column of the select list that reads a row and has no aggregate or window.
+fn group_by_all(outputs: &TargetList) -> GroupBy {
+    let spans_rows =
+        |part: &Expr| matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_));
+    let mut group_by = GroupBy { keys: Vec::new(), sets: vec![Vec::new()] };
+    for (_, value) in outputs.selected() {
+        if !nodes::contains(&value.expr, spans_rows) && value.expr.any_column_refs() {
+            group_by.add(value.clone());
+        }
+    }
+    group_by
 }

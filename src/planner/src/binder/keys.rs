@@ -14,13 +14,13 @@ use super::{Binder, Typed, nodes};
 
 /// Whether [`Binder::equality_key`] is anything but the value itself.
 pub(super) fn needs_equality_key(ty: PgType) -> bool {
-    ty == Record || has_several_forms(ty) && !matches!(ty, Float4 | Float8)
+    ty.has_records() || has_several_forms(ty) && !matches!(ty, Float4 | Float8)
 }
 
 /// Whether [`Binder::ordering_key`] is anything but the value itself.
 pub(super) fn needs_ordering_key(ty: PgType) -> bool {
     // Arrow's operators put an array's NULL elements first.
-    needs_equality_key(ty) || ty.element().is_some()
+    needs_equality_key(ty) || ty.element().is_some() || ty.is_network()
 }
 
 /// An aggregate that picks one of a group's equal values.
@@ -45,7 +45,7 @@ impl Binder<'_> {
     /// A key that is equal where the values are.
     pub(super) fn equality_key(&self, value: Typed) -> Result<Expr> {
         match value.ty {
-            Record => self.ordering_key(value),
+            ty if ty.has_records() => self.ordering_key(value),
             ty if needs_equality_key(ty) => Ok(self.builtin("normal form", vec![value])?.expr),
             _ => Ok(value.expr),
         }

@@ -22,17 +22,20 @@ mod conditional;
 mod constant_rows;
 mod context;
 mod decorrelate;
+mod exclusion;
 mod expression;
 mod frame;
 mod from;
 mod grouping;
 mod grouping_sets;
+mod json_record;
 mod keys;
 mod literal;
 mod modify;
 mod naming;
 mod nodes;
 mod outer_aggregate;
+mod policy;
 mod query;
 mod referenced_names;
 mod row;
@@ -41,15 +44,19 @@ mod select;
 mod semi_join;
 mod set_function;
 mod set_operation;
+mod shared_query;
+mod shift;
 mod subquery;
 mod window;
 mod window_array_agg;
 
-pub use bind::{Binder, BoundQuery, NameResolver, Relation, physical};
+pub use bind::{Binder, BoundQuery, NameResolver, NamedRelation, Relation, RelationUse, physical};
 pub use call::is_builtin;
 pub use coercion::{Coercion, is_castable};
 pub use context::{BindContext, Parameters};
 pub use modify::{
-    Action, AssignedValue, BoundModify, MatchKind, Modify, ModifyInput, ModifyOperands, is_default,
+    Action, AssignedValue, BoundModify, MatchKind, Modify, ModifyInput, ModifyOperands,
+    POLICY_VIOLATION, is_default,
 };
+pub use shared_query::SharedQuery;
 pub use skein_functions::Typed;

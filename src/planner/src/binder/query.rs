@@ -7,25 +7,31 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::functions_window::rank::rank_udwf;
-use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery, lit};
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery, cast, lit};
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::{Result, bail};
 use skein_base::types::PgType;
 
 use super::context::RELATION_COST;
+use super::decorrelate::outer_columns;
 use super::from::rename_columns;
 use super::keys::needs_equality_key;
+use super::shared_query::is_named_twice;
 use super::{Binder, Coercion, Relation, Typed, nodes};
 use crate::parser::identifier;
 
-/// A WITH clause. Its queries are bound afresh wherever they are named, except top-N queries.
+/// A WITH clause. Its queries are bound afresh wherever they are named, except top-N queries and
+/// volatile ones.
 #[derive(Clone, Copy)]
 pub(super) struct WithScope<'a> {
     queries: &'a [ast::Cte],
+    /// The query that has the clause.
+    query: Option<&'a ast::Query>,
     /// For each query, whether it has been read and found to call a volatile function.
     read_volatile: &'a [Cell<bool>],
-    /// For each top-N query that has been read, its plan and what binding it cost.
-    top_n_plans: &'a [OnceCell<(Relation, usize)>],
+    /// For each of those that has been read, its plan and what binding it cost.
+    kept_plans: &'a [OnceCell<(Relation, usize)>],
     recursive: bool,
     /// The working table of the recursive query being bound, if any.
     working: Option<&'a WorkingTable<'a>>,
@@ -39,7 +45,7 @@ fn is_top_n(plan: &LogicalPlan) -> bool {
     while let LogicalPlan::Projection(projection) = top {
         top = &projection.input;
     }
-    matches!(top, LogicalPlan::Limit(_)) && super::decorrelate::outer_columns(plan).is_empty()
+    matches!(top, LogicalPlan::Limit(_)) && outer_columns(plan).is_empty()
 }
 
 /// What a recursive query's name means inside that query: the rows of the previous iteration.
@@ -52,24 +58,30 @@ struct WorkingTable<'a> {
 impl Binder<'_> {
     /// Binds a query whose quoted literals and parameters take the types in `targets`.
     pub(super) fn query_for(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
-        if !query.locks.is_empty() || query.for_clause.is_some() {
-            bail!(FeatureNotSupported, "FOR UPDATE and FOR SHARE are not supported");
+        let skips = |lock: &ast::LockClause| lock.nonblock == Some(ast::NonBlock::SkipLocked);
+        if query.for_clause.is_some() {
+            bail!(SyntaxError, "syntax error at or near \"FOR\"");
+        } else if query.locks.iter().any(skips) {
+            bail!(FeatureNotSupported, "SKIP LOCKED is not supported: a lock is on a whole table");
         }
-        self.with_queries(query.with.as_ref(), |binder| binder.bind_limit(query, targets))
+        let binder = Binder { locks: &query.locks, ..*self };
+        binder.with_queries(query.with.as_ref(), Some(query), |own| own.bind_limit(query, targets))
     }
 
-    /// Runs `plan` with the queries of a WITH clause in scope.
+    /// Runs `plan` with the queries of a WITH clause in scope, which belongs to `query` if to any.
     pub(super) fn with_queries<T>(
         &self,
         clause: Option<&ast::With>,
+        query: Option<&ast::Query>,
         plan: impl FnOnce(&Binder) -> Result<T>,
     ) -> Result<T> {
         self.context.descend(6, || {
             let Some(clause) = clause else { return plan(self) };
             let with = WithScope {
                 queries: &clause.cte_tables,
+                query,
                 read_volatile: &vec![Cell::new(false); clause.cte_tables.len()],
-                top_n_plans: &vec![OnceCell::new(); clause.cte_tables.len()],
+                kept_plans: &vec![OnceCell::new(); clause.cte_tables.len()],
                 recursive: clause.recursive,
                 working: None,
                 enclosing: *self,
@@ -96,27 +108,33 @@ impl Binder<'_> {
             }
             if let Some(index) = with.queries.iter().position(|q| identifier(&q.alias.name) == name)
             {
-                if let Some((relation, cost)) = with.top_n_plans[index].get() {
+                if let Some((relation, cost)) = with.kept_plans[index].get() {
                     self.context.charge(*cost)?;
                     return self.with_fresh_names(relation).map(Some);
                 }
                 let (calls, cost_before) =
                     (self.context.volatile_calls.get(), self.context.cost.get());
-                let relation = with.plan(index, name)?;
+                let mut relation = with.plan(index, name)?;
                 let is_volatile = self.context.volatile_calls.get() > calls;
+                let is_shared = is_volatile
+                    && with.query.is_none_or(|query| is_named_twice(query, name))
+                    && outer_columns(&relation.plan).is_empty();
+                if is_shared {
+                    relation = self.share(name, relation)?;
+                }
                 if is_volatile && with.read_volatile[index].replace(true) {
                     bail!(
                         FeatureNotSupported,
                         "\"{name}\" is volatile, so it can be read only once"
                     );
                 }
-                if is_volatile || !is_top_n(&relation.plan) {
+                if !is_shared && (is_volatile || !is_top_n(&relation.plan)) {
                     return Ok(Some(relation));
                 }
                 // With the same plan under every use, the splice can run it once for all of them.
                 let cached = (relation, self.context.cost.get() - cost_before);
                 return self
-                    .with_fresh_names(&with.top_n_plans[index].get_or_init(|| cached).0)
+                    .with_fresh_names(&with.kept_plans[index].get_or_init(|| cached).0)
                     .map(Some);
             }
         }
@@ -140,20 +158,37 @@ impl Binder<'_> {
             }
             Some(_) => bail!(SyntaxError, "LIMIT #,# syntax is not supported"),
         };
+        let with_ties = query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties);
         let fetch = match &query.fetch {
             Some(fetch) if fetch.percent || limit.is_some() => bail!(SyntaxError, "invalid FETCH"),
-            Some(ast::Fetch { quantity: None, .. }) => Some(1),
-            Some(fetch) => self.row_count(fetch.quantity.as_ref(), "LIMIT")?,
-            None => self.row_count(limit, "LIMIT")?,
+            Some(ast::Fetch { quantity: None, .. }) => Typed::from(1_i64),
+            Some(fetch) => self.count_expression(fetch.quantity.as_ref())?,
+            None => self.count_expression(limit)?,
         };
-        let skip = self.row_count(offset, "OFFSET")?.unwrap_or(0);
-        let plan = match fetch {
-            Some(fetch) if query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties) => {
+        let skip = self.count_expression(offset)?;
+        if !with_ties && ![&fetch, &skip].iter().all(|count| nodes::is_constant(&count.expr)) {
+            return Ok(Relation { plan: self.computed_limit(plan, skip, fetch)?, columns });
+        }
+        let skip = self.row_count(&skip, "OFFSET")?.unwrap_or(0);
+        let plan = match self.row_count(&fetch, "LIMIT")? {
+            Some(fetch) if with_ties => {
                 nodes::limit(self.with_ties(plan, skip.saturating_add(fetch))?, skip, None)
             }
-            _ => nodes::limit(plan, skip, fetch),
+            fetch => nodes::limit(plan, skip, fetch),
         };
         Ok(Relation { plan, columns })
+    }
+
+    /// LIMIT and OFFSET by counts that are known only when the query runs. NULL sets no bound.
+    fn computed_limit(&self, plan: LogicalPlan, skip: Typed, fetch: Typed) -> Result<LogicalPlan> {
+        let output = nodes::columns(&plan);
+        let (plan, order) = nodes::expose_order(plan)?;
+        let (plan, number) = self.number_rows(plan, row_number_udwf(), vec![], order.clone())?;
+        let skip = self.coalesce(&[self.builtin("row count", vec![skip])?, Typed::from(0_i64)])?;
+        let place = cast(number, PgType::Int8.data_type()) - skip.expr;
+        let is_beyond = place.clone().gt(self.builtin("row count", vec![fetch])?.expr);
+        let plan = self.filter(plan, place.gt(lit(0_i64)).and(is_beyond.is_not_true()))?;
+        nodes::project(nodes::sort(plan, order), output)
     }
 
     fn bind_order_by(&self, query: &ast::Query, targets: &[PgType]) -> Result<Relation> {
@@ -170,11 +205,16 @@ impl Binder<'_> {
         }
     }
 
-    fn row_count(&self, count: Option<&ast::Expr>, clause: &str) -> Result<Option<i64>> {
-        let Some(count) = count else { return Ok(None) };
+    fn count_expression(&self, count: Option<&ast::Expr>) -> Result<Typed> {
+        let Some(count) = count else { return Ok(Typed::null(PgType::Int8)) };
         let scope = self.scope_of(vec![]);
         let count = self.with_scope(&scope).expression(count)?;
-        match self.constant(&self.cast(count, PgType::Int8, Coercion::Assignment)?)? {
+        super::grouping::Clause::Row("LIMIT or OFFSET").check(&count.expr)?;
+        self.cast(count, PgType::Int8, Coercion::Assignment)
+    }
+
+    fn row_count(&self, count: &Typed, clause: &str) -> Result<Option<i64>> {
+        match self.constant(count)? {
             ScalarValue::Int64(Some(..0)) if clause == "LIMIT" => {
                 bail!(InvalidRowCountInLimitClause, "LIMIT must not be negative")
             }

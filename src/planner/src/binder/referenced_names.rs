@@ -44,6 +44,30 @@ impl ReferencedNames {
     }
 }
 
+/// The columns that PostgreSQL gives every table.
+pub(super) const SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
+
+/// Whether a SELECT or its ORDER BY names a system column. `referenced` is what they reference.
+pub(super) fn names_system_column(
+    select: &ast::Select,
+    order: &[ast::OrderByExpr],
+    referenced: Option<&ReferencedNames>,
+) -> bool {
+    if let Some(referenced) = referenced {
+        return SYSTEM_COLUMNS.iter().any(|name| referenced.contains(name));
+    }
+    let find = |expr: &Expr| {
+        let name = match expr {
+            Expr::Identifier(name) => Some(name),
+            Expr::CompoundIdentifier(parts) => parts.last(),
+            _ => None,
+        };
+        break_if(name.is_some_and(|name| SYSTEM_COLUMNS.contains(&&*identifier(name))))
+    };
+    ast::visit_expressions(select, find).is_break()
+        || order.iter().any(|key| ast::visit_expressions(key, find).is_break())
+}
+
 /// The visit breaks at a `table.*`, which may be an outer query's, and at a parenthesised join.
 impl Visitor for ReferencedNames {
     type Break = ();

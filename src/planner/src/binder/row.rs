@@ -12,7 +12,7 @@ use skein_base::types::PgType;
 use skein_functions as functions;
 
 use super::{Binder, Typed};
-use crate::parser::qualified_name;
+use crate::parser::{ALL_FIELDS, qualified_name};
 
 /// An item of a row constructor.
 pub(super) enum RowItem<'a> {
@@ -85,6 +85,23 @@ impl Binder<'_> {
             .zip(1..)
             .map(|(f, n)| Ok((format!("f{n}"), self.resolve_unknown(f)?)));
         Ok(functions::row(named.collect::<Result<_>>()?))
+    }
+
+    /// What `(record).*` stands for, or `None` for any other expression.
+    pub(super) fn all_fields(&self, expr: &Sql) -> Result<Option<Vec<(String, Typed)>>> {
+        let Sql::CompoundFieldAccess { root, access_chain } = expr else { return Ok(None) };
+        if access_chain[..] != [ast::AccessExpr::Dot(Sql::Identifier(ALL_FIELDS.into()))] {
+            return Ok(None);
+        }
+        self.fields(self.expression(root)?).map(Some)
+    }
+
+    pub(super) fn fields(&self, record: Typed) -> Result<Vec<(String, Typed)>> {
+        let DataType::Struct(fields) = self.data_type(&record)? else {
+            bail!(WrongObjectType, "type {} is not composite", record.ty);
+        };
+        let field = |name: &String| Ok((name.clone(), self.field(self.duplicate(&record)?, name)?));
+        fields.iter().map(|own| field(own.name())).collect()
     }
 
     pub(super) fn field(&self, record: Typed, name: &str) -> Result<Typed> {

@@ -28,6 +28,10 @@ pub(super) struct ScopeItem {
     /// Whether this is the only column of a function in FROM, which the function's alias also
     /// names.
     pub(super) is_function_value: bool,
+    /// Whether `*` leaves the column out.
+    pub(super) is_system: bool,
+    /// The primary key of the column's table, which decides its value. Empty if it is not in scope.
+    pub(super) key: Arc<[common::Column]>,
 }
 
 impl ScopeItem {
@@ -44,6 +48,8 @@ impl ScopeItem {
                 merged: false,
                 match_marker: None,
                 is_function_value: false,
+                is_system: false,
+                key: Arc::default(),
             };
         fields.map(item).collect()
     }
@@ -60,6 +66,8 @@ impl ScopeItem {
             merged: true,
             match_marker: None,
             is_function_value: false,
+            is_system: false,
+            key: Arc::default(),
         }
     }
 
@@ -151,7 +159,7 @@ impl<'a> Binder<'a> {
                 return Ok(value(item));
             }
             if table.is_some() && items.iter().any(|item| item.is_in(table)) {
-                bail!(UndefinedColumn, "column {} does not exist", parts.join("."));
+                return Err(undefined_column(name, &parts.join(".")));
             }
         }
         if let Some(table) = table.filter(|table| *table != self.function) {
@@ -163,7 +171,7 @@ impl<'a> Binder<'a> {
         }
         match self.arguments.into_iter().flatten().find(|(argument, _)| argument == name) {
             Some((_, value)) => self.duplicate(value),
-            None => bail!(UndefinedColumn, "column \"{name}\" does not exist"),
+            None => Err(undefined_column(name, &format!("\"{name}\""))),
         }
     }
 
@@ -190,7 +198,7 @@ impl<'a> Binder<'a> {
     /// What `*` or `table.*` stands for.
     pub(super) fn wildcard(&self, table: Option<&str>) -> Result<Vec<(String, Typed)>> {
         for (items, value) in self.scopes() {
-            let found = items.iter().filter(|item| item.is_in(table));
+            let found = items.iter().filter(|item| item.is_in(table) && !item.is_system);
             let found: Vec<_> = found.map(|item| (item.name.clone(), value(item))).collect();
             if table.is_none() || !found.is_empty() {
                 self.context.charge(found.len())?;
@@ -203,8 +211,8 @@ impl<'a> Binder<'a> {
     /// The Arrow type of a value. For a record it has the fields, which `PgType::Record` lacks.
     pub(super) fn data_type(&self, value: &Typed) -> Result<DataType> {
         match (value.ty, self.scope) {
-            (PgType::Record, Some(scope)) => Ok(value.expr.get_type(scope)?),
-            (PgType::Record, None) => Ok(value.expr.get_type(&Scope::default())?),
+            (ty, Some(scope)) if ty.has_records() => Ok(value.expr.get_type(scope)?),
+            (ty, None) if ty.has_records() => Ok(value.expr.get_type(&Scope::default())?),
             (ty, _) => Ok(ty.data_type()),
         }
     }
@@ -237,6 +245,13 @@ impl<'a> Binder<'a> {
         }
         self.context.charge_copy(&value.expr)?;
         Ok(value.clone())
+    }
+}
+
+fn undefined_column(name: &str, shown: &str) -> skein_base::error::Error {
+    match super::referenced_names::SYSTEM_COLUMNS.contains(&name) {
+        true => error!(FeatureNotSupported, "the system column {name} is not supported here"),
+        false => error!(UndefinedColumn, "column {shown} does not exist"),
     }
 }
 

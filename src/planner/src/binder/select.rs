@@ -1,4 +1,4 @@
-//! SELECT, whose clauses become nodes in logical order: FROM, WHERE, GROUP BY, HAVING, windows,
+//! SELECT, whose clauses become nodes in logical order: FROM, WHERE, GROUP BY, HAVING, windows, QUALIFY,
 //! set-returning functions, DISTINCT, ORDER BY.
 
 use std::collections::HashSet;
@@ -13,8 +13,9 @@ use skein_base::types::{Column, PgType};
 
 use super::decorrelate::correlated_columns;
 use super::from::BoundFrom;
+use super::grouping::Clause;
 use super::keys::{group_member, needs_equality_key, normalize_zero};
-use super::referenced_names::ReferencedNames;
+use super::referenced_names::{ReferencedNames, names_system_column};
 use super::scope::{Scope, ScopeItem};
 use super::set_function::has_sets;
 use super::{Binder, Coercion, Relation, Typed, nodes};
@@ -28,9 +29,13 @@ pub(super) struct TargetList {
 }
 
 impl TargetList {
+    pub(super) fn selected(&self) -> &[(String, Typed)] {
+        &self.values[..self.visible]
+    }
+
     /// The column that `1` or a bare name in a later clause stands for.
     pub(super) fn referred_to(&self, key: &ast::Expr, clause: &str) -> Result<Option<usize>> {
-        let visible = &self.values[..self.visible];
+        let visible = self.selected();
         match key {
             ast::Expr::Nested(inner) => self.referred_to(inner, clause),
             ast::Expr::Identifier(name) => {
@@ -87,10 +92,11 @@ impl Binder<'_> {
         targets: &[PgType],
     ) -> Result<Relation> {
         if select.into.is_some() {
-            bail!(FeatureNotSupported, "SELECT INTO is not supported: use CREATE TABLE AS");
+            bail!(FeatureNotSupported, "SELECT INTO is not supported here: use CREATE TABLE AS");
         }
         let referenced = ReferencedNames::of(select, order);
-        let from = Binder { referenced: referenced.as_ref(), ..*self };
+        let reads_system_columns = names_system_column(select, order, referenced.as_ref());
+        let from = Binder { referenced: referenced.as_ref(), reads_system_columns, ..*self };
         let BoundFrom { mut plan, items } = from.bind_from(&select.from)?;
         let (windows, aggregates) = (&select.named_window, Some(Default::default()));
         let scope = Scope { windows, aggregates, ..self.scope_of(items) };
@@ -111,9 +117,15 @@ impl Binder<'_> {
         }?;
 
         let mut exprs: Vec<_> = outputs.values.iter().map(|(_, v)| v.expr.clone()).collect();
+        if let Some(condition) = &select.qualify {
+            exprs.push(binder.qualify(condition, &outputs)?);
+        }
         plan = binder.group(plan, select, &outputs, &mut exprs)?;
         plan = self.join_subqueries(plan, &mut exprs)?;
         plan = self.add_windows(plan, &mut exprs)?;
+        if let Some(condition) = exprs.pop_if(|_| select.qualify.is_some()) {
+            plan = self.filter(plan, condition)?;
+        }
         let key =
             |index: &usize| Typed { expr: exprs[*index].clone(), ty: outputs.values[*index].1.ty };
         let [sort_values, distinct_values] =
@@ -158,6 +170,25 @@ impl Binder<'_> {
         let mut keys = self.sort_keys(&relation, &sorted, order)?;
         keys.extend(tiebreaks.into_iter().map(|column| column.sort(true, false)));
         sorted_and_trimmed(relation, keys, outputs.visible)
+    }
+
+    /// Binds QUALIFY, in which a name that no input column has may be that of an output column.
+    fn qualify(&self, condition: &ast::Expr, outputs: &TargetList) -> Result<Expr> {
+        let Some(scope) = self.scope else { return self.condition(condition, "QUALIFY") };
+        let (mut items, mut aliased) = (scope.items.clone(), Vec::new());
+        for (name, value) in outputs.selected() {
+            if scope.items.iter().all(|item| item.name != *name) {
+                let item = ScopeItem::hidden(value.ty.field(self.context.fresh_name(name)));
+                aliased.push((item.value().expr, &value.expr));
+                items.push(ScopeItem { name: name.clone(), merged: false, ..item });
+            }
+        }
+        let scope = Scope { items, windows: scope.windows, outer: scope.outer, aggregates: None };
+        let mut condition = self.with_scope(&scope).condition(condition, "QUALIFY")?;
+        nodes::replace(&mut condition, &mut |part| {
+            Ok(aliased.iter().find(|(alias, _)| alias == part).map(|(_, value)| Expr::clone(value)))
+        })?;
+        Clause::Conditional("QUALIFY").check(&condition).map(|()| condition)
     }
 
     /// Of each group of rows that are equal in `on`, keeps the first in the given order.
@@ -206,6 +237,10 @@ impl Binder<'_> {
         let mut values = Vec::new();
         for item in items {
             let (name, expr) = match item {
+                SelectItem::UnnamedExpr(expr) if let Some(fields) = self.all_fields(expr)? => {
+                    values.extend(fields);
+                    continue;
+                }
                 SelectItem::UnnamedExpr(expr) => (self.column_name(expr), expr),
                 SelectItem::ExprWithAlias { expr, alias } if alias.quote_style != Some('\'') => {
                     (identifier(alias), expr)

@@ -53,7 +53,7 @@ impl TableCall {
 }
 
 /// An array's elements, as an expression that [`Binder::expand_sets`] turns into rows.
-fn elements(array: Typed) -> Typed {
+pub(super) fn elements(array: Typed) -> Typed {
     let ty = array.ty.element().unwrap_or(array.ty);
     Typed { expr: Expr::Unnest(expr::Unnest { expr: Box::new(array.expr), outer: false }), ty }
 }
@@ -83,7 +83,11 @@ impl Binder<'_> {
                 args.iter().map(|array| (None, array.clone())).collect()
             }
             "generate_series" => vec![(None, call(name)?)],
-            "generate_subscripts" | "regexp_matches" | "json_object_keys" | "jsonb_object_keys" => {
+            "generate_subscripts"
+            | "regexp_matches"
+            | "json_object_keys"
+            | "jsonb_object_keys"
+            | "jsonb_path_query" => {
                 vec![(None, as_array()?)]
             }
             "string_to_table" => vec![(None, call("string_to_array")?)],
@@ -220,6 +224,7 @@ impl Binder<'_> {
         let column_name = alias.map(|alias| identifier(&alias.name)).or(call.name.last().cloned());
         let column_name = column_name.unwrap_or_default();
         let mut values = match binder.set_columns(name, &args)? {
+            None if let Some(fields) = binder.json_record(name, &args, alias)? => fields,
             Some(columns) => binder.set_values(name, columns, &column_name)?,
             None => {
                 vec![(column_name, binder.resolve_unknown(binder.scalar_call(&call.name, args)?)?)]

@@ -100,6 +100,16 @@ impl Binder<'_> {
         Ok(Typed { expr: functions::only_row(Expr::ScalarSubquery(subquery(plan))), ty })
     }
 
+    /// The fields of the one row that a subquery may have.
+    pub(super) fn subquery_row(&self, query: &ast::Query) -> Result<Vec<Typed>> {
+        let relation = self.inner_query(query)?;
+        let row = vec![("row".into(), self.row(relation.values())?)];
+        let rows = self.project(relation.plan, row)?;
+        let row = self.single_value(rows.plan.clone(), rows.values().remove(0))?;
+        let fields = self.fields(row)?.into_iter().zip(relation.columns);
+        Ok(fields.map(|((_, field), column)| Typed { ty: column.ty, ..field }).collect())
+    }
+
     /// What a SQL function returns. A body of just `SELECT expression` is that expression.
     pub(super) fn first_value(&self, query: &ast::Query) -> Result<Typed> {
         let Relation { plan, columns } = self.query(query)?;

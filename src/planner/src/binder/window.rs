@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion::functions_window as df;
-use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::function::WindowUDFFieldArgs;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits,
@@ -17,21 +17,26 @@ use skein_base::types::PgType::{self, *};
 use skein_functions as functions;
 
 use super::call::{no_function, typed_as};
+use super::exclusion::Exclusion;
 use super::grouping::{Clause, ComputedColumns, alias_as};
 use super::keys::{needs_ordering_key, normalize_zero};
+use super::shift::Shift;
 use super::{Binder, Coercion, Typed, nodes};
 use crate::parser::identifier;
 
 #[derive(Clone)]
 pub(super) struct OverClause {
     partition: Vec<Expr>,
-    order: Vec<SortExpr>,
-    frame: WindowFrame,
+    pub(super) order: Vec<SortExpr>,
+    pub(super) frame: WindowFrame,
+    pub(super) exclusion: Option<Exclusion>,
+    ignores_nulls: bool,
 }
 
 impl OverClause {
     fn new(partition: Vec<Expr>, order: Vec<SortExpr>) -> Self {
-        Self { partition, frame: WindowFrame::new((!order.is_empty()).then_some(false)), order }
+        let frame = WindowFrame::new((!order.is_empty()).then_some(false));
+        Self { partition, frame, order, exclusion: None, ignores_nulls: false }
     }
 
     pub(super) fn call(
@@ -40,14 +45,15 @@ impl OverClause {
         args: Vec<Expr>,
         filter: Option<Box<Expr>>,
     ) -> Expr {
-        let Self { partition: partition_by, order: order_by, frame: window_frame } = self.clone();
+        let Self { partition: partition_by, order: order_by, frame: window_frame, .. } =
+            self.clone();
         let params = WindowFunctionParams {
             args,
             partition_by,
             order_by,
             window_frame,
             filter,
-            null_treatment: None,
+            null_treatment: self.ignores_nulls.then_some(NullTreatment::IgnoreNulls),
             distinct: false,
         };
         Expr::WindowFunction(Box::new(WindowFunction { fun, params }))
@@ -87,19 +93,28 @@ impl Binder<'_> {
         let Some(over) = &call.over else {
             bail!(WrongObjectType, "window function {name} requires an OVER clause");
         };
-        let has_clauses =
-            matches!(&call.args, ast::FunctionArguments::List(l) if !l.clauses.is_empty());
-        if has_clauses || call.filter.is_some() || call.null_treatment.is_some() {
-            bail!(FeatureNotSupported, "{name} takes no FILTER, ORDER BY or IGNORE NULLS");
-        }
         args.iter().try_for_each(|arg| Clause::Group("a window function").check(&arg.expr))?;
-        let over = self.over(over)?;
+        let over = OverClause { ignores_nulls: ignores_nulls(name, call)?, ..self.over(over)? };
+        if over.exclusion.is_some() && name.ends_with("_value") {
+            bail!(FeatureNotSupported, "EXCLUDE is not supported for {name}");
+        }
         let apply = |args| over.call(Arc::clone(&function).into(), args, None);
         let counted = |expr, ty: PgType| Typed { expr: cast(expr, ty.data_type()), ty };
         Ok(Some(match (name, args) {
             ("row_number" | "rank" | "dense_rank", []) => counted(apply(vec![]), Int8),
             ("percent_rank" | "cume_dist", []) => Typed { expr: apply(vec![]), ty: Float8 },
             ("ntile", [count]) => counted(apply(vec![self.count_argument(name, count, 1)?]), Int4),
+            ("lag" | "lead", [value, offset, default @ ..])
+                if !nodes::is_constant(&offset.expr)
+                    && default.len() < 2
+                    && !over.ignores_nulls =>
+            {
+                let default = default.first().cloned().unwrap_or(Typed::null(Unknown));
+                let (mut args, ty) = self.unify(vec![value.clone(), default], name)?;
+                let offset = self.cast(offset.clone(), Int4, Coercion::Implicit)?;
+                args.push(offset.expr);
+                Typed { expr: over.call(Shift::function(name == "lag").into(), args, None), ty }
+            }
             ("first_value" | "last_value", [value]) | ("lag" | "lead", [value]) => {
                 let value = self.resolve_unknown(value.clone())?;
                 Typed { expr: apply(vec![value.expr]), ..value }
@@ -117,7 +132,9 @@ impl Binder<'_> {
                 let (mut values, ty) = self.unify(vec![value.clone(), default.clone()], name)?;
                 let (default, value) = (values.remove(1), values.remove(0));
                 // DataFusion takes only a constant default.
-                let is_outside = apply(vec![value.clone().is_null(), offset.clone()]).is_null();
+                let marker =
+                    if over.ignores_nulls { value.clone() } else { value.clone().is_null() };
+                let is_outside = apply(vec![marker, offset.clone()]).is_null();
                 Typed {
                     expr: nodes::case(
                         vec![(is_outside, default)],
@@ -156,9 +173,12 @@ impl Binder<'_> {
         let partition = partition
             .into_iter()
             .map(|key| self.equality_key(normalize_zero(self.resolve_unknown(key)?)));
-        let order = specs.iter().map(|spec| &spec.order_by[..]).find(|keys| !keys.is_empty());
+        let (orders, exclusions): (Vec<_>, Vec<_>) =
+            specs.iter().map(|spec| Exclusion::split(&spec.order_by)).unzip();
+        let order = orders.into_iter().find(|keys| !keys.is_empty());
         let order = order.unwrap_or_default();
         let mut over = OverClause::new(partition.collect::<Result<_>>()?, self.order_by(order)?);
+        over.exclusion = exclusions.into_iter().flatten().next();
         for key in over.partition.iter().chain(over.order.iter().map(|key| &key.expr)) {
             Clause::Group("window definitions").check(key)?;
         }
@@ -248,10 +268,28 @@ impl Binder<'_> {
     ) -> Result<(LogicalPlan, Expr)> {
         let name = self.context.fresh_name(function.name());
         // Ranking functions ignore the frame, and a ROWS frame suits a key of any type.
-        let over = OverClause { frame: WindowFrame::new(Some(true)), partition, order };
+        let over =
+            OverClause { frame: WindowFrame::new(Some(true)), ..OverClause::new(partition, order) };
         let call = over.call(function.into(), vec![], None).alias(&name);
         Ok((LogicalPlan::Window(Window::try_new(vec![call], Arc::new(plan))?), nodes::named(&name)))
     }
+}
+
+/// Whether a call has `IGNORE NULLS`, after its arguments or among them.
+fn ignores_nulls(name: &str, call: &ast::Function) -> Result<bool> {
+    let clauses =
+        if let ast::FunctionArguments::List(l) = &call.args { &l.clauses[..] } else { &[] };
+    let treatment = match clauses {
+        [] if call.filter.is_none() => call.null_treatment,
+        [ast::FunctionArgumentClause::IgnoreOrRespectNulls(own)] if call.filter.is_none() => {
+            Some(*own)
+        }
+        _ => bail!(FeatureNotSupported, "{name} takes no FILTER or ORDER BY"),
+    };
+    if treatment.is_some() && !name.ends_with("_value") && !matches!(name, "lag" | "lead") {
+        bail!(FeatureNotSupported, "{name} takes no IGNORE NULLS or RESPECT NULLS");
+    }
+    Ok(treatment == Some(ast::NullTreatment::IgnoreNulls))
 }
 
 /// Orders the rows that a window's own ORDER BY leaves tied as its input is sorted, as in
@@ -262,7 +300,9 @@ fn keep_input_order(window: &mut WindowFunction, input_order: &[SortExpr]) {
     match window.fun.name() {
         _ if input_order.is_empty() => return,
         "rank" | "dense_rank" | "percent_rank" | "cume_dist" => return,
-        "row_number" | "ntile" | "lag" | "lead" => *window_frame = WindowFrame::new(Some(true)),
+        "row_number" | "ntile" | "lag" | "lead" | "lag by" | "lead by" => {
+            *window_frame = WindowFrame::new(Some(true))
+        }
         _ if window_frame.units != WindowFrameUnits::Rows => return,
         _ => {}
     }

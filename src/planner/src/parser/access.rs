@@ -4,6 +4,7 @@ use std::fmt;
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use skein_catalog::DefaultsKind;
 
 use super::command::{Assignment, Command, assignment, setting_or_all, unsupported};
 use super::words::{ParseResult, ParserExt};
@@ -41,6 +42,7 @@ pub enum AccessCommand {
 pub enum RoleOption {
     Login(bool),
     Superuser(bool),
+    BypassPolicies(bool),
     Password(Option<Password>),
     InRoles(Vec<String>),
     /// A setting that the role's sessions start with.
@@ -62,7 +64,17 @@ impl fmt::Debug for Password {
 #[derive(Clone, Debug)]
 pub enum Securables {
     Relations(Vec<Vec<String>>),
-    RelationsIn(Vec<String>),
+    Sequences(Vec<Vec<String>>),
+    Functions(Vec<Vec<String>>),
+    /// All tables or sequences of these schemas.
+    AllIn(DefaultsKind, Vec<String>),
+    /// The objects that these roles go on to create in these schemas. No role stands for the
+    /// current one, and no schema for all.
+    Future {
+        kind: DefaultsKind,
+        creators: Vec<String>,
+        schemas: Vec<String>,
+    },
     Schemas(Vec<String>),
     Databases(Vec<String>),
 }
@@ -79,11 +91,11 @@ pub(super) fn parse(parser: &mut Parser) -> ParseResult<Option<Command>> {
         let if_exists = parser.eat("if exists");
         Command::Access(AccessCommand::DropRoles { names: names(parser)?, if_exists })
     } else if parser.eat("grant") {
-        grant(parser, true)?
+        grant(parser, true, securables)?
     } else if parser.eat("revoke") {
-        grant(parser, false)?
-    } else if parser.peek_words("alter default privileges") {
-        unsupported(parser, "ALTER DEFAULT PRIVILEGES (grant the role pg_read_all_data instead)")
+        grant(parser, false, securables)?
+    } else if parser.eat("alter default privileges") {
+        default_privileges(parser)?
     } else {
         return Ok(None);
     }))
@@ -100,8 +112,7 @@ fn role(
     mut options: Vec<RoleOption>,
     statement: fn(String, Vec<RoleOption>) -> AccessCommand,
 ) -> ParseResult<Command> {
-    const FIXED_ATTRIBUTES: [&str; 5] =
-        ["inherit", "nocreatedb", "nocreaterole", "noreplication", "nobypassrls"];
+    const FIXED_ATTRIBUTES: [&str; 4] = ["inherit", "nocreatedb", "nocreaterole", "noreplication"];
     let name = parser.name()?;
     parser.eat("with");
     while !parser.at_end() {
@@ -115,8 +126,7 @@ fn role(
         match role_option(parser)? {
             Some(option) => options.push(option),
             None => {
-                let what =
-                    "a role option other than LOGIN, SUPERUSER, PASSWORD 'text', IN ROLE or SET";
+                let what = "a role option other than LOGIN, SUPERUSER, BYPASSRLS, PASSWORD 'text', IN ROLE or SET";
                 return Ok(unsupported(parser, what));
             }
         }
@@ -130,6 +140,8 @@ fn role_option(parser: &mut Parser) -> ParseResult<Option<RoleOption>> {
         ("nologin", RoleOption::Login(false)),
         ("superuser", RoleOption::Superuser(true)),
         ("nosuperuser", RoleOption::Superuser(false)),
+        ("bypassrls", RoleOption::BypassPolicies(true)),
+        ("nobypassrls", RoleOption::BypassPolicies(false)),
         ("password null", RoleOption::Password(None)),
     ];
     Ok(if let Some((_, option)) = flags.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
@@ -148,7 +160,34 @@ fn role_option(parser: &mut Parser) -> ParseResult<Option<RoleOption>> {
     })
 }
 
-fn grant(parser: &mut Parser, grant: bool) -> ParseResult<Command> {
+fn default_privileges(parser: &mut Parser) -> ParseResult<Command> {
+    let (mut creators, mut schemas) = (Vec::new(), Vec::new());
+    loop {
+        if parser.eat("for role") || parser.eat("for user") {
+            creators = names(parser)?;
+        } else if parser.eat("in schema") {
+            schemas = names(parser)?;
+        } else {
+            break;
+        }
+    }
+    let is_grant = parser.eat("grant");
+    if !is_grant {
+        parser.require("revoke")?;
+    }
+    grant(parser, is_grant, |parser| {
+        use DefaultsKind::{Schemas, Sequences, Tables};
+        let kinds = [("on tables", Tables), ("on sequences", Sequences), ("on schemas", Schemas)];
+        let kind = kinds.into_iter().find(|(words, _)| parser.eat(words));
+        Ok(kind.map(|(_, kind)| Securables::Future { kind, creators, schemas }))
+    })
+}
+
+fn grant(
+    parser: &mut Parser,
+    grant: bool,
+    securables: impl FnOnce(&mut Parser) -> ParseResult<Option<Securables>>,
+) -> ParseResult<Command> {
     if parser.peek_words("grant option") || parser.peek_words("admin option") {
         return Ok(unsupported(parser, "passing rights on"));
     }
@@ -160,10 +199,7 @@ fn grant(parser: &mut Parser, grant: bool) -> ParseResult<Command> {
     let on = match all || parser.peek_words("on") {
         true => match securables(parser)? {
             None => {
-                return Ok(unsupported(
-                    parser,
-                    "a privilege on anything but tables, views and schemas",
-                ));
+                return Ok(unsupported(parser, "a privilege on this kind of object"));
             }
             on => on,
         },
@@ -174,7 +210,7 @@ fn grant(parser: &mut Parser, grant: bool) -> ParseResult<Command> {
     if parser.peek_words("with") {
         return Ok(unsupported(parser, "passing rights on"));
     }
-    let _ = parser.eat("cascade") || parser.eat("restrict");
+    parser.cascades();
     Ok(Command::Access(match on {
         Some(on) => AccessCommand::Privileges { grant, privileges: granted, on, roles },
         None => AccessCommand::Membership { grant, groups: granted, members: roles },
@@ -183,9 +219,17 @@ fn grant(parser: &mut Parser, grant: bool) -> ParseResult<Command> {
 
 fn securables(parser: &mut Parser) -> ParseResult<Option<Securables>> {
     parser.require("on")?;
-    let others = ["all", "function", "procedure", "routine", "sequence", "type", "language"];
+    let others = ["all", "procedure", "routine", "type", "language"];
     Ok(Some(if parser.eat("all tables in schema") {
-        Securables::RelationsIn(names(parser)?)
+        Securables::AllIn(DefaultsKind::Tables, names(parser)?)
+    } else if parser.eat("all sequences in schema") {
+        Securables::AllIn(DefaultsKind::Sequences, names(parser)?)
+    } else if parser.eat("sequence") {
+        Securables::Sequences(parser.parse_comma_separated(ParserExt::dotted_name)?)
+    } else if parser.eat("function") {
+        let function =
+            |parser: &mut Parser| parser.dotted_name().inspect(|_| parser.skip_brackets());
+        Securables::Functions(parser.parse_comma_separated(function)?)
     } else if parser.eat("schema") {
         Securables::Schemas(names(parser)?)
     } else if parser.eat("database") {

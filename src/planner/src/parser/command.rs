@@ -2,15 +2,13 @@
 //!
 //! sqlparser reads only some of PostgreSQL's spellings of these, so they are parsed here.
 
-use datafusion::sql::sqlparser::ast::SqlOption;
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use skein_base::error::Result;
 
-use super::StatementKind;
 use super::access::{self, AccessCommand};
 use super::words::{ParseResult, ParserExt};
+use super::{ObjectKind, SequenceOption, StatementKind, object, sequence};
 
 /// A utility statement that skein parses itself.
 #[derive(Clone, Debug)]
@@ -27,10 +25,28 @@ pub enum Command {
     DiscardAll,
     /// `REFRESH MATERIALIZED VIEW`.
     Refresh(Vec<String>),
-    /// `ALTER MATERIALIZED VIEW ... SET (...)`.
-    SetViewOptions {
-        view: Vec<String>,
-        options: Vec<SqlOption>,
+    DiscardTemporary,
+    /// `SET TRANSACTION SNAPSHOT`.
+    ImportSnapshot(String),
+    /// An empty list means every table.
+    Analyze(Vec<Vec<String>>),
+    Lock {
+        tables: Vec<Vec<String>>,
+        /// Whether the mode is one that conflicts with changing rows.
+        blocks_writers: bool,
+        waits: bool,
+    },
+    CreateSequence {
+        name: Vec<String>,
+        is_temporary: bool,
+        if_not_exists: bool,
+        options: Vec<SequenceOption>,
+    },
+    Drop {
+        kind: ObjectKind,
+        names: Vec<Vec<String>>,
+        if_exists: bool,
+        cascade: bool,
     },
     /// `RESTORE TABLE ... AS OF`, with a time or a version.
     Restore {
@@ -53,10 +69,10 @@ pub enum Command {
         text: Option<String>,
     },
     Access(AccessCommand),
-    AlterTable(super::AlterTable),
+    Alter(super::Alter),
     Copy(Box<super::FileCopy>),
     /// A statement that PostgreSQL has and skein lacks, with its name for the error message.
-    Unsupported(&'static str),
+    Unsupported(String),
 }
 
 /// A setting and its new value, as in `SET`.
@@ -85,34 +101,20 @@ pub enum TransactionCommand {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CommentTarget {
-    Schema,
-    Table,
-    View,
-    MaterializedView,
+    Object(ObjectKind),
     Column,
-    Function,
     Role,
 }
 
-/// Statements of PostgreSQL's that sqlparser would take for syntax errors.
-const UNSUPPORTED_STATEMENTS: [&str; 16] = [
-    "ALTER DATABASE",
-    "ALTER EXTENSION",
-    "ALTER SEQUENCE",
-    "ALTER SYSTEM",
-    "CHECKPOINT",
-    "CLUSTER",
-    "CREATE AGGREGATE",
-    "CREATE FOREIGN",
-    "CREATE OR REPLACE PROCEDURE",
-    "CREATE PROCEDURE",
-    "CREATE RULE",
-    "CREATE UNLOGGED",
-    "DO",
-    "DROP OWNED",
-    "REASSIGN OWNED",
-    "REINDEX",
-];
+/// PostgreSQL's statements that skein lacks, by their first words.
+const UNSUPPORTED_STATEMENTS: &str = "ALTER GROUP,CALL,CHECKPOINT,CLUSTER,DO,IMPORT FOREIGN SCHEMA,\
+    LISTEN,LOAD,NOTIFY,PREPARE TRANSACTION,REASSIGN OWNED,REINDEX,SECURITY LABEL";
+
+/// PostgreSQL's kinds of object that skein cannot create, alter or drop.
+const UNSUPPORTED_OBJECTS: &str = "ACCESS METHOD,AGGREGATE,CAST,COLLATION,CONSTRAINT TRIGGER,\
+    CONVERSION,DATABASE,DOMAIN,EVENT TRIGGER,EXTENSION,FOREIGN,LANGUAGE,LARGE OBJECT,OPERATOR,OWNED,\
+    PROCEDURE,PUBLICATION,RECURSIVE VIEW,ROUTINE,RULE,SERVER,STATISTICS,SUBSCRIPTION,SYSTEM,\
+    TABLESPACE,TEXT SEARCH,TRANSFORM,TRIGGER,TYPE,USER MAPPING";
 
 pub(super) fn command(parser: &mut Parser) -> Result<Option<StatementKind>> {
     Ok(parse(parser)?.map(StatementKind::Command))
@@ -133,24 +135,38 @@ fn parse(parser: &mut Parser) -> ParseResult<Option<Command>> {
         let table = parser.dotted_name()?;
         parser.require("as of")?;
         Command::Restore { table, moment: value(parser)? }
-    } else if parser.eat("alter materialized view") {
-        alter_materialized_view(parser)?
+    } else if parser.eat("analyze") || parser.eat("analyse") {
+        parser.eat("verbose");
+        parser.skip_brackets();
+        Command::Analyze(table_list(parser)?)
+    } else if parser.eat("lock") {
+        lock(parser)?
+    } else if parser.eat("create extension if not exists pg_stat_statements")
+        || parser.eat("create extension pg_stat_statements")
+    {
+        Command::NoOp { tag: "CREATE EXTENSION" }
     } else if parser.eat("unlisten") {
         if !parser.consume_token(&Token::Mul) {
             parser.name()?;
         }
         Command::NoOp { tag: "UNLISTEN" }
-    } else if parser.eat("comment on") {
+    } else if parser.peek_words("comment on") {
         comment(parser)?
     } else if parser.eat("refresh materialized view") {
         parser.eat("concurrently");
         let name = parser.dotted_name()?;
         parser.eat("with data");
         Command::Refresh(name)
-    } else if let Some(kind) =
-        UNSUPPORTED_STATEMENTS.into_iter().find(|kind| parser.peek_words(kind))
+    } else if let Some(kind) = unsupported_kind(parser) {
+        unsupported(parser, &kind)
+    } else if parser.peek_words("drop")
+        && let Some(command) = object::drop(parser)?
     {
-        unsupported(parser, kind)
+        command
+    } else if parser.peek_words("create")
+        && let Some(command) = sequence::create_sequence(parser)?
+    {
+        command
     } else {
         return match transaction(parser)? {
             None => access::parse(parser),
@@ -159,20 +175,47 @@ fn parse(parser: &mut Parser) -> ParseResult<Option<Command>> {
     }))
 }
 
+fn unsupported_kind(parser: &Parser) -> Option<String> {
+    let verbs = ["CREATE OR REPLACE", "CREATE", "ALTER", "DROP"];
+    let verb = verbs.into_iter().find(|verb| parser.peek_words(verb));
+    let objects = verb.into_iter().flat_map(|verb| {
+        UNSUPPORTED_OBJECTS.split(',').map(move |object| format!("{verb} {object}"))
+    });
+    let statement = UNSUPPORTED_STATEMENTS.split(',').find(|words| parser.peek_words(words));
+    statement.map(String::from).into_iter().chain(objects).find(|words| parser.peek_words(words))
+}
+
 /// Skips the rest of a statement that will be refused.
-pub(super) fn unsupported(parser: &mut Parser, what: &'static str) -> Command {
+pub(super) fn unsupported(parser: &mut Parser, what: &str) -> Command {
     while !parser.at_end() {
         parser.advance_token();
     }
-    Command::Unsupported(what)
+    Command::Unsupported(what.into())
 }
 
-fn alter_materialized_view(parser: &mut Parser) -> ParseResult<Command> {
-    let view = parser.dotted_name()?;
-    if !parser.peek_words("set") || *parser.peek_nth_token_ref(1) != Token::LParen {
-        return Ok(unsupported(parser, "this form of ALTER MATERIALIZED VIEW"));
-    }
-    Ok(Command::SetViewOptions { view, options: parser.parse_options(Keyword::SET)? })
+fn lock(parser: &mut Parser) -> ParseResult<Command> {
+    const MODES: [(&str, bool); 8] = [
+        ("in access share mode", false),
+        ("in row share mode", false),
+        ("in row exclusive mode", false),
+        ("in share update exclusive mode", false),
+        ("in share mode", true),
+        ("in share row exclusive mode", true),
+        ("in exclusive mode", true),
+        ("in access exclusive mode", true),
+    ];
+    parser.eat("table");
+    parser.eat("only");
+    let tables = parser.parse_comma_separated(ParserExt::dotted_name)?;
+    let mode = MODES.into_iter().find(|(words, _)| parser.eat(words));
+    let blocks_writers = mode.is_none_or(|(_, blocks_writers)| blocks_writers);
+    Ok(Command::Lock { tables, blocks_writers, waits: !parser.eat("nowait") })
+}
+
+/// The tables that `VACUUM` or `ANALYZE` names, if any, without their column lists.
+fn table_list(parser: &mut Parser) -> ParseResult<Vec<Vec<String>>> {
+    let table = |parser: &mut Parser| parser.dotted_name().inspect(|_| parser.skip_brackets());
+    if parser.at_end() { Ok(Vec::new()) } else { parser.parse_comma_separated(table) }
 }
 
 fn set(parser: &mut Parser) -> ParseResult<Command> {
@@ -183,13 +226,16 @@ fn set(parser: &mut Parser) -> ParseResult<Command> {
     if !local && !parser.peek_words("session authorization") {
         parser.eat("session");
     }
-    if parser.peek_words("transaction snapshot") {
-        return Ok(unsupported(parser, "SET TRANSACTION SNAPSHOT"));
+    if parser.eat("transaction snapshot") {
+        return Ok(Command::ImportSnapshot(value(parser)?));
     }
     if parser.eat("transaction") {
         return Ok(Command::Set { assignments: modes(parser, "")?, local: true });
     }
-    if parser.peek_words("constraints") {
+    // No constraint is deferrable.
+    if parser.eat("constraints all immediate") || parser.eat("constraints all deferred") {
+        return Ok(Command::NoOp { tag: "SET CONSTRAINTS" });
+    } else if parser.peek_words("constraints") {
         return Ok(unsupported(parser, "SET CONSTRAINTS"));
     }
     Ok(Command::Set { assignments: vec![assignment(parser)?], local })
@@ -270,7 +316,7 @@ fn discard(parser: &mut Parser) -> ParseResult<Command> {
         "all" => return Ok(Command::DiscardAll),
         "plans" => "DISCARD PLANS",
         "sequences" => "DISCARD SEQUENCES",
-        "temp" | "temporary" => "DISCARD TEMP",
+        "temp" | "temporary" => return Ok(Command::DiscardTemporary),
         _ => {
             parser.prev_token();
             return parser.unexpected("ALL, PLANS, SEQUENCES or TEMP");
@@ -295,11 +341,7 @@ fn vacuum(parser: &mut Parser) -> ParseResult<Command> {
     if bracketed {
         parser.expect_token(&Token::RParen)?;
     }
-    let tables = match parser.at_end() {
-        true => Vec::new(),
-        false => parser.parse_comma_separated(ParserExt::dotted_name)?,
-    };
-    Ok(Command::Vacuum { full, tables })
+    Ok(Command::Vacuum { full, tables: table_list(parser)? })
 }
 
 fn transaction(parser: &mut Parser) -> ParseResult<Option<Command>> {
@@ -369,23 +411,15 @@ fn modes(parser: &mut Parser, prefix: &str) -> ParseResult<Vec<Assignment>> {
 }
 
 fn comment(parser: &mut Parser) -> ParseResult<Command> {
-    let targets = [
-        ("schema", CommentTarget::Schema),
-        ("table", CommentTarget::Table),
-        ("view", CommentTarget::View),
-        ("materialized view", CommentTarget::MaterializedView),
-        ("column", CommentTarget::Column),
-        ("function", CommentTarget::Function),
-        ("role", CommentTarget::Role),
-    ];
-    let Some((_, target)) = targets.into_iter().find(|(phrase, _)| parser.eat(phrase)) else {
-        return Ok(unsupported(parser, "COMMENT ON this kind of object"));
+    let target = match ObjectKind::parse_after("comment on", parser) {
+        Some(kind) if kind != ObjectKind::Index => CommentTarget::Object(kind),
+        None if parser.eat("comment on column") => CommentTarget::Column,
+        None if parser.eat("comment on role") => CommentTarget::Role,
+        _ => return Ok(unsupported(parser, "COMMENT ON this kind of object")),
     };
     let name = parser.dotted_name()?;
     // Functions are not overloaded, so the argument types add nothing.
-    while target == CommentTarget::Function && !parser.peek_words("is") && !parser.at_end() {
-        parser.advance_token();
-    }
+    parser.skip_brackets();
     parser.require("is")?;
     let text = parser.string();
     if text.is_none() {

@@ -3,13 +3,13 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{ColumnOption, Expr, ObjectName, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
+use super::tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM, keyword};
 
 const BASE: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -18,11 +18,14 @@ pub(super) struct Postgres {
     /// How many more operands may be parsed. sqlparser tries some forms twice when they contain an
     /// error, which doubles the work at each level of nesting. The budget keeps the total linear.
     operand_budget: Cell<usize>,
+    /// sqlparser would take the joins after a `NATURAL JOIN` to be nested in it.
+    has_natural_join: bool,
 }
 
 impl Postgres {
-    pub(super) fn for_tokens(count: usize) -> Self {
-        Self { operand_budget: Cell::new(8 * count + 1000) }
+    pub(super) fn for_tokens(tokens: &[TokenWithSpan]) -> Self {
+        let has_natural_join = tokens.iter().any(|token| keyword(token) == Keyword::NATURAL);
+        Self { operand_budget: Cell::new(8 * tokens.len() + 1000), has_natural_join }
     }
 }
 
@@ -78,6 +81,17 @@ impl Dialect for Postgres {
         Some(Ok(self.prec_value(precedence)))
     }
 
+    fn supports_left_associative_joins_without_parens(&self) -> bool {
+        self.has_natural_join
+    }
+
+    fn parse_column_option(
+        &self,
+        parser: &mut Parser,
+    ) -> Result<Option<Result<Option<ColumnOption>, ParserError>>, ParserError> {
+        Ok(super::sequence::identity_option(parser)?.map(|option| Ok(Some(option))))
+    }
+
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Some(remaining) = self.operand_budget.get().checked_sub(1) else {
             return Some(Err(ParserError::RecursionLimitExceeded));
@@ -109,6 +123,7 @@ impl Dialect for Postgres {
                         .parse_identifier()
                         .and_then(|name| parser.parse_function(ObjectName::from(vec![name]))),
                 ),
+                Keyword::VALUES if is_call => Some(parser.parse_query().map(Expr::Subquery)),
                 Keyword::INTERVAL if !is_before_string => {
                     Some(parser.parse_identifier().map(Expr::Identifier))
                 }
@@ -123,7 +138,8 @@ impl Dialect for Postgres {
     }
 
     // The features of `PostgreSqlDialect`, less two: geometric types, which reserve words such as
-    // `path` and `line`, and expressions as argument names, which parse every argument twice.
+    // `path` and `line`, and expressions as argument names, which parse every argument twice. `IGNORE
+    // NULLS` among a call's arguments is DuckDB's.
     supported! {
         allow_extract_custom
         allow_extract_single_quotes
@@ -148,5 +164,6 @@ impl Dialect for Postgres {
         supports_set_names
         supports_string_escape_constant
         supports_unicode_string_literal
+        supports_window_function_null_treatment_arg
     }
 }

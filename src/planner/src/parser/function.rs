@@ -18,6 +18,8 @@ pub struct FunctionDefinition {
     pub parameters: Vec<Parameter>,
     pub returns: Returns,
     pub body: Box<ast::Query>,
+    /// The body as it was typed, unless it is a `RETURN`.
+    pub source: Option<String>,
     /// Whether a NULL argument gives NULL whatever the body says.
     pub strict: bool,
 }
@@ -40,10 +42,11 @@ impl FunctionDefinition {
     pub fn signature(&self) -> String {
         let described = self.parameters.iter().map(|parameter| {
             let default = parameter.default.as_ref().map(|default| format!("DEFAULT {default}"));
-            [parameter.name.clone(), Some(parameter.ty.to_string()), default]
-                .into_iter()
-                .flatten()
-                .join(" ")
+            let name = parameter
+                .name
+                .as_deref()
+                .map(|name| skein_functions::quote_identifier(name).into());
+            [name, Some(parameter.ty.to_string()), default].into_iter().flatten().join(" ")
         });
         described.format(", ").to_string()
     }
@@ -66,8 +69,10 @@ pub(super) fn create_function(parser: &mut Parser) -> Result<Option<StatementKin
     parser.expect_keyword_is(RETURNS)?;
     let returns = returns(parser)?;
     let mut strict = false;
-    let body = Box::new(body(parser, &mut strict)?);
-    let definition = FunctionDefinition { or_replace, name, parameters, returns, body, strict };
+    let (body, source) = body(parser, &mut strict)?;
+    let body = Box::new(body);
+    let definition =
+        FunctionDefinition { or_replace, name, parameters, returns, body, source, strict };
     Ok(Some(StatementKind::CreateFunction(definition)))
 }
 
@@ -125,7 +130,7 @@ fn returns(parser: &mut Parser) -> Result<Returns> {
 
 /// Parses the options, in any order, and the body. A declared volatility is ignored: the body is
 /// inlined, so the binder finds the real one.
-fn body(parser: &mut Parser, strict: &mut bool) -> Result<ast::Query> {
+fn body(parser: &mut Parser, strict: &mut bool) -> Result<(ast::Query, Option<String>)> {
     let mut text = None;
     while parser.peek_token_ref().token != Token::EOF {
         match identifier(&parser.parse_identifier()?).as_str() {
@@ -142,11 +147,12 @@ fn body(parser: &mut Parser, strict: &mut bool) -> Result<ast::Query> {
                 }
             }
             "as" => text = parser.parse_value()?.value.into_string(),
-            "return" => return return_as_select(parser.parse_expr()?),
+            "return" => return Ok((return_as_select(parser.parse_expr()?)?, None)),
             option => bail!(FeatureNotSupported, "function option \"{option}\" is not supported"),
         }
     }
-    parse_query(&text.ok_or_else(|| error!(InvalidFunctionDefinition, "no function body given"))?)
+    let text = text.ok_or_else(|| error!(InvalidFunctionDefinition, "no function body given"))?;
+    Ok((parse_query(&text)?, Some(text)))
 }
 
 /// `RETURN x` as `SELECT x`.

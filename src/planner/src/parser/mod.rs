@@ -5,6 +5,7 @@
 //! is built.
 
 mod access;
+mod alter;
 pub mod build;
 mod client;
 mod command;
@@ -14,7 +15,10 @@ mod dialect;
 mod function;
 mod merge;
 mod names;
+mod object;
+mod sequence;
 mod table;
+pub mod text;
 mod tokens;
 mod words;
 
@@ -28,15 +32,18 @@ use skein_base::error::{Result, bail, error};
 use skein_base::types::Column;
 
 pub use access::{AccessCommand, Password, RoleOption, Securables};
+pub use alter::{Alter, Alteration, PolicyClauses};
 pub use client::ClientCommand;
 pub use command::{Assignment, Command, CommentTarget, TransactionCommand};
 pub use copy::{CopySubject, FileCopy};
 pub use function::{FunctionDefinition, Returns};
 pub(crate) use merge::is_do_nothing;
-pub use names::{identifier, pg_type, qualified_name};
-pub use table::{AlterTable, Alteration};
+pub use names::{identifier, pg_type, precision, qualified_name};
+pub use object::ObjectKind;
+pub use sequence::{SequenceOption, identity_of};
+pub use table::like_clause;
 pub use tokens::max_text_bytes;
-pub(crate) use tokens::{DISTINCT_FROM, NOT_DISTINCT_FROM};
+pub(crate) use tokens::{ALL_FIELDS, DISTINCT_FROM, EXCLUDE, NOT_DISTINCT_FROM};
 
 use dialect::Postgres;
 use words::ParserExt;
@@ -48,6 +55,8 @@ const MAX_NESTING: usize = 200;
 pub struct Statement {
     /// The statement as typed, without the semicolon.
     pub text: String,
+    /// The same for statements that differ only in their constants, case and spacing.
+    pub shape: u64,
     pub kind: StatementKind,
 }
 
@@ -70,7 +79,7 @@ impl Statement {
 
     /// A statement nested in this one, such as the body of `PREPARE`. It shares this one's text.
     pub fn with_kind(&self, kind: StatementKind) -> Self {
-        Self { text: self.text.clone(), kind }
+        Self { text: self.text.clone(), shape: self.shape, kind }
     }
 
     /// The text for logs and system views, which must never contain a password.
@@ -106,8 +115,8 @@ const STATEMENT_PARSERS: &[StatementParser] = &[
     client::client_command,
     copy::copy,
     function::create_function,
-    table::alter_table,
-    table::create_table_as,
+    alter::alter,
+    table::create_table,
 ];
 
 /// Parses every statement in `sql`. Comments and empty statements are skipped.
@@ -115,7 +124,8 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     tokens::statements(sql)?
         .into_iter()
         .map(|(text, tokens)| {
-            Ok(Statement { text: text.to_owned(), kind: parse_all(tokens, statement)? })
+            let shape = text::shape(&tokens);
+            Ok(Statement { text: text.to_owned(), shape, kind: parse_all(tokens, statement)? })
         })
         .collect()
 }
@@ -150,7 +160,8 @@ fn statement(parser: &mut Parser) -> Result<StatementKind> {
             return Ok(kind);
         }
     }
-    Ok(StatementKind::Sql(Arc::new(move_with_into_insert(parser.parse_statement()?))))
+    let statement = table::select_into_as_create(parser.parse_statement()?);
+    Ok(StatementKind::Sql(Arc::new(move_with_into_insert(statement))))
 }
 
 /// Rewrites `WITH ... INSERT INTO t query`, which sqlparser takes for a query, as
@@ -167,7 +178,7 @@ fn move_with_into_insert(mut statement: ast::Statement) -> ast::Statement {
 }
 
 fn parse_all<T>(tokens: Vec<TokenWithSpan>, rule: fn(&mut Parser) -> Result<T>) -> Result<T> {
-    let dialect = Postgres::for_tokens(tokens.len());
+    let dialect = Postgres::for_tokens(&tokens);
     let mut parser =
         Parser::new(&dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
     let parsed = rule(&mut parser)?;

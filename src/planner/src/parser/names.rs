@@ -4,6 +4,8 @@ use datafusion::sql::sqlparser::ast::{self, DataType as Sql, ExactNumberInfo, Ti
 use skein_base::error::{Result, bail, error};
 use skein_base::types::PgType;
 
+use crate::postgres;
+
 /// An identifier's name: folded to lower case unless it is quoted.
 pub fn identifier(ident: &ast::Ident) -> String {
     match ident.quote_style {
@@ -37,7 +39,7 @@ pub fn pg_type(ty: &Sql) -> Result<PgType> {
         Sql::Time(_, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => PgType::Time,
         Sql::Timestamp(_, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => PgType::Timestamp,
         Sql::Timestamp(..) => PgType::Timestamptz,
-        Sql::Interval { fields: None, precision: None } => PgType::Interval,
+        Sql::Interval { fields: None, .. } => PgType::Interval,
         Sql::JSON => PgType::Json,
         Sql::JSONB => PgType::Jsonb,
         Sql::Uuid => PgType::Uuid,
@@ -48,11 +50,29 @@ pub fn pg_type(ty: &Sql) -> Result<PgType> {
                 .ok_or_else(|| error!(FeatureNotSupported, "this array type is not supported"))?
         }
         Sql::Custom(name, modifiers) => named_type(&qualified_name(name)?, modifiers)?,
-        Sql::Time(..) | Sql::Interval { .. } | Sql::Bit(_) | Sql::TsVector | Sql::TsQuery => {
+        Sql::Time(..)
+        | Sql::Interval { .. }
+        | Sql::Bit(_)
+        | Sql::BitVarying(_)
+        | Sql::VarBit(_)
+        | Sql::TsVector
+        | Sql::TsQuery => {
             bail!(FeatureNotSupported, "type {} is not supported", ty.to_string().to_lowercase())
         }
         _ => bail!(UndefinedObject, "type \"{}\" does not exist", ty.to_string().to_lowercase()),
     })
+}
+
+/// The places of a second that a time or interval type names, if fewer than all.
+pub fn precision(ty: &Sql) -> Option<u8> {
+    match *ty {
+        Sql::Time(digits, _)
+        | Sql::Timestamp(digits, _)
+        | Sql::Interval { precision: digits, .. } => {
+            digits.filter(|digits| *digits < 6).map(|digits| digits as u8)
+        }
+        _ => None,
+    }
 }
 
 fn named_type(name: &[String], modifiers: &[String]) -> Result<PgType> {
@@ -70,6 +90,11 @@ fn named_type(name: &[String], modifiers: &[String]) -> Result<PgType> {
             numeric(&ExactNumberInfo::PrecisionAndScale(p.into(), s.into()))
         }
         (Some(ty), _) => bail!(SyntaxError, "invalid modifier for type {ty}"),
+        (None, _)
+            if let Some(name) = name.last().filter(|name| postgres::is_lacking_type(name)) =>
+        {
+            bail!(FeatureNotSupported, "type {name} is not supported")
+        }
         (None, _) => bail!(UndefinedObject, "type \"{}\" does not exist", name.join(".")),
     }
 }

@@ -1,9 +1,9 @@
-//! `ALTER TABLE` and `CREATE TABLE ... AS`, of whose forms sqlparser reads only some.
+//! `CREATE TABLE` in all its forms, of which sqlparser reads only some.
 
 use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
-use datafusion::sql::sqlparser::ast::{self, DataType};
+use datafusion::sql::sqlparser::ast::{self, DataType, OnCommit};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -11,171 +11,150 @@ use skein_base::error::{Result, bail};
 
 use super::client::bracketed;
 use super::words::ParserExt;
-use super::{Command, StatementKind, parse_query};
+use super::{StatementKind, parse_query};
 
-#[derive(Clone, Debug)]
-pub struct AlterTable {
-    pub name: Vec<String>,
-    pub if_exists: bool,
-    pub alterations: Vec<Alteration>,
-}
+/// What `LIKE` can copy besides the columns.
+const LIKE_OPTIONS: [&str; 9] = [
+    "comments",
+    "compression",
+    "constraints",
+    "defaults",
+    "generated",
+    "identity",
+    "indexes",
+    "statistics",
+    "storage",
+];
 
-#[derive(Clone, Debug)]
-pub enum Alteration {
-    AddColumn { column: ast::ColumnDef, if_not_exists: bool },
-    DropColumn { name: String, if_exists: bool, cascade: bool },
-    RenameColumn { old: String, new: String },
-    SetDefault(String, Option<ast::Expr>),
-    SetNotNull(String, bool),
-    AddConstraint(ast::TableConstraint),
-    DropConstraint { name: String, if_exists: bool },
-    SetOptions(Vec<ast::SqlOption>),
-    ResetOptions(Vec<String>),
-    Rename(String),
-    SetSchema(String),
-    SetOwner(String),
-}
-
-pub(super) fn alter_table(parser: &mut Parser) -> Result<Option<StatementKind>> {
-    if !parser.eat("alter table") {
-        return Ok(None);
-    }
-    let if_exists = parser.eat("if exists");
-    parser.eat("only");
-    let name = parser.dotted_name()?;
-    let mut alterations = vec![alteration(parser)?];
-    while parser.consume_token(&Token::Comma) {
-        alterations.push(alteration(parser)?);
-    }
-    Ok(Some(StatementKind::Command(Command::AlterTable(AlterTable {
-        name,
-        if_exists,
-        alterations,
-    }))))
-}
-
-fn alteration(parser: &mut Parser) -> Result<Alteration> {
-    let cascades = |parser: &mut Parser| !parser.eat("restrict") && parser.eat("cascade");
-    Ok(if parser.eat("add") {
-        if let Some(constraint) = constraint(parser)? {
-            return Ok(Alteration::AddConstraint(constraint));
-        }
-        parser.eat("column");
-        let if_not_exists = parser.eat("if not exists");
-        Alteration::AddColumn { if_not_exists, column: parser.parse_column_def()? }
-    } else if parser.eat("drop constraint") {
-        let (if_exists, name) = (parser.eat("if exists"), parser.name()?);
-        cascades(parser);
-        Alteration::DropConstraint { name, if_exists }
-    } else if parser.eat("drop") {
-        parser.eat("column");
-        let (if_exists, name) = (parser.eat("if exists"), parser.name()?);
-        Alteration::DropColumn { name, if_exists, cascade: cascades(parser) }
-    } else if parser.eat("rename to") {
-        Alteration::Rename(parser.name()?)
-    } else if !parser.peek_words("rename constraint") && parser.eat("rename") {
-        parser.eat("column");
-        let old = parser.name()?;
-        parser.require("to")?;
-        Alteration::RenameColumn { old, new: parser.name()? }
-    } else if parser.eat("alter") {
-        parser.eat("column");
-        alter_column(parser.name()?, parser)?
-    } else if parser.eat("owner to") {
-        Alteration::SetOwner(parser.name()?)
-    } else if parser.eat("set schema") {
-        Alteration::SetSchema(parser.name()?)
-    } else if parser.peek_words("set") && *parser.peek_nth_token_ref(1) == Token::LParen {
-        Alteration::SetOptions(parser.parse_options(Keyword::SET)?)
-    } else if *parser.peek_nth_token_ref(1) == Token::LParen && parser.eat("reset") {
-        Alteration::ResetOptions(bracketed(parser, |parser| Ok(parser.name()?))?)
-    } else if let Token::Word(word) = &parser.peek_token_ref().token {
-        bail!(FeatureNotSupported, "this form of ALTER TABLE ... {word} is not supported")
-    } else {
-        parser.unexpected("ADD, ALTER, DROP, RENAME, SET or RESET")?
-    })
-}
-
-fn alter_column(name: String, parser: &mut Parser) -> Result<Alteration> {
-    Ok(if parser.eat("set default") {
-        Alteration::SetDefault(name, Some(parser.parse_expr()?))
-    } else if parser.eat("drop default") {
-        Alteration::SetDefault(name, None)
-    } else if parser.eat("set not null") {
-        Alteration::SetNotNull(name, true)
-    } else if parser.eat("drop not null") {
-        Alteration::SetNotNull(name, false)
-    } else {
-        bail!(
-            FeatureNotSupported,
-            "only a column's default and NOT NULL can be altered: for another type, add a column \
-             and UPDATE it"
-        )
-    })
+/// Consumes `CREATE [TEMPORARY] noun`, and says whether the object is temporary. `UNLOGGED` only
+/// allows a crash to lose rows, and none does.
+pub(super) fn eat_create(parser: &mut Parser, noun: &str) -> Option<bool> {
+    let kinds = [
+        "",
+        "unlogged ",
+        "temp ",
+        "temporary ",
+        "local temp ",
+        "local temporary ",
+        "global temporary ",
+    ];
+    let kind = kinds.into_iter().find(|kind| parser.eat(&format!("create {kind}{noun}")))?;
+    Some(kind.contains("temp"))
 }
 
 /// Parses a table constraint. Only PostgreSQL's reserved words begin one: `key` and `index` are
 /// column names.
-fn constraint(parser: &mut Parser) -> Result<Option<ast::TableConstraint>> {
-    match ["constraint", "primary", "check", "unique", "foreign"]
-        .iter()
-        .any(|w| parser.peek_words(w))
-    {
-        true => Ok(parser.parse_optional_table_constraint()?),
-        false => Ok(None),
+pub(super) fn constraint(parser: &mut Parser) -> Result<Option<ast::TableConstraint>> {
+    let word = |ahead| parser.peek_nth_token_ref(ahead).to_string().to_lowercase();
+    let first = if parser.peek_words("constraint") { 2 } else { 0 };
+    match (word(first).as_str(), word(first + 1).as_str()) {
+        ("exclude", "using" | "(") => bail!(FeatureNotSupported, "EXCLUDE is not supported"),
+        ("primary" | "check" | "unique" | "foreign", _) => {
+            Ok(parser.parse_optional_table_constraint()?)
+        }
+        _ => Ok(None),
     }
 }
 
-/// Parses `CREATE TABLE ... AS`. The parentheses may list column names and constraints.
-/// `WITH NO DATA` becomes `LIMIT 0`.
-pub(super) fn create_table_as(parser: &mut Parser) -> Result<Option<StatementKind>> {
-    if !parser.peek_words("create table") || !has_query(parser) {
+/// With `AS`, the parentheses may list column names and constraints. `WITH NO DATA` becomes `LIMIT 0`.
+pub(super) fn create_table(parser: &mut Parser) -> Result<Option<StatementKind>> {
+    if !parser.peek_words("create") {
         return Ok(None);
     }
-    parser.require("create table")?;
+    let Some(is_temporary) = eat_create(parser, "table") else { return Ok(None) };
     let if_not_exists = parser.eat("if not exists");
-    let mut table = CreateTableBuilder::new(parser.parse_object_name(false)?);
-    bracketed(parser, |parser| {
-        if let Some(constraint) = constraint(parser)? {
-            table.constraints.push(constraint);
-        } else {
-            let name = parser.parse_identifier()?;
-            let column = ast::ColumnDef { name, data_type: DataType::Unspecified, options: vec![] };
-            table.columns.push(column);
+    let table = CreateTableBuilder::new(parser.parse_object_name(false)?);
+    let mut table = table.if_not_exists(if_not_exists).temporary(is_temporary);
+    let has_list = parser.consume_tokens(&[Token::LParen, Token::RParen])
+        || !bracketed(parser, |parser| element(parser, &mut table))?.is_empty();
+    while clause(parser, &mut table)? {}
+    let is_named = |column: &ast::ColumnDef| column.data_type == DataType::Unspecified;
+    if parser.eat("as") {
+        if !table.columns.iter().all(is_named) {
+            bail!(SyntaxError, "CREATE TABLE AS takes its columns' types from the query");
         }
-        Ok(())
-    })?;
-    if parser.peek_words("with") {
-        table.table_options = ast::CreateTableOptions::With(parser.parse_options(Keyword::WITH)?);
+        table.query = Some(query(parser)?);
+    } else if !has_list || table.columns.iter().any(is_named) {
+        parser.unexpected::<()>("columns with their types, or AS")?;
     }
-    if parser.eat("partition by") {
-        table.partition_by = Some(Box::new(parser.parse_expr()?));
-    }
-    parser.require("as")?;
-    let mut query = parser.parse_query()?;
-    if !parser.eat("with data") && parser.eat("with no data") {
-        query = Box::new(ast::Query {
-            body: Box::new(ast::SetExpr::Query(query)),
-            ..parse_query("SELECT 1 LIMIT 0")?
-        });
-    }
-    let create = table.if_not_exists(if_not_exists).query(Some(query)).build();
-    Ok(Some(StatementKind::Sql(Arc::new(ast::Statement::CreateTable(create)))))
+    Ok(Some(StatementKind::Sql(Arc::new(ast::Statement::CreateTable(table.build())))))
 }
 
-/// Whether `AS` follows outside all parentheses. Consumes nothing.
-fn has_query(parser: &mut Parser) -> bool {
-    let (start, mut depth) = (parser.index(), 0);
-    while !parser.at_end() && (depth > 0 || !parser.peek_words("as")) {
-        match parser.next_token().token {
-            Token::LParen => depth += 1,
-            Token::RParen => depth -= 1,
-            _ => {}
+fn element(parser: &mut Parser, table: &mut CreateTableBuilder) -> Result<()> {
+    let column = |name, data_type| ast::ColumnDef { name, data_type, options: Vec::new() };
+    if let Some(constraint) = constraint(parser)? {
+        table.constraints.push(constraint);
+    } else if parser.eat("like") {
+        let source = DataType::Custom(parser.parse_object_name(false)?, like_options(parser)?);
+        table.columns.push(column(ast::Ident::new("like"), source));
+    } else if matches!(parser.peek_nth_token_ref(1).token, Token::Comma | Token::RParen) {
+        table.columns.push(column(parser.parse_identifier()?, DataType::Unspecified));
+    } else {
+        table.columns.push(parser.parse_column_def()?);
+    }
+    Ok(())
+}
+
+/// If this stands for a `LIKE` clause: the table that it names, and the options that it includes.
+pub fn like_clause(column: &ast::ColumnDef) -> Option<(&ast::ObjectName, &[String])> {
+    let DataType::Custom(source, included) = &column.data_type else { return None };
+    (column.name == ast::Ident::new("like")).then_some((source, included))
+}
+
+fn like_options(parser: &mut Parser) -> Result<Vec<String>> {
+    let mut included = Vec::new();
+    while let Some(verb) = ["including", "excluding"].into_iter().find(|verb| parser.eat(verb)) {
+        let name = parser.name()?;
+        let is_meant = |option: &str| name == "all" || name == option;
+        if !LIKE_OPTIONS.into_iter().any(is_meant) {
+            bail!(SyntaxError, "syntax error at or near \"{name}\"");
         }
+        included.retain(|option: &String| !is_meant(option));
+        let meant =
+            LIKE_OPTIONS.into_iter().filter(|option| verb == "including" && is_meant(option));
+        included.extend(meant.map(String::from));
     }
-    let found = !parser.at_end();
-    while parser.index() > start {
-        parser.prev_token();
+    Ok(included)
+}
+
+/// Parses one of the clauses that follow the columns. Returns false if none comes next.
+fn clause(parser: &mut Parser, table: &mut CreateTableBuilder) -> Result<bool> {
+    let lacking = ["inherits", "partition of", "of", "tablespace"];
+    if parser.peek_words("with") {
+        table.table_options = ast::CreateTableOptions::With(parser.parse_options(Keyword::WITH)?);
+    } else if parser.eat("partition by") {
+        table.partition_by = Some(Box::new(parser.parse_expr()?));
+    } else if parser.eat("on commit drop") {
+        table.on_commit = Some(OnCommit::Drop);
+    } else if parser.eat("on commit delete rows") {
+        table.on_commit = Some(OnCommit::DeleteRows);
+    } else if parser.eat("on commit preserve rows") {
+        table.on_commit = Some(OnCommit::PreserveRows);
+    } else if let Some(words) = lacking.into_iter().find(|words| parser.peek_words(words)) {
+        bail!(FeatureNotSupported, "CREATE TABLE ... {} is not supported", words.to_uppercase());
+    } else {
+        return Ok(parser.eat("without oids") || parser.eat("using heap"));
     }
-    found
+    Ok(true)
+}
+
+fn query(parser: &mut Parser) -> Result<Box<ast::Query>> {
+    let query = parser.parse_query()?;
+    if parser.eat("with data") || !parser.eat("with no data") {
+        return Ok(query);
+    }
+    let body = Box::new(ast::SetExpr::Query(query));
+    Ok(Box::new(ast::Query { body, ..parse_query("SELECT 1 LIMIT 0")? }))
+}
+
+/// Rewrites `SELECT ... INTO t` as `CREATE TABLE t AS SELECT ...`.
+pub(super) fn select_into_as_create(mut statement: ast::Statement) -> ast::Statement {
+    if let ast::Statement::Query(query) = &mut statement
+        && let ast::SetExpr::Select(select) = &mut *query.body
+        && let Some(into) = select.into.take()
+    {
+        let table = CreateTableBuilder::new(into.name).temporary(into.temporary);
+        return ast::Statement::CreateTable(table.query(Some(query.clone())).build());
+    }
+    statement
 }

@@ -2,7 +2,7 @@
 //! sqlparser.
 
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
-use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use skein_base::error::{Result, bail, error};
 use skein_base::memory;
@@ -13,6 +13,12 @@ use super::merge;
 /// extend over AND and OR.
 pub(crate) const DISTINCT_FROM: &str = "IS DISTINCT FROM";
 pub(crate) const NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
+
+/// The name of the field that `(record).*` is parsed as. No unquoted name can be spelled so.
+pub(crate) const ALL_FIELDS: &str = "*";
+
+/// How the placeholder begins that stands for a frame's `EXCLUDE`.
+pub(crate) const EXCLUDE: &str = "EXCLUDE ";
 
 const MAX_BYTES: usize = 64 << 20;
 
@@ -52,7 +58,7 @@ pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
     }
     check_numbers(&tokens)?;
     let mut tokens = tokens.into_iter();
-    let mut cursor = Cursor { sql, offset: 0, location: Location::new(1, 1) };
+    let mut cursor = Cursor::new(sql);
     let mut statements = Vec::new();
     while let Some(first) = tokens.find(|t| t.token != Token::SemiColon) {
         let start = cursor.advance_to(first.span.start);
@@ -88,14 +94,18 @@ pub(super) fn single(sql: &str) -> Result<Vec<TokenWithSpan>> {
 }
 
 /// Turns the tokenizer's lines and columns, in rising order, into byte offsets.
-struct Cursor<'a> {
+pub(super) struct Cursor<'a> {
     sql: &'a str,
     offset: usize,
     location: Location,
 }
 
-impl Cursor<'_> {
-    fn advance_to(&mut self, target: Location) -> usize {
+impl<'a> Cursor<'a> {
+    pub(super) fn new(sql: &'a str) -> Self {
+        Self { sql, offset: 0, location: Location::new(1, 1) }
+    }
+
+    pub(super) fn advance_to(&mut self, target: Location) -> usize {
         for ch in self.sql[self.offset..].chars() {
             if self.location >= target {
                 break;
@@ -177,9 +187,8 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
 /// Replaces what sqlparser cannot read, or misreads, with an equivalent that it can.
 fn rewrite(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     use Keyword::*;
-    move_table_options(&mut tokens);
     unreserve_keywords(&mut tokens);
-    let mut rewritten = Vec::with_capacity(tokens.len());
+    let mut rewritten: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     let mut rest = tokens.into_iter();
     while let Some(token) = rest.as_slice().first() {
         let ahead = rest.as_slice();
@@ -201,10 +210,43 @@ fn rewrite(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
             [BETWEEN, SYMMETRIC, ..] => {
                 bail!(FeatureNotSupported, "BETWEEN SYMMETRIC is not supported")
             }
-            [FROM | JOIN | UPDATE | INTO, ONLY, ..] => (2, vec![token.token.clone()]),
-            [EXCLUDE, CURRENT | GROUP | TIES, ..] => {
-                bail!(FeatureNotSupported, "a frame cannot have EXCLUDE")
+            [FROM | JOIN | UPDATE | INTO | ON, ONLY, ..] => (2, vec![token.token.clone()]),
+            [Keyword::EXCLUDE, what @ (CURRENT | GROUP | TIES | NO), ..]
+                if let Some(length) = move_exclusion(&mut rewritten, what) =>
+            {
+                (length, vec![])
             }
+            // sqlparser takes a frame's quoted offset for an interval, and allows it no cast.
+            [_, INTERVAL, PRECEDING | FOLLOWING, _]
+                if *token == Token::DoubleColon
+                    && rewritten.last().is_some_and(|last| is_constant(&last.token)) =>
+            {
+                (2, vec![])
+            }
+            [ARRAY, ..]
+                if rewritten
+                    .last()
+                    .is_some_and(|last| *last != Token::Period && keyword(last) != AS)
+                    && ahead.get(1).is_none_or(|next| {
+                        !matches!(next.token, Token::LBracket | Token::LParen)
+                    }) =>
+            {
+                (1, vec![Token::LBracket, Token::RBracket])
+            }
+            _ if *token == Token::Mul
+                && matches!(&rewritten[..], [.., a, b] if *a == Token::RParen && *b == Token::Period) =>
+            {
+                (1, vec![Token::make_word(ALL_FIELDS, None)])
+            }
+            // The parser's flag for OVERWRITE, which PostgreSQL lacks, stands for this clause.
+            [_, SYSTEM, VALUE, _]
+                if is_word(token, "overriding")
+                    && let Some(into) = rewritten.iter_mut().rfind(|own| keyword(own) == INTO) =>
+            {
+                into.token = Token::make_keyword("OVERWRITE");
+                (3, vec![])
+            }
+            [INSERT, OVERWRITE, ..] => bail!(SyntaxError, "syntax error at or near \"OVERWRITE\""),
             [COLLATE, ..] => (collation_length(ahead)?, vec![]),
             _ if let Some(action) = merge::rewrite(&rewritten, words) => action,
             _ if let Some((length, text)) = continued_string(ahead) => {
@@ -234,8 +276,14 @@ fn rewrite(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
 fn unreserve_keywords(tokens: &mut [TokenWithSpan]) {
     use Keyword::*;
     let mut is_in_query = false;
-    for token in tokens {
-        let Token::Word(word) = &mut token.token else { continue };
+    for at in 0..tokens.len() {
+        if is_in_query
+            && keyword(&tokens[at]) == QUALIFY
+            && is_qualify_clause(&tokens[at - 1], tokens.get(at + 1))
+        {
+            continue;
+        }
+        let Token::Word(word) = &mut tokens[at].token else { continue };
         match word.keyword {
             SELECT => is_in_query = true,
             ANTI | ASOF | CONVERT | DISTRIBUTE | DIV | MEMBER | MINUS | PIVOT | PREWHERE
@@ -295,21 +343,56 @@ fn collation_length(tokens: &[TokenWithSpan]) -> Result<usize> {
     }
 }
 
-/// PostgreSQL has `PARTITION BY RANGE (..) WITH (..)`; sqlparser wants the two the other way round.
-fn move_table_options(tokens: &mut [TokenWithSpan]) -> Option<()> {
-    let head: Vec<_> = tokens.iter().take(4).map(keyword).collect();
-    if head[0] != Keyword::CREATE || !head.contains(&Keyword::TABLE) {
-        return None;
+/// Rewrites a frame's `EXCLUDE`, which sqlparser lacks, as a last ORDER BY key of its window.
+/// Returns the number of the clause's tokens.
+fn move_exclusion(before: &mut Vec<TokenWithSpan>, what: Keyword) -> Option<usize> {
+    use Keyword::{CURRENT, GROUPS, NO, ORDER, RANGE, ROWS};
+    let mut depth = 0;
+    let window = before.iter().enumerate().rev().map_while(|(at, token)| {
+        depth += i32::from(*token == Token::RParen) - i32::from(*token == Token::LParen);
+        (depth >= 0).then(|| (at, if depth == 0 { keyword(token) } else { Keyword::NoKeyword }))
+    });
+    let words: Vec<_> = window.collect();
+    let &(frame, _) = words.iter().find(|(_, word)| matches!(word, ROWS | RANGE | GROUPS))?;
+    if what != NO {
+        let lead = match words.iter().any(|(_, word)| *word == ORDER) {
+            true => vec![Token::Comma],
+            false => vec![Token::make_keyword("ORDER"), Token::make_keyword("BY")],
+        };
+        let key =
+            lead.into_iter().chain([Token::Placeholder(format!("{}{what:?}", self::EXCLUDE))]);
+        before.splice(frame..frame, key.map(TokenWithSpan::wrap));
     }
-    let close = |from| Some(from + tokens[from..].iter().position(|t| t.token == Token::RParen)?);
-    let start = tokens.windows(4).position(|w| {
-        [keyword(&w[0]), keyword(&w[1])] == [Keyword::PARTITION, Keyword::BY]
-            && w[3].token == Token::LParen
-    })?;
-    let options = close(start)? + 1;
-    if keyword(tokens.get(options)?) == Keyword::WITH {
-        let end = close(options)?;
-        tokens[start..=end].rotate_left(options - start);
-    }
-    Some(())
+    Some(if matches!(what, CURRENT | NO) { 3 } else { 2 })
+}
+
+/// Whether `QUALIFY` between these tokens begins a clause. PostgreSQL takes it for a name.
+fn is_qualify_clause(before: &TokenWithSpan, after: Option<&TokenWithSpan>) -> bool {
+    use Keyword::*;
+    let ends_operand = match &before.token {
+        Token::Word(word) => !matches!(word.keyword, AS | FROM | JOIN | SELECT | BY | INTO | TABLE),
+        token => matches!(token, Token::RParen | Token::RBracket) || is_constant(token),
+    };
+    let begins_operand = |token: &TokenWithSpan| match &token.token {
+        Token::Word(word) => {
+            !RESERVED_FOR_TABLE_ALIAS.contains(&word.keyword)
+                && !matches!(word.keyword, AND | AS | ASC | BETWEEN | DESC | ELSE | END | FROM)
+                && !matches!(word.keyword, ILIKE | IN | IS | LIKE | OR | THEN | WHEN)
+        }
+        token => matches!(token, Token::LParen | Token::Number(..)),
+    };
+    ends_operand && after.is_some_and(begins_operand)
+}
+
+pub(super) fn is_constant(token: &Token) -> bool {
+    use Token::*;
+    matches!(
+        token,
+        Number(..)
+            | SingleQuotedString(_)
+            | EscapedStringLiteral(_)
+            | UnicodeStringLiteral(_)
+            | DollarQuotedString(_)
+            | HexStringLiteral(_)
+    )
 }

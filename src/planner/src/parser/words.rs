@@ -19,6 +19,10 @@ pub(super) trait ParserExt {
     fn dotted_name(&mut self) -> ParseResult<Vec<String>>;
     /// A string constant in any of its spellings.
     fn string(&mut self) -> Option<String>;
+    /// Consumes `CASCADE` or `RESTRICT`, and says whether it was the first.
+    fn cascades(&mut self) -> bool;
+    /// Skips a list in parentheses, if one comes next.
+    fn skip_brackets(&mut self);
     fn at_end(&self) -> bool;
     fn unexpected<T>(&self, wanted: &str) -> ParseResult<T>;
 }
@@ -72,6 +76,21 @@ impl ParserExt for Parser<'_> {
         };
         self.advance_token();
         Some(text)
+    }
+
+    fn cascades(&mut self) -> bool {
+        !self.eat("restrict") && self.eat("cascade")
+    }
+
+    fn skip_brackets(&mut self) {
+        let mut depth = i32::from(self.consume_token(&Token::LParen));
+        while depth > 0 && !self.at_end() {
+            match self.next_token().token {
+                Token::LParen => depth += 1,
+                Token::RParen => depth -= 1,
+                _ => {}
+            }
+        }
     }
 
     fn at_end(&self) -> bool {

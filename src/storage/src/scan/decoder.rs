@@ -23,7 +23,7 @@ use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataRe
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 use object_store::ObjectStore;
 use skein_base::codec::{Zone, parse_column, unify_nans};
-use skein_base::types::{PgType, data_type, is_packed_numeric, map_elements};
+use skein_base::types::{data_type, map_elements, stored_as_text};
 use skein_catalog::{ColumnDef, ColumnId, Segment};
 
 use super::{checksums, dictionary};
@@ -204,15 +204,15 @@ impl SegmentFile {
 }
 
 fn in_table_type(stored: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
-    if !is_packed_numeric(data_type) {
+    let Some(ty) = stored_as_text(data_type) else {
         return Ok(unify_nans(cast(stored, data_type)?));
-    }
-    let parse = |texts: &ArrayRef| parse_column(texts, PgType::Numeric(None), Zone::UTC);
-    let numbers = map_elements(stored, |texts| match texts.as_any_dictionary_opt() {
+    };
+    let parse = |texts: &ArrayRef| parse_column(texts, ty, Zone::UTC);
+    let parsed = map_elements(stored, |texts| match texts.as_any_dictionary_opt() {
         Some(coded) => Ok(take(&parse(coded.values())?, coded.keys(), None)?),
         None => parse(texts),
     });
-    numbers.map_err(|cause| ParquetError::External(cause.into()))
+    parsed.map_err(|cause| ParquetError::External(cause.into()))
 }
 
 fn encode(values: &ArrayRef) -> Result<Column> {

@@ -19,6 +19,7 @@ use skein_base::error::Result;
 use skein_base::exec::Leaf;
 use skein_catalog::{ColumnDef, ColumnId, Segment};
 
+use super::bloom::IndexLookup;
 use super::filter::ScanFilter;
 use super::reader::schema_of;
 use super::row_id::RowIdAppender;
@@ -41,6 +42,8 @@ pub struct Scan {
     pub filter: ScanFilter,
     /// The filter's conditions, over the `tested` columns.
     conditions: Vec<PhysicalExprRef>,
+    /// Those of them that an index can answer.
+    lookups: Vec<IndexLookup>,
     /// The key of the source's first rows, also over the `tested` columns.
     sort_key: Option<PhysicalSortExpr>,
     /// The columns that the filter's conditions and the sort key read.
@@ -72,7 +75,11 @@ impl Scan {
         });
         let sort_key = sort_key.transpose()?;
         let (conditions, partitions, row_ids) = (conditions.try_collect()?, 1, None);
+        let lookups =
+            filter.conditions.iter().filter_map(|own| IndexLookup::of(own, &source.table.def));
         Ok(Self {
+            // The first rows are picked from the frame, which a segment that is spared lacks.
+            lookups: lookups.filter(|_| sort_key.is_none()).collect(),
             source,
             segments,
             partitions,
@@ -118,6 +125,14 @@ impl Scan {
     /// The rows of a segment that pass the filter.
     pub(super) async fn passing(&self, segment: &Segment) -> Result<Selection> {
         let (reader, def) = (&self.source.reader, &self.source.table.def);
+        for lookup in &self.lookups {
+            if !lookup.may_pass(reader, segment).await? {
+                return Ok(Selection {
+                    frame: reader.frame(segment, &[]).await?,
+                    chunks: Vec::new(),
+                });
+            }
+        }
         let mut passing = Selection::all(reader.frame(segment, &self.tested).await?);
         passing.chunks = reader.restrict(def, segment, passing.chunks, self.filter.range).await?;
         for (index, condition) in self.conditions.iter().enumerate() {

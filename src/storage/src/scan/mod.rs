@@ -3,6 +3,7 @@
 //! Planning opens no file: a [`ScanFilter`] judges segments by the bounds in the catalog. Whatever
 //! is then read goes through the [`SegmentReader`], a column at a time, and stays in the cache.
 
+mod bloom;
 mod by_key;
 pub(crate) mod checksums;
 mod decoder;

@@ -46,5 +46,5 @@ pub(super) fn as_integers(values: &ArrayRef) -> Result<Option<Int64Array>> {
 }
 
 pub(super) fn is_integral(data_type: &DataType) -> bool {
-    data_type.is_integer() || data_type.is_temporal()
+    data_type.is_integer() || data_type.is_temporal() && !matches!(data_type, DataType::Interval(_))
 }

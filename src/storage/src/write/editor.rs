@@ -185,12 +185,12 @@ impl TableEditor {
         self.delete(rows).await
     }
 
-    /// Stores what is left, and checks new keys against what remains of `view`. With `matched_by`,
-    /// the commit fails if others have since added a row that equals a new one in those columns.
+    /// Stores what is left, and checks new keys against what remains of `view`. The commit fails if
+    /// others have since added a row that equals a new one in a set of columns of `matched_by`.
     pub async fn finish(
         mut self,
         view: &Snapshot,
-        matched_by: Option<Vec<ColumnId>>,
+        matched_by: &[Vec<ColumnId>],
     ) -> Result<Vec<Change>> {
         if let Err(error) = self.patch_remaining(view).await {
             self.abandon().await;
@@ -209,9 +209,11 @@ impl TableEditor {
             }
         };
         for change in written {
-            if let (Change::Insert(insert), Some(columns)) = (&change, matched_by.clone()) {
-                let (checked_at, rows) = (view.version(), insert.segments.clone());
-                changes.push(Change::Unmatched(Unmatched { table, checked_at, rows, columns }));
+            if let Change::Insert(insert) = &change {
+                for columns in matched_by.iter().cloned() {
+                    let (checked_at, rows) = (view.version(), insert.segments.clone());
+                    changes.push(Change::Unmatched(Unmatched { table, checked_at, rows, columns }));
+                }
             }
             changes.push(change);
         }

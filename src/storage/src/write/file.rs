@@ -21,7 +21,7 @@ use datafusion::parquet::schema::types::ColumnDescPtr;
 use rayon::prelude::*;
 use skein_base::codec::{self, Zone};
 use skein_base::error::{Result, error};
-use skein_base::types::{self, PgType};
+use skein_base::types;
 use skein_catalog::{Bounds, ColumnDef, ColumnId, TableDef};
 
 use super::buffer::BufferedColumn;
@@ -83,7 +83,11 @@ pub(super) fn assemble(
         let special = [&def.primary_key, &def.order_by, def.partition_by.as_slice()];
         match def.columns[position].id {
             load_ids::COLUMN_ID | row_versions::COLUMN_ID => !is_absent(position),
-            id => position < MAX_TRACKED_COLUMNS || special.iter().any(|ids| ids.contains(&id)),
+            id => {
+                position < MAX_TRACKED_COLUMNS
+                    || special.iter().any(|ids| ids.contains(&id))
+                    || def.indexes.iter().any(|index| index.columns().contains(&id))
+            }
         }
     };
     let present: Vec<usize> = (0..def.columns.len())
@@ -128,11 +132,11 @@ fn field(column: &ColumnDef) -> Field {
     types::field(column).with_metadata(HashMap::from([id]))
 }
 
-/// A field as the file has it. An unconstrained `numeric` is text there, which every reader can open.
+/// A field as the file has it. An unconstrained `numeric` or an interval is text there, which every reader can open.
 fn stored(field: &Field) -> Field {
     match field.data_type() {
-        numbers if types::is_packed_numeric(numbers) => {
-            field.clone().with_data_type(types::with_element_type(numbers, &DataType::Utf8View))
+        values if types::stored_as_text(values).is_some() => {
+            field.clone().with_data_type(types::with_element_type(values, &DataType::Utf8View))
         }
         _ => field.clone(),
     }
@@ -164,9 +168,9 @@ pub(super) fn encode_column(
         BufferedColumn::Other(values) => take(values, order, None)?,
     };
     let mut properties = properties()?;
-    if types::is_packed_numeric(values.data_type()) {
-        values = types::map_elements(&values, |numbers| {
-            Ok(Arc::new(codec::to_text(numbers, PgType::Numeric(None), Zone::UTC)?))
+    if let Some(ty) = types::stored_as_text(values.data_type()) {
+        values = types::map_elements(&values, |elements| {
+            Ok(Arc::new(codec::to_text(elements, ty, Zone::UTC)?))
         })?;
     } else if bounds::is_integral(values.data_type()) {
         if let Some(column) = as_dictionary(field, leaf, &values)? {

@@ -1,4 +1,4 @@
-//! Primary keys across segments.
+//! Primary keys across segments. Other [unique indexes](super::unique) are checked in the same way.
 //!
 //! No two live segments hold the same key, so readers never merge or filter. A new segment is
 //! compared with those whose bounds could hold its keys, which for rows arriving in time order is
@@ -25,7 +25,7 @@ use skein_catalog::{
 };
 
 use super::table_files::TableFiles;
-use super::{Storage, bounds, deletion, offload};
+use super::{Storage, bounds, deletion, offload, unique};
 
 /// Resolves keys that repeat among new segments, given in input order. The older rows are dropped.
 pub(super) async fn deduplicate(
@@ -60,7 +60,9 @@ pub(super) async fn insertion(
         displaced.find(&files, segment, stored.segments_in(segment.day..=segment.day)).await?;
     }
     let (replaced, displaced) = (displaced.count(), displaced.delete(&files).await?);
-    Ok((Insert { table, segments, checked_at: view.version(), displaced }, replaced))
+    let insert = Insert { table, segments, checked_at: view.version(), displaced };
+    unique::check(store, stored, &insert).await?;
+    Ok((insert, replaced))
 }
 
 impl Storage {
@@ -106,6 +108,26 @@ pub(super) async fn still_unmatched(
         }
     }
     Ok(Unmatched { checked_at: latest.version(), ..claim.clone() })
+}
+
+/// Fails if a live row of `new` has the key of another of its rows, or of a row of the `others`.
+/// The key is the primary key of `files`.
+pub(super) async fn require_distinct(
+    files: &TableFiles,
+    new: &Segment,
+    others: Vec<Arc<Segment>>,
+    nulls_are_equal: bool,
+) -> Result<()> {
+    let (def, deleted) = (files.def.clone(), new.deleted.clone());
+    let batches = files.read(new, key_columns(&def)).await?;
+    let collect = move || {
+        let mut set = KeySet::new(def, KeyBounds(Vec::new()))?;
+        set.add_distinct(batches, &deleted, nulls_are_equal)?;
+        Ok(set)
+    };
+    let mut keys = offload(new.rows as usize, collect).await?;
+    keys.key_bounds = KeyBounds::intersection(&files.def.primary_key, new, &others);
+    DisplacedRows::default().add(files, keys, others).await
 }
 
 /// The error for the key at `row` of the `key` columns.
@@ -170,8 +192,17 @@ impl DisplacedRows {
         let (batches, def) = (files.read(new, key_columns(def)).await?, def.clone());
         let deleted = new.deleted.clone();
         let collect = move || KeySet::collect(def, key_bounds, batches, &deleted);
-        let keys = Arc::new(offload(new.rows as usize, collect).await?);
-        for old in overlapping {
+        self.add(files, offload(new.rows as usize, collect).await?, overlapping).await
+    }
+
+    async fn add(
+        &mut self,
+        files: &TableFiles,
+        keys: KeySet,
+        older: Vec<Arc<Segment>>,
+    ) -> Result<()> {
+        let keys = Arc::new(keys);
+        for old in older {
             let (batches, keys) = (files.read(&old, key_columns(&keys.def)).await?, keys.clone());
             let deleted = old.deleted.clone();
             let lost =
@@ -239,15 +270,41 @@ struct KeySet {
 }
 
 impl KeySet {
+    fn new(def: Arc<TableDef>, key_bounds: KeyBounds) -> Result<Self> {
+        let field = |column: &ColumnDef| SortField::new(types::data_type(&column.column_type));
+        let converter = RowConverter::new(key_columns(&def).iter().map(field).collect())?;
+        Ok(Self { def, key_bounds, converter, keys: HashSet::new() })
+    }
+
+    /// Adds a segment's keys, and fails if one repeats.
+    fn add_distinct(
+        &mut self,
+        batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
+        deleted: &DeletionVector,
+        nulls_are_equal: bool,
+    ) -> Result<()> {
+        let mut start = 0;
+        for batch in batches {
+            let batch = batch?;
+            let (rows, keys) = self.candidates(&batch, start, deleted)?;
+            for (row, key) in rows.values().iter().map(|row| *row as usize).zip(&keys) {
+                let counts = nulls_are_equal || batch.iter().all(|values| values.is_valid(row));
+                if counts && !self.keys.insert(key.data().into()) {
+                    return Err(duplicate(&self.def, &batch, row));
+                }
+            }
+            start += batch[0].len() as u32;
+        }
+        Ok(())
+    }
+
     fn collect(
         def: Arc<TableDef>,
         key_bounds: KeyBounds,
         batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
         deleted: &DeletionVector,
     ) -> Result<Self> {
-        let field = |column: &ColumnDef| SortField::new(types::data_type(&column.column_type));
-        let converter = RowConverter::new(key_columns(&def).iter().map(field).collect())?;
-        let (mut set, mut start) = (Self { def, key_bounds, converter, keys: HashSet::new() }, 0);
+        let (mut set, mut start) = (Self::new(def, key_bounds)?, 0);
         for batch in batches {
             let batch = batch?;
             let (_, keys) = set.candidates(&batch, start, deleted)?;

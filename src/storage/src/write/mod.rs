@@ -32,6 +32,7 @@ mod table_files;
 #[cfg(test)]
 mod tests;
 mod tiers;
+mod unique;
 mod writer;
 
 pub use editor::TableEditor;

@@ -150,15 +150,7 @@ impl TableFiles {
 
 /// A column that segments may have and no table lists.
 pub(super) fn hidden_column(id: ColumnId, name: &str) -> ColumnDef {
-    ColumnDef {
-        id,
-        name: name.into(),
-        column_type: ColumnType::Bigint,
-        not_null: false,
-        default: None,
-        generated: None,
-        is_guessed: false,
-    }
+    ColumnDef::new(id, name, ColumnType::Bigint)
 }
 
 fn encode(

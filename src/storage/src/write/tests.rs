@@ -53,8 +53,7 @@ impl Fixture {
         def.add_column("value", ColumnType::Bigint);
         def.partition_by = Some(TIME);
         adjust(&mut def);
-        let (def, schema) =
-            (Arc::new(def), SchemaDef { name: "public".into(), owner: "skein".into() });
+        let (def, schema) = (Arc::new(def), SchemaDef::new("public", "skein"));
         let catalog = Catalog::open(Arc::new(InMemory::new())).await.unwrap();
         let definitions = [Definition::Schema(schema.into()), Definition::Table(def.clone())];
         catalog.commit(definitions.map(Change::Create).into()).await.unwrap();

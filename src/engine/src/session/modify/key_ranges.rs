@@ -14,13 +14,13 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, lit};
 use skein_base::error::Result;
 use skein_base::types::data_type;
-use skein_catalog::TableDef;
+use skein_catalog::{Index, TableDef};
 use skein_storage::scan::SegmentTable;
 
 /// More days than this make one range, since each is tested for every row.
 const MAX_RANGES: usize = 16;
 
-/// One for each column of the primary key that holds integers or times.
+/// One for each column of the key that holds integers or times.
 pub(super) struct KeyRanges(Vec<ColumnRanges>);
 
 struct ColumnRanges {
@@ -32,8 +32,10 @@ struct ColumnRanges {
 }
 
 impl KeyRanges {
-    pub(super) fn new(table: &TableDef) -> Self {
-        let ranges = table.primary_key.iter().filter_map(|&id| {
+    /// The ranges are of the first arbiter, which alone finds the rows that may be changed.
+    pub(super) fn new(table: &TableDef, arbiters: &[Index]) -> Self {
+        let key = arbiters.first().filter(|key| !key.nulls_are_equal);
+        let ranges = key.into_iter().flat_map(Index::columns).filter_map(|id| {
             let position = table.position(id)?;
             let data_type = data_type(&table.columns[position].column_type);
             let day = match data_type {
@@ -51,7 +53,7 @@ impl KeyRanges {
     pub(super) fn add(&mut self, rows: &RecordBatch) -> Result<()> {
         for ColumnRanges { position, bucket, ranges, .. } in &mut self.0 {
             let values = cast(rows.column(*position), &DataType::Int64)?;
-            for &value in values.as_primitive::<Int64Type>().values() {
+            for value in values.as_primitive::<Int64Type>().iter().flatten() {
                 let key = bucket.map_or(0, |bucket| value.div_euclid(bucket));
                 let (least, greatest) = ranges.entry(key).or_insert((value, value));
                 (*least, *greatest) = (value.min(*least), value.max(*greatest));

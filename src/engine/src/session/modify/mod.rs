@@ -9,18 +9,19 @@ mod new_keys;
 
 use std::sync::Arc;
 
+use datafusion::arrow::compute::filter_record_batch;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
 use skein_base::error::Result;
 use skein_base::exec::SpillTable;
-use skein_catalog::Change;
+use skein_catalog::{Change, Privilege};
 use skein_planner::binder::{BoundQuery, MatchKind, Modify, ModifyInput, Parameters};
 use skein_query::splice::Spliced;
 
 use super::insert::{self, Insertion};
 use super::{Description, Outcome, Session};
 use crate::environment::Environment;
-use crate::resolve::Modification;
+use crate::resolve::{Modification, RowCheck};
 use apply::ChangeApplier;
 use key_ranges::KeyRanges;
 use new_keys::NewKeys;
@@ -126,12 +127,13 @@ impl Session {
         let mut plans = Vec::new();
         if let Some((insertion, proposed)) = insertion.zip(bound.proposed.as_ref()) {
             let ranges;
-            (plans, ranges) =
-                self.buffer_proposed_rows(environment, statement, insertion, proposed).await?;
+            (plans, ranges) = self
+                .buffer_proposed_rows(environment, statement, &bound, insertion, proposed)
+                .await?;
             bound.changes.plan = ranges.restrict(bound.changes.plan)?;
         }
         let spliced = self.splice(environment, &bound.changes, true).await?;
-        let mut applier = ChangeApplier::new(self.engine.storage().clone(), statement, &bound)?;
+        let mut applier = ChangeApplier::new(&self.engine, environment, statement, &bound)?;
         let applied = async {
             let mut changes = self.engine.run(spliced.plan.clone())?;
             while let Some(batch) = changes.try_next().await? {
@@ -142,8 +144,8 @@ impl Session {
         match applied.await {
             Ok(outcome) => {
                 plans.push(spliced);
-                let matched_by = bound.matched_by.clone();
-                let changes = applier.editor.finish(&environment.snapshot, matched_by).await?;
+                let changes =
+                    applier.editor.finish(&environment.snapshot, &bound.matched_by).await?;
                 Ok((changes, ModifyResult { outcome, plans, rows: applier.rows }))
             }
             Err(error) => {
@@ -153,28 +155,32 @@ impl Session {
         }
     }
 
-    /// Builds the whole rows of an `INSERT` into `proposed`. With `DO NOTHING`, only the first row
-    /// of each key is kept.
+    /// Builds the whole rows of an `INSERT` into `proposed`. With `DO NOTHING` and one key, only
+    /// the first row of each value is kept.
     async fn buffer_proposed_rows(
         &self,
-        environment: &Environment,
+        environment: &Arc<Environment>,
         statement: &Modify<'_>,
+        bound: &Modification,
         insertion: Insertion<BoundQuery>,
         proposed: &SpillTable,
     ) -> Result<(Vec<Spliced>, KeyRanges)> {
-        let mut ranges = KeyRanges::new(&insertion.table);
-        let mut keys = match statement.acts_on(MatchKind::Both) {
-            true => None,
-            false => NewKeys::for_conflicts(statement, &insertion.table)?,
-        };
+        let (table, arbiters) = (&insertion.table, &bound.arbiters);
+        let mut ranges = KeyRanges::new(table, arbiters);
+        let skips_repeats = !statement.acts_on(MatchKind::Both) && arbiters.len() == 1;
+        let mut keys = skips_repeats.then(|| NewKeys::new(table, arbiters)).transpose()?;
+        let check = RowCheck::new(environment, table, Privilege::Insert, bound.reads_table)?;
         let mut plans = Vec::new();
         for (source, row_builder) in insertion.sources {
             let spliced = self.splice(environment, &source, true).await?;
             let mut batches = self.engine.run(spliced.plan.clone())?;
             while let Some(batch) = batches.try_next().await? {
                 let mut rows = row_builder.complete(batch)?;
+                if let Some(check) = &check {
+                    self.engine.check_rows(check, &rows).await?;
+                }
                 if let Some(keys) = &mut keys {
-                    rows = keys.first_occurrences(&rows)?;
+                    rows = filter_record_batch(&rows, &keys.first_occurrences(&rows)?)?;
                 }
                 ranges.add(&rows)?;
                 proposed.push(rows.columns().to_vec())?;
@@ -221,14 +227,15 @@ fn bind(
     statement: &Modify,
     parameters: &Parameters,
 ) -> Result<(Modification, Option<Insertion<BoundQuery>>)> {
-    let (bound, _) = environment.plan(parameters.clone(), |binder| {
-        let insertion = match statement.input {
-            ModifyInput::Proposed(insert) => {
-                Some(insert::bind(environment, insert, parameters, binder)?)
-            }
-            _ => None,
-        };
-        Ok((Modification::bind(environment, statement, binder)?, insertion))
-    })?;
-    Ok(bound)
+    let (bound, references) =
+        environment.resolve(environment.user(), parameters.clone(), |names, binder| {
+            let insertion = match statement.input {
+                ModifyInput::Proposed(insert) => {
+                    Some(insert::bind(environment, insert, parameters, binder)?)
+                }
+                _ => None,
+            };
+            Ok((Modification::bind(names, statement, binder)?, insertion))
+        })?;
+    references.require_no_locks(Some(bound.0.table.def.id)).map(|()| bound)
 }

@@ -1,24 +1,13 @@
-//! `pg_get_*` and related functions: the definitions, comments and sizes of objects.
-
-use std::sync::Arc;
+//! The functions that give the comments, sizes and types of objects.
 
 use itertools::Itertools;
 use skein_base::error::Result;
 use skein_base::types::PgType::{self, Bool, Int4, Int8, Name, Oid, Regclass, Text};
-use skein_catalog::{ObjectName, TableDef};
-use skein_planner::parser::{FunctionDefinition, Returns};
+use skein_catalog::ObjectName;
 
-use super::objects::qualified;
-use super::{Function, FunctionCall, NAME_OR_OID, function, text_result};
-use crate::environment::inventory::{CONSTRAINT_OFFSET, Class, INDEX_OFFSET, key_indices};
-use crate::environment::{builtin, function_definition};
-use crate::identifiers::quote;
+use super::{Function, FunctionCall, NAME_OR_OID, always_null, function, text_result};
+use crate::environment::inventory::Class;
 use crate::system::tables::stored_bytes;
-
-/// Implements the functions about kinds of object that skein does not have.
-fn always_null(_: &FunctionCall) -> Result<Option<String>> {
-    Ok(None)
-}
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("col_description", &[Oid, Int4], Text, column_description),
@@ -28,31 +17,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("pg_encoding_to_char", &[Int4], Name, |call| {
         text_result(if call.oid(0) == 6 { "UTF8" } else { "" })
     }),
-    function("pg_get_constraintdef", &[Oid, Bool], Text, constraint_definition).optional(1),
-    function("pg_get_expr", &[Text, Oid, Bool], Text, |call| text_result(call.text(0))).optional(1),
-    function("pg_get_function_arguments", &[Oid], Text, |call| {
-        text_result(definition(call)?.map(|function| function.signature()))
-    }),
-    function("pg_get_function_identity_arguments", &[Oid], Text, identity_arguments),
-    function("pg_get_function_result", &[Oid], Text, function_result),
-    function("pg_get_function_sqlbody", &[Oid], Text, always_null),
-    function("pg_get_functiondef", &[Oid], Text, |call| {
-        text_result(
-            call.inventory
-                .functions
-                .get(&call.oid(0))
-                .map(|function| format!("{}\n", function.sql)),
-        )
-    }),
-    function("pg_get_indexdef", &[Oid, Int4, Bool], Text, index_definition).optional(2),
-    function("pg_get_partkeydef", &[Oid], Text, always_null),
-    function("pg_get_ruledef", &[Oid, Bool], Text, always_null).optional(1),
-    function("pg_get_serial_sequence", &[Text, Text], Text, always_null),
-    function("pg_get_statisticsobjdef_columns", &[Oid], Text, always_null),
-    function("pg_get_triggerdef", &[Oid, Bool], Text, always_null).optional(1),
     function("pg_get_userbyid", &[Oid], Name, user_name),
-    function("pg_get_viewdef", &[Regclass, Bool], Text, view_definition).optional(1),
-    function("pg_get_viewdef", &[Regclass, Int4], Text, view_definition),
     function("pg_indexes_size", &[Regclass], Int8, |_| text_result(0)),
     function("pg_relation_is_publishable", &[Regclass], Bool, |_| text_result(false)),
     function("pg_relation_size", &[Regclass, Text], Int8, relation_size).optional(1),
@@ -68,6 +33,13 @@ fn format_type(call: &FunctionCall) -> Result<Option<String>> {
     let modifier = call.text(1).parse().unwrap_or(-1);
     text_result(call.optional(0).map(|_| match PgType::from_oid(call.oid(0)) {
         Some(PgType::Bpchar(_)) if call.text(1) == "-1" => "bpchar".into(),
+        Some(ty @ (PgType::Time | PgType::Timestamp | PgType::Timestamptz | PgType::Interval))
+            if modifier >= 0 =>
+        {
+            let name = ty.to_string();
+            let (word, zone) = name.split_at(name.find(' ').unwrap_or(name.len()));
+            format!("{word}({modifier}){zone}")
+        }
         Some(ty) => ty.with_modifier(modifier).to_string(),
         None if call.oid(0) == 0 => "-".into(),
         None => "???".into(),
@@ -88,6 +60,7 @@ fn description(call: &FunctionCall) -> Result<Option<String>> {
             ObjectName::Schema(_) => "pg_namespace",
             ObjectName::Relation(_) => "pg_class",
             ObjectName::Function(_) => "pg_proc",
+            ObjectName::Defaults(_) => "pg_default_acl",
         };
         call.optional(1).is_none_or(|asked| asked == catalog)
     };
@@ -106,75 +79,6 @@ fn column_description(call: &FunctionCall) -> Result<Option<String>> {
         _ => call.inventory.columns(class, call.environment).get(position).map(|c| c.name.clone()),
     };
     text_result(column.and_then(|column| call.environment.comment(&class.object(), Some(&column))))
-}
-
-/// NULL to a role that may not read the view's tables, since the text can name what it hides.
-fn view_definition(call: &FunctionCall) -> Result<Option<String>> {
-    let Some(Class::View(view)) = call.inventory.classes.get(&call.oid(0)) else { return Ok(None) };
-    let rights = call.environment.rights();
-    let is_shown = builtin::has_schema(&view.name.schema) || rights.acts_as(&view.owner) || {
-        let description = call.inventory.describe_view(view, call.environment);
-        let is_planned = !description.columns.is_empty();
-        is_planned && description.tables.iter().all(|table| rights.may_read(table))
-    };
-    text_result(is_shown.then(|| format!(" {};", view.sql)))
-}
-
-fn key_columns(table: &TableDef) -> impl Iterator<Item = String> {
-    key_indices(table).map(|position| quote(&table.columns[position].name))
-}
-
-fn index_definition(call: &FunctionCall) -> Result<Option<String>> {
-    let Some(Class::Index(name, table)) = call.inventory.classes.get(&call.oid(0)) else {
-        return Ok(None);
-    };
-    if let Some(position) = (call.oid(1) as usize).checked_sub(1) {
-        return text_result(key_columns(table).nth(position).unwrap_or_default());
-    }
-    let (index, on, columns) =
-        (quote(&name.name), qualified(&table.name), key_columns(table).join(", "));
-    text_result(format!("CREATE UNIQUE INDEX {index} ON {on} USING btree ({columns})"))
-}
-
-fn constraint_definition(call: &FunctionCall) -> Result<Option<String>> {
-    let index = call.oid(0).checked_sub(CONSTRAINT_OFFSET - INDEX_OFFSET);
-    match index.and_then(|index| call.inventory.classes.get(&index)) {
-        Some(Class::Index(_, table)) => {
-            text_result(format!("PRIMARY KEY ({})", key_columns(table).join(", ")))
-        }
-        _ => {
-            let found = call.inventory.checks().find(|(oid, ..)| *oid == call.oid(0));
-            Ok(found.map(|(.., check)| format!("CHECK ({})", check.sql)))
-        }
-    }
-}
-
-fn definition(call: &FunctionCall) -> Result<Option<Arc<FunctionDefinition>>> {
-    call.inventory
-        .functions
-        .get(&call.oid(0))
-        .map(|function| function_definition(function))
-        .transpose()
-}
-
-fn identity_arguments(call: &FunctionCall) -> Result<Option<String>> {
-    text_result(definition(call)?.map(|function| {
-        let mut parameters = function.parameters.iter().map(|parameter| match &parameter.name {
-            Some(name) => format!("{} {}", quote(name), parameter.ty),
-            None => parameter.ty.to_string(),
-        });
-        parameters.join(", ")
-    }))
-}
-
-fn function_result(call: &FunctionCall) -> Result<Option<String>> {
-    text_result(definition(call)?.map(|function| match &function.returns {
-        Returns::Scalar(ty) => ty.to_string(),
-        Returns::Table(columns) => {
-            let mut columns = columns.iter().map(|c| format!("{} {}", quote(&c.name), c.ty));
-            format!("TABLE({})", columns.join(", "))
-        }
-    }))
 }
 
 fn relation_size(call: &FunctionCall) -> Result<Option<String>> {

@@ -5,16 +5,19 @@
 
 mod activity;
 mod catalog;
+mod definitions;
 mod objects;
 mod privileges;
+mod sequences;
 mod session;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, StringViewArray};
+use datafusion::arrow::array::{Array, ArrayRef, StringViewArray};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
@@ -35,6 +38,13 @@ const NAME_OR_OID: PgType = PgType::Unknown;
 type FunctionImpl = fn(&FunctionCall) -> Result<Option<String>>;
 
 #[derive(Clone, Copy)]
+enum Body {
+    Row(FunctionImpl),
+    /// Computes the results of this many rows together.
+    Batch(fn(&FunctionCall, usize) -> Result<ArrayRef>),
+}
+
+#[derive(Clone, Copy)]
 struct Function {
     name: &'static str,
     parameters: &'static [PgType],
@@ -44,7 +54,7 @@ struct Function {
     /// Whether a NULL argument gives NULL without a call.
     strict: bool,
     volatility: Volatility,
-    body: FunctionImpl,
+    body: Body,
 }
 
 const fn function(
@@ -53,11 +63,20 @@ const fn function(
     returns: PgType,
     body: FunctionImpl,
 ) -> Function {
-    let volatility = Volatility::Stable;
-    Function { name, parameters, optional: 0, returns, strict: true, volatility, body }
+    Function::new(name, parameters, returns, Body::Row(body))
 }
 
 impl Function {
+    const fn new(
+        name: &'static str,
+        parameters: &'static [PgType],
+        returns: PgType,
+        body: Body,
+    ) -> Self {
+        let volatility = Volatility::Stable;
+        Self { name, parameters, optional: 0, returns, strict: true, volatility, body }
+    }
+
     const fn optional(self, optional: usize) -> Self {
         Self { optional, ..self }
     }
@@ -120,7 +139,9 @@ pub(crate) fn call(
         session::FUNCTIONS,
         activity::FUNCTIONS,
         catalog::FUNCTIONS,
+        definitions::FUNCTIONS,
         objects::FUNCTIONS,
+        sequences::FUNCTIONS,
         privileges::FUNCTIONS,
     ];
     let fits = |function: &&Function| function.name == name && function.takes(args);
@@ -131,6 +152,7 @@ pub(crate) fn call(
     });
     // An answer that depends on the session or the catalog is never reused.
     binder.context().note_volatility(Volatility::Volatile);
+    binder.context().note_call(function.volatility);
     Ok(Some(function.apply(environment, cast.collect::<Result<_>>()?)))
 }
 
@@ -147,6 +169,7 @@ pub(crate) fn object_name(environment: &Arc<Environment>, id: Typed) -> Expr {
 }
 
 /// One row's arguments as text, and the environment in which the function runs.
+#[derive(Clone, Copy)]
 struct FunctionCall<'a> {
     environment: &'a Arc<Environment>,
     inventory: &'a Inventory,
@@ -188,6 +211,11 @@ fn text_result(value: impl Cell) -> Result<Option<String>> {
     Ok(value.text())
 }
 
+/// Implements the functions about kinds of object that skein does not have.
+fn always_null(_: &FunctionCall) -> Result<Option<String>> {
+    Ok(None)
+}
+
 struct SystemUdf {
     function: Function,
     types: Vec<PgType>,
@@ -218,20 +246,30 @@ impl ScalarUDFImpl for SystemUdf {
     ) -> datafusion::error::Result<ColumnarValue> {
         let (environment, types, returns) = (&self.environment, &self.types, self.function.returns);
         let (zone, inventory) = (environment.settings.zone, &environment.inventory());
-        let mut args = Vec::new();
+        let is_constant = self.function.volatility != Volatility::Volatile
+            && call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
+        let (rows, mut args) =
+            (call.number_rows.min(if is_constant { 1 } else { usize::MAX }), Vec::new());
         for (arg, &ty) in call.args.iter().zip(types) {
-            args.push(codec::to_text(&arg.to_array(call.number_rows)?, numeric_form(ty), zone)?);
+            args.push(codec::to_text(&arg.to_array(rows)?, numeric_form(ty), zone)?);
         }
+        let first = FunctionCall { environment, inventory, types, returns, args: &args, row: 0 };
+        let body = match self.function.body {
+            Body::Row(body) => body,
+            Body::Batch(body) => return Ok(body(&first, rows)?.into()),
+        };
         let mut results = ColumnBuilder::new(numeric_form(returns), zone)?;
-        for row in 0..call.number_rows {
-            let call = FunctionCall { environment, inventory, types, returns, args: &args, row };
+        for row in 0..rows {
             let is_skipped = self.function.strict && args.iter().any(|arg| arg.is_null(row));
-            match if is_skipped { None } else { (self.function.body)(&call)? } {
+            match if is_skipped { None } else { body(&FunctionCall { row, ..first })? } {
                 Some(text) => results.push_text(&text)?,
                 None => results.push_null(),
             }
         }
-        Ok(ColumnarValue::Array(results.finish()))
+        Ok(match results.finish() {
+            one if rows < call.number_rows => ScalarValue::try_from_array(&one, 0)?.into(),
+            all => all.into(),
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use skein_planner::parser;
 
 use super::{Function, FunctionCall, function, text_result};
 use crate::environment::namespace::searched_schemas;
-use crate::identifiers::{quote, split_names};
+use crate::identifiers::{qualified, quote, split_names};
 use crate::system::tables::codecs;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -61,11 +61,12 @@ fn search(
     kind: fn(Name) -> ObjectName,
 ) -> Option<u32> {
     let find = |schema: &str| {
-        Some(call.inventory.oid(&kind(Name::new(schema, name)))).filter(|&oid| oid != 0)
+        Some(call.inventory.oid(&kind(call.environment.unaliased(&Name::new(schema, name)))))
+            .filter(|&oid| oid != 0)
     };
     match schema {
         Some(schema) => find(schema),
-        None => searched_schemas(&call.environment.search_path()).find_map(find),
+        None => searched_schemas(&call.environment.lookup_path()).find_map(find),
     }
 }
 
@@ -133,6 +134,11 @@ pub(super) fn name(call: &FunctionCall) -> Result<Option<String>> {
     text_result(name.unwrap_or_else(|| oid.to_string()))
 }
 
-pub(super) fn qualified(name: &Name) -> String {
-    format!("{}.{}", quote(&name.schema), quote(&name.name))
+pub(super) fn shortest_name(call: &FunctionCall, relation: &Name) -> String {
+    let object = ObjectName::Relation(relation.clone());
+    if is_visible(call, call.inventory.oid(&object), &object) {
+        quote(&relation.name)
+    } else {
+        qualified(relation)
+    }
 }

@@ -2,17 +2,24 @@
 //! which defaults to the current user.
 
 use skein_base::error::{Result, bail, error};
-use skein_base::types::PgType::{self, Bool, Regclass, Text};
-use skein_catalog::Privilege;
+use skein_base::types::PgType::{self, Array, Bool, Char, Oid, Regclass, Text};
+use skein_catalog::{DefaultsKind, Privilege};
 
 use super::{Function, FunctionCall, NAME_OR_OID, function, text_result};
 use crate::environment::inventory::Class;
-use crate::environment::{EVERYONE, Rights, builtin, privilege_named};
+use crate::environment::{EVERYONE, Rights, builtin, privilege_named, privileges_on};
+use crate::system::tables::acl_item;
 
 /// An optional role, an object and a list of privileges.
 const PARAMETERS: &[PgType] = &[NAME_OR_OID; 3];
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    function("acldefault", &[Char, Oid], Array(&Text), default_access_list),
+    function("has_sequence_privilege", PARAMETERS, Bool, |call| on_table(call, 2)).optional(1),
+    function("row_security_active", &[Regclass], Bool, |call| {
+        let table = call.inventory.table(call.oid(0));
+        text_result(table.is_some_and(|table| call.environment.rights().is_restricted(table)))
+    }),
     function("has_any_column_privilege", PARAMETERS, Bool, |call| on_table(call, 2)).optional(1),
     function("has_column_privilege", &[NAME_OR_OID; 4], Bool, |call| on_table(call, 3)).optional(1),
     function("has_database_privilege", PARAMETERS, Bool, on_database).optional(1),
@@ -100,13 +107,26 @@ fn on_schema(call: &FunctionCall) -> Result<Option<String>> {
 
 fn on_database(call: &FunctionCall) -> Result<Option<String>> {
     let (rights, _) = subject_rights(call, 2)?;
-    text_result(
-        requested_privileges(call)
-            .any(|word| word == "connect" || (word == "create" && rights.superuser)),
-    )
+    text_result(requested_privileges(call).any(|word| {
+        matches!(&*word, "connect" | "temp" | "temporary") || (word == "create" && rights.superuser)
+    }))
 }
 
 fn has_role(call: &FunctionCall) -> Result<Option<String>> {
     let (rights, index) = subject_rights(call, 2)?;
     text_result(rights.acts_as(role(call, index)?))
+}
+
+/// The access list of an object on which nothing has been granted.
+fn default_access_list(call: &FunctionCall) -> Result<Option<String>> {
+    let owner = role(call, 1)?;
+    let (held, is_public) = match call.text(0) {
+        "r" => (privileges_on(DefaultsKind::Tables), false),
+        "s" => (privileges_on(DefaultsKind::Sequences), false),
+        "n" => (privileges_on(DefaultsKind::Schemas), false),
+        "f" => (&[Privilege::Execute][..], true),
+        _ => (&[Privilege::Usage][..], true),
+    };
+    let roles = is_public.then_some(EVERYONE).into_iter().chain([owner]);
+    text_result(Vec::from_iter(roles.map(|role| acl_item(role, held, owner))))
 }

@@ -1,5 +1,7 @@
 //! Who and where the session is, and its settings.
 
+use std::sync::Arc;
+
 use skein_base::error::Result;
 use skein_base::types::PgType::{Array, Bool, Int4, Name, Oid, Text, Timestamptz, Void};
 
@@ -27,7 +29,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     function("pg_is_in_recovery", &[], Bool, |_| text_result(false)),
     function("pg_is_other_temp_schema", &[Oid], Bool, |_| text_result(false)),
-    function("pg_my_temp_schema", &[], Oid, |_| text_result(0)),
+    function("pg_my_temp_schema", &[], Oid, |call| {
+        text_result(call.inventory.schema_oid(&call.environment.connection.temporary_schema))
+    }),
+    function("pg_export_snapshot", &[], Text, export_snapshot).volatile(),
+    function("pg_stat_statements_reset", &[], Void, reset_statements).volatile(),
     function("pg_postmaster_start_time", &[], Timestamptz, |call| {
         text_result(call.environment.services.started)
     }),
@@ -53,11 +59,24 @@ fn version(_: &FunctionCall) -> Result<Option<String>> {
 }
 
 fn current_schemas(call: &FunctionCall) -> Result<Option<String>> {
-    let path = call.environment.search_path();
     match call.is_true(0) {
-        true => text_result(searched_schemas(&path).collect::<Vec<_>>()),
-        false => text_result(path),
+        true => text_result(searched_schemas(&call.environment.lookup_path()).collect::<Vec<_>>()),
+        false => text_result(call.environment.search_path()),
     }
+}
+
+fn export_snapshot(call: &FunctionCall) -> Result<Option<String>> {
+    let (id, mut exported) =
+        (format!("{:032X}", rand::random::<u128>()), call.environment.services.exported.lock());
+    exported.retain(|_, snapshot| snapshot.strong_count() > 0);
+    exported.insert(id.clone(), Arc::downgrade(&call.environment.committed));
+    text_result(id)
+}
+
+fn reset_statements(call: &FunctionCall) -> Result<Option<String>> {
+    call.environment.rights().require_superuser("reset the statistics of statements")?;
+    call.environment.services.statements.0.lock().clear();
+    text_result("")
 }
 
 fn current_setting(call: &FunctionCall) -> Result<Option<String>> {

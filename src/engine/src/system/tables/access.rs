@@ -2,14 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use skein_catalog::{ObjectName, Privilege, RoleDef};
+use itertools::Itertools;
+use skein_base::error::Result;
+use skein_catalog::{DefaultsKind, Definition, ObjectName, Privilege, RoleDef};
 
-use crate::environment::inventory::{Class, Inventory};
-use crate::environment::{DATABASE, EVERYONE, Environment, PRIVILEGES, SUPERUSER};
+use crate::environment::inventory::{Class, Inventory, Part};
+use crate::environment::namespace::SearchScope;
+use crate::environment::stored_sql::StoredSql;
+use crate::environment::{DATABASE, EVERYONE, Environment, PRIVILEGES, SUPERUSER, privileges_on};
 use crate::identifiers::quote;
 use crate::system::table::{Row, row};
 
 const PG_AUTHID: u32 = 1260;
+/// Above the oids of all else.
+const FIRST_DEFAULTS_OID: u32 = 1 << 31;
 
 pub(super) fn roles(inventory: &Inventory) -> Vec<Row> {
     let rows = inventory.roles.iter().map(|(oid, role)| {
@@ -19,6 +25,7 @@ pub(super) fn roles(inventory: &Inventory) -> Vec<Row> {
             rolsuper: role.superuser,
             rolcreaterole: role.superuser,
             rolcanlogin: role.login,
+            rolbypassrls: role.superuser || role.bypasses_policies,
             rolconfig: role_settings(role),
         }
     });
@@ -73,16 +80,19 @@ fn privileges_by_role<'a>(
     owner: &'a str,
     environment: &'a Environment,
 ) -> BTreeMap<&'a str, Vec<Privilege>> {
-    use Privilege::{Create, Delete, Insert, Select, Truncate, Update, Usage};
     let mut privileges_by_role = BTreeMap::<_, Vec<_>>::new();
     for grant in environment.snapshot.grants(on) {
         privileges_by_role.entry(grant.role.as_str()).or_default().push(grant.privilege);
     }
-    let all = match on {
-        ObjectName::Schema(_) => vec![Usage, Create],
-        _ => vec![Insert, Select, Update, Delete, Truncate],
+    let kind = match (on, environment.snapshot.definition(on)) {
+        // What is set for one schema only adds to the rest.
+        (ObjectName::Defaults(own), _) if own.schema.is_some() => return privileges_by_role,
+        (ObjectName::Defaults(own), _) => own.kind,
+        (ObjectName::Schema(_), _) => DefaultsKind::Schemas,
+        (_, Some(Definition::Sequence(_))) => DefaultsKind::Sequences,
+        _ => DefaultsKind::Tables,
     };
-    privileges_by_role.insert(owner, all);
+    privileges_by_role.insert(owner, privileges_on(kind).to_vec());
     privileges_by_role
 }
 
@@ -93,13 +103,58 @@ pub(super) fn access_list(
     environment: &Environment,
 ) -> Option<Vec<String>> {
     environment.snapshot.grants(on).next()?;
-    let entries = privileges_by_role(on, owner, environment).into_iter().map(|(role, held)| {
-        let letters =
-            PRIVILEGES.iter().filter(|(p, ..)| held.contains(p)).map(|(.., letter)| letter);
-        let role = if role == EVERYONE { String::new() } else { quote(role) };
-        format!("{role}={}/{}", letters.collect::<String>(), quote(owner))
-    });
-    Some(entries.collect())
+    let entries = privileges_by_role(on, owner, environment).into_iter();
+    Some(entries.map(|(role, held)| acl_item(role, &held, owner)).collect())
+}
+
+pub(in crate::system) fn acl_item(role: &str, held: &[Privilege], grantor: &str) -> String {
+    let letters = PRIVILEGES.iter().filter(|(p, ..)| held.contains(p)).map(|(.., letter)| letter);
+    let role = if role == EVERYONE { String::new() } else { quote(role) };
+    format!("{role}={}/{}", letters.collect::<String>(), quote(grantor))
+}
+
+pub(super) fn default_privileges(inventory: &Inventory, environment: &Environment) -> Vec<Row> {
+    let objects = environment.snapshot.all_grants().map(|(on, _)| on).dedup();
+    let row = |(on, oid): (&ObjectName, u32)| {
+        let ObjectName::Defaults(defaults) = on else { return None };
+        Some(row! {
+            oid: oid,
+            defaclrole: inventory.role_oid(&defaults.creator),
+            defaclnamespace: defaults.schema.as_ref().map_or(0, |schema| inventory.schema_oid(schema)),
+            defaclobjtype: match defaults.kind {
+                DefaultsKind::Tables => 'r',
+                DefaultsKind::Sequences => 'S',
+                DefaultsKind::Schemas => 'n',
+            },
+            defaclacl: access_list(on, &defaults.creator, environment),
+        })
+    };
+    objects.zip(FIRST_DEFAULTS_OID..).filter_map(row).collect()
+}
+
+pub(super) fn policies(inventory: &Inventory, environment: &Environment) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for (oid, of, table, part) in inventory.table_parts() {
+        let Part::Policy(name) = part else { continue };
+        for policy in table.row_security.policies.iter().filter(|own| own.name == *name) {
+            let current = |sql| {
+                StoredSql::expression(sql, SearchScope::of_policy(policy))?
+                    .with_current_names(environment)
+            };
+            let command = PRIVILEGES.iter().find(|(own, ..)| Some(*own) == policy.command);
+            rows.push(row! {
+                oid: oid,
+                polname: name,
+                polrelid: of,
+                polcmd: command.map_or('*', |(.., letter)| *letter),
+                polpermissive: policy.is_permissive,
+                polroles: policy.roles.iter().map(|role| inventory.role_oid(role)).collect_vec(),
+                polqual: policy.using.as_deref().map(current).transpose()?,
+                polwithcheck: policy.check.as_deref().map(current).transpose()?,
+            });
+        }
+    }
+    Ok(rows)
 }
 
 pub(super) fn table_privileges(inventory: &Inventory, environment: &Environment) -> Vec<Row> {

@@ -1,10 +1,14 @@
-//! `pg_stat_activity`. A connection's activity is shown only to users who have its role's rights.
+//! `pg_stat_activity` and `pg_stat_statements`. What a role does is shown only to users who have its
+//! rights.
+
+use std::sync::Arc;
 
 use chrono::DateTime;
 
 use crate::activity::{Backend, State};
 use crate::environment::inventory::Inventory;
 use crate::environment::{DATABASE, Environment};
+use crate::statements::Entry;
 use crate::system::table::{Row, row};
 
 pub(super) fn connections(inventory: &Inventory, environment: &Environment) -> Vec<Row> {
@@ -45,4 +49,26 @@ fn connection(backend: &Backend, is_shown: bool, inventory: &Inventory) -> Row {
         },
     });
     row
+}
+
+pub(super) fn statements(inventory: &Inventory, environment: &Arc<Environment>) -> Vec<Row> {
+    let (rights, may_see_cache) = (environment.rights(), environment.may_see_cache());
+    let row = |((user, shape), entry): (&(String, u64), &Entry)| {
+        let calls = entry.calls as f64;
+        row! {
+            userid: inventory.role_oid(user),
+            queryid: shape.cast_signed(),
+            query: entry.query,
+            calls: entry.calls,
+            total_exec_time: entry.total,
+            min_exec_time: entry.min,
+            max_exec_time: entry.max,
+            mean_exec_time: entry.mean(),
+            stddev_exec_time: (entry.spread / calls).sqrt(),
+            rows: entry.rows,
+            cache_share: may_see_cache.then_some(entry.cached / calls),
+        }
+    };
+    let entries = environment.services.statements.0.lock();
+    entries.iter().filter(|((user, _), _)| rights.acts_as(user)).map(row).collect()
 }

@@ -1,26 +1,22 @@
-//! The catalog of tables and views, their columns, keys and comments.
+//! The catalog of tables, views and sequences, with their columns and comments.
 
 use std::sync::Arc;
 
-use itertools::Itertools;
-use skein_catalog::{ColumnId, ObjectName, OnConflict, TableDef};
+use skein_base::error::Result;
+use skein_base::types::PgType;
+use skein_catalog::{Identity, ObjectName, TableDef, is_temporary_schema};
 
 use super::access::access_list;
 use super::routines::collation;
-use super::server::{KEY_METHOD, TABLE_METHOD};
+use super::server::TABLE_METHOD;
+use super::{PG_CLASS, PG_NAMESPACE, PG_PROC};
 use crate::environment::Environment;
 use crate::environment::inventory::{
-    CONSTRAINT_OFFSET, Class, INDEX_OFFSET, Inventory, key_indices,
+    Class, INDEX_METHODS, Inventory, Part, ROWS_PER_BLOCK, has_expression,
 };
-use crate::identifiers::quote;
+use crate::environment::stored_sql::map_sequences;
+use crate::identifiers::{qualified, quote};
 use crate::system::table::{Row, row};
-
-const PAGE_BYTES: u64 = 8192;
-
-/// The oids of the catalogs that a comment's object may be in.
-const PG_CLASS: u32 = 1259;
-const PG_PROC: u32 = 1255;
-const PG_NAMESPACE: u32 = 2615;
 
 pub(in crate::system) fn stored_bytes(table: &TableDef, environment: &Environment) -> u64 {
     let table = environment.snapshot.table_by_id(table.id);
@@ -42,46 +38,38 @@ pub(super) fn classes(inventory: &Inventory, environment: &Arc<Environment>) -> 
             relowner: inventory.role_oid(class.owner()),
             relnatts: inventory.columns(class, environment).len(),
             relacl: access_list(&class.object(), class.owner(), environment),
+            relpersistence: if is_temporary_schema(&class.name().schema) { 't' } else { 'p' },
         };
         row.extend(match class {
             Class::Table(table) => {
-                let (rows, bytes) =
-                    (row_count(table, environment), stored_bytes(table, environment));
+                let rows = row_count(table, environment);
                 row! {
                     relkind: 'r',
                     relam: TABLE_METHOD,
                     reltuples: rows.map_or("-1".into(), |rows| rows.to_string()),
-                    relpages: bytes.div_ceil(PAGE_BYTES).min(i32::MAX as u64),
+                    relpages: rows.unwrap_or(0).div_ceil(ROWS_PER_BLOCK),
                     relchecks: table.checks.len(),
-                    relhasindex: !table.primary_key.is_empty(),
-                    reloptions: Some(options(table)).filter(|options| !options.is_empty()),
+                    relhasindex: table.all_indexes().next().is_some(),
+                    relrowsecurity: table.row_security.is_enabled,
+                    relforcerowsecurity: table.row_security.is_forced,
                 }
             }
-            Class::Index(..) => row! { relkind: 'i', relam: KEY_METHOD, relreplident: 'n' },
+            Class::Index(.., index) => {
+                let method = INDEX_METHODS.iter().find(|(name, _)| *name == index.method);
+                row! { relkind: 'i', relam: method.map(|own| own.1), relreplident: 'n' }
+            }
+            Class::Sequence(_) => row! { relkind: 'S', relreplident: 'n' },
             Class::System(table) if table.name.schema == "pg_catalog" => row! { relkind: 'r' },
-            Class::View(view) if view.materialized => row! { relkind: 'm' },
-            Class::View(_) | Class::System(_) => row! { relkind: 'v', relreplident: 'n' },
+            Class::View(view) if view.materialized => row! { relkind: 'm', relhasrules: true },
+            Class::View(view) => {
+                let options = view.security_invoker.then(|| vec!["security_invoker=true"]);
+                row! { relkind: 'v', relreplident: 'n', relhasrules: true, reloptions: options }
+            }
+            Class::System(_) => row! { relkind: 'v', relreplident: 'n' },
         });
         row
     };
     inventory.classes.iter().map(row).collect()
-}
-
-/// `pg_class.reloptions`: the table's layout options, which `\d+` shows.
-fn options(table: &TableDef) -> Vec<String> {
-    let listed = |option: &str, columns: &[ColumnId]| {
-        let indices = columns.iter().filter_map(|&id| table.position(id));
-        let names = indices.map(|index| quote(&table.columns[index].name)).join(", ");
-        (!names.is_empty()).then(|| format!("{option}={names}"))
-    };
-    let options = [
-        listed("partition_by", table.partition_by.as_slice()),
-        listed("cluster_by", &table.cluster_by),
-        listed("order_by", &table.order_by),
-        (table.on_conflict == OnConflict::Replace).then(|| "on_conflict=replace".into()),
-        table.retention.map(|period| format!("retention={period}")),
-    ];
-    options.into_iter().flatten().collect()
 }
 
 pub(super) fn attributes(inventory: &Inventory, environment: &Arc<Environment>) -> Vec<Row> {
@@ -98,12 +86,17 @@ pub(super) fn attributes(inventory: &Inventory, environment: &Arc<Environment>) 
                 attname: column.name,
                 attnum: index + 1,
                 atttypid: column.ty.oid(),
-                atttypmod: column.ty.modifier(),
+                atttypmod: stored.and_then(|own| own.precision).map_or(column.ty.modifier(), i32::from),
                 attlen: column.ty.length(),
                 attndims: u32::from(column.ty.element().is_some()),
                 attcollation: collation(column.ty),
                 attnotnull: stored.is_some_and(|stored| stored.not_null),
-                atthasdef: is_generated || stored.is_some_and(|stored| stored.default.is_some()),
+                atthasdef: stored.is_some_and(has_expression),
+                attidentity: match stored.and_then(|stored| stored.identity) {
+                    Some(Identity::Always) => "a",
+                    Some(Identity::ByDefault) => "d",
+                    None => "",
+                },
                 attgenerated: if is_generated { "s" } else { "" },
             });
         }
@@ -118,57 +111,42 @@ fn tables(inventory: &Inventory) -> impl Iterator<Item = (u32, &TableDef)> {
     })
 }
 
-pub(super) fn defaults(inventory: &Inventory) -> Vec<Row> {
-    let mut rows = Vec::new();
-    for (oid, table) in tables(inventory) {
-        for (index, column) in table.columns.iter().enumerate() {
-            if let Some(sql) = column.generated.as_ref().or(column.default.as_ref()) {
-                rows.push(row! { oid: rows.len() + 1, adrelid: oid, adnum: index + 1, adbin: sql });
-            }
-        }
-    }
-    rows
-}
-
-pub(super) fn indexes(inventory: &Inventory) -> Vec<Row> {
-    let row = |(oid, _, table): (u32, _, &TableDef)| {
-        let zeros = table.primary_key.iter().map(|_| 0).join(" ");
-        row! {
-            indexrelid: oid + INDEX_OFFSET,
-            indrelid: oid,
-            indnatts: table.primary_key.len(),
-            indnkeyatts: table.primary_key.len(),
-            indkey: key_indices(table).map(|index| index + 1).join(" "),
-            indcollation: zeros,
-            indclass: zeros,
-            indoption: zeros,
-        }
+pub(super) fn defaults(inventory: &Inventory, environment: &Environment) -> Result<Vec<Row>> {
+    let shortest = |parts: &[String]| {
+        let sequence = environment.find_relation(parts)?.map(|own| own.name().clone());
+        let by_name = environment.find_relation(&parts[parts.len().saturating_sub(1)..])?;
+        Ok(match sequence {
+            Some(name) if by_name.is_some_and(|own| *own.name() == name) => quote(&name.name),
+            Some(name) => qualified(&name),
+            None => parts.join("."),
+        })
     };
-    inventory.keyed_tables().map(row).collect()
+    let mut rows = Vec::new();
+    for (oid, of, table, part) in inventory.table_parts() {
+        let Part::Default(at) = *part else { continue };
+        let column = &table.columns[at];
+        let default =
+            column.default.as_ref().map(|sql| map_sequences(sql, shortest)).transpose()?;
+        rows.push(row! { oid: oid, adrelid: of, adnum: at + 1, adbin: column.generated.clone().or(default) });
+    }
+    Ok(rows)
 }
 
-pub(super) fn constraints(inventory: &Inventory) -> Vec<Row> {
-    let rows = inventory.keyed_tables().map(|(oid, name, table)| {
-        row! {
-            oid: oid + CONSTRAINT_OFFSET,
-            conname: name.name,
-            connamespace: inventory.schema_oid(&name.schema),
-            conrelid: oid,
-            conindid: oid + INDEX_OFFSET,
-            conkey: key_indices(table).map(|index| index + 1).collect_vec(),
-        }
-    });
-    let checks = inventory.checks().map(|(oid, relation, table, check)| {
-        row! {
-            oid: oid,
-            conname: check.name,
-            connamespace: inventory.schema_oid(&table.name.schema),
-            contype: "c",
-            conrelid: relation,
-            conbin: check.sql,
-        }
-    });
-    rows.chain(checks).collect()
+pub(super) fn sequences(inventory: &Inventory) -> Vec<Row> {
+    let row = |(oid, class): (&u32, &Class)| {
+        let Class::Sequence(sequence) = class else { return None };
+        Some(row! {
+            seqrelid: oid,
+            seqtypid: PgType::from(&sequence.value_type).oid(),
+            seqstart: sequence.start,
+            seqincrement: sequence.increment,
+            seqmax: sequence.max,
+            seqmin: sequence.min,
+            seqcache: sequence.cache,
+            seqcycle: sequence.cycles,
+        })
+    };
+    inventory.classes.iter().filter_map(row).collect()
 }
 
 pub(super) fn statistics(inventory: &Inventory, environment: &Environment) -> Vec<Row> {

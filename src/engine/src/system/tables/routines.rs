@@ -8,7 +8,8 @@ use skein_planner::parser::Returns;
 
 use super::server::SQL_LANGUAGE;
 use crate::environment::inventory::Inventory;
-use crate::environment::{SUPERUSER, function_definition};
+use crate::environment::stored_sql::current_body;
+use crate::environment::{Environment, SUPERUSER, function_definition};
 use crate::system::table::{Row, row};
 
 const DEFAULT_COLLATION: u32 = 100;
@@ -21,7 +22,7 @@ fn codec_names(ty: PgType) -> [String; 4] {
     let stem = match ty {
         Array(_) => "array_".into(),
         Date | Time | Timestamp | Timestamptz | Interval | Numeric(_) | Json | Jsonb | Uuid
-        | Record | Void => format!("{}_", ty.name()),
+        | Inet | Cidr | Record | Void => format!("{}_", ty.name()),
         _ => ty.name(),
     };
     ["in", "out", "recv", "send"].map(|direction| format!("{stem}{direction}"))
@@ -44,6 +45,7 @@ fn category(ty: PgType) -> char {
         Char => 'Z',
         Date | Time | Timestamp | Timestamptz => 'D',
         Interval => 'T',
+        Inet | Cidr => 'I',
         Record | Void => 'P',
         Unknown => 'X',
         _ if ty.element().is_some() => 'A',
@@ -80,7 +82,7 @@ pub(super) fn types(inventory: &Inventory) -> Vec<Row> {
     rows.collect()
 }
 
-pub(super) fn functions(inventory: &Inventory) -> Result<Vec<Row>> {
+pub(super) fn functions(inventory: &Inventory, environment: &Environment) -> Result<Vec<Row>> {
     let owner = inventory.role_oid(SUPERUSER);
     let codecs = codecs().map(|(oid, name)| {
         Ok(row! { oid: oid, proname: name, proowner: owner, prosrc: name, prorettype: PgType::Void.oid() })
@@ -88,11 +90,16 @@ pub(super) fn functions(inventory: &Inventory) -> Result<Vec<Row>> {
     let sql_functions = inventory
         .functions
         .iter()
-        .map(|(&oid, function)| sql_function_row(oid, function, inventory));
+        .map(|(&oid, function)| sql_function_row(oid, function, inventory, environment));
     codecs.chain(sql_functions).collect()
 }
 
-fn sql_function_row(oid: u32, function: &FunctionDef, inventory: &Inventory) -> Result<Row> {
+fn sql_function_row(
+    oid: u32,
+    function: &FunctionDef,
+    inventory: &Inventory,
+    environment: &Environment,
+) -> Result<Row> {
     let definition = function_definition(function)?;
     let parameters = &definition.parameters;
     let (result, columns) = match &definition.returns {
@@ -118,6 +125,8 @@ fn sql_function_row(oid: u32, function: &FunctionDef, inventory: &Inventory) -> 
         proallargtypes: is_table.then_some(&types),
         proargmodes: is_table.then_some(&modes),
         proargnames: names.iter().any(|name| !name.is_empty()).then_some(&names),
-        prosrc: definition.body.to_string(),
+        prosrc: current_body(function, environment)?,
+        procost: 100,
+        prorows: if is_table { 1000 } else { 0 },
     })
 }

@@ -4,14 +4,13 @@ use chrono::Utc;
 use skein_base::codec::Zone;
 use skein_functions::KEYWORDS;
 
-use crate::environment::inventory::Inventory;
+use crate::environment::inventory::{INDEX_METHODS, Inventory};
 use crate::environment::{DATABASE, Environment, SUPERUSER};
 use crate::settings::SETTINGS;
 use crate::system::table::{Row, row};
 
-/// PostgreSQL's oids for its heap and its B-tree, which clients take for granted.
+/// PostgreSQL's oid for its heap, which clients take for granted.
 pub(super) const TABLE_METHOD: u32 = 2;
-pub(super) const KEY_METHOD: u32 = 403;
 pub(super) const SQL_LANGUAGE: u32 = 14;
 
 pub(super) fn databases(inventory: &Inventory) -> Vec<Row> {
@@ -27,10 +26,8 @@ pub(super) fn collations(inventory: &Inventory) -> Vec<Row> {
 }
 
 pub(super) fn access_methods() -> Vec<Row> {
-    vec![
-        row! { oid: TABLE_METHOD, amname: "parquet", amtype: 't' },
-        row! { oid: KEY_METHOD, amname: "btree", amtype: 'i' },
-    ]
+    let indexes = INDEX_METHODS.map(|(name, oid)| row! { oid: oid, amname: name, amtype: 'i' });
+    [row! { oid: TABLE_METHOD, amname: "heap", amtype: 't' }].into_iter().chain(indexes).collect()
 }
 
 pub(super) fn languages(inventory: &Inventory) -> Vec<Row> {

@@ -13,7 +13,8 @@ use crate::system::table::{Row, row};
 fn readable(environment: &Environment) -> impl Iterator<Item = (String, &Table)> {
     let rights = environment.rights();
     let tables = environment.snapshot.tables();
-    let readable = tables.filter(|table| rights.may_read(&table.def));
+    let readable = tables
+        .filter(|table| rights.may_read(&table.def) && environment.sees(&table.def.name.schema));
     let named = readable.map(|table| (shown(&table.def.name), &**table));
     named.sorted_by(|a, b| a.0.cmp(&b.0))
 }

@@ -16,12 +16,13 @@ mod syntax;
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
+use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use datafusion::sql::sqlparser::ast;
 use skein_base::error::{Result, bail};
 use skein_base::memory::Budget;
 use skein_base::types::PgType;
-use skein_catalog::{ColumnId, TableDef};
+use skein_catalog::{ColumnId, Index, TableDef};
 
 pub(super) use returning::Returning;
 pub use syntax::{Action, AssignedValue, MatchKind, Modify, ModifyInput, is_default};
@@ -33,13 +34,22 @@ use super::grouping::Clause;
 use super::scope::ScopeItem;
 use super::{Binder, Coercion, Relation, Typed, nodes};
 
+/// In place of a clause's number: the row is one that row-level security keeps the clause from.
+pub const POLICY_VIOLATION: i32 = -1;
+
 /// The table, rows and values from which a modifying statement is bound.
 pub struct ModifyOperands<'a> {
     /// The budget for the rows that `RETURNING` reads.
     pub memory: &'a Arc<Budget>,
     pub table: &'a TableDef,
-    /// The table's columns, and then each row's id.
+    /// The table's columns, each row's id, and then the columns that `guards` count from.
     pub stored: Relation,
+    /// For each clause, the boolean column that must hold for a stored row that it changes, if any.
+    pub guards: Vec<Option<usize>>,
+    /// The keys by which `ON CONFLICT` finds stored rows.
+    pub arbiters: &'a [Index],
+    /// A further scan of the table for each of the `arbiters` but the first.
+    pub rescans: Vec<Relation>,
     /// The rows of an `INSERT`, in the table's columns.
     pub proposed: Option<Relation>,
     /// For each clause, the values that it needs, each with the index of its column in the table.
@@ -54,8 +64,8 @@ pub struct BoundModify {
     pub returning: Option<Returning>,
     /// Whether the statement's text reads a column of the table, which needs the SELECT privilege.
     pub reads_table: bool,
-    /// If unmatched rows are inserted, the columns in which a match would have been equal.
-    pub matched_by: Option<Vec<ColumnId>>,
+    /// If unmatched rows are inserted, each set of columns in which a match would have been equal.
+    pub matched_by: Vec<Vec<ColumnId>>,
 }
 
 /// The join of the source with the target table.
@@ -64,6 +74,8 @@ struct JoinSides {
     source: Vec<ScopeItem>,
     target: Vec<ScopeItem>,
     row_id: Expr,
+    /// See [`ModifyOperands::guards`].
+    guards: Vec<Option<Expr>>,
     /// NULL where the source has no row.
     in_source: Expr,
     /// The expressions that the user wrote, as opposed to those that the binder adds.
@@ -105,7 +117,7 @@ fn equated_names(condition: &ast::Expr) -> Vec<&ast::Expr> {
 
 impl Binder<'_> {
     pub fn modify(&self, statement: &Modify, operands: ModifyOperands) -> Result<BoundModify> {
-        self.with_queries(statement.with, |binder| binder.changes(statement, operands))
+        self.with_queries(statement.with, None, |binder| binder.changes(statement, operands))
     }
 
     fn changes(&self, statement: &Modify, operands: ModifyOperands) -> Result<BoundModify> {
@@ -150,7 +162,7 @@ impl Binder<'_> {
             None => None,
         };
         let named = values.into_iter().map(|value| ("value".to_owned(), value)).collect();
-        let matched_by = self.matched_by(statement, operands.table, &sides);
+        let matched_by = self.matched_by(statement, &operands, &sides);
         let changes = self.project_rows(sides.plan, named)?;
         Ok(BoundModify { changes, returning, reads_table, matched_by })
     }
@@ -158,15 +170,10 @@ impl Binder<'_> {
     fn matched_by(
         &self,
         statement: &Modify,
-        table: &TableDef,
+        ModifyOperands { table, arbiters, .. }: &ModifyOperands,
         sides: &JoinSides,
-    ) -> Option<Vec<ColumnId>> {
+    ) -> Vec<Vec<ColumnId>> {
         match statement.input {
-            ModifyInput::Proposed(insert)
-                if insert.on.is_some() && !table.primary_key.is_empty() =>
-            {
-                Some(table.primary_key.clone())
-            }
             ModifyInput::Merged { on, .. } if statement.acts_on(MatchKind::SourceOnly) => {
                 let scope = self.scope_of(sides.visible(MatchKind::Both));
                 let binder = self.with_scope(&scope);
@@ -175,14 +182,14 @@ impl Binder<'_> {
                     .collect();
                 let columns = table.columns.iter().zip(&sides.target);
                 let columns = columns.filter(|(_, item)| equated.contains(&item.value().expr));
-                Some(columns.map(|(column, _)| column.id).collect())
+                vec![columns.map(|(column, _)| column.id).collect()]
             }
-            _ => None,
+            _ => arbiters.iter().map(Index::columns).collect(),
         }
     }
 
     /// Like [`Self::project`], for values that may hold correlated subqueries.
-    fn project_rows(
+    pub(super) fn project_rows(
         &self,
         plan: LogicalPlan,
         mut values: Vec<(String, Typed)>,
@@ -198,7 +205,10 @@ impl Binder<'_> {
     fn sides(&self, statement: &Modify, operands: &ModifyOperands) -> Result<JoinSides> {
         let ModifyOperands { table, stored, .. } = operands;
         let mut target = ScopeItem::all(stored, Some(&statement.alias));
-        let mut row_id = target.remove(table.columns.len()).value().expr;
+        let hidden = target.split_off(table.columns.len());
+        let mut row_id = hidden[0].value().expr;
+        let guards =
+            operands.guards.iter().map(|at| Some(hidden[1 + (*at)?].value().expr)).collect();
         let BoundFrom { plan: mut left, items: source } = self.source(statement, operands)?;
         let is_named_twice = |item: &ScopeItem| item.table.as_deref() == Some(&statement.alias);
         if source.iter().any(is_named_twice) {
@@ -232,25 +242,43 @@ impl Binder<'_> {
                 user_exprs.push(self.with_scope(&scope).row_condition(on, "JOIN conditions")?);
                 self.join_plans(left, right, kind, user_exprs.first().cloned())?
             }
-            ModifyInput::Proposed(insert)
-                if insert.on.is_some() && !table.primary_key.is_empty() =>
-            {
-                let key = table.primary_key.iter().filter_map(|id| table.position(*id));
-                let equal = key
-                    .map(|at| self.compare(source[at].value(), Operator::Eq, target[at].value()));
-                nodes::join(
-                    left,
-                    right,
-                    kind,
-                    nodes::balanced(equal.collect::<Result<_>>()?, Expr::and),
-                )?
+            ModifyInput::Proposed(_) if !operands.arbiters.is_empty() => {
+                self.join_conflicts((left, &source), statement, operands)?
             }
             ModifyInput::Proposed(_) => {
                 row_id = Typed::null(PgType::Int8).expr;
                 left
             }
         };
-        Ok(JoinSides { plan, source, target, row_id, in_source, user_exprs })
+        Ok(JoinSides { plan, source, target, row_id, guards, in_source, user_exprs })
+    }
+
+    /// Joins the rows of an `INSERT` with the stored rows that they conflict with. For `DO NOTHING`
+    /// they stay in their order, since the first of each key is the one that is kept.
+    fn join_conflicts(
+        &self,
+        (mut plan, source): (LogicalPlan, &[ScopeItem]),
+        statement: &Modify,
+        ModifyOperands { table, stored, arbiters, rescans, .. }: &ModifyOperands,
+    ) -> Result<LogicalPlan> {
+        let mut order = Vec::new();
+        if !statement.acts_on(MatchKind::Both) {
+            let number;
+            (plan, number) = self.number_rows(plan, row_number_udwf(), vec![], vec![])?;
+            order.push(number.sort(true, false));
+        }
+        let kinds = [JoinType::Left].into_iter().chain(std::iter::repeat(JoinType::LeftAnti));
+        for ((index, rows), kind) in
+            arbiters.iter().zip([stored].into_iter().chain(rescans)).zip(kinds)
+        {
+            let op = if index.nulls_are_equal { Operator::IsNotDistinctFrom } else { Operator::Eq };
+            let (theirs, key) = (rows.values(), index.columns());
+            let key = key.iter().filter_map(|id| table.position(*id));
+            let equal = key.map(|at| self.compare(source[at].value(), op, theirs[at].clone()));
+            let condition = nodes::balanced(equal.collect::<Result<_>>()?, Expr::and);
+            plan = nodes::join(plan, rows.plan.clone(), kind, condition)?;
+        }
+        Ok(nodes::sort(plan, order))
     }
 
     fn source(&self, statement: &Modify, operands: &ModifyOperands) -> Result<BoundFrom> {
@@ -279,9 +307,17 @@ impl Binder<'_> {
                 when.condition.map(|test| self.with_scope(&scope).row_condition(test, "WHEN"));
             let test = test.transpose()?;
             sides.user_exprs.extend(test.clone());
-            let chosen = match when.action {
-                Action::Nothing => Typed::null(PgType::Int4).expr,
-                _ => lit(number),
+            let chosen = match (&when.action, sides.guards[number as usize].clone()) {
+                (Action::Nothing, _) => Typed::null(PgType::Int4).expr,
+                (_, None) => lit(number),
+                // The row may be hidden, so not even the clause's condition may see it.
+                (_, Some(is_permitted)) if let ModifyInput::Proposed(_) = statement.input => {
+                    branches[when.rows as usize].push((!is_permitted, lit(POLICY_VIOLATION)));
+                    lit(number)
+                }
+                (_, Some(is_permitted)) => {
+                    nodes::case(vec![(is_permitted, lit(number))], Some(lit(POLICY_VIOLATION)))
+                }
             };
             branches[when.rows as usize].push((test.unwrap_or(lit(true)), chosen));
         }

@@ -108,14 +108,13 @@ impl<'a> Modify<'a> {
         }))
     }
 
-    /// `UPDATE table SET column = value`, for every row.
+    /// `UPDATE table SET column = value`, for every row. With no assignment it only stores them anew.
     pub fn update_all(
         table: &'a ast::TableFactor,
-        column: &str,
-        value: AssignedValue<'a>,
+        assignment: Option<(String, AssignedValue<'a>)>,
     ) -> Result<Self> {
         let input = ModifyInput::Joined { from: &[], condition: None };
-        let action = Action::Update(vec![(column.into(), value)]);
+        let action = Action::Update(assignment.into_iter().collect());
         Self::new("UPDATE", table, input, vec![WhenClause::always(MatchKind::Both, action)], None)
     }
 

@@ -41,7 +41,7 @@ impl Redaction {
             return cause;
         }
         let message = format!(
-            "the message of this error is withheld, since it could show what view {} hides; a role \
+            "the message of this error is withheld, since it could show what {} hides; a role \
              that may read its tables gets it",
             self.view
         );

@@ -1,0 +1,1 @@
+SELECT * FROM {{ source('public', 'orders') }} WHERE total > 0
