@@ -223,6 +223,7 @@ CREATE TABLE pg_operator (
 ) WITH (oid = 2617);
 CREATE TABLE pg_opfamily (oid oid, opfmethod oid, opfname name, opfnamespace oid, opfowner oid)
 WITH (oid = 2753);
+CREATE TABLE pg_parameter_acl (oid oid, parname text, paracl text[]) WITH (oid = 6243);
 CREATE TABLE pg_partitioned_table (
     partrelid oid, partstrat "char", partnatts int2, partdefid oid, partattrs int2vector,
     partclass oidvector, partcollation oidvector, partexprs text
@@ -323,6 +324,12 @@ SELECT nspname AS schemaname, relname AS tablename, polname AS policyname,
 FROM pg_policy
 JOIN pg_class ON pg_class.oid = polrelid
 JOIN pg_namespace ON pg_namespace.oid = relnamespace;
+
+-- No verifier is shown, even to a superuser.
+CREATE VIEW pg_authid AS
+SELECT oid, rolname, rolsuper, rolinherit, rolcreaterole, rolcreatedb, rolcanlogin, rolreplication,
+       rolbypassrls, rolconnlimit, NULL::text AS rolpassword, rolvaliduntil
+FROM pg_roles;
 
 CREATE VIEW pg_user AS
 SELECT rolname AS usename, oid AS usesysid, rolcreatedb AS usecreatedb, rolsuper AS usesuper,

@@ -34,7 +34,7 @@ const ANSWERS: &[(&str, &[&str])] = &[
     ("SELECT total FROM shop.daily ORDER BY day", &["14.00", "20.00", "9.00"]),
     ("SELECT obj_description('shop.orders'::regclass, 'pg_class')", &["What was sold"]),
     (
-        "SELECT reloptions FROM pg_class WHERE relname IN ('orders', 'passing')",
+        "SELECT options FROM skein.table_options WHERE table_name ~ 'orders|passing'",
         &[r#"{partition_by=ts,"order_by=id, ts",on_conflict=replace,"retention=6000 months"}"#],
     ),
 ];
@@ -109,6 +109,16 @@ async fn format_1_opens_from_the_checkpoint_before() {
 #[tokio::test]
 async fn format_2_opens() {
     opens_whole(copy_of("format-2")).await;
+}
+
+#[tokio::test]
+async fn format_2_has_its_sequences_keys_and_policies() {
+    let server = Server::on(copy_of("format-2"), |serve| serve);
+    let client = server.connect().await;
+    assert_eq!(rows(&client, "INSERT INTO bookings (code) VALUES ('c') RETURNING id").await, ["3"]);
+    assert_eq!(failure(&client, "INSERT INTO bookings (code) VALUES ('a')").await, "23505");
+    let read = "CREATE TABLE later AS SELECT 7; SET ROLE tenant; SELECT * FROM codes, later";
+    assert_eq!(rows(&client, read).await, ["1|a|1 mon 00:00:00.000002|10.0.0.1/8|7"]);
 }
 
 #[tokio::test]

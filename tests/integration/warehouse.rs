@@ -29,11 +29,16 @@ async fn writers_of_two_processes_never_repeat_a_unique_key_or_a_drawn_value() {
                 Ok(()) => stored += usize::from(writer / 2 > 0),
                 refused => {
                     let state = sqlstate(refused);
-                    assert!(writer / 2 > 0 && state == "23505" || writer / 2 == 1 && state == "40001", "{sql}: {state}");
+                    assert!(
+                        writer / 2 > 0 && state == "23505" || writer / 2 == 1 && state == "40001",
+                        "{sql}: {state}"
+                    );
                     rows(&client, "ROLLBACK").await;
                 }
             }
-            drawn.extend(rows(&client, "SELECT nextval('t_id_seq') FROM generate_series(1, 3)").await);
+            drawn.extend(
+                rows(&client, "SELECT nextval('t_id_seq') FROM generate_series(1, 3)").await,
+            );
         }
         (stored, drawn)
     }))
@@ -106,7 +111,11 @@ async fn temporary_objects_are_private_and_go_with_their_connection_or_process()
     let (ending, crashing) = (server.connect().await, server.connect().await);
     let other = server.connect().await;
     for (client, table) in [(&ending, "a"), (&crashing, "b")] {
-        rows(client, &format!("CREATE TABLE {table} (n int); CREATE TEMP VIEW v AS SELECT * FROM {table}")).await;
+        rows(
+            client,
+            &format!("CREATE TABLE {table} (n int); CREATE TEMP VIEW v AS SELECT * FROM {table}"),
+        )
+        .await;
         rows(client, &format!("CREATE TEMP TABLE t AS SELECT '{table}' AS own")).await;
         assert_eq!(rows(client, "SELECT * FROM t").await, [table]);
     }

@@ -52,7 +52,11 @@ async fn alter_table_succeeds_beside_steady_inserters() {
         count
     };
     let alter = async {
-        for sql in ["ALTER TABLE t ADD a int DEFAULT 1", "ALTER TABLE t ADD CHECK (n > 0)"] {
+        for sql in [
+            "ALTER TABLE t ADD a int DEFAULT 1",
+            "ALTER TABLE t ADD CHECK (n > 0)",
+            "ALTER TABLE t ALTER n TYPE bigint",
+        ] {
             rows(&client, sql).await;
         }
         for sql in ["BEGIN", "ALTER TABLE t ADD b int NOT NULL DEFAULT 2", "COMMIT"] {

@@ -26,7 +26,7 @@ from generate import Generator
 
 SUITE = Path(__file__).parents[2] / "slt" / "postgres"
 ZONES = ["UTC", "America/New_York", "Asia/Kolkata", "Europe/Berlin"]
-NUMERIC, FLOATS, TEXT, REGTYPE = 1700, (700, 701), 25, 2206
+NUMERIC, FLOATS, TEXT, OBJECT_NAMES = 1700, (700, 701), 25, (2205, 2206)
 
 
 @dataclass
@@ -129,7 +129,7 @@ def verdict(sql, expected, found):
         return "same error" if expected.state == found.state else "other error"
     if expected.state or found.state:
         return "refused" if found.state else "accepted"
-    columns = [(name, TEXT if oid == REGTYPE else oid) for name, oid in expected.columns]
+    columns = [(name, TEXT if oid in OBJECT_NAMES else oid) for name, oid in expected.columns]
     if columns != found.columns or len(expected.rows) != len(found.rows):
         return "DIFFERENT"
     for a, b in zip(in_order(expected, sql), in_order(found, sql), strict=True):

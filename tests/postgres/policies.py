@@ -75,7 +75,9 @@ GRAMMAR = {
 
 
 def expand(rule, rng):
-    text = re.sub(r"{(\w+)}", lambda hole: expand(hole[1], rng), rng.choice(GRAMMAR[rule].split("|")))
+    text = re.sub(
+        r"{(\w+)}", lambda hole: expand(hole[1], rng), rng.choice(GRAMMAR[rule].split("|"))
+    )
     return text.replace("@", expand("name", rng)) if "@" in text else text
 
 

@@ -1,4 +1,4 @@
--- What format 2 adds to contents.sql: archives, packs, deletion vectors and inline segments.
+-- What format 2 adds to contents.sql: archives, packs, deletion vectors, inline segments, sequences, indexes and policies.
 CREATE TABLE visits (ts timestamptz, page text, visitor bigint, ms integer, score double precision, price numeric(8, 2))
 PARTITION BY RANGE (ts);
 INSERT INTO visits VALUES
@@ -21,3 +21,13 @@ VACUUM;
 
 DELETE FROM notes WHERE n = 2;
 INSERT INTO notes VALUES (5);
+
+CREATE ROLE tenant;
+CREATE TABLE orders (id serial, code text UNIQUE, took interval, client inet, at timestamptz(0));
+INSERT INTO orders (code, took, client) VALUES ('a', '1 mon 2 us', '10.0.0.1/8'), ('b', NULL, NULL);
+CREATE VIEW codes WITH (security_invoker) AS SELECT id, code, took, client FROM orders;
+GRANT SELECT ON orders, codes TO tenant;
+ALTER TABLE orders ENABLE ROW LEVEL SECURITY;
+CREATE POLICY first ON orders TO tenant USING (id = 1);
+ALTER TABLE orders RENAME TO bookings;
+ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO tenant;

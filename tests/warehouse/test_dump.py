@@ -19,12 +19,13 @@ QUESTIONS = [
     "SELECT col_description('shop.places'::regclass, 2)",
     "SET ROLE customer; SELECT id FROM shop.events",
     "RESET ROLE; INSERT INTO shop.events (ts) VALUES ('2024-03-03') RETURNING id, ticket",
-    "CREATE TABLE shop.later (n int); SELECT has_table_privilege('customer', 'shop.later', 'SELECT')",
+    "SET ROLE skein; CREATE TABLE shop.later AS SELECT 1; SET ROLE customer; TABLE shop.later",
 ]
 
 
 def run(program, connection, *arguments):
-    command = [PROGRAMS / program, "-d", connection.info.dsn, *arguments]
+    url = f"postgresql://{connection.info.user}@127.0.0.1:{connection.info.port}"
+    command = [PROGRAMS / program, "-d", url, *arguments]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
 
@@ -58,4 +59,4 @@ def test_into_skein(store, tmp_path):
         days = "SELECT table_name, day, rows FROM skein.partitions WHERE day IS NOT NULL"
         assert ask(copy, days).rows == ask(store, days).rows
         assert_same_answers(store, copy)
-        assert ask(copy, "SELECT * FROM page_views").state is None
+        assert ask(copy, "RESET ROLE; SELECT page FROM top_pages").rows == [("home",)]

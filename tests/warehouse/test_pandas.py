@@ -18,5 +18,7 @@ def test_a_frame_comes_back_as_it_was_written(db):
         pd.testing.assert_frame_equal(
             found.sort_index(), pd.concat([frame] * copies).sort_index(), check_dtype=False
         )
-    assert [index["column_names"] for index in sa.inspect(engine).get_indexes("views")] == [["line"]]
+    assert [index["column_names"] for index in sa.inspect(engine).get_indexes("views")] == [
+        ["line"]
+    ]
     engine.dispose()

@@ -56,6 +56,8 @@ pub enum PgType {
     /// A row value: a struct, whose fields only its Arrow type knows.
     Record,
     Void,
+    /// Only a name, for which clients look in the catalog.
+    Trigger,
     /// A quoted literal, a NULL or a parameter whose context has not given it a type yet.
     Unknown,
     /// A one-dimensional array, whose element type has no modifier but a scale. Made by
@@ -134,6 +136,7 @@ static ENTRIES: &[TypeEntry] = entries! {
     PgType::OidVector, 30, 0, "oidvector", "oidvector", -1;
     PgType::Record, 2249, 2287, "record", "record", -1;
     PgType::Void, 2278, 0, "void", "void", 4;
+    PgType::Trigger, 2279, 0, "trigger", "trigger", 4;
 };
 
 /// The element types of arrays of `numeric`, by scale.
@@ -275,7 +278,7 @@ impl PgType {
             Text | Varchar(_) | Bpchar(_) | Name | Char | Json | Jsonb | Uuid | Void | Unknown => {
                 DataType::Utf8View
             }
-            Inet | Cidr => DataType::Utf8View,
+            Inet | Cidr | Trigger => DataType::Utf8View,
             Bytea => DataType::Binary,
             Date => DataType::Date32,
             Time => DataType::Time64(TimeUnit::Microsecond),

@@ -179,9 +179,15 @@ impl Environment {
         Some(&self.connection.temporary_schema).filter(|own| self.has_schema(own))
     }
 
-    /// [`Self::search_path`], after the temporary schema if there is one.
+    /// [`Self::search_path`], after the temporary schema unless the path gives that a place.
     pub(crate) fn lookup_path(&self) -> Vec<String> {
-        self.temporary_schema().cloned().into_iter().chain(self.search_path()).collect()
+        let path = self.search_path();
+        self.temporary_schema()
+            .filter(|own| !path.contains(own))
+            .cloned()
+            .into_iter()
+            .chain(path)
+            .collect()
     }
 
     pub(crate) fn require_schema(&self, schema: &str) -> Result<()> {
@@ -216,7 +222,11 @@ impl Environment {
             Some(self.user()).filter(|user| !builtin::has_schema(user)).unwrap_or_default();
         let named = self.settings.search_path.iter();
         named
-            .map(|schema| if schema == "$user" { own_schema } else { schema })
+            .map(|schema| match schema.as_str() {
+                "$user" => own_schema,
+                TEMPORARY => &self.connection.temporary_schema,
+                other => other,
+            })
             .filter(|s| self.has_schema(s) && rights.has_on_schema(Privilege::Usage, s))
             .map(String::from)
             .collect()

@@ -48,7 +48,7 @@ pub(crate) fn portable(table: &TableDef) -> TableDef {
     shown
 }
 
-fn options(table: &TableDef) -> Vec<String> {
+pub(crate) fn options(table: &TableDef) -> Vec<String> {
     let listed = |option: &str, columns: &[ColumnId]| {
         let indices = columns.iter().filter_map(|&id| table.position(id));
         let names = indices.map(|index| quote(&table.columns[index].name)).join(", ");

@@ -72,7 +72,10 @@ pub(crate) fn alter_table<'a>(
             (column.identity, column.default) = (None, None);
         }
         Alteration::AddConstraint(constraint) => draft.add_constraint(constraint)?,
-        Alteration::DropConstraint { name, .. } => drop_constraint(table, name)?,
+        Alteration::DropConstraint { name, .. } => {
+            drop_constraint(table, name)?;
+            draft.awaits_key = true;
+        }
         Alteration::RenameConstraint { old, new }
             if let Some(check) = table.checks.iter().position(|own| own.name == *old) =>
         {

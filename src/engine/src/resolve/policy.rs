@@ -108,5 +108,5 @@ fn dependencies(
     };
     let no_parameters = Parameters { types: Vec::new(), values: Some(Vec::new()) };
     let (_, references) = environment.resolve(SUPERUSER, no_parameters, bind)?;
-    Ok(references.direct)
+    Ok(&references.direct | &references.literals)
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Volatility};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Volatility, lit};
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use skein_base::codec::Zone;
@@ -27,6 +28,7 @@ use super::read_file::{READ_FILE, read_file};
 use super::{archive, inline, sequence, system_columns};
 use crate::environment::namespace::{SearchScope, undefined_relation};
 use crate::environment::{Environment, Relation, Rights, builtin};
+use crate::identifiers::{qualified, split_names};
 use crate::{series, system};
 
 /// The objects that a statement references, collected while it is bound.
@@ -34,6 +36,8 @@ use crate::{series, system};
 pub struct References {
     /// The relations and functions that the statement itself names.
     pub(crate) direct: BTreeSet<ObjectName>,
+    /// The relations that its `regclass` literals name.
+    pub(crate) literals: BTreeSet<ObjectName>,
     /// `direct`, plus everything that their definitions name, recursively.
     pub(crate) transitive: BTreeSet<ObjectName>,
     /// The stored tables that are scanned, directly or not.
@@ -241,6 +245,13 @@ impl<'a> Resolver<'a> {
         let rows = inline::view(view, &names, &binder)?;
 
         let References { transitive, tables, policies, .. } = own_references.take();
+        if !policies.is_empty() && context.volatility() == Volatility::Volatile {
+            bail!(
+                FeatureNotSupported,
+                "materialized view {} has an owner whose policies depend on the session, so its rows would too",
+                view.name
+            );
+        }
         let referenced_sql =
             transitive.iter().map(|name| match self.environment.snapshot.definition(name) {
                 Some(Definition::View(view)) => definition_text(view),
@@ -408,7 +419,18 @@ impl NameResolver for Resolver<'_> {
         inline::scalar_function(&function, given, &self.for_function(&function), binder).map(Some)
     }
 
-    fn object_id(&self, name: Typed, ty: PgType) -> Result<Expr> {
+    /// A `regclass` literal is resolved as a name in `FROM` is, and so follows its relation.
+    fn object_id(&self, mut name: Typed, ty: PgType) -> Result<Expr> {
+        let text = name.as_literal().and_then(|literal| literal.try_as_str().flatten());
+        if let Some(parts) =
+            text.filter(|_| ty == PgType::Regclass).and_then(|text| split_names(text, '.'))
+            && let Ok(Some(relation)) = self.environment.search_relation(self.search(), &parts)
+        {
+            name.expr = lit(ScalarValue::Utf8View(Some(qualified(relation.name()))));
+            if let NameScope::Statement { .. } = self.scope {
+                self.references.borrow_mut().literals.insert(relation.object());
+            }
+        }
         Ok(system::object_id(self.environment, name, ty))
     }
 

@@ -34,8 +34,19 @@ impl Session {
             self.notify_skipped(kind.missing(name));
             return Ok(Outcome::done(tag));
         };
+        let is_type = |alteration: &&Alteration| matches!(alteration, Alteration::SetType { .. });
+        let (mut types, mut alterations) =
+            (Vec::from_iter(alterations.iter().filter(is_type)), Vec::from_iter(alterations));
+        if !types.is_empty() {
+            // As in PostgreSQL: first what is dropped, then all types together, then the rest.
+            alterations.sort_by_key(|own| (!is_drop(own), !is_type(own)));
+            alterations.dedup_by(|a, b| is_type(a) && is_type(b));
+        }
         for alteration in alterations {
             object = match (kind, alteration, name.last()) {
+                (_, Alteration::SetType { .. }, _) if let Definition::Table(table) = &object => {
+                    Definition::Table(self.set_types(table, &std::mem::take(&mut types)).await?)
+                }
                 (ObjectKind::Index, Alteration::Rename(new), Some(old)) => {
                     let rename = Alteration::RenameIndex { old: old.clone(), new: new.clone() };
                     self.alter_object(object, &rename).await?
@@ -95,6 +106,15 @@ impl Session {
                     resolve::alter_sequence(&environment, sequence, options)?.into(),
                 )
             }
+            (
+                _,
+                name,
+                Alteration::AddColumn { .. }
+                | Alteration::DropColumn { .. }
+                | Alteration::SetType { .. },
+            ) => {
+                bail!(WrongObjectType, "{name} is not a table")
+            }
             (_, name, _) => {
                 bail!(FeatureNotSupported, "this form of ALTER is not supported for {name}")
             }
@@ -124,7 +144,14 @@ impl Session {
         for object in sequences_of(environment, &old).into_iter().chain([old.clone()]) {
             self.define(environment, Some(object.clone()), object.with_owner(owner)).await?;
         }
-        Ok(old.with_owner(owner))
+        let new = old.with_owner(owner);
+        if let Definition::View(view) = &new
+            && view.materialized
+        {
+            // The new owner's policies may be such that the view cannot be kept.
+            self.environment().await?.materialized(view)?;
+        }
+        Ok(new)
     }
 
     /// A table's indexes and sequences follow it.
@@ -218,6 +245,18 @@ impl Session {
             .await?;
         self.check_dependents(before, &is, false).await.map(|()| is)
     }
+}
+
+fn is_drop(alteration: &Alteration) -> bool {
+    use Alteration::{DropColumn, DropConstraint, DropIdentity, SetDefault, SetNotNull};
+    matches!(
+        alteration,
+        DropColumn { .. }
+            | DropConstraint { .. }
+            | DropIdentity { .. }
+            | SetDefault(_, None)
+            | SetNotNull(_, false)
+    )
 }
 
 fn with_options(

@@ -13,8 +13,8 @@ use skein_catalog::{
     Change, ColumnDef, ColumnId, Definition, Index, ObjectName, SequenceDef, TableDef, Unmatched,
 };
 use skein_planner::binder::{AssignedValue, Modify, Parameters};
+use skein_planner::parser::Alteration;
 use skein_planner::parser::build::{self, Select, column};
-use skein_planner::parser::{Alteration, SequenceOption};
 
 use super::Session;
 use super::dependents::{ColumnChange, moved_comment};
@@ -29,12 +29,7 @@ impl Session {
     ) -> Result<Arc<TableDef>> {
         self.transaction().altered_table = Some(old.id);
         let before = self.environment().await?;
-        let altered = match alteration {
-            Alteration::SetType { name, ty, using } => {
-                self.set_type(&before, &old, name, ty, using.as_deref()).await
-            }
-            _ => self.apply_clause(&before, &old, alteration).await,
-        };
+        let altered = self.apply_clause(&before, &old, alteration).await;
         self.transaction().altered_table = None;
         let new = match altered {
             Err(error) if Some(error.state) == ignored_error(alteration) => {
@@ -62,7 +57,14 @@ impl Session {
                 *cascade
             }
             Alteration::DropConstraint { cascade, .. } => *cascade,
-            Alteration::AddColumn { .. } | Alteration::SetType { .. } => false,
+            Alteration::AddColumn { .. } => {
+                let mut names = old.columns.iter().map(|column| column.name.clone()).collect_vec();
+                names.push(format!("added {}", new.last_column.0));
+                let (now, altered) = (self.environment().await?, Definition::Table(new.clone()));
+                let changed = self.changed_dependents(&before, &now, &altered);
+                self.keep_dependents(&now, &name, ColumnChange::Added(&names, &changed)).await?;
+                false
+            }
             _ => return Ok(new),
         };
         self.check_dependents(&before, &Definition::Table(new.clone()), cascade).await?;
@@ -97,55 +99,12 @@ impl Session {
         Ok(new)
     }
 
-    /// If the values change, they are computed into a new column, which then takes the old one's place.
-    async fn set_type(
-        &mut self,
-        environment: &Arc<Environment>,
-        old: &Arc<TableDef>,
-        name: &str,
-        ty: &ast::DataType,
-        using: Option<&Expr>,
-    ) -> Result<Arc<TableDef>> {
-        let at = column_index(old, name)?;
-        let new = Arc::new(resolve::changed_type(environment, old, at, ty, using.is_some())?);
-        let ColumnDef { id, column_type, precision, identity, .. } = new.columns[at].clone();
-        if id == old.columns[at].id {
-            return self.redefine(old, &new).await.map(|()| new);
-        }
-        require_no_archive(environment, old)?;
-        let (mut both, spare) = (TableDef::clone(old), format!("new {name} {}", id.0));
-        both.add_column(&spare, column_type).precision = precision;
-        // The rows have not been checked against the constraints, nor sorted by the new values.
-        let mut unchecked = TableDef { checks: Vec::new(), ..TableDef::clone(&new) };
-        unchecked.columns[at].not_null = false;
-        unchecked.indexes.retain(|index| !index.columns().contains(&id));
-        if new.layout().concat().contains(&id) || new.primary_key.contains(&id) {
-            (unchecked.partition_by, unchecked.retention) = (None, None);
-            (unchecked.cluster_by, unchecked.order_by, unchecked.primary_key) = Default::default();
-        }
-        let (both, unchecked) = (Arc::new(both), Arc::new(unchecked));
-        self.exclude_writers(old).await?;
-        self.stage(vec![alter_change(old, &both)]).await?;
-        let value = using.cloned().unwrap_or_else(|| column(name));
-        self.update_all(&both, Some((spare, AssignedValue::Expression(&value)))).await?;
-        self.stage(vec![alter_change(&both, &unchecked)]).await?;
-        self.redefine(&unchecked, &new).await?;
-        for (sequence, _) in sequences(environment, old).into_iter().filter(|own| own.1 == at) {
-            let options = Vec::from_iter(identity.map(|_| SequenceOption::Type(ty.clone())));
-            let changed = resolve::alter_sequence(environment, &sequence, &options)?;
-            let changed = SequenceDef { owned_by: Some((old.id, id)), ..changed }.into();
-            self.define(
-                environment,
-                Some(Definition::Sequence(sequence)),
-                Definition::Sequence(changed),
-            )
-            .await?;
-        }
-        Ok(new)
-    }
-
     /// Stages a new definition, and makes the stored rows suit it.
-    async fn redefine(&mut self, old: &Arc<TableDef>, new: &Arc<TableDef>) -> Result<()> {
+    pub(super) async fn redefine(
+        &mut self,
+        old: &Arc<TableDef>,
+        new: &Arc<TableDef>,
+    ) -> Result<()> {
         if !new.admits_rows_of(old) {
             self.exclude_writers(old).await?;
         }
@@ -169,28 +128,28 @@ impl Session {
                 .unique_indexes()
                 .any(|key| key.nulls_are_equal && key.columns().contains(&added.id));
             if added.default.is_some() || added.generated.is_some() || added.not_null || is_in_key {
-                self.update_all(new, Some((added.name.clone(), AssignedValue::Default))).await?;
+                self.update_all(new, vec![(added.name.clone(), AssignedValue::Default)]).await?;
             }
         } else if old.layout() != new.layout() {
-            self.update_all(new, None).await?;
+            self.update_all(new, Vec::new()).await?;
         }
         self.validate_new_checks(old, new).await
     }
 
     /// Rows that others add from now on would miss the validation and the rewriting that follow.
-    async fn exclude_writers(&mut self, table: &TableDef) -> Result<()> {
+    pub(super) async fn exclude_writers(&mut self, table: &TableDef) -> Result<()> {
         self.lock_exclusively(table.id).await?;
         let version = self.environment().await?.snapshot.version();
         self.stage(vec![Change::Unmatched(Unmatched::any(table.id, version))]).await
     }
 
-    async fn update_all(
+    pub(super) async fn update_all(
         &mut self,
         table: &TableDef,
-        assignment: Option<(String, AssignedValue<'_>)>,
+        assignments: Vec<(String, AssignedValue<'_>)>,
     ) -> Result<()> {
         let table = relation(table);
-        Box::pin(self.modify(&Modify::update_all(&table, assignment)?, no_parameters()))
+        Box::pin(self.modify(&Modify::update_all(&table, assignments)?, no_parameters()))
             .await
             .map(drop)
     }
@@ -290,13 +249,16 @@ fn ignored_error(alteration: &Alteration) -> Option<SqlState> {
 }
 
 /// The table's own sequences, each with the position of its column.
-fn sequences(environment: &Environment, table: &TableDef) -> Vec<(Arc<SequenceDef>, usize)> {
+pub(super) fn sequences(
+    environment: &Environment,
+    table: &TableDef,
+) -> Vec<(Arc<SequenceDef>, usize)> {
     let located = |own: &Arc<SequenceDef>| Some((own.clone(), table.position(own.owned_by?.1)?));
     environment.snapshot.sequences_of(table.id).filter_map(located).collect()
 }
 
 /// Rows that change their day or their values would no longer match the groups that a view has kept.
-fn require_no_archive(environment: &Environment, table: &TableDef) -> Result<()> {
+pub(super) fn require_no_archive(environment: &Environment, table: &TableDef) -> Result<()> {
     if let Some(archive) = environment.snapshot.archives_of(table.id).next() {
         bail!(
             DependentObjectsStillExist,
@@ -306,10 +268,6 @@ fn require_no_archive(environment: &Environment, table: &TableDef) -> Result<()>
         );
     }
     Ok(())
-}
-
-fn alter_change(old: &Arc<TableDef>, new: &Arc<TableDef>) -> Change {
-    Change::Alter { old: Definition::Table(old.clone()), new: Definition::Table(new.clone()) }
 }
 
 fn columns<'a>(table: &'a TableDef, ids: &[ColumnId]) -> impl Iterator<Item = &'a ColumnDef> {

@@ -99,6 +99,7 @@ impl Session {
                     return Ok(false);
                 }
                 Err(error) => {
+                    let error = self.transaction().redacted(error);
                     self.give_up();
                     return Err(error);
                 }

@@ -110,6 +110,9 @@ impl Session {
 fn export_type(ty: PgType, encoding: &ExportEncoding) -> PgType {
     match encoding {
         // Use the type that a table would store, or text if there is none.
+        ExportEncoding::Parquet(_) if ty.element().unwrap_or(ty) == PgType::Interval => {
+            PgType::Text
+        }
         ExportEncoding::Parquet(_) => {
             resolve::column_type(ty).as_ref().map_or(PgType::Text, PgType::from)
         }

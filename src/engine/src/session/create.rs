@@ -79,7 +79,9 @@ impl Session {
         let fresh = self.engine.builtin_table(name).await?;
         Ok(table.segments().next().is_none()
             && environment.snapshot.grants(&ObjectName::Relation(name.clone())).next().is_none()
-            && fresh.is_some_and(|fresh| TableDef { id: table.def.id, ..fresh } == *table.def))
+            && fresh.is_some_and(|fresh| {
+                TableDef { id: table.def.id, key_name: None, ..fresh } == *table.def
+            }))
     }
 
     pub(super) async fn create_sequence(
@@ -161,5 +163,5 @@ pub(super) fn dependencies(of: ObjectName, references: References) -> Result<Vec
     if references.transitive.contains(&of) {
         bail!(InvalidObjectDefinition, "{of} would depend on itself");
     }
-    Ok(references.direct.into_iter().collect())
+    Ok(references.direct.union(&references.literals).filter(|used| **used != of).cloned().collect())
 }

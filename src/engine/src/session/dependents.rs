@@ -1,7 +1,7 @@
 //! Keeps the meaning of the views, functions and policies that read a relation whose columns change.
 //!
 //! They are stored as text. Where a column is renamed, that text gives it its old name as an alias.
-//! Whatever still plans differently afterwards makes the change fail.
+//! A new column that it would pick up gets an alias that it does not use. Whatever still plans differently afterwards makes the change fail.
 
 use std::sync::Arc;
 
@@ -19,6 +19,8 @@ use crate::resolve::PlanFingerprint;
 pub(super) enum ColumnChange<'a> {
     /// The old names of the columns up to the one that is renamed.
     Renamed(&'a [String]),
+    /// Names for all columns, the last of which is new, and the dependents that it would disturb.
+    Added(&'a [String], &'a [ObjectName]),
     /// The position that the column had.
     Dropped(usize),
 }
@@ -32,7 +34,7 @@ impl Session {
         change: ColumnChange<'_>,
     ) -> Result<()> {
         let edit = |aliases: &mut Vec<String>| match change {
-            ColumnChange::Renamed(names) => {
+            ColumnChange::Renamed(names) | ColumnChange::Added(names, _) => {
                 aliases.extend(names.iter().skip(aliases.len()).cloned())
             }
             ColumnChange::Dropped(at) if at < aliases.len() => drop(aliases.remove(at)),
@@ -43,6 +45,10 @@ impl Session {
         for (_, old) in
             before.snapshot.definitions().filter(|(_, own)| own.depends_on().contains(relation))
         {
+            if matches!(change, ColumnChange::Added(_, disturbed) if !disturbed.contains(&old.name()))
+            {
+                continue;
+            }
             let mut new = old.clone();
             match &mut new {
                 Definition::View(view) => {
@@ -81,24 +87,9 @@ impl Session {
         cascade: bool,
     ) -> Result<()> {
         let (after, relation) = (self.environment().await?, altered.name());
-        let fingerprint = |environment: &Arc<Environment>, name: &ObjectName| {
-            PlanFingerprint::of(
-                environment.snapshot.definition(name)?,
-                environment,
-                &self.engine.state,
-            )
-        };
         let mut removal = Removal::new(&after.snapshot);
-        for (_, definition) in after.snapshot.definitions() {
-            let dependent = definition.name();
-            let is_affected = |was: &PlanFingerprint| match altered {
-                Definition::Table(table) => was.reads(table.id),
-                _ => definition.depends_on().contains(&relation),
-            };
-            let Some(was) = fingerprint(before, &dependent).filter(is_affected) else { continue };
-            if fingerprint(&after, &dependent) == Some(was) {
-                continue;
-            } else if let Definition::Table(_) = definition {
+        for dependent in self.changed_dependents(before, &after, altered) {
+            if let Some(Definition::Table(_)) = after.snapshot.definition(&dependent) {
                 bail!(
                     DependentObjectsStillExist,
                     "cannot alter {relation} because a policy of {dependent} would change or fail"
@@ -113,6 +104,38 @@ impl Session {
         }
         self.stage(vec![no_new_dependents(&after, relation)]).await?;
         self.stage_removal(removal, &[]).await
+    }
+
+    /// What reads the `altered` relation, and plans differently `after` than `before`.
+    pub(super) fn changed_dependents(
+        &self,
+        before: &Arc<Environment>,
+        after: &Arc<Environment>,
+        altered: &Definition,
+    ) -> Vec<ObjectName> {
+        let has_changed = |definition: &&Definition| {
+            let fingerprint = |environment: &Arc<Environment>| {
+                PlanFingerprint::of(
+                    environment.snapshot.definition(&definition.name())?,
+                    environment,
+                    &self.engine.state,
+                )
+            };
+            let is_affected = |was: &PlanFingerprint| match altered {
+                Definition::Table(table) => was.reads(table.id),
+                _ => definition.depends_on().contains(&altered.name()),
+            };
+            fingerprint(before)
+                .filter(is_affected)
+                .is_some_and(|was| fingerprint(after) != Some(was))
+        };
+        after
+            .snapshot
+            .definitions()
+            .map(|(_, own)| own)
+            .filter(has_changed)
+            .map(Definition::name)
+            .collect()
     }
 }
 

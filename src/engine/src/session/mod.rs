@@ -7,6 +7,7 @@
 
 mod alter;
 mod alter_table;
+mod alter_type;
 mod answer;
 mod batch;
 mod comment;

@@ -31,10 +31,14 @@ pub(super) struct ReplayLog {
     is_replaying: bool,
     /// Whether the running statement only adds rows, which are steps by themselves.
     pub(super) is_rows_only: bool,
+    /// How many statements have changed something.
+    pub(super) statements: usize,
+    /// The insert that is all of the transaction, for when its rows cannot be taken as they are.
+    pub(super) only_insert: Option<Box<Step>>,
 }
 
 #[derive(Clone)]
-struct Step {
+pub(super) struct Step {
     settings: Settings,
     action: Action,
 }
@@ -110,9 +114,21 @@ impl Session {
             }
             _ => false,
         };
+        open.log.statements += 1;
         let expected = match outcome {
             Outcome::Rows { .. } if is_query || !commits_next => return open.log.has_read = true,
-            _ if open.log.is_rows_only => return,
+            _ if open.log.is_rows_only => {
+                let is_only = commits_next && open.log.statements == 1;
+                let step = || Step {
+                    settings: self.connection.settings.lock().clone(),
+                    action: Action::Statement(
+                        statement.clone(),
+                        parameters,
+                        Expected::Unsent(None),
+                    ),
+                };
+                return open.log.only_insert = is_only.then(|| step().into());
+            }
             Outcome::Rows { columns, .. } => Expected::Unsent(Some(columns.clone())),
             Outcome::Done(_) if commits_next => Expected::Unsent(None),
             Outcome::Done(tag) => Expected::Tag(tag.clone()),
@@ -142,13 +158,16 @@ impl Session {
     pub(super) async fn replay(&mut self, conflict: Error) -> Result<Option<Outcome>> {
         let settings = self.connection.settings.lock().clone();
         let open = self.transaction();
-        let (steps, rows_offered) = (open.log.steps.clone(), open.rows_offered);
+        let (mut steps, rows_offered) = (open.log.steps.clone(), open.rows_offered);
         open.log.is_replaying = true;
         let outcome = loop {
             match self.replay_once(&steps).await {
                 Ok(Some(outcome)) => break outcome,
                 Ok(None) => return Err(conflict),
-                Err(error) if self.may_replay(&error) => {}
+                Err(error) if self.may_replay(&error) => {
+                    steps =
+                        self.transaction().log.only_insert.take().map_or(steps, |own| vec![*own]);
+                }
                 Err(error) => return Err(error),
             }
         };

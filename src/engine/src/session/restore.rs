@@ -9,8 +9,8 @@ use chrono::Utc;
 use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_catalog::{
-    Annotations, Change, Definition, ObjectName, Past, Privilege, Retention, RowSecurity,
-    SequenceDef, Snapshot, Table, TableDef,
+    Annotations, Change, Definition, ObjectName, Past, Position, Privilege, Retention, RowSecurity,
+    SequenceDef, SequenceId, Snapshot, Table, TableDef,
 };
 
 use super::{Outcome, Session};
@@ -114,9 +114,16 @@ impl PastSequence {
             Some(old @ Definition::Sequence(now)) => {
                 let is_own =
                     owned_by.is_some() && now.owned_by.is_some_and(|(of, _)| of == table.id);
-                let new = Definition::Sequence(
-                    SequenceDef { owned_by, ..SequenceDef::clone(now) }.into(),
-                );
+                let mut new = SequenceDef { owned_by, ..SequenceDef::clone(now) };
+                let reached =
+                    |position: Position| i128::from(position.value) * i128::from(now.increment);
+                if then.id != now.id
+                    && reached(then.initial) >= reached(today.snapshot.position(now))
+                {
+                    // It has been restarted, and would give the restored rows' values again.
+                    (new.id, new.initial) = (SequenceId::fresh(), then.initial);
+                }
+                let new = Definition::Sequence(new.into());
                 (is_own && new != *old).then(|| Change::Alter { old: old.clone(), new })
             }
             _ => {

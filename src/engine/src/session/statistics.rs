@@ -35,7 +35,7 @@ impl Session {
     /// A statement that returns rows is recorded when its client has finished with them.
     pub(super) fn record_call(
         &mut self,
-        Statement { text, shape, .. }: &Statement,
+        statement: &Statement,
         began: Instant,
         outcome: Outcome,
     ) -> Outcome {
@@ -47,9 +47,10 @@ impl Session {
             Outcome::Done(tag) => tag.rsplit(' ').next().and_then(|count| count.parse().ok()),
             _ => None,
         };
+        let text = statement.loggable();
         let call = Call {
             user: self.settings().user().into(),
-            shape: *shape,
+            shape: statement.shape,
             text: text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into(),
             rows: rows.unwrap_or(0),
         };

@@ -47,7 +47,16 @@ impl Session {
         let mut environment = self.environment_for_write(tag).await?;
         let own = self.connection.temporary_schema.clone();
         let name = match parts {
-            [name] if is_temporary => name,
+            [name]
+                if is_temporary
+                    || environment
+                        .settings
+                        .search_path
+                        .first()
+                        .is_some_and(|own| own == TEMPORARY) =>
+            {
+                name
+            }
             [.., schema, name] if schema == TEMPORARY || *schema == own => name,
             _ if is_temporary => {
                 bail!(

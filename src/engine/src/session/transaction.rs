@@ -12,7 +12,7 @@ use chrono::Utc;
 use skein_base::error::{Error, Result, SqlState, bail, error};
 use skein_catalog::{Change, Rewrite, Snapshot, TableId, Unmatched, WriteGuard};
 use skein_planner::parser::TransactionCommand;
-use skein_storage::write::SmallInsert;
+use skein_storage::write::{SmallInsert, without_key};
 
 use super::locks::HeldLocks;
 use super::replay::ReplayLog;
@@ -56,6 +56,8 @@ pub(super) struct Transaction {
     pub(super) log: ReplayLog,
     /// Why the last attempt to commit has failed, if another may succeed.
     pub(super) obstacle: Option<Error>,
+    /// Whether it has changed rows that its user may not read, whose values no error may quote.
+    pub(super) hides_keys: bool,
     /// See [`Environment::altered_table`].
     pub(super) altered_table: Option<TableId>,
 }
@@ -121,6 +123,7 @@ impl Session {
                 locks: HeldLocks::default(),
                 log: ReplayLog::default(),
                 obstacle: None,
+                hides_keys: false,
                 altered_table: None,
             }
         })
@@ -233,6 +236,7 @@ impl Session {
                 Ok(working) => Arc::new(working),
                 Err(error) => {
                     let tables = batch::changed_tables(&open.changes);
+                    let error = open.redacted(error);
                     self.ignore_conflict_if_retry(error, tables).map(|()| base)?
                 }
             },
@@ -355,6 +359,10 @@ impl Transaction {
     /// Whether the transaction is outside `BEGIN` and has staged no change.
     pub(super) fn is_implicit_and_empty(&self) -> bool {
         self.status == TransactionStatus::Idle && !self.has_changes()
+    }
+
+    pub(super) fn redacted(&self, error: Error) -> Error {
+        if self.hides_keys { without_key(error) } else { error }
     }
 
     pub(super) fn has_changes(&self) -> bool {

@@ -109,7 +109,9 @@ impl Session {
             )
         })?;
         if table.replaces_column_of(old) {
-            self.forbid_replay();
+            if self.transaction().log.only_insert.is_none() {
+                self.forbid_replay();
+            }
             bail!(
                 SerializationFailure,
                 "the columns of {} were replaced by a concurrent transaction",

@@ -270,7 +270,7 @@ impl Builtin {
                 ColumnarValue::Array(array) => array,
                 ColumnarValue::Scalar(scalar) => scalar.to_array()?,
             };
-            if *ty != PgType::Record && !array.data_type().equals_datatype(&ty.data_type()) {
+            if !ty.has_records() && !array.data_type().equals_datatype(&ty.data_type()) {
                 array = cast(&array, &ty.data_type())?;
             }
             if self.function.is_strict && array.null_count() > 0 {

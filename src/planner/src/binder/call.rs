@@ -17,7 +17,7 @@ use super::coercion::{array_of, common_keeping_scales, is_implicit};
 use super::comparison::no_operator;
 use super::grouping::Clause;
 use super::{Binder, Coercion, Typed, nodes};
-use crate::parser::{identifier, qualified_name};
+use crate::parser::{VARIADIC_ARGUMENT, identifier, qualified_name};
 use crate::postgres;
 
 /// A call's arguments. `count(*)` has none.
@@ -37,6 +37,39 @@ pub(super) fn positional(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
         _ => bail!(FeatureNotSupported, "this function takes only plain arguments, not {arg}"),
     });
     exprs.collect()
+}
+
+/// The call with the elements of its `VARIADIC ARRAY[...]` as arguments, if it has one.
+fn without_variadic(call: &ast::Function) -> Option<ast::Function> {
+    let FunctionArguments::List(list) = &call.args else { return None };
+    let (FunctionArg::Named { name, arg: FunctionArgExpr::Expr(array), .. }, others) =
+        list.args.split_last()?
+    else {
+        return None;
+    };
+    let elements = match array {
+        _ if name.value != VARIADIC_ARGUMENT => return None,
+        ast::Expr::Array(array) => array.elem.clone(),
+        ast::Expr::Cast {
+            expr,
+            data_type: ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(ty, _)),
+            ..
+        } if let ast::Expr::Array(array) = &**expr => {
+            let cast = |element: &ast::Expr| {
+                let (kind, expr, data_type) =
+                    (ast::CastKind::Cast, element.clone().into(), (**ty).clone());
+                ast::Expr::Cast { kind, expr, data_type, array: false, format: None }
+            };
+            array.elem.iter().map(cast).collect()
+        }
+        _ => return None,
+    };
+    let elements = elements.into_iter().map(|element| FunctionArg::Unnamed(element.into()));
+    let args = others.iter().cloned().chain(elements).collect();
+    Some(ast::Function {
+        args: FunctionArguments::List(ast::FunctionArgumentList { args, ..list.clone() }),
+        ..call.clone()
+    })
 }
 
 /// The unqualified name, if `name` could be that of a built-in function.
@@ -77,6 +110,9 @@ impl Binder<'_> {
         let name = qualified_name(&call.name)?;
         if let FunctionArguments::Subquery(query) = &call.args {
             return self.array_subquery(query);
+        }
+        if let Some(expanded) = without_variadic(call) {
+            return self.call(&expanded);
         }
         if name == ["make_interval"] {
             return self.make_interval(call);

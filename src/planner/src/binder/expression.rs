@@ -456,6 +456,12 @@ impl Binder<'_> {
                 let step = self.cast(step, PgType::Text, Coercion::Explicit)?;
                 self.builtin("jsonb_extract_path", vec![value, step])
             }
+            // A name is an array of bytes, which count from 0.
+            ast::Subscript::Index { index: at } if value.ty == PgType::Name => {
+                let start = self.builtin("+", vec![index(at)?, Typed::from(1)])?;
+                let letter = self.builtin("substr", vec![value, start, Typed::from(1)])?;
+                self.cast(letter, PgType::Char, Coercion::Explicit)
+            }
             _ if value.ty.element().is_none() => {
                 bail!(DatatypeMismatch, "cannot subscript type {}", value.ty)
             }

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, lit};
@@ -84,6 +85,13 @@ impl TargetList {
     }
 }
 
+/// Whether an expression calls `nextval`, and reads no column.
+fn only_draws(expr: &Expr) -> bool {
+    let draws =
+        |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(call) if call.name() == "nextval"));
+    expr.exists(draws).unwrap_or(false) && !expr.any_column_refs() && !expr.contains_outer()
+}
+
 impl Binder<'_> {
     pub(super) fn select(
         &self,
@@ -147,6 +155,17 @@ impl Binder<'_> {
         }
         plan = self.expand_sets(plan, &mut exprs)?;
         outputs.values.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
+        // As in PostgreSQL, a sequence numbers the rows in their final order.
+        let mut postponed = Vec::new();
+        for (at, (_, value)) in outputs.values.iter_mut().enumerate() {
+            if select.distinct.is_none()
+                && !order.is_empty()
+                && !sorted.contains(&at)
+                && only_draws(&value.expr)
+            {
+                postponed.push((at, std::mem::replace(value, Typed::from(0))));
+            }
+        }
         let hidden = |expr: &Expr| (String::new(), Typed { expr: expr.clone(), ty: PgType::Int8 });
         outputs.values.extend(tiebreaks.iter().map(hidden));
         let mut relation = self.project(plan, outputs.values)?;
@@ -169,7 +188,16 @@ impl Binder<'_> {
         }
         let mut keys = self.sort_keys(&relation, &sorted, order)?;
         keys.extend(tiebreaks.into_iter().map(|column| column.sort(true, false)));
-        sorted_and_trimmed(relation, keys, outputs.visible)
+        let relation = sorted_and_trimmed(relation, keys, outputs.visible)?;
+        if postponed.is_empty() {
+            return Ok(relation);
+        }
+        let mut values = relation.values();
+        postponed.into_iter().for_each(|(at, value)| values[at] = value);
+        self.project(
+            relation.plan,
+            relation.columns.into_iter().map(|own| own.name).zip(values).collect(),
+        )
     }
 
     /// Binds QUALIFY, in which a name that no input column has may be that of an output column.

@@ -210,6 +210,10 @@ fn grant(
     if parser.peek_words("with") {
         return Ok(unsupported(parser, "passing rights on"));
     }
+    // Who has granted is not recorded.
+    if parser.eat("granted by") {
+        parser.name()?;
+    }
     parser.cascades();
     Ok(Command::Access(match on {
         Some(on) => AccessCommand::Privileges { grant, privileges: granted, on, roles },

@@ -13,6 +13,7 @@ mod copy;
 mod copy_options;
 mod dialect;
 mod function;
+mod lacking;
 mod merge;
 mod names;
 mod object;
@@ -43,7 +44,7 @@ pub use object::ObjectKind;
 pub use sequence::{SequenceOption, identity_of};
 pub use table::like_clause;
 pub use tokens::max_text_bytes;
-pub(crate) use tokens::{ALL_FIELDS, DISTINCT_FROM, EXCLUDE, NOT_DISTINCT_FROM};
+pub(crate) use tokens::{ALL_FIELDS, DISTINCT_FROM, EXCLUDE, NOT_DISTINCT_FROM, VARIADIC_ARGUMENT};
 
 use dialect::Postgres;
 use words::ParserExt;
@@ -160,7 +161,14 @@ fn statement(parser: &mut Parser) -> Result<StatementKind> {
             return Ok(kind);
         }
     }
-    let statement = table::select_into_as_create(parser.parse_statement()?);
+    let statement = match parser.parse_statement()? {
+        ast::Statement::CreateTable(_) => {
+            return Ok(StatementKind::Command(Command::Unsupported(
+                "this form of CREATE TABLE".into(),
+            )));
+        }
+        other => table::select_into_as_create(other),
+    };
     Ok(StatementKind::Sql(Arc::new(move_with_into_insert(statement))))
 }
 
@@ -181,9 +189,9 @@ fn parse_all<T>(tokens: Vec<TokenWithSpan>, rule: fn(&mut Parser) -> Result<T>) 
     let dialect = Postgres::for_tokens(&tokens);
     let mut parser =
         Parser::new(&dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
-    let parsed = rule(&mut parser)?;
-    match &parser.peek_token_ref().token {
+    let parsed = rule(&mut parser).and_then(|parsed| match &parser.peek_token_ref().token {
         Token::EOF => Ok(parsed),
         token => Err(error!(SyntaxError, "syntax error at or near \"{token}\"")),
-    }
+    });
+    parsed.map_err(|error| lacking::explain(error, &parser))
 }

@@ -44,6 +44,7 @@ pub fn pg_type(ty: &Sql) -> Result<PgType> {
         Sql::JSONB => PgType::Jsonb,
         Sql::Uuid => PgType::Uuid,
         Sql::Regclass => PgType::Regclass,
+        Sql::Trigger => PgType::Trigger,
         Sql::Array(ast::ArrayElemTypeDef::SquareBracket(element, _)) => {
             pg_type(element)?
                 .array()

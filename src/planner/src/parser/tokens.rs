@@ -17,6 +17,9 @@ pub(crate) const NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
 /// The name of the field that `(record).*` is parsed as. No unquoted name can be spelled so.
 pub(crate) const ALL_FIELDS: &str = "*";
 
+/// The name of the argument that `VARIADIC ARRAY[...]` is parsed as.
+pub(crate) const VARIADIC_ARGUMENT: &str = "*variadic";
+
 /// How the placeholder begins that stands for a frame's `EXCLUDE`.
 pub(crate) const EXCLUDE: &str = "EXCLUDE ";
 
@@ -247,7 +250,38 @@ fn rewrite(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
                 (3, vec![])
             }
             [INSERT, OVERWRITE, ..] => bail!(SyntaxError, "syntax error at or near \"OVERWRITE\""),
-            [COLLATE, ..] => (collation_length(ahead)?, vec![]),
+            // sqlparser takes only a bare operator before ANY and ALL.
+            [OPERATOR, ..]
+                if let [_, _, schema, _, operator, close, quantifier, ..] = ahead
+                    && is_word(schema, "pg_catalog")
+                    && *close == Token::RParen
+                    && matches!(keyword(quantifier), ANY | ALL | SOME) =>
+            {
+                (6, vec![operator.token.clone()])
+            }
+            // Every lock is of the whole table.
+            [FOR, NO, KEY, UPDATE] => (3, vec![token.token.clone()]),
+            [FOR, KEY, SHARE, _] => (2, vec![token.token.clone()]),
+            [VARIADIC, ARRAY, ..] => {
+                (1, vec![Token::make_word(VARIADIC_ARGUMENT, None), Token::RArrow])
+            }
+            [VARIADIC, ..] if !is_after(&rewritten, AS) => {
+                bail!(
+                    FeatureNotSupported,
+                    "VARIADIC takes only an ARRAY[...] that lists its elements"
+                )
+            }
+            // sqlparser wants a value for every option.
+            [WITH | SET, ..]
+                if let [_, open, option, close, ..] = ahead
+                    && (*open == Token::LParen && *close == Token::RParen)
+                    && (is_word(option, "security_invoker")
+                        || is_word(option, "security_barrier")) =>
+            {
+                let given = [token, open, option].map(|own| own.token.clone());
+                (3, [&given[..], &[Token::Eq, Token::make_keyword("TRUE")]].concat())
+            }
+            [COLLATE, ..] if !is_after(&rewritten, AS) => (collation_length(ahead)?, vec![]),
             _ if let Some(action) = merge::rewrite(&rewritten, words) => action,
             _ if let Some((length, text)) = continued_string(ahead) => {
                 (length, vec![Token::SingleQuotedString(text)])
@@ -321,6 +355,10 @@ fn drop_data_clause(tokens: &mut Vec<TokenWithSpan>) {
             _ => {}
         }
     }
+}
+
+fn is_after(earlier: &[TokenWithSpan], word: Keyword) -> bool {
+    earlier.last().is_some_and(|last| keyword(last) == word)
 }
 
 fn is_word(token: &TokenWithSpan, text: &str) -> bool {

@@ -17,7 +17,7 @@ use itertools::Itertools;
 use object_store::ObjectStore;
 use roaring::RoaringBitmap;
 use skein_base::codec::{Zone, normalize, to_text};
-use skein_base::error::{Error, Result, error};
+use skein_base::error::{Error, Result, SqlState, error};
 use skein_base::types::{self, PgType};
 use skein_catalog::{
     Bound, ColumnDef, ColumnId, Conflict, DeletionVector, Insert, OnConflict, Priority, Rewrite,
@@ -146,6 +146,16 @@ pub(super) fn duplicate(def: &TableDef, key: &[ArrayRef], row: usize) -> Error {
          key ({names})=({values}) already exists",
         def.key_constraint()
     )
+}
+
+/// The error without the values of a repeated key, if it has them.
+pub fn without_key(mut error: Error) -> Error {
+    if error.state == SqlState::UniqueViolation
+        && let Some(end) = error.message.find("\": key (")
+    {
+        error.message.truncate(end + 1);
+    }
+    error
 }
 
 /// The normal forms of the primary key's columns, in which equal keys have equal bits.

@@ -37,6 +37,7 @@ mod writer;
 
 pub use editor::TableEditor;
 pub use group_commit::SmallInsert;
+pub use keys::without_key;
 pub use lock::{ExpiringLock, SegmentPin, TableLock, TableLocks};
 pub use tiers::{CompactionEffort, due_merges};
 pub use writer::TableWriter;

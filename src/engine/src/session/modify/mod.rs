@@ -75,10 +75,11 @@ impl Session {
         statement: &Modify<'_>,
         parameters: Parameters,
     ) -> Result<ModifyResult> {
-        let table =
-            Modification::table(&*self.environment_for_write(statement.verb).await?, statement)?
-                .def
-                .id;
+        let environment = self.environment_for_write(statement.verb).await?;
+        let def = Modification::table(&environment, statement)?.def.clone();
+        self.transaction().hides_keys |= !environment.rights().may_read(&def);
+        let table = def.id;
+        drop(environment);
         let only_appends =
             matches!(statement.input, ModifyInput::Proposed(insert) if insert.on.is_none());
         let lock = if only_appends { None } else { Some(self.lock_table(table).await?) };
@@ -89,7 +90,9 @@ impl Session {
             if self.check_batch_retry(table) {
                 return self.skip_modify(&environment, statement, &parameters).await;
             }
-            let (changes, modified) = self.attempt(&environment, statement, &parameters).await?;
+            let attempt = self.attempt(&environment, statement, &parameters).await;
+            let (changes, modified) =
+                attempt.map_err(|error| self.transaction().redacted(error))?;
             if attempts.next().is_none() {
                 self.stage(changes).await?;
             } else if !self.try_stage(changes).await? {

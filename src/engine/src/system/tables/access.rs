@@ -23,7 +23,6 @@ pub(super) fn roles(inventory: &Inventory) -> Vec<Row> {
             oid: oid,
             rolname: role.name,
             rolsuper: role.superuser,
-            rolcreaterole: role.superuser,
             rolcanlogin: role.login,
             rolbypassrls: role.superuser || role.bypasses_policies,
             rolconfig: role_settings(role),

@@ -39,6 +39,7 @@ pub(super) fn rows(table: &Name, environment: &Arc<Environment>) -> Result<Vec<R
         "loads" => storage::loads(environment),
         "partitions" => storage::partitions(environment),
         "segments" => storage::segments(environment),
+        "table_options" => storage::table_options(environment),
         "pg_am" => server::access_methods(),
         "pg_attrdef" => relations::defaults(inventory, environment)?,
         "pg_attribute" => relations::attributes(inventory, environment),

@@ -46,7 +46,7 @@ fn category(ty: PgType) -> char {
         Date | Time | Timestamp | Timestamptz => 'D',
         Interval => 'T',
         Inet | Cidr => 'I',
-        Record | Void => 'P',
+        Record | Void | Trigger => 'P',
         Unknown => 'X',
         _ if ty.element().is_some() => 'A',
         _ if ty.is_string() => 'S',

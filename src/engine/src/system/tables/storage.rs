@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use skein_catalog::{Author, Bound, ColumnType, Commit, Name, Segment, Table, TableDef};
 
-use crate::environment::Environment;
+use crate::environment::{Environment, portable};
 use crate::system::table::{Row, row};
 
 /// The tables that the user may read, in order of name.
@@ -39,6 +39,16 @@ pub(crate) fn commits(environment: &Environment, commits: &[Commit]) -> Vec<Row>
         }
     }
     rows
+}
+
+pub(super) fn table_options(environment: &Environment) -> Vec<Row> {
+    let tables = environment.snapshot.tables().map(|table| &table.def);
+    let tables = tables
+        .filter(|table| environment.sees(&table.name.schema))
+        .sorted_by_key(|table| &table.name);
+    tables
+        .map(|table| row! { table_name: shown(&table.name), options: portable::options(table) })
+        .collect()
 }
 
 pub(super) fn partitions(environment: &Environment) -> Vec<Row> {

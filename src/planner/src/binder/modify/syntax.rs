@@ -111,10 +111,10 @@ impl<'a> Modify<'a> {
     /// `UPDATE table SET column = value`, for every row. With no assignment it only stores them anew.
     pub fn update_all(
         table: &'a ast::TableFactor,
-        assignment: Option<(String, AssignedValue<'a>)>,
+        assignments: Vec<(String, AssignedValue<'a>)>,
     ) -> Result<Self> {
         let input = ModifyInput::Joined { from: &[], condition: None };
-        let action = Action::Update(assignment.into_iter().collect());
+        let action = Action::Update(assignments);
         Self::new("UPDATE", table, input, vec![WhenClause::always(MatchKind::Both, action)], None)
     }
 
