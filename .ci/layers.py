@@ -18,8 +18,8 @@ ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [
     {"skein-catalog", "skein-sql"},
     {"skein-base"},
-    {"skein-files", "skein-functions", "skein-storage"},
-    {"skein-planner", "skein-query"},
+    {"skein-files", "skein-functions", "skein-ingest", "skein-storage"},
+    {"skein-planner", "skein-promql", "skein-query"},
     {"skein-engine"},
     {"skein-db"},
 ]

@@ -56,10 +56,9 @@ CREATE TABLE metrics (
     ts timestamptz NOT NULL,
     metric text NOT NULL,
     tags jsonb NOT NULL DEFAULT '{}',
-    value double precision NOT NULL,
+    value double precision,
     PRIMARY KEY (metric, tags, ts),
-    CONSTRAINT tags_are_string_pairs CHECK (is_tags(tags)),
-    CONSTRAINT value_is_finite CHECK (abs(value) < 'Infinity')
+    CONSTRAINT tags_are_string_pairs CHECK (is_tags(tags))
 ) PARTITION BY RANGE (ts) WITH (order_by = 'metric, tags, ts', on_conflict = 'replace');
 
 CREATE TABLE access_log (
@@ -111,7 +110,7 @@ COMMENT ON TABLE metrics IS 'Points of metric series; the latest write of a poin
 COMMENT ON COLUMN metrics.ts IS 'Time of the point';
 COMMENT ON COLUMN metrics.metric IS 'Name of the metric';
 COMMENT ON COLUMN metrics.tags IS 'String pairs that tell the metric''s series apart';
-COMMENT ON COLUMN metrics.value IS 'Measured value';
+COMMENT ON COLUMN metrics.value IS 'Measured value, or NULL where the series ends';
 
 COMMENT ON TABLE access_log IS 'Requests from web server logs';
 COMMENT ON COLUMN access_log.ts IS 'When the request was received';

@@ -21,6 +21,7 @@ mod deletion_vector;
 mod erase;
 mod error;
 mod files;
+mod format_1;
 mod history;
 mod index;
 mod lease;

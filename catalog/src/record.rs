@@ -100,8 +100,13 @@ pub(crate) fn replay(
     let (header, lines) = unseal(version, path, record)?;
     let mut snapshot = base.clone();
     snapshot.version = version - 1;
+    let is_old = is_format_1(record);
     for line in lines {
-        let replayed = snapshot.replay(parse(line).map_err(damaged)?);
+        let mut action = parse(line).map_err(damaged)?;
+        if is_old {
+            crate::format_1::migrate(&mut action);
+        }
+        let replayed = snapshot.replay(action);
         replayed.map_err(|_| damaged("it does not follow from the records before it".into()))?;
     }
     snapshot.version = version;

@@ -70,6 +70,26 @@ fn both_of_splicers_request_forms_work_on_points_that_outlived_a_crash() {
     );
 }
 
+#[tokio::test]
+async fn the_last_point_of_each_series_is_found_unless_the_series_has_ended() {
+    let server = with_points();
+    let found = |(status, points): (u16, Value)| {
+        let points = points.as_array().unwrap().iter();
+        (status, json!(Vec::from_iter(points.map(|p| [&p["tags"]["cpu"], &p["timestamp"], &p["value"]]))))
+    };
+    let time = (T + 600) * 1000;
+    let both = get(&server, "/api/query/last?timeseries=proc.stat.cpu{host=a}&resolve=true");
+    assert_eq!(found(both), (200, json!([["0", time, "1680"], ["1", time, "40"]])));
+
+    let end = "INSERT INTO metrics SELECT max(ts) + '1 s', metric, tags, NULL FROM metrics \
+               WHERE tags->>'cpu' = '0' GROUP BY metric, tags";
+    rows(&server.connect().await, end).await;
+    let body = |hours| json!({ "queries": [{ "metric": "proc.stat.cpu" }], "backScan": hours });
+    assert_eq!(found(post(&server, "/api/query/last", body(0))), (200, json!([["1", time, "40"]])));
+    assert_eq!(found(post(&server, "/api/query/last", body(1))), (200, json!([])));
+    assert_eq!(get(&server, "/api/version").1["version"], "2.4.0");
+}
+
 #[test]
 fn results_are_laid_out_as_asked() {
     let server = with_points();

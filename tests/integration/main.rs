@@ -14,6 +14,7 @@ mod load;
 mod login;
 mod materialized;
 mod planning;
+mod promql;
 mod raw;
 mod series;
 mod session;

@@ -5,13 +5,17 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::time::Duration;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
 use datafusion::arrow::datatypes::Schema;
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool};
+use futures::FutureExt;
+use futures::future::ready;
 use indicatif::ProgressBar;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
-use skein_base::codec::{ColumnWriter, Zone};
+use skein_base::codec::{ColumnWriter, Zone, canonical_json};
 use skein_base::copy::{CopyOptions, Decoder, Encoder, value_format};
 use skein_base::error::Result;
 use skein_base::types::{Column, PgType};
@@ -23,7 +27,12 @@ use skein_files::options::FileFormat;
 use skein_files::read::{FileReader, FileRows, Job, LogFormat, Purpose};
 use skein_files::values::{Conversion, TypeInference};
 use skein_files::{Extent, FileAccess, ReadOptions};
+use skein_functions::series::PointSetBuilder;
+use skein_functions::series::point::STALE;
 use skein_functions::series::time::Range;
+use skein_ingest::otlp::Encoding;
+use skein_ingest::{Points, influx, opentsdb, prometheus};
+use skein_promql::{Query, Steps};
 use skein_planner::parser::{self, ClientCommand, StatementKind};
 
 use crate::series::{Parser, instant};
@@ -40,6 +49,58 @@ pub fn series(data: &[u8]) -> bool {
         | parser().whole_aggregator().is_ok()
         | Parser::lookup(text).is_ok()
         | instant(text, 1_709_294_400_000, zone).is_some()
+}
+
+/// A body that an agent sends, in every protocol. Prometheus's are also packed here, so that mutations
+/// reach the messages.
+pub fn agents(data: &[u8]) -> bool {
+    let packed = snap::raw::Encoder::new().compress_vec(data).expect("an input is small");
+    let mut lines = Points::default();
+    let added = data.split(|byte| *byte == b'\n').try_for_each(|line| opentsdb::add_line(&mut lines, line));
+    let added = added.and_then(|()| serde_json::from_slice(data).map_or(Ok(()), |json| opentsdb::add_json(&mut lines, json)));
+    let decoded = [
+        prometheus::decode_write_v1(data),
+        prometheus::decode_write_v1(&packed),
+        prometheus::decode_write_v2(&packed),
+        Encoding::Protobuf.decode(data.to_vec().into()),
+        Encoding::Json.decode(data.to_vec().into()),
+        influx::decode(data, 1, 0),
+        added.map(|()| lines),
+    ];
+    let counts = decoded.into_iter().flatten().map(|points| {
+        // Another spelling would make a second series of the same tags.
+        let (columns, _) = points.finish();
+        for tags in columns[2].as_string_view().iter().flatten() {
+            assert_eq!(canonical_json(&format!("\t{tags}")).expect("tags are JSON"), tags);
+        }
+        columns[0].len()
+    });
+    counts.sum::<usize>() + prometheus::decode_read(&packed).map_or(0, |queries| queries.len()) > 0
+}
+
+/// A PromQL expression, evaluated over a few points.
+pub fn promql(data: &[u8]) -> bool {
+    let steps = Steps::range(0, 120_000_000, 60_000_000).expect("the range is valid");
+    let Ok(Ok(query)) = str::from_utf8(data).map(|text| Query::parse(text, [0, steps.end()])) else {
+        return false;
+    };
+    let tags = [r#"{"le": "1"}"#, r#"{"le": "+Inf"}"#];
+    let rows = RecordBatch::try_from_iter([
+        ("", Arc::new(TimestampMicrosecondArray::from(vec![0, 0, 50_000_000, 70_000_000])) as ArrayRef),
+        ("", Arc::new(Float64Array::from(vec![Some(1.0), Some(3.0), Some(f64::NAN), None]))),
+        ("", Arc::new(StringViewArray::from(tags.repeat(2)))),
+    ]);
+    let rows = rows.expect("the columns are of one length");
+    let input = |_| {
+        let mut builder = PointSetBuilder::new(Some("m"), STALE, None);
+        ready(builder.add(&rows).and_then(|()| builder.finish(|tags| tags))).boxed()
+    };
+    let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(4 << 20));
+    let (memory, inputs) = (MemoryConsumer::new("").register(&pool), query.selected.iter().map(input).collect());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    // Subqueries may rightly take long.
+    let evaluate = async { tokio::time::timeout(Duration::from_millis(50), query.evaluate(steps, inputs, &memory)).await };
+    !matches!(runtime.expect("it needs nothing").block_on(evaluate), Ok(Err(_)))
 }
 
 /// A delivery: the names of its columns, its hits, a lookup and its manifest.
@@ -196,8 +257,8 @@ mod tests {
 
     #[test]
     fn each_target_takes_its_seeds_and_survives_changes_to_them() {
-        let targets = [series, feeds, logs, tables, copy, records];
-        let names = ["series", "feeds", "logs", "tables", "copy", "records"];
+        let targets = [series, agents, promql, feeds, logs, tables, copy, records];
+        let names = ["series", "agents", "promql", "feeds", "logs", "tables", "copy", "records"];
         for (name, target) in names.into_iter().zip(targets) {
             let mut refused = 0;
             for file in fs::read_dir(format!("../../fuzz/seeds/{name}")).unwrap() {

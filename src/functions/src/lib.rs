@@ -13,7 +13,7 @@ pub mod web;
 pub use postgres::{
     Function, KEYWORDS, Param, RANGE_DECIMAL, Typed, ValueCounts, WHOLE_MINUTE_OFFSETS_SINCE,
     common_numeric, convert, depends_only_on_minute, depends_only_on_utc_day, float_statistic,
-    is_fallible, json_path_column, numeric_literal, numeric_sum, only_row, overloads,
+    is_fallible, member_conditions, numeric_literal, numeric_sum, only_row, overloads,
     quote_identifier, row, row_key, try_convert,
 };
 pub use registry::{

@@ -21,8 +21,8 @@ use crate::postgres::statistics::{
 };
 use crate::postgres::{Builtin, OnlyRow, Row, RowKey, ValueCounts, negated_counts};
 use crate::series::downsample::Downsample;
-use crate::series::filter::HasTags;
-use crate::series::{self, ByTime};
+use crate::series::filter::PassesTest;
+use crate::series::{self, ByTime, DistinctTags};
 use crate::udf::Aggregate;
 use crate::web::{self, FunnelDepth};
 
@@ -34,8 +34,8 @@ static NAMED_SCALARS: LazyLock<Vec<ScalarUDF>> =
 static SCALAR_TYPES: LazyLock<[UdfType<ScalarUDF>; 5]> = LazyLock::new(|| {
     [
         UdfType::scalar::<Builtin>(),
-        UdfType::scalar::<HasTags>(),
         UdfType::scalar::<OnlyRow>(),
+        UdfType::scalar::<PassesTest>(),
         UdfType::scalar::<Row>(),
         UdfType::scalar::<RowKey>(),
     ]
@@ -45,9 +45,10 @@ static SCALAR_TYPES: LazyLock<[UdfType<ScalarUDF>; 5]> = LazyLock::new(|| {
 static NAMED_AGGREGATES: LazyLock<[Arc<AggregateUDF>; 2]> =
     LazyLock::new(|| [ByTime::First, ByTime::Last].map(|function| Arc::new(function.into())));
 
-static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 8]> = LazyLock::new(|| {
+static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 9]> = LazyLock::new(|| {
     [
         UdfType::aggregate::<ByTime>(),
+        UdfType::aggregate::<DistinctTags>(),
         UdfType::aggregate::<Downsample>(),
         UdfType::aggregate::<FunnelDepth>(),
         UdfType::aggregate::<Summarized<NumericTotal>>(),

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use super::{json_elements, json_members, json_unquoted, parse_numeric};
+use super::{
+    json_elements, json_members, json_unquoted, parse_numeric, read_plain_pairs, write_pairs,
+};
 use crate::error::{Error, Result, bail, error};
 use crate::memory::check_size;
 
@@ -15,7 +17,11 @@ const MAX_DEPTH: usize = 128;
 pub fn canonical_json(text: &str) -> Result<String> {
     check_json_size(text)?;
     let mut out = String::with_capacity(text.len() + text.len() / 4);
-    write_value(check_json(text)?.get(), 0, &mut out)?;
+    let mut pairs = Vec::with_capacity(16);
+    match read_plain_pairs(text, &mut pairs) {
+        true => write_pairs(&mut pairs, &mut out),
+        false => write_value(check_json(text)?.get(), 0, &mut out)?,
+    }
     Ok(out)
 }
 

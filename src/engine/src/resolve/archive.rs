@@ -217,6 +217,9 @@ impl Split<'_> {
         let AggregateFunction { func, params } = &call;
         let name = func.name();
         let argument = match &params.args[..] {
+            [_, time] if matches!(name, "first" | "last") && !params.distinct => {
+                return Ok(self.by_time(call.clone(), time.clone()));
+            }
             [argument] if params.order_by.is_empty() => argument.clone(),
             _ => return Err(unsupported(name)),
         };
@@ -277,6 +280,14 @@ impl Split<'_> {
         coalesce(vec![self.merge(sum_udaf().call(vec![stored])), lit(0_i64)])
     }
 
+    /// `first` or `last`. The archive also has the time of the row that it picks.
+    fn by_time(&mut self, call: AggregateFunction, time: Expr) -> Expr {
+        let mut of_time = call.clone();
+        of_time.params.args[0] = time;
+        let (function, stored) = (call.func.clone(), vec![self.store(call), self.store(of_time)]);
+        self.merge(function.call(stored))
+    }
+
     /// `min` or `max`, which compares floats by their ranks. The archive has the floats.
     fn of_floats(&mut self, call: AggregateFunction) -> Result<Expr> {
         let (function, stored) = (call.func.clone(), self.store(call));
@@ -308,6 +319,6 @@ fn merged_name(position: usize) -> String {
 
 fn unsupported(function: &str) -> Error {
     refusal(format_args!(
-        "{function} cannot be stored as a plain value; counts, sums, averages, min and max can"
+        "{function} cannot be stored as a plain value; counts, sums, averages, min, max, first and last can"
     ))
 }

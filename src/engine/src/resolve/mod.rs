@@ -15,6 +15,7 @@ mod bind;
 mod fingerprint;
 mod index;
 mod inline;
+mod metrics;
 mod modification;
 mod policy;
 mod read_file;

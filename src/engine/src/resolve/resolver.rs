@@ -395,7 +395,7 @@ impl NameResolver for Resolver<'_> {
                 }
                 read_file(args, &self.environment.services.files, binder).map(Some)
             }
-            None => series::table_function(name, args, binder),
+            None => series::table_function(name, args, series::Sources { binder, resolver: self }),
         }
     }
 

@@ -35,6 +35,8 @@ impl<'a> Cursor<'a> {
         }
         let after = self.points.get(self.next)?;
         match gap {
+            // Infinities have no difference.
+            Gap::Interpolated if before.value == after.value => Some(before.value),
             Gap::Interpolated => {
                 let (elapsed, whole) =
                     ((time - before.time) as f64, (after.time - before.time) as f64);

@@ -15,6 +15,7 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, Result as PlanResult};
 use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
@@ -34,7 +35,6 @@ use skein_base::error::{Error, Result};
 use skein_base::exec::ProjectSetPlanner;
 use skein_base::types::PgType;
 use skein_functions::series::point::Point;
-use skein_functions::series::tags_text;
 
 use super::expression::Expression;
 use super::points::Series;
@@ -177,7 +177,10 @@ struct SeriesExec {
 
 impl DisplayAs for SeriesExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
+        match &*self.expression {
+            Expression::PromQl(query) => write!(f, "{}: {query:?}", self.name()),
+            _ => f.write_str(self.name()),
+        }
     }
 }
 
@@ -218,27 +221,24 @@ impl ExecutionPlan for SeriesExec {
         let inputs = inputs.collect::<PlanResult<_>>()?;
         let (expression, schema) = (self.expression.clone(), self.schema());
         let rows = async move {
-            let all = expression.evaluate(inputs).await?;
-            Ok::<_, Error>(stream::iter(batches(all, schema)?))
+            let memory = MemoryConsumer::new("series").register(tasks.memory_pool());
+            let all = expression.evaluate(inputs, &memory).await?;
+            Ok::<_, Error>(stream::iter(batches(all, schema)))
         };
         let rows = stream::once(rows).try_flatten().err_into();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
 }
 
-fn batches(
-    all: Vec<Series>,
-    schema: SchemaRef,
-) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+fn batches(all: Vec<Series>, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> {
     let metrics = StringViewArray::from_iter_values(all.iter().map(|series| &series.metric));
-    let tags: Vec<String> = all.iter().map(|series| tags_text(&series.tags)).try_collect()?;
-    let tags = StringViewArray::from_iter_values(tags);
+    let tags = StringViewArray::from_iter_values(all.iter().map(|series| series.tags.to_string()));
 
     let numbered =
         |(series, index): (Series, u32)| series.points.into_iter().map(move |p| (p, index));
     let mut rows = (all.into_iter().zip(0..).map(numbered))
         .kmerge_by(|(a, first), (b, second)| (a.time, first) < (b.time, second));
-    Ok(std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let (points, series): (Vec<Point>, Vec<u32>) = rows.by_ref().take(BATCH_ROWS).unzip();
         let batch = || {
             let series = UInt32Array::from(series);
@@ -253,5 +253,5 @@ fn batches(
             Ok(RecordBatch::try_new(schema.clone(), columns)?)
         };
         (!points.is_empty()).then(batch)
-    }))
+    })
 }

@@ -1,11 +1,11 @@
-//! Metric series: OpenTSDB's queries and Splicer's functions, as text or as nested SQL calls.
+//! Metric series: OpenTSDB's queries and Splicer's functions, as text or as nested SQL calls, and PromQL.
 //!
 //! ```text
 //! series('highestMax(sum:1m-avg:rate:cpu{host=*}, 2)', $1, $2)
 //!
 //! SeriesExec                                       fill, rate, sum by host, highestMax
 //!   Aggregate: GROUP BY tags, downsample(ts, value)     spliced and cached like any other
-//!     TableScan: metrics, metric = 'cpu' AND has_tags(tags) AND ts within whole buckets
+//!     TableScan: metrics, metric = 'cpu' AND tags->>'host' passes AND ts within whole buckets
 //! ```
 //!
 //! Only a series' buckets are computed slice by slice, since nothing else can be merged. Fill,
@@ -21,19 +21,29 @@ mod expression;
 mod function;
 mod gaps;
 mod instant;
+mod listing;
 mod parser;
 mod points;
+mod promql;
 mod query;
 mod read;
+mod rollup;
+mod selection;
+mod source;
 mod sql;
+mod step_cache;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use exec::SeriesPlanner;
 pub use expression::Expression;
 pub use instant::instant;
+pub use listing::{Listed, Listing, listed_names, listed_series};
 pub use parser::Parser;
 pub use points::Series;
+pub use promql::{Evaluation, PromQl, PromQlResult};
 pub use query::{Counter, MetricQuery};
-pub(crate) use read::inputs;
+pub use selection::Selection;
+pub(crate) use source::{Archive, SeriesResolver, Sources};
 pub(crate) use sql::table_function;
+pub(crate) use step_cache::CacheScope;

@@ -5,12 +5,14 @@
 //! query      = aggregator ":" { option ":" } metric [ "{" filters "}" [ "{" filters "}" ] ]
 //! option     = downsample | rate | "explicit_tags"
 //! ```
+//!
+//! A metric, a key or a listed value may be a string in double quotes.
 
 use skein_base::codec::Zone;
 use skein_base::error::{Error, Result, bail, error};
 use skein_functions::series::aggregator::Aggregator;
 use skein_functions::series::buckets::Buckets;
-use skein_functions::series::filter::{MAX_FILTERS, TagFilter, TagSelection};
+use skein_functions::series::filter::{MAX_FILTERS, Selector, TagFilter};
 use skein_functions::series::time::{self, Range};
 
 use super::expression::Expression;
@@ -60,7 +62,10 @@ impl<'a> Parser<'a> {
     /// filters.
     pub fn lookup(text: &'a str) -> Result<(String, Vec<TagFilter>)> {
         let parser = Self::new(text, Range::ALL, Zone::UTC);
-        parser.whole(|parser| Ok((parser.word().into(), parser.braces()?)))
+        parser.whole(|parser| {
+            let metric = parser.quoted()?.unwrap_or_else(|| parser.word().into());
+            Ok((metric, parser.braces()?))
+        })
     }
 
     fn whole<T>(mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -164,8 +169,7 @@ impl<'a> Parser<'a> {
         }
         let mut query = MetricQuery {
             aggregator: self.grouping()?,
-            metric: String::new(),
-            selection: TagSelection::default(),
+            selector: Selector::default(),
             range: self.range,
             downsample: None,
             rate: false,
@@ -176,8 +180,9 @@ impl<'a> Parser<'a> {
             self.option(&mut query)?;
             self.expect(':', "\":\"")?;
         }
-        query.metric = self.token("a metric", |name| (!name.is_empty()).then(|| name.into()))?;
-        query.selection.filters = self.braces()?;
+        let (metric, explicit_tags) = (self.name("a metric")?, query.selector.explicit_tags);
+        let selector = Selector::new(&metric, self.braces()?.into_iter().map(Ok))?;
+        query.selector = Selector { explicit_tags, ..selector };
         Ok(query)
     }
 
@@ -195,9 +200,7 @@ impl<'a> Parser<'a> {
     fn option(&mut self, query: &mut MetricQuery) -> Result<()> {
         let start = self.rest;
         match self.word() {
-            "explicit_tags" if !query.selection.explicit_tags => {
-                query.selection.explicit_tags = true
-            }
+            "explicit_tags" if !query.selector.explicit_tags => query.selector.explicit_tags = true,
             "rate" if !query.rate => {
                 query.rate = true;
                 query.counter = self.eat('{').then(|| self.counter()).transpose()?;
@@ -287,16 +290,58 @@ impl<'a> Parser<'a> {
                 "a series expression may have at most {MAX_FILTERS} filters"
             );
         }
-        let key = self.token("a tag key", |key| Some(key).filter(|key| !key.is_empty()))?;
+        let key = self.name("a tag key")?;
         self.expect('=', "\"=\"")?;
         let start = self.rest.trim_start();
+        if let Some(values) = self.quoted_list()? {
+            return Ok(TagFilter::list(&key, values, false, groups));
+        }
         let kind = self.take_until(|c| matches!(c, ',' | '}' | '(' | ')' | '{')).trim();
         if self.eat('(') {
+            if matches!(kind, "literal_or" | "not_literal_or")
+                && let Some(values) = self.quoted_list()?
+            {
+                self.expect(')', "\")\"")?;
+                return Ok(TagFilter::list(&key, values, kind != "literal_or", groups));
+            }
             self.rest = after_closing(self.rest, kind == "regexp")
                 .ok_or_else(|| self.expected("", "\")\""))?;
         }
         let text = &start[..start.len() - self.rest.len()];
-        TagFilter::parse(key, text.trim_end(), groups).map_err(|error| self.locate(start, error))
+        TagFilter::parse(&key, text.trim_end(), groups).map_err(|error| self.locate(start, error))
+    }
+
+    /// Reads a word, or any text in double quotes.
+    fn name(&mut self, what: &str) -> Result<String> {
+        let start = self.rest.trim_start();
+        let name = match self.quoted()? {
+            Some(name) => name,
+            None => self.token(what, Some)?.into(),
+        };
+        if name.is_empty() { Err(self.expected(start, what)) } else { Ok(name) }
+    }
+
+    /// Reads a string as JSON writes it, if one comes next.
+    fn quoted(&mut self) -> Result<Option<String>> {
+        let start = self.rest.trim_start();
+        if !start.starts_with('"') {
+            return Ok(None);
+        }
+        let mut strings = serde_json::Deserializer::from_str(start).into_iter::<String>();
+        let text = strings.next().and_then(Result::ok);
+        let text = text.ok_or_else(|| self.expected(start, "a string as JSON writes it"))?;
+        self.rest = &start[strings.byte_offset()..];
+        Ok(Some(text))
+    }
+
+    /// Reads `"a"|"b"`, if a string comes next.
+    fn quoted_list(&mut self) -> Result<Option<Vec<String>>> {
+        let Some(first) = self.quoted()? else { return Ok(None) };
+        let mut values = vec![first];
+        while self.eat('|') {
+            values.push(self.quoted()?.ok_or_else(|| self.expected(self.rest, "a string"))?);
+        }
+        Ok(Some(values))
     }
 
     /// Reads the next word, which must be `what`.

@@ -1,9 +1,9 @@
 //! A series in memory, and what is done to one series at a time.
 
 use std::collections::BTreeSet;
-use std::ops;
 
-use skein_functions::series::point::{NULL, Point};
+use itertools::Itertools;
+use skein_functions::series::point::{NULL, Point, within};
 use skein_functions::series::time::Range;
 use skein_functions::series::{SlidingMean, Tags, per_second};
 
@@ -15,6 +15,8 @@ pub struct Series {
     pub tags: Tags,
     /// The tag keys that differ among the series that were aggregated into this one.
     pub aggregate_tags: BTreeSet<String>,
+    /// The tags that tell it from the other series of its query: those that the query groups by.
+    pub(super) identity: Tags,
     /// Sorted by time, with at most one point for each time.
     pub points: Vec<Point>,
     /// The times that were asked for. Points beyond them only feed rates and interpolation.
@@ -23,21 +25,33 @@ pub struct Series {
 
 impl Series {
     pub(super) fn new(metric: String, tags: Tags, points: Vec<Point>, range: Range) -> Self {
-        Self { metric, tags, aggregate_tags: BTreeSet::new(), points, range }
+        Self {
+            metric,
+            identity: tags.clone(),
+            tags,
+            aggregate_tags: BTreeSet::new(),
+            points,
+            range,
+        }
     }
 
     /// A series named after the first of `members`, with the tags that all of them share.
     pub(super) fn made_from(members: &[Series], points: Vec<Point>) -> Self {
         let Some(first) = members.first() else {
-            return Self::new(String::new(), Tags::new(), points, Range::ALL);
+            return Self::new(String::new(), Tags::default(), points, Range::ALL);
         };
-        let mut tags = first.tags.clone();
-        tags.retain(|key, value| members.iter().all(|other| other.tags.get(key) == Some(value)));
-        let keys =
-            members.iter().flat_map(|member| member.tags.keys().chain(&member.aggregate_tags));
-        let others: BTreeSet<_> = keys.filter(|key| !tags.contains_key(*key)).collect();
-        let aggregate_tags = others.into_iter().cloned().collect();
-        Self { metric: first.metric.clone(), tags, aggregate_tags, points, range: hull(members) }
+        let (mut shared, mut others) = (first.tags.iter().collect_vec(), BTreeSet::new());
+        for member in members {
+            let own = member.tags.iter().collect_vec();
+            shared.retain(|pair| own.contains(pair));
+            others.extend(own.iter().map(|(key, _)| *key));
+            others.extend(member.aggregate_tags.iter().map(String::as_str));
+        }
+        let tags = Tags::from_iter(shared);
+        let others = others.into_iter().filter(|key| tags.get(key).is_none());
+        let aggregate_tags = others.map(String::from).collect();
+        let (metric, identity) = (first.metric.clone(), Tags::default());
+        Self { metric, tags, aggregate_tags, identity, points, range: hull(members) }
     }
 
     /// The values within the range that are not null.
@@ -60,18 +74,6 @@ impl Series {
             first.time <= self.range.end && last.time >= self.range.start
         })
     }
-}
-
-/// The indexes of the sorted `points` that lie in `range`, with some more `before` and `after`.
-pub(super) fn within(
-    points: &[Point],
-    range: Range,
-    before: usize,
-    after: usize,
-) -> ops::Range<usize> {
-    let start = points.partition_point(|point| point.time < range.start);
-    let end = points.partition_point(|point| point.time <= range.end);
-    start.saturating_sub(before)..points.len().min(end + after)
 }
 
 /// The least range that holds the ranges of all `members`.

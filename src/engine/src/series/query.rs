@@ -4,23 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops;
 
 use skein_base::error::Result;
+use skein_functions::series::Tags;
 use skein_functions::series::aggregator::{Aggregator, Gap, Reduction};
 use skein_functions::series::buckets::Buckets;
-use skein_functions::series::filter::TagSelection;
-use skein_functions::series::point::Point;
+use skein_functions::series::filter::Selector;
+use skein_functions::series::point::{Point, within};
 use skein_functions::series::time::{HORIZON, HOUR, Range};
 
 use super::combine;
 use super::gaps::{self, Fill};
-use super::points::{self, Series, overlapping, within};
+use super::points::{self, Series, overlapping};
 
 /// How far beyond the range a series' nearest point is sought, unless a bucket is longer.
 const REACH: i64 = HOUR;
 
 #[derive(Clone, Debug)]
 pub struct MetricQuery {
-    pub metric: String,
-    pub selection: TagSelection,
+    pub selector: Selector,
     pub range: Range,
     pub downsample: Option<Downsample>,
     pub rate: bool,
@@ -53,6 +53,10 @@ impl Counter {
 }
 
 impl MetricQuery {
+    pub fn metric(&self) -> &str {
+        self.selector.only_metric().unwrap_or_default()
+    }
+
     /// The times to read: the range in whole buckets, and as far beyond it as a series' nearest
     /// point may lie. The rate at the point before the range needs one more before that.
     pub(super) fn times(&self) -> ops::Range<i64> {
@@ -104,10 +108,16 @@ impl MetricQuery {
 
     /// Applies fill, rate and aggregation to `members`, the series that were read, in the order of
     /// their tags.
-    pub(super) async fn evaluate(&self, mut members: Vec<Series>) -> Result<Vec<Series>> {
-        for member in &mut members {
+    pub(super) async fn evaluate(&self, read: Vec<Series>) -> Result<Vec<Series>> {
+        let mut members = Vec::with_capacity(read.len());
+        for mut member in read {
             member.range = self.range;
-            self.finish_buckets(member);
+            let markers = member.points.extract_if(.., |point| point.is_stale());
+            let markers: Vec<_> = markers.map(|marker| marker.time).collect();
+            self.finish_buckets(&mut member);
+            self.split(member, &markers, &mut members);
+        }
+        for member in &mut members {
             let first = member.points.get(within(&member.points, self.range, 1, 0).start);
             if first.is_some_and(|first| first.time < self.reach_back(self.range.start)) {
                 member.trim(0, member.points.len());
@@ -121,20 +131,45 @@ impl MetricQuery {
             }
             member.trim(1, 1);
         }
-        let Some(mut aggregator) = self.aggregator else { return Ok(members) };
+        let Some(mut aggregator) = self.aggregator else {
+            members.dedup_by(|later, kept| {
+                let is_same = later.tags == kept.tags;
+                kept.points.extend(later.points.iter().filter(|_| is_same));
+                is_same
+            });
+            return Ok(members);
+        };
         if self.rate {
             aggregator.gap = Gap::Previous;
         }
         let mut results = Vec::new();
-        for mut group in self.groups(members).into_values() {
-            results.push(combine::aggregate(&mut group, aggregator).await);
+        for (identity, mut group) in self.groups(members) {
+            results.push(Series { identity, ..combine::aggregate(&mut group, aggregator).await });
         }
         Ok(results)
+    }
+
+    /// Adds to `members` each part of a series between its staleness `markers`, so that no rate or
+    /// interpolation bridges them. A fill leaves nothing to bridge.
+    fn split(&self, series: Series, markers: &[i64], members: &mut Vec<Series>) {
+        if markers.is_empty() || self.downsample.is_some_and(|how| how.fill.is_some()) {
+            return members.push(series);
+        }
+        let is_unbroken = |a: &Point, b: &Point| {
+            let next = markers.get(markers.partition_point(|marker| *marker < a.time));
+            next.is_none_or(|marker| *marker >= b.time)
+                || self.buckets().is_some_and(|buckets| buckets.around(a.time).end == b.time)
+        };
+        let Series { metric, tags, points, range, .. } = &series;
+        let part =
+            |points: &[Point]| Series::new(metric.clone(), tags.clone(), points.into(), *range);
+        members.extend(points.chunk_by(is_unbroken).map(part));
     }
 
     fn finish_buckets(&self, member: &mut Series) {
         let Some(Downsample { buckets, reduction, .. }) = self.downsample else { return };
         if self.sliced().is_none() {
+            member.points.retain(|point| !point.value.is_nan());
             member.points = reduce_buckets(&member.points, buckets, reduction);
         }
         if buckets == Buckets::All {
@@ -163,13 +198,12 @@ impl MetricQuery {
         gaps::fill(members, buckets, (first, last), fill)
     }
 
-    fn groups(&self, members: Vec<Series>) -> BTreeMap<Vec<Option<String>>, Vec<Series>> {
-        let grouping = self.selection.filters.iter().filter(|filter| filter.groups);
-        let keys: BTreeSet<_> = grouping.map(|filter| &filter.key).collect();
+    fn groups(&self, members: Vec<Series>) -> BTreeMap<Tags, Vec<Series>> {
+        let grouping = self.selector.tags.iter().filter(|filter| filter.groups);
+        let keys: BTreeSet<_> = grouping.map(|filter| filter.key.as_str()).collect();
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for member in members {
-            let values = keys.iter().map(|key| member.tags.get(*key).cloned()).collect();
-            groups.entry(values).or_default().push(member);
+            groups.entry(member.tags.filter(|key, _| keys.contains(key))).or_default().push(member);
         }
         groups
     }

@@ -15,18 +15,21 @@ use skein_functions::series::time::{self, DAY, HORIZON, Range};
 use skein_planner::binder::{Binder, Coercion, Relation};
 use skein_planner::parser;
 
+use super::exec;
 use super::expression::{Expression, Subquery};
 use super::function::Function;
 use super::gaps::{Fill, FillGaps};
 use super::instant::instant;
 use super::parser::Parser;
 use super::points::Window;
+use super::promql::{Evaluation, PromQl};
 use super::query::MetricQuery;
-use super::{exec, read};
+use super::source::Sources;
 
 /// Each function, and how it is called.
-const USAGES: [(&str, &str); 13] = [
+const USAGES: [(&str, &str); 14] = [
     ("series", "expression [, since [, until]]"),
+    ("promql", "expression, since, until, step"),
     ("absolute", "series, ..."),
     ("alias", "series, ..., text, ..."),
     ("difference", "series, series"),
@@ -45,13 +48,14 @@ const USAGES: [(&str, &str); 13] = [
 pub(crate) fn table_function(
     name: &[String],
     args: &[FunctionArg],
-    binder: &Binder,
+    sources: Sources,
 ) -> Result<Option<Relation>> {
+    let binder = sources.binder;
     let Some(name) = known_function(name) else { return Ok(None) };
-    let expression = SeriesBinder { binder }.call(name, args)?;
+    let expression = SeriesBinder { binder, sources }.call(name, args)?;
     // Like PostgreSQL's strict functions, a call with a NULL argument yields no rows.
     let expression = expression.unwrap_or(Expression::Call(Function::Id, Vec::new()));
-    let inputs = read::inputs(&expression, binder)?;
+    let inputs = expression.inputs(sources)?;
     binder.adopt(exec::plan(expression, inputs)?).map(Some)
 }
 
@@ -64,16 +68,42 @@ fn usage(name: &str) -> Error {
     error!(UndefinedFunction, "in FROM, {name} is called as {name}({arguments})")
 }
 
+/// The arguments of a call, by position or by their `names`, in the order of those.
+fn by_name<'a, const N: usize>(
+    function: &str,
+    names: [&str; N],
+    args: &'a [FunctionArg],
+) -> Result<[Option<&'a ast::Expr>; N]> {
+    let mut given = [None; N];
+    for (position, arg) in args.iter().enumerate() {
+        let (index, arg) = match arg {
+            FunctionArg::Unnamed(arg) => (Some(position), arg),
+            FunctionArg::Named { name, arg, .. } => {
+                (names.iter().position(|known| *known == parser::identifier(name)), arg)
+            }
+            FunctionArg::ExprNamed { arg, .. } => (None, arg),
+        };
+        match (index.and_then(|index| given.get_mut(index)), arg) {
+            (Some(slot @ None), FunctionArgExpr::Expr(expr)) => *slot = Some(expr),
+            _ => return Err(usage(function)),
+        }
+    }
+    Ok(given)
+}
+
 /// Binds the arguments of series functions. Methods return `None` for a NULL argument, and a
 /// parameter is NULL until it has a value.
 struct SeriesBinder<'a> {
     binder: &'a Binder<'a>,
+    sources: Sources<'a>,
 }
 
 impl SeriesBinder<'_> {
     fn call(&self, name: &str, args: &[FunctionArg]) -> Result<Option<Expression>> {
-        if name == "series" {
-            return self.series(args);
+        match name {
+            "series" => return self.series(args),
+            "promql" => return self.promql(args),
+            _ => {}
         }
         let args = args.iter().map(|arg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
@@ -123,22 +153,29 @@ impl SeriesBinder<'_> {
         })
     }
 
+    fn promql(&self, args: &[FunctionArg]) -> Result<Option<Expression>> {
+        let given = by_name("promql", ["expression", "since", "until", "step"], args)?;
+        let [Some(text), Some(since), Some(until), Some(step)] = given else {
+            return Err(usage("promql"));
+        };
+        // A function depends on the table even if no step is left to read.
+        self.sources.table()?;
+        let step = match self.binder.expression(step)?.ty {
+            ty if ty.is_integer() => self.number(step)?.map(|seconds| (seconds * 1e6) as i64),
+            _ => self.span(step)?,
+        };
+        let (Some(text), Some(start), Some(end), Some(step)) =
+            (self.text(text)?, self.time(since)?, self.time(until)?, step)
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Expression::PromQl(
+            PromQl::new(&text, Evaluation::Range { start, end, step }, self.sources)?.into(),
+        )))
+    }
+
     fn series(&self, args: &[FunctionArg]) -> Result<Option<Expression>> {
-        const NAMES: [&str; 3] = ["expression", "since", "until"];
-        let mut given = [None; 3];
-        for (position, arg) in args.iter().enumerate() {
-            let (index, arg) = match arg {
-                FunctionArg::Unnamed(arg) => (Some(position), arg),
-                FunctionArg::Named { name, arg, .. } => {
-                    (NAMES.iter().position(|known| *known == parser::identifier(name)), arg)
-                }
-                FunctionArg::ExprNamed { arg, .. } => (None, arg),
-            };
-            match (index.and_then(|index| given.get_mut(index)), arg) {
-                (Some(slot @ None), FunctionArgExpr::Expr(expr)) => *slot = Some(expr),
-                _ => return Err(usage("series")),
-            }
-        }
+        let given = by_name("series", ["expression", "since", "until"], args)?;
         let [Some(text), since, until] = given else { return Err(usage("series")) };
         let text = self.text(text)?;
         let time = |given: Option<_>| given.map_or(Ok(None), |expr| self.time(expr));
@@ -155,7 +192,7 @@ impl SeriesBinder<'_> {
         };
         if context.is_describing() {
             // A function depends on the table even if a NULL argument leaves nothing to read yet.
-            read::metrics(self.binder)?;
+            self.sources.table()?;
         }
         let Some(text) = text else { return Ok(None) };
         let expression = Parser::new(&text, range, context.zone).whole_expression()?;

@@ -141,7 +141,7 @@ impl Session {
             Rights::of(owner, &environment.auth_snapshot)
                 .require_on_schema(Privilege::Create, schema)?;
         }
-        for object in sequences_of(environment, &old).into_iter().chain([old.clone()]) {
+        for object in [old.clone()].into_iter().chain(sequences_of(environment, &old)) {
             self.define(environment, Some(object.clone()), object.with_owner(owner)).await?;
         }
         let new = old.with_owner(owner);

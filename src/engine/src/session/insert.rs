@@ -204,7 +204,7 @@ impl Session {
         rows: SendableRecordBatchStream,
     ) -> Result<u64> {
         self.begin_write("COPY FROM")?;
-        self.transaction().log.statements += 1;
+        self.transaction().log.count_statement();
         let (environment, schema) = (self.environment_before_pending().await?, rows.schema());
         let columns = schema.fields().iter().map(|field| build::ident(field.name())).collect_vec();
         let (table, builder) = copy_target(&environment, table, &columns).await?;

@@ -27,6 +27,7 @@ mod explain;
 mod fault_tests;
 mod grants;
 mod insert;
+mod insert_valid;
 mod locks;
 mod materialized;
 mod modify;

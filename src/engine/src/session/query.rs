@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast;
 use futures::TryStreamExt;
 use skein_base::error::Result;
 use skein_catalog::{Conflict, TableId};
-use skein_planner::binder::{Parameters, SharedQuery};
+use skein_planner::binder::{BoundQuery, Parameters, SharedQuery};
 use skein_query::cluster::Mode;
 use skein_query::runtime;
 use skein_query::splice::{self, Spliced};
@@ -21,7 +21,7 @@ use super::answer::{Answer, AnswerKey, Meaning};
 use super::statistics::CacheUse;
 use super::{Engine, Outcome, Session};
 use crate::environment::Environment;
-use crate::resolve::RowCheck;
+use crate::resolve::{References, RowCheck};
 
 impl Session {
     pub(super) async fn query(
@@ -30,9 +30,21 @@ impl Session {
         text: &str,
         parameters: Parameters,
     ) -> Result<Outcome> {
+        let bind =
+            |environment: &Arc<Environment>| environment.plan_select(query, parameters.clone());
+        self.answer(text, &parameters, bind).await
+    }
+
+    /// The rows of what `bind` plans. `text` tells it from every other query.
+    pub(super) async fn answer(
+        &mut self,
+        text: &str,
+        parameters: &Parameters,
+        bind: impl Fn(&Arc<Environment>) -> Result<(BoundQuery, References)>,
+    ) -> Result<Outcome> {
         let mut environment = self.environment().await?;
         let use_cache = environment.settings.result_cache;
-        let key = use_cache.then(|| AnswerKey::new(text, &parameters, &environment));
+        let key = use_cache.then(|| AnswerKey::new(text, parameters, &environment));
         let cached = match &key {
             Some(key) => key.lookup(&environment).await,
             None => None,
@@ -41,14 +53,14 @@ impl Session {
             return Ok(self.reuse(answer));
         }
 
-        let (mut planned, references) = environment.plan_select(query, parameters.clone())?;
+        let (mut planned, references) = bind(&environment)?;
         let meaning = Meaning::of(&environment, &references);
         if let Some(answer) = cached.filter(|answer| answer.check(&environment, &meaning)) {
             return Ok(self.reuse(&answer));
         }
         if self.lock_for_update(&references.locked).await? {
             environment = self.environment().await?;
-            (planned, _) = environment.plan_select(query, parameters)?;
+            (planned, _) = bind(&environment)?;
         }
         let spliced =
             self.engine.splice(&environment, planned.plan, planned.volatility, true).await?;

@@ -32,9 +32,15 @@ pub(super) struct ReplayLog {
     /// Whether the running statement only adds rows, which are steps by themselves.
     pub(super) is_rows_only: bool,
     /// How many statements have changed something.
-    pub(super) statements: usize,
+    statements: usize,
     /// The insert that is all of the transaction, for when its rows cannot be taken as they are.
     pub(super) only_insert: Option<Box<Step>>,
+}
+
+impl ReplayLog {
+    pub(super) fn count_statement(&mut self) {
+        (self.statements, self.only_insert) = (self.statements + 1, None);
+    }
 }
 
 #[derive(Clone)]
@@ -114,20 +120,19 @@ impl Session {
             }
             _ => false,
         };
-        open.log.statements += 1;
+        open.log.count_statement();
         let expected = match outcome {
             Outcome::Rows { .. } if is_query || !commits_next => return open.log.has_read = true,
             _ if open.log.is_rows_only => {
-                let is_only = commits_next && open.log.statements == 1;
+                let expected = match outcome {
+                    Outcome::Done(tag) if !commits_next => Expected::Tag(tag.clone()),
+                    _ => Expected::Unsent(None),
+                };
                 let step = || Step {
                     settings: self.connection.settings.lock().clone(),
-                    action: Action::Statement(
-                        statement.clone(),
-                        parameters,
-                        Expected::Unsent(None),
-                    ),
+                    action: Action::Statement(statement.clone(), parameters, expected),
                 };
-                return open.log.only_insert = is_only.then(|| step().into());
+                return open.log.only_insert = (open.log.statements == 1).then(|| step().into());
             }
             Outcome::Rows { columns, .. } => Expected::Unsent(Some(columns.clone())),
             Outcome::Done(_) if commits_next => Expected::Unsent(None),

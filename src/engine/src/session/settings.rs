@@ -8,6 +8,12 @@ use super::{Control, Outcome, Session, TransactionStatus, text_columns};
 use crate::settings::{self, SETTINGS, Scope};
 
 impl Session {
+    /// Changes a setting for the rest of the session, as `SET` does.
+    pub async fn set_setting(&mut self, name: &str, value: &str) -> Result<()> {
+        let snapshot = self.engine.catalog().snapshot().await?;
+        self.connection.set(name, Some(value), Scope::Session, &snapshot).map(drop)
+    }
+
     pub(super) async fn set(&mut self, assignments: &[Assignment], local: bool) -> Result<Outcome> {
         if local && !self.in_implicit_block && self.transaction_status() == TransactionStatus::Idle
         {

@@ -1,12 +1,11 @@
 //! OpenTSDB's import lines: `metric timestamp value key=value …`, with or without a leading `put`.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
 
 use chrono::{DateTime, SecondsFormat};
-use skein_base::codec::parse_epoch_milliseconds;
-use skein_base::error::{Result, bail, error};
+use skein_base::codec::OpenTsdbLine;
+use skein_base::error::{Result, bail};
 
 use super::blocks::whole_lines;
 use super::cells::utf8;
@@ -32,31 +31,16 @@ pub(super) fn read(
 }
 
 fn add_point(line: &[u8], cells: &mut TextRowsBuilder) -> Result<()> {
-    let mut words = utf8(line)?.split_ascii_whitespace().peekable();
-    let is_command =
-        words.clone().nth(1).is_some_and(|second| parse_epoch_milliseconds(second).is_none());
-    words.next_if(|word| *word == "put" && is_command);
-    let (Some(metric), Some(time), Some(value)) = (words.next(), words.next(), words.next()) else {
+    let Some(OpenTsdbLine { metric, milliseconds, value, tags }) =
+        OpenTsdbLine::parse(utf8(line)?)?
+    else {
         bail!(
             BadCopyFileFormat,
             "is not \"metric timestamp value key=value …\"; for another format, give --format"
         );
     };
-    let instant =
-        parse_epoch_milliseconds(time).and_then(DateTime::from_timestamp_millis).ok_or_else(
-            || error!(InvalidDatetimeFormat, "\"{time}\" is not Unix seconds or milliseconds"),
-        )?;
-    let mut tags = BTreeMap::new();
-    for pair in words {
-        match pair.split_once('=') {
-            Some((key, value)) if !key.is_empty() && !value.is_empty() => {
-                if tags.insert(key, value).is_some_and(|earlier| earlier != value) {
-                    bail!(BadCopyFileFormat, "gives the tag \"{key}\" two values");
-                }
-            }
-            _ => bail!(BadCopyFileFormat, "the tag \"{pair}\" is not key=value"),
-        }
-    }
+    // Thirteen digits of milliseconds are all on the calendar.
+    let instant = DateTime::from_timestamp_millis(milliseconds).unwrap_or_default();
     cells.set(0, metric.as_bytes());
     cells.set(1, instant.to_rfc3339_opts(SecondsFormat::Millis, true).as_bytes());
     cells.set(2, value.as_bytes());

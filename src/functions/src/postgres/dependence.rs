@@ -4,11 +4,12 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::ScalarFunction;
-use skein_base::codec::Zone;
+use skein_base::codec::{Zone, json_members, json_unquoted};
 use skein_base::types::PgType;
 
 use super::calendar::{EPOCH_2000, MINUTE, Unit};
-use super::function::Builtin;
+use super::function::{Builtin, Typed};
+use super::json::member_call;
 
 /// From this time on, which is 1975, every region's offset is a whole number of minutes.
 pub const WHOLE_MINUTE_OFFSETS_SINCE: i64 = 157_766_400_000_000;
@@ -57,21 +58,21 @@ pub fn depends_only_on_minute(expr: &Expr, time: &Expr) -> bool {
     }
 }
 
-/// The `jsonb` column of which `expr` takes a part by a constant path. Doing so cannot fail.
-pub fn json_path_column(expr: &Expr) -> Option<&str> {
+/// For `json @> '{"key": "text", ...}'`, the conditions on single members that it comes to in a
+/// `WHERE`, where false and NULL are alike.
+pub fn member_conditions(expr: &Expr) -> Option<Vec<Expr>> {
+    let (json, part) = match builtin_call(expr)? {
+        ("@>", [json, part]) | ("<@", [part, json]) => (json.try_as_col()?, part),
+        _ => return None,
+    };
     let Expr::ScalarFunction(call) = expr else { return None };
-    let (builtin, (json, path)) = (Builtin::of(call)?, call.args.split_first()?);
-    let is_step = matches!(
-        builtin.function.name,
-        "->" | "->>" | "#>" | "#>>" | "jsonb_extract_path" | "jsonb_extract_path_text"
-    );
-    if !is_step
-        || builtin.types[0] != PgType::Jsonb
-        || path.iter().any(|step| step.as_literal().is_none())
-    {
-        return None;
-    }
-    json.try_as_col().map(|column| column.name.as_str()).or_else(|| json_path_column(json))
+    Builtin::of(call).filter(|own| own.types[0] == PgType::Jsonb)?;
+    let members = json_members(text(part).filter(|part| part.starts_with("{\""))?);
+    let equals = |(key, value): (&str, &str)| {
+        let member = member_call("->", Expr::Column(json.clone()), &json_unquoted(key).ok()?);
+        value.starts_with('"').then(|| member.eq(Typed::from(value).expr))
+    };
+    members.map(equals).collect()
 }
 
 /// Whether `expr` is `time`, moved by a whole number of minutes that is the same for all of a minute.

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
+use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use memchr::memmem::Finder;
 use serde_json::value::RawValue;
@@ -102,6 +103,14 @@ pub(super) static BUILDERS: &[Function] = &[
     builder("json_extract_path_text", JSON_PATH, PgType::Text, extract_path).variadic(),
     builder("jsonb_extract_path_text", JSONB_PATH, PgType::Text, extract_path).variadic(),
 ];
+
+/// `json -> key` or `json ->> key`, for `jsonb`.
+pub(crate) fn member_call(operator: &str, json: Expr, key: &str) -> Expr {
+    let takes_key =
+        |own: &&Function| own.name == operator && own.params == [Jsonb::PARAM, Text::PARAM];
+    let function = FUNCTIONS.iter().find(takes_key).expect("both operators take a key");
+    function.call(vec![Typed { expr: json, ty: PgType::Jsonb }, key.into()], Zone::UTC).expr
+}
 
 fn invalid(cause: serde_json::Error) -> Error {
     error!(InvalidTextRepresentation, "invalid input syntax for type json: {cause}")

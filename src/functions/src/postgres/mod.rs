@@ -40,10 +40,11 @@ use std::sync::LazyLock;
 
 pub use cast::convert;
 pub use dependence::{
-    WHOLE_MINUTE_OFFSETS_SINCE, depends_only_on_minute, depends_only_on_utc_day, json_path_column,
+    WHOLE_MINUTE_OFFSETS_SINCE, depends_only_on_minute, depends_only_on_utc_day, member_conditions,
 };
 pub(crate) use function::Builtin;
 pub use function::{Function, Param, Typed, is_fallible};
+pub(crate) use json::member_call;
 pub use numeric::{RANGE_DECIMAL, common_numeric, numeric_literal};
 pub(crate) use row::{OnlyRow, Row, RowKey};
 pub use row::{only_row, row, row_key};

@@ -34,6 +34,8 @@ pub enum Estimate {
     R6,
     /// At `1 + p(n - 1)`.
     R7,
+    /// The first value beyond `pn`, as in OpenTSDB's median.
+    Above,
 }
 
 /// What a series contributes to its group at a time between two of its points.
@@ -46,8 +48,8 @@ pub enum Gap {
 }
 
 /// The aggregators by name. `none`, which aggregates nothing, is not listed.
-pub const AGGREGATORS: [(&str, Aggregator); 30] = {
-    use Estimate::{R3, R6, R7};
+pub const AGGREGATORS: [(&str, Aggregator); 31] = {
+    use Estimate::{Above, R3, R6, R7};
     use Gap::{Interpolated, Nothing, Zero};
     use Reduction::{Count, Deviation, First, Last, Max, Mean, Min, Product, Sum};
     const fn of(reduction: Reduction, gap: Gap) -> Aggregator {
@@ -69,6 +71,7 @@ pub const AGGREGATORS: [(&str, Aggregator); 30] = {
         ("last", of(Last, Zero)),
         ("mimmin", of(Min, Nothing)),
         ("mimmax", of(Max, Nothing)),
+        ("median", percentile(500, Above)),
         ("p50", percentile(500, R6)),
         ("p75", percentile(750, R6)),
         ("p90", percentile(900, R6)),
@@ -130,12 +133,14 @@ fn percentile(values: &[f64], thousandths: u16, estimate: Estimate) -> f64 {
         Estimate::R3 => share(count).round_ties_even(),
         Estimate::R6 => share(count + 1.0),
         Estimate::R7 => share(count - 1.0) + 1.0,
+        Estimate::Above => share(count).floor() + 1.0,
     };
     let position = position.clamp(1.0, count);
     let mut values = values.to_vec();
     let (_, below, above) = values.select_nth_unstable_by(position as usize - 1, f64::total_cmp);
     match position.fract() {
         0.0 => *below,
+        _ if below.is_infinite() => *below,
         fraction => *below + fraction * (Reduction::Min.of(above) - *below),
     }
 }

@@ -78,6 +78,19 @@ impl Buckets {
         }
     }
 
+    /// Like [`Self::around`], and spares a division if `time` lies in the bucket after `last`.
+    #[inline]
+    pub(super) fn following(self, last: ops::Range<i64>, time: i64) -> ops::Range<i64> {
+        match self {
+            Self::Fixed { length, .. }
+                if !last.is_empty() && (last.end..last.end + length).contains(&time) =>
+            {
+                last.end..last.end + length
+            }
+            _ => self.around(time),
+        }
+    }
+
     /// The start of the first bucket that does not begin before `time`.
     pub fn next_start(self, time: i64) -> i64 {
         let bucket = self.around(time);

@@ -7,10 +7,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, LargeBinaryBuilder};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryBuilder};
 use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::{
-    DataType, Field, FieldRef, Float64Type, TimestampMicrosecondType,
+    DataType, Field, FieldRef, Float64Type, Int64Type, TimestampMicrosecondType,
 };
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -21,26 +21,25 @@ use serde::{Deserialize, Serialize};
 
 use super::aggregator::{Reduction, mean_and_squares};
 use super::buckets::Buckets;
-use super::point::{Point, check_size};
+use super::point::{Point, STALE, check_size};
 use crate::udf::{ANY_ARGUMENTS, Aggregate};
 
-/// The aggregate of a series' `time` and `value`, neither NULL. [`points`] reads its result.
-pub fn downsample(buckets: Buckets, reduction: Reduction, time: Expr, value: Expr) -> Expr {
-    AggregateUDF::from(Downsample { buckets, reduction }).call(vec![time, value])
+/// The aggregate of a series' time and value, which [`points`] reads. For a mean, a third argument may
+/// say of how many points each value is the sum.
+pub fn downsample(buckets: Buckets, reduction: Reduction, arguments: Vec<Expr>) -> Expr {
+    AggregateUDF::from(Downsample { buckets, reduction }).call(arguments)
 }
 
-/// Decodes one series' result of [`downsample`].
-pub fn points(result: &[u8]) -> impl Iterator<Item = Point> {
-    as_records(result).iter().map(|&[time, value]| Point {
-        time: i64::from_le_bytes(time),
-        value: f64::from_le_bytes(value),
-    })
+/// The buckets and staleness markers of a series, from one or more results of [`downsample`].
+pub fn points<'a>(results: impl Iterator<Item = &'a [u8]>, reduction: Reduction) -> Vec<Point> {
+    let mut buckets = Vec::new();
+    results.for_each(|result| buckets.extend(decode(result)));
+    merge_equal(&mut buckets, reduction);
+    buckets.iter().map(|own| Point { time: own.start, value: own.finish(reduction) }).collect()
 }
 
-/// States and results are lists of records of `N` eight-byte numbers.
-fn as_records<const N: usize>(bytes: &[u8]) -> &[[[u8; 8]; N]] {
-    bytes.as_chunks().0.as_chunks().0
-}
+/// The `weight` of a state that stands for a staleness marker, whose time is its `start`.
+const MARKER: i64 = i64::MIN;
 
 /// The aggregate state of some or all of the points in one bucket of one series.
 #[derive(Clone, Copy)]
@@ -92,6 +91,7 @@ impl BucketState {
 
     fn finish(self, reduction: Reduction) -> f64 {
         match reduction {
+            _ if self.weight == MARKER => STALE,
             Reduction::Mean => self.value / self.weight as f64,
             Reduction::Deviation => (self.squares / self.weight as f64).sqrt(),
             _ => self.value,
@@ -105,12 +105,27 @@ impl BucketState {
 }
 
 fn decode(state: &[u8]) -> impl Iterator<Item = BucketState> {
-    as_records(state).iter().map(|&[start, value, weight, squares]| BucketState {
+    state.as_chunks().0.as_chunks().0.iter().map(|&[start, value, weight, squares]| BucketState {
         start: i64::from_le_bytes(start),
         value: f64::from_le_bytes(value),
         weight: i64::from_le_bytes(weight),
         squares: f64::from_le_bytes(squares),
     })
+}
+
+/// Leaves one state for each bucket, in order of time.
+fn merge_equal(buckets: &mut Vec<BucketState>, reduction: Reduction) {
+    if buckets.is_sorted_by(|a, b| a.start < b.start) {
+        return;
+    }
+    buckets.sort_by_key(|bucket| (bucket.start, bucket.weight == MARKER));
+    buckets.dedup_by(|part, kept| {
+        let is_same = part.start == kept.start && part.weight != MARKER;
+        if is_same {
+            kept.merge(*part, reduction);
+        }
+        is_same
+    });
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -181,14 +196,7 @@ impl SeriesBuckets {
         buckets.append(&mut self.local);
         self.merged.sort_by_key(|state| decode(state).next().map(|first| first.start));
         self.merged.iter().for_each(|state| buckets.extend(decode(state)));
-        buckets.sort_by_key(|bucket| bucket.start);
-        buckets.dedup_by(|part, kept| {
-            let is_same = part.start == kept.start;
-            if is_same {
-                kept.merge(*part, reduction);
-            }
-            is_same
-        });
+        merge_equal(buckets, reduction);
     }
 }
 
@@ -197,38 +205,64 @@ impl DownsampleAccumulator {
         Self { buckets, reduction, series: Vec::new(), bucket_count: 0 }
     }
 
+    /// None of the values may be NULL or NaN.
     fn add_points(&mut self, series: usize, mut times: &[i64], mut values: &[f64]) {
+        let mut bucket = 0..0;
         while let Some(&first) = times.first() {
-            let bucket = self.buckets.around(first);
+            bucket = self.buckets.following(bucket, first);
             let continues = |[before, next]: &[i64; 2]| before <= next && *next < bucket.end;
             let length = 1 + times.array_windows().take_while(|pair| continues(pair)).count();
             let part =
                 BucketState::of(bucket.start, &times[..length], &values[..length], self.reduction);
-            match self.series[series].local.last_mut() {
-                Some(last) if last.start == part.start => last.merge(part, self.reduction),
-                _ => {
-                    self.series[series].local.push(part);
-                    self.bucket_count += 1;
-                }
-            }
+            self.add(series, part);
             (times, values) = (&times[length..], &values[length..]);
         }
     }
 
-    fn emit<const N: usize>(
-        &mut self,
-        emit_to: EmitTo,
-        record: impl Fn(&BucketState) -> [[u8; 8]; N],
-    ) -> ArrayRef {
+    #[inline]
+    fn add(&mut self, series: usize, part: BucketState) {
+        match self.series[series].local.last_mut() {
+            Some(last)
+                if last.start == part.start && last.weight != MARKER && part.weight != MARKER =>
+            {
+                last.merge(part, self.reduction)
+            }
+            _ => {
+                self.series[series].local.push(part);
+                self.bucket_count += 1;
+            }
+        }
+    }
+
+    /// Adds a row that may be a marker, NaN, or the sum of `weight` points.
+    fn add_row(&mut self, series: usize, time: i64, value: Option<f64>, weight: Option<i64>) {
+        match value {
+            None => self
+                .add(series, BucketState { start: time, value: 0.0, weight: MARKER, squares: 0.0 }),
+            Some(value) if value.is_nan() => {}
+            Some(value) => {
+                let part = BucketState::of(
+                    self.buckets.around(time).start,
+                    &[time],
+                    &[value],
+                    self.reduction,
+                );
+                self.add(series, BucketState { weight: weight.unwrap_or(part.weight), ..part });
+            }
+        }
+    }
+
+    fn emit(&mut self, emit_to: EmitTo) -> ArrayRef {
         let emitted = emit_to.take_needed(&mut self.series);
         let count: usize = emitted.iter().map(SeriesBuckets::len).sum();
         self.bucket_count -= count;
-        let mut lists = LargeBinaryBuilder::with_capacity(emitted.len(), count * N * 8);
+        let mut lists =
+            LargeBinaryBuilder::with_capacity(emitted.len(), count * size_of::<BucketState>());
         let (mut buckets, mut records) = (Vec::new(), Vec::new());
         for parts in emitted {
             parts.merge_into(&mut buckets, self.reduction);
             records.clear();
-            records.extend(buckets.iter().map(&record));
+            records.extend(buckets.iter().map(BucketState::encode));
             lists.append_value(records.as_flattened().as_flattened());
         }
         Arc::new(lists.finish())
@@ -245,12 +279,20 @@ impl GroupsAccumulator for DownsampleAccumulator {
     ) -> Result<()> {
         self.series.resize_with(total_groups, SeriesBuckets::default);
         let times = columns[0].as_primitive::<TimestampMicrosecondType>().values();
-        let values = columns[1].as_primitive::<Float64Type>().values();
-        let mut start = 0;
-        for same_series in groups.chunk_by(PartialEq::eq) {
-            let rows = start..start + same_series.len();
-            start = rows.end;
-            self.add_points(same_series[0], &times[rows.clone()], &values[rows]);
+        let values = columns[1].as_primitive::<Float64Type>();
+        let weights = columns.get(2).map(|weights| weights.as_primitive::<Int64Type>());
+        let has_nan = values.values().iter().fold(false, |found, value| found | value.is_nan());
+        if has_nan || values.null_count() > 0 || weights.is_some() {
+            for (row, value) in values.iter().enumerate() {
+                self.add_row(groups[row], times[row], value, weights.map(|own| own.value(row)));
+            }
+        } else {
+            let mut start = 0;
+            for same_series in groups.chunk_by(PartialEq::eq) {
+                let rows = start..start + same_series.len();
+                start = rows.end;
+                self.add_points(same_series[0], &times[rows.clone()], &values.values()[rows]);
+            }
         }
         Ok(check_size(self.bucket_count)?)
     }
@@ -272,14 +314,11 @@ impl GroupsAccumulator for DownsampleAccumulator {
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        let reduction = self.reduction;
-        Ok(self.emit(emit_to, |bucket| {
-            [bucket.start.to_le_bytes(), bucket.finish(reduction).to_le_bytes()]
-        }))
+        Ok(self.emit(emit_to))
     }
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(vec![self.emit(emit_to, BucketState::encode)])
+        Ok(vec![self.emit(emit_to)])
     }
 
     fn convert_to_state(

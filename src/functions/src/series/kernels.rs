@@ -1,36 +1,21 @@
 //! Kernels shared by the row functions and the functions of whole series.
 
-use std::collections::BTreeMap;
-
 use datafusion::arrow::array::{BooleanArray, StringViewArray};
-use hashbrown::HashMap;
-use skein_base::codec::canonical_json;
-use skein_base::error::{Result, error};
+use skein_base::codec::read_plain_pairs;
 
-pub type Tags = BTreeMap<String, String>;
+use super::tags::Tags;
 
-pub fn parse_tags(text: &str) -> Result<Tags> {
-    serde_json::from_str(text).map_err(|_| {
-        error!(InvalidParameterValue, "tags must be a JSON object of strings, not {text:.200}")
-    })
-}
-
-/// The tags as `jsonb` spells them.
-pub fn tags_text(tags: &Tags) -> Result<String> {
-    canonical_json(&serde_json::Value::from_iter(tags.clone()).to_string())
-}
-
-/// Runs `test` once for each distinct text. NULL gives NULL.
-pub(crate) fn test_tags(
-    tags: &StringViewArray,
-    test: impl Fn(&str) -> Result<bool>,
-) -> Result<BooleanArray> {
-    let mut known = HashMap::new();
-    let mut passes = |tags| match known.get(tags) {
-        Some(passes) => Ok(*passes),
-        None => test(tags).map(|passes| *known.entry(tags).or_insert(passes)),
+/// Whether each text is a JSON object of strings.
+pub(super) fn are_tags(texts: &StringViewArray) -> BooleanArray {
+    let (mut pairs, mut last_valid) = (Vec::new(), "{}");
+    let mut is_tags = |text| {
+        pairs.clear();
+        let is_valid =
+            text == last_valid || read_plain_pairs(text, &mut pairs) || Tags::parse(text).is_ok();
+        last_valid = if is_valid { text } else { last_valid };
+        is_valid
     };
-    tags.iter().map(|tags| tags.map(&mut passes).transpose()).collect()
+    texts.iter().map(|text| text.map(&mut is_tags)).collect()
 }
 
 /// Replaces each `@key` by the tag's value. The longest matching key wins, and any other `@` stays.
@@ -38,8 +23,7 @@ pub fn alias(tags: &Tags, template: &str) -> String {
     let (mut name, mut rest) = (String::new(), template);
     while let Some((before, after)) = rest.split_once('@') {
         let fitting = tags.iter().filter(|(key, _)| !key.is_empty() && after.starts_with(*key));
-        let (key, value) =
-            fitting.max_by_key(|(key, _)| key.len()).map_or(("", "@"), |(k, v)| (k, v));
+        let (key, value) = fitting.max_by_key(|(key, _)| key.len()).unwrap_or(("", "@"));
         name.extend([before, value]);
         rest = &after[key.len()..];
     }

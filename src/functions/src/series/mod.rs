@@ -4,16 +4,21 @@
 pub mod aggregator;
 pub mod buckets;
 mod by_time;
+mod distinct_tags;
 pub mod downsample;
 pub mod filter;
 mod kernels;
 pub mod point;
+mod point_set;
 mod scalar;
+mod tags;
 pub mod time;
 mod window;
 
 pub use by_time::ByTime;
-pub(crate) use kernels::test_tags;
-pub use kernels::{SlidingMean, Tags, alias, divide, parse_tags, per_second, tags_text};
+pub use distinct_tags::DistinctTags;
+pub use kernels::{SlidingMean, alias, divide, per_second};
+pub use point_set::{PointSet, PointSetBuilder};
 pub(crate) use scalar::scalars;
+pub use tags::Tags;
 pub(crate) use window::windows;

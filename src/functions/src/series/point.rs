@@ -1,10 +1,18 @@
 //! One point of a series, and the bound on how many a query may hold.
 
+use std::ops;
+
 use skein_base::error::{Result, bail};
 
-/// The value of a bucket that was filled with null. Arithmetic propagates NaN by itself, and no
-/// stored point is NaN.
+use super::time::Range;
+
+/// The value of a bucket that was filled with null, which arithmetic propagates by itself. As in
+/// OpenTSDB, a stored NaN counts as null too.
 pub const NULL: f64 = f64::NAN;
+
+/// The value of a staleness marker, which a table holds as NULL. It is the NaN that Prometheus uses,
+/// and must be told apart before any arithmetic.
+pub const STALE: f64 = f64::from_bits(0x7ff0_0000_0000_0002);
 
 /// The most points that one query of an expression may read or fill, which take 800 MB.
 pub const MAX_POINTS: usize = 50_000_000;
@@ -25,4 +33,17 @@ pub struct Point {
     pub time: i64,
     /// NaN stands for null.
     pub value: f64,
+}
+
+impl Point {
+    pub fn is_stale(&self) -> bool {
+        self.value.to_bits() == STALE.to_bits()
+    }
+}
+
+/// The indexes of the sorted `points` that lie in `range`, with some more `before` and `after`.
+pub fn within(points: &[Point], range: Range, before: usize, after: usize) -> ops::Range<usize> {
+    let start = points.partition_point(|point| point.time < range.start);
+    let end = points.partition_point(|point| point.time <= range.end);
+    start.saturating_sub(before)..points.len().min(end + after)
 }

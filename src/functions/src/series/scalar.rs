@@ -9,7 +9,8 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::kernels::{alias, divide, parse_tags, test_tags};
+use super::kernels::{alias, are_tags, divide};
+use super::tags::Tags;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum ScalarKind {
@@ -73,12 +74,10 @@ impl ScalarUDFImpl for RowFunction {
             ScalarKind::Difference => pairwise(|a, b| Some(a - b)),
             ScalarKind::Divide => pairwise(divide),
             ScalarKind::Product => pairwise(|a, b| Some(a * b)),
-            ScalarKind::IsTags => {
-                Arc::new(test_tags(texts(0), |tags| Ok(parse_tags(tags).is_ok()))?)
-            }
+            ScalarKind::IsTags => Arc::new(are_tags(texts(0))),
             ScalarKind::Alias => {
                 let rows = texts(0).iter().zip(texts(1)).map(|(tags, text)| tags.zip(text));
-                let name = |(tags, template)| parse_tags(tags).map(|tags| alias(&tags, template));
+                let name = |(tags, template)| Tags::parse(tags).map(|tags| alias(&tags, template));
                 let names = rows.map(|row| row.map(name).transpose());
                 Arc::new(names.collect::<Result<StringViewArray, _>>()?)
             }

@@ -13,6 +13,7 @@ use itertools::Itertools;
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, ColumnId};
 use skein_storage::columnar::{Aggregation, Column, Frame, LookupTable, Positions, Selection};
+use skein_storage::scan::RowsNeeded;
 use tokio::sync::OnceCell;
 
 use super::SpliceOptions;
@@ -39,6 +40,7 @@ pub(super) struct CompiledFragment {
     pub(super) columns: Vec<ColumnDef>,
     /// Of those, the ones that only a seam has to decode. Elsewhere the segment's layout implies them.
     implied: Vec<ColumnId>,
+    needed: RowsNeeded,
     pub(super) aggregation: Aggregation,
     /// The schema of a slice's states: the group keys, then each measure's state.
     pub(super) states: SchemaRef,
@@ -75,6 +77,7 @@ impl CompiledFragment {
         Ok(Arc::new(Self {
             key: key.filter(|key| !(options.reads_clock && key.has_instant())),
             implied: implied.map(|column| column.id).collect(),
+            needed: fragment.rows_needed(),
             states: Arc::new(Schema::new(states)),
             output: output.clone(),
             fragment,
@@ -134,7 +137,7 @@ impl CompiledFragment {
                 SliceBoundary::BetweenKeyGroups(time) => {
                     self.read_key_groups(part, subset, time).await?
                 }
-                _ => self.main.input.read(part).await?,
+                _ => self.main.input.read(part, self.needed).await?,
             });
         }
         let is_seam = matches!(slice.parts[0].1, KeyGroupSubset::Listed(_));
@@ -208,11 +211,8 @@ impl CompiledFragment {
     async fn read_whole(input: &CompiledInput) -> Result<Selection> {
         let mut parts = Vec::new();
         for segment in &input.input.segments {
-            parts.push(
-                input
-                    .read(Part { segment, range: input.input.filter.range, thresholds: &[] })
-                    .await?,
-            );
+            let part = Part { segment, range: input.input.filter.range, thresholds: &[] };
+            parts.push(input.read(part, RowsNeeded::All).await?);
         }
         Selection::concat(parts, &input.output)
     }

@@ -9,6 +9,8 @@ use datafusion::logical_expr::{Aggregate, Expr, ident};
 use skein_base::error::Result;
 use skein_base::types::data_type;
 use skein_catalog::ColumnDef;
+use skein_functions::series::{ByTime, DistinctTags};
+use skein_storage::scan::{RowsNeeded, series_key};
 
 use super::input::Input;
 use super::ops::{FragmentOps, Operation, SortKey, Step};
@@ -47,6 +49,38 @@ impl Fragment {
     /// The table that the steps start from.
     pub(super) fn main(&self) -> &Input {
         &self.inputs[0]
+    }
+
+    /// The least that the aggregate needs of each series of the main table.
+    pub(super) fn rows_needed(&self) -> RowsNeeded {
+        let (def, FragmentOps { steps, grouping }) = (self.main().def(), &self.ops);
+        let id = |name: &str| def.column(name).map(|column| column.id);
+        let reads_only_key = |expr: &Expr| {
+            let mut columns = expr.column_refs().into_iter();
+            columns.all(|column| id(&column.name).is_some_and(|id| series_key(def).contains(&id)))
+        };
+        if !steps.is_empty() || !grouping.keys.iter().all(reads_only_key) {
+            return RowsNeeded::All;
+        }
+        let mut needed = RowsNeeded::Any;
+        for measure in &grouping.measures {
+            let Expr::AggregateFunction(call) = measure else { return RowsNeeded::All };
+            let (function, params) = (call.func.inner(), &call.params);
+            let is_time =
+                |arg: &Expr| arg.try_as_col().and_then(|own| id(&own.name)) == def.partition_by;
+            let is_latest = match (function.downcast_ref(), function.name(), &params.args[..]) {
+                (Some(ByTime::Last), _, [_, time]) | (_, "max", [time]) => is_time(time),
+                _ => false,
+            };
+            let ignores_repeats =
+                matches!(function.name(), "min" | "max") || function.is::<DistinctTags>();
+            if is_latest && params.filter.is_none() {
+                needed = RowsNeeded::Latest;
+            } else if !(ignores_repeats && reads_only_key(measure)) {
+                return RowsNeeded::All;
+            }
+        }
+        needed
     }
 
     /// Whether the step is a window for which the rows of key groups are stored as they are needed.

@@ -6,23 +6,25 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, new_empty_array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{Expr, ExprSchemable, ident};
-use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
+use datafusion::logical_expr::{Expr, ident};
+use datafusion::physical_expr::create_physical_expr;
 use itertools::Itertools;
 use skein_base::error::{Result, error};
 use skein_base::types::{data_type, field};
 use skein_catalog::{ColumnDef, Segment, TableDef};
 use skein_functions::{
-    WHOLE_MINUTE_OFFSETS_SINCE, depends_only_on_minute, depends_only_on_utc_day, json_path_column,
+    WHOLE_MINUTE_OFFSETS_SINCE, depends_only_on_minute, depends_only_on_utc_day,
 };
 use skein_storage::columnar::{Column, Frame, Positions, Selection};
-use skein_storage::scan::{Derivation, ScanColumn, ScanFilter, SegmentTable, TimeRange};
+use skein_storage::scan::{
+    Condition, Derivation, RowsNeeded, ScanColumn, ScanFilter, SegmentTable, TimeRange,
+};
 
 use super::barrier::is_leakproof_call;
 use super::ops::internal_name;
@@ -102,13 +104,8 @@ impl<'a> Deriver<'a> {
 
     fn cheaper(&self, expr: &Expr) -> Result<Option<Expr>> {
         let Expr::ScalarFunction(call) = expr else { return Ok(None) };
-        if let Some(stored) = json_path_column(expr).and_then(|name| self.input.def().column(name))
-        {
-            let (_, result) =
-                expr.to_field(&DFSchema::try_from(Schema::new(vec![field(stored)]))?)?;
-            let derivation = Some(Derivation::Expr(Arc::new(expr.clone())));
-            let source = Source::Segment(ScanColumn { stored: stored.clone(), derivation });
-            return Ok(Some(self.column(result.as_ref().clone().with_nullable(true), source)));
+        if let Some((field, column)) = ScanColumn::of_json_path(expr, self.input.def())? {
+            return Ok(Some(self.column(field, Source::Segment(column))));
         }
         let Some((stored, time)) = &self.time else { return Ok(None) };
         let source = if depends_only_on_utc_day(call) && call.args.contains(time) {
@@ -165,14 +162,6 @@ pub(super) struct CompiledInput {
     conditions: Vec<Condition>,
 }
 
-struct Condition {
-    expr: PhysicalExprRef,
-    columns: Vec<usize>,
-    /// Behind a security barrier, only a leakproof expression may be evaluated for the values of
-    /// other rows: the running time of another could tell of them.
-    is_isolated: bool,
-}
-
 /// Which rows of a segment are read.
 #[derive(Clone, Copy)]
 pub(super) struct Part<'a> {
@@ -212,13 +201,8 @@ impl CompiledInput {
         let schema = Arc::new(Schema::new(Fields::from(fields)));
         let planned = DFSchema::try_from(schema.clone())?;
         let compile = |condition: &Expr| {
-            let columns =
-                condition.column_refs().into_iter().map(|column| planned.index_of_column(column));
-            Ok(Condition {
-                expr: create_physical_expr(condition, &planned, props, &Default::default())?,
-                columns: columns.try_collect()?,
-                is_isolated: has_barrier && !is_leakproof_call(condition),
-            })
+            let expr = create_physical_expr(condition, &planned, props, &Default::default())?;
+            Ok(Condition::new(expr, has_barrier && !is_leakproof_call(condition)))
         };
         let conditions = conditions.iter().map(compile).collect::<Result<_>>()?;
         let output = Arc::new(Schema::new(&schema.fields()[..outputs.len()]));
@@ -236,18 +220,26 @@ impl CompiledInput {
     }
 
     /// The conditions that some row of the segment may fail.
-    fn undecided(&self, segment: &Segment) -> impl Iterator<Item = &Condition> {
-        let all = self.conditions.iter().enumerate();
-        all.filter(|(at, _)| !self.input.filter.holds(*at, segment)).map(|(_, condition)| condition)
+    fn undecided(&self, segment: &Segment) -> Vec<&Condition> {
+        self.input.filter.undecided(&self.conditions, segment)
     }
 
     /// `known` may give a column that then need not be read. It is told whether a condition reads it.
     pub(super) fn recipe(
         &self,
+        part: Part,
+        known: impl FnMut(&ScanColumn, bool) -> Option<Column>,
+    ) -> Result<FrameRecipe> {
+        self.recipe_for(&self.undecided(part.segment), part, known)
+    }
+
+    fn recipe_for(
+        &self,
+        conditions: &[&Condition],
         Part { segment, range, thresholds }: Part,
         mut known: impl FnMut(&ScanColumn, bool) -> Option<Column>,
     ) -> Result<FrameRecipe> {
-        let tested = self.undecided(segment).flat_map(|condition| &condition.columns).collect_vec();
+        let tested = conditions.iter().flat_map(|condition| &condition.columns).collect_vec();
         let (extent, def) = (range.intersection(self.input.extent(segment)), self.input.def());
         let mut recipe = FrameRecipe { reads: Vec::new(), columns: Vec::new() };
         for (at, source) in self.sources.iter().enumerate() {
@@ -293,8 +285,16 @@ impl CompiledInput {
 
     /// Keeps the `rows` of a segment's frame that pass the conditions, and the columns that the steps
     /// read.
-    pub(super) async fn filter(&self, segment: &Segment, mut rows: Selection) -> Result<Selection> {
-        for condition in self.undecided(segment).collect_vec() {
+    pub(super) async fn filter(&self, segment: &Segment, rows: Selection) -> Result<Selection> {
+        self.filter_by(self.undecided(segment), rows).await
+    }
+
+    async fn filter_by(
+        &self,
+        conditions: Vec<&Condition>,
+        mut rows: Selection,
+    ) -> Result<Selection> {
+        for condition in conditions {
             match condition.is_isolated {
                 true => rows.filter_isolated(&condition.expr).await?,
                 false => rows.filter(&condition.expr).await?,
@@ -305,14 +305,44 @@ impl CompiledInput {
         Ok(rows)
     }
 
-    /// The rows of a part that pass the conditions, in stored order.
-    pub(super) async fn read(&self, part: Part<'_>) -> Result<Selection> {
-        let (reader, len) = (&self.input.source.reader, part.segment.rows as usize);
-        let all = Positions::chunks(0..len).collect();
-        let chunks = reader.restrict(self.input.def(), part.segment, all, part.range).await?;
-        let recipe = self.recipe(part, |_, _| None)?;
-        let reads = reader.columns(part.segment, &recipe.reads).await?;
-        self.filter(part.segment, Selection { frame: self.frame(recipe, &reads, len), chunks })
+    /// The rows of a part that pass the conditions, in stored order. It has at least those that are
+    /// `needed`.
+    pub(super) async fn read(&self, part: Part<'_>, mut needed: RowsNeeded) -> Result<Selection> {
+        let (reader, def, Part { segment, range, .. }) =
+            (&self.input.source.reader, self.input.def(), part);
+        let (mut conditions, len) = (self.undecided(segment), segment.rows as usize);
+        let column = |at: usize| match &self.sources[at] {
+            Source::Segment(column) => Some(column),
+            Source::DayStart | Source::Threshold(_) => None,
+        };
+        let found = reader
+            .find_series(def, segment, &mut conditions, (&self.schema, column), needed)
+            .await?;
+        if !conditions.is_empty() {
+            needed = RowsNeeded::All;
+        }
+        let recipe = self.recipe_for(&conditions, part, |_, _| None)?;
+        let chunks = match found {
+            Some(series) if needed == RowsNeeded::Any => {
+                let (chunks, mut reads) = (series.present(range).await?, Vec::new());
+                for column in &recipe.reads {
+                    reads.push(series.column(column).await?);
+                }
+                let frame = self.frame(recipe, &reads, series.column_len());
+                return self.filter_by(conditions, Selection { frame, chunks }).await;
+            }
+            Some(series) => series.rows(range, needed).await?,
+            None => {
+                reader.restrict(def, segment, Positions::chunks(0..len).collect(), range).await?
+            }
+        };
+        if chunks.is_empty() {
+            let nothing = |field: &FieldRef| Column::plain(new_empty_array(field.data_type()));
+            let columns = self.output.fields().iter().map(nothing).collect();
+            return Ok(Selection::all(Frame { schema: self.output.clone(), columns, len: 0 }));
+        }
+        let reads = reader.columns(segment, &recipe.reads).await?;
+        self.filter_by(conditions, Selection { frame: self.frame(recipe, &reads, len), chunks })
             .await
     }
 }

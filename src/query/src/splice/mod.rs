@@ -25,6 +25,7 @@ mod barrier;
 mod by_key;
 mod compiled;
 mod compiler;
+mod containment;
 mod count_distinct;
 mod distinct_counts;
 mod division;
@@ -174,6 +175,7 @@ impl Planner<'_> {
         let query = query.transform_up_with_subqueries(distinct_counts::split)?.data;
         let query = query.transform_up_with_subqueries(aggregate_filter::guard)?.data;
         let optimized = barrier::optimize(&query, self.state)?;
+        let optimized = optimized.transform_up_with_subqueries(containment::split)?.data;
         self.read_set.add(&optimized)?;
         let mut replacements = self.splice_all(&optimized).await?;
         let spliced = optimized.transform_down_with_subqueries(|node| {

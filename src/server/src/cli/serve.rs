@@ -34,9 +34,14 @@ pub(super) struct Args {
     #[arg(long, env = "SKEIN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:5532")]
     listen: String,
 
-    /// Also serve OpenTSDB's HTTP API, /health and /metrics here, with the same logins and TLS
+    /// Also serve metric agents, Prometheus's and OpenTSDB's APIs, /health and /metrics here, with
+    /// the same logins and TLS
     #[arg(long, env = "SKEIN_HTTP_LISTEN", value_name = "HOST:PORT")]
     http_listen: Option<String>,
+
+    /// Take OpenTSDB's put lines on that port, from anyone and without TLS, and write them as this role
+    #[arg(long, env = "SKEIN_PUT_ROLE", value_name = "ROLE", requires = "http_listen")]
+    put_role: Option<String>,
 
     /// The time zone of a session that sets none
     #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC")]
@@ -151,7 +156,7 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
     if let Some(address) = &args.http_listen {
         let config =
             listener::ListenerConfig { address: resolve(address).await?, ..config.clone() };
-        http = Some(http::Server::start(engine.clone(), config).await?);
+        http = Some(http::Server::start(engine.clone(), config, args.put_role.as_deref()).await?);
     }
     let wire = wire::Server::start(engine.clone(), config).await?;
     tracing::info!(address = %wire.address(), memory_limit = engine.memory().limit(), "listening");

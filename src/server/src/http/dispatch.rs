@@ -8,7 +8,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tokio_util::sync::CancellationToken;
 
-use super::{ErrorResponse, ServerState};
+use super::ServerState;
+use super::error::ErrorResponse;
 use crate::listener::panic_error;
 
 /// How much of a request's target is logged.
@@ -27,13 +28,16 @@ pub(super) async fn on_own_thread(
     let answered =
         state.config.threads.run(disconnected.run_until_cancelled_owned(next.run(request)));
     let answered = answered.await.ok().flatten();
-    let response = answered.unwrap_or_else(|| ErrorResponse(panic_error()).into_response());
+    let response = answered.unwrap_or_else(|| ErrorResponse::from(panic_error()).into_response());
 
     let (took, status) = (began.elapsed(), response.status().as_u16());
     *state.config.counters.lock().http_requests.entry(status).or_default() += 1;
     if took >= state.config.slow_query_time {
-        // Log only the path and query, since the rest of a URL can hold a password.
-        let target = uri.path_and_query().map_or("", |target| target.as_str());
+        // A password may stand before the path, or be InfluxDB's parameter `p`.
+        let mut parameters =
+            url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        let whole = uri.path_and_query().filter(|_| parameters.all(|(name, _)| name != "p"));
+        let target = whole.map_or(uri.path(), |target| target.as_str());
         let target = &target[..target.floor_char_boundary(MAX_LOGGED_TARGET_BYTES)];
         let milliseconds = took.as_millis() as u64;
         tracing::info!(milliseconds, %method, path = target, status, "slow request");

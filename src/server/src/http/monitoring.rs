@@ -8,25 +8,28 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use skein_base::cache::CacheUsage;
-use skein_base::error::Result;
+use skein_base::error::{Error, Result, SqlState};
 use skein_engine::counters::{Histogram, WriteCounters};
 
+use super::ServerState;
+use super::error::ErrorResponse;
 use super::request::ApiRequest;
-use super::{ErrorResponse, ServerState, failure};
 use crate::listener::Counters;
 
 /// Reports whether the store can be read and has room. The route needs no login, so it reveals
 /// nothing more.
 pub(super) async fn health(State(state): State<ServerState>) -> Response {
     let catalog = state.engine.catalog();
+    let unavailable = |message| {
+        let error = Error::new(SqlState::IoError, message);
+        ErrorResponse { status: StatusCode::SERVICE_UNAVAILABLE, error }.into_response()
+    };
     match catalog.probe().await {
-        Ok(()) if catalog.is_disk_full().await => {
-            failure(StatusCode::SERVICE_UNAVAILABLE, "the store's disk is full")
-        }
+        Ok(()) if catalog.is_disk_full().await => unavailable("the store's disk is full"),
         Ok(()) => Json(json!({ "status": "ok" })).into_response(),
         Err(error) => {
             tracing::warn!(%error, "the health check failed");
-            failure(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read")
+            unavailable("the store cannot be read")
         }
     }
 }

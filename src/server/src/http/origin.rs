@@ -13,7 +13,8 @@ use axum::middleware::Next;
 use axum::response::Response;
 use skein_base::error::{Result, bail};
 
-use super::{ErrorResponse, ServerState};
+use super::ServerState;
+use super::error::ErrorResponse;
 use crate::listener::is_loopback;
 
 pub(super) async fn refuse_foreign(

@@ -3,28 +3,33 @@
 use std::io::Read;
 use std::time::Duration;
 
-use axum::body::{Bytes, to_bytes};
+use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Query, Request};
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use datafusion::execution::memory_pool::MemoryReservation;
 use flate2::read::MultiGzDecoder;
+use futures::StreamExt;
 use serde::Deserialize;
 use skein_base::error::{Error, Result, bail, error};
 pub(super) use skein_engine::activity::with_timeout;
 use skein_engine::environment::SUPERUSER;
 use skein_engine::session::Session;
+use skein_ingest::MAX_BODY_BYTES;
 
-use super::unsupported::{self, is_on};
-use super::{ErrorResponse, ServerState};
+use super::ServerState;
+use super::error::ErrorResponse;
 
-/// The limit on a body's size, both before and after decompression.
-const MAX_BODY_BYTES: usize = 32 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct ApiRequest {
     pub(super) session: Session,
     pub(super) parameters: Vec<(String, String)>,
+    pub(super) headers: HeaderMap,
+    /// Unpacked, unless it is in Snappy's format, which is part of Prometheus's protocols.
     pub(super) body: Bytes,
+    /// What the request holds, which at first is its body.
+    pub(super) memory: MemoryReservation,
 }
 
 impl FromRequest<ServerState> for ApiRequest {
@@ -39,29 +44,34 @@ impl FromRequest<ServerState> for ApiRequest {
         if is_cross_site && !head.method.is_safe() {
             bail!(InsufficientPrivilege, "a page on another site may not post to skein");
         }
-        let (user, password) = credentials(&head.headers)?;
+        let Query::<Vec<_>>(parameters) =
+            Query::try_from_uri(&head.uri).map_err(|cause| error!(ProtocolViolation, "{cause}"))?;
+        let (user, password) = credentials(&head.headers, &parameters)?;
         state.config.logins.check_password(&user, &password).await?;
         let session = state.engine.session(&user, &[]).await?;
 
-        let Query::<Vec<_>>(parameters) =
-            Query::try_from_uri(&head.uri).map_err(|cause| error!(ProtocolViolation, "{cause}"))?;
-        unsupported::check_parameters(&parameters)?;
-        let body = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await;
+        let memory = state.engine.memory().reserve("HTTP request");
+        let body = tokio::time::timeout(BODY_TIMEOUT, read(body, &memory)).await;
         let body =
-            body.map_err(|_| error!(ProtocolViolation, "the body took more than a minute"))?;
-        let body = decompress(body.map_err(|_| too_large())?, &head.headers)?;
-        Ok(Self { session, parameters, body })
+            body.map_err(|_| error!(ProtocolViolation, "the body took more than a minute"))??;
+        let body = match text_of(&head.headers, header::CONTENT_ENCODING).as_str() {
+            "" | "identity" | "snappy" => body,
+            "gzip" => gunzip(&body)?,
+            other => return Err(unsupported_media(format_args!("the content encoding {other}"))),
+        };
+        memory.try_resize(body.len())?;
+        Ok(Self { session, parameters, headers: head.headers, body: body.into(), memory })
     }
 }
 
 impl ApiRequest {
     /// Of several values the last counts, as in OpenTSDB.
     pub(super) fn parameter(&self, name: &str) -> Option<&str> {
-        self.parameters.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        last(&self.parameters, name)
     }
 
-    pub(super) fn flag(&self, name: &str) -> bool {
-        self.parameter(name).is_some_and(is_on)
+    pub(super) fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.parameters.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
     /// Parses the body as JSON, whatever the content type says.
@@ -71,41 +81,70 @@ impl ApiRequest {
     }
 }
 
-/// The user and password of Basic authentication. A request without them is the superuser with an
-/// empty password, which only a server without a password accepts.
-fn credentials(headers: &HeaderMap) -> Result<(String, String)> {
-    let Some(given) = headers.get(header::AUTHORIZATION) else {
-        return Ok((SUPERUSER.into(), String::new()));
-    };
-    let basic = || {
-        let (scheme, encoded) = given.to_str().ok()?.split_once(' ')?;
-        let text = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
-        let (user, password) = text.split_once(':')?;
-        scheme.eq_ignore_ascii_case("basic").then(|| (user.into(), password.into()))
-    };
-    basic().ok_or_else(|| error!(InvalidAuthorizationSpecification, "use Basic authentication"))
+/// A header's value in lower case, or nothing.
+pub(super) fn text_of(headers: &HeaderMap, name: HeaderName) -> String {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_ascii_lowercase()
 }
 
-fn decompress(body: Bytes, headers: &HeaderMap) -> Result<Bytes> {
-    if headers.get(header::CONTENT_ENCODING).is_none_or(|coding| coding != "gzip") {
-        return Ok(body);
+/// Senders that can, fall back on another format when they are told this.
+pub(super) fn unsupported_media(what: impl std::fmt::Display) -> ErrorResponse {
+    let error = error!(FeatureNotSupported, "{what} is not supported");
+    ErrorResponse { status: StatusCode::UNSUPPORTED_MEDIA_TYPE, error }
+}
+
+fn last<'a>(parameters: &'a [(String, String)], name: &str) -> Option<&'a str> {
+    parameters.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
+}
+
+/// The user and password: of Basic authentication, of a token `user:password`, or else of InfluxDB's
+/// parameters. Without a user it is the superuser, whom only a server without a password trusts.
+fn credentials(headers: &HeaderMap, parameters: &[(String, String)]) -> Result<(String, String)> {
+    let Some(given) = headers.get(header::AUTHORIZATION) else {
+        let (user, password) =
+            (last(parameters, "u").filter(|own| !own.is_empty()), last(parameters, "p"));
+        return Ok((user.unwrap_or(SUPERUSER).into(), password.unwrap_or_default().into()));
+    };
+    let read = || {
+        let given = str::from_utf8(given.as_bytes()).ok()?;
+        let (scheme, value) = given.split_once(' ').unwrap_or((given, ""));
+        let text = match &*scheme.to_ascii_lowercase() {
+            "basic" => String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?)
+                .ok()
+                .filter(|own| own.contains(':'))?,
+            "bearer" | "token" => value.trim().into(),
+            _ => return None,
+        };
+        let (user, password) = text.split_once(':').unwrap_or((SUPERUSER, &text));
+        Some((user.into(), password.into()))
+    };
+    read().ok_or_else(|| {
+        error!(
+            InvalidAuthorizationSpecification,
+            "use Basic authentication, or the token user:password"
+        )
+    })
+}
+
+async fn read(body: Body, memory: &MemoryReservation) -> Result<Vec<u8>> {
+    let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(piece) = pieces.next().await {
+        let piece = piece.map_err(|_| error!(ProtocolViolation, "the body is cut short"))?;
+        if bytes.len() + piece.len() > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+        memory.try_grow(piece.len())?;
+        bytes.extend_from_slice(&piece);
     }
-    let mut decompressed = Vec::new();
-    let read =
-        MultiGzDecoder::new(&*body).take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut decompressed);
+    Ok(bytes)
+}
+
+fn gunzip(body: &[u8]) -> Result<Vec<u8>> {
+    let mut unpacked = Vec::new();
+    let read = MultiGzDecoder::new(body).take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut unpacked);
     read.map_err(|cause| error!(ProtocolViolation, "cannot unpack the body: {cause}"))?;
-    if decompressed.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(decompressed.into()) }
+    if unpacked.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(unpacked) }
 }
 
 fn too_large() -> Error {
-    error!(
-        ProgramLimitExceeded,
-        "the body is cut short, or larger than {} MB",
-        MAX_BODY_BYTES >> 20
-    )
-}
-
-/// The text of a JSON string, or of a number as it was written: clients send either.
-pub(super) fn scalar_text(value: &serde_json::value::RawValue) -> String {
-    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
+    error!(ProgramLimitExceeded, "the body is larger than {} MB", MAX_BODY_BYTES >> 20)
 }

@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{ServerState, routes};
+use super::{ServerState, put_lines, routes};
 use crate::listener::{ListenerConfig, ListenerRuntime};
 
 /// How long a client may take over its TLS handshake, and over starting each request.
@@ -33,7 +33,10 @@ pub(crate) struct Server {
 
 #[derive(Clone)]
 struct Listener {
+    state: ServerState,
     routes: Router,
+    /// The role that `put` lines are written as.
+    put_role: Option<Arc<str>>,
     tls: Option<TlsAcceptor>,
     connections: TaskTracker,
     draining: CancellationToken,
@@ -41,14 +44,21 @@ struct Listener {
 
 impl Server {
     /// Listens on threads of its own. The caller's runtime runs the tasks of queries.
-    pub(crate) async fn start(engine: Arc<Engine>, config: ListenerConfig) -> Result<Self> {
+    pub(crate) async fn start(
+        engine: Arc<Engine>,
+        config: ListenerConfig,
+        put_role: Option<&str>,
+    ) -> Result<Self> {
         config.logins.check_address(config.address)?;
         let (runtime, socket) =
             ListenerRuntime::listen("skein-http", &config, engine.memory()).await?;
         let slots = Arc::new(Semaphore::new(config.max_connections));
+        let state = ServerState { engine, config: Arc::new(config) };
         let listener = Listener {
-            tls: config.tls.as_ref().map(|tls| tls.acceptor("http/1.1")),
-            routes: routes(ServerState { engine, config: Arc::new(config) }),
+            tls: state.config.tls.as_ref().map(|tls| tls.acceptor("http/1.1")),
+            routes: routes(state.clone()),
+            state,
+            put_role: put_role.map(Arc::from),
             connections: TaskTracker::new(),
             draining: CancellationToken::new(),
         };
@@ -90,7 +100,15 @@ impl Listener {
     async fn connect(&self, socket: TcpStream) -> Option<()> {
         socket.set_nodelay(true).ok()?;
         socket2::SockRef::from(&socket).set_keepalive(true).ok()?;
+        let mut first = [0];
+        let peek = timeout(CLIENT_TIMEOUT, socket.peek(&mut first));
+        self.draining.run_until_cancelled(peek).await?.ok()?.ok()?;
         match &self.tls {
+            _ if put_lines::is_command(first[0]) => {
+                put_lines::serve(socket, &self.state, self.put_role.as_deref(), &self.draining)
+                    .await;
+                Some(())
+            }
             Some(tls) => {
                 self.serve(timeout(CLIENT_TIMEOUT, tls.accept(socket)).await.ok()?.ok()?).await
             }

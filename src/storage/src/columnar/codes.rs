@@ -72,9 +72,14 @@ impl Codes {
         }
     }
 
+    #[inline]
+    pub(super) fn get(&self, row: usize) -> u32 {
+        with_codes!(self, codes => codes[row].widen(), 0)
+    }
+
     /// `f` of each row's code.
     #[inline]
-    pub(super) fn map<U: Clone>(&self, rows: &Positions, f: impl Fn(u32) -> U) -> Vec<U> {
+    pub(crate) fn map<U: Clone>(&self, rows: &Positions, f: impl Fn(u32) -> U) -> Vec<U> {
         with_codes!(self, codes => rows.map(codes, |code| f(code.widen())), vec![f(0); rows.len()])
     }
 

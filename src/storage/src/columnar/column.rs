@@ -1,5 +1,6 @@
 //! A column as distinct values and a code per row.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, NullArray, UInt32Array, new_null_array};
@@ -85,6 +86,28 @@ impl Column {
         Ok(take(&self.values, &UInt32Array::from(positions), None)?)
     }
 
+    /// Like [`Self::take`], and shares no text with the column. A text that neighbouring rows repeat
+    /// is copied once.
+    pub(super) fn take_compact(&self, rows: &Positions) -> Result<ArrayRef> {
+        let Some(codes) =
+            self.codes.as_ref().filter(|_| self.values.as_string_view_opt().is_some())
+        else {
+            return self.take(rows).map(compact);
+        };
+        let codes = codes.map(rows, |code| code);
+        let changes = codes.iter().zip(codes.iter().skip(1)).filter(|(a, b)| a != b).count();
+        if changes * 4 >= codes.len() {
+            return Ok(compact(take(&self.values, &UInt32Array::from(codes), None)?));
+        }
+        let (mut distinct, mut runs) = (Vec::new(), Vec::with_capacity(codes.len()));
+        for run in codes.chunk_by(PartialEq::eq) {
+            runs.resize(runs.len() + run.len(), distinct.len() as u32);
+            distinct.push(run[0]);
+        }
+        let distinct = compact(take(&self.values, &UInt32Array::from(distinct), None)?);
+        Ok(take(&distinct, &UInt32Array::from(runs), None)?)
+    }
+
     /// The rows as a column that shares this column's dictionary, if it has one.
     pub fn select(&self, rows: &Positions) -> Result<Self> {
         Ok(match &self.codes {
@@ -139,6 +162,33 @@ impl Column {
             Some(codes) => codes.mask(rows, move |code| test(times[code as usize])),
             None => rows.mask(times, test),
         }
+    }
+
+    pub(crate) fn times(&self) -> Times<'_> {
+        let values = self.values.as_primitive::<TimestampMicrosecondType>().values();
+        Times { values, codes: self.codes.as_ref() }
+    }
+}
+
+/// A column of times without NULLs, read a row at a time.
+pub(crate) struct Times<'a> {
+    values: &'a [i64],
+    codes: Option<&'a Codes>,
+}
+
+impl Times<'_> {
+    #[inline]
+    pub(crate) fn get(&self, row: usize) -> i64 {
+        self.values[self.codes.map_or(row, |codes| codes.get(row) as usize)]
+    }
+
+    /// The first of some `rows` in order of time that is not before `time`, or their end.
+    pub(crate) fn first_since(&self, mut rows: Range<usize>, time: i64) -> usize {
+        while !rows.is_empty() {
+            let middle = rows.start.midpoint(rows.end);
+            if self.get(middle) < time { rows.start = middle + 1 } else { rows.end = middle }
+        }
+        rows.start
     }
 }
 

@@ -6,7 +6,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use skein_base::error::Result;
 use skein_base::memory::checkpoint;
 
-use super::column::{Column, compact};
+use super::column::Column;
 use super::concat::Concatenation;
 use super::expression::{BoundExpr, Predicate};
 use super::positions::Positions;
@@ -22,7 +22,7 @@ pub struct Frame {
 impl Frame {
     /// The rows as a batch that shares no dictionary with this frame.
     pub fn batch(&self, rows: &Positions) -> Result<RecordBatch> {
-        let arrays = self.columns.iter().map(|column| column.take(rows).map(compact));
+        let arrays = self.columns.iter().map(|column| column.take_compact(rows));
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         let arrays = arrays.collect::<Result<_>>()?;
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
@@ -116,6 +116,17 @@ impl Selection {
         }
         self.chunks = Positions::coalesce(std::mem::take(&mut self.chunks));
         Ok(())
+    }
+
+    /// Like [`Self::filter`], if the condition can be decided for every value of one dictionary.
+    /// Otherwise returns false. It cannot fail for a row, so it may come before any other.
+    pub(crate) fn filter_by_codes(&mut self, condition: &PhysicalExprRef) -> Result<bool> {
+        let predicate = Predicate::new(condition, &self.frame, usize::MAX)?;
+        if !predicate.may_fail() {
+            self.chunks.iter_mut().try_for_each(|rows| predicate.retain(rows))?;
+            self.chunks = Positions::coalesce(std::mem::take(&mut self.chunks));
+        }
+        Ok(!predicate.may_fail())
     }
 
     /// Like [`Self::filter`], and evaluates the condition for no value that only other rows hold.

@@ -31,6 +31,7 @@ mod window;
 pub use aggregate::Aggregation;
 pub(crate) use arrange::arrange;
 pub(crate) use codes::{Code, Codes, NULL_CODE};
+pub(crate) use column::Times;
 pub use column::{Column, compact};
 pub(crate) use encode::IntegerDictionary;
 pub use frame::{Frame, Selection};

@@ -11,6 +11,9 @@ use super::simd;
 /// Rows handled at a time: few enough that their codes stay in the processor's nearest cache.
 pub const CHUNK_ROWS: usize = 4096;
 
+/// A chunk of fewer rows is joined to others, since each has a fixed cost.
+const SMALL: usize = CHUNK_ROWS / 4;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Positions {
     Range(Range<usize>),
@@ -33,9 +36,16 @@ impl Positions {
         }
     }
 
-    /// The same rows with small chunks joined and empty ones gone, since each has a fixed cost.
+    /// The rows of ascending `ranges`, in chunks.
+    pub(crate) fn of_ranges(ranges: impl Iterator<Item = Range<usize>>) -> Vec<Self> {
+        let ranges = ranges.filter(|rows| !rows.is_empty());
+        let joined =
+            ranges.coalesce(|a, b| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) });
+        Self::coalesce(joined.flat_map(Self::chunks))
+    }
+
+    /// The same rows with small chunks joined and empty ones gone.
     pub fn coalesce(chunks: impl IntoIterator<Item = Self>) -> Vec<Self> {
-        const SMALL: usize = CHUNK_ROWS / 4;
         let mut joined: Vec<Self> = Vec::new();
         for chunk in chunks.into_iter().filter(|chunk| !chunk.is_empty()) {
             match joined.last_mut() {

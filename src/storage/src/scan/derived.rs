@@ -3,16 +3,17 @@
 //! Each follows from one stored column of a segment and from nothing else, so it is cached as a
 //! decoded column is.
 
+use std::slice;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch, TimestampMicrosecondArray};
-use datafusion::arrow::datatypes::TimestampMicrosecondType;
+use datafusion::arrow::datatypes::{Field, TimestampMicrosecondType};
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::create_physical_expr;
 use itertools::Itertools;
 use skein_base::error::Result;
-use skein_catalog::ColumnDef;
+use skein_catalog::{ColumnDef, ColumnType, TableDef};
 
 use super::reader::schema_of;
 use crate::columnar::{Codes, Column, Positions};
@@ -42,6 +43,19 @@ impl From<ColumnDef> for ScanColumn {
 }
 
 impl ScanColumn {
+    /// The column that gives `expr`, with its field, if that takes a part of a `jsonb` column by a
+    /// constant path.
+    pub fn of_json_path(expr: &Expr, table: &TableDef) -> Result<Option<(Field, Self)>> {
+        let stored = json_path_column(expr, true).and_then(|name| table.column(name));
+        let Some(stored) = stored.filter(|own| own.column_type == ColumnType::Jsonb) else {
+            return Ok(None);
+        };
+        let (_, field) = expr.to_field(&DFSchema::try_from(schema_of(slice::from_ref(stored)))?)?;
+        let derivation = Some(Derivation::Expr(Arc::new(expr.clone())));
+        let column = Self { stored: stored.clone(), derivation };
+        Ok(Some((Field::clone(&field).with_nullable(true), column)))
+    }
+
     /// This column, given all `len` rows of the stored one.
     pub(super) fn derive(&self, stored: &Column, len: usize) -> Result<Column> {
         let rows = Positions::Range(0..len);
@@ -64,6 +78,19 @@ impl ScanColumn {
             None => Ok(results),
         }
     }
+}
+
+/// The column from which `expr` follows a constant path. Only its last step may give text, since
+/// parsing that again could fail.
+fn json_path_column(expr: &Expr, is_last: bool) -> Option<&str> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    let (json, path) = call.args.split_first()?;
+    let is_step = matches!(call.name(), "->" | "#>" | "jsonb_extract_path")
+        || is_last && matches!(call.name(), "->>" | "#>>" | "jsonb_extract_path_text");
+    if !is_step || path.iter().any(|step| step.as_literal().is_none()) {
+        return None;
+    }
+    json.try_as_col().map(|column| column.name.as_str()).or_else(|| json_path_column(json, false))
 }
 
 /// The minute of each of the column's values, which lie within one day.

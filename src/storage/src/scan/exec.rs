@@ -8,23 +8,28 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
-use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, ident};
+use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::metrics::Count;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use skein_base::error::Result;
 use skein_base::exec::Leaf;
-use skein_catalog::{ColumnDef, ColumnId, Segment};
+use skein_base::types::field;
+use skein_catalog::{ColumnDef, ColumnId, Segment, TableDef};
 
 use super::bloom::IndexLookup;
-use super::filter::ScanFilter;
+use super::derived::ScanColumn;
+use super::filter::{Condition, ScanFilter};
 use super::reader::schema_of;
 use super::row_id::RowIdAppender;
+use super::series::RowsNeeded;
 use super::table::SegmentTable;
-use crate::columnar::{CHUNK_ROWS, Positions, Selection, TopRows};
+use crate::columnar::{CHUNK_ROWS, Column, Frame, Positions, Selection, TopRows};
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -40,14 +45,17 @@ pub struct Scan {
     pub wanted: Vec<ColumnDef>,
     pub(super) row_ids: Option<Arc<RowIdAppender>>,
     pub filter: ScanFilter,
-    /// The filter's conditions, over the `tested` columns.
-    conditions: Vec<PhysicalExprRef>,
+    /// The filter's conditions, over the `reads`.
+    conditions: Vec<Condition>,
     /// Those of them that an index can answer.
     lookups: Vec<IndexLookup>,
-    /// The key of the source's first rows, also over the `tested` columns.
+    /// The key of the source's first rows, also over the `reads`.
     sort_key: Option<PhysicalSortExpr>,
     /// The columns that the filter's conditions and the sort key read.
     pub tested: Vec<ColumnDef>,
+    /// Those, and then each path into JSON that is read in place of its column.
+    reads: Vec<ScanColumn>,
+    read_schema: SchemaRef,
     /// No more rows than this are needed. A limit above this node enforces it.
     pub limit: Option<usize>,
 }
@@ -64,9 +72,16 @@ impl Scan {
     ) -> Result<Self> {
         let key = source.first_rows.as_ref().map(|first| &first.key);
         let tested = source.columns_of(filter.conditions.iter().chain(key.map(|key| &key.expr)));
-        let schema = DFSchema::try_from(schema_of(&tested))?;
-        let conditions = filter.conditions.iter().cloned();
-        let conditions = conditions.map(|condition| state.create_physical_expr(condition, &schema));
+        let mut reads = tested.iter().map(|own| (field(own), own.clone().into())).collect_vec();
+        let conditions = filter.conditions.iter();
+        let conditions = conditions.map(|own| with_paths_read(own, &source.table.def, &mut reads));
+        let conditions = conditions.collect::<Result<Vec<_>>>()?;
+        let (fields, reads): (Vec<_>, _) = reads.into_iter().unzip();
+        let read_schema = Arc::new(Schema::new(fields));
+        let schema = DFSchema::try_from(read_schema.clone())?;
+        let conditions = conditions.into_iter().map(|condition| {
+            state.create_physical_expr(condition, &schema).map(|expr| Condition::new(expr, false))
+        });
         let sort_key = key.map(|key| {
             let options = SortOptions::new(!key.asc, key.nulls_first);
             state
@@ -89,6 +104,8 @@ impl Scan {
             conditions,
             sort_key,
             tested,
+            reads,
+            read_schema,
             limit,
         })
     }
@@ -133,12 +150,28 @@ impl Scan {
                 });
             }
         }
-        let mut passing = Selection::all(reader.frame(segment, &self.tested).await?);
-        passing.chunks = reader.restrict(def, segment, passing.chunks, self.filter.range).await?;
-        for (index, condition) in self.conditions.iter().enumerate() {
-            if !self.filter.holds(index, segment) {
-                passing.filter(condition).await?;
+        let (range, len) = (self.filter.range, segment.rows as usize);
+        let mut conditions = self.filter.undecided(&self.conditions, segment);
+        let (reads, needed) = ((&self.read_schema, |at| self.reads.get(at)), RowsNeeded::All);
+        let chunks = match reader.find_series(def, segment, &mut conditions, reads, needed).await? {
+            Some(series) => series.rows(range, needed).await?,
+            None => {
+                reader.restrict(def, segment, Positions::chunks(0..len).collect(), range).await?
             }
+        };
+
+        let key = self.sort_key.as_ref().map(|key| Condition::new(key.expr.clone(), false));
+        let used = conditions.iter().copied().chain(&key).flat_map(|own| own.columns.clone());
+        let used = used.unique().collect_vec();
+        let reads = used.iter().map(|at| self.reads[*at].clone()).collect_vec();
+        let mut columns = vec![Column::blank(); self.reads.len()];
+        for (at, column) in used.into_iter().zip(reader.columns(segment, &reads).await?) {
+            columns[at] = column;
+        }
+        let frame = Frame { schema: self.read_schema.clone(), columns, len };
+        let mut passing = Selection { frame, chunks };
+        for condition in conditions {
+            passing.filter(&condition.expr).await?;
         }
         Ok(passing)
     }
@@ -179,6 +212,26 @@ impl Scan {
         let name = &self.source.first_rows.as_ref()?.key.expr.try_as_col()?.name;
         Some(self.source.table.def.column(name)?.id)
     }
+}
+
+/// `condition` with each path into JSON replaced by a column, which is added to `reads`.
+fn with_paths_read(
+    condition: &Expr,
+    table: &TableDef,
+    reads: &mut Vec<(Field, ScanColumn)>,
+) -> Result<Expr> {
+    let rewritten = condition.clone().transform_down(|part| {
+        let Some((field, column)) = ScanColumn::of_json_path(&part, table)? else {
+            return Ok(Transformed::no(part));
+        };
+        let at = reads.iter().position(|(_, known)| *known == column).unwrap_or_else(|| {
+            // SQL cannot spell this name.
+            reads.push((field.with_name(format!("\0{}", reads.len())), column));
+            reads.len() - 1
+        });
+        Ok(Transformed::new(ident(reads[at].0.name()), true, TreeNodeRecursion::Jump))
+    });
+    Ok(rewritten?.data)
 }
 
 /// Whether the rows are few, and lie in few of the segment's pages.

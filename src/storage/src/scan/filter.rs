@@ -10,6 +10,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::utils::collect_columns;
 use skein_base::types::data_type;
 use skein_catalog::{Bound, Bounds, ColumnId, Segment, Table, TableDef};
 
@@ -58,9 +60,36 @@ impl ScanFilter {
         size_of::<Self>() + self.conditions.iter().map(expression_bytes).sum::<usize>()
     }
 
+    /// Of `compiled`, which has one for each condition, those that some row of the segment may fail.
+    pub fn undecided<'a>(
+        &self,
+        compiled: &'a [Condition],
+        segment: &Segment,
+    ) -> Vec<&'a Condition> {
+        let all = compiled.iter().enumerate();
+        all.filter(|(at, _)| !self.holds(*at, segment)).map(|(_, condition)| condition).collect()
+    }
+
     /// Whether the condition at `index` holds for every row of the segment.
     pub fn holds(&self, index: usize, segment: &Segment) -> bool {
         self.checks[index].verdict(segment) == Verdict::Always
+    }
+}
+
+/// One of a filter's conditions, made physical.
+pub struct Condition {
+    pub expr: PhysicalExprRef,
+    /// The positions of the columns that it reads.
+    pub columns: Vec<usize>,
+    /// Behind a security barrier, only a leakproof expression may be evaluated for the values of
+    /// other rows: the running time of another could tell of them.
+    pub is_isolated: bool,
+}
+
+impl Condition {
+    pub fn new(expr: PhysicalExprRef, is_isolated: bool) -> Self {
+        let columns = collect_columns(&expr).iter().map(|column| column.index()).collect();
+        Self { expr, columns, is_isolated }
     }
 }
 

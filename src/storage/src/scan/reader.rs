@@ -34,6 +34,9 @@ const MIN_EXCERPT_RATIO: usize = 16;
 /// After so many reads of a few of its rows, a column is decoded whole and cached.
 const MAX_PARTIAL_READS: u32 = 4;
 
+/// A segment of fewer rows has so few pages that one costs about as much as all.
+const MIN_PARTLY_READ_ROWS: u64 = 1 << 19;
+
 /// Reads the columns of segments through the memory cache and, if there is one, the disk cache.
 pub struct SegmentReader {
     pub store: Arc<dyn ObjectStore>,
@@ -124,7 +127,8 @@ impl SegmentReader {
         let (footer, id) = (self.footer(segment).await?, column.stored.id);
         let has_dictionary =
             footer.chunk(id).is_some_and(|chunk| chunk.dictionary_page_offset().is_some());
-        if has_dictionary && !is_preview || footer.count_partial_read(id) >= MAX_PARTIAL_READS {
+        let costs_as_much = has_dictionary || segment.rows < MIN_PARTLY_READ_ROWS;
+        if costs_as_much && !is_preview || footer.count_partial_read(id) >= MAX_PARTIAL_READS {
             return self.columns(segment, &[column]).await?[0].select(rows);
         }
         self.read(segment, &column.stored, |footer, bytes| footer.rows(bytes, &column.stored, rows))

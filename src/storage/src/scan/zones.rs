@@ -68,7 +68,7 @@ impl SegmentReader {
     }
 }
 
-fn without_deleted(segment: &Segment, mut chunks: Vec<Positions>) -> Vec<Positions> {
+pub(super) fn without_deleted(segment: &Segment, mut chunks: Vec<Positions>) -> Vec<Positions> {
     let deleted = segment.deleted.rows();
     if !deleted.is_empty() {
         for rows in &mut chunks {

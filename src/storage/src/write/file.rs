@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, UInt32Array, new_null_array};
-use datafusion::arrow::compute::take;
+use datafusion::arrow::compute::{concat, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves,
@@ -177,6 +177,8 @@ pub(super) fn encode_column(
             return coded(column);
         }
         properties = by_deltas()?;
+    } else if values.data_type().is_floating() {
+        properties = for_floats(field, &values)?;
     }
     if values.data_type().primitive_width().is_some_and(|w| w * values.len() < MIN_COMPRESSED_BYTES)
     {
@@ -204,6 +206,28 @@ fn as_dictionary(
     let sample_bytes = chunk(field, &sample, by_deltas()?)?.close().bytes_written as usize;
     let delta_bytes = sample_bytes * values.len() / SAMPLE_ROWS;
     Ok(DictionaryColumn::of_integers(&integers, leaf.physical_type(), delta_bytes * 3 / 2))
+}
+
+/// The encoding that makes the least of some samples. Splitting the bytes suits counters and gauges,
+/// whose high bytes hardly change, and a dictionary suits prices.
+fn for_floats(field: &Field, values: &ArrayRef) -> Result<WriterPropertiesBuilder> {
+    const PIECES: usize = 16;
+    let plain = properties()?.set_dictionary_enabled(false);
+    if values.len() < 4 * SAMPLE_ROWS {
+        return Ok(plain);
+    }
+    let piece = |at| values.slice(at * (values.len() / PIECES), SAMPLE_ROWS / PIECES);
+    let pieces: Vec<_> = (0..PIECES).map(piece).collect();
+    let sample = concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+    let split = plain.clone().set_encoding(Encoding::BYTE_STREAM_SPLIT);
+    let mut best = (u64::MAX, plain.clone());
+    for candidate in [properties()?, plain, split] {
+        let bytes = chunk(field, &sample, candidate.clone())?.close().bytes_written;
+        if bytes < best.0 {
+            best = (bytes, candidate);
+        }
+    }
+    Ok(best.1)
 }
 
 fn by_deltas() -> Result<WriterPropertiesBuilder> {

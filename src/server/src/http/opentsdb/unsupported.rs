@@ -2,7 +2,7 @@
 //!
 //! Fields that OpenTSDB does not know are ignored, as they are there. One that would make OpenTSDB
 //! answer otherwise is refused, unless it is turned off. Those about annotations and rollups change
-//! nothing, since skein has neither.
+//! nothing: skein has no annotations, and reads a rollup only where the points have expired.
 
 use serde_json::{Map, Value};
 use skein_base::error::{Result, bail};

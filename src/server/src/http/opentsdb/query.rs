@@ -10,16 +10,19 @@ use serde_json::{Map, Value};
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail, error};
 use skein_engine::series::{Counter, Expression, MetricQuery, Parser, instant};
-use skein_functions::series::filter::{TagFilter, TagSelection};
+use skein_functions::series::filter::{Selector, TagFilter};
 use skein_functions::series::time::Range;
+use skein_ingest::opentsdb::scalar_text;
 
-use super::request::{ApiRequest, scalar_text, with_timeout};
+use super::request::Supported;
 use super::results::{self, ClientQuery, JsonOptions};
-use super::{ErrorResponse, unsupported};
+use super::unsupported;
+use crate::http::error::ErrorResponse;
+use crate::http::request::{ApiRequest, with_timeout};
 
 const MAX_SUBQUERIES: usize = 256;
 
-pub(super) async fn from_url(request: ApiRequest) -> Result<Response, ErrorResponse> {
+pub(super) async fn from_url(Supported(request): Supported) -> Result<Response, ErrorResponse> {
     if !request.body.is_empty() {
         bail!(InvalidParameterValue, "a query in the body needs POST");
     }
@@ -33,7 +36,7 @@ pub(super) async fn from_url(request: ApiRequest) -> Result<Response, ErrorRespo
         let expression = parser.whole_expression()?;
         let mut echo = Map::from_iter([(key.clone(), text.as_str().into())]);
         if let Expression::Query(query) = &expression {
-            echo.insert("metric".into(), query.metric.as_str().into());
+            echo.insert("metric".into(), query.metric().into());
             echo.insert("aggregator".into(), text.trim().split(':').next().into());
         }
         subqueries.push((expression, ClientQuery { echo, is_expression: key == "x" }));
@@ -42,7 +45,7 @@ pub(super) async fn from_url(request: ApiRequest) -> Result<Response, ErrorRespo
     answer(request, subqueries, options).await
 }
 
-pub(super) async fn from_body(request: ApiRequest) -> Result<Response, ErrorResponse> {
+pub(super) async fn from_body(Supported(request): Supported) -> Result<Response, ErrorResponse> {
     let body: Body = request.json()?;
     unsupported::check_fields(&request.json()?)?;
     let mut in_url = ["start", "end", "timezone", "tz", "m", "x"].into_iter();
@@ -124,7 +127,7 @@ fn zone(name: Option<&str>) -> Result<Zone> {
     })
 }
 
-fn check_count(subqueries: usize) -> Result<()> {
+pub(super) fn check_count(subqueries: usize) -> Result<()> {
     match subqueries {
         0 => {
             bail!(InvalidParameterValue, "the request needs a query: m or x, or queries in a body")
@@ -181,6 +184,7 @@ struct RateOptions {
 struct FilterJson {
     r#type: String,
     tagk: String,
+    #[serde(default)]
     filter: String,
     group_by: Option<bool>,
 }
@@ -196,12 +200,11 @@ impl Subquery {
         let filters = self.filters.iter().flatten();
         let filters = filters
             .map(|f| TagFilter::new(&f.tagk, &f.r#type, &f.filter, f.group_by == Some(true)));
-        let selection = TagSelection::new(tags.chain(filters), self.explicit_tags == Some(true))?;
+        let selector = Selector::new(&self.metric, tags.chain(filters))?;
         let downsample = self.downsample.as_deref().filter(|text| !text.is_empty());
         let counter = self.rate_options.filter(|options| options.counter == Some(true));
         Ok(MetricQuery {
-            metric: self.metric,
-            selection,
+            selector: Selector { explicit_tags: self.explicit_tags == Some(true), ..selector },
             range,
             downsample: downsample
                 .map(|text| {

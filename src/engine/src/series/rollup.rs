@@ -1,0 +1,110 @@
+//! Tells from a materialized view's query whether it is a rollup of `metrics`.
+
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use itertools::Itertools;
+use skein_base::codec::parse_interval;
+use skein_functions::series::aggregator::Reduction;
+use skein_functions::series::time::{DAY, MONTH};
+
+/// What the columns of a rollup hold, by their positions in its archive's query.
+pub(super) struct RollupColumns {
+    pub(super) time: usize,
+    pub(super) metric: usize,
+    pub(super) tags: usize,
+    /// About how long a bucket is.
+    pub(super) width: i64,
+    /// The aggregates of `value`, the best of each kind first.
+    values: Vec<(Reduction, usize)>,
+}
+
+impl RollupColumns {
+    pub(super) fn of(query: &LogicalPlan) -> Option<Self> {
+        let [LogicalPlan::Aggregate(groups)] = query.inputs()[..] else { return None };
+        let inlined = |expr: &Expr| over_table(expr.clone(), &groups.input);
+        let keys: Vec<_> = groups.group_expr.iter().map(inlined).collect::<Option<_>>()?;
+        let (time, width) =
+            keys.iter().enumerate().find_map(|(at, key)| Some((at, bucket_width(key)?)))?;
+        let position = |name| keys.iter().position(|key| column_name(key) == Some(name));
+        let calls = groups.aggr_expr.iter().zip(keys.len()..);
+        let values = calls.filter_map(|(call, at)| Some((reduction(&inlined(call)?)?, at)));
+        let values = values.sorted_by_key(|((_, counts_markers), _)| *counts_markers);
+        let values = values.map(|((reduction, _), at)| (reduction, at)).collect();
+        let (metric, tags) = (position("metric")?, position("tags")?);
+        (keys.len() == 3).then_some(Self { time, metric, tags, width, values })
+    }
+
+    pub(super) fn value(&self, reduction: Reduction) -> Option<usize> {
+        self.values.iter().find(|(own, _)| *own == reduction).map(|(_, at)| *at)
+    }
+}
+
+/// An expression over `plan` as one over the table, if the plan has all of that table's rows.
+fn over_table(expr: Expr, plan: &LogicalPlan) -> Option<Expr> {
+    let outputs = match plan {
+        LogicalPlan::TableScan(_) => return Some(expr.unalias_nested().data),
+        LogicalPlan::Projection(projection) => projection.expr.clone(),
+        LogicalPlan::SubqueryAlias(alias) => {
+            alias.input.schema().columns().into_iter().map(Expr::Column).collect()
+        }
+        _ => return None,
+    };
+    let replaced = expr.transform_up(|part| match part.try_as_col() {
+        Some(column) => {
+            Ok(Transformed::yes(outputs[plan.schema().index_of_column(column)?].clone()))
+        }
+        None => Ok(Transformed::no(part)),
+    });
+    over_table(replaced.ok()?.data, plan.inputs()[0])
+}
+
+/// The name of a column, also if it is in the form in which it is grouped or compared.
+fn column_name(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::ScalarFunction(call) if matches!(call.name(), "normal form" | "ranked float") => {
+            column_name(&call.args[0])
+        }
+        _ => Some(&expr.try_as_col()?.name),
+    }
+}
+
+fn bucket_width(key: &Expr) -> Option<i64> {
+    let Expr::ScalarFunction(call) = key else { return None };
+    let [width, time, others @ ..] = &call.args[..] else { return None };
+    if column_name(time) != Some("ts") || others.iter().any(|arg| arg.as_literal().is_none()) {
+        return None;
+    }
+    let width = match (call.name(), width.as_literal()?) {
+        ("time_bucket" | "date_bin", ScalarValue::IntervalMonthDayNano(width)) => (*width)?,
+        ("date_trunc", unit) => match unit.try_as_str()?? {
+            unit if unit.eq_ignore_ascii_case("quarter") => parse_interval("3 months").ok()?,
+            unit => parse_interval(&format!("1 {unit}")).ok()?,
+        },
+        _ => return None,
+    };
+    let days = i64::from(width.months) * (MONTH / DAY) + i64::from(width.days);
+    Some(days.saturating_mul(DAY).saturating_add(width.nanoseconds / 1000))
+}
+
+/// What a call makes of the values, and whether it is a `count(*)`.
+fn reduction(call: &Expr) -> Option<(Reduction, bool)> {
+    let Expr::AggregateFunction(call) = call else { return None };
+    if call.params.filter.is_some() {
+        return None;
+    }
+    let columns = call.params.args.iter().map(column_name).collect_vec();
+    let reduction = match (call.func.name(), &columns[..]) {
+        ("count", [Some("value")]) => Reduction::Count,
+        ("count", _) if call.params.args[0].as_literal().is_some_and(|own| !own.is_null()) => {
+            return Some((Reduction::Count, true));
+        }
+        ("sum", [Some("value")]) => Reduction::Sum,
+        ("min", [Some("value")]) => Reduction::Min,
+        ("max", [Some("value")]) => Reduction::Max,
+        ("first", [Some("value"), Some("ts")]) => Reduction::First,
+        ("last", [Some("value"), Some("ts")]) => Reduction::Last,
+        _ => return None,
+    };
+    Some((reduction, false))
+}
