@@ -10,7 +10,8 @@ import psycopg
 import pytest
 from conftest import DEPLOY, certificates
 
-PASSWORDS = {"SKEIN_PASSWORD": "top secret", "SKEIN_GRAFANA_PASSWORD": "it's \\ :x; --"}
+ODD = "it's \\ :x; --"
+PASSWORDS = {"SKEIN_PASSWORD": "top secret", "SKEIN_GRAFANA_PASSWORD": ODD, "SKEIN_AGENT_PASSWORD": ODD}
 
 
 def services(file, **env):
@@ -25,6 +26,23 @@ def start(skein, service, **moved):
     return skein.start(*service["command"], **given | skein.env | moved)
 
 
+def make_role(job, node):
+    env = job["environment"] | {"PGHOST": "127.0.0.1", "PGPORT": str(node.port)}
+    for _ in range(2):
+        command = [*job["command"][:-1], job["volumes"][0]["source"]]
+        subprocess.run(command, env=env | {"PATH": os.environ["PATH"]}, check=True)
+
+
+def test_the_agent_gets_a_role_that_only_adds_metrics(skein):
+    metrics = services("compose.metrics.yaml")
+    node = start(skein, metrics["skein"], SKEIN_HTTP_LISTEN="127.0.0.1:0")
+    make_role(metrics["agent-role"], node)
+    with node.connect("agent", password=ODD) as agent:
+        agent.execute("INSERT INTO metrics VALUES (now(), 'up', '{}', 1)")
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            agent.execute("TABLE metrics")
+
+
 def test_one_node_gives_grafana_a_role_that_only_reads(skein):
     one = services("compose.yaml")
     node = start(skein, one["skein"], SKEIN_HTTP_LISTEN="127.0.0.1:0")
@@ -32,11 +50,7 @@ def test_one_node_gives_grafana_a_role_that_only_reads(skein):
     _, *check, url = one["skein"]["healthcheck"]["test"]
     subprocess.run([*check, "--noproxy", "*", re.sub(r"http://[^/]+", http, url)], check=True)
 
-    job = one["grafana-role"]
-    env = job["environment"] | {"PGHOST": "127.0.0.1", "PGPORT": str(node.port)}
-    for _ in range(2):
-        command = [*job["command"][:-1], job["volumes"][0]["source"]]
-        subprocess.run(command, env=env | {"PATH": os.environ["PATH"]}, check=True)
+    make_role(one["grafana-role"], node)
     password = one["grafana"]["environment"]["SKEIN_GRAFANA_PASSWORD"]
     with node.connect("grafana", password=password) as grafana:
         assert grafana.execute("SELECT * FROM top_pages").fetchall() == []

@@ -75,7 +75,14 @@ async fn the_last_point_of_each_series_is_found_unless_the_series_has_ended() {
     let server = with_points();
     let found = |(status, points): (u16, Value)| {
         let points = points.as_array().unwrap().iter();
-        (status, json!(Vec::from_iter(points.map(|p| [&p["tags"]["cpu"], &p["timestamp"], &p["value"]]))))
+        (
+            status,
+            json!(Vec::from_iter(points.map(|p| [
+                &p["tags"]["cpu"],
+                &p["timestamp"],
+                &p["value"]
+            ]))),
+        )
     };
     let time = (T + 600) * 1000;
     let both = get(&server, "/api/query/last?timeseries=proc.stat.cpu{host=a}&resolve=true");

@@ -54,7 +54,8 @@ async fn a_cached_range_equals_an_uncached_one_as_points_come_and_go() {
     let (mut random, mut start, mut reused) = (StdRng::seed_from_u64(20), T + 300, 0);
     for _ in 0..40 {
         let (time, host) = (T + 5 * random.random_range(0..700), random.random_range(0..5));
-        let (hosts, metric) = (format!("{host}, {host}"), ["m", "m", "other"].choose(&mut random).unwrap());
+        let (hosts, metric) =
+            (format!("{host}, {host}"), ["m", "m", "other"].choose(&mut random).unwrap());
         let change = match random.random_range(0..12) {
             0..3 => insert(metric, time, 3, &hosts, &random.random_range(0..99).to_string()),
             3..5 => insert("m", time / 15 * 15, 2, &hosts, "-1"),
@@ -70,7 +71,11 @@ async fn a_cached_range_equals_an_uncached_one_as_points_come_and_go() {
         start += 60 * random.random_range(-1..3);
         for query in QUERIES.map(|query| range(query, start, 25)) {
             reused += steps(&cached, &query).await[0];
-            assert_eq!(rows(&cached, &query).await, rows(&uncached, &query).await, "{query} after {change}");
+            assert_eq!(
+                rows(&cached, &query).await,
+                rows(&uncached, &query).await,
+                "{query} after {change}"
+            );
         }
     }
     assert!(reused > 40 * QUERIES.len() * 8, "only {reused} steps came from the cache");

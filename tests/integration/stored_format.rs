@@ -86,7 +86,8 @@ async fn opens_whole(store: TempDir) {
     assert_eq!(failure(&client, &order(-1)).await, "23514");
     assert_eq!(failure(&client, "INSERT INTO kinds (id) VALUES (1)").await, "23505");
     rows(&client, &order(50)).await;
-    let points = "INSERT INTO metrics VALUES (now(), 'nan', '{}', 'NaN'), (now(), 'ended', '{}', NULL)";
+    let points =
+        "INSERT INTO metrics VALUES (now(), 'nan', '{}', 'NaN'), (now(), 'ended', '{}', NULL)";
     rows(&client, points).await;
     rows(&client, "VACUUM").await;
     assert_eq!(

@@ -7,7 +7,9 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, Float64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool};
 use futures::FutureExt;
@@ -32,8 +34,8 @@ use skein_functions::series::point::STALE;
 use skein_functions::series::time::Range;
 use skein_ingest::otlp::Encoding;
 use skein_ingest::{Points, influx, opentsdb, prometheus};
-use skein_promql::{Query, Steps};
 use skein_planner::parser::{self, ClientCommand, StatementKind};
+use skein_promql::{Query, Steps};
 
 use crate::series::{Parser, instant};
 
@@ -56,8 +58,11 @@ pub fn series(data: &[u8]) -> bool {
 pub fn agents(data: &[u8]) -> bool {
     let packed = snap::raw::Encoder::new().compress_vec(data).expect("an input is small");
     let mut lines = Points::default();
-    let added = data.split(|byte| *byte == b'\n').try_for_each(|line| opentsdb::add_line(&mut lines, line));
-    let added = added.and_then(|()| serde_json::from_slice(data).map_or(Ok(()), |json| opentsdb::add_json(&mut lines, json)));
+    let added =
+        data.split(|byte| *byte == b'\n').try_for_each(|line| opentsdb::add_line(&mut lines, line));
+    let added = added.and_then(|()| {
+        serde_json::from_slice(data).map_or(Ok(()), |json| opentsdb::add_json(&mut lines, json))
+    });
     let decoded = [
         prometheus::decode_write_v1(data),
         prometheus::decode_write_v1(&packed),
@@ -81,12 +86,17 @@ pub fn agents(data: &[u8]) -> bool {
 /// A PromQL expression, evaluated over a few points.
 pub fn promql(data: &[u8]) -> bool {
     let steps = Steps::range(0, 120_000_000, 60_000_000).expect("the range is valid");
-    let Ok(Ok(query)) = str::from_utf8(data).map(|text| Query::parse(text, [0, steps.end()])) else {
+    let Ok(Ok(query)) = str::from_utf8(data).map(|text| Query::parse(text, [0, steps.end()]))
+    else {
         return false;
     };
     let tags = [r#"{"le": "1"}"#, r#"{"le": "+Inf"}"#];
     let rows = RecordBatch::try_from_iter([
-        ("", Arc::new(TimestampMicrosecondArray::from(vec![0, 0, 50_000_000, 70_000_000])) as ArrayRef),
+        (
+            "",
+            Arc::new(TimestampMicrosecondArray::from(vec![0, 0, 50_000_000, 70_000_000]))
+                as ArrayRef,
+        ),
         ("", Arc::new(Float64Array::from(vec![Some(1.0), Some(3.0), Some(f64::NAN), None]))),
         ("", Arc::new(StringViewArray::from(tags.repeat(2)))),
     ]);
@@ -96,10 +106,14 @@ pub fn promql(data: &[u8]) -> bool {
         ready(builder.add(&rows).and_then(|()| builder.finish(|tags| tags))).boxed()
     };
     let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(4 << 20));
-    let (memory, inputs) = (MemoryConsumer::new("").register(&pool), query.selected.iter().map(input).collect());
+    let (memory, inputs) =
+        (MemoryConsumer::new("").register(&pool), query.selected.iter().map(input).collect());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     // Subqueries may rightly take long.
-    let evaluate = async { tokio::time::timeout(Duration::from_millis(50), query.evaluate(steps, inputs, &memory)).await };
+    let evaluate = async {
+        tokio::time::timeout(Duration::from_millis(50), query.evaluate(steps, inputs, &memory))
+            .await
+    };
     !matches!(runtime.expect("it needs nothing").block_on(evaluate), Ok(Err(_)))
 }
 

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use skein_base::admission::cores;
+use skein_base::admission::on_every_core;
 use skein_base::error::{Result, error};
 use skein_base::memory::checkpoint;
 use skein_functions::series::PointSet;
-use skein_functions::series::point::{Point, check_size};
+use skein_functions::series::point::{MANY_POINTS, Point, check_size, take_markers};
 
 use crate::aggregate::{Aggregation, AggregationKind};
 use crate::function::Function;
@@ -21,9 +20,6 @@ use crate::over_time::OverTime;
 use crate::statistics::{Statistic, beyond_quantiles};
 use crate::steps::Steps;
 use crate::vector::{Series, Vector, unnamed};
-
-/// Fewer points are not worth a task of their own.
-const MIN_POINTS_PER_TASK: usize = 1 << 16;
 
 /// The points of one selector, which are read when they are first needed.
 pub type Input<'a> = BoxFuture<'a, Result<PointSet>>;
@@ -141,18 +137,16 @@ impl Evaluator<'_> {
     ) -> Result<Vector> {
         let (samples, windows) = (Arc::new(self.samples(range, steps).await?), range.windows);
         let count = samples.series_count();
-        let tasks = cores()
-            .min(samples.point_count().max(count * steps.count) / MIN_POINTS_PER_TASK)
-            .max(1);
-        let part = |task: usize| {
+        let many = samples.point_count().max(count * steps.count) >= MANY_POINTS;
+        let part = |part: Vec<usize>| {
             let (samples, parameter, memory) =
                 (samples.clone(), parameter.clone(), self.memory.new_empty());
             async move {
                 let (mut results, mut points, mut size) = (Vec::new(), Vec::new(), 0);
-                for series in task * count / tasks..(task + 1) * count / tasks {
+                for series in part {
                     let labels = samples.read(series, &mut points);
                     if !function.reads_markers() {
-                        points.retain(|point| !point.is_stale());
+                        take_markers(&mut points);
                     }
                     size += windows.steps_over(&points, steps).len();
                     if size * size_of::<f64>() > memory.size() {
@@ -164,14 +158,10 @@ impl Evaluator<'_> {
                     );
                     checkpoint().await;
                 }
-                Result::<_>::Ok(results)
+                Ok(results)
             }
         };
-        let others: Vec<_> = (1..tasks).map(|task| SpawnedTask::spawn(part(task))).collect();
-        let mut results = part(0).await?;
-        for task in others {
-            results.extend(task.await??);
-        }
+        let results = on_every_core(Vec::from_iter(0..count), many, part).await?;
         check_size(results.iter().map(|series| series.span().len()).sum())?;
         if function.keeps_name() { Ok(results) } else { unnamed(results) }
     }

@@ -96,6 +96,7 @@ impl OverTime {
     }
 }
 
+#[inline]
 pub(crate) fn seconds(microseconds: i64) -> f64 {
     microseconds as f64 / 1e6
 }

@@ -4,7 +4,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use promql_parser::parser::Expr;
 use promql_parser::parser::value::ValueType;
 use skein_base::error::Result;
-use skein_functions::series::point::Point;
+use skein_functions::series::point::{Point, take_markers};
 
 use crate::compile::{Compiler, unwrapped};
 use crate::evaluate::{Evaluator, Input};
@@ -87,7 +87,7 @@ impl Query {
         let series = |series| {
             let mut points = Vec::new();
             let labels = samples.read(series, &mut points);
-            points.retain(|point| !point.is_stale());
+            take_markers(&mut points);
             (!points.is_empty()).then_some((labels, points))
         };
         Ok(((0..samples.series_count()).filter_map(series).collect(), evaluator.notes))

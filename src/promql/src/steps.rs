@@ -47,6 +47,7 @@ impl Steps {
         Ok(Self { start: first * step, step, count: (last - first + 1) as usize })
     }
 
+    #[inline]
     pub fn time(self, index: usize) -> i64 {
         self.start + index as i64 * self.step
     }

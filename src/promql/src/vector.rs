@@ -42,6 +42,7 @@ impl Series {
     }
 
     /// From the first step that has a value to the last.
+    #[inline]
     pub fn span(&self) -> ops::Range<usize> {
         self.first..self.first + self.values.len()
     }
@@ -130,6 +131,7 @@ pub(crate) fn grouped<T>(
 }
 
 /// A scalar's value at a step.
+#[inline]
 pub(crate) fn scalar_at(scalar: &Vector, step: usize) -> f64 {
     scalar.first().and_then(|series| series.get(step)).unwrap_or(f64::NAN)
 }

@@ -22,6 +22,7 @@ pub(crate) struct Windows {
 }
 
 impl Windows {
+    #[inline]
     pub(crate) fn end(self, time: i64) -> i64 {
         self.at.unwrap_or(time) - self.offset
     }

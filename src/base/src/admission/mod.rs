@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result as PlanResult;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -38,6 +39,28 @@ const IDLE_TIME: Duration = Duration::from_secs(1);
 /// How many threads run the tasks of queries.
 pub fn cores() -> usize {
     Handle::current().metrics().num_workers()
+}
+
+/// The results of `work` on the `items`, in order. If they are `many`, each core takes a part.
+pub async fn on_every_core<T, U, F>(
+    mut items: Vec<T>,
+    many: bool,
+    work: impl Fn(Vec<T>) -> F,
+) -> Result<Vec<U>>
+where
+    F: Future<Output = Result<Vec<U>>> + Send + 'static,
+    U: Send + 'static,
+{
+    let (parts, count) = (if many { cores().min(items.len()) } else { 1 }, items.len());
+    let later = (1..parts)
+        .rev()
+        .map(|part| SpawnedTask::spawn(work(items.split_off(part * count / parts))));
+    let later: Vec<_> = later.collect();
+    let mut results = work(items).await?;
+    for task in later.into_iter().rev() {
+        results.append(&mut task.await??);
+    }
+    Ok(results)
 }
 
 pub struct Admission {

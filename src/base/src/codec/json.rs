@@ -4,9 +4,8 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use super::{
-    json_elements, json_members, json_unquoted, parse_numeric, read_plain_pairs, write_pairs,
-};
+use super::string_pairs::{read_plain_pairs, write_plain_pairs};
+use super::{json_elements, json_members, json_unquoted, parse_numeric};
 use crate::error::{Error, Result, bail, error};
 use crate::memory::check_size;
 
@@ -19,7 +18,7 @@ pub fn canonical_json(text: &str) -> Result<String> {
     let mut out = String::with_capacity(text.len() + text.len() / 4);
     let mut pairs = Vec::with_capacity(16);
     match read_plain_pairs(text, &mut pairs) {
-        true => write_pairs(&mut pairs, &mut out),
+        true => write_plain_pairs(&mut pairs, &mut out),
         false => write_value(check_json(text)?.get(), 0, &mut out)?,
     }
     Ok(out)

@@ -110,6 +110,12 @@ fn in_largest_units(span: IntervalMonthDayNano) -> IntervalMonthDayNano {
 /// Drops the zeros that end the fractions of numbers in canonical JSON.
 fn without_trailing_zeros(json: &str) -> Cow<'_, str> {
     let bytes = json.as_bytes();
+    let ends_a_zero = |end: usize| end > 0 && bytes[end - 1] == b'0';
+    if memchr::memchr(b'.', bytes).is_none()
+        || !memchr::memchr3_iter(b',', b'}', b']', bytes).chain([bytes.len()]).any(ends_a_zero)
+    {
+        return json.into();
+    }
     let (mut out, mut copied, mut position) = (String::new(), 0, 0);
     while let Some(offset) = memchr::memchr2(b'"', b'.', &bytes[position..]) {
         let start = position + offset;

@@ -92,9 +92,7 @@ impl Expression {
             let mut input =
                 || inputs.next().ok_or_else(|| error!(InternalError, "a series has no input"));
             match self {
-                Self::Query(query) => {
-                    query.evaluate(read::query_series(query, input()?, memory).await?).await
-                }
+                Self::Query(query) => read::evaluate(query, input()?, memory).await,
                 Self::Subquery(subquery) => {
                     read::subquery_series(input()?, subquery.name.as_deref(), memory).await
                 }

@@ -4,7 +4,7 @@
 //! series('highestMax(sum:1m-avg:rate:cpu{host=*}, 2)', $1, $2)
 //!
 //! SeriesExec                                       fill, rate, sum by host, highestMax
-//!   Aggregate: GROUP BY tags, downsample(ts, value)     spliced and cached like any other
+//!   Aggregate: GROUP BY tags, downsample(ts, value)     spliced and cached, and merged above
 //!     TableScan: metrics, metric = 'cpu' AND tags->>'host' passes AND ts within whole buckets
 //! ```
 //!

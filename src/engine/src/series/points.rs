@@ -41,14 +41,18 @@ impl Series {
             return Self::new(String::new(), Tags::default(), points, Range::ALL);
         };
         let (mut shared, mut others) = (first.tags.iter().collect_vec(), BTreeSet::new());
+        let mut last_keys = Vec::new();
         for member in members {
             let own = member.tags.iter().collect_vec();
-            shared.retain(|pair| own.contains(pair));
-            others.extend(own.iter().map(|(key, _)| *key));
+            shared.retain(|pair| own.binary_search(pair).is_ok());
+            if !own.iter().map(|(key, _)| key).eq(&last_keys) {
+                last_keys = own.iter().map(|(key, _)| *key).collect();
+                others.extend(&last_keys);
+            }
             others.extend(member.aggregate_tags.iter().map(String::as_str));
         }
         let tags = Tags::from_iter(shared);
-        let others = others.into_iter().filter(|key| tags.get(key).is_none());
+        let others = others.into_iter().filter(|key: &&str| tags.get(key).is_none());
         let aggregate_tags = others.map(String::from).collect();
         let (metric, identity) = (first.metric.clone(), Tags::default());
         Self { metric, tags, aggregate_tags, identity, points, range: hull(members) }
@@ -94,8 +98,8 @@ pub(super) fn cut_to_range(mut all: Vec<Series>) -> Vec<Series> {
     overlapping(all)
 }
 
-pub(super) fn rates(points: &[Point], counter: Option<Counter>) -> Vec<Point> {
-    let rate = |&[before, Point { time, value }]: &[Point; 2]| {
+pub(super) fn to_rates(points: &mut Vec<Point>, counter: Option<Counter>) {
+    let rate = |before: Point, Point { time, value }| {
         let per_second = |change| per_second(change, time - before.time);
         let value = match counter.filter(|_| value < before.value) {
             None => per_second(value - before.value),
@@ -107,7 +111,14 @@ pub(super) fn rates(points: &[Point], counter: Option<Counter>) -> Vec<Point> {
         };
         Some(Point { time, value })
     };
-    points.array_windows().filter_map(rate).collect()
+    let mut kept = 0;
+    for later in 1..points.len() {
+        if let Some(rate) = rate(points[later - 1], points[later]) {
+            points[kept] = rate;
+            kept += 1;
+        }
+    }
+    points.truncate(kept);
 }
 
 /// What a moving average looks back over, the current point included.

@@ -1,19 +1,23 @@
 //! A metric query, and the steps that follow its reading: fill, rate, and aggregation by group.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops;
+use std::sync::Arc;
 
+use hashbrown::HashMap;
+use itertools::Itertools;
+use skein_base::admission::on_every_core;
 use skein_base::error::Result;
 use skein_functions::series::Tags;
 use skein_functions::series::aggregator::{Aggregator, Gap, Reduction};
 use skein_functions::series::buckets::Buckets;
 use skein_functions::series::filter::Selector;
-use skein_functions::series::point::{Point, within};
+use skein_functions::series::point::{Point, take_markers, within};
 use skein_functions::series::time::{HORIZON, HOUR, Range};
+use tokio::task::coop::consume_budget;
 
 use super::combine;
 use super::gaps::{self, Fill};
-use super::points::{self, Series, overlapping};
+use super::points::{self, Series};
 
 /// How far beyond the range a series' nearest point is sought, unless a bucket is longer.
 const REACH: i64 = HOUR;
@@ -106,52 +110,91 @@ impl MetricQuery {
         self.downsample.is_some_and(|downsample| downsample.fill == Some(Fill::Nan))
     }
 
-    /// Applies fill, rate and aggregation to `members`, the series that were read, in the order of
-    /// their tags.
-    pub(super) async fn evaluate(&self, read: Vec<Series>) -> Result<Vec<Series>> {
-        let mut members = Vec::with_capacity(read.len());
-        for mut member in read {
-            member.range = self.range;
-            let markers = member.points.extract_if(.., |point| point.is_stale());
-            let markers: Vec<_> = markers.map(|marker| marker.time).collect();
-            self.finish_buckets(&mut member);
-            self.split(member, &markers, &mut members);
+    /// Applies fill, rate and aggregation to the `series` of each item that was read. If those have
+    /// `many` points, every core takes a part.
+    pub(super) async fn evaluate<T: Send + 'static>(
+        &self,
+        read: Vec<T>,
+        many: bool,
+        series: impl Fn(T) -> Result<Series> + Send + Sync + 'static,
+    ) -> Result<Vec<Series>> {
+        let shared = Arc::new((self.clone(), series));
+        let prepare = |part: Vec<T>| {
+            let shared = shared.clone();
+            async move {
+                let ((query, series), mut members) = (&*shared, Vec::with_capacity(part.len()));
+                for item in part {
+                    query.add_members(series(item)?, &mut members);
+                    consume_budget().await;
+                }
+                Ok(members)
+            }
+        };
+        let mut members = on_every_core(read, many, prepare).await?;
+        if self.fill(&mut members)? {
+            members.iter_mut().for_each(|member| self.apply_rate(member));
         }
-        for member in &mut members {
+        let Some(mut aggregator) = self.aggregator else { return Ok(rejoined(members)) };
+        if self.rate {
+            aggregator.gap = Gap::Previous;
+        }
+        let mut groups = HashMap::<_, Vec<_>>::new();
+        members
+            .into_iter()
+            .for_each(|own| groups.entry(own.identity.clone()).or_default().push(own));
+        let aggregate = |part: Vec<(Tags, Vec<Series>)>| async move {
+            let mut results = Vec::new();
+            for (identity, mut group) in part {
+                group.sort_by(|a, b| a.tags.cmp(&b.tags));
+                results
+                    .push(Series { identity, ..combine::aggregate(&mut group, aggregator).await });
+            }
+            Ok(results)
+        };
+        on_every_core(groups.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).collect(), many, aggregate)
+            .await
+    }
+
+    /// Does all that needs no other series, while this one's points are in the processor's cache.
+    fn add_members(&self, mut series: Series, members: &mut Vec<Series>) {
+        let (markers, known) = (take_markers(&mut series.points), members.len());
+        series.range = self.range;
+        if self.aggregator.is_some() {
+            let groups_by =
+                |key: &str| self.selector.tags.iter().any(|own| own.groups && own.key == key);
+            series.identity = series.tags.filter(|key, _| groups_by(key));
+        }
+        self.finish_buckets(&mut series);
+        self.split(series, &markers, members);
+        let is_left_out = |member: &mut Series| {
             let first = member.points.get(within(&member.points, self.range, 1, 0).start);
             if first.is_some_and(|first| first.time < self.reach_back(self.range.start)) {
                 member.trim(0, member.points.len());
             }
-        }
-        members = overlapping(members);
-        self.fill(&mut members)?;
-        for member in &mut members {
-            if self.rate {
-                member.points = points::rates(&member.points, self.counter);
+            let overlaps = member.overlaps_range();
+            if self.filling().is_none() {
+                self.apply_rate(member);
             }
-            member.trim(1, 1);
-        }
-        let Some(mut aggregator) = self.aggregator else {
-            members.dedup_by(|later, kept| {
-                let is_same = later.tags == kept.tags;
-                kept.points.extend(later.points.iter().filter(|_| is_same));
-                is_same
-            });
-            return Ok(members);
+            !overlaps
         };
+        members.extract_if(known.., is_left_out).for_each(drop);
+    }
+
+    fn apply_rate(&self, member: &mut Series) {
         if self.rate {
-            aggregator.gap = Gap::Previous;
+            points::to_rates(&mut member.points, self.counter);
         }
-        let mut results = Vec::new();
-        for (identity, mut group) in self.groups(members) {
-            results.push(Series { identity, ..combine::aggregate(&mut group, aggregator).await });
-        }
-        Ok(results)
+        member.trim(1, 1);
+    }
+
+    fn filling(&self) -> Option<(Buckets, Fill)> {
+        let how = self.downsample.filter(|how| how.buckets != Buckets::All)?;
+        Some((how.buckets, how.fill?))
     }
 
     /// Adds to `members` each part of a series between its staleness `markers`, so that no rate or
     /// interpolation bridges them. A fill leaves nothing to bridge.
-    fn split(&self, series: Series, markers: &[i64], members: &mut Vec<Series>) {
+    fn split(&self, mut series: Series, markers: &[i64], members: &mut Vec<Series>) {
         if markers.is_empty() || self.downsample.is_some_and(|how| how.fill.is_some()) {
             return members.push(series);
         }
@@ -160,9 +203,8 @@ impl MetricQuery {
             next.is_none_or(|marker| *marker >= b.time)
                 || self.buckets().is_some_and(|buckets| buckets.around(a.time).end == b.time)
         };
-        let Series { metric, tags, points, range, .. } = &series;
-        let part =
-            |points: &[Point]| Series::new(metric.clone(), tags.clone(), points.into(), *range);
+        let points = std::mem::take(&mut series.points);
+        let part = |points: &[Point]| Series { points: points.into(), ..series.clone() };
         members.extend(points.chunk_by(is_unbroken).map(part));
     }
 
@@ -177,14 +219,10 @@ impl MetricQuery {
         }
     }
 
-    /// Fills the range, and the nearest buckets beyond it on each side that has data.
-    fn fill(&self, members: &mut [Series]) -> Result<()> {
-        let Some(Downsample { buckets, fill: Some(fill), .. }) = self.downsample else {
-            return Ok(());
-        };
-        if buckets == Buckets::All {
-            return Ok(());
-        }
+    /// Fills the range, and the nearest buckets beyond it on each side that has data. Returns whether the
+    /// query has a fill.
+    fn fill(&self, members: &mut [Series]) -> Result<bool> {
+        let Some((buckets, fill)) = self.filling() else { return Ok(false) };
         let Range { start, end } = self.range;
         let (mut first, mut last) = (buckets.next_start(start), end);
         if members.iter().filter_map(|member| member.points.first()).any(|p| p.time < start) {
@@ -195,18 +233,19 @@ impl MetricQuery {
         if members.iter().filter_map(|member| member.points.last()).any(|p| p.time > end) {
             last = buckets.around(end).end;
         }
-        gaps::fill(members, buckets, (first, last), fill)
+        gaps::fill(members, buckets, (first, last), fill).map(|()| true)
     }
+}
 
-    fn groups(&self, members: Vec<Series>) -> BTreeMap<Tags, Vec<Series>> {
-        let grouping = self.selector.tags.iter().filter(|filter| filter.groups);
-        let keys: BTreeSet<_> = grouping.map(|filter| filter.key.as_str()).collect();
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for member in members {
-            groups.entry(member.tags.filter(|key, _| keys.contains(key))).or_default().push(member);
-        }
-        groups
-    }
+/// The members in order of their tags, with the parts of each series put together again.
+fn rejoined(mut members: Vec<Series>) -> Vec<Series> {
+    members.sort_by(|a, b| a.tags.cmp(&b.tags));
+    members.dedup_by(|later, kept| {
+        let is_same = later.tags == kept.tags;
+        kept.points.extend(later.points.iter().filter(|_| is_same));
+        is_same
+    });
+    members
 }
 
 fn reduce_buckets(mut points: &[Point], buckets: Buckets, reduction: Reduction) -> Vec<Point> {

@@ -3,16 +3,18 @@
 use std::slice;
 
 use datafusion::arrow::array::AsArray;
+use datafusion::arrow::buffer::Buffer;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
+use hashbrown::HashMap;
 use skein_base::error::{Result, bail};
 use skein_functions::series::aggregator::Reduction::{
     self, Count, First, Last, Max, Mean, Min, Sum,
 };
-use skein_functions::series::downsample::{self, downsample};
-use skein_functions::series::point::{NULL, STALE};
+use skein_functions::series::downsample::{self, STATE_BYTES, downsample};
+use skein_functions::series::point::{MANY_POINTS, NULL, STALE, check_size};
 use skein_functions::series::time::Range;
 use skein_functions::series::{PointSet, PointSetBuilder, Tags};
 
@@ -45,30 +47,42 @@ pub(super) fn plan(query: &MetricQuery, sources: Sources) -> Result<LogicalPlan>
     })
 }
 
-/// The series that a query's plan yields, with their staleness markers and in the order of their tags.
-pub(super) async fn query_series(
+/// The result of a query, given the rows of its plan.
+pub(super) async fn evaluate(
     query: &MetricQuery,
-    input: SendableRecordBatchStream,
+    mut input: SendableRecordBatchStream,
     memory: &MemoryReservation,
 ) -> Result<Vec<Series>> {
     let Some(how) = query.sliced() else {
         let builder = PointSetBuilder::new(Some(query.metric()), STALE, query.needs_only_nearest());
-        return whole_series(&gather(input, builder, memory).await?.finish(|tags| tags)?);
+        let all = whole_series(&gather(input, builder, memory).await?.finish(|tags| tags)?)?;
+        let many = all.iter().map(|series| series.points.len()).sum::<usize>() >= MANY_POINTS;
+        return query.evaluate(all, many, Ok).await;
     };
-    let (batches, mut parts): (Vec<_>, _) = (input.try_collect().await?, Vec::new());
-    for batch in &batches {
-        let (tags, buckets) =
-            (batch.column(0).as_string_view(), batch.column(1).as_binary::<i64>());
-        for (tags, buckets) in tags.iter().zip(buckets) {
-            parts.push((Tags::parse(tags.unwrap_or("{}"))?, buckets.unwrap_or_default()));
+    // A series has a row from each slice.
+    let (mut parts, mut buckets) = (HashMap::<String, Vec<Buffer>>::new(), 0);
+    while let Some(batch) = input.try_next().await? {
+        let (tags, states) = (batch.column(0).as_string_view(), batch.column(1).as_binary::<i64>());
+        parts.reserve(batch.num_rows().saturating_sub(parts.len()));
+        let before = buckets;
+        for (tags, &[start, end]) in tags.iter().zip(states.value_offsets().array_windows()) {
+            let state = states.values().slice_with_length(start as usize, (end - start) as usize);
+            buckets += state.len() / STATE_BYTES;
+            parts
+                .entry_ref(tags.unwrap_or("{}"))
+                .or_insert_with(|| Vec::with_capacity(8))
+                .push(state);
         }
+        check_size(buckets)?;
+        memory
+            .try_grow(batch.num_rows() * size_of::<Buffer>() + (buckets - before) * STATE_BYTES)?;
     }
-    parts.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    let series = |parts: &[(Tags, &[u8])]| {
-        let points = downsample::points(parts.iter().map(|(_, buckets)| *buckets), how.reduction);
-        Series::new(query.metric().into(), parts[0].0.clone(), points, query.range)
+    let (metric, range) = (query.metric().to_owned(), query.range);
+    let series = move |(tags, mut states): (String, Vec<Buffer>)| {
+        let points = downsample::points(&mut states, how.reduction);
+        Ok(Series::new(metric.clone(), Tags::parse(&tags)?, points, range))
     };
-    Ok(parts.chunk_by(|a, b| a.0 == b.0).map(series).collect())
+    query.evaluate(parts.into_iter().collect(), buckets >= MANY_POINTS, series).await
 }
 
 /// The series of a subquery, whose rows are time, value, tags and, unless `name` is given, name.

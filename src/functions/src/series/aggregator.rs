@@ -101,6 +101,7 @@ impl Aggregator {
 
 impl Reduction {
     /// Reduces `values`, none of which may be null.
+    #[inline]
     pub fn of(self, values: &[f64]) -> f64 {
         let (count, each) = (values.len() as f64, values.iter().copied());
         match self {

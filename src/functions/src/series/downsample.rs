@@ -31,12 +31,40 @@ pub fn downsample(buckets: Buckets, reduction: Reduction, arguments: Vec<Expr>) 
 }
 
 /// The buckets and staleness markers of a series, from one or more results of [`downsample`].
-pub fn points<'a>(results: impl Iterator<Item = &'a [u8]>, reduction: Reduction) -> Vec<Point> {
-    let mut buckets = Vec::new();
-    results.for_each(|result| buckets.extend(decode(result)));
-    merge_equal(&mut buckets, reduction);
-    buckets.iter().map(|own| Point { time: own.start, value: own.finish(reduction) }).collect()
+pub fn points(results: &mut [Buffer], reduction: Reduction) -> Vec<Point> {
+    let point = |bucket: BucketState| Point { time: bucket.start, value: bucket.finish(reduction) };
+    results.sort_by_key(|result| decode(result).next().map(|first| first.start));
+    let count = results.iter().map(Buffer::len).sum::<usize>() / STATE_BYTES;
+    let (mut points, mut open) = (Vec::with_capacity(count), None::<BucketState>);
+    for bucket in results.iter().flat_map(|result| decode(result)) {
+        match &mut open {
+            Some(last)
+                if last.start == bucket.start
+                    && last.weight != MARKER
+                    && bucket.weight != MARKER =>
+            {
+                last.merge(bucket, reduction)
+            }
+            // Slices overlap in time only after late points.
+            Some(last) if last.start >= bucket.start => {
+                let mut all = Vec::from_iter(results.iter().flat_map(|result| decode(result)));
+                merge_equal(&mut all, reduction);
+                return all.into_iter().map(point).collect();
+            }
+            _ => points.extend(open.replace(bucket).map(point)),
+        }
+    }
+    points.extend(open.map(point));
+    points
 }
+
+/// Whether the groups of this aggregate may come unmerged, since [`points`] merges them.
+pub fn is_downsample(call: &Expr) -> bool {
+    matches!(call, Expr::AggregateFunction(call) if call.func.inner().is::<Downsample>())
+}
+
+/// The size of one bucket in a result.
+pub const STATE_BYTES: usize = size_of::<BucketState>();
 
 /// The `weight` of a state that stands for a staleness marker, whose time is its `start`.
 const MARKER: i64 = i64::MIN;
@@ -55,8 +83,10 @@ struct BucketState {
 
 impl BucketState {
     /// The state of some points of one bucket. `times` must be ascending.
+    #[inline]
     fn of(start: i64, times: &[i64], values: &[f64], reduction: Reduction) -> Self {
         let (value, squares) = match reduction {
+            Reduction::Last => (values[values.len() - 1], 0.0),
             Reduction::Mean => (Reduction::Sum.of(values), 0.0),
             Reduction::Deviation => mean_and_squares(values),
             _ => (reduction.of(values), 0.0),
@@ -89,6 +119,7 @@ impl BucketState {
         }
     }
 
+    #[inline]
     fn finish(self, reduction: Reduction) -> f64 {
         match reduction {
             _ if self.weight == MARKER => STALE,
@@ -98,12 +129,14 @@ impl BucketState {
         }
     }
 
+    #[inline]
     fn encode(&self) -> [[u8; 8]; 4] {
         let Self { start, value, weight, squares } = self;
         [start.to_le_bytes(), value.to_le_bytes(), weight.to_le_bytes(), squares.to_le_bytes()]
     }
 }
 
+#[inline]
 fn decode(state: &[u8]) -> impl Iterator<Item = BucketState> {
     state.as_chunks().0.as_chunks().0.iter().map(|&[start, value, weight, squares]| BucketState {
         start: i64::from_le_bytes(start),
@@ -186,8 +219,7 @@ struct SeriesBuckets {
 
 impl SeriesBuckets {
     fn len(&self) -> usize {
-        self.local.len()
-            + self.merged.iter().map(Buffer::len).sum::<usize>() / size_of::<BucketState>()
+        self.local.len() + self.merged.iter().map(Buffer::len).sum::<usize>() / STATE_BYTES
     }
 
     /// Fills `buckets` with one state per bucket, in order of time.
@@ -208,6 +240,7 @@ impl DownsampleAccumulator {
     /// None of the values may be NULL or NaN.
     fn add_points(&mut self, series: usize, mut times: &[i64], mut values: &[f64]) {
         let mut bucket = 0..0;
+        self.series[series].local.reserve(times.len().min(16));
         while let Some(&first) = times.first() {
             bucket = self.buckets.following(bucket, first);
             let continues = |[before, next]: &[i64; 2]| before <= next && *next < bucket.end;
@@ -256,8 +289,7 @@ impl DownsampleAccumulator {
         let emitted = emit_to.take_needed(&mut self.series);
         let count: usize = emitted.iter().map(SeriesBuckets::len).sum();
         self.bucket_count -= count;
-        let mut lists =
-            LargeBinaryBuilder::with_capacity(emitted.len(), count * size_of::<BucketState>());
+        let mut lists = LargeBinaryBuilder::with_capacity(emitted.len(), count * STATE_BYTES);
         let (mut buckets, mut records) = (Vec::new(), Vec::new());
         for parts in emitted {
             parts.merge_into(&mut buckets, self.reduction);
@@ -307,7 +339,7 @@ impl GroupsAccumulator for DownsampleAccumulator {
         let states = states[0].as_binary::<i64>();
         for (&[start, end], group) in states.value_offsets().array_windows().zip(groups) {
             let state = states.values().slice_with_length(start as usize, (end - start) as usize);
-            self.bucket_count += state.len() / size_of::<BucketState>();
+            self.bucket_count += state.len() / STATE_BYTES;
             self.series[*group].merged.push(state);
         }
         Ok(check_size(self.bucket_count)?)
@@ -332,6 +364,6 @@ impl GroupsAccumulator for DownsampleAccumulator {
     }
 
     fn size(&self) -> usize {
-        size_of_val(self.series.as_slice()) + self.bucket_count * size_of::<BucketState>()
+        size_of_val(self.series.as_slice()) + self.bucket_count * STATE_BYTES
     }
 }

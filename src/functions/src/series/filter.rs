@@ -164,6 +164,7 @@ impl TagFilter {
     /// The filter as a condition on `value`. A comparison is preferred, since it prunes segments.
     fn condition(&self, value: Expr) -> Expr {
         match self.listed() {
+            Some(_) if let Some(only) = self.only_value() => value.eq(Typed::from(only).expr),
             Some(values) => {
                 value.in_list(values.iter().map(|own| Typed::from(&**own).expr).collect(), false)
             }

@@ -34,6 +34,7 @@ pub fn divide(dividend: f64, divisor: f64) -> Option<f64> {
     (divisor != 0.0).then(|| dividend / divisor)
 }
 
+#[inline]
 pub fn per_second(change: f64, microseconds: i64) -> f64 {
     change / (microseconds as f64 / 1e6)
 }

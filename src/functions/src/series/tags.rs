@@ -34,21 +34,22 @@ impl Tags {
         let mut text =
             String::with_capacity(pairs.iter().map(|(k, v)| k.len() + v.len() + 2).sum());
         for repeats in pairs.chunk_by(|a, b| a.0 == b.0) {
-            let (key, value) = repeats[repeats.len() - 1];
-            text.extend([key, "\0", value, "\0"]);
+            push(&mut text, repeats[repeats.len() - 1]);
         }
         Self(text.into())
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
         // The texts are too short for `split` to repay its set-up.
         let mut rest = &*self.0;
-        let next = move || {
-            let (text, after) = rest.split_at(rest.bytes().position(|byte| byte == 0)?);
-            rest = &after[1..];
-            Some(text)
-        };
-        std::iter::from_fn(next).tuples()
+        std::iter::from_fn(move || {
+            let mut ends = rest.bytes().positions(|byte| byte == 0);
+            let (key_end, value_end) = (ends.next()?, ends.next()?);
+            let pair = (&rest[..key_end], &rest[key_end + 1..value_end]);
+            rest = &rest[value_end + 1..];
+            Some(pair)
+        })
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -60,12 +61,22 @@ impl Tags {
     }
 
     pub fn filter(&self, mut keeps: impl FnMut(&str, &str) -> bool) -> Self {
-        self.iter().filter(|(key, value)| keeps(key, value)).collect()
+        let mut text = String::with_capacity(self.0.len());
+        self.iter().filter(|(key, value)| keeps(key, value)).for_each(|pair| push(&mut text, pair));
+        Self(text.into())
     }
 
     pub fn bytes(&self) -> usize {
         self.0.len()
     }
+}
+
+#[inline]
+fn push(text: &mut String, (key, value): (&str, &str)) {
+    text.push_str(key);
+    text.push('\0');
+    text.push_str(value);
+    text.push('\0');
 }
 
 impl<'a> FromIterator<(&'a str, &'a str)> for Tags {

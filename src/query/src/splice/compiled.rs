@@ -13,7 +13,7 @@ use itertools::Itertools;
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, ColumnId};
 use skein_storage::columnar::{Aggregation, Column, Frame, LookupTable, Positions, Selection};
-use skein_storage::scan::RowsNeeded;
+use skein_storage::scan::{RowsNeeded, rows_read};
 use tokio::sync::OnceCell;
 
 use super::SpliceOptions;
@@ -122,6 +122,15 @@ impl CompiledFragment {
         } else {
             Granularity::Coarse
         }
+    }
+
+    /// Estimates the rows that computing a slice works on.
+    pub(super) fn rows_read(&self, slice: &Slice) -> usize {
+        /// About the fewest rows of a series in a large segment.
+        const SERIES_ROWS: usize = 32;
+        let (main, rows) = (self.fragment.main(), slice.rows(self.fragment.main().def()));
+        let rows = rows_read(rows, main.def(), &main.filter);
+        if self.needed == RowsNeeded::All { rows } else { rows / SERIES_ROWS }
     }
 
     /// The slice's states, computed on up to `cores` cores.

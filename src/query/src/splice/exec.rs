@@ -15,6 +15,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::metrics::Count;
+use futures::future::{self, FutureExt};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use skein_base::admission::{admit, cores};
@@ -33,6 +34,9 @@ use super::states::{Merged, States, StatesStream, batch_stream, batches_of};
 
 /// A run with fewer groups is merged again in well under a millisecond.
 pub(super) const MIN_PROBED_GROUPS: usize = 10_000;
+
+/// Fewer rows take less time than it takes to wake another thread.
+const MIN_SHARED_ROWS: usize = 1 << 15;
 
 /// A logical node with this `schema` that yields the rows of a physical plan.
 pub(super) fn embedded(
@@ -118,6 +122,9 @@ impl Splice {
         };
 
         let (run, others) = self.run_and_others(slices, &fragment_key);
+        if run.is_empty() {
+            return Ok(self.each_slice_states(others));
+        }
         // The run gets a task of its own, so that the other slices are computed meanwhile.
         let (run, others) = (
             SpawnedTask::spawn(self.clone().run_states(run, fragment_key)),
@@ -210,9 +217,16 @@ impl Splice {
     /// The slices' states in order, computed on every core.
     pub(super) fn each_slice_states(self: Arc<Self>, slices: Vec<Slice>) -> StatesStream {
         let cores_each = (cores() / slices.len().max(1)).max(1);
+        let rows: usize = slices.iter().map(|slice| self.compiled.rows_read(slice)).sum();
+        let is_quick = rows < MIN_SHARED_ROWS && self.compiled.fragment.ops.steps.is_empty();
         let spawn = move |slice| {
-            let task = SpawnedTask::spawn(self.clone().slice_states(slice, cores_each));
-            async { task.await? }
+            let mut states = self.clone().slice_states(slice, cores_each).boxed();
+            // A slice that has to wait, as for its file, moves to a task even so.
+            if is_quick && let Some(ready) = (&mut states).now_or_never() {
+                return future::ready(ready).left_future();
+            }
+            let task = SpawnedTask::spawn(states);
+            async { task.await? }.right_future()
         };
         // More than a task per core, or a core would idle while an early, large slice is awaited.
         stream::iter(slices).map(spawn).buffered(4 * cores()).boxed()
@@ -230,7 +244,7 @@ impl Splice {
         if self.state_store.is_none()
             && !key.clone().is_some_and(|key| source.reader.cache.has(key))
         {
-            admit(slice.rows(&source.table.def)).await;
+            admit(self.compiled.rows_read(&slice)).await;
         }
         let _guard = if source.reader.memory().is_tight() {
             Some(self.low_memory_lock.lock().await)

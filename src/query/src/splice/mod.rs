@@ -44,6 +44,7 @@ mod read_set;
 mod rollup;
 mod seams;
 mod serialized;
+mod single_pass;
 mod slice;
 pub mod state_store;
 mod states;
@@ -62,6 +63,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use serde::{Deserialize, Serialize};
 use skein_base::error::{Result, error};
 use skein_base::exec::LeafExec;
+use skein_functions::series::downsample::is_downsample;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
@@ -174,7 +176,10 @@ impl Planner<'_> {
     async fn optimize(&mut self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let query = query.transform_up_with_subqueries(distinct_counts::split)?.data;
         let query = query.transform_up_with_subqueries(aggregate_filter::guard)?.data;
-        let optimized = barrier::optimize(&query, self.state)?;
+        let optimized = match single_pass::suffices(&query) {
+            true => single_pass::optimize(query, self.state)?,
+            false => barrier::optimize(&query, self.state)?,
+        };
         let optimized = optimized.transform_up_with_subqueries(containment::split)?.data;
         self.read_set.add(&optimized)?;
         let mut replacements = self.splice_all(&optimized).await?;
@@ -240,6 +245,9 @@ impl Planner<'_> {
         let states = exec::states(&compiled, None)?;
         Ok(Some(match &finest {
             Some(finest) => grouping_sets::merged(aggregate, finest, &compiled, states)?,
+            None if matches!(&aggregate.aggr_expr[..], [call] if is_downsample(call)) => {
+                exec::embedded(states, aggregate.schema.clone())?
+            }
             None => exec::embedded(exec::merged(&compiled, states)?, aggregate.schema.clone())?,
         }))
     }

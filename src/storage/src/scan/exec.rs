@@ -27,14 +27,14 @@ use super::derived::ScanColumn;
 use super::filter::{Condition, ScanFilter};
 use super::reader::schema_of;
 use super::row_id::RowIdAppender;
-use super::series::RowsNeeded;
+use super::series::{RowsNeeded, rows_read};
 use super::table::SegmentTable;
 use crate::columnar::{CHUNK_ROWS, Column, Frame, Positions, Selection, TopRows};
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Fewer rows are read by one partition, so that a small table comes out in stored order.
-const ROWS_PER_PARTITION: u64 = 1 << 17;
+const ROWS_PER_PARTITION: usize = 1 << 17;
 
 /// A scan of some segments of one table, with its filter and projection.
 pub struct Scan {
@@ -116,7 +116,8 @@ impl Scan {
 
     /// How many partitions are worth using. With one, the rows come in stored order.
     pub fn useful_partitions(&self) -> usize {
-        let rows: u64 = self.segments.iter().map(|segment| segment.rows).sum();
+        let rows = self.segments.iter().map(|segment| segment.rows as usize).sum();
+        let rows = rows_read(rows, &self.source.table.def, &self.filter);
         match self.limit {
             // A limit that the first rows satisfy should always get the same ones.
             Some(_) => 1,
@@ -127,7 +128,7 @@ impl Scan {
             {
                 1
             }
-            None => self.segments.len().min((rows / ROWS_PER_PARTITION) as usize).max(1),
+            None => self.segments.len().min(rows / ROWS_PER_PARTITION).max(1),
         }
     }
 
@@ -255,7 +256,7 @@ impl Leaf for Scan {
     fn rows(&self) -> usize {
         let (range, def) = (self.filter.range, &self.source.table.def);
         let in_range = self.segments.iter().map(|segment| range.rows_of(segment, def)).sum();
-        self.limit.unwrap_or(usize::MAX).min(in_range)
+        self.limit.unwrap_or(usize::MAX).min(rows_read(in_range, def, &self.filter))
     }
 
     fn counters(&self) -> Vec<(&'static str, Count)> {

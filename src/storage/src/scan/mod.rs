@@ -31,6 +31,6 @@ pub use filter::{Condition, ScanFilter, expression_bytes};
 pub use key_groups::{KeyGroupStarts, KeyGroups};
 pub use reader::{SegmentReader, known_value};
 pub(crate) use row_id::RowId;
-pub use series::{RowsNeeded, series_key};
+pub use series::{RowsNeeded, rows_read, series_key};
 pub use table::{FirstRows, SegmentTable, is_immutable, pushed_down};
 pub use time_range::TimeRange;

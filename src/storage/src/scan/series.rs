@@ -13,13 +13,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
+use datafusion::common::Column as ColumnRef;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use itertools::Itertools;
 use skein_base::cache::{CacheKey, CacheKind};
 use skein_base::error::Result;
 use skein_catalog::{ColumnDef, ColumnId, Segment, SegmentId, TableDef};
 
 use super::derived::ScanColumn;
-use super::filter::Condition;
+use super::filter::{Condition, ScanFilter};
 use super::reader::{ColumnKey, SegmentReader};
 use super::time_range::TimeRange;
 use super::zones::without_deleted;
@@ -33,6 +35,19 @@ pub fn series_key(table: &TableDef) -> &[ColumnId] {
     let time = TimeRange::column(table).filter(|_| table.cluster_by.is_empty());
     let position = time.and_then(|time| table.order_by.iter().position(|id| *id == time.id));
     &table.order_by[..position.unwrap_or(0)]
+}
+
+/// About how many of a segment's `rows` are read, if each equality on a series' key leaves an eighth. One
+/// on the key's first column does not count, since it has already pruned the segments.
+pub fn rows_read(rows: usize, table: &TableDef, filter: &ScanFilter) -> usize {
+    let Some((_, key)) = series_key(table).split_first() else { return rows };
+    let is_in_key =
+        |own: &&ColumnRef| table.column(&own.name).is_some_and(|own| key.contains(&own.id));
+    let narrows = |condition: &&Expr| {
+        matches!(condition, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }))
+            && condition.column_refs().iter().all(is_in_key)
+    };
+    rows >> (3 * filter.conditions.iter().filter(narrows).count().min(2))
 }
 
 /// Which of each series' rows in range a query needs.
