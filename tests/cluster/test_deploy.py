@@ -11,7 +11,11 @@ import pytest
 from conftest import DEPLOY, certificates
 
 ODD = "it's \\ :x; --"
-PASSWORDS = {"SKEIN_PASSWORD": "top secret", "SKEIN_GRAFANA_PASSWORD": ODD, "SKEIN_AGENT_PASSWORD": ODD}
+PASSWORDS = {
+    "SKEIN_PASSWORD": "top secret",
+    "SKEIN_GRAFANA_PASSWORD": ODD,
+    "SKEIN_AGENT_PASSWORD": ODD,
+}
 
 
 def services(file, **env):

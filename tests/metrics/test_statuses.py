@@ -60,6 +60,16 @@ def test_bad_points_are_named_and_a_retry_stores_nothing_twice(skein):
     ]
 
 
+def test_many_bad_points_cost_no_good_one(skein):
+    skein.db.execute("ALTER TABLE metrics ADD CHECK (value < 1)")
+    lines = "".join(f"m,n={n} v={n % 2} 1\n" for n in range(4000)).encode()
+    assert (
+        b"2000 points were stored and 2000 refused"
+        in request(f"{skein.url}/write", lines, AGENT)[2]
+    )
+    assert skein.rows("SELECT count(*) FROM metrics") == [(2000,)]
+
+
 def test_remote_write_2(skein):
     symbols = b"".join(field(4, own) for own in [b"", b"__name__", b"up", b"job", b"node"])
     good = field(5, field(1, bytes([1, 2, 3, 4])) + sample(1) + sample(0, T + 1))
@@ -125,9 +135,7 @@ def test_otlp_json(skein):
 
 
 def test_influx_lines_as_people_save_them(skein):
-    lines = (
-        b"\xef\xbb\xbf# note\r\na,k=v x=1 1\r\n\r\nbad line\r\nb,k=\xe9 x=1\r\nc x=-2.5e-3,y=3u 1"
-    )
+    lines = b'\xef\xbb\xbf# note x="\r\na,k=v x=1 1\r\n\r\nbad s="open\r\nb,k=\xe9 x=1\r\nc x=-2.5e-3,y=3u 1'
     status, _, body = request(f"{skein.url}/write?db=any&precision=s&u=agent&p=secret", lines)
     assert status == 400 and "3 points were stored and 2 refused" in json.loads(body)["error"]
     assert stored(skein) == [("a_x", {"k": "v"}, "1"), ("c_x", {}, "-0.0025"), ("c_y", {}, "3")]

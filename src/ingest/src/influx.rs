@@ -33,10 +33,14 @@ pub fn decode(body: &[u8], precision: i128, now: i64) -> Result<Points> {
         }
     }
     for line in split_lines(text.trim_start_matches('\u{feff}')).map(str::trim_ascii) {
-        for parsed in parse_lines(line) {
-            match parsed {
-                Ok(parsed) => add(&mut points, &parsed, precision, now)?,
-                Err(cause) => points.refused.add(1, line, cause),
+        // A string may hold a newline, but a stray quote must not swallow the lines after it.
+        let is_whole = !line.contains('\n')
+            || !line.starts_with('#') && parse_lines(line).all(|own| own.is_ok());
+        for line in line.split(|c| c == '\n' && !is_whole).map(str::trim_ascii) {
+            match parse_lines(line).next() {
+                Some(Ok(parsed)) => add(&mut points, &parsed, precision, now)?,
+                Some(Err(cause)) => points.refused.add(1, line, cause),
+                None => {}
             }
         }
     }
@@ -52,7 +56,11 @@ fn add(points: &mut Points, line: &ParsedLine, precision: i128, now: i64) -> Res
     for (field, value) in &line.field_set {
         let metric = format!("{}_{}", line.series.measurement.as_str(), field.as_str());
         let value = match *value {
-            FieldValue::F64(value) => value,
+            FieldValue::F64(value) if value.is_finite() => value,
+            FieldValue::F64(_) => {
+                points.refused.add(1, metric, "its value is out of range");
+                continue;
+            }
             FieldValue::I64(value) => value as f64,
             FieldValue::U64(value) => value as f64,
             FieldValue::Boolean(value) => value.into(),

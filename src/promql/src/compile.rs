@@ -3,7 +3,6 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use itertools::Itertools;
-use promql_parser::label::MatchOp;
 use promql_parser::parser::value::ValueType;
 use promql_parser::parser::{
     AggregateExpr, AtModifier, BinaryExpr, Call, Expr, LabelModifier, Offset,
@@ -19,8 +18,10 @@ use crate::function::Function;
 use crate::labels::{Grouping, Labels, NAME};
 use crate::node::{Node, Operator, PointSource, RangeVector, Reach, Selected};
 use crate::over_time::OverTime;
+use crate::regexp::anchored;
 use crate::selector;
 use crate::statistics::Statistic;
+use crate::syntax::operator_and_value;
 use crate::windows::Windows;
 
 /// How far back an instant selector looks for a point.
@@ -212,9 +213,8 @@ impl Compiler {
             }
             ("absent", [vector]) => Function::Absent(absent_labels(vector)),
             ("label_replace", [_, target, replacement, source, pattern]) => {
-                let pattern = RegexBuilder::new(&format!("^(?s:{})$", text(pattern)?))
-                    .size_limit(1 << 20)
-                    .build();
+                let pattern =
+                    RegexBuilder::new(&anchored(&text(pattern)?)).size_limit(1 << 20).build();
                 let pattern = pattern.map_err(|cause| {
                     error!(
                         InvalidRegularExpression,
@@ -289,9 +289,9 @@ fn absent_labels(expr: &Expr) -> Labels {
         _ => &[],
     };
     let counts = matchers.iter().counts_by(|own| &own.name);
-    let known = matchers
-        .iter()
-        .filter(|own| own.op == MatchOp::Equal && own.name != NAME && counts[&own.name] == 1);
+    let known = matchers.iter().filter(|own| {
+        operator_and_value(own).0 == "=" && own.name != NAME && counts[&own.name] == 1
+    });
     let known = known.filter(|own| !own.name.contains('\0') && !own.value.contains('\0'));
     known.fold(Labels::default(), |labels, own| labels.with(&own.name, &own.value))
 }

@@ -54,10 +54,10 @@ impl Samples {
     }
 
     /// Sets `points` to those of one series, and returns its labels.
-    pub(crate) fn read(&self, series: usize, points: &mut Vec<Point>) -> Labels {
-        match self {
+    pub(crate) fn read(&self, series: usize, points: &mut Vec<Point>) -> Result<Labels> {
+        Ok(match self {
             Self::Stored(set) => {
-                set.read(series, points);
+                set.read(series, points)?;
                 let (name, tags) = set.name(series);
                 Labels { name: name.clone(), tags: tags.clone() }
             }
@@ -70,7 +70,7 @@ impl Samples {
                 );
                 vector[series].labels.clone()
             }
-        }
+        })
     }
 }
 
@@ -144,7 +144,7 @@ impl Evaluator<'_> {
             async move {
                 let (mut results, mut points, mut size) = (Vec::new(), Vec::new(), 0);
                 for series in part {
-                    let labels = samples.read(series, &mut points);
+                    let labels = samples.read(series, &mut points)?;
                     if !function.reads_markers() {
                         take_markers(&mut points);
                     }

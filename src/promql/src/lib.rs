@@ -17,9 +17,11 @@ mod node;
 mod notes;
 mod over_time;
 mod query;
+mod regexp;
 mod selector;
 mod statistics;
 mod steps;
+mod syntax;
 mod vector;
 mod windows;
 

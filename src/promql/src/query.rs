@@ -11,8 +11,8 @@ use crate::evaluate::{Evaluator, Input};
 use crate::labels::Labels;
 use crate::node::{Node, RangeVector, Selected};
 use crate::notes::Notes;
-use crate::selector;
 use crate::steps::Steps;
+use crate::syntax;
 use crate::vector::Series;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +44,7 @@ enum Root {
 impl Query {
     /// `ends` are those of the range that is asked for.
     pub fn parse(text: &str, ends: [i64; 2]) -> Result<Self> {
-        let (expr, mut compiler) = (selector::parse(text)?, Compiler::new(ends));
+        let (expr, mut compiler) = (syntax::parse(text)?, Compiler::new(ends));
         let (root, result_type) = match (unwrapped(&expr), expr.value_type()) {
             (Expr::StringLiteral(text), _) => (Root::String, ResultType::String(text.val.clone())),
             (_, ValueType::Matrix) => {
@@ -84,13 +84,14 @@ impl Query {
         let mut evaluator = evaluator(inputs, memory);
         let Root::Matrix(range) = &self.root else { return Ok(Default::default()) };
         let samples = evaluator.samples(range, step).await?;
-        let series = |series| {
+        let mut all = Vec::new();
+        for series in 0..samples.series_count() {
             let mut points = Vec::new();
-            let labels = samples.read(series, &mut points);
+            let labels = samples.read(series, &mut points)?;
             take_markers(&mut points);
-            (!points.is_empty()).then_some((labels, points))
-        };
-        Ok(((0..samples.series_count()).filter_map(series).collect(), evaluator.notes))
+            all.extend((!points.is_empty()).then_some((labels, points)));
+        }
+        Ok((all, evaluator.notes))
     }
 }
 

@@ -3,13 +3,12 @@
 use std::slice;
 
 use datafusion::arrow::array::AsArray;
-use datafusion::arrow::buffer::Buffer;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use hashbrown::HashMap;
-use skein_base::error::{Result, bail};
+use skein_base::error::Result;
 use skein_functions::series::aggregator::Reduction::{
     self, Count, First, Last, Max, Mean, Min, Sum,
 };
@@ -60,29 +59,31 @@ pub(super) async fn evaluate(
         return query.evaluate(all, many, Ok).await;
     };
     // A series has a row from each slice.
-    let (mut parts, mut buckets) = (HashMap::<String, Vec<Buffer>>::new(), 0);
+    let (mut rows, mut batches) = (HashMap::<String, Vec<(usize, usize)>>::new(), Vec::new());
+    let mut buckets = 0;
     while let Some(batch) = input.try_next().await? {
         let (tags, states) = (batch.column(0).as_string_view(), batch.column(1).as_binary::<i64>());
-        parts.reserve(batch.num_rows().saturating_sub(parts.len()));
-        let before = buckets;
-        for (tags, &[start, end]) in tags.iter().zip(states.value_offsets().array_windows()) {
-            let state = states.values().slice_with_length(start as usize, (end - start) as usize);
-            buckets += state.len() / STATE_BYTES;
-            parts
-                .entry_ref(tags.unwrap_or("{}"))
-                .or_insert_with(|| Vec::with_capacity(8))
-                .push(state);
+        rows.reserve(batch.num_rows().saturating_sub(rows.len()));
+        for (row, tags) in tags.iter().enumerate() {
+            let own = rows.entry_ref(tags.unwrap_or("{}")).or_insert_with(|| Vec::with_capacity(8));
+            own.push((batches.len(), row));
         }
+        let bytes = states.offsets().lengths().sum::<usize>();
+        buckets += bytes / STATE_BYTES;
         check_size(buckets)?;
-        memory
-            .try_grow(batch.num_rows() * size_of::<Buffer>() + (buckets - before) * STATE_BYTES)?;
+        memory.try_grow(batch.num_rows() * size_of::<(usize, usize)>() + bytes)?;
+        batches.push(states.clone());
     }
     let (metric, range) = (query.metric().to_owned(), query.range);
-    let series = move |(tags, mut states): (String, Vec<Buffer>)| {
-        let points = downsample::points(&mut states, how.reduction);
+    let series = move |(tags, rows): (String, Vec<(usize, usize)>)| {
+        let states = rows.into_iter().map(|(batch, row)| batches[batch].value(row));
+        let points = downsample::points(states.collect(), how.reduction);
         Ok(Series::new(metric.clone(), Tags::parse(&tags)?, points, range))
     };
-    query.evaluate(parts.into_iter().collect(), buckets >= MANY_POINTS, series).await
+    // In the order of their rows, the series read each batch from its start to its end.
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_cached_key(|(_, own)| own[0]);
+    query.evaluate(rows, buckets >= MANY_POINTS, series).await
 }
 
 /// The series of a subquery, whose rows are time, value, tags and, unless `name` is given, name.
@@ -116,14 +117,7 @@ pub(super) async fn gather(
 fn whole_series(set: &PointSet) -> Result<Vec<Series>> {
     let series = |index| {
         let ((metric, tags), mut points) = (set.name(index), Vec::new());
-        set.read(index, &mut points);
-        if let Some([point, _]) = points.array_windows().find(|[a, b]| a.time == b.time) {
-            bail!(
-                CardinalityViolation,
-                "series {metric} {tags} has more than one value at {}: group its rows by time",
-                chrono::DateTime::from_timestamp_micros(point.time).unwrap_or_default()
-            );
-        }
+        set.read(index, &mut points)?;
         Ok(Series::new(metric.to_string(), tags.clone(), points, Range::ALL))
     };
     (0..set.series_count()).map(series).collect()

@@ -2,7 +2,8 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use itertools::Itertools;
 use skein_base::codec::parse_interval;
 use skein_functions::series::aggregator::Reduction;
@@ -17,6 +18,8 @@ pub(super) struct RollupColumns {
     pub(super) width: i64,
     /// The aggregates of `value`, the best of each kind first.
     values: Vec<(Reduction, usize)>,
+    /// The times of the points that `first` and `last` pick.
+    times: Vec<(Reduction, usize)>,
 }
 
 impl RollupColumns {
@@ -28,25 +31,48 @@ impl RollupColumns {
             keys.iter().enumerate().find_map(|(at, key)| Some((at, bucket_width(key)?)))?;
         let position = |name| keys.iter().position(|key| column_name(key) == Some(name));
         let calls = groups.aggr_expr.iter().zip(keys.len()..);
-        let values = calls.filter_map(|(call, at)| Some((reduction(&inlined(call)?)?, at)));
-        let values = values.sorted_by_key(|((_, counts_markers), _)| *counts_markers);
-        let values = values.map(|((reduction, _), at)| (reduction, at)).collect();
+        let calls =
+            calls.filter_map(|(call, at)| Some((reduction(&inlined(call)?)?, at))).collect_vec();
+        let of = |argument| {
+            let calls = calls.iter().filter(move |((_, own), _)| *own == argument);
+            calls.map(|((reduction, _), at)| (*reduction, *at))
+        };
+        let (values, times) =
+            (of(Argument::Value).chain(of(Argument::Row)).collect(), of(Argument::Time).collect());
         let (metric, tags) = (position("metric")?, position("tags")?);
-        (keys.len() == 3).then_some(Self { time, metric, tags, width, values })
+        (keys.len() == 3).then_some(Self { time, metric, tags, width, values, times })
     }
 
     pub(super) fn value(&self, reduction: Reduction) -> Option<usize> {
         self.values.iter().find(|(own, _)| *own == reduction).map(|(_, at)| *at)
     }
+
+    /// When a value is taken to be: at the point that it is of, or else at the start of its bucket.
+    pub(super) fn time_of(&self, reduction: Reduction) -> usize {
+        self.times.iter().find(|(own, _)| *own == reduction).map_or(self.time, |(_, at)| *at)
+    }
 }
 
-/// An expression over `plan` as one over the table, if the plan has all of that table's rows.
+#[derive(Clone, Copy, PartialEq)]
+enum Argument {
+    Value,
+    Time,
+    /// That of `count(*)`.
+    Row,
+}
+
+/// An expression over `plan` as one over the table, if the plan has all of that table's numbers.
 fn over_table(expr: Expr, plan: &LogicalPlan) -> Option<Expr> {
     let outputs = match plan {
         LogicalPlan::TableScan(_) => return Some(expr.unalias_nested().data),
         LogicalPlan::Projection(projection) => projection.expr.clone(),
         LogicalPlan::SubqueryAlias(alias) => {
             alias.input.schema().columns().into_iter().map(Expr::Column).collect()
+        }
+        LogicalPlan::Filter(filter)
+            if keeps_numbers(&over_table(filter.predicate.clone(), &filter.input)?) =>
+        {
+            return over_table(expr, &filter.input);
         }
         _ => return None,
     };
@@ -57,6 +83,18 @@ fn over_table(expr: Expr, plan: &LogicalPlan) -> Option<Expr> {
         None => Ok(Transformed::no(part)),
     });
     over_table(replaced.ok()?.data, plan.inputs()[0])
+}
+
+/// Whether a condition drops nothing but staleness markers and NaN.
+fn keeps_numbers(condition: &Expr) -> bool {
+    split_conjunction(condition).into_iter().all(|part| match part {
+        Expr::IsNotNull(value) => column_name(value) == Some("value"),
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::NotEq, right }) => {
+            column_name(left) == Some("value")
+                && matches!(right.as_literal(), Some(ScalarValue::Float64(Some(own))) if own.is_nan())
+        }
+        _ => false,
+    })
 }
 
 /// The name of a column, also if it is in the form in which it is grouped or compared.
@@ -87,24 +125,25 @@ fn bucket_width(key: &Expr) -> Option<i64> {
     Some(days.saturating_mul(DAY).saturating_add(width.nanoseconds / 1000))
 }
 
-/// What a call makes of the values, and whether it is a `count(*)`.
-fn reduction(call: &Expr) -> Option<(Reduction, bool)> {
+fn reduction(call: &Expr) -> Option<(Reduction, Argument)> {
     let Expr::AggregateFunction(call) = call else { return None };
-    if call.params.filter.is_some() {
+    if call.params.filter.as_deref().is_some_and(|filter| !keeps_numbers(filter)) {
         return None;
     }
     let columns = call.params.args.iter().map(column_name).collect_vec();
     let reduction = match (call.func.name(), &columns[..]) {
         ("count", [Some("value")]) => Reduction::Count,
         ("count", _) if call.params.args[0].as_literal().is_some_and(|own| !own.is_null()) => {
-            return Some((Reduction::Count, true));
+            return Some((Reduction::Count, Argument::Row));
         }
         ("sum", [Some("value")]) => Reduction::Sum,
         ("min", [Some("value")]) => Reduction::Min,
         ("max", [Some("value")]) => Reduction::Max,
         ("first", [Some("value"), Some("ts")]) => Reduction::First,
         ("last", [Some("value"), Some("ts")]) => Reduction::Last,
+        ("first", [Some("ts"), Some("ts")]) => return Some((Reduction::First, Argument::Time)),
+        ("last", [Some("ts"), Some("ts")]) => return Some((Reduction::Last, Argument::Time)),
         _ => return None,
     };
-    Some((reduction, false))
+    Some((reduction, Argument::Value))
 }

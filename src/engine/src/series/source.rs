@@ -1,8 +1,8 @@
 //! Where points are read from: the table `metrics`, and for its expired days its rollups.
 //!
 //! A *rollup* here is a materialized view that keeps expired days, and groups all of `metrics` by a
-//! bucket of time, the metric and the tags. Each of its groups stands for one point at the bucket's
-//! start. Every day is read from one place: the table, or else the finest rollup that can answer.
+//! bucket of time, the metric and the tags. Each of its groups stands for one point.
+//! Every day is read from one place: the table, or else the finest rollup that can answer.
 
 use std::ops;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use chrono::NaiveDate;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::functions_aggregate::expr_fn::{max, min, sum};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
@@ -151,21 +152,29 @@ impl Archive {
             }
             _ => (columns.value(reduction)?, None),
         };
+        // The point that is picked may be a staleness marker. A counter's extreme is the one next to it.
+        let next_best = match reduction {
+            Reduction::First => columns.value(Reduction::Min),
+            Reduction::Last => columns.value(Reduction::Max),
+            _ => None,
+        };
+        let value =
+            next_best.map_or(column(value), |next| coalesce(vec![column(value), column(next)]));
         let (day, before) =
             (values[0].expr.clone(), ScalarValue::Date32(Some(before.to_epoch_days())));
         let rows = LogicalPlanBuilder::from(self.rows.plan.clone());
-        let rows = rows.filter(day.clone().lt(lit(before)).and(column(value).is_not_null()));
+        let rows = rows.filter(day.clone().lt(lit(before)).and(value.clone().is_not_null()));
         Some(rows.map_err(Into::into).map(|rows| Source {
             rows,
-            time: column(columns.time),
+            time: column(columns.time_of(reduction)),
             metric: column(columns.metric),
             tags: column(columns.tags),
-            value: cast(column(value), DataType::Float64),
+            value: cast(value, DataType::Float64),
             summary: Some(Summary { reduction, count: count.map(column), day }),
         }))
     }
 
-    /// Whether a bucket of a day `before` one may start within `times`.
+    /// Whether a bucket of a day `before` one may overlap `times`.
     fn has_buckets(
         &self,
         columns: &RollupColumns,
@@ -175,7 +184,8 @@ impl Archive {
         let time = self.table.def.columns[1 + columns.time].id;
         self.table.segments().filter(|segment| segment.day < Some(before)).any(|segment| {
             segment.range(time).is_none_or(|(first, last)| {
-                *first < Bound::Integer(times.end) && *last >= Bound::Integer(times.start)
+                *first < Bound::Integer(times.end)
+                    && *last >= Bound::Integer(times.start.saturating_sub(columns.width - 1))
             })
         })
     }

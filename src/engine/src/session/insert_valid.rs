@@ -1,52 +1,98 @@
 //! An insert that stores the rows which the table takes, and tells which it refused.
 //!
-//! A sender of metrics cannot mend a refused point, and must not lose the others for it. So a batch
-//! that breaks a constraint or a policy is halved until its parts pass.
+//! A sender of metrics cannot mend a refused point, and must not lose the others for it. So a batch that
+//! fails is halved until its parts pass: first against the constraints and policies, which writes
+//! nothing, and then for what only a commit finds, such as a day that a view has kept.
 
-use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::compute::{SortColumn, lexsort_to_indices, take_arrays};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{
+    SortColumn, concat_batches, lexsort_to_indices, take_record_batch,
+};
+use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use skein_base::error::{Error, Result, SqlState};
+use skein_base::memory::checkpoint;
+use skein_catalog::Privilege;
+use skein_functions::series::time::DAY;
 use skein_planner::parser::build;
 
 use super::Session;
+use super::insert::copy_target;
+use crate::resolve::RowCheck;
 
-/// After so many failures a part that fails is refused whole.
-const MAX_SPLITS: usize = 256;
+/// After so many splits in one round, a part that fails is refused whole.
+const MAX_SPLITS: usize = 1 << 16;
 
 impl Session {
     /// Like [`Self::insert_arrays`], in as many commits as it takes. Returns the rows that were refused,
-    /// each part with its error. Rows that are refused together should be alike in the first columns.
+    /// each part with its error. The first column is the time.
     pub async fn insert_valid(
         &mut self,
         table: &[&str],
         columns: &[&str],
         arrays: Vec<ArrayRef>,
-    ) -> Result<Vec<(Vec<ArrayRef>, Error)>> {
-        // An error from this is no row's fault.
+    ) -> Result<Vec<(RecordBatch, Error)>> {
+        match self.insert_arrays(table, columns, arrays.clone()).await {
+            Err(error) if is_of_a_row(&error) => {}
+            outcome => return outcome.map(|()| Vec::new()),
+        }
+        // An error from these is no row's fault.
         let names: Vec<_> = columns.iter().map(|name| build::ident(name)).collect();
-        let checked = self.insert_columns(&build::object_name(table), &names).await;
-        checked.inspect_err(|_| self.fail())?;
+        let environment = self.environment_for_write("COPY FROM").await?;
+        let (def, builder) = copy_target(&environment, &build::object_name(table), &names).await?;
+        let policies = RowCheck::new(&environment, &def, Privilege::Insert, false)?;
+        let rows = sorted(&RecordBatch::try_new(builder.input_schema(), arrays)?)?;
 
-        let (mut pending, mut refused, mut splits) = (vec![arrays], Vec::new(), 0);
-        while let Some(mut part) = pending.pop() {
-            let Err(error) = self.insert_arrays(table, columns, part.clone()).await else {
-                continue;
+        let mut checked = Halves::of(rows.clone());
+        while let Some(part) = checked.pending.pop() {
+            let outcome = match (builder.complete(part.clone()), &policies) {
+                (Ok(whole), Some(policies)) => self.engine.check_rows(policies, &whole).await,
+                (whole, _) => whole.map(drop),
             };
-            let rows = part[0].len();
-            if !is_of_a_row(&error) {
-                return Err(error);
-            } else if rows <= 1 || splits == MAX_SPLITS {
-                refused.push((part, error));
-                continue;
-            } else if splits == 0 {
-                part = sorted(&part)?;
+            checked.note(part, outcome)?;
+            checkpoint().await;
+        }
+        let mut stored = Halves::of(concat_batches(&rows.schema(), &checked.passed)?);
+        while let Some(part) = stored.pending.pop() {
+            let outcome = self.insert_arrays(table, columns, part.columns().to_vec()).await;
+            stored.note(part, outcome)?;
+        }
+        Ok(checked.refused.into_iter().chain(stored.refused).collect())
+    }
+}
+
+#[derive(Default)]
+struct Halves {
+    /// The first part is on top.
+    pending: Vec<RecordBatch>,
+    passed: Vec<RecordBatch>,
+    refused: Vec<(RecordBatch, Error)>,
+    splits: usize,
+}
+
+impl Halves {
+    fn of(rows: RecordBatch) -> Self {
+        Self { pending: vec![rows], ..Self::default() }
+    }
+
+    fn note(&mut self, part: RecordBatch, outcome: Result<()>) -> Result<()> {
+        let rows = part.num_rows();
+        match outcome {
+            Ok(()) => self.passed.push(part),
+            Err(error) if !is_of_a_row(&error) => return Err(error),
+            Err(error)
+                if rows <= 1 || self.splits == MAX_SPLITS || is_one_expired_day(&error, &part) =>
+            {
+                self.refused.push((part, error))
             }
-            splits += 1;
-            for (start, length) in [(rows / 2, rows - rows / 2), (0, rows / 2)] {
-                pending.push(part.iter().map(|column| column.slice(start, length)).collect());
+            Err(_) => {
+                self.splits += 1;
+                self.pending
+                    .extend([part.slice(rows / 2, rows - rows / 2), part.slice(0, rows / 2)]);
             }
         }
-        Ok(refused)
+        Ok(())
     }
 }
 
@@ -58,12 +104,19 @@ fn is_of_a_row(error: &Error) -> bool {
         )
 }
 
-/// In order of all columns but the last. Ties keep their order, so the same row still wins a key.
-fn sorted(columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-    let positions =
-        datafusion::arrow::array::UInt32Array::from_iter_values(0..columns[0].len() as u32);
+/// A day is refused as a whole, so its rows need not be tried one by one.
+fn is_one_expired_day(error: &Error, sorted: &RecordBatch) -> bool {
+    let times =
+        sorted.column(0).as_primitive_opt::<TimestampMicrosecondType>().map(|own| own.values());
+    error.state == SqlState::ObjectNotInPrerequisiteState
+        && times
+            .is_some_and(|times| times[0].div_euclid(DAY) == times[times.len() - 1].div_euclid(DAY))
+}
+
+/// In order of the first column. Ties keep their order, so the same row still wins a key.
+fn sorted(rows: &RecordBatch) -> Result<RecordBatch> {
+    let positions = Arc::new(UInt32Array::from_iter_values(0..rows.num_rows() as u32));
     let keys =
-        columns[..columns.len() - 1].iter().cloned().chain([std::sync::Arc::new(positions) as _]);
-    let keys: Vec<_> = keys.map(|values| SortColumn { values, options: None }).collect();
-    Ok(take_arrays(columns, &lexsort_to_indices(&keys, None)?, None)?)
+        [rows.column(0).clone(), positions].map(|values| SortColumn { values, options: None });
+    Ok(take_record_batch(rows, &lexsort_to_indices(&keys, None)?)?)
 }

@@ -31,10 +31,10 @@ pub fn downsample(buckets: Buckets, reduction: Reduction, arguments: Vec<Expr>) 
 }
 
 /// The buckets and staleness markers of a series, from one or more results of [`downsample`].
-pub fn points(results: &mut [Buffer], reduction: Reduction) -> Vec<Point> {
+pub fn points(mut results: Vec<&[u8]>, reduction: Reduction) -> Vec<Point> {
     let point = |bucket: BucketState| Point { time: bucket.start, value: bucket.finish(reduction) };
     results.sort_by_key(|result| decode(result).next().map(|first| first.start));
-    let count = results.iter().map(Buffer::len).sum::<usize>() / STATE_BYTES;
+    let count = results.iter().map(|result| result.len()).sum::<usize>() / STATE_BYTES;
     let (mut points, mut open) = (Vec::with_capacity(count), None::<BucketState>);
     for bucket in results.iter().flat_map(|result| decode(result)) {
         match &mut open {

@@ -40,17 +40,27 @@ impl PointSet {
     }
 
     /// Sets `points` to those of one series, in order of time.
-    pub fn read(&self, series: usize, points: &mut Vec<Point>) {
+    pub fn read(&self, series: usize, points: &mut Vec<Point>) -> Result<()> {
         points.clear();
         let mut is_sorted = true;
         for (block, rows) in &self.series[series].2 {
             let piece = &self.blocks[*block][rows.clone()];
-            is_sorted &= points.last().is_none_or(|last| last.time <= piece[0].time);
+            is_sorted &= points.last().is_none_or(|last| last.time < piece[0].time);
             points.extend_from_slice(piece);
         }
-        if !is_sorted {
-            points.sort_by_key(|point| point.time);
+        if is_sorted {
+            return Ok(());
         }
+        points.sort_by_key(|point| point.time);
+        if let Some([point, _]) = points.array_windows().find(|[a, b]| a.time == b.time) {
+            let (metric, tags) = self.name(series);
+            bail!(
+                CardinalityViolation,
+                "series {metric} {tags} has more than one value at {}: group its rows by time",
+                chrono::DateTime::from_timestamp_micros(point.time).unwrap_or_default()
+            );
+        }
+        Ok(())
     }
 }
 
@@ -88,7 +98,7 @@ impl PointSetBuilder {
             end = names.map_or(end, |names| run_end(names, start..end));
             end = start
                 + 1
-                + block[start..end].array_windows().take_while(|[a, b]| a.time <= b.time).count();
+                + block[start..end].array_windows().take_while(|[a, b]| a.time < b.time).count();
             let run = &block[start..end];
             let near = self.near.map_or(0..run.len(), |range| within(run, range, 2, 1));
             if kept != start + near.start {

@@ -79,13 +79,19 @@ pub struct Query {
 
 #[derive(Message)]
 pub struct Matcher {
-    /// From 0: `=`, `!=`, `=~`, `!~`.
     #[prost(int32, tag = "1")]
-    pub operator: i32,
+    kind: i32,
     #[prost(string, tag = "2")]
     pub name: String,
     #[prost(string, tag = "3")]
     pub value: String,
+}
+
+impl Matcher {
+    /// As PromQL writes it. Empty if it is unknown.
+    pub fn operator(&self) -> &'static str {
+        ["=", "!=", "=~", "!~"].get(self.kind as usize).unwrap_or(&"")
+    }
 }
 
 #[derive(Message)]

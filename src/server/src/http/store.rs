@@ -24,10 +24,10 @@ impl Stored {
         let mut count = columns[0].len();
         for (rows, error) in session.insert_valid(&TABLE, &Points::COLUMNS, columns).await? {
             let text = |column: usize| {
-                rows[column].as_string_view().iter().flatten().next().unwrap_or_default()
+                rows.column(column).as_string_view().iter().flatten().next().unwrap_or_default()
             };
-            refused.add(rows[0].len(), format_args!("{} {}", text(1), text(2)), error.message);
-            count -= rows[0].len();
+            refused.add(rows.num_rows(), format_args!("{} {}", text(1), text(2)), error.message);
+            count -= rows.num_rows();
         }
         session.engine().counters.lock().rows_refused += refused.count as u64;
         Ok(Self { count, refused })

@@ -28,29 +28,31 @@ pub(super) async fn read(request: ApiRequest) -> Result<Response, ErrorResponse>
     memory.try_grow(2 * memory.size())?;
     let headers =
         [(header::CONTENT_TYPE, "application/x-protobuf"), (header::CONTENT_ENCODING, "snappy")];
-    Ok((headers, prometheus::encode_read(found.into_iter().map(result).collect())?).into_response())
+    Ok((headers, prometheus::encode_read(found.into_iter().map(result).try_collect()?)?)
+        .into_response())
 }
 
 fn selection(query: &Query) -> Result<Selection> {
     let [start, end] =
         [query.start, query.end].map(|time| time.saturating_mul(1000).clamp(-HORIZON, HORIZON));
-    let matchers = query.matchers.iter().map(|own| (&*own.name, own.operator, &*own.value));
+    let matchers = query.matchers.iter().map(|own| (&*own.name, (own.operator(), &*own.value)));
     Ok(Selection { selector: matcher_selector(matchers)?, range: Range { start, end: end + 999 } })
 }
 
 /// Of the points within one millisecond, the last is given.
-fn result(set: PointSet) -> QueryResult {
+fn result(set: PointSet) -> Result<QueryResult> {
     let mut points = Vec::new();
     let series = |index| {
-        set.read(index, &mut points);
+        set.read(index, &mut points)?;
         let samples = points
             .iter()
             .map(|own| Sample { timestamp: own.time.div_euclid(1000), value: own.value });
         let samples =
             samples.coalesce(|a, b| if a.timestamp == b.timestamp { Ok(b) } else { Err((a, b)) });
         let (metric, tags) = set.name(index);
-        TimeSeries::new(metric, tags.iter(), samples.collect())
+        Ok(TimeSeries::new(metric, tags.iter(), samples.collect()))
     };
-    let timeseries = (0..set.series_count()).map(series).sorted_by(|a, b| a.labels.cmp(&b.labels));
-    QueryResult { timeseries: timeseries.collect() }
+    let mut timeseries = (0..set.series_count()).map(series).collect::<Result<Vec<_>>>()?;
+    timeseries.sort_by(|a, b| a.labels.cmp(&b.labels));
+    Ok(QueryResult { timeseries })
 }
