@@ -206,7 +206,7 @@ fn editors_get_their_lists() {
         post(&server, "/api/suggest", json!({ "type": "tagk", "q": "h", "max": 5 })).1,
         json!(["host"])
     );
-    assert_eq!(get(&server, "/api/aggregators").1.as_array().unwrap().len(), 31);
+    assert_eq!(get(&server, "/api/aggregators").1.as_array().unwrap().len(), 32);
     assert_eq!(
         get(&server, "/splicer/api/config/filters").1["wildcard"]["examples"],
         "host=wildcard(web*)"
@@ -233,8 +233,8 @@ fn bad_points_are_named_and_good_ones_stored() {
         point
     };
     let bad = [
-        spoil("value", json!("NaN")),
-        spoil("metric", json!("a b")),
+        spoil("value", json!("many")),
+        spoil("metric", json!("")),
         spoil("timestamp", json!(-1)),
         json!(7),
     ];

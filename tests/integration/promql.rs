@@ -65,7 +65,7 @@ async fn a_cached_range_equals_an_uncached_one_as_points_come_and_go() {
                  AND ts BETWEEN to_timestamp({time}) AND to_timestamp({time} + 200)"
             ),
             9 => "VACUUM metrics".into(),
-            _ => "SELECT".into(),
+            _ => "SELECT 1".into(),
         };
         rows(&uncached, &change).await;
         start += 60 * random.random_range(-1..3);

@@ -2,6 +2,7 @@
 //!
 //! - The crate compiles a regular expression in Rust's syntax and at any cost. So `a=~"x"` is given to it
 //!   as `a="..."`, with the operator at the start of the string.
+//! - It takes a backslash between backticks for an escape.
 //! - It refuses `offset 0s`, and panics at a number of seconds that no duration holds.
 //! - Its trees are dropped by recursion, so their size must be known beforehand.
 
@@ -30,7 +31,7 @@ static TEXTS: LazyLock<Regex> = LazyLock::new(|| {
 /// A duration or a time, with what announces it.
 static TIMES: LazyLock<Regex> = LazyLock::new(|| {
     let time = r"[0-9a-z.]+(?:[+-][0-9]+)?";
-    Regex::new(&format!(r"(?i-u)(\[[^\]:]*:|\[|@|\boffset\b)[\s+-]*({time})"))
+    Regex::new(&format!(r"(?i-u)(\[(?u:[^\]:])*:|\[|@|\boffset\b)[\s+-]*({time})"))
         .expect("the pattern is valid")
 });
 
@@ -55,9 +56,10 @@ pub(crate) fn parse(text: &str) -> Result<Expr> {
     for found in texts() {
         between.extend([&text[copied..found.get_match().start()], " "]);
         copied = found.get_match().end();
-        let Some((quote, rest)) = found.get(2).map(|string| string.as_str().split_at(1)) else {
+        let Some(string) = found.get(2).map(|string| with_escapes(string.as_str())) else {
             continue;
         };
+        let (quote, rest) = string.split_at(1);
         prepared += &with_times_checked(&std::mem::take(&mut between))?;
         match found.get(1) {
             Some(operator) => prepared.extend(["=", quote, "\0", operator.as_str(), rest]),
@@ -67,6 +69,13 @@ pub(crate) fn parse(text: &str) -> Result<Expr> {
     prepared += &with_times_checked(&(between + &text[copied..]))?;
     parser::parse(&prepared)
         .map_err(|cause| error!(InvalidParameterValue, "parse error: {}", cause.replace('\0', "")))
+}
+
+/// A string in quotes within which a backslash escapes.
+fn with_escapes(string: &str) -> String {
+    let Some(raw) = string.strip_prefix('`') else { return string.into() };
+    let escaped = raw.trim_end_matches('`').replace('\\', r"\\").replace('"', r#"\""#);
+    format!("\"{}\"", escaped.replace('\n', r"\n"))
 }
 
 fn with_times_checked(syntax: &str) -> Result<String> {

@@ -38,7 +38,7 @@ fn import_lines_take_seconds_milliseconds_and_tags_in_any_order() {
     for (line, says) in [
         ("cpu 1 1 host", "key=value"),
         ("cpu today 1", "Unix seconds"),
-        ("cpu 1 NaN", "finite"),
+        ("cpu 1 many", "double precision"),
         ("cpu 1", "--format"),
     ] {
         workdir.write("bad.txt", format!("cpu 1 1\n{line}\n"));

@@ -170,8 +170,11 @@ impl Session {
                 Ok(Some(outcome)) => break outcome,
                 Ok(None) => return Err(conflict),
                 Err(error) if self.may_replay(&error) => {
-                    steps =
-                        self.transaction().log.only_insert.take().map_or(steps, |own| vec![*own]);
+                    let log = &mut self.transaction().log;
+                    if let Some(insert) = log.only_insert.take() {
+                        steps = vec![*insert];
+                        log.steps.clone_from(&steps);
+                    }
                 }
                 Err(error) => return Err(error),
             }

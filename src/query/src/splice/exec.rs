@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
@@ -37,6 +38,8 @@ pub(super) const MIN_PROBED_GROUPS: usize = 10_000;
 
 /// Fewer rows take less time than it takes to wake another thread.
 const MIN_SHARED_ROWS: usize = 1 << 15;
+/// Few rows may yet be slow, and only a task's work can be shared among the cores and cancelled.
+const MAX_UNSHARED_TIME: Duration = Duration::from_millis(2);
 
 /// A logical node with this `schema` that yields the rows of a physical plan.
 pub(super) fn embedded(
@@ -219,7 +222,9 @@ impl Splice {
         let cores_each = (cores() / slices.len().max(1)).max(1);
         let rows: usize = slices.iter().map(|slice| self.compiled.rows_read(slice)).sum();
         let is_quick = rows < MIN_SHARED_ROWS && self.compiled.fragment.ops.steps.is_empty();
+        let began = Instant::now();
         let spawn = move |slice| {
+            let is_quick = is_quick && began.elapsed() < MAX_UNSHARED_TIME;
             let mut states = self.clone().slice_states(slice, cores_each).boxed();
             // A slice that has to wait, as for its file, moves to a task even so.
             if is_quick && let Some(ready) = (&mut states).now_or_never() {
