@@ -10,8 +10,8 @@ use crate::over_time::{OverTime, Window};
 use crate::steps::Steps;
 use crate::vector::{Series, Vector, scalar_at};
 
-/// So many points are read between two chances to cancel the query.
-const POINTS_PER_TURN: usize = 1 << 16;
+/// Only about every hundredth checkpoint yields, and a query is cancelled only then.
+const POINTS_PER_CHECKPOINT: usize = 1 << 12;
 
 /// For each step, the `length` of time that ends `offset` before it, or before `at`.
 #[derive(Clone, Copy, Debug)]
@@ -61,8 +61,8 @@ impl Windows {
             let value = (start < end).then(|| function.of(&window, scalar_at(parameter, step)));
             values.push(value.flatten().unwrap_or(STALE));
             read += end - start;
-            if read > POINTS_PER_TURN {
-                read = 0;
+            while read > POINTS_PER_CHECKPOINT {
+                read -= POINTS_PER_CHECKPOINT;
                 checkpoint().await;
             }
         }
