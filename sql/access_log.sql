@@ -14,8 +14,7 @@ RETURNS TABLE (
         WHERE (until IS NULL OR ts < until)
           AND method = 'GET' AND (status BETWEEN 200 AND 299 OR status = 304)
           AND NOT coalesce(is_bot(user_agent), false)
-          AND url_path(target) !~* ('\.(css|m?js|map|json|xml|rss|atom|txt|webmanifest|wasm|swf|woff2?|[ot]tf|eot'
-              || '|png|jpe?g|gif|svg|ico|webp|avif|bmp|mp[34]|webm|og[gv]|pdf|zip|t?gz|bz2|xz|jar|deb|rpm|exe|dmg)$')
+          AND NOT is_asset(url_path(target))
     ), gaps AS (
         SELECT *, ts - lag(ts) OVER (PARTITION BY client, user_agent ORDER BY place) AS idle FROM views
     ), numbered AS (

@@ -2,7 +2,7 @@
 
 CREATE FUNCTION funnel(
     pages text[], within interval DEFAULT NULL,
-    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, site text DEFAULT NULL
 )
 RETURNS TABLE (step bigint, page text, visitors bigint) LANGUAGE sql AS $$
     WITH steps AS (
@@ -11,6 +11,7 @@ RETURNS TABLE (step bigint, page text, visitors bigint) LANGUAGE sql AS $$
         SELECT funnel_depth(ts, step, within) AS depth
         FROM hits JOIN steps USING (page)
         WHERE reportable AND (since IS NULL OR ts >= since) AND (until IS NULL OR ts < until)
+          AND (funnel.site IS NULL OR site::text = funnel.site)
         GROUP BY post_visid_high, post_visid_low
     )
     SELECT step, page, count(depth) FROM steps LEFT JOIN depths ON depth >= step
@@ -19,12 +20,13 @@ $$;
 COMMENT ON FUNCTION funnel IS 'How many visitors saw the pages in order, within a time from the first';
 
 CREATE FUNCTION retention(
-    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, unit text DEFAULT 'day'
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, unit text DEFAULT 'day', site text DEFAULT NULL
 )
 RETURNS TABLE (cohort date, period bigint, visitors bigint, cohort_size bigint) LANGUAGE sql AS $$
     WITH active AS (
         SELECT DISTINCT post_visid_high, post_visid_low, date_trunc(unit, ts)::date AS began FROM hits
         WHERE reportable AND (since IS NULL OR ts >= since) AND (until IS NULL OR ts < until)
+          AND (retention.site IS NULL OR site::text = retention.site)
     ), returns AS (
         SELECT cohort, began, count(*) AS visitors
         FROM (SELECT min(began) OVER (PARTITION BY post_visid_high, post_visid_low) AS cohort, began FROM active) a

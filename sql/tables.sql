@@ -45,6 +45,14 @@ CREATE TABLE hits (
         AND coalesce(hit_source, 0) NOT IN (5, 7, 8, 9)
     ) STORED,
 
+    -- What the collector and logs give besides.
+    site text,
+    event_name text,
+    properties jsonb,
+    message_id text,
+    user_id text,
+    country_code text,
+
     -- Milliseconds taken for seconds land tens of thousands of years from now.
     CONSTRAINT unix_times_are_in_seconds CHECK (ts < '10000-01-01 00:00+00')
 ) PARTITION BY RANGE (ts) WITH (
@@ -96,7 +104,7 @@ COMMENT ON COLUMN hits.visit_page_num IS 'Place of the hit in its visit';
 COMMENT ON COLUMN hits.visit_start_time_gmt IS 'Unix seconds at which the visit began';
 COMMENT ON COLUMN hits.post_cust_hit_time_gmt IS 'Unix seconds stamped by the sender';
 COMMENT ON COLUMN hits.duplicate_purchase IS '1 if the order was already counted';
-COMMENT ON COLUMN hits.exclude_hit IS 'Not 0 if Adobe excluded the hit';
+COMMENT ON COLUMN hits.exclude_hit IS 'Not 0 for a bot, or if Adobe excluded the hit';
 COMMENT ON COLUMN hits.hit_source IS 'How the hit arrived; 5, 7, 8 and 9 are uploads';
 COMMENT ON COLUMN hits.customer_perspective IS '1 for an app in the background';
 COMMENT ON COLUMN hits.page IS 'Page name, else URL; a hit with a page is a page view';
@@ -104,7 +112,13 @@ COMMENT ON COLUMN hits.browser IS 'Browser family, or Other';
 COMMENT ON COLUMN hits.referrer_domain IS 'Registrable domain of visit_referrer';
 COMMENT ON COLUMN hits.first_referrer_domain IS 'Registrable domain of first_hit_referrer';
 COMMENT ON COLUMN hits.revenue IS 'Sum of an order''s prices; NULL if the hit is no order';
-COMMENT ON COLUMN hits.reportable IS 'False for hits that Adobe''s reports leave out';
+COMMENT ON COLUMN hits.reportable IS 'False for bots, and for hits that Adobe''s reports leave out';
+COMMENT ON COLUMN hits.site IS 'The site, which is the role whose key sent the hit';
+COMMENT ON COLUMN hits.event_name IS 'Name of an event that is no page view';
+COMMENT ON COLUMN hits.properties IS 'What the sender said about the event';
+COMMENT ON COLUMN hits.message_id IS 'The sender''s id of the event, by which it is stored once';
+COMMENT ON COLUMN hits.user_id IS 'The sender''s id of a user who has logged in';
+COMMENT ON COLUMN hits.country_code IS 'The two letters of the visitor''s country';
 
 COMMENT ON TABLE metrics IS 'Points of metric series; the latest write of a point wins';
 COMMENT ON COLUMN metrics.ts IS 'Time of the point';

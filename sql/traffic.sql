@@ -1,7 +1,9 @@
 -- Adobe's standard metrics, and the visits, products and events behind them. As with the named
 -- queries, each counts the reportable hits with since <= ts < until.
 
-CREATE FUNCTION traffic(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
+CREATE FUNCTION traffic(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, site text DEFAULT NULL
+)
 RETURNS TABLE (
     day date, visits bigint, visitors bigint, pageviews bigint, bounces bigint,
     orders bigint, units bigint, revenue numeric
@@ -11,6 +13,7 @@ RETURNS TABLE (
                page, revenue, post_product_list
         FROM hits
         WHERE reportable AND (since IS NULL OR ts >= since) AND (until IS NULL OR ts < until)
+          AND (traffic.site IS NULL OR site::text = traffic.site)
     ), totals AS (
         SELECT day, count(page) AS pageviews, count(revenue) AS orders, sum(revenue) AS revenue,
                sum(CASE WHEN revenue IS NOT NULL THEN product_quantity(post_product_list) END) AS units
@@ -28,6 +31,7 @@ RETURNS TABLE (
         SELECT min(ts) AS ts FROM hits
         WHERE reportable AND (since IS NULL OR ts >= since - interval '12 hours')
                          AND (until IS NULL OR ts < until + interval '12 hours')
+          AND (traffic.site IS NULL OR site::text = traffic.site)
         GROUP BY post_visid_high, post_visid_low, visit_num, visit_start_time_gmt
         HAVING count(*) = 1
     ), day_bounces AS (
@@ -52,7 +56,9 @@ COMMENT ON COLUMN traffic.orders IS 'Purchases that are not duplicates';
 COMMENT ON COLUMN traffic.units IS 'Sum of the quantities ordered';
 COMMENT ON COLUMN traffic.revenue IS 'Sum of the prices ordered';
 
-CREATE FUNCTION visits(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
+CREATE FUNCTION visits(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, site text DEFAULT NULL
+)
 RETURNS TABLE (
     post_visid_high text, post_visid_low text, visit_num bigint, visit_start_time_gmt bigint,
     started_at timestamptz, duration interval, hits bigint, pageviews bigint,
@@ -65,6 +71,7 @@ RETURNS TABLE (
            min(referrer_domain), coalesce(sum(revenue), 0)
     FROM hits
     WHERE reportable AND (since IS NULL OR ts >= since) AND (until IS NULL OR ts < until)
+      AND (visits.site IS NULL OR site::text = visits.site)
     GROUP BY 1, 2, 3, 4
 $$;
 CREATE VIEW visits AS SELECT * FROM visits();
@@ -83,7 +90,9 @@ COMMENT ON COLUMN visits.exit_page IS 'The last page viewed';
 COMMENT ON COLUMN visits.referrer_domain IS 'The domain that the visit came from';
 COMMENT ON COLUMN visits.revenue IS 'The sum of the orders, or 0 without any';
 
-CREATE FUNCTION hit_products(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
+CREATE FUNCTION hit_products(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, site text DEFAULT NULL
+)
 RETURNS TABLE (
     ts timestamptz, post_visid_high text, post_visid_low text, visit_num bigint, visit_start_time_gmt bigint,
     page text, ordered boolean, category text, product text, quantity bigint, price numeric,
@@ -97,6 +106,7 @@ RETURNS TABLE (
                unnest(list_items(post_product_list)) AS item
         FROM hits
         WHERE reportable AND (since IS NULL OR ts >= since) AND (until IS NULL OR ts < until)
+          AND (hit_products.site IS NULL OR site::text = hit_products.site)
           AND post_product_list IS NOT NULL
     ) listed
     -- Adobe writes a list of one empty product on hits that have none.
@@ -121,7 +131,9 @@ COMMENT ON COLUMN hit_products.price IS 'The total of the line, not the price of
 COMMENT ON COLUMN hit_products.events IS 'The line''s events, by id';
 COMMENT ON COLUMN hit_products.evars IS 'The line''s merchandising eVars, by id';
 
-CREATE FUNCTION hit_events(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
+CREATE FUNCTION hit_events(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, site text DEFAULT NULL
+)
 RETURNS TABLE (
     ts timestamptz, post_visid_high text, post_visid_low text, visit_num bigint, visit_start_time_gmt bigint,
     page text, event bigint, value numeric
@@ -133,6 +145,7 @@ RETURNS TABLE (
                unnest(list_items(post_event_list)) AS item
         FROM hits
         WHERE reportable AND (since IS NULL OR ts >= since) AND (until IS NULL OR ts < until)
+          AND (hit_events.site IS NULL OR site::text = hit_events.site)
           AND post_event_list IS NOT NULL
     ) listed
     WHERE event_id(item) IS NOT NULL

@@ -47,27 +47,6 @@ FAMILIES = {
     "Internet Explorer": r"IE( .*)?",
 }
 
-# The cases of files/ that skein does not load, each with a word of its refusal.
-REFUSED = {
-    "csv-duplicate-headers": "each name the column",
-    "csv-headers-percent": "each name the column",
-    "csv-zstd": "compressed with zstd",
-    "ga4-export-comments": "--header-line",
-    "grafana-series-as-columns": "but not value",
-    "json-array-file": "one JSON array",
-    "json-id-and-underscore-id": "each name the column",
-    "json-keys-differ-by-case-rows": "each name the column",
-    "json-nan": "is not one JSON object",
-    "log-caddy-json": "--log-format",
-    "log-iis-w3c": "--log-format",
-    "log-nginx-format-as-in-conf": "--log-format",
-    "log-nginx-main": "--log-format",
-    "metrics-gaps": "not-null",
-    "metrics-numeric-tag": "tags_are_string_pairs",
-    "parquet-map-integer-keys": "keys",
-    "spark-csv-folder": "is empty",
-}
-
 
 class Store:
     def __init__(self, folder):
@@ -160,7 +139,7 @@ def file_case(store, folder):
         assert ours == expected, f"got {ours}, expected {expected}"
     else:
         message = done.stderr.decode().replace(str(folder), "")
-        word = case.get("error") or case.get("or_error") or REFUSED.get(folder.name)
+        word = case.get("error") or case.get("or_error")
         assert word and word in message, f"refused with: {message}"
         same("rows", store.rows("SELECT count(*) FROM skein.segments"), [[0]])
 

@@ -19,7 +19,7 @@ def check(what: str, ours: Rows, theirs: Rows) -> None:
 def _same_value(ours: object, theirs: object) -> bool:
     if isinstance(ours, float | Decimal) and isinstance(theirs, int | float | Decimal):
         return math.isclose(ours, theirs, rel_tol=1e-9)
-    if isinstance(ours, dt.datetime):
+    if isinstance(ours, dt.datetime) and isinstance(theirs, dt.datetime):
         # The peers' timestamps are in UTC and have no zone.
-        return ours.replace(tzinfo=None) == theirs
+        return ours == theirs.replace(tzinfo=theirs.tzinfo or ours.tzinfo)
     return ours == theirs

@@ -5,10 +5,31 @@
 
 use std::sync::Arc;
 
-use crate::Definition;
 use crate::action::Action;
+use crate::{ColumnType, Definition};
+
+/// What `hits` has gained for events.
+const HIT_COLUMNS: [(&str, ColumnType); 6] = [
+    ("site", ColumnType::Text),
+    ("event_name", ColumnType::Text),
+    ("properties", ColumnType::Jsonb),
+    ("message_id", ColumnType::Text),
+    ("user_id", ColumnType::Text),
+    ("country_code", ColumnType::Text),
+];
 
 pub(crate) fn migrate(action: &mut Action) {
+    if let Action::Define { definition: Definition::Table(table), .. } = action
+        && (&*table.name.schema, &*table.name.name) == ("public", "hits")
+        && table.column("reportable").is_some_and(|column| column.generated.is_some())
+    {
+        let table = Arc::make_mut(table);
+        for (name, column_type) in HIT_COLUMNS {
+            if table.column(name).is_none() {
+                table.add_column(name, column_type);
+            }
+        }
+    }
     // A new store's `metrics` then refused NaN, infinities and NULL, which is a staleness marker.
     if let Action::Define { definition: Definition::Table(table), .. } = action
         && (&*table.name.schema, &*table.name.name) == ("public", "metrics")

@@ -24,7 +24,7 @@ pub(crate) fn skein() -> Command {
 /// A running `skein serve`. Dropping it kills the process and removes the store.
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
-    /// Where `--http-listen` was given.
+    /// Where `--http-listen` or `--collect-listen` was given.
     pub(crate) http_address: Option<SocketAddr>,
     process: Child,
     command: Command,
@@ -189,7 +189,8 @@ fn launch(command: &mut Command) -> (Child, SocketAddr, Option<SocketAddr>) {
     let Some(address) = addresses.next() else {
         panic!("the server did not start: {:?}", process.wait())
     };
-    let serves_http = command.get_args().any(|arg| arg == "--http-listen");
+    let serves_http =
+        command.get_args().any(|arg| arg == "--http-listen" || arg == "--collect-listen");
     let http_address = serves_http.then(|| addresses.next().unwrap());
     (process, address, http_address)
 }

@@ -15,7 +15,7 @@ fn start() -> Server {
 }
 
 /// `request` is a method and a target; each of `headers` ends its own line.
-fn send(server: &Server, request: &str, headers: &str, body: &[u8]) -> (u16, Value) {
+pub(crate) fn send(server: &Server, request: &str, headers: &str, body: &[u8]) -> (u16, Value) {
     let mut socket = TcpStream::connect(server.http_address.unwrap()).unwrap();
     let length = body.len();
     let head = format!("{request} HTTP/1.0\r\nContent-Length: {length}\r\n{headers}\r\n");

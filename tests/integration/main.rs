@@ -2,6 +2,7 @@
 
 mod change_model;
 mod cluster;
+mod collect;
 mod copy_stream;
 mod damage;
 mod durability;

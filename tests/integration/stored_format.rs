@@ -89,6 +89,11 @@ async fn opens_whole(store: TempDir) {
     let points =
         "INSERT INTO metrics VALUES (now(), 'nan', '{}', 'NaN'), (now(), 'ended', '{}', NULL)";
     rows(&client, points).await;
+    rows(&client, "INSERT INTO hits (ts, site, event_name) VALUES (now(), 'new', 'Click')").await;
+    assert_eq!(
+        rows(&client, "SELECT event_name, events FROM top_events(site => 'new')").await,
+        ["Click|1"]
+    );
     rows(&client, "VACUUM").await;
     assert_eq!(
         rows(&client, "SELECT total FROM shop.daily ORDER BY day LIMIT 1").await,

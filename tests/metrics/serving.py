@@ -1,4 +1,4 @@
-"""A skein with its HTTP routes, on loopback, for the checks of metrics."""
+"""A skein with its HTTP routes, on loopback, for the checks of metrics and of the collector."""
 
 import json
 import os

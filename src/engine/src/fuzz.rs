@@ -23,9 +23,9 @@ use skein_base::error::Result;
 use skein_base::types::{Column, PgType};
 use skein_catalog::{Catalog, Name, TableDef};
 use skein_files::adobe::Lookups;
+use skein_files::content::TableContent;
 use skein_files::find::{FileSource, Finder};
 use skein_files::input::InputFile;
-use skein_files::options::FileFormat;
 use skein_files::read::{FileReader, FileRows, Job, LogFormat, Purpose};
 use skein_files::values::{Conversion, TypeInference};
 use skein_files::{Extent, FileAccess, ReadOptions};
@@ -33,7 +33,8 @@ use skein_functions::series::PointSetBuilder;
 use skein_functions::series::point::STALE;
 use skein_functions::series::time::Range;
 use skein_ingest::otlp::Encoding;
-use skein_ingest::{Points, influx, opentsdb, prometheus};
+use skein_ingest::segment::{self, Origin};
+use skein_ingest::{Action, Points, influx, opentsdb, prometheus};
 use skein_planner::parser::{self, ClientCommand, StatementKind};
 use skein_promql::{Query, Steps};
 
@@ -81,6 +82,35 @@ pub fn agents(data: &[u8]) -> bool {
         columns[0].len()
     });
     counts.sum::<usize>() + prometheus::decode_read(&packed).map_or(0, |queries| queries.len()) > 0
+}
+
+/// A body that is sent to the collector, by each kind of route.
+pub fn events(data: &[u8]) -> bool {
+    let origin = Origin {
+        received: 1_709_294_400_000_000,
+        address: [192, 0, 2, 1].into(),
+        user_agent: None,
+    };
+    let calls =
+        ["batch", "page", "track", "identify"].map(|route| segment::decode(route, data, &origin));
+    let events = calls.into_iter().flatten().flat_map(|calls| calls.events).collect::<Vec<_>>();
+    for event in &events {
+        assert!(event.time.abs_diff(origin.received) < 11 * 366 * 86_400_000_000);
+        let name = match &event.action {
+            Action::Track(_, Some(order)) => {
+                assert_eq!(skein_functions::web::unreadable_amount(&order.products), None);
+                &order.products
+            }
+            Action::Page(name) | Action::Track(name, None) => name,
+            Action::Identify(name) => *name,
+        };
+        let texts =
+            [&event.url, &event.referrer, &event.user_agent, &event.user_id, &event.properties];
+        assert!(
+            !name.contains('\0') && texts.into_iter().flatten().all(|text| !text.contains('\0'))
+        );
+    }
+    !events.is_empty()
 }
 
 /// A PromQL expression, evaluated over a few points.
@@ -136,10 +166,11 @@ pub fn logs(data: &[u8]) -> bool {
     read([("access.log", log)], &options)
 }
 
-/// A file, read as CSV, TSV, JSON Lines and OpenTSDB's lines.
+/// A file, read as CSV, TSV, JSON, and OpenTSDB's and InfluxDB's lines.
 pub fn tables(data: &[u8]) -> bool {
     let options = ReadOptions::new(Zone::UTC);
-    let taken = ["t.csv", "t.tsv", "t.jsonl", "t.tsdb"].map(|name| read([(name, data)], &options));
+    let taken =
+        ["t.csv", "t.tsv", "t.jsonl", "t.tsdb", "t.lp"].map(|name| read([(name, data)], &options));
     taken.contains(&true)
 }
 
@@ -165,7 +196,7 @@ fn read<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>, options: &Read
         notes: &mut Vec::new(),
     };
     let folder = InputFile::new(folder.path(), &FileAccess::Anywhere);
-    let found = Finder::find(vec![folder], None, FileFormat::Csv);
+    let found = Finder::find(vec![folder], None, TableContent::Other);
     let outcome = found.and_then(|found| {
         found.sources.into_iter().try_for_each(|source| match source {
             FileSource::File(input, format) => reader.file(&input, format, &Extent::WHOLE),
@@ -271,8 +302,9 @@ mod tests {
 
     #[test]
     fn each_target_takes_its_seeds_and_survives_changes_to_them() {
-        let targets = [series, agents, promql, feeds, logs, tables, copy, records];
-        let names = ["series", "agents", "promql", "feeds", "logs", "tables", "copy", "records"];
+        let targets = [series, agents, events, promql, feeds, logs, tables, copy, records];
+        let names =
+            ["series", "agents", "events", "promql", "feeds", "logs", "tables", "copy", "records"];
         for (name, target) in names.into_iter().zip(targets) {
             let mut refused = 0;
             for file in fs::read_dir(format!("../../fuzz/seeds/{name}")).unwrap() {

@@ -4,20 +4,22 @@
 //! import only from left to right:
 //!
 //! ```text
-//! load -> session -> resolve -> system, series -> environment -> settings, activity
+//! load -> hits -> session -> resolve -> system, series -> environment -> settings, activity
 //! ```
 //!
-//! `identifiers` and `password` are helpers that import no other module of this crate.
+//! `identifiers`, `password` and `salts` are helpers that import no other module of this crate.
 
 pub mod activity;
 pub mod counters;
 pub mod environment;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
+pub mod hits;
 mod identifiers;
 pub mod load;
 pub mod password;
 pub(crate) mod resolve;
+mod salts;
 pub mod series;
 pub mod session;
 pub(crate) mod settings;

@@ -1,7 +1,7 @@
 //! A file to read, and the ways of opening one: as stored, unzipped, as text, or member by member.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::ops::ControlFlow;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -10,20 +10,17 @@ use std::time::SystemTime;
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
 use indicatif::ProgressBar;
 use skein_base::error::{Error, Result, error};
 use tempfile::TempDir;
 use zip::ZipArchive;
 
+use super::compression::{self, unpacked_name};
 use super::decompression_limit::RatioMeter;
 use super::{FileAccess, hive};
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// How the files of other compressors begin.
-const UNREAD_MAGICS: [(&[u8], &str); 3] =
-    [(b"\x28\xb5\x2f\xfd", "zstd"), (b"\xfd7zXZ\0", "xz"), (b"\x04\x22\x4d\x18", "lz4")];
 const PARQUET_MAGIC: [u8; 4] = *b"PAR1";
+const HEAD_BYTES: u64 = 64 << 10;
 const READ_SIZE: usize = 256 << 10;
 
 /// A file or folder, with its name for messages and the access under which it is opened.
@@ -120,10 +117,10 @@ impl InputFile {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// The file's name without its extension and `.gz`. `None` for standard input.
+    /// The file's name without its extension and a compressor's. `None` for standard input.
     pub(crate) fn stem(&self) -> Option<String> {
         let name = self.file_name();
-        let stem = Path::new(name.trim_end_matches(".gz")).file_stem()?;
+        let stem = Path::new(unpacked_name(&name)).file_stem()?;
         Some(stem.to_string_lossy().into_owned()).filter(|stem| stem != "-")
     }
 
@@ -146,10 +143,7 @@ impl InputFile {
     pub fn damaged(&self, error: io::Error) -> Error {
         use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
         if matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) {
-            self.add_context(error!(
-                DataCorrupted,
-                "is cut short or damaged ({error}); fetch it again"
-            ))
+            self.add_context(compression::damage())
         } else {
             self.add_context(error)
         }
@@ -165,22 +159,26 @@ impl InputFile {
         })
     }
 
-    /// The content, unzipped if it is gzipped.
+    /// The content, unpacked if it is compressed.
     pub fn content(&self, progress: &ProgressBar) -> Result<Box<dyn Read>> {
         // Progress counts bytes as they are consumed, not as they are buffered, so that the first
         // rows of a file give an estimate of its row count.
-        let mut stored = progress.wrap_read(BufReader::with_capacity(READ_SIZE, self.open()?));
-        let head = stored.fill_buf().map_err(|error| self.add_context(error))?;
-        if let Some((_, name)) = UNREAD_MAGICS.iter().find(|(magic, _)| head.starts_with(magic)) {
-            let advice = "skein reads only gzip, so unpack it first";
-            Err(self
-                .add_context(error!(FeatureNotSupported, "is compressed with {name}; {advice}")))
-        } else if head.starts_with(&GZIP_MAGIC) {
-            let meter = RatioMeter::default();
-            Ok(Box::new(meter.unpacked(MultiGzDecoder::new(meter.stored(stored)))))
-        } else {
-            Ok(Box::new(stored))
+        let stored = progress.wrap_read(BufReader::with_capacity(READ_SIZE, self.open()?));
+        compression::unpack(stored).map_err(|error| self.add_context(error))
+    }
+
+    /// The beginning of the text, or nothing if it cannot be read.
+    pub(crate) fn head(&self) -> Vec<u8> {
+        let mut head = Vec::new();
+        if let Ok(content) = self.content(&ProgressBar::hidden()) {
+            decode(content, None).take(HEAD_BYTES).read_to_end(&mut head).ok();
         }
+        head
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        let content = self.content(&ProgressBar::hidden());
+        content.is_ok_and(|mut content| matches!(content.read(&mut [0]), Ok(0)))
     }
 
     /// Whether the file begins and ends as Parquet does.
@@ -195,7 +193,7 @@ impl InputFile {
 
     pub fn is_archive(&self) -> bool {
         let name = self.file_name().to_lowercase();
-        [".zip", ".tar", ".tar.gz", ".tgz"].iter().any(|end| name.ends_with(end))
+        [".zip", ".tar", ".tgz"].iter().any(|end| unpacked_name(&name).ends_with(end))
     }
 
     /// Visits the regular files of an archive in stored order, until `visit` breaks off.

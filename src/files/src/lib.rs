@@ -9,6 +9,7 @@
 
 mod access;
 pub mod adobe;
+pub mod compression;
 pub mod content;
 pub mod copy;
 mod decompression_limit;

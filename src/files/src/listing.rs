@@ -101,5 +101,5 @@ pub fn walk(folder: &InputFile, depth: usize, skipped: &mut Skipped) -> Vec<Resu
 fn is_hidden(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     let is_partition = entry.file_type().is_dir() && hive::parse(&name).is_some();
-    name.starts_with('.') || name.starts_with('_') && !is_partition
+    name.starts_with('.') || name.starts_with("~$") || name.starts_with('_') && !is_partition
 }

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use skein_base::codec::{Zone, parse_bool, parse_integer};
 use skein_base::error::{bail, error};
 
+use super::compression::unpacked_name;
 use super::log_format::LogFormat;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -18,7 +19,7 @@ pub struct ReadOptions {
     #[arg(long, env = "SKEIN_FORMAT", ignore_case = true)]
     pub format: Option<FileFormat>,
 
-    /// An Apache LogFormat or nginx log_format string [default: Combined or Common]
+    /// An Apache LogFormat or nginx log_format string [default: found from the first lines]
     #[arg(long, env = "SKEIN_LOG_FORMAT", value_name = "STRING", value_parser = LogFormat::parse)]
     pub log_format: Option<LogFormat>,
 
@@ -42,6 +43,10 @@ pub struct ReadOptions {
     /// The line that names the columns, or 0 for none. Every line below it is then data, a totals row too
     #[arg(long, env = "SKEIN_HEADER_LINE", value_name = "LINE")]
     pub(crate) header_line: Option<u64>,
+
+    /// The sheet of a workbook [default: the first that has cells]
+    #[arg(long, env = "SKEIN_SHEET", value_name = "NAME")]
+    pub(crate) sheet: Option<String>,
 
     /// How to read dates such as 01/02/2024
     #[arg(long, env = "SKEIN_DATE_ORDER", value_name = "ORDER", ignore_case = true)]
@@ -71,6 +76,7 @@ impl ReadOptions {
             separator: None,
             quotes: None,
             header_line: None,
+            sheet: None,
             date_order: None,
             decimal_mark: None,
             escape_formulas: true,
@@ -90,6 +96,7 @@ impl ReadOptions {
             "separator" => self.separator = Some(separator(value).map_err(invalid)?),
             "quotes" => self.quotes = Some(one_of(value).map_err(unlisted)?),
             "header_line" => self.header_line = Some(parse_integer::<u32>(value)?.into()),
+            "sheet" => self.sheet = Some(value.into()),
             "date_order" => self.date_order = Some(one_of(value).map_err(unlisted)?),
             "decimal_mark" => self.decimal_mark = Some(one_of(value).map_err(unlisted)?),
             "escape_formulas" => self.escape_formulas = parse_bool(value)?,
@@ -130,26 +137,27 @@ pub enum FileFormat {
     Opentsdb,
     #[value(aliases = ["json", "ndjson"])]
     Jsonl,
+    Influx,
+    Xlsx,
 }
 
 impl FileFormat {
     /// Whether a file is lines of text.
     pub fn is_text(self) -> bool {
-        match self {
-            Self::Adobe | Self::Log | Self::Csv | Self::Tsv | Self::Opentsdb | Self::Jsonl => true,
-            Self::Parquet => false,
-        }
+        !matches!(self, Self::Parquet | Self::Xlsx)
     }
 
-    /// The format that a file's name declares, looking past `.gz` and a log's rotation number.
+    /// The format that a file's name declares, looking past a compressor's and a log's rotation number.
     pub fn of(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
-        let name = name.trim_end_matches(".gz");
+        let name = unpacked_name(&name);
         match name.rsplit_once('.').map(|(_, extension)| extension) {
             Some("parquet" | "pq") => Some(Self::Parquet),
             Some("csv") => Some(Self::Csv),
             Some("tsv" | "tab") => Some(Self::Tsv),
             Some("jsonl" | "ndjson" | "json") => Some(Self::Jsonl),
+            Some("lp" | "influx") => Some(Self::Influx),
+            Some("xlsx" | "xlsm" | "xls") => Some(Self::Xlsx),
             Some("tsdb" | "opentsdb") => Some(Self::Opentsdb),
             _ => {
                 let unrotated =

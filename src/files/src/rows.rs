@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
+
+use crate::options::DecimalMark;
 
 /// A batch of rows from one file, before conversion to the types of a table.
 pub struct FileRows {
@@ -22,6 +24,10 @@ pub struct FileRows {
     pub faults: BTreeMap<usize, RowError>,
     /// Whether semicolons separate the fields, as they do where the decimal mark is a comma.
     pub(crate) semicolons: bool,
+    /// The decimal mark that the format prescribes.
+    pub(crate) decimal_mark: Option<DecimalMark>,
+    /// Whether the rows are the requests of an access log.
+    pub is_log: bool,
 }
 
 #[derive(Clone)]
@@ -56,7 +62,8 @@ impl RowError {
 
 impl FileRows {
     pub fn new(file: Arc<str>, batch: RecordBatch, lines: Vec<u64>) -> Self {
-        Self { file, batch, lines, typed: false, faults: BTreeMap::new(), semicolons: false }
+        let (typed, faults, semicolons, decimal_mark, is_log) = Default::default();
+        Self { file, batch, lines, typed, faults, semicolons, decimal_mark, is_log }
     }
 
     pub(crate) fn add_column(&mut self, name: &str, values: ArrayRef) -> Result<()> {
@@ -69,18 +76,39 @@ impl FileRows {
         Ok(())
     }
 
+    /// Removes the columns at these indexes.
+    pub(crate) fn remove_columns(&mut self, indexes: impl IntoIterator<Item = usize>) {
+        indexes
+            .into_iter()
+            .sorted()
+            .rev()
+            .dedup()
+            .for_each(|at| drop(self.batch.remove_column(at)));
+    }
+
     /// Drops the rows that start on `lines`.
     pub(super) fn without(mut self, lines: &[Range<u64>]) -> Result<Self> {
-        if lines.is_empty() {
-            return Ok(self);
+        if !lines.is_empty() {
+            let is_kept = |line: &u64| !lines.iter().any(|lines| lines.contains(line));
+            self.select(&self.lines.iter().positions(is_kept).collect_vec())?;
         }
-        let is_kept = |line: &u64| !lines.iter().any(|lines| lines.contains(line));
-        let kept: Vec<_> = self.lines.iter().positions(is_kept).collect();
-        let filter: BooleanArray = self.lines.iter().map(is_kept).collect();
-        self.batch = filter_record_batch(&self.batch, &filter)?;
-        self.lines.retain(is_kept);
-        let renumbered = |(row, fault)| Some((kept.binary_search(&row).ok()?, fault));
-        Ok(Self { faults: self.faults.into_iter().filter_map(renumbered).collect(), ..self })
+        Ok(self)
+    }
+
+    /// Keeps the rows at these indexes, which may repeat.
+    pub(crate) fn select(&mut self, rows: &[usize]) -> Result<()> {
+        self.batch = match self.batch.num_columns() {
+            0 => self.batch.slice(0, rows.len()),
+            _ => take_record_batch(
+                &self.batch,
+                &UInt32Array::from_iter_values(rows.iter().map(|row| *row as u32)),
+            )?,
+        };
+        self.lines = rows.iter().map(|row| self.lines[*row]).collect();
+        let faults =
+            rows.iter().enumerate().filter_map(|(new, old)| Some((new, self.faults.remove(old)?)));
+        self.faults = faults.collect();
+        Ok(())
     }
 
     /// Fails with the first row error whose severity `passes` does not accept.

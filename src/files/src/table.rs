@@ -26,7 +26,7 @@ use skein_base::exec::{Leaf, LeafExec, projected};
 use skein_base::types::{Column, PgType};
 use skein_catalog::{ColumnDef, ColumnType, Name, TableDef};
 
-use super::content::adapt_columns;
+use super::content::{TableContent, adapt_columns};
 use super::find::{FileSource, Finder};
 use super::input::InputFile;
 use super::options::FileFormat;
@@ -96,7 +96,7 @@ fn sources(path: &str, options: &ReadOptions, access: &FileAccess) -> Result<Vec
     if path == "-" || paths.iter().any(|input| is_pipe(&input.path)) {
         bail!(WrongObjectType, "{path}: is not a file or folder; skein load reads pipes");
     }
-    let found = Finder::find(paths, options.asked_format(), FileFormat::Csv)?;
+    let found = Finder::find(paths, options.asked_format(), TableContent::Other)?;
     let pending = found.sources.into_iter().map(|mut source| {
         let constants = match &mut source {
             FileSource::File(input, _) => Constant::of_folders(input),

@@ -59,7 +59,9 @@ static AGGREGATE_TYPES: LazyLock<[UdfType<AggregateUDF>; 9]> = LazyLock::new(|| 
     ]
 });
 
-static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(series::windows);
+static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(|| {
+    [series::windows(), vec![Arc::new(crate::web::SessionNumber::default().into())]].concat()
+});
 
 static DATAFUSION_AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
     LazyLock::new(all_default_aggregate_functions);

@@ -44,10 +44,6 @@ async fn the_demo_ends_now_and_answers_every_example() {
     }
     for block in MANUAL.split("```sql").skip(1) {
         let (example, _) = block.split_once("```").unwrap();
-        assert_eq!(
-            rows(&client, example).await.is_empty(),
-            example.contains("INSERT"),
-            "{example}"
-        );
+        assert!(!rows(&client, example).await.is_empty(), "{example}");
     }
 }

@@ -171,7 +171,7 @@ fn what_has_two_readings_or_none_is_refused_by_line() {
         (b"1,tea\n2,coffee\n", ["bad.csv", "names no column of sales"]),
         (b"qty,Qty\n1,2\n", ["bad.csv", "each name the column qty"]),
         (b"", ["bad.csv", "is empty"]),
-        (b"\x28\xb5\x2f\xfd\x00", ["bad.csv", "compressed with zstd"]),
+        (b"\x04\x22\x4d\x18\x00", ["bad.csv", "compressed with lz4"]),
         (&gzip("qty\n1\n2\n")[..20], ["bad.csv", "cut short or damaged"]),
     ] {
         workdir.write("bad.csv", content);

@@ -5,6 +5,7 @@ mod copy;
 mod corrections;
 mod demo;
 mod digits;
+mod exports;
 mod files;
 mod folders;
 mod follow;
@@ -13,8 +14,10 @@ mod journeys;
 mod limits;
 mod logs;
 mod metrics;
+mod page_views;
 mod parquet;
 mod read_file;
+mod servers;
 
 use std::fs;
 use std::io::Write;

@@ -4,6 +4,7 @@
 //! So they bound what they allocate by the limit of the engine that started their thread.
 
 use std::cell::OnceCell;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
@@ -69,9 +70,10 @@ impl Deref for BackgroundRuntime {
 
 impl Drop for BackgroundRuntime {
     fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
+        // Its threads are joined. `shutdown_background` would detach them as they end, and glibc may then
+        // read a stack that it has just unmapped (its bug 19951).
+        let mut runtime = ManuallyDrop::new(self.runtime.take());
+        std::mem::forget(std::thread::Builder::new().spawn(move || drop(runtime.take())));
     }
 }
 

@@ -19,7 +19,7 @@ use super::overlap::Overlap;
 /// A table's loads by key.
 pub(super) type Loads = BTreeMap<String, Arc<Load>>;
 
-/// Two logs are the same one if they begin with this many equal lines. One may be chance.
+/// Two logs are the same one if they begin with this many equal requests. One may be chance.
 const SAME_LOG_LINES: usize = 2;
 
 pub(super) struct Comparison {
@@ -37,6 +37,7 @@ pub(super) struct Comparison {
     /// The name of the load that a log shares some other lines with.
     shares_lines_with: Option<String>,
     is_log: bool,
+    directives: usize,
     pub(super) notes: Vec<String>,
     /// Why the file cannot be loaded beside the earlier loads.
     pub(super) refusal: Option<Error>,
@@ -95,6 +96,7 @@ impl Comparison {
             continued: grown.iter().map(|load| load.key.clone()).collect(),
             shares_lines_with: None,
             is_log: false,
+            directives: 0,
             notes,
             refusal: None,
         })
@@ -112,6 +114,7 @@ impl Comparison {
             digest,
             marks,
             length,
+            directives,
             ending,
             loaded,
             borrowed,
@@ -146,6 +149,7 @@ impl Comparison {
                 .collect(),
             shares_lines_with: shared.map(|(_, load)| load.source.clone()),
             is_log: true,
+            directives,
             notes,
             refusal,
         })
@@ -159,8 +163,8 @@ impl Comparison {
     /// Whether the file is another version of `earlier`, which was loaded from the same path. A log
     /// with other lines and times is not: it has been rotated.
     pub(super) fn corrects(&self, earlier: &Load) -> bool {
-        let [own, theirs] =
-            [&self.marks, &earlier.marks].map(|m| m.beginnings.get(..SAME_LOG_LINES));
+        let [own, theirs] = [&self.marks, &earlier.marks]
+            .map(|m| m.beginnings.get(..self.directives + SAME_LOG_LINES));
         let is_same_log = own.is_some() && own == theirs
             || self.shares_lines_with.as_ref() == Some(&earlier.source)
             || self.has_times_of(earlier);

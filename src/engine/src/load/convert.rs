@@ -20,9 +20,11 @@ use skein_files::read::{FileRows, RowError, Severity};
 use skein_files::values::{
     ColumnFinder, ConstantSource, Conversion, Spelling, empty_as_null, is_json,
 };
+use skein_ingest::TrustedProxies;
 use tokio::runtime::Handle;
 
 use super::hits;
+use super::page_views::{self, PageView};
 use crate::resolve::{NullPolicy, RowBuilder};
 use crate::session::Engine;
 
@@ -32,6 +34,9 @@ pub(super) struct ConvertedRows {
     pub(super) batches: Vec<RecordBatch>,
     pub(super) faults: Vec<(Severity, Error)>,
     pub(super) notes: Vec<String>,
+    /// What a log gives a table of hits, and how many of its requests are no page views.
+    pub(super) page_views: Vec<PageView>,
+    pub(super) passed_over: u64,
 }
 
 pub(super) struct RowConverter {
@@ -39,6 +44,7 @@ pub(super) struct RowConverter {
     table: Arc<TableDef>,
     content: TableContent,
     options: Arc<ReadOptions>,
+    proxies: TrustedProxies,
     mappings: Mutex<HashMap<SchemaRef, Arc<ColumnMapping>>>,
 }
 
@@ -55,12 +61,14 @@ impl RowConverter {
         engine: Arc<Engine>,
         table: Arc<TableDef>,
         options: Arc<ReadOptions>,
+        proxies: TrustedProxies,
     ) -> Self {
         Self {
             engine,
             content: TableContent::of(Some(&table)),
             table,
             options,
+            proxies,
             mappings: Mutex::default(),
         }
     }
@@ -73,8 +81,13 @@ impl RowConverter {
         spelling: &OnceLock<Spelling>,
     ) -> Result<ConvertedRows> {
         let mut output = ConvertedRows::default();
-        // Where no JSON object could be read, there are no columns to match.
-        if rows.batch.num_columns() > 0 {
+        if rows.is_log && self.content == TableContent::Hits {
+            output.page_views = page_views::of(&mut rows, &self.options, &self.proxies)?;
+            output.passed_over =
+                (rows.lines.len() - rows.faults.len() - output.page_views.len()) as u64;
+        } else if rows.is_log && rows.lines.is_empty() {
+            // A log of nothing but directives names no columns.
+        } else if rows.batch.num_columns() > 0 {
             output.notes =
                 adapt_columns(&mut rows, &self.table).map_err(|error| error.at(&rows.file))?;
             let mapping =
@@ -97,6 +110,7 @@ impl RowConverter {
                 ));
             }
         } else {
+            // No JSON object could be read, so there are no columns to match.
             for row in 0..rows.lines.len() {
                 rows.faults.entry(row).or_insert(error!(UndefinedColumn, "has no keys").into());
             }

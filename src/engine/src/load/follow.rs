@@ -15,6 +15,7 @@ use indicatif::ProgressBar;
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_catalog::Name;
+use skein_files::compression::unpacked_name;
 use skein_files::find::Skipped;
 use skein_files::input::{FileStamp, InputFile};
 use skein_files::options::FileFormat;
@@ -272,5 +273,6 @@ fn is_live_log(file: &InputFile, format: Option<FileFormat>, asked: Option<FileF
 }
 
 fn is_plain(file: &InputFile) -> bool {
-    !file.is_archive() && !file.name.to_lowercase().ends_with(".gz")
+    let name = file.name.to_lowercase();
+    !file.is_archive() && unpacked_name(&name) == name
 }

@@ -17,7 +17,7 @@ use skein_storage::write::{Storage, TableEditor, TableWriter};
 use super::convert::{ConvertedRows, RowConverter};
 use super::identity::SourceIdentity;
 use super::summary::Summary;
-use super::{LoadOptions, repeated_hits};
+use super::{LoadOptions, page_views, repeated_hits};
 use crate::environment::SUPERUSER;
 use crate::session::{Engine, Session};
 
@@ -26,10 +26,10 @@ use crate::session::{Engine, Session};
 const MAX_PLAUSIBLE_CUT_LINES: u64 = 10;
 
 pub(super) struct Loader<'a> {
-    engine: &'a Arc<Engine>,
+    pub(super) engine: &'a Arc<Engine>,
     session: Session,
     /// The catalog as the transaction sees it, with the staged changes.
-    snapshot: Arc<Snapshot>,
+    pub(super) snapshot: Arc<Snapshot>,
     /// The open writer, and the delivery whose rows it takes.
     writer: Option<(TableWriter, Option<String>)>,
     pub(super) options: &'a LoadOptions,
@@ -40,6 +40,8 @@ pub(super) struct Loader<'a> {
 #[derive(Clone, Default)]
 struct SourceCounts {
     rows: u64,
+    /// Requests of a log that are no page views.
+    passed_over: u64,
     faults: u64,
     first_fault: Option<(Severity, Error)>,
 }
@@ -125,6 +127,7 @@ impl<'a> Loader<'a> {
             .await?;
             self.summary.sources += 1;
             self.summary.rows += count.rows;
+            self.summary.passed_over += count.passed_over;
         }
         let deliveries = pending.iter().zip(identities).filter_map(|(pending, identity)| {
             let FileSource::Delivery(delivery) = &pending.source else { return None };
@@ -149,17 +152,27 @@ impl<'a> Loader<'a> {
             Arc::clone(self.engine),
             Arc::clone(table),
             Arc::clone(&inputs.options),
+            self.options.addresses.trusted_proxy.clone(),
         );
         let mut pipeline =
             Pipeline::start(inputs, move |rows, spelling| converter.convert(rows, spelling));
-        let mut counts = vec![SourceCounts::default(); pending.len()];
+        let (mut counts, mut views) = (vec![SourceCounts::default(); pending.len()], Vec::new());
         while let Some((source, parts)) = pipeline.next().await? {
-            for ConvertedRows { batches, faults, notes } in parts {
+            for ConvertedRows { batches, faults, notes, mut page_views, passed_over } in parts {
                 notes.into_iter().for_each(|note| self.summary.note(note));
                 for (severity, error) in faults {
                     self.skip_or_fail(severity, &error, skip_bad_rows)?;
                     counts[source].faults += 1;
                     counts[source].first_fault.get_or_insert((severity, error));
+                }
+                counts[source].rows += page_views.len() as u64;
+                counts[source].passed_over += passed_over;
+                page_views
+                    .iter_mut()
+                    .for_each(|view| view.load_id = identities[source].record.marks.load_id);
+                views.append(&mut page_views);
+                if views.len() >= page_views::MAX_PENDING {
+                    Box::pin(page_views::stage(self, table.id, std::mem::take(&mut views))).await?;
                 }
                 for batch in batches {
                     counts[source].rows += batch.num_rows() as u64;
@@ -179,6 +192,7 @@ impl<'a> Loader<'a> {
             .zip(&counts)
             .try_for_each(|(pending, count)| count.check(pending, skip_bad_rows))?;
         self.finish_writer().await?;
+        Box::pin(page_views::stage(self, table.id, views)).await?;
         Ok((counts, findings))
     }
 
@@ -224,6 +238,10 @@ impl<'a> Loader<'a> {
 
     async fn finish_writer(&mut self) -> Result<()> {
         let Some((writer, _)) = self.writer.take() else { return Ok(()) };
+        self.stage_written(writer).await
+    }
+
+    pub(super) async fn stage_written(&mut self, writer: TableWriter) -> Result<()> {
         let written = writer.finish(&self.snapshot).await?;
         // These options are for rows that the table has had before.
         for change in written.changes.iter().filter(|_| self.options.replace || self.options.force)
@@ -272,8 +290,9 @@ impl SourceCounts {
         if let FileSource::Delivery(delivery) = &pending.source {
             delivery.check_count(self.rows + self.faults)?;
         }
-        let has_nothing = self.rows == 0 && pending.extent.loaded.is_empty();
-        let is_mostly_cut = !skip_bad_rows && self.faults > self.rows.max(MAX_PLAUSIBLE_CUT_LINES);
+        let good = self.rows + self.passed_over;
+        let has_nothing = good == 0 && pending.extent.loaded.is_empty();
+        let is_mostly_cut = !skip_bad_rows && self.faults > good.max(MAX_PLAUSIBLE_CUT_LINES);
         match &self.first_fault {
             Some((Severity::Truncated, first)) if has_nothing || is_mostly_cut => {
                 bail!(

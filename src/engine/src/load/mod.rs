@@ -16,6 +16,7 @@ mod identity;
 mod loader;
 mod options;
 mod overlap;
+mod page_views;
 mod repeated_hits;
 mod summary;
 mod target;
@@ -146,7 +147,7 @@ fn plan_load(
 ) -> Result<LoadPlan> {
     let content = TableContent::of(table.map(|table| &*table.def));
     let asked = options.reading.asked_format();
-    let mut found = Finder::find(paths, asked, content.default_format())?;
+    let mut found = Finder::find(paths, asked, content)?;
     found.skipped.0.iter().for_each(|(file, why)| summary.skip_file(file, why));
     // Shorter logs and named deliveries go first: a log is recognised within a longer one, and an
     // unnamed delivery by its named copy.

@@ -1,5 +1,7 @@
 //! The options of a load.
 
+use crate::hits::AddressOptions;
+
 #[derive(Clone, Debug, clap::Args)]
 pub struct LoadOptions {
     #[command(flatten)]
@@ -22,6 +24,13 @@ pub struct LoadOptions {
     #[arg(conflicts_with = "replace")]
     pub(super) append: bool,
 
+    /// Gives a new table day partitions by this column of times
+    #[arg(long, env = "SKEIN_PARTITION_BY", value_name = "COLUMN")]
+    pub(super) partition_by: Option<String>,
+
+    #[command(flatten)]
+    pub(super) addresses: AddressOptions,
+
     /// Whether the files are logs that are being written, whose last lines may go on.
     #[arg(skip)]
     pub(super) are_growing: bool,
@@ -29,6 +38,25 @@ pub struct LoadOptions {
     /// Whether the files were found by a follower, and not named by someone.
     #[arg(skip)]
     pub(super) is_following: bool,
+}
+
+#[cfg(any(fuzzing, test))]
+impl LoadOptions {
+    pub(super) fn new(reading: skein_files::ReadOptions) -> Self {
+        let (set, force, replace, append, partition_by, addresses, are_growing, is_following) =
+            Default::default();
+        Self {
+            reading,
+            set,
+            force,
+            replace,
+            append,
+            partition_by,
+            addresses,
+            are_growing,
+            is_following,
+        }
+    }
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

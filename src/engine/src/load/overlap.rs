@@ -17,7 +17,7 @@ use std::ops::Range;
 use hashbrown::HashMap;
 use itertools::Itertools;
 use skein_catalog::{Load, Marks};
-use skein_files::read::{LastLine, MAX_RECORD_BYTES, time_and_rest};
+use skein_files::read::{LastLine, MAX_RECORD_BYTES, W3C_FIELDS, time_and_rest};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::LoadOptions;
@@ -41,6 +41,8 @@ pub(super) struct Overlap<'a> {
     pub(super) marks: Marks,
     /// The log's length, including a last line that is cut short.
     pub(super) length: u64,
+    /// How many lines at its beginning describe the log.
+    pub(super) directives: usize,
     pub(super) ending: LastLine,
     /// The ranges of lines that the table already has.
     pub(super) loaded: Vec<Range<u64>>,
@@ -71,7 +73,7 @@ impl<'a> Overlap<'a> {
         let mut attempts = vec![MatchAttempt::new(1, seed, loads)];
         let (mut loaded, mut continued) = (Vec::new(), None);
         let (mut first, mut line) = (Vec::new(), Vec::new());
-        let (mut length, mut ending) = (0, LastLine::Whole);
+        let (mut length, mut ending, mut directives) = (0, LastLine::Whole, 0);
         let (mut borrowed, mut start, mut last) = (BTreeSet::new(), None, Vec::new());
         let time_marks = |line: &[u8]| {
             time_and_rest(line, &options.reading)
@@ -79,7 +81,8 @@ impl<'a> Overlap<'a> {
         };
         while (&mut log).take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
             let number = own.lines + 1;
-            if length == 0 {
+            directives += usize::from(line.starts_with(b"#") && own.lines == directives as u64);
+            if first.trim_ascii().is_empty() || line.starts_with(W3C_FIELDS) {
                 first.clone_from(&line);
             }
             length += line.len() as u64;
@@ -108,7 +111,10 @@ impl<'a> Overlap<'a> {
                 !attempt.candidates.is_empty()
             });
             own.add(&line, &line, hash);
-            sampler.add(number, line.len(), hash);
+            // Different logs have the same directives.
+            if !line.starts_with(b"#") {
+                sampler.add(number, line.len(), hash);
+            }
             if start.is_none() && number <= MAX_LEADING_LINES {
                 start = time_marks(&line);
             }
@@ -133,6 +139,7 @@ impl<'a> Overlap<'a> {
             },
             digest: own.digest,
             length,
+            directives,
             ending,
             loaded,
             borrowed,
@@ -248,15 +255,7 @@ impl<'a> Sampler<'a> {
 #[cfg(any(fuzzing, test))]
 pub(crate) fn assert_growth_is_known(log: &[u8], reading: skein_files::ReadOptions) {
     let Some(end) = memchr::memrchr(b'\n', &log[..log.len() / 2]) else { return };
-    let options = LoadOptions {
-        reading,
-        set: Vec::new(),
-        force: false,
-        replace: false,
-        append: false,
-        are_growing: false,
-        is_following: false,
-    };
+    let options = LoadOptions::new(reading);
     let (half, seed) = (&log[..=end], Digest::default());
     let Overlap { digest, marks, length, .. } =
         Overlap::find(half, &seed, &[], &options).expect("memory can be read");

@@ -23,6 +23,7 @@ pub struct Summary {
     /// Rows removed because their file was corrected.
     pub(super) corrected_rows: u64,
     pub(super) already_loaded: u64,
+    pub(super) passed_over: u64,
     pub(super) bad_rows: u64,
     pub(super) lookups: usize,
     warnings: Vec<String>,
@@ -88,6 +89,7 @@ impl fmt::Display for Summary {
         )?;
         line(self.resent_rows, "row", "Replaced", " of deliveries that were sent again")?;
         line(self.corrected_rows, "row", "Replaced", " of files that have changed")?;
+        line(self.passed_over, "request", "Left out", " for something other than a page")?;
         line(self.bad_rows, "bad row", "Skipped", "")?;
         line(self.already_loaded, "source", "Skipped", " already loaded; --force loads again")
     }

@@ -1,16 +1,19 @@
-//! Makes the table ready for a load: creates it from the files, or adds the columns that feeds and
-//! log formats bring.
+//! Makes the table ready for a load: creates it from the files, or adds the columns that feeds, logs
+//! and JSON bring.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
 use itertools::Itertools;
 use skein_base::error::{Result, bail};
-use skein_base::types::PgType;
+use skein_base::types::{PgType, field};
 use skein_catalog::{Change, ColumnType, Definition, Name, TableDef};
+use skein_files::content::TableContent;
 use skein_files::find::FileSource;
-use skein_files::pipeline::{Pipeline, ReadPlan};
-use skein_files::read::Severity;
+use skein_files::options::FileFormat;
+use skein_files::pipeline::{PendingSource, Pipeline, ReadPlan};
+use skein_files::read::{Purpose, Severity};
 use skein_files::values::{ColumnFinder, TypeInference};
 
 use super::loader::Loader;
@@ -18,6 +21,21 @@ use crate::environment::SUPERUSER;
 
 /// PostgreSQL's limit, which its clients count on.
 const MAX_COLUMNS: usize = 1600;
+
+/// The columns that `access_log` is shipped with. One that has been dropped stays so.
+const USUAL_FIELDS: [&str; 11] = [
+    "ts",
+    "client",
+    "remote_user",
+    "request",
+    "method",
+    "target",
+    "protocol",
+    "status",
+    "bytes",
+    "referrer",
+    "user_agent",
+];
 
 pub(super) async fn prepare(
     loader: &mut Loader<'_>,
@@ -29,6 +47,12 @@ pub(super) async fn prepare(
         None => infer_table(loader, name, inputs).await?,
     };
     add_source_columns(&mut table, inputs);
+    if inputs.table.is_some() {
+        add_found_columns(loader, &mut table, inputs).await?;
+    }
+    if let Some(column) = &loader.options.partition_by {
+        partition(&mut table, column, inputs.table.is_none())?;
+    }
     check(&table, &loader.options.set)?;
     let table = Arc::new(table);
     let new = Definition::Table(Arc::clone(&table));
@@ -61,9 +85,18 @@ async fn infer_table(loader: &mut Loader<'_>, name: Name, inputs: &ReadPlan) -> 
         }
         return Ok(table);
     }
-    let options = Arc::clone(&inputs.options);
+    infer_columns(loader, &mut table, inputs).await?;
+    Ok(table)
+}
+
+async fn infer_columns(
+    loader: &mut Loader<'_>,
+    table: &mut TableDef,
+    inputs: &ReadPlan,
+) -> Result<()> {
+    let (options, is_new) = (Arc::clone(&inputs.options), inputs.table.is_none());
     let mut pipeline = Pipeline::start(inputs.clone(), move |rows, _| {
-        rows.check(|severity| severity == Severity::Truncated || options.skip_bad_rows)
+        rows.check(|severity| severity == Severity::Truncated || options.skip_bad_rows || !is_new)
             .map(|()| TypeInference::of(&rows, &options))
     });
     let mut inference = TypeInference::default();
@@ -71,9 +104,79 @@ async fn infer_table(loader: &mut Loader<'_>, name: Name, inputs: &ReadPlan) -> 
         parts.into_iter().for_each(|part| inference.merge(part));
     }
     let mut notes = pipeline.finish().await?.notes;
-    inference.define(&mut table, &mut notes);
-    notes.into_iter().for_each(|note| loader.summary.note(note));
-    Ok(table)
+    inference.define(table, &mut notes);
+    notes.into_iter().filter(|_| is_new).for_each(|note| loader.summary.note(note));
+    Ok(())
+}
+
+/// A table that a load has made gains the keys of JSON. `access_log` gains the further fields of logs,
+/// which their beginnings show.
+async fn add_found_columns(
+    loader: &mut Loader<'_>,
+    table: &mut TableDef,
+    inputs: &ReadPlan,
+) -> Result<()> {
+    let (format, purpose) = match TableContent::of(Some(table)) {
+        TableContent::AccessLog => (FileFormat::Log, Purpose::Sample),
+        _ if table.columns.iter().any(|column| column.is_guessed) => {
+            (FileFormat::Jsonl, Purpose::Load)
+        }
+        _ => return Ok(()),
+    };
+    let pending =
+        inputs.pending.iter().filter_map(|PendingSource { source, extent, .. }| match source {
+            FileSource::File(input, own) if *own == format => Some(PendingSource {
+                source: FileSource::File(input.clone(), format),
+                constants: Vec::new(),
+                extent: extent.clone(),
+            }),
+            _ => None,
+        });
+    let mut found = TableDef::new(table.name.clone(), SUPERUSER);
+    infer_columns(
+        loader,
+        &mut found,
+        &ReadPlan { pending: pending.collect(), purpose, ..inputs.clone() },
+    )
+    .await?;
+    let indexes = ColumnFinder::new(table)
+        .column_indexes(&Schema::new(found.columns.iter().map(field).collect_vec()))?;
+    for (column, _) in found.columns.into_iter().zip(indexes).filter(|(_, index)| index.is_none()) {
+        match format {
+            FileFormat::Log if USUAL_FIELDS.contains(&&*column.name) => {}
+            FileFormat::Log => drop(table.add_column(column.name, ColumnType::Text)),
+            _ => table.add_column(column.name, column.column_type).is_guessed = column.is_guessed,
+        }
+    }
+    Ok(())
+}
+
+fn partition(table: &mut TableDef, name: &str, is_new: bool) -> Result<()> {
+    let Some(column) = ColumnFinder::new(table).find(name).map(|index| &mut table.columns[index])
+    else {
+        bail!(
+            UndefinedColumn,
+            "--partition-by names {name}, which is no column of {}",
+            table.name.name
+        );
+    };
+    match column.column_type {
+        _ if table.partition_by == Some(column.id) => return Ok(()),
+        _ if !is_new => bail!(
+            ObjectNotInPrerequisiteState,
+            "{} exists and is not partitioned by {name}; --partition-by is for a new table",
+            table.name.name
+        ),
+        ColumnType::Date | ColumnType::Timestamp | ColumnType::Timestamptz => {}
+        // Unix times, or times beside a few other values, which are then bad rows.
+        ColumnType::Bigint
+        | ColumnType::Double
+        | ColumnType::UnconstrainedNumeric
+        | ColumnType::Text => column.column_type = ColumnType::Timestamptz,
+        _ => bail!(DatatypeMismatch, "--partition-by names {name}, which holds no dates or times"),
+    }
+    (column.not_null, table.partition_by) = (true, Some(column.id));
+    Ok(())
 }
 
 fn add_source_columns(table: &mut TableDef, inputs: &ReadPlan) {
@@ -81,7 +184,13 @@ fn add_source_columns(table: &mut TableDef, inputs: &ReadPlan) {
         FileSource::Delivery(delivery) => delivery.columns.as_slice(),
         FileSource::File(..) => &[],
     });
-    let of_logs = inputs.options.log_format.iter().flat_map(|format| format.columns());
+    let keeps_fields = TableContent::of(Some(table)) != TableContent::Hits;
+    let of_logs = inputs
+        .options
+        .log_format
+        .iter()
+        .filter(|_| keeps_fields)
+        .flat_map(|format| format.columns());
     let mut known: HashSet<_> = table.columns.iter().map(|column| column.name.clone()).collect();
     for name in of_feeds.map(String::as_str).chain(of_logs).unique() {
         if known.insert(name.into()) {

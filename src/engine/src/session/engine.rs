@@ -12,7 +12,7 @@ use skein_base::error::{Result, bail};
 use skein_base::memory::Budget;
 use skein_catalog::{
     Catalog, Change, ColumnId, Definition, Grant, ObjectName, Privilege, RoleDef, SchemaDef,
-    TableDef,
+    Snapshot, TableDef,
 };
 use skein_files::FileAccess;
 use skein_planner::binder::Parameters;
@@ -167,6 +167,10 @@ impl Engine {
         &self.storage
     }
 
+    pub(crate) fn reader(&self) -> &SegmentReader {
+        &self.services.reader
+    }
+
     pub fn resources(&self) -> &Resources {
         &self.services.reader.resources
     }
@@ -210,11 +214,21 @@ impl Engine {
         if !role.login {
             bail!(InvalidAuthorizationSpecification, "role \"{user}\" is not permitted to log in");
         }
-        let mut session = self.connect(user);
-        session.role_id = snapshot.oid(&ObjectName::Role(user.into()));
+        self.session_of(role, startup, &snapshot)
+    }
+
+    /// Opens a session with a role's settings, whether or not the role may log in.
+    pub(crate) fn session_of(
+        self: &Arc<Self>,
+        role: &RoleDef,
+        startup: &[(String, String)],
+        snapshot: &Snapshot,
+    ) -> Result<Session> {
+        let mut session = self.connect(&role.name);
+        session.role_id = snapshot.oid(&ObjectName::Role(role.name.clone()));
         session.connection.settings.lock().set_superuser(role.superuser, Scope::Session);
         for (name, value) in role.settings.iter().chain(startup.iter().map(|(n, v)| (n, v))) {
-            session.connection.set(name, Some(value), Scope::Session, &snapshot)?;
+            session.connection.set(name, Some(value), Scope::Session, snapshot)?;
         }
         session.connection.settings.lock().save_as_initial();
         Ok(session)

@@ -148,7 +148,7 @@ impl Engine {
     }
 
     /// Fails unless row-level security admits all of these new rows.
-    pub(super) async fn check_rows(&self, check: &RowCheck, rows: &RecordBatch) -> Result<()> {
+    pub(crate) async fn check_rows(&self, check: &RowCheck, rows: &RecordBatch) -> Result<()> {
         let query = check.violations(rows)?;
         let spliced = self.splice(&check.environment, query.plan, query.volatility, true).await?;
         match self.run(spliced.plan)?.try_any(async |batch| batch.num_rows() > 0).await? {

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
-use skein_base::error::{Error, Result, SqlState};
+use skein_base::error::{Error, Result, SqlState, error};
 use skein_base::types::Column;
 use skein_catalog::{Change, Segment, TableDef};
 use skein_planner::binder::{Modify, Parameters};
-use skein_planner::parser::{Command, Statement, StatementKind};
+use skein_planner::parser::{self, Command, Statement, StatementKind};
 
 use super::{Outcome, Session, TransactionStatus};
 use crate::settings::Settings;
@@ -34,7 +34,25 @@ pub(super) struct ReplayLog {
     /// How many statements have changed something.
     statements: usize,
     /// The insert that is all of the transaction, for when its rows cannot be taken as they are.
-    pub(super) only_insert: Option<Box<Step>>,
+    pub(super) only_insert: Option<Box<OnlyInsert>>,
+}
+
+/// It is kept as text: the syntax trees of all the inserts that wait for a commit would fill memory.
+pub(super) struct OnlyInsert {
+    settings: Settings,
+    text: String,
+    parameters: Parameters,
+    expected: Expected,
+}
+
+impl OnlyInsert {
+    fn into_step(self) -> Result<Step> {
+        let Self { settings, text, parameters, expected } = self;
+        let statement = parser::parse(&text)?
+            .pop()
+            .ok_or_else(|| error!(InternalError, "an insert has no text"))?;
+        Ok(Step { settings, action: Action::Statement(statement, parameters, expected) })
+    }
 }
 
 impl ReplayLog {
@@ -128,11 +146,13 @@ impl Session {
                     Outcome::Done(tag) if !commits_next => Expected::Tag(tag.clone()),
                     _ => Expected::Unsent(None),
                 };
-                let step = || Step {
+                let insert = || OnlyInsert {
                     settings: self.connection.settings.lock().clone(),
-                    action: Action::Statement(statement.clone(), parameters, expected),
+                    text: statement.text.clone(),
+                    parameters,
+                    expected,
                 };
-                return open.log.only_insert = (open.log.statements == 1).then(|| step().into());
+                return open.log.only_insert = (open.log.statements == 1).then(|| insert().into());
             }
             Outcome::Rows { columns, .. } => Expected::Unsent(Some(columns.clone())),
             Outcome::Done(_) if commits_next => Expected::Unsent(None),
@@ -172,7 +192,7 @@ impl Session {
                 Err(error) if self.may_replay(&error) => {
                     let log = &mut self.transaction().log;
                     if let Some(insert) = log.only_insert.take() {
-                        steps = vec![*insert];
+                        steps = vec![insert.into_step()?];
                         log.steps.clone_from(&steps);
                     }
                 }

@@ -11,7 +11,7 @@ use skein_planner::parser::{Assignment, Password, RoleOption};
 use super::{Outcome, Session};
 use crate::environment::{EVERYONE, Environment, Rights, SUPERUSER};
 use crate::password::Verifier;
-use crate::settings::{self, Scope, Settings};
+use crate::settings::{self, Scope, Settings, WRITE_KEY};
 
 impl Session {
     /// Rights are granted by role name, and a name can be reused. So this checks that the login
@@ -194,7 +194,10 @@ fn apply_options(
                 let password = password.as_ref().filter(|password| !password.0.is_empty());
                 role.verifier = password.map(verifier).transpose()?;
             }
-            RoleOption::Set(assignment) => set_role_setting(role, assignment)?,
+            RoleOption::Set(assignment) => {
+                set_role_setting(role, assignment)?;
+                check_write_key(role, &environment.snapshot)?;
+            }
             RoleOption::ResetAll => role.settings.clear(),
             RoleOption::InRoles(groups) => {
                 for group in groups {
@@ -223,6 +226,16 @@ fn set_role_setting(role: &mut RoleDef, Assignment { setting, values }: &Assignm
         Some(value) => role.settings.insert(setting, value),
         None => role.settings.remove(&setting),
     };
+    Ok(())
+}
+
+/// Keys are public, so a role could otherwise take over another's hits.
+fn check_write_key(role: &RoleDef, snapshot: &Snapshot) -> Result<()> {
+    let key = role.settings.get(WRITE_KEY).filter(|key| !key.is_empty());
+    let has_it = |other: &Definition| matches!(other, Definition::Role(other) if other.name != role.name && other.settings.get(WRITE_KEY) == key);
+    if key.is_some() && snapshot.definitions().any(|(_, other)| has_it(other)) {
+        bail!(UniqueViolation, "another role has this {WRITE_KEY}");
+    }
     Ok(())
 }
 

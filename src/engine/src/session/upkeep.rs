@@ -30,6 +30,7 @@ enum UpkeepStep {
     Checkpoint,
     SweepRecords,
     SweepStaging,
+    SweepSalts,
     Erase,
 }
 
@@ -41,7 +42,11 @@ impl UpkeepStep {
             Self::PurgeRows | Self::PurgeColumns => "purge",
             Self::TendViews => "views",
             Self::TrimHistory | Self::YieldHistory => "history",
-            Self::SweepSegments | Self::SweepRecords | Self::SweepStaging | Self::Erase => "sweep",
+            Self::SweepSegments
+            | Self::SweepRecords
+            | Self::SweepStaging
+            | Self::SweepSalts
+            | Self::Erase => "sweep",
             Self::Checkpoint => "checkpoint",
         }
     }
@@ -60,6 +65,7 @@ const STEPS: &[(UpkeepStep, u64)] = &[
     (UpkeepStep::Checkpoint, 60),
     (UpkeepStep::SweepRecords, 15),
     (UpkeepStep::SweepStaging, 60),
+    (UpkeepStep::SweepSalts, 600),
 ];
 
 /// The steps of `VACUUM FULL`. Erasing does the work of the sweeps and the checkpoint.
@@ -70,6 +76,7 @@ const FULL_STEPS: &[UpkeepStep] = &[
     UpkeepStep::PurgeRows,
     UpkeepStep::PurgeColumns,
     UpkeepStep::Erase,
+    UpkeepStep::SweepSalts,
     UpkeepStep::TendViews,
 ];
 
@@ -185,6 +192,7 @@ impl Upkeep {
             UpkeepStep::Checkpoint => Ok(catalog.checkpoint().await?),
             UpkeepStep::SweepRecords => Ok(catalog.sweep_records().await?),
             UpkeepStep::SweepStaging => Ok(catalog.sweep_staging().await?),
+            UpkeepStep::SweepSalts => crate::salts::delete_old(&**catalog.store()).await,
             UpkeepStep::Erase => self.erase().await,
         }
     }

@@ -135,6 +135,7 @@ settings! {
         |values, text| values.distribute = distribute(text);
     "skein.result_cache" = "on", Bool, "Whether stored results are used and kept.",
         |values, text| values.result_cache = text == "on";
+    "skein.write_key" = "", Text, "As a role's setting, the public key with which anyone may add the hits of that site.";
     "ssl_renegotiation_limit" = "0", Only(&[]), "TLS is never renegotiated.";
     "standard_conforming_strings" = "on", Only(&["true"]), "A backslash in a plain string is itself.";
     "statement_timeout" = "0", Milliseconds, "The longest that a statement may take; 0 is no limit.",

@@ -26,6 +26,8 @@ use crate::identifiers::quote;
 const MAX_SETTINGS: usize = 1000;
 const MAX_SETTING_BYTES: usize = 64 << 10;
 
+pub(crate) const WRITE_KEY: &str = "skein.write_key";
+
 const BATCH_ID: &str = "skein.batch_id";
 const MAX_BATCH_ID_BYTES: usize = 200;
 

@@ -6,11 +6,14 @@
 
 mod hits;
 mod metrics;
+mod series_columns;
 
 use skein_base::error::Result;
 use skein_catalog::TableDef;
 
+use crate::input::InputFile;
 use crate::options::FileFormat;
+use crate::read::{is_line_protocol, is_log};
 use crate::rows::FileRows;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,12 +47,28 @@ impl TableContent {
         }
     }
 
-    /// The format of a file whose name declares none.
-    pub fn default_format(self) -> FileFormat {
-        match self {
-            Self::AccessLog => FileFormat::Log,
-            Self::Metrics => FileFormat::Opentsdb,
-            Self::Hits | Self::Other => FileFormat::Csv,
+    /// The format of a file for such a table, whose name has `declared` one or none.
+    pub(crate) fn format_of(self, file: &InputFile, declared: Option<FileFormat>) -> FileFormat {
+        let takes_logs = matches!(self, Self::AccessLog | Self::Hits);
+        match declared {
+            Some(FileFormat::Jsonl) if takes_logs && is_log(&file.head()) => {
+                return FileFormat::Log;
+            }
+            Some(declared) => return declared,
+            None if file.is_parquet() => return FileFormat::Parquet,
+            None => {}
+        }
+        let head = file.head();
+        match (self, head.trim_ascii_start()) {
+            (_, [b'P', b'K', 3, 4, ..]) => FileFormat::Xlsx,
+            (Self::AccessLog, _) => FileFormat::Log,
+            (Self::Hits, _) if is_log(&head) => FileFormat::Log,
+            (_, [b'{', b'"' | b'\n' | b'\r', ..] | [b'[', b'{' | b'\n' | b'\r', ..]) => {
+                FileFormat::Jsonl
+            }
+            (Self::Metrics, _) if is_line_protocol(&head) => FileFormat::Influx,
+            (Self::Metrics, _) => FileFormat::Opentsdb,
+            (Self::Hits | Self::Other, _) => FileFormat::Csv,
         }
     }
 }
@@ -59,7 +78,7 @@ impl TableContent {
 pub fn adapt_columns(rows: &mut FileRows, table: &TableDef) -> Result<Vec<String>> {
     match TableContent::of(Some(table)) {
         TableContent::Hits => hits::use_unprocessed_columns(rows, table),
-        TableContent::Metrics => metrics::gather_tags(rows, table),
+        TableContent::Metrics => metrics::adapt(rows, table),
         TableContent::AccessLog | TableContent::Other => Ok(Vec::new()),
     }
 }

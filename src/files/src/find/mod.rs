@@ -16,6 +16,7 @@ use skein_base::error::{Result, bail, error};
 pub use super::listing::{Skipped, walk, without_managed};
 
 use super::adobe::{self, Delivery};
+use super::content::TableContent;
 use super::input::InputFile;
 use super::listing::list;
 use super::options::FileFormat;
@@ -47,8 +48,7 @@ impl FileSource {
 /// The sources found under some paths, and the files that were left out.
 pub struct Finder {
     asked: Option<FileFormat>,
-    /// The format of a file whose name declares none.
-    default_format: FileFormat,
+    content: TableContent,
     /// The deliveries that the files named so far belong to.
     named: HashSet<adobe::DeliveryId>,
     /// The files in each of those deliveries' folders, so that a folder is listed once.
@@ -58,16 +58,14 @@ pub struct Finder {
 }
 
 impl Finder {
-    /// Searches `paths`. `asked` is the format that the user gave, and `default_format` that of a
-    /// file whose name declares none.
+    /// Searches `paths`. `asked` is the format that the user gave, and `content` what the table holds.
     pub fn find(
         paths: Vec<InputFile>,
         asked: Option<FileFormat>,
-        default_format: FileFormat,
+        content: TableContent,
     ) -> Result<Self> {
-        let default_format = asked.unwrap_or(default_format);
         let (named, listings, sources, skipped) = Default::default();
-        let mut finder = Self { asked, default_format, named, listings, sources, skipped };
+        let mut finder = Self { asked, content, named, listings, sources, skipped };
         for path in without_managed(paths, &mut finder.skipped)? {
             let first = finder.sources.len();
             finder.add_path(path)?;
@@ -118,8 +116,7 @@ impl Finder {
 
     /// `format` is `None` if neither the user nor the name tells it, as for the files of Hive.
     fn add_source(&mut self, input: InputFile, format: Option<FileFormat>) {
-        let by_content = || input.is_parquet().then_some(FileFormat::Parquet);
-        let format = format.or(self.asked).or_else(by_content).unwrap_or(self.default_format);
+        let format = self.asked.unwrap_or_else(|| self.content.format_of(&input, format));
         self.sources.push(FileSource::File(input, format));
     }
 
@@ -213,11 +210,15 @@ impl Finder {
             None => declared.first().copied(),
         };
         let before = self.sources.len();
+        let has_several = files.len() > 1;
         for file in files {
-            if FileFormat::of(&file.path) == chosen && self.default_format != FileFormat::Adobe {
-                self.add_source(file, chosen);
-            } else {
+            let has_header = matches!(chosen, Some(FileFormat::Csv | FileFormat::Tsv));
+            if FileFormat::of(&file.path) != chosen || self.asked == Some(FileFormat::Adobe) {
                 self.skipped.add([&file], "another format");
+            } else if has_header && has_several && file.is_empty() {
+                self.skipped.add([&file], "empty");
+            } else {
+                self.add_source(file, chosen);
             }
         }
         let waiting = self.skipped.0.iter().any(|(_, why)| *why == adobe::UNFINISHED);

@@ -18,6 +18,24 @@ const APACHE_TIME: &str = "apache_time";
 const COMMON: &str = r#"%h %l %u %t "%r" %>s %b"#;
 const COMBINED: &str = r#"%h %l %u %t "%r" %>s %b "%{Referer}i" "%{User-Agent}i""#;
 
+/// Combined in nginx's terms, and what follows it in the `main` of nginx's packages and in Traefik's log.
+const NGINX_COMBINED: &str = r#"$remote_addr $_ $remote_user [$time_local] "$request" $status $bytes_sent "$http_referer" "$http_user_agent""#;
+const EXTENSIONS: [&str; 2] = [
+    r#""$http_x_forwarded_for""#,
+    r#"$request_count "$router" "$service_url" ${request_time_ms}ms"#,
+];
+
+/// A string in a server's configuration.
+const QUOTED: &str = r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*""#;
+
+static STRING: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(QUOTED).expect("the pattern is valid"));
+/// A whole directive of nginx or Apache, or nginx's strings alone.
+static CONFIGURATION: LazyLock<Regex> = LazyLock::new(|| {
+    let nginx = format!(r"log_format\s+\S+\s+(?:escape=\w+\s+)?(?:(?:{QUOTED})\s*)+;?");
+    let pattern = format!(r"^\s*(?:{nginx}|LogFormat\s+(?:{QUOTED})\s*\S*|(?:'[^']*'\s*)+;?)\s*$");
+    Regex::new(&pattern).expect("the pattern is valid")
+});
 static DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"%[<>!,0-9]*(?:\{([^}]*)\})?[<>]?([A-Za-z%])").expect("the pattern is valid")
 });
@@ -68,8 +86,28 @@ impl LogFormat {
         [COMBINED, COMMON].into_iter().flat_map(Self::parse).collect()
     }
 
-    /// Parses a format string of either server, or `common`, `combined` or `vhost_combined`.
+    /// The usual formats that go on after Combined.
+    pub(super) fn extensions() -> Vec<Self> {
+        EXTENSIONS
+            .iter()
+            .flat_map(|more| Self::parse(&format!("{NGINX_COMBINED} {more}")))
+            .collect()
+    }
+
+    /// Parses a format string of either server, also as it stands in their configuration, or `common`,
+    /// `combined` or `vhost_combined`.
     pub fn parse(text: &str) -> Result<Self, String> {
+        if !CONFIGURATION.is_match(text) {
+            return Self::parse_string(text);
+        }
+        let strings =
+            STRING.find_iter(text).map(|string| &text[string.start() + 1..string.end() - 1]);
+        // Quotes that part fields belong to the lines.
+        Self::parse_string(&String::from_iter(strings))
+            .or_else(|why| if text.starts_with('\'') { Self::parse_string(text) } else { Err(why) })
+    }
+
+    fn parse_string(text: &str) -> Result<Self, String> {
         let text = match text {
             "common" => COMMON.into(),
             "combined" => COMBINED.into(),

@@ -15,6 +15,8 @@ pub(crate) struct Block {
     pub(super) is_last: bool,
     /// The lines of the file to leave out, because an earlier load took them.
     pub(super) loaded: Arc<[Range<u64>]>,
+    /// The last [header](Blocks::with_headers) above the block.
+    pub(super) header: Vec<u8>,
 }
 
 impl Block {
@@ -44,6 +46,8 @@ pub struct Blocks<R> {
     is_first: bool,
     ended: bool,
     lines_end_in_cr: bool,
+    header_prefix: Option<&'static [u8]>,
+    header: Vec<u8>,
 }
 
 impl<R: Read> Blocks<R> {
@@ -58,6 +62,8 @@ impl<R: Read> Blocks<R> {
             is_first: true,
             ended,
             lines_end_in_cr,
+            header_prefix: None,
+            header: Vec::new(),
         };
         blocks.fill()?;
         Ok(blocks)
@@ -76,6 +82,11 @@ impl<R: Read> Blocks<R> {
         Self { loaded: loaded.into(), ..self }
     }
 
+    /// For a format in which any line that starts with `prefix` names the fields of those below it.
+    pub(super) fn with_headers(self, prefix: &'static [u8]) -> Self {
+        Self { header_prefix: Some(prefix), ..self }
+    }
+
     /// What has been read and not yet handed out.
     pub fn head(&self) -> &[u8] {
         &self.pending
@@ -88,7 +99,12 @@ impl<R: Read> Blocks<R> {
         let first_line = self.line;
         self.line += memchr::memchr_iter(b'\n', &bytes).count() as u64;
         let (is_first, is_last) = (self.is_first, self.ended && self.pending.is_empty());
-        Block { bytes, first_line, is_first, is_last, loaded: Arc::clone(&self.loaded) }
+        let header = self.header.clone();
+        if let Some(prefix) = self.header_prefix {
+            let mut lines = bytes.rsplit(|byte| *byte == b'\n');
+            lines.find(|line| line.starts_with(prefix)).inspect(|line| self.header = line.to_vec());
+        }
+        Block { bytes, first_line, is_first, is_last, loaded: Arc::clone(&self.loaded), header }
     }
 
     /// The next block. `whole` says how many leading bytes are whole records.

@@ -13,6 +13,8 @@ use crate::rows::{FileRows, RowError, with_field};
 
 /// As many columns as a spreadsheet has.
 const MAX_FILE_COLUMNS: usize = 16_384;
+/// How many columns the rows themselves may name: as many as a table has.
+pub(super) const MAX_NAMED_COLUMNS: usize = 1600;
 /// Bounds a sparse block: a column costs memory for every row, however few have a value in it.
 const MAX_BLOCK_CELLS: usize = 64_000_000;
 
@@ -63,6 +65,17 @@ impl TextRowsBuilder {
         self.schema = with_field(&self.schema, field);
         self.columns.push(None);
         self.columns.len() - 1
+    }
+
+    /// The index of a text column, which is added if it is new.
+    pub(super) fn column(&mut self, name: &str) -> Result<usize> {
+        if let Some((index, _)) = self.schema.column_with_name(name) {
+            return Ok(index);
+        }
+        if self.width() == MAX_NAMED_COLUMNS {
+            bail!(ProgramLimitExceeded, "names more than {MAX_NAMED_COLUMNS} different fields");
+        }
+        Ok(self.add_column(Field::new(name, DataType::Utf8View, true)))
     }
 
     pub(crate) fn start_row(&mut self, line: u64) {

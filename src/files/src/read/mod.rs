@@ -7,10 +7,12 @@
 mod blocks;
 mod cells;
 mod csv;
+mod influx;
 mod json;
 mod log;
 mod opentsdb;
 mod parquet;
+mod xlsx;
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -24,7 +26,9 @@ use skein_catalog::TableDef;
 pub(crate) use blocks::Block;
 pub use blocks::{Blocks, MAX_RECORD_BYTES};
 pub(crate) use cells::{TextRowsBuilder, check_width, text_schema};
-pub use log::{LastLine, time_and_rest};
+pub(crate) use influx::is_line_protocol;
+pub(crate) use log::is_log;
+pub use log::{LastLine, W3C_FIELDS, time_and_rest};
 
 pub use super::log_format::LogFormat;
 pub use super::rows::{FileRows, RowError, Severity};
@@ -103,6 +107,8 @@ impl FileReader<'_> {
             FileFormat::Tsv => csv::read(text()?, self, input, b'\t'),
             FileFormat::Jsonl => json::read(text()?, self, input),
             FileFormat::Opentsdb => opentsdb::read(text()?, self, input),
+            FileFormat::Influx => influx::read(text()?, self, input),
+            FileFormat::Xlsx => xlsx::read(self, input),
             FileFormat::Log => log::read(text()?, self, input),
             FileFormat::Adobe => bail!(
                 BadCopyFileFormat,

@@ -55,7 +55,9 @@ impl Constant {
 
     /// The metric of a series whose name is only in its file's.
     pub fn of_file_name(file: &InputFile, format: FileFormat) -> Option<Self> {
-        let stem = file.stem().filter(|_| matches!(format, FileFormat::Csv | FileFormat::Tsv))?;
+        let stem = file
+            .stem()
+            .filter(|_| matches!(format, FileFormat::Csv | FileFormat::Tsv | FileFormat::Xlsx))?;
         Some(Self { column: "metric".into(), value: Some(stem), source: ConstantSource::FileName })
     }
 

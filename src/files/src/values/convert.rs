@@ -16,18 +16,19 @@ use skein_base::error::{Result, error};
 use skein_base::types::PgType;
 
 use super::constant::is_from_folder;
+use super::money::Amount;
 use super::nested::{as_json, postgres_text};
 use super::spelling::Spelling;
-use super::{fast_numbers, infer};
+use super::{NON_FINITE, fast_numbers, infer};
 use crate::rows::{FileRows, RowError, Severity};
 
 /// What exports write for a missing number or date.
-const NO_VALUE: [&str; 5] = ["", "NULL", "\\N", "NA", "N/A"];
+const NO_VALUE: [&str; 6] = ["", "NULL", "\\N", "NA", "N/A", "#N/A"];
 
 /// The converted values, with NULL for each bad row, and the errors of those rows.
 type Converted = (ArrayRef, Vec<(usize, RowError)>);
 
-pub(super) fn is_no_value(text: &str) -> bool {
+pub(crate) fn is_no_value(text: &str) -> bool {
     NO_VALUE.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
@@ -146,8 +147,21 @@ impl ColumnConverter {
 
     fn parse_each(&self, texts: &StringViewArray) -> Result<Converted> {
         let mut builder = ColumnBuilder::new(self.ty, self.zone)?;
-        let mut faults = Vec::new();
+        let (mut faults, mut currency) = (Vec::new(), None);
         for (row, text) in texts.iter().enumerate() {
+            let amount = text
+                .filter(|_| self.ty.is_number())
+                .and_then(|text| Amount::parse(text.trim_matches('"')));
+            if let Some(Amount { currency: own, .. }) = amount
+                && let first = *currency.get_or_insert(own)
+                && first != own
+            {
+                let mixed = error!(
+                    DatatypeMismatch,
+                    "has amounts in {first} and in {own}; load it as text"
+                );
+                faults.push((row, RowError { severity: Severity::Ambiguous, ..mixed.into() }));
+            }
             match text.map_or(Ok(false), |text| self.push(text, &mut builder)) {
                 Ok(true) => continue,
                 Ok(false) => {}
@@ -186,6 +200,9 @@ impl ColumnConverter {
         }
         let text = match self.ty {
             _ if !self.from_json => text.into(),
+            PgType::Json | PgType::Jsonb if NON_FINITE.contains(&text) => {
+                format!("\"{text}\"").into()
+            }
             PgType::Json | PgType::Jsonb => text.into(),
             PgType::Array(_) => array_literal(text).map_or_else(|| unquote(text), Cow::from),
             _ => unquote(text),

@@ -3,10 +3,11 @@
 //! A column gets a type only if that keeps all its values, digit for digit. Otherwise it is text,
 //! which loses nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Int64Type};
+use itertools::Itertools;
 use skein_base::codec;
 use skein_base::types::PgType;
 use skein_catalog::{ColumnType, TableDef};
@@ -14,8 +15,9 @@ use skein_catalog::{ColumnType, TableDef};
 use super::constant::is_from_folder;
 use super::convert::{is_json, is_no_value, spelled_texts, unquote};
 use super::digits::{Fractions, MAX_EXACT_INTEGER, double_keeps, scale};
-use super::names::{folded, identifier};
-use super::spelling::{DateParts, Spelling, is_number, readings};
+use super::money::Amount;
+use super::names::{column_names, folded, identifier};
+use super::spelling::{DateParts, Spelling, is_number, plain_time, readings, starts_with_weekday};
 use crate::options::{DecimalMark, ReadOptions};
 use crate::rows::FileRows;
 
@@ -26,10 +28,13 @@ const MAX_TEXTS_EXAMINED: usize = 1000;
 const QUANTITIES: [&str; 10] =
     ["amount", "balance", "cost", "discount", "fee", "price", "rate", "revenue", "tax", "total"];
 
+/// The numbers that JSON lacks, as programs write them all the same.
+pub(crate) const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
+
 /// Whether a text is a number or a date, which no header is.
 pub(crate) fn looks_like_data(text: &str) -> bool {
     let text = text.trim();
-    is_written_as_number(text) || type_of_time(text).is_some()
+    is_written_as_number(text) || type_of_time(text).is_some() || Amount::parse(text).is_some()
 }
 
 /// Whether a column would still have been given the type `ty` had this value been seen.
@@ -126,11 +131,13 @@ struct ColumnEvidence {
     /// Whether some value is an integer that a double would round.
     has_long_integer: bool,
     fractions: Fractions,
+    currencies: BTreeSet<String>,
 }
 
 impl TypeInference {
     pub fn of(rows: &FileRows, options: &ReadOptions) -> Self {
-        let evidence = |index| ColumnEvidence::of(rows, index, options.decimal_mark);
+        let given = rows.decimal_mark.or(options.decimal_mark);
+        let evidence = |index| ColumnEvidence::of(rows, index, given);
         let mut columns: Vec<_> = (0..rows.batch.num_columns()).map(evidence).collect();
         let of_type = |ty: ColumnType| {
             let indexes = 0..if rows.typed { 0 } else { columns.len() };
@@ -138,10 +145,10 @@ impl TypeInference {
         };
         // Whether `1,500` is a whole number shows only once the file's decimal mark is known.
         let (doubles, integers) = (of_type(ColumnType::Double), of_type(ColumnType::Bigint));
-        if options.decimal_mark.is_none() && !doubles.is_empty() {
+        if given.is_none() && !doubles.is_empty() {
             let numbers = doubles.iter().chain(&integers).flat_map(|i| spelled_texts(rows, *i));
             let no_dates = std::iter::empty::<&str>();
-            let mark = Spelling::detect(options, rows.semicolons, numbers, no_dates).mark;
+            let mark = Spelling::detect(options, rows, numbers, no_dates).mark;
             for index in doubles {
                 let has_comma = || spelled_texts(rows, index).any(|text| text.contains(','));
                 if mark == Some(DecimalMark::Comma) || mark.is_some() && has_comma() {
@@ -152,14 +159,19 @@ impl TypeInference {
         Self(columns)
     }
 
+    /// A column joins the one of its name, or else one whose name differs only in case or punctuation
+    /// and which no other joins.
     pub fn merge(&mut self, later: Self) {
         let known =
-            self.0.iter().enumerate().map(|(index, evidence)| (folded(&evidence.name), index));
-        let mut indexes: HashMap<_, _> = known.collect();
-        for other in later.0 {
-            let index = *indexes.entry(folded(&other.name)).or_insert(self.0.len());
-            match self.0.get_mut(index) {
-                Some(evidence) => evidence.merge(other),
+            self.0.iter().enumerate().map(|(index, evidence)| (evidence.name.clone(), index));
+        let mut known: HashMap<_, _> = known.collect();
+        let exact = later.0.iter().map(|other| known.remove(&other.name)).collect_vec();
+        let others = known.into_iter().sorted_by_key(|(_, index)| std::cmp::Reverse(*index));
+        let mut others: HashMap<_, _> =
+            others.map(|(name, index)| (folded(&name), index)).collect();
+        for (other, exact) in later.0.into_iter().zip(exact) {
+            match exact.or_else(|| others.remove(&folded(&other.name))) {
+                Some(index) => self.0[index].merge(other),
                 None => self.0.push(other),
             }
         }
@@ -167,8 +179,8 @@ impl TypeInference {
 
     /// Adds the columns to `table`, and notes those that a few odd values have made text.
     pub fn define(self, table: &mut TableDef, notes: &mut Vec<String>) {
-        for evidence in self.0 {
-            let name = identifier(&evidence.name);
+        let names = column_names(&self.0.iter().map(|evidence| &*evidence.name).collect_vec());
+        for (evidence, name) in self.0.into_iter().zip(names) {
             if let Some(loss) = evidence.loss() {
                 notes.push(format!("column {name} is text, because {loss}"));
                 table.add_column(name, ColumnType::Text);
@@ -217,6 +229,9 @@ impl ColumnEvidence {
             let column_type = if is_json { type_of_json(text) } else { type_of_text(text, mark) };
             match column_type {
                 ColumnType::Bigint => evidence.has_long_integer |= is_long_integer(text),
+                ColumnType::Double if let Some(amount) = Amount::parse(text) => {
+                    evidence.currencies.insert(amount.currency.into());
+                }
                 ColumnType::Double => evidence.fractions.add(text, mark),
                 ColumnType::Text => {
                     let example = || format!("{} holds \"{}\"", rows.location(row), unquote(text));
@@ -238,6 +253,7 @@ impl ColumnEvidence {
         self.first_text = self.first_text.take().or(later.first_text);
         self.has_long_integer |= later.has_long_integer;
         self.fractions.merge(later.fractions);
+        self.currencies.extend(later.currencies);
     }
 
     /// Why the column must be text although each of its values is a number.
@@ -246,6 +262,8 @@ impl ColumnEvidence {
         let is_named_version = name.ends_with("version") && !name.ends_with("conversion");
         if self.common != Some(ColumnType::Double) {
             None
+        } else if self.currencies.len() > 1 {
+            Some("its amounts are in several currencies")
         } else if self.has_long_integer {
             Some("it has fractions, and integers too long for double precision")
         } else if self.fractions.differ_only_by_zero() && !names_quantity(&self.name)
@@ -308,6 +326,7 @@ fn type_of_json(json: &str) -> ColumnType {
     match json.as_bytes() {
         [b'{' | b'[', ..] => ColumnType::Jsonb,
         [b'"', ..] => type_of_time(unquote(json).trim()).unwrap_or(ColumnType::Text),
+        _ if NON_FINITE.contains(&json) => ColumnType::Double,
         _ => type_of_text(json, Some(DecimalMark::Point)),
     }
 }
@@ -328,6 +347,10 @@ fn type_of_text(text: &str, mark: Option<DecimalMark>) -> ColumnType {
         time
     } else if is_written_as_number(text) {
         type_of_number(text, mark)
+    } else if Amount::parse(text)
+        .is_some_and(|amount| type_of_number(&amount.number, mark) != ColumnType::Text)
+    {
+        ColumnType::Double
     } else {
         ColumnType::Text
     }
@@ -357,6 +380,11 @@ fn is_dotted_address(text: &str) -> bool {
 }
 
 fn type_of_time(text: &str) -> Option<ColumnType> {
+    let text = &*if starts_with_weekday(text) || DateParts::split(text).is_some() {
+        plain_time(text)
+    } else {
+        return None;
+    };
     let date =
         DateParts::split(text).filter(|date| date.is_unmistakable() || text.contains('/'))?;
     let is_valid = |spelling: Spelling| {

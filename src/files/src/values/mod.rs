@@ -6,6 +6,7 @@ mod convert;
 mod digits;
 mod fast_numbers;
 mod infer;
+mod money;
 mod names;
 mod nested;
 mod spelling;
@@ -21,10 +22,12 @@ use skein_base::types::PgType;
 use skein_catalog::{OnConflict, TableDef};
 
 pub use constant::{Constant, ConstantSource};
+pub(crate) use convert::is_no_value;
 pub use convert::{empty_as_null, is_json};
 pub use infer::TypeInference;
-pub(crate) use infer::{keeps_guessed_type, looks_like_data};
+pub(crate) use infer::{NON_FINITE, keeps_guessed_type, looks_like_data};
 pub use names::{ColumnFinder, folded};
+pub(crate) use names::{identifier, numbered};
 pub use spelling::Spelling;
 
 use super::ReadOptions;
@@ -50,7 +53,7 @@ impl Conversion {
             columns.flat_map(|&(index, _)| convert::spelled_texts(rows, index))
         };
         let is_time = |ty| matches!(ty, PgType::Date | PgType::Timestamp | PgType::Timestamptz);
-        Spelling::detect(options, rows.semicolons, texts(PgType::is_number), texts(is_time))
+        Spelling::detect(options, rows, texts(PgType::is_number), texts(is_time))
     }
 
     /// Converts the columns. A value that cannot be read becomes NULL, and an error of its row.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, StringViewArray};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, MapArray, StringViewArray};
+use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder,
@@ -44,13 +44,42 @@ struct PostgresSpelling;
 impl EncoderFactory for PostgresSpelling {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         values: &'a dyn Array,
-        _: &'a EncoderOptions,
+        options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        if let Some(map) = values.as_map_opt().filter(|map| !map.key_type().is_string()) {
+            let keys = cast(map.keys(), &DataType::Utf8View)?.as_string_view().clone();
+            let entries =
+                Entries { map, keys, values: make_encoder(field, map.values(), options)? };
+            return Ok(Some(NullableEncoder::new(Box::new(entries), values.nulls().cloned())));
+        }
         let texts = postgres_text(values).map_err(|error| ArrowError::JsonError(error.message))?;
         let encoder = |texts| NullableEncoder::new(Box::new(Texts(texts)), values.nulls().cloned());
         Ok(texts.map(encoder))
+    }
+}
+
+/// A map whose keys are not text, which Arrow would refuse.
+struct Entries<'a> {
+    map: &'a MapArray,
+    keys: StringViewArray,
+    values: NullableEncoder<'a>,
+}
+
+impl Encoder for Entries<'_> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        let [start, end] = [row, row + 1].map(|at| self.map.value_offsets()[at] as usize);
+        out.push(b'{');
+        for entry in start..end {
+            let key = serde_json::Value::from(self.keys.value(entry));
+            out.extend(format!("{}{key}:", if entry > start { "," } else { "" }).as_bytes());
+            match self.values.is_null(entry) {
+                true => out.extend(b"null"),
+                false => self.values.encode(entry, out),
+            }
+        }
+        out.push(b'}');
     }
 }
 

@@ -13,20 +13,29 @@ use regex::Regex;
 use skein_base::codec;
 use skein_base::error::{Error, error};
 
+use super::money::Amount;
 use crate::options::{DateOrder, DecimalMark, ReadOptions};
-use crate::rows::{RowError, Severity};
+use crate::rows::{FileRows, RowError, Severity};
 
 const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 
 /// Spreadsheets show larger integers with an exponent, and save them without their last digits.
 const MAX_EXACT_INTEGER: i64 = 99_999_999_999;
 
-/// The ways in which programs write a clock's end that PostgreSQL refuses or misreads, each with
-/// its replacement. It takes `GMT+01:00` to lie west of Greenwich, as POSIX does and no file.
-static CLOCK_ENDINGS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
+const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
+
+/// The ways in which programs write times that PostgreSQL refuses or misreads, each with its
+/// replacement. It takes `GMT+01:00` to lie west of Greenwich, as POSIX does and no file.
+static PRINTED_TIMES: LazyLock<[(Regex, &str); 7]> = LazyLock::new(|| {
     [
+        (r"[\u{a0}\u{202f}]| at ", " "),
+        (r"^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? ", ""),
+        // Java's Date, and C's.
+        (r"^([A-Z][a-z]{2} +[0-9]+) ([0-9]+:[0-9:]+(?: \S+)?) ([0-9]{4})$", "$1 $3 $2"),
+        // Java's ZonedDateTime, and Go's monotonic clock.
+        (r"(Z|[+-][0-9:]+)\[[^\]]+\]$| m=[+-][0-9.]+$", "$1"),
         (r"(?i)([^/a-z])(?:GMT|UTC?) ?([+-][0-9:]+)(?: \(.*\)$)?", "$1$2"),
-        (r"( [+-][0-9]{4}) [A-Z]{2,5}$", "$1"),
+        (r"( [+-][0-9]{4}) (?:[A-Z][A-Za-z]{1,4}|[+-][0-9]+)$", "$1"),
         (r"(:[0-9]{2}:[0-9]{2}),([0-9])", "$1.$2"),
     ]
     .map(|(pattern, plain)| (Regex::new(pattern).expect("the pattern is valid"), plain))
@@ -47,7 +56,7 @@ impl Spelling {
     /// Takes the decimal mark and date order from the options, or else from the values.
     pub(super) fn detect(
         options: &ReadOptions,
-        semicolons: bool,
+        rows: &FileRows,
         numbers: impl Iterator<Item = impl AsRef<str>>,
         dates: impl Iterator<Item = impl AsRef<str>>,
     ) -> Self {
@@ -58,10 +67,10 @@ impl Spelling {
         let order =
             || dates.filter_map(|date| DateParts::split(date.as_ref())?.only_order()).next();
         Self {
-            mark: options.decimal_mark.or_else(mark),
+            mark: rows.decimal_mark.or(options.decimal_mark).or_else(mark),
             order: options.date_order.or_else(order),
             order_was_given: options.date_order.is_some(),
-            semicolons,
+            semicolons: rows.semicolons,
         }
     }
 
@@ -95,6 +104,13 @@ impl Spelling {
             .all(|byte| byte.is_ascii_digit() || byte == b'-' || byte == b'.' && has_points)
         {
             return Ok(text.into());
+        }
+        if let Some(amount) = Amount::parse(text) {
+            // In many currencies `1.235` is over a thousand, whatever parts the fields.
+            return Ok(Self { semicolons: true, ..self }
+                .number(&amount.number)?
+                .into_owned()
+                .into());
         }
         let [by_point, by_comma] = MARKS.map(|mark| read_number(text, mark));
         let may_be_foreign = self.semicolons || text.contains(',');
@@ -144,13 +160,10 @@ impl Spelling {
 
     /// Respells a date, perhaps with a time, or a Unix time.
     pub(super) fn time(self, text: &str) -> Respelled<'_> {
-        let mut clock = text.bytes().skip("2024-03-01T".len());
-        if !clock.any(|byte| byte == b',' || byte.is_ascii_alphabetic() && byte != b'Z') {
-            return self.date(text);
+        match plain_time(text) {
+            Cow::Borrowed(text) => self.date(text),
+            Cow::Owned(text) => Ok(self.date(&text)?.into_owned().into()),
         }
-        let replace =
-            |text: String, (ending, plain): &(Regex, &str)| ending.replace(&text, *plain).into();
-        Ok(self.date(&CLOCK_ENDINGS.iter().fold(text.into(), replace))?.into_owned().into())
     }
 
     fn date(self, text: &str) -> Respelled<'_> {
@@ -197,6 +210,21 @@ impl Spelling {
         let month = month_number(month).or(month.parse().ok()).unwrap_or(0);
         Some(format!("{century}{year}-{month:02}-{day:0>2} {}", date.clock))
     }
+}
+
+pub(super) fn starts_with_weekday(text: &str) -> bool {
+    WEEKDAYS.iter().any(|day| text.starts_with(day))
+}
+
+/// A time without what [`PRINTED_TIMES`] lists.
+pub(super) fn plain_time(text: &str) -> Cow<'_, str> {
+    let clock = || text.bytes().skip("2024-03-01T".len());
+    let is_plain = !clock().any(|byte| byte == b',' || byte.is_ascii_alphabetic() && byte != b'Z')
+        && clock().filter(|byte| *byte == b' ').count() < 2
+        && !starts_with_weekday(text);
+    let replace =
+        |text: String, (printed, plain): &(Regex, &str)| printed.replace_all(&text, *plain).into();
+    if is_plain { text.into() } else { PRINTED_TIMES.iter().fold(text.into(), replace).into() }
 }
 
 fn bad(error: Error) -> Box<RowError> {
@@ -257,6 +285,11 @@ pub(super) fn is_number(text: &str) -> bool {
 
 /// The decimal mark of `text`, if it is well formed with only one of the two.
 fn only_mark(text: &str) -> Option<DecimalMark> {
+    if let Some(Amount { currency, number }) = Amount::parse(text) {
+        // No price in these has three decimals after a comma.
+        let has_thousands = ["$", "£"].contains(&currency) && number.contains(',');
+        return only_mark(&number).or(has_thousands.then_some(DecimalMark::Point));
+    }
     MARKS
         .into_iter()
         .filter(|mark| text.contains(['.', ',']) && read_number(text, *mark).is_some())

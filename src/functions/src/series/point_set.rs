@@ -92,26 +92,30 @@ impl PointSetBuilder {
         let mut block = self.points_of(batch)?;
         let tags = batch.column(2).as_string_view();
         let names = self.name.is_none().then(|| batch.column(3).as_string_view());
-        let (mut start, mut kept) = (0, 0);
+        let (mut start, mut kept, mut tags_end) = (0, 0, 0);
         while start < block.len() {
-            let mut end = run_end(tags, start..block.len());
-            end = names.map_or(end, |names| run_end(names, start..end));
-            end = start
-                + 1
-                + block[start..end].array_windows().take_while(|[a, b]| a.time < b.time).count();
-            let run = &block[start..end];
-            let near = self.near.map_or(0..run.len(), |range| within(run, range, 2, 1));
-            if kept != start + near.start {
-                block.copy_within(start + near.start..start + near.end, kept);
-            }
+            let name_end = names.map_or(block.len(), |names| run_end(names, start));
             let name = names.and_then(|names| text(names, start)).unwrap_or_default();
-            let tags = text(tags, start).unwrap_or("{}");
-            let pieces = self.pieces.entry_ref(name).or_default().entry_ref(tags).or_default();
-            // A new series' text is held twice by the end, with its entries.
-            self.other_bytes +=
-                size_of::<Piece>() + if pieces.is_empty() { 2 * tags.len() + 200 } else { 0 };
-            pieces.push((self.blocks.len(), kept..kept + near.len()));
-            (start, kept) = (end, kept + near.len());
+            let by_tags = self.pieces.entry_ref(name).or_default();
+            while start < name_end {
+                if start == tags_end {
+                    tags_end = run_end(tags, start);
+                }
+                let pairs = block[start..tags_end.min(name_end)].array_windows();
+                let end = start + 1 + pairs.take_while(|[a, b]| a.time < b.time).count();
+                let run = &block[start..end];
+                let near = self.near.map_or(0..run.len(), |range| within(run, range, 2, 1));
+                if kept != start + near.start {
+                    block.copy_within(start + near.start..start + near.end, kept);
+                }
+                let tags = text(tags, start).unwrap_or("{}");
+                let pieces = by_tags.entry_ref(tags).or_default();
+                // A new series' text is held twice by the end, with its entries.
+                self.other_bytes +=
+                    size_of::<Piece>() + if pieces.is_empty() { 2 * tags.len() + 200 } else { 0 };
+                pieces.push((self.blocks.len(), kept..kept + near.len()));
+                (start, kept) = (end, kept + near.len());
+            }
         }
         block.truncate(kept);
         block.shrink_to_fit();
@@ -167,11 +171,12 @@ fn text(texts: &StringViewArray, row: usize) -> Option<&str> {
     texts.is_valid(row).then(|| texts.value(row))
 }
 
-/// The first of the `rows` whose text is not that of the first, or their end.
-fn run_end(texts: &StringViewArray, rows: ops::Range<usize>) -> usize {
-    let (views, first, has_nulls) = (texts.views(), rows.start, texts.null_count() > 0);
-    let (view, end) = (views[first], rows.end);
-    let differs =
-        |row: &usize| (has_nulls || views[*row] != view) && text(texts, *row) != text(texts, first);
-    rows.into_iter().find(differs).unwrap_or(end)
+/// The first row from `first` on that has another text, or the number of rows.
+fn run_end(texts: &StringViewArray, first: usize) -> usize {
+    let (views, mut end) = (texts.views(), first);
+    while end < views.len() && text(texts, end) == text(texts, first) {
+        let same = views[end..].iter().take_while(|view| **view == views[end]);
+        end += if texts.null_count() > 0 { 1 } else { same.count() };
+    }
+    end
 }

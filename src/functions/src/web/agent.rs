@@ -59,6 +59,17 @@ pub(super) fn system(agent: &str) -> &'static str {
     }
 }
 
+pub(super) fn device(agent: &str) -> &'static str {
+    match system(agent) {
+        "iOS" if agent.contains("iPad") => "Tablet",
+        // Android's browsers say "Mobile" on phones alone.
+        "Android" if !agent.contains("Mobi") => "Tablet",
+        "iOS" | "Android" | "Windows Phone" => "Phone",
+        UNKNOWN => UNKNOWN,
+        _ => "Desktop",
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

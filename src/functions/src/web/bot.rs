@@ -19,6 +19,12 @@ static SAYS_SO: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is valid")
 });
 
+/// What a robot says that reads pages itself, and no HTTP library does.
+static READS_PAGES: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i-u)^mozilla|bot\b|bot[_\d]|crawl|spider|scrap|preview|headless|\+https?://")
+        .expect("the pattern is valid")
+});
+
 /// The model of a phone, and the details that Facebook's apps add. Any word may turn up in them.
 static DEVICE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"Android [0-9.]+;( [a-z]{2}[-_][A-Za-z]{2};)? [^;)]*|\[FB[^\]]*|(?i)cubot";
@@ -51,7 +57,12 @@ const READERS: [&str; 19] = [
 /// A name that is no longer than this may be part of another word by chance.
 const SHORT_NAME_BYTES: usize = 6;
 
-pub(super) fn is_bot(agent: &str) -> bool {
+/// Whether an agent is an SDK or an HTTP library, which passes on what others have done.
+pub fn is_client_library(agent: &str) -> bool {
+    !READS_PAGES.is_match(agent) && (agent.contains("analytics") || is_bot(agent))
+}
+
+pub fn is_bot(agent: &str) -> bool {
     let agent = DEVICE.replace_all(agent, "");
     SAYS_SO.is_match(&agent) || is_listed(&agent)
 }

@@ -8,7 +8,8 @@ mod agent;
 mod bot;
 mod funnel;
 mod list;
-mod url;
+mod session;
+pub mod url;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -28,8 +29,10 @@ use hashbrown::HashMap;
 use skein_base::error::error;
 use skein_base::types::TYPE_NAME;
 
+pub use bot::{is_bot, is_client_library};
 pub use funnel::FunnelDepth;
 pub use list::unreadable_amount;
+pub(crate) use session::SessionNumber;
 
 use list::{MONEY_PRECISION, MONEY_SCALE, ProductField};
 
@@ -46,6 +49,10 @@ pub fn functions() -> Vec<ScalarUDF> {
     vec![
         of_text(field("browser_family", TEXT), |args| text(args, |ua| Some(agent::browser(ua)))),
         of_text(field("operating_system", TEXT), |args| text(args, |ua| Some(agent::system(ua)))),
+        of_text(field("device_type", TEXT), |args| text(args, |ua| Some(agent::device(ua)))),
+        of_text(field("is_asset", Boolean), |args| {
+            per_distinct::<BooleanArray, _>(args, |path| Some(url::is_asset(path)))
+        }),
         of_text(field("is_bot", Boolean), |args| {
             per_distinct::<BooleanArray, _>(args, |ua| Some(bot::is_bot(ua)))
         }),

@@ -7,6 +7,9 @@ use std::net::Ipv4Addr;
 
 use percent_encoding::percent_decode_str;
 
+const ASSETS: &str = "css js mjs map json xml rss atom txt webmanifest wasm swf woff woff2 otf ttf eot png \
+    jpg jpeg gif svg ico webp avif bmp mp3 mp4 webm ogg ogv pdf zip gz tgz bz2 xz jar deb rpm exe dmg";
+
 struct Url<'a> {
     scheme: Option<&'a str>,
     authority: &'a str,
@@ -49,12 +52,12 @@ fn cut(text: &str, separator: char) -> (&str, &str) {
     text.split_once(separator).unwrap_or((text, ""))
 }
 
-pub(super) fn host(url: &str) -> Option<Cow<'_, str>> {
+pub fn host(url: &str) -> Option<Cow<'_, str>> {
     Url::split(url).host()
 }
 
 /// The registrable domain, by the Public Suffix List. Addresses and apps have none.
-pub(super) fn domain(url: &str) -> Option<Cow<'_, str>> {
+pub fn domain(url: &str) -> Option<Cow<'_, str>> {
     let url = Url::split(url);
     let host = url.host()?;
     if url.scheme.is_some_and(|scheme| scheme.ends_with("-app")) || host.parse::<Ipv4Addr>().is_ok()
@@ -67,11 +70,26 @@ pub(super) fn domain(url: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-pub(super) fn path(url: &str) -> &str {
+pub fn path(url: &str) -> &str {
     match Url::split(url).path {
         "" => "/",
         path => path,
     }
+}
+
+/// Whether a path ends as that of a style sheet, script, image, font, feed or download does.
+pub fn is_asset(path: &str) -> bool {
+    let is_listed = |ending: &str| {
+        ASSETS.split_ascii_whitespace().any(|asset| asset.eq_ignore_ascii_case(ending))
+    };
+    path.rsplit_once('.').is_some_and(|(_, ending)| is_listed(ending))
+}
+
+/// The parameters of a query that tell a campaign. The others may be private.
+pub fn campaign_query(url: &str) -> String {
+    let pairs = Url::split(url).query.split('&');
+    let kept = pairs.filter(|pair| pair.starts_with("utm_") || pair.starts_with("ref="));
+    kept.enumerate().flat_map(|(index, pair)| [if index == 0 { "?" } else { "&" }, pair]).collect()
 }
 
 /// The first value of a query parameter, decoded as a form's is.

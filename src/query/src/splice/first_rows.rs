@@ -6,8 +6,10 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan, Sort, TableScan};
+use skein_base::exec::SecurityBarrier;
 use skein_storage::scan::{FirstRows, SegmentTable};
 
+use super::barrier::barriers;
 use super::trace::Trace;
 
 /// The scan sorts the best keys again whenever it finds better ones, which suits only a few.
@@ -32,6 +34,10 @@ fn told_source(sort: &Sort, use_cache: bool) -> Option<SegmentTable> {
     let schema = sort.input.schema();
     key.expr.get_type(schema).ok().filter(|ty| !ty.is_nested() && !ty.is_null())?;
     let expr = Trace::of(&sort.input)?.inline([&key.expr], schema)?.pop()?;
+    // The scan evaluates the key for hidden rows too.
+    if !barriers(&sort.input).is_empty() {
+        expr.try_as_col()?;
+    }
     source.first_rows = Some(FirstRows { key: key.with_expr(expr), count, use_cache });
     Some(source)
 }
@@ -41,6 +47,6 @@ fn scanned(plan: &LogicalPlan) -> Option<&SegmentTable> {
     match plan {
         LogicalPlan::TableScan(scan) => SegmentTable::of(scan),
         LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => scanned(plan.inputs()[0]),
-        _ => None,
+        _ => scanned(&SecurityBarrier::of(plan)?.input),
     }
 }

@@ -5,6 +5,7 @@ mod data;
 mod demo;
 mod load;
 mod serve;
+mod site;
 mod sql;
 mod store;
 mod table;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 use skein_base::error::Result;
-use skein_base::memory::{Budget, Limits};
+use skein_base::memory::{BackgroundRuntime, Budget, Limits};
 
 use data::StoreArgs;
 
@@ -49,6 +50,8 @@ enum Command {
     Worker(worker::Args),
     /// Loads files into a table, all or nothing
     Load(load::Args),
+    /// Makes a site whose hits can be collected, and prints its script tag
+    Site(site::Args),
     /// Runs SQL on a store, with no server
     Sql(sql::Args),
     /// Reads every file of a store, and names those that are damaged or missing
@@ -79,13 +82,14 @@ fn run(command: Command, memory: Arc<Budget>) -> Result<()> {
             }
             Command::Worker(args) => worker::run(args, memory).await,
             Command::Load(args) => load::run(args, memory).await,
+            Command::Site(args) => site::run(args, memory).await,
             Command::Sql(args) => sql::run(args, memory).await,
             Command::Check(store) => store::check(store).await,
             Command::Backup(args) => store::backup(args).await,
         }
     }));
     // A query that is stuck must not hold up the exit.
-    runtime.shutdown_background();
+    drop(BackgroundRuntime::from(runtime));
     outcome?
 }
 

@@ -43,6 +43,13 @@ pub(super) struct Args {
     #[arg(long, env = "SKEIN_PUT_ROLE", value_name = "ROLE", requires = "http_listen")]
     put_role: Option<String>,
 
+    /// Also take sites' events here, from anyone: /skein.js and Segment's tracking API
+    #[arg(long, env = "SKEIN_COLLECT_LISTEN", value_name = "HOST:PORT")]
+    collect_listen: Option<String>,
+
+    #[command(flatten)]
+    collect: http::collect::Options,
+
     /// The time zone of a session that sets none
     #[arg(long, env = "SKEIN_TIME_ZONE", value_name = "ZONE", default_value = "UTC")]
     #[arg(value_parser = Zone::parse_setting)]
@@ -109,6 +116,7 @@ impl Args {
 pub(super) struct Server {
     wire: wire::Server,
     http: Option<http::Server>,
+    collector: Option<http::Server>,
     stop: BoxFuture<'static, ()>,
     engine: Arc<Engine>,
     upkeep_interval: Duration,
@@ -158,10 +166,17 @@ pub(super) async fn start(engine: Arc<Engine>, args: &Args) -> Result<Server> {
             listener::ListenerConfig { address: resolve(address).await?, ..config.clone() };
         http = Some(http::Server::start(engine.clone(), config, args.put_role.as_deref()).await?);
     }
+    let mut collector = None;
+    if let Some(address) = &args.collect_listen {
+        let config =
+            listener::ListenerConfig { address: resolve(address).await?, ..config.clone() };
+        collector =
+            Some(http::Server::start_collector(engine.clone(), config, &args.collect).await?);
+    }
     let wire = wire::Server::start(engine.clone(), config).await?;
     tracing::info!(address = %wire.address(), memory_limit = engine.memory().limit(), "listening");
     let upkeep_interval = args.upkeep_interval.unwrap_or(UPKEEP_INTERVAL);
-    Ok(Server { wire, http, stop, engine, upkeep_interval })
+    Ok(Server { wire, http, collector, stop, engine, upkeep_interval })
 }
 
 impl Server {
@@ -174,9 +189,13 @@ impl Server {
         if let Some(http) = &self.http {
             super::print(format_args!("OpenTSDB's API is at {}\n", http.url()))?;
         }
+        if let Some(collector) = &self.collector {
+            super::print(format_args!("Events are collected at {}\n", collector.url()))?;
+        }
         let _upkeep = self.engine.start_upkeep(self.upkeep_interval);
         self.stop.await;
-        tokio::join!(self.wire.stop(), OptionFuture::from(self.http.map(http::Server::stop)));
+        let stop = |server: Option<_>| OptionFuture::from(server.map(http::Server::stop));
+        tokio::join!(self.wire.stop(), stop(self.http), stop(self.collector));
         Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! reads and writes `metrics` by the same paths as SQL.
 
 mod agents;
+pub(crate) mod collect;
 mod dispatch;
 mod error;
 mod monitoring;

@@ -51,15 +51,7 @@ impl FromRequest<ServerState> for ApiRequest {
         let session = state.engine.session(&user, &[]).await?;
 
         let memory = state.engine.memory().reserve("HTTP request");
-        let body = tokio::time::timeout(BODY_TIMEOUT, read(body, &memory)).await;
-        let body =
-            body.map_err(|_| error!(ProtocolViolation, "the body took more than a minute"))??;
-        let body = match text_of(&head.headers, header::CONTENT_ENCODING).as_str() {
-            "" | "identity" | "snappy" => body,
-            "gzip" => gunzip(&body)?,
-            other => return Err(unsupported_media(format_args!("the content encoding {other}"))),
-        };
-        memory.try_resize(body.len())?;
+        let body = read_body(&head.headers, body, (MAX_BODY_BYTES, BODY_TIMEOUT), &memory).await?;
         Ok(Self { session, parameters, headers: head.headers, body: body.into(), memory })
     }
 }
@@ -98,7 +90,10 @@ fn last<'a>(parameters: &'a [(String, String)], name: &str) -> Option<&'a str> {
 
 /// The user and password: of Basic authentication, of a token `user:password`, or else of InfluxDB's
 /// parameters. Without a user it is the superuser, whom only a server without a password trusts.
-fn credentials(headers: &HeaderMap, parameters: &[(String, String)]) -> Result<(String, String)> {
+pub(super) fn credentials(
+    headers: &HeaderMap,
+    parameters: &[(String, String)],
+) -> Result<(String, String)> {
     let Some(given) = headers.get(header::AUTHORIZATION) else {
         let (user, password) =
             (last(parameters, "u").filter(|own| !own.is_empty()), last(parameters, "p"));
@@ -125,12 +120,32 @@ fn credentials(headers: &HeaderMap, parameters: &[(String, String)]) -> Result<(
     })
 }
 
-async fn read(body: Body, memory: &MemoryReservation) -> Result<Vec<u8>> {
+/// A body of at most `limit` bytes, both packed and unpacked, which stays reserved in `memory`.
+pub(super) async fn read_body(
+    headers: &HeaderMap,
+    body: Body,
+    (limit, timeout): (usize, Duration),
+    memory: &MemoryReservation,
+) -> Result<Vec<u8>, ErrorResponse> {
+    let too_slow =
+        |_| error!(ProtocolViolation, "the body took more than {} seconds", timeout.as_secs());
+    let body =
+        tokio::time::timeout(timeout, read(body, limit, memory)).await.map_err(too_slow)??;
+    let body = match text_of(headers, header::CONTENT_ENCODING).as_str() {
+        "" | "identity" | "snappy" => body,
+        "gzip" => gunzip(&body, limit)?,
+        other => return Err(unsupported_media(format_args!("the content encoding {other}"))),
+    };
+    memory.try_resize(body.len())?;
+    Ok(body)
+}
+
+async fn read(body: Body, limit: usize, memory: &MemoryReservation) -> Result<Vec<u8>> {
     let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
     while let Some(piece) = pieces.next().await {
         let piece = piece.map_err(|_| error!(ProtocolViolation, "the body is cut short"))?;
-        if bytes.len() + piece.len() > MAX_BODY_BYTES {
-            return Err(too_large());
+        if bytes.len() + piece.len() > limit {
+            return Err(too_large(limit));
         }
         memory.try_grow(piece.len())?;
         bytes.extend_from_slice(&piece);
@@ -138,13 +153,13 @@ async fn read(body: Body, memory: &MemoryReservation) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn gunzip(body: &[u8]) -> Result<Vec<u8>> {
+fn gunzip(body: &[u8], limit: usize) -> Result<Vec<u8>> {
     let mut unpacked = Vec::new();
-    let read = MultiGzDecoder::new(body).take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut unpacked);
+    let read = MultiGzDecoder::new(body).take(limit as u64 + 1).read_to_end(&mut unpacked);
     read.map_err(|cause| error!(ProtocolViolation, "cannot unpack the body: {cause}"))?;
-    if unpacked.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(unpacked) }
+    if unpacked.len() > limit { Err(too_large(limit)) } else { Ok(unpacked) }
 }
 
-fn too_large() -> Error {
-    error!(ProgramLimitExceeded, "the body is larger than {} MB", MAX_BODY_BYTES >> 20)
+fn too_large(limit: usize) -> Error {
+    error!(ProgramLimitExceeded, "the body is larger than {} MB", limit as f64 / f64::from(1 << 20))
 }

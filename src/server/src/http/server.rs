@@ -1,10 +1,13 @@
-//! The listener: it admits connections, and drains them when the server stops.
+//! An HTTP listener: it admits connections, and drains them when the server stops.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::ConnectInfo;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use skein_base::error::Result;
@@ -17,6 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::collect::{self, Limits};
 use super::{ServerState, put_lines, routes};
 use crate::listener::{ListenerConfig, ListenerRuntime};
 
@@ -33,13 +37,18 @@ pub(crate) struct Server {
 
 #[derive(Clone)]
 struct Listener {
-    state: ServerState,
     routes: Router,
-    /// The role that `put` lines are written as.
-    put_role: Option<Arc<str>>,
+    audience: Audience,
     tls: Option<TlsAcceptor>,
     connections: TaskTracker,
     draining: CancellationToken,
+}
+
+#[derive(Clone)]
+enum Audience {
+    /// Clients that log in, and those of `put` lines, which are written as this role.
+    Roles(ServerState, Option<Arc<str>>),
+    Anyone(Arc<Limits>),
 }
 
 impl Server {
@@ -50,15 +59,39 @@ impl Server {
         put_role: Option<&str>,
     ) -> Result<Self> {
         config.logins.check_address(config.address)?;
+        let state = ServerState { engine: engine.clone(), config: Arc::new(config.clone()) };
+        Self::listen(
+            &engine,
+            &config,
+            routes(state.clone()),
+            Audience::Roles(state, put_role.map(Arc::from)),
+        )
+        .await
+    }
+
+    /// Starts the listener for sites' events.
+    pub(crate) async fn start_collector(
+        engine: Arc<Engine>,
+        config: ListenerConfig,
+        options: &collect::Options,
+    ) -> Result<Self> {
+        let (routes, limits) = collect::routes(&engine, &config, options);
+        Self::listen(&engine, &config, routes, Audience::Anyone(limits)).await
+    }
+
+    async fn listen(
+        engine: &Engine,
+        config: &ListenerConfig,
+        routes: Router,
+        audience: Audience,
+    ) -> Result<Self> {
         let (runtime, socket) =
-            ListenerRuntime::listen("skein-http", &config, engine.memory()).await?;
+            ListenerRuntime::listen("skein-http", config, engine.memory()).await?;
         let slots = Arc::new(Semaphore::new(config.max_connections));
-        let state = ServerState { engine, config: Arc::new(config) };
         let listener = Listener {
-            tls: state.config.tls.as_ref().map(|tls| tls.acceptor("http/1.1")),
-            routes: routes(state.clone()),
-            state,
-            put_role: put_role.map(Arc::from),
+            tls: config.tls.as_ref().map(|tls| tls.acceptor("http/1.1")),
+            routes,
+            audience,
             connections: TaskTracker::new(),
             draining: CancellationToken::new(),
         };
@@ -85,9 +118,10 @@ impl Listener {
     async fn listen(self, listener: TcpListener, slots: Arc<Semaphore>) {
         while let Ok(slot) = slots.clone().acquire_owned().await {
             match listener.accept().await {
-                Ok((socket, _)) => {
+                Ok((socket, peer)) => {
                     let server = self.clone();
-                    self.connections.spawn(async move { (server.connect(socket).await, slot) });
+                    self.connections
+                        .spawn(async move { (server.connect(socket, peer).await, slot) });
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept an HTTP connection");
@@ -97,30 +131,56 @@ impl Listener {
         }
     }
 
-    async fn connect(&self, socket: TcpStream) -> Option<()> {
+    fn client_timeout(&self) -> Duration {
+        if let Audience::Anyone(_) = self.audience {
+            collect::CLIENT_TIMEOUT
+        } else {
+            CLIENT_TIMEOUT
+        }
+    }
+
+    async fn connect(&self, socket: TcpStream, peer: SocketAddr) -> Option<()> {
+        let _share = match &self.audience {
+            Audience::Anyone(limits) => Some(limits.admit_connection(peer.ip())?),
+            Audience::Roles(..) => None,
+        };
         socket.set_nodelay(true).ok()?;
         socket2::SockRef::from(&socket).set_keepalive(true).ok()?;
         let mut first = [0];
-        let peek = timeout(CLIENT_TIMEOUT, socket.peek(&mut first));
+        let peek = timeout(self.client_timeout(), socket.peek(&mut first));
         self.draining.run_until_cancelled(peek).await?.ok()?.ok()?;
-        match &self.tls {
-            _ if put_lines::is_command(first[0]) => {
-                put_lines::serve(socket, &self.state, self.put_role.as_deref(), &self.draining)
-                    .await;
+        match (&self.tls, &self.audience) {
+            (_, Audience::Roles(state, role)) if put_lines::is_command(first[0]) => {
+                put_lines::serve(socket, state, role.as_deref(), &self.draining).await;
                 Some(())
             }
-            Some(tls) => {
-                self.serve(timeout(CLIENT_TIMEOUT, tls.accept(socket)).await.ok()?.ok()?).await
+            (Some(tls), _) => {
+                self.serve(
+                    timeout(self.client_timeout(), tls.accept(socket)).await.ok()?.ok()?,
+                    peer,
+                )
+                .await
             }
-            None => self.serve(socket).await,
+            (None, _) => self.serve(socket, peer).await,
         }
     }
 
     /// A disconnect cancels the request: hyper drops the handler, and so the query.
-    async fn serve(&self, socket: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
-        let service = TowerToHyperService::new(self.routes.clone());
+    async fn serve(
+        &self,
+        socket: impl AsyncRead + AsyncWrite + Unpin,
+        peer: SocketAddr,
+    ) -> Option<()> {
+        let routes = TowerToHyperService::new(self.routes.clone());
+        let service = service_fn(|mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(ConnectInfo(peer));
+            routes.call(request)
+        });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(CLIENT_TIMEOUT);
+        http.timer(TokioTimer::new()).header_read_timeout(self.client_timeout());
+        if let Audience::Anyone(_) = self.audience {
+            http.max_buf_size(collect::MAX_HEAD_BYTES);
+        }
         let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), service));
         if let Some(ended) = self.draining.run_until_cancelled(connection.as_mut()).await {
             return ended.ok();

@@ -13,7 +13,7 @@ use crate::columnar::Positions;
 
 /// A row's segment and its position there. A plan carries the pair as one `bigint`.
 #[derive(Clone, Copy)]
-pub(crate) struct RowId {
+pub struct RowId {
     /// The segment's index among the table's segments.
     pub segment: usize,
     pub row: u32,
@@ -22,6 +22,12 @@ pub(crate) struct RowId {
 impl From<i64> for RowId {
     fn from(id: i64) -> Self {
         Self { segment: (id >> 32) as usize, row: id as u32 }
+    }
+}
+
+impl From<RowId> for i64 {
+    fn from(RowId { segment, row }: RowId) -> Self {
+        (segment as Self) << 32 | Self::from(row)
     }
 }
 

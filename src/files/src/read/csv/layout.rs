@@ -14,7 +14,7 @@ use skein_catalog::TableDef;
 use super::split::{Record, Syntax};
 use crate::options::ReadOptions;
 use crate::read::cells::utf8;
-use crate::values::{ColumnFinder, looks_like_data};
+use crate::values::{ColumnFinder, looks_like_data, numbered};
 
 const SEPARATORS: [u8; 4] = *b"\t;,|";
 const MAX_LINES_SEARCHED: usize = 60;
@@ -67,8 +67,9 @@ impl Layout {
     ) -> Result<Self> {
         let finder = table.map(ColumnFinder::new);
         let named = |line: &Line| {
-            let columns =
-                finder.iter().flat_map(|finder| line.texts().filter_map(|name| finder.find(&name)));
+            let columns = finder
+                .iter()
+                .flat_map(|finder| line.texts().filter_map(|name| finder.find_with_time(&name)));
             columns.collect::<HashSet<_>>().len()
         };
         let candidates = separators(head, declared, options)
@@ -85,7 +86,10 @@ impl Layout {
         };
         let index = match (options.header_line, table) {
             (Some(_), _) => 0,
-            (None, None) => header_of_new_table(&lines)?,
+            (None, None) => {
+                let comments = leading_comments(&lines);
+                comments + header_of_new_table(&lines[comments..])?
+            }
             (None, Some(_)) => {
                 lines.iter().position_min_by_key(|line| Reverse(named(line))).unwrap_or(0)
             }
@@ -93,7 +97,7 @@ impl Layout {
         let header = &lines[index];
         Ok(Self {
             separator,
-            columns: header.names()?,
+            columns: numbered(header.names()?, finder.as_ref()),
             header_line: header.number,
             has_title: index > 0,
             data_start: header.end,
@@ -160,6 +164,23 @@ fn consistent_lines(lines: &[Line]) -> usize {
     let separated =
         lines.iter().filter(|line| line.record.fields.len() > 1 && !line.record.stray_quote);
     separated.counts_by(|line| line.record.fields.len()).into_values().max().unwrap_or(0)
+}
+
+/// How many of the first lines are comments. The last that starts with `#` may be the header instead.
+fn leading_comments(lines: &[Line]) -> usize {
+    let is_marked =
+        |line: &&Line| line.record.fields[0].starts_with(b"#") && !line.record.quoted[0];
+    let count = lines.iter().take_while(is_marked).count();
+    let has_data = |line: &Line| line.texts().any(|text| looks_like_data(&text));
+    match (lines[..count].last(), &lines[count..]) {
+        (None, _) | (_, []) => 0,
+        (Some(last), [next, below @ ..]) => {
+            let is_header = last.number + 1 == next.number
+                && last.width() >= next.width()
+                && (has_data(next) || !below.iter().any(has_data));
+            count - usize::from(is_header)
+        }
+    }
 }
 
 /// The index of the header among `lines`. Fails if the choice is in doubt.

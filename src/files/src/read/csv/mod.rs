@@ -1,5 +1,6 @@
 //! CSV, TSV and their relatives, as programs and spreadsheets save them.
 
+mod annotated;
 mod layout;
 mod split;
 
@@ -30,6 +31,9 @@ pub(super) fn read(
     declared: u8,
 ) -> Result<()> {
     blocks.fill_first_line().map_err(|error| input.add_context(error))?;
+    if reader.options.header_line.is_none() && annotated::is_annotated(blocks.head()) {
+        return annotated::read(blocks, reader, input);
+    }
     let layout = Layout::find(blocks.head(), declared, reader.table, reader.options);
     let Layout { separator, columns, header_line, has_title, data_start, quotes_sparingly } =
         layout.map_err(|error| input.add_context(error))?;
@@ -49,6 +53,7 @@ pub(super) fn read(
     }
     let wanted = columns.iter().positions(|column| reader.purpose.reads(column)).collect();
     let is_all_data = reader.options.header_line.is_some();
+    let decimal_mark = reader.options.decimal_mark;
     let syntax = Syntax { separator, quotes: reader.options.quotes };
     let parser = CsvParser {
         syntax,
@@ -65,7 +70,7 @@ pub(super) fn read(
         move |block, name| {
             let mut cells = TextRowsBuilder::new(Arc::clone(&schema));
             parser.parse(&block, &mut cells);
-            Ok(FileRows { semicolons: separator == b';', ..cells.finish(name)? })
+            Ok(FileRows { semicolons: separator == b';', decimal_mark, ..cells.finish(name)? })
         },
     )
 }

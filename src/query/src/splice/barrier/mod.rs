@@ -7,7 +7,8 @@
 //!       TableScan: hits
 //! ```
 //!
-//! - Only a condition that cannot fail moves below a [`SecurityBarrier`] (`leakproof`).
+//! - Only a condition that cannot fail moves below a [`SecurityBarrier`] (`leakproof`). So does a bare
+//!   column as the key of `ORDER BY ... LIMIT`.
 //! - A fragment may span one. It applies conditions from the bottom up, each to the rows that the
 //!   earlier ones left. An expression is evaluated for a whole dictionary, so before one that is
 //!   not leakproof the dictionaries are cut down to the values of those rows.
@@ -49,7 +50,7 @@ pub(super) fn optimize(plan: &LogicalPlan, state: &SessionState) -> Result<Logic
 }
 
 /// The barriers in a plan and its subqueries, each before those that it encloses.
-fn barriers(plan: &LogicalPlan) -> Vec<SecurityBarrier> {
+pub(super) fn barriers(plan: &LogicalPlan) -> Vec<SecurityBarrier> {
     let mut found = Vec::new();
     let _never_fails = plan.apply_with_subqueries(|node| {
         found.extend(SecurityBarrier::of(node).cloned());
