@@ -11,9 +11,6 @@ mod series_columns;
 use skein_base::error::Result;
 use skein_catalog::TableDef;
 
-use crate::input::InputFile;
-use crate::options::FileFormat;
-use crate::read::{is_line_protocol, is_log};
 use crate::rows::FileRows;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,31 +41,6 @@ impl TableContent {
             Self::AccessLog
         } else {
             Self::Other
-        }
-    }
-
-    /// The format of a file for such a table, whose name has `declared` one or none.
-    pub(crate) fn format_of(self, file: &InputFile, declared: Option<FileFormat>) -> FileFormat {
-        let takes_logs = matches!(self, Self::AccessLog | Self::Hits);
-        match declared {
-            Some(FileFormat::Jsonl) if takes_logs && is_log(&file.head()) => {
-                return FileFormat::Log;
-            }
-            Some(declared) => return declared,
-            None if file.is_parquet() => return FileFormat::Parquet,
-            None => {}
-        }
-        let head = file.head();
-        match (self, head.trim_ascii_start()) {
-            (_, [b'P', b'K', 3, 4, ..]) => FileFormat::Xlsx,
-            (Self::AccessLog, _) => FileFormat::Log,
-            (Self::Hits, _) if is_log(&head) => FileFormat::Log,
-            (_, [b'{', b'"' | b'\n' | b'\r', ..] | [b'[', b'{' | b'\n' | b'\r', ..]) => {
-                FileFormat::Jsonl
-            }
-            (Self::Metrics, _) if is_line_protocol(&head) => FileFormat::Influx,
-            (Self::Metrics, _) => FileFormat::Opentsdb,
-            (Self::Hits | Self::Other, _) => FileFormat::Csv,
         }
     }
 }

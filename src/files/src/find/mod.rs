@@ -3,6 +3,7 @@
 //! A file that is named always loads. Of the files in a folder or an archive, only those of one
 //! format do, and every file left out is listed with the reason.
 
+mod format;
 mod unpack;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -116,7 +117,7 @@ impl Finder {
 
     /// `format` is `None` if neither the user nor the name tells it, as for the files of Hive.
     fn add_source(&mut self, input: InputFile, format: Option<FileFormat>) {
-        let format = self.asked.unwrap_or_else(|| self.content.format_of(&input, format));
+        let format = self.asked.unwrap_or_else(|| format::of(self.content, &input, format));
         self.sources.push(FileSource::File(input, format));
     }
 
