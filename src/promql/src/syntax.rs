@@ -83,8 +83,11 @@ fn with_times_checked(syntax: &str) -> Result<String> {
         let mut words = [found[1].trim_matches(['[', ':']).trim(), &found[2]].into_iter();
         let is_too_far = |word: &str| {
             let mut counts = word.split(|c: char| !c.is_ascii_digit());
-            parse_str_radix(word.trim_start_matches(['+', '-'])).map_or_else(
-                |_| counts.any(|count| count.len() > 11),
+            // The crate panics at a word that has an `x` and does not begin with a zero.
+            let number = Some(word.trim_start_matches(['+', '-']))
+                .filter(|word| word.starts_with('0') || !word.contains(['x', 'X']));
+            number.and_then(|number| parse_str_radix(number).ok()).map_or_else(
+                || counts.any(|count| count.len() > 11),
                 |seconds| seconds.is_nan() || seconds > MAX_SECONDS,
             )
         };
