@@ -7,6 +7,7 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::Location;
 
 use super::{Error, SqlState, error};
 
@@ -78,12 +79,16 @@ impl From<ParserError> for Error {
                 error!(StatementTooComplex, "statement is nested too deeply")
             }
             ParserError::TokenizerError(message) | ParserError::ParserError(message) => {
-                error!(
-                    SyntaxError,
-                    "syntax error: {}",
-                    message.replacen("Expected:", "expected", 1)
-                )
+                let message = message.replacen("Expected:", "expected", 1);
+                let location = location_in(&message).unwrap_or(Location::empty());
+                error!(SyntaxError, "syntax error: {message}").positioned(location)
             }
         }
     }
+}
+
+/// sqlparser has the place of an error only as the end of its message.
+fn location_in(message: &str) -> Option<Location> {
+    let (line, column) = message.rsplit_once(" at Line: ")?.1.split_once(", Column: ")?;
+    Some(Location::new(line.parse().ok()?, column.parse().ok()?))
 }

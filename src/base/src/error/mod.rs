@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::tokenizer::Location;
 
 pub use sqlstate::SqlState;
 
@@ -19,8 +20,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub state: SqlState,
     pub message: String,
+    pub position: Option<Position>,
     #[source]
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// A place in the SQL that the client sent. Both count from 1, the column in characters.
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    pub line: u32,
+    pub column: u32,
 }
 
 /// Builds an [`Error`]: `error!(UndefinedTable, "relation \"{name}\" does not exist")`.
@@ -46,12 +55,18 @@ pub use {__bail as bail, __error as error};
 
 impl Error {
     pub fn new(state: SqlState, message: impl Into<String>) -> Self {
-        Self { state, message: message.into(), cause: None }
+        Self { state, message: message.into(), position: None, cause: None }
     }
 
     /// Keeps the underlying error for the log.
     pub fn caused_by(self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self { cause: Some(Arc::new(cause)), ..self }
+    }
+
+    /// Says where in the SQL the error lies, unless that is known already.
+    pub fn positioned(self, at: Location) -> Self {
+        let position = Position { line: at.line as u32, column: at.column as u32 };
+        Self { position: self.position.or((at.line > 0).then_some(position)), ..self }
     }
 
     /// Prefixes the message with where the error happened, such as a file and line.

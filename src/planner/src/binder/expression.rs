@@ -63,10 +63,11 @@ fn negated_if(negated: bool, test: Expr) -> Expr {
 impl Binder<'_> {
     pub fn expression(&self, expr: &Sql) -> Result<Typed> {
         self.context.charge(1)?;
-        self.context.descend(1, || match self.predicate(expr)? {
+        let bound = self.context.descend(1, || match self.predicate(expr)? {
             Some(expr) => Ok(Typed { expr, ty: PgType::Bool }),
             None => self.value(expr),
-        })
+        });
+        bound.map_err(|error| self.in_expression(error, expr))
     }
 
     pub(super) fn expressions<'e>(

@@ -47,10 +47,13 @@ impl Binder<'_> {
         table: &ast::TableWithJoins,
         before: &[ScopeItem],
     ) -> Result<BoundFrom> {
-        let mut left = self.table_factor(&table.relation, [before, &[]])?;
+        let bind = |factor, left: &[ScopeItem]| {
+            self.table_factor(factor, [before, left]).map_err(|error| self.in_table(error, factor))
+        };
+        let mut left = bind(&table.relation, &[])?;
         for join in &table.joins {
             let (kind, constraint) = kind_and_constraint(&join.join_operator)?;
-            let right = self.table_factor(&join.relation, [before, &left.items])?;
+            let right = bind(&join.relation, &left.items)?;
             left = self.join(left, right, kind, constraint)?;
         }
         Ok(left)

@@ -36,6 +36,7 @@ mod naming;
 mod nodes;
 mod outer_aggregate;
 mod policy;
+mod position;
 mod query;
 mod referenced_names;
 mod row;

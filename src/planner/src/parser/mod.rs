@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use itertools::Itertools;
 use skein_base::error::{Result, bail, error};
 use skein_base::types::Column;
@@ -187,11 +187,16 @@ fn move_with_into_insert(mut statement: ast::Statement) -> ast::Statement {
 
 fn parse_all<T>(tokens: Vec<TokenWithSpan>, rule: fn(&mut Parser) -> Result<T>) -> Result<T> {
     let dialect = Postgres::for_tokens(&tokens);
+    let end = tokens.last().map_or(Location::empty(), |last| last.span.end);
     let mut parser =
         Parser::new(&dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
     let parsed = rule(&mut parser).and_then(|parsed| match &parser.peek_token_ref().token {
         Token::EOF => Ok(parsed),
         token => Err(error!(SyntaxError, "syntax error at or near \"{token}\"")),
     });
-    parsed.map_err(|error| lacking::explain(error, &parser))
+    let stopped_at = match parser.peek_token_ref() {
+        TokenWithSpan { token: Token::EOF, .. } => end,
+        next => next.span.start,
+    };
+    parsed.map_err(|error| lacking::explain(error, &parser).positioned(stopped_at))
 }

@@ -50,7 +50,7 @@ pub(super) fn statements(sql: &str) -> Result<Vec<(&str, Vec<TokenWithSpan>)>> {
     }
     let mut tokens = Tokenizer::new(&PostgreSqlDialect {}, sql)
         .tokenize_with_location()
-        .map_err(|cause| error!(SyntaxError, "syntax error: {cause}"))?;
+        .map_err(|cause| error!(SyntaxError, "syntax error: {cause}").positioned(cause.location))?;
     tokens.retain(|t| !matches!(t.token, Token::Whitespace(_)));
     let max = memory::thread_limit() / MEMORY_PER_TOKEN;
     if tokens.len() > max {
