@@ -57,14 +57,19 @@ fn original_columns(view: &ViewDef, relation: Relation) -> Result<Relation> {
 /// Inlines a call in `FROM`. Returns `None` if the function is scalar.
 pub(super) fn table_function(
     function: &FunctionDef,
-    args: &[FunctionArg],
+    args: &[&FunctionArg],
     names: &dyn NameResolver,
     binder: &Binder,
 ) -> Result<Option<Relation>> {
     let (definition, name) = (function_definition(function)?, &function.name.name);
     let Returns::Table(columns) = &definition.returns else { return Ok(None) };
-    let arguments =
-        match_arguments(name, &definition, bind_arguments(args, binder)?, names, binder)?;
+    let arguments = match_arguments(
+        name,
+        &definition,
+        bind_arguments(args.iter().copied(), binder)?,
+        names,
+        binder,
+    )?;
     table_body(name, &definition, columns, &arguments, names, binder).map(Some)
 }
 
@@ -184,8 +189,11 @@ fn table_body(
     binder.cast_columns(body, columns).map_err(return_type_mismatch)
 }
 
-pub(super) fn bind_arguments(args: &[FunctionArg], binder: &Binder) -> Result<Vec<CallArgument>> {
-    args.iter().map(|arg| bind_argument(arg, binder)).collect()
+pub(super) fn bind_arguments<'a>(
+    args: impl IntoIterator<Item = &'a FunctionArg>,
+    binder: &Binder,
+) -> Result<Vec<CallArgument>> {
+    args.into_iter().map(|arg| bind_argument(arg, binder)).collect()
 }
 
 fn bind_argument(arg: &FunctionArg, binder: &Binder) -> Result<CallArgument> {

@@ -24,6 +24,7 @@ mod row_builder;
 mod row_security;
 mod sequence;
 mod system_columns;
+mod table_argument;
 mod table_def;
 mod table_options;
 

@@ -25,8 +25,10 @@ use skein_query::splice::MaterializedView;
 use skein_storage::scan::SegmentTable;
 
 use super::read_file::{READ_FILE, read_file};
+use super::table_argument::TableArgument;
 use super::{archive, inline, sequence, system_columns};
 use crate::environment::namespace::{SearchScope, undefined_relation};
+use crate::environment::parsed::function_definition;
 use crate::environment::{Environment, Relation, Rights, builtin};
 use crate::identifiers::{qualified, split_names};
 use crate::{series, system};
@@ -75,6 +77,8 @@ pub(crate) struct Resolver<'a> {
     /// The time zone in which a view was created, in which its literals are read.
     pub(super) written_in: Option<Zone>,
     pub(super) references: &'a RefCell<References>,
+    /// In a function's body, those of its call and then those of the calls around it.
+    pub(super) table_arguments: &'a [&'a TableArgument<'a>],
 }
 
 /// Whether the text is the user's statement or a stored body, and where its names are looked up.
@@ -99,13 +103,14 @@ impl<'a> Resolver<'a> {
             scope,
             written_in: None,
             references,
+            table_arguments: &[],
         }
     }
 
     /// The resolver for a stored body.
     pub(super) fn for_body<'b>(&'b self, search: SearchScope<'b>, user: &'b str) -> Resolver<'b> {
         let scope = NameScope::Body { search, is_builtin: false };
-        Resolver { user, subject: user, scope, written_in: None, ..*self }
+        Resolver { user, subject: user, scope, written_in: None, table_arguments: &[], ..*self }
     }
 
     /// The resolver for the body of a view or function called `name`. A built-in body may read with
@@ -120,7 +125,7 @@ impl<'a> Resolver<'a> {
             return self.for_body(search, user);
         }
         let scope = NameScope::Body { search, is_builtin: true };
-        Resolver { user, scope, written_in: None, ..*self }
+        Resolver { user, scope, written_in: None, table_arguments: &[], ..*self }
     }
 
     fn search(&self) -> SearchScope<'_> {
@@ -310,7 +315,25 @@ impl<'a> Resolver<'a> {
         let inherits_rights = is_in_builtin && builtin::has_schema(&function.name.schema);
         let user = if inherits_rights { self.user } else { self.invoker };
         let names = self.for_named(&function.name, SearchScope::of_function(function), user);
-        Resolver { subject: if inherits_rights { self.subject } else { self.invoker }, ..names }
+        let subject = if inherits_rights { self.subject } else { self.invoker };
+        Resolver { subject, table_arguments: self.table_arguments, ..names }
+    }
+
+    /// Inlines a call in `FROM`. Returns `None` if the function is scalar.
+    fn table_call(
+        &self,
+        function: &FunctionDef,
+        args: &[ast::FunctionArg],
+        binder: &Binder,
+    ) -> Result<Option<binder::Relation>> {
+        let (tables, values) = TableArgument::split(args, &*function_definition(function)?, binder);
+        let all: Vec<_> = tables.iter().chain(self.table_arguments.iter().copied()).collect();
+        let names = Resolver { table_arguments: &all, ..self.for_function(function) };
+        let Some(rows) = inline::table_function(function, &values, &names, binder)? else {
+            return Ok(None);
+        };
+        tables.iter().try_for_each(|table| table.require_read(&function.name.name))?;
+        Ok(Some(rows))
     }
 }
 
@@ -345,6 +368,9 @@ impl NameResolver for Resolver<'_> {
         usage: RelationUse,
         binder: &Binder,
     ) -> Result<NamedRelation> {
+        if let Some(rows) = self.table_arguments.iter().find_map(|own| own.rows_of(name)) {
+            return Ok(rows?.into());
+        }
         let found = self.environment.search_relation(self.search(), name)?;
         let relation = found.ok_or_else(|| undefined_relation(name))?;
         self.record_reference(relation.object(), &relation.name().schema)?;
@@ -385,9 +411,7 @@ impl NameResolver for Resolver<'_> {
         binder: &Binder,
     ) -> Result<Option<binder::Relation>> {
         match self.sql_function(name)? {
-            Some(function) => {
-                inline::table_function(&function, args, &self.for_function(&function), binder)
-            }
+            Some(function) => self.table_call(&function, args, binder),
             None if name == [READ_FILE] => {
                 for user in [self.caller, self.user] {
                     Rights::of(user, &self.environment.auth_snapshot)

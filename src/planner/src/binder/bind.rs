@@ -18,6 +18,7 @@ use skein_base::memory::Budget;
 use skein_base::types::{Column, PgType};
 
 use super::context::RELATION_COST;
+use super::decorrelate::outer_columns;
 use super::grouping::Clause;
 use super::query::WithScope;
 use super::referenced_names::ReferencedNames;
@@ -200,6 +201,19 @@ impl<'a> Binder<'a> {
         let mut relation = self.query_for(query, &[])?;
         for column in relation.columns.iter_mut().filter(|column| column.ty == PgType::Unknown) {
             column.ty = PgType::Text;
+        }
+        Ok(relation)
+    }
+
+    /// Binds a query that must give the same rows wherever in the plan it is put.
+    pub fn repeatable_query(&self, query: &ast::Query) -> Result<Relation> {
+        let calls = self.context.volatile_calls.get();
+        let relation = self.query(query)?;
+        if self.context.volatile_calls.get() > calls || !outer_columns(&relation.plan).is_empty() {
+            bail!(
+                FeatureNotSupported,
+                "a table argument cannot be volatile or read an outer query"
+            );
         }
         Ok(relation)
     }
