@@ -11,6 +11,7 @@ pub const SCRIPTS: &[(&str, &str)] = &[
     ("skein", include_str!("system/skein.sql")),
     ("analytics", include_str!("analytics.sql")),
     ("analytics", include_str!("traffic.sql")),
+    ("analytics", include_str!("overview.sql")),
     ("analytics", include_str!("sources.sql")),
     ("analytics", include_str!("audience.sql")),
     ("analytics", include_str!("events.sql")),

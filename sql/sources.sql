@@ -18,6 +18,14 @@ CREATE FUNCTION traffic_channel(source text, medium text) RETURNS text LANGUAGE 
 $$;
 COMMENT ON FUNCTION traffic_channel IS 'The kind of a source: Direct, Search, Social, Email, Paid, AI or Referral';
 
+CREATE FUNCTION traffic_source(url text, referrer text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(nullif(url_parameter(url, 'utm_source'), ''), nullif(url_parameter(url, 'ref'), ''),
+                    -- These services are not what the rest of their domain is, and an app has no domain.
+                    CASE WHEN url_host(referrer) ~ '^(mail|outlook|docs|gemini|copilot)\.' OR referrer LIKE 'android-app:%'
+                         THEN url_host(referrer) ELSE url_domain(referrer) END)
+$$;
+COMMENT ON FUNCTION traffic_source IS 'The source of a visit that began at a URL: its utm_source or ref, else the referrer''s domain';
+
 CREATE FUNCTION visit_sources(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, site text DEFAULT NULL
 )
@@ -32,10 +40,7 @@ RETURNS TABLE (
           AND (visit_sources.site IS NULL OR site::text = visit_sources.site)
         GROUP BY post_visid_high, post_visid_low, visit_num, visit_start_time_gmt
     ), tagged AS (
-        SELECT coalesce(nullif(url_parameter(url, 'utm_source'), ''), nullif(url_parameter(url, 'ref'), ''),
-                        -- These services are not what the rest of their domain is, and an app has no domain.
-                        CASE WHEN url_host(referrer) ~ '^(mail|outlook|docs|gemini|copilot)\.' OR referrer LIKE 'android-app:%'
-                             THEN url_host(referrer) ELSE url_domain(referrer) END) AS source,
+        SELECT traffic_source(url, referrer) AS source,
                nullif(url_parameter(url, 'utm_medium'), '') AS medium,
                nullif(url_parameter(url, 'utm_campaign'), '') AS campaign,
                count(*) AS visits, coalesce(sum(revenue), 0) AS revenue
