@@ -6,6 +6,7 @@
 race     twelve queries against DuckDB and ClickHouse: the default
 first    the first query of a new process, against DuckDB
 live     a dashboard refreshed while hits arrive
+page     the web report in a browser: its first load against a refresh; needs chromium
 clients  1, 2 and 8 clients at once; needs pgbench
 export   a million rows to psql; needs psql and PostgreSQL 15
 series   a metric query against the length of its range
@@ -21,20 +22,21 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import POSTGRES, argument_parser, require
-from speed_parts import clients, cluster, export, first, live, race, scale, series
+from speed_parts import clients, cluster, export, first, live, page, race, scale, series
 from workload.dataset import Dataset
 
 PARTS: dict[str, Callable[[Dataset], None]] = {
     "race": race.report,
     "first": first.report,
     "live": live.report,
+    "page": page.report,
     "clients": clients.report,
     "export": export.report,
     "series": series.report,
     "scale": scale.report,
     "cluster": cluster.report,
 }
-PROGRAMS = {"clients": ["pgbench"], "export": ["psql", f"{POSTGRES}/initdb"]}
+PROGRAMS = {"page": ["chromium"], "clients": ["pgbench"], "export": ["psql", f"{POSTGRES}/initdb"]}
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 SMALLEST_SIZE = 0.001
 

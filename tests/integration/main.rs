@@ -11,6 +11,7 @@ mod harness;
 mod hazards;
 mod history;
 mod http;
+mod http_sql;
 mod load;
 mod login;
 mod materialized;

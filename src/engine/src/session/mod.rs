@@ -47,6 +47,7 @@ mod upkeep;
 mod vacuum;
 mod write_rows;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -65,7 +66,7 @@ pub use engine::{Engine, EngineConfig};
 pub use transaction::TransactionStatus;
 
 use crate::environment::Connection;
-use crate::settings::{MessageLevel, SettingValues};
+use crate::settings::{MessageLevel, Scope, SettingValues};
 use statistics::CacheUse;
 use temporary::TemporarySchema;
 use transaction::Transaction;
@@ -168,6 +169,16 @@ impl Session {
         let outcome = Box::pin(self.run_replayably(statement, parameters)).await;
         let (outcome, replayed) = self.finish_statement(outcome).await?;
         Ok(self.record_call(statement, began, replayed.unwrap_or(outcome)))
+    }
+
+    /// Changes settings for the whole session, as a client's startup message does.
+    pub async fn set_all(&mut self, settings: &BTreeMap<String, String>) -> Result<()> {
+        let snapshot = self.engine.catalog().snapshot().await?;
+        for (name, value) in settings {
+            self.connection.set(name, Some(value), Scope::Session, &snapshot)?;
+        }
+        self.connection.settings.lock().save_as_initial();
+        Ok(())
     }
 
     pub fn engine(&self) -> &Arc<Engine> {

@@ -34,10 +34,10 @@ pub(super) struct Args {
     #[arg(long, env = "SKEIN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:5532")]
     listen: String,
 
-    /// Also serve metric agents, Prometheus's and OpenTSDB's APIs, /health and /metrics here, with
-    /// the same logins and TLS
+    /// Also serve the reports and SQL console, metric agents, Prometheus's and OpenTSDB's APIs,
+    /// /health and /metrics here, with the same logins and TLS
     #[arg(long, env = "SKEIN_HTTP_LISTEN", value_name = "HOST:PORT")]
-    http_listen: Option<String>,
+    pub(super) http_listen: Option<String>,
 
     /// Take OpenTSDB's put lines on that port, from anyone and without TLS, and write them as this role
     #[arg(long, env = "SKEIN_PUT_ROLE", value_name = "ROLE", requires = "http_listen")]
@@ -187,7 +187,10 @@ impl Server {
     /// Serves until SIGINT or SIGTERM, and then drains.
     pub(super) async fn wait(self) -> Result<()> {
         if let Some(http) = &self.http {
-            super::print(format_args!("OpenTSDB's API is at {}\n", http.url()))?;
+            super::print(format_args!(
+                "Reports, a SQL console and the HTTP APIs are at {}\n",
+                http.url()
+            ))?;
         }
         if let Some(collector) = &self.collector {
             super::print(format_args!("Events are collected at {}\n", collector.url()))?;

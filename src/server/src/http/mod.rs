@@ -1,7 +1,8 @@
-//! The HTTP routes: what metric agents write to, OpenTSDB's and Prometheus's APIs, and monitoring.
+//! The HTTP routes: the page and its SQL, what metric agents write to, OpenTSDB's and Prometheus's
+//! APIs, and monitoring.
 //!
 //! A request is a short session: it logs in as on the wire, runs under that role's rights, and
-//! reads and writes `metrics` by the same paths as SQL.
+//! reads and writes by the same paths.
 
 mod agents;
 pub(crate) mod collect;
@@ -10,17 +11,19 @@ mod error;
 mod monitoring;
 mod opentsdb;
 mod origin;
+mod page;
 mod prometheus;
 mod put_lines;
 mod request;
 mod server;
+mod sql;
 mod store;
 
 use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Router, middleware};
 use skein_base::error::error;
 use skein_engine::session::Engine;
@@ -51,6 +54,8 @@ fn routes(state: ServerState) -> Router {
     Router::new()
         .route("/health", get(monitoring::health))
         .route("/metrics", get(monitoring::metrics))
+        .route("/sql", post(sql::post))
+        .merge(page::routes())
         .merge(agents::routes())
         .nest("/api/v1", prometheus::routes())
         .nest("/api", opentsdb::routes())

@@ -1,6 +1,6 @@
-//! Keeps web pages out of a server that has no password.
+//! Keeps other sites' pages out.
 //!
-//! Such a server trusts whatever reaches loopback, and any page in a browser on the same machine
+//! A server without a password trusts whatever reaches loopback, and any page in a browser on the same machine
 //! can. A page of another origin names itself in `Origin`. One whose own name was made to resolve to
 //! loopback counts as the same origin, but has that name in `Host`.
 
@@ -15,6 +15,7 @@ use skein_base::error::{Result, bail};
 
 use super::ServerState;
 use super::error::ErrorResponse;
+use super::request::text_of;
 use crate::listener::is_loopback;
 
 pub(super) async fn refuse_foreign(
@@ -26,6 +27,21 @@ pub(super) async fn refuse_foreign(
         check(request.headers())?;
     }
     Ok(next.run(request).await)
+}
+
+/// Refuses a request that a browser makes for a page of another origin, to which it may have added a
+/// login that it remembers. Browsers send `Sec-Fetch-Site` only over HTTPS and to loopback.
+pub(super) fn require_own(headers: &HeaderMap) -> Result<()> {
+    let [origin, host] = [header::ORIGIN, header::HOST].map(|name| text_of(headers, name));
+    let is_own = match headers.get("sec-fetch-site") {
+        Some(site) => site == "same-origin" || site == "none",
+        None if !headers.contains_key(header::ORIGIN) => true,
+        None => origin.split_once("://").is_some_and(|(_, authority)| authority == host),
+    };
+    if !is_own {
+        bail!(InsufficientPrivilege, "a page on another site may not post to skein");
+    }
+    Ok(())
 }
 
 fn check(headers: &HeaderMap) -> Result<()> {

@@ -30,6 +30,14 @@ const REFERRERS: [Option<&str>; 9] = [
     Some("https://t.co/x1"),
     Some("https://news.bbc.co.uk/travel"),
 ];
+/// The query of a visit's first page.
+const CAMPAIGNS: [&str; 4] = [
+    "?utm_source=newsletter&utm_medium=email&utm_campaign=new-season",
+    "?utm_source=google&utm_medium=cpc&utm_campaign=trail-shoes",
+    "?utm_source=instagram&utm_medium=social&utm_campaign=wild-camping",
+    "?utm_source=newsletter&utm_medium=email&utm_campaign=clearance",
+];
+const COUNTRIES: [&str; 10] = ["US", "GB", "DE", "CA", "FR", "NL", "AU", "SE", "NZ", "JP"];
 /// Category, name and price in cents, best sellers first.
 const PRODUCTS: [(&str, &str, u32); 10] = [
     ("Footwear", "Trail shoes", 11_900),
@@ -95,6 +103,7 @@ impl Page {
 struct Visitor {
     id: (u64, u64),
     agent: &'static str,
+    country: &'static str,
     first_referrer: Option<&'static str>,
     visits: i64,
 }
@@ -103,6 +112,7 @@ struct Visitor {
 struct Hit {
     visitor: Visitor,
     referrer: Option<&'static str>,
+    campaign: &'static str,
     visit_start: i64,
     number: i64,
     time: i64,
@@ -124,6 +134,25 @@ impl Hit {
             Page::Checkout => "Checkout".into(),
             Page::Thanks => "Thank you".into(),
         }
+    }
+
+    fn url(&self) -> String {
+        let path = self.page_name().to_lowercase().replace(": ", "/").replace(' ', "-");
+        format!("https://shop.example/{path}{}", self.campaign)
+    }
+
+    /// The shop names the events of its cart and checkout.
+    fn event_name(&self) -> Option<&'static str> {
+        match self.page {
+            Page::Cart => Some("Product Added"),
+            Page::Checkout => Some("Checkout Started"),
+            Page::Thanks => Some("Order Completed"),
+            _ => None,
+        }
+    }
+
+    fn properties(&self) -> Option<String> {
+        self.event_name().map(|_| format!(r#"{{"category": "{}"}}"#, self.product.0))
     }
 
     fn product_list(&self) -> Option<String> {
@@ -149,14 +178,16 @@ pub(super) fn generate(visits: u32, now: i64) -> Result<RecordBatch> {
         let returning = (!visitors.is_empty() && rng.random_bool(0.35))
             .then(|| rng.random_range(0..visitors.len()));
         let who = returning.unwrap_or_else(|| {
-            let agent = popular(&AGENTS, &mut rng);
-            visitors.push(Visitor { id: rng.random(), agent, first_referrer: referrer, visits: 0 });
+            let (agent, country) = (popular(&AGENTS, &mut rng), popular(&COUNTRIES, &mut rng));
+            let (id, first_referrer) = (rng.random(), referrer);
+            visitors.push(Visitor { id, agent, country, first_referrer, visits: 0 });
             visitors.len() - 1
         });
         visitors[who].visits += 1;
         let entry = Hit {
             visitor: visitors[who],
             referrer,
+            campaign: if rng.random_bool(0.15) { popular(&CAMPAIGNS, &mut rng) } else { "" },
             visit_start: start,
             number: 1,
             time: start,
@@ -185,6 +216,7 @@ fn next(hit: &Hit, rng: &mut StdRng) -> Option<Hit> {
     Some(Hit {
         page,
         product,
+        campaign: "",
         number: hit.number + 1,
         time: hit.time + rng.random_range(3..150),
         ..*hit
@@ -214,6 +246,11 @@ fn columns(hits: &[Hit]) -> Result<RecordBatch> {
         ("visit_referrer", text(|hit| hit.referrer.map(Into::into))),
         ("first_hit_referrer", text(|hit| hit.visitor.first_referrer.map(Into::into))),
         ("post_pagename", text(|hit| Some(hit.page_name()))),
+        ("post_page_url", text(|hit| Some(hit.url()))),
+        ("site", text(|_| Some("shop".into()))),
+        ("country_code", text(|hit| Some(hit.visitor.country.into()))),
+        ("event_name", text(|hit| hit.event_name().map(Into::into))),
+        ("properties", text(Hit::properties)),
         ("post_event_list", text(|hit| hit.page.events().map(Into::into))),
         ("post_product_list", text(Hit::product_list)),
         (

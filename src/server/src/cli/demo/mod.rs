@@ -31,8 +31,10 @@ pub(super) struct Args {
     serve: serve::Args,
 }
 
-pub(super) async fn run(args: Args, memory: Arc<Budget>) -> Result<()> {
+pub(super) async fn run(mut args: Args, memory: Arc<Budget>) -> Result<()> {
     let store = tempfile::Builder::new().prefix("skein-demo-").tempdir()?;
+    // Any free port, so that the demo starts beside whatever else is running.
+    args.serve.http_listen.get_or_insert_with(|| "127.0.0.1:0".into());
     let (config, resources) = args.serve.prepare(memory)?;
     let catalog = Location::Directory(store.path().into()).open_catalog().await?;
     let engine = Engine::open(catalog, None, resources, config).await?;
