@@ -138,6 +138,31 @@ fn a_request_is_one_transaction() {
     );
 }
 
+#[tokio::test]
+async fn nothing_commits_after_a_disconnect_a_failure_beyond_the_limit_or_in_a_read_only_request() {
+    let server = start();
+    let client = server.connect().await;
+    ask(&server, "CREATE TABLE t AS SELECT 1 AS n");
+    let sleep = "SELECT pg_sleep(3)";
+    for sql in [format!("{sleep}; DELETE FROM t"), format!("DELETE FROM t; {sleep}")] {
+        let socket = open(&server, "1.1", "", &json!({ "sql": sql }).to_string());
+        await_running(&client, sleep, 1).await;
+        drop(socket);
+        await_running(&client, sleep, 0).await;
+    }
+    let late = "DELETE FROM t; SELECT 1 / (i - 90000) FROM generate_series(1, 90000) i";
+    assert_eq!(post(&server, json!({ "sql": late, "limit": 5 })).1["error"]["sqlstate"], "22012");
+    for sql in [
+        "DELETE FROM t",
+        "BEGIN READ WRITE; DELETE FROM t; COMMIT",
+        "SET default_transaction_read_only = off; COMMIT; DELETE FROM t",
+    ] {
+        let (status, found) = post(&server, json!({ "sql": sql, "read_only": true }));
+        assert_eq!((status, &found["error"]["sqlstate"]), (400, &json!("25006")), "{sql}");
+    }
+    assert_eq!(rows(&client, "TABLE t").await, ["1"]);
+}
+
 #[test]
 fn an_error_has_its_line_and_column() {
     let server = start();
@@ -211,6 +236,11 @@ async fn a_query_ends_on_a_disconnect_a_cancel_or_a_timeout() {
     )
     .await;
     assert!(body_of(socket).contains("57014"));
+    let unread = "SELECT * FROM generate_series(1, 1000000000000)";
+    let body = json!({ "sql": unread, "settings": { "statement_timeout": 5000 } });
+    let _socket = open(&server, "1.1", "", &body.to_string());
+    await_running(&client, unread, 1).await;
+    await_running(&client, unread, 0).await;
     let timed = ask(&server, &format!("SET statement_timeout = 50; {ENDLESS}"));
     assert_eq!(timed["error"]["sqlstate"], "57014");
 }

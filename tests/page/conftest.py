@@ -21,7 +21,7 @@ SELECT timestamptz '2026-03-01 00:00+00' + v * interval '14 minutes' + n * inter
     CASE WHEN v %% 6 = 0 AND n = 1 THEN 'https://shop.example/?utm_medium=email&utm_campaign=%%3Cb%%3Espring' END,
     (ARRAY['https://www.google.com/', 'https://example.org/a'])[v %% 3], 'https://www.google.com/',
     CASE WHEN v %% 5 < 2 THEN 'Mozilla/5.0 (X11; Linux x86_64; rv:143.0) Gecko/20100101 Firefox/143.0' END,
-    (ARRAY['NZ', %(hostile)s])[v %% 11 %% 3],
+    CASE WHEN n = 1 THEN (ARRAY['NZ', %(hostile)s])[v %% 11 %% 3] END,
     CASE WHEN n = 3 THEN %(hostile)s END, CASE WHEN n = 3 THEN jsonb_build_object(%(hostile)s::text, %(hostile)s::text) END,
     CASE WHEN n = 4 THEN v::text END, CASE WHEN n = 4 THEN ';mug;1;12.5' END
 FROM generate_series(1, 300) v, generate_series(1, 4) n WHERE n <= 1 + v %% 4

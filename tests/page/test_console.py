@@ -57,6 +57,17 @@ def test_a_query_is_completed_run_charted_downloaded_and_remembered(shop, page):
     expect(page.get_by_role("textbox", name="SQL")).to_have_value(sql)
 
 
+def test_enter_starts_a_line_and_a_draft_outlives_another_screen(shop, page):
+    page.goto(shop.url + "#console")
+    expect(page.locator("summary", has_text="hits").first).to_be_visible()
+    draft = "SELECT count(*) AS c\nFROM hits h\nWHERE visit_num = 1\n"
+    page.keyboard.type(draft)
+    page.get_by_role("link", name="Metrics").click()
+    settled(page)
+    page.go_back()
+    expect(page.get_by_role("textbox", name="SQL")).to_have_value(draft)
+
+
 def test_an_error_is_marked_where_it_is(shop, page):
     page.goto(shop.url + "#console")
     run(page, "SELECT 1,\n  '😀😀😀', pge FROM hits")
@@ -73,7 +84,7 @@ def test_cancel_stops_the_query_on_the_server(shop, page):
     page.get_by_role("button", name="Run").click()
     wait_for(running)
     page.get_by_role("button", name="Cancel").click()
-    expect(page.get_by_role("status")).to_have_text("Cancelled.")
+    expect(page.get_by_role("status")).to_contain_text("Cancelled.")
     wait_for(lambda: not running())
 
 

@@ -80,7 +80,7 @@ def test_the_figures_are_those_of_sql(shop, page):
         ("Channels", "Email", "post_page_url IS NOT NULL", []),
         ("Campaigns", "<b>spring", "post_page_url IS NOT NULL", []),
         ("Countries", "New Zealand", "country_code = 'NZ'", []),
-        ("Countries", "Unknown", "country_code IS NULL", []),
+        ("Countries", "Unknown", "country_code IS NULL AND visit_page_num = 1", []),
         ("Devices", "Desktop", "user_agent IS NOT NULL", []),
     ],
 )

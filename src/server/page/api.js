@@ -79,8 +79,12 @@ export async function query(sql, { signal, limit }) {
  * @param {AbortSignal} signal
  */
 export async function csv(sql, signal) {
-  const body = JSON.stringify({ sql, settings: { TimeZone: zone(), default_transaction_read_only: "on" } });
-  const response = await request("sql", { method: "POST", body, signal, headers: { Accept: "text/csv" } });
+  const body = JSON.stringify({ sql, settings: { TimeZone: zone() }, read_only: true });
+  const headers = { Accept: "text/csv" };
+  const response = await request("sql", { method: "POST", body, signal, headers }).catch((error) => {
+    if (error.sqlstate !== "25006") throw error;
+    throw new Error("A download runs the text again, so the text must change nothing. Select only the query.");
+  });
   return response.blob().catch((error) => {
     throw signal.aborted ? error : new Error("The query failed or the connection broke before the last row.");
   });

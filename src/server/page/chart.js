@@ -23,6 +23,10 @@ const COLORS = [
 ];
 const [TEXT, GRID, CLEAR] = ["#7d8597", "rgba(125, 133, 151, 0.18)", "rgba(0, 0, 0, 0)"];
 
+/** @type {Record<string, number | string>} */
+const PERIODS = { hour: 3_600_000, day: 86_400_000, week: 604_800_000, month: "M1" };
+const A_MONDAY = "2001-01-01";
+
 const MAX_SERIES = 20;
 const MAX_BARS = 100;
 
@@ -54,9 +58,9 @@ const shortened = (text) => (text.length > 48 ? `${text.slice(0, 47)}…` : text
  * A chart of a result. The first column runs along the bottom, each later column of numbers is drawn,
  * and the other columns tell series apart.
  * @param {Pick<Result, "columns" | "types" | "rows">} result
- * @param {{bars?: boolean}} [options]
+ * @param {{since: string, until: string, unit: string}} [periods] To draw a bar for each unit of a range of time.
  */
-export function chart(result, { bars } = {}) {
+export function chart(result, periods) {
   const axis = isTime(result.types[0]) ? "date" : isNumber(result.types[0]) ? "linear" : "category";
   // A line through rows in no order would cross itself.
   const order = (/** @type {Value[]} */ [a], /** @type {Value[]} */ [b]) =>
@@ -66,7 +70,9 @@ export function chart(result, { bars } = {}) {
   const labels = axis === "category" ? [...new Set(result.rows.map(([x]) => escaped(x)))] : [];
   if (labels.length > MAX_BARS) return note(`A chart has room for ${MAX_BARS} bars. Add a LIMIT.`);
 
-  const hasBars = bars || axis === "category";
+  const bars = periods
+    ? { type: "bar", xperiod: PERIODS[periods.unit], xperiod0: A_MONDAY, xperiodalignment: "middle" }
+    : axis === "category" && { type: "bar" };
   // A time is drawn as the clock of the session's zone shows it.
   const place = (/** @type {Value} */ x) =>
     axis === "category" ? escaped(x) : axis === "date" ? String(x).replace(/(:[\d.]+)[+-][\d:]+$/, "$1") : x;
@@ -74,7 +80,7 @@ export function chart(result, { bars } = {}) {
     name: escaped(shortened(name)),
     x: x.map(place),
     y,
-    ...(hasBars ? { type: "bar" } : { mode: x.length < 40 ? "lines+markers" : "lines", line: { width: 1.8 } }),
+    ...(bars || { mode: x.length < 40 ? "lines+markers" : "lines", line: { width: 1.8 } }),
   }));
   const layout = {
     colorway: COLORS,
@@ -89,7 +95,14 @@ export function chart(result, { bars } = {}) {
     hoverlabel: { bgcolor: "#20242e", bordercolor: "#20242e", font: { color: "#fff" }, namelength: -1 },
     showlegend: traces.length > 1,
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
-    xaxis: { type: axis, automargin: true, showgrid: false, fixedrange: true, showspikes: false },
+    xaxis: {
+      type: axis,
+      range: periods && [periods.since, periods.until],
+      automargin: true,
+      showgrid: false,
+      fixedrange: true,
+      showspikes: false,
+    },
     yaxis: {
       type: "linear",
       automargin: true,

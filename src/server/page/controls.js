@@ -3,14 +3,14 @@
 import { go, state, zone } from "./address.js";
 import { h, picker } from "./dom.js";
 
-/** @param {() => import("./address.js").Changes} [also] What else the address must keep. */
-export function zonePicker(also) {
+/** @param {(zone: string) => void} [choose] */
+export function zonePicker(choose = (zone) => go({ zone })) {
   const zones = new Set(["UTC", ...Intl.supportedValuesOf("timeZone")]);
   return picker(
     "Time zone",
     [...zones].map((name) => [name, name.replaceAll("_", " ")]),
     zone(),
-    (zone) => go({ ...also?.(), zone }),
+    choose,
   );
 }
 

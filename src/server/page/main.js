@@ -28,7 +28,7 @@ async function draw() {
   shown.abort();
   const { signal } = (shown = new AbortController());
   const current = SCREENS.find(({ name }) => name === screen()) ?? SCREENS[0];
-  const focused = document.activeElement?.id;
+  const [focused, wasInMain] = [document.activeElement?.id, main.contains(document.activeElement)];
   const tab = (/** @type {typeof current} */ own) =>
     h("a", { id: own.name, href: link(own.name), ariaCurrent: own === current ? "page" : null }, own.title);
   document.title = `${current.title} · skein`;
@@ -48,6 +48,11 @@ async function draw() {
   main.ariaBusy = "false";
   const target = content.querySelector("[autofocus]") ?? document.getElementById(focused ?? "");
   if (target instanceof HTMLElement) target.focus();
+  else if (wasInMain) {
+    // What was clicked is gone, and what it changed is shown at the top.
+    main.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
 }
 
 addEventListener("hashchange", draw);

@@ -47,7 +47,6 @@ mod upkeep;
 mod vacuum;
 mod write_rows;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -172,13 +171,18 @@ impl Session {
     }
 
     /// Changes settings for the whole session, as a client's startup message does.
-    pub async fn set_all(&mut self, settings: &BTreeMap<String, String>) -> Result<()> {
+    pub async fn set_all(&mut self, settings: &[(String, String)]) -> Result<()> {
         let snapshot = self.engine.catalog().snapshot().await?;
         for (name, value) in settings {
             self.connection.set(name, Some(value), Scope::Session, &snapshot)?;
         }
         self.connection.settings.lock().save_as_initial();
         Ok(())
+    }
+
+    /// Whether the open transaction has anything to commit.
+    pub fn has_changes(&self) -> bool {
+        self.transaction.as_ref().is_some_and(Transaction::has_changes)
     }
 
     pub fn engine(&self) -> &Arc<Engine> {

@@ -25,7 +25,7 @@ pub struct SettingValues {
     /// `skein.distribute`. `None` if workers are never used.
     pub(crate) distribute: Option<Mode>,
     pub idle_in_transaction_timeout: Option<Duration>,
-    pub(crate) is_read_only: bool,
+    pub is_read_only: bool,
     pub(crate) is_repeatable_read: bool,
     pub(crate) is_superuser: bool,
     pub(crate) lock_timeout: Option<Duration>,

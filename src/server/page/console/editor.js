@@ -25,6 +25,8 @@ export class Editor {
   /** @type {ReturnType<typeof completions>} */
   #offer = { start: 0, found: [] };
   #chosen = 0;
+  /** Whether the user has asked for the list or moved in it. Until then Enter starts a new line. */
+  #isChoosing = false;
   #errorAt = -1;
   element = h("div.editor", {}, h("div.text", {}, this.#copy, this.#input), this.#list);
 
@@ -46,13 +48,14 @@ export class Editor {
       event.preventDefault();
       action();
     };
-    this.text = sql;
+    this.#input.value = sql;
+    this.#draw();
   }
 
   /** @param {string} sql */
-  set text(sql) {
-    [this.#input.value, this.#errorAt] = [sql, -1];
-    this.#complete(false);
+  replaceAll(sql) {
+    this.#input.select();
+    this.insert(sql);
   }
 
   get text() {
@@ -99,24 +102,26 @@ export class Editor {
    * @param {KeyboardEvent} event
    */
   #actionOf({ key, ctrlKey }) {
-    if (key === " " && ctrlKey) return () => this.#complete(true);
+    if (key === " " && ctrlKey) return () => this.#complete(true, true);
     const { start, found } = this.#offer;
     if (!found.length) return null;
-    if (key === "Tab" || key === "Enter") return () => this.insert(found[this.#chosen].name, start);
+    if (key === "Tab" || (key === "Enter" && this.#isChoosing))
+      return () => this.insert(found[this.#chosen].name, start);
     if (key === "Escape") return () => this.#complete(false);
     if (key === "ArrowLeft" || key === "ArrowRight") this.#complete(false);
     if (key !== "ArrowDown" && key !== "ArrowUp") return null;
     return () => {
       this.#chosen = (this.#chosen + found.length + (key === "ArrowDown" ? 1 : -1)) % found.length;
+      this.#isChoosing = true;
       this.#draw();
     };
   }
 
   /** @param {boolean} isWanted */
-  #complete(isWanted) {
+  #complete(isWanted, isChoosing = false) {
     const offers = isWanted && this.text.length <= MAX_STYLED_LENGTH;
     this.#offer = offers ? completions(this.text, this.#input.selectionStart, this.tables) : { start: 0, found: [] };
-    this.#chosen = 0;
+    [this.#chosen, this.#isChoosing] = [0, isChoosing];
     this.#draw();
   }
 

@@ -13,9 +13,7 @@ import { grid } from "./grid.js";
  * @param {() => void} download
  */
 export function output(result, download) {
-  const size = result.truncated
-    ? `The first ${plural(result.rows.length, "row")}; the download has all`
-    : plural(result.rows.length, "row");
+  const size = result.truncated ? `The first ${plural(result.rows.length, "row")}` : plural(result.rows.length, "row");
   const summary = h(
     "span.summary",
     { role: "status" },
@@ -37,7 +35,7 @@ export function output(result, download) {
     );
   }
   choose(state().get("as") === "chart" ? "chart" : "table");
-  const save = h("button", { onclick: download }, "Download CSV");
+  const save = result.command === "SELECT" && h("button", { onclick: download }, "Download CSV");
   return h("div.tall", {}, h("div.row", {}, summary, h("div.switch", {}, ...views), save), ...notices, body);
 }
 

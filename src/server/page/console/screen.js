@@ -12,12 +12,19 @@ import { listTables, tableList } from "./tables.js";
 
 const MAX_ROWS = 10_000;
 
+/** The editor's text when the console was last left, and the SQL that the address had then. */
+let draft = { role: "", addressed: "", text: "" };
+
 /**
  * @param {AbortSignal} leaving
  * @param {string} role
  */
 export async function consoleScreen(leaving, role) {
-  const editor = new Editor(state().get("sql") ?? "", run);
+  let addressed = state().get("sql") ?? "";
+  const isResumed = draft.role === role && [draft.addressed, ""].includes(addressed);
+  const isFollowed = wasFollowed(addressed);
+  const editor = new Editor(isResumed && !isFollowed ? draft.text : addressed, run);
+  leaving.addEventListener("abort", () => (draft = { role, addressed, text: editor.text }));
   const [tables, past, problem] = [h("div"), h("div.history"), h("div")];
   const results = h(
     "div.card.results",
@@ -37,7 +44,12 @@ export async function consoleScreen(leaving, role) {
     try {
       await work(AbortSignal.any([stop.signal, leaving]));
     } catch (error) {
-      fill(problem, stop.signal.aborted ? h("p.note", { role: "status" }, "Cancelled.") : failure(error));
+      fill(
+        problem,
+        stop.signal.aborted
+          ? h("p.note", { role: "status" }, "Cancelled. Anything that had been committed stays.")
+          : failure(error),
+      );
     }
     [cancel.disabled, results.ariaBusy, start.ariaDisabled] = [true, "false", "false"];
   }
@@ -46,8 +58,10 @@ export async function consoleScreen(leaving, role) {
     const { sql, start } = editor.take();
     if (!sql.trim()) return;
     attempt(async (signal) => {
-      if (mayKeep(editor.text) && editor.text !== state().get("sql"))
-        history.pushState(null, "", changed({ sql: editor.text }));
+      if (mayKeep(editor.text) && editor.text !== addressed) {
+        addressed = editor.text;
+        history.pushState(null, "", changed({ sql: addressed }));
+      }
       if (mayKeep(sql)) remember(role, sql);
       drawHistory();
       fill(results);
@@ -74,7 +88,7 @@ export async function consoleScreen(leaving, role) {
 
   function drawHistory() {
     const entries = remembered(role).map((sql) =>
-      h("button.plain.code", { title: sql, onclick: () => (editor.text = sql) }, h("span", {}, sql)),
+      h("button.plain.code", { title: sql, onclick: () => editor.replaceAll(sql) }, h("span", {}, sql)),
     );
     const onclick = () => {
       forget(role);
@@ -90,14 +104,14 @@ export async function consoleScreen(leaving, role) {
 
   drawTables();
   drawHistory();
-  if (wasFollowed(editor.text)) run();
+  if (isFollowed) run();
   const actions = h(
     "div.row.actions",
     {},
     start,
     cancel,
     h("small", {}, "Ctrl+Enter runs"),
-    zonePicker(() => ({ sql: mayKeep(editor.text) ? editor.text : null })),
+    zonePicker((zone) => history.replaceState(null, "", changed({ zone }))),
   );
   return h(
     "div.console",

@@ -36,7 +36,7 @@ export function tokens(sql) {
 export function completions(sql, caret, tables) {
   const all = tokens(sql);
   const current = all.find(({ start, text }) => start < caret && caret <= start + text.length);
-  if (current?.kind === "comment" || current?.kind === "string") return { start: caret, found: [] };
+  if (["comment", "string", "number"].includes(current?.kind ?? "")) return { start: caret, found: [] };
   let start = current?.kind === "name" || current?.kind === "keyword" ? current.start : caret;
   const before = all.filter((token) => token.start < start && token.text.trim());
   const qualifier = before.at(-1)?.text === "." ? before.at(-2) : undefined;
@@ -53,7 +53,6 @@ export function completions(sql, caret, tables) {
   const fitting = candidates.filter(({ name }) =>
     [name, name.slice(1)].slice(0, name[0] === '"' ? 2 : 1).some((own) => own.toLowerCase().startsWith(typed)),
   );
-  // With a whole word typed, Enter must start a new line and not make the word a longer one.
   const isWhole = KEYWORDS.has(typed.toUpperCase()) || fitting.some(({ name }) => name.toLowerCase() === typed);
   return {
     start,

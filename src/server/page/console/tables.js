@@ -35,7 +35,7 @@ export async function listTables(signal) {
   const tables = [];
   for (const [name, isView, column, type, rows, bytes, days, first, last] of (await query(TABLES, { signal })).rows) {
     if (tables.at(-1)?.name !== name) {
-      const size = bytes ? `${plural(rows, "row")} · ${bytes}` : isView ? "" : "empty";
+      const size = bytes ? `${plural(rows, "row")} · ${bytes}` : "";
       tables.push({
         name: String(name),
         isView: !!isView,

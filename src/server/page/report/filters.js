@@ -9,8 +9,8 @@ import { literal } from "../sql.js";
 /**
  * @typedef {object} Filter
  * @property {string} label
- * @property {string} value What is compared: an expression over a hit, or over the window `visit`.
- * @property {boolean} [ofAnyHit] Whether one hit with the value is enough for its visit.
+ * @property {string} value What is compared: an expression over the window `visit`, as the named query has it.
+ * @property {boolean} [ofAnyHit] Whether the value is a hit's, and one such hit is enough for its visit.
  * @property {string} [missing] What to call NULL.
  * @property {(value: string) => string} [show]
  */
@@ -20,6 +20,8 @@ const VISIT = "WINDOW visit AS (PARTITION BY post_visid_high, post_visid_low, vi
 /** @type {(column: string, order?: string) => string} */
 const first = (column, order = "visit_page_num, ts, page") =>
   `first_value(${column}) OVER (visit ORDER BY ${column} IS NULL, ${order})`;
+
+const ofAgent = (/** @type {string} */ name) => `coalesce(${name}(min(user_agent) OVER visit), 'Other')`;
 
 const LANDING = first("post_page_url");
 const SOURCE = `analytics.traffic_source(${LANDING}, min(visit_referrer) OVER visit)`;
@@ -36,11 +38,11 @@ const FILTERS = {
   },
   source: { label: "Source", value: SOURCE, missing: "Direct" },
   campaign: { label: "Campaign", value: `url_parameter(${LANDING}, 'utm_campaign')` },
-  domain: { label: "Referrer", value: "referrer_domain" },
-  device: { label: "Device", value: "coalesce(device_type(user_agent), 'Other')" },
-  system: { label: "System", value: "coalesce(operating_system(user_agent), 'Other')" },
-  browser: { label: "Browser", value: "browser" },
-  country: { label: "Country", value: "country_code", missing: "Unknown", show: country },
+  domain: { label: "Referrer", value: "referrer_domain", ofAnyHit: true },
+  device: { label: "Device", value: ofAgent("device_type") },
+  system: { label: "System", value: ofAgent("operating_system") },
+  browser: { label: "Browser", value: ofAgent("browser_family") },
+  country: { label: "Country", value: "min(country_code::text) OVER visit", missing: "Unknown", show: country },
 };
 
 /** The filters in the address. `page=x` asks for a value there, and `no-page` for NULL. */
@@ -75,19 +77,11 @@ export function filterChips() {
  * @param {string[]} scope Conditions for the report's site and range, which windows must not look beyond.
  */
 export function filteredHits(scope) {
-  /** @type {[string[], string[]]} */
-  const [ofHits, ofVisits] = [[], []];
-  for (const { name, value } of active()) {
+  const tests = active().map(({ name, value }) => {
     const { value: expression, ofAnyHit } = FILTERS[name];
     const test = value === null ? `${expression} IS NULL` : `${expression} = ${literal(value)}`;
-    if (ofAnyHit) ofVisits.push(`bool_or(${test}) OVER visit`);
-    else (expression.includes(" OVER ") ? ofVisits : ofHits).push(test);
-  }
-  if (!ofVisits.length) return ofHits.length ? `(SELECT * FROM hits WHERE ${ofHits.join(" AND ")})` : null;
-  const clauses = [
-    `WHERE ${["reportable", ...scope, ...ofHits].join(" AND ")}`,
-    VISIT,
-    `QUALIFY ${ofVisits.join(" AND ")}`,
-  ];
-  return `(${["SELECT * FROM hits", ...clauses].join("\n        ")})`;
+    return ofAnyHit ? `bool_or(${test}) OVER visit` : test;
+  });
+  const clauses = [`WHERE ${["reportable", ...scope].join(" AND ")}`, VISIT, `QUALIFY ${tests.join(" AND ")}`];
+  return tests.length ? `(${["SELECT * FROM hits", ...clauses].join("\n        ")})` : null;
 }

@@ -38,7 +38,7 @@ export function overview(scope) {
     title: `${label} by ${unit}`,
     className: "timeline",
     sql: () => `SELECT time, ${column} FROM ${scope.call("timeline", [`unit => '${unit}'`])}`,
-    draw: (result) => chart(result, { bars: true }),
+    draw: (result) => chart(result, { ...scope.period.range, unit }),
   });
   return [headline, timeline];
 }

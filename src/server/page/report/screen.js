@@ -51,7 +51,10 @@ export async function reportScreen(signal) {
     now.element,
   );
   const chips = filterChips();
-  loadAll([...top, now, ...groups.flatMap(({ panels }) => panels)], state().has("live"), signal);
+  const { last } = scope.period;
+  // Titles and axes show the days, so a live report is drawn afresh after midnight.
+  const midnight = { load: async () => void (scope.period.last !== last && dispatchEvent(new Event("hashchange"))) };
+  loadAll([midnight, ...top, now, ...groups.flatMap(({ panels }) => panels)], state().has("live"), signal);
   return h(
     "div.report",
     {},

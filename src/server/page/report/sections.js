@@ -50,7 +50,7 @@ export function sections(scope) {
     panel({
       title,
       sql: () => `SELECT ${columns} FROM ${scope.call(name)}`,
-      draw: (result) => chart(result, { bars: true }),
+      draw: (result) => chart(result, { ...scope.period.range, unit: "day" }),
     });
 
   const sources = [

@@ -17,7 +17,9 @@ impl<E: Into<Error>> From<E> for ErrorResponse {
         let status = match &error.state.code()[..2] {
             _ if error.state == SqlState::InsufficientPrivilege => StatusCode::FORBIDDEN,
             "28" => StatusCode::UNAUTHORIZED,
-            "08" | "0A" | "21" | "22" | "23" | "42" | "54" => StatusCode::BAD_REQUEST,
+            "08" | "0A" | "21" | "22" | "23" | "25" | "2B" | "3F" | "42" | "54" => {
+                StatusCode::BAD_REQUEST
+            }
             "40" | "53" | "57" => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };

@@ -7,25 +7,25 @@ mod format;
 mod statements;
 
 use std::collections::BTreeMap;
+use std::future::{poll_fn, ready};
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{ConnectInfo, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use futures::{StreamExt, stream};
+use futures::channel::mpsc;
+use futures::{SinkExt, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use skein_base::error::Result;
+use skein_base::error::{Result, error};
 
 use super::error::ErrorResponse;
 use super::request::{ApiRequest, text_of};
 use super::{ServerState, dispatch, origin};
-use crate::listener::ClientThreads;
 use format::Format;
-use statements::Statements;
+use statements::{Statements, interruptible};
 
 /// About how much of the body is made at a time.
 const PIECE_BYTES: usize = 64 << 10;
@@ -37,7 +37,10 @@ struct SqlRequest {
     /// As they were written, so that a number keeps its digits.
     params: Option<Vec<Box<RawValue>>>,
     #[serde(default)]
-    settings: BTreeMap<String, String>,
+    settings: BTreeMap<String, Box<RawValue>>,
+    /// Unlike the setting, the statements cannot turn this off.
+    #[serde(default)]
+    read_only: bool,
     /// The most rows to send.
     limit: Option<u64>,
 }
@@ -76,24 +79,11 @@ async fn respond(
     if writer.is_done {
         return Ok((headers, first).into_response());
     }
-    let threads = state.config.threads.clone();
-    let rest = stream::try_unfold(Some(writer), move |writer| later_piece(threads.clone(), writer));
-    Ok((headers, Body::from_stream(stream::iter([Ok(first)]).chain(rest))).into_response())
-}
-
-/// The next piece of the body, and the writer if it has more.
-async fn later_piece(
-    threads: Arc<ClientThreads>,
-    writer: Option<Box<BodyWriter>>,
-) -> Result<Option<(Bytes, Option<Box<BodyWriter>>)>> {
-    let Some(mut writer) = writer else { return Ok(None) };
-    let write = async move {
-        Ok(Some(match writer.piece().await {
-            Ok(piece) => (piece, (!writer.is_done).then_some(writer)),
-            Err(error) => (writer.format.interruption(error)?.into(), None),
-        }))
-    };
-    dispatch::until_dropped(&threads, write).await?
+    let (threads, (sender, rest)) = (state.config.threads.clone(), mpsc::channel(1));
+    let writing = async move { dispatch::until_dropped(&threads, writer.send_rest(sender)).await };
+    let panic = stream::once(writing).filter_map(|ended| ready(ended.err().map(Err)));
+    let body = stream::iter([Ok(first)]).chain(stream::select(rest, panic));
+    Ok((headers, Body::from_stream(body)).into_response())
 }
 
 struct BodyWriter {
@@ -104,6 +94,24 @@ struct BodyWriter {
 }
 
 impl BodyWriter {
+    /// A client that stops reading keeps its query only until that is cancelled or times out.
+    async fn send_rest(mut self: Box<Self>, mut body: mpsc::Sender<Result<Bytes>>) {
+        let sending = async {
+            while !self.is_done {
+                let gone = |_| error!(QueryCanceled, "the client has gone");
+                let room = poll_fn(|context| body.poll_ready(context).map_err(gone));
+                interruptible(&self.statements.backend, room).await?;
+                body.start_send(Ok(self.piece().await?)).map_err(gone)?;
+            }
+            Ok(())
+        };
+        if let Err(cause) = sending.await {
+            let last = self.format.interruption(cause).map(Bytes::from);
+            drop(self);
+            body.send(last).await.ok();
+        }
+    }
+
     async fn piece(&mut self) -> Result<Bytes> {
         let (statements, mut out) = (&mut self.statements, Vec::new());
         if !std::mem::replace(&mut self.is_started, true) {

@@ -21,7 +21,7 @@ use super::SqlRequest;
 
 pub(super) struct Statements {
     session: Session,
-    backend: Registration,
+    pub(super) backend: Registration,
     began: Instant,
     /// The rest describes the last statement's result.
     pub(super) columns: Vec<Column>,
@@ -60,7 +60,13 @@ impl Statements {
             sent: 0,
             limit: asked.limit.unwrap_or(u64::MAX),
         };
-        own.session.set_all(&asked.settings).await?;
+        let mut settings = Vec::new();
+        for (name, value) in &asked.settings {
+            settings.extend(text(value, false)?.map(|value| (name.clone(), value)));
+        }
+        settings
+            .extend(asked.read_only.then(|| ("default_transaction_read_only".into(), "on".into())));
+        own.session.set_all(&settings).await?;
         let statements = parser::parse(&asked.sql)?;
         let params = asked.params.as_deref().unwrap_or_default();
         if statements.len() != 1 && !params.is_empty() {
@@ -69,6 +75,9 @@ impl Statements {
         for (index, statement) in statements.iter().enumerate() {
             // The rows that nobody sees are computed too, since they may fail.
             while own.next_batch().await?.is_some() {}
+            if asked.read_only && !own.session.settings().is_read_only {
+                bail!(ReadOnlySqlTransaction, "a read-only request cannot be made read-write");
+            }
             own.session.set_ends_block(index + 1 == statements.len());
             own.execute(statement, params).await?;
         }
@@ -80,6 +89,13 @@ impl Statements {
 
     async fn execute(&mut self, statement: &Statement, params: &[Box<RawValue>]) -> Result<()> {
         let Self { session, backend, .. } = self;
+        if let StatementKind::Client(_) = statement.kind {
+            bail!(
+                FeatureNotSupported,
+                "cursors, PREPARE and COPY to or from the client need the Postgres wire"
+            );
+        }
+        require_wanted(backend).await?;
         backend.begin_query(statement.loggable());
         backend.set_timeout(session.statement_timeout());
         session.begin_implicit();
@@ -94,10 +110,13 @@ impl Statements {
             _ => interruptible(backend, running).await?,
         };
         if session.is_commit_due() {
+            require_wanted(backend).await?;
             outcome = session.end_implicit().await?.unwrap_or(outcome);
         }
         (self.columns, self.stream, self.command) = match outcome {
-            Outcome::Rows { columns, stream, tag } => (columns, Some(stream), tag.into()),
+            Outcome::Rows { columns, stream, tag } => {
+                (columns, Some(stream), tag.split(' ').take(1).collect())
+            }
             Outcome::Done(tag) => (Vec::new(), None, tag),
             Outcome::Control(control) => (Vec::new(), None, control.command_tag().into()),
         };
@@ -133,6 +152,11 @@ impl Statements {
     }
 
     pub(super) async fn commit(&mut self) -> Result<Summary> {
+        if self.session.has_changes() {
+            // A failure beyond the limit must undo them too.
+            while self.next_batch().await?.is_some() {}
+            require_wanted(&self.backend).await?;
+        }
         self.stream = None;
         self.session.end_implicit().await?;
         Ok(Summary {
@@ -144,8 +168,17 @@ impl Statements {
     }
 }
 
+/// Stops here if the client has left or cancelled during work that never yielded, such as `pg_sleep`.
+async fn require_wanted(backend: &Backend) -> Result<()> {
+    tokio::task::yield_now().await;
+    backend.check()
+}
+
 /// Awaits `work` until the statement times out, or `pg_cancel_backend` or its kin stop it.
-async fn interruptible<T>(backend: &Backend, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn interruptible<T>(
+    backend: &Backend,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let signal = async {
         loop {
             backend.check()?;
