@@ -160,7 +160,8 @@ async fn nothing_commits_after_a_disconnect_a_failure_beyond_the_limit_or_in_a_r
         let (status, found) = post(&server, json!({ "sql": sql, "read_only": true }));
         assert_eq!((status, &found["error"]["sqlstate"]), (400, &json!("25006")), "{sql}");
     }
-    assert_eq!(rows(&client, "TABLE t").await, ["1"]);
+    let (_, left) = post(&server, json!({ "sql": "TABLE t", "read_only": true }));
+    assert_eq!(left["rows"], json!([[1]]));
 }
 
 #[test]

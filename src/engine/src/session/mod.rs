@@ -180,6 +180,11 @@ impl Session {
         Ok(())
     }
 
+    /// Makes every transaction of the session read-only, whatever its statements set.
+    pub fn forbid_writes(&mut self) {
+        self.connection.settings.lock().forbid_writes();
+    }
+
     /// Whether the open transaction has anything to commit.
     pub fn has_changes(&self) -> bool {
         self.transaction.as_ref().is_some_and(Transaction::has_changes)

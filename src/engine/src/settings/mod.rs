@@ -156,6 +156,12 @@ impl Settings {
         }
     }
 
+    pub(crate) fn forbid_writes(&mut self) {
+        for layer in [&mut self.initial, &mut self.session, &mut self.current] {
+            Arc::make_mut(layer).forbids_writes = true;
+        }
+    }
+
     /// Marks the point after which the transaction's isolation level cannot be changed.
     pub(crate) fn freeze_modes(&mut self) {
         self.modes_frozen = true;

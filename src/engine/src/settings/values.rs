@@ -25,7 +25,9 @@ pub struct SettingValues {
     /// `skein.distribute`. `None` if workers are never used.
     pub(crate) distribute: Option<Mode>,
     pub idle_in_transaction_timeout: Option<Duration>,
-    pub is_read_only: bool,
+    pub(crate) is_read_only: bool,
+    /// Like `is_read_only`, but no statement can turn it off.
+    pub(super) forbids_writes: bool,
     pub(crate) is_repeatable_read: bool,
     pub(crate) is_superuser: bool,
     pub(crate) lock_timeout: Option<Duration>,
@@ -71,6 +73,7 @@ impl SettingValues {
             distribute: None,
             idle_in_transaction_timeout: None,
             is_read_only: false,
+            forbids_writes: false,
             is_repeatable_read: false,
             is_superuser: false,
             lock_timeout: None,
@@ -132,7 +135,7 @@ impl SettingValues {
     }
 
     pub(crate) fn require_writable(&self, statement: &str) -> Result<()> {
-        if self.is_read_only {
+        if self.is_read_only || self.forbids_writes {
             bail!(ReadOnlySqlTransaction, "cannot execute {statement} in a read-only transaction");
         } else if self.as_of.is_some() {
             bail!(ReadOnlySqlTransaction, "cannot execute {statement} while skein.as_of is set");

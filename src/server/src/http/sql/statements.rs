@@ -64,8 +64,9 @@ impl Statements {
         for (name, value) in &asked.settings {
             settings.extend(text(value, false)?.map(|value| (name.clone(), value)));
         }
-        settings
-            .extend(asked.read_only.then(|| ("default_transaction_read_only".into(), "on".into())));
+        if asked.read_only {
+            own.session.forbid_writes();
+        }
         own.session.set_all(&settings).await?;
         let statements = parser::parse(&asked.sql)?;
         let params = asked.params.as_deref().unwrap_or_default();
@@ -75,9 +76,6 @@ impl Statements {
         for (index, statement) in statements.iter().enumerate() {
             // The rows that nobody sees are computed too, since they may fail.
             while own.next_batch().await?.is_some() {}
-            if asked.read_only && !own.session.settings().is_read_only {
-                bail!(ReadOnlySqlTransaction, "a read-only request cannot be made read-write");
-            }
             own.session.set_ends_block(index + 1 == statements.len());
             own.execute(statement, params).await?;
         }
