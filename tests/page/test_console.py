@@ -39,7 +39,7 @@ def test_a_query_is_completed_run_charted_downloaded_and_remembered(shop, page):
     settled(page)
     expected = [[name, str(count)] for name, count in shop.rows(sql)]
     assert cells(page.locator(".grid")) == expected
-    assert downloaded(page)[1:] == [[name.replace("=1", "'=1"), n] for name, n in expected]
+    assert downloaded(page)[1:] == [[name.replace("=1+", "'=1+"), n] for name, n in expected]
     page.get_by_role("button", name="Chart").click()
     assert traces(page.locator("main")) == {"count": [int(count) for _, count in expected]}
     expect(page.locator(".xtick", has_text="<img")).to_have_text(HOSTILE)
