@@ -7,6 +7,7 @@ import datetime as dt
 import shutil
 import socket
 import statistics
+import sys
 import tempfile
 from urllib.parse import urlencode
 
@@ -17,7 +18,7 @@ from tables import table
 from workload.dataset import INPUT_COLUMNS, WEEK, Dataset
 from workload.generate import FIRST_DAY
 
-REFRESHES = 5
+REFRESHES = 3
 DRAWN = """() => document.querySelector("main[aria-busy=false]")
     && !document.querySelector("[aria-busy=true], .chart:empty")"""
 
@@ -57,6 +58,7 @@ def load(page: Page, url: str) -> float:
 
     page.goto("about:blank")
     time = milliseconds(work)
+    print(f"{time:.0f} ms: {url}", file=sys.stderr)
     if errors := page.get_by_role("alert").all_inner_texts():
         raise SystemExit(f"the report failed: {errors}")
     return time
