@@ -9,7 +9,6 @@ import socket
 import statistics
 import sys
 import tempfile
-from urllib.parse import urlencode
 
 import psycopg
 from harness import milliseconds, serve
@@ -44,9 +43,6 @@ def report(data: Dataset) -> None:
                 repeat_hits(connection, second)
                 after_hits.append(load(page, page.url))
             times["Refresh after a second's new hits"] = statistics.mean(after_hits)
-            [(top,)] = connection.execute("SELECT page FROM top_pages(n => 1)")
-            filtered = f"http://{address}/#report?{urlencode({'page': top})}"
-            times["Filtered by the top page"] = load(page, filtered)
     rows = [[name, time, f"{time / first:.3f}"] for name, time in times.items()]
     table(["Web report", "ms", "Of the first load"], rows)
 
