@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -79,6 +80,31 @@ def listen(*command: str | Path) -> Iterator[tuple[str, int]]:
 def serve(skein: str, store: Path | str, *flags: str) -> Iterator[Server]:
     with listen(skein, "serve", "--data", store, *flags) as (address, pid):
         yield Server(f"postgresql://skein@{address}/skein", pid)
+
+
+@contextlib.contextmanager
+def cluster(
+    skein: str, store: Path, workers: int, *flags: str
+) -> Iterator[tuple[psycopg.Connection, list[int]]]:
+    """A connection to a front end with so many workers, and the process ids: the front end's first."""
+    with contextlib.ExitStack() as stack:
+        command = skein, "worker", "--data", store, *flags
+        pids = dict(stack.enter_context(listen(*command)) for _ in range(workers))
+        listed = ["--workers", ",".join(pids)] if pids else []
+        front = stack.enter_context(serve(skein, store, *flags, *listed))
+        yield stack.enter_context(front.connect()), [front.pid, *pids.values()]
+
+
+def processor_ms(pid: int) -> float:
+    """The processor time that a process has used. Linux only."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) * 1000 / os.sysconf("SC_CLK_TCK")
+
+
+def counted(connection: psycopg.Connection, sql: str, *names: str) -> list[int]:
+    """Run a query, and give the sums of some counters in its `EXPLAIN ANALYZE`."""
+    plan = str(connection.execute(f"EXPLAIN ANALYZE {sql}".encode()).fetchall())
+    return [sum(map(int, re.findall(rf"\b{name}=(\d+)", plan))) for name in names]
 
 
 @contextlib.contextmanager

@@ -4,17 +4,13 @@ All processes share this machine's cores, so the figures are what distribution c
 divides the work. They cannot show what more machines would gain. Linux only.
 """
 
-import contextlib
 import datetime as dt
-import os
-import re
 import statistics
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import psycopg
-from harness import listen, query_ms, run, serve
+from harness import cluster, counted, processor_ms, query_ms, run
 from tables import table
 from workload.dataset import Dataset
 from workload.generate import FIRST_DAY
@@ -42,7 +38,7 @@ def report(data: Dataset) -> None:
     slides: dict[int, dict[str, Cost]] = {}
     answers = []
     for count in range(4):
-        with cluster(data, store, count) as (connection, pids):
+        with cluster(data.skein, store, count, *FLAGS) as (connection, pids):
             for mode, costs in ("off", scans), ("on", slides):
                 connection.execute(f"SET skein.result_cache = {mode}".encode())
                 costs[count] = {
@@ -63,18 +59,6 @@ def report(data: Dataset) -> None:
         print()
 
 
-@contextlib.contextmanager
-def cluster(
-    data: Dataset, store: Path, count: int
-) -> Iterator[tuple[psycopg.Connection, list[int]]]:
-    with contextlib.ExitStack() as stack:
-        command = data.skein, "worker", "--data", store, *FLAGS
-        workers = dict(stack.enter_context(listen(*command)) for _ in range(count))
-        flags = ["--workers", ",".join(workers)] if workers else []
-        front = stack.enter_context(serve(data.skein, store, *FLAGS, *flags))
-        yield stack.enter_context(front.connect()), [front.pid, *workers.values()]
-
-
 def moved(query: Query, step: int) -> str:
     since = FIRST_DAY + dt.timedelta(hours=9, minutes=30 + 21 * step)
     return query.for_skein(since, since + dt.timedelta(days=DAYS - 1, hours=5))
@@ -88,14 +72,8 @@ def measure(connection: psycopg.Connection, pids: list[int], query: Query) -> Co
     before = [processor_ms(pid) for pid in pids]
     ms = statistics.mean(query_ms(connection, statement) for statement in ranges[2:-1])
     used = [(processor_ms(pid) - then) / ROUNDS for pid, then in zip(pids, before, strict=True)]
-    plan = str(connection.execute(f"EXPLAIN ANALYZE {ranges[-1]}".encode()).fetchall())
-    sent, received = (re.findall(rf"bytes_{way}=(\d+)", plan) for way in ("sent", "received"))
-    return Cost(ms, used, sum(map(int, sent)) / 1000, sum(map(int, received)) / 1000)
-
-
-def processor_ms(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
-    return (int(user) + int(system)) * 1000 / os.sysconf("SC_CLK_TCK")
+    sent, received = counted(connection, ranges[-1], "bytes_sent", "bytes_received")
+    return Cost(ms, used, sent / 1000, received / 1000)
 
 
 def total(costs: Iterable[Cost]) -> list[object]:

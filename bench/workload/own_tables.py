@@ -1,6 +1,7 @@
 """A folder that defines some tables and a dashboard on them, and the engines that hold them.
 
-generate.sql    DuckDB views with the rows, one for each table; `{size}` is a factor on their number
+generate.sql    DuckDB views with the rows, one for each table; `{size}` is a factor on their number,
+                and `{days}` the days that they may be spread over
 skein.sql       the tables as a user would declare them; the first has the time column `ts`
 clickhouse.sql  the same as ClickHouse does best
 queries.sql     each after a line `-- name:`, and perhaps ClickHouse's own form after `-- clickhouse:`
@@ -31,9 +32,11 @@ CLICKHOUSE_SETTINGS = "session_timezone = 'UTC', join_use_nulls = 1, group_by_us
 class Workload:
     """The data and the peers' tables are built once. Deleting built.json builds them again."""
 
-    def __init__(self, name: str, work: Path, size: float, memory_limit: str | None) -> None:
+    def __init__(
+        self, name: str, work: Path, size: float, memory_limit: str | None, days: int = 14
+    ) -> None:
         self.source = Path(name) if "/" in name else Path(__file__).with_name(name)
-        self.folder = work / f"{self.source.name}-{size:g}"
+        self.folder = work / f"{self.source.name}-{size:g}-{days}"
         self.memory_limit = memory_limit
         self.peers = ["duckdb"] if memory_limit else ["duckdb", "clickhouse"]
         self.tables: list[str] = re.findall(r"CREATE TABLE (\w+)", self._text("skein"))
@@ -44,7 +47,7 @@ class Workload:
         record = self.folder / "built.json"
         self.built: dict[str, Any] = json.loads(record.read_text()) if record.exists() else {}
         if "duckdb_seconds" not in self.built:
-            self._generate(size)
+            self._generate(size, days)
         if "clickhouse" in self.peers and "clickhouse_bytes" not in self.built:
             self._load_clickhouse()
         record.write_text(json.dumps(self.built))
@@ -113,12 +116,13 @@ class Workload:
     def _file(self, table: str) -> Path:
         return self.folder / f"{table}.parquet"
 
-    def _generate(self, size: float) -> None:
+    def _generate(self, size: float, days: int) -> None:
         print(f"generating data in {self.folder}", file=sys.stderr)
         with duckdb.connect() as duck:
             duck.execute(f"SET memory_limit = '4GB'; SET temp_directory = '{self.folder}/spill'")
             duck.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            duck.execute(self._text("generate").replace("{size}", str(size)))
+            views = self._text("generate").replace("{size}", str(size))
+            duck.execute(views.replace("{days}", str(days)))
             for name in self.tables:
                 duck.execute(f"COPY (FROM {name}) TO '{self._file(name)}' (COMPRESSION zstd)")
             self.built["sampled"] = [value for (value,) in duck.sql("FROM sampled").fetchall()]

@@ -62,3 +62,19 @@ def test_an_unusable_file_stops_the_start(skein, ours, tmp_path, command, kind):
     done = skein.run(*command, **ours | {f"SKEIN_CLUSTER_{kind}": str(tmp_path / "empty.pem")})
     assert done.returncode == 1
     assert "empty.pem" in done.stderr
+
+
+def test_workers_shuffle_to_each_other_under_the_same_authority(skein, ours):
+    skein.succeed(
+        "sql",
+        "-c",
+        """CREATE TABLE t (ts timestamptz NOT NULL) PARTITION BY RANGE (ts);
+        INSERT INTO t SELECT timestamptz '2024-01-01' + n * interval '1 day'
+        FROM generate_series(1, 8) AS n""",
+    )
+    workers = ",".join(f"localhost:{skein.start('worker', **ours).port}" for _ in range(2))
+    with skein.start("serve", "--workers", workers, **ours).connect() as connection:
+        connection.execute(ON_THE_WORKER)
+        plan = str(connection.execute("EXPLAIN ANALYZE SELECT DISTINCT ts FROM t").fetchall())
+    assert plan.count("bytes_shuffled") == 2
+    assert "lost" not in plan

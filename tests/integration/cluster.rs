@@ -11,7 +11,7 @@ const DAYS: u32 = 120;
 const BY_BROWSER: &str = "SELECT browser, count(*), max(page) FROM hits GROUP BY 1";
 
 /// A connection that sends all it can to the workers.
-async fn forcing(server: &Server) -> Client {
+pub(crate) async fn forcing(server: &Server) -> Client {
     let client = server.connect().await;
     rows(&client, "SET skein.distribute = always").await;
     client
@@ -30,7 +30,7 @@ async fn filled(server: &Server) -> Client {
     client
 }
 
-async fn explain(client: &Client, how: &str, query: &str) -> String {
+pub(crate) async fn explain(client: &Client, how: &str, query: &str) -> String {
     rows(client, &format!("EXPLAIN {how} {query}")).await.join("\n")
 }
 
@@ -41,7 +41,7 @@ async fn slices(client: &Client, query: &str) -> [u32; 2] {
 }
 
 async fn until_stages(client: &Client, count: usize) {
-    while explain(client, "", BY_BROWSER).await.matches("Stage").count() != count {
+    while explain(client, "", BY_BROWSER).await.matches("Exec on worker").count() != count {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }
@@ -69,7 +69,7 @@ async fn a_large_aggregate_leaves_by_itself_and_comes_home_if_no_worker_is_left(
     rows(&client, "CREATE TABLE t AS SELECT n % 3 AS n FROM generate_series(1, 1000000) n").await;
     rows(&client, "SET skein.result_cache = off").await;
     let query = "SELECT sum(n) FROM t";
-    assert!(explain(&client, "", query).await.contains("Stage 1"));
+    assert!(explain(&client, "", query).await.contains("Stage 1:"));
     assert!(!explain(&client, "", "SELECT n FROM t").await.contains("Stage"));
     drop(worker);
     assert_eq!(rows(&client, query).await, ["1000000"]);
@@ -116,7 +116,8 @@ async fn each_kind_of_function_runs_on_the_workers_in_the_sessions_time_zone() {
         let expected = rows(&client, query).await;
         rows(&client, "SET skein.distribute = always").await;
         let plan = explain(&client, "", query).await;
-        let is_local = |line: &&str| ["SpliceExec:", "ScanExec:"].iter().any(|s| line.contains(s));
+        let is_local =
+            |line: &&str| ["> SpliceExec:", "> ScanExec:"].iter().any(|s| line.contains(s));
         assert!(plan.contains("Stage") && !plan.lines().any(|line| is_local(&line)), "{plan}");
         assert!(!expected.is_empty() && rows(&client, query).await == expected, "{query}");
     }
@@ -124,7 +125,7 @@ async fn each_kind_of_function_runs_on_the_workers_in_the_sessions_time_zone() {
 }
 
 #[tokio::test]
-async fn warm_workers_serve_any_front_end_and_keep_most_days_when_a_third_joins() {
+async fn warm_workers_serve_any_front_end_and_keep_most_segments_when_a_third_joins() {
     let (server, [first, second]) = Server::cluster();
     assert_eq!(slices(&filled(&server).await, BY_BROWSER).await, [0, DAYS]);
     let other = server.beside_with(|serve| serve.args(Worker::flags([&second, &first])));
@@ -133,11 +134,10 @@ async fn warm_workers_serve_any_front_end_and_keep_most_days_when_a_third_joins(
     let third = Worker::start(server.store());
     let wider = server.beside_with(|serve| serve.args(Worker::flags([&first, &second, &third])));
     let plan = explain(&forcing(&wider).await, "ANALYZE", BY_BROWSER).await;
-    let moved = plan.lines().find(|line| line.contains(&format!("{},", third.address))).unwrap();
-    let (cached, moved) = (counted(&plan, "slices_cached"), counted(moved, "segments"));
-    println!("{cached} of {DAYS} slices still hit");
-    // A third is expected to move. More than half would, once in 10,000 sets of ports.
-    assert!(cached == DAYS - moved && cached >= DAYS / 2, "{plan}");
+    let taken =
+        plan.lines().find(|line| line.contains(&format!("{}, segments", third.address))).unwrap();
+    assert!((DAYS / 5..=DAYS * 11 / 30).contains(&counted(taken, "segments")), "{plan}");
+    assert!(counted(&plan, "slices_cached") >= DAYS / 2, "{plan}");
 }
 
 #[tokio::test]
@@ -152,7 +152,7 @@ async fn an_aggregate_outlives_a_worker_and_uses_it_again_when_it_is_back() {
     };
     let (plan, answer, ()) =
         tokio::join!(explain(&client, "ANALYZE", BY_BROWSER), rows(&asker, BY_BROWSER), kill);
-    assert!(plan.contains(&format!("{address}, then on worker")), "{plan}");
+    assert!(plan.contains(&format!("GatherExec: lost worker {address}")), "{plan}");
     assert_eq!(answer, ["Other|720|page 6"]);
 
     until_stages(&client, 1).await;
@@ -181,39 +181,38 @@ async fn a_blank_list_names_no_worker() {
     assert_eq!(rows(&forcing(&alone).await, BY_BROWSER).await, ["Other|720|page 6"]);
 }
 
-/// Opens a cursor on far more rows than the buffers between a worker and its front end take, and
-/// gives the first. The other value is the worker that is sending them.
-async fn begin_fetching(client: &Client, workers: &mut Vec<Worker>) -> (Vec<String>, Worker) {
-    let create = "CREATE TABLE t AS
-                  SELECT n, repeat(n::text, 200) AS filler FROM generate_series(10000, 59999) AS n";
+/// Opens a cursor on a scan of more segments than one round takes, and gives its first rows.
+async fn begin_fetching(client: &Client) -> Vec<String> {
+    let create = "CREATE TABLE t (ts timestamptz NOT NULL, n bigint) PARTITION BY RANGE (ts);
+                  INSERT INTO t SELECT timestamptz '2024-01-01' + n * interval '30 seconds', n
+                  FROM generate_series(0, 299999) AS n";
     rows(client, create).await;
-    let query = "SELECT n, filler FROM t";
-    let plan = explain(client, "", query).await;
-    let sender = workers.iter().position(|worker| plan.contains(&format!("{},", worker.address)));
-    rows(client, &format!("BEGIN; DECLARE c CURSOR FOR {query}")).await;
-    (rows(client, "FETCH 10000 FROM c").await, workers.remove(sender.unwrap()))
+    assert!(explain(client, "", "SELECT n FROM t").await.contains("GatherExec: rounds="));
+    rows(client, "BEGIN; DECLARE c CURSOR FOR SELECT n FROM t").await;
+    rows(client, "FETCH 10000 FROM c").await
 }
 
 #[tokio::test]
 async fn rows_go_on_where_a_killed_worker_left_off() {
-    let (server, workers) = Server::cluster::<2>();
-    let (client, mut workers) = (forcing(&server).await, Vec::from(workers));
-    let (mut fetched, sender) = begin_fetching(&client, &mut workers).await;
-    drop(sender);
+    let (server, [lost, _other]) = Server::cluster();
+    let client = forcing(&server).await;
+    let mut fetched = begin_fetching(&client).await;
+    drop(lost);
     fetched.extend(rows(&client, "FETCH ALL FROM c").await);
-    fetched.sort();
-    let numbers = fetched.iter().map(|row| row[..5].parse::<u32>().unwrap());
-    assert!(numbers.eq(10000..60000));
+    let mut numbers: Vec<u32> = fetched.iter().map(|row| row.parse().unwrap()).collect();
+    numbers.sort();
+    assert!(numbers.into_iter().eq(0..300_000));
 }
 
 #[tokio::test]
 async fn rows_end_in_an_error_if_the_last_worker_is_killed() {
-    let (server, workers) = Server::cluster::<1>();
+    let (server, [worker]) = Server::cluster();
     let client = forcing(&server).await;
-    drop(begin_fetching(&client, &mut workers.into()).await);
+    begin_fetching(&client).await;
+    drop(worker);
     assert_eq!(failure(&client, "FETCH ALL FROM c").await, "58000");
     rows(&client, "ROLLBACK; RESET skein.distribute").await;
-    assert_eq!(rows(&client, "SELECT count(filler) FROM t").await, ["50000"]);
+    assert_eq!(rows(&client, "SELECT count(n) FROM t").await, ["300000"]);
 }
 
 #[cfg(target_os = "linux")]

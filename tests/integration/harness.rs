@@ -153,6 +153,11 @@ impl Worker {
         signal(&self.process, "STOP");
     }
 
+    /// Asks the process to end, as a service manager does.
+    pub(crate) fn terminate(&self) {
+        signal(&self.process, "TERM");
+    }
+
     pub(crate) fn pid(&self) -> u32 {
         self.process.id()
     }

@@ -20,6 +20,7 @@ mod promql;
 mod raw;
 mod series;
 mod session;
+mod shuffles;
 mod slt;
 mod splice;
 mod splice_changes;

@@ -29,7 +29,7 @@ enum Mode {
     Cold,
     /// Each query runs again, to be answered whole, and then respelled, to be spliced from slices.
     Warm,
-    /// As `Cold`, on a front end that sends all it can to two workers.
+    /// As `Cold`, on a front end that sends all it can to three workers.
     Cluster,
 }
 
@@ -76,7 +76,7 @@ fn files() -> Vec<PathBuf> {
 async fn run_file(file: &Path, mode: Mode, label: &str) -> Vec<String> {
     let (cluster, capped);
     let server: &Server = if mode == Mode::Cluster {
-        cluster = Server::cluster::<2>();
+        cluster = Server::cluster::<3>();
         &cluster.0
     } else {
         capped = Capped::start();

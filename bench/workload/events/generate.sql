@@ -1,4 +1,4 @@
--- Fourteen days of a million product events each, in order of time. Sessions have five events on
+-- Fourteen million product events over `{days}` days, in order of time. Sessions have five events on
 -- average and may run over midnight, and visitors return.
 
 -- Random bits that follow from the seed and the purpose, and a number in [0, 1) made of them.
@@ -11,7 +11,7 @@ CREATE MACRO page_url(n) AS '/' || ['guides', 'news', 'store'][n % 3 + 1] || '/s
 
 CREATE VIEW sessions AS
 SELECT s, floor(pow(chance(s, 'who'), 2) * 930000 * {size})::bigint AS v,
-       (bits(s, 'start') % (14 * 86400000))::bigint AS start_ms,
+       (bits(s, 'start') % ({days} * 86400000))::bigint AS start_ms,
        1 + floor(ln(1 - chance(s, 'length')) / ln(0.8))::int AS length
 FROM range((2800000 * {size})::bigint) AS all_sessions (s);
 
@@ -19,7 +19,7 @@ CREATE VIEW events AS
 WITH steps AS (
     SELECT s, v, s * 1000 + step AS e, start_ms + step * 60000 + (bits(e, 'gap') % 60000)::bigint AS ms
     FROM (SELECT *, unnest(range(length)) AS step FROM sessions)
-    WHERE ms < 14 * 86400000 ORDER BY ms, e
+    WHERE ms < {days} * 86400000 ORDER BY ms, e
 )
 SELECT timestamptz '2026-05-04' + to_milliseconds(ms) AS ts,
        skewed(v, 'app', 200) + 1 AS app,

@@ -84,40 +84,21 @@ impl Admission {
         (running, self.queries.len().saturating_sub(running))
     }
 
-    /// Starts a plan and wraps its stream, so that [`admit`] counts its rows. `is_queued` is true
-    /// while the plan waits for a slot.
-    pub fn run(
-        self: &Arc<Self>,
-        is_queued: Arc<AtomicBool>,
-        start: impl FnOnce() -> PlanResult<SendableRecordBatchStream>,
-    ) -> PlanResult<SendableRecordBatchStream> {
+    /// The ticket of a plan that is about to start. `is_queued` is true while the plan waits for a
+    /// slot. Without it the plan takes no slot, and only moves to the heavy threads.
+    pub fn ticket(self: &Arc<Self>, is_queued: Option<Arc<AtomicBool>>) -> Arc<Ticket> {
         let (admission, (rows, thread_time, reader, admitted, slot)) =
             (self.clone(), Default::default());
-        let ticket =
-            Arc::new(Ticket { admission, rows, thread_time, reader, is_queued, admitted, slot });
-        let mut rows = TICKET.sync_scope(ticket.clone(), start)?;
-        let schema = rows.schema();
-        let rows = stream::poll_fn(move |context| {
-            *ticket.reader.lock() = ReaderState::Waiting;
-            let _threads = ticket.heavy_threads().map(Handle::enter);
-            let next = TICKET.sync_scope(ticket.clone(), || rows.poll_next_unpin(context));
-            if next.is_ready() {
-                *ticket.reader.lock() = ReaderState::Served;
-            }
-            next
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+        Arc::new(Ticket { admission, rows, thread_time, reader, is_queued, admitted, slot })
     }
 
     /// Runs as a task of its own, because a slot that came to a stream which nobody polls would be
     /// lost.
-    async fn hold_slot(self: Arc<Self>, ticket: Weak<Ticket>) {
-        ticket.upgrade().inspect(|ticket| ticket.is_queued.store(true, Relaxed));
+    async fn hold_slot(self: Arc<Self>, ticket: Weak<Ticket>, is_queued: Arc<AtomicBool>) {
+        is_queued.store(true, Relaxed);
         let _slot = self.free.acquire().await;
-        if let Some(ticket) = ticket.upgrade() {
-            ticket.is_queued.store(false, Relaxed);
-            ticket.admitted.cancel();
-        }
+        is_queued.store(false, Relaxed);
+        ticket.upgrade().inspect(|ticket| ticket.admitted.cancel());
         while ticket.upgrade().is_some_and(|ticket| !ticket.is_idle()) {
             tokio::time::sleep(IDLE_TIME).await;
         }
@@ -129,9 +110,12 @@ pub async fn admit(rows: usize) {
     let Ok(ticket) = TICKET.try_with(Arc::clone) else { return };
     // No more are counted than make a difference, so that the sum cannot wrap.
     let rows = rows.min(HEAVY_ROWS + 1);
-    if ticket.rows.fetch_add(rows, Relaxed) + rows > HEAVY_ROWS {
+    if ticket.rows.fetch_add(rows, Relaxed) + rows > HEAVY_ROWS
+        && let Some(is_queued) = &ticket.is_queued
+    {
         ticket.slot.get_or_init(|| {
-            let hold = ticket.admission.clone().hold_slot(Arc::downgrade(&ticket));
+            let hold =
+                ticket.admission.clone().hold_slot(Arc::downgrade(&ticket), is_queued.clone());
             AbortOnDropHandle::new(ticket.admission.queries.spawn(hold))
         });
         ticket.admitted.cancelled().await;
@@ -143,12 +127,12 @@ tokio::task_local! {
 }
 
 /// What one running plan has cost so far. All of the plan's tasks share one ticket.
-struct Ticket {
+pub struct Ticket {
     admission: Arc<Admission>,
     rows: AtomicUsize,
     thread_time: Mutex<Duration>,
     reader: Mutex<ReaderState>,
-    is_queued: Arc<AtomicBool>,
+    is_queued: Option<Arc<AtomicBool>>,
     /// Cancelled once the plan has a slot.
     admitted: CancellationToken,
     slot: OnceLock<AbortOnDropHandle<()>>,
@@ -164,6 +148,25 @@ enum ReaderState {
 }
 
 impl Ticket {
+    /// Starts a stream of the plan and wraps it, so that [`admit`] counts its rows.
+    pub fn run(
+        self: Arc<Self>,
+        start: impl FnOnce() -> PlanResult<SendableRecordBatchStream>,
+    ) -> PlanResult<SendableRecordBatchStream> {
+        let mut rows = TICKET.sync_scope(self.clone(), start)?;
+        let schema = rows.schema();
+        let rows = stream::poll_fn(move |context| {
+            *self.reader.lock() = ReaderState::Waiting;
+            let _threads = self.heavy_threads().map(Handle::enter);
+            let next = TICKET.sync_scope(self.clone(), || rows.poll_next_unpin(context));
+            if next.is_ready() {
+                *self.reader.lock() = ReaderState::Served;
+            }
+            next
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+    }
+
     fn is_quick(&self) -> bool {
         self.rows.load(Relaxed) <= HEAVY_ROWS && *self.thread_time.lock() <= QUICK_TIME
     }

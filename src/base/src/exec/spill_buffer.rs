@@ -77,8 +77,12 @@ impl SpillTable {
     }
 
     pub fn push(&self, columns: Vec<ArrayRef>) -> Result<()> {
+        self.push_batch(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+
+    pub fn push_batch(&self, batch: RecordBatch) -> Result<()> {
         let mut buffer = self.buffer.lock();
-        let bytes = buffer.push(RecordBatch::try_new(self.schema.clone(), columns)?);
+        let bytes = buffer.push(batch);
         if self.reserved.try_grow(bytes).is_err() {
             buffer.spill(&self.memory)?;
             self.reserved.free();

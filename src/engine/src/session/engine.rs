@@ -17,8 +17,9 @@ use skein_catalog::{
 use skein_files::FileAccess;
 use skein_planner::binder::Parameters;
 use skein_planner::parser;
-use skein_query::cluster::{Cluster, Mode};
+use skein_query::cluster::Cluster;
 use skein_query::runtime;
+use skein_query::splice::Mode;
 use skein_storage::scan::{DiskCache, SegmentReader};
 use skein_storage::write::Storage;
 

@@ -18,7 +18,7 @@ use skein_base::exec::SecurityBarrier;
 use skein_base::types::Column;
 use skein_planner::binder::{Modify, Parameters};
 use skein_planner::parser;
-use skein_query::cluster;
+use skein_query::cluster::Stages;
 use skein_query::runtime::is_passthrough;
 use skein_query::splice::{Spliced, barrier_input};
 
@@ -139,9 +139,9 @@ fn render(spliced: &Spliced, options: ExplainOptions, depth: usize, lines: &mut 
     }
     for (subquery, number) in spliced.subqueries.iter().zip(1..) {
         lines.push(format!("{}InitPlan {number}", indent(depth)));
-        render_operator(&**subquery, options, depth + 1, lines);
+        render_operator(&**subquery, None, options, depth + 1, lines);
     }
-    render_operator(&*spliced.plan, options, depth, lines);
+    render_operator(&*spliced.plan, None, options, depth, lines);
 }
 
 fn render_outline(node: &LogicalPlan, depth: usize, lines: &mut Vec<String>) {
@@ -151,8 +151,10 @@ fn render_outline(node: &LogicalPlan, depth: usize, lines: &mut Vec<String>) {
     }
 }
 
+/// An operator among `stages` has no counts of its own. Each task of its stage has.
 fn render_operator(
     operator: &dyn ExecutionPlan,
+    stages: Option<&Stages>,
     options: ExplainOptions,
     depth: usize,
     lines: &mut Vec<String>,
@@ -164,18 +166,22 @@ fn render_operator(
         let text = DisplayableExecutionPlan::new(operator).one_line().to_string();
         let counts = operator
             .metrics()
-            .filter(|_| options.analyze)
+            .filter(|_| options.analyze && stages.is_none())
             .map(|metrics| format_metrics(&metrics, options));
         let counts =
             counts.filter(|counts| !counts.is_empty()).map(|counts| format!("  [{counts}]"));
         lines.push(format!("{}{}{}", indent(depth), text.trim_end(), counts.unwrap_or_default()));
     }
-    for (stage, counts) in cluster::stages(operator) {
-        let counts = if options.analyze { format!("  [{counts}]") } else { String::new() };
-        lines.push(format!("{}{stage}{counts}", indent(depth + 1)));
+    let depth = depth + usize::from(is_shown);
+    for (task, counts) in stages.map(|stages| stages.tasks(operator)).unwrap_or_default() {
+        let counts = counts.map(|counts| format!("  [{}]", format_metrics(&counts, options)));
+        lines.push(format!("{}{task}{}", indent(depth), counts.unwrap_or_default()));
+    }
+    if let Some(stages) = Stages::of(operator) {
+        render_operator(stages.root(), Some(&stages), options, depth, lines);
     }
     for child in operator.children().into_iter().chain(barrier_input(operator)) {
-        render_operator(&**child, options, depth + usize::from(is_shown), lines);
+        render_operator(&**child, stages, options, depth, lines);
     }
 }
 

@@ -13,9 +13,8 @@ use futures::TryStreamExt;
 use skein_base::error::Result;
 use skein_catalog::{Conflict, TableId};
 use skein_planner::binder::{BoundQuery, Parameters, SharedQuery};
-use skein_query::cluster::Mode;
 use skein_query::runtime;
-use skein_query::splice::{self, Spliced};
+use skein_query::splice::{self, Mode, Spliced};
 
 use super::answer::{Answer, AnswerKey, Meaning};
 use super::statistics::CacheUse;
@@ -102,14 +101,17 @@ impl Engine {
         volatility: Volatility,
         will_run: bool,
     ) -> Result<Spliced> {
+        let distribution = match (self.cluster(), environment.settings.distribute) {
+            (Some(cluster), Some(mode)) => cluster.distribution(mode),
+            _ => None,
+        };
         let options = splice::SpliceOptions {
             use_cache: environment.settings.result_cache,
             reads_clock: volatility != Volatility::Immutable,
             run_subqueries: will_run,
-            needs_workers: self.distributed_states.is_some()
-                && environment.settings.distribute == Some(Mode::Always),
+            distribution,
         };
-        let state = match (&self.distributed_states, environment.settings.distribute) {
+        let state = match (&self.distributed_states, distribution.map(|own| own.mode)) {
             (Some([auto, _]), Some(Mode::Auto)) => auto,
             (Some([_, always]), Some(Mode::Always)) => always,
             _ => &self.state,

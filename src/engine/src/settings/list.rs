@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use skein_base::codec::Zone;
-use skein_query::cluster::Mode;
+use skein_query::splice::Mode;
 
 use super::kind;
 use super::kind::SettingKind::{self, *};

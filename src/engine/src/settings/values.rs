@@ -9,7 +9,7 @@ use std::time::Duration;
 use skein_base::codec::Zone;
 use skein_base::error::{Result, bail};
 use skein_catalog::Moment;
-use skein_query::cluster::Mode;
+use skein_query::splice::Mode;
 
 use super::list::{self, REPORTED, SETTINGS, Setting};
 

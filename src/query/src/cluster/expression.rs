@@ -1,4 +1,4 @@
-//! Serializes expressions for workers.
+//! Serializes the logical expressions of leaves for workers.
 //!
 //! A function travels with all that it depends on, such as the session's time zone. An expression
 //! is sent only if it decodes to itself, so a worker never computes something slightly different.
@@ -20,6 +20,7 @@ use datafusion_proto::logical_plan::from_proto::parse_expr;
 use datafusion_proto::logical_plan::to_proto::serialize_expr;
 use datafusion_proto::protobuf::LogicalExprNode;
 use prost::Message;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use skein_base::error::{Error, Result, bail, error};
 use skein_functions::SerializedUdf;
@@ -75,7 +76,7 @@ impl LogicalExtensionCodec for UdfCodec {
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> PlanResult<Arc<ScalarUDF>> {
         decode_udf(bytes)
-            .and_then(|udf| udf.into_scalar(name))
+            .and_then(|udf: SerializedUdf| udf.into_scalar(name))
             .map(Arc::new)
             .ok_or_else(|| unknown_function(name))
     }
@@ -119,16 +120,16 @@ impl LogicalExtensionCodec for UdfCodec {
     }
 }
 
-fn encode_udf(function: Option<SerializedUdf>, to: &mut Vec<u8>) -> PlanResult<()> {
+pub(super) fn encode_udf(function: Option<impl Serialize>, to: &mut Vec<u8>) -> PlanResult<()> {
     let Some(function) = function else { return Ok(()) };
     Ok(serde_json::to_writer(to, &function).map_err(serialization_error)?)
 }
 
-fn decode_udf(bytes: &[u8]) -> Option<SerializedUdf> {
+pub(super) fn decode_udf<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     serde_json::from_slice(bytes).ok()
 }
 
-fn unknown_function(name: &str) -> datafusion::error::DataFusionError {
+pub(super) fn unknown_function(name: &str) -> datafusion::error::DataFusionError {
     not_impl_datafusion_err!("workers do not have the function {name}")
 }
 

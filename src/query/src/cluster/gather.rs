@@ -1,238 +1,265 @@
-//! `GatherExec`: the leaf that replaces one whose work the workers do.
+//! `GatherExec`: the leaf that yields the rows of a subplan which the workers run.
 //!
-//! Every row comes exactly once, whichever workers are lost on the way. A lost worker's task goes
-//! to the next worker in hash order. If the retry yields the same rows in the same order, those
-//! already delivered are skipped. Otherwise rows are buffered until their task is complete.
+//! Every row comes exactly once, whichever workers are lost on the way. Rows are held, on disk if need
+//! be, until the subplan has ended. If a worker is lost before that, they are dropped and the subplan
+//! runs again on the others, whose caches have most of it by then.
+//!
+//! A subplan that only passes on the rows of a scan may yield a whole table. It runs in *rounds* of a
+//! few segments for each worker, so that only one round is held at a time.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::physical_plan::metrics::Count;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result as PlanResult, Statistics};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::metrics::{
+    ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
+};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::FutureExt;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use futures::{FutureExt, TryFutureExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
-use skein_base::error::{Error, Result, SqlState, bail};
+use skein_base::Resources;
+use skein_base::admission::admit;
+use skein_base::error::{Error, error};
 use skein_base::exec::{Leaf, LeafExec, SpillTable};
-use skein_catalog::{Segment, TableId};
+use skein_base::memory::checkpoint;
+use skein_storage::scan::Scan;
 
-use super::leaf::{DistributableLeaf, TaskBuilder};
-use super::pool::{RemoteWorker, owner};
-use super::stage::{self, StageMetrics};
-use super::{Distribute, Mode, Plan};
-use crate::runtime;
+use super::Plan;
+use super::pool::RemoteWorker;
+use super::stages::{StagePlanner, StagedPlan};
+use super::task::total;
+use super::transport::TaskError;
+use crate::runtime::enforce_limits;
+use crate::splice::Mode;
 
-type Batches = BoxStream<'static, Result<RecordBatch>>;
+type Batches = BoxStream<'static, PlanResult<RecordBatch>>;
 
-pub(super) struct Gather {
-    leaf: DistributableLeaf,
-    task_builder: TaskBuilder,
-    assignments: Vec<Arc<Assignment>>,
-    schema: SchemaRef,
-    partitions: usize,
-    rule: Distribute,
+/// A round ends when it has so many rows, or so many segments, for each worker.
+const ROUND_ROWS: u64 = 8 << 20;
+const ROUND_SEGMENTS: usize = 32;
+
+#[derive(Clone)]
+pub(super) struct GatherExec {
+    /// The subplan, which has one partition.
+    input: Plan,
+    /// The subplan for each round.
+    pub(super) rounds: Vec<Plan>,
+    pub(super) planner: Arc<StagePlanner>,
+    mode: Mode,
+    pub(super) history: Arc<Mutex<History>>,
+    metrics: ExecutionPlanMetricsSet,
 }
 
-/// The segments of one partition that hash to one worker.
-struct Assignment {
-    partition: usize,
-    segments: Vec<Arc<Segment>>,
-    /// Every node that has been given these segments, the current one last. `None` is the front
-    /// end.
-    workers: Mutex<Vec<Option<Arc<RemoteWorker>>>>,
-    rows: Count,
-    metrics: Arc<StageMetrics>,
+/// What has happened in the latest execution.
+#[derive(Default)]
+pub(super) struct History {
+    /// The rounds that workers have finished.
+    pub(super) finished: Vec<StagedPlan>,
+    lost: Vec<SocketAddr>,
+    ran_here: bool,
 }
 
-impl Gather {
-    /// Assigns the leaf's segments to the live workers. `None` if `node` has to run on the front
-    /// end.
-    pub(super) fn new(
-        leaf: DistributableLeaf,
-        node: &Plan,
-        rule: &Distribute,
-    ) -> Result<Option<Self>> {
-        let live = rule.cluster.pool.live();
-        match rule.mode {
-            _ if !live.is_empty() => {}
-            Mode::Auto => return Ok(None),
-            Mode::Always => bail!(SystemError, "skein.distribute is always, and no worker answers"),
-        }
-        let task_builder = leaf.task_builder(&rule.cluster.state.task_ctx());
-        let Ok(task_builder) =
-            task_builder.inspect_err(|error| tracing::debug!(%error, "work stays here"))
-        else {
-            return Ok(None);
-        };
-        let (table_id, partitions) =
-            (table_id(&leaf), node.output_partitioning().partition_count());
-        let mut assignments = Vec::new();
-        for partition in 0..partitions {
-            let mut owned = vec![Vec::new(); live.len()];
-            let (segments, keeps_order) = (leaf.segments_of(partition), leaf.keeps_order());
-            for segment in &segments {
-                let routed_by = if keeps_order { &segments[0] } else { segment };
-                if let Some(owner) = owner(&live, table_id, routed_by) {
-                    owned[owner].push(segment.clone());
-                }
-            }
-            let owned = live.iter().zip(owned).filter(|(_, segments)| !segments.is_empty());
-            assignments.extend(owned.map(|(worker, segments)| {
-                let (workers, rows) = (Mutex::new(vec![Some(worker.clone())]), Count::new());
-                Arc::new(Assignment { partition, segments, workers, rows, metrics: Arc::default() })
-            }));
-        }
-        let (schema, rule) = (node.schema(), rule.clone());
-        Ok(Some(Self { leaf, task_builder, assignments, schema, partitions, rule }))
+impl GatherExec {
+    pub(super) fn new(input: Plan, planner: Arc<StagePlanner>, mode: Mode) -> PlanResult<Self> {
+        let (rounds, metrics) =
+            (rounds(&input, planner.pool.live().len())?, ExecutionPlanMetricsSet::new());
+        let pruned = MetricBuilder::new(&metrics).with_type(MetricType::Summary);
+        pruned.global_counter("slices_pruned").add(total(&input, "slices_pruned"));
+        Ok(Self { input, rounds, planner, mode, history: Arc::default(), metrics })
     }
 
-    /// The assignment's rows, retried on other workers as often as it takes.
-    fn fetch(self: Arc<Self>, assignment: Arc<Assignment>) -> Batches {
-        let attempt = self.clone().attempt(assignment.clone());
-        let fetch = RetryingFetch { gather: self, assignment, attempt, delivered: 0, received: 0 };
-        let next = |mut fetch: RetryingFetch| async {
-            Ok(fetch.next().await?.map(|batch| (batch, fetch)))
-        };
-        stream::try_unfold(fetch, next).boxed()
+    /// The live workers that this execution has not lost.
+    pub(super) fn workers(&self) -> Vec<Arc<RemoteWorker>> {
+        let (mut live, history) = (self.planner.pool.live(), self.history.lock());
+        live.retain(|worker| !history.lost.contains(&worker.address));
+        live
     }
 
-    /// The assignment's rows from its current worker.
-    fn attempt(self: Arc<Self>, assignment: Arc<Assignment>) -> Batches {
-        let start = async move {
-            let (task, state) =
-                (self.task_builder.build(&assignment.segments).await?, &self.rule.cluster.state);
-            let worker = assignment.workers.lock().last().cloned().flatten();
-            let Some(worker) = worker else {
-                let planned = task.into_plan(self.leaf.source().reader.clone(), state)?;
-                return Ok(runtime::run(planned.plan, state)?.err_into().boxed());
+    /// The rows of one round, from as many runs as it takes.
+    async fn round(self, plan: Plan, context: Arc<TaskContext>) -> PlanResult<Batches> {
+        let mut loss = error!(SystemError, "skein.distribute is always, and no worker answers");
+        while let workers = self.workers()
+            && !workers.is_empty()
+        {
+            let failure = match self.run(plan.clone(), workers, &context).await {
+                Ok(rows) => return Ok(rows),
+                Err(failure) => failure,
             };
-            let rows = stage::run(&task, self.schema(), worker, state, assignment.metrics.clone())?;
-            if self.leaf.is_repeatable() {
-                return Ok(rows);
-            }
-            let buffer = SpillTable::new(self.schema(), self.leaf.source().reader.memory());
-            rows.try_for_each(|batch| std::future::ready(buffer.push(batch.into_parts().1)))
-                .await?;
-            Ok(buffer.batches())
+            let Some(lost) = TaskError::find(&failure).filter(|own| own.is_loss()) else {
+                return Err(failure);
+            };
+            tracing::warn!(loss = %lost, "a query's stages run again without a worker");
+            loss = Error::new(lost.error.state, format!("{lost}, and no other worker is left"));
+            self.history.lock().lost.push(lost.worker);
+        }
+        if self.mode == Mode::Always {
+            return Err(loss.into());
+        }
+        self.history.lock().ran_here = true;
+        Ok(enforce_limits(reset_plan_states(plan)?)?.execute(0, context)?.boxed())
+    }
+
+    async fn run(
+        &self,
+        plan: Plan,
+        workers: Vec<Arc<RemoteWorker>>,
+        context: &TaskContext,
+    ) -> PlanResult<Batches> {
+        let resources = context.session_config().get_extension::<Resources>();
+        let resources =
+            resources.ok_or_else(|| error!(InternalError, "a plan has no resources"))?;
+        let (staged, schema) = (self.planner.plan(plan, workers).await?, self.schema());
+        let held = SpillTable::new(schema.clone(), &resources.memory);
+        // What workers send lacks the fields' PostgreSQL types.
+        let mut hold = |batch: RecordBatch| {
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            let batch =
+                RecordBatch::try_new_with_options(schema.clone(), batch.into_parts().1, &options);
+            Ok(held.push_batch(batch?)?)
         };
-        start.try_flatten_stream().boxed()
-    }
-
-    /// Gives the assignment to the next worker or, in `Auto` mode, at last to the front end. Fails
-    /// with `loss` if no node is left.
-    fn reassign(&self, assignment: &Assignment, loss: Error) -> Result<()> {
-        let (mut tried, mut live) = (assignment.workers.lock(), self.rule.cluster.pool.live());
-        if tried.iter().any(Option::is_none) {
-            return Err(loss);
+        self.planner.run(&staged, context, &mut hold).await?;
+        for name in ["slices_cached", "slices_computed"] {
+            let reports = staged.coordinator.reports.lock();
+            let counts = reports.values().filter_map(|report| report.metrics.sum_by_name(name));
+            MetricBuilder::new(&self.metrics)
+                .global_counter(name)
+                .add(counts.map(|own| own.as_usize()).sum());
         }
-        live.retain(|worker| tried.iter().flatten().all(|tried| tried.address != worker.address));
-        let next = owner(&live, table_id(&self.leaf), &assignment.segments[0])
-            .map(|index| live[index].clone());
-        if next.is_none() && self.rule.mode == Mode::Always {
-            return Err(Error::new(loss.state, format!("{loss}, and no other worker is left")));
-        }
-        tracing::warn!(%loss, "a stage runs again elsewhere");
-        tried.push(next);
-        Ok(())
+        self.history.lock().finished.push(staged);
+        Ok(held.batches().inspect(move |_| _ = &held).err_into().boxed())
     }
 }
 
-fn table_id(leaf: &DistributableLeaf) -> TableId {
-    leaf.source().table.def.id
-}
-
-/// Reads one assignment across its attempts.
-struct RetryingFetch {
-    gather: Arc<Gather>,
-    assignment: Arc<Assignment>,
-    attempt: Batches,
-    /// The rows passed on so far, over all attempts.
-    delivered: usize,
-    /// The rows received in the current attempt.
-    received: usize,
-}
-
-impl RetryingFetch {
-    async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        loop {
-            match self.attempt.try_next().await {
-                Ok(Some(batch)) => {
-                    self.received += batch.num_rows();
-                    if let new @ 1.. = self.received.saturating_sub(self.delivered) {
-                        self.delivered += new;
-                        self.assignment.rows.add(new);
-                        return Ok(Some(batch.slice(batch.num_rows() - new, new)));
-                    }
-                }
-                // A store that one worker cannot read may be in reach of the next.
-                Err(loss) if matches!(loss.state, SqlState::SystemError | SqlState::IoError) => {
-                    self.gather.reassign(&self.assignment, loss)?;
-                    self.attempt = self.gather.clone().attempt(self.assignment.clone());
-                    self.received = 0;
-                }
-                ended => return ended,
-            }
-        }
-    }
-}
-
-impl Leaf for Gather {
-    const NAME: &str = "GatherExec";
-
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn partitions(&self) -> usize {
-        self.partitions
-    }
-
-    fn rows(&self) -> usize {
-        self.leaf.rows()
-    }
-
-    fn counters(&self) -> Vec<(&'static str, Count)> {
-        let (source, _, segments) = self.leaf.input();
-        vec![source.pruned(segments.len())]
-    }
-
-    fn read(self: Arc<Self>, partition: usize) -> Batches {
-        let assignments =
-            self.assignments.iter().filter(|assignment| assignment.partition == partition);
-        let fetches =
-            assignments.map(|assignment| self.clone().fetch(assignment.clone())).collect_vec();
-        if self.leaf.is_repeatable() {
-            return stream::select_all(fetches).boxed();
-        }
-        // Start all tasks at once but read them in a fixed order, so that floats are summed the
-        // same way each time.
-        let started = fetches.into_iter().map(|rows| {
-            rows.into_future().map(|(first, rest)| stream::iter(first).chain(rest)).boxed()
-        });
-        started.collect::<stream::FuturesOrdered<_>>().flatten().boxed()
-    }
-}
-
-impl fmt::Display for Gather {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.leaf.fmt(f)
-    }
-}
-
-/// For `EXPLAIN`: a line for each stage that `node` gathers, and what it counted if it has run.
-pub fn stages(node: &dyn ExecutionPlan) -> Vec<(String, String)> {
-    let Some(gather) = LeafExec::<Gather>::of(node) else { return Vec::new() };
-    let describe = |(assignment, number): (&Arc<Assignment>, usize)| {
-        let name = |worker: &Option<Arc<RemoteWorker>>| {
-            worker.as_ref().map_or("the front end".into(), |worker| worker.to_string())
-        };
-        let workers = assignment.workers.lock().iter().map(name).join(", then on ");
-        let (leaf, segments) = (gather.leaf.name(), assignment.segments.len());
-        let counts = format!("rows={}{}", assignment.rows, assignment.metrics);
-        (format!("Stage {number}: {leaf} on {workers}, segments={segments}"), counts)
+/// `plan` for each round of segments.
+fn rounds(plan: &Plan, workers: usize) -> PlanResult<Vec<Plan>> {
+    let Some(scan) = only_scanned(plan).filter(|scan| scan.partitions() > 1) else {
+        return Ok(vec![plan.clone()]);
     };
-    gather.assignments.iter().zip(1..).map(describe).collect()
+    let (mut rounds, mut rows) = (vec![Vec::new()], 0);
+    for segment in &scan.segments {
+        let taken = rounds.last().map_or(0, Vec::len);
+        if taken > 0 && (rows >= ROUND_ROWS * workers as u64 || taken >= ROUND_SEGMENTS * workers) {
+            rounds.push(Vec::new());
+            rows = 0;
+        }
+        rounds.last_mut().into_iter().for_each(|round| round.push(segment.clone()));
+        rows += segment.rows;
+    }
+    let empty = Scan::clone(scan).with_segments(Vec::new());
+    let of_segments = |segments| {
+        let scan = LeafExec::plan(empty.clone().with_segments(segments));
+        let replace = |node: Plan| {
+            Ok(if node.children().is_empty() {
+                Transformed::yes(scan.clone())
+            } else {
+                Transformed::no(node)
+            })
+        };
+        plan.clone().transform_up(replace).data()
+    };
+    rounds.into_iter().map(of_segments).collect()
+}
+
+/// The scan of which `plan` takes each row by itself, if it does no more.
+fn only_scanned(plan: &Plan) -> Option<&Arc<Scan>> {
+    let is_by_row = plan.is::<ProjectionExec>()
+        || plan.is::<FilterExec>()
+        || plan.is::<CooperativeExec>()
+        || plan.is::<CoalescePartitionsExec>();
+    match is_by_row && plan.fetch().is_none() {
+        true => only_scanned(plan.children()[0]),
+        false => LeafExec::of(&**plan),
+    }
+}
+
+/// The rows that the plan's scans read. No cache spares those, unlike a fragment's.
+fn scanned_rows(plan: &Plan) -> usize {
+    let own = LeafExec::<Scan>::of(&**plan).map_or(0, |scan| scan.rows());
+    own + plan.children().into_iter().map(scanned_rows).sum::<usize>()
+}
+
+impl ExecutionPlan for GatherExec {
+    fn name(&self) -> &str {
+        "GatherExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&PhysicalExprRef) -> PlanResult<TreeNodeRecursion>,
+    ) -> PlanResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> PlanResult<Plan> {
+        Ok(self)
+    }
+
+    fn execute(
+        &self,
+        _: usize,
+        context: Arc<TaskContext>,
+    ) -> PlanResult<SendableRecordBatchStream> {
+        // A recursive query executes a plan any number of times.
+        self.history.lock().finished.clear();
+        let (gather, count) = (self.clone(), MetricBuilder::new(&self.metrics).output_rows(0));
+        let rounds = stream::iter(self.rounds.clone());
+        let rows = rounds
+            .then(move |plan| gather.clone().round(plan, context.clone()).boxed())
+            .try_flatten();
+        let rows = admit(scanned_rows(&self.input)).map(|()| rows).flatten_stream();
+        let rows = rows.inspect_ok(move |batch| count.add(batch.num_rows()));
+        let rows = rows.and_then(|batch| checkpoint().map(|()| Ok(batch)));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> PlanResult<Arc<Statistics>> {
+        StatisticsContext::new().compute(&*self.input, args)
+    }
+}
+
+impl DisplayAs for GatherExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{self:?}")
+    }
+}
+
+impl fmt::Debug for GatherExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let history = self.history.lock();
+        let rounds = (self.rounds.len() > 1).then(|| format!("rounds={}", self.rounds.len()));
+        let lost = history.lost.iter().map(|worker| format!("lost worker {worker}"));
+        let here = history.ran_here.then(|| "finished on the front end".to_owned());
+        let notes = rounds.into_iter().chain(lost).chain(here).join(", ");
+        write!(f, "{}{}{notes}", self.name(), if notes.is_empty() { "" } else { ": " })
+    }
 }

@@ -1,174 +1,278 @@
-//! The plan leaves that can be divided among workers, and how their tasks are built.
+//! The leaves that read tables, and the share of one that a worker is sent.
+//!
+//! A share has only the segments that the worker reads, and of those and their table only the columns
+//! that it needs. So its size does not depend on what else the store holds.
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::execution::TaskContext;
-use datafusion::logical_expr::Expr;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::{Expr, SortExpr};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::stream::{self, BoxStream, StreamExt};
 use hashbrown::HashSet;
-use skein_base::error::Result;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use skein_base::error::{Result, bail, error};
 use skein_base::exec::{Leaf, LeafExec};
-use skein_catalog::{ColumnDef, Segment, TableDef};
-use skein_storage::scan::{Scan, ScanFilter, SegmentTable};
-use tokio::sync::OnceCell;
+use skein_catalog::{ColumnDef, Segment, Table, TableDef};
+use skein_storage::columnar::HashRange;
+use skein_storage::scan::{FirstRows, Scan, ScanFilter, SegmentReader, SegmentTable, TimeRange};
 
+use super::Plan;
 use super::expression::SerializedExpr;
-use super::task::{TaskInput, TaskKind, WorkerTask};
-use crate::splice::{SerializedFragment, Slice, Splice};
+use crate::splice::{
+    FragmentLeaf, FragmentShare, KeyGroupScan, SerializedFragment, Slice, TableRead,
+};
 
-/// Reading fewer rows than this takes less time than asking a worker does.
-const MIN_ROWS_TO_SEND: usize = 1_000_000;
-
-pub(super) enum DistributableLeaf {
+pub(super) enum TableLeaf {
     Scan(Arc<Scan>),
-    Splice(Arc<Splice>),
+    Fragment(FragmentLeaf),
+    KeyGroups(Arc<KeyGroupScan>, ScanFilter),
 }
 
-impl DistributableLeaf {
+impl TableLeaf {
     pub(super) fn of(node: &dyn ExecutionPlan) -> Option<Self> {
+        if let Some(scan) = LeafExec::<KeyGroupScan>::of(node) {
+            return Some(Self::KeyGroups(
+                scan.clone(),
+                ScanFilter::new(&scan.source.table.def, []),
+            ));
+        }
         // Rows with ids are about to be rewritten on the front end.
         let scan = LeafExec::<Scan>::of(node).filter(|scan| !scan.has_row_ids());
-        let splice = LeafExec::<Splice>::of(node).filter(|splice| splice.is_distributable());
-        let leaf = scan.cloned().map(Self::Scan).or(splice.cloned().map(Self::Splice))?;
-        (!leaf.segments().is_empty()).then_some(leaf)
+        scan.cloned().map(Self::Scan).or_else(|| FragmentLeaf::of(node).map(Self::Fragment))
     }
 
-    /// The leaf's table, its filter, and the segments that the filter does not prune.
-    pub(super) fn input(&self) -> (&SegmentTable, &ScanFilter, &[Arc<Segment>]) {
+    /// The table whose segments are divided, and then any that each worker reads whole.
+    fn reads(&self) -> Vec<TableRead<'_>> {
         match self {
-            Self::Scan(scan) => (&scan.source, &scan.filter, &scan.segments),
-            Self::Splice(splice) => splice.input(),
-        }
-    }
-
-    pub(super) fn source(&self) -> &SegmentTable {
-        let (source, ..) = self.input();
-        source
-    }
-
-    fn segments(&self) -> &[Arc<Segment>] {
-        let (.., segments) = self.input();
-        segments
-    }
-
-    pub(super) fn is_worth_sending(&self) -> bool {
-        let (source, filter, segments) = self.input();
-        let rows = segments.iter().map(|segment| filter.range.rows_of(segment, &source.table.def));
-        // An unfiltered scan would send back more bytes than the files that it reads.
-        let reduces = matches!(self, Self::Splice(_)) || !filter.conditions.is_empty();
-        reduces && !self.keeps_order() && rows.sum::<usize>() >= MIN_ROWS_TO_SEND
-    }
-
-    /// Whether the leaf's rows come in stored order, and so must all come from one worker.
-    pub(super) fn keeps_order(&self) -> bool {
-        matches!(self, Self::Scan(scan) if scan.useful_partitions() == 1)
-    }
-
-    /// Whether a task yields the same rows in the same order on any worker. A splice does not: how
-    /// its states are merged depends on what is cached.
-    pub(super) fn is_repeatable(&self) -> bool {
-        matches!(self, Self::Scan(_))
-    }
-
-    pub(super) fn segments_of(&self, partition: usize) -> Vec<Arc<Segment>> {
-        match self {
-            Self::Scan(scan) => scan.segments_of(partition),
-            Self::Splice(_) => self.segments().to_vec(),
-        }
-    }
-
-    pub(super) fn name(&self) -> &'static str {
-        match self {
-            Self::Scan(_) => Scan::NAME,
-            Self::Splice(_) => Splice::NAME,
-        }
-    }
-
-    pub(super) fn rows(&self) -> usize {
-        match self {
-            Self::Scan(scan) => scan.rows(),
-            Self::Splice(splice) => splice.rows(),
-        }
-    }
-
-    /// Prepares the leaf's tasks. Fails if it has an expression that only the front end can
-    /// evaluate.
-    pub(super) fn task_builder(&self, context: &TaskContext) -> Result<TaskBuilder> {
-        let (source, filter, _) = self.input();
-        let encode = |expr: &Expr| SerializedExpr::new(expr, context);
-        let (columns, template) = match self {
             Self::Scan(scan) => {
-                ([&*scan.wanted, &*scan.tested].concat(), TaskTemplate::Scan(scan.clone()))
+                let Scan { source, filter, segments, wanted, tested, .. } = &**scan;
+                vec![TableRead { source, filter, segments, columns: [&**wanted, tested].concat() }]
             }
-            Self::Splice(splice) => {
-                let (fragment, slices) = (Arc::new(splice.serialize(&encode)?), OnceCell::new());
-                (
-                    splice.columns().to_vec(),
-                    TaskTemplate::Splice { splice: splice.clone(), fragment, slices },
-                )
+            Self::Fragment(fragment) => fragment.reads(),
+            Self::KeyGroups(scan, filter) => {
+                let KeyGroupScan { source, segments, .. } = &**scan;
+                vec![TableRead { source, filter, segments, columns: Vec::new() }]
             }
+        }
+    }
+
+    pub(super) fn segments(&self) -> &[Arc<Segment>] {
+        self.reads()[0].segments
+    }
+
+    pub(super) fn is_divided_by_key(&self) -> bool {
+        matches!(self, Self::Fragment(fragment) if fragment.is_divided_by_key())
+    }
+
+    /// What all shares have in common. Fails if only the front end can evaluate an expression.
+    pub(super) fn template(&self, context: &TaskContext) -> Result<Template> {
+        let encode = |expr: &Expr| SerializedExpr::new(expr, context);
+        let table = |read: TableRead| {
+            let conditions = read.filter.conditions.iter().map(encode).collect::<Result<_>>()?;
+            let def = Arc::new(narrowed(&read.source.table.def, &read.columns));
+            Ok(SerializedTable { def, range: read.filter.range, conditions })
         };
-        let table = Arc::new(narrowed(&source.table.def, &columns));
-        let conditions = filter.conditions.iter().map(encode).collect::<Result<_>>()?;
-        Ok(TaskBuilder {
-            input: Arc::new(TaskInput { table, range: filter.range, conditions }),
-            template,
-        })
+        let tables = self.reads().into_iter().map(table).collect::<Result<_>>()?;
+        let operation = match self {
+            Self::Scan(scan) => {
+                let first = |&FirstRows { ref key, count, use_cache }| {
+                    let (expr, asc, nulls_first) = (encode(&key.expr)?, key.asc, key.nulls_first);
+                    Result::<_>::Ok(SerializedFirstRows {
+                        expr,
+                        asc,
+                        nulls_first,
+                        count,
+                        use_cache,
+                    })
+                };
+                Operation::Scan {
+                    wanted: scan.wanted.clone(),
+                    limit: scan.limit,
+                    first_rows: scan.source.first_rows.as_ref().map(first).transpose()?,
+                    partitions: scan.partitions(),
+                }
+            }
+            Self::Fragment(fragment) => Operation::Fragment(fragment.serialize(&encode)?.into()),
+            Self::KeyGroups(scan, _) => Operation::KeyGroups { time: scan.time.clone() },
+        };
+        Ok(Template { tables, operation })
     }
 }
 
-impl fmt::Display for DistributableLeaf {
+/// A leaf on its way to the workers.
+pub(super) struct DividedLeaf {
+    pub(super) leaf: TableLeaf,
+    pub(super) template: Arc<Template>,
+    /// A fragment's slices, which are cut when it is about to run.
+    pub(super) slices: std::sync::OnceLock<Vec<Slice>>,
+}
+
+/// One task's part of a leaf, in a front end's plan. It is only ever encoded, never executed.
+pub(super) struct Share {
+    pub(super) of: Arc<DividedLeaf>,
+    pub(super) original: Plan,
+    /// Positions among the leaf's segments.
+    pub(super) segments: Vec<usize>,
+    /// Used in place of `segments` if the leaf is divided by key.
+    pub(super) keys: HashRange,
+}
+
+impl Share {
+    pub(super) fn serialize(&self) -> Result<SerializedLeaf> {
+        let DividedLeaf { leaf, template, slices } = &*self.of;
+        let (reads, main) = (leaf.reads(), &template.tables[0].def);
+        let whole = |(read, table): (&TableRead, &SerializedTable)| {
+            read.segments.iter().map(|segment| narrow(segment, &table.def)).collect_vec()
+        };
+        let own = self.segments.iter().map(|&at| &reads[0].segments[at]);
+        let narrowed = || own.clone().map(|segment| narrow(segment, main)).collect();
+        let (first, part) = match (leaf, slices.get()) {
+            (TableLeaf::Scan(_), _) => (narrowed(), Part::Rows),
+            (TableLeaf::KeyGroups(scan, _), _) => (
+                narrowed(),
+                Part::KeyGroups(self.segments.iter().map(|&at| scan.indexes[at]).collect()),
+            ),
+            _ if leaf.is_divided_by_key() => (
+                whole((&reads[0], &template.tables[0])),
+                Part::States(FragmentShare::Keys(self.keys)),
+            ),
+            // A slice of several segments goes with its first.
+            (_, Some(slices)) => {
+                let own: HashSet<_> = own.clone().map(|segment| segment.id).collect();
+                let slices = slices.iter().filter(|slice| own.contains(&slice.segment().id));
+                let slices = slices.map(|slice| slice.map_segments(|own| narrow(own, main)));
+                (Vec::new(), Part::States(FragmentShare::Slices(slices.collect())))
+            }
+            (_, None) => bail!(InternalError, "a fragment was sent before it was sliced"),
+        };
+        let others = reads.iter().zip(&template.tables).skip(1).map(whole);
+        let segments = [first].into_iter().chain(others).collect();
+        Ok(SerializedLeaf { template: template.clone(), segments, part })
+    }
+}
+
+impl Leaf for Share {
+    const NAME: &str = "ShareExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.original.schema()
+    }
+
+    fn partitions(&self) -> usize {
+        self.original.properties().partitioning.partition_count()
+    }
+
+    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+        stream::iter([Err(error!(InternalError, "a task was not sent"))]).boxed()
+    }
+}
+
+impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Scan(scan) => scan.fmt(f),
-            Self::Splice(splice) => splice.fmt(f),
+        match self.of.leaf.is_divided_by_key() {
+            true => write!(f, "keys={:.0}%", self.keys.share() * 100.0),
+            false => write!(f, "segments={}", self.segments.len()),
         }
     }
 }
 
-/// Builds the tasks of one leaf, and holds what they have in common.
-pub(super) struct TaskBuilder {
-    input: Arc<TaskInput>,
-    template: TaskTemplate,
+#[derive(Serialize, Deserialize)]
+pub(super) struct SerializedLeaf {
+    template: Arc<Template>,
+    /// For each of the template's tables.
+    segments: Vec<Vec<Arc<Segment>>>,
+    part: Part,
 }
 
-enum TaskTemplate {
-    Scan(Arc<Scan>),
-    Splice {
-        splice: Arc<Splice>,
-        fragment: Arc<SerializedFragment<SerializedExpr>>,
-        /// The slices are cut on the front end, since only it sees which key groups span several
-        /// workers' days.
-        slices: OnceCell<Vec<Slice>>,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Template {
+    tables: Vec<SerializedTable>,
+    operation: Operation,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SerializedTable {
+    def: Arc<TableDef>,
+    range: TimeRange,
+    conditions: Vec<SerializedExpr>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Operation {
+    Scan {
+        wanted: Vec<ColumnDef>,
+        limit: Option<usize>,
+        first_rows: Option<SerializedFirstRows>,
+        partitions: usize,
+    },
+    Fragment(Box<SerializedFragment<SerializedExpr>>),
+    KeyGroups {
+        time: ColumnDef,
     },
 }
 
-impl TaskBuilder {
-    /// The task for some of the leaf's segments. A slice of several segments goes with its first.
-    pub(super) async fn build(&self, segments: &[Arc<Segment>]) -> Result<WorkerTask> {
-        let narrow = |segment: &Segment| {
-            let columns = self.input.table.columns.iter();
-            let bounds = columns.filter_map(|column| segment.bounds.get_key_value(&column.id));
-            let bounds = bounds.map(|(id, bounds)| (*id, bounds.clone())).collect();
-            let (file, deleted) = (segment.file.clone(), segment.deleted.clone());
-            Arc::new(Segment { file, deleted, origin: None, bounds, ..*segment })
+#[derive(Serialize, Deserialize)]
+struct SerializedFirstRows {
+    expr: SerializedExpr,
+    asc: bool,
+    nulls_first: bool,
+    count: usize,
+    use_cache: bool,
+}
+
+/// What a share of each kind of [`Operation`] has besides its segments.
+#[derive(Serialize, Deserialize)]
+enum Part {
+    Rows,
+    States(FragmentShare),
+    KeyGroups(Vec<Option<usize>>),
+}
+
+impl SerializedLeaf {
+    /// `context` has the functions of `state`.
+    pub(super) fn into_plan(
+        self,
+        reader: &Arc<SegmentReader>,
+        (state, context): (&SessionState, &TaskContext),
+    ) -> Result<Plan> {
+        let decode = |expr: &SerializedExpr| expr.decode(context);
+        let table = |(table, segments): (&SerializedTable, _)| {
+            let conditions = table.conditions.iter().map(decode).collect::<Result<Vec<_>>>()?;
+            let mut filter = ScanFilter::new(&table.def, conditions);
+            filter.range = table.range;
+            let table = Arc::new(Table::new(table.def.clone()));
+            Ok((SegmentTable::new(table, reader.clone(), |_| true), filter, segments))
         };
-        let kind = match &self.template {
-            TaskTemplate::Scan(scan) => TaskKind::Scan {
-                wanted: scan.wanted.clone(),
-                limit: scan.limit,
-                segments: segments.iter().map(|segment| narrow(segment)).collect(),
-            },
-            TaskTemplate::Splice { splice, fragment, slices } => {
-                let own: HashSet<_> = segments.iter().map(|segment| segment.id).collect();
-                let slices = slices.get_or_try_init(|| splice.slices()).await?.iter();
-                let slices = slices.filter(|slice| own.contains(&slice.segment().id));
-                let slices = slices.map(|slice| slice.map_segments(narrow)).collect();
-                TaskKind::Splice { fragment: fragment.clone(), slices }
+        let tables = self.template.tables.iter().zip(self.segments).map(table);
+        let mut tables = tables.collect::<Result<Vec<_>>>()?;
+        match (&self.template.operation, self.part) {
+            (Operation::Fragment(fragment), Part::States(share)) if !tables.is_empty() => {
+                fragment.to_plan(tables, share, &decode)
             }
-        };
-        Ok(WorkerTask { input: self.input.clone(), kind })
+            (Operation::KeyGroups { time }, Part::KeyGroups(indexes))
+                if let Some((source, _, segments)) = tables.pop() =>
+            {
+                Ok(LeafExec::plan(KeyGroupScan { source, time: time.clone(), segments, indexes }))
+            }
+            (Operation::Scan { wanted, limit, first_rows, partitions }, Part::Rows)
+                if let Some((mut source, filter, segments)) = tables.pop() =>
+            {
+                if let Some(first @ &SerializedFirstRows { count, use_cache, .. }) =
+                    first_rows.as_ref()
+                {
+                    let key = SortExpr::new(decode(&first.expr)?, first.asc, first.nulls_first);
+                    source.first_rows = Some(FirstRows { key, count, use_cache });
+                }
+                let scan = Scan::new(source, filter, segments, wanted.clone(), *limit, state)?;
+                Ok(LeafExec::plan(scan.with_partitions(*partitions)))
+            }
+            _ => bail!(InternalError, "a share does not fit its leaf"),
+        }
     }
 }
 
@@ -182,6 +286,15 @@ fn narrowed(table: &TableDef, read: &[ColumnDef]) -> TableDef {
         partition_by: table.partition_by,
         cluster_by: table.cluster_by.clone(),
         order_by: table.order_by.clone(),
+        indexes: table.indexes.clone(),
         ..TableDef::new(table.name.clone(), "")
     }
+}
+
+/// The segment with the bounds of only those columns that `table` has.
+fn narrow(segment: &Segment, table: &TableDef) -> Arc<Segment> {
+    let bounds = table.columns.iter().filter_map(|column| segment.bounds.get_key_value(&column.id));
+    let bounds = bounds.map(|(id, bounds)| (*id, bounds.clone())).collect();
+    let (file, deleted) = (segment.file.clone(), segment.deleted.clone());
+    Arc::new(Segment { file, deleted, origin: None, bounds, ..*segment })
 }

@@ -1,86 +1,212 @@
-//! What a worker is asked to do: run one leaf over some of its segments.
+//! A task on a worker: one stage's plan, with this worker's share of its leaves.
+//!
+//! datafusion-distributed sees a task as one opaque leaf. So all of it, with the shuffle at its head,
+//! is encoded by skein's `codec` and runs within the worker's limits.
 
-use std::sync::Arc;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
-use datafusion::execution::SessionState;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Result as PlanResult, internal_datafusion_err, internal_err};
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::metrics::Count;
-use serde::{Deserialize, Serialize};
-use skein_base::error::{Result, bail};
+use datafusion::prelude::SessionConfig;
+use datafusion_distributed::{DistributedTaskContext, NetworkBoundaryExt};
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use skein_base::error::{Result, error};
 use skein_base::exec::{Leaf, LeafExec};
-use skein_catalog::{ColumnDef, Segment, Table, TableDef};
-use skein_storage::scan::{Scan, ScanFilter, SegmentReader, SegmentTable, TimeRange};
+use skein_storage::scan::SegmentReader;
 
-use super::expression::{SerializedExpr, serialization_error};
-use super::{Plan, version};
-use crate::splice::{SerializedFragment, Slice};
+use super::Plan;
+use super::codec::Codec;
+use super::transport::{TaskError, marked_schema, marker, unmarked_row};
+use crate::runtime::{Execution, enforce_limits};
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct WorkerTask {
-    pub(super) input: Arc<TaskInput>,
-    pub(super) kind: TaskKind,
-}
+type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-/// The table and filter of a task.
-#[derive(Serialize, Deserialize)]
-pub(super) struct TaskInput {
-    /// The table with only the columns that are needed, of what may be a thousand.
-    pub(super) table: Arc<TableDef>,
-    pub(super) range: TimeRange,
-    pub(super) conditions: Vec<SerializedExpr>,
-}
+/// The metrics that a task sums over its operators, each with the name that it reports.
+const SUMMED: [(&str, &str); 6] = [
+    ("slices_cached", "slices_cached"),
+    ("slices_computed", "slices_computed"),
+    ("rows_computed", "rows_computed"),
+    ("rows_updated", "rows_updated"),
+    ("bytes_transferred", "bytes_shuffled"),
+    ("spilled_bytes", "spilled_bytes"),
+];
 
-#[derive(Serialize, Deserialize)]
-pub(super) enum TaskKind {
-    Scan { wanted: Vec<ColumnDef>, limit: Option<usize>, segments: Vec<Arc<Segment>> },
-    Splice { fragment: Arc<SerializedFragment<SerializedExpr>>, slices: Vec<Slice> },
-}
+/// The counter of the microseconds from a task's first request to its last row.
+pub(super) const MICROSECONDS: &str = "microseconds";
 
-/// A task's physical plan, and the counters that its leaf updates.
-pub(super) struct TaskPlan {
-    pub(super) plan: Plan,
-    pub(super) counters: Vec<(&'static str, Count)>,
-}
+/// An encoded task in a front end's plan. It is never executed.
+pub(super) struct OutboundTask(pub(super) Vec<u8>);
 
-impl WorkerTask {
-    pub(super) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = version().into_bytes();
-        serde_json::to_writer(&mut bytes, self).map_err(serialization_error)?;
-        Ok(bytes)
+impl Leaf for OutboundTask {
+    const NAME: &str = "OutboundTaskExec";
+
+    fn schema(&self) -> SchemaRef {
+        marked_schema(&datafusion::arrow::datatypes::Schema::empty())
     }
 
-    pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        // A worker may have been replaced since it was last asked for its version.
-        let Some(json) = bytes.strip_prefix(version().as_bytes()) else {
-            bail!(SystemError, "it runs another build of skein, {}", version());
+    fn read(self: Arc<Self>, _: usize) -> Batches {
+        stream::iter([Err(error!(InternalError, "a task was not sent"))]).boxed()
+    }
+}
+
+impl fmt::Display for OutboundTask {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "bytes={}", self.0.len())
+    }
+}
+
+struct Task {
+    plan: Plan,
+    schema: SchemaRef,
+    config: SessionConfig,
+    /// A task that reads another stage never queues. It would hold a slot while it waits for tasks
+    /// that need one.
+    may_queue: bool,
+    /// Held by the partitions that are being read, so that the slot is free once they end.
+    execution: Mutex<Weak<Execution>>,
+    /// When the first partition was asked for.
+    began: Mutex<Option<Instant>>,
+    /// One for each of [`SUMMED`], and then the time.
+    counts: [Count; SUMMED.len() + 1],
+}
+
+impl Task {
+    fn start(&self, partition: usize) -> PlanResult<BoxStream<'static, PlanResult<RecordBatch>>> {
+        self.began.lock().get_or_insert_with(Instant::now);
+        let mut shared = self.execution.lock();
+        let new = || Execution::new(self.config.clone(), self.may_queue).map(Arc::new);
+        let execution = shared.upgrade().map_or_else(new, Ok)?;
+        *shared = Arc::downgrade(&execution);
+        // Only a task of its own can move to the threads of heavy queries.
+        let spawn = |context| Ok(spawn_buffered(self.plan.execute(partition, context)?, 1));
+        let rows = execution.start(spawn)?;
+        Ok(rows.inspect(move |_| _ = &execution).boxed())
+    }
+
+    fn update_counts(&self) {
+        let began = self.began.lock();
+        let time = began.map_or(0, |began| began.elapsed().as_micros() as usize);
+        let totals = SUMMED.iter().map(|(name, _)| total(&self.plan, name)).chain([time]);
+        for (count, total) in self.counts.iter().zip(totals) {
+            count.add(total.saturating_sub(count.value()));
+        }
+    }
+}
+
+/// The sum of a metric over all operators.
+pub(super) fn total(plan: &Plan, name: &str) -> usize {
+    let metrics = plan.metrics().unwrap_or_default();
+    let own = metrics.iter().map(|metric| metric.value()).filter(|value| value.name() == name);
+    let below = plan.children().into_iter().map(|child| total(child, name));
+    own.map(|value| value.as_usize()).chain(below).sum()
+}
+
+impl Leaf for Task {
+    const NAME: &str = "TaskExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.plan.output_partitioning().partition_count()
+    }
+
+    fn counters(&self) -> Vec<(&'static str, Count)> {
+        let names = SUMMED.iter().map(|(_, reported)| *reported).chain([MICROSECONDS]);
+        names.zip(self.counts.clone()).collect()
+    }
+
+    fn read(self: Arc<Self>, partition: usize) -> Batches {
+        let (task, schema) = (self.clone(), self.schema());
+        let rows = stream::once(async move { task.start(partition) }).try_flatten();
+        let panicked =
+            || Err(error!(InternalError, "the work failed unexpectedly; see its log").into());
+        let rows = AssertUnwindSafe(rows).catch_unwind().map(move |batch| {
+            let batch = batch.unwrap_or_else(|_| panicked());
+            batch.and_then(|batch| Ok(unmarked_row(batch, &schema)?)).map_err(TaskError::encode)
+        });
+        let end = async move {
+            self.update_counts();
+            marker(&self.schema)
         };
-        serde_json::from_slice(json).map_err(serialization_error)
-    }
-
-    pub(super) fn into_plan(
-        self,
-        reader: Arc<SegmentReader>,
-        state: &SessionState,
-    ) -> Result<TaskPlan> {
-        let TaskInput { table, range, conditions } = &*self.input;
-        let context = state.task_ctx();
-        let decode = |expr: &SerializedExpr| expr.decode(&context);
-        let conditions = conditions.iter().map(decode).collect::<Result<Vec<_>>>()?;
-        let mut filter = ScanFilter::new(table, conditions);
-        filter.range = *range;
-        let source = SegmentTable::new(Arc::new(Table::new(table.clone())), reader, |_| true);
-        Ok(match self.kind {
-            TaskKind::Scan { wanted, limit, segments } => {
-                TaskPlan::new(Scan::new(source, filter, segments, wanted, limit, state)?)
-            }
-            TaskKind::Splice { fragment, slices } => {
-                TaskPlan::new(fragment.to_splice(source, filter, slices, &decode)?)
-            }
-        })
+        rows.chain(stream::once(end)).boxed()
     }
 }
 
-impl TaskPlan {
-    fn new(leaf: impl Leaf) -> Self {
-        Self { counters: leaf.counters(), plan: LeafExec::plan(leaf) }
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.plan.name())
+    }
+}
+
+/// What a worker makes tasks with.
+pub(super) struct TaskFactory {
+    pub(super) reader: Arc<SegmentReader>,
+    /// Its configuration can reach other workers.
+    pub(super) state: SessionState,
+    pub(super) codec: Codec,
+}
+
+impl TaskFactory {
+    fn task(&self, bytes: &[u8], context: &TaskContext) -> PlanResult<Plan> {
+        let plan = enforce_limits(self.codec.decode(bytes, &self.reader, &self.state)?)?;
+        let position = context.session_config().get_extension::<DistributedTaskContext>();
+        let position = position.ok_or_else(|| internal_datafusion_err!("a task has no stage"))?;
+        let (execution, began, counts) = Default::default();
+        Ok(LeafExec::plan(Task {
+            schema: marked_schema(&plan.schema()),
+            config: self.state.config().clone().with_extension(position),
+            may_queue: !plan.exists(|node| Ok(node.is_network_boundary()))?,
+            plan,
+            execution,
+            began,
+            counts,
+        }))
+    }
+}
+
+/// The codec that the library is given: it passes an [`OutboundTask`] to a worker's factory.
+#[derive(Clone)]
+pub(super) struct TaskCodec(pub(super) Option<Arc<TaskFactory>>);
+
+impl PhysicalExtensionCodec for TaskCodec {
+    fn try_encode(
+        &self,
+        node: Plan,
+        to: &mut Vec<u8>,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> PlanResult<()> {
+        let outbound = LeafExec::<OutboundTask>::of(&*node);
+        to.extend(&outbound.ok_or_else(|| internal_datafusion_err!("only tasks are sent"))?.0);
+        Ok(())
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        _: &[Plan],
+        context: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> PlanResult<Plan> {
+        let Some(factory) = &self.0 else { return internal_err!("not a worker") };
+        Ok(factory.task(bytes, context).map_err(TaskError::encode)?)
+    }
+}
+
+impl fmt::Debug for TaskCodec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("TaskCodec")
     }
 }

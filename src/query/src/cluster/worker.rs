@@ -10,19 +10,22 @@ use skein_storage::scan::SegmentReader;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use super::pool::{KEEPALIVE_INTERVAL, PEER_TIMEOUT, root_cause};
-use super::stage::TaskCodec;
+use super::channel::with_channels;
+use super::codec::Codec;
+use super::connections::{Connections, KEEPALIVE_INTERVAL, PEER_TIMEOUT, root_cause};
+use super::task::{TaskCodec, TaskFactory};
 use super::tls::{TlsFiles, require_loopback};
-use super::version;
+use super::version::greeting;
 use crate::runtime;
 
-/// If more tasks than this are cancelled before they start, HTTP/2 treats the front end as a reset
+/// If more tasks than this are cancelled before they start, HTTP/2 treats their reader as a reset
 /// flood.
 const MAX_PENDING_RESETS: usize = 10_000;
 
 pub struct Worker {
     server: Server,
     listener: TcpIncoming,
+    peers: Arc<Connections>,
 }
 
 impl Worker {
@@ -43,7 +46,8 @@ impl Worker {
         }
         let listener = TcpIncoming::bind(address)
             .map_err(|cause| Error::from(cause).at(format_args!("cannot listen on {address}")))?;
-        Ok(Self { server, listener: listener.with_nodelay(Some(true)) })
+        let peers = Connections::new(tls.client()?);
+        Ok(Self { server, listener: listener.with_nodelay(Some(true)), peers })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -51,18 +55,21 @@ impl Worker {
     }
 
     pub async fn serve(self, reader: Arc<SegmentReader>) -> Result<()> {
-        let state = Arc::new(runtime::state(&reader.resources).build());
+        let mut state = runtime::state(&reader.resources).build();
+        *state.config_mut() = with_channels(state.config().clone(), self.peers, None);
         let runtime_env = state.runtime_env().clone();
         // A plan that is sent here must not read the machine's files. It reaches a segment only by its
         // random name, which the sender can learn only from the store.
         runtime_env.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
-        let codec = TaskCodec::Worker { reader, state };
+        let (greeting, codec) =
+            (greeting(reader.memory().limit()), Codec { context: state.task_ctx() });
+        let codec = TaskCodec(Some(Arc::new(TaskFactory { reader, state, codec })));
         let session = move |query: WorkerQueryContext| {
             std::future::ready(Ok(query.builder.with_distributed_user_codec(codec.clone()).build()))
         };
         let service = datafusion_distributed::Worker::from_session_builder(session)
             .with_runtime_env(runtime_env)
-            .with_version(version())
+            .with_version(greeting)
             .into_worker_server();
         let served = self.server.serve_with_incoming(service, self.listener).await;
         served.map_err(|cause| error!(IoError, "{}", root_cause(&cause)))

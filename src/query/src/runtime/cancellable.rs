@@ -49,7 +49,7 @@ pub(super) fn rewrite(node: &Plan) -> Result<Option<Plan>> {
     })
 }
 
-pub(super) fn is_join(node: &Plan) -> bool {
+pub(crate) fn is_join(node: &Plan) -> bool {
     node.is::<CrossJoinExec>() || node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>()
 }
 

@@ -29,22 +29,24 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result as PlanResult;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{
     SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 use skein_base::Resources;
-use skein_base::admission::cores;
+use skein_base::admission::{Ticket, cores};
 use skein_base::error::{Error, Result, error};
 use skein_base::memory::Account;
 
+pub(crate) use cancellable::is_join;
 pub use passthrough::is_passthrough;
+pub(crate) use passthrough::{resets_properties, without_properties};
 
 type Plan = Arc<dyn ExecutionPlan>;
 type BatchStream = SendableRecordBatchStream;
@@ -72,33 +74,46 @@ pub fn state(resources: &Resources) -> SessionStateBuilder {
 
 /// Executes `plan` on a new memory account, under admission control if the engine has any.
 pub fn run(plan: Plan, state: &SessionState) -> Result<BatchStream> {
-    let resources = state.config().get_extension::<Resources>();
-    let resources = resources.ok_or_else(|| error!(InternalError, "a plan has no resources"))?;
-    let account = Account::new(resources.memory.clone());
-    // A physical plan looks up no function by name.
-    let (scalar, higher_order, aggregate, window) = Default::default();
-    let (config, runtime) = (state.config().clone(), account.runtime_env());
-    let context = TaskContext::new(
-        None,
-        String::new(),
-        config,
-        scalar,
-        higher_order,
-        aggregate,
-        window,
-        runtime,
-    );
-    let start = || execute_stream(plan, Arc::new(context));
-    let rows = match &resources.admission {
-        Some(admission) => admission.run(account.is_queued.clone(), start)?,
-        None => start()?,
-    };
-    Ok(account.watch(rows))
+    Execution::new(state.config().clone(), true)?.start(|context| execute_stream(plan, context))
 }
 
-/// Wraps `plan` to run as a task of its own, which can then move to the threads of heavy queries.
-pub(crate) fn spawned(plan: Plan) -> Plan {
-    passthrough::passthrough("SpawnExec", plan, |rows, _| spawn_buffered(rows, 1))
+/// One run of a plan: the memory account and the admission ticket that its partitions share.
+pub(crate) struct Execution {
+    account: Arc<Account>,
+    ticket: Option<Arc<Ticket>>,
+    context: Arc<TaskContext>,
+}
+
+impl Execution {
+    /// `may_queue` says whether the plan waits for a slot once it proves heavy.
+    pub(crate) fn new(config: SessionConfig, may_queue: bool) -> Result<Self> {
+        let resources = config.get_extension::<Resources>();
+        let resources =
+            resources.ok_or_else(|| error!(InternalError, "a plan has no resources"))?;
+        let account = Account::open(resources.memory.clone());
+        let is_queued = may_queue.then(|| account.is_queued.clone());
+        let ticket = resources.admission.as_ref().map(|admission| admission.ticket(is_queued));
+        Ok(Self { context: task_context(config, account.runtime_env()), account, ticket })
+    }
+
+    pub(crate) fn start(
+        &self,
+        execute: impl FnOnce(Arc<TaskContext>) -> PlanResult<BatchStream>,
+    ) -> Result<BatchStream> {
+        let start = || execute(self.context.clone());
+        let rows = match self.ticket.clone() {
+            Some(ticket) => ticket.run(start)?,
+            None => start()?,
+        };
+        Ok(self.account.watch(rows))
+    }
+}
+
+/// A context without functions, since a physical plan looks up none by name.
+pub(crate) fn task_context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
+    let (scalar, higher_order, aggregate, window) = Default::default();
+    let name = String::new();
+    Arc::new(TaskContext::new(None, name, config, scalar, higher_order, aggregate, window, runtime))
 }
 
 /// Wraps `plan` so that each of its errors passes through `map`.
@@ -113,27 +128,31 @@ pub(crate) fn with_errors_mapped(
     })
 }
 
-/// The physical optimiser rule that applies the rewrites of this module.
+/// Applies the rewrites of this module.
+pub(crate) fn enforce_limits(mut plan: Plan) -> PlanResult<Plan> {
+    let rewrites = [
+        group_top_k::rewrite,
+        admit::rewrite,
+        cancellable::rewrite,
+        coalesce::rewrite,
+        spilling_join::rewrite,
+        memory_accounting::rewrite,
+    ];
+    for rewrite in rewrites {
+        let rewritten = plan.transform_up(|node| {
+            Ok(rewrite(&node)?.map_or(Transformed::no(node), Transformed::yes))
+        });
+        plan = rewritten.data()?;
+    }
+    Ok(plan)
+}
+
 #[derive(Debug)]
 struct EnforceResourceLimits;
 
 impl PhysicalOptimizerRule for EnforceResourceLimits {
-    fn optimize(&self, mut plan: Plan, _: &ConfigOptions) -> PlanResult<Plan> {
-        let rewrites = [
-            group_top_k::rewrite,
-            admit::rewrite,
-            cancellable::rewrite,
-            coalesce::rewrite,
-            spilling_join::rewrite,
-            memory_accounting::rewrite,
-        ];
-        for rewrite in rewrites {
-            let rewritten = plan.transform_up(|node| {
-                Ok(rewrite(&node)?.map_or(Transformed::no(node), Transformed::yes))
-            });
-            plan = rewritten.data()?;
-        }
-        Ok(plan)
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> PlanResult<Plan> {
+        enforce_limits(plan)
     }
 
     fn name(&self) -> &str {

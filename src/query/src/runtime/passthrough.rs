@@ -38,7 +38,7 @@ pub(super) fn passthrough(
 }
 
 /// A node that passes rows on and tells the optimiser nothing of their order, values or partitioning.
-pub(super) fn without_properties(input: Plan) -> Plan {
+pub(crate) fn without_properties(input: Plan) -> Plan {
     let properties = PlanProperties::new(
         EquivalenceProperties::new(input.schema()),
         Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
@@ -47,6 +47,11 @@ pub(super) fn without_properties(input: Plan) -> Plan {
     );
     let (name, properties) = ("ResetPropertiesExec", Some(Arc::new(properties)));
     Arc::new(PassthroughExec { name, input, wrap: Arc::new(|rows, _| rows), properties })
+}
+
+/// Whether `node` was made by [`without_properties`].
+pub(crate) fn resets_properties(node: &dyn ExecutionPlan) -> bool {
+    node.downcast_ref::<PassthroughExec>().is_some_and(|node| node.properties.is_some())
 }
 
 /// Whether `node` is one of the wrappers that the runtime adds, which plain `EXPLAIN` hides.

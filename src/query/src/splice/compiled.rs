@@ -89,6 +89,18 @@ impl CompiledFragment {
         }))
     }
 
+    pub(super) fn is_for_workers(&self) -> bool {
+        self.options.distribution.is_some_and(|own| own.mode.sends(self.fragment.main().rows()))
+    }
+
+    /// How many partitions the fragment's leaf claims. One that workers will share claims two, so
+    /// that DataFusion plans to bring its states together. The second is empty.
+    pub(super) fn partitions(&self) -> usize {
+        let main = self.fragment.main();
+        let is_divisible = main.key.is_some() || main.segments.len() > 1;
+        if is_divisible && self.is_for_workers() { 2 } else { 1 }
+    }
+
     pub(super) fn right_side(&self, input: usize) -> &LookupPipeline {
         &self.lookups[input - 1].0
     }

@@ -31,7 +31,7 @@ pub(super) fn substitute(measure: Expr) -> Result<Transformed<Expr>> {
         Expr::AggregateFunction(mut call)
             if call.params.distinct && call.func.inner().is::<Count>() =>
         {
-            call.func = Arc::new(CountDistinct(Count::new()).into());
+            call.func = Arc::new(CountDistinct::default().into());
             Ok(Transformed::yes(Expr::AggregateFunction(call)))
         }
         other => Ok(Transformed::no(other)),
@@ -39,8 +39,8 @@ pub(super) fn substitute(measure: Expr) -> Result<Transformed<Expr>> {
 }
 
 /// DataFusion's `count`, with another accumulator for groups of text or bytes.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct CountDistinct(Count);
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct CountDistinct(Count);
 
 fn counts_bytes(args: &AccumulatorArgs) -> bool {
     use DataType::{Binary, BinaryView, Utf8, Utf8View};

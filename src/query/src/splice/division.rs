@@ -26,6 +26,7 @@ use skein_storage::columnar::is_exact_key;
 use skein_storage::scan::{ScanColumn, TimeRange, known_value};
 
 use super::barrier::{all_parts, is_leakproof};
+use super::distribution::{Distribution, Mode};
 use super::fragment::Fragment;
 use super::input::{Deriver, Input, Source, day_start};
 use super::ops::{Operation, RightSide, Step, right_sides};
@@ -46,36 +47,45 @@ const MEMORY_PER_KEY_ROW: usize = 400;
 /// With less memory for each row, dividing by key would read the table too many times over.
 const MEMORY_PER_KEYED_ROW: usize = 4;
 
+/// Workers share the keys, and each reads all segments. That pays only while their caches hold the
+/// columns. More rows are shuffled instead.
+const MEMORY_PER_KEYED_ROW_ON_WORKERS: usize = 64;
+
 /// Where a key typically has more rows than this in a segment, its groups are few enough to splice.
 const MAX_ROWS_OF_FINE_KEY: u32 = 64;
 
 impl Fragment {
-    /// The fragment with a way to divide it, if there is one. With `is_for_workers`, only a way that
-    /// they can follow.
-    pub(super) async fn divided(mut self, is_for_workers: bool) -> Result<Option<Self>> {
+    /// The fragment with a way to divide it, if there is one.
+    pub(super) async fn divided(mut self, cluster: Option<Distribution>) -> Result<Option<Self>> {
+        let keeps_to_segments = cluster.is_some_and(|own| own.mode == Mode::Always);
         if self.ops.steps.is_empty() {
             return Ok(Some(self));
-        } else if is_for_workers && self.inputs.len() > 1 {
+        } else if keeps_to_segments && self.inputs.len() > 1 {
             return Ok(None);
+        }
+        let mut memory_per_row = MEMORY_PER_KEYED_ROW;
+        if let Some(cluster) = cluster.filter(|own| own.mode.sends(self.main().rows())) {
+            self.memory_limit = self.memory_limit.min(cluster.memory_limit);
+            memory_per_row = MEMORY_PER_KEYED_ROW_ON_WORKERS;
         }
         let rights = right_sides(&self.ops.steps);
         // A lookup table that changes with each refresh would leave no slice to be used again.
-        if !is_for_workers
+        if !keeps_to_segments
             && (rights.iter().any(|right| !self.is_dimension(right))
                 || self.slice_boundary().is_none())
-            && let Some(keys) = self.best_keys().await?
+            && let Some(keys) = self.best_keys(memory_per_row).await?
         {
             self.inputs.iter_mut().zip(keys).for_each(|(input, key)| input.key = key);
             return Ok(Some(self));
         }
-        let fits = rights.iter().all(|right| fits_lookup(&self.inputs[right.input]));
+        let fits = rights.iter().all(|right| self.fits_lookup(&self.inputs[right.input]));
         Ok(self.slice_boundary().filter(|_| fits).map(|boundary| Self { boundary, ..self }))
     }
 
     /// Whether a right side is small, and does not move with the query's range.
     fn is_dimension(&self, right: &RightSide) -> bool {
         let input = &self.inputs[right.input];
-        fits_lookup(input)
+        self.fits_lookup(input)
             && input.filter.range == TimeRange::ALL
             && input.def().id != self.main().def().id
     }
@@ -128,7 +138,7 @@ impl Fragment {
 
     /// A key for each input that is to be partitioned: of those that would do, the one that has the
     /// fewest rows to a value.
-    async fn best_keys(&self) -> Result<Option<Vec<Option<ColumnDef>>>> {
+    async fn best_keys(&self, memory_per_row: usize) -> Result<Option<Vec<Option<ColumnDef>>>> {
         let (main, steps) = (self.main(), &self.ops.steps);
         let used = steps.iter().flat_map(Step::exprs).filter_map(Expr::try_as_col);
         let columns = used.unique().filter_map(|column| main.def().column(&column.name));
@@ -148,7 +158,7 @@ impl Fragment {
             }
         }
         for (_, keys) in candidates.into_iter().sorted_by_key(|(typical_rows, _)| *typical_rows) {
-            if self.fits_by_keys(&keys).await? {
+            if self.fits_by_keys(&keys, memory_per_row).await? {
                 return Ok(Some(keys));
             }
         }
@@ -156,14 +166,18 @@ impl Fragment {
     }
 
     /// Whether there are few enough rows, in all and of any one key, to divide them by these keys.
-    async fn fits_by_keys(&self, keys: &[Option<ColumnDef>]) -> Result<bool> {
-        let limit = self.main().source.reader.memory().limit();
+    async fn fits_by_keys(
+        &self,
+        keys: &[Option<ColumnDef>],
+        memory_per_row: usize,
+    ) -> Result<bool> {
+        let limit = self.memory_limit;
         let keyed =
             self.inputs.iter().zip(keys).filter_map(|(input, key)| Some((input, key.as_ref()?)));
         let keyed = keyed.collect_vec();
         let rows: usize = keyed.iter().map(|(input, _)| input.rows()).sum();
         let (max_rows_of_key, mut rows_of_key) = (limit / MEMORY_PER_KEY_ROW, 0);
-        if rows <= max_rows_of_key || rows > limit / MEMORY_PER_KEYED_ROW {
+        if rows <= max_rows_of_key || rows > limit / memory_per_row {
             return Ok(rows <= max_rows_of_key);
         }
         for (input, key) in keyed {
@@ -199,21 +213,20 @@ impl Fragment {
                 return true;
             }
             let mut all = [&**right].into_iter().chain(right_sides(&right.steps));
-            all.all(|right| fits_lookup(&self.inputs[right.input]))
+            all.all(|right| self.fits_lookup(&self.inputs[right.input]))
         };
         is_exact_key(&data_type(&column.column_type))
             && def.partition_by != Some(column.id)
             && steps.iter().all(&mut holds)
     }
-}
 
-fn fits_lookup(input: &Input) -> bool {
-    let limit = input.source.reader.memory().limit();
-    let sizes =
-        input.segments.iter().map(|segment| (segment.rows, segment.bytes.max(segment.text_bytes)));
-    let (rows, bytes) = sizes.fold((0, 0), |all, own| (all.0 + own.0, all.1 + own.1));
-    rows as usize <= limit / MEMORY_PER_LOOKUP_ROW
-        && bytes as usize <= limit / MEMORY_PER_LOOKUP_BYTE
+    fn fits_lookup(&self, input: &Input) -> bool {
+        let size = |segment: &Arc<Segment>| (segment.rows, segment.bytes.max(segment.text_bytes));
+        let sizes = input.segments.iter().map(size);
+        let (rows, bytes) = sizes.fold((0, 0), |all, own| (all.0 + own.0, all.1 + own.1));
+        rows as usize <= self.memory_limit / MEMORY_PER_LOOKUP_ROW
+            && bytes as usize <= self.memory_limit / MEMORY_PER_LOOKUP_BYTE
+    }
 }
 
 fn largest(segments: &[Arc<Segment>]) -> Option<&Arc<Segment>> {

@@ -22,13 +22,14 @@ use itertools::Itertools;
 use skein_base::admission::{admit, cores};
 use skein_base::error::Result;
 use skein_base::exec::{Leaf, LeafExec};
-use skein_storage::columnar::{CHUNK_ROWS, IndexedStates, is_exact_key};
+use skein_storage::columnar::{CHUNK_ROWS, HashRange, IndexedStates, is_exact_key};
 use skein_storage::scan::TimeRange;
 use tokio::sync::Mutex;
 
 use super::by_key::SpliceByKey;
 use super::compiled::CompiledFragment;
 use super::key::{FragmentKey, IndexedRunKey, RunKey, SliceKey};
+use super::seams::Seams;
 use super::slice::{Granularity, Slice, SliceBoundary};
 use super::state_store::StateStore;
 use super::states::{Merged, States, StatesStream, batch_stream, batches_of};
@@ -56,9 +57,10 @@ pub(super) fn states(
     compiled: &Arc<CompiledFragment>,
     state_store: Option<Arc<StateStore>>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
+    let (compiled, partitions) = (compiled.clone(), compiled.partitions());
     Ok(match compiled.fragment.main().key {
-        Some(_) => LeafExec::plan(SpliceByKey::new(compiled.clone())?),
-        None => LeafExec::plan(Splice { state_store, ..Splice::new(compiled.clone(), None) }),
+        Some(_) => LeafExec::plan(SpliceByKey::new(compiled, HashRange::ALL, partitions)?),
+        None => LeafExec::plan(Splice { state_store, ..Splice::new(compiled, None, partitions) }),
     })
 }
 
@@ -73,8 +75,9 @@ pub(super) fn merged(
     let functions =
         compiled.aggregation.measures.iter().map(|measure| measure.function.clone()).collect_vec();
     let no_filters = vec![None; functions.len()];
+    let is_shuffled = compiled.partitions() > 1 && !compiled.aggregation.keys.is_empty();
     Ok(Arc::new(AggregateExec::try_new(
-        AggregateMode::Final,
+        if is_shuffled { AggregateMode::FinalPartitioned } else { AggregateMode::Final },
         PhysicalGroupBy::new_single(keys.collect()),
         functions,
         no_filters,
@@ -84,10 +87,11 @@ pub(super) fn merged(
 }
 
 /// The leaf behind `SpliceExec`: yields the partial aggregate states of a fragment's slices.
-pub(crate) struct Splice {
+pub(super) struct Splice {
     pub(super) compiled: Arc<CompiledFragment>,
     /// The slices of one worker task. `None` if this leaf computes the whole fragment.
     assigned: Option<Vec<Slice>>,
+    partitions: usize,
     /// Where a slice that the cache lacks is sought before it is computed.
     pub(super) state_store: Option<Arc<StateStore>>,
     /// Lets one slice run at a time while memory is tight, since a slice holds its columns whole
@@ -98,24 +102,28 @@ pub(crate) struct Splice {
 }
 
 impl Splice {
-    pub(super) fn new(compiled: Arc<CompiledFragment>, assigned: Option<Vec<Slice>>) -> Self {
-        let (low_memory_lock, cached, computed) = Default::default();
-        Self { compiled, assigned, state_store: None, low_memory_lock, cached, computed }
+    pub(super) fn new(
+        compiled: Arc<CompiledFragment>,
+        assigned: Option<Vec<Slice>>,
+        partitions: usize,
+    ) -> Self {
+        let (state_store, low_memory_lock, cached, computed) = Default::default();
+        Self { compiled, assigned, partitions, state_store, low_memory_lock, cached, computed }
     }
 
     /// The slices that this leaf yields. A segment is subdivided only if the results will be
-    /// cached, and come from no state store.
-    pub(crate) async fn slices(&self) -> Result<Vec<Slice>> {
+    /// cached, and come from no state store. The `seams` are found here unless they are given.
+    pub(super) async fn slices(&self, seams: Option<Arc<Seams>>) -> Result<Vec<Slice>> {
         let are_cached = self.compiled.key.is_some() && self.state_store.is_none();
         let granularity = if are_cached { self.compiled.granularity() } else { Granularity::Whole };
         match &self.assigned {
             Some(assigned) => Ok(assigned.clone()),
-            None => self.compiled.fragment.slices(granularity).await,
+            None => self.compiled.fragment.slices(granularity, seams).await,
         }
     }
 
     async fn states(self: Arc<Self>) -> Result<StatesStream> {
-        let slices = self.slices().await?;
+        let slices = self.slices(None).await?;
         let Some(fragment_key) = self.compiled.key.clone() else {
             return match self.assigned {
                 // A worker merges its slices, so that each group crosses the network once.
@@ -282,9 +290,16 @@ impl Leaf for Splice {
         self.compiled.states.clone()
     }
 
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
     fn rows(&self) -> usize {
         let segments = &self.compiled.fragment.main().segments;
-        segments.iter().map(|segment| segment.rows as usize).sum::<usize>().min(CHUNK_ROWS)
+        let rows: usize = segments.iter().map(|segment| segment.rows as usize).sum();
+        // Groups that may be as many as the rows must not be broadcast to every worker.
+        let may_be_broadcast = self.partitions > 1 && self.assigned.is_none();
+        if may_be_broadcast { rows } else { rows.min(CHUNK_ROWS) }
     }
 
     fn counters(&self) -> Vec<(&'static str, Count)> {
@@ -297,9 +312,9 @@ impl Leaf for Splice {
         ]
     }
 
-    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+    fn read(self: Arc<Self>, partition: usize) -> BoxStream<'static, Result<RecordBatch>> {
         let schema = self.schema();
-        batch_stream(self.states(), schema)
+        if partition == 0 { batch_stream(self.states(), schema) } else { stream::empty().boxed() }
     }
 }
 

@@ -28,6 +28,8 @@ pub(super) struct Fragment {
     pub(super) boundary: SliceBoundary,
     /// Whether a security barrier stands between a table and the aggregate.
     pub(super) has_barrier: bool,
+    /// The lowest memory limit of the nodes that may compute it.
+    pub(super) memory_limit: usize,
 }
 
 impl Fragment {
@@ -43,7 +45,8 @@ impl Fragment {
             if trace.steps.is_empty() { SliceBoundary::Anywhere } else { SliceBoundary::Nowhere };
         let mut ops = FragmentOps { steps: trace.steps, grouping };
         let thresholds = thresholds::extract(&mut ops, inputs[0].def())?;
-        Ok(Some(Self { inputs, ops, thresholds, boundary, has_barrier }))
+        let memory_limit = inputs[0].source.reader.memory().limit();
+        Ok(Some(Self { inputs, ops, thresholds, boundary, has_barrier, memory_limit }))
     }
 
     /// The table that the steps start from.

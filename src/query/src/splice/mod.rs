@@ -28,6 +28,7 @@ mod compiler;
 mod containment;
 mod count_distinct;
 mod distinct_counts;
+mod distribution;
 mod division;
 mod exec;
 mod first_rows;
@@ -35,6 +36,7 @@ mod fragment;
 mod grouping_sets;
 mod input;
 mod key;
+mod key_group_scan;
 mod materialized;
 mod ops;
 mod ordered_array_agg;
@@ -68,11 +70,14 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 pub use barrier::barrier_input;
-pub(crate) use exec::Splice;
+pub use distribution::{Distribution, Mode};
+pub(crate) use key_group_scan::KeyGroupScan;
 pub use materialized::MaterializedView;
 pub use read_set::ReadSet;
 pub use rollup::Rollup;
-pub(crate) use serialized::SerializedFragment;
+pub(crate) use serialized::{
+    FragmentLeaf, FragmentShare, SerializedFragment, Substitute, TableRead,
+};
 pub(crate) use slice::Slice;
 
 use crate::runtime;
@@ -95,14 +100,14 @@ pub struct SpliceOptions {
     /// Whether small subqueries and lookup tables may be run while planning. Plain `EXPLAIN` runs
     /// nothing.
     pub run_subqueries: bool,
-    /// Whether every table is to be read by workers, which cannot join or divide by key.
-    pub needs_workers: bool,
+    /// `None` if no worker is to be used.
+    pub distribution: Option<Distribution>,
 }
 
 impl SpliceOptions {
     /// For the aggregates of a materialized view.
     const STORED: Self =
-        Self { use_cache: true, reads_clock: false, run_subqueries: false, needs_workers: false };
+        Self { use_cache: true, reads_clock: false, run_subqueries: false, distribution: None };
 }
 
 /// A physical plan whose aggregates have been spliced.
@@ -228,7 +233,7 @@ impl Planner<'_> {
         let finest = grouping_sets::finest(aggregate);
         let computed = finest.as_ref().unwrap_or(aggregate);
         let Some(fragment) = Fragment::of(computed)? else { return Ok(None) };
-        let Some(fragment) = fragment.divided(self.options.needs_workers).await? else {
+        let Some(fragment) = fragment.divided(self.options.distribution).await? else {
             return Ok(None);
         };
         let (fields, props) = (computed.schema.fields(), self.state.execution_props());
@@ -237,7 +242,7 @@ impl Planner<'_> {
             return Ok(None);
         }
         if finest.is_none()
-            && !self.options.needs_workers
+            && !compiled.is_for_workers()
             && let Some(probe) = SpliceProbe::of(&compiled).await?
         {
             return Ok(Some(exec::embedded(LeafExec::plan(probe), aggregate.schema.clone())?));

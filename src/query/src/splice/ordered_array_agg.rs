@@ -34,16 +34,15 @@ pub(super) fn substitute(measure: Expr) -> Transformed<Expr> {
     let keys = std::mem::take(&mut params.order_by);
     let order = keys.iter().map(|key| SortOptions::new(!key.asc, key.nulls_first)).collect();
     params.args.extend(keys.into_iter().map(|key| key.expr));
-    let signature = Signature::variadic_any(Volatility::Immutable);
-    call.func = Arc::new(OrderedArrayAgg { order, signature }.into());
+    call.func = Arc::new(OrderedArrayAgg::new(order).into());
     let (relation, name) = measure.qualified_name();
     Transformed::yes(Expr::AggregateFunction(call).alias_qualified(relation, name))
 }
 
 /// Takes the value, and then the keys.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct OrderedArrayAgg {
-    order: Vec<SortOptions>,
+pub(super) struct OrderedArrayAgg {
+    pub(super) order: Vec<SortOptions>,
     signature: Signature,
 }
 
@@ -55,6 +54,10 @@ fn row_fields(arguments: &[FieldRef]) -> Fields {
 }
 
 impl OrderedArrayAgg {
+    pub(super) fn new(order: Vec<SortOptions>) -> Self {
+        Self { order, signature: Signature::variadic_any(Volatility::Immutable) }
+    }
+
     fn gatherer(&self, args: &AccumulatorArgs) -> Result<Gatherer> {
         let fields = row_fields(args.expr_fields);
         let schema = Schema::new(vec![Field::new("row", DataType::Struct(fields.clone()), true)]);

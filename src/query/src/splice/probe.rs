@@ -40,8 +40,8 @@ impl SpliceProbe {
         let is_sliced = main.key.is_none() && matches!(fragment.boundary, SliceBoundary::Anywhere);
         let key = compiled.key.as_ref().filter(|_| is_sliced && main.rows() >= MIN_PROBED_GROUPS);
         let Some(key) = key else { return Ok(None) };
-        let splice = Arc::new(Splice::new(compiled.clone(), None));
-        let (run, others) = splice.run_and_others(splice.slices().await?, key);
+        let splice = Arc::new(Splice::new(compiled.clone(), None, 1));
+        let (run, others) = splice.run_and_others(splice.slices(None).await?, key);
         let (reader, key) = (&main.source.reader, IndexedRunKey(splice.run_key(&run, key)));
         let other_rows: usize = others.iter().map(|slice| slice.rows(main.def())).sum();
         if other_rows > reader.memory().limit() / MEMORY_PER_OTHER_ROW

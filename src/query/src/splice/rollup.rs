@@ -79,7 +79,7 @@ impl Rollup {
     /// Computes and stores the states of each segment for which `wanted(segment, state file)`
     /// holds. Those of an inline segment are only computed, which shows that they can be.
     pub async fn store(&self, wanted: impl Fn(&Segment, &Path) -> bool) -> Result<()> {
-        let mut slices = self.compiled.fragment.slices(Granularity::Whole).await?;
+        let mut slices = self.compiled.fragment.slices(Granularity::Whole, None).await?;
         slices.retain(|slice| wanted(slice.segment(), &self.state_store.path(slice.segment())));
         let cores_each = (cores() / slices.len().max(1)).max(1);
         let spawn = |slice| {

@@ -2,7 +2,8 @@
 //! loads.
 //!
 //! Most key groups lie in one segment. The few that are *shared* by several are left out of those
-//! segments' own slices and gathered into *seams*, one for each day on which such key groups begin.
+//! segments' own slices and gathered into *seams*, one for each day or large segment in which such
+//! key groups begin.
 //! Sharing is detected by fingerprints. A false match only moves two key groups into a seam, where
 //! they are grouped by their true keys like all others, so the answer is exact.
 
@@ -14,7 +15,7 @@ use datafusion::arrow::buffer::MutableBuffer;
 use datafusion::common::runtime::SpawnedTask;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use hashbrown::HashMap;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 use skein_base::admission::cores;
 use skein_base::cache::{CacheKey, CacheKind};
@@ -25,6 +26,10 @@ use skein_storage::scan::{KeyGroupStarts, KeyGroups, SegmentTable, TimeRange};
 
 /// A segment is small if the largest in range has over this many times its rows.
 const SMALL_SEGMENT_RATIO: u64 = 16;
+
+/// The key groups that begin in a segment of so many rows get a seam of their own, so that the seams
+/// of a large day can be computed side by side.
+const MIN_ROWS_FOR_OWN_SEAM: u64 = 1 << 20;
 
 /// Indexes into a segment's key groups, in ascending order.
 type KeyGroupIndexes = Arc<[u32]>;
@@ -96,7 +101,7 @@ impl KeyGroupSubset {
 }
 
 /// How key groups lie across a list of segments. This depends on no query, and is cached.
-pub(super) struct Seams {
+pub(crate) struct Seams {
     /// For each segment, the key groups that it shares with others.
     pub(super) shared: Vec<SharedKeyGroups>,
     pub(super) seams: Vec<Seam>,
@@ -105,9 +110,32 @@ pub(super) struct Seams {
 pub(super) struct SharedKeyGroups {
     pub(super) key_groups: KeyGroupIndexes,
     extents: Vec<TimeRange>,
+    fingerprints: Vec<u64>,
+}
+
+/// A key group that may be shared.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate {
+    /// An index into the list of segments.
+    pub(super) segment: usize,
+    pub(super) key_group: u32,
+    pub(super) fingerprint: u64,
+    pub(super) extent: TimeRange,
 }
 
 impl SharedKeyGroups {
+    /// These key groups, as those of the segment at this index.
+    pub(super) fn candidates(&self, segment: usize) -> impl Iterator<Item = Candidate> {
+        izip!(&*self.key_groups, &self.fingerprints, &self.extents).map(
+            move |(&key_group, &fingerprint, &extent)| Candidate {
+                segment,
+                key_group,
+                fingerprint,
+                extent,
+            },
+        )
+    }
+
     /// The shared key groups that lie wholly in `range`. The others must not affect the cache key
     /// of that range's slice.
     pub(super) fn within(&self, range: TimeRange) -> KeyGroupIndexes {
@@ -121,7 +149,7 @@ impl SharedKeyGroups {
     }
 }
 
-/// The shared key groups that begin on one day.
+/// The shared key groups that begin on one day, or in one large segment.
 pub(super) struct Seam {
     /// Indexes into the list of segments, with the key groups taken from each.
     pub(super) parts: Vec<(usize, KeyGroupIndexes)>,
@@ -147,12 +175,7 @@ impl Seams {
             let indexes: Vec<_> = indexes.try_collect().await?;
             let mut known = vec![None; segments.len()];
 
-            // Small segments come and go as rows arrive. What the large ones share is found once.
-            let max_rows = segments.iter().map(|segment| segment.rows).max().unwrap_or(0);
-            let large = segments
-                .iter()
-                .positions(|s| s.rows >= max_rows / SMALL_SEGMENT_RATIO)
-                .collect_vec();
+            let large = large_segments(segments);
             if large.len() < segments.len() {
                 let (segments, indexes): (Vec<_>, Vec<_>) =
                     large.iter().map(|&i| (segments[i].clone(), indexes[i].clone())).unzip();
@@ -175,44 +198,57 @@ impl Seams {
         indexes: &[Arc<KeyGroups>],
         known: &[Option<KeyGroupIndexes>],
     ) -> Self {
-        // For each fingerprint that may repeat: the first segment that has it, and its count.
+        let candidate = |(segment, key_group): (usize, u32)| {
+            let KeyGroups { extents, fingerprints } = &*indexes[segment];
+            let at = key_group as usize;
+            Candidate { segment, key_group, fingerprint: fingerprints[at], extent: extents[at] }
+        };
+        let candidates = maybe_repeated(indexes, known).into_iter().map(candidate);
+        Self::among(segments, &candidates.collect_vec())
+    }
+
+    /// The seams that `candidates` make. They must be in order, and include every shared key group.
+    pub(super) fn among(segments: &[Arc<Segment>], candidates: &[Candidate]) -> Self {
+        // For each fingerprint: the first segment that has it, and its count.
         let mut seen: HashMap<u64, (usize, u32), foldhash::fast::RandomState> = HashMap::default();
-        let candidates = maybe_repeated(indexes, known);
-        for &(segment, key_group) in &candidates {
-            seen.entry(indexes[segment].fingerprints[key_group as usize])
-                .or_insert((segment, 0))
-                .1 += 1;
+        for candidate in candidates {
+            seen.entry(candidate.fingerprint).or_insert((candidate.segment, 0)).1 += 1;
         }
 
         let mut shared = vec![Vec::new(); segments.len()];
-        let mut by_day: BTreeMap<_, (BTreeMap<usize, Vec<u32>>, TimeRange)> = BTreeMap::new();
-        for (segment, key_group) in candidates {
-            let (first, count) = seen[&indexes[segment].fingerprints[key_group as usize]];
+        let mut by_start: BTreeMap<_, (BTreeMap<usize, Vec<u32>>, TimeRange)> = BTreeMap::new();
+        for candidate @ &Candidate { segment, key_group, fingerprint, extent } in candidates {
+            let (first, count) = seen[&fingerprint];
             if count > 1 {
-                let extent = indexes[segment].extents[key_group as usize];
-                let (parts, hull) =
-                    by_day.entry(segments[first].day).or_insert((BTreeMap::new(), extent));
+                let has_own = segments[first].rows >= MIN_ROWS_FOR_OWN_SEAM;
+                let start = (segments[first].day, has_own.then_some(first));
+                let (parts, hull) = by_start.entry(start).or_insert((BTreeMap::new(), extent));
                 parts.entry(segment).or_default().push(key_group);
                 *hull = hull.hull(extent);
-                shared[segment].push(key_group);
+                shared[segment].push(candidate);
             }
         }
-        let seams = by_day.into_values().map(|(parts, extent)| Seam {
+        let seams = by_start.into_values().map(|(parts, extent)| Seam {
             parts: parts
                 .into_iter()
                 .map(|(segment, key_groups)| (segment, key_groups.into()))
                 .collect(),
             extent,
         });
-        let shared = shared.into_iter().zip(indexes).map(|(key_groups, index)| SharedKeyGroups {
-            extents: key_groups
-                .iter()
-                .map(|&key_group| index.extents[key_group as usize])
-                .collect(),
-            key_groups: key_groups.into(),
+        let shared = shared.iter().map(|own| SharedKeyGroups {
+            key_groups: own.iter().map(|own| own.key_group).collect(),
+            extents: own.iter().map(|own| own.extent).collect(),
+            fingerprints: own.iter().map(|own| own.fingerprint).collect(),
         });
         Self { shared: shared.collect(), seams: seams.collect() }
     }
+}
+
+/// The indexes of the segments that are not small. Small ones come and go as rows arrive, so what
+/// the large ones share is found once.
+pub(super) fn large_segments(segments: &[Arc<Segment>]) -> Vec<usize> {
+    let max_rows = segments.iter().map(|segment| segment.rows).max().unwrap_or(0);
+    segments.iter().positions(|segment| segment.rows >= max_rows / SMALL_SEGMENT_RATIO).collect()
 }
 
 /// The (segment, key group) indexes, in order, whose fingerprint may occur more than once. A filter
@@ -260,10 +296,10 @@ fn maybe_repeated(
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct SeamsKey(Vec<LiveRowsId>);
+pub(super) struct SeamsKey(Vec<LiveRowsId>);
 
 impl SeamsKey {
-    fn of(segments: &[Arc<Segment>]) -> Self {
+    pub(super) fn of(segments: &[Arc<Segment>]) -> Self {
         Self(segments.iter().map(|segment| segment.live_rows_id()).collect())
     }
 }
@@ -273,8 +309,7 @@ impl CacheKey for SeamsKey {
     const KIND: CacheKind = CacheKind::Index;
 
     fn bytes(&self, seams: &Seams) -> usize {
-        // Each shared key group is listed twice: for its segment and for its seam.
         let shared: usize = seams.shared.iter().map(|shared| shared.key_groups.len()).sum();
-        size_of_val(self.0.as_slice()) + shared * (2 * size_of::<u32>() + size_of::<TimeRange>())
+        size_of_val(self.0.as_slice()) + shared * size_of::<Candidate>()
     }
 }

@@ -85,7 +85,12 @@ impl Slice {
 }
 
 impl Fragment {
-    pub(super) async fn slices(&self, granularity: Granularity) -> Result<Vec<Slice>> {
+    /// `seams` are those of the input's segments, if they are known already.
+    pub(super) async fn slices(
+        &self,
+        granularity: Granularity,
+        seams: Option<Arc<Seams>>,
+    ) -> Result<Vec<Slice>> {
         let input = self.main();
         let extent = |segment: &Segment| input.extent(segment);
         let whole = |segments: &[Arc<Segment>]| {
@@ -111,7 +116,10 @@ impl Fragment {
             }
             SliceBoundary::Nowhere => bail!(InternalError, "a fragment cannot be sliced"),
             SliceBoundary::BetweenKeyGroups(time) => {
-                let seams = Seams::of(&input.source, time, &input.segments).await?;
+                let seams = match seams {
+                    Some(seams) => seams,
+                    None => Seams::of(&input.source, time, &input.segments).await?,
+                };
                 let newest = input.segments.iter().map(|segment| extent(segment).end).max();
                 for (segment, shared) in input.segments.iter().zip(&seams.shared) {
                     let slice =

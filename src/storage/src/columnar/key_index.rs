@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::buffer::ScalarBuffer;
+use serde::{Deserialize, Serialize};
 use skein_base::error::{Result, error};
 
 use super::codes::Codes;
@@ -21,7 +22,7 @@ use super::positions::{Positions, run_numbers};
 use super::simd::count_below;
 
 /// A range of the 32-bit hashes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HashRange {
     start: u64,
     end: u64,

@@ -24,6 +24,7 @@ const FALSE_POSITIVE_RATE: f64 = 0.01;
 const MIN_ROWS: u64 = 1000;
 
 /// A condition that an indexed column has one of some values.
+#[derive(Clone)]
 pub(super) struct IndexLookup {
     column: ColumnDef,
     hashes: Vec<u64>,

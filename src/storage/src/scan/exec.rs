@@ -1,7 +1,4 @@
 //! The plan node that yields a table's rows.
-//!
-//! A partition yields the same rows in the same order in any process, so one can take over from
-//! another.
 
 use std::fmt;
 use std::sync::Arc;
@@ -37,6 +34,7 @@ pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 const ROWS_PER_PARTITION: usize = 1 << 17;
 
 /// A scan of some segments of one table, with its filter and projection.
+#[derive(Clone)]
 pub struct Scan {
     pub source: SegmentTable,
     pub segments: Vec<Arc<Segment>>,
@@ -110,12 +108,16 @@ impl Scan {
         })
     }
 
-    pub(super) fn with_partitions(self, max_partitions: usize) -> Self {
-        Self { partitions: max_partitions.min(self.useful_partitions()), ..self }
+    pub fn with_partitions(self, partitions: usize) -> Self {
+        Self { partitions, ..self }
+    }
+
+    pub fn with_segments(self, segments: Vec<Arc<Segment>>) -> Self {
+        Self { segments, ..self }
     }
 
     /// How many partitions are worth using. With one, the rows come in stored order.
-    pub fn useful_partitions(&self) -> usize {
+    pub(super) fn useful_partitions(&self) -> usize {
         let rows = self.segments.iter().map(|segment| segment.rows as usize).sum();
         let rows = rows_read(rows, &self.source.table.def, &self.filter);
         match self.limit {
@@ -136,7 +138,7 @@ impl Scan {
         self.row_ids.is_some()
     }
 
-    pub fn segments_of(&self, partition: usize) -> Vec<Arc<Segment>> {
+    fn segments_of(&self, partition: usize) -> Vec<Arc<Segment>> {
         self.segments.iter().skip(partition).step_by(self.partitions).cloned().collect()
     }
 

@@ -17,7 +17,7 @@ use skein_catalog::{Bound, Bounds, ColumnId, Segment, Table, TableDef};
 
 use super::time_range::TimeRange;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ScanFilter {
     /// The time range that the conjuncts of the form `time <op> literal` allow.
     pub range: TimeRange,
@@ -77,6 +77,7 @@ impl ScanFilter {
 }
 
 /// One of a filter's conditions, made physical.
+#[derive(Clone)]
 pub struct Condition {
     pub expr: PhysicalExprRef,
     /// The positions of the columns that it reads.
@@ -113,7 +114,7 @@ enum Verdict {
 }
 
 /// As much of a condition as bounds can decide.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum BoundsCheck {
     Compare(ColumnId, Operator, Bound),
     IsNull(ColumnId, bool),

@@ -201,7 +201,8 @@ impl TableProvider for SegmentTable {
         let wanted = stored.map(|&position| def.columns[position].clone()).collect();
         let mut scan = Scan::new(self.clone(), filter, segments, wanted, limit, state)?;
         scan.row_ids = RowIdAppender::new(&self.table, self.schema.project(&indexes)?);
-        Ok(LeafExec::plan(scan.with_partitions(state.config().target_partitions())))
+        let partitions = scan.useful_partitions().min(state.config().target_partitions());
+        Ok(LeafExec::plan(scan.with_partitions(partitions)))
     }
 }
 

@@ -32,7 +32,7 @@ use skein_base::cache::{Cache, CacheKey, CacheKind};
 use skein_base::error::{Result, error};
 use skein_base::exec::Leaf;
 use skein_functions::state_negation;
-use skein_storage::columnar::{CHUNK_ROWS, IncrementalAggregation, Measure, Positions};
+use skein_storage::columnar::{CHUNK_ROWS, HashRange, IncrementalAggregation, Measure, Positions};
 
 use super::compiled::CompiledFragment;
 use super::key::FragmentKey;
@@ -50,7 +50,10 @@ const MAX_RECOMPUTED_SHARE: f64 = 1.0 / 3.0;
 
 /// The leaf behind `SpliceByKeyExec`: yields the partial aggregate states of a fragment.
 pub(super) struct SpliceByKey {
-    compiled: Arc<CompiledFragment>,
+    pub(super) compiled: Arc<CompiledFragment>,
+    /// The hashes of the keys that this leaf computes. Each worker has a range of them.
+    hashes: HashRange,
+    partitions: usize,
     /// `None` if the states are not cached, or cannot be updated.
     incremental: Option<Arc<IncrementalAggregation>>,
     rows_computed: Count,
@@ -64,7 +67,7 @@ struct KeptResult {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct ResultsKey(FragmentKey);
+struct ResultsKey(FragmentKey, HashRange);
 
 impl CacheKey for ResultsKey {
     /// The latest first.
@@ -83,7 +86,11 @@ impl KeptResult {
 }
 
 impl SpliceByKey {
-    pub(super) fn new(compiled: Arc<CompiledFragment>) -> Result<Self> {
+    pub(super) fn new(
+        compiled: Arc<CompiledFragment>,
+        hashes: HashRange,
+        partitions: usize,
+    ) -> Result<Self> {
         let rows = &compiled.main.schema;
         let negation = |Measure { function, .. }: &Measure| {
             state_negation(function.fun(), &function.expressions().first()?.data_type(rows).ok()?)
@@ -91,7 +98,8 @@ impl SpliceByKey {
         let incremental =
             IncrementalAggregation::of(&compiled.aggregation, rows, &compiled.states, negation)?;
         let incremental = incremental.filter(|_| compiled.key.is_some()).map(Arc::new);
-        Ok(Self { compiled, incremental, rows_computed: Count::new(), rows_updated: Count::new() })
+        let (rows_computed, rows_updated) = Default::default();
+        Ok(Self { compiled, hashes, partitions, incremental, rows_computed, rows_updated })
     }
 
     fn cache(&self) -> &Cache {
@@ -104,7 +112,7 @@ impl SpliceByKey {
         else {
             return Ok(self.compute(&version).await);
         };
-        let kept = self.cache().get(ResultsKey(key.clone()), |_| true).await;
+        let kept = self.cache().get(ResultsKey(key.clone(), self.hashes), |_| true).await;
         let mut kept = kept.as_deref().cloned().unwrap_or_default();
         let nearest = self.nearest(&kept, &version).map(|(at, changes)| (kept.remove(at), changes));
         let updated = match nearest {
@@ -123,18 +131,19 @@ impl SpliceByKey {
             kept.insert(0, Arc::new(KeptResult { version, states }));
             kept.truncate(MAX_KEPT_RESULTS);
             while kept.len() > 1
-                && ResultsKey(key.clone()).bytes(&kept) > self.cache().max_result_bytes() / 2
+                && ResultsKey(key.clone(), self.hashes).bytes(&kept)
+                    > self.cache().max_result_bytes() / 2
             {
                 kept.pop();
             }
-            self.cache().insert(ResultsKey(key.clone()), Arc::new(kept)).await;
+            self.cache().insert(ResultsKey(key.clone(), self.hashes), Arc::new(kept)).await;
         }
         Ok(merged.into_stream())
     }
 
     /// The states of all keys.
     async fn compute(&self, version: &Arc<Version>) -> StatesStream {
-        let rows = self.total_rows();
+        let rows = (self.total_rows() as f64 * self.hashes.share()) as usize;
         admit(rows).await;
         self.rows_computed.add(rows);
         self.computation(version, KeySubset::All).states()
@@ -142,7 +151,13 @@ impl SpliceByKey {
 
     fn computation(&self, version: &Arc<Version>, keys: KeySubset) -> Arc<Computation> {
         let (compiled, incremental) = (self.compiled.clone(), self.incremental.clone());
-        Arc::new(Computation { compiled, incremental, version: version.clone(), keys })
+        Arc::new(Computation {
+            compiled,
+            incremental,
+            version: version.clone(),
+            hashes: self.hashes,
+            keys,
+        })
     }
 
     fn total_rows(&self) -> usize {
@@ -208,7 +223,7 @@ impl SpliceByKey {
                 entries.insert(segment, Positions::List(own));
             }
         }
-        if !self.is_within(rows, MAX_RECOMPUTED_SHARE) {
+        if !self.is_within(rows, MAX_RECOMPUTED_SHARE * self.hashes.share()) {
             return Ok(None);
         }
 
@@ -262,6 +277,10 @@ impl Leaf for SpliceByKey {
         self.compiled.states.clone()
     }
 
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
     fn rows(&self) -> usize {
         self.total_rows().min(CHUNK_ROWS)
     }
@@ -273,9 +292,9 @@ impl Leaf for SpliceByKey {
         ]
     }
 
-    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+    fn read(self: Arc<Self>, partition: usize) -> BoxStream<'static, Result<RecordBatch>> {
         let schema = self.schema();
-        batch_stream(self.states(), schema)
+        if partition == 0 { batch_stream(self.states(), schema) } else { stream::empty().boxed() }
     }
 }
 

@@ -51,6 +51,8 @@ pub(super) struct Computation {
     /// If there is one, the states are its own and not the fragment's.
     pub(super) incremental: Option<Arc<IncrementalAggregation>>,
     pub(super) version: Arc<Version>,
+    /// Only keys with these hashes count.
+    pub(super) hashes: HashRange,
     pub(super) keys: KeySubset,
 }
 
@@ -63,6 +65,7 @@ enum Needed {
 
 impl Computation {
     pub(super) fn states(self: Arc<Self>) -> StatesStream {
+        let hashes = self.hashes;
         let pass = move |mut pending: Vec<HashRange>| {
             let this = self.clone();
             async move {
@@ -70,7 +73,7 @@ impl Computation {
                 Result::<_>::Ok(Some((this.pass(range, &mut pending).await?, pending)))
             }
         };
-        stream::try_unfold(vec![HashRange::ALL], pass).try_flatten().boxed()
+        stream::try_unfold(vec![hashes], pass).try_flatten().boxed()
     }
 
     /// The states of the keys in `range`, or in a part of it. The other parts go to `put_off`.
@@ -150,7 +153,7 @@ impl Computation {
     /// The hashes of the keys that have rows in a change.
     pub(super) async fn hashes_of(self: Arc<Self>, change: Change) -> Result<Vec<u32>> {
         let rows =
-            self.read(change.input, &change.segment, change.range, HashRange::ALL, Needed::Keys);
+            self.read(change.input, &change.segment, change.range, self.hashes, Needed::Keys);
         Ok(rows.await?.index.hashes().to_vec())
     }
 
