@@ -57,6 +57,16 @@ def test_a_query_is_completed_run_charted_downloaded_and_remembered(shop, page):
     expect(page.get_by_role("textbox", name="SQL")).to_have_value(sql)
 
 
+def test_the_hour_that_comes_twice_is_drawn_twice(shop, page):
+    page.goto(shop.url + "#console?zone=Europe/London")
+    hours = "SELECT timestamptz '2024-10-26 23:00Z' + n * interval '1 hour', n"
+    run(page, f"{hours} FROM generate_series(0, 3) AS n")
+    page.get_by_role("button", name="Chart").click()
+    places = page.locator(".chart:has(svg)").evaluate("at => at.data[0].x")
+    assert [place[11:16] for place in places] == ["00:00", "01:00", "02:00", "03:00"]
+    expect(page.locator("main")).to_contain_text("all times are at UTC+01")
+
+
 def test_enter_starts_a_line_and_a_draft_outlives_another_screen(shop, page):
     page.goto(shop.url + "#console")
     expect(page.locator("summary", has_text="hits").first).to_be_visible()

@@ -54,6 +54,41 @@ const escaped = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", 
 /** @param {string} text */
 const shortened = (text) => (text.length > 48 ? `${text.slice(0, 47)}…` : text);
 
+const OFFSET = /(?<=:[\d.]+)[+-][\d:]+$/;
+
+/** @param {Value} time */
+const clockOf = (time) => String(time).replace(OFFSET, "");
+
+/** @param {Value} time */
+const clockMs = (time) => Date.parse(`${clockOf(time).replace(" ", "T")}Z`);
+
+/** @param {Value} time */
+function offsetMs(time) {
+  const [text] = String(time).match(OFFSET) ?? ["+0"];
+  const [hours, minutes = 0, seconds = 0] = text.slice(1).split(":").map(Number);
+  return (text[0] === "-" ? -1000 : 1000) * (hours * 3600 + minutes * 60 + seconds);
+}
+
+/** @param {Value} time */
+const instant = (time) => clockMs(time) - offsetMs(time);
+
+/**
+ * Where times are drawn: as the clock of the session's zone shows them. If that goes back among them,
+ * two would share a place, so all keep the offset of the first.
+ * @param {Value[]} times In order.
+ */
+function timeAxis(times) {
+  const steps = times.slice(1).map((time, at) => [times[at], time]);
+  if (!steps.some(([a, b]) => instant(a) < instant(b) && clockMs(a) >= clockMs(b))) return { place: clockOf };
+  const [first, last] = [times[0], times[times.length - 1]];
+  const at = (/** @type {number} */ ms) => new Date(ms + offsetMs(first)).toJSON()?.slice(0, -1);
+  return {
+    place: (/** @type {Value} */ time) => at(instant(time)),
+    end: (/** @type {string} */ clock) => at(clockMs(clock) - offsetMs(last)),
+    remark: `The clocks go back in this range, so all times are at UTC${String(first).match(OFFSET)}.`,
+  };
+}
+
 /**
  * A chart of a result. The first column runs along the bottom, each later column of numbers is drawn,
  * and the other columns tell series apart.
@@ -64,8 +99,9 @@ export function chart(result, periods) {
   const axis = isTime(result.types[0]) ? "date" : isNumber(result.types[0]) ? "linear" : "category";
   // A line through rows in no order would cross itself.
   const order = (/** @type {Value[]} */ [a], /** @type {Value[]} */ [b]) =>
-    axis === "linear" ? Number(a) - Number(b) : String(a).localeCompare(String(b));
-  const all = seriesOf(axis === "category" ? result : { ...result, rows: [...result.rows].sort(order) });
+    axis === "linear" ? Number(a) - Number(b) : instant(a) - instant(b) || String(a).localeCompare(String(b));
+  const rows = axis === "category" ? result.rows : [...result.rows].sort(order);
+  const all = seriesOf({ ...result, rows });
   if (!all.length) return note("A chart needs a column of numbers after the first column.");
   const labels = axis === "category" ? [...new Set(result.rows.map(([x]) => escaped(x)))] : [];
   if (labels.length > MAX_BARS) return note(`A chart has room for ${MAX_BARS} bars. Add a LIMIT.`);
@@ -73,9 +109,8 @@ export function chart(result, periods) {
   const bars = periods
     ? { type: "bar", xperiod: PERIODS[periods.unit], xperiod0: A_MONDAY, xperiodalignment: "middle" }
     : axis === "category" && { type: "bar" };
-  // A time is drawn as the clock of the session's zone shows it.
-  const place = (/** @type {Value} */ x) =>
-    axis === "category" ? escaped(x) : axis === "date" ? String(x).replace(/(:[\d.]+)[+-][\d:]+$/, "$1") : x;
+  const times = timeAxis(axis === "date" ? rows.map(([x]) => x) : []);
+  const place = (/** @type {Value} */ x) => (axis === "category" ? escaped(x) : axis === "date" ? times.place(x) : x);
   const traces = all.slice(0, MAX_SERIES).map(({ name, x, y }) => ({
     name: escaped(shortened(name)),
     x: x.map(place),
@@ -97,7 +132,7 @@ export function chart(result, periods) {
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
     xaxis: {
       type: axis,
-      range: periods && [periods.since, periods.until],
+      range: periods && [periods.since, times.end?.(periods.until) ?? periods.until],
       automargin: true,
       showgrid: false,
       fixedrange: true,
@@ -126,6 +161,7 @@ export function chart(result, periods) {
     "div",
     {},
     drawing,
+    times.remark && note(times.remark),
     all.length > MAX_SERIES && note(`The first ${MAX_SERIES} of ${all.length} series are drawn.`),
   );
 }
