@@ -55,7 +55,9 @@ async fn explain_shows_a_stage_on_each_worker_and_small_queries_stay_local() {
         assert!(plan.contains(&format!(": SpliceExec on worker {},", worker.address)), "{plan}");
     }
     assert_eq!(counted(&plan, "slices_computed"), DAYS);
-    assert!(counted(&plan, "bytes_sent") > 0 && counted(&plan, "bytes_received") > 0, "{plan}");
+    for name in ["bytes_sent", "bytes_shuffled", "bytes_received"] {
+        assert!(counted(&plan, name) > 0, "{plan}");
+    }
     for mode in ["auto", "never"] {
         rows(&client, &format!("SET skein.distribute = {mode}")).await;
         assert!(!explain(&client, "", BY_BROWSER).await.contains("Stage"));

@@ -32,7 +32,7 @@ async fn same_in(mode: &str, client: &Client, query: &str) -> String {
     rows(client, "SET skein.distribute = never; SET skein.result_cache = off").await;
     let expected = rows(client, query).await;
     rows(client, &format!("SET skein.distribute = {mode}; RESET skein.result_cache")).await;
-    let plan = explain(client, "ANALYZE", query).await;
+    let plan = explain(client, "", query).await;
     assert!(!expected.is_empty(), "{query}");
     assert_eq!(rows(client, query).await, expected, "{query}\n{plan}");
     plan
@@ -95,7 +95,7 @@ async fn joins_windows_and_distinct_counts_run_on_the_workers() {
         shuffled.into_iter().chain(others.map(|(query, own)| (query.into(), own)))
     {
         let plan = same_in("always", &client, &query).await;
-        assert!(is_on_workers(&plan, operator) && counted(&plan, "bytes_shuffled") > 0, "{plan}");
+        assert!(is_on_workers(&plan, operator) && plan.contains("NetworkShuffleExec"), "{plan}");
     }
 
     let small =
@@ -105,6 +105,10 @@ async fn joins_windows_and_distinct_counts_run_on_the_workers() {
         is_on_workers(&plan, "HashJoinExec") && plan.contains("NetworkBroadcastExec"),
         "{plan}"
     );
+    // Most partitions have nothing to build on, and never read their share of the other side.
+    let rare = "SELECT max(e.text) FROM orders JOIN (SELECT id, md5(id::text) || md5(page) AS text FROM events) e
+                ON event = id AND upper(text) > '' WHERE event % 1000000 = 2";
+    assert!(same_in("always", &client, rare).await.contains("mode=Partitioned"));
     let failing = "SELECT sum(1 / (ms + cents)) FROM events JOIN orders ON event = id";
     assert_eq!(failure(&client, failing).await, "22012");
 }
@@ -148,15 +152,20 @@ async fn workers_share_the_keys_of_a_fragment_and_update_them() {
     let client = filled(&server, 1_100_000).await;
     let visitors = |since| {
         format!(
-            "SELECT section, count(DISTINCT visitor) FROM events JOIN pages USING (page)
-             WHERE ts >= '2024-01-01 {since}' AND ms < 40 GROUP BY 1 ORDER BY 1"
+            "SELECT count(DISTINCT visitor) FROM events JOIN pages USING (page)
+             WHERE ts >= '2024-01-01 {since}' AND ms < 40 AND section = 'section 1'"
         )
     };
     let plan = same_in("auto", &client, &visitors("01:00")).await;
     assert_eq!(plan.matches("SpliceByKeyExec on worker").count(), 3, "{plan}");
     rows(&client, "INSERT INTO events VALUES ('2024-01-06 23:00', 0, -1, 'page 1', 1)").await;
-    let plan = same_in("auto", &client, &visitors("01:05")).await;
+    let plan = explain(&client, "ANALYZE", &visitors("01:05")).await;
     assert!(counted(&plan, "rows_updated") > 0 && counted(&plan, "rows_computed") == 0, "{plan}");
+    same_in("auto", &client, &visitors("01:05")).await;
+
+    // The fragment starts from the small table, and the large one still decides.
+    let seen = "SELECT count(*) FROM pages WHERE page IN (SELECT page FROM events WHERE ms = 1)";
+    assert!(same_in("auto", &client, seen).await.contains("Stage"));
 }
 
 #[tokio::test]
@@ -173,7 +182,8 @@ async fn seams_are_found_without_the_front_end_reading_a_column() {
         )
     };
     let lengths = "SELECT n, count(*) FROM (SELECT count(*) AS n FROM hits
-                   GROUP BY post_visid_high, post_visid_low, visit_num) v GROUP BY 1 ORDER BY 1";
+                   GROUP BY post_visid_high, post_visid_low, visit_num, visit_start_time_gmt) v
+                   GROUP BY 1 ORDER BY 1";
     // Visits run over midnight, and then small segments continue some of them.
     for hits in ["0, 1439", "1440, 1444", "700, 701", "1444, 1446"] {
         rows(&writer, &insert(hits)).await;

@@ -20,7 +20,6 @@ use datafusion_distributed::{
     TaskKey, WorkerChannel, WorkerToCoordinatorMsg,
 };
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
-use itertools::Itertools;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use skein_base::exec::LeafExec;
 use tokio::sync::SetOnce;
@@ -32,8 +31,8 @@ use super::connections::{Connections, address_of};
 use super::task::{OutboundTask, TaskCodec};
 use super::transport::{TaskError, received};
 
-/// How far a task may run ahead of each of its readers.
-const MAX_BUFFERED_BYTES: usize = 4 << 20;
+/// How far a partition may run ahead of its reader, besides HTTP/2's window.
+const MAX_BUFFERED_BYTES: usize = 256 << 10;
 
 /// What a front end keeps of one run of a distributed plan.
 pub(super) struct Coordinator {
@@ -150,18 +149,14 @@ impl WorkerChannel for Channel {
             (request.task_key, request.target_partition_start..request.target_partition_end);
         let metrics =
             self.coordinator.as_ref().map_or(metrics, |own| own.report(task_key).received.clone());
-        // The partitions of one request share a buffer. A merge that waits for one of them would
-        // wait for ever once another has filled it.
-        let ranges = match request.producer_head {
-            ProducerHead::None => all.map(|partition| partition..partition + 1).collect_vec(),
-            _ => vec![all],
-        };
+        // The partitions of one request would share a buffer. A merge that waits for one of them
+        // would wait for ever once another had filled it.
         let mut streams = Vec::new();
-        for range in ranges {
+        for partition in all {
             let request = ExecuteTaskRequest {
                 task_key,
-                target_partition_start: range.start,
-                target_partition_end: range.end,
+                target_partition_start: partition,
+                target_partition_end: partition + 1,
                 // The task was sent with its head.
                 producer_head: ProducerHead::None,
             };

@@ -15,7 +15,7 @@ use super::channel::TaskReport;
 use super::gather::GatherExec;
 use super::leaf::Share;
 use super::stages::{StagedPlan, shares};
-use super::task::MICROSECONDS;
+use super::task::{MICROSECONDS, sum};
 
 /// The stages of each round that has run, or those that the first would have now.
 pub struct Stages(Vec<StagedPlan>);
@@ -78,9 +78,7 @@ fn first_leaf(stage: &Plan) -> Vec<Arc<Share>> {
 fn counts(report: &TaskReport) -> MetricsSet {
     let (shown, received) = (ExecutionPlanMetricsSet::new(), report.received.clone_inner());
     let summary = || MetricBuilder::new(&shown).with_type(MetricType::Summary);
-    let value =
-        |all: &MetricsSet, name: &str| all.sum_by_name(name).map_or(0, |sum| sum.as_usize());
-    let own = |name| value(&report.metrics, name);
+    let own = |name| sum(&report.metrics, name);
     summary().elapsed_compute(0).add_duration(Duration::from_micros(own(MICROSECONDS) as u64));
     let groups: [&[_]; 4] = [
         &["slices_cached", "slices_computed"],
@@ -92,6 +90,6 @@ fn counts(report: &TaskReport) -> MetricsSet {
         names.iter().for_each(|&name| summary().global_counter(name).add(own(name)));
     }
     summary().global_counter("bytes_sent").add(report.bytes_sent);
-    summary().global_counter("bytes_received").add(value(&received, "bytes_transferred"));
+    summary().global_counter("bytes_received").add(sum(&received, "bytes_transferred"));
     shown.clone_inner()
 }

@@ -34,6 +34,7 @@ mod stages;
 mod task;
 mod tls;
 mod transport;
+mod unread;
 mod version;
 mod worker;
 

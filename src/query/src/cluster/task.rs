@@ -15,7 +15,7 @@ use datafusion::common::{Result as PlanResult, internal_datafusion_err, internal
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::common::spawn_buffered;
-use datafusion::physical_plan::metrics::Count;
+use datafusion::physical_plan::metrics::{Count, MetricsSet};
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{DistributedTaskContext, NetworkBoundaryExt};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
@@ -28,6 +28,7 @@ use skein_storage::scan::SegmentReader;
 use super::Plan;
 use super::codec::Codec;
 use super::transport::{TaskError, marked_schema, marker, unmarked_row};
+use super::unread::release_unread_probes;
 use crate::runtime::{Execution, enforce_limits};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -106,10 +107,14 @@ impl Task {
 
 /// The sum of a metric over all operators.
 pub(super) fn total(plan: &Plan, name: &str) -> usize {
-    let metrics = plan.metrics().unwrap_or_default();
-    let own = metrics.iter().map(|metric| metric.value()).filter(|value| value.name() == name);
     let below = plan.children().into_iter().map(|child| total(child, name));
-    own.map(|value| value.as_usize()).chain(below).sum()
+    sum(&plan.metrics().unwrap_or_default(), name) + below.sum::<usize>()
+}
+
+/// Unlike `sum_by_name`, this also finds metrics of DataFusion's own kinds and of custom ones.
+pub(super) fn sum(metrics: &MetricsSet, name: &str) -> usize {
+    let values = metrics.iter().map(|metric| metric.value());
+    values.filter(|value| value.name() == name).map(|value| value.as_usize()).sum()
 }
 
 impl Leaf for Task {
@@ -161,7 +166,8 @@ pub(super) struct TaskFactory {
 
 impl TaskFactory {
     fn task(&self, bytes: &[u8], context: &TaskContext) -> PlanResult<Plan> {
-        let plan = enforce_limits(self.codec.decode(bytes, &self.reader, &self.state)?)?;
+        let plan = self.codec.decode(bytes, &self.reader, &self.state)?;
+        let plan = enforce_limits(release_unread_probes(plan)?)?;
         let position = context.session_config().get_extension::<DistributedTaskContext>();
         let position = position.ok_or_else(|| internal_datafusion_err!("a task has no stage"))?;
         let (execution, began, counts) = Default::default();

@@ -46,7 +46,7 @@ use skein_base::memory::Account;
 
 pub(crate) use cancellable::is_join;
 pub use passthrough::is_passthrough;
-pub(crate) use passthrough::{resets_properties, without_properties};
+pub(crate) use passthrough::{passthrough, resets_properties, without_properties};
 
 type Plan = Arc<dyn ExecutionPlan>;
 type BatchStream = SendableRecordBatchStream;
@@ -121,7 +121,7 @@ pub(crate) fn with_errors_mapped(
     plan: Plan,
     map: impl Fn(Error) -> Error + Clone + Send + Sync + 'static,
 ) -> Plan {
-    passthrough::passthrough("MapErrorExec", plan, move |rows, _| {
+    passthrough("MapErrorExec", plan, move |rows, _| {
         let (schema, map) = (rows.schema(), map.clone());
         let rows = rows.map_err(move |error| map(error.into()).into());
         Box::pin(RecordBatchStreamAdapter::new(schema, rows))

@@ -29,7 +29,7 @@ struct PassthroughExec {
 
 /// A node that `EXPLAIN VERBOSE` shows as `name`, and that applies `wrap` to each partition of
 /// `input`.
-pub(super) fn passthrough(
+pub(crate) fn passthrough(
     name: &'static str,
     input: Plan,
     wrap: impl Fn(BatchStream, &TaskContext) -> BatchStream + Send + Sync + 'static,

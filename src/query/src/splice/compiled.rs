@@ -90,7 +90,7 @@ impl CompiledFragment {
     }
 
     pub(super) fn is_for_workers(&self) -> bool {
-        self.options.distribution.is_some_and(|own| own.mode.sends(self.fragment.main().rows()))
+        self.options.distribution.is_some_and(|own| own.mode.sends(self.fragment.rows()))
     }
 
     /// How many partitions the fragment's leaf claims. One that workers will share claims two, so

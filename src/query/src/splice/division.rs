@@ -64,7 +64,7 @@ impl Fragment {
             return Ok(None);
         }
         let mut memory_per_row = MEMORY_PER_KEYED_ROW;
-        if let Some(cluster) = cluster.filter(|own| own.mode.sends(self.main().rows())) {
+        if let Some(cluster) = cluster.filter(|own| own.mode.sends(self.rows())) {
             self.memory_limit = self.memory_limit.min(cluster.memory_limit);
             memory_per_row = MEMORY_PER_KEYED_ROW_ON_WORKERS;
         }

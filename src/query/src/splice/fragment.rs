@@ -54,6 +54,11 @@ impl Fragment {
         &self.inputs[0]
     }
 
+    /// About how many rows of all its tables are in range.
+    pub(super) fn rows(&self) -> usize {
+        self.inputs.iter().map(Input::rows).sum()
+    }
+
     /// The least that the aggregate needs of each series of the main table.
     pub(super) fn rows_needed(&self) -> RowsNeeded {
         let (def, FragmentOps { steps, grouping }) = (self.main().def(), &self.ops);
