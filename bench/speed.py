@@ -12,6 +12,7 @@ export   a million rows to psql; needs psql and PostgreSQL 15
 series   a metric query against the length of its range
 scale    ten times the data under a memory limit
 cluster  a front end with up to three workers; needs Linux
+catalog  start-up and planning with a million segments; needs Linux
 all      all of these
 """
 
@@ -22,7 +23,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import POSTGRES, argument_parser, require
-from speed_parts import clients, cluster, export, first, live, page, race, scale, series
+from speed_parts import catalog, clients, cluster, export, first, live, page, race, scale, series
 from workload.dataset import Dataset
 
 PARTS: dict[str, Callable[[Dataset], None]] = {
@@ -35,6 +36,7 @@ PARTS: dict[str, Callable[[Dataset], None]] = {
     "series": series.report,
     "scale": scale.report,
     "cluster": cluster.report,
+    "catalog": catalog.report,
 }
 PROGRAMS = {"page": ["chromium"], "clients": ["pgbench"], "export": ["psql", f"{POSTGRES}/initdb"]}
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

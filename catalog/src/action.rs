@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::batches::Batch;
 use crate::{
-    Definition, DeletionVector, Grant, Load, Lock, ObjectName, Position, Segment, SegmentId,
-    SequenceId, TableId,
+    Day, Definition, DeletionVector, Grant, Load, Lock, Manifest, ObjectName, Position, Segment,
+    SegmentId, SequenceId, TableId,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,9 +39,25 @@ pub(crate) enum Action {
     AddSegment {
         table: TableId,
         segment: Arc<Segment>,
-        /// In a checkpoint, the segment's [`Table::since`](crate::Table::since).
+        /// In a checkpoint, the versions of the segment's [`Entry`](crate::Entry).
         #[serde(default, skip_serializing_if = "Option::is_none")]
         since: Option<u64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        added: Option<u64>,
+    },
+    /// From now on a manifest lists the segments that its days had at its version.
+    AddManifest {
+        table: TableId,
+        manifest: Arc<Manifest>,
+    },
+    /// From now on the log lists the segments of the manifest that has this day.
+    RemoveManifest {
+        table: TableId,
+        day: Day,
+    },
+    /// No later record adds a manifest of a lower version, so those that no table has are garbage.
+    FenceManifests {
+        before: u64,
     },
     /// Adds rows to a segment's deletion vector.
     DeleteRows {
@@ -96,6 +112,11 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    /// The action that adds a segment as of its own record.
+    pub(crate) fn add_segment(table: TableId, segment: Arc<Segment>) -> Self {
+        Self::AddSegment { table, segment, since: None, added: None }
+    }
+
     /// The action that gives a table these batch names, unless there are none.
     pub(crate) fn add_batches(table: TableId, all: impl Iterator<Item = Batch>) -> Option<Self> {
         let (names, versions): (Vec<_>, _) = all.unzip();

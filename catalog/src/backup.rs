@@ -1,6 +1,6 @@
 //! Copying a snapshot into a store of its own, which may hold earlier ones.
 //!
-//! A backup is a checkpoint and its segments, with no records. A later run copies the files that the
+//! A backup is a checkpoint and its manifests and segments, with no records. A later run copies the files that the
 //! backup lacks, moves the checkpoint to `snapshots/` and writes the new one last. So one that is cut
 //! short leaves the backup as it was or, if it is the first, a folder that refuses to open.
 //!
@@ -11,6 +11,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use object_store::ObjectStore;
 use object_store::path::Path;
 
@@ -18,7 +19,10 @@ use crate::check::MAX_CONCURRENT_FILES;
 use crate::local::{CHECKPOINTS, RECORDS, STAGING};
 use crate::log::{self, Log};
 use crate::segment::DATA;
-use crate::{Catalog, Error, Priority, Result, Segment, SegmentId, Snapshot, lease, record};
+use crate::{
+    Catalog, Error, Manifest, ManifestId, Priority, Result, Segment, SegmentId, Snapshot, lease,
+    record,
+};
 
 /// The folder of a backup's checkpoints other than its newest.
 const SNAPSHOTS: &str = "snapshots";
@@ -58,21 +62,23 @@ async fn copy(source: &Catalog, to: &Log, options: BackupOptions) -> Result<Back
     let latest = source.snapshot().await?;
     let mut snapshot = Arc::new(latest.without_temporary());
     if let Some(version) = options.version.filter(|version| *version != snapshot.version) {
-        let earlier = read_earlier(source.log(), version).await?;
+        let earlier = source.log().read_snapshot(SNAPSHOTS, version).await?;
         snapshot = earlier.ok_or(Error::NoSnapshot(version))?.into();
     }
     let previous = previous_snapshot(to, &snapshot).await?;
-    let mut listed = earlier_segments(to).await?;
-    listed.extend(previous.segments().map(|segment| (segment.id, segment.clone())));
+    let mut listed = earlier_snapshots(to).await?;
+    listed.push(previous.clone());
+    copy_manifests(&snapshot, &listed, to).await?;
+    let (segments, listed) = (snapshot.all_segments().await?, segment_ids(&listed).await?);
 
     // A file that no snapshot lists is from a run that was cut short, and may not be whole.
     let sizes = file_sizes(to).await?;
     let is_missing = |segment: &&Arc<Segment>| {
         segment.path().is_some_and(|path| {
-            !listed.contains_key(&segment.id) || sizes.get(path) != Some(&segment.bytes)
+            !listed.contains(&segment.id) || sizes.get(path) != Some(&segment.bytes)
         })
     };
-    let missing: Vec<_> = snapshot.segments().filter(is_missing).collect();
+    let missing: Vec<_> = segments.iter().filter(is_missing).collect();
     let paths = missing.iter().filter_map(|segment| segment.path());
     to.files.delete(paths.filter(|path| sizes.contains_key(path)).cloned().collect()).await?;
     let copies = missing.iter().map(|segment| copy_segment(segment, &**source.store(), to));
@@ -92,6 +98,18 @@ async fn copy(source: &Catalog, to: &Log, options: BackupOptions) -> Result<Back
     Ok(Backup { snapshot, copied_bytes, versions })
 }
 
+/// Writes the manifests that the destination lacks, or that none of its `snapshots` vouches for.
+async fn copy_manifests(snapshot: &Snapshot, snapshots: &[Snapshot], to: &Log) -> Result<()> {
+    let stored: HashSet<_> = ManifestId::list(&to.files).await?.into_iter().collect();
+    let listed = manifests_of(snapshots);
+    for manifest in snapshot.manifests().collect_vec() {
+        if !stored.contains(&manifest.id) || !listed.contains_key(&manifest.id) {
+            manifest.write(&to.files, manifest.entries_once().await?).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn copy_segment(segment: &Segment, from: &dyn ObjectStore, to: &Log) -> Result<()> {
     segment.put(&*to.files.store, segment.fetch(from).await?, Priority::Normal).await
 }
@@ -106,7 +124,9 @@ async fn previous_snapshot(to: &Log, next: &Snapshot) -> Result<Snapshot> {
     };
     if previous.version == 0 {
         let is_left_over = |path: &Path| {
-            SegmentId::of_file(path).is_some() || path.prefix_matches(&STAGING.into())
+            SegmentId::of_file(path).is_some()
+                || ManifestId::of_file(path).is_some()
+                || path.prefix_matches(&STAGING.into())
         };
         let mut files = to.files.store.list(None);
         while let Some(file) = files.try_next().await? {
@@ -160,8 +180,12 @@ async fn publish(to: &Log, snapshot: &Snapshot) -> Result<()> {
 async fn remove_earlier(to: &Log, keep: usize, newest: &Snapshot) -> Result<()> {
     let earlier = to.versions(SNAPSHOTS, 0).await?.into_iter().filter(|v| *v != newest.version);
     to.files.delete(earlier.rev().skip(keep).map(|v| log::path(SNAPSHOTS, v)).collect()).await?;
-    let mut listed: HashSet<_> = earlier_segments(to).await?.into_keys().collect();
-    listed.extend(newest.segments().map(|segment| segment.id));
+    let mut kept = earlier_snapshots(to).await?;
+    kept.push(newest.clone());
+    let (listed, manifests) = (segment_ids(&kept).await?, manifests_of(&kept));
+    let stored = ManifestId::list(&to.files).await?.into_iter();
+    let unlisted = stored.filter(|id| !manifests.contains_key(id));
+    to.files.delete(unlisted.map(ManifestId::path).collect()).await?;
     let is_unlisted =
         |path: &Path| SegmentId::of_file(path).is_some_and(|id| !listed.contains(&id));
     to.files.delete(file_sizes(to).await?.into_keys().filter(is_unlisted).collect()).await
@@ -172,19 +196,25 @@ async fn file_sizes(store: &Log) -> Result<HashMap<Path, u64>> {
     Ok(files.map(|file| (file.location, file.size)).collect())
 }
 
-async fn read_earlier(backup: &Log, version: u64) -> Result<Option<Snapshot>> {
-    let path = log::path(SNAPSHOTS, version);
-    let bytes = backup.files.read(&path).await?;
-    bytes.map(|bytes| record::replay(&Snapshot::default(), version, &path, &bytes)).transpose()
+/// The earlier snapshots, which a store has if it is or was a backup.
+pub(crate) async fn earlier_snapshots(store: &Log) -> Result<Vec<Snapshot>> {
+    let mut snapshots = Vec::new();
+    for version in store.versions(SNAPSHOTS, 0).await? {
+        snapshots.extend(store.read_snapshot(SNAPSHOTS, version).await?);
+    }
+    Ok(snapshots)
 }
 
-/// The segments of the earlier snapshots, which a store has if it is or was a backup.
-pub(crate) async fn earlier_segments(store: &Log) -> Result<HashMap<SegmentId, Arc<Segment>>> {
-    let mut segments = HashMap::new();
-    for version in store.versions(SNAPSHOTS, 0).await? {
-        if let Some(snapshot) = read_earlier(store, version).await? {
-            segments.extend(snapshot.segments().map(|segment| (segment.id, segment.clone())));
-        }
+pub(crate) fn manifests_of(snapshots: &[Snapshot]) -> HashMap<ManifestId, Arc<Manifest>> {
+    snapshots.iter().flat_map(Snapshot::manifests).map(|own| (own.id, own.clone())).collect()
+}
+
+/// The segments that any of the snapshots lists.
+pub(crate) async fn segment_ids(snapshots: &[Snapshot]) -> Result<HashSet<SegmentId>> {
+    let mut ids: HashSet<_> =
+        snapshots.iter().flat_map(Snapshot::logged).map(|own| own.id).collect();
+    for manifest in manifests_of(snapshots).into_values() {
+        ids.extend(manifest.entries_once().await?.iter().map(|entry| entry.segment.id));
     }
-    Ok(segments)
+    Ok(ids)
 }

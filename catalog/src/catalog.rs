@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use object_store::ObjectStore;
@@ -17,9 +18,12 @@ use crate::history::RetainedFiles;
 use crate::lease::{self, LeaseId, OwnLease, RENEWAL_INTERVAL, Terms};
 use crate::log::{self, Log, Record};
 use crate::retention::SteadyClock;
-use crate::sweep::Garbage;
+use crate::sweep::{Garbage, LiveManifests};
 use crate::usage::{Usage, WriteGuard};
 use crate::{DiskSpace, LocalStore, Result, Snapshot};
+
+/// How long a manifest that nobody asks for stays in memory.
+const MANIFESTS_KEPT_FOR: Duration = Duration::from_secs(600);
 
 /// A handle on one store's catalog. Clones share their state.
 #[derive(Clone, Debug)]
@@ -35,6 +39,8 @@ pub(crate) struct CatalogState {
     /// The lease under which `latest` was read. It may have been revoked since.
     lease: Mutex<Option<LeaseId>>,
     garbage: tokio::sync::Mutex<Garbage>,
+    /// An older checkpoint's manifests, by which others are swept once every lease has reached it.
+    pub(crate) awaiting_leases: Mutex<Option<LiveManifests>>,
     pub(crate) retained: tokio::sync::Mutex<RetainedFiles>,
     steady_clock: Mutex<SteadyClock>,
 }
@@ -64,7 +70,7 @@ impl Catalog {
         let store = Arc::new(store.with_reserve());
         let files = Files { store: store.clone(), local: Some(store.clone()) };
         let catalog = Self::open_files(files).await?;
-        store.reserve_for(catalog.latest().segments().map(|s| s.bytes).max().unwrap_or(0));
+        store.reserve_for(catalog.latest().tables().map(|own| own.max_bytes()).max().unwrap_or(0));
         Ok(catalog)
     }
 
@@ -77,6 +83,7 @@ impl Catalog {
             leasing: Default::default(),
             lease: Mutex::default(),
             garbage: Default::default(),
+            awaiting_leases: Default::default(),
             retained: Default::default(),
             steady_clock: SteadyClock::starting_at(Utc::now()).into(),
         }));
@@ -138,7 +145,7 @@ impl Catalog {
             },
         };
         match self.stands(lease).await? {
-            true => self.replay(read?),
+            true => self.replay(read?).await,
             false => Box::pin(self.reload()).await,
         }
     }
@@ -192,23 +199,25 @@ impl Catalog {
             if !is_at_end && log.first_kept().await? > start + 1 {
                 continue;
             }
-            if let Some(checkpoint) = checkpoint {
+            if let Some(mut checkpoint) = checkpoint {
+                checkpoint.log_lines = self.latest().log_lines;
                 if let Ok(mut checkpointed) = self.0.committing.writing.try_lock() {
-                    *checkpointed = start;
+                    *checkpointed = checkpoint.log_lines;
                 }
                 self.publish(checkpoint, Source::Checkpoint);
             }
-            return self.replay(read?);
+            return self.replay(read?).await;
         }
     }
 
     /// Each record goes onto the snapshot that was published before it, whichever task read that
     /// one, so that all snapshots share their segments' `Arc`s.
-    fn replay(&self, records: Vec<Record>) -> Result<Arc<Snapshot>> {
+    async fn replay(&self, records: Vec<Record>) -> Result<Arc<Snapshot>> {
         let mut latest = self.latest();
         for record in records {
             if record.version > latest.version {
-                latest = self.publish(record.replay(&latest)?, Source::Record);
+                let next = Box::pin(record.replay(self.log(), &latest)).await?;
+                latest = self.publish(next, Source::Record);
             }
         }
         Ok(latest)
@@ -301,15 +310,10 @@ impl Catalog {
         &self.0.garbage
     }
 
-    /// Writes a checkpoint now, unless the newest is of the latest snapshot.
-    pub async fn checkpoint(&self) -> Result<()> {
-        let latest = self.snapshot().await?;
-        if self.log().checkpoints().await?.pop().unwrap_or(0) < latest.version {
-            self.log().write_checkpoint(&latest).await?;
-            let mut checkpointed = self.0.committing.writing.lock().await;
-            *checkpointed = latest.version.max(*checkpointed);
-        }
-        Ok(())
+    /// Frees the memory of the manifests that have not been asked for in this time, as happens by
+    /// itself after a while.
+    pub fn evict_manifests(&self, unused_for: Duration) {
+        self.latest().manifests().for_each(|manifest| manifest.evict(unused_for));
     }
 
     /// Makes a snapshot the latest unless a newer one is known, and returns the latest.
@@ -319,7 +323,10 @@ impl Catalog {
             let mut usage = self.usage();
             // A checkpoint does not say which segments have gone, so any may have.
             if source == Source::Checkpoint {
-                snapshot.retire(latest.segments());
+                snapshot.retire(latest.logged());
+                for entries in latest.manifests().filter_map(|manifest| manifest.cached()) {
+                    snapshot.retire(entries.iter().map(|entry| &entry.segment));
+                }
                 usage.removals_since = snapshot.version;
             }
             usage.retire(
@@ -340,5 +347,6 @@ async fn keep_renewing(state: Weak<CatalogState>) {
         if let Err(error) = catalog.snapshot().await.map(drop).and(catalog.renew().await) {
             tracing::warn!(%error, "could not read the log");
         }
+        catalog.evict_manifests(MANIFESTS_KEPT_FOR);
     }
 }

@@ -5,13 +5,15 @@
 //! fails with a [`Conflict`](crate::Conflict). Changes that do not touch, such as two appends, never
 //! conflict.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use chrono::{DateTime, NaiveDate, Utc};
 
 use crate::{
-    ColumnId, Definition, DeletionVector, Draw, Grant, LiveRowsId, Load, Lock, ObjectName,
-    Position, Segment, SegmentId, SequenceId, Snapshot, Table, TableDef, TableId,
+    ALL_DAYS, ColumnId, Definition, DeletionVector, Draw, Entry, Grant, LiveRowsId, Load, Lock,
+    Manifest, ObjectName, Position, Result, Segment, SegmentId, SequenceId, Snapshot, Table,
+    TableDef, TableId,
 };
 
 #[derive(Clone, Debug)]
@@ -83,7 +85,7 @@ pub enum Change {
     Merge {
         table: TableId,
         read_at: u64,
-        remove: Vec<SegmentId>,
+        remove: Vec<Arc<Segment>>,
         add: Vec<Arc<Segment>>,
     },
     /// Removes whatever the table has of earlier days at the moment of the commit.
@@ -92,11 +94,11 @@ pub enum Change {
         before: NaiveDate,
     },
     /// Gives a table the contents that it had at a version which the history must still have. Those
-    /// of the segments that no history keeps are `live`, and must still be.
+    /// of the segments that the history has not `retained` must still be live.
     Restore {
         version: u64,
         past: Arc<Table>,
-        live: Vec<SegmentId>,
+        retained: HashSet<SegmentId>,
     },
     /// Removes every row and forgets every load and batch. The table's archives must be empty.
     Truncate(TableId),
@@ -134,6 +136,8 @@ pub enum Change {
     Fence {
         before: SegmentId,
     },
+    /// Adds those of the manifests that are still true, and refuses all older ones from now on.
+    AddManifests(Vec<NewManifest>),
     /// Sets the period of the history.
     KeepHistory {
         seconds: u64,
@@ -167,6 +171,14 @@ impl Change {
     }
 }
 
+/// A manifest that is stored and not yet committed.
+#[derive(Clone, Debug)]
+pub struct NewManifest {
+    pub(crate) table: TableId,
+    pub(crate) manifest: Arc<Manifest>,
+    pub(crate) entries: Arc<[Entry]>,
+}
+
 /// What a delete or an update does to a table's segments.
 #[derive(Clone, Debug)]
 pub struct Rewrite {
@@ -174,7 +186,7 @@ pub struct Rewrite {
     /// Segments that go whole. No other row of them may have been deleted meanwhile.
     pub remove: Vec<Arc<Segment>>,
     /// Rows for the deletion vectors of segments that stay. They must all still be live.
-    pub delete: Vec<(SegmentId, DeletionVector)>,
+    pub delete: Vec<(Arc<Segment>, DeletionVector)>,
     pub add: Vec<Arc<Segment>>,
 }
 
@@ -224,16 +236,13 @@ impl Unmatched {
     }
 
     /// The segments added since the check that may hold a matching row.
-    pub fn possible_matches<'a>(
-        &'a self,
-        latest: &'a Snapshot,
-    ) -> impl Iterator<Item = &'a Arc<Segment>> {
-        let table = latest.table_by_id(self.table).into_iter();
-        table.flat_map(|table| {
-            table.newer_than(self.checked_at).filter(|new| {
-                let overlaps = |own: &Arc<Segment>| own.overlaps(new, &table.def, &self.columns);
-                self.columns.is_empty() || self.rows.iter().any(overlaps)
-            })
-        })
+    pub async fn possible_matches(&self, latest: &Snapshot) -> Result<Vec<Arc<Segment>>> {
+        let Some(table) = latest.table_by_id(self.table) else { return Ok(Vec::new()) };
+        let mut added = table.added_after(ALL_DAYS, self.checked_at).await?;
+        added.retain(|new| {
+            let overlaps = |own: &Arc<Segment>| own.overlaps(new, &table.def, &self.columns);
+            self.columns.is_empty() || self.rows.iter().any(overlaps)
+        });
+        Ok(added)
     }
 }

@@ -8,7 +8,7 @@ use object_store::ObjectStore;
 
 use crate::log::Log;
 use crate::undo::Undo;
-use crate::{Catalog, Error, Result, Segment, Snapshot, backup};
+use crate::{Catalog, Error, Manifest, Result, Segment, Snapshot, backup};
 
 /// How many segments are held in memory at once.
 pub(crate) const MAX_CONCURRENT_FILES: usize = 4;
@@ -21,7 +21,7 @@ pub struct Report {
     pub problems: Vec<Error>,
 }
 
-/// Verifies the log, the history and every segment that they or a backup's earlier snapshots list,
+/// Verifies the log, the history and every manifest and segment that they or a backup's earlier snapshots list,
 /// and goes on past damage. Other processes may use the store meanwhile.
 pub async fn check(store: Arc<dyn ObjectStore>) -> Result<Report> {
     let log = Log { files: store.clone().into() };
@@ -43,10 +43,18 @@ pub async fn check(store: Arc<dyn ObjectStore>) -> Result<Report> {
 
 async fn check_segments(catalog: &Catalog, problems: &mut Vec<Error>) -> Result<Arc<Snapshot>> {
     let snapshot = catalog.snapshot().await?;
-    let earlier = backup::earlier_segments(catalog.log()).await;
-    let earlier = earlier.map_err(|error| problems.push(error)).unwrap_or_default();
-    let mut segments: Vec<_> =
-        snapshot.segments().cloned().chain(earlier.into_values()).map(|s| (s, u64::MAX)).collect();
+    let earlier = backup::earlier_snapshots(catalog.log()).await;
+    let mut snapshots = earlier.map_err(|error| problems.push(error)).unwrap_or_default();
+    snapshots.insert(0, Snapshot::clone(&snapshot));
+    let mut segments = snapshots.iter().flat_map(Snapshot::logged).cloned().collect_vec();
+    let manifests = snapshots.iter().flat_map(Snapshot::manifests).unique_by(|own| own.id);
+    for manifest in manifests.collect_vec() {
+        match verify_manifest(catalog, manifest).await {
+            Ok(listed) => segments.extend(listed),
+            Err(error) => problems.push(error),
+        }
+    }
+    let mut segments = segments.into_iter().map(|segment| (segment, u64::MAX)).collect_vec();
     let mut history = Box::pin(catalog.commits(snapshot.history.oldest, snapshot.version));
     while let Some(commits) = history.next().await {
         match commits {
@@ -63,6 +71,18 @@ async fn check_segments(catalog: &Catalog, problems: &mut Vec<Error>) -> Result<
     let reads = stream::iter(reads).buffered(MAX_CONCURRENT_FILES).collect::<Vec<_>>().await;
     problems.extend(reads.into_iter().filter_map(Result::err));
     Ok(snapshot)
+}
+
+/// Verifies a manifest's file, which may be replaced and swept meanwhile, and returns its segments.
+async fn verify_manifest(catalog: &Catalog, manifest: &Manifest) -> Result<Vec<Arc<Segment>>> {
+    let entries = match manifest.read().await {
+        Ok(entries) => entries,
+        Err(error) => {
+            let is_live = catalog.snapshot().await?.manifests().any(|own| own.id == manifest.id);
+            manifest.cached().filter(|_| !is_live).ok_or(error)?
+        }
+    };
+    Ok(entries.iter().map(|entry| entry.segment.clone()).collect())
 }
 
 /// Verifies a segment that is needed for the versions before `until`, which may be given up meanwhile.

@@ -11,20 +11,16 @@ use tokio::sync::{OnceCell, oneshot};
 use uuid::Uuid;
 
 use crate::catalog::Source;
+use crate::checkpoint::MIN_LINES_PER_RECORD;
 use crate::lease::LeaseId;
 use crate::log::AppendOutcome;
 use crate::record::{self, Contents};
-use crate::{Catalog, Change, Conflict, Error, Priority, Result, SegmentId, Snapshot};
-
-/// The fewest records between checkpoints.
-const MIN_CHECKPOINT_INTERVAL: u64 = 100;
-/// Reading a record takes about as long as this many lines of a checkpoint.
-const LINES_PER_RECORD: u64 = 20;
+use crate::{Catalog, Change, Error, Priority, Result, SegmentId, Snapshot};
 
 #[derive(Debug, Default)]
 pub(crate) struct Committing {
     queue: Mutex<Vec<PendingCommit>>,
-    /// Held while a record is written. It guards the version of the last checkpoint.
+    /// Held while a record is written. It guards the `log_lines` of the last checkpoint.
     pub(crate) writing: tokio::sync::Mutex<u64>,
     /// The last version that this process has committed, until `_last_commit` names it.
     unnoted: Mutex<Option<u64>>,
@@ -73,23 +69,21 @@ impl Catalog {
         if group.is_empty() {
             return;
         }
-        let outcome = self.write_record(&group).await;
+        let transactions: Vec<_> = group.iter().map(|pending| &*pending.changes).collect();
+        let outcome = self.write_record(&transactions).await;
+        if let Ok((snapshot, _)) = &outcome {
+            // Checkpoint before replying, or processes that exit after one commit would never
+            // finish a checkpoint.
+            Box::pin(self.checkpoint_if_due(snapshot, &mut checkpointed)).await;
+        }
         // A bucket is not waited for, which would add a round trip to every commit.
         let is_local = self.files().local.is_some();
         if is_local {
             self.note_commit().await;
         }
-        if let Ok((snapshot, _)) = &outcome {
-            // Checkpoint before replying, or processes that exit after one commit would never
-            // finish a checkpoint.
-            self.checkpoint_if_due(snapshot, &mut checkpointed).await;
-        }
         for (index, pending) in group.into_iter().enumerate() {
             let reply = match &outcome {
-                Ok((snapshot, conflicts)) => match conflicts[index].clone() {
-                    Some(conflict) => Err(conflict.into()),
-                    None => Ok(snapshot.clone()),
-                },
+                Ok((snapshot, staged)) => staged[index].clone().map(|()| snapshot.clone()),
                 Err(error) => Err(error.clone()),
             };
             pending.reply.send(reply).ok();
@@ -100,13 +94,12 @@ impl Catalog {
         }
     }
 
-    /// Commits the transactions of the group that do not conflict, and returns the conflict of each
-    /// other one.
-    async fn write_record(
+    /// Commits the transactions of the group that can be staged, and says of each whether it could.
+    pub(crate) async fn write_record(
         &self,
-        group: &[PendingCommit],
-    ) -> Result<(Arc<Snapshot>, Vec<Option<Conflict>>)> {
-        let frees_space = group.iter().flat_map(|pending| &pending.changes).any(may_free_space);
+        group: &[&[Change]],
+    ) -> Result<(Arc<Snapshot>, Vec<Result<()>>)> {
+        let frees_space = group.iter().copied().flatten().any(may_free_space);
         let priority = if frees_space { Priority::Essential } else { Priority::Normal };
         loop {
             let lease = self.lease();
@@ -116,18 +109,12 @@ impl Catalog {
                 None => self.snapshot().await?,
             };
             let (mut next, mut contents) = (Snapshot::clone(&base), Contents::default());
-            let mut stage = |pending: &PendingCommit| {
-                let staged = next.stage(&pending.changes)?;
-                staged.check_locks()?;
-                contents.authors.extend(staged.author().filter(|a| !contents.authors.contains(a)));
-                contents.actions.extend(staged.actions);
-                contents.undo.extend(staged.undo);
-                next = staged.view;
-                Ok(())
-            };
-            let conflicts = group.iter().map(|pending| stage(pending).err()).collect();
+            let mut staged = Vec::new();
+            for changes in group {
+                staged.push(next.add_to_record(changes, &mut contents).await);
+            }
             if contents.actions.is_empty() && next.history == base.history {
-                return Ok((base, conflicts));
+                return Ok((base, staged));
             }
             let exclusive = &self.0.committing.exclusive;
             exclusive.get_or_try_init(|| self.log().require_exclusive_creation()).await?;
@@ -137,7 +124,7 @@ impl Catalog {
             self.confirm(lease, next.version).await?;
             if outcome == AppendOutcome::Won {
                 *self.0.committing.unnoted.lock() = Some(next.version);
-                return Ok((self.publish(next, Source::Record), conflicts));
+                return Ok((self.publish(next, Source::Record), staged));
             }
         }
     }
@@ -161,28 +148,27 @@ impl Catalog {
             tracing::warn!(%error, "could not note the last commit; the log is still complete");
         }
     }
-
-    /// Checkpoints grow rarer as the store grows, so their cost per commit stays the same.
-    async fn checkpoint_if_due(&self, snapshot: &Snapshot, checkpointed: &mut u64) {
-        let records = snapshot.version.saturating_sub(*checkpointed);
-        let lines = || snapshot.tables().map(|table| table.size() as u64).sum::<u64>();
-        if records < MIN_CHECKPOINT_INTERVAL || records * LINES_PER_RECORD < lines() {
-            return;
-        }
-        *checkpointed = snapshot.version;
-        if let Err(error) = self.log().write_checkpoint(snapshot).await {
-            tracing::warn!(%error, "could not write a checkpoint; the log is still complete");
-        }
-    }
 }
 
 impl Snapshot {
+    /// Makes all of a transaction's changes, here and in the record's `contents`, or none.
+    async fn add_to_record(&mut self, changes: &[Change], contents: &mut Contents) -> Result<()> {
+        let staged = self.stage(changes).await?;
+        staged.check_locks()?;
+        contents.authors.extend(staged.author().filter(|a| !contents.authors.contains(a)));
+        contents.actions.extend(staged.actions);
+        contents.undo.extend(staged.undo);
+        *self = staged.view;
+        Ok(())
+    }
+
     /// Gives a snapshot that `contents` have made of `base` the next version and its time.
     fn become_successor(&mut self, base: &Self, contents: &mut Contents) {
         // The history holds microseconds, as SQL does.
         let now = Utc::now().trunc_subsecs(6);
         self.stamp(base, now, &mut contents.actions);
         self.version += 1;
+        self.log_lines += MIN_LINES_PER_RECORD.max(contents.actions.len() as u64);
         self.store_id.get_or_insert_with(Uuid::new_v4);
         self.is_backup = false;
         if base.version == 0 || self.history.seconds == 0 {

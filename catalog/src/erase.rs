@@ -2,7 +2,7 @@
 //!
 //! The sweeps do the same in time, but leave whatever another process has not yet seen go. Erasing
 //! waits for the others instead, and writes both checkpoints anew, since old ones and the records
-//! after them hold the bounds of removed segments, and inline rows.
+//! after them hold the bounds of removed segments, and inline rows. So do old manifests.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,8 +10,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::lease::{LeaseId, RENEWAL_INTERVAL, Terms};
-use crate::sweep::SegmentFiles;
-use crate::{Catalog, Result};
+use crate::sweep::{LiveManifests, SegmentFiles};
+use crate::{Catalog, Change, ManifestId, Result};
 
 /// How long statements of this process are given to finish with the files.
 const OWN_PATIENCE: Duration = Duration::from_secs(3);
@@ -24,16 +24,17 @@ impl Catalog {
     /// of segment files that stay because a statement or transaction is still using them.
     pub async fn erase(&self) -> Result<usize> {
         let mut files = self.list_segments().await?;
-        self.make_durable().await?;
-        let start = self.latest().version;
+        // This makes the log durable too, and bars the manifests that a crash has left behind.
+        self.commit(vec![Change::AddManifests(Vec::new())]).await?;
         self.checkpoint().await?;
-        self.make_durable().await?;
-        self.checkpoint().await?;
-        self.exclude_needed(&mut files, &self.latest()).await?;
+        let start = LiveManifests::of(&self.latest());
+        self.checkpoint_anew(start.version).await?;
+        self.exclude_needed(&mut files, &self.latest(), 0).await?;
 
         let first_kept = self.log().first_kept().await?;
-        let leases = self.await_leases(start, &files).await?;
+        let leases = self.await_leases(start.version, &files).await?;
         self.delete_records(first_kept, &leases).await?;
+        self.delete_manifests(ManifestId::list(self.files()).await?, &start).await?;
         self.delete_staged(|file| file.size > 0).await?;
 
         // Each lease is newer than the listing, so an idle one owns none of the files.
@@ -41,11 +42,22 @@ impl Catalog {
         let first_write = writing.map(|lease| lease.writes_from).min();
         let mut garbage = self.garbage().lock().await;
         self.mark_garbage(&mut garbage, files.clone(), first_write).await?;
-        self.exclude_needed(&mut files, &self.latest()).await?;
+        self.exclude_needed(&mut files, &self.latest(), start.fence).await?;
         // A file that an open write may own cannot be told from one whose removal is out of the log.
         let unmarked = files.keys().filter(|id| !garbage.contains_key(id)).count();
         self.delete_garbage(&mut garbage, &leases).await?;
         Ok(unmarked + files.keys().filter(|id| garbage.contains_key(id)).count())
+    }
+
+    /// Goes on until neither checkpoint is older than `version`.
+    async fn checkpoint_anew(&self, version: u64) -> Result<()> {
+        loop {
+            self.make_durable().await?;
+            self.checkpoint().await?;
+            if self.log().first_kept().await? >= version {
+                return Ok(());
+            }
+        }
     }
 
     /// The terms of every lease, once all have reached `version` and none holds one of `files`, or

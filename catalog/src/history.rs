@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::pack::Pack;
 use crate::undo::Undo;
-use crate::{Catalog, Change, Error, Name, Result, SegmentId, Snapshot, TableId, log};
+use crate::{Catalog, Change, Day, Error, Name, Result, SegmentId, Snapshot, TableId, log};
 
 const DEFAULT_SECONDS: u64 = 24 * 3600;
 
@@ -90,6 +90,8 @@ struct RetainedFile {
     /// The last commit that replaced it, and its time.
     version: u64,
     time: DateTime<Utc>,
+    table: TableId,
+    day: Day,
     bytes: u64,
 }
 
@@ -213,11 +215,14 @@ impl Catalog {
             return Ok(false);
         }
         let latest = self.snapshot().await?;
-        let mut files = self.retained_files(&latest).await?;
-        for segment in latest.segments() {
-            files.remove(&segment.id);
+        let mut freed = Vec::new();
+        for (id, file) in self.retained_files(&latest).await? {
+            match latest.table_by_id(file.table) {
+                Some(table) if table.find(file.day, id).await?.is_some() => {}
+                _ => freed.push(file),
+            }
         }
-        let oldest_first = files.into_values().sorted_by_key(|file| file.version);
+        let oldest_first = freed.into_iter().sorted_by_key(|file| file.version);
         let enough = oldest_first.take_while_inclusive(|file| {
             wanted = wanted.saturating_sub(file.bytes);
             wanted > 0
@@ -258,10 +263,12 @@ impl Catalog {
         while let Some(commits) = batches.try_next().await? {
             for Commit { version, time, undo, .. } in commits {
                 retained.read_to = version;
-                for file in undo.iter().filter_map(Undo::file) {
+                let segments = undo.iter().filter_map(Undo::segment);
+                for (table, file) in segments.filter(|(_, segment)| !segment.is_inline()) {
+                    let (day, bytes) = (file.day, file.bytes);
                     retained
                         .files
-                        .insert(file.id, RetainedFile { version, time, bytes: file.bytes });
+                        .insert(file.id, RetainedFile { version, time, table, day, bytes });
                 }
             }
         }

@@ -6,6 +6,8 @@
 //! into plain actions, which are written as the next numbered record. Creating that record is the
 //! commit: of several processes that try one number, the store lets exactly one succeed.
 //!
+//! A large table's segments are listed in [`Manifest`]s, which are read as their days are needed.
+//!
 //! `docs/storage.md` describes the files.
 
 mod action;
@@ -15,9 +17,11 @@ mod batches;
 mod catalog;
 mod change;
 mod check;
+mod checkpoint;
 mod commit;
 mod definition;
 mod deletion_vector;
+mod entry;
 mod erase;
 mod error;
 mod files;
@@ -29,6 +33,7 @@ mod load;
 mod local;
 mod lock;
 mod log;
+mod manifest;
 mod pack;
 mod past;
 mod permissions;
@@ -50,16 +55,18 @@ mod usage;
 pub use attempts::PutAttempts;
 pub use backup::{Backup, BackupOptions, back_up};
 pub use catalog::Catalog;
-pub use change::{Change, Insert, Rewrite, Unmatched};
+pub use change::{Change, Insert, NewManifest, Rewrite, Unmatched};
 pub use check::{Report, check};
 pub use definition::*;
 pub use deletion_vector::DeletionVector;
+pub use entry::{ALL_DAYS, Day, Days, Entry, Totals};
 pub use error::{Conflict, Error, Result, cause_of};
 pub use history::{Author, Commit, HistoryWindow, Moment};
 pub use index::{Constraint, Index, IndexKey, IndexValue};
 pub use load::{Load, Marks};
 pub use local::{LocalStore, WriteFailure};
 pub use lock::{ExclusiveLock, Lock};
+pub use manifest::{Manifest, ManifestId};
 pub use past::Past;
 pub use policy::{Policy, RowSecurity};
 pub use reserve::{DiskSpace, Priority, is_out_of_space};

@@ -42,8 +42,9 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(crate) fn replay(&self, base: &Snapshot) -> Result<Snapshot> {
-        record::replay(base, self.version, &path(RECORDS, self.version), &self.bytes)
+    pub(crate) async fn replay(&self, log: &Log, base: &Snapshot) -> Result<Snapshot> {
+        let path = path(RECORDS, self.version);
+        record::replay(&log.files.store, base, self.version, &path, &self.bytes).await
     }
 
     pub(crate) fn commit(&self) -> Result<Commit> {
@@ -72,17 +73,29 @@ impl Log {
     /// The newest checkpoint, or else the empty store.
     pub(crate) async fn read_checkpoint(&self) -> Result<Snapshot> {
         while let Some(version) = self.checkpoints().await?.pop() {
-            let file = path(CHECKPOINTS, version);
             // The checkpoint may be gone already, if another process has written newer ones.
-            let Some(bytes) = self.files.read(&file).await? else { continue };
-            let mut snapshot = record::replay(&Snapshot::default(), version, &file, &bytes)?;
-            // A backup of format 1 is known only by lacking its checkpoint's record.
-            if record::is_format_1(&bytes) && !self.files.exists(&path(RECORDS, version)).await? {
-                snapshot.pause_retention(|_| false);
+            if let Some(snapshot) = self.read_snapshot(CHECKPOINTS, version).await? {
+                return Ok(snapshot);
             }
-            return Ok(snapshot);
         }
         Ok(Snapshot::default())
+    }
+
+    /// The checkpoint of this version in `folder`, if there is one.
+    pub(crate) async fn read_snapshot(
+        &self,
+        folder: &str,
+        version: u64,
+    ) -> Result<Option<Snapshot>> {
+        let (file, empty) = (path(folder, version), Snapshot::default());
+        let Some(bytes) = self.files.read(&file).await? else { return Ok(None) };
+        let mut snapshot =
+            record::replay(&self.files.store, &empty, version, &file, &bytes).await?;
+        // A backup of format 1 is known only by lacking its checkpoint's record.
+        if record::is_format_1(&bytes) && !self.files.exists(&path(RECORDS, version)).await? {
+            snapshot.pause_retention(|_| false);
+        }
+        Ok(Some(snapshot))
     }
 
     /// The records after `version`, up to the first that is not there.
@@ -178,8 +191,9 @@ impl Log {
             && !self.has_unlisted_segments(snapshot).await?)
     }
 
+    /// The snapshot must have no manifests.
     async fn has_unlisted_segments(&self, snapshot: &Snapshot) -> Result<bool> {
-        let is_unlisted = |id| snapshot.tables().all(|table| table.segment(id).is_none());
+        let is_unlisted = |id| snapshot.tables().all(|table| table.logged_entry(id).is_none());
         let files = self.files.store.list(Some(&DATA.into()));
         let mut unlisted = files
             .try_filter(|file| ready(SegmentId::of_file(&file.location).is_some_and(is_unlisted)));

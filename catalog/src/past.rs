@@ -2,23 +2,26 @@
 //!
 //! It has that moment's objects and today's rights. Rights follow an object's oid and not its name,
 //! or a grant on a new table would open a dropped one of the same name.
+//!
+//! It shares the latest snapshot's manifests that are no newer than itself, and does not read them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use itertools::Itertools;
 
 use crate::action::Action;
 use crate::batches::Batch;
 use crate::undo::Undo;
 use crate::{
-    Annotations, Catalog, ColumnDef, Definition, Load, ObjectName, Result, RowSecurity, Segment,
-    SegmentId, Snapshot, TableDef, TableId,
+    ALL_DAYS, Annotations, Catalog, ColumnDef, Definition, Load, ObjectName, Result, RowSecurity,
+    Segment, SegmentId, Snapshot, TableDef, TableId,
 };
 
 pub struct Past {
-    /// A merged segment in it may hold rows of later versions, which only its file tells apart.
+    /// A logged segment in it may, if it was merged, hold rows of later versions, which only its file tells apart.
     pub snapshot: Snapshot,
     /// By oid, those of its objects that have been dropped since. A role that has been dropped too
     /// is left out, and as an owner is the empty name.
@@ -57,7 +60,7 @@ impl Catalog {
         }
         let tables: Vec<_> = snapshot.tables().map(|table| table.def.id).collect();
         for table in tables {
-            for action in replaced.contents(latest, table, version) {
+            for action in replaced.contents(latest, table, version).await? {
                 snapshot.replay(action)?;
             }
         }
@@ -69,12 +72,19 @@ impl Catalog {
     }
 
     /// Keeps the files of a past snapshot for as long as it is read, even if the history moves on.
-    pub fn hold(&self, past: &Snapshot, latest: &Snapshot) {
-        for table in past.tables() {
-            let live = |id| latest.table_by_id(table.def.id)?.segment(id);
-            let is_own = |s: &&Arc<Segment>| live(s.id).is_none_or(|live| !Arc::ptr_eq(live, s));
-            self.usage().hold(table.segments().filter(is_own));
+    pub async fn hold(&self, past: &Snapshot, latest: &Snapshot) -> Result<()> {
+        for table in past.tables().collect_vec() {
+            let live = match latest.table_by_id(table.def.id) {
+                Some(now) => {
+                    now.entries_where(ALL_DAYS, |own| own.is_after(past.version), |_| true).await?
+                }
+                None => Vec::new(),
+            };
+            let live: HashSet<_> = live.iter().map(|entry| Arc::as_ptr(&entry.segment)).collect();
+            let logged = table.logged(ALL_DAYS).map(|entry| &entry.segment);
+            self.usage().hold(logged.filter(|segment| !live.contains(&Arc::as_ptr(segment))));
         }
+        Ok(())
     }
 }
 
@@ -118,19 +128,34 @@ impl Replaced {
         unchanged.chain(changed).map(define).collect()
     }
 
-    fn contents(&self, latest: &Snapshot, table: TableId, version: u64) -> Vec<Action> {
+    async fn contents(
+        &self,
+        latest: &Snapshot,
+        table: TableId,
+        version: u64,
+    ) -> Result<Vec<Action>> {
         let now = latest.table_by_id(table);
+        let live = match now {
+            Some(now) => now.entries_where(ALL_DAYS, |own| own.is_after(version), |_| true).await?,
+            None => Vec::new(),
+        };
+        let shared = now.into_iter().flat_map(|now| now.manifests(ALL_DAYS));
+        let shared = shared.filter(|manifest| !manifest.is_after(version));
+        let shared =
+            shared.map(|manifest| Action::AddManifest { table, manifest: manifest.clone() });
+
         let gone = self.segments.range((table, 0, SegmentId::NIL)..);
         let gone = gone.take_while(|((own, ..), _)| *own == table);
-        let live = now.into_iter().flat_map(|now| now.segments().map(|s| (now.since(s.id), s)));
+        let live = live.iter().map(|entry| (entry.since, &entry.segment));
         let mut segments: Vec<_> =
-            gone.map(|((_, since, _), segment)| (Some(*since), segment)).chain(live).collect();
-        segments.retain(|(since, _)| *since <= Some(version));
+            gone.map(|((_, since, _), segment)| (*since, segment)).chain(live).collect();
+        segments.retain(|(since, _)| *since <= version);
         segments.sort_by_key(|(since, _)| *since);
         let add = |(since, segment): (_, &Arc<Segment>)| Action::AddSegment {
             table,
             segment: segment.clone(),
-            since,
+            since: Some(since),
+            added: None,
         };
 
         let is_unchanged = |load: &&Arc<Load>| !self.loads.contains_key(&(table, load.key.clone()));
@@ -143,9 +168,9 @@ impl Replaced {
         });
         batches.retain(|(_, stored_at)| *stored_at <= version);
 
-        let actions = segments.into_iter().map(add);
+        let actions = shared.chain(segments.into_iter().map(add));
         let actions = actions.chain(loads.map(|load| Action::AddLoad { table, load }));
-        actions.chain(Action::add_batches(table, batches.into_iter())).collect()
+        Ok(actions.chain(Action::add_batches(table, batches.into_iter())).collect())
     }
 
     /// Today's grants and comments, under the names of the `past`.

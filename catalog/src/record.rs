@@ -9,15 +9,19 @@
 //! The seal's checksum covers every byte after its line. The seal is all that later formats must
 //! keep, so that this code can refuse them by name.
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
+use object_store::ObjectStore;
 use object_store::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::action::Action;
+use crate::checkpoint::MIN_LINES_PER_RECORD;
 use crate::undo::Undo;
-use crate::{Author, Commit, Error, HistoryWindow, Result, Snapshot};
+use crate::{Author, Commit, Error, HistoryWindow, Manifest, Result, Snapshot};
 
 /// The format that this code writes, and the newest that it reads.
 pub(crate) const FORMAT: u32 = 2;
@@ -89,8 +93,9 @@ fn write_line(to: &mut Vec<u8>, value: &impl Serialize) {
     to.push(b'\n');
 }
 
-/// Replays onto `base` a record that should lead to `version`.
-pub(crate) fn replay(
+/// Replays onto `base` a record of `store` that should lead to `version`.
+pub(crate) async fn replay(
+    store: &Arc<dyn ObjectStore>,
     base: &Snapshot,
     version: u64,
     path: &Path,
@@ -98,14 +103,28 @@ pub(crate) fn replay(
 ) -> Result<Snapshot> {
     let damaged = |reason: String| Error::damaged(path, reason);
     let (header, lines) = unseal(version, path, record)?;
+    let mut actions = lines.map(parse).collect::<Result<Vec<Action>, _>>().map_err(damaged)?;
+    if is_format_1(record) {
+        actions.iter_mut().for_each(crate::format_1::migrate);
+    }
+    let mut removed = Vec::new();
+    for action in &mut actions {
+        match action {
+            Action::AddManifest { manifest, .. } => {
+                Arc::get_mut(manifest).expect("it was just parsed").store = Some(store.clone());
+            }
+            Action::RemoveManifest { table, day } if let Some(table) = base.table_by_id(*table) => {
+                removed.extend(table.manifests(*day..=*day).cloned());
+            }
+            _ => {}
+        }
+    }
+    Manifest::pin(removed).await?;
+
     let mut snapshot = base.clone();
     snapshot.version = version - 1;
-    let is_old = is_format_1(record);
-    for line in lines {
-        let mut action = parse(line).map_err(damaged)?;
-        if is_old {
-            crate::format_1::migrate(&mut action);
-        }
+    snapshot.log_lines += MIN_LINES_PER_RECORD.max(actions.len() as u64);
+    for action in actions {
         let replayed = snapshot.replay(action);
         replayed.map_err(|_| damaged("it does not follow from the records before it".into()))?;
     }

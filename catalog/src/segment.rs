@@ -187,6 +187,11 @@ impl Segment {
         columns.iter().all(overlap)
     }
 
+    /// Whether the bounds show that the column has no NULL.
+    pub(crate) fn has_no_nulls(&self, column: ColumnId) -> bool {
+        self.bounds.get(&column).is_some_and(|bounds| bounds.nulls == 0)
+    }
+
     /// The least and greatest value of a column, where they are known.
     pub fn range(&self, column: ColumnId) -> Option<&(Bound, Bound)> {
         self.bounds.get(&column)?.range.as_ref()

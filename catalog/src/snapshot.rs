@@ -6,15 +6,16 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use chrono::{DateTime, NaiveDate, Utc};
+use chrono::{DateTime, Utc};
 use imbl::{OrdMap, OrdSet, Vector};
+use itertools::Itertools;
 use uuid::Uuid;
 
 use crate::action::Action;
 use crate::{
-    Change, Conflict, Definition, FunctionDef, Grant, HistoryWindow, Lock, Name, ObjectName,
-    Position, RoleDef, SchemaDef, Segment, SegmentId, SequenceDef, SequenceId, Table, TableDef,
-    TableId, ViewDef,
+    ALL_DAYS, Change, Conflict, Day, Definition, Entry, FunctionDef, Grant, HistoryWindow, Lock,
+    Manifest, Name, ObjectName, Position, Result, RoleDef, SchemaDef, Segment, SegmentId,
+    SequenceDef, SequenceId, Table, TableDef, TableId, Totals, ViewDef,
 };
 
 /// PostgreSQL's first oid for objects that users make.
@@ -44,6 +45,10 @@ pub struct Snapshot {
     logged_fence: Option<SegmentId>,
     /// This process may commit no segment with a lower id.
     pub(crate) fence: Option<SegmentId>,
+    /// No later record adds a manifest of a lower version.
+    pub(crate) manifest_fence: u64,
+    /// Rises with each record that this process reads or writes, by the lines that it counts as.
+    pub(crate) log_lines: u64,
     /// The segments that were removed since the last snapshot that the catalog gave out.
     pub(crate) retired: Vector<(SegmentId, Weak<Segment>)>,
 }
@@ -75,6 +80,8 @@ impl Default for Snapshot {
             comments,
             logged_fence: None,
             fence,
+            manifest_fence: 0,
+            log_lines: 0,
             retired,
         }
     }
@@ -101,8 +108,8 @@ impl Snapshot {
     }
 
     /// The store as a transaction sees it, with changes that it has yet to commit.
-    pub fn apply(&self, changes: &[Change]) -> Result<Snapshot, Conflict> {
-        Ok(self.stage(changes)?.view)
+    pub async fn apply(&self, changes: &[Change]) -> Result<Snapshot> {
+        Ok(self.stage(changes).await?.view)
     }
 
     /// This snapshot with a table's segments as they are `later`, if merges are all that has
@@ -114,12 +121,10 @@ impl Snapshot {
             .then(|| Self { tables: self.tables.update(table, new.clone()), ..self.clone() })
     }
 
-    /// This snapshot with only one day of a table.
-    pub fn with_only_day(&self, table: &Table, day: NaiveDate) -> Snapshot {
+    /// This snapshot with only some entries of a table.
+    pub fn with_only(&self, table: &Table, entries: Vec<Entry>) -> Snapshot {
         let mut narrowed = Table::new(table.def.clone());
-        for segment in table.segments_in(Some(day)..=Some(day)) {
-            narrowed.add(segment.clone(), self.version, self.version);
-        }
+        entries.into_iter().for_each(|entry| narrowed.add(entry));
         Self { tables: self.tables.update(table.def.id, narrowed.into()), ..self.clone() }
     }
 
@@ -212,17 +217,39 @@ impl Snapshot {
     }
 
     /// Fails if a view keeps groups of this day of the table.
-    pub fn check_unarchived(&self, table: TableId, day: Option<NaiveDate>) -> Result<(), Conflict> {
-        let has_day = |archive: &&Arc<Table>| archive.segments_in(day..=day).next().is_some();
-        match self.archives_of(table).find(has_day).zip(day) {
-            Some((archive, day)) => Err(Conflict::Archived(archive.def.name.clone(), day)),
-            None => Ok(()),
+    pub async fn check_unarchived(&self, table: TableId, day: Day) -> Result<()> {
+        let Some(date) = day else { return Ok(()) };
+        for archive in self.archives_of(table).collect_vec() {
+            if !archive.segments(day..=day).await?.is_empty() {
+                return Err(Conflict::Archived(archive.def.name.clone(), date).into());
+            }
         }
+        Ok(())
     }
 
-    /// The segments of every table.
-    pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
-        self.tables().flat_map(|table| table.segments())
+    /// The totals of all tables together.
+    pub fn totals(&self) -> Totals {
+        self.tables().map(|table| table.totals()).sum()
+    }
+
+    /// The manifests of every table.
+    pub(crate) fn manifests(&self) -> impl Iterator<Item = &Arc<Manifest>> {
+        self.tables().flat_map(|table| table.manifests(ALL_DAYS))
+    }
+
+    /// The segments of every table that are in no manifest.
+    pub(crate) fn logged(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.tables().flat_map(|table| table.logged(ALL_DAYS)).map(|entry| &entry.segment)
+    }
+
+    /// The segments of every table. No manifest is cached for them.
+    pub async fn all_segments(&self) -> Result<Vec<Arc<Segment>>> {
+        let mut segments = Vec::new();
+        for manifest in self.manifests().collect_vec() {
+            segments.extend(manifest.entries_once().await?.iter().map(|own| own.segment.clone()));
+        }
+        segments.extend(self.logged().cloned());
+        Ok(segments)
     }
 
     pub fn grants(&self, on: &ObjectName) -> impl Iterator<Item = &Grant> + use<'_> {
@@ -239,13 +266,21 @@ impl Snapshot {
     }
 
     /// Carries out one action of the record after `self.version`. It fails only if the action names
-    /// something that is not there.
+    /// something that is not there, or removes a manifest that has not been pinned.
     pub(crate) fn replay(&mut self, action: Action) -> Result<(), Conflict> {
         let version = self.version + 1;
         match action {
-            Action::AddSegment { table, segment, since } => {
-                self.table_mut(table)?.add(segment, version, since.unwrap_or(version));
+            Action::AddSegment { table, segment, since, added } => {
+                let (since, added) = (since.unwrap_or(version), added.unwrap_or(version));
+                self.table_mut(table)?.add(Entry { segment, since, added });
             }
+            Action::AddManifest { table, manifest } => {
+                self.table_mut(table)?.add_manifest(manifest).ok_or(Conflict::Rows)?;
+            }
+            Action::RemoveManifest { table, day } => {
+                self.table_mut(table)?.remove_manifest(day).ok_or(Conflict::Rows)?;
+            }
+            Action::FenceManifests { before } => self.manifest_fence = before,
             Action::DeleteRows { table, segment, rows } => {
                 let old = self.table_mut(table)?.delete_rows(segment, &rows, version);
                 self.retire([&old.ok_or(Conflict::Rows)?]);
@@ -316,10 +351,13 @@ impl Snapshot {
             }));
         }
         for (&table, contents) in &self.tables {
-            actions.extend(contents.segments().cloned().map(|segment| Action::AddSegment {
+            let manifests = contents.manifests(ALL_DAYS).cloned();
+            actions.extend(manifests.map(|manifest| Action::AddManifest { table, manifest }));
+            actions.extend(contents.logged(ALL_DAYS).cloned().map(|entry| Action::AddSegment {
                 table,
-                since: contents.since(segment.id),
-                segment,
+                segment: entry.segment,
+                since: Some(entry.since),
+                added: Some(entry.added),
             }));
             actions.extend(contents.loads().cloned().map(|load| Action::AddLoad { table, load }));
             actions
@@ -331,6 +369,8 @@ impl Snapshot {
         );
         actions.extend(self.locks.iter().map(|(&table, &lock)| Action::Lock { table, lock }));
         actions.extend(self.logged_fence.map(|before| Action::Fence { before }));
+        let before = self.manifest_fence;
+        actions.extend((before > 0).then_some(Action::FenceManifests { before }));
         actions
     }
 
@@ -375,7 +415,7 @@ impl Snapshot {
         if let Some(def) = old.stored_table()
             && let Some(table) = self.tables.remove(&def.id)
         {
-            self.retire(table.segments());
+            self.retire(table.logged(ALL_DAYS).map(|entry| &entry.segment));
         }
     }
 }

@@ -1,28 +1,43 @@
 //! Checks a transaction's changes against a snapshot, and turns them into actions.
+//!
+//! Only logged segments can change. So a change first removes the manifests that list its segments,
+//! and reads no other manifest unless it must check something there.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use chrono::NaiveDate;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use itertools::Itertools;
 
 use crate::action::Action;
 use crate::undo::Undo;
 use crate::{
-    Author, Change, Conflict, Defaults, DefaultsKind, Definition, DeletionVector, Grant, Index,
-    Insert, Name, ObjectName, Rewrite, Segment, SegmentId, Snapshot, Table, TableId,
-    is_temporary_schema,
+    ALL_DAYS, Author, Change, Conflict, Days, Defaults, DefaultsKind, Definition, DeletionVector,
+    Entry, Grant, Index, Insert, Manifest, Name, NewManifest, ObjectName, Result, Rewrite, Segment,
+    SegmentId, Snapshot, Table, TableId, is_temporary_schema,
 };
 
-type Checked<T = ()> = Result<T, Conflict>;
+/// Mostly a [`Conflict`], but a manifest may also fail to be read.
+type Checked<T = ()> = Result<T>;
 
 impl Snapshot {
-    pub(crate) fn stage(&self, changes: &[Change]) -> Checked<Staging<'_>> {
+    pub(crate) fn stage<'a>(
+        &'a self,
+        changes: &'a [Change],
+    ) -> BoxFuture<'a, Checked<Staging<'a>>> {
         let (actions, undo, role, own, changed_tables, touched) = Default::default();
         let view = self.clone();
         let mut staging =
             Staging { base: self, view, actions, undo, role, own, changed_tables, touched };
-        changes.iter().try_for_each(|change| staging.change(change.clone()))?;
-        Ok(staging)
+        let stage = async move {
+            for change in changes {
+                staging.change(change.clone()).await?;
+            }
+            Ok(staging)
+        };
+        stage.boxed()
     }
 }
 
@@ -60,34 +75,31 @@ impl Staging<'_> {
         });
         let mut changed = self.touched.keys().chain(merged);
         let locked = changed.find(|table| self.view.locks.contains_key(*table));
-        locked.map_or(Ok(()), |table| Err(Conflict::Locked(*table)))
+        locked.map_or(Ok(()), |table| Err(Conflict::Locked(*table).into()))
     }
 
-    fn change(&mut self, change: Change) -> Checked {
+    async fn change(&mut self, change: Change) -> Checked {
         match change {
             Change::Require(definition) => self.require(&definition).map(drop),
             Change::RequireDependents { of, checked } => self.require_dependents(&of, &checked),
             Change::Conform(def) => match self.table(def.id)?.def.admits_rows_of(&def) {
                 true => Ok(()),
-                false => Err(Conflict::Altered(ObjectName::Relation(def.name.clone()))),
+                false => Err(Conflict::Altered(ObjectName::Relation(def.name.clone())).into()),
             },
             Change::Unmatched(rows) => {
-                rows.possible_matches(self.base).next().map_or(Ok(()), |_| Err(Conflict::Rows))
+                same_rows(rows.possible_matches(self.base).await?.is_empty())
             }
             Change::RequireArchives { table, archives } => {
                 let found = self.view.archives_of(table).map(|archive| archive.def.id);
-                if found.eq(archives) { Ok(()) } else { Err(Conflict::Rows) }
+                same_rows(found.eq(archives))
             }
             Change::RequireExpiring { table, before, segments } => {
-                let old = self.table(table)?;
-                let expiring = days_before(&old, before).map(|segment| segment.live_rows_id());
-                if expiring.eq(segments) { Ok(()) } else { Err(Conflict::Rows) }
+                let expiring = self.table(table)?.segments(days_before(before)).await?;
+                same_rows(expiring.iter().map(|segment| segment.live_rows_id()).eq(segments))
             }
-            Change::RequireRows { table, rows_id } => match self.table(table)?.rows_id() == rows_id
-            {
-                true => Ok(()),
-                false => Err(Conflict::Rows),
-            },
+            Change::RequireRows { table, rows_id } => {
+                same_rows(self.table(table)?.rows_id() == rows_id)
+            }
             Change::Draw(draw) => {
                 let (sequence, position) = (draw.sequence.id, draw.advance(&self.view)?);
                 self.push_action(Action::SetPosition { sequence, position })
@@ -104,31 +116,44 @@ impl Staging<'_> {
                 self.grant_defaults(&definition)
             }
             Change::Recreate { oid, definition } => match self.view.definition_by_oid(oid) {
-                Some(_) => Err(Conflict::Altered(definition.name())),
+                Some(_) => Err(Conflict::Altered(definition.name()).into()),
                 None => self.create(oid, definition),
             },
-            Change::Alter { old, new } => self.alter(&old, new),
-            Change::Drop(name) => self.drop(name),
+            Change::Alter { old, new } => {
+                if let Some(new) = new.stored_table()
+                    && self.table(new.id).is_ok_and(|old| !old.def.can_read_merges_of(new))
+                {
+                    self.log_days(new.id, ALL_DAYS).await?;
+                }
+                self.alter(&old, new)
+            }
+            Change::Drop(name) => {
+                let table = self.view.definition(&name).and_then(Definition::stored_table);
+                if let Some(table) = table.map(|table| table.id) {
+                    self.log_days(table, ALL_DAYS).await?;
+                }
+                self.drop(name)
+            }
             Change::Grant { on, grant } => self.push_action(Action::Grant { on, grant }),
             Change::Revoke { on, grant } => self.push_action(Action::Revoke { on, grant }),
             Change::Comment { on, column, text } => {
                 self.push_action(Action::Comment { on, column, text })
             }
-            Change::Insert(insert) => self.insert(insert),
-            Change::Rewrite(rewrite) => self.rewrite(rewrite),
-            Change::Restore { version, past, live } => self.restore(version, &past, &live),
+            Change::Insert(insert) => self.insert(insert).await,
+            Change::Rewrite(rewrite) => self.rewrite(rewrite).await,
+            Change::Restore { version, past, retained } => {
+                self.restore(version, &past, &retained).await
+            }
             Change::Merge { table, read_at, remove, add } => {
-                let old = self.table(table)?;
-                if remove.iter().any(|id| old.since(*id) > Some(read_at)) {
-                    return Err(Conflict::Rows);
-                }
+                let old = self.log_segments(table, &remove).await?;
+                let remove = remove.iter().map(|segment| segment.id).collect_vec();
+                let is_as_read = |id| old.logged_entry(id).is_some_and(|own| own.since <= read_at);
+                same_rows(remove.iter().copied().all(is_as_read))?;
                 add.iter().try_for_each(|segment| self.check_fence(segment))?;
                 self.push_action(Action::MergeSegments { table, remove, add })
             }
-            Change::Expire { table, before } => {
-                let old = self.table(table)?;
-                self.replace_segments(table, days_before(&old, before).map(|s| s.id), [])
-            }
+            Change::Expire { table, before } => self.remove_days(table, days_before(before)).await,
+            Change::AddManifests(manifests) => self.add_manifests(manifests).await,
             Change::NameBatch(name) => self.name_batch(name),
             Change::Fence { before } => self.push_action(Action::Fence { before }),
             Change::KeepHistory { seconds } => {
@@ -140,7 +165,7 @@ impl Staging<'_> {
                 Ok(())
             }
             Change::Lock(table, lock) => match self.view.locks.contains_key(&table) {
-                true => Err(Conflict::Locked(table)),
+                true => Err(Conflict::Locked(table).into()),
                 false => self.push_action(Action::Lock { table, lock }),
             },
             Change::Unlock(table, lock) => match self.view.locks.get(&table) == Some(&lock) {
@@ -149,35 +174,32 @@ impl Staging<'_> {
             },
             Change::Truncate(table) => {
                 let old = self.table(table)?;
-                if self.view.archives_of(table).any(|archive| archive.segments().next().is_some()) {
-                    return Err(Conflict::Rows);
-                }
+                same_rows(self.view.archives_of(table).all(|archive| archive.is_empty()))?;
                 if !old.batches.oldest_first.is_empty() {
                     self.push_action(Action::ForgetBatches { table })?;
                 }
                 for load in old.loads() {
                     self.push_action(Action::RemoveLoad { table, key: load.key.clone() })?;
                 }
-                self.replace_segments(table, old.segments().map(|segment| segment.id), [])
+                self.remove_days(table, ALL_DAYS).await
             }
             Change::RemoveOrigin { table, origin } => {
-                let old = self.table(table)?;
-                let delivered = old.segments().filter(|s| s.origin.as_ref() == Some(&origin));
-                self.replace_segments(table, delivered.map(|segment| segment.id), [])
+                let delivered = self.table(table)?.segments_from(&origin).await?;
+                self.rewrite(Rewrite { remove: delivered, ..Rewrite::of(table) }).await
             }
             Change::RequireLoads { table, source, count } => {
                 let found = self.table(table)?.loads().filter(|load| load.source == source).count();
-                if found == count { Ok(()) } else { Err(Conflict::Load(source)) }
+                if found == count { Ok(()) } else { Err(Conflict::Load(source).into()) }
             }
             Change::RecordLoad { table, load, replaces } => {
                 if self.table(table)?.load(&load.key) != replaces.as_ref() {
-                    return Err(Conflict::Load(load.source.clone()));
+                    return Err(Conflict::Load(load.source.clone()).into());
                 }
                 self.push_action(Action::AddLoad { table, load })
             }
             Change::ForgetLoad { table, load } => {
                 if self.table(table)?.load(&load.key) != Some(&load) {
-                    return Err(Conflict::Load(load.source.clone()));
+                    return Err(Conflict::Load(load.source.clone()).into());
                 }
                 self.push_action(Action::RemoveLoad { table, key: load.key.clone() })
             }
@@ -201,18 +223,63 @@ impl Staging<'_> {
             self.undo.extend(self.view.undo_of(&action));
         }
         self.actions.push(action.clone());
-        self.view.replay(action)
+        Ok(self.view.replay(action)?)
     }
 
     fn table(&self, id: TableId) -> Checked<Arc<Table>> {
-        self.view.table_by_id(id).cloned().ok_or(Conflict::TableDropped)
+        Ok(self.view.table_by_id(id).ok_or(Conflict::TableDropped)?.clone())
+    }
+
+    /// Removes the manifests that reach into some days, and returns the table as it is then.
+    async fn log_days(&mut self, table: TableId, days: Days) -> Checked<Arc<Table>> {
+        let manifests = self.table(table)?.manifests(days).cloned().collect_vec();
+        Manifest::pin(manifests.clone()).await?;
+        for manifest in manifests {
+            self.push_action(Action::RemoveManifest { table, day: manifest.first_day })?;
+        }
+        self.table(table)
+    }
+
+    /// Removes the manifests that may list these segments, and returns the table as it is then.
+    async fn log_segments(
+        &mut self,
+        table: TableId,
+        segments: &[Arc<Segment>],
+    ) -> Checked<Arc<Table>> {
+        for segment in segments {
+            if self.table(table)?.logged_entry(segment.id).is_none() {
+                self.log_days(table, segment.day..=segment.day).await?;
+            }
+        }
+        self.table(table)
+    }
+
+    async fn remove_days(&mut self, table: TableId, days: Days) -> Checked {
+        let old = self.log_days(table, days.clone()).await?;
+        self.replace_segments(table, old.logged(days).map(|entry| entry.segment.id), [])
+    }
+
+    async fn add_manifests(&mut self, manifests: Vec<NewManifest>) -> Checked {
+        // Another process has added its own, and a sweep may have taken these.
+        if manifests.iter().any(|new| new.manifest.id.version < self.view.manifest_fence) {
+            return Ok(());
+        }
+        for NewManifest { table, manifest, entries } in manifests {
+            let Ok(old) = self.table(table) else { continue };
+            let was_there = |entry: &Entry| entry.added <= manifest.id.version;
+            if old.entries_where(manifest.days(), |_| true, was_there).await? == *entries {
+                self.log_days(table, manifest.days()).await?;
+                self.push_action(Action::AddManifest { table, manifest })?;
+            }
+        }
+        self.push_action(Action::FenceManifests { before: self.view.version + 1 })
     }
 
     /// The object's oid, if the object is still so defined.
     fn require(&self, definition: &Definition) -> Checked<u32> {
         let name = definition.name();
         let unchanged = self.view.definition(&name) == Some(definition);
-        self.view.oid(&name).filter(|_| unchanged).ok_or(Conflict::Altered(name))
+        Ok(self.view.oid(&name).filter(|_| unchanged).ok_or(Conflict::Altered(name))?)
     }
 
     fn require_dependents(&self, of: &ObjectName, checked: &[Definition]) -> Checked {
@@ -220,7 +287,7 @@ impl Staging<'_> {
         let mut definitions = self.view.definitions().map(|(_, definition)| definition);
         definitions
             .find(|other| other.depends_on().iter().any(may_read) && !checked.contains(other))
-            .map_or(Ok(()), |unchecked| Err(Conflict::Altered(unchecked.name())))
+            .map_or(Ok(()), |unchecked| Err(Conflict::Altered(unchecked.name()).into()))
     }
 
     fn create(&mut self, oid: u32, definition: Definition) -> Checked {
@@ -283,10 +350,10 @@ impl Staging<'_> {
     fn claim_name(&mut self, definition: &Definition) -> Checked {
         let name = definition.name();
         if self.view.oid(&name).is_some() {
-            return Err(Conflict::Exists(name));
+            return Err(Conflict::Exists(name).into());
         }
         if let Some(schema) = definition.schema().filter(|name| self.view.schema(name).is_none()) {
-            return Err(Conflict::Missing(ObjectName::Schema(schema.into())));
+            return Err(Conflict::Missing(ObjectName::Schema(schema.into())).into());
         }
         // A grant that raced with the dropping of an earlier object must not pass to this one.
         self.move_annotations(&name, None)
@@ -304,7 +371,7 @@ impl Staging<'_> {
             _ => other.depends_on().contains(name),
         };
         match self.view.definitions().find(|(_, other)| uses(other)) {
-            Some((_, other)) => Err(Conflict::InUse(Box::new((name.clone(), other.name())))),
+            Some((_, other)) => Err(Conflict::InUse(Box::new((name.clone(), other.name()))).into()),
             None => Ok(()),
         }
     }
@@ -330,69 +397,76 @@ impl Staging<'_> {
         Ok(())
     }
 
-    fn insert(&mut self, insert: Insert) -> Checked {
+    async fn insert(&mut self, insert: Insert) -> Checked {
         let Insert { table, segments, checked_at, displaced } = insert;
         let old = self.table(table)?;
-        let races = |new: &Arc<Segment>| {
-            let mut unchecked = old.added_after(new.day, checked_at);
-            unchecked
-                .any(|other| !self.own.contains(&other.id) && other.may_share_key(new, &old.def))
-        };
-        if !old.def.primary_key.is_empty() && segments.iter().any(races) {
-            return Err(Conflict::Rows);
+        let has_key = old.def.all_indexes().any(|index| index.is_unique);
+        if has_key {
+            let indexes = old.def.unique_indexes().map(Index::columns).collect_vec();
+            let days = match segments.iter().map(|new| new.day).minmax().into_option() {
+                Some((first, last)) if indexes.is_empty() => first..=last,
+                _ => ALL_DAYS,
+            };
+            let mut unchecked = old.added_after(days, checked_at).await?;
+            unchecked.retain(|other| !self.own.contains(&other.id));
+            let races = |(new, other): (&Arc<Segment>, &Arc<Segment>)| {
+                !old.def.primary_key.is_empty() && other.may_share_key(new, &old.def)
+                    || indexes.iter().any(|columns| new.overlaps(other, &old.def, columns))
+            };
+            same_rows(!segments.iter().cartesian_product(&unchecked).any(races))?;
         }
-        for columns in old.def.unique_indexes().map(Index::columns) {
-            let overlaps =
-                |other| segments.iter().any(|new| new.overlaps(other, &old.def, &columns));
-            if old
-                .newer_than(checked_at)
-                .any(|other| !self.own.contains(&other.id) && overlaps(other))
-            {
-                return Err(Conflict::Rows);
+        for new in &segments {
+            // The rows that these could repeat, or replace, are gone.
+            if has_key || new.origin.is_some() {
+                self.view.check_unarchived(table, new.day).await?;
             }
         }
-        // The rows that these could repeat, or replace, are gone.
-        let has_key = old.def.all_indexes().any(|index| index.is_unique);
-        let may_repeat = |new: &&Arc<Segment>| has_key || new.origin.is_some();
-        for new in segments.iter().filter(may_repeat) {
-            self.view.check_unarchived(table, new.day)?;
-        }
-        self.rewrite(displaced)?;
+        self.rewrite(displaced).await?;
         self.replace_segments(table, [], segments)
     }
 
-    fn rewrite(&mut self, Rewrite { table, remove, delete, add }: Rewrite) -> Checked {
-        let old = self.table(table)?;
-        if !remove.iter().all(|segment| old.has(segment)) {
-            return Err(Conflict::Rows);
-        }
+    async fn rewrite(&mut self, Rewrite { table, remove, delete, add }: Rewrite) -> Checked {
+        let changed =
+            delete.iter().map(|(segment, _)| segment).chain(&remove).cloned().collect_vec();
+        let old = self.log_segments(table, &changed).await?;
+        same_rows(remove.iter().all(|segment| {
+            old.logged_entry(segment.id).is_some_and(|own| own.segment.deleted == segment.deleted)
+        }))?;
         for (segment, rows) in delete {
-            self.delete_rows(&old, segment, rows)?;
+            self.delete_rows(&old, segment.id, rows)?;
         }
         self.replace_segments(table, remove.iter().map(|segment| segment.id), add)
     }
 
     fn delete_rows(&mut self, old: &Table, segment: SegmentId, rows: DeletionVector) -> Checked {
-        let are_live = |stored: &&Arc<Segment>| stored.deleted.rows().is_disjoint(rows.rows());
-        let (table, stored) = (old.def.id, old.segment(segment).filter(are_live));
-        self.push_action(match rows.len() < stored.ok_or(Conflict::Rows)?.live_rows() {
+        let are_live = |stored: &&Entry| stored.segment.deleted.rows().is_disjoint(rows.rows());
+        let (table, stored) = (old.def.id, old.logged_entry(segment).filter(are_live));
+        self.push_action(match rows.len() < stored.ok_or(Conflict::Rows)?.segment.live_rows() {
             true => Action::DeleteRows { table, segment, rows },
             false => Action::RemoveSegment { table, segment },
         })
     }
 
-    fn restore(&mut self, version: u64, past: &Table, live: &[SegmentId]) -> Checked {
+    async fn restore(
+        &mut self,
+        version: u64,
+        past: &Table,
+        retained: &HashSet<SegmentId>,
+    ) -> Checked {
         let (table, now) = (past.def.id, self.table(past.def.id)?);
-        let is_live =
-            |id| self.base.table_by_id(table).is_some_and(|own| own.segment(id).is_some());
-        if version < self.view.history.oldest || !live.iter().copied().all(is_live) {
-            return Err(Conflict::Rows);
-        }
-        self.replace_segments(table, now.segments().filter(|s| !past.has(s)).map(|s| s.id), [])?;
+        let (wanted, present) = (past.segments(ALL_DAYS).await?, now.segments(ALL_DAYS).await?);
+        let committed = match self.base.table_by_id(table) {
+            Some(committed) => committed.segments(ALL_DAYS).await?,
+            None => Vec::new(),
+        };
+        let live: HashSet<_> = committed.iter().map(|segment| segment.id).collect();
+        let has_file = |own: &Arc<Segment>| retained.contains(&own.id) || live.contains(&own.id);
+        same_rows(version >= self.view.history.oldest && wanted.iter().all(has_file))?;
+        self.rewrite(Rewrite { remove: without(&present, &wanted), ..Rewrite::of(table) }).await?;
         // No sweep can have taken these files, so the fence does not concern them.
-        for segment in past.segments().filter(|segment| !now.has(segment)).cloned() {
+        for segment in without(&wanted, &present) {
             self.own.insert(segment.id);
-            self.push_action(Action::AddSegment { table, segment, since: None })?;
+            self.push_action(Action::add_segment(table, segment))?;
         }
         for load in now.loads().filter(|load| past.load(&load.key).is_none()) {
             self.push_action(Action::RemoveLoad { table, key: load.key.clone() })?;
@@ -415,7 +489,7 @@ impl Staging<'_> {
     fn name_batch(&mut self, name: Arc<str>) -> Checked {
         for table in self.changed_tables.clone() {
             if self.base.table_by_id(table).is_some_and(|table| table.has_batch(&name)) {
-                return Err(Conflict::Batch);
+                return Err(Conflict::Batch.into());
             }
             if self.view.table_by_id(table).is_some() {
                 let (names, versions) = (vec![name.clone()], Vec::new());
@@ -427,7 +501,7 @@ impl Staging<'_> {
 
     fn check_fence(&self, segment: &Segment) -> Checked {
         let is_swept = !segment.is_inline() && Some(segment.id) < self.view.fence;
-        if is_swept { Err(Conflict::Swept) } else { Ok(()) }
+        if is_swept { Err(Conflict::Swept.into()) } else { Ok(()) }
     }
 
     fn replace_segments(
@@ -443,7 +517,7 @@ impl Staging<'_> {
         for segment in add {
             self.check_fence(&segment)?;
             self.own.insert(segment.id);
-            self.push_action(Action::AddSegment { table, segment, since: None })?;
+            self.push_action(Action::add_segment(table, segment))?;
         }
         Ok(())
     }
@@ -461,6 +535,17 @@ fn mentions(on: &ObjectName, grant: &Grant, dropped: &ObjectName) -> bool {
     }
 }
 
-fn days_before(table: &Table, before: NaiveDate) -> impl Iterator<Item = &Arc<Segment>> {
-    table.segments().take_while(move |segment| segment.day.is_some_and(|day| day < before))
+/// Fails unless the rows that a change relies on are as it found them.
+fn same_rows(are_same: bool) -> Checked {
+    if are_same { Ok(()) } else { Err(Conflict::Rows.into()) }
+}
+
+/// The `segments` that are not among the `others` with the same rows deleted.
+fn without(segments: &[Arc<Segment>], others: &[Arc<Segment>]) -> Vec<Arc<Segment>> {
+    let others: HashSet<_> = others.iter().map(|segment| segment.live_rows_id()).collect();
+    segments.iter().filter(|own| !others.contains(&own.live_rows_id())).cloned().collect()
+}
+
+fn days_before(before: NaiveDate) -> Days {
+    Some(NaiveDate::MIN)..=before.pred_opt()
 }

@@ -1,25 +1,48 @@
-//! Removing the files that nobody can need: dead segments, orphans and old records.
+//! Removing the files that nobody can need: dead segments, orphans, old records and manifests.
 //!
 //! A segment file goes in two steps. It is *marked as garbage* if no table lists it, no history
 //! needs it and no write in progress can own it; a `fence` in the log then makes sure that no writer,
 //! however long it has stalled, commits it after all. It is *deleted* once every lease has moved past
 //! its last snapshot.
+//!
+//! A manifest goes once both checkpoints and every lease have moved past its last snapshot. No lease
+//! need name it, since a process that has seen it go keeps its entries for earlier snapshots.
 
 use std::collections::{HashMap, HashSet};
 
 use futures::TryStreamExt;
+use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::lease::{LEASE_TTL, Terms};
-use crate::local::STAGING;
+use crate::local::{CHECKPOINTS, STAGING};
 use crate::segment::DATA;
-use crate::{Catalog, Change, Result, SegmentId, Snapshot, backup};
+use crate::{Catalog, Change, ManifestId, Result, SegmentId, Snapshot, backup};
 
 pub(crate) type SegmentFiles = HashMap<SegmentId, Path>;
 
 /// The files marked as garbage, each with a version from which on no snapshot lists it.
 pub(crate) type Garbage = HashMap<SegmentId, (Path, u64)>;
+
+/// The manifests that a snapshot or any later one may have.
+#[derive(Debug)]
+pub(crate) struct LiveManifests {
+    pub(crate) version: u64,
+    listed: HashSet<ManifestId>,
+    pub(crate) fence: u64,
+}
+
+impl LiveManifests {
+    pub(crate) fn of(snapshot: &Snapshot) -> Self {
+        let listed = snapshot.manifests().map(|manifest| manifest.id).collect();
+        Self { version: snapshot.version, listed, fence: snapshot.manifest_fence }
+    }
+
+    fn contains(&self, id: &ManifestId) -> bool {
+        id.version >= self.fence || self.listed.contains(id)
+    }
+}
 
 /// Every segment file in the store, whether or not a table lists it.
 pub async fn segment_files(store: &dyn ObjectStore) -> Result<HashMap<SegmentId, Path>> {
@@ -30,7 +53,8 @@ pub async fn segment_files(store: &dyn ObjectStore) -> Result<HashMap<SegmentId,
 }
 
 impl Catalog {
-    /// Deletes the segment files that no process can read or commit any more.
+    /// Deletes the segment files that no process can read or commit any more. It lists all files, and
+    /// reads all manifests.
     pub async fn sweep_segments(&self) -> Result<()> {
         let mut garbage = self.garbage().lock().await;
         let first_write = self.leases().await?.into_iter().map(|lease| lease.writes_from).min();
@@ -59,7 +83,10 @@ impl Catalog {
     ) -> Result<()> {
         files.retain(|id, _| !garbage.contains_key(id));
         // If the log has lost its end, the files of those commits must not pass for orphans.
-        self.exclude_needed(&mut files, &*self.verified_snapshot().await?).await?;
+        let latest = self.verified_snapshot().await?;
+        self.exclude_needed(&mut files, &latest, 0).await?;
+        let checked_before = latest.manifest_fence;
+        drop(latest);
         let last_orphan = {
             let removals = &self.usage().removals;
             let is_removed = |id: &SegmentId| removals.contains_key(id);
@@ -72,7 +99,7 @@ impl Catalog {
         // The fence is synced after the records before it, so it also shows that they are on disk.
         let before = last_orphan.map_or(SegmentId::NIL, SegmentId::successor);
         let fenced = self.commit(vec![Change::Fence { before }]).await?;
-        self.exclude_needed(&mut files, &fenced).await?;
+        self.exclude_needed(&mut files, &fenced, checked_before).await?;
         let usage = self.usage();
         let gone_at = |id| usage.removals.get(&id).copied().unwrap_or(0).max(usage.removals_since);
         garbage.extend(files.into_iter().map(|(id, path)| (id, (path, gone_at(id)))));
@@ -80,16 +107,26 @@ impl Catalog {
     }
 
     /// Takes out of `files` those of the tables, of the history and of a backup's earlier snapshots.
+    /// The manifests of versions below `checked_before` are known to list none of them.
     pub(crate) async fn exclude_needed(
         &self,
         files: &mut SegmentFiles,
         latest: &Snapshot,
+        checked_before: u64,
     ) -> Result<()> {
-        for segment in latest.segments() {
+        for segment in latest.logged() {
             files.remove(&segment.id);
         }
+        for manifest in latest.manifests().collect_vec() {
+            if !files.is_empty() && manifest.id.version >= checked_before {
+                for entry in &*manifest.entries_once().await? {
+                    files.remove(&entry.segment.id);
+                }
+            }
+        }
         if !files.is_empty() {
-            let earlier = backup::earlier_segments(self.log()).await?.into_keys();
+            let earlier =
+                backup::segment_ids(&backup::earlier_snapshots(self.log()).await?).await?;
             for id in self.retained_ids(latest).await?.into_iter().chain(earlier) {
                 files.remove(&id);
             }
@@ -124,6 +161,43 @@ impl Catalog {
         self.pack_history(first_kept.saturating_sub(1)).await?;
         let floor = leases.iter().map(|lease| lease.version).fold(first_kept, u64::min);
         self.files().delete(self.log().records_before(floor).await?).await
+    }
+
+    /// Deletes the manifests that neither checkpoint needs, nor any process.
+    pub async fn sweep_manifests(&self) -> Result<()> {
+        let (stored, latest) = (ManifestId::list(self.files()).await?, self.snapshot().await?);
+        let current = LiveManifests::of(&latest);
+        if stored.iter().all(|id| current.contains(id)) {
+            return Ok(());
+        }
+        // The checkpoint before the leases, as for records.
+        let first_kept = self.log().first_kept().await?;
+        let Some(older) = self.log().read_snapshot(CHECKPOINTS, first_kept).await? else {
+            return Ok(());
+        };
+        let (older, earlier) = (LiveManifests::of(&older), self.0.awaiting_leases.lock().take());
+        let reached = self.leases().await?.iter().map(|lease| lease.version).min().unwrap_or(0);
+        if older.version <= reached {
+            return self.delete_manifests(stored, &older).await;
+        }
+        // Under steady writes some lease always lags, but it soon passes what an earlier round saw.
+        let awaited = match earlier {
+            Some(earlier) if earlier.version > reached => earlier,
+            Some(earlier) => self.delete_manifests(stored, &earlier).await.map(|()| older)?,
+            None => older,
+        };
+        *self.0.awaiting_leases.lock() = Some(awaited);
+        Ok(())
+    }
+
+    pub(crate) async fn delete_manifests(
+        &self,
+        mut stored: Vec<ManifestId>,
+        live: &LiveManifests,
+    ) -> Result<()> {
+        let earlier = backup::manifests_of(&backup::earlier_snapshots(self.log()).await?);
+        stored.retain(|id| !live.contains(id) && !earlier.contains_key(id));
+        self.files().delete(stored.into_iter().map(ManifestId::path).collect()).await
     }
 
     /// Deletes the staging files that crashes have left behind.

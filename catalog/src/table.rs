@@ -1,80 +1,95 @@
 //! A table as one snapshot sees it.
+//!
+//! Each segment is either in a [`Manifest`] or *logged*: listed by the log itself, and so in memory.
+//! No two manifests share a day, and a day's logged segments came after those of its manifest. Only
+//! logged segments change, so a manifest is removed before any of its own does, which makes them all
+//! logged again.
 
-use std::ops::RangeInclusive;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use chrono::NaiveDate;
 use imbl::OrdMap;
+use itertools::Itertools;
 
 use crate::batches::BatchNames;
 use crate::snapshot::fresh_id;
-use crate::{DeletionVector, Load, Segment, SegmentId, TableDef};
+use crate::{
+    ALL_DAYS, ColumnId, Day, Days, DeletionVector, Entry, Load, Manifest, Result, Segment,
+    SegmentId, TableDef, Totals,
+};
 
-/// Orders a table's segments: by day, then the version that added them, then order of arrival.
+/// Orders logged segments: by day, then the version that added them, then order of arrival.
 /// Merged segments inherit these three, and the last number keeps their keys distinct.
-type SortKey = (Option<NaiveDate>, u64, u64, u64);
-
-#[derive(Clone, Copy, Debug)]
-struct Entry {
-    sort_key: SortKey,
-    since: u64,
-}
+type SortKey = (Day, u64, u64, u64);
 
 /// A table's definition and contents. Cloning is cheap: successive snapshots share whatever did not
 /// change between them.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub def: Arc<TableDef>,
-    segments: OrdMap<SortKey, Arc<Segment>>,
-    entries: OrdMap<SegmentId, Entry>,
-    inline_bytes: u64,
+    /// By their last days.
+    manifests: OrdMap<Day, Arc<Manifest>>,
+    logged: OrdMap<SortKey, Entry>,
+    sort_keys: OrdMap<SegmentId, SortKey>,
+    totals: Totals,
     pub(crate) loads: OrdMap<String, Arc<Load>>,
     pub(crate) batches: BatchNames,
     data_id: u64,
     rows_id: u64,
 }
 
+/// What is known without reading a manifest.
 impl Table {
     /// A table with no rows.
     pub fn new(def: Arc<TableDef>) -> Self {
-        let (segments, entries, inline_bytes, loads, batches) = Default::default();
+        let (manifests, logged, sort_keys, totals, loads, batches) = Default::default();
         let (data_id, rows_id) = (fresh_id(), fresh_id());
-        Self { def, segments, entries, inline_bytes, loads, batches, data_id, rows_id }
+        Self { def, manifests, logged, sort_keys, totals, loads, batches, data_id, rows_id }
     }
 
-    /// The live segments by day, and within a day in the order of their commits.
-    pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
-        self.segments.values()
+    pub fn totals(&self) -> Totals {
+        self.totals
     }
 
-    /// The segments of some days, in the same order. `None` is the one day of an unpartitioned
-    /// table.
-    pub fn segments_in(
-        &self,
-        days: RangeInclusive<Option<NaiveDate>>,
-    ) -> impl Iterator<Item = &Arc<Segment>> {
-        let sort_keys = (*days.start(), 0, 0, 0)..=(*days.end(), u64::MAX, u64::MAX, u64::MAX);
-        self.segments.range(sort_keys).map(|(_, segment)| segment)
+    pub fn is_empty(&self) -> bool {
+        self.totals.segments == 0
     }
 
-    pub fn segment(&self, id: SegmentId) -> Option<&Arc<Segment>> {
-        self.segments.get(&self.entries.get(&id)?.sort_key)
+    /// From the first day that has a segment to the last.
+    pub fn days(&self) -> Option<Days> {
+        let logged = [self.logged.get_min(), self.logged.get_max()].into_iter().flatten();
+        let first = self.manifests.get_min().map(|(_, manifest)| manifest.first_day);
+        let last = self.manifests.get_max().map(|(day, _)| *day);
+        let ends = logged.map(|(key, _)| key.0).chain(first).chain(last);
+        ends.minmax().into_option().map(|(first, last)| first..=last)
     }
 
-    /// Whether the table has this segment, with the same rows deleted.
-    pub fn has(&self, segment: &Segment) -> bool {
-        self.segment(segment.id).is_some_and(|own| own.deleted == segment.deleted)
+    /// Whether the bounds of every segment show that the column has no NULL.
+    pub fn has_no_nulls(&self, column: ColumnId) -> bool {
+        self.manifests.values().all(|manifest| manifest.without_nulls.contains(&column))
+            && self.logged.values().all(|entry| entry.segment.has_no_nulls(column))
     }
 
-    /// The version from which on the segment has been as it is. A merged segment takes the least of
-    /// its inputs', and its file tells which rows came later.
-    pub fn since(&self, id: SegmentId) -> Option<u64> {
-        self.entries.get(&id).map(|entry| entry.since)
+    /// The manifests that reach into some days, in order.
+    pub fn manifests(&self, days: Days) -> impl Iterator<Item = &Arc<Manifest>> {
+        let later = self.manifests.range(*days.start()..).map(|(_, manifest)| manifest);
+        later.take_while(move |manifest| !days.is_empty() && manifest.first_day <= *days.end())
     }
 
-    /// The size of the inline segments together.
-    pub fn inline_bytes(&self) -> u64 {
-        self.inline_bytes
+    /// The segments of some days that are in no manifest, in the table's order.
+    pub fn logged(&self, days: Days) -> impl Iterator<Item = &Entry> {
+        let later = self.logged.range((*days.start(), 0, 0, 0)..).map(|(_, entry)| entry);
+        later.take_while(move |entry| entry.segment.day <= *days.end())
+    }
+
+    pub(crate) fn logged_entry(&self, id: SegmentId) -> Option<&Entry> {
+        self.logged.get(self.sort_keys.get(&id)?)
+    }
+
+    /// The size of the largest segment.
+    pub(crate) fn max_bytes(&self) -> u64 {
+        let logged = self.logged.values().map(|entry| entry.segment.bytes);
+        self.manifests.values().map(|own| own.max_bytes).chain(logged).max().unwrap_or(0)
     }
 
     /// An id that changes whenever the segments do, and never repeats within this process.
@@ -100,27 +115,103 @@ impl Table {
         self.batches.contains(name)
     }
 
-    /// One day's segments that were added after `version`.
-    pub(crate) fn added_after(
+    /// About how many lines the table's contents take in a checkpoint.
+    pub(crate) fn size(&self) -> usize {
+        let inline_lines = self.totals.inline_bytes as usize / 1000;
+        let listed = self.manifests.len() + self.logged.len();
+        listed + inline_lines + self.loads.len() + self.batches.oldest_first.len() / 20
+    }
+}
+
+/// Finding segments. Each of these reads the manifests that it needs, and is ready at once if they
+/// are cached. Segments come in the table's order: by day, and within a day by commit.
+impl Table {
+    pub async fn segments(&self, days: Days) -> Result<Vec<Arc<Segment>>> {
+        self.segments_where(days, |_| true).await
+    }
+
+    pub async fn segments_where(
         &self,
-        day: Option<NaiveDate>,
-        version: u64,
-    ) -> impl Iterator<Item = &Arc<Segment>> {
-        let sort_keys = (day, version + 1, 0, 0)..=(day, u64::MAX, u64::MAX, u64::MAX);
-        self.segments.range(sort_keys).map(|(_, segment)| segment)
+        days: Days,
+        is_wanted: impl Fn(&Segment) -> bool,
+    ) -> Result<Vec<Arc<Segment>>> {
+        let entries = self.entries_where(days, |_| true, |entry| is_wanted(&entry.segment)).await?;
+        Ok(segments_of(entries))
     }
 
-    /// The segments of all days that were added after `version`.
-    pub(crate) fn newer_than(&self, version: u64) -> impl Iterator<Item = &Arc<Segment>> {
-        self.segments
-            .iter()
-            .filter(move |(sort_key, _)| sort_key.1 > version)
-            .map(|(_, segment)| segment)
+    pub async fn entries(&self, days: Days) -> Result<Vec<Entry>> {
+        self.entries_where(days, |_| true, |_| true).await
     }
 
-    pub(crate) fn add(&mut self, segment: Arc<Segment>, version: u64, since: u64) {
-        self.rows_id = fresh_id();
-        self.add_at(segment, version, fresh_id(), since);
+    /// A manifest is read only if it `may_have` an entry that is wanted.
+    pub async fn entries_where(
+        &self,
+        days: Days,
+        may_have: impl Fn(&Manifest) -> bool,
+        is_wanted: impl Fn(&Entry) -> bool,
+    ) -> Result<Vec<Entry>> {
+        let manifests = self.manifests(days.clone()).filter(|own| may_have(own)).cloned().collect();
+        let read = Manifest::entries_of(manifests).await?;
+        let listed = read.iter().flat_map(|entries| within(entries, &days));
+        let all = listed.merge_by(self.logged(days.clone()), |a, b| a.segment.day <= b.segment.day);
+        Ok(all.filter(|entry| is_wanted(entry)).cloned().collect())
+    }
+
+    /// The segment of this day and id.
+    pub async fn find(&self, day: Day, id: SegmentId) -> Result<Option<Entry>> {
+        match self.logged_entry(id) {
+            Some(entry) => Ok(Some(entry.clone())),
+            None => {
+                let is_it = |entry: &Entry| entry.segment.id == id;
+                Ok(self.entries_where(day..=day, |_| true, is_it).await?.pop())
+            }
+        }
+    }
+
+    /// The segments that came from one delivery.
+    pub async fn segments_from(&self, origin: &str) -> Result<Vec<Arc<Segment>>> {
+        let is_from = |entry: &Entry| entry.segment.origin.as_deref() == Some(origin);
+        let found = self.entries_where(ALL_DAYS, |own| own.may_have_origin(origin), is_from);
+        Ok(segments_of(found.await?))
+    }
+
+    /// The totals of each day. No manifest is cached for them.
+    pub async fn totals_by_day(&self) -> Result<BTreeMap<Day, Totals>> {
+        let mut days = BTreeMap::<Day, Totals>::new();
+        let add = |days: &mut BTreeMap<Day, Totals>, entry: &Entry| {
+            *days.entry(entry.segment.day).or_default() += Totals::of(&entry.segment);
+        };
+        for manifest in self.manifests.values().collect_vec() {
+            match manifest.first_day == manifest.last_day {
+                true => drop(days.insert(manifest.last_day, manifest.totals)),
+                false => manifest.entries_once().await?.iter().for_each(|own| add(&mut days, own)),
+            }
+        }
+        self.logged.values().for_each(|entry| add(&mut days, entry));
+        Ok(days)
+    }
+
+    /// The segments of some days that were added after `version`.
+    pub(crate) async fn added_after(&self, days: Days, version: u64) -> Result<Vec<Arc<Segment>>> {
+        let found = self.entries_where(days, |own| own.is_after(version), |e| e.added > version);
+        Ok(segments_of(found.await?))
+    }
+}
+
+fn segments_of(entries: Vec<Entry>) -> Vec<Arc<Segment>> {
+    entries.into_iter().map(|entry| entry.segment).collect()
+}
+
+fn within<'a>(entries: &'a [Entry], days: &Days) -> &'a [Entry] {
+    let later = &entries[entries.partition_point(|entry| entry.segment.day < *days.start())..];
+    &later[..later.partition_point(|entry| entry.segment.day <= *days.end())]
+}
+
+/// Carrying out actions.
+impl Table {
+    pub(crate) fn add(&mut self, entry: Entry) {
+        (self.data_id, self.rows_id) = (fresh_id(), fresh_id());
+        self.insert(entry, fresh_id());
     }
 
     /// Swaps merged segments in, and returns the removed ones. The rows keep their position among
@@ -131,19 +222,12 @@ impl Table {
         remove: &[SegmentId],
         add: Vec<Arc<Segment>>,
     ) -> Option<Vec<Arc<Segment>>> {
-        let old = || remove.iter().filter_map(|id| self.entries.get(id));
-        let (_, version, arrival, _) = old().map(|entry| entry.sort_key).max()?;
-        let since = old().map(|entry| entry.since).min()?;
-        add.into_iter().for_each(|segment| self.add_at(segment, version, arrival, since));
-        remove.iter().map(|id| self.take_out(*id)).collect()
-    }
-
-    fn add_at(&mut self, segment: Arc<Segment>, version: u64, arrival: u64, since: u64) {
+        let &(_, added, arrival, _) =
+            remove.iter().filter_map(|id| self.sort_keys.get(id)).max()?;
+        let since = remove.iter().filter_map(|id| Some(self.logged_entry(*id)?.since)).min()?;
         self.data_id = fresh_id();
-        let sort_key = (segment.day, version, arrival, self.data_id);
-        self.inline_bytes += if segment.is_inline() { segment.bytes } else { 0 };
-        self.entries.insert(segment.id, Entry { sort_key, since });
-        self.segments.insert(sort_key, segment);
+        add.into_iter().for_each(|segment| self.insert(Entry { segment, since, added }, arrival));
+        remove.iter().map(|id| Some(self.take_out(*id)?.segment)).collect()
     }
 
     /// Marks more of a segment's rows as deleted, and returns the segment as it was.
@@ -153,12 +237,12 @@ impl Table {
         rows: &DeletionVector,
         version: u64,
     ) -> Option<Arc<Segment>> {
-        let entry = self.entries.get_mut(&id)?;
-        let old = self.segments.get(&entry.sort_key)?;
-        let deleted = (old.deleted.rows() | rows.rows()).into();
-        let new = Arc::new(Segment { deleted, ..Segment::clone(old) });
+        let entry = self.logged.get_mut(self.sort_keys.get(&id)?)?;
+        let deleted = (entry.segment.deleted.rows() | rows.rows()).into();
+        let new = Arc::new(Segment { deleted, ..Segment::clone(&entry.segment) });
+        self.totals.deleted += new.deleted.len() - entry.segment.deleted.len();
         (entry.since, self.data_id, self.rows_id) = (version, fresh_id(), fresh_id());
-        self.segments.insert(entry.sort_key, new)
+        Some(std::mem::replace(&mut entry.segment, new))
     }
 
     /// Takes a new definition. If earlier ones could not read what is merged under it, no segment
@@ -166,27 +250,54 @@ impl Table {
     pub(crate) fn redefine(&mut self, def: Arc<TableDef>, version: u64) {
         if !self.def.can_read_merges_of(&def) {
             let dated =
-                |(id, entry): (&SegmentId, &Entry)| (*id, Entry { since: version, ..*entry });
-            self.entries = self.entries.iter().map(dated).collect();
+                |(key, old): (&SortKey, &Entry)| (*key, Entry { since: version, ..old.clone() });
+            self.logged = self.logged.iter().map(dated).collect();
         }
         self.def = def;
     }
 
     pub(crate) fn remove(&mut self, id: SegmentId) -> Option<Arc<Segment>> {
-        self.rows_id = fresh_id();
-        self.take_out(id)
+        (self.data_id, self.rows_id) = (fresh_id(), fresh_id());
+        Some(self.take_out(id)?.segment)
     }
 
-    fn take_out(&mut self, id: SegmentId) -> Option<Arc<Segment>> {
-        self.data_id = fresh_id();
-        let segment = self.segments.remove(&self.entries.remove(&id)?.sort_key)?;
-        self.inline_bytes -= if segment.is_inline() { segment.bytes } else { 0 };
-        Some(segment)
+    /// Puts a manifest in the place of the logged segments that it lists. A checkpoint has none such.
+    pub(crate) fn add_manifest(&mut self, manifest: Arc<Manifest>) -> Option<()> {
+        let listed = self.logged(manifest.days()).filter(|own| own.added <= manifest.id.version);
+        let listed: Arc<[Entry]> = listed.cloned().collect();
+        if self.manifests(manifest.days()).next().is_some()
+            || ![0, manifest.totals.segments].contains(&(listed.len() as u64))
+        {
+            return None;
+        }
+        if !listed.is_empty() {
+            manifest.keep(listed).iter().for_each(|entry| drop(self.take_out(entry.segment.id)));
+        }
+        self.totals += manifest.totals;
+        self.manifests.insert(manifest.last_day, manifest);
+        Some(())
     }
 
-    /// About how many lines the table's contents take in a checkpoint.
-    pub(crate) fn size(&self) -> usize {
-        let inline_lines = self.inline_bytes as usize / 1000;
-        self.segments.len() + inline_lines + self.loads.len() + self.batches.oldest_first.len() / 20
+    /// Logs the segments of the manifest that has this day. It must have been pinned.
+    pub(crate) fn remove_manifest(&mut self, day: Day) -> Option<()> {
+        let manifest = self.manifests(day..=day).next()?.clone();
+        let entries = manifest.cached()?;
+        self.manifests.remove(&manifest.last_day);
+        self.totals -= manifest.totals;
+        entries.iter().for_each(|entry| self.insert(entry.clone(), fresh_id()));
+        Some(())
+    }
+
+    fn insert(&mut self, entry: Entry, arrival: u64) {
+        let sort_key = (entry.segment.day, entry.added, arrival, fresh_id());
+        self.totals += Totals::of(&entry.segment);
+        self.sort_keys.insert(entry.segment.id, sort_key);
+        self.logged.insert(sort_key, entry);
+    }
+
+    fn take_out(&mut self, id: SegmentId) -> Option<Entry> {
+        let entry = self.logged.remove(&self.sort_keys.remove(&id)?)?;
+        self.totals -= Totals::of(&entry.segment);
+        Some(entry)
     }
 }

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::batches::Batch;
-use crate::{Definition, Grant, Load, RowSecurity, Segment, Snapshot, Table, TableId};
+use crate::{
+    ALL_DAYS, Definition, Entry, Grant, Load, RowSecurity, Segment, Snapshot, Table, TableId,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -68,14 +70,14 @@ pub struct Annotations {
 }
 
 impl Snapshot {
-    /// What `action` would replace in this snapshot.
+    /// What `action` would replace in this snapshot, in which the segments that it changes are logged.
     pub(crate) fn undo_of(&self, action: &Action) -> Vec<Undo> {
         let mut undo = Vec::new();
         match action {
             Action::RemoveSegment { table, segment }
             | Action::DeleteRows { table, segment, .. } => {
                 let table = self.table_by_id(*table);
-                undo.extend(table.and_then(|table| self.was(table, table.segment(*segment)?)));
+                undo.extend(table.and_then(|table| self.was(table, table.logged_entry(*segment)?)));
             }
             Action::AddLoad { table, load } => undo.push(self.load_was(*table, &load.key)),
             Action::RemoveLoad { table, key } => undo.push(self.load_was(*table, key)),
@@ -88,13 +90,13 @@ impl Snapshot {
                     && let Some(old) = self.table_by_id(new.id)
                     && !old.def.can_read_merges_of(new)
                 {
-                    undo.extend(old.segments().filter_map(|segment| self.was(old, segment)));
+                    undo.extend(old.logged(ALL_DAYS).filter_map(|entry| self.was(old, entry)));
                 }
             }
             Action::Undefine { oid } if let Some(definition) = self.definition_by_oid(*oid) => {
                 undo.extend(self.object_was(*oid, definition));
                 if let Some(old) = definition.stored_table().and_then(|t| self.table_by_id(t.id)) {
-                    undo.extend(old.segments().filter_map(|segment| self.was(old, segment)));
+                    undo.extend(old.logged(ALL_DAYS).filter_map(|entry| self.was(old, entry)));
                     undo.extend(old.loads().map(|load| self.load_was(old.def.id, &load.key)));
                     undo.push(batches_were(old));
                 }
@@ -125,9 +127,9 @@ impl Snapshot {
     }
 
     /// `None` if the segment became as it is in this very record, so that no snapshot has it.
-    fn was(&self, table: &Table, segment: &Arc<Segment>) -> Option<Undo> {
-        let since = table.since(segment.id).filter(|since| *since <= self.version)?;
-        Some(Undo::Segment { table: table.def.id, since, segment: segment.clone() })
+    fn was(&self, table: &Table, entry: &Entry) -> Option<Undo> {
+        let (table, Entry { since, segment, .. }) = (table.def.id, entry.clone());
+        (since <= self.version).then_some(Undo::Segment { table, since, segment })
     }
 
     fn object_was(&self, oid: u32, like: &Definition) -> Option<Undo> {

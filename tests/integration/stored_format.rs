@@ -130,6 +130,15 @@ async fn format_2_has_its_sequences_keys_and_policies() {
 }
 
 #[tokio::test]
+async fn format_2_has_its_manifests() {
+    let store = copy_of("format-2");
+    let days = ["sql", "-c", "COPY (SELECT count(*), sum(n) FROM days) TO STDOUT"];
+    assert_eq!(run(store.path(), &days).unwrap(), "65\t2116\n");
+    fs::remove_dir_all(store.path().join("manifests")).unwrap();
+    assert!(run(store.path(), &days).unwrap_err().contains(".json.zst is damaged: it is missing"));
+}
+
+#[tokio::test]
 async fn format_2_has_its_archives_and_its_history() {
     let server = Server::on(copy_of("format-2"), |serve| serve);
     let client = server.connect().await;

@@ -12,15 +12,21 @@ SELECT page, count(*) AS hits, count(DISTINCT visitor) AS visitors, round(avg(ms
 FROM visits GROUP BY page;
 ALTER TABLE visits SET (retention = '1 day');
 
+-- Enough days for a manifest, which is replaced once, and has a later row beside it.
+CREATE TABLE days (day date, n integer) PARTITION BY RANGE (day);
+INSERT INTO days SELECT date '2026-01-01' + n % 64, n FROM generate_series(0, 64) n;
+
 CREATE TABLE notes (n integer);
 INSERT INTO notes VALUES (1), (2);
 INSERT INTO notes VALUES (3), (4);
 VACUUM;
 DELETE FROM notes WHERE n = 1;
+DELETE FROM days WHERE n = 64;
 VACUUM;
 
 DELETE FROM notes WHERE n = 2;
 INSERT INTO notes VALUES (5);
+INSERT INTO days VALUES ('2026-01-02', 100);
 
 CREATE ROLE tenant;
 CREATE TABLE orders (id serial, code text UNIQUE, took interval, client inet, at timestamptz(0));

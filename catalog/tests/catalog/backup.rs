@@ -24,7 +24,7 @@ async fn restored(backup: Arc<dyn ObjectStore>, version: u64) -> SegmentId {
     let (copy, options) =
         (Arc::new(InMemory::new()), BackupOptions { version: Some(version), keep: None });
     back_up(backup, copy.clone(), options).await.unwrap();
-    reopened(copy).await.segments().next().unwrap().id
+    reopened(copy).await.all_segments().await.unwrap()[0].id
 }
 
 #[tokio::test]

@@ -51,9 +51,9 @@ async fn a_process_that_was_taken_for_dead_sees_every_commit_and_loses_none() {
             if renews_first {
                 catalog.renew().await.unwrap();
             }
-            assert_eq!(ids(&catalog.snapshot().await.unwrap(), &def), [11, 12, 13, 14]);
+            assert_eq!(ids(&catalog.snapshot().await.unwrap(), &def).await, [11, 12, 13, 14]);
             catalog.commit(insert(&def, 1)).await.unwrap();
-            assert_eq!(ids(&*reopened(store).await, &def), [11, 12, 13, 14, 1]);
+            assert_eq!(ids(&*reopened(store).await, &def).await, [11, 12, 13, 14, 1]);
         }
     }
 }
@@ -78,7 +78,7 @@ async fn a_record_under_a_swept_number_is_neither_acknowledged_nor_read() {
     for (reader, store) in [(in_folder, folder), (in_bucket, bucket)] {
         overtake(store.clone(), &def).await;
         store.put(&record(2), stray.clone().into()).await.unwrap();
-        assert_eq!(ids(&reader.snapshot().await.unwrap(), &def), [11, 12, 13, 14]);
+        assert_eq!(ids(&reader.snapshot().await.unwrap(), &def).await, [11, 12, 13, 14]);
     }
 }
 

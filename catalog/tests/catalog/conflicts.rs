@@ -5,14 +5,21 @@ use std::sync::Arc;
 use chrono::DateTime;
 use object_store::memory::InMemory;
 use skein_catalog::{
-    Change, ColumnType, Conflict, Definition, Grant, Insert, Load, Name, ObjectName, Privilege,
-    Rewrite, Segment, Snapshot, TableDef, ViewDef,
+    Change, ColumnType, Conflict, Definition, Error, Grant, Insert, Load, Name, ObjectName,
+    Privilege, Rewrite, Segment, Snapshot, TableDef, ViewDef,
 };
 
 use crate::support::{KEY, create, ids, insert, segment, table};
 
 async fn snapshot(def: &TableDef, changes: Vec<Change>) -> Arc<Snapshot> {
     create(Arc::new(InMemory::new()), def).await.commit(changes).await.unwrap()
+}
+
+async fn apply(base: &Snapshot, changes: &[Change]) -> Result<Snapshot, Conflict> {
+    base.apply(changes).await.map_err(|error| match error {
+        Error::Conflict(conflict) => conflict,
+        other => panic!("{other}"),
+    })
 }
 
 fn definition(def: &TableDef) -> Definition {
@@ -23,26 +30,26 @@ fn definition(def: &TableDef) -> Definition {
 async fn a_segment_is_rewritten_only_once() {
     let def = table("t");
     let base = snapshot(&def, insert(&def, 1)).await;
-    let remove: Vec<_> = base.table(&def.name).unwrap().segments().cloned().collect();
+    let remove = base.all_segments().await.unwrap();
     let add = |id| vec![segment(id).into()];
     let rewrite = |id| {
         [Change::Rewrite(Rewrite { remove: remove.clone(), add: add(id), ..Rewrite::of(def.id) })]
     };
 
-    let first = base.apply(&rewrite(2)).unwrap();
-    assert_eq!(ids(&first, &def), [2]);
-    assert_eq!(first.apply(&rewrite(3)).unwrap_err(), Conflict::Rows);
+    let first = apply(&base, &rewrite(2)).await.unwrap();
+    assert_eq!(ids(&first, &def).await, [2]);
+    assert_eq!(apply(&first, &rewrite(3)).await.unwrap_err(), Conflict::Rows);
 }
 
 #[tokio::test]
 async fn an_insert_conflicts_only_with_unchecked_rows_that_may_share_its_keys() {
     let def = TableDef { primary_key: vec![KEY], ..table("t") };
     let base = snapshot(&def, insert(&def, 5)).await;
-    assert_eq!(base.apply(&insert(&def, 5)).unwrap_err(), Conflict::Rows);
-    assert!(base.apply(&insert(&def, 6)).is_ok());
+    assert_eq!(apply(&base, &insert(&def, 5)).await.unwrap_err(), Conflict::Rows);
+    assert!(apply(&base, &insert(&def, 6)).await.is_ok());
 
     let checked = || Change::Insert(Insert::new(def.id, vec![segment(5).into()], base.version()));
-    assert!(base.apply(&[checked(), checked()]).is_ok(), "it has seen its own rows");
+    assert!(apply(&base, &[checked(), checked()]).await.is_ok(), "it has seen its own rows");
 }
 
 #[tokio::test]
@@ -51,7 +58,7 @@ async fn rows_never_reach_a_table_that_was_dropped_and_made_again() {
     let again =
         vec![Change::Drop(definition(&def).name()), Change::Create(definition(&table("t")))];
     let base = snapshot(&def, again).await;
-    assert_eq!(base.apply(&insert(&def, 1)).unwrap_err(), Conflict::TableDropped);
+    assert_eq!(apply(&base, &insert(&def, 1)).await.unwrap_err(), Conflict::TableDropped);
 }
 
 #[tokio::test]
@@ -63,9 +70,12 @@ async fn of_two_alterations_the_second_fails() {
         Change::Alter { old: definition(&def), new: definition(&new) }
     };
     let base = snapshot(&def, [insert(&def, 1), vec![widen("a")]].concat()).await;
-    assert_eq!(ids(&base, &def), [1]);
+    assert_eq!(ids(&base, &def).await, [1]);
     for stale in [widen("b"), Change::Require(definition(&def))] {
-        assert_eq!(base.apply(&[stale]).unwrap_err(), Conflict::Altered(definition(&def).name()));
+        assert_eq!(
+            apply(&base, &[stale]).await.unwrap_err(),
+            Conflict::Altered(definition(&def).name())
+        );
     }
 }
 
@@ -84,7 +94,7 @@ async fn grants_and_comments_follow_a_rename_and_end_with_a_drop() {
     assert_eq!(base.all_grants().collect::<Vec<_>>(), [(&new, &grant)]);
     assert_eq!([&old, &new].map(|on| base.comment(on, Some("id"))), [None, Some("why")]);
 
-    let dropped = base.apply(&[Change::Drop(new.clone())]).unwrap();
+    let dropped = apply(&base, &[Change::Drop(new.clone())]).await.unwrap();
     assert_eq!((dropped.all_grants().count(), dropped.comment(&new, Some("id"))), (0, None));
     assert_ne!(dropped.definitions_id(), base.definitions_id());
 }
@@ -111,10 +121,10 @@ async fn an_object_in_use_cannot_be_dropped() {
     let drops = [view.name(), definition(&def).name(), ObjectName::Schema("public".into())];
     let drops = drops.map(Change::Drop);
 
-    assert!(matches!(base.apply(&drops[1..2]), Err(Conflict::InUse(_))));
-    assert!(matches!(base.apply(&drops[2..]), Err(Conflict::InUse(_))));
-    let empty = base.apply(&drops).unwrap();
-    assert!(matches!(empty.apply(&[Change::Create(view)]), Err(Conflict::Missing(_))));
+    assert!(matches!(apply(&base, &drops[1..2]).await, Err(Conflict::InUse(_))));
+    assert!(matches!(apply(&base, &drops[2..]).await, Err(Conflict::InUse(_))));
+    let empty = apply(&base, &drops).await.unwrap();
+    assert!(matches!(apply(&empty, &[Change::Create(view)]).await, Err(Conflict::Missing(_))));
 }
 
 #[tokio::test]
@@ -139,11 +149,14 @@ async fn a_delivery_is_taken_once_replaced_whole_and_forgotten_by_truncate() {
     };
     let base = snapshot(&def, [insert(&def, 1), deliver(2, None)].concat()).await;
 
-    assert!(matches!(base.apply(&deliver(3, None)), Err(Conflict::Load(_))));
-    assert_eq!(ids(&base.apply(&deliver(3, Some(load.clone()))).unwrap(), &def), [1, 3]);
+    assert!(matches!(apply(&base, &deliver(3, None)).await, Err(Conflict::Load(_))));
+    assert_eq!(
+        ids(&apply(&base, &deliver(3, Some(load.clone()))).await.unwrap(), &def).await,
+        [1, 3]
+    );
     let seen = |count| [Change::RequireLoads { table: def.id, source: load.source.clone(), count }];
-    assert!(matches!(base.apply(&seen(0)), Err(Conflict::Load(_))));
-    base.apply(&seen(1)).unwrap();
-    let truncated = base.apply(&[Change::Truncate(def.id)]).unwrap();
-    assert_eq!(ids(&truncated.apply(&deliver(3, None)).unwrap(), &def), [3]);
+    assert!(matches!(apply(&base, &seen(0)).await, Err(Conflict::Load(_))));
+    apply(&base, &seen(1)).await.unwrap();
+    let truncated = apply(&base, &[Change::Truncate(def.id)]).await.unwrap();
+    assert_eq!(ids(&apply(&truncated, &deliver(3, None)).await.unwrap(), &def).await, [3]);
 }

@@ -29,8 +29,8 @@ async fn fail_each_step(version: i64) -> usize {
                     return step;
                 }
 
-                let found = ids(&*reopened(store.files.clone()).await, &def);
-                let durable = ids(&*reopened(store.after_power_cut().await).await, &def);
+                let found = ids(&*reopened(store.files.clone()).await, &def).await;
+                let durable = ids(&*reopened(store.after_power_cut().await).await, &def).await;
                 let truthful = |found: &Vec<i64>| match &outcome {
                     Ok(_) => *found == new,
                     Err(Error::Unknown(_)) => {
@@ -43,7 +43,7 @@ async fn fail_each_step(version: i64) -> usize {
                 assert!(is_truthful, "{fault:?} at {failing:?} gave {:?}", outcome.err());
 
                 let after = catalog.commit(insert(&def, 0)).await.unwrap();
-                assert_eq!(ids(&after, &def), [found, vec![0]].concat());
+                assert_eq!(ids(&after, &def).await, [found, vec![0]].concat());
             }
         }
     }
@@ -57,7 +57,7 @@ async fn a_failed_commit_leaves_the_old_state_or_the_new() {
 
 #[tokio::test]
 async fn a_failed_checkpoint_does_not_fail_its_commit() {
-    assert_eq!(fail_each_step(100).await, 9, "also a put and a listing");
+    assert_eq!(fail_each_step(100).await, 13, "also a manifest, its commit, a put, a listing");
 }
 
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn a_commit_whose_reply_was_lost_is_acknowledged_once() {
         let (def, store) = (table("t"), Arc::new(FaultyStore::default()));
         let catalog = create(store.clone(), &def).await;
         store.fail(1..2, fault);
-        assert_eq!(ids(&catalog.commit(insert(&def, 7)).await.unwrap(), &def), [7]);
+        assert_eq!(ids(&catalog.commit(insert(&def, 7)).await.unwrap(), &def).await, [7]);
         assert!(store.files.head(&record(3)).await.is_err());
     }
 }
@@ -77,9 +77,9 @@ async fn a_record_that_was_read_but_not_synced_can_be_made_durable() {
     let catalog = create(store.clone(), &def).await;
     store.fail(1..2, Fault::NotSynced);
     assert!(matches!(catalog.commit(insert(&def, 7)).await, Err(Error::Unknown(_))));
-    assert!(ids(&*reopened(store.after_power_cut().await).await, &def).is_empty());
+    assert!(ids(&*reopened(store.after_power_cut().await).await, &def).await.is_empty());
     catalog.make_durable().await.unwrap();
-    assert_eq!(ids(&*reopened(store.after_power_cut().await).await, &def), [7]);
+    assert_eq!(ids(&*reopened(store.after_power_cut().await).await, &def).await, [7]);
 }
 
 #[tokio::test]
@@ -91,7 +91,7 @@ async fn a_store_that_creates_a_file_twice_is_read_but_not_written() {
     for _ in 0..2 {
         assert!(matches!(catalog.commit(insert(&def, 2)).await, Err(Error::NotExclusive)));
     }
-    assert_eq!(ids(&*reopened(store).await, &def), [1]);
+    assert_eq!(ids(&*reopened(store).await, &def).await, [1]);
 }
 
 #[tokio::test]

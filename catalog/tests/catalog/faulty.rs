@@ -44,6 +44,8 @@ pub(crate) struct FaultyStore {
 #[derive(Debug, Default)]
 struct FaultState {
     requests: usize,
+    /// The files that were read, and the folders that were listed.
+    reads: Vec<Path>,
     plan: Option<(Range<usize>, Fault)>,
     pause: Option<(Path, Arc<Barrier>)>,
     /// What a power cut undoes. A put that succeeds syncs its folder; a delete syncs nothing.
@@ -70,6 +72,13 @@ impl FaultyStore {
         let mut state = self.state.lock();
         state.plan = None;
         std::mem::take(&mut state.requests)
+    }
+
+    /// Says how many reads and listings there were within each folder since the last call.
+    pub(crate) fn take_reads<const N: usize>(&self, folders: [&str; N]) -> [usize; N] {
+        let reads = std::mem::take(&mut self.state.lock().reads);
+        folders
+            .map(|folder| reads.iter().filter(|path| path.prefix_matches(&folder.into())).count())
     }
 
     /// A copy without what was not synced: deleted files are back, and segments are cut short.
@@ -175,6 +184,7 @@ impl ObjectStore for FaultyStore {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         self.admit()?;
+        self.state.lock().reads.push(path.clone());
         self.files.get_opts(path, options).await
     }
 
@@ -187,6 +197,7 @@ impl ObjectStore for FaultyStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.state.lock().reads.extend(prefix.cloned());
         match self.admit() {
             Ok(()) => self.files.list(prefix),
             Err(error) => stream::iter([Err(error)]).boxed(),

@@ -25,7 +25,11 @@ async fn format_1_is_read_and_written_as_it_always_was() {
     changes.extend(grants.map(|grant| Change::Grant { on: name.clone(), grant }));
     let text = snapshot.comment(&name, Some("ts")).map(String::from);
     changes.push(Change::Comment { on: name, column: Some("ts".into()), text });
-    changes.push(Change::Insert(Insert::new(table.def.id, table.segments().cloned().collect(), 0)));
+    changes.push(Change::Insert(Insert::new(
+        table.def.id,
+        snapshot.all_segments().await.unwrap(),
+        0,
+    )));
     let record_load = |load| Change::RecordLoad { table: table.def.id, load, replaces: None };
     changes.extend(table.loads().cloned().map(record_load));
 
@@ -52,5 +56,5 @@ async fn a_store_of_format_1_goes_on_in_format_2() {
     let new = reopened(store).await;
     assert!(new.table(&table("new").name).is_some());
     assert!(old.definitions().all(|(_, old)| new.definition(&old.name()) == Some(old)));
-    assert!(old.segments().eq(new.segments()));
+    assert_eq!(old.all_segments().await.unwrap(), new.all_segments().await.unwrap());
 }

@@ -33,6 +33,7 @@ async fn count(catalog: &Catalog, folder: &str) -> usize {
 
 async fn ids_at(catalog: &Catalog, def: &TableDef, version: u64) -> Vec<i64> {
     ids(&catalog.past(&catalog.snapshot().await.unwrap(), version).await.unwrap().snapshot, def)
+        .await
 }
 
 #[tokio::test]
@@ -51,7 +52,9 @@ async fn a_removed_file_stays_until_its_history_is_given_up_and_can_then_not_be_
     catalog.clear_history(&latest).await.unwrap();
     catalog.sweep_segments().await.unwrap();
     assert_eq!(count(&catalog, "data").await, 0);
-    let refused = catalog.commit(vec![Change::Restore { version, past, live: Vec::new() }]).await;
+    let refused = catalog
+        .commit(vec![Change::Restore { version, past, retained: [segment.id].into() }])
+        .await;
     assert!(matches!(refused, Err(Error::Conflict(Conflict::Rows))));
     let forgotten =
         catalog.version_at(&catalog.snapshot().await.unwrap(), Moment::Version(version)).await;

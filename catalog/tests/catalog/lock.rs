@@ -22,7 +22,7 @@ async fn only_the_holder_commits_and_that_releases_the_lock() {
         assert!(matches!(refused, Err(Error::Conflict(Conflict::Locked(_)))));
     }
     holder.commit([vec![lock.unlock()], insert(&def, 2)].concat()).await.unwrap();
-    assert_eq!(ids(&other.commit(insert(&def, 3)).await.unwrap(), &def), [2, 3]);
+    assert_eq!(ids(&other.commit(insert(&def, 3)).await.unwrap(), &def).await, [2, 3]);
 }
 
 #[tokio::test]

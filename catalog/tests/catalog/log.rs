@@ -28,13 +28,15 @@ async fn racing_writers_lose_nothing_and_double_nothing() {
         tokio::spawn(async move {
             let catalog = Catalog::open(store).await.unwrap();
             for id in writer * 30..(writer + 1) * 30 {
-                assert!(ids(&catalog.commit(insert(&def, id)).await.unwrap(), &def).contains(&id));
+                assert!(
+                    ids(&catalog.commit(insert(&def, id)).await.unwrap(), &def).await.contains(&id)
+                );
             }
         })
     });
     try_join_all(writers).await.unwrap();
 
-    let mut found = ids(&*reopened(store()).await, &def);
+    let mut found = ids(&*reopened(store()).await, &def).await;
     found.sort_unstable();
     assert_eq!(found, (0..120).collect::<Vec<_>>());
 }
@@ -49,7 +51,7 @@ async fn waiting_commits_share_a_record_but_not_a_conflict() {
 
     assert_eq!(outcomes.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
     let latest = catalog.snapshot().await.unwrap();
-    assert_eq!((latest.version(), ids(&latest, &def)), (2, vec![1, 3]));
+    assert_eq!((latest.version(), ids(&latest, &def).await), (2, vec![1, 3]));
 }
 
 #[tokio::test]
@@ -61,7 +63,7 @@ async fn a_snapshot_sees_other_processes_and_costs_one_request_when_they_are_idl
     writer.commit(insert(&def, 1)).await.unwrap();
 
     let latest = reader.snapshot().await.unwrap();
-    assert_eq!((ids(&pinned, &def), ids(&latest, &def)), (vec![], vec![1]));
+    assert_eq!((ids(&pinned, &def).await, ids(&latest, &def).await), (vec![], vec![1]));
     assert_eq!(pinned.definitions_id(), latest.definitions_id());
 
     store.clear_faults();
@@ -89,7 +91,7 @@ async fn opening_starts_from_the_newest_checkpoint() {
         "note, lease, listings, checkpoint, records"
     );
     let latest = catalog.commit(create_other()).await.unwrap();
-    assert_eq!(ids(&latest, &def), (0..302).collect::<Vec<_>>());
+    assert_eq!(ids(&latest, &def).await, (0..302).collect::<Vec<_>>());
     assert!(latest.oid(&other) > first_oid, "a dropped object's number is not used again");
 
     let checkpoints = store.files.list_with_delimiter(Some(&"checkpoints".into())).await.unwrap();
@@ -97,7 +99,7 @@ async fn opening_starts_from_the_newest_checkpoint() {
     store.put(&newest.location, "".into()).await.unwrap();
     assert_eq!(damaged_file(&store.files).await, newest.location);
     store.delete(&newest.location).await.unwrap();
-    assert_eq!(ids(&*reopened(store).await, &def), ids(&latest, &def));
+    assert_eq!(ids(&*reopened(store).await, &def).await, ids(&latest, &def).await);
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ mod format;
 mod history;
 mod lock;
 mod log;
+mod manifests;
 mod missing;
 mod support;
 mod sweep;

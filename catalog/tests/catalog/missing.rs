@@ -98,7 +98,7 @@ async fn assert_opens_paused(backup: &Path, def: &TableDef) {
     for _ in 0..2 {
         let catalog = open(backup).await.unwrap();
         let table = catalog.snapshot().await.unwrap().table_by_id(def.id).cloned().unwrap();
-        assert!(table.def.retention.unwrap().paused && table.segments().count() == 1);
+        assert!(table.def.retention.unwrap().paused && table.totals().segments == 1);
         put_segment(&catalog, def).await;
     }
 }

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use skein_catalog::{
-    Bound, Bounds, Catalog, Change, ColumnId, ColumnType, Definition, Insert, Name, Priority,
-    SchemaDef, Segment, SegmentId, SegmentLocation, Snapshot, TableDef,
+    ALL_DAYS, Bound, Bounds, Catalog, Change, ColumnId, ColumnType, Definition, Insert, Name,
+    Priority, SchemaDef, Segment, SegmentId, SegmentLocation, Snapshot, TableDef,
 };
 
 pub(crate) const KEY: ColumnId = ColumnId(1);
@@ -68,12 +68,12 @@ pub(crate) fn insert(def: &TableDef, id: i64) -> Vec<Change> {
 }
 
 /// The row of each segment, in the table's order.
-pub(crate) fn ids(snapshot: &Snapshot, def: &TableDef) -> Vec<i64> {
+pub(crate) async fn ids(snapshot: &Snapshot, def: &TableDef) -> Vec<i64> {
     let id = |segment: &Arc<Segment>| match segment.range(KEY) {
         Some((Bound::Integer(id), _)) => *id,
         other => panic!("unexpected bounds {other:?}"),
     };
-    snapshot.table_by_id(def.id).unwrap().segments().map(id).collect()
+    snapshot.table_by_id(def.id).unwrap().segments(ALL_DAYS).await.unwrap().iter().map(id).collect()
 }
 
 /// Writes a record or checkpoint again, under another format number and with its header changed.

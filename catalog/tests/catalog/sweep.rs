@@ -197,7 +197,7 @@ async fn records_go_when_two_checkpoints_and_every_process_are_past_them() {
 
     // Without a lease, a process does not take the missing record 2 for the log's end.
     let latest = behind.commit(insert(&store.def, 6)).await.unwrap();
-    assert_eq!((latest.version(), ids(&latest, &store.def)), (6, vec![2, 3, 4, 5, 6]));
+    assert_eq!((latest.version(), ids(&latest, &store.def).await), (6, vec![2, 3, 4, 5, 6]));
 }
 
 #[tokio::test]

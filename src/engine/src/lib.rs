@@ -7,9 +7,11 @@
 //! load -> hits -> session -> resolve -> system, series -> environment -> settings, activity
 //! ```
 //!
-//! `identifiers`, `password` and `salts` are helpers that import no other module of this crate.
+//! `blocking`, `identifiers`, `password` and `salts` are helpers that import no other module of this
+//! crate.
 
 pub mod activity;
+mod blocking;
 pub mod counters;
 pub mod environment;
 #[cfg(any(fuzzing, test))]

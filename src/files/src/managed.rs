@@ -7,8 +7,8 @@ use std::path::Path;
 use skein_base::error::{Error, error};
 
 /// The folders that a store keeps for itself.
-const STORE_FOLDERS: [&str; 8] =
-    ["log", "checkpoints", "data", "states", "leases", "reserve", "salts", "staging"];
+const STORE_FOLDERS: [&str; 9] =
+    ["log", "checkpoints", "manifests", "data", "states", "leases", "reserve", "salts", "staging"];
 const RECORD_NAME_DIGITS: usize = 20;
 
 #[derive(Clone, Copy)]

@@ -12,7 +12,7 @@ use skein_base::types::timestamptz;
 use skein_catalog::{Change, ColumnDef, ColumnId, ColumnType, Snapshot, Table, TableDef};
 use skein_ingest::{Action, Event};
 use skein_storage::columnar::Positions;
-use skein_storage::scan::RowId;
+use skein_storage::scan::{RowId, SegmentNumbers};
 use skein_storage::write::TableEditor;
 
 use super::stored::StoredRow;
@@ -152,8 +152,12 @@ pub(crate) async fn rewrite(
     changed.sort_by_key(|(row, _)| *row);
     let changed = changed.into_iter().into_group_map_by(|(StoredRow(segment, _), _)| *segment);
     let mut editor = TableEditor::new(engine.storage().clone(), table);
-    for (index, segment) in table.segments().enumerate().collect_vec() {
-        let Some(changed) = changed.get(&segment.id) else { continue };
+    let (numbers, mut segments) = (SegmentNumbers::new(table), Vec::new());
+    for day in changed.keys().map(|(_, day)| *day).sorted().dedup().collect_vec() {
+        segments.extend(numbers.within(day..=day).await?);
+    }
+    for &(index, ref segment) in &segments {
+        let Some(changed) = changed.get(&(segment.id, segment.day)) else { continue };
         let rows = Positions::List(changed.iter().map(|(StoredRow(_, row), _)| *row).collect());
         let old = engine.reader().frame(segment, &supplied).await?;
         let mut columns: Vec<_> =

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 use itertools::Itertools;
 use skein_base::error::Result;
-use skein_catalog::{ColumnDef, Segment, SegmentId, Table};
+use skein_catalog::{ColumnDef, Day, Entry, Segment, SegmentId, Table};
 use skein_ingest::Event;
 use skein_storage::columnar::Positions;
 use skein_storage::scan::{ScanColumn, SegmentReader, TextSet};
@@ -20,7 +20,7 @@ use super::visits::{Stored, Visit};
 use super::{SiteEvent, day_of};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct StoredRow(pub(super) SegmentId, pub(super) u32);
+pub(crate) struct StoredRow(pub(super) (SegmentId, Day), pub(super) u32);
 
 /// A stored hit's time and its place in its visit, by which a visitor's hits are in order.
 type Position = (i64, i64);
@@ -56,9 +56,11 @@ impl<'a> StoredHits<'a> {
         let days: BTreeSet<_> =
             days.flat_map(|day| [day - Days::new(1), day, day + Days::new(1)]).map(Some).collect();
         let (wanted, column) = (TextSet::from_iter(ids), self.column(column)?);
-        for segment in
-            days.into_iter().flat_map(|day| self.table.segments_in(day..=day)).collect_vec()
-        {
+        let mut segments = Vec::new();
+        for day in days {
+            segments.extend(self.table.segments(day..=day).await?);
+        }
+        for segment in &segments {
             let runs = self.reader.lookup(segment, column, &wanted).await?;
             let (indexes, rows) = live_rows(segment, runs);
             if let [sites] = &*self.read(segment, &["site"], rows).await? {
@@ -83,8 +85,8 @@ impl<'a> StoredHits<'a> {
             by_segment.entry(segment).or_default().push((timeline, time, row));
         }
         let mut neighbours = vec![Vec::new(); timelines.len()];
-        for (id, found) in by_segment {
-            let Some(segment) = self.table.segment(id) else { continue };
+        for ((id, day), found) in by_segment {
+            let Some(Entry { segment, .. }) = &self.table.find(day, id).await? else { continue };
             let columns = self
                 .read(segment, &VISIT_COLUMNS, found.iter().map(|(.., row)| *row).collect())
                 .await?;
@@ -95,7 +97,7 @@ impl<'a> StoredHits<'a> {
                 neighbours[timeline].extend(
                     visit_at(&columns, at)
                         .filter(is_own)
-                        .map(|visit| (StoredRow(id, row), time, visit)),
+                        .map(|visit| (StoredRow((id, day), row), time, visit)),
                 );
             }
         }
@@ -114,8 +116,7 @@ impl<'a> StoredHits<'a> {
         let span = ids.iter().map(|(.., days)| *days.start()).min()
             ..=ids.iter().map(|(.., days)| *days.end()).max();
         // Adobe's deliveries have an origin, and visitors of their own.
-        let segments =
-            self.table.segments_in(span).filter(|segment| segment.origin.is_none()).collect_vec();
+        let segments = self.table.segments_where(span, |segment| segment.origin.is_none()).await?;
         let (mut found, mut before) = (Vec::new(), HashMap::new());
         for segments in segments.chunk_by(|one, other| one.day == other.day).rev() {
             let is_sought = |(_, at, days): &&(_, _, &std::ops::RangeInclusive<_>)| {
@@ -138,7 +139,7 @@ impl<'a> StoredHits<'a> {
                 );
                 let hits = itertools::izip!(owners, times, places, rows);
                 let hits = hits.filter_map(|(owner, time, place, row)| {
-                    Some((owner, time.zip(place)?, StoredRow(segment.id, row)))
+                    Some((owner, time.zip(place)?, StoredRow((segment.id, segment.day), row)))
                 });
                 for (owner, hits) in &hits.chunk_by(|(owner, ..)| *owner) {
                     let mut latest = before.get(&owner).copied();

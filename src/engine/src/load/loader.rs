@@ -104,9 +104,9 @@ impl<'a> Loader<'a> {
         identities: &[SourceIdentity],
     ) -> Result<()> {
         for earlier in identities.iter().flat_map(|identity| &identity.superseded) {
-            let stored = self.table(table.id)?;
-            let resent = stored.segments().filter(|old| old.origin.as_ref() == Some(&earlier.key));
-            self.summary.resent_rows += resent.map(|segment| segment.live_rows()).sum::<u64>();
+            let resent = self.table(table.id)?.segments_from(&earlier.key).await?;
+            self.summary.resent_rows +=
+                resent.iter().map(|segment| segment.live_rows()).sum::<u64>();
             self.stage(vec![Change::RemoveOrigin { table: table.id, origin: earlier.key.clone() }])
                 .await?;
         }
@@ -247,9 +247,9 @@ impl<'a> Loader<'a> {
         for change in written.changes.iter().filter(|_| self.options.replace || self.options.force)
         {
             if let Change::Insert(Insert { table, segments, .. }) = change {
-                segments
-                    .iter()
-                    .try_for_each(|new| self.snapshot.check_unarchived(*table, new.day))?;
+                for new in segments {
+                    self.snapshot.check_unarchived(*table, new.day).await?;
+                }
             }
         }
         self.summary.repeated_keys += written.replaced;

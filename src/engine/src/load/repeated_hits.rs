@@ -23,18 +23,17 @@ pub(super) async fn remove(
         other != origin
             && (identity.overlaps(other) || is_sought_anywhere && identity.shares_suite(other))
     };
-    let own = table.segments().filter(|segment| segment.origin.as_deref() == Some(origin));
-    let own = own.cloned().collect_vec();
-    let days = own.iter().map(|segment| segment.day).dedup();
-    let others = days.flat_map(|day| table.segments_in(day..=day));
-    let others = others.filter(|segment| segment.origin.as_deref().is_some_and(may_repeat));
-    let others = others.cloned().collect_vec();
+    let (own, mut others) = (table.segments_from(origin).await?, Vec::new());
+    for day in own.iter().map(|segment| segment.day).dedup().collect_vec() {
+        others.extend(table.segments(day..=day).await?);
+    }
+    others.retain(|segment| segment.origin.as_deref().is_some_and(may_repeat));
     let key = identity.columns.iter().filter_map(|name| Some(table.def.column(name)?.id));
     let key = key.chain(table.def.partition_by).unique().collect();
 
     let (rewrite, count) = loader.storage().remove_repeated(&table, key, &own, &others).await?;
     loader.summary.resent_rows += count;
-    let marked = rewrite.delete.iter().filter_map(|(id, _)| table.segment(*id));
+    let marked = rewrite.delete.iter().map(|(segment, _)| segment);
     let origins = marked.chain(&rewrite.remove).filter_map(|segment| segment.origin.as_ref());
     for other in origins.collect::<BTreeSet<_>>() {
         loader.summary.note(format!(

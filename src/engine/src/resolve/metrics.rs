@@ -29,7 +29,7 @@ impl SeriesResolver for Resolver<'_> {
         for table in metrics.into_iter().flat_map(|own| snapshot.archives_of(own.def.id)) {
             let name = ObjectName::Relation(table.def.name.clone());
             let Some(Definition::View(view)) = snapshot.definition(&name) else { continue };
-            if table.segments_in(Some(since)..=Some(NaiveDate::MAX)).next().is_none()
+            if table.days().is_none_or(|days| *days.end() < Some(since))
                 || !Relation::View(view.clone()).allows(Privilege::Select, &rights(self.user))
             {
                 continue;

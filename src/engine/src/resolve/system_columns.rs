@@ -7,9 +7,11 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Volatility;
 use skein_base::error::Result;
 use skein_base::types::PgType;
-use skein_catalog::Table;
+use skein_catalog::{ALL_DAYS, Table};
 use skein_planner::binder::{Binder, Coercion, NamedRelation, Typed};
+use skein_storage::scan::SegmentNumbers;
 
+use crate::blocking::wait_for;
 use crate::environment::inventory::ROWS_PER_BLOCK;
 use crate::environment::{Environment, Relation};
 
@@ -22,7 +24,8 @@ pub(super) fn with_ctid(
     binder.context().note_volatility(Volatility::Volatile);
     let Some(id) = named.rows.values().pop() else { return Ok(named) };
     let apply = |left, op, right: i64| binder.builtin(op, vec![left, Typed::from(right)]);
-    let starts = table.segments().scan(0, |rows, segment| {
+    let segments = wait_for(SegmentNumbers::new(table).within(ALL_DAYS))?;
+    let starts = segments.iter().scan(0, |rows, (_, segment)| {
         Some(ScalarValue::from(std::mem::replace(rows, *rows + segment.rows as i64)))
     });
     let starts = ScalarValue::new_list_nullable(&Vec::from_iter(starts), &PgType::Int8.data_type());

@@ -54,6 +54,7 @@ impl PromQl {
         let scope = (steps.count > 1).then(|| sources.resolver.cache_scope(sources.binder));
         let cache =
             scope.transpose()?.flatten().map(|scope| StepCache::open(scope, text, &query, steps));
+        let cache = cache.transpose()?;
         let all = || std::iter::once(0..steps.count).collect();
         let parts = cache.as_ref().map_or_else(all, |cache| cache.missing(&query, steps));
         let bound = Self { query, steps, is_instant, parts, cache };

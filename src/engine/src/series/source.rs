@@ -25,6 +25,7 @@ use skein_planner::binder::{Binder, Relation};
 
 use super::rollup::RollupColumns;
 use super::step_cache::CacheScope;
+use crate::blocking::wait_for;
 
 /// What reading series needs of name resolution, beyond what a binder gives.
 pub(crate) trait SeriesResolver {
@@ -116,21 +117,21 @@ impl Sources<'_> {
                 unable.push((columns, archive));
                 continue;
             };
-            if archive.has_buckets(&columns, &times, before) {
+            if archive.has_buckets(&columns, &times, before)? {
                 sources.push(source?);
             }
-            let days = archive.table.segments().filter_map(|segment| segment.day);
-            before = days.fold(before, NaiveDate::min);
+            let first = archive.table.days().and_then(|days| *days.start());
+            before = first.map_or(before, |first| first.min(before));
         }
-        if let Some((_, archive)) =
-            unable.iter().find(|(columns, own)| own.has_buckets(columns, &needed, before))
-        {
-            bail!(
-                FeatureNotSupported,
-                "some points of the range have expired, and the rollup {} has no aggregate to stand \
-                 for them in this query: start later, or downsample by one that it has",
-                archive.table.def.name
-            );
+        for (columns, archive) in &unable {
+            if archive.has_buckets(columns, &needed, before)? {
+                bail!(
+                    FeatureNotSupported,
+                    "some points of the range have expired, and the rollup {} has no aggregate to \
+                     stand for them in this query: start later, or downsample by one that it has",
+                    archive.table.def.name
+                );
+            }
         }
         sources.into_iter().map(|source| source.filtered(selectors, &times)).collect()
     }
@@ -180,14 +181,15 @@ impl Archive {
         columns: &RollupColumns,
         times: &ops::Range<i64>,
         before: NaiveDate,
-    ) -> bool {
+    ) -> Result<bool> {
         let time = self.table.def.columns[1 + columns.time].id;
-        self.table.segments().filter(|segment| segment.day < Some(before)).any(|segment| {
+        let earlier = wait_for(self.table.segments(None..=before.pred_opt()))?;
+        Ok(earlier.iter().any(|segment| {
             segment.range(time).is_none_or(|(first, last)| {
                 *first < Bound::Integer(times.end)
                     && *last >= Bound::Integer(times.start.saturating_sub(columns.width - 1))
             })
-        })
+        }))
     }
 }
 

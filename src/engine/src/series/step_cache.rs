@@ -12,10 +12,13 @@ use futures::FutureExt;
 use hashbrown::HashSet;
 use itertools::Itertools;
 use skein_base::cache::{Cache, CacheKey, CacheKind};
+use skein_base::error::Result;
 use skein_catalog::{LiveRowsId, Table};
 use skein_functions::series::time::Range;
 use skein_promql::{Notes, Query, Selected, Series, Steps};
 use skein_storage::scan::{ScanFilter, TimeRange};
+
+use crate::blocking::wait_for;
 
 /// Each part that is computed costs a plan for each selector.
 const MAX_PARTS: usize = 4;
@@ -68,7 +71,7 @@ pub(super) struct StepCache {
 }
 
 impl StepCache {
-    pub(super) fn open(scope: CacheScope, text: &str, query: &Query, steps: Steps) -> Self {
+    pub(super) fn open(scope: CacheScope, text: &str, query: &Query, steps: Steps) -> Result<Self> {
         let CacheScope { cache, table, reader } = scope;
         let (step, phase, length_class) =
             (steps.step, steps.start.rem_euclid(steps.step), steps.count.ilog2());
@@ -76,8 +79,9 @@ impl StepCache {
             RangeKey { text: text.into(), ends: query.ends, step, phase, length_class, reader };
         // Binding cannot wait. A look-up that would have to counts as a miss.
         let earlier = cache.get(key.clone(), |_| true).now_or_never().flatten();
-        let segments = query.selected.iter().map(|own| segments_read(&table, own, steps)).collect();
-        Self { cache, key, segments, earlier }
+        let segments =
+            query.selected.iter().map(|own| segments_read(&table, own, steps)).try_collect()?;
+        Ok(Self { cache, key, segments, earlier })
     }
 
     /// The indexes of the steps that must be computed, in order.
@@ -114,12 +118,12 @@ fn segments_read(
     table: &Table,
     Selected { selector, reach }: &Selected,
     steps: Steps,
-) -> SegmentsRead {
+) -> Result<SegmentsRead> {
     let Range { start, end } = reach.of(steps);
     let mut filter =
         ScanFilter::new(&table.def, selector.conditions(&ident("metric"), &ident("tags")));
     filter.range = TimeRange { start, end: end + 1 };
-    let segments =
-        filter.segments(table).map(|own| (own.live_rows_id(), TimeRange::of(own, &table.def)));
-    segments.map(|(id, times)| (id, times.start, times.end - 1)).collect()
+    let segments = wait_for(filter.segments(table))?;
+    let segments = segments.iter().map(|own| (own.live_rows_id(), TimeRange::of(own, &table.def)));
+    Ok(segments.map(|(id, times)| (id, times.start, times.end - 1)).collect())
 }

@@ -77,7 +77,7 @@ impl Session {
     async fn is_unused_builtin(&self, environment: &Environment, name: &Name) -> Result<bool> {
         let Some(table) = environment.snapshot.table(name) else { return Ok(false) };
         let fresh = self.engine.builtin_table(name).await?;
-        Ok(table.segments().next().is_none()
+        Ok(table.is_empty()
             && environment.snapshot.grants(&ObjectName::Relation(name.clone())).next().is_none()
             && fresh.is_some_and(|fresh| {
                 TableDef { id: table.def.id, key_name: None, ..fresh } == *table.def

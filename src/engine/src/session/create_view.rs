@@ -66,7 +66,7 @@ impl Session {
             check_same_columns(&environment, old, &columns)?;
             view.owner.clone_from(&old.owner);
             if view.columns.len() > old.columns.len() {
-                self.check_appended_columns(&environment, old, &view)?;
+                self.check_appended_columns(&environment, old, &view).await?;
                 let name = ObjectName::Relation(view.name.clone());
                 preconditions.push(no_new_dependents(&environment, name));
             }
@@ -88,21 +88,22 @@ impl Session {
 
     /// Fails if the columns that `new` appends would change what another view or function reads, as
     /// in a `NATURAL JOIN`.
-    fn check_appended_columns(
+    async fn check_appended_columns(
         &self,
         environment: &Environment,
         old: &Arc<ViewDef>,
         new: &ViewDef,
     ) -> Result<()> {
-        let with_columns = |count: usize| {
+        let with_columns = async |count: usize| {
             let mut view = new.clone();
             view.columns.truncate(count);
             view.query_columns.truncate(count);
             let (old, new) = (Definition::View(old.clone()), Definition::View(view.into()));
-            let snapshot = environment.snapshot.apply(&[Change::Alter { old, new }])?.into();
+            let snapshot = environment.snapshot.apply(&[Change::Alter { old, new }]).await?.into();
             Ok::<_, Error>(Arc::new(Environment { snapshot, ..environment.clone() }))
         };
-        let (without, with) = (with_columns(old.columns.len())?, with_columns(new.columns.len())?);
+        let (without, with) =
+            (with_columns(old.columns.len()).await?, with_columns(new.columns.len()).await?);
         let name = ObjectName::Relation(old.name.clone());
         let definitions = environment.snapshot.definitions().map(|(_, definition)| definition);
         for dependent in definitions.filter(|other| other.depends_on().contains(&name)) {

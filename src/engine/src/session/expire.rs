@@ -51,7 +51,7 @@ impl Engine {
         let snapshot = &*environment.snapshot;
         let Some(table) = snapshot.table_by_id(id) else { return Ok(false) };
         let first_kept = table.def.retention.and_then(|period| period.first_day_kept(today));
-        let oldest = table.segments().next().and_then(|segment| segment.day);
+        let oldest = table.days().and_then(|days| *days.start());
         let Some((day, first_kept)) = oldest.zip(first_kept).filter(|(day, kept)| day < kept)
         else {
             return Ok(false);
@@ -59,9 +59,10 @@ impl Engine {
 
         let archives = snapshot.archives_of(id).map(|archive| archive.def.id).collect_vec();
         let before = day.succ_opt().filter(|_| !archives.is_empty()).unwrap_or(first_kept);
-        let segments = table.segments_in(Some(day)..=Some(day)).map(|s| s.live_rows_id()).collect();
+        let entries = table.entries(Some(day)..=Some(day)).await?;
+        let segments = entries.iter().map(|entry| entry.segment.live_rows_id()).collect();
         let mut changes = Vec::from_iter(lock.map(ExclusiveLock::unlock));
-        let one_day = snapshot.with_only_day(table, day).into();
+        let one_day = snapshot.with_only(table, entries).into();
         let one_day =
             Arc::new(Environment { snapshot: one_day, ..Environment::clone(&environment) });
         for owner in owners(snapshot, &[&[id], &*archives].concat()) {

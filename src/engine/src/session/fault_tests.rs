@@ -5,7 +5,7 @@
 
 #[path = "../../../../catalog/tests/catalog/faulty.rs"]
 #[expect(dead_code, reason = "the catalog's tests use the rest")]
-mod faulty;
+pub(super) mod faulty;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -38,14 +38,14 @@ const SETUP: &str = "
     INSERT INTO t VALUES ('2026-03-01', 1, 1), ('2026-03-01', 3, 3), ('0900-01-01', 4, 4)";
 const OLD_VALUES: &[i64] = &[1, 2, 3, 4];
 
-async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
+pub(super) async fn open(store: Arc<dyn ObjectStore>) -> Arc<Engine> {
     let memory = Budget::start(Limits::default()).unwrap();
     let catalog = Catalog::open(store).await.unwrap();
     Engine::open(catalog, None, memory.into(), EngineConfig::default()).await.unwrap()
 }
 
 /// Runs `sql` and returns the first column of all its results, sorted.
-async fn run(engine: &Arc<Engine>, sql: &str) -> Result<Vec<i64>> {
+pub(super) async fn run(engine: &Arc<Engine>, sql: &str) -> Result<Vec<i64>> {
     let (mut session, mut values) = (engine.connect(SUPERUSER), Vec::new());
     for statement in parser::parse(sql)? {
         let outcome = session.execute(&statement, &[], Vec::new()).await?;
@@ -109,7 +109,7 @@ async fn fail_each_step(sql: &str, new: &[i64]) -> (usize, BTreeSet<&'static str
             engine.catalog().clear_history(&latest).await.expect(&case);
             run(&engine, "VACUUM").await.expect(&case);
             let files: Vec<_> = store.list(Some(&"data".into())).try_collect().await.unwrap();
-            let live = engine.catalog().snapshot().await.unwrap().segments().count();
+            let live = engine.catalog().snapshot().await.unwrap().totals().segments as usize;
             assert_eq!(files.len(), live, "{case}");
         }
     }

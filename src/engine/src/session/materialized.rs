@@ -4,11 +4,11 @@
 //! acknowledged. No answer depends on them, so a failure here is logged and left for the next round
 //! of upkeep.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use skein_base::error::Result;
-use skein_catalog::{Change, Definition, SegmentId, Snapshot, TableId, ViewDef};
+use skein_catalog::{ALL_DAYS, Change, Day, Definition, SegmentId, Snapshot, TableId, ViewDef};
 use skein_planner::parser::ObjectKind;
 use skein_query::splice::{Rollup, state_store};
 
@@ -24,7 +24,8 @@ impl Session {
     ) -> Result<()> {
         let (materialized, _) = environment.materialized(view)?;
         for rollup in materialized.rollups(&self.engine.state)? {
-            rollup.store(|_, _| true).await.map_err(|error| materialized.redact(error))?;
+            let segments = rollup.segments(ALL_DAYS).await?;
+            rollup.store(segments).await.map_err(|error| materialized.redact(error))?;
         }
         Ok(())
     }
@@ -41,15 +42,22 @@ impl Session {
 impl Engine {
     /// Commits, and then stores the materialized views' states for the new segments.
     pub async fn commit(self: &Arc<Self>, changes: Vec<Change>) -> Result<Arc<Snapshot>> {
-        let (tables, segments): (HashSet<TableId>, HashSet<SegmentId>) =
+        let (days, segments): (BTreeSet<(TableId, Day)>, HashSet<SegmentId>) =
             changes.iter().flat_map(added_segments).unzip();
         let snapshot = self.storage().commit(changes).await?;
         if segments.is_empty() || materialized_views(&snapshot).next().is_none() {
             return Ok(snapshot);
         }
         let store = async {
-            for rollup in self.rollups(|table| tables.contains(&table)).await? {
-                rollup.store(|segment, _| segments.contains(&segment.id)).await?;
+            for rollup in self.rollups(|table| days.iter().any(|(own, _)| *own == table)).await? {
+                let mut added = Vec::new();
+                for &(_, day) in
+                    days.range((rollup.table(), None)..=(rollup.table(), *ALL_DAYS.end()))
+                {
+                    added.extend(rollup.segments(day..=day).await?);
+                }
+                added.retain(|segment| segments.contains(&segment.id));
+                rollup.store(added).await?;
             }
             Ok::<_, skein_base::error::Error>(())
         };
@@ -67,11 +75,13 @@ impl Engine {
             state_store::files(&**self.store()).await?.into_iter().collect();
         let stored = orphans.clone();
         for rollup in self.rollups(|_| true).await? {
-            for file in rollup.files() {
+            let mut missing = rollup.segments(ALL_DAYS).await?;
+            missing.retain(|segment| {
+                let file = rollup.file(segment);
                 orphans.remove(&file);
-            }
-            let missing = rollup.store(|own, file| !own.is_inline() && !stored.contains(file));
-            if let Err(error) = missing.await {
+                !segment.is_inline() && !stored.contains(&file)
+            });
+            if let Err(error) = rollup.store(missing).await {
                 tracing::warn!(%error, "states of a materialized view were not stored");
             }
         }
@@ -110,11 +120,11 @@ fn materialized_views(snapshot: &Snapshot) -> impl Iterator<Item = &ViewDef> {
 }
 
 /// The files that a change adds.
-fn added_segments(change: &Change) -> Vec<(TableId, SegmentId)> {
+fn added_segments(change: &Change) -> Vec<((TableId, Day), SegmentId)> {
     let (table, added) = match change {
         Change::Insert(own) => (own.table, own.segments.iter().chain(&own.displaced.add).collect()),
         Change::Rewrite(own) => (own.table, Vec::from_iter(&own.add)),
         _ => return Vec::new(),
     };
-    added.iter().filter(|new| !new.is_inline()).map(|new| (table, new.id)).collect()
+    added.iter().filter(|new| !new.is_inline()).map(|new| ((table, new.day), new.id)).collect()
 }

@@ -29,6 +29,8 @@ mod grants;
 mod insert;
 mod insert_valid;
 mod locks;
+#[cfg(test)]
+mod manifest_tests;
 mod materialized;
 mod modify;
 mod query;

@@ -233,7 +233,6 @@ fn recreate(
 }
 
 fn contents(past: &Past, table: Arc<Table>) -> Change {
-    let ids = table.segments().map(|segment| segment.id);
-    let live = ids.filter(|id| !past.retained.contains(id)).collect();
-    Change::Restore { version: past.snapshot.version(), past: table, live }
+    let (version, retained) = (past.snapshot.version(), past.retained.clone());
+    Change::Restore { version, past: table, retained }
 }

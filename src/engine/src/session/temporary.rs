@@ -90,7 +90,7 @@ impl Session {
                 Some(OnCommit::Drop) => {
                     removal.cascade(&ObjectName::Relation(table.def.name.clone()))
                 }
-                Some(OnCommit::DeleteRows) if table.segments().next().is_some() => {
+                Some(OnCommit::DeleteRows) if !table.is_empty() => {
                     changes.push(Change::Truncate(table.def.id));
                 }
                 _ => {}

@@ -257,8 +257,9 @@ impl Session {
         let open = self.transaction();
         // Applying only the new changes keeps a long transaction linear. A conflict is left to a
         // full rebase.
-        open.working =
-            open.working.take().and_then(|working| working.apply(&changes).ok()).map(Arc::new);
+        if let Some(working) = open.working.take() {
+            open.working = working.apply(&changes).await.ok().map(Arc::new);
+        }
         open.changes.extend(changes);
         self.view().await
     }

@@ -55,9 +55,7 @@ fn truncate_archives(
     cascades: bool,
 ) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
-    for archive in
-        environment.snapshot.archives_of(of).filter(|own| own.segments().next().is_some())
-    {
+    for archive in environment.snapshot.archives_of(of).filter(|own| !own.is_empty()) {
         let name = &archive.def.name;
         if !cascades {
             bail!(

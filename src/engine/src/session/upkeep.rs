@@ -1,9 +1,10 @@
 //! Upkeep: retention, compaction, view states, history, checkpoints and removal of dead files. It
 //! runs in the background of a server, or at once for `VACUUM`.
 //!
-//! Every step is safe to run at any time, in several processes, and to stop half way.
+//! Every step is safe to run at any time, in several processes, and to stop half way. The steps
+//! that go through all segments grow rarer as the store grows, so a round's mean cost stays the same.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use chrono::{NaiveDate, Utc};
 use itertools::Itertools;
 use skein_base::error::{Error, Result, SqlState, error};
 use skein_catalog::{Snapshot, Table, TableId};
-use skein_storage::write::{self, CompactionEffort};
+use skein_storage::write::{CompactionEffort, MergeFinder};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Engine;
@@ -29,6 +30,7 @@ enum UpkeepStep {
     SweepSegments,
     Checkpoint,
     SweepRecords,
+    SweepManifests,
     SweepStaging,
     SweepSalts,
     Erase,
@@ -44,11 +46,16 @@ impl UpkeepStep {
             Self::TrimHistory | Self::YieldHistory => "history",
             Self::SweepSegments
             | Self::SweepRecords
+            | Self::SweepManifests
             | Self::SweepStaging
             | Self::SweepSalts
             | Self::Erase => "sweep",
             Self::Checkpoint => "checkpoint",
         }
+    }
+
+    fn visits_all_segments(self) -> bool {
+        matches!(self, Self::TendViews | Self::SweepSegments)
     }
 }
 
@@ -64,6 +71,7 @@ const STEPS: &[(UpkeepStep, u64)] = &[
     (UpkeepStep::SweepSegments, 15),
     (UpkeepStep::Checkpoint, 60),
     (UpkeepStep::SweepRecords, 15),
+    (UpkeepStep::SweepManifests, 60),
     (UpkeepStep::SweepStaging, 60),
     (UpkeepStep::SweepSalts, 600),
 ];
@@ -88,18 +96,26 @@ const FULL_DISK_STEPS: &[UpkeepStep] = &[
     UpkeepStep::SweepSegments,
 ];
 
+/// A step that visits all segments waits one period for each so many that the store has.
+const SEGMENTS_PER_PERIOD: u64 = 5000;
+
 /// A day whose compaction failed is skipped until the next round that is a multiple of this.
 const RETRY_ROUNDS: u64 = 60;
 
 /// One `VACUUM`, or the whole of a server's background work.
-struct Upkeep {
+pub(super) struct Upkeep {
     engine: Arc<Engine>,
     /// The tables to expire and compact. `None` means all.
     tables: Option<Vec<TableId>>,
     effort: CompactionEffort,
     /// Whether erasing gives up the history, and so reaches the deleted rows of every table.
     clears_history: bool,
+    merge_finders: HashMap<TableId, MergeFinder>,
+    /// `None` stands for all of a table.
     failed_days: HashSet<(TableId, Option<NaiveDate>)>,
+    /// Where in a longer period the rounds begin, so that a server which is often restarted also
+    /// comes to every step.
+    phase: u64,
     /// What was left undone, and why.
     warnings: Vec<Error>,
 }
@@ -142,29 +158,41 @@ impl Engine {
 }
 
 impl Upkeep {
-    fn new(engine: &Arc<Engine>, tables: Option<Vec<TableId>>, effort: CompactionEffort) -> Self {
-        let (failed_days, warnings) = Default::default();
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        tables: Option<Vec<TableId>>,
+        effort: CompactionEffort,
+    ) -> Self {
+        let (merge_finders, failed_days, warnings) = Default::default();
         Self {
             engine: engine.clone(),
             tables,
             effort,
             clears_history: false,
+            merge_finders,
             failed_days,
+            phase: Utc::now().timestamp_subsec_micros().into(),
             warnings,
         }
     }
 
-    async fn run_round(&mut self, round: u64) {
+    pub(super) async fn run_round(&mut self, round: u64) {
         if round.is_multiple_of(RETRY_ROUNDS) {
             self.failed_days.clear();
         }
         let catalog = self.engine.catalog();
         // The first commit would make a backup a store of its own, which takes no further backups.
-        if catalog.snapshot().await.is_ok_and(|latest| latest.is_backup()) {
-            return;
-        }
+        let segments = match catalog.snapshot().await {
+            Ok(latest) if latest.is_backup() => return,
+            latest => latest.map_or(0, |latest| latest.totals().segments),
+        };
         let urgent = if catalog.is_disk_full().await { FULL_DISK_STEPS } else { &[] };
-        let due = STEPS.iter().filter(|(_, rounds)| round.is_multiple_of(*rounds));
+        let periods = segments.div_ceil(SEGMENTS_PER_PERIOD).max(1);
+        let due = STEPS.iter().filter(|(step, rounds)| {
+            round.is_multiple_of(*rounds)
+                && (!step.visits_all_segments()
+                    || (round / rounds + self.phase).is_multiple_of(periods))
+        });
         for step in urgent.iter().copied().chain(due.map(|(step, _)| *step)).collect_vec() {
             if let Err(error) = self.run(step).await {
                 tracing::warn!(step = step.name(), %error, "upkeep failed, and will be tried again");
@@ -191,6 +219,7 @@ impl Upkeep {
             UpkeepStep::SweepSegments => Ok(catalog.sweep_segments().await?),
             UpkeepStep::Checkpoint => Ok(catalog.checkpoint().await?),
             UpkeepStep::SweepRecords => Ok(catalog.sweep_records().await?),
+            UpkeepStep::SweepManifests => Ok(catalog.sweep_manifests().await?),
             UpkeepStep::SweepStaging => Ok(catalog.sweep_staging().await?),
             UpkeepStep::SweepSalts => crate::salts::delete_old(&**catalog.store()).await,
             UpkeepStep::Erase => self.erase().await,
@@ -229,8 +258,18 @@ impl Upkeep {
     /// Continues past a day that fails, so that one damaged segment does not stop all compaction.
     async fn compact(&mut self) -> Result<()> {
         let ((latest, tables), mut outcome) = (self.tables().await?, Ok(()));
+        self.merge_finders.retain(|id, _| latest.table_by_id(*id).is_some());
         for table in tables {
-            for merge in write::due_merges(&latest, &table, self.effort, Utc::now()) {
+            if self.failed_days.contains(&(table.def.id, None)) {
+                continue;
+            }
+            let finder = self.merge_finders.entry(table.def.id).or_default();
+            let merges = finder.due_merges(&latest, &table, self.effort).await;
+            if let Err(error) = &merges {
+                self.failed_days.insert((table.def.id, None));
+                outcome = outcome.and(Err(error.clone()));
+            }
+            for merge in merges.unwrap_or_default() {
                 let day = (table.def.id, merge.day());
                 if !self.failed_days.contains(&day)
                     && let Err(error) = self.engine.storage().compact(table.def.id, merge).await

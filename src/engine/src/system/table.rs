@@ -155,7 +155,7 @@ impl TableProvider for SystemTableProvider {
             let schema = table.schema.project(&projection)?.into();
             return Ok(LeafExec::plan(CommitsScan { table, environment, projection, schema }));
         }
-        let rows = table.batch(tables::rows(&table.name, environment)?)?;
+        let rows = table.batch(tables::rows(&table.name, environment).await?)?;
         Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
     }
 }

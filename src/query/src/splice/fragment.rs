@@ -35,7 +35,16 @@ pub(super) struct Fragment {
 impl Fragment {
     /// The fragment that computes `aggregate`, if there is one. If it has steps, it is yet to be
     /// [divided](Self::divided).
-    pub(super) fn of(aggregate: &Aggregate) -> Result<Option<Self>> {
+    pub(super) async fn of(aggregate: &Aggregate) -> Result<Option<Self>> {
+        let Some(mut fragment) = Self::without_segments(aggregate)? else { return Ok(None) };
+        for input in &mut fragment.inputs {
+            input.segments = input.filter.segments(&input.source.table).await?;
+        }
+        Ok(Some(fragment))
+    }
+
+    /// Like [`Self::of`], but over no segments, so that no manifest is read.
+    pub(super) fn without_segments(aggregate: &Aggregate) -> Result<Option<Self>> {
         let Some(trace) = Trace::of(&aggregate.input) else { return Ok(None) };
         let grouping =
             trace.grouping(aggregate).filter(|own| own.measures.iter().all(is_mergeable));

@@ -42,10 +42,10 @@ pub(super) struct Input {
 }
 
 impl Input {
+    /// An input whose segments are yet to be found.
     pub(super) fn new(source: SegmentTable, conjuncts: Vec<Expr>) -> Self {
         let filter = Arc::new(ScanFilter::new(&source.table.def, conjuncts));
-        let segments = filter.segments(&source.table).cloned().collect();
-        Self { source, filter, segments, key: None }
+        Self { source, filter, segments: Vec::new(), key: None }
     }
 
     pub(super) fn def(&self) -> &TableDef {

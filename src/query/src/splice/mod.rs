@@ -186,7 +186,7 @@ impl Planner<'_> {
             false => barrier::optimize(&query, self.state)?,
         };
         let optimized = optimized.transform_up_with_subqueries(containment::split)?.data;
-        self.read_set.add(&optimized)?;
+        self.read_set.add(&optimized).await?;
         let mut replacements = self.splice_all(&optimized).await?;
         let spliced = optimized.transform_down_with_subqueries(|node| {
             let LogicalPlan::Aggregate(aggregate) = &node else {
@@ -232,7 +232,7 @@ impl Planner<'_> {
     async fn splice(&self, aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
         let finest = grouping_sets::finest(aggregate);
         let computed = finest.as_ref().unwrap_or(aggregate);
-        let Some(fragment) = Fragment::of(computed)? else { return Ok(None) };
+        let Some(fragment) = Fragment::of(computed).await? else { return Ok(None) };
         let Some(fragment) = fragment.divided(self.options.distribution).await? else {
             return Ok(None);
         };

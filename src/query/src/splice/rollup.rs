@@ -30,7 +30,7 @@ use itertools::Itertools;
 use object_store::path::Path;
 use skein_base::admission::cores;
 use skein_base::error::Result;
-use skein_catalog::Segment;
+use skein_catalog::{ALL_DAYS, Days, Segment, TableId};
 use skein_storage::scan::{ScanFilter, pushed_down};
 
 use super::compiled::CompiledFragment;
@@ -43,6 +43,7 @@ pub struct Rollup {
     aggregate: Aggregate,
     /// The aggregate's fields, each named by its position.
     schema: SchemaRef,
+    /// Over no segments. Each use compiles it again, over those that it needs.
     compiled: Arc<CompiledFragment>,
     state_store: Arc<StateStore>,
 }
@@ -50,7 +51,8 @@ pub struct Rollup {
 impl Rollup {
     /// `None` unless each segment's states depend on that segment alone.
     pub(super) fn new(aggregate: &Aggregate, definition: &str) -> Result<Option<Arc<Self>>> {
-        let fragment = Fragment::of(aggregate)?.filter(|found| found.ops.steps.is_empty());
+        let fragment =
+            Fragment::without_segments(aggregate)?.filter(|found| found.ops.steps.is_empty());
         let Some(fragment) = fragment else { return Ok(None) };
         let fields = aggregate.schema.fields().iter().enumerate();
         let fields =
@@ -71,19 +73,35 @@ impl Rollup {
         scan.project(columns)?.build()
     }
 
-    /// The state files that the rollup needs, one for each segment.
-    pub fn files(&self) -> impl Iterator<Item = Path> {
-        self.compiled.fragment.main().segments.iter().map(|segment| self.state_store.path(segment))
+    pub fn table(&self) -> TableId {
+        self.compiled.fragment.main().def().id
     }
 
-    /// Computes and stores the states of each segment for which `wanted(segment, state file)`
-    /// holds. Those of an inline segment are only computed, which shows that they can be.
-    pub async fn store(&self, wanted: impl Fn(&Segment, &Path) -> bool) -> Result<()> {
-        let mut slices = self.compiled.fragment.slices(Granularity::Whole, None).await?;
-        slices.retain(|slice| wanted(slice.segment(), &self.state_store.path(slice.segment())));
+    /// The segments of some days that the rollup aggregates.
+    pub async fn segments(&self, days: Days) -> Result<Vec<Arc<Segment>>> {
+        let input = self.compiled.fragment.main();
+        let own = input.filter.days(input.def());
+        let days = *days.start().max(own.start())..=*days.end().min(own.end());
+        let may_pass = |segment: &Segment| input.filter.may_pass(segment, input.def());
+        Ok(input.source.table.segments_where(days, may_pass).await?)
+    }
+
+    /// Where a segment's states are stored.
+    pub fn file(&self, segment: &Segment) -> Path {
+        self.state_store.path(segment)
+    }
+
+    /// Computes and stores the states of some of its [segments](Self::segments). Those of an inline
+    /// segment are only computed, which shows that they can be.
+    pub async fn store(&self, segments: Vec<Arc<Segment>>) -> Result<()> {
+        if segments.is_empty() {
+            return Ok(());
+        }
+        let compiled = self.over(segments)?;
+        let slices = compiled.fragment.slices(Granularity::Whole, None).await?;
         let cores_each = (cores() / slices.len().max(1)).max(1);
         let spawn = |slice| {
-            let (compiled, state_store) = (self.compiled.clone(), self.state_store.clone());
+            let (compiled, state_store) = (compiled.clone(), self.state_store.clone());
             let task = SpawnedTask::spawn(async move {
                 let states = compiled.compute(&slice, cores_each).await?;
                 match slice.segment() {
@@ -101,16 +119,20 @@ impl Rollup {
         self.compiled.fragment.ops.grouping.keys.get(self.schema.index_of(name).ok()?)
     }
 
-    /// The compiled fragment over only those segments that may have a key for which `condition`
-    /// holds.
-    fn pruned(&self, condition: &Expr) -> Result<Arc<CompiledFragment>> {
+    fn over(&self, segments: Vec<Arc<Segment>>) -> Result<Arc<CompiledFragment>> {
         let mut fragment = self.compiled.fragment.clone();
-        let input = &mut fragment.inputs[0];
+        fragment.inputs[0].segments = segments;
+        compile(fragment, &self.schema)
+    }
+
+    /// The segments that may have a key for which `condition` holds.
+    async fn pruned(&self, condition: &Expr) -> Result<Vec<Arc<Segment>>> {
+        let input = self.compiled.fragment.main();
         let over_rows = substitute(condition.clone(), |name| self.key(name))?;
         let schema = Arc::new(DFSchema::try_from(input.source.schema())?);
         // A key may read a threshold, which is no column of the table.
         if over_rows.column_refs().iter().any(|column| !schema.has_column(column)) {
-            return Ok(self.compiled.clone());
+            return self.segments(ALL_DAYS).await;
         }
         // Simplifying turns a comparison of days into one of times, which a segment's bounds can
         // decide.
@@ -118,8 +140,9 @@ impl Rollup {
             ExprSimplifier::new(SimplifyContext::builder().with_schema(schema).build());
         let def = &input.source.table.def;
         let filter = ScanFilter::new(def, [simplifier.simplify(over_rows)?]);
-        input.segments.retain(|segment| filter.may_pass(segment, def));
-        compile(fragment, &self.schema)
+        let mut segments = self.segments(filter.days(def)).await?;
+        segments.retain(|segment| filter.may_pass(segment, def));
+        Ok(segments)
     }
 }
 
@@ -163,10 +186,10 @@ impl TableProvider for Rollup {
         _: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let condition = conjunction(filters.iter().cloned());
-        let compiled = match &condition {
-            Some(condition) => self.pruned(condition)?,
-            None => self.compiled.clone(),
-        };
+        let compiled = self.over(match &condition {
+            Some(condition) => self.pruned(condition).await?,
+            None => self.segments(ALL_DAYS).await?,
+        })?;
         let mut states = exec::states(&compiled, Some(self.state_store.clone()))?;
         if let Some(condition) = condition {
             let test = state.create_physical_expr(condition, &states.schema().try_into()?)?;

@@ -124,9 +124,8 @@ fn is_lookup(plan: &LogicalPlan) -> bool {
 
 fn reads_small_table(plan: &LogicalPlan) -> bool {
     match plan {
-        LogicalPlan::TableScan(scan) => SegmentTable::of(scan).is_some_and(|source| {
-            source.table.segments().map(|segment| segment.rows).sum::<u64>() <= MAX_LOOKUP_ROWS
-        }),
+        LogicalPlan::TableScan(scan) => SegmentTable::of(scan)
+            .is_some_and(|source| source.table.totals().rows <= MAX_LOOKUP_ROWS),
         LogicalPlan::Projection(_)
         | LogicalPlan::Filter(_)
         | LogicalPlan::Aggregate(_)

@@ -117,10 +117,9 @@ impl Trace {
         let (source, conjuncts) = &self.tables[0];
         let stored = column.try_as_col().and_then(|column| source.table.def.column(&column.name));
         stored.is_some_and(|stored| {
-            let has_none = |bounds: &skein_catalog::Bounds| bounds.nulls == 0;
             stored.not_null
                 || conjuncts.contains(&column.clone().is_not_null())
-                || source.table.segments().all(|s| s.bounds.get(&stored.id).is_some_and(has_none))
+                || source.table.has_no_nulls(stored.id)
         })
     }
 
@@ -271,7 +270,7 @@ impl Trace {
     }
 
     fn rows(&self) -> u64 {
-        self.tables[0].0.table.segments().map(|segment| segment.rows).sum()
+        self.tables[0].0.table.totals().rows
     }
 
     /// Whether the plan shows that no two rows agree in all of `keys`. No step repeats a row.

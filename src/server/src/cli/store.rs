@@ -79,15 +79,14 @@ fn at_location(error: CatalogError, location: &Location) -> Error {
 }
 
 fn contents(snapshot: &Snapshot) -> String {
-    let (rows, bytes) =
-        snapshot.segments().fold((0, 0), |(r, b), s| (r + s.live_rows(), b + s.bytes));
+    let totals = snapshot.totals();
     format!(
         "version {}: {}, {}, {}, {}",
         snapshot.version(),
         counted(snapshot.tables().count(), "table"),
-        counted(snapshot.segments().count(), "segment"),
-        counted(rows as usize, "row"),
-        ByteSize(bytes).display().si()
+        counted(totals.segments as usize, "segment"),
+        counted(totals.live_rows() as usize, "row"),
+        ByteSize(totals.bytes).display().si()
     )
 }
 

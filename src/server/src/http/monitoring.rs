@@ -60,11 +60,11 @@ pub(super) async fn metrics(
     page.add_cache(&request.session.environment().await?.cache_usage());
 
     let snapshot = engine.catalog().snapshot().await?;
-    let segments = || snapshot.tables().flat_map(|table| table.segments());
+    let totals = snapshot.totals();
     page.gauge("store_version", "The number of the latest commit record", snapshot.version());
-    page.gauge("store_segments", "Segments of all tables", segments().count());
-    page.gauge("store_rows", "Rows of all tables", segments().map(|s| s.live_rows()).sum::<u64>());
-    page.gauge("store_bytes", "Bytes of all segments", segments().map(|s| s.bytes).sum::<u64>());
+    page.gauge("store_segments", "Segments of all tables", totals.segments);
+    page.gauge("store_rows", "Rows of all tables", totals.live_rows());
+    page.gauge("store_bytes", "Bytes of all segments", totals.bytes);
     if let Some(disk) = engine.catalog().disk_space() {
         page.gauge("disk_free_bytes", "Free space on the store's disk", disk.free);
     }

@@ -4,6 +4,7 @@
 //! Nothing is synced, a failure is only a miss, and any file may be deleted at any time. A part
 //! does not outlast its segment's file for long, since it may hold rows that were deleted.
 
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -12,13 +13,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::TryStreamExt;
 use itertools::Itertools;
 use moka::future::Cache;
 use moka::notification::RemovalCause;
 use moka::policy::EvictionPolicy;
 use object_store::ObjectStore;
+use object_store::path::Path as StorePath;
 use skein_base::error::Result;
-use skein_catalog::SegmentId;
 use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 
@@ -33,6 +35,9 @@ const FOLDER_MODE: u32 = 0o700;
 const FILE_MODE: u32 = 0o600;
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// For more days of a table than this, one long listing takes fewer requests than one for each.
+const MAX_DAYS_LISTED_ALONE: usize = 32;
 
 pub struct DiskCache {
     folder: PathBuf,
@@ -83,17 +88,22 @@ impl DiskCache {
     }
 
     /// The part that starts at byte `start` of a segment.
-    pub(super) async fn get(&self, segment: SegmentId, start: u64, checksum: u32) -> Option<Bytes> {
+    pub(super) async fn get(
+        &self,
+        segment: &StorePath,
+        start: u64,
+        checksum: u32,
+    ) -> Option<Bytes> {
         let name = self.parts.name(segment, start);
         self.files.get(&name).await?;
         let bytes = tokio::fs::read(self.folder.join(name)).await.ok()?;
         (crc32fast::hash(&bytes) == checksum).then(|| bytes.into())
     }
 
-    pub(super) async fn put(self: Arc<Self>, segment: SegmentId, start: u64, bytes: Bytes) {
+    pub(super) async fn put(self: Arc<Self>, segment: &StorePath, start: u64, bytes: Bytes) {
+        let name = self.parts.name(segment, start);
         // The write is a task of its own, so that a cancelled query leaves no uncounted file.
         let keep = async move {
-            let name = self.parts.name(segment, start);
             let write = async {
                 tokio::fs::DirBuilder::new()
                     .recursive(true)
@@ -124,12 +134,10 @@ impl StoreParts {
         let mut parts = spawn_blocking(move || all_parts(&root)).await?;
         // A name without a store's prefix is an earlier version's, and of no use.
         parts.retain(|(_, name)| name.starts_with(&self.prefix) || !name.contains('_'));
-        if parts.is_empty() {
-            return Ok(());
-        }
-        let stored = skein_catalog::segment_files(&*self.store).await?;
+        let segments = parts.iter().filter_map(|(_, name)| self.segment_of(name)).collect();
+        let stored = self.stored_near(segments).await?;
         for (folder, name) in parts {
-            if self.segment_of(&name).is_none_or(|segment| !stored.contains_key(&segment)) {
+            if self.segment_of(&name).is_none_or(|segment| !stored.contains(&segment)) {
                 match tokio::fs::remove_file(folder.join(name)).await {
                     Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error)?,
                     _ => {}
@@ -139,12 +147,35 @@ impl StoreParts {
         Ok(())
     }
 
-    fn name(&self, segment: SegmentId, start: u64) -> String {
-        format!("{}{}-{start}{SUFFIX}", self.prefix, segment.0)
+    /// The files in the days of these segments, and perhaps in later ones.
+    async fn stored_near(&self, segments: Vec<StorePath>) -> Result<HashSet<StorePath>> {
+        let mut tables = BTreeMap::<_, BTreeSet<_>>::new();
+        for day in segments.iter().filter_map(StorePath::parent) {
+            tables.entry(day.parent()).or_default().insert(day);
+        }
+        let mut stored = HashSet::new();
+        for (table, days) in tables {
+            let listings = match days.first().filter(|_| days.len() > MAX_DAYS_LISTED_ALONE) {
+                Some(first) => vec![self.store.list_with_offset(table.as_ref(), first)],
+                None => days.iter().map(|day| self.store.list(Some(day))).collect(),
+            };
+            for mut listing in listings {
+                while let Some(file) = listing.try_next().await? {
+                    stored.insert(file.location);
+                }
+            }
+        }
+        Ok(stored)
     }
 
-    fn segment_of(&self, name: &str) -> Option<SegmentId> {
-        name.strip_prefix(&self.prefix)?.rsplit_once('-')?.0.parse().ok().map(SegmentId)
+    /// A segment's path has no `_`.
+    fn name(&self, segment: &StorePath, start: u64) -> String {
+        format!("{}{}-{start}{SUFFIX}", self.prefix, segment.as_ref().replace('/', "_"))
+    }
+
+    fn segment_of(&self, name: &str) -> Option<StorePath> {
+        let (path, _) = name.strip_prefix(&self.prefix)?.rsplit_once('-')?;
+        StorePath::parse(path.replace('_', "/")).ok()
     }
 }
 
@@ -199,6 +230,7 @@ fn oldest_first(folder: &Path) -> io::Result<impl Iterator<Item = (impl Ord, Str
 
 #[cfg(test)]
 mod tests {
+    use object_store::ObjectStoreExt;
     use object_store::memory::InMemory;
     use tempfile::TempDir;
 
@@ -211,13 +243,17 @@ mod tests {
         Arc::new(DiskCache::open(root.path(), parts * BLOCK_BYTES, store, "store").await.unwrap())
     }
 
-    async fn has(cache: &DiskCache, segment: SegmentId, start: u64) -> bool {
+    fn segment(day: usize, number: usize) -> StorePath {
+        format!("data/table/day-{day:03}/{number}.parquet").into()
+    }
+
+    async fn has(cache: &DiskCache, segment: &StorePath, start: u64) -> bool {
         cache.get(segment, start, crc32fast::hash(&PART)).await.is_some()
     }
 
     #[tokio::test]
     async fn files_keep_within_the_bound_and_outlast_the_process() {
-        let (root, segment) = (TempDir::new().unwrap(), SegmentId::fresh());
+        let (root, segment) = (TempDir::new().unwrap(), &segment(1, 1));
         let cache = open(&root, 10).await;
         for start in 0..30 {
             cache.clone().put(segment, start, Bytes::from_static(&PART)).await;
@@ -233,7 +269,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_damaged_file_is_a_miss_until_it_is_written_again() {
-        let (root, segment) = (TempDir::new().unwrap(), SegmentId::fresh());
+        let (root, segment) = (TempDir::new().unwrap(), &segment(1, 1));
         let cache = open(&root, 10).await;
         cache.clone().put(segment, 4, Bytes::from_static(&PART)).await;
         fs::write(cache.folder.join(cache.parts.name(segment, 4)), &PART[1..]).unwrap();
@@ -244,11 +280,32 @@ mod tests {
 
     #[tokio::test]
     async fn a_folder_that_was_deleted_fills_again() {
-        let (root, segment) = (TempDir::new().unwrap(), SegmentId::fresh());
+        let (root, segment) = (TempDir::new().unwrap(), &segment(1, 1));
         let cache = open(&root, 10).await;
         fs::remove_dir_all(&cache.folder).unwrap();
         cache.clone().put(segment, 4, Bytes::from_static(&PART)).await;
         assert!(has(&cache, segment, 4).await);
+    }
+
+    #[tokio::test]
+    async fn pruning_takes_just_the_parts_of_deleted_segments() {
+        for days in [2, 2 * MAX_DAYS_LISTED_ALONE] {
+            let root = TempDir::new().unwrap();
+            let cache = open(&root, 1000).await;
+            for day in 0..days {
+                cache.parts.store.put(&segment(day, 1), "".into()).await.unwrap();
+                for number in [1, 2] {
+                    cache.clone().put(&segment(day, number), 4, Bytes::from_static(&PART)).await;
+                }
+            }
+            cache.parts.prune().await.unwrap();
+            for day in 0..days {
+                assert!(
+                    has(&cache, &segment(day, 1), 4).await
+                        && !has(&cache, &segment(day, 2), 4).await
+                );
+            }
+        }
     }
 
     #[tokio::test]

@@ -68,16 +68,16 @@ impl SegmentReader {
         checksum: Option<u32>,
         fetch: impl Future<Output = Result<Bytes>>,
     ) -> Result<Bytes> {
-        let disk = self.disk.as_ref().filter(|_| !segment.is_inline()).zip(checksum);
-        if let Some((disk, checksum)) = disk
-            && let Some(bytes) = disk.get(segment.id, start, checksum).await
+        let disk = self.disk.as_ref().zip(segment.path()).zip(checksum);
+        if let Some(((disk, file), checksum)) = disk
+            && let Some(bytes) = disk.get(file, start, checksum).await
         {
             return Ok(bytes);
         }
         let bytes = fetch.await?;
         checksums::verify(&bytes, checksum)?;
-        if let Some((disk, _)) = disk {
-            disk.clone().put(segment.id, start, bytes.clone()).await;
+        if let Some(((disk, file), _)) = disk {
+            disk.clone().put(file, start, bytes.clone()).await;
         }
         Ok(bytes)
     }

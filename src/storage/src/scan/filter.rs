@@ -1,10 +1,13 @@
 //! What a scan's conditions say of a segment before it is opened.
 //!
 //! Each conjunct is judged alone. One that no row can satisfy prunes the segment. One that every
-//! row satisfies is neither evaluated nor part of the segment's cache key.
+//! row satisfies is neither evaluated nor part of the segment's cache key. The conjuncts on
+//! the partition column also decide which days are looked up in the catalog at all.
 
 use std::sync::Arc;
 
+use chrono::NaiveDate;
+use datafusion::arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::InList;
@@ -12,8 +15,9 @@ use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::utils::collect_columns;
+use skein_base::error::Result;
 use skein_base::types::data_type;
-use skein_catalog::{Bound, Bounds, ColumnId, Segment, Table, TableDef};
+use skein_catalog::{ALL_DAYS, Bound, Bounds, ColumnId, Days, Segment, Table, TableDef};
 
 use super::time_range::TimeRange;
 
@@ -44,9 +48,24 @@ impl ScanFilter {
         filter
     }
 
-    /// The segments that may hold a row that passes, in the table's order.
-    pub fn segments<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Arc<Segment>> {
-        table.segments().filter(|segment| self.may_pass(segment, &table.def))
+    /// The segments that may hold a row that passes, in the table's order. This is ready at once if
+    /// the manifests of their days are cached.
+    pub async fn segments(&self, table: &Table) -> Result<Vec<Arc<Segment>>> {
+        let may_pass = |segment: &Segment| self.may_pass(segment, &table.def);
+        Ok(table.segments_where(self.days(&table.def), may_pass).await?)
+    }
+
+    /// The days outside which no row passes.
+    pub fn days(&self, table: &TableDef) -> Days {
+        let Some(column) = table.partition_by else { return ALL_DAYS };
+        let hulls = self.checks.iter().map(|check| check.hull_of(column));
+        let TimeRange { start, end } = hulls.fold(self.range, TimeRange::intersection);
+        let per_day = if TimeRange::column(table).is_some() { MICROSECONDS_IN_DAY } else { 1 };
+        let day = |value: i64| {
+            let day = i32::try_from(value.div_euclid(per_day)).ok();
+            day.and_then(NaiveDate::from_epoch_days).or((value > 0).then_some(NaiveDate::MAX))
+        };
+        day(start)..=day(end.saturating_sub(1))
     }
 
     /// False only if no row of the segment passes.
@@ -164,6 +183,17 @@ impl BoundsCheck {
             Operator::LtEq => Some(TimeRange { end: after, ..all }),
             _ => None,
         }
+    }
+
+    /// A range outside which no value of `column` passes this check.
+    fn hull_of(&self, column: ColumnId) -> TimeRange {
+        let hull = |part: &Self| part.hull_of(column);
+        let found = match self {
+            Self::All(parts) => parts.iter().map(hull).reduce(TimeRange::intersection),
+            Self::Any(parts) => parts.iter().map(hull).reduce(TimeRange::hull),
+            _ => self.range_of(column),
+        };
+        found.unwrap_or(TimeRange::ALL)
     }
 
     fn verdict(&self, segment: &Segment) -> Verdict {

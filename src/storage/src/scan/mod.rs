@@ -1,6 +1,6 @@
 //! Reading segments: which ones a query needs, and their decoded columns.
 //!
-//! Planning opens no file: a [`ScanFilter`] judges segments by the bounds in the catalog. Whatever
+//! Planning opens no segment: a [`ScanFilter`] judges segments by the bounds in the catalog. Whatever
 //! is then read goes through the [`SegmentReader`], a column at a time, and stays in the cache.
 
 mod bloom;
@@ -32,7 +32,7 @@ pub use filter::{Condition, ScanFilter, expression_bytes};
 pub use key_groups::{KeyGroupStarts, KeyGroups};
 pub use lookup::TextSet;
 pub use reader::{SegmentReader, known_value};
-pub use row_id::RowId;
+pub use row_id::{RowId, SegmentNumbers};
 pub use series::{RowsNeeded, rows_read, series_key};
 pub use table::{FirstRows, SegmentTable, is_immutable, pushed_down};
 pub use time_range::TimeRange;

@@ -108,7 +108,7 @@ impl SegmentTable {
             f,
             "table={}, segments={kept} of {}",
             self.table.def.name.name,
-            self.table.segments().count()
+            self.table.totals().segments
         )?;
         if filter.range != TimeRange::ALL {
             write!(f, ", range={}", filter.range)?;
@@ -129,7 +129,7 @@ impl SegmentTable {
     /// The `EXPLAIN ANALYZE` counter of pruned segments, given that `kept` were not pruned.
     pub fn pruned(&self, kept: usize) -> (&'static str, Count) {
         let pruned = Count::new();
-        pruned.add(self.table.segments().count().saturating_sub(kept));
+        pruned.add((self.table.totals().segments as usize).saturating_sub(kept));
         ("slices_pruned", pruned)
     }
 }
@@ -195,12 +195,13 @@ impl TableProvider for SegmentTable {
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let def = &self.table.def;
         let filter = ScanFilter::new(def, filters.iter().cloned());
-        let segments = filter.segments(&self.table).cloned().collect();
+        let (segments, days) = (filter.segments(&self.table).await?, filter.days(def));
         let indexes = projected(projection, &self.schema);
         let stored = indexes.iter().filter_map(|&at| self.positions.get(at));
         let wanted = stored.map(|&position| def.columns[position].clone()).collect();
         let mut scan = Scan::new(self.clone(), filter, segments, wanted, limit, state)?;
-        scan.row_ids = RowIdAppender::new(&self.table, self.schema.project(&indexes)?);
+        scan.row_ids =
+            RowIdAppender::new(&self.table, days, self.schema.project(&indexes)?).await?;
         let partitions = scan.useful_partitions().min(state.config().target_partitions());
         Ok(LeafExec::plan(scan.with_partitions(partitions)))
     }

@@ -46,8 +46,8 @@ impl Storage {
     /// The store as a transaction sees it: its `changes` on top of `latest`, with their keys
     /// checked again if others have written near them. Each change keeps its position in the list.
     pub async fn rebase(&self, latest: &Snapshot, changes: &mut [Change]) -> Result<Snapshot> {
-        match latest.apply(changes) {
-            Err(Conflict::Rows) => {}
+        match latest.apply(changes).await {
+            Err(CatalogError::Conflict(Conflict::Rows)) => {}
             view => return Ok(view?),
         }
         // All inserts or none are brought up to date: a later one relies on what the earlier ones
@@ -56,7 +56,7 @@ impl Storage {
         for change in changes.iter() {
             let change = match change {
                 Change::Insert(old) => {
-                    let (view, segments) = (latest.apply(&rebased)?, old.segments.clone());
+                    let (view, segments) = (latest.apply(&rebased).await?, old.segments.clone());
                     Change::Insert(keys::insertion(store, &view, old.table, segments).await?.0)
                 }
                 Change::Unmatched(claim) => {
@@ -66,7 +66,7 @@ impl Storage {
             };
             rebased.push(change);
         }
-        let view = latest.apply(&rebased)?;
+        let view = latest.apply(&rebased).await?;
         changes.swap_with_slice(&mut rebased);
         Ok(view)
     }

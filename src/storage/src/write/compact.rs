@@ -4,6 +4,7 @@
 //! removes one of its segments first, it is the merge that gives way. It takes the table's lock, as
 //! updates and deletes do, so that it is never the reason why one of them fails.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -11,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_base::memory::Budget;
-use skein_catalog::{Change, Error as CatalogError, Priority, Segment, SegmentId, Table, TableId};
+use skein_catalog::{Change, Entry, Error as CatalogError, Priority, Segment, TableId};
 
 use super::buffer::WriteBuffer;
 use super::sort::KeyCheck;
@@ -33,10 +34,13 @@ impl Storage {
         let Some(_lock) = locks.lock_soon(table).await else { return Ok(()) };
         let latest = catalog.snapshot().await?;
         let Some(table) = latest.table_by_id(table) else { return Ok(()) };
+        let (day, pinned) = (merge.day(), locks.pinned(table.def.id, merge.day()).await?);
+        let entries = table.entries(day..=day).await?.into_iter();
+        let entries = entries.filter(|entry| !pinned.contains(&entry.segment.id));
+        let free: HashMap<_, _> = entries.map(|entry| (entry.segment.id, entry)).collect();
         for run in &mut merge.0 {
-            let now =
-                run.iter().map(|old| table.segment(old.id).filter(|s| !locks.is_pinned(s.id)));
-            *run = now.map(|segment| segment.cloned()).collect::<Option<_>>().unwrap_or_default();
+            let now = run.iter().map(|old| free.get(&old.segment.id).cloned());
+            *run = now.collect::<Option<_>>().unwrap_or_default();
         }
         merge.0.retain(|run| !run.is_empty());
         if merge.0.len() < 2 && !merge.has_inline() {
@@ -46,13 +50,12 @@ impl Storage {
         let files = TableFiles::new(catalog.store(), &table.def).with_versions();
         let reserved = memory.reserve_spillable("compaction");
         let oldest = latest.history().oldest;
-        let (buffer, merged) = read_runs(&files, table, oldest, merge, memory, &reserved).await?;
+        let (buffer, merged) = read_runs(&files, oldest, merge, memory, &reserved).await?;
         let Some(first) = merged.first() else { return Ok(()) };
         let placement = Placement::File(Priority::Optional);
         let put =
             files.clone().put(buffer, KeyCheck::Done, first.day, first.origin.clone(), placement);
-        let remove = merged.iter().map(|segment| segment.id).collect();
-        self.commit_merge(&files, latest.version(), remove, put.await?).await
+        self.commit_merge(&files, latest.version(), merged, put.await?).await
     }
 
     /// Exchanges segments for others with the same rows, unless one of them has changed since the
@@ -61,7 +64,7 @@ impl Storage {
         &self,
         files: &TableFiles,
         read_at: u64,
-        remove: Vec<SegmentId>,
+        remove: Vec<Arc<Segment>>,
         add: Vec<Arc<Segment>>,
     ) -> Result<()> {
         let merge = Change::Merge { table: files.def.id, read_at, remove, add: add.clone() };
@@ -84,33 +87,32 @@ impl Storage {
 /// `oldest` of the history, and the segments that they came from.
 async fn read_runs(
     files: &TableFiles,
-    table: &Table,
     oldest: u64,
     Merge(runs): Merge,
     memory: &Budget,
     reserved: &MemoryReservation,
 ) -> Result<(WriteBuffer, Vec<Arc<Segment>>)> {
-    let since = |segment: &Arc<Segment>| table.since(segment.id).unwrap_or(0);
     // The merged segment has the least version of its inputs.
-    let visible_from = runs.iter().flatten().map(since).min().unwrap_or(0).max(oldest);
+    let visible_from =
+        runs.iter().flatten().map(|entry| entry.since).min().unwrap_or(0).max(oldest);
     let segments = runs.into_iter().enumerate().flat_map(|(number, run)| {
-        run.into_iter().enumerate().map(move |(at, segment)| (number >= 2 && at == 0, segment))
+        run.into_iter().enumerate().map(move |(at, entry)| (number >= 2 && at == 0, entry))
     });
     let reader = files.clone();
-    let read = move |(may_stop, segment): (bool, Arc<Segment>)| {
+    let read = move |(may_stop, entry): (bool, Entry)| {
         let reader = reader.clone();
         async move {
-            let batches = reader.read(&segment, reader.def.columns.clone()).await?;
-            Ok::<_, Error>((may_stop, segment, batches))
+            let batches = reader.read(&entry.segment, reader.def.columns.clone()).await?;
+            Ok::<_, Error>((may_stop, entry, batches))
         }
     };
     let mut reads = stream::iter(segments.collect_vec()).map(read).buffered(MAX_CONCURRENT_READS);
     let (mut buffer, mut merged) = (WriteBuffer::new(files.def.columns.len()), Vec::new());
-    while let Some((may_stop, segment, batches)) = reads.try_next().await? {
+    while let Some((may_stop, Entry { segment, since, .. }, batches)) = reads.try_next().await? {
         if may_stop && buffer.bytes() > MAX_BUFFERED_BYTES.min(memory.room(reserved) / 2) {
             break;
         }
-        let (since, deleted) = (since(&segment), segment.deleted.clone());
+        let deleted = segment.deleted.clone();
         let append = move || {
             let mut start = 0;
             for batch in batches {

@@ -8,10 +8,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use skein_base::error::{Result, bail, error};
-use skein_catalog::TableDef;
-
-/// A UTC day, or `None` for the one partition of an unpartitioned table.
-pub(super) type Day = Option<NaiveDate>;
+use skein_catalog::{Day, TableDef};
 
 /// The positions of each day's rows, in input order.
 pub(super) fn split(def: &TableDef, batch: &RecordBatch) -> Result<Vec<(Day, UInt32Array)>> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 use skein_base::error::Result;
-use skein_catalog::{Priority, Rewrite, Segment, Snapshot, Table};
+use skein_catalog::{Entry, Priority, Rewrite, Segment, Snapshot};
 
 use super::patch::Patch;
 use super::table_files::TableFiles;
@@ -27,7 +27,7 @@ pub(super) fn try_delete(rewrite: &mut Rewrite, from: &Arc<Segment>, rows: &Roar
     } else if from.deleted.len() + rows.len() <= MAX_PER_SEGMENT
         && marked() + rows.len() <= MAX_PER_STATEMENT
     {
-        rewrite.delete.push((from.id, rows.clone().into()));
+        rewrite.delete.push((from.clone(), rows.clone().into()));
     } else {
         return false;
     }
@@ -51,9 +51,9 @@ impl TableFiles {
 
 /// Whether background work may write a segment again. One with deleted rows is left alone while they
 /// are few and the history needs them, since the history would then keep the whole old file.
-pub(super) fn may_rewrite(snapshot: &Snapshot, table: &Table, segment: &Segment) -> bool {
+pub(super) fn may_rewrite(snapshot: &Snapshot, Entry { segment, since, .. }: &Entry) -> bool {
     segment.deleted.is_empty()
         || segment.is_inline()
         || segment.deleted.len() >= (segment.rows / WASTE_RATIO).min(MAX_PER_SEGMENT / 2)
-        || table.since(segment.id) <= Some(snapshot.history().oldest)
+        || *since <= snapshot.history().oldest
 }

@@ -5,6 +5,7 @@
 //! updated go into a segment of their own. For more, the segment is patched, in the background. A
 //! segment that loses every row is never opened, and an untouched one stays.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use roaring::RoaringBitmap;
 use skein_base::error::Result;
 use skein_base::exec::SpillBuffer;
 use skein_catalog::{
-    Change, ColumnId, Priority, Rewrite, Segment, Snapshot, Table, TableDef, Unmatched,
+    ALL_DAYS, Change, ColumnId, Priority, Rewrite, Segment, Snapshot, Table, TableDef, Unmatched,
 };
 use tokio::task::JoinHandle;
 
@@ -29,7 +30,7 @@ use super::sort::KeyCheck;
 use super::table_files::{Placement, TableFiles};
 use super::{MAX_INLINE_ROWS, Storage, TableWriter, deletion, offload};
 use crate::columnar::compact;
-use crate::scan::{RowId, SegmentFile};
+use crate::scan::{RowId, SegmentFile, SegmentNumbers};
 
 /// About what a row takes while one of its columns is decoded, changed and encoded.
 const PATCH_BYTES_PER_VALUE: usize = 48;
@@ -38,8 +39,10 @@ pub struct TableEditor {
     storage: Arc<Storage>,
     def: Arc<TableDef>,
     files: TableFiles,
-    /// One edit for each segment, in the table's order, so that a [`RowId`] indexes it.
-    edits: Vec<SegmentEdit>,
+    numbers: SegmentNumbers,
+    /// By the segment's number, the rows that the statement has named.
+    claimed: BTreeMap<usize, RoaringBitmap>,
+    edits: BTreeMap<usize, SegmentEdit>,
     inserted: TableWriter,
     /// Rows that have left their segments, by the origin that they keep.
     moved: BTreeMap<Option<String>, TableWriter>,
@@ -59,7 +62,6 @@ struct PatchTask {
 /// The pending changes to one segment.
 struct SegmentEdit {
     segment: Arc<Segment>,
-    claimed: RoaringBitmap,
     deleted: RoaringBitmap,
     updated: u64,
     /// The batches of a [`ColumnUpdate`] for each set of columns.
@@ -70,24 +72,38 @@ struct SegmentEdit {
 
 impl TableEditor {
     pub fn new(storage: Arc<Storage>, table: &Table) -> Self {
-        let untouched = |segment: &Arc<Segment>| {
-            let (claimed, deleted, updates, load_ids) = Default::default();
-            SegmentEdit {
-                segment: segment.clone(),
-                claimed,
-                deleted,
-                updated: 0,
-                updates,
-                load_ids,
-            }
-        };
-        let edits = table.segments().map(untouched).collect();
+        let (numbers, (claimed, edits)) = (SegmentNumbers::new(table), Default::default());
         let inserted = TableWriter::new(&storage, table.def.clone()).inline(MAX_INLINE_ROWS);
         let (def, files) =
             (table.def.clone(), TableFiles::new(storage.catalog.store(), &table.def));
         let ((moved, patching, updated), rewrite) = (Default::default(), Rewrite::of(def.id));
         let reserved = storage.memory.reserve_spillable("updated values");
-        Self { storage, def, files, edits, inserted, moved, reserved, patching, updated, rewrite }
+        Self {
+            storage,
+            def,
+            files,
+            numbers,
+            claimed,
+            edits,
+            inserted,
+            moved,
+            reserved,
+            patching,
+            updated,
+            rewrite,
+        }
+    }
+
+    /// The edit of the segment with this number, which is begun if there is none.
+    async fn edit(&mut self, number: usize) -> Result<&mut SegmentEdit> {
+        Ok(match self.edits.entry(number) {
+            Entry::Occupied(begun) => begun.into_mut(),
+            Entry::Vacant(new) => {
+                let segment = self.numbers.segment(number).await?;
+                let (deleted, updates, load_ids) = Default::default();
+                new.insert(SegmentEdit { segment, deleted, updated: 0, updates, load_ids })
+            }
+        })
     }
 
     /// For each row id, whether this statement names it for the first time. Only then may the row
@@ -95,7 +111,7 @@ impl TableEditor {
     pub fn claim(&mut self, rows: &[i64]) -> BooleanArray {
         let mut firsts = BooleanBufferBuilder::new(rows.len());
         for RowId { segment, row } in rows.iter().copied().map(RowId::from) {
-            firsts.append(self.edits[segment].claimed.insert(row));
+            firsts.append(self.claimed.entry(segment).or_default().insert(row));
         }
         firsts.finish().into()
     }
@@ -108,8 +124,9 @@ impl TableEditor {
     pub async fn delete(&mut self, rows: &[i64]) -> Result<()> {
         for ids in rows.chunk_by(|a, b| RowId::from(*a).segment == RowId::from(*b).segment) {
             let segment = RowId::from(ids[0]).segment;
+            let edit = self.edit(segment).await?;
             for id in ids {
-                self.edits[segment].deleted.insert(RowId::from(*id).row);
+                edit.deleted.insert(RowId::from(*id).row);
             }
             self.patch_if_complete(segment).await?;
         }
@@ -119,9 +136,10 @@ impl TableEditor {
     /// Deletes the rows that were written with one of these load ids, and returns their number.
     pub async fn delete_loaded(&mut self, ids: &BTreeSet<i64>) -> Result<u64> {
         let mut count = 0;
-        for SegmentEdit { segment, deleted, .. } in &mut self.edits {
-            if ids.iter().any(|id| load_ids::may_hold(segment, *id)) {
-                let stored = LoadIds::read(&self.files, segment).await?;
+        for (number, segment) in self.numbers.within(ALL_DAYS).await? {
+            if ids.iter().any(|id| load_ids::may_hold(&segment, *id)) {
+                let stored = LoadIds::read(&self.files, &segment).await?;
+                let deleted = &mut self.edit(number).await?.deleted;
                 for row in 0..segment.rows as u32 {
                     if stored.of_row(row).is_some_and(|id| ids.contains(&id))
                         && !segment.deleted.rows().contains(row)
@@ -152,11 +170,12 @@ impl TableEditor {
             let fields = arrays.iter().map(|array| Field::new("", array.data_type().clone(), true));
             let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
             let batch = RecordBatch::try_new(schema, arrays.into_iter().map(compact).collect())?;
-            let edit = &mut self.edits[segment];
+            let edit = self.edit(segment).await?;
             edit.updated += positions.len() as u64;
             let bytes = edit.updates.entry(columns.to_vec()).or_default().push(batch);
             if self.reserved.try_grow(bytes).is_err() {
-                let mut buffers = self.edits.iter_mut().flat_map(|edit| edit.updates.values_mut());
+                let mut buffers =
+                    self.edits.values_mut().flat_map(|edit| edit.updates.values_mut());
                 buffers.try_for_each(|buffer| buffer.spill(&self.storage.memory))?;
                 self.reserved.free();
             }
@@ -167,17 +186,18 @@ impl TableEditor {
 
     /// Replaces rows with complete new ones, which may sort elsewhere or belong to another day.
     pub async fn replace(&mut self, rows: &[i64], new: RecordBatch) -> Result<()> {
+        let (storage, def, files) = (self.storage.clone(), self.def.clone(), self.files.clone());
         for (segment, positions) in by_segment(rows) {
-            let (storage, def, edit) = (&self.storage, &self.def, &mut self.edits[segment]);
+            let edit = self.edit(segment).await?;
             let stored = match &mut edit.load_ids {
                 Some(stored) => stored,
-                unread => unread.insert(LoadIds::read(&self.files, &edit.segment).await?),
+                unread => unread.insert(LoadIds::read(&files, &edit.segment).await?),
             };
             let id_at = |at: &u32| stored.of_row(RowId::from(rows[*at as usize]).row);
             let ids = positions.values().iter().map(id_at).collect();
             let origin = edit.segment.origin.clone();
             let writer = self.moved.entry(origin).or_insert_with_key(|origin| {
-                let writer = TableWriter::new(storage, def.clone()).inline(MAX_INLINE_ROWS);
+                let writer = TableWriter::new(&storage, def.clone()).inline(MAX_INLINE_ROWS);
                 origin.iter().fold(writer, |writer, name| writer.with_origin(name))
             });
             writer.write_with_load_ids(take_record_batch(&new, &positions)?, ids).await?;
@@ -201,7 +221,7 @@ impl TableEditor {
             changes.push(Change::Conform(self.def.clone()));
             changes.push(Change::Rewrite(self.rewrite.clone()));
         }
-        let written = match self.inserted.finish(&view.apply(&changes)?).await {
+        let written = match self.inserted.finish(&view.apply(&changes).await?).await {
             Ok(written) => written.changes,
             Err(error) => {
                 self.files.discard(&self.rewrite.add).await;
@@ -232,11 +252,11 @@ impl TableEditor {
     }
 
     async fn patch_remaining(&mut self, view: &Snapshot) -> Result<()> {
-        for segment in 0..self.edits.len() {
-            if self.edits[segment].updated > 0 && self.updates_few() {
+        for segment in Vec::from_iter(self.edits.keys().copied()) {
+            if self.edits[&segment].updated > 0 && self.updates_few() {
                 self.move_updated(segment, view).await?;
             }
-            if self.edits[segment].changed() > 0 {
+            if self.edits[&segment].changed() > 0 {
                 self.patch(segment).await?;
             }
         }
@@ -254,7 +274,7 @@ impl TableEditor {
     }
 
     async fn patch_if_complete(&mut self, segment: usize) -> Result<()> {
-        let edit = &self.edits[segment];
+        let edit = &self.edits[&segment];
         let may_yet_move = edit.updated > 0 && self.updates_few();
         match edit.changed() == edit.segment.live_rows() && !may_yet_move {
             true => self.patch(segment).await,
@@ -264,21 +284,22 @@ impl TableEditor {
 
     /// Turns the updates of a segment's rows into their deletion, and a segment of the new rows.
     async fn move_updated(&mut self, segment: usize, view: &Snapshot) -> Result<()> {
-        let (edit, def) = (&mut self.edits[segment], self.files.def.clone());
+        let (files, def) = (self.files.clone(), self.files.def.clone());
+        let edit = self.edit(segment).await?;
         let patch = read_back(RoaringBitmap::new(), std::mem::take(&mut edit.updates)).await?;
-        let old = SegmentFile::fetch(&*self.files.store, &edit.segment).await?;
+        let old = SegmentFile::fetch(&*files.store, &edit.segment).await?;
         let (rows, new) = offload(old.rows, move || patch.updated_rows(&def, &old)).await?;
         edit.deleted |= rows;
         edit.updated = 0;
         let Segment { day, origin, .. } = &*edit.segment;
-        let placement = Placement::of_small(view, self.def.id, new.bytes());
-        let put = self.files.clone().put(new, KeyCheck::Done, *day, origin.clone(), placement);
+        let placement = Placement::of_small(view, files.def.id, new.bytes());
+        let put = files.put(new, KeyCheck::Done, *day, origin.clone(), placement);
         self.rewrite.add.extend(put.await?);
         Ok(())
     }
 
     async fn patch(&mut self, segment: usize) -> Result<()> {
-        let edit = &mut self.edits[segment];
+        let edit = self.edit(segment).await?;
         let (old, deleted) = (edit.segment.clone(), std::mem::take(&mut edit.deleted));
         let buffered = std::mem::take(&mut edit.updates);
         (edit.updated, edit.load_ids) = (0, None);

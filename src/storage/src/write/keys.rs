@@ -56,8 +56,11 @@ pub(super) async fn insertion(
     // The rows that are written again must keep columns that the writer has not heard of.
     let files = TableFiles::new(store, &stored.def);
     let mut displaced = DisplacedRows::default();
-    for segment in &segments {
-        displaced.find(&files, segment, stored.segments_in(segment.day..=segment.day)).await?;
+    if !stored.def.primary_key.is_empty() {
+        for segment in &segments {
+            let older = stored.segments(segment.day..=segment.day).await?;
+            displaced.find(&files, segment, older.iter()).await?;
+        }
     }
     let (replaced, displaced) = (displaced.count(), displaced.delete(&files).await?);
     let insert = Insert { table, segments, checked_at: view.version(), displaced };
@@ -92,7 +95,7 @@ pub(super) async fn still_unmatched(
     latest: &Snapshot,
     claim: &Unmatched,
 ) -> Result<Unmatched> {
-    let overlapping: Vec<_> = claim.possible_matches(latest).cloned().collect();
+    let overlapping = claim.possible_matches(latest).await?;
     if let Some(table) = latest.table_by_id(claim.table).filter(|_| !overlapping.is_empty()) {
         let (primary_key, on_conflict) = (claim.columns.clone(), OnConflict::Replace);
         let def = TableDef { primary_key, on_conflict, ..TableDef::clone(&table.def) };

@@ -4,12 +4,13 @@
 //! here instead, and compaction also leaves alone what an open transaction has changed. No answer
 //! depends on these locks: the commit still finds every conflict, also with other processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use skein_catalog::{SegmentId, Table, TableId};
+use skein_base::error::Result;
+use skein_catalog::{Day, SegmentId, Table, TableId};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, oneshot};
 
 /// How long others wait for the commit of a statement that has ended.
@@ -55,9 +56,15 @@ impl TableLocks {
         SegmentPin(table)
     }
 
-    pub(super) fn is_pinned(&self, segment: SegmentId) -> bool {
-        let pinned = self.pinned.lock();
-        pinned.iter().filter_map(Weak::upgrade).any(|table| table.segment(segment).is_some())
+    /// The pinned segments of a table's day.
+    pub(super) async fn pinned(&self, table: TableId, day: Day) -> Result<HashSet<SegmentId>> {
+        let mut pins: Vec<_> = self.pinned.lock().iter().filter_map(Weak::upgrade).collect();
+        pins.retain(|pin| pin.def.id == table);
+        let mut ids = HashSet::new();
+        for pin in pins {
+            ids.extend(pin.segments(day..=day).await?.iter().map(|segment| segment.id));
+        }
+        Ok(ids)
     }
 }
 

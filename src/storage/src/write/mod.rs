@@ -39,7 +39,7 @@ pub use editor::TableEditor;
 pub use group_commit::SmallInsert;
 pub use keys::without_key;
 pub use lock::{ExpiringLock, SegmentPin, TableLock, TableLocks};
-pub use tiers::{CompactionEffort, due_merges};
+pub use tiers::{CompactionEffort, MergeFinder};
 pub use writer::TableWriter;
 
 use std::sync::Arc;

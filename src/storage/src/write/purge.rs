@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use roaring::RoaringBitmap;
 use skein_base::error::Result;
-use skein_catalog::{Priority, SegmentId, Snapshot, Table, TableId};
+use skein_catalog::{ALL_DAYS, Entry, Priority, Segment, Snapshot, Table, TableId};
 
 use super::table_files::TableFiles;
 use super::{CompactionEffort, Storage, deletion};
@@ -25,11 +25,14 @@ impl Storage {
         effort: CompactionEffort,
     ) -> Result<usize> {
         let mut pinned = 0;
-        for segment in table.segments().filter(|segment| !segment.deleted.is_empty()) {
+        let has_deleted = |entry: &Entry| !entry.segment.deleted.is_empty();
+        for entry in
+            table.entries_where(ALL_DAYS, |own| own.totals.deleted > 0, has_deleted).await?
+        {
             if effort != CompactionEffort::Background
-                || !segment.is_inline() && deletion::may_rewrite(snapshot, table, segment)
+                || !entry.segment.is_inline() && deletion::may_rewrite(snapshot, &entry)
             {
-                pinned += usize::from(!self.purge(table.def.id, segment.id).await?);
+                pinned += usize::from(!self.purge(table.def.id, &entry.segment).await?);
             }
         }
         Ok(pinned)
@@ -52,11 +55,13 @@ impl Storage {
             }
             let files = TableFiles::new(self.catalog.store(), &table.def).with_versions();
             let mut is_clean = true;
-            for segment in table.segments().filter(|segment| seen.insert(segment.id)) {
+            let mut segments = table.segments(ALL_DAYS).await?;
+            segments.retain(|segment| seen.insert(segment.id));
+            for segment in &segments {
                 let stored = reader.stored_columns(segment).await?;
                 if stored.iter().any(|column| files.def.position(*column).is_none()) {
                     is_clean = false;
-                    pinned += usize::from(!self.purge(id, segment.id).await?);
+                    pinned += usize::from(!self.purge(id, segment).await?);
                 }
             }
             if is_clean {
@@ -67,18 +72,18 @@ impl Storage {
     }
 
     /// Writes a segment again, if it is still there. Returns false if it is pinned.
-    async fn purge(&self, table: TableId, segment: SegmentId) -> Result<bool> {
+    async fn purge(&self, table: TableId, segment: &Segment) -> Result<bool> {
         let (_lock, _writing) = (self.locks.lock(table).await, self.catalog.begin_write());
-        if self.locks.is_pinned(segment) {
+        if self.locks.pinned(table, segment.day).await?.contains(&segment.id) {
             return Ok(false);
         }
         let latest = self.catalog.snapshot().await?;
         if let Some(table) = latest.table_by_id(table)
-            && let Some(old) = table.segment(segment)
+            && let Some(Entry { segment: old, .. }) = table.find(segment.day, segment.id).await?
         {
             let files = TableFiles::new(self.catalog.store(), &table.def).with_versions();
-            let new = files.without(old, RoaringBitmap::new(), Priority::Replacement).await?;
-            self.commit_merge(&files, latest.version(), vec![segment], Vec::from_iter(new)).await?;
+            let new = files.without(&old, RoaringBitmap::new(), Priority::Replacement).await?;
+            self.commit_merge(&files, latest.version(), vec![old], Vec::from_iter(new)).await?;
         }
         Ok(true)
     }

@@ -12,7 +12,9 @@ use datafusion::arrow::datatypes::Int64Type;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 use skein_base::error::Result;
-use skein_catalog::{Bound, Change, ColumnDef, ColumnId, Moment, Past, Rewrite, Segment, Snapshot};
+use skein_catalog::{
+    ALL_DAYS, Bound, Change, ColumnDef, ColumnId, Entry, Moment, Past, Rewrite, Segment, Snapshot,
+};
 
 use super::table_files::{TableFiles, hidden_column};
 use super::{Storage, offload};
@@ -65,15 +67,15 @@ impl Storage {
         for table in past.snapshot.tables() {
             let files = TableFiles::new(self.catalog.store(), &table.def);
             let mut rewrite = Rewrite::of(table.def.id);
-            for segment in table.segments() {
+            for Entry { segment, .. } in Vec::from_iter(table.logged(ALL_DAYS)) {
                 let later =
                     later_rows(&files, segment, version as i64).await? - segment.deleted.rows();
-                rewrite.delete.extend((!later.is_empty()).then(|| (segment.id, later.into())));
+                rewrite.delete.extend((!later.is_empty()).then(|| (segment.clone(), later.into())));
             }
             changes.push(Change::Rewrite(rewrite));
         }
-        let snapshot = past.snapshot.apply(&changes)?;
-        self.catalog.hold(&snapshot, latest);
+        let snapshot = past.snapshot.apply(&changes).await?;
+        self.catalog.hold(&snapshot, latest).await?;
         Ok(Past { snapshot, ..past })
     }
 }

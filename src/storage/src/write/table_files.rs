@@ -6,13 +6,12 @@ use datafusion::arrow::array::ArrayRef;
 use object_store::{ObjectStore, ObjectStoreExt};
 use skein_base::error::Result;
 use skein_catalog::{
-    ColumnDef, ColumnId, ColumnType, Priority, Segment, SegmentId, SegmentLocation, Snapshot,
+    ColumnDef, ColumnId, ColumnType, Day, Priority, Segment, SegmentId, SegmentLocation, Snapshot,
     TableDef, TableId,
 };
 use tokio::task::spawn_blocking;
 
 use super::buffer::WriteBuffer;
-use super::days::Day;
 use super::file::{self, EncodedFile};
 use super::patch::Patch;
 use super::sort::{BufferedRows, KeyCheck};
@@ -36,7 +35,7 @@ const MAX_INLINE_TABLE_BYTES: u64 = 16 << 20;
 impl Placement {
     /// Where a few rows go whose buffers have this size.
     pub(super) fn of_small(view: &Snapshot, table: TableId, bytes: usize) -> Self {
-        let held = view.table_by_id(table).map_or(0, |table| table.inline_bytes());
+        let held = view.table_by_id(table).map_or(0, |table| table.totals().inline_bytes);
         match bytes <= MAX_INLINE_WRITE_BYTES && held < MAX_INLINE_TABLE_BYTES {
             true => Self::Inline,
             false => Self::File(Priority::Normal),

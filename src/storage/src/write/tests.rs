@@ -23,7 +23,7 @@ use skein_catalog::{
 
 use super::table_files::TableFiles;
 use super::writer::{WriteOutcome, WriterLimits};
-use super::{CompactionEffort, SmallInsert, Storage, TableWriter, due_merges};
+use super::{CompactionEffort, MergeFinder, SmallInsert, Storage, TableWriter};
 
 const HOUR: i64 = 3_600_000_000;
 const TIME: ColumnId = ColumnId(1);
@@ -104,7 +104,8 @@ impl Fixture {
         let files = TableFiles { store: self.catalog.store().clone(), def: self.def.clone() };
         let snapshot = self.catalog.snapshot().await.unwrap();
         let mut segments = Vec::new();
-        for segment in snapshot.table_by_id(self.def.id).unwrap().segments() {
+        let table = snapshot.table_by_id(self.def.id).unwrap();
+        for segment in &table.segments(skein_catalog::ALL_DAYS).await.unwrap() {
             let mut rows = Vec::new();
             for batch in files.read(segment, self.def.columns.clone()).await.unwrap() {
                 let batch = batch.unwrap();
@@ -202,7 +203,11 @@ async fn much_distinct_text_is_cut_between_key_groups_and_not_merged_again() {
         let snapshot = table.catalog.snapshot().await.unwrap();
         let table = snapshot.table_by_id(table.def.id).unwrap();
         assert!(
-            due_merges(&snapshot, table, CompactionEffort::Full, chrono::Utc::now()).is_empty(),
+            MergeFinder::default()
+                .due_merges(&snapshot, table, CompactionEffort::Full)
+                .await
+                .unwrap()
+                .is_empty(),
             "{case}"
         );
     }

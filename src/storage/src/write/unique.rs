@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use object_store::ObjectStore;
 use skein_base::error::Result;
-use skein_catalog::{Insert, OnConflict, Segment, Table, TableDef};
+use skein_catalog::{ALL_DAYS, Insert, OnConflict, Segment, Table, TableDef};
 
 use super::keys;
 use super::table_files::TableFiles;
@@ -19,14 +19,15 @@ pub(super) async fn check(
     table: &Table,
     insert: &Insert,
 ) -> Result<()> {
-    for index in table.def.unique_indexes() {
+    for index in Vec::from_iter(table.def.unique_indexes()) {
         let keyed = TableDef {
             primary_key: index.columns(),
             key_name: Some(index.name.clone()),
             on_conflict: OnConflict::Error,
             ..TableDef::clone(&table.def)
         };
-        let (files, mut earlier) = (TableFiles::new(store, &keyed), remaining(table, insert));
+        let (files, mut earlier) =
+            (TableFiles::new(store, &keyed), remaining(table, insert).await?);
         for new in &insert.segments {
             let overlaps = |old: &&Arc<Segment>| old.overlaps(new, &keyed, &keyed.primary_key);
             let others = earlier.iter().filter(overlaps).cloned().collect();
@@ -38,9 +39,11 @@ pub(super) async fn check(
 }
 
 /// The table's segments without the rows that the insert replaces.
-fn remaining(table: &Table, Insert { displaced, .. }: &Insert) -> Vec<Arc<Segment>> {
-    let deleted: HashMap<_, _> = displaced.delete.iter().map(|(id, rows)| (*id, rows)).collect();
-    let kept = table.segments().filter(|old| displaced.remove.iter().all(|gone| gone.id != old.id));
+async fn remaining(table: &Table, Insert { displaced, .. }: &Insert) -> Result<Vec<Arc<Segment>>> {
+    let stored = table.segments(ALL_DAYS).await?;
+    let deleted: HashMap<_, _> =
+        displaced.delete.iter().map(|(old, rows)| (old.id, rows)).collect();
+    let kept = stored.iter().filter(|old| displaced.remove.iter().all(|gone| gone.id != old.id));
     let kept = kept.map(|old| match deleted.get(&old.id) {
         Some(rows) => {
             let deleted = (old.deleted.rows() | rows.rows()).into();
@@ -48,5 +51,5 @@ fn remaining(table: &Table, Insert { displaced, .. }: &Insert) -> Vec<Arc<Segmen
         }
         None => old.clone(),
     });
-    kept.chain(displaced.add.iter().cloned()).collect()
+    Ok(kept.chain(displaced.add.iter().cloned()).collect())
 }

@@ -11,11 +11,11 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use skein_base::error::{Result, bail};
 use skein_base::memory::Budget;
 use skein_base::types;
-use skein_catalog::{Change, Priority, Segment, Snapshot, TableDef};
+use skein_catalog::{Change, Day, Priority, Segment, Snapshot, TableDef};
 use tokio::task::JoinHandle;
 
 use super::buffer::WriteBuffer;
-use super::days::{self, Day};
+use super::days;
 use super::sort::KeyCheck;
 use super::table_files::{BATCH_ROWS, Placement, TableFiles};
 use super::{Storage, keys, offload};

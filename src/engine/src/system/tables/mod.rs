@@ -32,13 +32,13 @@ const PG_POLICY: u32 = 3256;
 const PG_PROC: u32 = 1255;
 const PG_REWRITE: u32 = 2618;
 
-pub(super) fn rows(table: &Name, environment: &Arc<Environment>) -> Result<Vec<Row>> {
+pub(super) async fn rows(table: &Name, environment: &Arc<Environment>) -> Result<Vec<Row>> {
     let inventory = &*environment.inventory();
     Ok(match table.name.as_str() {
         "cache" => storage::cache(environment),
         "loads" => storage::loads(environment),
-        "partitions" => storage::partitions(environment),
-        "segments" => storage::segments(environment),
+        "partitions" => storage::partitions(environment).await?,
+        "segments" => storage::segments(environment).await?,
         "table_options" => storage::table_options(environment),
         "pg_am" => server::access_methods(),
         "pg_attrdef" => relations::defaults(inventory, environment)?,

@@ -20,13 +20,13 @@ use crate::system::table::{Row, row};
 
 pub(in crate::system) fn stored_bytes(table: &TableDef, environment: &Environment) -> u64 {
     let table = environment.snapshot.table_by_id(table.id);
-    table.into_iter().flat_map(|table| table.segments()).map(|segment| segment.bytes).sum()
+    table.map_or(0, |table| table.totals().bytes)
 }
 
 /// `None` unless the user may read the table: unlike PostgreSQL's estimate, the count is exact.
 fn row_count(table: &TableDef, environment: &Environment) -> Option<u64> {
-    let segments = environment.snapshot.table_by_id(table.id)?.segments();
-    environment.rights().may_read(table).then(|| segments.map(|segment| segment.live_rows()).sum())
+    let totals = environment.snapshot.table_by_id(table.id)?.totals();
+    environment.rights().may_read(table).then(|| totals.live_rows())
 }
 
 pub(super) fn classes(inventory: &Inventory, environment: &Arc<Environment>) -> Vec<Row> {

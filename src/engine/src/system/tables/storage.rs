@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
-use skein_catalog::{Author, Bound, ColumnType, Commit, Name, Segment, Table, TableDef};
+use skein_base::error::Result;
+use skein_catalog::{ALL_DAYS, Author, Bound, ColumnType, Commit, Name, Segment, Table, TableDef};
 
 use crate::environment::{Environment, portable};
 use crate::system::table::{Row, row};
@@ -51,28 +52,28 @@ pub(super) fn table_options(environment: &Environment) -> Vec<Row> {
         .collect()
 }
 
-pub(super) fn partitions(environment: &Environment) -> Vec<Row> {
+pub(super) async fn partitions(environment: &Environment) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (name, table) in readable(environment) {
-        for (day, segments) in &table.segments().chunk_by(|segment| segment.day) {
-            let segments = segments.collect_vec();
+    for (name, table) in readable(environment).collect_vec() {
+        for (day, totals) in table.totals_by_day().await? {
             rows.push(row! {
                 table_name: name,
                 day: day,
-                segments: segments.len(),
-                rows: segments.iter().map(|segment| segment.live_rows()).sum::<u64>(),
-                bytes: segments.iter().map(|segment| segment.bytes).sum::<u64>(),
+                segments: totals.segments,
+                rows: totals.live_rows(),
+                bytes: totals.bytes,
             });
         }
     }
-    rows
+    Ok(rows)
 }
 
-pub(super) fn segments(environment: &Environment) -> Vec<Row> {
-    let of_table = |(name, table): (String, &Table)| {
-        let row = |segment: &Segment| {
-            let (min_ts, max_ts) = time_range(&table.def, segment).unzip();
-            row! {
+pub(super) async fn segments(environment: &Environment) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for (name, table) in readable(environment).collect_vec() {
+        for segment in table.segments(ALL_DAYS).await? {
+            let (min_ts, max_ts) = time_range(&table.def, &segment).unzip();
+            rows.push(row! {
                 table_name: name,
                 day: segment.day,
                 path: segment.path().map(ToString::to_string),
@@ -81,11 +82,10 @@ pub(super) fn segments(environment: &Environment) -> Vec<Row> {
                 min_ts: min_ts,
                 max_ts: max_ts,
                 deleted: segment.deleted.rows().iter().collect_vec(),
-            }
-        };
-        table.segments().map(|segment| row(segment)).collect_vec()
-    };
-    readable(environment).flat_map(of_table).collect()
+            });
+        }
+    }
+    Ok(rows)
 }
 
 fn time_range(table: &TableDef, segment: &Segment) -> Option<(DateTime<Utc>, DateTime<Utc>)> {
