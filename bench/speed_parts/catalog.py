@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import milliseconds, query_ms, serve, stored_bytes
+from harness import query_ms, serve, stored_bytes
 from tables import table
 from workload.dataset import Dataset
 
@@ -64,19 +64,24 @@ def measure(skein: str, store: Path, per_day: int) -> Iterator[tuple[str, float]
     with serve(skein, store) as server, server.connect() as connection:
         connection.execute("SELECT 1")
         yield "`skein serve` until its first answer, ms", (time.perf_counter() - began) * 1000
-        plan: list[Any] = []
-        yield "A day's first plan, ms", milliseconds(lambda: plan.extend(connection.execute(PLAN)))
-        if f"segments={per_day} of" not in str(plan):
+        yield "`skein serve` until its first answer, CPU ms", cpu_ms(server.pid)
+        cases = ("A day's first plan", PLAN, 1), ("A later plan", PLAN, PLANS)
+        for name, statement, count in *cases, ("A one-row INSERT", INSERT, 1):
+            cpu = cpu_ms(server.pid)
+            times = [query_ms(connection, statement) for _ in range(count)]
+            yield f"{name}, ms", statistics.median(times)
+            yield f"{name}, CPU ms", (cpu_ms(server.pid) - cpu) / count
+        if f"segments={per_day} of" not in str(plan := connection.execute(PLAN).fetchall()):
             raise SystemExit(f"the plan does not read one day: {plan}")
-        yield (
-            "A later plan, ms",
-            statistics.median(query_ms(connection, PLAN) for _ in range(PLANS)),
-        )
-        yield "A one-row INSERT, ms", query_ms(connection, INSERT)
         yield "Resident memory, MB", server.memory_gb("VmRSS") * 1000
     newest = max((store / "checkpoints").iterdir())
     yield "The checkpoint, kB", newest.stat().st_size / 1e3
     yield "Manifests, MB", stored_bytes(store / "manifests") / 1e6
+
+
+def cpu_ms(pid: int) -> float:
+    """By the clock that Linux keeps for each process."""
+    return time.clock_gettime(~pid << 3 | 2) * 1000
 
 
 def children_cpu_ms() -> float:
