@@ -132,8 +132,8 @@ async fn format_2_has_its_sequences_keys_and_policies() {
 #[tokio::test]
 async fn format_2_has_its_manifests() {
     let store = copy_of("format-2");
-    let days = ["sql", "-c", "COPY (SELECT count(*), sum(n) FROM days) TO STDOUT"];
-    assert_eq!(run(store.path(), &days).unwrap(), "65\t2116\n");
+    let days = ["sql", "-c", "SELECT count(*) || ' sum to ' || sum(n) FROM days"];
+    assert!(run(store.path(), &days).unwrap().contains("65 sum to 2116"));
     fs::remove_dir_all(store.path().join("manifests")).unwrap();
     assert!(run(store.path(), &days).unwrap_err().contains(".json.zst is damaged: it is missing"));
 }
