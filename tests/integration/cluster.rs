@@ -127,6 +127,18 @@ async fn each_kind_of_function_runs_on_the_workers_in_the_sessions_time_zone() {
 }
 
 #[tokio::test]
+async fn a_worker_tells_series_apart_by_columns_that_its_first_query_did_not_read() {
+    let (server, _workers) = Server::cluster::<1>();
+    let client = forcing(&server).await;
+    let points = "INSERT INTO metrics (ts, metric, tags, value)
+                  SELECT timestamptz '2024-01-01' + n * interval '1 hour', 'cpu', jsonb_build_object('host', n / 6), 1
+                  FROM generate_series(0, 23) AS n";
+    rows(&client, points).await;
+    assert_eq!(rows(&client, "SELECT metric, max(ts) FROM metrics GROUP BY 1").await.len(), 1);
+    assert_eq!(rows(&client, "SELECT tags, max(ts) FROM metrics GROUP BY 1").await.len(), 4);
+}
+
+#[tokio::test]
 async fn warm_workers_serve_any_front_end_and_keep_most_segments_when_a_third_joins() {
     let (server, [first, second]) = Server::cluster();
     assert_eq!(slices(&filled(&server).await, BY_BROWSER).await, [0, DAYS]);

@@ -105,6 +105,17 @@ async fn joins_windows_and_distinct_counts_run_on_the_workers() {
         is_on_workers(&plan, "HashJoinExec") && plan.contains("NetworkBroadcastExec"),
         "{plan}"
     );
+    let unions = [
+        "SELECT page, count(*) FROM (SELECT page FROM events UNION ALL SELECT page FROM pages UNION ALL SELECT 'x') u
+         GROUP BY 1 ORDER BY 1",
+        "SELECT ms, sum(n) FROM (SELECT ms, count(*) AS n FROM events GROUP BY 1
+                                 UNION ALL SELECT ms, max(id) FROM events GROUP BY 1) u GROUP BY 1 ORDER BY 1",
+        "SELECT page FROM events WHERE ms = 1 UNION ALL SELECT section FROM pages ORDER BY 1",
+    ];
+    for query in unions {
+        let plan = same_in("always", &client, query).await;
+        assert!(plan.starts_with("GatherExec") && !plan.contains(", segments=6\n"), "{plan}");
+    }
     // Most partitions have nothing to build on, and never read their share of the other side.
     let rare = "SELECT max(e.text) FROM orders JOIN (SELECT id, md5(id::text) || md5(page) AS text FROM events) e
                 ON event = id AND upper(text) > '' WHERE event % 1000000 = 2";
@@ -137,6 +148,7 @@ async fn what_cannot_be_divided_or_sent_still_answers_as_one_node() {
         "SELECT count(*) FROM (SELECT id FROM events UNION SELECT event FROM orders) u",
         "SELECT ms % 2, count(*), sum(id) FROM events GROUP BY ROLLUP (ms % 2) ORDER BY 1",
         "SELECT count(*) FROM (SELECT FROM events, (VALUES (1), (2)) v) c",
+        "SELECT ms, max(id) FROM events GROUP BY 1 ORDER BY 1 LIMIT 4294967296",
         "SELECT count(*) FROM (SELECT id FROM events OFFSET 299990) e",
         "SELECT id FROM events ORDER BY ms DESC, id OFFSET 250000 LIMIT 3",
         "SELECT id, repeat(page, 8) FROM events ORDER BY ms, id",

@@ -87,9 +87,18 @@ impl Admission {
     /// The ticket of a plan that is about to start. `is_queued` is true while the plan waits for a
     /// slot. Without it the plan takes no slot, and only moves to the heavy threads.
     pub fn ticket(self: &Arc<Self>, is_queued: Option<Arc<AtomicBool>>) -> Arc<Ticket> {
-        let (admission, (rows, thread_time, reader, admitted, slot)) =
+        let (admission, (rows, thread_time, waiting, was_served, admitted, slot)) =
             (self.clone(), Default::default());
-        Arc::new(Ticket { admission, rows, thread_time, reader, is_queued, admitted, slot })
+        Arc::new(Ticket {
+            admission,
+            rows,
+            thread_time,
+            waiting,
+            was_served,
+            is_queued,
+            admitted,
+            slot,
+        })
     }
 
     /// Runs as a task of its own, because a slot that came to a stream which nobody polls would be
@@ -131,20 +140,14 @@ pub struct Ticket {
     admission: Arc<Admission>,
     rows: AtomicUsize,
     thread_time: Mutex<Duration>,
-    reader: Mutex<ReaderState>,
+    /// Each reader that waits for rows holds a clone.
+    waiting: Arc<()>,
+    /// Whether a reader has got rows since idleness was last checked.
+    was_served: AtomicBool,
     is_queued: Option<Arc<AtomicBool>>,
     /// Cancelled once the plan has a slot.
     admitted: CancellationToken,
     slot: OnceLock<AbortOnDropHandle<()>>,
-}
-
-/// What the reader of a plan's rows last did.
-#[derive(Clone, Copy, Default)]
-enum ReaderState {
-    Waiting,
-    #[default]
-    Served,
-    Away,
 }
 
 impl Ticket {
@@ -153,14 +156,16 @@ impl Ticket {
         self: Arc<Self>,
         start: impl FnOnce() -> PlanResult<SendableRecordBatchStream>,
     ) -> PlanResult<SendableRecordBatchStream> {
+        self.was_served.store(true, Relaxed);
         let mut rows = TICKET.sync_scope(self.clone(), start)?;
-        let schema = rows.schema();
+        let (schema, mut waiting) = (rows.schema(), None);
         let rows = stream::poll_fn(move |context| {
-            *self.reader.lock() = ReaderState::Waiting;
+            waiting.get_or_insert_with(|| self.waiting.clone());
             let _threads = self.heavy_threads().map(Handle::enter);
             let next = TICKET.sync_scope(self.clone(), || rows.poll_next_unpin(context));
             if next.is_ready() {
-                *self.reader.lock() = ReaderState::Served;
+                self.was_served.store(true, Relaxed);
+                waiting.take();
             }
             next
         });
@@ -171,14 +176,8 @@ impl Ticket {
         self.rows.load(Relaxed) <= HEAVY_ROWS && *self.thread_time.lock() <= QUICK_TIME
     }
 
-    /// Whether the reader has not asked for rows since the last call.
+    /// Whether no reader has asked for rows since the last call.
     fn is_idle(&self) -> bool {
-        let mut reader = self.reader.lock();
-        match *reader {
-            ReaderState::Waiting => {}
-            ReaderState::Served => *reader = ReaderState::Away,
-            ReaderState::Away => return true,
-        }
-        false
+        Arc::strong_count(&self.waiting) == 1 && !self.was_served.swap(false, Relaxed)
     }
 }

@@ -111,6 +111,8 @@ impl Codec {
             LOST_IN_WINDOWS.iter().any(|lost| text.contains(lost))
         };
         if outline(&rebuilt) != outline(node)
+            // The library turns a limit into an operator that is encoded with 32 bits.
+            || node.fetch().is_some_and(|rows| u32::try_from(rows).is_err())
             || node.downcast_ref().is_some_and(is_reversed)
             || window_functions(&**node).iter().any(is_lossy)
             || !window_functions(&**node).is_empty() && !has_sorted_input(&rebuilt)?

@@ -130,11 +130,11 @@ impl Share {
             read.segments.iter().map(|segment| narrow(segment, &table.def)).collect_vec()
         };
         let own = self.segments.iter().map(|&at| &reads[0].segments[at]);
-        let narrowed = || own.clone().map(|segment| narrow(segment, main)).collect();
+        let own_segments = || own.clone().map(|segment| narrow(segment, main)).collect();
         let (first, part) = match (leaf, slices.get()) {
-            (TableLeaf::Scan(_), _) => (narrowed(), Part::Rows),
+            (TableLeaf::Scan(_), _) => (own_segments(), Part::Rows),
             (TableLeaf::KeyGroups(scan, _), _) => (
-                narrowed(),
+                own_segments(),
                 Part::KeyGroups(self.segments.iter().map(|&at| scan.indexes[at]).collect()),
             ),
             _ if leaf.is_divided_by_key() => (
@@ -279,7 +279,8 @@ impl SerializedLeaf {
 /// The table with only the columns that are `read`, and those that its rows are laid out by.
 fn narrowed(table: &TableDef, read: &[ColumnDef]) -> TableDef {
     let read = read.iter().map(|column| column.id);
-    let kept: HashSet<_> = read.chain(table.partition_by).chain(table.cluster_by.clone()).collect();
+    let layout = table.partition_by.iter().chain(&table.cluster_by).chain(&table.order_by);
+    let kept: HashSet<_> = read.chain(layout.copied()).collect();
     TableDef {
         id: table.id,
         columns: table.columns.iter().filter(|column| kept.contains(&column.id)).cloned().collect(),

@@ -29,6 +29,7 @@ mod gather;
 mod leaf;
 mod placement;
 mod pool;
+mod prepare;
 mod rule;
 mod stages;
 mod task;

@@ -8,18 +8,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result as PlanResult;
+use datafusion::physical_expr::Partitioning;
 use datafusion::physical_expr::expressions::UnKnownColumn;
-use datafusion::physical_expr::{AcrossPartitions, Partitioning};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
@@ -30,6 +28,7 @@ use super::Plan;
 use super::codec::window_functions;
 use super::gather::GatherExec;
 use super::leaf::TableLeaf;
+use super::prepare::{is_ordered, partitions, prepared};
 use super::stages::{StagePlanner, coalesced, is_merge};
 use crate::runtime::is_join;
 use crate::splice::Mode;
@@ -106,9 +105,14 @@ impl Distribute {
         let inputs = children.iter().enumerate().map(|(at, child)| {
             let received = child.received.clone()?;
             // Nothing is known of the order and the values of rows that come from another stage.
-            let may_be_remote = is_shuffle(&received) || is_merge(node) || is_join(node) && at == 0;
             let unknown = EmptyExec::new(received.schema()).with_partitions(partitions(&received));
-            Some(if may_be_remote { Arc::new(unknown) } else { received })
+            Some(match received.output_partitioning().clone() {
+                hash if is_shuffle(&received) => {
+                    Arc::new(RepartitionExec::try_new(Arc::new(unknown), hash).ok()?)
+                }
+                _ if is_merge(node) || is_join(node) && at == 0 => Arc::new(unknown),
+                _ => received,
+            })
         });
         inputs.collect::<Option<Vec<_>>>().map(|inputs| codec.read_back(node, &inputs)).transpose()
     }
@@ -130,7 +134,7 @@ impl Distribute {
         if self.mode == Mode::Always && self.planner.pool.live().is_empty() {
             bail!(SystemError, "skein.distribute is always, and no worker answers");
         }
-        let sent = coalesced(with_limits_before_broadcast(node.clone())?);
+        let sent = coalesced(prepared(node.clone())?);
         let gather = Arc::new(GatherExec::new(sent, self.planner.clone(), self.mode)?);
         if is_single || is_root {
             return Ok(gather);
@@ -147,38 +151,8 @@ impl Distribute {
     }
 }
 
-fn partitions(node: &Plan) -> usize {
-    node.output_partitioning().partition_count()
-}
-
 fn is_shuffle(node: &Plan) -> bool {
     node.is::<RepartitionExec>() && matches!(node.output_partitioning(), Partitioning::Hash(..))
-}
-
-/// Whether the operator above may count on an order within each partition.
-fn is_ordered(node: &Plan) -> bool {
-    let known = node.equivalence_properties();
-    let differs = |across: &AcrossPartitions| *across == AcrossPartitions::Heterogeneous;
-    !known.oeq_class().is_empty()
-        || known.constants().iter().any(|own| differs(&own.across_partitions))
-}
-
-/// The library would broadcast all rows of a join's build side and then apply its limit in each task,
-/// where it would keep different rows.
-fn with_limits_before_broadcast(plan: Plan) -> PlanResult<Plan> {
-    let lift = |node: Plan| {
-        let mut children = node.children().into_iter().cloned().collect_vec();
-        let build = children.first().filter(|_| is_join(&node));
-        let build = build.and_then(|build| build.downcast_ref::<CoalescePartitionsExec>());
-        let Some((rows, fetch)) = build.and_then(|own| Some((own.input().clone(), own.fetch()?)))
-        else {
-            return Ok(Transformed::no(node));
-        };
-        let rows = Arc::new(CoalescePartitionsExec::new(rows));
-        children[0] = Arc::new(GlobalLimitExec::new(rows, 0, Some(fetch)));
-        replace_children_if_necessary(node, children).map(Transformed::yes)
-    };
-    plan.transform_up(lift).data()
 }
 
 impl PhysicalOptimizerRule for Distribute {

@@ -27,7 +27,7 @@ use skein_storage::scan::SegmentReader;
 
 use super::Plan;
 use super::codec::Codec;
-use super::transport::{TaskError, marked_schema, marker, unmarked_row};
+use super::transport::{TaskError, marked_schema, marker, unmarked};
 use super::unread::release_unread_probes;
 use crate::runtime::{Execution, enforce_limits};
 
@@ -140,7 +140,7 @@ impl Leaf for Task {
             || Err(error!(InternalError, "the work failed unexpectedly; see its log").into());
         let rows = AssertUnwindSafe(rows).catch_unwind().map(move |batch| {
             let batch = batch.unwrap_or_else(|_| panicked());
-            batch.and_then(|batch| Ok(unmarked_row(batch, &schema)?)).map_err(TaskError::encode)
+            batch.and_then(|batch| Ok(unmarked(batch, &schema)?)).map_err(TaskError::encode)
         });
         let end = async move {
             self.update_counts();

@@ -32,7 +32,7 @@ pub(super) fn marked_schema(schema: &Schema) -> SchemaRef {
     Arc::new(Schema::new(fields.chain([is_marker]).collect_vec()))
 }
 
-pub(super) fn unmarked_row(rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub(super) fn unmarked(rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let (_, mut columns, len) = rows.into_parts();
     columns.push(Arc::new(BooleanArray::from(BooleanBuffer::new_unset(len))));
     Ok(RecordBatch::try_new(schema.clone(), columns)?)
@@ -156,7 +156,7 @@ mod tests {
         let rows =
             RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![7])) as _)]).unwrap();
         let schema = marked_schema(&rows.schema());
-        let sent = [unmarked_row(rows.clone(), &schema).unwrap(), marker(&schema).unwrap()];
+        let sent = [unmarked(rows.clone(), &schema).unwrap(), marker(&schema).unwrap()];
         let receive = |sent: &[RecordBatch]| {
             received(stream::iter(sent.to_vec()).map(Ok).boxed(), worker(1)).try_collect::<Vec<_>>()
         };
