@@ -51,7 +51,7 @@ fn store_message(error: &object_store::Error) -> String {
     if let Some(failure) = WriteFailure::within(error) {
         return failure.to_string();
     }
-    let (request, cause) = (without_xml(&error.to_string()), cause_of(error));
+    let (request, cause) = (without_secrets(&error.to_string()), cause_of(error));
     if request.contains(&cause) { request } else { format!("{request}: {cause}") }
 }
 
@@ -59,14 +59,30 @@ fn store_message(error: &object_store::Error) -> String {
 pub fn cause_of(error: &object_store::Error) -> String {
     let outermost: &dyn std::error::Error = error;
     let causes = std::iter::successors(Some(outermost), |error| error.source());
-    without_xml(&causes.last().unwrap_or(outermost).to_string())
+    without_secrets(&causes.last().unwrap_or(outermost).to_string())
 }
 
-/// Keeps only the code and message of an S3 error's body, whose rest may quote keys and signatures.
+/// Drops the query of a request's URL, where Azure's shared access signature lies.
+fn without_secrets(text: &str) -> String {
+    let bare = |word: &str| {
+        word.split_once('?').filter(|_| word.starts_with("http")).map(|(url, _)| url.to_owned())
+    };
+    let text = without_xml(text);
+    text.split_whitespace()
+        .map(|word| bare(word).unwrap_or(word.into()))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// Keeps only the code and message of a bucket's error, whose rest may quote keys and signatures.
 fn without_xml(text: &str) -> String {
     let Some((before, body)) = text.split_once('<') else { return text.into() };
     let element = |name: &str| Some(body.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-    let parts = [Some(before.trim_end_matches([':', ' '])), element("Code"), element("Message")];
+    let parts = [
+        Some(before.trim_end_matches([':', ' ', '\u{feff}'])),
+        element("Code"),
+        element("Message"),
+    ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
 }
 

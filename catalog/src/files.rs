@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::ready;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutOptions};
@@ -59,7 +60,10 @@ impl Files {
             Some(local) => local.paths_after(folder.into(), offset).await?,
             None => {
                 let listing = self.store.list_with_offset(Some(&folder.into()), &offset);
-                listing.map_ok(|file| file.location).try_collect().await?
+                // Azurite ignores the offset.
+                let later =
+                    |file: ObjectMeta| ready(Ok(Some(file.location).filter(|p| *p > offset)));
+                listing.try_filter_map(later).try_collect().await?
             }
         })
     }

@@ -64,7 +64,7 @@ pub use error::{Conflict, Error, Result, cause_of};
 pub use history::{Author, Commit, HistoryWindow, Moment};
 pub use index::{Constraint, Index, IndexKey, IndexValue};
 pub use load::{Load, Marks};
-pub use local::{LocalStore, WriteFailure};
+pub use local::{LocalStore, STAGING, WriteFailure};
 pub use lock::{ExclusiveLock, Lock};
 pub use manifest::{Manifest, ManifestId};
 pub use past::Past;

@@ -31,7 +31,7 @@ use crate::reserve::{DiskSpace, Priority, Reserve};
 pub(crate) const RECORDS: &str = "log";
 pub(crate) const CHECKPOINTS: &str = "checkpoints";
 /// The folder of files that have no name yet. A crash may leave some there.
-pub(crate) const STAGING: &str = "staging";
+pub const STAGING: &str = "staging";
 
 #[derive(Debug)]
 pub struct LocalStore {

@@ -1,15 +1,26 @@
 """Processes of skein that end with their test, and see none of the caller's settings."""
 
+import contextlib
+import functools
 import os
 import re
 import subprocess
+import threading
+import uuid
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import psycopg
 import pytest
+from proxy import Proxy
+from remotes import SERVERS, Remote
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
+
+DAYS = 10
+BY_PAGE = "SELECT page, count(*) FROM hits WHERE ts >= '2024-03-{:02}' GROUP BY 1 ORDER BY 1"
+ALL = [("a", 2 * DAYS), ("b", DAYS)]
 
 
 @dataclass
@@ -66,6 +77,53 @@ def skein(tmp_path):
     for process in skein.started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[[str], Remote]]:
+    """Starts each kind of server when it is first asked for."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda kind: SERVERS[kind](stack, tmp_path_factory.mktemp(kind)))
+
+
+@pytest.fixture
+def remote(
+    request: pytest.FixtureRequest, servers: Callable[[str], Remote], skein: Skein
+) -> Remote:
+    """MinIO, unless the test names other kinds."""
+    remote = servers(getattr(request, "param", "s3"))
+    skein.env |= remote.env(remote.port)
+    return remote
+
+
+@pytest.fixture
+def proxy(remote: Remote, skein: Skein) -> Iterator[Proxy]:
+    with Proxy(remote.port) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
+        skein.env |= remote.env(proxy.server_port)
+        yield proxy
+        proxy.shutdown()
+
+
+@pytest.fixture
+def folder() -> str:
+    """A path that no other test uses."""
+    return str(uuid.uuid4())
+
+
+@pytest.fixture
+def store(remote: Remote, skein: Skein, folder: str) -> str:
+    """Puts skein's store in `remote`, at the path that is returned."""
+    skein.env |= {"SKEIN_DATA": f"{remote.root}/{folder}/a store", "SKEIN_UPKEEP_INTERVAL": "0"}
+    return f"{folder}/a store"
+
+
+@pytest.fixture
+def loaded(skein: Skein, store: str, tmp_path: Path) -> Path:
+    lines = [f"2024-03-{day:02} 12:00,{page}\n" for day in range(1, DAYS + 1) for page in "aab"]
+    (tmp_path / "hits.csv").write_text("ts,post_pagename\n" + "".join(lines))
+    skein.succeed("load", "hits", tmp_path / "hits.csv")
+    return tmp_path / "hits.csv"
 
 
 def certificates(folder, name):

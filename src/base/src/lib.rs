@@ -9,6 +9,7 @@
 //! | [`memory`]    | An engine's memory budget and spill space                          |
 //! | [`cache`]     | The one cache, for decoded columns, slice states and answers       |
 //! | [`admission`] | The queue and the threads of heavy queries                         |
+//! | [`remote`]    | The URLs and clients of buckets and HDFS                           |
 //! | [`exec`]      | Building blocks for plan nodes                                     |
 
 pub mod admission;
@@ -18,6 +19,7 @@ pub mod copy;
 pub mod error;
 pub mod exec;
 pub mod memory;
+pub mod remote;
 mod resources;
 pub mod types;
 

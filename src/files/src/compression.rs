@@ -54,6 +54,8 @@ impl Read for Decoder {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).map_err(|cause| match cause.raw_os_error() {
             Some(_) => cause,
+            // A remote store has failed.
+            None if cause.get_ref().is_some_and(|inner| inner.is::<Error>()) => cause,
             None if cause.to_string().contains("memory") => io::Error::other(error!(
                 ProgramLimitExceeded,
                 "needs more than 128 MiB to be unpacked; unpack it first"

@@ -1,22 +1,30 @@
 //! A file to read, and the ways of opening one: as stored, unzipped, as text, or member by member.
+//!
+//! Only this module knows whether a file is local or remote, so every reader takes both.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::ops::ControlFlow;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::ffi::OsString;
+use std::fs::{File, Permissions};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::{ControlFlow, Range};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
-use skein_base::error::{Error, Result, error};
+use itertools::Itertools;
+use skein_base::error::{Error, Result, SqlState, error};
+use skein_base::remote::RemoteUrl;
 use tempfile::TempDir;
 use zip::ZipArchive;
 
+pub use super::metadata::FileStamp;
+
 use super::compression::{self, unpacked_name};
 use super::decompression_limit::RatioMeter;
+use super::metadata::Metadata;
+use super::remote::{ObjectReader, RemotePath};
 use super::{FileAccess, hive};
 
 const PARQUET_MAGIC: [u8; 4] = *b"PAR1";
@@ -28,7 +36,9 @@ const READ_SIZE: usize = 256 << 10;
 pub struct InputFile {
     /// The name that messages show.
     pub name: Arc<str>,
+    /// For a remote file its URL, which serves only to tell its name and its folder.
     pub path: PathBuf,
+    remote: Option<RemotePath>,
     /// Keeps a copy of standard input, or an archive's members, on disk while they are needed.
     scratch: Option<Arc<TempDir>>,
     pub access: FileAccess,
@@ -36,30 +46,58 @@ pub struct InputFile {
     pub(crate) depth: usize,
 }
 
-/// The metadata that shows that a file has changed, without reading it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FileStamp {
-    pub inode: u64,
-    pub length: u64,
-    pub modified: SystemTime,
-}
+/// A file's bytes as they are stored.
+pub trait Stored: Read + Seek {}
+
+impl<T: Read + Seek> Stored for T {}
 
 impl InputFile {
+    /// A local file or folder.
     pub fn new(path: &Path, access: &FileAccess) -> Self {
-        let name = path.to_string_lossy().into();
-        Self { name, path: path.into(), scratch: None, access: access.clone(), depth: 0 }
+        let (name, access) = (path.to_string_lossy().into(), access.clone());
+        Self { name, path: path.into(), remote: None, scratch: None, access, depth: 0 }
     }
 
-    /// The files and folders that a path or a glob names.
+    fn at(remote: RemotePath, access: &FileAccess) -> Self {
+        let local = Self::new(remote.url.to_string().as_ref(), access);
+        Self { remote: Some(remote), ..local }
+    }
+
+    /// The files and folders that a path, a URL or a glob names.
     pub(crate) fn matching(written: &str, access: &FileAccess) -> Result<Vec<Self>> {
-        let paths = access.expand(written).map_err(|error| error.at(written))?.into_iter();
-        Ok(paths.map(|(path, depth)| Self { depth, ..Self::new(&path, access) }).collect())
+        let with_name = |error: Error| error.at(written);
+        Ok(match RemoteUrl::parse(written)? {
+            Some(url) => (access.expand_url(&url).map_err(with_name)?.into_iter())
+                .map(|(remote, depth)| Self { depth, ..Self::at(remote, access) })
+                .collect(),
+            None => (access.expand(written).map_err(with_name)?.into_iter())
+                .map(|(path, depth)| Self { depth, ..Self::new(&path, access) })
+                .collect(),
+        })
+    }
+
+    /// What the arguments of a command name. The shell has expanded their globs, but for URLs'.
+    pub fn of_arguments(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let named = paths.iter().map(|path| match path.to_str().filter(|p| RemoteUrl::is_url(p)) {
+            Some(url) => Self::matching(url, &FileAccess::Anywhere),
+            None => Ok(vec![Self::new(path, &FileAccess::Anywhere)]),
+        });
+        named.flatten_ok().collect()
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    /// The same file, without what has been learnt of a remote store so far.
+    pub fn refreshed(&self) -> Self {
+        Self { remote: self.remote.as_ref().map(RemotePath::refreshed), ..self.clone() }
     }
 
     /// A temporary copy that skein has made in `scratch`.
     pub fn copied(name: &str, path: PathBuf, scratch: TempDir) -> Self {
         let scratch = Some(Arc::new(scratch));
-        Self { name: name.into(), path, scratch, access: FileAccess::Anywhere, depth: 0 }
+        Self { name: name.into(), scratch, ..Self::new(&path, &FileAccess::Anywhere) }
     }
 
     pub fn is_copied(&self) -> bool {
@@ -78,8 +116,9 @@ impl InputFile {
     /// nowhere.
     pub fn location(&self) -> Option<PathBuf> {
         match self.scratch {
-            None => self.path.canonicalize().ok(),
             Some(_) if self.depth == 0 => None,
+            _ if RemoteUrl::is_url(&self.name) => Some(PathBuf::from(&*self.name)),
+            None => self.path.canonicalize().ok(),
             Some(_) => std::path::absolute(&*self.name).ok(),
         }
     }
@@ -104,13 +143,16 @@ impl InputFile {
     pub fn join(&self, relative: impl AsRef<Path>) -> Self {
         let name = Path::new(&*self.name).join(&relative).to_string_lossy().into();
         let depth = self.depth + relative.as_ref().components().count();
-        Self { name, path: self.path.join(relative), depth, ..self.clone() }
+        let remote = self.remote.as_ref().map(|own| own.join(&relative.as_ref().to_string_lossy()));
+        Self { name, path: self.path.join(relative), remote, depth, ..self.clone() }
     }
 
     pub fn folder(&self) -> Self {
         let parent = |path: &Path| path.parent().unwrap_or(Path::new("")).to_owned();
         let name = parent(Path::new(&*self.name)).to_string_lossy().into();
-        Self { name, path: parent(&self.path), depth: self.depth.saturating_sub(1), ..self.clone() }
+        let remote = self.remote.as_ref().map(|own| own.parent().unwrap_or_else(|| own.clone()));
+        let depth = self.depth.saturating_sub(1);
+        Self { name, path: parent(&self.path), remote, depth, ..self.clone() }
     }
 
     pub(crate) fn file_name(&self) -> String {
@@ -124,14 +166,94 @@ impl InputFile {
         Some(stem.to_string_lossy().into_owned()).filter(|stem| stem != "-")
     }
 
-    pub fn size(&self) -> u64 {
-        self.path.metadata().map_or(0, |metadata| metadata.len())
+    /// `None` if nothing is there.
+    pub(crate) fn metadata(&self) -> Result<Option<Metadata>> {
+        let found = match &self.remote {
+            Some(remote) => remote.metadata(),
+            None => match self.path.metadata().and_then(Metadata::try_from) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                found => found.map(Some).map_err(Error::from),
+            },
+        };
+        found.map_err(|error| self.add_context(error))
     }
 
-    /// `None` if the file is gone.
+    /// Takes what may not be looked at for absent. A remote store that fails to answer is an error,
+    /// since what lies beside a file decides how it is read.
+    pub(crate) fn if_visible<T: Default>(&self, found: Result<T>) -> Result<T> {
+        match found {
+            Err(error) if self.is_remote() && error.state != SqlState::InsufficientPrivilege => {
+                Err(error)
+            }
+            found => Ok(found.unwrap_or_default()),
+        }
+    }
+
+    pub(crate) fn exists(&self) -> Result<bool> {
+        Ok(self.if_visible(self.metadata())?.is_some())
+    }
+
+    pub(crate) fn is_folder(&self) -> Result<bool> {
+        Ok(matches!(self.if_visible(self.metadata())?, Some(Metadata::Folder)))
+    }
+
+    pub(crate) fn is_special(&self) -> bool {
+        !self.is_remote() && matches!(self.metadata(), Ok(Some(Metadata::Special)))
+    }
+
+    /// What this folder holds, in order of name.
+    pub fn children(&self) -> Result<Vec<Self>> {
+        let list = || -> Result<Vec<OsString>> {
+            Ok(match &self.remote {
+                Some(remote) => remote.names()?.into_iter().map(OsString::from).collect(),
+                None => {
+                    let entries = Path::new(".").join(&self.path).read_dir()?;
+                    entries.map_ok(|entry| entry.file_name()).try_collect()?
+                }
+            })
+        };
+        let names = list().map_err(|error| self.add_context(error))?;
+        Ok(names.iter().sorted().map(|name| self.join(name)).collect())
+    }
+
+    /// Prepares for a walk of all that is below this folder.
+    pub(crate) fn list_recursively(&self) -> Result<()> {
+        let listed = self.remote.as_ref().map_or(Ok(()), RemotePath::list_recursively);
+        listed.map_err(|error| self.add_context(error))
+    }
+
+    /// This folder and those above it, with links resolved.
+    pub(crate) fn ancestors(&self) -> Vec<Self> {
+        if self.is_remote() {
+            let remotes = std::iter::successors(self.remote.clone(), RemotePath::parent);
+            return remotes.map(|remote| Self::at(remote, &self.access)).collect();
+        }
+        let resolved = Path::new(".").join(&self.path).canonicalize();
+        resolved.iter().flat_map(|p| p.ancestors()).map(|p| Self::new(p, &self.access)).collect()
+    }
+
+    /// Whether it is known that nothing is at another file's [`Self::location`]. Of remote stores,
+    /// only this file's own is asked.
+    pub fn is_vacant(&self, location: &str) -> bool {
+        match RemoteUrl::parse(location) {
+            Ok(None) => Path::new(location).try_exists().is_ok_and(|is| !is),
+            url => {
+                let other = || self.remote.as_ref()?.other(url.ok()??);
+                other().is_some_and(|other| matches!(other.metadata(), Ok(None)))
+            }
+        }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.stamp().map_or(0, |stamp| stamp.length)
+    }
+
+    /// `None` if the file is gone. A remote file's is that of the version which every read gets.
     pub fn stamp(&self) -> Option<FileStamp> {
-        let file = self.path.metadata().ok()?;
-        Some(FileStamp { inode: file.ino(), length: file.len(), modified: file.modified().ok()? })
+        match self.metadata() {
+            Ok(Some(Metadata::File(stamp))) => Some(stamp),
+            _ => None,
+        }
     }
 
     /// Prefixes `error` with this file's name.
@@ -149,7 +271,23 @@ impl InputFile {
         }
     }
 
-    pub fn open(&self) -> Result<File> {
+    pub fn open(&self) -> Result<Box<dyn Stored>> {
+        Ok(match &self.remote {
+            Some(remote) => {
+                Box::new(ObjectReader::new(remote.object().map_err(|e| self.add_context(e))?))
+            }
+            None => Box::new(self.open_local()?),
+        })
+    }
+
+    /// A local file that has at least these ranges of this one, at their offsets.
+    pub(crate) fn open_ranges(&self, ranges: Vec<Range<u64>>) -> Result<File> {
+        let Some(remote) = &self.remote else { return self.open_local() };
+        let copy = remote.object().and_then(|object| object.sparse_copy(ranges));
+        copy.map_err(|error| self.add_context(error))
+    }
+
+    fn open_local(&self) -> Result<File> {
         let path = self.access.resolve(&self.path).map_err(|error| self.add_context(error))?;
         File::open(path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => {
@@ -167,28 +305,32 @@ impl InputFile {
         compression::unpack(stored).map_err(|error| self.add_context(error))
     }
 
-    /// The beginning of the text, or nothing if it cannot be read.
-    pub(crate) fn head(&self) -> Vec<u8> {
-        let mut head = Vec::new();
-        if let Ok(content) = self.content(&ProgressBar::hidden()) {
-            decode(content, None).take(HEAD_BYTES).read_to_end(&mut head).ok();
-        }
-        head
+    /// The beginning of the text.
+    pub(crate) fn head(&self) -> Result<Vec<u8>> {
+        let (mut head, text) = (Vec::new(), decode(self.content(&ProgressBar::hidden())?, None));
+        text.take(HEAD_BYTES).read_to_end(&mut head).map_err(|error| self.damaged(error))?;
+        Ok(head)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        let content = self.content(&ProgressBar::hidden());
-        content.is_ok_and(|mut content| matches!(content.read(&mut [0]), Ok(0)))
+    pub(crate) fn is_empty(&self) -> Result<bool> {
+        let read = self.content(&ProgressBar::hidden())?.read(&mut [0]);
+        Ok(read.map_err(|error| self.damaged(error))? == 0)
+    }
+
+    /// The last `N` bytes as they are stored, unless there are fewer.
+    pub fn tail<const N: usize>(&self) -> Result<Option<[u8; N]>> {
+        self.size().checked_sub(N as u64).map(|offset| self.bytes_at(offset)).transpose()
+    }
+
+    fn bytes_at<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
+        let (mut file, mut bytes) = (self.open()?, [0; N]);
+        let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut bytes));
+        read.map(|()| bytes).map_err(|error| self.add_context(error))
     }
 
     /// Whether the file begins and ends as Parquet does.
-    pub(crate) fn is_parquet(&self) -> bool {
-        let has_magic = |offset| {
-            let mut bytes = [0; PARQUET_MAGIC.len()];
-            self.open().is_ok_and(|file| file.read_exact_at(&mut bytes, offset).is_ok())
-                && bytes == PARQUET_MAGIC
-        };
-        has_magic(0) && has_magic(self.size().saturating_sub(PARQUET_MAGIC.len() as u64))
+    pub(crate) fn is_parquet(&self) -> Result<bool> {
+        Ok(self.tail()? == Some(PARQUET_MAGIC) && self.bytes_at(0)? == PARQUET_MAGIC)
     }
 
     pub fn is_archive(&self) -> bool {
@@ -231,6 +373,11 @@ impl InputFile {
         // gzip's checksum comes after the last member.
         io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(damaged)
     }
+}
+
+/// A temporary folder that is closed to other users of the machine.
+pub(crate) fn private_folder() -> io::Result<TempDir> {
+    tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()
 }
 
 /// Transcodes to UTF-8 and drops a byte order mark. Invalid UTF-8 passes, to be reported by line.

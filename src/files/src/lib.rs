@@ -5,7 +5,7 @@
 //! ```
 //!
 //! `skein load` and `read_file` both go this way, so a file means the same to each. Every file is
-//! opened through a [`FileAccess`], which knows the folders that its user may reach.
+//! opened through a [`FileAccess`], which knows the folders and URLs that its user may reach.
 
 mod access;
 pub mod adobe;
@@ -19,9 +19,11 @@ pub mod input;
 mod listing;
 mod log_format;
 mod managed;
+mod metadata;
 pub mod options;
 pub mod pipeline;
 pub mod read;
+mod remote;
 mod rows;
 mod table;
 pub mod values;

@@ -2,9 +2,9 @@
 //!
 //! Their files include removed and uncommitted ones, so to read them all would give wrong rows.
 
-use std::path::Path;
+use skein_base::error::{Error, Result, error};
 
-use skein_base::error::{Error, error};
+use crate::input::InputFile;
 
 /// The folders that a store keeps for itself.
 const STORE_FOLDERS: [&str; 9] =
@@ -20,24 +20,24 @@ pub(crate) enum Managed {
 
 impl Managed {
     /// What `folder` is, if a log manages all of it.
-    pub(crate) fn of(folder: &Path) -> Option<Self> {
+    pub(crate) fn of(folder: &InputFile) -> Result<Option<Self>> {
         let is_iceberg_metadata =
             |name: &str| name.trim_end_matches(".gz").ends_with(".metadata.json");
-        let is_store_folder = STORE_FOLDERS.iter().any(|name| folder.ends_with(name));
-        if folder.join("_delta_log").is_dir() {
+        let is_store_folder = STORE_FOLDERS.iter().any(|name| folder.path.ends_with(name));
+        Ok(if folder.join("_delta_log").is_folder()? {
             Some(Self::Table("Delta Lake"))
-        } else if folder.join(".hoodie").is_dir() {
+        } else if folder.join(".hoodie").is_folder()? {
             Some(Self::Table("Hudi"))
-        } else if has_entry(&folder.join("metadata"), is_iceberg_metadata) {
+        } else if has_entry(&folder.join("metadata"), is_iceberg_metadata)? {
             Some(Self::Table("Iceberg"))
         } else {
-            (is_store_folder && folder.parent().is_some_and(is_store)).then_some(Self::Store)
-        }
+            (is_store_folder && is_store(&folder.folder())?).then_some(Self::Store)
+        })
     }
 
     /// What manages `folder` or a folder above it.
-    pub(crate) fn around(folder: &Path) -> Option<Self> {
-        Path::new(".").join(folder).canonicalize().ok()?.ancestors().find_map(Self::of)
+    pub(crate) fn around(folder: &InputFile) -> Result<Option<Self>> {
+        folder.ancestors().iter().find_map(|folder| Self::of(folder).transpose()).transpose()
     }
 
     pub(crate) fn refusal(self) -> Error {
@@ -56,15 +56,15 @@ impl Managed {
 }
 
 /// Whether `folder` is a store or a backup, which may lie among other files.
-pub(crate) fn is_store(folder: &Path) -> bool {
+pub(crate) fn is_store(folder: &InputFile) -> Result<bool> {
     let is_record = |name: &str| {
         let number = name.strip_suffix(".jsonl").unwrap_or_default();
         number.len() == RECORD_NAME_DIGITS && number.bytes().all(|byte| byte.is_ascii_digit())
     };
-    ["log", "checkpoints"].iter().any(|name| has_entry(&folder.join(name), is_record))
+    Ok(has_entry(&folder.join("log"), is_record)?
+        || has_entry(&folder.join("checkpoints"), is_record)?)
 }
 
-fn has_entry(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> bool {
-    let mut entries = folder.read_dir().into_iter().flatten().flatten();
-    entries.any(|entry| is_wanted(&entry.file_name().to_string_lossy()))
+fn has_entry(folder: &InputFile, is_wanted: impl Fn(&str) -> bool) -> Result<bool> {
+    Ok(folder.if_visible(folder.children())?.iter().any(|entry| is_wanted(&entry.file_name())))
 }

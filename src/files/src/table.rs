@@ -92,8 +92,7 @@ impl FileTable {
 
 fn sources(path: &str, options: &ReadOptions, access: &FileAccess) -> Result<Vec<PendingSource>> {
     let paths = InputFile::matching(path, access)?;
-    let is_pipe = |path: &std::path::Path| path.exists() && !path.is_file() && !path.is_dir();
-    if path == "-" || paths.iter().any(|input| is_pipe(&input.path)) {
+    if path == "-" || paths.iter().any(InputFile::is_special) {
         bail!(WrongObjectType, "{path}: is not a file or folder; skein load reads pipes");
     }
     let found = Finder::find(paths, options.asked_format(), TableContent::Other)?;

@@ -6,7 +6,6 @@
 
 pub mod columnar;
 mod location;
-mod s3;
 pub mod scan;
 pub mod write;
 

@@ -1,45 +1,29 @@
-//! Where a store is: a directory, or a prefix in an S3 bucket.
+//! Where a store is: a directory, or a prefix in a bucket or in HDFS.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object_store::ObjectStore;
-use object_store::prefix::PrefixStore;
 use skein_base::error::{Error, Result, bail};
+use skein_base::remote::RemoteUrl;
 use skein_catalog::{Catalog, Error as CatalogError, LocalStore};
-
-use crate::s3;
 
 #[derive(Clone)]
 pub enum Location {
     Directory(PathBuf),
-    S3 { bucket: String, prefix: object_store::path::Path },
+    Remote(RemoteUrl),
 }
 
 impl Location {
     pub fn parse(text: &str) -> Result<Self> {
-        match text.split_once("://") {
-            None => Ok(Self::Directory(text.into())),
-            Some(("file", directory)) => Ok(Self::Directory(directory.into())),
-            Some(("s3", rest)) => {
-                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-                let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-                match object_store::path::Path::parse(prefix) {
-                    Ok(prefix) if !bucket.is_empty() && bucket.chars().all(is_plain) => {
-                        Ok(Self::S3 { bucket: bucket.into(), prefix })
-                    }
-                    _ => bail!(InvalidParameterValue, "not of the form s3://BUCKET/PREFIX"),
-                }
-            }
-            Some((scheme, _)) => bail!(
-                FeatureNotSupported,
-                "a store is a directory or s3://BUCKET/PREFIX; {scheme}:// is not supported"
-            ),
-        }
+        Ok(match text.strip_prefix("file://") {
+            Some(directory) => Self::Directory(directory.into()),
+            None => RemoteUrl::parse(text)?.map_or(Self::Directory(text.into()), Self::Remote),
+        })
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self, Self::S3 { .. })
+        matches!(self, Self::Remote(_))
     }
 
     /// Opens the store, and creates its directory if that is missing.
@@ -48,8 +32,7 @@ impl Location {
             Self::Directory(directory) => {
                 open_directory(directory).map(|store| Arc::new(store) as _)
             }
-            Self::S3 { bucket, prefix } => s3::client(bucket)
-                .map(|bucket| Arc::new(PrefixStore::new(bucket, prefix.clone())) as _),
+            Self::Remote(url) => url.store(),
         };
         opened.map_err(|error| error.at(self))
     }
@@ -61,7 +44,7 @@ impl Location {
                 Catalog::open_local(open_directory(directory).map_err(|error| error.at(self))?)
                     .await
             }
-            Self::S3 { .. } => Catalog::open(self.open()?).await,
+            Self::Remote(_) => Catalog::open(self.open()?).await,
         };
         opened.map_err(|error| Error::from(error).at(self))
     }
@@ -92,9 +75,7 @@ impl Location {
                 let both = nearest.zip(Path::canonicalize(outer).ok());
                 both.is_some_and(|(inner, outer)| inner.starts_with(outer))
             }
-            (Self::S3 { bucket, prefix }, Self::S3 { bucket: other, prefix: outer }) => {
-                bucket == other && prefix.prefix_matches(outer)
-            }
+            (Self::Remote(inner), Self::Remote(outer)) => inner.is_within(outer),
             _ => false,
         }
     }
@@ -111,7 +92,7 @@ impl std::fmt::Display for Location {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Directory(directory) => directory.display().fmt(f),
-            Self::S3 { bucket, prefix } => write!(f, "s3://{bucket}/{prefix}"),
+            Self::Remote(url) => url.fmt(f),
         }
     }
 }

@@ -58,7 +58,14 @@ impl From<skein_catalog::Error> for Error {
             Store(_) | Unreadable { .. } | NoStore | NotABackup(_) => SqlState::IoError,
             Forgotten(_) | Future(_) | NoSnapshot(_) => SqlState::InvalidParameterValue,
         };
-        Self::new(state, error.to_string()).caused_by(error)
+        let failure = Self::new(state, error.to_string());
+        match error {
+            // A store's own error may hold a signature, which its message leaves out.
+            Store(source) | Unreadable { source, .. } => {
+                failure.caused_by(std::io::Error::other(Store(source).to_string()))
+            }
+            error => failure.caused_by(error),
+        }
     }
 }
 

@@ -5,21 +5,19 @@
 //! kept in memory only saves reading an unchanged file again.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use itertools::Itertools;
-use skein_base::error::{Error, Result};
+use skein_base::error::{Error, Result, bail};
 use skein_catalog::Name;
 use skein_files::compression::unpacked_name;
 use skein_files::find::Skipped;
 use skein_files::input::{FileStamp, InputFile};
 use skein_files::options::FileFormat;
-use skein_files::{FileAccess, adobe, find};
+use skein_files::{adobe, find};
 use tokio::task::block_in_place;
 
 use super::{LoadOptions, Summary, load_inputs};
@@ -31,7 +29,8 @@ const MAX_FILES_PER_COMMIT: usize = 100;
 const MIN_PAUSE: Duration = Duration::from_millis(10);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(3600);
 /// The suffixes that uploads have until they are complete.
-const UPLOAD_SUFFIXES: [&str; 6] = [".part", ".partial", ".filepart", ".crdownload", ".tmp", "~"];
+const UPLOAD_SUFFIXES: [&str; 7] =
+    [".part", ".partial", ".filepart", ".crdownload", ".tmp", "._COPYING_", "~"];
 
 /// What a [`Follower`] reports as it runs.
 pub enum Event<'a> {
@@ -82,10 +81,12 @@ impl Follower {
         options: LoadOptions,
         quiet_period: Duration,
     ) -> Result<Self> {
-        let folders =
-            folders.iter().map(|path| InputFile::new(path, &FileAccess::Anywhere)).collect_vec();
+        let folders = InputFile::of_arguments(folders)?;
         for folder in &folders {
-            folder.path.read_dir().map_err(|error| folder.add_context(error))?;
+            folder.children()?;
+            if folder.stamp().is_some() {
+                bail!(WrongObjectType, "{}: is not a folder", folder.name);
+            }
         }
         let folders = find::without_managed(folders, &mut Skipped::default())?;
         let (files, listing_errors) = Default::default();
@@ -94,11 +95,13 @@ impl Follower {
 
     /// Watches the folders and loads files, for ever. The future may be dropped at any moment.
     pub async fn run(mut self, mut report: impl FnMut(Event)) {
+        // Each listing of a bucket has a price.
+        let scans = if self.folders.iter().any(InputFile::is_remote) { 1 } else { 4 };
         loop {
             let began = Instant::now();
             block_in_place(|| self.scan_folders(&mut report));
             // A very large folder is scanned less often.
-            let pause = (self.quiet_period / 4).max(began.elapsed() * 4).max(MIN_PAUSE);
+            let pause = (self.quiet_period / scans).max(began.elapsed() * 4).max(MIN_PAUSE);
             let (ready, growing) = block_in_place(|| self.due_files(began, &mut report));
             let has_backlog = ready.len() == MAX_FILES_PER_COMMIT;
             self.load_files(ready, false, &mut report).await;
@@ -109,7 +112,9 @@ impl Follower {
 
     fn scan_folders(&mut self, report: &mut impl FnMut(Event)) {
         let (mut before, mut listing_errors) = (std::mem::take(&mut self.files), HashSet::new());
-        let walk = |folder| find::walk(folder, usize::MAX, &mut Skipped::default());
+        let walk = |folder: &InputFile| {
+            find::walk(&folder.refreshed(), usize::MAX, &mut Skipped::default())
+        };
         for found in self.folders.iter().flat_map(walk) {
             let input = match found {
                 Ok(input) => input,
@@ -129,14 +134,18 @@ impl Follower {
             let state = FileState::Waiting { since: changed };
             let file = match before.remove(&path) {
                 None => WatchedFile { input, stamp, changed, state, failure: None },
-                Some(file) if file.stamp == stamp => file,
+                Some(file) if file.stamp == stamp => WatchedFile { input, ..file },
                 Some(file @ WatchedFile { state: FileState::Waiting { .. }, .. }) => {
-                    WatchedFile { stamp, changed, ..file }
+                    WatchedFile { input, stamp, changed, ..file }
                 }
-                Some(file) => WatchedFile { stamp, changed, state, ..file },
+                Some(file) => WatchedFile { input, stamp, changed, state, ..file },
             };
             self.files.insert(path, file);
         }
+        // A listing that fails for a while must not have every file read again.
+        before
+            .retain(|_, file| !listing_errors.is_empty() && matches!(file.state, FileState::Done));
+        self.files.extend(before);
         self.listing_errors = listing_errors;
     }
 
@@ -259,13 +268,10 @@ fn is_wanted(file: &InputFile, asked: Option<FileFormat>) -> bool {
 /// Whether a plain text file lacks its last line end, the only sign that it is incomplete. Other
 /// formats fail to load until they are whole.
 fn ends_inside_a_line(file: &WatchedFile, format: Option<FileFormat>) -> bool {
-    let mut last = [0];
-    let read = |open: File| open.read_exact_at(&mut last, file.stamp.length - 1);
     is_plain(&file.input)
         && format.is_some_and(FileFormat::is_text)
-        && File::open(&file.input.path).and_then(read).is_ok()
         // In UTF-16 a line's last byte may be zero.
-        && !b"\n\r\0".contains(&last[0])
+        && file.input.tail().is_ok_and(|tail| tail.is_some_and(|[last]| !b"\n\r\0".contains(&last)))
 }
 
 fn is_live_log(file: &InputFile, format: Option<FileFormat>, asked: Option<FileFormat>) -> bool {

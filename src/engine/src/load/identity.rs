@@ -11,7 +11,6 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use chrono::Utc;
@@ -50,7 +49,9 @@ impl SourceIdentity {
         for (input, before) in &self.stamps {
             let is_same = |now: FileStamp| {
                 now == *before
-                    || self.may_grow && now.inode == before.inode && now.length > before.length
+                    || self.may_grow
+                        && now.identity == before.identity
+                        && now.length > before.length
             };
             if !input.stamp().is_none_or(is_same) {
                 bail!(SerializationFailure, "{}: changed while it was being loaded", input.name);
@@ -256,7 +257,6 @@ impl<'a> LoadHistory<'a> {
             self.amend(load, |marks| marks.is_overwritten = true);
         }
         let Some(known) = self.loads.get(key) else { return };
-        let is_gone = |location: &str| Path::new(location).try_exists().is_ok_and(|is| !is);
         let Some(old) = known.marks.location.as_deref() else { return };
         let neighbours = self.loads.values().filter(|load| load.marks.path == known.marks.path);
         let (versions, others): (Vec<_>, Vec<_>) =
@@ -264,7 +264,7 @@ impl<'a> LoadHistory<'a> {
         let is_later = |load: &Arc<Load>| load.loaded_at > known.loaded_at;
         let has_left = known.marks.is_overwritten
             || others.iter().any(|load| is_later(load) && !load.marks.is_overwritten)
-            || is_gone(old);
+            || input.is_vacant(old);
         if has_left && !versions.iter().any(is_later) {
             for load in versions {
                 self.amend(load, |marks| {

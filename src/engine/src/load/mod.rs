@@ -28,7 +28,6 @@ use indicatif::ProgressBar;
 use itertools::Itertools;
 use skein_base::error::{Error, Result};
 use skein_catalog::{Change, Definition, Load, Name, Table};
-use skein_files::FileAccess;
 use skein_files::content::TableContent;
 use skein_files::find::{FileSource, Finder};
 use skein_files::input::InputFile;
@@ -58,7 +57,7 @@ pub async fn load(
     options: LoadOptions,
     progress: ProgressBar,
 ) -> Result<Summary> {
-    let paths = paths.iter().map(|path| InputFile::new(path, &FileAccess::Anywhere)).collect();
+    let paths = InputFile::of_arguments(&paths)?;
     load_inputs(engine, name, paths, options, progress).await
 }
 

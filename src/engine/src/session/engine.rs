@@ -44,7 +44,7 @@ pub struct EngineConfig {
 
 impl Default for EngineConfig {
     fn default() -> Self {
-        Self { time_zone: Zone::UTC, files: FileAccess::Within(Arc::default()), cluster: None }
+        Self { time_zone: Zone::UTC, files: FileAccess::default(), cluster: None }
     }
 }
 

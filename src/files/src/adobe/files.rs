@@ -39,7 +39,7 @@ impl DeliveryFiles {
             skipped.add(&companions, "no hits have come for it");
             return Ok(None);
         }
-        if companions.is_empty() && first.folder().path.join(COLUMN_HEADERS).exists() {
+        if companions.is_empty() && first.folder().join(COLUMN_HEADERS).exists()? {
             companions = listing::list(&first.folder(), 1, skipped)?;
             companions.retain(is_companion);
         }

@@ -119,10 +119,14 @@ fn is_companion(file: &InputFile) -> bool {
 }
 
 /// The `hit_data.tsv` beside `file`, if `file` is an unpacked delivery's headers or lookup.
-pub(crate) fn hits_beside(file: &InputFile) -> Option<InputFile> {
-    let (folder, hits) = (file.folder(), file.folder().join(HIT_DATA));
-    let is_delivery = hits.path.exists() && folder.path.join(COLUMN_HEADERS).exists();
-    (is_companion(file) && is_delivery).then_some(hits)
+pub(crate) fn hits_beside(file: &InputFile) -> Result<Option<InputFile>> {
+    let is_delivery =
+        is_companion(file) && has_beside(file, HIT_DATA)? && has_beside(file, COLUMN_HEADERS)?;
+    Ok(is_delivery.then(|| file.folder().join(HIT_DATA)))
+}
+
+fn has_beside(file: &InputFile, name: &str) -> Result<bool> {
+    file.folder().join(name).exists()
 }
 
 /// The delivery that a file is part of. `declared` is whether the user said that these are feeds.
@@ -130,7 +134,7 @@ pub fn belongs_to(file: &InputFile, declared: bool) -> Result<Option<DeliveryId>
     let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
     let Some(name) = FileName::of(&file.path).filter(|name| !name.extension.is_empty()) else {
         let is_hits = file.file_name().trim_end_matches(".gz") == HIT_DATA
-            && (declared || folder.join(COLUMN_HEADERS).exists());
+            && (declared || has_beside(file, COLUMN_HEADERS)?);
         let is_feed = is_hits || file.is_archive() && holds_hits(file)?;
         return Ok(is_feed.then(|| DeliveryId::Alone(file.path.clone())));
     };
@@ -142,12 +146,11 @@ pub fn belongs_to(file: &InputFile, declared: bool) -> Result<Option<DeliveryId>
             "txt" => is_manifest(file)?,
             _ if file.is_archive() => holds_hits(file)?,
             _ => {
-                let lookups =
-                    ["tar.gz", "zip"].map(|end| format!("{}-lookup_data.{end}", name.period));
-                let has_beside = |file: &str| folder.join(file).exists();
+                let lookups = |end| format!("{}-lookup_data.{end}", name.period);
                 declared
-                    || has_beside(COLUMN_HEADERS)
-                    || lookups.iter().any(|file| has_beside(file))
+                    || has_beside(file, COLUMN_HEADERS)?
+                    || has_beside(file, &lookups("tar.gz"))?
+                    || has_beside(file, &lookups("zip"))?
             }
         };
     Ok(is_feed.then_some(DeliveryId::Named { folder, period: name.period }))

@@ -3,6 +3,7 @@
 //! Rows are buffered up to a bound and are then encoded on every core.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -15,6 +16,7 @@ use rayon::prelude::*;
 use skein_base::codec::Zone;
 use skein_base::error::{Error, Result};
 use skein_base::memory::Budget;
+use skein_base::remote::RemoteUrl;
 use skein_base::types::Column;
 use tokio::task::spawn_blocking;
 
@@ -22,6 +24,7 @@ use super::decimals::with_decimals;
 use super::output_file::{OutputFile, OutputFormat};
 use super::partition::{Partitioner, RowIndex};
 use super::staging::Staging;
+use super::upload::Upload;
 use super::{ExportEncoding, ExportOptions};
 use crate::FileAccess;
 
@@ -30,7 +33,7 @@ const MAX_BUFFERED_BYTES: usize = 64 << 20;
 /// Buffered rows are in memory three times: as they came, partitioned by file, and encoded.
 const COPIES: usize = 3;
 
-/// Writes `rows` to `path`, and returns their number. After a failure, `path` is as it was.
+/// Writes `rows` to `path`, and returns their number. If the query fails, `path` is as it was.
 pub async fn export(
     mut rows: SendableRecordBatchStream,
     columns: Vec<Column>,
@@ -40,11 +43,13 @@ pub async fn export(
     zone: Zone,
     memory: &Arc<Budget>,
 ) -> Result<u64> {
+    let url = RemoteUrl::parse(path)?;
     let with_path = |error: Error| error.at(path);
     if let ExportEncoding::Parquet(_) = writing.encoding {
         rows = with_decimals(rows, &columns, memory).await?;
     }
-    let exporter = Exporter::new(columns, &rows.schema(), path, access, writing, zone);
+    let destination = Destination::new(path, url, access, &writing).map_err(with_path)?;
+    let exporter = Exporter::new(columns, &rows.schema(), destination, writing, zone);
     let mut exporter = exporter.map_err(with_path)?;
     let bound = MAX_BUFFERED_BYTES.min(memory.limit() / 64);
     let reservation = memory.reserve("COPY");
@@ -69,15 +74,49 @@ pub async fn export(
     coalescer.finish_buffered_batch()?;
     buffered.extend(coalescer.next_completed_batch());
     let close = move || exporter.append(&buffered).and_then(|()| exporter.close());
-    let staging = spawn_blocking(close).await?.map_err(with_path)?;
+    let destination = spawn_blocking(close).await?.map_err(with_path)?;
     // Nothing is awaited from here on, so a statement that is cancelled has published nothing.
-    staging.publish().map_err(with_path)?;
+    destination.publish().map_err(with_path)?;
     Ok(count)
+}
+
+enum Destination {
+    Local(Staging),
+    Remote(Upload),
+}
+
+impl Destination {
+    fn new(
+        path: &str,
+        url: Option<RemoteUrl>,
+        access: &FileAccess,
+        writing: &ExportOptions,
+    ) -> Result<Self> {
+        match url {
+            None => Staging::new(path, access, writing).map(Self::Local),
+            Some(url) => Upload::new(access.reach(url)?, writing).map(Self::Remote),
+        }
+    }
+
+    /// The local path to write to until [`Self::publish`].
+    fn path(&self) -> PathBuf {
+        match self {
+            Self::Local(staging) => staging.path(),
+            Self::Remote(upload) => upload.path(),
+        }
+    }
+
+    fn publish(self) -> Result<()> {
+        match self {
+            Self::Local(staging) => staging.publish(),
+            Self::Remote(upload) => upload.publish(),
+        }
+    }
 }
 
 struct Exporter {
     output_format: OutputFormat,
-    staging: Staging,
+    destination: Destination,
     outputs: Outputs,
 }
 
@@ -97,17 +136,15 @@ impl Exporter {
     fn new(
         columns: Vec<Column>,
         input: &Schema,
-        path: &str,
-        access: &FileAccess,
+        destination: Destination,
         writing: ExportOptions,
         zone: Zone,
     ) -> Result<Self> {
-        let staging = Staging::new(path, access, &writing)?;
         let ExportOptions { encoding, partition_by, file_name, .. } = writing;
         let partitioner = Partitioner::new(&partition_by, &columns, zone)?;
         let output_format = OutputFormat::new(encoding, columns, input, zone)?;
         let outputs = if partition_by.is_empty() {
-            Outputs::Single(OutputFile::create(staging.path(), &output_format)?)
+            Outputs::Single(OutputFile::create(destination.path(), &output_format)?)
         } else {
             Outputs::Partitioned {
                 partitioner,
@@ -116,18 +153,18 @@ impl Exporter {
                 rows: HashMap::new(),
             }
         };
-        Ok(Self { output_format, staging, outputs })
+        Ok(Self { output_format, destination, outputs })
     }
 
     fn append(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        let Self { output_format, staging, outputs } = self;
+        let Self { output_format, destination, outputs } = self;
         match outputs {
             Outputs::Single(file) => file.append(batches, output_format),
             Outputs::Partitioned { partitioner, file_name, files, rows } => {
                 partitioner.partition(batches, rows)?;
                 for folder in rows.keys() {
                     if !files.contains_key(folder) {
-                        let path = staging.path().join(folder).join(&file_name);
+                        let path = destination.path().join(folder).join(&file_name);
                         files.insert(folder.clone(), OutputFile::create(path, output_format)?);
                     }
                 }
@@ -145,14 +182,17 @@ impl Exporter {
         }
     }
 
-    fn close(self) -> Result<Staging> {
-        let Self { output_format, staging, outputs } = self;
+    fn close(self) -> Result<Destination> {
+        let Self { output_format, destination, outputs } = self;
         match outputs {
             Outputs::Single(file) => file.close(&output_format)?,
             Outputs::Partitioned { files, .. } => {
                 files.into_par_iter().try_for_each(|(_, file)| file.close(&output_format))?;
             }
         }
-        staging.sync().map(|()| staging)
+        if let Destination::Local(staging) = &destination {
+            staging.sync()?;
+        }
+        Ok(destination)
     }
 }

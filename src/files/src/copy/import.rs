@@ -27,9 +27,9 @@ pub fn import(
 ) -> Result<SendableRecordBatchStream> {
     let (mut files, mut skipped) = (Vec::new(), Skipped::default());
     for input in listing::without_managed(InputFile::matching(path, access)?, &mut skipped)? {
-        if input.path.is_dir() {
+        if input.is_folder()? {
             files.extend(listing::list(&input, usize::MAX, &mut skipped)?);
-        } else if input.path.exists() && !input.path.is_file() {
+        } else if input.is_special() {
             bail!(WrongObjectType, "{}: is not a file or folder", input.name);
         } else {
             files.push(input);

@@ -10,6 +10,8 @@ mod options;
 mod output_file;
 mod partition;
 mod staging;
+mod target;
+mod upload;
 
 pub use export::export;
 pub use import::import;

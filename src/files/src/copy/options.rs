@@ -32,9 +32,9 @@ impl ImportOptions {
     ) -> Result<Self> {
         let first = InputFile::matching(path, access)?.swap_remove(0);
         let (asked, named) = (settings.take_word("format"), FileFormat::of(&first.path));
-        let mut options = ReadOptions::new(zone);
+        let (mut options, is_folder) = (ReadOptions::new(zone), first.is_folder()?);
         let is_postgres = matches!(asked.as_deref(), Some("text" | "csv" | "binary"))
-            || asked.is_none() && named.is_none() && !first.path.is_dir();
+            || asked.is_none() && named.is_none() && !is_folder;
         if !is_postgres && let Some(word) = settings.take_word("escape_formulas") {
             options.set("escape_formulas", &word)?;
         }
@@ -51,7 +51,7 @@ impl ImportOptions {
                     (options.escape_formulas, settings.into_options(true)?);
                 return Ok(Self::ByPosition(CopyOptions { escape_formulas, ..csv }));
             }
-            (None, None) if !first.path.is_dir() || !settings.is_empty() => {}
+            (None, None) if !is_folder || !settings.is_empty() => {}
             (asked, _) => {
                 asked.map(|format| options.set("format", format)).transpose()?;
                 let header = settings.take_word("header").map(|word| parse_bool(&word));

@@ -10,7 +10,6 @@ use itertools::Itertools;
 use skein_base::codec::{self, Zone};
 use skein_base::error::{Result, bail};
 use skein_base::types::Column;
-use walkdir::DirEntry;
 
 use crate::hive::NULL;
 
@@ -100,11 +99,4 @@ fn encode(text: &str, name: &mut String) {
 
 fn escape(byte: u8, name: &mut String) {
     write!(name, "%{byte:02X}").expect("a string takes any text");
-}
-
-/// Whether something below a folder looks like part of an export.
-pub(super) fn is_exported(entry: &DirEntry) -> bool {
-    let (name, kind) = (entry.file_name().to_string_lossy(), entry.file_type());
-    kind.is_dir() && name.contains('=')
-        || kind.is_file() && entry.depth() > 1 && name.starts_with("data.")
 }

@@ -9,14 +9,14 @@ use skein_base::error::{Result, bail, error};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::{ExportOptions, partition};
+use super::ExportOptions;
+use super::target::TargetRules;
 use crate::FileAccess;
 
 pub(super) struct Staging {
     target: PathBuf,
     folder: PathBuf,
-    is_partitioned: bool,
-    overwrite: bool,
+    rules: TargetRules,
     scratch: TempDir,
 }
 
@@ -32,10 +32,9 @@ impl Staging {
             bail!(UndefinedFile, "its folder does not exist");
         }
         let scratch = tempfile::Builder::new().prefix(".skein-").tempdir_in(&folder)?;
-        let (is_partitioned, overwrite) = (!writing.partition_by.is_empty(), writing.overwrite);
-        let staging = Self { target, folder, is_partitioned, overwrite, scratch };
+        let staging = Self { target, folder, rules: TargetRules::of(writing), scratch };
         staging.check_target()?;
-        if is_partitioned {
+        if staging.rules.is_partitioned {
             fs::create_dir(staging.path())?;
         }
         Ok(staging)
@@ -47,24 +46,14 @@ impl Staging {
     }
 
     fn check_target(&self) -> Result<()> {
-        let Ok(present) = self.target.metadata() else { return Ok(()) };
-        match self.is_partitioned {
-            false if present.is_file() => Ok(()),
-            false => bail!(WrongObjectType, "is not a regular file"),
-            true if !present.is_dir() => {
-                bail!(WrongObjectType, "is not a folder, as PARTITION_BY needs")
-            }
-            true => entries(&self.target).skip(1).try_for_each(|entry| {
-                let entry = entry?;
-                if !self.overwrite {
-                    bail!(DuplicateFile, "is not empty; OVERWRITE replaces an earlier export");
-                } else if !partition::is_exported(&entry) {
-                    let name = entry.file_name().display();
-                    bail!(DuplicateFile, "holds {name}, which COPY did not write");
-                }
-                Ok(())
-            }),
+        if !self.target.exists() {
+            return Ok(());
         }
+        entries(&self.target).try_for_each(|entry| {
+            let entry = entry?;
+            let present = entry.path().symlink_metadata()?.try_into()?;
+            self.rules.check(&entry.file_name().to_string_lossy(), present, entry.depth())
+        })
     }
 
     pub(super) fn sync(&self) -> Result<()> {

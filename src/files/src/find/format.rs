@@ -1,5 +1,7 @@
 //! Tells a file's format from its name, its beginning and the table that it is for.
 
+use skein_base::error::Result;
+
 use crate::content::TableContent;
 use crate::input::InputFile;
 use crate::options::FileFormat;
@@ -10,18 +12,18 @@ pub(super) fn of(
     content: TableContent,
     file: &InputFile,
     declared: Option<FileFormat>,
-) -> FileFormat {
+) -> Result<FileFormat> {
     let takes_logs = matches!(content, TableContent::AccessLog | TableContent::Hits);
     match declared {
-        Some(FileFormat::Jsonl) if takes_logs && is_log(&file.head()) => {
-            return FileFormat::Log;
+        Some(FileFormat::Jsonl) if takes_logs && is_log(&file.head()?) => {
+            return Ok(FileFormat::Log);
         }
-        Some(declared) => return declared,
-        None if file.is_parquet() => return FileFormat::Parquet,
+        Some(declared) => return Ok(declared),
+        None if file.is_parquet()? => return Ok(FileFormat::Parquet),
         None => {}
     }
-    let head = file.head();
-    match (content, head.trim_ascii_start()) {
+    let head = file.head()?;
+    Ok(match (content, head.trim_ascii_start()) {
         (_, [b'P', b'K', 3, 4, ..]) => FileFormat::Xlsx,
         (TableContent::AccessLog, _) => FileFormat::Log,
         (TableContent::Hits, _) if is_log(&head) => FileFormat::Log,
@@ -31,5 +33,5 @@ pub(super) fn of(
         (TableContent::Metrics, _) if is_line_protocol(&head) => FileFormat::Influx,
         (TableContent::Metrics, _) => FileFormat::Opentsdb,
         (TableContent::Hits | TableContent::Other, _) => FileFormat::Csv,
-    }
+    })
 }

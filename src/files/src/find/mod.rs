@@ -20,6 +20,7 @@ use super::adobe::{self, Delivery};
 use super::content::TableContent;
 use super::input::InputFile;
 use super::listing::list;
+use super::metadata::Metadata;
 use super::options::FileFormat;
 use unpack::UnpackBudget;
 
@@ -83,18 +84,13 @@ impl Finder {
         if input.path == Path::new("-") {
             return self.add_file(unpack::spool(io::stdin().lock(), "standard input", "-")?);
         }
-        let metadata = input.path.metadata().map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => {
-                input.add_context(error!(UndefinedFile, "no such file or folder"))
+        match input.metadata()? {
+            Some(Metadata::Folder) => self.add_folder(&input, None),
+            Some(Metadata::File(_)) => self.add_file(input),
+            Some(Metadata::Special) => {
+                self.add_file(unpack::spool(input.open()?, &input.name, &input.file_name())?)
             }
-            _ => input.add_context(error),
-        })?;
-        if metadata.is_dir() {
-            self.add_folder(&input, None)
-        } else if metadata.is_file() {
-            self.add_file(input)
-        } else {
-            self.add_file(unpack::spool(input.open()?, &input.name, &input.file_name())?)
+            None => Err(input.add_context(error!(UndefinedFile, "no such file or folder"))),
         }
     }
 
@@ -103,22 +99,23 @@ impl Finder {
             self.skipped.add([&input], adobe::UNFINISHED);
         } else if let Some(id) = self.delivery_of(&input)? {
             self.add_named_delivery(id, input)?;
-        } else if let Some(hits) = adobe::hits_beside(&input).filter(|_| self.accepts_feeds()) {
+        } else if let Some(hits) = adobe::hits_beside(&input)?.filter(|_| self.accepts_feeds()) {
             self.add_file(hits)?;
         } else if input.is_archive() {
             let mut budget = UnpackBudget::of(&input);
             self.add_folder(&budget.unpack(&input)?, Some(&mut budget))?;
         } else {
             let format = self.asked.or(FileFormat::of(&input.path));
-            self.add_source(input, format);
+            self.add_source(input, format)?;
         }
         Ok(())
     }
 
     /// `format` is `None` if neither the user nor the name tells it, as for the files of Hive.
-    fn add_source(&mut self, input: InputFile, format: Option<FileFormat>) {
-        let format = self.asked.unwrap_or_else(|| format::of(self.content, &input, format));
+    fn add_source(&mut self, input: InputFile, format: Option<FileFormat>) -> Result<()> {
+        let format = self.asked.map_or_else(|| format::of(self.content, &input, format), Ok)?;
         self.sources.push(FileSource::File(input, format));
+        Ok(())
     }
 
     fn accepts_feeds(&self) -> bool {
@@ -216,10 +213,10 @@ impl Finder {
             let has_header = matches!(chosen, Some(FileFormat::Csv | FileFormat::Tsv));
             if FileFormat::of(&file.path) != chosen || self.asked == Some(FileFormat::Adobe) {
                 self.skipped.add([&file], "another format");
-            } else if has_header && has_several && file.is_empty() {
+            } else if has_header && has_several && file.is_empty()? {
                 self.skipped.add([&file], "empty");
             } else {
-                self.add_source(file, chosen);
+                self.add_source(file, chosen)?;
             }
         }
         let waiting = self.skipped.0.iter().any(|(_, why)| *why == adobe::UNFINISHED);

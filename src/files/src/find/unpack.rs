@@ -1,25 +1,18 @@
 //! Temporary copies of what cannot be read twice where it is: pipes, and the members of archives.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::ControlFlow;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, PathBuf};
 
 use indicatif::ProgressBar;
 use skein_base::error::{Result, error};
-use tempfile::TempDir;
 
 use crate::decompression_limit;
-use crate::input::InputFile;
+use crate::input::{InputFile, private_folder};
 
 const MAX_UNPACKED_GIB: u64 = 64;
 const MAX_MEMBERS: usize = 100_000;
-
-/// A temporary folder that is closed to other users of the machine.
-fn private_folder() -> io::Result<TempDir> {
-    tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()
-}
 
 /// Copies a pipe to a temporary file.
 pub(super) fn spool(mut pipe: impl Read, name: &str, file_name: &str) -> Result<InputFile> {

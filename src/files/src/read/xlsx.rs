@@ -13,12 +13,12 @@ use zip::ZipArchive;
 use super::{FileReader, check_width, csv};
 use crate::ReadOptions;
 use crate::decompression_limit::{limit_error, max_unpacked_bytes};
-use crate::input::InputFile;
+use crate::input::{InputFile, Stored};
 use crate::options::{DecimalMark, Quotes};
 
 const MAX_ROWS: u32 = 1 << 20;
 
-type Workbook = Xlsx<BufReader<File>>;
+type Workbook = Xlsx<BufReader<Box<dyn Stored>>>;
 
 pub(super) fn read(reader: &mut FileReader, input: &InputFile) -> Result<()> {
     let text = sheet_as_csv(reader, input).map_err(|error| input.add_context(error))?;

@@ -1,10 +1,13 @@
 //! The flags that name a store, which every command but `demo` has.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
 use skein_base::Resources;
 use skein_base::codec::parse_interval;
 use skein_base::error::{Result, error};
@@ -16,9 +19,9 @@ use skein_storage::scan::{DiskCache, SegmentReader};
 
 #[derive(clap::Args)]
 pub(super) struct StoreArgs {
-    /// The store: a directory, or s3://BUCKET/PREFIX with the usual AWS_* variables
+    /// The store: a directory, or a URL that begins with s3://, az://, gs:// or hdfs://
     #[arg(long, env = "SKEIN_DATA", value_name = "STORE", default_value = "./skein-data")]
-    #[arg(value_parser = Location::parse)]
+    #[arg(value_parser = LocationParser)]
     pub(super) data: Location,
 
     /// How long the store keeps its past, such as 7d; 0 keeps none. The store remembers it
@@ -26,7 +29,7 @@ pub(super) struct StoreArgs {
     #[arg(long, env = "SKEIN_HISTORY", value_name = "PERIOD", value_parser = period)]
     history: Option<Duration>,
 
-    /// Disk space for what was read from S3; 0 keeps nothing
+    /// Disk space for what was read from a remote store; 0 keeps nothing
     #[arg(long, env = "SKEIN_DISK_CACHE_LIMIT", value_name = "SIZE", help_heading = "Resources")]
     #[arg(value_parser = parse_size, default_value = "10GB")]
     disk_cache_limit: ByteSize,
@@ -78,6 +81,28 @@ impl StoreArgs {
         let opened = DiskCache::open(&root, self.disk_cache_limit.0, store, &name).await;
         opened.map(Some).map_err(|cause| {
             error!(IoError, "cannot keep a disk cache in {}: {cause}; {advice}", root.display())
+        })
+    }
+}
+
+/// Unlike clap's own parsers, this does not quote a value that it refuses, which may hold a key.
+#[derive(Clone)]
+pub(super) struct LocationParser;
+
+impl TypedValueParser for LocationParser {
+    type Value = Location;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Location, clap::Error> {
+        let text = value.to_str().ok_or_else(|| error!(InvalidParameterValue, "it is not UTF-8"));
+        text.and_then(Location::parse).map_err(|error| {
+            let name = arg.map(ToString::to_string).unwrap_or_default();
+            let message = format!("invalid value for '{name}': {error}\n");
+            clap::Error::raw(ErrorKind::ValueValidation, message).with_cmd(command)
         })
     }
 }

@@ -27,7 +27,7 @@ pub(super) struct Args {
     #[arg(value_parser = table_name)]
     table: Name,
 
-    /// Files, folders or archives, or - for standard input
+    /// Files, folders, archives or their URLs, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 

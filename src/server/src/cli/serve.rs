@@ -24,7 +24,7 @@ const PASSWORD_VARIABLE: &str = "SKEIN_PASSWORD";
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Longer on S3, because upkeep lists files and every request has a price.
+/// Longer on a remote store, because upkeep lists files and every request has a price.
 const REMOTE_UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -68,9 +68,9 @@ pub(super) struct Args {
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     allow_plaintext: bool,
 
-    /// A folder that superusers may read and write with read_file and COPY. May be repeated
-    #[arg(long, env = "SKEIN_ALLOW_PATH", value_name = "DIR", value_delimiter = ':')]
-    allow_path: Vec<PathBuf>,
+    /// A folder or URL that superusers may read and write with read_file and COPY. May be repeated
+    #[arg(long, env = "SKEIN_ALLOW_PATH", value_name = "PATH")]
+    allow_path: Vec<String>,
 
     /// How many clients may be connected at once
     #[arg(long, env = "SKEIN_MAX_CONNECTIONS", value_name = "N", default_value_t = 256)]
@@ -78,7 +78,7 @@ pub(super) struct Args {
     max_connections: u16,
 
     /// How often to look for segments to merge and files to remove; 0 leaves that to VACUUM
-    /// [default: 1, and 10 on S3]
+    /// [default: 1, and 10 on a remote store]
     #[arg(long, env = "SKEIN_UPKEEP_INTERVAL", value_name = "SECONDS", value_parser = seconds)]
     upkeep_interval: Option<Duration>,
 

@@ -8,6 +8,7 @@ use skein_base::error::{Error, Result, bail};
 use skein_catalog::{Backup, BackupOptions, Error as CatalogError, Report, Snapshot};
 use skein_storage::Location;
 
+use super::data::LocationParser;
 use super::{StoreArgs, print};
 
 pub(super) async fn check(store: StoreArgs) -> Result<()> {
@@ -32,8 +33,8 @@ pub(super) struct BackupArgs {
     #[command(flatten)]
     store: StoreArgs,
 
-    /// A directory, or s3://BUCKET/PREFIX, that is empty, missing or an earlier backup of the store
-    #[arg(value_name = "DEST", value_parser = Location::parse)]
+    /// A directory or URL that is empty, missing or an earlier backup of the store
+    #[arg(value_name = "DEST", value_parser = LocationParser)]
     destination: Location,
 
     /// Removes all but this many of the destination's snapshots, oldest first

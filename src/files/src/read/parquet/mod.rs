@@ -3,6 +3,7 @@
 mod types;
 
 use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -12,7 +13,9 @@ use datafusion::parquet::arrow::arrow_reader::{
 };
 use datafusion::parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use datafusion::parquet::errors::ParquetError;
-use datafusion::parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader,
+};
 use datafusion::parquet::schema::types::SchemaDescriptor;
 use itertools::Itertools;
 use skein_base::error::{Error, Result, error};
@@ -58,8 +61,13 @@ struct ParquetFile {
 
 impl ParquetFile {
     fn open(input: &InputFile, purpose: &Purpose) -> Result<Self> {
-        let (metadata, leaves) =
-            read_metadata(&input.open()?).map_err(|error| unreadable(input, error))?;
+        // The file ends with its metadata, the length of that, and four letters.
+        let length =
+            input.tail()?.map_or(0, |[a, b, c, d, _, _, _, _]| u32::from_le_bytes([a, b, c, d]));
+        let footer = input.size().checked_sub(u64::from(length) + 8);
+        let footer = footer.unwrap_or(input.size().saturating_sub(8))..input.size();
+        let (metadata, leaves) = read_metadata(&input.open_ranges(vec![footer])?)
+            .map_err(|error| unreadable(input, error))?;
         let fields = metadata.schema().fields().iter();
         let wanted = fields.positions(|field| purpose.reads(field.name())).collect_vec();
         let is_wanted = |leaf| {
@@ -77,11 +85,14 @@ impl ParquetFile {
     ) -> Result<impl Iterator<Item = Result<FileRows>>> {
         let schema = self.metadata.parquet_schema();
         let width = schema.num_columns().max(16);
+        let projection = ProjectionMask::roots(schema, self.wanted.iter().copied());
+        let chunks = self.metadata.metadata().row_group(index).columns().iter().enumerate();
+        let chunks = chunks.filter(|(leaf, _)| projection.leaf_included(*leaf));
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            self.input.open()?,
+            self.input.open_ranges(chunks.map(|(_, chunk)| byte_range(chunk)).collect())?,
             self.metadata.clone(),
         )
-        .with_projection(ProjectionMask::roots(schema, self.wanted.iter().copied()))
+        .with_projection(projection)
         .with_row_groups(vec![index])
         .with_batch_size((CELLS_PER_BATCH / width).max(1))
         .build()
@@ -136,6 +147,12 @@ fn read_metadata(file: &File) -> Result<(ArrowReaderMetadata, Vec<Leaf>), Parque
     let options =
         ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect_vec())));
     Ok((ArrowReaderMetadata::try_new(metadata, options)?, leaves))
+}
+
+/// `ColumnChunkMetaData::byte_range` panics on a damaged footer.
+fn byte_range(chunk: &ColumnChunkMetaData) -> Range<u64> {
+    let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).max(0);
+    start as u64..start.saturating_add(chunk.compressed_size().max(0)) as u64
 }
 
 fn unreadable(input: &InputFile, cause: impl std::fmt::Display) -> Error {

@@ -1,4 +1,4 @@
-//! The client of an S3 bucket.
+//! Time limits for the requests to a bucket.
 //!
 //! `object_store` gives a request one time limit, body included, which is either too short for a
 //! large file or too long to leave time for a retry. Here a request is timed by its progress, and
@@ -13,23 +13,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use http_body::{Body, Frame};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse,
     HttpResponseBody, HttpService, SpawnedReqwestConnector,
 };
-use object_store::{ClientOptions, RetryConfig};
-use skein_base::error::{Result, bail};
 use skein_catalog::PutAttempts;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep, sleep, timeout};
-use tonic::transport::Uri;
-use url::Url;
-
-/// No retry begins later than this. `object_store`'s three minutes are too long to keep a client
-/// waiting for an error.
-const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_RETRIES: usize = 6;
 
 /// How long a read waits for the start of its answer. Each timeout doubles this until an answer is
 /// prompt again, so that a store which is merely slow still answers.
@@ -44,36 +35,31 @@ const MIN_UPLOAD_BYTES_PER_SECOND: u32 = 128 << 10;
 const MIN_PROGRESS_BYTES: usize = 64 << 10;
 const PROGRESS_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A client configured by the `AWS_*` variables.
-pub(crate) fn client(bucket: &str) -> Result<AmazonS3> {
-    let client = AmazonS3Builder::from_env().with_bucket_name(bucket);
-    check_variables(&client)?;
-    let endpoint = [Key::S3Endpoint, Key::Endpoint].iter().find_map(|k| client.get_config_value(k));
-    let client = match endpoint {
-        // An explicit `http://` endpoint allows plain HTTP, as in AWS's own tools.
-        Some(endpoint) if endpoint.starts_with("http://") => client.with_allow_http(true),
-        _ => client,
-    };
-    let retry = RetryConfig {
-        max_retries: MAX_RETRIES,
-        retry_timeout: RETRY_TIMEOUT,
-        ..Default::default()
-    };
-    // Connections are shared, so none may live on the threads of heavy queries.
-    let connector = TimedConnector(SpawnedReqwestConnector::new(Handle::current()));
-    Ok(client.with_retry(retry).with_http_connector(connector).build()?)
-}
+/// S3 may take this long to end its answer to a write, while it joins the parts of a large upload.
+const WRITE_ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
-struct TimedConnector(SpawnedReqwestConnector);
+pub(super) struct TimedConnector {
+    connector: SpawnedReqwestConnector,
+    /// Whether the user has set `object_store`'s own limit, which then applies too.
+    has_timeout: bool,
+}
+
+impl TimedConnector {
+    pub(super) fn new(timeout_variable: &str) -> Self {
+        // Connections are shared, so none may live on the threads of heavy queries.
+        let connector = SpawnedReqwestConnector::new(Handle::current());
+        Self { connector, has_timeout: std::env::var_os(timeout_variable).is_some() }
+    }
+}
 
 impl HttpConnector for TimedConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        let options = match std::env::var_os("AWS_TIMEOUT") {
-            Some(_) => options.clone(),
-            None => options.clone().with_timeout_disabled(),
+        let options = match self.has_timeout {
+            true => options.clone(),
+            false => options.clone().with_timeout_disabled(),
         };
-        let (client, doublings) = (self.0.connect(&options)?, AtomicU32::new(0));
+        let (client, doublings) = (self.connector.connect(&options)?, AtomicU32::new(0));
         Ok(HttpClient::new(TimedClient { client, doublings }))
     }
 }
@@ -88,11 +74,11 @@ struct TimedClient {
 #[async_trait]
 impl HttpService for TimedClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let response = match request.method().is_safe() {
-            true => self.read(request).await,
-            false => self.write(request).await,
+        let (response, limit) = match request.method().is_safe() {
+            true => (self.read(request).await, PROGRESS_TIMEOUT),
+            false => (self.write(request).await, WRITE_ANSWER_TIMEOUT),
         };
-        Ok(response?.map(TimedBody::wrap))
+        Ok(response?.map(|body| TimedBody::wrap(body, limit)))
     }
 }
 
@@ -131,13 +117,14 @@ struct TimedBody {
     body: HttpResponseBody,
     /// The bytes that must come before `deadline`.
     due: usize,
+    limit: Duration,
     deadline: Pin<Box<Sleep>>,
 }
 
 impl TimedBody {
-    fn wrap(body: HttpResponseBody) -> HttpResponseBody {
-        let deadline = Box::pin(sleep(PROGRESS_TIMEOUT));
-        HttpResponseBody::new(Self { body, due: MIN_PROGRESS_BYTES, deadline })
+    fn wrap(body: HttpResponseBody, limit: Duration) -> HttpResponseBody {
+        let deadline = Box::pin(sleep(limit));
+        HttpResponseBody::new(Self { body, due: MIN_PROGRESS_BYTES, limit, deadline })
     }
 }
 
@@ -151,14 +138,15 @@ impl Body for TimedBody {
     ) -> Poll<Option<Result<Frame<Bytes>, HttpError>>> {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
             ready!(self.deadline.as_mut().poll(context));
-            return Poll::Ready(Some(Err(timed_out("too little data", PROGRESS_TIMEOUT))));
+            return Poll::Ready(Some(Err(timed_out("too little data", self.limit))));
         };
         if let Some(Ok(frame)) = &frame {
             self.due = self.due.saturating_sub(frame.data_ref().map_or(0, Bytes::len));
         }
         if self.due == 0 {
             self.due = MIN_PROGRESS_BYTES;
-            self.deadline.as_mut().reset(Instant::now() + PROGRESS_TIMEOUT);
+            let deadline = Instant::now() + self.limit;
+            self.deadline.as_mut().reset(deadline);
         }
         Poll::Ready(frame)
     }
@@ -167,30 +155,4 @@ impl Body for TimedBody {
 fn timed_out(what: &str, limit: Duration) -> HttpError {
     let message = format!("timed out: the store sent {what} in {} s", limit.as_secs());
     HttpError::new(HttpErrorKind::Timeout, io::Error::new(ErrorKind::TimedOut, message))
-}
-
-/// Refuses values that cannot go into a request, on which `object_store` would panic.
-fn check_variables(client: &AmazonS3Builder) -> Result<()> {
-    let is_word: fn(&str) -> bool = |text| text.bytes().all(|byte| byte.is_ascii_graphic());
-    let is_url = |text: &str| {
-        let is_web = ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme));
-        is_web && Url::parse(text).is_ok() && text.parse::<Uri>().is_ok()
-    };
-    let is_region =
-        |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    let word = (is_word, "has a space, a line break or another character that no key has");
-    let url = (is_url as _, "is not of the form http://HOST:PORT or https://HOST");
-    let region = (is_region as _, "is not the name of a region");
-    for (key, variable, (is_valid, problem)) in [
-        (Key::AccessKeyId, "AWS_ACCESS_KEY_ID", word),
-        (Key::Token, "AWS_SESSION_TOKEN", word),
-        (Key::Region, "AWS_REGION or AWS_DEFAULT_REGION", region),
-        (Key::Endpoint, "AWS_ENDPOINT_URL", url),
-        (Key::S3Endpoint, "AWS_ENDPOINT_URL_S3", url),
-    ] {
-        if client.get_config_value(&key).is_some_and(|value| !is_valid(&value)) {
-            bail!(InvalidParameterValue, "{variable} {problem}");
-        }
-    }
-    Ok(())
 }

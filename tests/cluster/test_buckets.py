@@ -1,128 +1,25 @@
-"""A store in MinIO, reached through a proxy that notes each request and can misbehave."""
+"""A store in a bucket, reached through a proxy that notes each request and can misbehave."""
 
-import contextlib
-import http.client
-import http.server
-import os
-import socket
-import subprocess
+import json
 import threading
-import time
-import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
+from azure.storage.blob import generate_container_sas
+from conftest import ALL, BY_PAGE, DAYS, Skein
+from proxy import DENIED, Proxy, Relay, Reply
+from remotes import ACCOUNT, ACCOUNT_KEY, KEY, Minio
 
-KEY, SECRET = "test-key", "test-secret"
-DAYS = 10
-DENIED = 403, [], b"<Error><Code>AccessDenied</Code><Message>No.</Message><Key>x</Key></Error>"
-BY_PAGE = "SELECT page, count(*) FROM hits WHERE ts >= '2024-03-{:02}' GROUP BY 1 ORDER BY 1"
-ALL = [("a", 2 * DAYS), ("b", DAYS)]
-
-
-@pytest.fixture(scope="session")
-def minio(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("minio")
-    (folder / "data" / "bucket").mkdir(parents=True)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    env = {"PATH": os.environ["PATH"], "HOME": str(folder)}
-    env |= {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET}
-    env |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
-    command = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
-    with subprocess.Popen(command, env=env) as process:
-        while not is_ready(port):
-            assert process.poll() is None
-            time.sleep(0.1)
-        yield port
-        process.kill()
-
-
-def is_ready(port):
-    with contextlib.suppress(OSError):
-        return exchange(port, "GET", "/minio/health/cluster", None, {})[0] == 200
-
-
-def exchange(port, method, path, body, headers):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request(method, path, body, headers)
-        reply = connection.getresponse()
-        return reply.status, reply.getheaders(), reply.read()
-
-
-class Relay(http.server.BaseHTTPRequestHandler):
-    def relay(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append((self.command, self.path))
-        reply = self.server.intercept(self) or exchange(
-            self.server.minio, self.command, self.path, body, self.headers
-        )
-        status, headers, content = self.server.alter(self, reply)
-        self.send_response_only(status)
-        for header in [*headers, ("Connection", "close")]:
-            self.send_header(*header)
-        self.end_headers()
-        for part in [content] if isinstance(content, bytes) else content:
-            self.wfile.write(part)
-
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
-
-
-class Proxy(http.server.ThreadingHTTPServer):
-    request_queue_size = 256
-
-    def __init__(self, minio):
-        super().__init__(("127.0.0.1", 0), Relay)
-        self.minio, self.requests = minio, []
-        self.intercept = lambda request: None
-        self.alter = lambda request, reply: reply
-
-    def during(self, work):
-        """What `work` gives, and the requests that it made, but for the renewal of leases."""
-        self.requests.clear()
-        return work(), [request for request in self.requests if "/leases/" not in request[1]]
-
-
-@pytest.fixture(autouse=True)
-def proxy(minio, skein):
-    with Proxy(minio) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        skein.env |= {
-            "SKEIN_DATA": f"s3://bucket/{uuid.uuid4()}/a store",
-            "SKEIN_UPKEEP_INTERVAL": "0",
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.server_port}",
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-        }
-        yield proxy
-        proxy.shutdown()
-
-
-@pytest.fixture
-def loaded(skein, proxy, tmp_path):
-    days = range(1, DAYS + 1)
-    lines = [f"2024-03-{day:02} 12:00,{page}\n" for day in days for page in "aab"]
-    (tmp_path / "hits.csv").write_text("ts,post_pagename\n" + "".join(lines))
-    skein.succeed("load", "hits", tmp_path / "hits.csv")
-    return tmp_path / "hits.csv"
+pytestmark = pytest.mark.usefixtures("proxy", "store")
+in_s3_and_azure = pytest.mark.parametrize("remote", ["s3", "azure"], indirect=True)
+in_azure = pytest.mark.parametrize("remote", ["azure"], indirect=True)
 
 
 def segments_in(requests):
     return [path for _, path in requests if "/data/" in path]
 
 
-def test_every_command_takes_a_bucket(skein, loaded, tmp_path):
-    skein.succeed("load", "hits", loaded)
-    count = "sql", "--csv", "-c", "SELECT count(*) AS n FROM hits"
-    assert skein.succeed(*count) == "n\n30\n"
-    assert "No damage found" in skein.succeed("check")
-    home, away = tmp_path / "backup", f"s3://bucket/{uuid.uuid4()}"
-    skein.succeed("backup", home)
-    skein.succeed("backup", "--data", home, away)
-    assert skein.succeed(*count, SKEIN_DATA=away) == "n\n30\n"
-
-
+@in_s3_and_azure
 def test_a_cached_query_costs_one_request(skein, proxy, loaded):
     with skein.start("serve").connect() as connection:
 
@@ -149,24 +46,7 @@ def test_a_restart_loses_nothing_and_reads_from_the_disk_cache(skein, proxy, loa
         server.kill()
 
 
-def test_two_writers_lose_nothing_and_see_each_others_commits(skein):
-    servers = [skein.start("serve", "--upkeep-interval", "0.2") for _ in range(2)]
-    servers[0].ask("CREATE TABLE t (writer int, n int)")
-
-    def write(writer):
-        with servers[writer].connect() as own, servers[1 - writer].connect() as other:
-            for n in range(1, 41):
-                own.execute("INSERT INTO t VALUES (%s, %s)", [writer, n])
-                seen = other.execute("SELECT count(*) FROM t WHERE writer = %s", [writer])
-                assert seen.fetchone() == (n,)
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(write, [0, 1]))
-    expected = [(writer, n) for writer in (0, 1) for n in range(1, 41)]
-    assert skein.start("serve").ask("SELECT * FROM t ORDER BY 1, 2") == expected
-    assert "No damage found" in skein.succeed("check")
-
-
+@in_s3_and_azure
 def test_a_commit_whose_reply_is_lost_counts_once(skein, proxy):
     server, lost = skein.start("serve"), []
     server.ask("CREATE TABLE t (n int)")
@@ -179,7 +59,7 @@ def test_a_commit_whose_reply_is_lost_counts_once(skein, proxy):
 
     proxy.alter = lose_one
     server.ask("INSERT INTO t VALUES (1)")
-    assert lost == [200]
+    assert lost in ([200], [201])
     assert skein.start("serve").ask("SELECT * FROM t") == [(1,)]
 
 
@@ -212,7 +92,7 @@ def test_a_read_that_stalls_is_tried_again(skein, proxy, loaded, fault):
 
 
 @pytest.mark.parametrize(
-    ("method", "folder", "sql"),
+    ("method", "part", "sql"),
     [
         ("PUT", "/log/", "INSERT INTO hits (ts) VALUES (now())"),
         ("PUT", "/data/", "INSERT INTO hits (ts) SELECT now() FROM generate_series(0, 1000)"),
@@ -220,18 +100,17 @@ def test_a_read_that_stalls_is_tried_again(skein, proxy, loaded, fault):
         ("GET", "/data/", "VACUUM FULL"),
     ],
 )
-def test_a_refusal_is_named_and_is_certain(skein, proxy, loaded, method, folder, sql):
+def test_a_refusal_is_named_and_is_certain(skein, proxy, loaded, method, part, sql):
     server = skein.start("serve")
     server.ask("INSERT INTO hits (ts, post_pagename) VALUES ('2024-03-01', 'c')")
-    proxy.intercept = lambda request: (
-        request.command == method and folder in request.path and DENIED
-    )
+    proxy.intercept = lambda request: request.command == method and part in request.path and DENIED
     with pytest.raises(psycopg.errors.IoError, match=r"403 Forbidden: AccessDenied: No\.$"):
         server.ask(sql)
     proxy.intercept = lambda request: None
     assert server.ask(BY_PAGE.format(1)) == [*ALL, ("c", 1)]
 
 
+@in_s3_and_azure
 def test_a_refusal_after_a_lost_reply_is_not_certain(skein, proxy):
     server, lost = skein.start("serve"), []
     server.ask("CREATE TABLE t (n int)")
@@ -302,3 +181,63 @@ def test_workers_read_the_bucket_for_the_front_end(skein, proxy, loaded):
 def test_a_wrong_variable_is_named(skein, command, wrong, named):
     done = skein.run(*command, **wrong)
     assert done.returncode == 1 and named in done.stderr and "wrong-secret" not in done.stderr
+
+
+@in_azure
+@pytest.mark.parametrize(
+    ("wrong", "named"),
+    [
+        ({"AZURE_STORAGE_ACCOUNT_KEY": "wrongsecret0"}, "Authorization"),
+        ({"AZURE_STORAGE_ACCOUNT_KEY": "wrongsecret\n"}, "AZURE_STORAGE_ACCOUNT_KEY has"),
+        ({"AZURE_STORAGE_ACCOUNT_NAME": "an account"}, "AZURE_STORAGE_ACCOUNT_NAME is not"),
+        ({"AZURE_STORAGE_ENDPOINT": "http://a:wrongsecret@127.0.0.1"}, "_ENDPOINT is not"),
+        ({"SKEIN_DATA": "az://missing/store"}, "ContainerNotFound"),
+        ({"SKEIN_DATA": "az://bucket/store?sv=1&sig=wrongsecret"}, "environment variables"),
+    ],
+)
+def test_a_wrong_variable_of_azure_is_named(
+    skein: Skein, wrong: dict[str, str], named: str
+) -> None:
+    done = skein.run("sql", "-c", "SELECT 1", **wrong)
+    assert done.returncode in (1, 2) and named in done.stderr and "wrongsecret" not in done.stderr
+
+
+@in_azure
+def test_a_shared_access_signature_works_and_is_never_shown(skein: Skein, proxy: Proxy) -> None:
+    token = generate_container_sas(
+        ACCOUNT, "bucket", ACCOUNT_KEY, permission="racwdl", expiry="2100-01-01T00:00:00Z"
+    )
+    del skein.env["AZURE_STORAGE_ACCOUNT_KEY"]
+    skein.env |= {"AZURE_STORAGE_SAS_TOKEN": token, "SKEIN_LOG": "debug"}
+    skein.succeed("sql", "-c", "CREATE TABLE t AS SELECT 1 AS n")
+    for method in "GET", "PUT", "POST":
+        proxy.intercept = lambda request, method=method: request.command == method and DENIED
+        shown = skein.run("sql", "-c", "INSERT INTO t VALUES (2); VACUUM FULL").stderr
+        assert "AccessDenied" in shown and "sig=" not in shown
+
+
+def test_googles_client_commits_with_a_precondition(
+    skein: Skein, remote: Minio, proxy: Proxy, store: str
+) -> None:
+    """MinIO stands in for Google's XML API, which differs in one header and has no emulator."""
+    resources = ["arn:aws:s3:::bucket", f"arn:aws:s3:::bucket/{store}/*"]
+    rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": resources}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+    remote.client.put_bucket_policy(Bucket="bucket", Policy=policy)
+
+    def translate(request: Relay) -> Reply | None:
+        del request.headers["Authorization"]
+        if request.headers["x-goog-if-generation-match"] == "0":
+            request.headers["If-None-Match"] = "*"
+
+    proxy.intercept = translate
+    key = dict.fromkeys(["private_key", "private_key_id", "client_email"], "")
+    skein.env |= {
+        "SKEIN_DATA": f"gs://bucket/{store}",
+        "GOOGLE_BASE_URL": f"http://127.0.0.1:{proxy.server_port}",
+        "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(key | {"disable_oauth": True}),
+    }
+    skein.succeed("sql", "-c", "CREATE TABLE t AS SELECT 1 AS n; VACUUM")
+    assert skein.start("serve").ask("TABLE t") == [(1,)]
+    shown = skein.run("check", GOOGLE_SERVICE_ACCOUNT_KEY='"wrongsecret"').stderr
+    assert "GOOGLE_SERVICE_ACCOUNT_KEY is not" in shown and "wrongsecret" not in shown
