@@ -88,7 +88,7 @@ def cluster(
 ) -> Iterator[tuple[psycopg.Connection, list[int]]]:
     """A connection to a front end with so many workers, and the process ids: the front end's first."""
     with contextlib.ExitStack() as stack:
-        command = skein, "worker", "--data", store, *flags
+        command: tuple[str | Path, ...] = skein, "worker", "--data", store, *flags
         pids = dict(stack.enter_context(listen(*command)) for _ in range(workers))
         listed = ["--workers", ",".join(pids)] if pids else []
         front = stack.enter_context(serve(skein, store, *flags, *listed))
