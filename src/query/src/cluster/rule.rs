@@ -14,12 +14,12 @@ use datafusion::error::Result as PlanResult;
 use datafusion::physical_expr::Partitioning;
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 use skein_base::error::{Result, bail};
 use skein_base::exec::Leaf;
@@ -106,7 +106,7 @@ impl Distribute {
             let received = child.received.clone()?;
             // Nothing is known of the order and the values of rows that come from another stage.
             let unknown = EmptyExec::new(received.schema()).with_partitions(partitions(&received));
-            Some(match received.output_partitioning().clone() {
+            Some::<Plan>(match received.output_partitioning().clone() {
                 hash if is_shuffle(&received) => {
                     Arc::new(RepartitionExec::try_new(Arc::new(unknown), hash).ok()?)
                 }
