@@ -187,6 +187,8 @@ fn may_free_space(change: &Change) -> bool {
         }
         Alter { .. } | Drop(_) | Expire { .. } | Fence { .. } | Merge { .. } | Truncate(_) => true,
         ForgetHistory { .. } | KeepHistory { .. } | Lock(..) | Unlock(..) => true,
+        // Erasing begins with this.
+        AddManifests(added) => added.is_empty(),
         _ => false,
     }
 }

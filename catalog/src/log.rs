@@ -243,7 +243,7 @@ impl Log {
         let twice = async { create().await.and(create().await) }.await;
         self.files.delete(vec![probe]).await.ok();
         match twice {
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
+            Err(error) if says_it_exists(&error) => Ok(()),
             Err(error) => Err(error.into()),
             Ok(_) => Err(Error::NotExclusive),
         }
@@ -273,7 +273,7 @@ impl Log {
                 Some(WriteFailure::NotSynced(..)) => return Err(Error::unknown(error)),
                 None => !attempts.were_all_refused(),
             };
-            if !may_have_landed && !matches!(error, object_store::Error::AlreadyExists { .. }) {
+            if !may_have_landed && !says_it_exists(&error) {
                 return Err(error.into());
             }
             match self.files.read(&path).await {
@@ -334,6 +334,12 @@ impl Log {
 /// Every note has the same length, so that one can be written over another.
 fn commit_note(version: u64) -> Vec<u8> {
     format!("{version:020}\n").into()
+}
+
+/// Whether a creation was refused for a file that is there. Azure may answer with either error.
+fn says_it_exists(error: &object_store::Error) -> bool {
+    use object_store::Error::{AlreadyExists, Precondition};
+    matches!(error, AlreadyExists { .. } | Precondition { .. })
 }
 
 fn creation(priority: Priority) -> PutOptions {

@@ -180,6 +180,18 @@ impl Manifest {
         Ok(())
     }
 
+    /// Like [`Self::pin`], for the process that removes the manifests. Every other must read them to
+    /// follow it, so this fails if a file has been damaged since it was cached.
+    pub(crate) async fn pin_for_removal(all: Vec<Arc<Self>>) -> Result<()> {
+        for manifest in &all {
+            let is_unverified = manifest.cache.lock().as_ref().is_some_and(|own| !own.is_pinned);
+            if is_unverified {
+                manifest.read().await?;
+            }
+        }
+        Self::pin(all).await
+    }
+
     pub(crate) fn cached(&self) -> Option<Arc<[Entry]>> {
         let mut cache = self.cache.lock();
         let cached = cache.as_mut()?;

@@ -233,7 +233,7 @@ impl Staging<'_> {
     /// Removes the manifests that reach into some days, and returns the table as it is then.
     async fn log_days(&mut self, table: TableId, days: Days) -> Checked<Arc<Table>> {
         let manifests = self.table(table)?.manifests(days).cloned().collect_vec();
-        Manifest::pin(manifests.clone()).await?;
+        Manifest::pin_for_removal(manifests.clone()).await?;
         for manifest in manifests {
             self.push_action(Action::RemoveManifest { table, day: manifest.first_day })?;
         }

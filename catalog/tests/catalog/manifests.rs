@@ -257,6 +257,18 @@ async fn a_manifest_that_is_missing_cut_altered_or_another_is_named() {
 }
 
 #[tokio::test]
+async fn a_cached_manifest_whose_file_is_lost_is_not_removed_so_others_can_still_open() {
+    let def = table("t");
+    let store = store_of(&def, &entries(&def, 0..70, 1)).await;
+    let catalog = Catalog::open(store.clone()).await.unwrap();
+    listed(&catalog.snapshot().await.unwrap(), &def).await;
+    store.delete(&manifest_files(&*store).await[0]).await.unwrap();
+    let refused = catalog.commit(vec![Change::Truncate(def.id)]).await.map(drop);
+    assert!(matches!(refused, Err(Error::Damaged { .. })), "{refused:?}");
+    Catalog::open(store).await.unwrap();
+}
+
+#[tokio::test]
 async fn upkeep_that_fails_at_any_step_leaves_every_manifest_that_is_needed() {
     let def = table("t");
     let segments = entries(&def, 0..70, 1);

@@ -100,9 +100,10 @@ impl Listings {
         let (store, prefix) = (Arc::clone(&self.store), root.clone());
         let files: Vec<_> = match wait(async move { store.list(Some(&prefix)).try_collect().await })
         {
-            // The folder that is refused may be one that is not needed.
-            Err(error) if error.state == SqlState::InsufficientPrivilege => return Ok(()),
-            listed => listed?,
+            // What is refused or oddly named may lie in a folder that is not needed. Each is then
+            // listed by itself, and gives its own error.
+            Err(_) => return Ok(()),
+            Ok(listed) => listed,
         };
         let mut folders = HashMap::from([(root.clone(), Entries::new())]);
         for file in files.iter().filter(|file| is_file_in(root, file)) {
