@@ -100,12 +100,13 @@ def test_a_read_that_stalls_is_tried_again(skein, proxy, loaded, fault):
         ("GET", "/data/", "VACUUM FULL"),
     ],
 )
-def test_a_refusal_is_named_and_is_certain(skein, proxy, loaded, method, part, sql):
+def test_a_refusal_is_named_and_is_certain(skein, proxy, loaded, capfd, method, part, sql):
     server = skein.start("serve")
     server.ask("INSERT INTO hits (ts, post_pagename) VALUES ('2024-03-01', 'c')")
     proxy.intercept = lambda request: request.command == method and part in request.path and DENIED
     with pytest.raises(psycopg.errors.IoError, match=r"403 Forbidden: AccessDenied: No\.$"):
         server.ask(sql)
+    assert "<Key>" not in capfd.readouterr().err
     proxy.intercept = lambda request: None
     assert server.ask(BY_PAGE.format(1)) == [*ALL, ("c", 1)]
 

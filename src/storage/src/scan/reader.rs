@@ -276,17 +276,18 @@ pub fn known_value(segment: &Segment, column: &ColumnDef) -> Result<Option<Array
 /// The error for a segment that cannot be read, named by its path within the store. The whole cause
 /// may hold a server path, and goes to the log.
 pub(super) fn unreadable(segment: &Segment, cause: ParquetError) -> Error {
-    tracing::error!(%segment, %cause, "cannot read a segment");
-    let store_error = match &cause {
-        ParquetError::External(cause) => cause.downcast_ref(),
-        _ => None,
-    };
-    match store_error.map(skein_catalog::cause_of) {
-        Some(reason) => {
-            error!(IoError, "could not read segment {segment}: {reason}").caused_by(cause)
+    let (error, cause) = match cause {
+        ParquetError::External(cause) if cause.is::<object_store::Error>() => {
+            let cause =
+                *cause.downcast::<object_store::Error>().expect("its type was just checked");
+            let reason = skein_catalog::cause_of(&cause);
+            // The conversion leaves out the keys and signatures that a bucket's answer may quote.
+            (error!(IoError, "could not read segment {segment}: {reason}"), Error::from(cause))
         }
-        None => error!(DataCorrupted, "segment {segment} is damaged: {cause}").caused_by(cause),
-    }
+        _ => (error!(DataCorrupted, "segment {segment} is damaged: {cause}"), Error::from(cause)),
+    };
+    tracing::error!(%segment, %cause, "cannot read a segment");
+    error.caused_by(cause)
 }
 
 /// The id of a column whose addition was rolled back is used again. Older segments have NULLs for
