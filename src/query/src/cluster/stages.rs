@@ -26,9 +26,11 @@ use datafusion_distributed::{
 };
 use futures::TryStreamExt;
 use itertools::Itertools;
+use parking_lot::Mutex;
 use skein_base::Resources;
 use skein_base::admission::cores;
 use skein_base::exec::LeafExec;
+use skein_catalog::Segment;
 use skein_storage::columnar::HashRange;
 use url::Url;
 
@@ -36,7 +38,7 @@ use super::Plan;
 use super::channel::{Coordinator, with_channels};
 use super::codec::Codec;
 use super::leaf::{DividedLeaf, Share, TableLeaf};
-use super::placement::place;
+use super::placement::Placement;
 use super::pool::{RemoteWorker, WorkerPool};
 use crate::runtime;
 
@@ -48,6 +50,7 @@ pub(super) fn partitions() -> usize {
 pub(super) struct StagePlanner {
     pub(super) pool: Arc<WorkerPool>,
     pub(super) codec: Arc<Codec>,
+    placement: Arc<Mutex<Placement>>,
     /// Plans the search for seams.
     state: SessionState,
 }
@@ -65,6 +68,7 @@ pub(super) struct StagedPlan {
 pub(super) struct Workers {
     all: Vec<Arc<RemoteWorker>>,
     codec: Arc<Codec>,
+    placement: Arc<Mutex<Placement>>,
 }
 
 impl StagePlanner {
@@ -74,7 +78,12 @@ impl StagePlanner {
         state.config().get_or_insert_default().options_mut().execution.target_partitions =
             partitions();
         let state = state.build();
-        Self { pool, codec: Arc::new(Codec { context: state.task_ctx() }), state }
+        Self {
+            pool,
+            codec: Arc::new(Codec { context: state.task_ctx() }),
+            placement: Arc::default(),
+            state,
+        }
     }
 
     /// Reads nothing, and asks no worker.
@@ -83,7 +92,8 @@ impl StagePlanner {
         plan: Plan,
         all: Vec<Arc<RemoteWorker>>,
     ) -> PlanResult<StagedPlan> {
-        let workers = Arc::new(Workers { all, codec: self.codec.clone() });
+        let workers =
+            Arc::new(Workers { all, codec: self.codec.clone(), placement: self.placement.clone() });
         let coordinator = Coordinator::new(self.codec.clone());
         let (counting, dividing, routing) = (workers.all.len(), workers.clone(), workers.clone());
         let count = move |event: DesiredTaskCountEvent| {
@@ -178,23 +188,22 @@ impl Workers {
             .into_iter()
             .find_map(|share| share.of.leaf.segments().first().cloned());
         match first {
-            Some(first) if tasks == 1 => std::slice::from_ref(
-                &self.all[place(&[(first.id.0.as_u128(), 0)], &self.addresses())[0]],
-            ),
+            Some(first) if tasks == 1 => std::slice::from_ref(&self.all[self.place(&[first])[0]]),
             _ => &self.all[..tasks.min(self.all.len())],
         }
     }
 
-    fn addresses(&self) -> Vec<std::net::SocketAddr> {
-        self.all.iter().map(|worker| worker.address).collect()
+    fn place(&self, segments: &[Arc<Segment>]) -> Vec<usize> {
+        let sizes = segments.iter().map(|own| (own.id.0.as_u128(), own.rows)).collect_vec();
+        self.placement.lock().place(&sizes, &self.all.iter().map(|own| own.address).collect_vec())
     }
 
     /// `node` with a share for each task, if it reads a table.
     fn divide(&self, node: &Plan, tasks: usize) -> PlanResult<Option<Plan>> {
         let Some(leaf) = TableLeaf::of(&**node) else { return Ok(None) };
-        let sizes = leaf.segments().iter().map(|own| (own.id.0.as_u128(), own.rows)).collect_vec();
-        let mut owned = vec![Vec::new(); tasks];
-        for (at, owner) in place(&sizes, &self.addresses()[..tasks]).into_iter().enumerate() {
+        let (mut owned, segments) = (vec![Vec::new(); tasks], leaf.segments());
+        let owners = if tasks == 1 { vec![0; segments.len()] } else { self.place(segments) };
+        for (at, owner) in owners.into_iter().enumerate() {
             owned[owner].push(at);
         }
         let template = Arc::new(leaf.template(&self.codec.context)?);
