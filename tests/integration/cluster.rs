@@ -131,7 +131,7 @@ async fn a_worker_tells_series_apart_by_columns_that_its_first_query_did_not_rea
     let (server, _workers) = Server::cluster::<1>();
     let client = forcing(&server).await;
     let points = "INSERT INTO metrics (ts, metric, tags, value)
-                  SELECT timestamptz '2024-01-01' + n * interval '1 hour', 'cpu', jsonb_build_object('host', n / 6), 1
+                  SELECT timestamptz '2024-01-01' + n * interval '1 hour', 'cpu', jsonb_build_object('host', 'h' || n / 6), 1
                   FROM generate_series(0, 23) AS n";
     rows(&client, points).await;
     assert_eq!(rows(&client, "SELECT metric, max(ts) FROM metrics GROUP BY 1").await.len(), 1);

@@ -68,8 +68,9 @@ async fn a_statement_reads_the_manifests_of_its_days() {
         (&format!("SELECT count(DISTINCT n) FROM t WHERE {day}"), &[2], 1),
         ("SELECT n FROM t WHERE ts IN ('2026-03-01 10:00Z', '2026-03-05')", &[1], 1),
         ("SELECT n FROM v WHERE day = '2026-03-01'", &[3], 1),
-        (&format!("UPDATE t SET n = n + 10 WHERE {day} RETURNING n"), &[11, 12], 1),
-        (&format!("DELETE FROM t WHERE {day} AND n = 2 RETURNING n"), &[2], 1),
+        // A manifest's file is checked once more before the commit that removes it.
+        (&format!("UPDATE t SET n = n + 10 WHERE {day} RETURNING n"), &[11, 12], 2),
+        (&format!("DELETE FROM t WHERE {day} AND n = 2 RETURNING n"), &[2], 2),
     ];
     for (sql, answer, reads) in cases {
         let store = FaultyStore::from_arrow(&before.files);
