@@ -231,8 +231,8 @@ async fn rows_end_in_an_error_if_the_last_worker_is_killed() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn a_cancel_stops_the_worker() {
-    let (server, [worker]) = Server::cluster();
+async fn a_cancel_stops_the_tasks_before_a_shuffle() {
+    let (server, [worker, _other]) = Server::cluster();
     let client = forcing(&server).await;
     let fill = "CREATE TABLE t (ts timestamptz NOT NULL, n bigint) PARTITION BY RANGE (ts);
                 INSERT INTO t SELECT timestamptz '2024-01-01' + n * interval '6 hours', n
@@ -248,15 +248,20 @@ async fn a_cancel_stops_the_worker() {
         token.cancel_query(NoTls).await.unwrap();
         used()
     };
-    let slow = "SELECT max(md5(repeat(n::text, 500000))) FROM t";
-    let (outcome, at_cancel) = tokio::join!(client.simple_query(slow), cancel);
+    let slow = |since| {
+        format!(
+            "SELECT n % 2, max(md5(repeat(n::text, 500000))) FROM t WHERE ts >= '{since}' GROUP BY 1"
+        )
+    };
+    let all = slow("2024-01-01");
+    let (outcome, at_cancel) = tokio::join!(client.simple_query(&all), cancel);
     assert_eq!(sqlstate(outcome), "57014");
     let mut at_rest = 0;
     while std::mem::replace(&mut at_rest, used()) != at_rest {
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
-    rows(&client, &format!("{slow} WHERE ts >= '2024-06-29'")).await;
-    assert!(at_rest - at_cancel < used() - at_rest, "it did another 20 of the 200 days");
+    rows(&client, &slow("2024-06-09")).await;
+    assert!(at_rest - at_cancel < used() - at_rest, "it did another fifth of its days");
 }
 
 #[test]

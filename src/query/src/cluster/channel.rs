@@ -28,6 +28,7 @@ use url::Url;
 
 use super::codec::Codec;
 use super::connections::{Connections, address_of};
+use super::lifetime::name_task;
 use super::task::{OutboundTask, TaskCodec};
 use super::transport::{TaskError, received};
 
@@ -109,7 +110,7 @@ struct Channel {
 impl WorkerChannel for Channel {
     async fn coordinator_channel(
         &mut self,
-        headers: HeaderMap,
+        mut headers: HeaderMap,
         mut request: SetPlanRequest,
         messages: BoxStream<'static, CoordinatorToWorkerMsg>,
         metrics: ExecutionPlanMetricsSet,
@@ -123,6 +124,7 @@ impl WorkerChannel for Channel {
         let (worker, task) = (self.worker, request.task_key);
         let bytes = coordinator.codec.encode(plan);
         let bytes = bytes.map_err(|error| coordinator.fail(TaskError { worker, error }))?;
+        name_task(&mut headers, task);
         coordinator.report(task).bytes_sent = bytes.len();
         request.plan = MaybeEncoded::Decoded(LeafExec::plan(OutboundTask(bytes)));
 

@@ -27,6 +27,7 @@ mod explain;
 mod expression;
 mod gather;
 mod leaf;
+mod lifetime;
 mod placement;
 mod pool;
 mod prepare;

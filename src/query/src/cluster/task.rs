@@ -27,6 +27,7 @@ use skein_storage::scan::SegmentReader;
 
 use super::Plan;
 use super::codec::Codec;
+use super::lifetime::call_ended;
 use super::transport::{TaskError, marked_schema, marker, unmarked};
 use super::unread::release_unread_probes;
 use crate::runtime::{Execution, enforce_limits};
@@ -68,7 +69,9 @@ impl fmt::Display for OutboundTask {
 }
 
 struct Task {
-    plan: Plan,
+    /// `None` once the query has ended.
+    plan: Arc<Mutex<Option<Plan>>>,
+    partitions: usize,
     schema: SchemaRef,
     config: SessionConfig,
     /// A task that reads another stage never queues. It would hold a slot while it waits for tasks
@@ -84,21 +87,25 @@ struct Task {
 
 impl Task {
     fn start(&self, partition: usize) -> PlanResult<BoxStream<'static, PlanResult<RecordBatch>>> {
+        let plan = self.plan.lock().clone();
+        let plan =
+            plan.ok_or_else(|| error!(SystemError, "its call from the front end has ended"))?;
         self.began.lock().get_or_insert_with(Instant::now);
         let mut shared = self.execution.lock();
         let new = || Execution::new(self.config.clone(), self.may_queue).map(Arc::new);
         let execution = shared.upgrade().map_or_else(new, Ok)?;
         *shared = Arc::downgrade(&execution);
         // Only a task of its own can move to the threads of heavy queries.
-        let spawn = |context| Ok(spawn_buffered(self.plan.execute(partition, context)?, 1));
+        let spawn = |context| Ok(spawn_buffered(plan.execute(partition, context)?, 1));
         let rows = execution.start(spawn)?;
         Ok(rows.inspect(move |_| _ = &execution).boxed())
     }
 
     fn update_counts(&self) {
+        let Some(plan) = self.plan.lock().clone() else { return };
         let began = self.began.lock();
         let time = began.map_or(0, |began| began.elapsed().as_micros() as usize);
-        let totals = SUMMED.iter().map(|(name, _)| total(&self.plan, name)).chain([time]);
+        let totals = SUMMED.iter().map(|(name, _)| total(&plan, name)).chain([time]);
         for (count, total) in self.counts.iter().zip(totals) {
             count.add(total.saturating_sub(count.value()));
         }
@@ -125,7 +132,7 @@ impl Leaf for Task {
     }
 
     fn partitions(&self) -> usize {
-        self.plan.output_partitioning().partition_count()
+        self.partitions
     }
 
     fn counters(&self) -> Vec<(&'static str, Count)> {
@@ -152,7 +159,7 @@ impl Leaf for Task {
 
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.plan.name())
+        write!(f, "partitions={}", self.partitions)
     }
 }
 
@@ -171,15 +178,23 @@ impl TaskFactory {
         let position = context.session_config().get_extension::<DistributedTaskContext>();
         let position = position.ok_or_else(|| internal_datafusion_err!("a task has no stage"))?;
         let (execution, began, counts) = Default::default();
-        Ok(LeafExec::plan(Task {
+        let task = Task {
+            partitions: plan.output_partitioning().partition_count(),
             schema: marked_schema(&plan.schema()),
             config: self.state.config().clone().with_extension(position),
             may_queue: !plan.exists(|node| Ok(node.is_network_boundary()))?,
-            plan,
+            plan: Arc::new(Mutex::new(Some(plan))),
             execution,
             began,
             counts,
-        }))
+        };
+        let ended = call_ended().ok_or_else(|| internal_datafusion_err!("a task has no call"))?;
+        let held = task.plan.clone();
+        tokio::spawn(async move {
+            ended.cancelled().await;
+            let _plan = held.lock().take();
+        });
+        Ok(LeafExec::plan(task))
     }
 }
 

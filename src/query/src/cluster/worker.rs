@@ -1,10 +1,12 @@
 //! The server that runs worker tasks. It holds nothing but caches, and may be killed at any time.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion_distributed::{DistributedExt, WorkerQueryContext};
+use futures::FutureExt;
 use skein_base::error::{Error, Result, error};
 use skein_storage::scan::SegmentReader;
 use tonic::transport::Server;
@@ -13,6 +15,7 @@ use tonic::transport::server::TcpIncoming;
 use super::channel::with_channels;
 use super::codec::Codec;
 use super::connections::{Connections, KEEPALIVE_INTERVAL, PEER_TIMEOUT, root_cause};
+use super::lifetime::serve_call;
 use super::task::{TaskCodec, TaskFactory};
 use super::tls::{TlsFiles, require_loopback};
 use super::version::greeting;
@@ -67,10 +70,12 @@ impl Worker {
         let session = move |query: WorkerQueryContext| {
             std::future::ready(Ok(query.builder.with_distributed_user_codec(codec.clone()).build()))
         };
-        let service = datafusion_distributed::Worker::from_session_builder(session)
+        let worker = datafusion_distributed::Worker::from_session_builder(session)
             .with_runtime_env(runtime_env)
-            .with_version(greeting)
-            .into_worker_server();
+            .with_version(greeting);
+        let service = tower::service_fn(move |request| {
+            serve_call(worker.clone(), request).map(Ok::<_, Infallible>)
+        });
         let served = self.server.serve_with_incoming(service, self.listener).await;
         served.map_err(|cause| error!(IoError, "{}", root_cause(&cause)))
     }
