@@ -38,8 +38,8 @@ MODES = {
 }
 JOIN = """SELECT count(*), sum(a.wait_ms - b.app)
           FROM events a JOIN events b ON a.visit = b.visit AND a.ts = b.ts"""
-# A worker's memory limit, for each event. The join's table takes about 80 bytes a row.
-JOIN_MEMORY_PER_EVENT = 80
+# A process's memory limit. The join's table takes about 80 bytes a row, and may have 60% of it.
+MIN_MEMORY, JOIN_MEMORY_PER_EVENT = 200_000_000, 70
 
 
 def dashboard(
@@ -79,7 +79,8 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=CACHE / "skein-bench" / "data", metavar="DIR")
     args = parser.parse_args()
 
-    workload = Workload("events", args.work, args.events / EVENTS_AT_SIZE_1, "4GB", days=1)
+    size = round(args.events / EVENTS_AT_SIZE_1, 4)
+    workload = Workload("events", args.work, size, "4GB", days=1)
     midnight = workload.span()[0].replace(hour=0, minute=0)
     since = midnight + dt.timedelta(minutes=10)
     starts = [since, since + dt.timedelta(minutes=21)]
@@ -94,7 +95,7 @@ def main() -> None:
         for workers in 0, 3:
             with cluster(args.skein, Path(folder), workers, *FLAGS, "5GB") as (connection, pids):
                 figures += list(dashboard(connection, pids, statements, answers))
-        limit = str(args.events * JOIN_MEMORY_PER_EVENT)
+        limit = str(MIN_MEMORY + args.events * JOIN_MEMORY_PER_EVENT)
         for workers in 1, 3:
             with cluster(args.skein, Path(folder), workers, *FLAGS, limit) as (connection, _):
                 joins.append(join(connection, workers, answers[JOIN]))
