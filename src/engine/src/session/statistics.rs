@@ -7,7 +7,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
 use skein_planner::parser::Statement;
-use skein_query::splice::barrier_input;
+use skein_query::metrics::total;
 
 use super::{Outcome, Session};
 use crate::environment::Services;
@@ -92,11 +92,4 @@ impl Drop for RunningCall {
         };
         self.services.statements.record(call, self.began.elapsed(), share);
     }
-}
-
-/// The sum of one metric over all operators.
-fn total(operator: &dyn ExecutionPlan, name: &str) -> usize {
-    let own = operator.metrics().and_then(|metrics| metrics.sum_by_name(name));
-    let inputs = operator.children().into_iter().chain(barrier_input(operator));
-    own.map_or(0, |own| own.as_usize()) + inputs.map(|input| total(&**input, name)).sum::<usize>()
 }

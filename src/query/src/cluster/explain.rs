@@ -15,7 +15,8 @@ use super::channel::TaskReport;
 use super::gather::GatherExec;
 use super::leaf::Share;
 use super::stages::{StagedPlan, shares};
-use super::task::{MICROSECONDS, sum};
+use super::task::MICROSECONDS;
+use crate::metrics::sum;
 
 /// The stages of each round that has run, or those that the first would have now.
 pub struct Stages(Vec<StagedPlan>);

@@ -41,8 +41,8 @@ use skein_storage::scan::Scan;
 use super::Plan;
 use super::pool::RemoteWorker;
 use super::stages::{StagePlanner, StagedPlan};
-use super::task::total;
 use super::transport::TaskError;
+use crate::metrics::{sum, total};
 use crate::runtime::enforce_limits;
 use crate::splice::Mode;
 
@@ -78,7 +78,7 @@ impl GatherExec {
         let (rounds, metrics) =
             (rounds(&input, planner.pool.live().len())?, ExecutionPlanMetricsSet::new());
         let pruned = MetricBuilder::new(&metrics).with_type(MetricType::Summary);
-        pruned.global_counter("slices_pruned").add(total(&input, "slices_pruned"));
+        pruned.global_counter("slices_pruned").add(total(&*input, "slices_pruned"));
         Ok(Self { input, rounds, planner, mode, history: Arc::default(), metrics })
     }
 
@@ -134,10 +134,8 @@ impl GatherExec {
         self.planner.run(&staged, context, &mut hold).await?;
         for name in ["slices_cached", "slices_computed"] {
             let reports = staged.coordinator.reports.lock();
-            let counts = reports.values().filter_map(|report| report.metrics.sum_by_name(name));
-            MetricBuilder::new(&self.metrics)
-                .global_counter(name)
-                .add(counts.map(|own| own.as_usize()).sum());
+            let count = reports.values().map(|report| sum(&report.metrics, name)).sum();
+            MetricBuilder::new(&self.metrics).global_counter(name).add(count);
         }
         self.history.lock().finished.push(staged);
         Ok(held.batches().inspect(move |_| _ = &held).err_into().boxed())

@@ -95,7 +95,7 @@ impl Cluster {
         // The last rule adds operators that cannot be sent. Workers apply it for themselves.
         let mut rules = state.physical_optimizers().to_vec();
         rules.insert(rules.len() - 1, Arc::new(Distribute { planner: self.planner.clone(), mode }));
-        let config = state.config().clone().with_target_partitions(stages::partitions());
+        let config = state.config().clone().with_target_partitions(stages::target_partitions());
         let builder = SessionStateBuilder::new_from_existing(state.clone());
         builder.with_config(config).with_physical_optimizer_rules(rules).build()
     }

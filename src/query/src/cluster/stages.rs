@@ -14,9 +14,9 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
     DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExec, DistributedExt,
@@ -40,10 +40,11 @@ use super::codec::Codec;
 use super::leaf::{DividedLeaf, Share, TableLeaf};
 use super::placement::Placement;
 use super::pool::{RemoteWorker, WorkerPool};
+use super::prepare::partitions;
 use crate::runtime;
 
 /// The partitions of each task. With only one, DataFusion would plan no shuffle.
-pub(super) fn partitions() -> usize {
+pub(super) fn target_partitions() -> usize {
     cores().max(2)
 }
 
@@ -76,7 +77,7 @@ impl StagePlanner {
         let mut state =
             runtime::state(resources).with_physical_optimizer_rules(PhysicalOptimizer::new().rules);
         state.config().get_or_insert_default().options_mut().execution.target_partitions =
-            partitions();
+            target_partitions();
         let state = state.build();
         Self {
             pool,
@@ -98,7 +99,7 @@ impl StagePlanner {
         let (counting, dividing, routing) = (workers.all.len(), workers.clone(), workers.clone());
         let count = move |event: DesiredTaskCountEvent| {
             // What stands above a single partition counts on getting all the rows.
-            let is_divisible = event.plan.output_partitioning().partition_count() > 1;
+            let is_divisible = partitions(event.plan) > 1;
             let _ = TableLeaf::of(&**event.plan).filter(|_| is_divisible)?;
             Some(Ok(DesiredTaskCountEventResponse::desired(counting)))
         };
@@ -235,7 +236,7 @@ fn first_shares(plan: &Plan) -> Vec<Arc<Share>> {
 }
 
 pub(super) fn coalesced(plan: Plan) -> Plan {
-    match plan.output_partitioning().partition_count() {
+    match partitions(&plan) {
         1 => plan,
         _ => Arc::new(CoalescePartitionsExec::new(plan)),
     }

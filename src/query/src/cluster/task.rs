@@ -15,7 +15,7 @@ use datafusion::common::{Result as PlanResult, internal_datafusion_err, internal
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::common::spawn_buffered;
-use datafusion::physical_plan::metrics::{Count, MetricsSet};
+use datafusion::physical_plan::metrics::Count;
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{DistributedTaskContext, NetworkBoundaryExt};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
@@ -30,6 +30,7 @@ use super::codec::Codec;
 use super::lifetime::call_ended;
 use super::transport::{TaskError, marked_schema, marker, unmarked};
 use super::unread::release_unread_probes;
+use crate::metrics::total;
 use crate::runtime::{Execution, enforce_limits};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -105,23 +106,11 @@ impl Task {
         let Some(plan) = self.plan.lock().clone() else { return };
         let began = self.began.lock();
         let time = began.map_or(0, |began| began.elapsed().as_micros() as usize);
-        let totals = SUMMED.iter().map(|(name, _)| total(&plan, name)).chain([time]);
+        let totals = SUMMED.iter().map(|(name, _)| total(&*plan, name)).chain([time]);
         for (count, total) in self.counts.iter().zip(totals) {
             count.add(total.saturating_sub(count.value()));
         }
     }
-}
-
-/// The sum of a metric over all operators.
-pub(super) fn total(plan: &Plan, name: &str) -> usize {
-    let below = plan.children().into_iter().map(|child| total(child, name));
-    sum(&plan.metrics().unwrap_or_default(), name) + below.sum::<usize>()
-}
-
-/// Unlike `sum_by_name`, this also finds metrics of DataFusion's own kinds and of custom ones.
-pub(super) fn sum(metrics: &MetricsSet, name: &str) -> usize {
-    let values = metrics.iter().map(|metric| metric.value());
-    values.filter(|value| value.name() == name).map(|value| value.as_usize()).sum()
 }
 
 impl Leaf for Task {
