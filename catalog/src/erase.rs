@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::lease::{LeaseId, RENEWAL_INTERVAL, Terms};
+use crate::log::PROBE_SUFFIX;
 use crate::sweep::{LiveManifests, SegmentFiles};
 use crate::{Catalog, Change, ManifestId, Result};
 
@@ -35,7 +36,8 @@ impl Catalog {
         let leases = self.await_leases(start.version, &files).await?;
         self.delete_records(first_kept, &leases).await?;
         self.delete_manifests(ManifestId::list(self.files()).await?, &start).await?;
-        self.delete_staged(|file| file.size > 0).await?;
+        // A probe that is deleted while in use would show that a file can be created twice.
+        self.delete_staged(|file| !file.location.as_ref().ends_with(PROBE_SUFFIX)).await?;
 
         // Each lease is newer than the listing, so an idle one owns none of the files.
         let writing = leases.iter().filter(|lease| !lease.is_idle);

@@ -20,6 +20,8 @@ use crate::{Commit, Error, Priority, PutAttempts, Result, SegmentId, Snapshot, r
 const LAST_COMMIT: &str = "_last_commit";
 
 /// How often a record is put before its outcome is declared unknown.
+/// Ends the name of the empty staging file with which a process tests the store.
+pub(crate) const PROBE_SUFFIX: &str = ".probe";
 const MAX_PUT_ATTEMPTS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
@@ -236,7 +238,7 @@ impl Log {
 
     /// Fails unless the store refuses to create a file twice, on which every commit relies.
     pub(crate) async fn require_exclusive_creation(&self) -> Result<()> {
-        let probe = Path::from(format!("{STAGING}/{}", uuid::Uuid::new_v4()));
+        let probe = Path::from(format!("{STAGING}/{}{PROBE_SUFFIX}", uuid::Uuid::new_v4()));
         let create = || {
             self.files.store.put_opts(&probe, Bytes::new().into(), creation(Priority::Essential))
         };

@@ -17,6 +17,7 @@ use object_store::{ObjectMeta, ObjectStore};
 
 use crate::lease::{LEASE_TTL, Terms};
 use crate::local::{CHECKPOINTS, STAGING};
+use crate::log::PROBE_SUFFIX;
 use crate::segment::DATA;
 use crate::{Catalog, Change, ManifestId, Result, SegmentId, Snapshot, backup};
 
@@ -220,6 +221,6 @@ impl Catalog {
 /// Whether a file is named by a UUID, as skein's own are. A store may be opened in a folder that
 /// holds other files, and those are never deleted.
 fn is_named_by_id(path: &Path) -> bool {
-    let is_id = |name: &str| name.parse::<uuid::Uuid>().is_ok();
+    let is_id = |name: &str| name.trim_end_matches(PROBE_SUFFIX).parse::<uuid::Uuid>().is_ok();
     path.parts().count() == 2 && path.filename().is_some_and(is_id)
 }

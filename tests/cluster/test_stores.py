@@ -175,6 +175,17 @@ def test_a_lost_race_leaves_no_file_in_hdfs(skein: Skein, remote: Hdfs, store: s
 
 
 @on_hdfs
+def test_vacuum_full_deletes_a_file_left_open(skein: Skein, remote: Hdfs, store: str) -> None:
+    skein.succeed("sql", "-c", "CREATE TABLE t AS SELECT 1 AS n")
+    staged = f"{store}/staging/0e9d1c52-8b6f-4a57-9d3c-6f1f6f0c7a11"
+    file = remote.client.create(f"/{staged}")
+    file.write(b"a-secret" * 50_000)
+    assert remote.client.get_file_info(f"/{staged}").length == 0
+    skein.succeed("sql", "-c", "VACUUM FULL")
+    assert staged not in remote.files(store)
+
+
+@on_hdfs
 def test_a_store_in_hdfs_is_closed_to_other_users(skein: Skein, remote: Hdfs, store: str) -> None:
     skein.succeed("sql", "-c", "CREATE TABLE t AS SELECT 1 AS n")
     guest = {"HADOOP_USER_NAME": "guest"}
