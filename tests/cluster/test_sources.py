@@ -10,11 +10,12 @@ import time
 import zipfile
 from pathlib import Path
 
+import hdfs_native
 import psycopg
 import pytest
 from conftest import Skein
 from proxy import DENIED, Proxy, Relay, Reply
-from remotes import SERVERS, Remote
+from remotes import SERVERS, Hdfs, Remote
 
 everywhere = pytest.mark.parametrize("remote", SERVERS, indirect=True)
 
@@ -144,6 +145,25 @@ def test_a_follower_takes_each_delivery_once(skein: Skein, remote: Remote, folde
     follower = follow()
     deliver(1, 100)
     await_hits(110)
+
+
+@pytest.mark.parametrize("remote", ["hdfs"], indirect=True)
+def test_an_open_file_is_loaded_once_it_is_closed(skein: Skein, remote: Hdfs, folder: str) -> None:
+    skein.succeed("sql", "-c", "CREATE TABLE t (n bigint)")
+    url, rows = f"{remote.root}/{folder}", 200_000
+    small_blocks = hdfs_native.WriteOptions(block_size=1 << 20)
+    with remote.client.create(f"/{folder}/a.csv", small_blocks) as file:
+        # The first block ends inside a number.
+        file.write(b"n\n" + b"123456789\n" * rows)
+        assert "a.csv: " in (refused := skein.run("load", "t", f"{url}/a.csv").stderr)
+        assert "still open for writing" in refused
+        command = [os.environ["SKEIN"], "load", "t", "--follow", "--settle", "0.05", url]
+        follower = subprocess.Popen(command, env=skein.env, stderr=subprocess.PIPE, text=True)
+        skein.started.append(follower)
+        assert any("still open for writing" in line for line in follower.stderr)
+    deadline = time.monotonic() + 60
+    while (found := answer(skein, "SELECT count(*), min(n) FROM t")) != [f"{rows},123456789"]:
+        assert found == ["0,"] and time.monotonic() < deadline, found
 
 
 @everywhere

@@ -4,12 +4,13 @@
 //! existing name unless it is told to overwrite, so that rename is the commit. The client has each
 //! block synced when it closes the file.
 //!
-//! This wraps `HdfsObjectStore`, and differs from it in three ways:
+//! This wraps `HdfsObjectStore`, and differs from it in four ways:
 //!
 //! - A store's temporary files lie in its `staging/`, where upkeep and `VACUUM FULL` find them. The
 //!   library leaves them beside their targets, also after a lost race, with their rows in them.
 //! - A read takes a file's length and blocks from one answer. The library asks twice, and panics if
 //!   a shorter file has replaced the first.
+//! - A source that is open for writing is refused. The library gives its full blocks as the file.
 //! - Every step has a time limit.
 
 use std::fmt;
@@ -56,6 +57,9 @@ impl HdfsStore {
 
     async fn read(&self, path: &Path, options: &GetOptions) -> Result<GetResult> {
         let file = step(self.client.read(&absolute(path))).await?;
+        if self.store.is_none() && self.is_open(path, file.file_length() as u64).await? {
+            return Err(failure("the file is still open for writing"));
+        }
         let meta = step(self.files.head(path)).await?;
         options.check_preconditions(&meta)?;
         if meta.size != file.file_length() as u64 {
@@ -69,6 +73,16 @@ impl HdfsStore {
         let packets: Vec<_> = packets.try_collect().await?;
         let payload = GetResultPayload::Stream(stream::iter(packets).map(Ok).boxed());
         Ok(GetResult { payload, meta, range, attributes: Default::default() })
+    }
+
+    /// Whether a block is being written after the file's `readable` bytes. The client has no
+    /// `isFileClosed`, but the NameNode counts such a block at its full size in the space consumed.
+    async fn is_open(&self, path: &Path, readable: u64) -> Result<bool> {
+        let file = absolute(path);
+        let status = step(self.client.get_file_info(&file)).await?;
+        let consumed = step(self.client.get_content_summary(&file)).await?.space_consumed;
+        let layout = status.blocksize.zip(status.replication.map(u64::from));
+        Ok(layout.is_some_and(|(block, replicas)| consumed == (readable + block) * replicas))
     }
 
     async fn write(&self, store: &Path, file: &str, data: &PutPayload) -> Result<()> {
