@@ -1,4 +1,4 @@
-# A front end and its workers. They share a volume, or the bucket that SKEIN_DATA names.
+# A front end and its workers. They share a volume, or the remote store that SKEIN_DATA names.
 name: skein-cluster
 
 x-node: &node
@@ -21,6 +21,15 @@ x-settings: &settings
   AWS_SESSION_TOKEN:
   AWS_REGION:
   AWS_ENDPOINT_URL:
+  AZURE_STORAGE_ACCOUNT_NAME:
+  AZURE_STORAGE_ACCOUNT_KEY:
+  AZURE_STORAGE_SAS_TOKEN:
+  AZURE_STORAGE_ENDPOINT:
+  AZURE_CLIENT_ID:
+  AZURE_CLIENT_SECRET:
+  AZURE_TENANT_ID:
+  GOOGLE_SERVICE_ACCOUNT_KEY:
+  HADOOP_USER_NAME:
 
 services:
   certificates:
