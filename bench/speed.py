@@ -11,7 +11,7 @@ clients  1, 2 and 8 clients at once; needs pgbench
 export   a million rows to psql; needs psql and PostgreSQL 15
 series   a metric query against the length of its range
 scale    ten times the data under a memory limit
-cluster  a front end with up to three workers; needs Linux
+cluster  a front end with up to 32 workers; needs Linux
 catalog  start-up and planning with a million segments; needs Linux
 all      all of these
 """

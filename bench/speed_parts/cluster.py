@@ -1,4 +1,5 @@
 """The eight named queries over 60 days, on a front end with no worker and with one, two and three.
+Then the cheapest of them on ever more workers, which shows the fixed cost of a shuffle.
 
 All processes share this machine's cores, so the figures are what distribution costs and how it
 divides the work. They cannot show what more machines would gain. Linux only.
@@ -6,7 +7,8 @@ divides the work. They cannot show what more machines would gain. Linux only.
 
 import datetime as dt
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import psycopg
@@ -19,6 +21,7 @@ from workload.queries import NAMED_QUERIES, Query
 DAYS, HITS_PER_DAY = 60, 500_000
 FLAGS = "--memory-limit", "5GB", "--log", "warn"
 ROUNDS = 5
+MANY_WORKERS, MANY_FLAGS = (4, 8, 16, 32), ("--memory-limit", "600MB", "--log", "warn")
 
 
 class Cost(NamedTuple):
@@ -57,6 +60,17 @@ def report(data: Dataset) -> None:
         rows = ([name, *total([cost])] for name, cost in costs[3].items())
         table([f"{label}, 3 workers", *header], rows)
         print()
+    table(
+        ["Slide of pageviews, workers", "ms", "Front end, CPU ms", "All workers"], many(data, store)
+    )
+
+
+def many(data: Dataset, store: Path) -> Iterator[list[object]]:
+    [query] = (query for query in NAMED_QUERIES if query.name == "pageviews")
+    for count in MANY_WORKERS:
+        with cluster(data.skein, store, count, *MANY_FLAGS) as (connection, pids):
+            cost = measure(connection, pids, query)
+        yield [count, cost.ms, cost.processor_ms[0], sum(cost.processor_ms[1:])]
 
 
 def moved(query: Query, step: int) -> str:
