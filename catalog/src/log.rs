@@ -19,9 +19,10 @@ use crate::{Commit, Error, Priority, PutAttempts, Result, SegmentId, Snapshot, r
 
 const LAST_COMMIT: &str = "_last_commit";
 
-/// How often a record is put before its outcome is declared unknown.
 /// Ends the name of the empty staging file with which a process tests the store.
 pub(crate) const PROBE_SUFFIX: &str = ".probe";
+
+/// How often a record is put before its outcome is declared unknown.
 const MAX_PUT_ATTEMPTS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
