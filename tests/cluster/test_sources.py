@@ -54,6 +54,7 @@ TREE = {
     "in/.hidden.csv": b"n\n32\n",
     "in/_temporary/f.csv": b"n\n64\n",
     "in/_SUCCESS": b"",
+    "in/empty.csv": b"",
     "in/notes.jsonl": b'{"n": 128}\n',
     "in/store/log/00000000000000000001.jsonl": b"{}",
     "in/store/data/g.csv": b"n\n256\n",
@@ -67,7 +68,7 @@ TREE = {
 }
 PATHS = ["in", "in/", "in/b.csv.gz", "in/a b+%41.csv", "in/day=2024-03-02/deep", "bare"]
 PATHS += ["in/*.csv*", "in/?.zip", "in/[ab]*", "in/day=*", "in/day=*/*.csv", "in*"]
-PATHS += ["in/**/e.csv", "in/**/[de].csv", "in/*.tsv", "in/[", "in/none"]
+PATHS += ["in/**/e.csv", "in/**/[de].csv", "in/*.tsv", "in/[", "in/none", "in/empty.csv"]
 PATHS += ["in/store", "in/store/data", "lake", "lake/day=1", "lake/*/*.parquet"]
 PATHS += ["bad/cut.csv.gz", "bad/short.parquet", "bad/long.parquet"]
 
@@ -164,6 +165,21 @@ def test_an_open_file_is_loaded_once_it_is_closed(skein: Skein, remote: Hdfs, fo
     deadline = time.monotonic() + 60
     while (found := answer(skein, "SELECT count(*), min(n) FROM t")) != [f"{rows},123456789"]:
         assert found == ["0,"] and time.monotonic() < deadline, found
+
+
+@pytest.mark.parametrize("remote", ["hdfs"], indirect=True)
+def test_an_open_file_without_a_full_block_is_not_taken_for_empty(
+    skein: Skein, remote: Hdfs, folder: str
+) -> None:
+    url = f"{remote.root}/{folder}"
+    remote.put(f"{folder}/a.csv", b"n\n1\n")
+    total = f"SELECT sum(n) FROM read_file('{url}')"
+    with remote.client.create(f"/{folder}/b.csv") as file:
+        file.write(b"n\n2\n")
+        for command in ("load", "t", url), ("sql", "-c", total):
+            assert "b.csv: " in (refused := skein.run(*command).stderr)
+            assert "still open for writing" in refused
+    assert answer(skein, total) == ["3"]
 
 
 @everywhere

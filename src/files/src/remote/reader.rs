@@ -43,8 +43,9 @@ impl Object {
     fn download(&self, range: Range<u64>) -> Result<Download> {
         let (store, path, listed) = (Arc::clone(&self.store), self.path.clone(), self.stamp);
         let request = Request::start(async move {
-            let options = GetOptions { range: Some(range.clone().into()), ..Default::default() };
-            let found = store.get_opts(&path, options).await?;
+            // Stores refuse any range of an empty object.
+            let asked = (listed.length > 0).then(|| range.clone());
+            let found = store.get_opts(&path, GetOptions::new().with_range(asked)).await?;
             // A listing and a header give the time with different precision.
             if (FileStamp { modified: listed.modified, ..(&found.meta).into() }) != listed {
                 return Ok(None);
@@ -90,8 +91,12 @@ pub(crate) struct ObjectReader {
 }
 
 impl ObjectReader {
-    pub(crate) fn new(object: Object) -> Self {
-        Self { object, position: 0, buffer: Bytes::new(), start: 0, next: None }
+    pub(crate) fn open(object: Object) -> Result<Self> {
+        // HDFS lists a file as empty while its first block is being written. Only a read is refused.
+        if object.stamp.length == 0 {
+            object.download(0..0)?.wait()?;
+        }
+        Ok(Self { object, position: 0, buffer: Bytes::new(), start: 0, next: None })
     }
 
     fn buffered(&self) -> Range<u64> {
