@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psycopg
-from harness import cluster, counted, processor_ms, query_ms, run
+from harness import Rows, cluster, counted, processor_ms, query_ms, run
 from tables import table
 from workload.dataset import Dataset
 from workload.generate import FIRST_DAY
@@ -47,9 +47,8 @@ def report(data: Dataset) -> None:
                 costs[count] = {
                     query.name: measure(connection, pids, query) for query in NAMED_QUERIES
                 }
-            last = (moved(query, 0) for query in NAMED_QUERIES)
-            answers.append([connection.execute(sql.encode()).fetchall() for sql in last])
-    if any(answer != answers[0] for answer in answers):
+            answers.append({query.name: answer(connection, query) for query in NAMED_QUERIES})
+    if any(other != answers[0] for other in answers):
         raise SystemExit("the answers depend on the number of workers")
 
     header = "ms", "Front end, CPU ms", "Each worker, CPU ms", "Sent, kB", "Received, kB"
@@ -60,22 +59,27 @@ def report(data: Dataset) -> None:
         rows = ([name, *total([cost])] for name, cost in costs[3].items())
         table([f"{label}, 3 workers", *header], rows)
         print()
-    table(
-        ["Slide of pageviews, workers", "ms", "Front end, CPU ms", "All workers"], many(data, store)
-    )
+    columns = ["Slide of pageviews, workers", "ms", "Front end, CPU ms", "All workers"]
+    table(columns, many(data, store, answers[0]))
 
 
-def many(data: Dataset, store: Path) -> Iterator[list[object]]:
+def many(data: Dataset, store: Path, expected: dict[str, Rows]) -> Iterator[list[object]]:
     [query] = (query for query in NAMED_QUERIES if query.name == "pageviews")
     for count in MANY_WORKERS:
         with cluster(data.skein, store, count, *MANY_FLAGS) as (connection, pids):
             cost = measure(connection, pids, query)
+            if answer(connection, query) != expected[query.name]:
+                raise SystemExit(f"{count} workers give another answer")
         yield [count, cost.ms, cost.processor_ms[0], sum(cost.processor_ms[1:])]
 
 
 def moved(query: Query, step: int) -> str:
     since = FIRST_DAY + dt.timedelta(hours=9, minutes=30 + 21 * step)
     return query.for_skein(since, since + dt.timedelta(days=DAYS - 1, hours=5))
+
+
+def answer(connection: psycopg.Connection, query: Query) -> Rows:
+    return connection.execute(moved(query, 0).encode()).fetchall()
 
 
 def measure(connection: psycopg.Connection, pids: list[int], query: Query) -> Cost:
