@@ -1,5 +1,6 @@
 //! Work that is larger than memory spills and finishes, or fails alone.
 
+use futures::future::join_all;
 use tempfile::TempDir;
 use tokio_postgres::Client;
 
@@ -172,6 +173,22 @@ async fn wide_keys_are_taken_in_passes() {
         INSERT INTO t SELECT to_timestamp(n * 15), n || repeat('x', 1000) FROM generate_series(1, 400000) n";
     rows(&client, fill).await;
     assert_eq!(rows(&client, "SELECT count(DISTINCT url) FROM t").await, ["400000"]);
+}
+
+#[tokio::test]
+async fn queries_by_key_share_the_memory() {
+    let server = &Capped::start();
+    let fill = "CREATE TABLE t (ts timestamptz, url text) PARTITION BY RANGE (ts);
+        INSERT INTO t SELECT to_timestamp(n * 60), n || repeat('x', 1000) FROM generate_series(0, 399999) n";
+    rows(&server.connect().await, fill).await;
+    // The keys of any one quarter fit in memory, and those of all four do not.
+    let count = async |quarter: u32| {
+        let [since, until] = [quarter, quarter + 1].map(|quarter| quarter * 100_000 * 60);
+        let range = format!("ts >= to_timestamp({since}) AND ts < to_timestamp({until})");
+        let query = format!("SELECT count(DISTINCT url) FROM t WHERE {range}");
+        rows(&server.connect().await, &query).await
+    };
+    assert_eq!(join_all((0..4).map(count)).await, [["100000"]; 4]);
 }
 
 #[tokio::test]

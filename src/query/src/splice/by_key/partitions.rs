@@ -1,7 +1,8 @@
 //! Computes a fragment's states for some or all of its keys, a partition at a time.
 //!
-//! A partition has rows of every segment, so what is needed of all segments is held at once. If that
-//! would take too much memory, half of the keys are put off to a later pass over the segments.
+//! A partition has rows of every segment, so what is needed of all segments is held at once. It is
+//! reserved even where the cache shares it, since evicting it would free nothing. Where a sort would
+//! spill, half of the keys are put off to a later pass over the segments.
 
 use std::sync::Arc;
 
@@ -26,9 +27,6 @@ use crate::splice::compiled::CompiledFragment;
 use crate::splice::input::Part;
 use crate::splice::pipeline::LookupSource;
 use crate::splice::states::{States, StatesStream};
-
-/// The share of the memory limit that one pass may hold.
-const PASS_PERCENT: usize = 30;
 
 /// No pass is given less than this share of the keys, which may be one key with many rows.
 const MIN_PASS_SHARE: f64 = 1.0 / 64.0;
@@ -97,9 +95,11 @@ impl Computation {
         })
         .boxed();
         let (mut parts, mut bytes) = (Vec::new(), 0);
+        let reserved = memory.reserve_spillable("rows by key");
         while let Some((input, part)) = loaded.try_next().await? {
             bytes += parts.push_mut((input, part.within(range)?)).1.bytes();
-            while bytes > memory.limit() / 100 * PASS_PERCENT && range.share() > MIN_PASS_SHARE {
+            let room = memory.room(&reserved);
+            while bytes > room && range.share() > MIN_PASS_SHARE {
                 let mut halves = range.split(2);
                 range = halves.next().unwrap_or(range);
                 put_off.extend(halves);
@@ -108,6 +108,8 @@ impl Computation {
                 }
                 bytes = parts.iter().map(|(_, part)| part.bytes()).sum();
             }
+            // Any more stays unreserved, so that the memory monitor counts it for this query.
+            reserved.resize(bytes.min(room));
         }
 
         let rows: usize = parts.iter().map(|(_, part)| part.frame.len).sum();
@@ -124,6 +126,7 @@ impl Computation {
         }
         let partitioner = Arc::new(partitioner);
         let compute = move |range: HashRange| {
+            let _held_with_partitioner = &reserved;
             self.clone().states_of(partitioner.clone(), range.split(partitions).collect())
         };
         Ok(on_all_cores(range.split(tasks).collect(), compute).boxed())
