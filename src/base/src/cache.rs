@@ -181,7 +181,9 @@ impl Cache {
         let results = (self.results.weighted_size() as usize).min(bytes / 2);
         let now = self.clock.load(Ordering::Relaxed);
         trim(&self.data, bytes - results, now).await;
-        trim(&self.results, bytes.saturating_sub(self.data.weighted_size() as usize), now).await;
+        // A column that has arrived meanwhile must not take the results' share.
+        let left = bytes.saturating_sub(self.data.weighted_size() as usize);
+        trim(&self.results, left.max(results), now).await;
     }
 
     pub fn usage(&self) -> Vec<CacheUsage> {
