@@ -168,16 +168,17 @@ def test_an_open_file_is_loaded_once_it_is_closed(skein: Skein, remote: Hdfs, fo
 
 
 @pytest.mark.parametrize("remote", ["hdfs"], indirect=True)
+@pytest.mark.parametrize("suffix", [".csv", ""])
 def test_an_open_file_without_a_full_block_is_not_taken_for_empty(
-    skein: Skein, remote: Hdfs, folder: str
+    skein: Skein, remote: Hdfs, folder: str, suffix: str
 ) -> None:
     url = f"{remote.root}/{folder}"
-    remote.put(f"{folder}/a.csv", b"n\n1\n")
+    remote.put(f"{folder}/part-0{suffix}", b"n,m\n1,0\n")
     total = f"SELECT sum(n) FROM read_file('{url}')"
-    with remote.client.create(f"/{folder}/b.csv") as file:
-        file.write(b"n\n2\n")
+    with remote.client.create(f"/{folder}/part-1{suffix}") as file:
+        file.write(b"n,m\n2,0\n")
         for command in ("load", "t", url), ("sql", "-c", total):
-            assert "b.csv: " in (refused := skein.run(*command).stderr)
+            assert f"part-1{suffix}: " in (refused := skein.run(*command).stderr)
             assert "still open for writing" in refused
     assert answer(skein, total) == ["3"]
 

@@ -274,8 +274,7 @@ impl InputFile {
     pub fn open(&self) -> Result<Box<dyn Stored>> {
         Ok(match &self.remote {
             Some(remote) => {
-                let reader = remote.object().and_then(ObjectReader::open);
-                Box::new(reader.map_err(|error| self.add_context(error))?)
+                Box::new(ObjectReader::new(remote.object().map_err(|e| self.add_context(e))?))
             }
             None => Box::new(self.open_local()?),
         })

@@ -75,6 +75,11 @@ impl RemoteUrl {
         format!("{scheme}://{}", self.authority)
     }
 
+    /// Whether this lies in a bucket, which has no real folders and shows no unfinished file.
+    pub fn is_bucket(&self) -> bool {
+        self.service != Service::Hdfs
+    }
+
     /// Another path in the same bucket or file system.
     pub fn with_path(&self, path: Path) -> Self {
         Self { service: self.service, authority: self.authority.clone(), path }

@@ -17,6 +17,7 @@ pub(super) type Entries = BTreeMap<String, Metadata>;
 
 pub(super) struct Listings {
     pub(super) store: Arc<dyn ObjectStore>,
+    is_bucket: bool,
     known: Mutex<Known>,
 }
 
@@ -36,8 +37,8 @@ impl Known {
 }
 
 impl Listings {
-    pub(super) fn new(store: Arc<dyn ObjectStore>) -> Self {
-        Self { store, known: Mutex::default() }
+    pub(super) fn new(store: Arc<dyn ObjectStore>, is_bucket: bool) -> Self {
+        Self { store, is_bucket, known: Mutex::default() }
     }
 
     pub(super) fn metadata(&self, path: &Path) -> Result<Option<Metadata>> {
@@ -85,7 +86,7 @@ impl Listings {
         let (store, prefix) = (Arc::clone(&self.store), folder.clone());
         let listed = wait(async move { store.list_with_delimiter(Some(&prefix)).await })?;
         let mut entries = Entries::new();
-        for file in listed.objects.iter().filter(|file| is_file_in(folder, file)) {
+        for file in listed.objects.iter().filter(|file| self.is_file_in(folder, file)) {
             add(&mut entries, &file.location, Metadata::File(file.into()));
         }
         listed.common_prefixes.iter().for_each(|path| add(&mut entries, path, Metadata::Folder));
@@ -106,7 +107,7 @@ impl Listings {
             Ok(listed) => listed,
         };
         let mut folders = HashMap::from([(root.clone(), Entries::new())]);
-        for file in files.iter().filter(|file| is_file_in(root, file)) {
+        for file in files.iter().filter(|file| self.is_file_in(root, file)) {
             let (mut path, mut entry) = (file.location.clone(), Metadata::File(file.into()));
             while let Some(folder) = path.parent().filter(|_| path != *root) {
                 add(folders.entry(folder.clone()).or_default(), &path, entry);
@@ -120,12 +121,13 @@ impl Listings {
         known.listed_recursively.insert(root.clone());
         Ok(())
     }
-}
 
-/// Consoles and Hadoop stand an empty object in for a folder, which is listed without its slash.
-fn is_file_in(folder: &Path, object: &ObjectMeta) -> bool {
-    let is_marker = object.size == 0 && object.location.extension().is_none();
-    object.location != *folder && !is_marker
+    /// In a bucket, consoles and Hadoop stand an empty object in for a folder, which is listed
+    /// without its slash.
+    fn is_file_in(&self, folder: &Path, object: &ObjectMeta) -> bool {
+        let is_marker = self.is_bucket && object.size == 0 && object.location.extension().is_none();
+        object.location != *folder && !is_marker
+    }
 }
 
 fn add(entries: &mut Entries, path: &Path, new: Metadata) {

@@ -33,13 +33,16 @@ pub(crate) struct RemotePath {
 impl RemotePath {
     /// `url` must lie within the prefix `allowed`.
     pub(crate) fn new(url: RemoteUrl, allowed: Path) -> Result<Self> {
-        let listings = Arc::new(Listings::new(client::of(&url)?));
+        let listings = Arc::new(Listings::new(client::of(&url)?, url.is_bucket()));
         Ok(Self { url, allowed, listings })
     }
 
     /// The same path, with nothing known of the store.
     pub(crate) fn refreshed(&self) -> Self {
-        Self { listings: Arc::new(Listings::new(self.store())), ..self.clone() }
+        Self {
+            listings: Arc::new(Listings::new(self.store(), self.url.is_bucket())),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn store(&self) -> Arc<dyn ObjectStore> {
@@ -88,7 +91,13 @@ impl RemotePath {
     pub(crate) fn object(&self) -> Result<Object> {
         match self.metadata()? {
             Some(Metadata::File(stamp)) => {
-                Ok(Object { store: self.store(), path: self.url.path.clone(), stamp })
+                let object = Object { store: self.store(), path: self.url.path.clone(), stamp };
+                // HDFS lists a file as empty while its first block is being written, and only a
+                // read is refused.
+                if stamp.length == 0 && !self.url.is_bucket() {
+                    object.download(0..0)?.wait()?;
+                }
+                Ok(object)
             }
             Some(_) => bail!(WrongObjectType, "is not a file"),
             None => bail!(UndefinedFile, "no such file or folder"),

@@ -29,10 +29,10 @@ pub(crate) struct Object {
 }
 
 /// A range that has been asked for. It comes as `None` if the object has changed.
-struct Download(Request<Option<Bytes>>);
+pub(super) struct Download(Request<Option<Bytes>>);
 
 impl Download {
-    fn wait(self) -> Result<Bytes> {
+    pub(super) fn wait(self) -> Result<Bytes> {
         self.0
             .wait()?
             .ok_or_else(|| error!(SerializationFailure, "changed while it was being read"))
@@ -40,7 +40,7 @@ impl Download {
 }
 
 impl Object {
-    fn download(&self, range: Range<u64>) -> Result<Download> {
+    pub(super) fn download(&self, range: Range<u64>) -> Result<Download> {
         let (store, path, listed) = (Arc::clone(&self.store), self.path.clone(), self.stamp);
         let request = Request::start(async move {
             // Stores refuse any range of an empty object.
@@ -91,12 +91,8 @@ pub(crate) struct ObjectReader {
 }
 
 impl ObjectReader {
-    pub(crate) fn open(object: Object) -> Result<Self> {
-        // HDFS lists a file as empty while its first block is being written. Only a read is refused.
-        if object.stamp.length == 0 {
-            object.download(0..0)?.wait()?;
-        }
-        Ok(Self { object, position: 0, buffer: Bytes::new(), start: 0, next: None })
+    pub(crate) fn new(object: Object) -> Self {
+        Self { object, position: 0, buffer: Bytes::new(), start: 0, next: None }
     }
 
     fn buffered(&self) -> Range<u64> {
