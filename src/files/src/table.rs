@@ -15,6 +15,7 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as PlanResult;
 use datafusion::datasource::TableType;
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -355,7 +356,7 @@ impl Leaf for FileScan {
         self.table.estimated_rows
     }
 
-    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+    fn read(self: Arc<Self>, _: usize, _: &TaskContext) -> BoxStream<'static, Result<RecordBatch>> {
         let next = |mut pipeline: Pipeline<RecordBatch>| async {
             Ok::<_, Error>(match pipeline.next().await? {
                 Some((_, batches)) => Some((stream::iter(batches).map(Ok), pipeline)),

@@ -50,7 +50,11 @@ pub trait Leaf: fmt::Display + Send + Sync + 'static {
         Vec::new()
     }
 
-    fn read(self: Arc<Self>, partition: usize) -> BoxStream<'static, Result<RecordBatch>>;
+    fn read(
+        self: Arc<Self>,
+        partition: usize,
+        context: &TaskContext,
+    ) -> BoxStream<'static, Result<RecordBatch>>;
 }
 
 pub struct LeafExec<L> {
@@ -112,12 +116,12 @@ impl<L: Leaf> ExecutionPlan for LeafExec<L> {
     fn execute(
         &self,
         partition: usize,
-        _: Arc<TaskContext>,
+        context: Arc<TaskContext>,
     ) -> PlanResult<SendableRecordBatchStream> {
         let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
         let leaf = self.leaf.clone();
         let admitted = admit(leaf.rows() / leaf.partitions().max(1));
-        let batches = admitted.map(move |()| leaf.read(partition)).flatten_stream();
+        let batches = admitted.map(move |()| leaf.read(partition, &context)).flatten_stream();
         let batches = batches.inspect_ok(move |batch| rows.add(batch.num_rows()));
         let batches = batches.and_then(|batch| checkpoint().map(|()| Ok(batch)));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.err_into())))

@@ -10,8 +10,8 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as PlanResult;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::datasource::TableType;
-use datafusion::execution::SpillFile;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::execution::{SpillFile, TaskContext};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use datafusion::physical_plan::{ExecutionPlan, SpillManager};
@@ -141,7 +141,7 @@ impl Leaf for SpillTableScan {
         self.table.buffer.lock().rows
     }
 
-    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+    fn read(self: Arc<Self>, _: usize, _: &TaskContext) -> BoxStream<'static, Result<RecordBatch>> {
         let batches = self.table.batches();
         batches.map(move |batch| Ok(batch?.project(&self.projection)?)).boxed()
     }

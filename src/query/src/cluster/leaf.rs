@@ -167,7 +167,7 @@ impl Leaf for Share {
         self.original.properties().partitioning.partition_count()
     }
 
-    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+    fn read(self: Arc<Self>, _: usize, _: &TaskContext) -> BoxStream<'static, Result<RecordBatch>> {
         stream::iter([Err(error!(InternalError, "a task was not sent"))]).boxed()
     }
 }

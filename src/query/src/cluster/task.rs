@@ -58,7 +58,7 @@ impl Leaf for OutboundTask {
         marked_schema(&datafusion::arrow::datatypes::Schema::empty())
     }
 
-    fn read(self: Arc<Self>, _: usize) -> Batches {
+    fn read(self: Arc<Self>, _: usize, _: &TaskContext) -> Batches {
         stream::iter([Err(error!(InternalError, "a task was not sent"))]).boxed()
     }
 }
@@ -129,7 +129,7 @@ impl Leaf for Task {
         names.zip(self.counts.clone()).collect()
     }
 
-    fn read(self: Arc<Self>, partition: usize) -> Batches {
+    fn read(self: Arc<Self>, partition: usize, _: &TaskContext) -> Batches {
         let (task, schema) = (self.clone(), self.schema());
         let rows = stream::once(async move { task.start(partition) }).try_flatten();
         let panicked =

@@ -11,6 +11,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DFSchemaRef, Result as PlanResult};
 use datafusion::datasource::{TableType, provider_as_source};
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableScanBuilder};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
@@ -312,7 +313,11 @@ impl Leaf for Splice {
         ]
     }
 
-    fn read(self: Arc<Self>, partition: usize) -> BoxStream<'static, Result<RecordBatch>> {
+    fn read(
+        self: Arc<Self>,
+        partition: usize,
+        _: &TaskContext,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
         let schema = self.schema();
         if partition == 0 { batch_stream(self.states(), schema) } else { stream::empty().boxed() }
     }

@@ -22,6 +22,7 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::common::JoinType;
 use datafusion::error::Result as PlanResult;
+use datafusion::execution::TaskContext;
 use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
 use futures::future::BoxFuture;
@@ -165,7 +166,11 @@ impl Leaf for KeyGroupScan {
         2
     }
 
-    fn read(self: Arc<Self>, partition: usize) -> BoxStream<'static, Result<RecordBatch>> {
+    fn read(
+        self: Arc<Self>,
+        partition: usize,
+        _: &TaskContext,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
         let read = self.indexes.iter().enumerate().filter_map(|(at, index)| Some((at, (*index)?)));
         let read = read.skip(partition).step_by(self.partitions()).collect_vec();
         let chunks = |rows: RecordBatch| {

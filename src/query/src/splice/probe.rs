@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::Count;
 use futures::future::ready;
 use futures::stream::{self, BoxStream, StreamExt};
@@ -69,7 +70,7 @@ impl Leaf for SpliceProbe {
         self.splice.counters()
     }
 
-    fn read(self: Arc<Self>, _: usize) -> BoxStream<'static, Result<RecordBatch>> {
+    fn read(self: Arc<Self>, _: usize, _: &TaskContext) -> BoxStream<'static, Result<RecordBatch>> {
         let schema = self.schema();
         let finish = async move {
             let CompiledFragment { aggregation, states, .. } = &*self.splice.compiled;

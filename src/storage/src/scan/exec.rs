@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Expr, ident};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::metrics::Count;
@@ -265,7 +266,7 @@ impl Leaf for Scan {
         vec![self.source.pruned(self.segments.len())]
     }
 
-    fn read(self: Arc<Self>, partition: usize) -> Batches {
+    fn read(self: Arc<Self>, partition: usize, _: &TaskContext) -> Batches {
         let segments = self.segments_of(partition);
         if let Some((key, first)) = self.sort_key.clone().zip(self.source.first_rows.as_ref()) {
             let top = TopRows::new(key, first.count);

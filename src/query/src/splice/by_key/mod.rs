@@ -22,6 +22,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_plan::metrics::Count;
 use futures::future::try_join;
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
@@ -106,11 +108,11 @@ impl SpliceByKey {
         &self.compiled.fragment.main().source.reader.cache
     }
 
-    async fn states(self: Arc<Self>) -> Result<StatesStream> {
+    async fn states(self: Arc<Self>, pool: Arc<dyn MemoryPool>) -> Result<StatesStream> {
         let version = Arc::new(Version::of(&self.compiled.fragment));
         let Some((key, incremental)) = self.compiled.key.as_ref().zip(self.incremental.as_deref())
         else {
-            return Ok(self.compute(&version).await);
+            return Ok(self.compute(&version, pool).await);
         };
         let kept = self.cache().get(ResultsKey(key.clone(), self.hashes), |_| true).await;
         let mut kept = kept.as_deref().cloned().unwrap_or_default();
@@ -119,13 +121,13 @@ impl SpliceByKey {
             // An error may be of the old rows alone, whose files need not be there any more. Any other
             // comes again below.
             Some((old, changes)) => {
-                self.update(incremental, &old, &version, changes).await.ok().flatten()
+                self.update(incremental, &old, &version, changes, &pool).await.ok().flatten()
             }
             None => None,
         };
         let merged = match updated {
             Some(states) => Merged::Whole(states),
-            None => self.merged(incremental, self.compute(&version).await).await?,
+            None => self.merged(incremental, self.compute(&version, pool).await).await?,
         };
         if let Some(states) = merged.whole() {
             kept.insert(0, Arc::new(KeptResult { version, states }));
@@ -142,11 +144,11 @@ impl SpliceByKey {
     }
 
     /// The states of all keys.
-    async fn compute(&self, version: &Arc<Version>) -> StatesStream {
+    async fn compute(&self, version: &Arc<Version>, pool: Arc<dyn MemoryPool>) -> StatesStream {
         let rows = (self.total_rows() as f64 * self.hashes.share()) as usize;
         admit(rows).await;
         self.rows_computed.add(rows);
-        self.computation(version, KeySubset::All).states()
+        self.computation(version, KeySubset::All).states(pool)
     }
 
     fn computation(&self, version: &Arc<Version>, keys: KeySubset) -> Arc<Computation> {
@@ -195,6 +197,7 @@ impl SpliceByKey {
         old: &KeptResult,
         version: &Arc<Version>,
         changes: Vec<Change>,
+        pool: &Arc<dyn MemoryPool>,
     ) -> Result<Option<Arc<States>>> {
         let all = self.computation(version, KeySubset::All);
         let hashes = on_all_cores(changes, move |change| all.clone().hashes_of(change));
@@ -230,7 +233,8 @@ impl SpliceByKey {
         admit(2 * rows).await;
         let entries = Arc::new(entries);
         let states_of = |version| {
-            let states = self.computation(version, KeySubset::Listed(entries.clone())).states();
+            let keys = KeySubset::Listed(entries.clone());
+            let states = self.computation(version, keys).states(pool.clone());
             async { SpawnedTask::spawn(states.try_collect::<Vec<_>>()).await? }
         };
         let (added, removed) = try_join(states_of(version), states_of(&old.version)).await?;
@@ -292,9 +296,17 @@ impl Leaf for SpliceByKey {
         ]
     }
 
-    fn read(self: Arc<Self>, partition: usize) -> BoxStream<'static, Result<RecordBatch>> {
-        let schema = self.schema();
-        if partition == 0 { batch_stream(self.states(), schema) } else { stream::empty().boxed() }
+    fn read(
+        self: Arc<Self>,
+        partition: usize,
+        context: &TaskContext,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let (schema, pool) = (self.schema(), context.memory_pool().clone());
+        if partition == 0 {
+            batch_stream(self.states(pool), schema)
+        } else {
+            stream::empty().boxed()
+        }
     }
 }
 

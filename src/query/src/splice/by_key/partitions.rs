@@ -1,12 +1,13 @@
 //! Computes a fragment's states for some or all of its keys, a partition at a time.
 //!
 //! A partition has rows of every segment, so what is needed of all segments is held at once. It is
-//! reserved even where the cache shares it, since evicting it would free nothing. Where a sort would
-//! spill, half of the keys are put off to a later pass over the segments.
+//! reserved even where the cache shares it, since evicting it would free nothing. If it does not
+//! fit, half of the keys are put off to a later pass over the segments.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::{self, StreamExt, TryStreamExt};
@@ -62,13 +63,14 @@ enum Needed {
 }
 
 impl Computation {
-    pub(super) fn states(self: Arc<Self>) -> StatesStream {
+    pub(super) fn states(self: Arc<Self>, pool: Arc<dyn MemoryPool>) -> StatesStream {
         let hashes = self.hashes;
         let pass = move |mut pending: Vec<HashRange>| {
             let this = self.clone();
+            let reserved = MemoryConsumer::new("rows by key").with_can_spill(true).register(&pool);
             async move {
                 let Some(range) = pending.pop() else { return Ok(None) };
-                Result::<_>::Ok(Some((this.pass(range, &mut pending).await?, pending)))
+                Result::<_>::Ok(Some((this.pass(range, &mut pending, reserved).await?, pending)))
             }
         };
         stream::try_unfold(vec![hashes], pass).try_flatten().boxed()
@@ -79,6 +81,7 @@ impl Computation {
         self: Arc<Self>,
         mut range: HashRange,
         put_off: &mut Vec<HashRange>,
+        reserved: MemoryReservation,
     ) -> Result<StatesStream> {
         let memory = self.compiled.fragment.main().source.reader.memory();
         let segments = self.version.segments().filter(|(input, segment)| match &self.keys {
@@ -95,11 +98,9 @@ impl Computation {
         })
         .boxed();
         let (mut parts, mut bytes) = (Vec::new(), 0);
-        let reserved = memory.reserve_spillable("rows by key");
         while let Some((input, part)) = loaded.try_next().await? {
             bytes += parts.push_mut((input, part.within(range)?)).1.bytes();
-            let room = memory.room(&reserved);
-            while bytes > room && range.share() > MIN_PASS_SHARE {
+            while bytes > memory.room(&reserved) && range.share() > MIN_PASS_SHARE {
                 let mut halves = range.split(2);
                 range = halves.next().unwrap_or(range);
                 put_off.extend(halves);
@@ -108,8 +109,7 @@ impl Computation {
                 }
                 bytes = parts.iter().map(|(_, part)| part.bytes()).sum();
             }
-            // Any more stays unreserved, so that the memory monitor counts it for this query.
-            reserved.resize(bytes.min(room));
+            reserved.resize(bytes);
         }
 
         let rows: usize = parts.iter().map(|(_, part)| part.frame.len).sum();
